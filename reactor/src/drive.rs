@@ -1,0 +1,138 @@
+//! A file or a block device, opened for direct I/O by one process at a time.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+
+use crate::Buffer;
+
+/// Blocking access to a drive, for formatting and recovery.
+pub trait Medium {
+    /// Its size in bytes.
+    fn size(&self) -> u64;
+    /// Whether the first write to a block costs more than later ones, as in a preallocated file.
+    fn is_thin(&self) -> bool;
+    /// Fills `buffer` from `position`.
+    fn read(&self, position: u64, buffer: &mut Buffer) -> io::Result<()>;
+    /// Writes `buffer` at `position`. It is durable only after [`Medium::flush`].
+    fn write(&self, position: u64, buffer: &Buffer) -> io::Result<()>;
+    /// Makes every completed write durable, an earlier process's too.
+    fn flush(&self) -> io::Result<()>;
+}
+
+/// Why a drive cannot be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum DriveError {
+    /// Another process has it.
+    #[error("it is in use: stop the process that has it open, or unmount it")]
+    Busy,
+    /// Its file system refuses O_DIRECT.
+    #[error("its file system refuses O_DIRECT: use ext4, XFS or a raw block device")]
+    NoDirectIo,
+    /// It is neither a file nor a block device.
+    #[error("it is neither a file nor a block device")]
+    NotADrive,
+    /// Anything else.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A file or a block device, locked and opened with O_DIRECT.
+#[derive(Debug)]
+pub struct Drive {
+    file: File,
+    size: u64,
+    is_file: bool,
+}
+
+impl Drive {
+    /// Opens a drive to read and write, and waits up to `patience` for another process to let go.
+    ///
+    /// The lock belongs to the open file, which each I/O in flight keeps alive. So once it is
+    /// taken, no write of a killed process can still land.
+    pub fn open(path: &Path, patience: Duration) -> Result<Self, DriveError> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match Self::try_open(path, true) {
+                Err(DriveError::Busy) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Opens a drive that no process is using, in such a way that nothing can change it.
+    pub fn open_read_only(path: &Path) -> Result<Self, DriveError> {
+        Self::try_open(path, false)
+    }
+
+    fn try_open(path: &Path, write: bool) -> Result<Self, DriveError> {
+        let kind = path.metadata()?.file_type();
+        if !kind.is_file() && !kind.is_block_device() {
+            return Err(DriveError::NotADrive);
+        }
+        // On a block device, O_EXCL is refused while it is mounted or claimed.
+        let flags = libc::O_DIRECT | if kind.is_file() { 0 } else { libc::O_EXCL };
+        let opened = OpenOptions::new().read(true).write(write).custom_flags(flags).open(path);
+        let mut file = opened.map_err(|error| match error.raw_os_error() {
+            Some(libc::EINVAL) => DriveError::NoDirectIo,
+            Some(libc::EBUSY) => DriveError::Busy,
+            _ => error.into(),
+        })?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => DriveError::Busy,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        Ok(Self { size: file.seek(SeekFrom::End(0))?, file, is_file: kind.is_file() })
+    }
+
+    /// Makes a file exactly `size` bytes, with all its space reserved.
+    pub fn allocate(&mut self, size: u64) -> io::Result<()> {
+        let length = i64::try_from(size).map_err(io::Error::other)?;
+        if let Err(error) = fallocate(&self.file, FallocateFlags::empty(), 0, length) {
+            // A failed fallocate keeps what it got, which can be all of the file system.
+            self.file.set_len(self.size)?;
+            return Err(error.into());
+        }
+        self.file.set_len(size)?;
+        self.size = size;
+        self.file.sync_all()
+    }
+
+    /// Whether it is a file, not a block device.
+    pub fn is_file(&self) -> bool {
+        self.is_file
+    }
+
+    pub(crate) fn fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+}
+
+impl Medium for Drive {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn is_thin(&self) -> bool {
+        self.is_file
+    }
+
+    fn read(&self, position: u64, buffer: &mut Buffer) -> io::Result<()> {
+        self.file.read_exact_at(buffer, position)
+    }
+
+    fn write(&self, position: u64, buffer: &Buffer) -> io::Result<()> {
+        self.file.write_all_at(buffer, position)
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}

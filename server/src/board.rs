@@ -1,0 +1,80 @@
+//! The notice board: the layout for clients, and controllers' reports for each other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use milonga_wire::limits::MAX_LAYOUT;
+use milonga_wire::{Address, Epoch, Layout, Reply, Report, Request, Wait};
+
+use crate::limits::MAX_REPORTS;
+use crate::{Caller, Context, Waiters};
+
+/// The core whose board is used.
+pub(crate) const CORE: usize = 0;
+
+#[derive(Default)]
+pub(crate) struct Board {
+    /// With its encoded length.
+    layout: Option<(Arc<Layout>, usize)>,
+    /// By the epoch that they have.
+    waiters: Waiters<Epoch, Caller>,
+    reports: BTreeMap<Address, (Report, Instant)>,
+}
+
+impl Board {
+    pub(crate) fn layout<M>(
+        &mut self,
+        cx: &mut Context<M>,
+        caller: Caller,
+        after: Epoch,
+        wait: Wait,
+    ) {
+        match self.layout.as_ref().filter(|(layout, _)| layout.epoch > after) {
+            Some(&(_, len)) if len > caller.allowance() => {
+                cx.defer(caller, Request::Layout { after, wait: Wait::NONE }, len);
+            }
+            Some((layout, _)) => cx.reply(caller, Reply::Layout(Some(layout.clone()))),
+            None => {
+                if let Err(caller) = self.waiters.add(after, cx.now() + wait.duration(), caller) {
+                    cx.reply(caller, Reply::Layout(None));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn publish<M>(&mut self, cx: &mut Context<M>, layout: Arc<Layout>) {
+        let epoch = layout.epoch;
+        if self.layout.as_ref().is_some_and(|(current, _)| current.epoch >= epoch) {
+            return;
+        }
+        let len = layout.encoded_len();
+        self.layout = Some((layout, len));
+        for (_, caller) in self.waiters.wake(..epoch) {
+            self.layout(cx, caller, Epoch(0), Wait::NONE);
+        }
+    }
+
+    pub(crate) fn gossip(&mut self, now: Instant, report: Report) -> Reply {
+        let size: usize = report.suspects.iter().map(|suspect| suspect.as_str().len() + 2).sum();
+        if size > MAX_LAYOUT / MAX_REPORTS {
+            return Reply::invalid("the report names too many servers");
+        }
+        self.reports.remove(&report.controller);
+        if self.reports.len() >= MAX_REPORTS {
+            let oldest = self.reports.values().map(|(_, at)| *at).min();
+            self.reports.retain(|_, (_, at)| Some(*at) != oldest);
+        }
+        let others = self.reports.values().map(|(other, at)| (other.clone(), now - *at)).collect();
+        self.reports.insert(report.controller.clone(), (report, now));
+        Reply::Reports(others)
+    }
+
+    /// Answers those who have waited long enough, and returns the next deadline.
+    pub(crate) fn turn<M>(&mut self, cx: &mut Context<M>) -> Option<Instant> {
+        while let Some(caller) = self.waiters.expire(cx.now()) {
+            cx.reply(caller, Reply::Layout(None));
+        }
+        self.waiters.deadline()
+    }
+}

@@ -1,0 +1,19 @@
+//! What the node and the sequencer both do with a connection.
+//!
+//! This crate is internal. [`Server`] shakes hands, decodes requests, holds each connection to a
+//! budget, hands out the layout and passes on controllers' reports. Every other request goes to a
+//! [`Handler`], which must answer each exactly once, from any core.
+//!
+//! A connection's memory is bounded by [`limits`]: a request is admitted only while the requests
+//! in progress, the room set aside for their replies and the unsent output are within the budget.
+
+mod board;
+mod context;
+pub mod limits;
+mod server;
+mod session;
+mod waiters;
+
+pub use context::{Caller, Context, Mail};
+pub use server::{Handler, Identity, Server};
+pub use waiters::Waiters;

@@ -1,0 +1,19 @@
+//! What one connection, and all of them, can cost a server.
+
+use std::time::Duration;
+
+/// Open connections, over all cores.
+pub const MAX_CONNECTIONS: usize = 16_384;
+/// How long a connection has to send its greeting.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Bytes of a connection's requests, allowances and unsent replies at which reading it stops.
+pub const BUDGET: usize = 12 << 20;
+/// Bytes set aside for a reply whose size is not known when its request is admitted.
+pub const ALLOWANCE: usize = 8 << 10;
+/// A connection's requests that wait for news. They are outside its budget, so that they cannot
+/// hold up the writes that they wait for. Any more are answered without waiting.
+pub const MAX_WAITING: usize = 1024;
+/// Requests that wait in one place, over all connections, closed ones included.
+pub const MAX_WAITERS: usize = 65_536;
+/// Controllers whose reports are kept.
+pub const MAX_REPORTS: usize = 16;

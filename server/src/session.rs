@@ -1,0 +1,92 @@
+//! One connection's role and budget.
+
+use std::collections::VecDeque;
+
+use milonga_reactor::ConnectionId;
+use milonga_wire::frame::{CallId, Message};
+use milonga_wire::handshake::Role;
+use milonga_wire::limits::MAX_LAYOUT;
+use milonga_wire::{Request, UnitOp, Wait};
+
+use crate::Caller;
+use crate::limits::{ALLOWANCE, BUDGET, MAX_WAITING};
+
+/// What any request in progress costs, beyond its entry and its reply.
+const OVERHEAD: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Session {
+    /// None until the handshake.
+    pub(crate) role: Option<Role>,
+    charged: usize,
+    waiting: usize,
+    /// Requests whose replies outgrew their allowance, each with the bytes that it needs.
+    deferred: VecDeque<(Caller, Request, usize)>,
+    /// The part of `charged` that is for those, and so is not yet in use.
+    deferred_charge: usize,
+}
+
+impl Session {
+    /// Whether another request can be admitted.
+    pub(crate) fn has_room(&self, unsent: usize) -> bool {
+        self.deferred.is_empty() && self.charged + unsent < BUDGET
+    }
+
+    /// Charges for a request until [`Session::release`].
+    pub(crate) fn admit(
+        &mut self,
+        core: usize,
+        connection: ConnectionId,
+        id: CallId,
+        request: &mut Request,
+    ) -> Caller {
+        let mut caller = Caller { core, connection, id, allowance: ALLOWANCE, charge: 0 };
+        match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
+            Some(_) if self.waiting < MAX_WAITING => {
+                self.waiting += 1;
+                return caller;
+            }
+            Some(wait) => *wait = Wait::NONE,
+            None => {}
+        }
+        caller.charge = OVERHEAD + cost(request);
+        self.charged += caller.charge;
+        caller
+    }
+
+    pub(crate) fn release(&mut self, caller: &Caller) {
+        self.charged -= caller.charge;
+        self.waiting -= usize::from(caller.charge == 0);
+    }
+
+    pub(crate) fn defer(&mut self, caller: Caller, request: Request, bytes: usize) {
+        self.deferred_charge += caller.charge;
+        self.deferred.push_back((caller, request, bytes));
+    }
+
+    /// The oldest deferred request, with the allowance that it asked for, once there is room.
+    pub(crate) fn readmit(&mut self, unsent: usize) -> Option<(Caller, Request)> {
+        if self.charged - self.deferred_charge + unsent >= BUDGET {
+            return None;
+        }
+        let (caller, request, bytes) = self.deferred.pop_front()?;
+        self.deferred_charge -= caller.charge;
+        self.release(&caller);
+        self.charged += OVERHEAD + bytes;
+        Some((Caller { allowance: bytes, charge: OVERHEAD + bytes, ..caller }, request))
+    }
+}
+
+/// An upper bound on the bytes that a request holds and that its reply will take.
+fn cost(request: &Request) -> usize {
+    match request {
+        Request::Tokens { streams, .. } => streams.len() * 128,
+        Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
+        Request::Unit { op: UnitOp::Write { .. }, .. } => {
+            request.entry().map_or(0, |entry| entry.body.len())
+        }
+        Request::Layout { .. }
+        | Request::Unit { op: UnitOp::Read { .. } | UnitOp::Verify(_), .. } => ALLOWANCE,
+        _ => MAX_LAYOUT,
+    }
+}

@@ -1,0 +1,66 @@
+//! Requests that wait for news.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::time::Instant;
+
+use crate::limits::MAX_WAITERS;
+
+/// Values that wait for news about a key, each until its own deadline.
+pub struct Waiters<K, V> {
+    by_key: BTreeMap<K, BTreeMap<u64, (Instant, V)>>,
+    by_deadline: BTreeMap<(Instant, u64), K>,
+    tickets: u64,
+}
+
+impl<K, V> Default for Waiters<K, V> {
+    fn default() -> Self {
+        Self { by_key: BTreeMap::new(), by_deadline: BTreeMap::new(), tickets: 0 }
+    }
+}
+
+impl<K: Ord + Copy, V> Waiters<K, V> {
+    /// Whether nothing waits.
+    pub fn is_empty(&self) -> bool {
+        self.by_deadline.is_empty()
+    }
+
+    /// Makes `value` wait, or gives it back if too many are waiting.
+    pub fn add(&mut self, key: K, deadline: Instant, value: V) -> Result<(), V> {
+        if self.by_deadline.len() >= MAX_WAITERS {
+            return Err(value);
+        }
+        self.tickets += 1;
+        self.by_deadline.insert((deadline, self.tickets), key);
+        self.by_key.entry(key).or_default().insert(self.tickets, (deadline, value));
+        Ok(())
+    }
+
+    /// Takes all that wait for these keys, each with its deadline.
+    pub fn wake(&mut self, keys: impl RangeBounds<K>) -> Vec<(Instant, V)> {
+        let woken = self.by_key.extract_if(keys, |_, _| true).flat_map(|(_, waiting)| waiting);
+        woken
+            .map(|(ticket, (deadline, value))| {
+                self.by_deadline.remove(&(deadline, ticket));
+                (deadline, value)
+            })
+            .collect()
+    }
+
+    /// Takes one whose deadline has come.
+    pub fn expire(&mut self, now: Instant) -> Option<V> {
+        let first = self.by_deadline.first_entry().filter(|first| first.key().0 <= now)?;
+        let ((_, ticket), key) = first.remove_entry();
+        let waiting = self.by_key.get_mut(&key)?;
+        let (_, value) = waiting.remove(&ticket)?;
+        if waiting.is_empty() {
+            self.by_key.remove(&key);
+        }
+        Some(value)
+    }
+
+    /// The earliest deadline.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.by_deadline.first_key_value().map(|((deadline, _), _)| *deadline)
+    }
+}

@@ -1,0 +1,24 @@
+//! The vocabulary that Milonga's clients and servers share, and its bytes.
+//!
+//! This crate is internal: applications use `milonga-client`.
+//!
+//! Messages are [postcard], so the order of fields and variants here *is* the protocol: add
+//! variants at the end, and raise [`handshake::VERSION`] for any other change. Decoding never
+//! panics, and refuses anything past [`limits`].
+
+mod entry;
+pub mod frame;
+pub mod handshake;
+mod ids;
+mod layout;
+pub mod limits;
+mod message;
+mod status;
+
+pub use entry::{Backpointers, Entry, Links, MalformedEntry, Stamp};
+pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, UnitId};
+pub use layout::{
+    Chain, Extent, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
+};
+pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
+pub use status::{Doubt, Report, SequencerStatus, Status, UnitStatus};
