@@ -1,1 +1,55 @@
+//! The client of Milonga, a durable shared log with streams.
+//!
+//! ```no_run
+//! use milonga_client::{Client, StreamId};
+//!
+//! # async fn example() -> Result<(), milonga_client::Error> {
+//! let client = Client::connect("127.0.0.1:7400").await?;
+//! let orders = StreamId::named("orders");
+//! let offset = client.multiappend(&[orders], "two coffees").await?;
+//!
+//! let mut reader = client.read_stream(orders, Some(offset));
+//! while let Some(record) = reader.next().await? {
+//!     println!("{}: {:?}", record.offset, record.payload);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - An append that returned an offset is there, once, on every unit of its chain.
+//! - An offset that has read as data or junk never reads as anything else but trimmed.
+//! - A [`Reader`] sees every entry in log order, or [`Error::Trimmed`].
+//! - A call that fails was not done, unless its error is [`Error::OutcomeUnknown`].
+//!
+//! Calls retry through reconfigurations until their timeout. Any future can be dropped: the
+//! client and its readers stay usable, and a dropped append has an unknown outcome.
+//!
+//! For speed, clone one client and keep hundreds of calls in flight. Those that are made together
+//! share system calls and device writes, and may land in any order.
 
+mod append;
+mod client;
+mod config;
+mod error;
+mod reader;
+mod retry;
+mod settle;
+mod tail;
+mod tracker;
+mod trim;
+
+pub use bytes::Bytes;
+pub use client::{Client, Slot};
+pub use config::Config;
+pub use error::Error;
+pub use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+pub use milonga_wire::{Offset, StreamId};
+pub use reader::{Reader, Record};
+
+/// Compiles only if every call can be spawned on a multi-threaded runtime.
+const _: fn(&Client, &mut Reader) = |client, reader| {
+    fn send(_: impl Send) {}
+    let at = Offset(0);
+    send((Client::connect(""), client.append(""), client.check(), client.read(at)));
+    send((client.fill(at), client.trim(at), reader.follow()));
+};

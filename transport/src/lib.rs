@@ -1,1 +1,25 @@
+//! Calls to Milonga's servers, for the client and the controller.
+//!
+//! This crate is internal: applications use `milonga-client`.
+//!
+//! A [`Peer`] is one connection that carries many calls. A [`Unit`] gives those calls types, a
+//! [`Chain`] replicates over units, and a [`View`] holds the chains of one layout. Nothing here
+//! retries, and a failure always says whether the call may have run.
+//!
+//! Sockets come from a [`Network`], time from tokio's clock, and nothing is random, so a
+//! simulation can replace all three.
 
+mod chain;
+mod connection;
+mod error;
+mod network;
+mod peer;
+mod unit;
+mod view;
+
+pub use chain::Chain;
+pub use error::{CallError, Failure};
+pub use network::{Network, Socket, Tcp};
+pub use peer::{Dialer, Peer, Peers};
+pub use unit::{Found, Unit};
+pub use view::View;

@@ -1,0 +1,127 @@
+//! An append: token, head, then the rest of the chain, exactly once.
+
+use bytes::Bytes;
+use milonga_transport::View;
+use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+use milonga_wire::{Entry, Offset, Stamp, StreamId, WriteMode};
+
+use crate::Error;
+use crate::retry::{Attempts, Setback};
+
+/// An offset that the append was granted, and the entry made for it.
+struct Token {
+    offset: Offset,
+    entry: Entry,
+    /// Whether a head may hold the entry. While it may, the append takes no other token.
+    exposed: bool,
+}
+
+pub(crate) struct Append {
+    streams: Vec<StreamId>,
+    payload: Bytes,
+    token: Option<Token>,
+}
+
+impl Append {
+    pub(crate) fn new(streams: &[StreamId], payload: Bytes) -> Result<Self, Error> {
+        if payload.len() > MAX_PAYLOAD {
+            return Err(Error::TooLarge(payload.len()));
+        }
+        let mut streams = streams.to_vec();
+        streams.sort_unstable();
+        streams.dedup();
+        if streams.len() > MAX_STREAMS {
+            return Err(Error::TooManyStreams(streams.len()));
+        }
+        Ok(Self { streams, payload, token: None })
+    }
+
+    pub(crate) async fn run(mut self, mut attempts: Attempts<'_>) -> Result<Offset, Error> {
+        loop {
+            let view = attempts.view();
+            if let Some(result) = attempts.run(&view, self.attempt(&view)).await {
+                return result.map_err(|error| match self.token {
+                    Some(Token { offset, exposed: true, .. }) => error.unknown_at(offset),
+                    _ => error,
+                });
+            }
+        }
+    }
+
+    async fn attempt(&mut self, view: &View) -> Result<Offset, Setback> {
+        loop {
+            let token = match &mut self.token {
+                Some(token) => token,
+                none => none.insert(Token::take(view, &self.streams, &self.payload).await?),
+            };
+            let landed = if token.entry.stamp == Stamp::Data(view.layout.epoch) {
+                token.write(view).await?
+            } else {
+                token.settle(view).await?
+            };
+            if landed {
+                return Ok(token.offset);
+            }
+            self.token = None;
+        }
+    }
+}
+
+impl Token {
+    async fn take(view: &View, streams: &[StreamId], payload: &Bytes) -> Result<Self, Setback> {
+        if let Some(halt) = view.layout.halt {
+            return Err(Setback::Halted(halt));
+        }
+        let (epoch, sequencer) = (view.layout.epoch, view.sequencer.as_ref());
+        let (offset, pointers) =
+            sequencer.ok_or(Setback::NoSequencer)?.tokens(epoch, 1, streams).await?;
+        let links: Vec<_> = streams.iter().copied().zip(pointers).collect();
+        Ok(Self {
+            offset,
+            entry: Entry::data(offset, epoch, &links, payload.clone()),
+            exposed: false,
+        })
+    }
+
+    /// Writes the entry in the epoch that granted it, and says whether it won the offset.
+    async fn write(&mut self, view: &View) -> Result<bool, Setback> {
+        let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
+        let was_exposed = std::mem::replace(&mut self.exposed, true);
+        let settled = match chain.head().write(self.offset, WriteMode::Propose, &self.entry).await {
+            Ok(Some(stamp)) if stamp == self.entry.stamp => {
+                chain.relay(self.offset, &self.entry).await?
+            }
+            Ok(Some(other)) => Some(other),
+            Ok(None) => {
+                self.exposed = was_exposed;
+                None
+            }
+            Err(error) => {
+                self.exposed = was_exposed || error.may_have_run();
+                return Err(error.into());
+            }
+        };
+        settled.map_or_else(|| self.trimmed(), |stamp| Ok(stamp == self.entry.stamp))
+    }
+
+    /// Finds out whether an entry from an earlier epoch landed. It is never written afresh.
+    async fn settle(&self, view: &View) -> Result<bool, Setback> {
+        // The base is above everything that any unit of this layout held when it was sealed.
+        if !self.exposed || self.offset >= view.layout.base {
+            return Ok(false);
+        }
+        let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
+        match chain.fill(self.offset).await? {
+            Some(entry) => Ok(entry.stamp == self.entry.stamp),
+            None => self.trimmed(),
+        }
+    }
+
+    fn trimmed(&self) -> Result<bool, Setback> {
+        if !self.exposed {
+            return Ok(false);
+        }
+        let cause = "the offset was trimmed during the append".into();
+        Err(Error::OutcomeUnknown { offset: self.offset, cause }.into())
+    }
+}

@@ -1,0 +1,167 @@
+//! The calls that a user makes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use milonga_transport::{Found, View};
+use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
+use tokio::sync::watch;
+
+use crate::append::Append;
+use crate::retry::Attempts;
+use crate::{Config, Error, Reader, tail, tracker, trim};
+
+/// A payload this small is copied out of the receive buffer, which it would otherwise keep alive.
+const COPY_BELOW: usize = 64 << 10;
+
+/// What an offset holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// An entry's payload.
+    Data(Bytes),
+    /// A hole that was filled. It will never hold data.
+    Junk,
+    /// Nothing yet. This is only a hint: [`Client::fill`] gives the final answer.
+    Unwritten,
+    /// Whatever it held has been dropped.
+    Trimmed,
+}
+
+impl Slot {
+    fn settled(offset: Offset, entry: Option<Entry>) -> Result<Self, Error> {
+        Ok(match entry {
+            None => Self::Trimmed,
+            Some(entry) if entry.stamp == Stamp::Junk => Self::Junk,
+            Some(entry) => Self::Data(open(offset, &entry)?.1),
+        })
+    }
+}
+
+/// The links of an entry, and a payload that the user can keep.
+pub(crate) fn open(offset: Offset, entry: &Entry) -> Result<(Links, Bytes), Error> {
+    let (links, payload) =
+        entry.open(offset).map_err(|error| Error::Corrupt(format!("offset {offset}: {error}")))?;
+    Ok((links, if payload.len() < COPY_BELOW { Bytes::copy_from_slice(&payload) } else { payload }))
+}
+
+/// A connection to a cluster. Clones share it, and it closes when the last is dropped.
+#[derive(Clone)]
+pub struct Client {
+    views: watch::Receiver<Arc<View>>,
+    timeout: Duration,
+    pub(crate) hole_timeout: Duration,
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("epoch", &self.views.borrow().layout.epoch)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Connects, with the default [`Config`], to the cluster of these servers, written
+    /// `HOST:PORT,HOST:PORT,…`. It needs a tokio runtime, of either kind, with I/O and time.
+    pub async fn connect(servers: impl Into<String>) -> Result<Self, Error> {
+        Self::connect_with(Config::new(servers)).await
+    }
+
+    /// Connects with these settings.
+    pub async fn connect_with(config: Config) -> Result<Self, Error> {
+        let views = tracker::track(&config).await?;
+        Ok(Self { views, timeout: config.timeout, hole_timeout: config.hole_timeout })
+    }
+
+    /// The attempts of a call that may spend `wait` waiting for news, on top of its timeout.
+    pub(crate) fn attempts(&self, wait: Duration) -> Attempts<'_> {
+        Attempts::new(&self.views, self.timeout + wait)
+    }
+
+    /// Appends an entry that is on no stream, and returns its offset once every copy is durable.
+    pub async fn append(&self, payload: impl Into<Bytes>) -> Result<Offset, Error> {
+        self.multiappend(&[], payload).await
+    }
+
+    /// Appends one entry to all of `streams`, atomically.
+    pub async fn multiappend(
+        &self,
+        streams: &[StreamId],
+        payload: impl Into<Bytes>,
+    ) -> Result<Offset, Error> {
+        Append::new(streams, payload.into())?.run(self.attempts(Duration::ZERO)).await
+    }
+
+    /// The next offset. It is above every append that returned before this call began.
+    ///
+    /// Offsets just below it may not be written yet, and a reconfiguration grants those again, so
+    /// a later check can be lower.
+    pub async fn check(&self) -> Result<Offset, Error> {
+        self.attempts(Duration::ZERO).repeat(|view| async move { tail::check(&view).await }).await
+    }
+
+    /// What an offset holds now.
+    pub async fn read(&self, offset: Offset) -> Result<Slot, Error> {
+        if offset >= Offset::END {
+            return Ok(Slot::Unwritten);
+        }
+        let read = |view: Arc<View>| async move {
+            let Some(chain) = view.chain(offset) else { return Ok(Found::Trimmed) };
+            Ok(chain.read(offset, Wait::NONE).await?)
+        };
+        match self.attempts(Duration::ZERO).repeat(read).await? {
+            Found::Entry(entry) => Slot::settled(offset, Some(entry)),
+            Found::Unwritten => Ok(Slot::Unwritten),
+            Found::Trimmed => Ok(Slot::Trimmed),
+        }
+    }
+
+    /// Settles an offset below the tail, and returns what it holds for good: the entry that its
+    /// writer left at the head of the chain, or else junk. Readers do this by themselves.
+    pub async fn fill(&self, offset: Offset) -> Result<Slot, Error> {
+        let tail = self.check().await?;
+        if offset >= tail {
+            return Err(Error::BeyondTail { offset, tail });
+        }
+        let fill = |view: Arc<View>| async move {
+            let Some(chain) = view.chain(offset) else { return Ok(None) };
+            Ok(chain.fill(offset).await?)
+        };
+        match self.attempts(Duration::ZERO).repeat(fill).await {
+            Ok(entry) => Slot::settled(offset, entry),
+            Err(error @ Error::Unavailable(_)) => Err(error.unknown_at(offset)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Drops every entry below an offset, which can be at most the tail.
+    pub async fn trim(&self, below: Offset) -> Result<(), Error> {
+        self.trim_below(None, below).await
+    }
+
+    /// Drops the entries below an offset from one stream. An entry's space is freed once all its
+    /// streams have dropped it.
+    pub async fn trim_stream(&self, stream: StreamId, below: Offset) -> Result<(), Error> {
+        self.trim_below(Some(stream), below).await
+    }
+
+    async fn trim_below(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
+        let wait = self.hole_timeout;
+        let prepare = |view: Arc<View>| async move { trim::prepare(&view, below, wait).await };
+        self.attempts(wait).repeat(prepare).await?;
+        let raise = |view: Arc<View>| async move { trim::raise(&view, stream, below).await };
+        self.attempts(Duration::ZERO).repeat(raise).await.map_err(|error| error.unknown_at(below))
+    }
+
+    /// A reader of the whole log, from an offset or else from the oldest entry that is kept.
+    pub fn read_log(&self, from: Option<Offset>) -> Reader {
+        Reader::new(self.clone(), None, from)
+    }
+
+    /// A reader of one stream, from an offset or else from the oldest entry that is kept.
+    pub fn read_stream(&self, stream: StreamId, from: Option<Offset>) -> Reader {
+        Reader::new(self.clone(), Some(stream), from)
+    }
+}

@@ -1,0 +1,61 @@
+//! What a client can be told.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use milonga_transport::{Dialer, Network};
+use milonga_wire::ClusterId;
+use milonga_wire::handshake::Role;
+
+/// Longer than any caller waits, and short enough to add to an instant.
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// The settings of a [`Client`](crate::Client).
+#[derive(Clone)]
+#[must_use]
+pub struct Config {
+    pub(crate) servers: String,
+    pub(crate) dialer: Dialer,
+    pub(crate) timeout: Duration,
+    pub(crate) hole_timeout: Duration,
+}
+
+impl Config {
+    /// Settings for the cluster of these servers, written `HOST:PORT,HOST:PORT,…`. One live node
+    /// or sequencer is enough to find the rest.
+    pub fn new(servers: impl Into<String>) -> Self {
+        Self {
+            servers: servers.into(),
+            dialer: Dialer::new(Role::Client, None),
+            timeout: Duration::from_secs(10),
+            hole_timeout: Duration::from_millis(100),
+        }
+    }
+
+    /// Refuses servers of a cluster with any other name. By default the first server to answer
+    /// decides the cluster.
+    pub fn cluster_name(mut self, name: &str) -> Self {
+        self.dialer.cluster = Some(ClusterId::named(name));
+        self
+    }
+
+    /// How long a call keeps trying. The default is 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// How long a reader waits for the writer of an offset before it fills the hole. A writer
+    /// that loses its offset this way appends again. The default is 100 ms.
+    pub fn hole_timeout(mut self, timeout: Duration) -> Self {
+        self.hole_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// Replaces the network, for simulation. This is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn network(mut self, network: Arc<dyn Network>) -> Self {
+        self.dialer.network = network;
+        self
+    }
+}

@@ -1,0 +1,70 @@
+//! How calls fail.
+
+use milonga_wire::Offset;
+use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+
+/// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The list of servers is not `HOST:PORT,…`.
+    #[error("{0}")]
+    InvalidAddress(String),
+    /// The payload has this many bytes, which is over [`MAX_PAYLOAD`].
+    #[error("an entry of {0} bytes is over the limit of {MAX_PAYLOAD}; split it")]
+    TooLarge(usize),
+    /// The entry names this many streams, which is over [`MAX_STREAMS`].
+    #[error("an entry can be on {MAX_STREAMS} streams, and this one names {0}")]
+    TooManyStreams(usize),
+    /// A fill or a trim named an offset that has not been granted.
+    #[error("offset {offset} has not been reached: the log's next offset is {tail}")]
+    #[non_exhaustive]
+    BeyondTail {
+        /// The offset.
+        offset: Offset,
+        /// The next offset to be granted.
+        tail: Offset,
+    },
+    /// A trim has overtaken a reader.
+    #[error("the entries below offset {below} have been trimmed; read from there")]
+    #[non_exhaustive]
+    Trimmed {
+        /// The first offset that was kept.
+        below: Offset,
+    },
+    /// No chain has room.
+    #[error("the log is full; trim it or add drives")]
+    Full,
+    /// No chain of full strength can be formed. Reads go on.
+    #[error("too few drives are alive to keep every copy; bring a node back or add one")]
+    TooFewUnits,
+    /// Every copy of something that the call needed is damaged.
+    #[error("no intact copy is left: {0}")]
+    Corrupt(String),
+    /// The servers are of another cluster, or speak another protocol.
+    #[error("{0}")]
+    Incompatible(String),
+    /// The cluster did not answer in time.
+    #[error("the cluster is unavailable: {0}")]
+    Unavailable(String),
+    /// The call may have been done, or may yet be.
+    #[error("the outcome at offset {offset} is unknown: {cause}")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// The only offset that an append can have, which [`Client::fill`](crate::Client::fill)
+        /// settles. For a fill or a trim, which are safe to repeat, the offset that it named.
+        offset: Offset,
+        /// What kept the call from finishing.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// This error, for a call that may have taken effect at `offset`.
+    pub(crate) fn unknown_at(self, offset: Offset) -> Self {
+        match self {
+            Self::OutcomeUnknown { .. } => self,
+            _ => Self::OutcomeUnknown { offset, cause: self.to_string() },
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Reading many offsets at once.
+
+use futures_util::{StreamExt, stream};
+use milonga_transport::View;
+use milonga_wire::{Entry, Offset, StreamId};
+use tokio::time::Instant;
+
+use crate::retry::Setback;
+use crate::settle::settle;
+use crate::{Error, trim};
+
+pub(super) const FIRST_WINDOW: usize = 16;
+const MAX_WINDOW: usize = 512;
+/// A page ends early once it holds this many bytes.
+const PAGE_BYTES: usize = 8 << 20;
+
+/// Offsets in rising order, each with its entry, or none if that was dropped.
+pub(super) type Fetched = Vec<(Offset, Option<Entry>)>;
+
+/// Settles the first of `offsets` and as many more as make a page.
+///
+/// Fails if a trim of `stream`, or of the log, has passed one of them. What is dropped without
+/// that was not the reader's: it was junk, or on other streams.
+pub(super) async fn fetch(
+    view: &View,
+    stream: Option<StreamId>,
+    offsets: Vec<Offset>,
+    fill_at: Instant,
+) -> Result<Fetched, Setback> {
+    let read = |offset| async move { (offset, settle(view, offset, fill_at).await) };
+    let mut reads = stream::iter(offsets).map(read).buffered(MAX_WINDOW);
+    let (mut fetched, mut bytes) = (Fetched::new(), 0);
+    while bytes < PAGE_BYTES
+        && let Some((offset, entry)) = reads.next().await
+    {
+        let entry = match entry {
+            // What comes before a lost entry is still delivered.
+            Err(error) if error.is(&milonga_wire::Refusal::Corrupt) && !fetched.is_empty() => break,
+            entry => entry?,
+        };
+        bytes += entry.as_ref().map_or(0, |entry| entry.body.len());
+        fetched.push((offset, entry));
+    }
+    // A trim in progress has reached some chains and not others, so each is asked once.
+    let mut asked = Vec::new();
+    for &(offset, _) in fetched.iter().filter(|(_, entry)| entry.is_none()) {
+        let chain = view.layout.locate(offset);
+        if !asked.contains(&chain) {
+            asked.push(chain);
+            let below = trim::mark_at(view, stream, offset).await?;
+            if below > offset {
+                return Err(Error::Trimmed { below }.into());
+            }
+        }
+    }
+    Ok(fetched)
+}
+
+/// How many entries to ask for next, given the last page.
+pub(super) fn next_window(window: usize, fetched: &Fetched) -> usize {
+    let sizes =
+        fetched.iter().filter_map(|(_, entry)| entry.as_ref()).map(|entry| entry.body.len());
+    (PAGE_BYTES / sizes.fold(1, usize::max)).clamp(1, MAX_WINDOW).min(window * 4)
+}

@@ -1,0 +1,98 @@
+//! Asking the units' indexes.
+
+use std::ops::Range;
+
+use futures_util::future::try_join_all;
+use milonga_transport::{CallError, Chain, View};
+use milonga_wire::{Listing, Offset, Refusal, StreamId};
+use tokio::time::{Instant, sleep_until};
+
+use crate::Error;
+use crate::retry::Setback;
+
+/// The chains that have offsets in `range`, each with its part of the range.
+fn chains(view: &View, range: Range<Offset>) -> impl Iterator<Item = (&Chain, Range<Offset>)> {
+    view.shares().filter_map(move |(share, chain)| Some((chain, share.clip(&range)?)))
+}
+
+/// The start of `range`, up to the end of its extent, so that one request goes to each unit.
+fn first_extent(view: &View, range: Range<Offset>) -> Range<Offset> {
+    let end = view.layout.share_of(range.start).map_or(range.end, |share| share.range.end);
+    range.start..end.min(range.end)
+}
+
+/// The first of the stream's offsets in `range` that a head holds, and where that page ends.
+///
+/// Below the base a head takes no new data, so there the answer is complete for good.
+pub(super) async fn list(
+    view: &View,
+    stream: StreamId,
+    range: Range<Offset>,
+    fill_at: Instant,
+) -> Result<(Vec<Offset>, Offset), Setback> {
+    let range = first_extent(view, range);
+    let ask = |(chain, part)| list_chain(chain, stream, part, fill_at);
+    let pages = try_join_all(chains(view, range.clone()).map(ask)).await?;
+    if let Some(below) =
+        pages.iter().map(|page| page.trimmed).max().filter(|mark| *mark > range.start)
+    {
+        return Err(Error::Trimmed { below }.into());
+    }
+    let end = pages.iter().map(|page| page.end).fold(range.end, Offset::min);
+    let entries = pages.iter().flat_map(|page| &page.entries);
+    let mut offsets: Vec<_> = entries.map(|(offset, _)| *offset).filter(|at| *at < end).collect();
+    offsets.sort_unstable();
+    offsets.dedup();
+    Ok((offsets, end))
+}
+
+async fn list_chain(
+    chain: &Chain,
+    stream: StreamId,
+    range: Range<Offset>,
+    fill_at: Instant,
+) -> Result<Listing, CallError> {
+    let mut page = chain.head().list(range.clone(), Some(stream)).await;
+    for unit in &chain.units()[1..] {
+        if !page.as_ref().is_err_and(|error| error.is(&Refusal::Corrupt)) {
+            break;
+        }
+        // Another unit's index is as good as the head's once the chain has no holes.
+        sleep_until(fill_at).await;
+        chain.fill_holes(range.clone()).await?;
+        page = unit.list(range.clone(), Some(stream)).await;
+    }
+    page
+}
+
+/// Fills every hole in `range`, whatever its stream, so that the index there is complete.
+pub(super) async fn complete(
+    view: &View,
+    range: Range<Offset>,
+    fill_at: Instant,
+) -> Result<(), Setback> {
+    sleep_until(fill_at).await;
+    try_join_all(chains(view, range).map(|(chain, part)| chain.fill_holes(part))).await?;
+    Ok(())
+}
+
+/// An offset in `range`, or its end, below which all of the range was dropped by stream trims.
+pub(super) async fn skip_dropped(view: &View, range: Range<Offset>) -> Result<Offset, Setback> {
+    let range = first_extent(view, range);
+    let firsts = chains(view, range.clone()).map(|(chain, part)| first_kept(chain, part));
+    Ok(try_join_all(firsts).await?.into_iter().fold(range.end, Offset::min))
+}
+
+async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, Setback> {
+    // Gaps first: an offset can leave the gaps for the listing, but not the other way.
+    let gaps = chain.last().gaps(range.clone()).await?;
+    let first_gap = gaps.offsets.first().map_or(gaps.end, |first| *first);
+    match chain.last().list(range.start..first_gap, None).await {
+        Ok(page) if page.trimmed > range.start => {
+            Err(Error::Trimmed { below: page.trimmed }.into())
+        }
+        Ok(page) => Ok(page.entries.first().map_or(page.end, |(first, _)| *first)),
+        Err(error) if error.is(&Refusal::Corrupt) => Ok(range.start),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,142 @@
+//! Reading the log or a stream in order.
+
+mod fetch;
+mod index;
+mod log;
+mod pass;
+mod stream;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use milonga_transport::View;
+use milonga_wire::{Offset, StreamId};
+
+use self::pass::{Pass, Position};
+use crate::retry::Setback;
+use crate::{Client, Error};
+
+/// How long one request for news waits at the sequencer.
+const FOLLOW_WAIT: Duration = Duration::from_secs(5);
+
+/// An entry, as a [`Reader`] gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// Where it is in the log.
+    pub offset: Offset,
+    /// What was appended.
+    pub payload: Bytes,
+}
+
+/// All the records from a reader's position up to `end`.
+struct Page {
+    records: Vec<Record>,
+    end: Offset,
+}
+
+/// Gives the entries of the log or of one stream, in log order. It reads ahead, skips junk, and
+/// fills the holes that dead writers left.
+///
+/// Its futures can be dropped, and it can be used after an error, without missing an entry.
+#[derive(Debug)]
+pub struct Reader {
+    client: Client,
+    cursor: Cursor,
+}
+
+#[derive(Debug)]
+struct Cursor {
+    stream: Option<StreamId>,
+    position: Position,
+    pass: Option<Pass>,
+    ready: VecDeque<Record>,
+    /// Whether the reader is still looking for the oldest entry, so that a trim only moves it on.
+    seeking: bool,
+}
+
+impl Reader {
+    pub(crate) fn new(client: Client, stream: Option<StreamId>, from: Option<Offset>) -> Self {
+        let position = Position::at(from.unwrap_or_default());
+        let cursor = Cursor {
+            stream,
+            position,
+            pass: None,
+            ready: VecDeque::new(),
+            seeking: from.is_none(),
+        };
+        Self { client, cursor }
+    }
+
+    /// The next entry, or none at the tail. This is the papers' `readnext`.
+    ///
+    /// The tail is checked by the first call, and again by the first after each `None`. So a loop
+    /// over this ends however busy the log is, and sees every append that returned before it began.
+    pub async fn next(&mut self) -> Result<Option<Record>, Error> {
+        self.read(Duration::ZERO).await
+    }
+
+    /// The next entry, waiting for one to be appended if need be. It does not poll.
+    pub async fn follow(&mut self) -> Result<Record, Error> {
+        loop {
+            if let Some(record) = self.read(FOLLOW_WAIT).await? {
+                return Ok(record);
+            }
+        }
+    }
+
+    async fn read(&mut self, wait: Duration) -> Result<Option<Record>, Error> {
+        let Self { client, cursor } = self;
+        let mut attempts = None;
+        loop {
+            if let Some(record) = cursor.ready.pop_front() {
+                return Ok(Some(record));
+            }
+            if cursor.pass.take_if(|pass| cursor.position.next() >= pass.tail).is_some() {
+                return Ok(None);
+            }
+            let tries = attempts.get_or_insert_with(|| client.attempts(wait + client.hole_timeout));
+            let view = tries.view();
+            match tries.run(&view, cursor.advance(&view, wait, client.hole_timeout)).await {
+                None => {}
+                Some(Ok(())) => attempts = None,
+                Some(Err(Error::Trimmed { below })) if cursor.seeking => {
+                    cursor.position = Position::at(below);
+                }
+                Some(Err(error)) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Cursor {
+    /// Checks the tail or reads a page. The cursor changes only between awaits.
+    async fn advance(
+        &mut self,
+        view: &View,
+        wait: Duration,
+        hole_timeout: Duration,
+    ) -> Result<(), Setback> {
+        self.position.enter(&view.layout);
+        let from = self.position.next();
+        if from < view.layout.start() {
+            return Err(Error::Trimmed { below: view.layout.start() }.into());
+        }
+        let Some(pass) = self.pass.as_mut().filter(|pass| pass.epoch == view.layout.epoch) else {
+            // A pass that an epoch cut short must not now wait for news.
+            let wait =
+                if self.pass.is_some() || from < view.layout.base { Duration::ZERO } else { wait };
+            self.pass = Some(Pass::begin(view, self.stream, from, wait, hole_timeout).await?);
+            return Ok(());
+        };
+        let page = match self.stream {
+            Some(stream) => stream::page(view, pass, stream, from, self.position.is_new()).await?,
+            None => log::page(view, pass, from).await?,
+        };
+        self.position.advance(&view.layout, &page);
+        self.seeking &= page.records.is_empty();
+        self.ready.extend(page.records);
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Where a reader is, and how far it is going.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use milonga_transport::View;
+use milonga_wire::{Backpointers, Epoch, Layout, Offset, StreamId};
+use tokio::time::Instant;
+
+use super::Page;
+use super::fetch::FIRST_WINDOW;
+use crate::retry::Setback;
+use crate::tail;
+
+/// A reader's run up to one tail, in one epoch.
+#[derive(Debug)]
+pub(super) struct Pass {
+    pub(super) epoch: Epoch,
+    pub(super) tail: Offset,
+    /// The stream's last offsets below the tail.
+    pub(super) backpointers: Backpointers,
+    /// Every offset below the tail was granted before the pass began, so all its holes share one
+    /// deadline, however many there are.
+    pub(super) fill_at: Instant,
+    /// The stream's offsets that the index has named, up to `listed_end`.
+    pub(super) listed: VecDeque<Offset>,
+    pub(super) listed_end: Offset,
+    /// How many entries to read at once.
+    pub(super) window: usize,
+}
+
+impl Pass {
+    pub(super) async fn begin(
+        view: &View,
+        stream: Option<StreamId>,
+        from: Offset,
+        wait: Duration,
+        hole_timeout: Duration,
+    ) -> Result<Self, Setback> {
+        let (tail, backpointers) = tail::watch(view, stream, from, wait.into()).await?;
+        Ok(Self {
+            epoch: view.layout.epoch,
+            tail,
+            backpointers,
+            fill_at: Instant::now() + hole_timeout,
+            listed: VecDeque::new(),
+            listed_end: Offset(0),
+            window: FIRST_WINDOW,
+        })
+    }
+}
+
+/// The offset below which a reader has seen everything.
+#[derive(Debug)]
+pub(super) struct Position {
+    /// True in every epoch.
+    firm: Offset,
+    /// True on the word of one epoch's sequencer. The next epoch's base can be lower.
+    claimed: Option<(Epoch, Offset)>,
+    new: bool,
+}
+
+impl Position {
+    pub(super) fn at(offset: Offset) -> Self {
+        Self { firm: offset, claimed: None, new: true }
+    }
+
+    pub(super) fn next(&self) -> Offset {
+        self.claimed.map_or(self.firm, |(_, claimed)| claimed)
+    }
+
+    /// Whether no page has been read from here.
+    pub(super) fn is_new(&self) -> bool {
+        self.new
+    }
+
+    /// Drops what an earlier sequencer said about offsets that may since have been granted again.
+    pub(super) fn enter(&mut self, layout: &Layout) {
+        if let Some((epoch, claimed)) = self.claimed.take_if(|(epoch, _)| *epoch != layout.epoch)
+            && epoch.next() == layout.epoch
+        {
+            self.firm = self.firm.max(claimed.min(layout.base));
+        }
+    }
+
+    pub(super) fn advance(&mut self, layout: &Layout, page: &Page) {
+        let past_records = page.records.last().map(|record| record.offset.next());
+        self.firm = self.firm.max(page.end.min(layout.base)).max(past_records.unwrap_or_default());
+        self.claimed = Some((layout.epoch, page.end));
+        self.new = false;
+    }
+}

@@ -1,0 +1,129 @@
+//! Which failures are worth another try, and when.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use milonga_transport::{CallError, Failure, View};
+use milonga_wire::{Halt, Refusal};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Error;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// How long an append waits for a halt to be lifted, as it soon is after a trim or a restart.
+const HALT_GRACE: Duration = Duration::from_secs(1);
+
+/// Why one attempt failed.
+pub(crate) enum Setback {
+    Call(CallError),
+    NoSequencer,
+    Halted(Halt),
+    Final(Error),
+}
+
+impl From<CallError> for Setback {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl Setback {
+    /// The error that the caller gets if this is the last attempt, and whether it must be.
+    fn judge(self) -> (Error, bool) {
+        match self {
+            Self::Final(error) => (error, true),
+            Self::Halted(Halt::Full) => (Error::Full, false),
+            Self::Halted(Halt::TooFewUnits) => (Error::TooFewUnits, false),
+            Self::NoSequencer => (Error::Unavailable("no sequencer has started".into()), false),
+            Self::Call(error) => match error.failure {
+                Failure::Refused(Refusal::Full) => (Error::Full, false),
+                Failure::Refused(Refusal::Corrupt) => (Error::Corrupt(error.to_string()), true),
+                Failure::Refused(Refusal::Invalid(_)) => {
+                    (Error::Incompatible(error.to_string()), true)
+                }
+                _ => (Error::Unavailable(error.to_string()), false),
+            },
+        }
+    }
+}
+
+/// The attempts of one call.
+pub(crate) struct Attempts<'a> {
+    views: &'a watch::Receiver<Arc<View>>,
+    deadline: Instant,
+    pause: Duration,
+    halted_since: Option<Instant>,
+    last_error: Option<Error>,
+}
+
+impl<'a> Attempts<'a> {
+    pub(crate) fn new(views: &'a watch::Receiver<Arc<View>>, timeout: Duration) -> Self {
+        let deadline = Instant::now() + timeout;
+        Self { views, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
+    }
+
+    /// The view for the next attempt.
+    pub(crate) fn view(&self) -> Arc<View> {
+        self.views.borrow().clone()
+    }
+
+    /// Makes one attempt. Returns the call's result, or none once it is time to try again.
+    pub(crate) async fn run<T>(
+        &mut self,
+        view: &View,
+        attempt: impl Future<Output = Result<T, Setback>>,
+    ) -> Option<Result<T, Error>> {
+        match timeout_at(self.deadline, attempt).await {
+            Ok(Ok(value)) => Some(Ok(value)),
+            Ok(Err(setback)) => Box::pin(self.pause(view, setback)).await.err().map(Err),
+            Err(_) => {
+                let silence = || Error::Unavailable("it did not answer in time".into());
+                Some(Err(self.last_error.take().unwrap_or_else(silence)))
+            }
+        }
+    }
+
+    async fn pause(&mut self, view: &View, setback: Setback) -> Result<(), Error> {
+        let now = Instant::now();
+        self.halted_since =
+            matches!(setback, Setback::Halted(_)).then(|| self.halted_since.unwrap_or(now));
+        let deadline =
+            self.halted_since.map_or(self.deadline, |at| self.deadline.min(at + HALT_GRACE));
+        let (error, is_final) = setback.judge();
+        if is_final || now >= deadline {
+            return Err(error);
+        }
+        self.last_error = Some(error);
+        let mut views = self.views.clone();
+        let next_epoch = views.wait_for(|next| next.layout.epoch > view.layout.epoch);
+        self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {
+            Ok(Ok(_)) => FIRST_PAUSE,
+            Ok(Err(_)) => {
+                return Err(Error::Unavailable("the client's runtime has shut down".into()));
+            }
+            Err(_) => LONGEST_PAUSE.min(self.pause * 2),
+        };
+        Ok(())
+    }
+
+    /// Repeats an attempt that keeps no state.
+    pub(crate) async fn repeat<T, F: Future<Output = Result<T, Setback>>>(
+        mut self,
+        attempt: impl Fn(Arc<View>) -> F,
+    ) -> Result<T, Error> {
+        loop {
+            let view = self.view();
+            if let Some(result) = self.run(&view, attempt(view.clone())).await {
+                return result;
+            }
+        }
+    }
+}

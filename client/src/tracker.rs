@@ -1,0 +1,96 @@
+//! Finds the layout, and keeps it current.
+//!
+//! Every server is asked to tell of the next epoch, so a client learns of it from whichever are
+//! alive, even while all its calls are stuck on one that is not.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use milonga_transport::{Failure, Peer, Peers, View};
+use milonga_wire::{Address, Epoch, Layout};
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until};
+
+use crate::{Config, Error};
+
+/// How long a server that is starting has to get its layout.
+const FIRST_WAIT: Duration = Duration::from_secs(3);
+/// How long each request for the next layout waits.
+const WATCH: Duration = Duration::from_secs(20);
+/// The least time between two such requests to a server that is down.
+const RETRY: Duration = Duration::from_millis(100);
+
+/// Connects, and starts a task that lives as long as the receiver and its clones.
+pub(crate) async fn track(config: &Config) -> Result<watch::Receiver<Arc<View>>, Error> {
+    let seeds = config.servers.split(',').filter(|seed| !seed.trim().is_empty());
+    let seeds: BTreeSet<Address> =
+        seeds.map(str::parse).collect::<Result<_, _>>().map_err(Error::InvalidAddress)?;
+    let layout = discover(config, &seeds).await?;
+
+    let mut dialer = config.dialer.clone();
+    dialer.cluster = Some(layout.cluster);
+    let mut peers = Peers::new(dialer);
+    let (sender, receiver) = watch::channel(Arc::new(View::new(layout, &mut peers)));
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = sender.closed() => {}
+            () = follow(&sender, peers, seeds) => {}
+        }
+    });
+    Ok(receiver)
+}
+
+async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layout>, Error> {
+    if seeds.is_empty() {
+        return Err(Error::InvalidAddress("no server was named; write HOST:PORT".into()));
+    }
+    let ask = |seed: &Address| {
+        let peer = config.dialer.peer(seed.clone());
+        async move { (peer.layout(Epoch(0), FIRST_WAIT.min(config.timeout).into()).await, peer) }
+    };
+    let mut answers: FuturesUnordered<_> = seeds.iter().map(ask).collect();
+    let (mut causes, mut incompatible) = (Vec::new(), false);
+    while let Some((answer, peer)) = answers.next().await {
+        match answer {
+            Ok(Some(layout)) => return Ok(layout),
+            Ok(None) => causes.push(format!(
+                "{}: it has no layout yet; run `milonga cluster init` and start a sequencer",
+                peer.address()
+            )),
+            Err(error) => {
+                incompatible |= matches!(error.failure, Failure::Handshake(_));
+                causes.push(error.to_string());
+            }
+        }
+    }
+    causes.sort();
+    Err(if incompatible { Error::Incompatible } else { Error::Unavailable }(causes.join("; ")))
+}
+
+async fn follow(views: &watch::Sender<Arc<View>>, mut peers: Peers, seeds: BTreeSet<Address>) {
+    loop {
+        let layout = views.borrow().layout.clone();
+        let mut servers = layout.servers();
+        servers.extend(&seeds);
+        let mut watches: FuturesUnordered<_> =
+            servers.into_iter().map(|server| watch_one(peers.get(server), layout.epoch)).collect();
+        let Some(next) = watches.next().await else { return sleep(Duration::MAX).await };
+        // The view comes first, so that the calls which the fence ends find it.
+        views.send_replace(Arc::new(View::new(next.clone(), &mut peers)));
+        peers.advance(&next);
+    }
+}
+
+async fn watch_one(peer: Peer, after: Epoch) -> Arc<Layout> {
+    loop {
+        let again = tokio::time::Instant::now() + RETRY;
+        if let Ok(Some(layout)) = peer.layout(after, WATCH.into()).await {
+            return layout;
+        }
+        sleep_until(again).await;
+    }
+}

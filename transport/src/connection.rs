@@ -1,0 +1,208 @@
+//! The task that moves one connection's bytes.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
+
+use bytes::BytesMut;
+use milonga_wire::frame::{self, CallId};
+use milonga_wire::handshake::Greeting;
+use milonga_wire::{Address, Epoch, Reply, Request};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Dialer, Failure, Socket};
+
+/// The room offered to a read follows the traffic, so that an idle connection costs little.
+const MIN_WINDOW: usize = 4 << 10;
+const MAX_WINDOW: usize = 256 << 10;
+/// An output buffer that grew past this is not kept.
+const MAX_KEPT_OUTPUT: usize = 8 << 20;
+
+type Outcome = Result<Reply, Failure>;
+
+struct Call {
+    reply: oneshot::Sender<Outcome>,
+    epoch: Option<Epoch>,
+    /// When the server will have stopped waiting for news.
+    due: Instant,
+}
+
+struct State {
+    /// Frames that have not been written.
+    output: Vec<u8>,
+    calls: BTreeMap<CallId, Call>,
+    last_id: CallId,
+    fence: Epoch,
+    /// When bytes last came.
+    heard: Instant,
+}
+
+pub(crate) struct Connection {
+    pub(crate) address: Address,
+    dialer: Dialer,
+    state: Mutex<State>,
+    has_output: Notify,
+}
+
+impl Connection {
+    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
+        let state = State {
+            output: Vec::new(),
+            calls: BTreeMap::new(),
+            last_id: 0,
+            fence: Epoch(0),
+            heard: Instant::now(),
+        };
+        Self { address, dialer, state: Mutex::new(state), has_output: Notify::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn send(&self, mut request: Request) -> oneshot::Receiver<Outcome> {
+        let (reply, receiver) = oneshot::channel();
+        let due =
+            Instant::now() + request.wait_mut().map(|wait| wait.duration()).unwrap_or_default();
+        let epoch = request.epoch();
+        let mut state = self.state();
+        if epoch.is_some_and(|epoch| epoch < state.fence) {
+            let _ = reply.send(Err(Failure::Superseded));
+            return receiver;
+        }
+        state.last_id += 1;
+        let (id, was_idle) = (state.last_id, state.output.is_empty());
+        frame::encode(id, &request, &mut state.output);
+        state.calls.insert(id, Call { reply, epoch, due });
+        drop(state);
+        if was_idle {
+            self.has_output.notify_one();
+        }
+        receiver
+    }
+
+    pub(crate) fn fence(&self, epoch: Epoch) {
+        let mut state = self.state();
+        state.fence = state.fence.max(epoch);
+        for (_, call) in state.calls.extract_if(.., |_, call| call.epoch.is_some_and(|e| e < epoch))
+        {
+            let _ = call.reply.send(Err(Failure::Superseded));
+        }
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        loop {
+            self.wait_for_output().await;
+            let failure = match timeout(self.dialer.patience, self.open()).await {
+                Ok(Ok(socket)) => Failure::Lost(Arc::new(self.serve(socket).await)),
+                Ok(Err(failure)) => failure,
+                Err(_) => Failure::Connect(Arc::new(self.silence())),
+            };
+            let mut state = self.state();
+            state.output = Vec::new();
+            for call in mem::take(&mut state.calls).into_values() {
+                let _ = call.reply.send(Err(failure.clone()));
+            }
+        }
+    }
+
+    async fn wait_for_output(&self) {
+        while self.state().output.is_empty() {
+            self.has_output.notified().await;
+        }
+    }
+
+    async fn open(&self) -> Result<Box<dyn Socket>, Failure> {
+        let failed = |error| Failure::Connect(Arc::new(error));
+        let mut socket = self.dialer.network.connect(&self.address).await.map_err(failed)?;
+        let ours = Greeting::new(self.dialer.role, self.dialer.cluster);
+        socket.write_all(&ours.encode()).await.map_err(failed)?;
+        let mut input = Vec::with_capacity(Greeting::LEN);
+        loop {
+            if let Some(theirs) = Greeting::decode(&input).map_err(Failure::Handshake)? {
+                return ours.agree(&theirs).map(|_| socket).map_err(Failure::Handshake);
+            }
+            if socket.read_buf(&mut input).await.map_err(failed)? == 0 {
+                return Err(failed(hung_up()));
+            }
+        }
+    }
+
+    /// Reading and writing stay on this one task: spread over threads, they make smaller batches.
+    async fn serve(&self, socket: Box<dyn Socket>) -> io::Error {
+        self.state().heard = Instant::now();
+        let (reader, writer) = tokio::io::split(socket);
+        let Err(error) = tokio::select! {
+            biased;
+            result = self.write(writer) => result,
+            result = self.read(reader) => result,
+            result = self.watch() => result,
+        };
+        error
+    }
+
+    async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
+        let mut batch = Vec::new();
+        loop {
+            self.wait_for_output().await;
+            mem::swap(&mut batch, &mut self.state().output);
+            socket.write_all(&batch).await?;
+            batch.clear();
+            batch.shrink_to(MAX_KEPT_OUTPUT);
+        }
+    }
+
+    async fn read(&self, mut socket: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+        let (mut input, mut window) = (BytesMut::new(), MIN_WINDOW);
+        let mut answered = Vec::new();
+        loop {
+            if input.capacity() - input.len() < window / 2 {
+                input.reserve(window);
+            }
+            match socket.read_buf(&mut input).await? {
+                0 => return Err(hung_up()),
+                count => window = (count * 4).max(window).min(MAX_WINDOW),
+            }
+            let mut state = self.state();
+            state.heard = Instant::now();
+            let decoded = loop {
+                match frame::decode(&mut input) {
+                    Ok(Some((id, reply))) => {
+                        answered.extend(state.calls.remove(&id).zip(Some(reply)))
+                    }
+                    other => break other.map(drop),
+                }
+            };
+            // Callers are woken outside the lock, since their next step is to take it.
+            drop(state);
+            for (call, reply) in answered.drain(..) {
+                let _ = call.reply.send(Ok(reply));
+            }
+            decoded.map_err(io::Error::other)?;
+        }
+    }
+
+    /// Fails once the server has been silent for too long while it owed an answer.
+    async fn watch(&self) -> io::Result<Infallible> {
+        let patience = self.dialer.patience;
+        loop {
+            sleep(patience / 4).await;
+            let state = self.state();
+            let owed_since = state.calls.values().map(|call| call.due).min();
+            if owed_since.is_some_and(|due| due.max(state.heard).elapsed() >= patience) {
+                return Err(self.silence());
+            }
+        }
+    }
+
+    fn silence(&self) -> io::Error {
+        io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {:?}", self.dialer.patience))
+    }
+}
+
+fn hung_up() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")
+}

@@ -1,0 +1,165 @@
+//! The callers' end of a connection.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use milonga_wire::handshake::Role;
+use milonga_wire::{
+    Address, Backpointers, ClusterId, Epoch, Layout, Offset, Reply, Request, Status, StreamId, Wait,
+};
+use tokio::task::JoinHandle;
+
+use crate::connection::Connection;
+use crate::{CallError, Failure, Network, Tcp};
+
+/// How connections are made.
+#[derive(Clone)]
+pub struct Dialer {
+    /// Where sockets come from.
+    pub network: Arc<dyn Network>,
+    /// What the connections are for.
+    pub role: Role,
+    /// The cluster that servers must belong to, if it is known.
+    pub cluster: Option<ClusterId>,
+    /// How long a server can stay silent while it owes an answer before its connection is closed.
+    pub patience: Duration,
+}
+
+impl Dialer {
+    /// A dialer on the machine's own network.
+    pub fn new(role: Role, cluster: Option<ClusterId>) -> Self {
+        Self { network: Arc::new(Tcp), role, cluster, patience: Duration::from_secs(3) }
+    }
+
+    /// A peer with a connection of its own, which is opened by the first call.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn peer(&self, address: Address) -> Peer {
+        let connection = Arc::new(Connection::new(address, self.clone()));
+        let task = tokio::spawn(connection.clone().run());
+        Peer(Arc::new(Handle { connection, task }))
+    }
+}
+
+struct Handle {
+    connection: Arc<Connection>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// One server. Clones share a connection, which is opened again by the first call after it broke.
+#[derive(Clone)]
+pub struct Peer(Arc<Handle>);
+
+impl Peer {
+    /// Where the server listens.
+    pub fn address(&self) -> &Address {
+        &self.0.connection.address
+    }
+
+    /// Sends a request and waits for its reply. [`Reply::Refused`] comes as an error.
+    ///
+    /// Calls that are made together leave in one write.
+    pub async fn call(&self, request: Request) -> Result<Reply, CallError> {
+        let reply = self.0.connection.send(request).await;
+        // The sender is dropped only with the runtime.
+        match reply.unwrap_or(Err(Failure::Superseded)) {
+            Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
+            reply => reply.map_err(|failure| self.error(failure)),
+        }
+    }
+
+    /// Ends every call of an epoch before this one, now and from now on, so that no caller goes
+    /// on waiting for a server that the cluster has left behind.
+    pub fn fence(&self, epoch: Epoch) {
+        self.0.connection.fence(epoch);
+    }
+
+    /// A failure of a call to this server.
+    pub fn error(&self, failure: Failure) -> CallError {
+        CallError { server: self.address().clone(), failure }
+    }
+
+    /// The server's layout, if it has or soon gets one that is later than `after`.
+    pub async fn layout(&self, after: Epoch, wait: Wait) -> Result<Option<Arc<Layout>>, CallError> {
+        match self.call(Request::Layout { after, wait }).await? {
+            Reply::Layout(None) => Ok(None),
+            Reply::Layout(Some(layout)) if layout.epoch > after && layout.validate().is_ok() => {
+                Ok(Some(layout))
+            }
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// The server's state.
+    pub async fn status(&self) -> Result<Status, CallError> {
+        match self.call(Request::Status).await? {
+            Reply::Status(status) => Ok(*status),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Tokens`].
+    pub async fn tokens(
+        &self,
+        epoch: Epoch,
+        count: u32,
+        streams: &[StreamId],
+    ) -> Result<(Offset, Vec<Backpointers>), CallError> {
+        match self.call(Request::Tokens { epoch, count, streams: streams.to_vec() }).await? {
+            Reply::Granted { first, backpointers } if backpointers.len() == streams.len() => {
+                Ok((first, backpointers))
+            }
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Tail`].
+    pub async fn tail(
+        &self,
+        epoch: Epoch,
+        stream: Option<StreamId>,
+        from: Offset,
+        wait: Wait,
+    ) -> Result<(Offset, Backpointers), CallError> {
+        match self.call(Request::Tail { epoch, stream, from, wait }).await? {
+            Reply::Tail { tail, backpointers } => Ok((tail, backpointers)),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+}
+
+/// One [`Peer`] for each server that is asked for.
+pub struct Peers {
+    dialer: Dialer,
+    peers: BTreeMap<Address, Peer>,
+}
+
+impl Peers {
+    /// No peers yet.
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, peers: BTreeMap::new() }
+    }
+
+    /// The peer for an address.
+    pub fn get(&mut self, address: &Address) -> Peer {
+        let peer = self.peers.entry(address.clone());
+        peer.or_insert_with(|| self.dialer.peer(address.clone())).clone()
+    }
+
+    /// Fences every peer at the layout's epoch, and forgets those that it does not name.
+    pub fn advance(&mut self, layout: &Layout) {
+        let servers = layout.servers();
+        self.peers.retain(|address, peer| {
+            peer.fence(layout.epoch);
+            servers.contains(address)
+        });
+    }
+}

@@ -1,0 +1,123 @@
+//! Typed calls to one unit, in one epoch.
+
+use std::ops::Range;
+
+use milonga_wire::{
+    Entry, Epoch, Gaps, Listing, Marks, Offset, Refusal, Reply, Request, Stamp, StreamId, UnitId,
+    UnitOp, Wait, WriteMode,
+};
+
+use crate::{CallError, Failure, Peer};
+
+/// What an offset holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found<T = Entry> {
+    /// Data or junk.
+    Entry(T),
+    /// Nothing yet.
+    Unwritten,
+    /// Nothing ever again.
+    Trimmed,
+}
+
+/// A unit, as the holder of one layout calls it. [`UnitOp`] describes each call.
+#[derive(Clone)]
+pub struct Unit {
+    /// Its node.
+    pub peer: Peer,
+    /// Its identity.
+    pub id: UnitId,
+    /// The epoch of every call.
+    pub epoch: Epoch,
+}
+
+impl Unit {
+    fn call(&self, op: UnitOp) -> impl Future<Output = Result<Reply, CallError>> {
+        self.peer.call(Request::Unit { unit: self.id, epoch: self.epoch, op })
+    }
+
+    fn unexpected<T>(&self) -> Result<T, CallError> {
+        Err(self.peer.error(Failure::Unexpected))
+    }
+
+    /// Makes any call whose reply is [`Reply::Done`].
+    pub async fn perform(&self, op: UnitOp) -> Result<(), CallError> {
+        match self.call(op).await? {
+            Reply::Done => Ok(()),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// Returns the stamp of the entry that has the offset afterwards, or none if it is trimmed.
+    pub async fn write(
+        &self,
+        offset: Offset,
+        mode: WriteMode,
+        entry: &Entry,
+    ) -> Result<Option<Stamp>, CallError> {
+        match self.call(UnitOp::Write { offset, mode, entry: entry.clone() }).await? {
+            Reply::Held(stamp) => Ok(Some(stamp)),
+            Reply::Trimmed => Ok(None),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// Reads an entry and checks it against its writer's checksum.
+    pub async fn read(&self, offset: Offset, wait: Wait) -> Result<Found, CallError> {
+        match self.call(UnitOp::Read { offset, wait }).await? {
+            Reply::Entry(entry) => match entry.verify(offset) {
+                Ok(()) => Ok(Found::Entry(entry)),
+                Err(_) => Err(self.peer.error(Failure::Refused(Refusal::Corrupt))),
+            },
+            Reply::Unwritten => Ok(Found::Unwritten),
+            Reply::Trimmed => Ok(Found::Trimmed),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// Has the unit read and check an entry.
+    pub async fn verify(&self, offset: Offset) -> Result<Found<Stamp>, CallError> {
+        match self.call(UnitOp::Verify(offset)).await? {
+            Reply::Held(stamp) => Ok(Found::Entry(stamp)),
+            Reply::Unwritten => Ok(Found::Unwritten),
+            Reply::Trimmed => Ok(Found::Trimmed),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// A page of entries. Unless `range` is empty, the page ends above its start.
+    pub async fn list(
+        &self,
+        range: Range<Offset>,
+        stream: Option<StreamId>,
+    ) -> Result<Listing, CallError> {
+        match self.call(UnitOp::List { range: range.clone(), stream }).await? {
+            Reply::Listing(page) if range.is_empty() || page.end > range.start => Ok(page),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// A page of gaps. Unless `range` is empty, the page ends above its start.
+    pub async fn gaps(&self, range: Range<Offset>) -> Result<Gaps, CallError> {
+        match self.call(UnitOp::Gaps(range.clone())).await? {
+            Reply::Gaps(page) if range.is_empty() || page.end > range.start => Ok(page),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// A page of trim marks.
+    pub async fn marks(&self, after: Option<StreamId>) -> Result<Marks, CallError> {
+        match self.call(UnitOp::Marks(after)).await? {
+            Reply::Marks(page) => Ok(page),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// Seals the epoch, and returns the unit's tail.
+    pub async fn seal(&self) -> Result<Offset, CallError> {
+        match self.call(UnitOp::Seal).await? {
+            Reply::Sealed { tail } if tail < Offset::END => Ok(tail),
+            _ => self.unexpected(),
+        }
+    }
+}
