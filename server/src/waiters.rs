@@ -25,6 +25,11 @@ impl<K: Ord + Copy, V> Waiters<K, V> {
         self.by_deadline.is_empty()
     }
 
+    /// Whether anything waits for one of these keys.
+    pub fn contains(&self, keys: impl RangeBounds<K>) -> bool {
+        self.by_key.range(keys).next().is_some()
+    }
+
     /// Makes `value` wait, or gives it back if too many are waiting.
     pub fn add(&mut self, key: K, deadline: Instant, value: V) -> Result<(), V> {
         if self.by_deadline.len() >= MAX_WAITERS {

@@ -1,0 +1,124 @@
+//! The offsets that one compare-and-swap hands out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use milonga_wire::limits::BACKPOINTERS;
+use milonga_wire::{Backpointers, Offset, Reply, StreamId};
+
+use crate::slot::Slot;
+use crate::sync::{AtomicBool, OnceBox};
+use crate::table::Table;
+
+/// One request for tokens.
+pub(crate) struct Claim {
+    pub(crate) count: u32,
+    pub(crate) streams: Vec<StreamId>,
+}
+
+impl Claim {
+    /// Records the claim's offsets, from `first`, in the backpointers of one of its streams.
+    fn record(&self, first: Offset, backpointers: &mut Backpointers) {
+        let count = u64::from(self.count);
+        for index in count.saturating_sub(BACKPOINTERS as u64)..count {
+            backpointers.push(Offset(first.0 + index));
+        }
+    }
+}
+
+/// What a batch of claims asks for, with offsets counted from the batch's first.
+///
+/// It depends on no other grant, so a core that loses a race tries again in constant time. If it
+/// had to be made afresh, a large batch could lose to small ones for ever.
+#[derive(Default)]
+pub(crate) struct Plan {
+    count: u64,
+    /// Each stream's slot, and its last offsets in the batch.
+    streams: BTreeMap<StreamId, (Arc<Slot>, Backpointers)>,
+}
+
+impl Plan {
+    pub(crate) fn add(&mut self, claim: &Claim, table: &Table) {
+        for &stream in &claim.streams {
+            let unplanned = || (table.get_or_insert(stream), Backpointers::default());
+            let (_, offsets) = self.streams.entry(stream).or_insert_with(unplanned);
+            claim.record(Offset(self.count), offsets);
+        }
+        self.count += u64::from(claim.count);
+    }
+}
+
+/// A plan at its place in the log.
+pub(crate) struct Grant {
+    first: Offset,
+    plan: Arc<Plan>,
+    /// The backpointers of the plan's streams, just before `first`.
+    before: OnceBox<Vec<Backpointers>>,
+    /// Spares later cores the work of installing.
+    installed: AtomicBool,
+}
+
+impl Grant {
+    pub(crate) fn new(first: Offset, plan: Arc<Plan>) -> Self {
+        Self { first, plan, before: OnceBox::new(), installed: AtomicBool::new(false) }
+    }
+
+    /// One past its last offset.
+    pub(crate) fn end(&self) -> Offset {
+        Offset(self.first.0 + self.plan.count)
+    }
+
+    /// Brings its streams' slots up to its end, unless a core has already. Any core may call this
+    /// at any time after the grant took effect, so none ever waits for the one that made it.
+    pub(crate) fn install(&self) {
+        if self.plan.streams.is_empty() || self.installed.load(Acquire) {
+            return;
+        }
+        for ((slot, offsets), before) in self.plan.streams.values().zip(self.before()) {
+            let granted = offsets.iter().map(|offset| Offset(self.first.0 + offset.0));
+            slot.raise(granted.chain(before.iter()));
+        }
+        self.installed.store(true, Release);
+    }
+
+    /// Earlier grants were installed before this one took effect, and no slot moves again until
+    /// `before` is set. So the core that sets it read exact values, and a slower one's are dropped.
+    fn before(&self) -> &[Backpointers] {
+        let slots = self.plan.streams.values();
+        self.before.get_or_init(|| Box::new(slots.map(|(slot, _)| slot.read()).collect()))
+    }
+
+    /// Its streams, each with its slot and its backpointers before the grant.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, &Slot, Backpointers)> {
+        let streams = self.plan.streams.iter().zip(self.before());
+        streams.map(|((&stream, (slot, _)), &before)| (stream, &**slot, before))
+    }
+
+    /// Splits it into tokens.
+    pub(crate) fn dealer(&self) -> Dealer {
+        let streams = self.streams().map(|(stream, _, before)| (stream, before)).collect();
+        Dealer { next: self.first, streams }
+    }
+}
+
+/// Answers the claims of a grant, in the order in which they were added to its plan.
+pub(crate) struct Dealer {
+    next: Offset,
+    /// The backpointers just before `next`.
+    streams: BTreeMap<StreamId, Backpointers>,
+}
+
+impl Dealer {
+    pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
+        let first = self.next;
+        self.next.0 += u64::from(claim.count);
+        let backpointers = claim.streams.iter().map(|stream| {
+            let backpointers = self.streams.get_mut(stream).expect("the claim is in the plan");
+            let before = *backpointers;
+            claim.record(first, backpointers);
+            before
+        });
+        Reply::Granted { first, backpointers: backpointers.collect() }
+    }
+}

@@ -1,0 +1,47 @@
+//! The sequencer: hands out offsets and, in the same atomic step, each stream's last ones.
+//!
+//! This crate is internal. Every core runs a [`Sequencer`], and all share one lock-free state,
+//! which keeps these invariants:
+//!
+//! - An epoch starts at most once, empty at its base, and only in the process that its layout
+//!   names. Nothing is stored, so nothing is recovered.
+//! - An epoch's offsets are granted once each, with no gaps.
+//! - A token's backpointers are exactly the offsets last granted to its streams in the epoch.
+//! - A tail and the backpointers that come with it are those of one instant.
+//! - What a client sees never depends on a hash, so a simulation replays exactly.
+//!
+//! `tests/loom` checks the shared state under the interleavings of a few cores.
+
+mod followers;
+mod grant;
+mod handler;
+mod issuer;
+mod slot;
+mod sync;
+mod table;
+mod term;
+mod watchers;
+
+use std::sync::Arc;
+
+use milonga_reactor::{Reactor, ReactorError};
+use milonga_server::{Identity, Server};
+
+pub use handler::{Mail, Sequencer};
+
+/// The default limit on the streams of one epoch. Each takes about 128 bytes once it is used.
+pub const MAX_STREAMS_PER_EPOCH: usize = 1 << 20;
+
+/// The cores of a sequencer that has room for `max_streams` streams in each epoch. It is a standby
+/// until a layout that names it is announced.
+pub fn cores(identity: Identity, count: usize, max_streams: usize) -> Vec<Server<Sequencer>> {
+    let terms = Arc::new(term::Terms::new(identity.process, max_streams));
+    let handlers = (0..count).map(|core| Sequencer::new(identity, core, count, terms.clone()));
+    Server::cores(identity.cluster, handlers.collect())
+}
+
+/// Runs a sequencer until the reactor is stopped.
+pub fn serve(reactor: Reactor, identity: Identity) -> Result<(), ReactorError> {
+    let count = reactor.threads().count.get();
+    reactor.run(&[], cores(identity, count, MAX_STREAMS_PER_EPOCH))
+}
