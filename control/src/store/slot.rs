@@ -1,0 +1,76 @@
+//! The bytes in a slot, which are the same in every store.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use milonga_wire::{ClusterId, Epoch, Layout};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::StoreError;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Slot<'a> {
+    format: u32,
+    /// Of the text of `layout`, where one flipped bit could make another valid layout.
+    crc32: u32,
+    #[serde(borrow)]
+    layout: &'a RawValue,
+}
+
+/// The one field that every format has.
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
+/// A slot is never written twice, so what `decode` would refuse must not get into one.
+pub(super) fn encode(layout: &Layout, cluster: ClusterId) -> Result<Vec<u8>, StoreError> {
+    let refused = |why: &dyn Display| StoreError::Refused(why.to_string());
+    layout.validate().map_err(|error| refused(&error))?;
+    if layout.cluster != cluster {
+        return Err(refused(&"it belongs to another cluster"));
+    }
+    let layout = &serde_json::value::to_raw_value(layout).map_err(|error| refused(&error))?;
+    let slot = Slot { format: FORMAT, crc32: crc32fast::hash(layout.get().as_bytes()), layout };
+    serde_json::to_vec(&slot).map_err(|error| refused(&error))
+}
+
+/// The layout in the slot of `epoch`, which errors call `name`.
+pub(super) fn decode(
+    bytes: &[u8],
+    cluster: ClusterId,
+    epoch: Epoch,
+    name: impl Display,
+) -> Result<Arc<Layout>, StoreError> {
+    let unusable = |problem| StoreError::Damaged { slot: name.to_string(), problem };
+    let damaged = |how: &dyn Display| {
+        unusable(format!(
+            "it is damaged ({how}); move the store aside and run `milonga cluster recover`"
+        ))
+    };
+    let Header { format } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    if format != FORMAT {
+        return Err(unusable(format!(
+            "it has format {format} and this build reads format {FORMAT}; upgrade Milonga"
+        )));
+    }
+    let slot: Slot = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    if slot.crc32 != crc32fast::hash(slot.layout.get().as_bytes()) {
+        return Err(damaged(&"it fails its checksum"));
+    }
+    let layout: Layout =
+        serde_json::from_str(slot.layout.get()).map_err(|error| damaged(&error))?;
+    layout.validate().map_err(|error| damaged(&error))?;
+    if layout.cluster != cluster {
+        return Err(unusable(
+            "it belongs to another cluster; check `name` and [layouts] in the cluster file".into(),
+        ));
+    }
+    if layout.epoch != epoch {
+        return Err(damaged(&format_args!("it holds epoch {}", layout.epoch)));
+    }
+    Ok(Arc::new(layout))
+}
