@@ -1,0 +1,138 @@
+//! A sequencer's cores on one thread, with a clock that only the test moves.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use milonga_reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use milonga_sequencer::Sequencer;
+use milonga_server::{Identity, Server};
+use milonga_wire::handshake::{Greeting, Role};
+use milonga_wire::{Reply, Request, frame};
+
+use crate::common::{CLUSTER, PROCESS};
+
+type Mail = <Server<Sequencer> as Service>::Mail;
+
+/// Each core has one connection.
+const CONNECTION: ConnectionId = ConnectionId(1);
+
+struct World {
+    now: Instant,
+    /// The core that is running.
+    core: usize,
+    outputs: Vec<Vec<u8>>,
+    mail: VecDeque<(usize, Mail)>,
+}
+
+impl Host<Mail> for World {
+    fn now(&self) -> Instant {
+        self.now
+    }
+
+    fn output(&mut self, _: ConnectionId) -> Option<&mut Vec<u8>> {
+        Some(&mut self.outputs[self.core])
+    }
+
+    fn unsent(&self, _: ConnectionId) -> usize {
+        0
+    }
+
+    fn close(&mut self, _: ConnectionId) {
+        panic!("the connection was closed");
+    }
+
+    fn post(&mut self, core: usize, mail: Mail) {
+        self.mail.push_back((core, mail));
+    }
+
+    fn submit(&mut self, _: DriveIo) {
+        panic!("a sequencer has no drive");
+    }
+}
+
+/// A core runs only when a real one would: for input, for mail, or at the time that it asked for.
+pub(crate) struct Rig {
+    cores: Vec<Server<Sequencer>>,
+    deadlines: Vec<Option<Instant>>,
+    world: World,
+    /// How many letters the cores have sent.
+    pub(crate) letters: usize,
+    /// How many turns they have taken.
+    pub(crate) turns: usize,
+}
+
+impl Rig {
+    pub(crate) fn new(count: usize, max_streams: usize) -> Self {
+        let identity = Identity { cluster: CLUSTER, process: PROCESS, pid: 7 };
+        let mut cores = milonga_sequencer::cores(identity, count, max_streams);
+        let outputs = vec![Vec::new(); count];
+        let mut world = World { now: Instant::now(), core: 0, outputs, mail: VecDeque::new() };
+        for (index, core) in cores.iter_mut().enumerate() {
+            world.core = index;
+            core.opened(&mut world, CONNECTION);
+            let greeting = Greeting::new(Role::Control, Some(CLUSTER)).encode();
+            core.received(&mut world, CONNECTION, &mut greeting[..].into());
+            world.outputs[index].clear();
+        }
+        Self { cores, deadlines: vec![None; count], world, letters: 0, turns: 0 }
+    }
+
+    /// Gives a core requests, numbered from zero, and leaves its batch of events open.
+    pub(crate) fn receive(&mut self, core: usize, requests: &[Request]) {
+        let mut input = Vec::new();
+        (0..).zip(requests).for_each(|(id, request)| frame::encode(id, request, &mut input));
+        self.world.core = core;
+        let flow = self.cores[core].received(&mut self.world, CONNECTION, &mut input[..].into());
+        assert_eq!(flow, Flow::Read);
+    }
+
+    /// Ends a core's batch, runs all that follows at this instant, and takes the core's replies.
+    pub(crate) fn finish(&mut self, core: usize) -> Vec<Reply> {
+        self.turn(core);
+        self.pass(Duration::ZERO);
+        self.replies(core)
+    }
+
+    pub(crate) fn batch(&mut self, core: usize, requests: &[Request]) -> Vec<Reply> {
+        self.receive(core, requests);
+        self.finish(core)
+    }
+
+    pub(crate) fn call(&mut self, core: usize, request: Request) -> Reply {
+        let [reply] = self.batch(core, &[request]).try_into().expect("one reply");
+        reply
+    }
+
+    /// Moves the clock, and runs the cores until all are idle.
+    pub(crate) fn pass(&mut self, time: Duration) {
+        self.world.now += time;
+        loop {
+            let is_due = |at: &Option<Instant>| at.is_some_and(|at| at <= self.world.now);
+            if let Some(core) = self.deadlines.iter().position(is_due) {
+                self.turn(core);
+            } else if let Some((core, mail)) = self.world.mail.pop_front() {
+                self.letters += 1;
+                self.world.core = core;
+                self.cores[core].mail(&mut self.world, mail);
+                self.turn(core);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Takes what a core has answered, in the order in which it did.
+    pub(crate) fn replies(&mut self, core: usize) -> Vec<Reply> {
+        let mut output = BytesMut::from(&self.world.outputs[core][..]);
+        self.world.outputs[core].clear();
+        std::iter::from_fn(|| frame::decode(&mut output).unwrap()).map(|(_, reply)| reply).collect()
+    }
+
+    fn turn(&mut self, core: usize) {
+        self.turns += 1;
+        assert!(self.turns < 100_000, "a core never goes idle");
+        self.world.core = core;
+        self.deadlines[core] = self.cores[core].turn(&mut self.world);
+    }
+}
