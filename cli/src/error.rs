@@ -1,0 +1,81 @@
+//! How a command fails, and the exit status that says so.
+
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use crate::output;
+
+/// What a script can conclude.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// The reader of the results went away, having had all that it wanted.
+    Done = 0,
+    NotFound = 1,
+    Usage = 2,
+    NotDone = 3,
+    OutcomeUnknown = 4,
+}
+
+/// Why a command ended early.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Error {
+    status: Status,
+    /// The cause, and what to do next.
+    message: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(status: Status, message: impl Display) -> Self {
+        Self { status, message: Some(message.to_string()) }
+    }
+
+    /// An end that prints nothing.
+    pub(crate) fn quiet(status: Status) -> Self {
+        Self { status, message: None }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(Status::Usage, message)
+    }
+
+    pub(crate) fn not_done(message: impl Display) -> Self {
+        Self::new(Status::NotDone, message)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Tells the user, and gives the process's exit status.
+    pub(crate) fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            output::note(format_args!("error: {message}"));
+        }
+        ExitCode::from(self.status as u8)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or_default())
+    }
+}
+
+impl From<milonga_client::Error> for Error {
+    fn from(error: milonga_client::Error) -> Self {
+        use milonga_client::Error::*;
+        match error {
+            Trimmed { .. } => Self::new(Status::NotFound, error),
+            InvalidAddress(_) | TooManyStreams(_) => Self::usage(error),
+            OutcomeUnknown { .. } => Self::new(Status::OutcomeUnknown, error),
+            Unavailable(_) => Self::not_done(format!("{error}; see `milonga status`")),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_control::ClusterFileError> for Error {
+    fn from(error: milonga_control::ClusterFileError) -> Self {
+        Self::usage(error)
+    }
+}

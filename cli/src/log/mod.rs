@@ -1,0 +1,100 @@
+//! `milonga log`.
+
+mod append;
+mod lines;
+mod pipeline;
+mod read;
+
+use std::time::Duration;
+
+use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
+use milonga_client::{Offset, StreamId};
+use serde_json::json;
+
+use crate::error::Error;
+use crate::target::TargetArg;
+use crate::{output, parse, runtime};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Common options")]
+    target: TargetArg,
+    /// How long each call to the cluster keeps trying
+    #[arg(long, global = true, default_value = "10s", value_name = "DURATION")]
+    #[arg(value_parser = parse::duration, help_heading = "Common options")]
+    timeout: Duration,
+    /// Print one JSON object a line, with offsets and exact bytes
+    ///
+    /// An entry's bytes are in `base64`, and also in `text` if they are UTF-8.
+    #[arg(long, global = true, help_heading = "Common options")]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Append standard input, and print the offset
+    ///
+    /// The input is one entry of up to 4 MiB, byte for byte, unless --lines is given. An offset is
+    /// printed once every copy of its entry is durable.
+    Append(append::Args),
+    /// Print one entry's bytes
+    ///
+    /// The exit status is 1 if the offset is unwritten, junk or trimmed.
+    Read {
+        /// The entry's position, counted from 0
+        offset: Offset,
+    },
+    /// Print each entry and a newline, up to the tail
+    ///
+    /// Junk is skipped, and holes that dead writers left are filled. The exit status is 1 if
+    /// entries that were to be printed have been trimmed.
+    Cat(read::CatArgs),
+    /// Print the next offset
+    Check,
+    /// Settle a hole, and print what it holds for good: data, junk or trimmed
+    ///
+    /// An entry that its writer left half done is completed. An unwritten offset becomes junk.
+    Fill {
+        /// An offset below the tail
+        offset: Offset,
+    },
+    /// Drop every entry below an offset
+    Trim {
+        /// Drop them from this stream only
+        #[arg(long, value_name = "NAME", value_parser = stream_name())]
+        stream: Option<StreamId>,
+        /// The first offset to keep, which can be at most the tail
+        offset: Offset,
+    },
+}
+
+/// An empty name is refused, since it is most likely a script's unset variable.
+fn stream_name() -> impl TypedValueParser<Value = StreamId> {
+    NonEmptyStringValueParser::new().map(StreamId::named)
+}
+
+pub(crate) fn run(Args { command, target, timeout, json }: Args) -> Result<(), Error> {
+    let target = target.resolve()?;
+    runtime::block_on(async {
+        let client = target.connect(timeout).await?;
+        match command {
+            Command::Append(args) => append::run(&client, args, json).await,
+            Command::Read { offset } => read::read(&client, offset, json).await,
+            Command::Cat(args) => read::cat(&client, args, json).await,
+            Command::Fill { offset } => read::fill(&client, offset, json).await,
+            Command::Check => {
+                let tail = client.check().await?;
+                if json { output::json(&json!({ "tail": tail })) } else { output::line(tail) }
+            }
+            Command::Trim { stream, offset } => {
+                match stream {
+                    Some(stream) => client.trim_stream(stream, offset).await?,
+                    None => client.trim(offset).await?,
+                }
+                if json { output::json(&json!({ "offset": offset })) } else { Ok(()) }
+            }
+        }
+    })
+}

@@ -1,0 +1,261 @@
+//! Appends lines several at a time, and accounts for every one of them.
+
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use milonga_client::Offset;
+use tokio::io::AsyncBufRead;
+
+use super::lines::Lines;
+use crate::error::{Error, Status};
+
+/// No more lines are read while this much is in flight, or this many lines are.
+const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
+const MAX_LINES_IN_FLIGHT: usize = 1 << 16;
+
+/// Why a line has no offset in the output.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Miss {
+    NotAppended(String),
+    Unknown { offset: Offset, cause: String },
+    Unprinted(Offset),
+}
+
+impl From<milonga_client::Error> for Miss {
+    fn from(error: milonga_client::Error) -> Self {
+        match error {
+            milonga_client::Error::OutcomeUnknown { offset, cause, .. } => {
+                Self::Unknown { offset, cause }
+            }
+            _ => Self::NotAppended(Error::from(error).to_string()),
+        }
+    }
+}
+
+/// Calls `append` for each line, and `print` with each line's number and offset, in input order.
+/// After a failure it sends nothing more, but waits for what is in flight.
+pub(super) async fn run<F: Future<Output = Result<Offset, Miss>>>(
+    mut input: Lines<impl AsyncBufRead + Unpin>,
+    in_flight: NonZeroUsize,
+    mut append: impl FnMut(Vec<u8>) -> F,
+    mut print: impl FnMut(u64, Offset) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let max_lines = in_flight.get().min(MAX_LINES_IN_FLIGHT);
+    let (mut flying, mut flying_bytes) = (FuturesOrdered::new(), 0);
+    let mut account = Account::default();
+    loop {
+        let has_room = flying.len() < max_lines && flying_bytes < MAX_BYTES_IN_FLIGHT;
+        tokio::select! {
+            biased;
+            Some((number, len, appended)) = flying.next() => {
+                flying_bytes -= len;
+                match appended {
+                    Ok(offset) => account.acknowledge(number, offset, &mut print),
+                    Err(miss) => account.miss(number, miss),
+                }
+            }
+            line = input.next(), if has_room && account.wants_more() => match line {
+                Ok(Some(line)) => {
+                    let (number, len) = (account.take_line(), line.len());
+                    flying_bytes += len;
+                    flying.push_back(append(line).map(move |appended| (number, len, appended)));
+                }
+                Ok(None) => account.input_ended = true,
+                Err(why) => account.unreadable = Some(why),
+            },
+            else => return account.close(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    lines_taken: u64,
+    input_ended: bool,
+    /// Why the line after those taken could not be read.
+    unreadable: Option<String>,
+    /// Why nothing more can be printed.
+    unwritable: Option<Error>,
+    /// In rising order. Neighbours with the same fate share an item.
+    misses: Vec<(RangeInclusive<u64>, Miss)>,
+}
+
+impl Account {
+    fn wants_more(&self) -> bool {
+        !self.input_ended && self.unreadable.is_none() && self.misses.is_empty()
+    }
+
+    fn take_line(&mut self) -> u64 {
+        self.lines_taken += 1;
+        self.lines_taken
+    }
+
+    fn acknowledge(
+        &mut self,
+        line: u64,
+        offset: Offset,
+        print: impl FnOnce(u64, Offset) -> Result<(), Error>,
+    ) {
+        if self.unwritable.is_none() {
+            self.unwritable = print(line, offset).err();
+        }
+        if self.unwritable.is_some() {
+            self.miss(line, Miss::Unprinted(offset));
+        }
+    }
+
+    fn miss(&mut self, line: u64, miss: Miss) {
+        match self.misses.last_mut() {
+            Some((lines, last)) if *last == miss && lines.end() + 1 == line => {
+                *lines = *lines.start()..=line;
+            }
+            _ => self.misses.push((line..=line, miss)),
+        }
+    }
+
+    fn close(mut self) -> Result<(), Error> {
+        if let Some(why) = self.unreadable.take() {
+            let line = self.take_line();
+            self.miss(line, Miss::NotAppended(why));
+        }
+        if self.misses.is_empty() {
+            return Ok(());
+        }
+        let misses = || self.misses.iter().map(|(_, miss)| miss);
+        let closed_pipe = self.unwritable.take_if(|error| error.status() == Status::Done).is_some();
+        if closed_pipe && misses().all(|miss| matches!(miss, Miss::Unprinted(_))) {
+            // Quiet, as with any closed pipe, but lines that were never sent are no success.
+            return Err(Error::quiet(if self.input_ended {
+                Status::Done
+            } else {
+                Status::NotDone
+            }));
+        }
+        // "Not done" promises that exactly the lines with a printed offset were appended.
+        let is_exact = misses().all(|miss| matches!(miss, Miss::NotAppended(_)));
+        let status = if is_exact { Status::NotDone } else { Status::OutcomeUnknown };
+        Err(Error::new(status, self.report().join("\n  ")))
+    }
+
+    fn report(&self) -> Vec<String> {
+        let mut report: Vec<_> = self.unwritable.iter().map(Error::to_string).collect();
+        report.extend(self.misses.iter().map(|(lines, miss)| match (lines.start(), miss) {
+            (first, Miss::NotAppended(why)) if first < lines.end() => {
+                format!("lines {first} to {} were not appended: {why}", lines.end())
+            }
+            (line, Miss::NotAppended(why)) => format!("line {line} was not appended: {why}"),
+            (line, Miss::Unknown { offset, cause }) => format!(
+                "line {line} may have been appended, at offset {offset}: {cause}; \
+                 `milonga log fill {offset}` settles what it holds"
+            ),
+            (line, Miss::Unprinted(offset)) => format!("line {line} is at offset {offset}"),
+        }));
+        if !self.input_ended {
+            report.push(format!("nothing after line {} was appended", self.lines_taken));
+        }
+        report
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use tokio::io::{AsyncWriteExt, BufReader};
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    /// A line names its own fate. Lines with lower offsets take longer, so they finish out of order.
+    async fn fate(line: Vec<u8>) -> Result<Offset, Miss> {
+        let offset = str::from_utf8(&line).unwrap().parse().map(Offset);
+        for _ in offset.as_ref().map_or(0, |offset| offset.0)..100 {
+            yield_now().await;
+        }
+        offset.map_err(|_| match &line[..] {
+            b"lost" => Miss::Unknown { offset: Offset(99), cause: "silence".into() },
+            _ => Miss::NotAppended("full".into()),
+        })
+    }
+
+    /// Returns the lines and offsets that were printed, and the command's end.
+    async fn pipe(
+        input: &str,
+        in_flight: usize,
+        output: impl Fn(u64) -> Result<(), Error>,
+    ) -> (Vec<(u64, u64)>, Result<(), Error>) {
+        let mut printed = Vec::new();
+        let print = |line, Offset(offset)| output(line).map(|()| printed.push((line, offset)));
+        let input = Lines::new(input.as_bytes(), 4);
+        let end = run(input, in_flight.try_into().unwrap(), fate, print).await;
+        (printed, end)
+    }
+
+    #[tokio::test]
+    async fn offsets_come_in_input_order() {
+        let expected = vec![(1, 10), (2, 90), (3, 50)];
+        assert_eq!(pipe("10\n90\n50\n", 8, |_| Ok(())).await, (expected, Ok(())));
+    }
+
+    #[tokio::test]
+    async fn exactly_as_many_are_in_flight_as_was_asked() {
+        let (flying, most) = (&Cell::new(0), &Cell::new(0));
+        let append = |line| {
+            flying.update(|count| count + 1);
+            most.update(|most| flying.get().max(most));
+            fate(line).inspect(|_| flying.update(|count| count - 1))
+        };
+        let input = "1\n".repeat(20);
+        let lines = Lines::new(input.as_bytes(), 4);
+        run(lines, 3.try_into().unwrap(), append, |_, _| Ok(())).await.unwrap();
+        assert_eq!(most.get(), 3);
+    }
+
+    #[tokio::test]
+    async fn an_offset_is_printed_while_the_input_is_idle() {
+        let (mut keyboard, input) = tokio::io::duplex(16);
+        keyboard.write_all(b"5\n").await.unwrap();
+        // The input ends only once the offset has been printed.
+        let (mut keyboard, lines) = (Some(keyboard), Lines::new(BufReader::new(input), 4));
+        let print = |_, _| keyboard.take().map(drop).ok_or(Error::not_done("printed twice"));
+        let run = run(lines, 8.try_into().unwrap(), fate, print);
+        assert_eq!(tokio::time::timeout(std::time::Duration::from_secs(60), run).await, Ok(Ok(())));
+    }
+
+    #[tokio::test]
+    async fn a_failure_stops_the_input_and_every_line_is_accounted_for() {
+        let (printed, end) = pipe("no\nno\n30\nlost\n50\n60\n", 4, |_| Ok(())).await;
+        assert_eq!(printed, [(3, 30)]);
+        let report = "lines 1 to 2 were not appended: full\n  \
+            line 4 may have been appended, at offset 99: silence; \
+            `milonga log fill 99` settles what it holds\n  \
+            nothing after line 4 was appended";
+        assert_eq!(end, Err(Error::new(Status::OutcomeUnknown, report)));
+    }
+
+    #[tokio::test]
+    async fn a_long_line_is_named_after_the_lines_before_it_are_done() {
+        let (printed, end) = pipe("1\n2\n33333\n4\n", 8, |_| Ok(())).await;
+        assert_eq!(printed, [(1, 1), (2, 2)]);
+        let error = end.unwrap_err();
+        assert_eq!(error.status(), Status::NotDone);
+        assert!(error.to_string().starts_with("line 3 was not appended: it is over"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_closed_pipe_is_quiet_but_is_a_success_only_if_all_was_appended() {
+        let closed = |_| Err(Error::quiet(Status::Done));
+        assert_eq!(pipe("1\n2\n", 1, closed).await.1, Err(Error::quiet(Status::NotDone)));
+        assert_eq!(pipe("1\n2\n", 8, closed).await.1, Err(Error::quiet(Status::Done)));
+    }
+
+    #[tokio::test]
+    async fn offsets_that_cannot_be_printed_are_in_the_error() {
+        let full = |line| if line == 1 { Ok(()) } else { Err(Error::not_done("disk full")) };
+        let report = "disk full\n  line 2 is at offset 20\n  line 3 is at offset 30";
+        let expected = (vec![(1, 10)], Err(Error::new(Status::OutcomeUnknown, report)));
+        assert_eq!(pipe("10\n20\n30\n", 8, full).await, expected);
+    }
+}

@@ -1,0 +1,42 @@
+//! The `milonga` command: arguments and printing. The work is done by the other crates.
+//!
+//! Results go to standard output, and everything else to standard error. Scripts rely on the
+//! names, the output, the JSON fields and the exit statuses, so add to them and change none.
+
+mod bench;
+mod dev;
+mod error;
+mod log;
+mod output;
+mod parse;
+mod runtime;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A durable shared log for bare-metal clusters.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "Exit status: 0 done, 1 not found, 2 wrong usage, 3 not done, 4 outcome unknown."
+)]
+enum Command {
+    /// Run a whole cluster on this machine
+    Dev(dev::Args),
+    /// Append to the log, read it and trim it
+    Log(log::Args),
+    /// Measure a cluster
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Dev(args) => dev::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Bench(args) => bench::run(args),
+    };
+    result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,79 @@
+//! Printing. `println!` and `eprintln!` panic on a closed pipe, so commands print through here.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
+use std::os::fd::AsFd;
+
+use serde::Serialize;
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
+
+use crate::error::{Error, Status};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Prints one line of results at once.
+pub(crate) fn line(text: impl Display) -> Result<(), Error> {
+    let mut out = Results::new();
+    out.line(text)?;
+    out.flush()
+}
+
+/// Prints one line of JSON at once.
+pub(crate) fn json(value: &impl Serialize) -> Result<(), Error> {
+    let mut out = Results::new();
+    out.json(value)?;
+    out.flush()
+}
+
+/// Prints progress, a warning or an error. If that fails, there is nowhere left to say so.
+pub(crate) fn note(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Waits until standard output is a pipe with no reader, for a command that may have nothing to
+/// print for a long time.
+pub(crate) async fn closed() -> Error {
+    // The checked constructor would make the pipe non-blocking for all who share it. A file
+    // cannot be watched, and has no reader to lose.
+    let copy = io::stdout().as_fd().try_clone_to_owned();
+    if let Ok(stdout) = copy.and_then(pipe::Sender::from_owned_fd_unchecked)
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        return Error::quiet(Status::Done);
+    }
+    std::future::pending().await
+}
+
+/// Buffered standard output. Only [`Results::flush`] shows that all was written.
+pub(crate) struct Results(BufWriter<Stdout>);
+
+impl Results {
+    pub(crate) fn new() -> Self {
+        Self(BufWriter::with_capacity(BUFFER_BYTES, io::stdout()))
+    }
+
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.0.write_all(bytes).map_err(unwritable)
+    }
+
+    pub(crate) fn line(&mut self, text: impl Display) -> Result<(), Error> {
+        writeln!(self.0, "{text}").map_err(unwritable)
+    }
+
+    pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<(), Error> {
+        serde_json::to_writer(&mut self.0, value).map_err(|error| unwritable(error.into()))?;
+        self.bytes(b"\n")
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        self.0.flush().map_err(unwritable)
+    }
+}
+
+fn unwritable(error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::BrokenPipe => Error::quiet(Status::Done),
+        _ => Error::not_done(format!("cannot write to standard output: {error}")),
+    }
+}
