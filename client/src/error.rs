@@ -35,6 +35,11 @@ pub enum Error {
     /// No chain has room.
     #[error("the log is full; trim it or add drives")]
     Full,
+    /// A drive keeps as many streams as it can, and the call names a new one.
+    #[error(
+        "a drive has reached its limit on streams; trim the log past old ones, or use larger drives"
+    )]
+    StreamLimit,
     /// No chain of full strength can be formed. Reads go on.
     #[error("too few drives are alive to keep every copy; bring a node back or add one")]
     TooFewUnits,

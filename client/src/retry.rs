@@ -45,6 +45,7 @@ impl Setback {
             Self::NoSequencer => (Error::Unavailable("no sequencer has started".into()), false),
             Self::Call(error) => match error.failure {
                 Failure::Refused(Refusal::Full) => (Error::Full, false),
+                Failure::Refused(Refusal::StreamLimit) => (Error::StreamLimit, true),
                 Failure::Refused(Refusal::Corrupt) => (Error::Corrupt(error.to_string()), true),
                 Failure::Refused(Refusal::Invalid(_)) => {
                     (Error::Incompatible(error.to_string()), true)

@@ -61,7 +61,7 @@ impl Chain {
     /// Settles an offset for good: completes the head's entry, or writes junk if it has none.
     /// Returns what the offset holds, or none if it is trimmed.
     pub async fn fill(&self, offset: Offset) -> Result<Option<Entry>, CallError> {
-        Box::pin(self.settle(offset, WriteMode::Relay)).await
+        Box::pin(self.settle(offset, WriteMode::Complete)).await
     }
 
     /// Like [`Chain::fill`], and also replaces every damaged copy.

@@ -135,8 +135,7 @@ pub enum UnitOp {
         /// that it lost stays corrupt.
         complete: bool,
     },
-    /// Makes these ranges unwritten again, on a unit that serves none of their offsets. Gives
-    /// [`Reply::Done`].
+    /// Makes these ranges unwritten again, on an evicted unit. Gives [`Reply::Done`].
     Discard(Vec<Range<Offset>>),
     /// Counts whatever the unit lacks in this range as trimmed, as its source does. Gives
     /// [`Reply::Done`].
@@ -148,9 +147,11 @@ pub enum UnitOp {
 pub enum WriteMode {
     /// At the head, which settles races: junk, or data with a token of the current epoch.
     Propose,
-    /// Further down: the entry that the head holds.
+    /// Further down, by its writer: the entry that the head holds.
     Relay,
-    /// A good copy from another unit, to store even over a damaged or dropped one.
+    /// Further down, by a fill: the entry that the head holds. It may use a full unit's reserve.
+    Complete,
+    /// A good copy from another unit, to store unless the offset holds an intact entry.
     Repair,
 }
 
@@ -252,6 +253,9 @@ pub enum Refusal {
     /// The unit's copy is damaged.
     #[error("the unit's copy is corrupt")]
     Corrupt,
+    /// The unit keeps as many streams as it can.
+    #[error("the unit has reached its limit on streams")]
+    StreamLimit,
     /// The request breaks the protocol.
     #[error("invalid request: {0}")]
     Invalid(String),

@@ -58,7 +58,7 @@ pub struct UnitStatus {
     pub damaged: bool,
     /// Whether a write or a flush has failed.
     pub failed: bool,
-    /// How long the drive has had work to do without finishing any.
+    /// The age of the oldest I/O that the drive has not finished.
     pub stalled: Duration,
     /// Whether it has only its reserve left.
     pub full: bool,

@@ -1,0 +1,91 @@
+//! One reply out of the replies of several shards.
+
+use std::collections::BTreeMap;
+
+use milonga_server::Caller;
+use milonga_wire::limits::PAGE;
+use milonga_wire::{Offset, Reply, UnitStatus};
+
+/// A request that was given to several shards.
+pub(crate) struct Gather {
+    pub(crate) caller: Caller,
+    pub(crate) missing: usize,
+    pub(crate) reply: Option<Reply>,
+}
+
+impl Gather {
+    pub(crate) fn add(&mut self, part: Reply) {
+        self.missing -= 1;
+        self.reply = Some(match self.reply.take() {
+            Some(reply) => merge(reply, part),
+            None => part,
+        });
+    }
+}
+
+fn merge(first: Reply, second: Reply) -> Reply {
+    match (first, second) {
+        (refused @ Reply::Refused(_), _) | (_, refused @ Reply::Refused(_)) => refused,
+        (Reply::Sealed { tail }, Reply::Sealed { tail: other }) => {
+            Reply::Sealed { tail: tail.max(other) }
+        }
+        (Reply::Listing(mut page), Reply::Listing(other)) => {
+            page.entries.extend(other.entries);
+            page.end = cut(&mut page.entries, page.end.min(other.end), |(offset, _)| *offset);
+            page.trimmed = page.trimmed.max(other.trimmed);
+            Reply::Listing(page)
+        }
+        (Reply::Gaps(mut page), Reply::Gaps(other)) => {
+            page.offsets.extend(other.offsets);
+            page.end = cut(&mut page.offsets, page.end.min(other.end), |offset| *offset);
+            Reply::Gaps(page)
+        }
+        (Reply::Marks(mut page), Reply::Marks(other)) => {
+            let mut marks = BTreeMap::from_iter(page.streams);
+            for (stream, mark) in other.streams {
+                marks.entry(stream).and_modify(|ours| *ours = mark.max(*ours)).or_insert(mark);
+            }
+            page.streams = marks.into_iter().take(PAGE).collect();
+            page.log = page.log.max(other.log);
+            Reply::Marks(page)
+        }
+        (Reply::Status(mut status), Reply::Status(other)) => {
+            for shard in other.units {
+                match status.units.iter_mut().find(|unit| unit.id == shard.id) {
+                    Some(unit) => add_shard(unit, &shard),
+                    None => status.units.push(shard),
+                }
+            }
+            status.units.sort_by(|a, b| a.path.cmp(&b.path));
+            Reply::Status(status)
+        }
+        (reply, _) => reply,
+    }
+}
+
+/// Makes `items` a page that is complete below `end` or less, and returns where it does end.
+/// Of the items for one offset, the first is kept.
+pub(crate) fn cut<T>(items: &mut Vec<T>, end: Offset, offset: impl Fn(&T) -> Offset) -> Offset {
+    items.retain(|item| offset(item) < end);
+    items.sort_by_key(&offset);
+    items.dedup_by_key(|item| offset(item));
+    let end = items.get(PAGE).map_or(end, offset);
+    items.truncate(PAGE);
+    end
+}
+
+/// A unit is as well as its worst shard.
+fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
+    unit.epoch = unit.epoch.min(shard.epoch);
+    unit.sealed = unit.sealed.max(shard.sealed);
+    unit.doubt = unit.doubt.max(shard.doubt);
+    unit.damaged |= shard.damaged;
+    unit.failed |= shard.failed;
+    unit.stalled = unit.stalled.max(shard.stalled);
+    unit.full |= shard.full;
+    unit.free_bytes += shard.free_bytes;
+    unit.trimmed = unit.trimmed.min(shard.trimmed);
+    unit.tail = unit.tail.max(shard.tail);
+    unit.written_bytes += shard.written_bytes;
+    unit.corruptions += shard.corruptions;
+}

@@ -1,0 +1,127 @@
+//! Changing the catalog: journal first, then memory, then the answer.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use milonga_wire::Reply;
+
+use super::Shard;
+use super::disk::Purpose;
+use crate::router::{Asker, Cx};
+use crate::store::catalog::Change;
+use crate::store::journal::Journal;
+
+/// A record takes no more changes once they have this share of the journal.
+const RECORD_SHARE: usize = 16;
+
+pub(super) struct Commits {
+    pub(super) journal: Journal,
+    queued: VecDeque<(Change, Option<Asker>)>,
+    /// The changes of the record in flight, who asked for each, and its copies still to land.
+    changes: Vec<Change>,
+    askers: Vec<Option<Asker>>,
+    copies: usize,
+}
+
+impl Commits {
+    pub(super) fn new(journal: Journal) -> Self {
+        Self {
+            journal,
+            queued: VecDeque::new(),
+            changes: Vec::new(),
+            askers: Vec::new(),
+            copies: 0,
+        }
+    }
+
+    /// Changes are applied in the order in which they are pushed.
+    pub(super) fn push(&mut self, change: Change, asker: Option<Asker>) {
+        self.queued.push_back((change, asker));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.copies == 0
+    }
+
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Asker> {
+        self.askers.drain(..).chain(self.queued.drain(..).map(|(_, asker)| asker)).flatten()
+    }
+}
+
+impl Shard {
+    pub(super) fn write_journal(&mut self, cx: Cx) {
+        let mut room = self.geometry().journal_bytes as usize / RECORD_SHARE;
+        let commits = &mut self.commits;
+        if commits.copies > 0 || commits.queued.is_empty() {
+            return;
+        }
+        while room > 0
+            && let Some((change, asker)) = commits.queued.pop_front()
+        {
+            room = room
+                .saturating_sub(postcard::experimental::serialized_size(&change).unwrap_or(room));
+            commits.changes.push(change);
+            commits.askers.push(asker);
+        }
+        let Some(write) = commits.journal.append(&mut self.catalog, &commits.changes) else {
+            tracing::error!("{}: the catalog has outgrown its journal", self.setup.path);
+            return self.fail(cx);
+        };
+        commits.copies = write.positions.len();
+        for position in write.positions {
+            self.disk.write_bytes(cx, position, &write.bytes, Purpose::Journal);
+        }
+    }
+
+    pub(super) fn journal_written(&mut self, cx: Cx) {
+        self.commits.copies -= 1;
+        if self.commits.copies > 0 {
+            return;
+        }
+        let (changes, askers) =
+            (mem::take(&mut self.commits.changes), mem::take(&mut self.commits.askers));
+        for (change, asker) in changes.into_iter().zip(askers) {
+            self.catalog.apply(change.clone());
+            let reply = self.applied(cx, change);
+            asker.into_iter().for_each(|asker| asker.answer(cx, reply.clone()));
+        }
+    }
+
+    /// Brings the rest of the shard into line with the catalog, and returns the asker's reply.
+    fn applied(&mut self, cx: Cx, change: Change) -> Reply {
+        match change {
+            Change::Sealed(_) => return Reply::Sealed { tail: self.tail() },
+            Change::Opened(place) => self.writer.opened(place),
+            Change::Closed(closing) => {
+                if let Some((index, closing)) = self.writer.closed().zip(closing) {
+                    self.cache.insert(closing.segment.place.id, index);
+                }
+                self.intake.new_streams.retain(|stream| !self.catalog.streams.contains_key(stream));
+                self.reclaimer.review();
+            }
+            Change::Freed(segment) => {
+                self.cache.remove(segment);
+                self.reclaimer.freed(segment);
+                self.cancel_load(cx, segment);
+            }
+            Change::Trimmed(stream, _) => {
+                stream.map(|stream| self.intake.new_streams.remove(&stream));
+                self.wake_readers(cx, ..self.catalog.trimmed);
+                self.reclaimer.review();
+            }
+            Change::Installed(layout) => {
+                cx.publish(layout);
+                self.reclaimer.review();
+            }
+            Change::Discarded(_) => {
+                self.cache.clear();
+                self.reclaimer.review();
+            }
+            Change::Groomed(_)
+            | Change::Crashed(_)
+            | Change::Vouched { .. }
+            | Change::Covered(_) => {}
+        }
+        Reply::Done
+    }
+}

@@ -1,0 +1,93 @@
+//! Requests that change the catalog: seal, install, trim, and the steps of reconciling.
+
+use std::mem;
+use std::ops::Range;
+
+use milonga_wire::limits::PAGE;
+use milonga_wire::{Doubt, Epoch, MemberState, Offset, Refusal, Reply, StreamId, UnitOp};
+
+use super::{Job, Shard};
+use crate::router::{Asker, Cx};
+use crate::store::catalog::Change;
+
+impl Shard {
+    /// Begins a seal or an install. Either refuses the old epoch at once, and takes effect when
+    /// the writes that it had accepted are durable.
+    pub(super) fn end_epoch(&mut self, cx: Cx, job: Job) {
+        let current = self.catalog.epoch();
+        let ended = match &job.op {
+            UnitOp::Install(layout) if layout.epoch <= self.fence => None,
+            UnitOp::Install(layout) if layout.epoch == current => {
+                return job.answer(cx, Reply::Done);
+            }
+            UnitOp::Install(layout) => Some(Epoch(layout.epoch.0 - 1)),
+            _ => Some(job.epoch).filter(|epoch| *epoch >= current),
+        };
+        let Some(ended) = ended else { return job.answer(cx, Refusal::WrongEpoch) };
+        self.fence = self.fence.max(ended);
+        self.draining.push(job);
+        self.wake_readers(cx, ..);
+    }
+
+    pub(super) fn finish_draining(&mut self, cx: Cx) {
+        if !self.intake.is_empty() {
+            return;
+        }
+        for Job { asker, epoch, op, .. } in mem::take(&mut self.draining) {
+            match op {
+                UnitOp::Install(layout) => {
+                    self.commits.push(Change::Installed(layout), Some(asker))
+                }
+                _ if self.catalog.sealed >= epoch => {
+                    asker.answer(cx, Reply::Sealed { tail: self.tail() })
+                }
+                _ => self.commits.push(Change::Sealed(epoch), Some(asker)),
+            }
+        }
+    }
+
+    pub(super) fn trim(&mut self, cx: Cx, asker: Asker, stream: Option<StreamId>, below: Offset) {
+        if below >= Offset::END {
+            asker.answer(cx, Reply::invalid("the offset is past the end of the log"));
+        } else if below <= self.catalog.mark(stream) {
+            asker.answer(cx, Reply::Done);
+        } else if self.admit_streams(stream.into_iter(), true) {
+            self.commits.push(Change::Trimmed(stream, below), Some(asker));
+        } else {
+            asker.answer(cx, Refusal::StreamLimit);
+        }
+    }
+
+    pub(super) fn vouch(&mut self, cx: Cx, asker: Asker, complete: bool) {
+        // A crash since this epoch began is one that the controller has not looked into.
+        if self.catalog.doubt == Doubt::Everywhere {
+            return asker.answer(cx, Refusal::InDoubt);
+        }
+        self.commits.push(Change::Vouched { complete }, Some(asker));
+    }
+
+    /// An evicted unit takes no writes, so a discard that arrives late or twice undoes nothing.
+    pub(super) fn discard(&mut self, cx: Cx, asker: Asker, ranges: Vec<Range<Offset>>) {
+        let member = self
+            .catalog
+            .layout
+            .as_ref()
+            .and_then(|layout| layout.member(self.setup.superblock.unit));
+        if member.is_none_or(|member| member.state == MemberState::Current) {
+            asker.answer(cx, Reply::invalid("only an evicted unit discards entries"));
+        } else if ranges.len() > PAGE {
+            asker.answer(cx, Reply::invalid("the discard has too many ranges"));
+        } else {
+            self.commit_after_close(Change::Discarded(ranges), asker);
+        }
+    }
+
+    /// The copies must be in a closed segment first. If a crash lost one from the open segment,
+    /// the cover would pass it off as trimmed.
+    pub(super) fn cover(&mut self, cx: Cx, asker: Asker, range: Range<Offset>) {
+        if self.catalog.layout.as_ref().is_none_or(|layout| range.end > layout.base) {
+            return asker.answer(cx, Reply::invalid("only offsets below the base can be covered"));
+        }
+        self.commit_after_close(Change::Covered(range), asker);
+    }
+}

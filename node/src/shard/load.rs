@@ -1,0 +1,107 @@
+//! Loading indexes on demand, and rebuilding damaged ones from their frames.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::disk::Purpose;
+use super::{Job, Shard};
+use crate::router::Cx;
+use crate::store::index::Index;
+use crate::store::scan::scan;
+use crate::store::segment::SegmentId;
+
+/// Indexes that are read at once.
+const MAX_LOADS: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Loads {
+    /// The indexes that are queued or being read, each with the jobs that need it.
+    wanted: BTreeMap<SegmentId, Vec<Job>>,
+    queued: VecDeque<SegmentId>,
+}
+
+impl Loads {
+    pub(super) fn want(&mut self, segment: SegmentId, job: Option<Job>) {
+        let jobs = self.wanted.entry(segment).or_insert_with(|| {
+            self.queued.push_back(segment);
+            Vec::new()
+        });
+        jobs.extend(job);
+    }
+
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Job> + use<> {
+        std::mem::take(self).wanted.into_values().flatten()
+    }
+}
+
+impl Shard {
+    /// A segment's index, if the job or the cache has it.
+    pub(super) fn index(&mut self, job: &Job, segment: SegmentId) -> Option<Arc<Index>> {
+        let held = job.indexes.iter().find(|(id, _)| *id == segment).map(|(_, index)| index);
+        held.or_else(|| self.cache.get(segment)).cloned()
+    }
+
+    pub(super) fn start_loads(&mut self) {
+        while self.loads.wanted.len() - self.loads.queued.len() < MAX_LOADS
+            && let Some(id) = self.loads.queued.pop_front()
+        {
+            if let Some(segment) = self.catalog.segments.get(&id) {
+                let position = self.locate(segment.place.zone, segment.index_at);
+                self.disk.read(position, segment.index_len as usize, Purpose::Index(id));
+            }
+        }
+    }
+
+    /// Lets the jobs that wanted a segment's index go on, now that the segment is freed.
+    pub(super) fn cancel_load(&mut self, cx: Cx, id: SegmentId) {
+        self.loads.queued.retain(|queued| *queued != id);
+        self.loads.wanted.remove(&id).into_iter().flatten().for_each(|job| self.run(cx, job));
+    }
+
+    pub(super) fn index_read(&mut self, cx: Cx, id: SegmentId, bytes: Option<&[u8]>) {
+        let Some(segment) = self.catalog.segments.get(&id) else { return };
+        if let Some(index) = bytes.and_then(|bytes| segment.decode_index(bytes)) {
+            return self.loaded(cx, id, index);
+        }
+        tracing::warn!(
+            "{}: the index of segment {} is corrupt; scanning its frames",
+            self.setup.path,
+            id.0
+        );
+        self.corruptions += 1;
+        let (place, len) = (segment.place, segment.index_at - segment.place.start);
+        self.disk.read(self.locate(place.zone, place.start), len as usize, Purpose::Salvage(id));
+    }
+
+    pub(super) fn frames_read(&mut self, cx: Cx, id: SegmentId, bytes: Option<&[u8]>) {
+        let Some(segment) = self.catalog.segments.get(&id) else { return };
+        let mut index =
+            scan(bytes.unwrap_or_default(), self.setup.superblock.salt, segment.place).index;
+        // The catalog's checksum of the lost index shows whether every entry was found again.
+        let encoded = index.encode();
+        index.partial = !segment.has_index(&encoded);
+        if index.partial {
+            tracing::error!(
+                "{}: segment {} has lost entries; reads of them use the mirror",
+                self.setup.path,
+                id.0
+            );
+        } else {
+            let position = self.locate(segment.place.zone, segment.index_at);
+            self.groomer.writes += 1;
+            self.disk.write_bytes(cx, position, &encoded, Purpose::Upkeep);
+        }
+        let index = segment.without_void(index);
+        self.loaded(cx, id, index);
+    }
+
+    fn loaded(&mut self, cx: Cx, id: SegmentId, index: Index) {
+        let index = Arc::new(index);
+        self.cache.insert(id, index.clone());
+        self.judge(id, &index);
+        for mut job in self.loads.wanted.remove(&id).into_iter().flatten() {
+            job.indexes.push((id, index.clone()));
+            self.run(cx, job);
+        }
+    }
+}

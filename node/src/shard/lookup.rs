@@ -1,0 +1,77 @@
+//! Where an offset is.
+
+use milonga_wire::{Offset, Refusal};
+
+use super::{Job, Shard};
+use crate::store::frame::Record;
+use crate::store::segment::SegmentId;
+
+/// A durable entry.
+#[derive(Clone, Copy)]
+pub(super) struct Location {
+    pub(super) segment: SegmentId,
+    pub(super) zone: u32,
+    pub(super) record: Record,
+}
+
+pub(super) enum Lookup {
+    At(Location),
+    /// It is below the log's trim mark.
+    Trimmed,
+    /// It was written, and its segment has been freed.
+    Dropped,
+    /// It was never written.
+    Unwritten,
+    /// The shard lacks it and cannot say why: [`Refusal::InDoubt`] or [`Refusal::Corrupt`].
+    Unsure(Refusal),
+    /// A write of it is not yet durable.
+    InFlight,
+    /// This index must be loaded first.
+    NeedsIndex(SegmentId),
+}
+
+impl Shard {
+    /// A new offset is known to be unwritten without any index.
+    pub(super) fn lookup(&mut self, job: &Job, offset: Offset) -> Lookup {
+        if offset < self.catalog.trimmed {
+            return Lookup::Trimmed;
+        }
+        if self.intake.has(offset) {
+            return Lookup::InFlight;
+        }
+        if let Some((place, index)) = self.writer.index()
+            && let Some(record) = index.get(offset)
+        {
+            return Lookup::At(Location { segment: place.id, zone: place.zone, record });
+        }
+        if !self.catalog.written.contains(&offset) {
+            return self.unsure_of(offset).map_or(Lookup::Unwritten, Lookup::Unsure);
+        }
+        let (mut before, mut verdict) = (self.catalog.next_segment, Lookup::Dropped);
+        while let Some(segment) = self.latest_holder(offset, before) {
+            let Some(index) = self.index(job, segment) else { return Lookup::NeedsIndex(segment) };
+            if let Some(record) = index.get(offset) {
+                let zone = self.catalog.segments[&segment].place.zone;
+                return Lookup::At(Location { segment, zone, record });
+            }
+            if index.partial {
+                verdict = Lookup::Unsure(Refusal::Corrupt);
+            }
+            before = segment;
+        }
+        verdict
+    }
+
+    fn latest_holder(&self, offset: Offset, before: SegmentId) -> Option<SegmentId> {
+        self.catalog.holders(offset..=offset).map(|(_, id)| id).filter(|id| *id < before).max()
+    }
+
+    /// Why the shard cannot call an offset that it lacks unwritten, if it cannot.
+    pub(super) fn unsure_of(&self, offset: Offset) -> Option<Refusal> {
+        if offset < self.catalog.doubt_below() {
+            Some(Refusal::InDoubt)
+        } else {
+            (offset < self.catalog.lost_below).then_some(Refusal::Corrupt)
+        }
+    }
+}

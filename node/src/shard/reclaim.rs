@@ -1,0 +1,80 @@
+//! Freeing dead segments.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use super::Shard;
+use crate::store::catalog::Change;
+use crate::store::index::Index;
+use crate::store::segment::SegmentId;
+
+pub(super) struct Reclaimer {
+    /// Whether a pin may have been passed since they were last looked at.
+    due: bool,
+    /// Segments whose pin was passed, and whose index must say whether they have another.
+    suspects: BTreeSet<SegmentId>,
+    /// The suspect whose index is being loaded. One at a time leaves the drive to readers.
+    loading: Option<SegmentId>,
+    /// Dead segments that the journal has yet to free.
+    condemned: BTreeSet<SegmentId>,
+}
+
+impl Reclaimer {
+    pub(super) fn new() -> Self {
+        Self { due: true, suspects: BTreeSet::new(), loading: None, condemned: BTreeSet::new() }
+    }
+
+    pub(super) fn review(&mut self) {
+        self.due = true;
+    }
+
+    pub(super) fn freed(&mut self, segment: SegmentId) {
+        self.condemned.remove(&segment);
+        self.suspects.remove(&segment);
+        self.loading.take_if(|loading| *loading == segment);
+    }
+}
+
+impl Shard {
+    pub(super) fn reclaim(&mut self) {
+        if mem::take(&mut self.reclaimer.due) {
+            let Self { catalog, reclaimer, commits, .. } = self;
+            for (&id, segment) in &catalog.segments {
+                if segment.pin.is_some_and(|pin| catalog.holds(pin)) {
+                    continue;
+                }
+                if !catalog.is_surely_dead(segment) {
+                    reclaimer.suspects.insert(id);
+                } else if reclaimer.condemned.insert(id) {
+                    commits.push(Change::Freed(id), None);
+                }
+            }
+        }
+        while self.reclaimer.loading.is_none()
+            && let Some(&id) = self.reclaimer.suspects.first()
+        {
+            if let Some(index) = self.cache.get(id).cloned() {
+                self.judge(id, &index);
+            } else {
+                self.reclaimer.loading = Some(id);
+                self.loads.want(id, None);
+            }
+        }
+    }
+
+    /// If a segment is a suspect, finds it a new pin or frees it.
+    pub(super) fn judge(&mut self, id: SegmentId, index: &Index) {
+        self.reclaimer.loading.take_if(|loading| *loading == id);
+        if !self.reclaimer.suspects.remove(&id) {
+            return;
+        }
+        let Some(segment) = self.catalog.segments.get(&id) else { return };
+        match self.catalog.pin(segment, index) {
+            Some(pin) => self.catalog.repin(id, pin),
+            None if self.reclaimer.condemned.insert(id) => {
+                self.commits.push(Change::Freed(id), None)
+            }
+            None => {}
+        }
+    }
+}

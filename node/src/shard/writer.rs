@@ -1,0 +1,315 @@
+//! Group commit: from accepted writes to frames, and from frames to segments.
+//!
+//! No timer waits for company. A frame goes out as soon as the drive is idle, and what arrives
+//! meanwhile makes the next one. Frames are acknowledged in the order in which they were issued.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp};
+
+use super::disk::Purpose;
+use super::{Life, Shard};
+use crate::router::{Asker, Cx};
+use crate::store::catalog::{Catalog, Change};
+use crate::store::frame::{self, Origin, Shape, Witness};
+use crate::store::index::Index;
+use crate::store::open_index::OpenIndex;
+use crate::store::segment::{Place, Segment};
+
+/// Frames in flight.
+const MAX_FRAMES: usize = 4;
+/// A frame joins others in flight only if it has this many bytes, so that its header block and
+/// its flush are spread over enough entries.
+const MIN_EXTRA_FRAME: usize = 256 << 10;
+/// A frame takes no more entries once it has this many bytes.
+const MAX_FRAME: usize = 2 << 20;
+
+/// The bytes of a segment that holds only this entry.
+pub(super) fn space_for(entry: &Entry) -> usize {
+    let shape = Shape::default().with(entry);
+    shape.len() + Index::max_len(shape.entries, shape.links)
+}
+
+type Acks = Vec<(Asker, Offset, Stamp)>;
+
+struct FrameInFlight {
+    position: u32,
+    end: u32,
+    done: bool,
+    acks: Acks,
+}
+
+enum Phase {
+    Filling,
+    /// Its index is being written, with its last frames.
+    Indexing {
+        index: Arc<Index>,
+        segment: Option<Segment>,
+        done: bool,
+    },
+    /// The journal is being told.
+    Closing(Arc<Index>),
+}
+
+struct Open {
+    place: Place,
+    /// It includes the frames in flight; the intake says which offsets those are.
+    index: OpenIndex,
+    phase: Phase,
+    /// Everything below is durable.
+    durable: u32,
+    /// Whether the last frame has entries, which no later frame has yet called durable.
+    unwitnessed: bool,
+}
+
+pub(super) struct Writer {
+    open: Option<Open>,
+    /// Whether the journal is being told of a new segment.
+    opening: bool,
+    /// The zone in use, and its first unused byte.
+    cursor: Option<(u32, u32)>,
+    frames: VecDeque<FrameInFlight>,
+    spare_acks: Vec<Acks>,
+    /// Changes that must find every entry in a closed segment.
+    after_close: Vec<(Change, Asker)>,
+}
+
+impl Writer {
+    pub(super) fn new(catalog: &Catalog) -> Self {
+        let last = catalog.segments.values().next_back();
+        Self {
+            open: None,
+            opening: false,
+            cursor: last.map(|segment| (segment.place.zone, segment.end())),
+            frames: VecDeque::new(),
+            spare_acks: Vec::new(),
+            after_close: Vec::new(),
+        }
+    }
+
+    /// The open segment.
+    pub(super) fn index(&self) -> Option<(Place, &OpenIndex)> {
+        self.open.as_ref().map(|open| (open.place, &open.index))
+    }
+
+    /// The unused bytes of the zone in use.
+    pub(super) fn room(&self, zone_bytes: u32) -> u32 {
+        self.cursor.map_or(0, |(_, next)| zone_bytes - next)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.frames.is_empty() && !self.opening
+    }
+
+    pub(super) fn opened(&mut self, place: Place) {
+        let index = OpenIndex::default();
+        self.open = Some(Open {
+            place,
+            index,
+            phase: Phase::Filling,
+            durable: place.start,
+            unwitnessed: false,
+        });
+        self.opening = false;
+    }
+
+    /// The journal has closed the open segment. Returns its index.
+    pub(super) fn closed(&mut self) -> Option<Arc<Index>> {
+        if let Phase::Closing(index) = self.open.take()?.phase { Some(index) } else { None }
+    }
+
+    pub(super) fn index_written(&mut self) {
+        if let Some(Open { phase: Phase::Indexing { done, .. }, .. }) = &mut self.open {
+            *done = true;
+        }
+    }
+
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Asker> {
+        let acks = self.frames.drain(..).flat_map(|frame| frame.acks).map(|(asker, ..)| asker);
+        acks.chain(self.after_close.drain(..).map(|(_, asker)| asker))
+    }
+
+    /// The open segment, if it takes frames.
+    fn filling(&self) -> Option<&Open> {
+        self.open.as_ref().filter(|open| matches!(open.phase, Phase::Filling))
+    }
+}
+
+impl Shard {
+    /// Commits `change` once the segment that is open now has been closed.
+    pub(super) fn commit_after_close(&mut self, change: Change, asker: Asker) {
+        self.writer.after_close.push((change, asker));
+    }
+
+    pub(super) fn write_frames(&mut self, cx: Cx) {
+        if self.is_full() {
+            self.refuse_queued_appends(cx);
+        }
+        while self.writer.filling().is_some() {
+            let in_flight = self.writer.frames.len();
+            let stopping = self.life == Life::Stopping && self.intake.queue.is_empty();
+            if stopping || !self.writer.after_close.is_empty() {
+                self.write_index(cx);
+            } else if self.intake.queue.is_empty()
+                || in_flight >= MAX_FRAMES
+                || (in_flight > 0 && self.intake.queued_bytes < MIN_EXTRA_FRAME)
+            {
+                break;
+            } else {
+                match self.plan_frame() {
+                    shape if shape.entries > 0 => self.write_frame(cx, shape),
+                    _ => self.write_index(cx),
+                }
+            }
+        }
+        self.close_segment();
+        let is_closed =
+            self.writer.open.as_ref().is_none_or(|open| matches!(open.phase, Phase::Closing(_)));
+        if is_closed && !self.writer.opening {
+            for (change, asker) in self.writer.after_close.drain(..) {
+                self.commits.push(change, Some(asker));
+            }
+            self.open_segment(cx);
+        }
+    }
+
+    fn refuse_queued_appends(&mut self, cx: Cx) {
+        for _ in 0..self.intake.queue.len() {
+            match self.intake.pop() {
+                Some(write) if write.is_append() => {
+                    self.conclude(cx, write.asker, write.offset, Refusal::Full.into())
+                }
+                Some(write) => self.intake.push(write),
+                None => {}
+            }
+        }
+    }
+
+    /// Whether the open segment has room for a frame, and then for its index.
+    fn fits(&self, shape: Shape) -> bool {
+        let room = self.writer.room(self.geometry().zone_bytes) as usize;
+        let index_len = self.writer.filling().and_then(|open| open.index.stored_len_with(shape));
+        index_len.is_some_and(|index_len| shape.len() + index_len <= room)
+    }
+
+    /// As many of the queued writes as make a frame.
+    fn plan_frame(&self) -> Shape {
+        let mut shape = Shape::default();
+        for write in &self.intake.queue {
+            let larger = shape.with(&write.entry);
+            if !self.fits(larger) || (shape.entries > 0 && larger.len() > MAX_FRAME) {
+                break;
+            }
+            shape = larger;
+        }
+        shape
+    }
+
+    fn write_frame(&mut self, cx: Cx, shape: Shape) {
+        let (Some(open), Some((zone, position))) = (&mut self.writer.open, self.writer.cursor)
+        else {
+            return;
+        };
+        let origin = Origin { salt: self.setup.superblock.salt, segment: open.place.id, position };
+        let witness = Witness { durable: open.durable, tail: open.index.tail() };
+        let entries =
+            self.intake.queue.iter().take(shape.entries).map(|write| (write.offset, &write.entry));
+        let mut buffer = self.disk.write_buffer(shape.len());
+        frame::encode(&mut buffer, origin, witness, shape, entries, |record, entry| {
+            open.index.insert(record, entry.streams());
+        });
+        open.unwitnessed = shape.entries > 0;
+
+        let mut acks = self.writer.spare_acks.pop().unwrap_or_default();
+        let writes = (0..shape.entries).map_while(|_| self.intake.pop());
+        acks.extend(writes.map(|write| (write.asker, write.offset, write.entry.stamp)));
+        let end = position + shape.len() as u32;
+        self.writer.frames.push_back(FrameInFlight { position, end, done: false, acks });
+        self.writer.cursor = Some((zone, end));
+        self.disk.write(cx, self.locate(zone, position), buffer, Purpose::Frame(position));
+    }
+
+    /// Writes an empty frame, whose mark lets recovery tell damage to the last one from a tear.
+    pub(super) fn witness_last_frame(&mut self, cx: Cx) {
+        if self.writer.filling().is_some_and(|open| open.unwitnessed) && self.fits(Shape::default())
+        {
+            self.write_frame(cx, Shape::default());
+        }
+    }
+
+    pub(super) fn frame_written(&mut self, cx: Cx, position: u32) {
+        self.writer
+            .frames
+            .iter_mut()
+            .filter(|frame| frame.position == position)
+            .for_each(|frame| frame.done = true);
+        while let Some(FrameInFlight { end, mut acks, .. }) =
+            self.writer.frames.pop_front_if(|frame| frame.done)
+        {
+            if let Some(open) = &mut self.writer.open {
+                open.durable = end;
+            }
+            if !acks.is_empty() {
+                self.groomer.note_write(cx.now());
+            }
+            for (asker, offset, stamp) in acks.drain(..) {
+                self.conclude(cx, asker, offset, Reply::Held(stamp));
+            }
+            self.writer.spare_acks.push(acks);
+        }
+    }
+
+    fn write_index(&mut self, cx: Cx) {
+        let (Some(open), Some((zone, position))) = (&mut self.writer.open, self.writer.cursor)
+        else {
+            return;
+        };
+        let index = Arc::new(open.index.close());
+        let encoded = index.encode();
+        let segment = Segment::new(open.place, position, &index, &encoded);
+        let end = segment.as_ref().map(Segment::end);
+        open.phase = Phase::Indexing { index, segment, done: end.is_none() };
+        if let Some(end) = end {
+            self.writer.cursor = Some((zone, end));
+            self.disk.write_bytes(cx, self.locate(zone, position), &encoded, Purpose::ClosingIndex);
+        }
+    }
+
+    fn close_segment(&mut self) {
+        let owner = self.owner();
+        if let Some(open) = &mut self.writer.open
+            && let Phase::Indexing { index, segment, done: true } = &mut open.phase
+            && self.writer.frames.is_empty()
+        {
+            self.commits.push(self.catalog.closing(owner, mem::take(segment), index), None);
+            open.phase = Phase::Closing(index.clone());
+        }
+    }
+
+    /// Opens a segment for the first queued write: in the rest of the zone in use if that will
+    /// do, so that restarts waste no space, and else in the lowest free zone, which is the most
+    /// likely to have been written before.
+    fn open_segment(&mut self, cx: Cx) {
+        // A write of upkeep may be on its way to a zone that is now free.
+        while self.groomer.writes == 0
+            && let Some(write) = self.intake.queue.front()
+        {
+            let fits =
+                space_for(&write.entry) <= self.writer.room(self.geometry().zone_bytes) as usize;
+            let free = self.catalog.free_zones.first().map(|zone| (*zone, 0));
+            if let Some((zone, start)) = self.writer.cursor.filter(|_| fits).or(free) {
+                self.writer.cursor = Some((zone, start));
+                self.writer.opening = true;
+                return self.commits.push(
+                    Change::Opened(Place { id: self.catalog.next_segment, zone, start }),
+                    None,
+                );
+            }
+            if let Some(write) = self.intake.pop() {
+                self.conclude(cx, write.asker, write.offset, Refusal::Full.into());
+            }
+        }
+    }
+}

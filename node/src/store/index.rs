@@ -1,0 +1,186 @@
+//! The index of a closed segment: 16 bytes an entry in memory, and 4 more for each of its streams.
+
+use std::ops::Range;
+
+use milonga_reactor::BLOCK;
+use milonga_wire::{Epoch, Offset, Stamp, StreamId};
+use serde::{Deserialize, Serialize};
+
+use super::frame::{Record, from_kind};
+
+const KIND_SHIFT: u32 = 30;
+/// The kind of a slot whose entry was discarded. It is never stored.
+const VOID: u32 = 3 << KIND_SHIFT;
+
+/// Neighbouring slots whose data has one epoch and whose offsets are close.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Run {
+    first_slot: u32,
+    first_offset: Offset,
+    epoch: Epoch,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Slot {
+    /// From its run's first offset.
+    distance: u32,
+    position: u32,
+    /// The kind is in the top two bits.
+    kind_and_len: u32,
+    #[serde(with = "postcard::fixint::le")]
+    checksum: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Index {
+    runs: Vec<Run>,
+    /// In order of offset.
+    slots: Vec<Slot>,
+    /// In order of stream, each with its part of `members`.
+    streams: Vec<(StreamId, Range<u32>)>,
+    /// Slot numbers, rising within each stream.
+    members: Vec<u32>,
+    /// Whether it was pieced together after damage, and lacks some of the segment's entries.
+    #[serde(skip)]
+    pub(crate) partial: bool,
+}
+
+impl Index {
+    /// `records` is in order of offset, and `streams` in order of stream.
+    pub(crate) fn new(
+        records: &[Record],
+        streams: impl Iterator<Item = (StreamId, Vec<Offset>)>,
+    ) -> Self {
+        let mut index = Self { slots: Vec::with_capacity(records.len()), ..Self::default() };
+        for record in records {
+            let (kind, epoch) = record.kind();
+            let run = index.runs.last().filter(|run| epoch.is_none_or(|epoch| epoch == run.epoch));
+            let distance =
+                run.and_then(|run| u32::try_from(record.offset.0 - run.first_offset.0).ok());
+            if distance.is_none() {
+                let (first_slot, epoch) = (index.slots.len() as u32, epoch.unwrap_or_default());
+                index.runs.push(Run { first_slot, first_offset: record.offset, epoch });
+            }
+            index.slots.push(Slot {
+                distance: distance.unwrap_or(0),
+                position: record.position,
+                kind_and_len: u32::from(kind) << KIND_SHIFT | record.len,
+                checksum: record.checksum,
+            });
+        }
+        for (stream, offsets) in streams.filter(|(_, offsets)| !offsets.is_empty()) {
+            let start = index.members.len();
+            let slots: Vec<_> =
+                offsets.into_iter().map(|offset| index.slot_from(offset) as u32).collect();
+            index.members.extend(slots);
+            index.members[start..].sort_unstable();
+            index.streams.push((stream, start as u32..index.members.len() as u32));
+        }
+        index
+    }
+
+    /// The most whole blocks that [`Index::encode`] can give, as bytes: every entry starts a run,
+    /// every link is to a new stream, and every varint is at its longest.
+    pub(crate) fn max_len(entries: usize, links: usize) -> usize {
+        (20 + entries * (25 + 19) + links * (27 + 5)).next_multiple_of(BLOCK)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a vector takes every write")
+    }
+
+    /// The index in `bytes`, if every number in it points where it should.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut index: Self = postcard::from_bytes(bytes).ok()?;
+        index.slots.shrink_to_fit();
+        index.members.shrink_to_fit();
+        let slots = index.slots.len();
+        let sound = index.runs.first().is_some_and(|run| run.first_slot == 0)
+            && index.runs.is_sorted_by(|a, b| a.first_slot < b.first_slot)
+            && index
+                .runs
+                .iter()
+                .all(|run| (run.first_slot as usize) < slots && run.first_offset < Offset::END)
+            && index.members.iter().all(|slot| (*slot as usize) < slots)
+            && index.streams.iter().all(|(_, part)| {
+                part.start <= part.end && part.end as usize <= index.members.len()
+            });
+        sound.then_some(index)
+    }
+
+    /// The memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + size_of_val(&*self.runs)
+            + size_of_val(&*self.slots)
+            + size_of_val(&*self.streams)
+            + size_of_val(&*self.members)
+    }
+
+    /// The first slot at or above `offset`.
+    fn slot_from(&self, offset: Offset) -> usize {
+        let after = self.runs.partition_point(|run| run.first_offset <= offset);
+        let Some(run) = after.checked_sub(1).map(|run| self.runs[run]) else { return 0 };
+        let end = self.runs.get(after).map_or(self.slots.len(), |next| next.first_slot as usize);
+        let (start, distance) =
+            (run.first_slot as usize, offset.0.saturating_sub(run.first_offset.0));
+        start + self.slots[start..end].partition_point(|slot| u64::from(slot.distance) < distance)
+    }
+
+    fn record(&self, number: usize) -> Option<Record> {
+        let Slot { distance, position, kind_and_len, checksum } = *self.slots.get(number)?;
+        let run = self.runs[self.runs.partition_point(|run| run.first_slot as usize <= number) - 1];
+        let (stamp, linked) = from_kind((kind_and_len >> KIND_SHIFT) as u8, run.epoch)?;
+        let offset = Offset(run.first_offset.0 + u64::from(distance));
+        Some(Record { offset, stamp, linked, checksum, position, len: kind_and_len & !VOID })
+    }
+
+    pub(crate) fn get(&self, offset: Offset) -> Option<Record> {
+        self.record(self.slot_from(offset)).filter(|record| record.offset == offset)
+    }
+
+    /// In order of offset.
+    pub(crate) fn records(&self) -> impl DoubleEndedIterator<Item = Record> {
+        (0..self.slots.len()).filter_map(|number| self.record(number))
+    }
+
+    fn members(&self, part: &Range<u32>) -> &[u32] {
+        &self.members[part.start as usize..part.end as usize]
+    }
+
+    /// Each stream, with its last offset here.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, Offset)> {
+        self.streams.iter().filter_map(|(stream, part)| {
+            let last =
+                self.members(part).iter().rev().find_map(|slot| self.record(*slot as usize))?;
+            Some((*stream, last.offset))
+        })
+    }
+
+    /// The first `limit` entries in `range`, of one stream or of all.
+    pub(crate) fn list(
+        &self,
+        range: &Range<Offset>,
+        stream: Option<StreamId>,
+        limit: usize,
+    ) -> Vec<(Offset, Stamp)> {
+        let slots = self.slot_from(range.start)..self.slot_from(range.end);
+        let listed = |number| self.record(number).map(|record| (record.offset, record.stamp));
+        let Some(stream) = stream else { return slots.filter_map(listed).take(limit).collect() };
+        let Ok(found) = self.streams.binary_search_by_key(&stream, |(id, _)| *id) else {
+            return Vec::new();
+        };
+        let members = self.members(&self.streams[found].1);
+        let members = &members[members.partition_point(|slot| (*slot as usize) < slots.start)..];
+        let numbers =
+            members.iter().map(|slot| *slot as usize).take_while(|slot| *slot < slots.end);
+        numbers.filter_map(listed).take(limit).collect()
+    }
+
+    /// Forgets the entries in `range`.
+    pub(crate) fn void(&mut self, range: &Range<Offset>) {
+        for number in self.slot_from(range.start)..self.slot_from(range.end) {
+            self.slots[number].kind_and_len = VOID;
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! How a catalog is stored: a snapshot, then changes.
+//!
+//! A journal has two halves. Each *generation* starts with a snapshot in the half that the last
+//! one did not use, so a torn snapshot loses nothing. Records are written one at a time, each to
+//! two copies. So a record that is in neither copy was torn, not damaged, and was the last.
+
+use bytes::{Buf, BufMut};
+use milonga_reactor::{BLOCK, Buffer, Medium};
+
+use super::catalog::{Catalog, Change};
+use super::{StoreError, Superblock, read_blocks};
+
+const HEADER: usize = 32;
+const CHECKSUM: usize = 4;
+/// Changes may grow to this, or to the size of their snapshot, before another is written.
+const MIN_CHANGES: usize = 256 << 10;
+/// How far past the end to look for a record that would show the end to be damage.
+const LOOK_AHEAD: usize = 256 << 10;
+
+/// Where the next record of a shard's journal goes.
+pub(crate) struct Journal {
+    superblock: Superblock,
+    shard: u32,
+    generation: u64,
+    snapshot_len: usize,
+    next: usize,
+}
+
+/// A record, and where its two copies go.
+pub(crate) struct Write {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) positions: [u64; 2],
+}
+
+impl Write {
+    pub(crate) fn durably(&self, medium: &dyn Medium) -> Result<(), StoreError> {
+        let buffer = Buffer::copy_of(&self.bytes);
+        self.positions.iter().try_for_each(|position| medium.write(*position, &buffer))?;
+        Ok(medium.flush()?)
+    }
+}
+
+impl Journal {
+    /// The journal of a new shard. Its first record is a snapshot.
+    pub(crate) fn new(superblock: Superblock, shard: u32) -> Self {
+        Self { superblock, shard, generation: 0, snapshot_len: 0, next: usize::MAX }
+    }
+
+    fn half_len(&self) -> usize {
+        self.superblock.geometry.journal_bytes as usize
+    }
+
+    /// Whether the catalog has grown so large that appends must stop.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.snapshot_len > self.half_len() / 4 * 3
+    }
+
+    /// The record that makes `changes` durable on top of `catalog`, unless there is no room.
+    pub(crate) fn append(&mut self, catalog: &mut Catalog, changes: &[Change]) -> Option<Write> {
+        let limit = self.half_len().min(self.snapshot_len + self.snapshot_len.max(MIN_CHANGES));
+        let mut payload = encode(None, changes);
+        if self.is_crowded() || self.next.saturating_add(payload.len()) > limit {
+            catalog.tidy(false);
+            payload = encode(Some(catalog), changes);
+            if payload.len() > self.half_len() / 2 {
+                catalog.tidy(true);
+                payload = encode(Some(catalog), changes);
+            }
+            if payload.len() > self.half_len() {
+                return None;
+            }
+            (self.generation, self.next) = (self.generation + 1, 0);
+            self.snapshot_len = payload.len().next_multiple_of(BLOCK);
+        }
+        let (mut bytes, at) = (payload, self.next);
+        let len = bytes.len();
+        let mut header = &mut bytes[CHECKSUM..HEADER];
+        header.put_u64_le(self.superblock.salt);
+        header.put_u32_le(self.shard);
+        header.put_u32_le(at as u32);
+        header.put_u64_le(self.generation);
+        header.put_u32_le(len as u32);
+        let checksum = crc32fast::hash(&bytes[CHECKSUM..]);
+        bytes[..CHECKSUM].copy_from_slice(&checksum.to_le_bytes());
+        self.next += len.next_multiple_of(BLOCK);
+        let position =
+            |copy| self.superblock.geometry.journal_at(self.shard, copy, self.generation % 2);
+        Some(Write { bytes, positions: [0, 1].map(|copy| position(copy) + at as u64) })
+    }
+
+    /// Reads a shard's catalog. The next record will be a snapshot, so that it depends on no
+    /// record that is left in only one copy.
+    pub(crate) fn replay(
+        medium: &dyn Medium,
+        superblock: Superblock,
+        shard: u32,
+    ) -> Result<(Self, Catalog), StoreError> {
+        let corrupt = || StoreError::Corrupt("journal");
+        let mut halves =
+            [0, 1].map(|half| Half { medium, superblock, shard, half, copies: Default::default() });
+        let generations =
+            halves.each_mut().map(|half| half.record(0).map(|(generation, _)| generation));
+        let generation = generations.into_iter().flatten().max().ok_or_else(corrupt)?;
+        halves.rotate_left((generation % 2) as usize);
+        let [current, other] = &mut halves;
+
+        let (mut catalog, mut at) = (None, 0);
+        while let Some((_, record)) = current.record(at).filter(|(found, _)| *found == generation) {
+            let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
+                postcard::from_bytes(&record[HEADER..]).map_err(|_| corrupt())?;
+            at += record.len().next_multiple_of(BLOCK);
+            if let Some(snapshot) = snapshot {
+                catalog.insert(snapshot).derive(&superblock.geometry);
+            }
+            let catalog = catalog.as_mut().ok_or_else(corrupt)?;
+            changes.into_iter().for_each(|change| catalog.apply(change));
+        }
+        let catalog =
+            catalog.filter(|catalog| is_sound(catalog, &superblock)).ok_or_else(corrupt)?;
+        if current.has_later(at, LOOK_AHEAD, generation)
+            || other.has_later(0, at + LOOK_AHEAD, generation + 1)
+        {
+            return Err(corrupt());
+        }
+        Ok((Self { generation, ..Self::new(superblock, shard) }, catalog))
+    }
+}
+
+/// A record, with room for its header.
+fn encode(snapshot: Option<&Catalog>, changes: &[Change]) -> Vec<u8> {
+    postcard::to_io(&(snapshot, changes), vec![0; HEADER]).expect("a vector takes every write")
+}
+
+/// Whether a catalog can be used without reaching outside its shard.
+fn is_sound(catalog: &Catalog, superblock: &Superblock) -> bool {
+    let geometry = superblock.geometry;
+    let within = |zone, bounds: &[u32]| {
+        zone < geometry.zones
+            && bounds.is_sorted()
+            && bounds.iter().all(|at| *at <= geometry.zone_bytes && at.is_multiple_of(BLOCK as u32))
+    };
+    catalog.layout.as_ref().is_none_or(|layout| layout.validate().is_ok())
+        && catalog.open.is_none_or(|place| within(place.zone, &[place.start]))
+        && catalog
+            .segments
+            .values()
+            .all(|it| within(it.place.zone, &[it.place.start, it.index_at, it.end()]))
+}
+
+/// Both copies of one half, read as far as they are needed.
+struct Half<'a> {
+    medium: &'a dyn Medium,
+    superblock: Superblock,
+    shard: u32,
+    half: u64,
+    copies: [Vec<u8>; 2],
+}
+
+impl Half<'_> {
+    /// The generation and the bytes of the record at `at`: the later one, if the copies differ.
+    fn record(&mut self, at: usize) -> Option<(u64, &[u8])> {
+        let found = [0, 1].map(|copy| Some((self.check(copy, at)?, copy)));
+        let ((generation, len), copy) = found.into_iter().flatten().max()?;
+        Some((generation, &self.copies[copy][at..at + len]))
+    }
+
+    /// The generation and the length of an intact record.
+    fn check(&mut self, copy: usize, at: usize) -> Option<(u64, usize)> {
+        let expected = (self.superblock.salt, self.shard, at as u32);
+        let mut header = self.bytes(copy, at, HEADER)?;
+        let checksum = header.get_u32_le();
+        if (header.get_u64_le(), header.get_u32_le(), header.get_u32_le()) != expected {
+            return None;
+        }
+        let (generation, len) = (header.get_u64_le(), header.get_u32_le() as usize);
+        let record = self.bytes(copy, at, len).filter(|record| record.len() >= HEADER)?;
+        (crc32fast::hash(&record[CHECKSUM..]) == checksum).then_some((generation, len))
+    }
+
+    fn bytes(&mut self, copy: usize, at: usize, len: usize) -> Option<&[u8]> {
+        let geometry = self.superblock.geometry;
+        let (bytes, limit) = (&mut self.copies[copy], geometry.journal_bytes as usize);
+        if (bytes.len() + 1..=limit).contains(&(at + len)) {
+            let more = (at + len).next_multiple_of(LOOK_AHEAD).min(limit) - bytes.len();
+            let position = geometry.journal_at(self.shard, copy, self.half) + bytes.len() as u64;
+            bytes.extend_from_slice(&read_blocks(self.medium, position, more));
+        }
+        bytes.get(at..at + len)
+    }
+
+    fn has_later(&mut self, from: usize, len: usize, generation: u64) -> bool {
+        (from..from + len)
+            .step_by(BLOCK)
+            .any(|at| self.record(at).is_some_and(|(found, _)| found >= generation))
+    }
+}

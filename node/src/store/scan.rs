@@ -1,0 +1,62 @@
+//! Finding a segment's entries without its index.
+//!
+//! Frames are acknowledged in the order written, and each records how far the segment was durable
+//! when it was made. The highest such mark divides damage from what may be a torn write:
+//!
+//! | What is bad | Below the mark: it was acknowledged | Above: it may not have been |
+//! |---|---|---|
+//! | nothing | kept | kept |
+//! | a body | kept, and reads as corrupt | dropped |
+//! | a header or a table | its entries are lost: [`Scan::lost_below`] | dropped |
+//!
+//! The last frame could always be a damaged one that looks as if it was never written. So any
+//! crash with a segment open leaves the shard in doubt about the offsets that it lacks.
+
+use milonga_reactor::BLOCK;
+use milonga_wire::Offset;
+
+use super::frame::{self, Origin};
+use super::index::Index;
+use super::open_index::OpenIndex;
+use super::segment::Place;
+
+pub(crate) struct Scan {
+    pub(crate) index: Index,
+    /// Where the last frame ends.
+    pub(crate) end: u32,
+    /// Unless zero, acknowledged entries are missing, all below this offset.
+    pub(crate) lost_below: Offset,
+    /// Entries that were dropped for a bad body.
+    pub(crate) torn: usize,
+}
+
+/// Scans the bytes of a zone from where a segment starts.
+pub(crate) fn scan(bytes: &[u8], salt: u64, place: Place) -> Scan {
+    let mut frames = Vec::new();
+    let mut at = 0;
+    while at < bytes.len() {
+        let position = place.start + at as u32;
+        let frame = frame::decode(&bytes[at..], Origin { salt, segment: place.id, position });
+        at += frame.as_ref().map_or(BLOCK, |frame| frame.len);
+        frames.extend(frame.map(|frame| (position, frame)));
+    }
+    let mark = frames.iter().map(|(_, frame)| frame.witness.durable).fold(place.start, u32::max);
+
+    let (mut index, mut end, mut lost_below, mut torn) =
+        (OpenIndex::default(), place.start, Offset(0), 0);
+    for (position, frame) in frames {
+        if end < position.min(mark) {
+            lost_below = frame.witness.tail;
+        }
+        for (record, streams) in frame.rows {
+            let body = &bytes[(record.position - place.start) as usize..][..record.len as usize];
+            if position < mark || record.matches(body) {
+                index.insert(record, streams.into_iter());
+            } else {
+                torn += 1;
+            }
+        }
+        end = position + frame.len as u32;
+    }
+    Scan { index: index.close(), end, lost_below, torn }
+}

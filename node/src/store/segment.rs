@@ -1,0 +1,100 @@
+//! What the catalog knows of one segment.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use milonga_reactor::BLOCK;
+use milonga_wire::{Offset, StreamId};
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use super::index::Index;
+
+/// The most ranges that describe a segment's offsets.
+const MAX_SPANS: usize = 4;
+/// A smaller gap between a segment's offsets is not worth a span.
+const MIN_GAP: u64 = 1 << 12;
+
+/// Counts up in each shard, and is never used twice.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct SegmentId(pub(crate) u64);
+
+/// Where a segment starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) id: SegmentId,
+    pub(crate) zone: u32,
+    pub(crate) start: u32,
+}
+
+/// One reason why a segment is alive: an entry that its stream, or the log, has not dropped.
+///
+/// Only a trim that passes the pin makes it worth loading the index to look for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Pin {
+    pub(crate) stream: Option<StreamId>,
+    pub(crate) offset: Offset,
+}
+
+/// A closed segment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub(crate) place: Place,
+    /// Where its frames end and its index starts.
+    pub(crate) index_at: u32,
+    pub(crate) index_len: u32,
+    pub(crate) index_checksum: u32,
+    /// Rising ranges that hold all its offsets. There are several so that one late fill does not
+    /// make the segment seem to hold everything since.
+    pub(crate) spans: Vec<Range<Offset>>,
+    /// Offsets that were discarded after it was closed.
+    pub(crate) void: RangeSet<Offset>,
+    /// None until its index has been examined.
+    pub(crate) pin: Option<Pin>,
+}
+
+impl Segment {
+    /// The segment whose index, `encoded`, is stored at `index_at`; none if it has no entries.
+    pub(crate) fn new(place: Place, index_at: u32, index: &Index, encoded: &[u8]) -> Option<Self> {
+        let offsets: Vec<_> = index.records().map(|record| record.offset).collect();
+        let (first, last) = (*offsets.first()?, *offsets.last()?);
+        let mut gaps: Vec<_> =
+            offsets.array_windows().filter(|[a, b]| b.0 - a.0 > MIN_GAP).collect();
+        gaps.sort_by_key(|[a, b]| Reverse(b.0 - a.0));
+        let mut spans = RangeSet::from([first..last.next()]);
+        gaps.iter().take(MAX_SPANS - 1).for_each(|[a, b]| spans.remove(a.next()..*b));
+        Some(Self {
+            place,
+            index_at,
+            index_len: encoded.len() as u32,
+            index_checksum: crc32fast::hash(encoded),
+            spans: spans.into_iter().collect(),
+            void: RangeSet::new(),
+            pin: None,
+        })
+    }
+
+    /// Where the next segment of its zone can start.
+    pub(crate) fn end(&self) -> u32 {
+        self.index_at.saturating_add(self.index_len).min(1 << 31).next_multiple_of(BLOCK as u32)
+    }
+
+    /// Whether `bytes` starts with its index, undamaged.
+    pub(crate) fn has_index(&self, bytes: &[u8]) -> bool {
+        bytes
+            .get(..self.index_len as usize)
+            .is_some_and(|index| crc32fast::hash(index) == self.index_checksum)
+    }
+
+    /// Its index, from the blocks at `index_at`.
+    pub(crate) fn decode_index(&self, bytes: &[u8]) -> Option<Index> {
+        self.has_index(bytes).then(|| Index::decode(bytes))?.map(|index| self.without_void(index))
+    }
+
+    pub(crate) fn without_void(&self, mut index: Index) -> Index {
+        self.void.iter().for_each(|range| index.void(range));
+        index
+    }
+}
