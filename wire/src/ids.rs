@@ -155,12 +155,14 @@ impl FromStr for Address {
         let text = text.trim();
         let well_formed = text.rsplit_once(':').is_some_and(|(host, port)| {
             let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:[]%".contains(c);
-            !host.is_empty() && host.chars().all(allowed) && port.parse::<u16>().is_ok()
+            let is_port = port.parse::<u16>().is_ok() && !port.starts_with('+');
+            !host.is_empty() && host.chars().all(allowed) && is_port
         });
         if well_formed && text.len() <= Self::MAX_LEN {
             Ok(Self(text.to_ascii_lowercase().into()))
         } else {
-            Err(format!("{text:.80?} is not an address; write HOST:PORT, as in 127.0.0.1:7400"))
+            let start: String = text.chars().take(80).collect();
+            Err(format!("{start:?} is not an address; write HOST:PORT, as in 127.0.0.1:7400"))
         }
     }
 }
