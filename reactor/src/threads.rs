@@ -118,7 +118,7 @@ pub struct Reactor {
 impl Reactor {
     /// Checks that io_uring works, and listens on `address`.
     pub fn bind(address: &str, threads: Threads) -> Result<Self, ReactorError> {
-        Ring::new().map_err(ReactorError::Uring)?;
+        probe()?;
         let listener = listen(address)
             .map_err(|cause| ReactorError::Listen { address: address.into(), cause })?;
         let bells = (0..threads.count.get()).map(|_| Bell::new()).collect::<io::Result<_>>()?;
@@ -176,6 +176,13 @@ impl Reactor {
                 .try_for_each(|core| core.join().unwrap_or_else(|p| panic::resume_unwind(p)))
         })
     }
+}
+
+/// Checks that the kernel grants a ring, on a thread of its own: some time after a ring is closed
+/// the kernel interrupts the thread that used it, which fails a system call there with `EINTR`.
+fn probe() -> Result<(), ReactorError> {
+    let probe = thread::Builder::new().spawn(|| Ring::new().map(drop))?;
+    probe.join().unwrap_or_else(|p| panic::resume_unwind(p)).map_err(ReactorError::Uring)
 }
 
 fn pin(cpu: usize) -> io::Result<()> {
