@@ -61,9 +61,10 @@ impl Board {
             return Reply::invalid("the report names too many servers");
         }
         self.reports.remove(&report.controller);
-        if self.reports.len() >= MAX_REPORTS {
-            let oldest = self.reports.values().map(|(_, at)| *at).min();
-            self.reports.retain(|_, (_, at)| Some(*at) != oldest);
+        if self.reports.len() >= MAX_REPORTS
+            && let Some((oldest, _)) = self.reports.iter().min_by_key(|(_, (_, at))| *at)
+        {
+            self.reports.remove(&oldest.clone());
         }
         let others = self.reports.values().map(|(other, at)| (other.clone(), now - *at)).collect();
         self.reports.insert(report.controller.clone(), (report, now));
