@@ -10,6 +10,7 @@ mod log;
 mod output;
 mod parse;
 mod runtime;
+mod status;
 mod target;
 
 use std::process::ExitCode;
@@ -26,6 +27,10 @@ use clap::Parser;
 enum Command {
     /// Run a whole cluster on this machine
     Dev(dev::Args),
+    /// Show the epoch, the tail, and the state of every server and drive
+    ///
+    /// The exit status is 0 whenever there is a state to show, healthy or not.
+    Status(status::Args),
     /// Append to the log, read it and trim it
     Log(log::Args),
     /// Measure a cluster
@@ -35,6 +40,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Dev(args) => dev::run(args),
+        Command::Status(args) => status::run(args),
         Command::Log(args) => log::run(args),
         Command::Bench(args) => bench::run(args),
     };

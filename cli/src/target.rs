@@ -1,6 +1,6 @@
 //! Which cluster a command is for.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use milonga_client::{Client, Config};
@@ -27,6 +27,27 @@ pub(crate) struct TargetArg {
 impl TargetArg {
     pub(crate) fn resolve(&self) -> Result<Target, Error> {
         Target::parse(&self.cluster)
+    }
+}
+
+/// `--cluster`, for a command that needs the whole description.
+#[derive(clap::Args)]
+pub(crate) struct FileArg {
+    /// The cluster file (required)
+    // Optional only because clap cannot require an option that may follow a subcommand.
+    #[arg(long, global = true, env = VARIABLE, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+}
+
+impl FileArg {
+    pub(crate) fn load(&self) -> Result<ClusterFile, Error> {
+        let is_addresses = |path: &Path| !path.exists() && path.to_string_lossy().contains(':');
+        match &self.cluster {
+            Some(path) if !is_addresses(path) => Ok(ClusterFile::load(path)?),
+            _ => Err(Error::usage(format!(
+                "this command needs a cluster file; give its path with --cluster or {VARIABLE}"
+            ))),
+        }
     }
 }
 

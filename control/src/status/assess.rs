@@ -1,0 +1,127 @@
+//! From the servers' answers to their states.
+
+use std::collections::BTreeSet;
+
+use milonga_wire::{Address, Chain, Doubt, Member, MemberState, Offset, UnitId, UnitStatus};
+
+use super::survey::{Answer, Survey};
+use super::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State};
+
+impl Survey {
+    pub(super) fn assess(&self) -> ClusterStatus {
+        let layout = &self.layout;
+        let nodes: BTreeSet<_> = layout.members.iter().map(|member| &member.node).collect();
+        let sequencers = layout.sequencers.iter().map(|address| self.sequencer(address));
+        ClusterStatus {
+            epoch: layout.epoch,
+            tail: self.tail(),
+            healthy: layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies),
+            writable: layout.halt.is_none() && self.granting().is_some(),
+            warnings: self.warnings(),
+            members: sequencers.chain(nodes.into_iter().map(|node| self.node(node))).collect(),
+        }
+    }
+
+    /// The layout's sequencer, if that very process has started the epoch.
+    pub(super) fn granting(&self) -> Option<(&Address, &Answer)> {
+        let named = self.layout.sequencer.as_ref()?;
+        let answer = self.answer(&named.address)?;
+        let state = answer.status.sequencer?;
+        (answer.status.process == named.process && state.active && state.epoch == self.layout.epoch)
+            .then_some((&named.address, answer))
+    }
+
+    /// What an evicted unit holds above the base was never acknowledged, so it does not count.
+    fn tail(&self) -> Offset {
+        self.granting().and_then(|(_, answer)| answer.tail).unwrap_or_else(|| {
+            let current = self.layout.members.iter().filter(|m| m.state == MemberState::Current);
+            let tails = current.filter_map(|member| self.unit(member)).map(|unit| unit.tail);
+            tails.fold(self.layout.base, Offset::max)
+        })
+    }
+
+    pub(super) fn unit(&self, member: &Member) -> Option<&UnitStatus> {
+        self.answer(&member.node)?.status.units.iter().find(|unit| unit.id == member.id)
+    }
+
+    /// Why a unit cannot be counted as a copy, if it cannot.
+    pub(super) fn fault(&self, member: &Member) -> Option<&'static str> {
+        let epoch = self.layout.epoch;
+        match self.unit(member) {
+            None => Some("is missing: its node could not open it, or it was formatted again"),
+            Some(unit) if unit.failed => Some("has failed; replace it"),
+            Some(unit) if unit.damaged => Some("has lost entries, and waits to be repaired"),
+            Some(unit) if unit.doubt != Doubt::None => Some("is in doubt after a crash"),
+            Some(unit) if unit.epoch != epoch || unit.sealed >= epoch => {
+                Some("is not serving this epoch")
+            }
+            Some(_) => None,
+        }
+    }
+
+    pub(super) fn members_of(&self, chain: &Chain) -> impl Iterator<Item = &Member> {
+        chain.units.iter().filter_map(|id| self.layout.member(*id))
+    }
+
+    pub(super) fn sound_copies(&self, chain: &Chain) -> usize {
+        self.members_of(chain).filter(|member| self.fault(member).is_none()).count()
+    }
+
+    /// Whether some chain has the unit in the list that `list` picks.
+    pub(super) fn is_in(&self, unit: UnitId, list: fn(&Chain) -> &[UnitId]) -> bool {
+        self.layout.shares().any(|share| list(share.chain).contains(&unit))
+    }
+
+    fn sequencer(&self, address: &Address) -> MemberStatus {
+        let state = match self.answer(address).and_then(|answer| answer.status.sequencer) {
+            None => State::Down,
+            Some(_) if self.granting().is_some_and(|(active, _)| active == address) => {
+                State::Active
+            }
+            Some(_) => State::Standby,
+        };
+        self.server(MemberRole::Sequencer, address, state, Vec::new())
+    }
+
+    fn node(&self, address: &Address) -> MemberStatus {
+        let members = self.layout.members.iter().filter(|member| member.node == *address);
+        let drives: Vec<_> = members.map(|member| self.drive(member)).collect();
+        let state = [State::Rebuilding, State::Active, State::Spare]
+            .into_iter()
+            .find(|state| drives.iter().any(|drive| drive.state == *state));
+        self.server(MemberRole::Node, address, state.unwrap_or(State::Down), drives)
+    }
+
+    fn server(
+        &self,
+        role: MemberRole,
+        address: &Address,
+        state: State,
+        drives: Vec<DriveStatus>,
+    ) -> MemberStatus {
+        let pid = self.answer(address).map(|answer| answer.status.pid);
+        MemberStatus { role, address: address.clone(), pid, state, drives }
+    }
+
+    fn drive(&self, member: &Member) -> DriveStatus {
+        let unit = self.unit(member);
+        let state = if unit.is_none_or(|unit| unit.failed) || member.state != MemberState::Current {
+            State::Down
+        } else if self.is_in(member.id, |chain| &chain.joining) {
+            State::Rebuilding
+        } else if self.is_in(member.id, |chain| &chain.units) {
+            State::Active
+        } else {
+            State::Spare
+        };
+        DriveStatus {
+            path: unit.map_or(&member.path, |unit| &unit.path).clone(),
+            id: member.id,
+            state,
+            free_bytes: unit.map_or(0, |unit| unit.free_bytes),
+            full: unit.is_some_and(|unit| unit.full),
+            written_bytes: unit.map_or(0, |unit| unit.written_bytes),
+            corruptions: unit.map_or(0, |unit| unit.corruptions),
+        }
+    }
+}

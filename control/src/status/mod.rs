@@ -1,0 +1,125 @@
+//! The state of a whole cluster, as its servers tell it. The layout store is not asked, so this
+//! works while the store is down, and from a machine that cannot reach it.
+
+mod assess;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+use std::fmt;
+
+use milonga_transport::Dialer;
+use milonga_wire::{Address, Epoch, Offset, UnitId};
+use serde::{Deserialize, Serialize};
+
+use self::survey::Survey;
+
+/// A cluster at about one instant. Its JSON is what `milonga status --json` prints.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The epoch of the latest layout that any server has.
+    pub epoch: Epoch,
+    /// The next offset, from the sequencer, or from the units if it is down.
+    pub tail: Offset,
+    /// Whether every range has all its copies, each on a sound unit that serves this epoch.
+    pub healthy: bool,
+    /// Whether the sequencer is granting this epoch's offsets, and appends are not halted.
+    pub writable: bool,
+    /// What an operator should know, a sentence each.
+    pub warnings: Vec<String>,
+    /// Every sequencer, then every node.
+    pub members: Vec<MemberStatus>,
+}
+
+/// One server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberStatus {
+    /// What kind of server it is.
+    pub role: MemberRole,
+    /// Where it listens.
+    pub address: Address,
+    /// Its process id on its machine, if it answered.
+    pub pid: Option<u32>,
+    /// For a node, the first of rebuilding, active, spare and down that any of its drives is.
+    pub state: State,
+    /// A node's drives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drives: Vec<DriveStatus>,
+}
+
+/// One drive. Its figures are zero if its node did not report it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriveStatus {
+    /// Its path on its node.
+    pub path: String,
+    /// The identity that it was formatted with.
+    pub id: UnitId,
+    /// What it does in the layout.
+    pub state: State,
+    /// The room for appends.
+    pub free_bytes: u64,
+    /// Whether it has only its reserve left.
+    pub full: bool,
+    /// Bytes written to it since its node started, of every kind.
+    pub written_bytes: u64,
+    /// Damaged entries and indexes met since its node started.
+    pub corruptions: u64,
+}
+
+/// A kind of server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemberRole {
+    /// It stores entries.
+    Node,
+    /// It grants offsets, or stands by to.
+    Sequencer,
+}
+
+/// What a server or a drive is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// It grants this epoch's offsets, or serves a chain.
+    Active,
+    /// A sequencer that is ready to take over.
+    Standby,
+    /// It is in no chain, and is ready to join one.
+    Spare,
+    /// It is being given a copy.
+    Rebuilding,
+    /// It is silent, has failed, or was evicted and has not rejoined.
+    Down,
+}
+
+/// Why there is no status to give.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StatusError {
+    /// No server answered, for these reasons.
+    #[error("no server answered: {0}")]
+    Unreachable(String),
+    /// Those that answered have no layout.
+    #[error("no server has a layout yet; run `milonga cluster init` and start a sequencer")]
+    NoLayout,
+}
+
+impl ClusterStatus {
+    /// Asks the seeds, and every server that their layouts name. It changes nothing, and however
+    /// many servers are silent, they delay it by about a second and a half in all.
+    pub async fn gather(dialer: &Dialer, seeds: &[Address]) -> Result<Self, StatusError> {
+        Ok(Survey::take(dialer, seeds).await?.assess())
+    }
+}
+
+impl fmt::Display for MemberRole {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

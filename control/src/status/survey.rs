@@ -1,0 +1,91 @@
+//! Asks every server about itself, all at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use milonga_transport::{CallError, Dialer, Peer};
+use milonga_wire::{Address, Epoch, Layout, Offset, Status, Wait};
+use tokio::time::timeout;
+
+use super::StatusError;
+
+/// How long a server has to answer before it counts as down.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// What one server said.
+pub(super) struct Answer {
+    pub(super) status: Status,
+    pub(super) layout: Option<Arc<Layout>>,
+    /// From a sequencer that is granting offsets.
+    pub(super) tail: Option<Offset>,
+}
+
+pub(super) struct Survey {
+    /// The latest that any server has.
+    pub(super) layout: Arc<Layout>,
+    /// For each server that was asked, its answer or why there is none.
+    pub(super) answers: BTreeMap<Address, Result<Answer, String>>,
+}
+
+impl Survey {
+    /// A server is asked as soon as a layout names it, so silent servers all wait together.
+    pub(super) async fn take(dialer: &Dialer, seeds: &[Address]) -> Result<Self, StatusError> {
+        let mut asked: BTreeSet<_> = seeds.iter().cloned().collect();
+        let mut pending: FuturesUnordered<_> =
+            asked.iter().map(|seed| probe(dialer.peer(seed.clone()))).collect();
+        let (mut latest, mut answers) = (None::<Arc<Layout>>, BTreeMap::new());
+        while let Some((address, mut answer)) = pending.next().await {
+            match (answer.as_ref().ok().and_then(|answer| answer.layout.clone()), &latest) {
+                (Some(layout), Some(latest)) if layout.cluster != latest.cluster => {
+                    answer = Err("it belongs to another cluster".into());
+                }
+                (Some(layout), Some(latest)) if layout.epoch <= latest.epoch => {}
+                (Some(layout), _) => {
+                    let dialer = Dialer { cluster: Some(layout.cluster), ..dialer.clone() };
+                    let new = layout.servers().into_iter().filter(|&at| asked.insert(at.clone()));
+                    pending.extend(new.map(|server| probe(dialer.peer(server.clone()))));
+                    latest = Some(layout);
+                }
+                (None, _) => {}
+            }
+            answers.insert(address, answer);
+        }
+        match latest {
+            Some(layout) => Ok(Self { layout, answers }),
+            None if answers.values().any(Result::is_ok) => Err(StatusError::NoLayout),
+            None => {
+                let cause =
+                    |(at, answer): (_, Result<_, _>)| Some(format!("{at}: {}", answer.err()?));
+                let causes: Vec<_> = answers.into_iter().filter_map(cause).collect();
+                Err(StatusError::Unreachable(causes.join("; ")))
+            }
+        }
+    }
+
+    /// The server's answer, if it gave one.
+    pub(super) fn answer(&self, server: &Address) -> Option<&Answer> {
+        self.answers.get(server)?.as_ref().ok()
+    }
+}
+
+async fn probe(peer: Peer) -> (Address, Result<Answer, String>) {
+    let answer = match timeout(PATIENCE, ask(&peer)).await {
+        Ok(answer) => answer.map_err(|error| error.failure.to_string()),
+        Err(_) => Err(format!("no answer in {PATIENCE:?}")),
+    };
+    (peer.address().clone(), answer)
+}
+
+async fn ask(peer: &Peer) -> Result<Answer, CallError> {
+    let status = peer.status().await?;
+    let layout = peer.layout(Epoch(0), Wait::NONE).await?;
+    let tail = match status.sequencer.filter(|sequencer| sequencer.active) {
+        // It refuses if its epoch has just ended, and is no less alive for that.
+        Some(active) => peer.tail(active.epoch, None, Offset(0), Wait::NONE).await.ok(),
+        None => None,
+    };
+    Ok(Answer { status, layout, tail: tail.map(|(tail, _)| tail) })
+}

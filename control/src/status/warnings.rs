@@ -1,0 +1,117 @@
+//! What an operator should know, the most urgent first.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use milonga_wire::{Halt, Member, MemberState, Offset};
+
+use super::survey::Survey;
+
+impl Survey {
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.stoppage().map(String::from));
+        warnings.extend(self.weak_ranges());
+        warnings.extend(self.silent_servers());
+        warnings.extend(self.layout.members.iter().filter_map(|member| self.trouble(member)));
+        warnings.extend(self.crowded_chains());
+        warnings.extend(self.strangers());
+        warnings
+    }
+
+    fn stoppage(&self) -> Option<&'static str> {
+        match self.layout.halt {
+            Some(Halt::Full) => Some("appends are halted: the log is full; trim it or add drives"),
+            Some(Halt::TooFewUnits) => Some(
+                "appends are halted: too few drives are alive to form a chain; bring a node back, \
+                 add one, or lower min_copies",
+            ),
+            None if self.granting().is_none() => Some(
+                "appends wait: no sequencer is active; start one, or see the log of one that runs",
+            ),
+            None => None,
+        }
+    }
+
+    /// Neighbouring extents that are equally weak are told as one range.
+    fn weak_ranges(&self) -> impl Iterator<Item = String> {
+        let (extents, copies) = (&self.layout.extents, self.layout.copies);
+        let mut ranges = Vec::<(Range<Offset>, usize)>::new();
+        for (index, extent) in extents.iter().enumerate() {
+            let end = extents.get(index + 1).map_or(Offset::END, |next| next.start);
+            let counts = extent.chains.iter().map(|chain| self.sound_copies(chain));
+            let fewest = counts.fold(copies, usize::min);
+            match ranges.last_mut() {
+                Some((range, count)) if *count == fewest => range.end = end,
+                _ => ranges.push((extent.start..end, fewest)),
+            }
+        }
+        ranges.into_iter().filter(move |(_, count)| *count < copies).map(move |(range, count)| {
+            let offsets = match range.end {
+                Offset::END => format!("from {} up", range.start),
+                Offset(end) => format!("{} to {}", range.start, end - 1),
+            };
+            let risk = if count == 1 { ", and survive no further loss" } else { "" };
+            format!("offsets {offsets} have as few as {count} of {copies} copies in service{risk}")
+        })
+    }
+
+    fn silent_servers(&self) -> impl Iterator<Item = String> {
+        let silent = |(server, answer): (_, &Result<_, _>)| {
+            Some(format!("{server} is down: {}", answer.as_ref().err()?))
+        };
+        self.answers.iter().filter_map(silent)
+    }
+
+    fn trouble(&self, member: &Member) -> Option<String> {
+        // A silent node has one warning for all its drives.
+        self.answer(&member.node)?;
+        let serves = self.is_in(member.id, |chain| &chain.units);
+        let unit = self.unit(member);
+        let trouble = match self.fault(member) {
+            Some(fault) if serves || unit.is_none_or(|unit| unit.failed) => fault,
+            _ if member.state != MemberState::Current => "was evicted, and has not rejoined yet",
+            _ if member.draining && serves => "is draining, and still holds ranges",
+            _ if member.draining => "is drained, and can be removed",
+            _ if unit.is_some_and(|unit| unit.full) => "is full",
+            _ => return None,
+        };
+        Some(format!("the drive {} {trouble}", name(member)))
+    }
+
+    /// A cluster that has no racks, or only one host, could do no better and is not told so.
+    fn crowded_chains(&self) -> BTreeSet<String> {
+        let members = &self.layout.members;
+        let has_hosts = members.iter().any(|member| member.node.host() != members[0].node.host());
+        let crowded = |chain: Vec<&Member>| {
+            let (head, rest) = chain.split_first().filter(|(_, rest)| !rest.is_empty())?;
+            let place = if has_hosts && rest.iter().all(|m| m.node.host() == head.node.host()) {
+                format!("on the host {}", head.node.host())
+            } else if !head.rack.is_empty() && rest.iter().all(|m| m.rack == head.rack) {
+                format!("in the rack {}", head.rack)
+            } else {
+                return None;
+            };
+            let drives: Vec<_> = chain.iter().copied().map(name).collect();
+            Some(format!("every copy of a chain is {place}: {}", drives.join(", ")))
+        };
+        let chains = self.layout.shares().map(|share| self.members_of(share.chain).collect());
+        chains.filter_map(crowded).collect()
+    }
+
+    /// By id, because a seed may be a second name for a server.
+    fn strangers(&self) -> impl Iterator<Item = String> {
+        let mut known: BTreeSet<_> = self.layout.members.iter().map(|member| member.id).collect();
+        let answered = self.answers.keys().filter_map(|node| Some((node, self.answer(node)?)));
+        answered
+            .flat_map(|(node, answer)| answer.status.units.iter().map(move |unit| (node, unit)))
+            .filter(move |(_, unit)| known.insert(unit.id))
+            .map(|(node, unit)| {
+                let path = &unit.path;
+                format!("the drive {path} on {node} is not a member; see `milonga cluster add`")
+            })
+    }
+}
+
+fn name(member: &Member) -> String {
+    format!("{} on {}", member.path, member.node)
+}
