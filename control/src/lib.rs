@@ -6,4 +6,4 @@ mod store;
 
 pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
 pub use status::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State, StatusError};
-pub use store::{DirectoryStore, LayoutStore, StoreError};
+pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError};

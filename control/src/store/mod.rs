@@ -1,6 +1,7 @@
 //! Where layouts are agreed: write-once slots, one for each epoch.
 
 mod directory;
+mod etcd;
 mod slot;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use futures_util::future::BoxFuture;
 use milonga_wire::Layout;
 
 pub use directory::DirectoryStore;
+pub use etcd::{EtcdEndpoint, EtcdStore};
 
 /// The longest that a call to a store takes.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,172 +1,33 @@
-//! The operator's description of a cluster.
+//! Reads a cluster file's text, and finds its mistakes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use humantime_serde::Serde as Human;
+use milonga_wire::Address;
 use milonga_wire::limits::MAX_COPIES;
-use milonga_wire::{Address, ClusterId};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{DirectoryStore, LayoutStore};
+use super::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
+use crate::EtcdEndpoint;
 
 /// Any less, and the scheduler's own delays would depose healthy servers.
 const MIN_SUSPICION: Duration = Duration::from_millis(10);
 /// Longer than anyone waits, and short enough to add to an instant.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-/// A cluster file, with its defaults filled in and its paths made absolute.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct ClusterFile {
-    /// The cluster's name, from which its id is derived.
-    pub name: String,
-    /// The units in a chain of full strength.
-    pub copies: usize,
-    /// The fewest units that a chain may take appends with.
-    pub min_copies: usize,
-    /// Consecutive offsets that go to one chain.
-    pub stripe: u32,
-    /// How long a server can be silent before it is suspected.
-    #[serde(with = "humantime_serde")]
-    pub suspicion_timeout: Duration,
-    /// How long a lost unit has to return before its ranges are copied to another.
-    #[serde(with = "humantime_serde")]
-    pub rebuild_delay: Duration,
-    /// How often every copy is checked in the background; zero for never.
-    #[serde(with = "humantime_serde")]
-    pub scrub_interval: Duration,
-    /// Where layouts are kept.
-    pub layouts: Layouts,
-    /// Every sequencer. One is active, and the rest stand by.
-    #[serde(rename = "sequencer")]
-    pub sequencers: Vec<SequencerSpec>,
-    /// Every node.
-    #[serde(rename = "node")]
-    pub nodes: Vec<NodeSpec>,
-}
-
-/// Where layouts are kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Layouts {
-    /// A directory, for sequencers that share one machine.
-    Directory(PathBuf),
-}
-
-/// A `[[sequencer]]` table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SequencerSpec {
-    /// Where it listens.
-    pub address: Address,
-}
-
-/// A `[[node]]` table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NodeSpec {
-    /// Where it listens.
-    pub address: Address,
-    /// Its rack; empty if it has none.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub rack: String,
-    /// The files or block devices that it serves.
-    pub drives: Vec<PathBuf>,
-    /// Whether its units are kept out of chains until another unit is lost.
-    #[serde(default)]
-    pub spare: bool,
-}
-
-/// Why a cluster file cannot be read or written.
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterFileError {
-    /// It cannot be read as text.
-    #[error("cannot read the cluster file {}: {cause}", path.display())]
-    Read {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// It has a mistake.
-    #[error("{}, line {line}: {problem}", path.display())]
-    Invalid {
-        /// The file.
-        path: PathBuf,
-        /// Counted from 1.
-        line: usize,
-        /// What is wrong there.
-        problem: String,
-    },
-    /// It holds something that TOML cannot, such as a path that is not UTF-8.
-    #[error("cannot write the cluster file as TOML: {0}")]
-    Unwritable(#[from] toml::ser::Error),
-}
-
-impl ClusterFile {
-    /// A cluster with the default settings, and no servers yet.
-    pub fn new(name: impl Into<String>, layouts: Layouts) -> Self {
-        Self {
-            name: name.into(),
-            copies: 2,
-            min_copies: 2,
-            stripe: 64,
-            suspicion_timeout: Duration::from_secs(1),
-            rebuild_delay: Duration::from_secs(60),
-            scrub_interval: Duration::from_secs(7 * 24 * 3600),
-            layouts,
-            sequencers: Vec::new(),
-            nodes: Vec::new(),
-        }
-    }
-
-    /// Reads and checks a file. Relative paths in it are taken from the file's folder.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, ClusterFileError> {
-        let path = path.as_ref();
-        let unreadable = |cause| ClusterFileError::Read { path: path.into(), cause };
-        let text = fs::read_to_string(path).map_err(unreadable)?;
-        let mut folder = std::path::absolute(path).map_err(unreadable)?;
-        folder.pop();
-        let written = toml::from_str::<Written>(&text).map_err(Mistake::from);
-        written.and_then(|written| written.resolve(&folder)).map_err(|Mistake { at, problem }| {
-            let line = 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count();
-            ClusterFileError::Invalid { path: path.into(), line, problem }
-        })
-    }
-
-    /// The text that [`ClusterFile::load`] reads.
-    pub fn to_toml(&self) -> Result<String, ClusterFileError> {
-        Ok(toml::to_string(self)?)
-    }
-
-    /// The id that the cluster's drives and connections carry.
-    pub fn id(&self) -> ClusterId {
-        ClusterId::named(&self.name)
-    }
-
-    /// The address of every sequencer, then of every node.
-    pub fn servers(&self) -> Vec<Address> {
-        let sequencers = self.sequencers.iter().map(|sequencer| &sequencer.address);
-        sequencers.chain(self.nodes.iter().map(|node| &node.address)).cloned().collect()
-    }
-
-    /// The cluster's layout store. Nothing is opened until it is called.
-    pub fn store(&self) -> Arc<dyn LayoutStore> {
-        match &self.layouts {
-            Layouts::Directory(path) => Arc::new(DirectoryStore::new(path, self.id())),
-        }
-    }
+/// The cluster that `text` describes, with relative paths taken from `folder`.
+pub(super) fn parse(text: &str, folder: &Path) -> Result<ClusterFile, Mistake> {
+    toml::from_str::<Written>(text)?.resolve(folder)
 }
 
 /// What is wrong with a file, and at which byte.
-struct Mistake {
-    at: usize,
-    problem: String,
+pub(super) struct Mistake {
+    pub(super) at: usize,
+    pub(super) problem: String,
 }
 
 impl From<toml::de::Error> for Mistake {
@@ -190,9 +51,16 @@ struct Written {
     suspicion_timeout: Option<Spanned<Human<Duration>>>,
     rebuild_delay: Option<Spanned<Human<Duration>>>,
     scrub_interval: Option<Spanned<Human<Duration>>>,
-    layouts: Spanned<Layouts>,
+    layouts: Spanned<WrittenLayouts>,
     sequencer: Spanned<Vec<Spanned<SequencerSpec>>>,
     node: Spanned<Vec<Spanned<NodeSpec>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [layouts] table with `directory` or `etcd`")]
+struct WrittenLayouts {
+    directory: Option<PathBuf>,
+    etcd: Option<Vec<EtcdEndpoint>>,
 }
 
 impl Written {
@@ -213,11 +81,20 @@ impl Written {
 
     fn layouts(&self, folder: &Path) -> Result<Layouts, Mistake> {
         let span = self.layouts.span();
-        match self.layouts.get_ref() {
-            Layouts::Directory(path) => {
+        let WrittenLayouts { directory, etcd } = self.layouts.get_ref();
+        match (directory, etcd) {
+            (Some(path), None) => {
                 require(!path.as_os_str().is_empty(), span, "`directory` is empty")?;
                 Ok(Layouts::Directory(folder.join(path)))
             }
+            (None, Some(endpoints)) => {
+                require(!endpoints.is_empty(), span, "`etcd` is empty")?;
+                Ok(Layouts::Etcd(endpoints.clone()))
+            }
+            _ => Err(Mistake {
+                at: span.start,
+                problem: "[layouts] needs exactly one of `directory` and `etcd`".into(),
+            }),
         }
     }
 

@@ -1,0 +1,118 @@
+//! Calls to etcd's JSON gateway, through whichever member answers.
+
+use std::error::Error;
+use std::iter;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::Request;
+use hyper::body::Bytes;
+use hyper::header::CONTENT_TYPE;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::EtcdEndpoint;
+use crate::store::{PATIENCE, StoreError};
+
+/// How long a member can be silent before the next is asked as well.
+const HEDGE_DELAY: Duration = Duration::from_millis(150);
+/// Keeps a firewall from forgetting a connection that is idle between failovers.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Above etcd's limit on a value, in base64.
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(super) struct Gateway {
+    endpoints: Vec<EtcdEndpoint>,
+    /// The index of the last to answer, which is asked first.
+    preferred: AtomicUsize,
+    /// It keeps connections open, and takes no proxy from the environment.
+    http: Client<HttpConnector, Full<Bytes>>,
+}
+
+impl Gateway {
+    pub(super) fn new(endpoints: Vec<EtcdEndpoint>) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_keepalive(Some(KEEPALIVE));
+        let http = Client::builder(TokioExecutor::new())
+            .pool_idle_timeout(None)
+            .pool_max_idle_per_host(1)
+            .build(connector);
+        Self { endpoints, preferred: AtomicUsize::new(0), http }
+    }
+
+    /// Makes a request that is safe to repeat, and returns the first good reply.
+    ///
+    /// Members are asked in turn, without giving up on those already asked. One that fails is
+    /// dropped. One that is silent is asked again, since it may have forwarded the request to a
+    /// leader that has died.
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &Value,
+    ) -> Result<T, StoreError> {
+        let (body, deadline) = (&Bytes::from(request.to_string()), Instant::now() + PATIENCE);
+        let count = self.endpoints.len();
+        let mut turns = (0..count).cycle().skip(self.preferred.load(Relaxed));
+        let mut failures = vec![None; count];
+        let mut pending = FuturesUnordered::new();
+        while Instant::now() < deadline {
+            if let Some(index) = turns.by_ref().take(count).find(|&at| failures[at].is_none()) {
+                let reply = self.post(&self.endpoints[index], path, body.clone());
+                pending.push(async move { (index, reply.await) });
+            }
+            match timeout_at(deadline.min(Instant::now() + HEDGE_DELAY), pending.next()).await {
+                Ok(Some((index, Ok(reply)))) => {
+                    self.preferred.store(index, Relaxed);
+                    return Ok(reply);
+                }
+                Ok(Some((index, Err(failure)))) => failures[index] = Some(root_cause(&*failure)),
+                Ok(None) => break,
+                Err(_silence) => {}
+            }
+        }
+        Err(self.unavailable(failures))
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &self,
+        endpoint: &EtcdEndpoint,
+        path: &str,
+        body: Bytes,
+    ) -> Result<T, Failure> {
+        let request = Request::post(format!("{endpoint}{path}"))
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::new(body))?;
+        let (head, body) = self.http.request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
+        if !head.status.is_success() {
+            let text = String::from_utf8_lossy(&body);
+            return Err(format!("{}: {:.200}", head.status, text.trim()).into());
+        }
+        serde_json::from_slice(&body)
+            .map_err(|error| format!("its reply is not etcd's: {error}").into())
+    }
+
+    fn unavailable(&self, failures: Vec<Option<String>>) -> StoreError {
+        let causes = self.endpoints.iter().zip(failures).map(|(endpoint, failure)| match failure {
+            Some(failure) => format!("{endpoint}: {failure}"),
+            None => format!("{endpoint}: no answer in {PATIENCE:?}"),
+        });
+        let advice = "check that a majority of etcd's members is up".into();
+        StoreError::Unavailable(causes.chain([advice]).collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// Hyper's own errors say only which step failed.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
