@@ -1,1 +1,285 @@
+//! A mirrored pair, a spare, a sequencer and its standby, on a network and a clock that are mocked.
 
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::future::BoxFuture;
+use milonga_transport::{Network, Socket};
+use milonga_wire::handshake::{Greeting, Role};
+use milonga_wire::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::time::Instant;
+
+use super::State::*;
+use super::*;
+
+const EPOCH: Epoch = Epoch(5);
+const HEAD: u8 = 3;
+const MIRROR: u8 = 4;
+const SPARE: u8 = 5;
+
+fn at(server: u8) -> Address {
+    format!("host{server}:1").parse().unwrap()
+}
+
+fn id(node: u8) -> UnitId {
+    UnitId::from_bytes([node; 16])
+}
+
+#[derive(Clone)]
+struct Mock {
+    layout: Layout,
+    /// A server that is not here refuses connections.
+    servers: BTreeMap<Address, Status>,
+    /// These accept connections, and say nothing.
+    paused: Vec<Address>,
+    /// These have only the layout of an earlier epoch.
+    behind: Vec<Address>,
+}
+
+impl Mock {
+    fn new() -> Self {
+        let status = |server: u8| Status {
+            process: ProcessId::from_bytes([server; 16]),
+            pid: server.into(),
+            sequencer: (server < HEAD).then_some(SequencerStatus {
+                epoch: EPOCH,
+                active: server == 1,
+                exhausted: false,
+            }),
+            units: Vec::from_iter((server >= HEAD).then(|| UnitStatus {
+                id: id(server),
+                path: "drive".into(),
+                epoch: EPOCH,
+                sealed: Epoch(4),
+                doubt: Doubt::None,
+                damaged: false,
+                failed: false,
+                stalled: Duration::ZERO,
+                full: false,
+                free_bytes: 1000,
+                trimmed: Offset(0),
+                tail: Offset(10 * u64::from(server)),
+                written_bytes: 20,
+                corruptions: 1,
+            })),
+        };
+        let member = |node| Member {
+            id: id(node),
+            node: at(node),
+            rack: String::new(),
+            path: "drive".into(),
+            spare: node == SPARE,
+            draining: false,
+            state: MemberState::Current,
+        };
+        let chains = vec![Chain::new(vec![id(HEAD), id(MIRROR)])];
+        let layout = Layout {
+            cluster: ClusterId::named("test"),
+            epoch: EPOCH,
+            base: Offset(25),
+            sequencer: Some(Sequencer { address: at(1), process: status(1).process }),
+            sequencers: vec![at(1), at(2)],
+            copies: 2,
+            min_copies: 2,
+            halt: None,
+            members: [HEAD, MIRROR, SPARE].map(member).into(),
+            extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+        };
+        let servers = (1..=SPARE).map(|server| (at(server), status(server))).collect();
+        Self { layout, servers, paused: Vec::new(), behind: Vec::new() }
+    }
+
+    fn server(&mut self, server: u8) -> &mut Status {
+        self.servers.get_mut(&at(server)).unwrap()
+    }
+
+    async fn ask(&self, seeds: &[u8]) -> Result<ClusterStatus, StatusError> {
+        let dialer = Dialer { network: Arc::new(self.clone()), ..Dialer::new(Role::Client, None) };
+        ClusterStatus::gather(&dialer, &Vec::from_iter(seeds.iter().copied().map(at))).await
+    }
+
+    async fn status(&self) -> ClusterStatus {
+        self.ask(&[2]).await.unwrap()
+    }
+
+    async fn serve(mut self, address: Address, mut socket: DuplexStream) -> io::Result<()> {
+        if self.paused.contains(&address) {
+            return std::future::pending().await;
+        }
+        if self.behind.contains(&address) {
+            self.layout.epoch = Epoch(1);
+        }
+        socket.read_exact(&mut [0; Greeting::LEN]).await?;
+        socket.write_all(&Greeting::new(Role::Server, Some(self.layout.cluster)).encode()).await?;
+        let mut input = BytesMut::new();
+        while socket.read_buf(&mut input).await? > 0 {
+            let Some((call, request)) = frame::decode(&mut input).unwrap() else { continue };
+            let reply = match request {
+                Request::Status => Reply::Status(self.servers[&address].clone().into()),
+                Request::Layout { after, .. } => {
+                    Reply::Layout((self.layout.epoch > after).then(|| self.layout.clone().into()))
+                }
+                Request::Tail { .. } => {
+                    Reply::Tail { tail: Offset(99), backpointers: Backpointers::default() }
+                }
+                other => panic!("a status must change nothing, and it sent {other:?}"),
+            };
+            let mut output = Vec::new();
+            frame::encode(call, &reply, &mut output);
+            socket.write_all(&output).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Network for Mock {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        Box::pin(async move {
+            self.servers.get(address).ok_or(io::ErrorKind::ConnectionRefused)?;
+            let (near, far) = tokio::io::duplex(4096);
+            tokio::spawn(self.clone().serve(address.clone(), far));
+            Ok(Box::new(near) as Box<dyn Socket>)
+        })
+    }
+}
+
+fn states(status: &ClusterStatus) -> Vec<State> {
+    status.members.iter().map(|member| member.state).collect()
+}
+
+#[track_caller]
+fn assert_warns(status: &ClusterStatus, text: &str) {
+    assert!(status.warnings.iter().any(|warning| warning.contains(text)), "{:#?}", status.warnings);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
+    let status = Mock::new().status().await;
+    assert_eq!(states(&status), [Active, Standby, Active, Active, Spare]);
+    let mut json = serde_json::to_value(&status).unwrap();
+    assert_eq!(serde_json::from_value::<ClusterStatus>(json.clone()).unwrap(), status);
+    json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
+    let expected = serde_json::json!({
+        "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
+        "members": [
+            { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby" },
+            { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "drives": [{
+                "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
+                "free_bytes": 1000, "full": false, "written_bytes": 20, "corruptions": 1,
+            }] },
+        ],
+    });
+    assert_eq!(json, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_latest_layout_wins_over_the_seeds() {
+    let mock = Mock { behind: [1, 2, HEAD, SPARE].map(at).into(), ..Mock::new() };
+    assert_eq!(mock.status().await.epoch, EPOCH);
+}
+
+#[tokio::test(start_paused = true)]
+async fn paused_servers_are_waited_for_together() {
+    let mock = Mock { paused: [1, MIRROR, SPARE].map(at).into(), ..Mock::new() };
+    let start = Instant::now();
+    let status = mock.ask(&[1, 2]).await.unwrap();
+    assert!(start.elapsed() < Duration::from_secs(2));
+    assert_eq!(states(&status), [Down, Standby, Active, Down, Down]);
+    assert_eq!((status.healthy, status.writable, status.members[0].pid), (false, false, None));
+    assert_warns(&status, "host4:1 is down: no answer");
+    assert_warns(&status, "from 0 up have as few as 1 of 2 copies");
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_sequencer_the_tail_comes_from_the_units_that_count() {
+    let mut mock = Mock::new();
+    mock.servers.remove(&at(1));
+    mock.layout.members[2].state = MemberState::Evicted { base: Offset(25) };
+    let status = mock.status().await;
+    assert_eq!((status.tail, status.healthy, status.writable), (Offset(40), true, false));
+    assert_eq!(states(&status), [Down, Standby, Active, Active, Down]);
+    mock.layout.base = Offset(45);
+    assert_eq!(mock.status().await.tail, Offset(45));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_sequencer_or_a_halt_is_not_writable() {
+    let mut restarted = Mock::new();
+    restarted.server(1).process = ProcessId::from_bytes([9; 16]);
+    let status = restarted.status().await;
+    assert_eq!((status.writable, status.members[0].state), (false, Standby));
+
+    let mut full = Mock::new();
+    full.layout.halt = Some(Halt::Full);
+    let status = full.status().await;
+    assert!(!status.writable && status.healthy);
+    assert_warns(&status, "the log is full");
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_fault_of_a_serving_unit_costs_the_cluster_its_health() {
+    type Fault = fn(&mut UnitStatus);
+    let faults: [(Fault, &str); 6] = [
+        (|unit| unit.failed = true, "has failed"),
+        (|unit| unit.damaged = true, "has lost entries"),
+        (|unit| unit.doubt = Doubt::Below(Offset(25)), "is in doubt"),
+        (|unit| unit.epoch = Epoch(4), "is not serving"),
+        (|unit| unit.sealed = EPOCH, "is not serving"),
+        (|unit| unit.id = id(9), "is not a member"),
+    ];
+    for (fault, warning) in faults {
+        for (node, healthy) in [(MIRROR, false), (SPARE, true)] {
+            let mut mock = Mock::new();
+            fault(&mut mock.server(node).units[0]);
+            let status = mock.status().await;
+            assert_eq!(status.healthy, healthy, "{warning}");
+            if !healthy {
+                assert_warns(&status, &format!("the drive drive on host4:1 {warning}"));
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_range_is_weak_until_its_copy_is_whole() {
+    let mut mock = Mock::new();
+    let chain = Chain { joining: vec![id(SPARE)], ..Chain::new(vec![id(HEAD)]) };
+    let weak = |start| Extent { start: Offset(start), stripe: 1, chains: vec![chain.clone()] };
+    mock.layout.extents[0].start = Offset(25);
+    mock.layout.extents.splice(..0, [weak(0), weak(10)]);
+    let status = mock.status().await;
+    assert_eq!((status.healthy, status.writable, states(&status)[4]), (false, true, Rebuilding));
+    assert_eq!(
+        status.warnings,
+        ["offsets 0 to 24 have as few as 1 of 2 copies in service, and survive no further loss"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_that_share_a_rack_or_a_host_and_draining_are_told() {
+    let mut mock = Mock::new();
+    mock.layout.members[0].draining = true;
+    mock.layout.members.iter_mut().for_each(|member| member.rack = "a".into());
+    let status = mock.status().await;
+    assert_warns(&status, "in the rack a");
+    assert_warns(&status, "host3:1 is draining");
+
+    let mut mock = Mock::new();
+    mock.layout.members[1].node = "host3:2".parse().unwrap();
+    assert_warns(&mock.status().await, "on the host host3");
+    mock.layout.members.pop();
+    assert!(!mock.status().await.warnings.concat().contains("on the host"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_is_absent_is_told_from_one_that_is_new() {
+    let mut mock = Mock::new();
+    let refused = "host9:1: cannot connect: connection refused";
+    assert_eq!(mock.ask(&[9]).await, Err(StatusError::Unreachable(refused.into())));
+    mock.layout.epoch = Epoch(0);
+    assert_eq!(mock.ask(&[2, 9]).await, Err(StatusError::NoLayout));
+}
