@@ -6,10 +6,12 @@
 mod bench;
 mod dev;
 mod error;
+mod format;
 mod log;
 mod output;
 mod parse;
 mod runtime;
+mod server;
 mod status;
 mod target;
 
@@ -27,6 +29,13 @@ use clap::Parser;
 enum Command {
     /// Run a whole cluster on this machine
     Dev(dev::Args),
+    /// Make a file or a block device an empty drive of a cluster
+    Format(format::Args),
+    /// Run a storage node
+    ///
+    /// It prints a line that starts with `ready` once it can serve, logs to standard error as
+    /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
+    Node(server::node::Args),
     /// Show the epoch, the tail, and the state of every server and drive
     ///
     /// The exit status is 0 whenever there is a state to show, healthy or not.
@@ -40,6 +49,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Dev(args) => dev::run(args),
+        Command::Format(args) => format::run(args),
+        Command::Node(args) => server::node::run(args),
         Command::Status(args) => status::run(args),
         Command::Log(args) => log::run(args),
         Command::Bench(args) => bench::run(args),
