@@ -1,0 +1,124 @@
+//! How to reach a cluster, and what it says of its epoch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use milonga_client::{Client, Config};
+use milonga_control::ClusterFile;
+use milonga_transport::{Dialer, Failure, Peer, Peers, View};
+use milonga_wire::handshake::Role;
+use milonga_wire::{Address, ClusterId, Epoch, Layout, Wait};
+use tokio::time::sleep;
+
+use crate::Result;
+use crate::patience::retry;
+
+const POLL: Duration = Duration::from_millis(2);
+
+/// The addresses of some of a cluster's servers.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    /// The cluster's name, if it is known.
+    pub name: Option<String>,
+    /// One that is alive is enough.
+    pub servers: Vec<Address>,
+}
+
+impl From<&ClusterFile> for Endpoint {
+    fn from(file: &ClusterFile) -> Self {
+        Self { name: Some(file.name.clone()), servers: file.servers() }
+    }
+}
+
+impl Endpoint {
+    /// The settings of a client.
+    pub fn config(&self) -> Config {
+        let servers: Vec<_> = self.servers.iter().map(Address::as_str).collect();
+        let config = Config::new(servers.join(","));
+        match &self.name {
+            Some(name) => config.cluster_name(name),
+            None => config,
+        }
+    }
+
+    /// A client with connections of its own, on the current runtime.
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::connect_with(self.config()).await?)
+    }
+
+    /// The means to call single servers.
+    pub fn dialer(&self) -> Dialer {
+        Dialer::new(Role::Client, self.name.as_deref().map(ClusterId::named))
+    }
+
+    /// The layout of an epoch that is being served now, or why there is none. Appends succeed in
+    /// it unless it has a halt.
+    ///
+    /// A layout names its sequencer's process, so an epoch from before a restart never counts.
+    pub async fn serving(&self) -> Result<Arc<Layout>, String> {
+        let dialer = self.dialer();
+        // The first good answer decides, so that a paused server holds nothing up.
+        let mut answers: FuturesUnordered<_> =
+            self.servers.iter().map(|server| served_by(&dialer, server)).collect();
+        let mut causes = Vec::new();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(layout) => return Ok(layout),
+                Err(cause) => causes.push(cause),
+            }
+        }
+        causes.sort();
+        causes.dedup();
+        Err(causes.join("; "))
+    }
+
+    /// Waits, for as long as it takes, until an epoch is being served.
+    pub async fn until_serving(&self) -> Arc<Layout> {
+        loop {
+            if let Ok(layout) = retry(Duration::from_secs(10), || self.serving()).await {
+                return layout;
+            }
+        }
+    }
+
+    /// The first layout after `epoch` that any server has, whenever that comes.
+    pub async fn layout_after(&self, epoch: Epoch) -> Arc<Layout> {
+        let dialer = self.dialer();
+        let watch = async |peer: Peer| loop {
+            match peer.layout(epoch, Duration::from_secs(1).into()).await {
+                Ok(Some(layout)) => return layout,
+                Ok(None) => sleep(POLL).await,
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        };
+        let mut watches: FuturesUnordered<_> =
+            self.servers.iter().map(|server| watch(dialer.peer(server.clone()))).collect();
+        match watches.next().await {
+            Some(layout) => layout,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// The layout that `server` has, if its sequencer and its open chains all serve it.
+async fn served_by(dialer: &Dialer, server: &Address) -> Result<Arc<Layout>, String> {
+    let mut peers = Peers::new(dialer.clone());
+    let layout = peers.get(server).layout(Epoch(0), Wait::NONE).await;
+    let layout = layout.map_err(|error| error.to_string())?.ok_or("no epoch has started")?;
+    let view = View::new(layout.clone(), &mut peers);
+    let confirm = async {
+        let Some(sequencer) = &view.sequencer else { return Ok(false) };
+        let serves =
+            sequencer.status().await?.sequencer.ok_or(sequencer.error(Failure::Unexpected))?;
+        try_join_all(view.open_chains().iter().map(|chain| chain.confirm())).await?;
+        Ok::<_, milonga_transport::CallError>(serves.active && serves.epoch == layout.epoch)
+    };
+    match confirm.await {
+        Ok(true) => Ok(layout),
+        Ok(false) => Err(format!("no sequencer serves epoch {}", layout.epoch)),
+        Err(error) => Err(error.to_string()),
+    }
+}

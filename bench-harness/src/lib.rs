@@ -1,0 +1,31 @@
+//! Local clusters, load, and the reports of benchmarks.
+//!
+//! This crate is internal: it serves the `milonga` command and its tests. It prints nothing, and
+//! starts servers only by running the binary.
+//!
+//! - No server of a [`LocalCluster`] outlives it, however it or its process ends.
+//! - Only acknowledged calls are counted, and warm-up never is. At a fixed rate a call is timed
+//!   from when it was due, so a stall shows in full.
+//! - Every [`workload`] checks the answers that it times, and a wrong one fails the run.
+//! - On a cluster that it was given, a workload writes only to streams of its own, trims them,
+//!   leaves no holes and kills nothing.
+
+mod endpoint;
+mod error;
+mod latency;
+mod load;
+mod local;
+mod meter;
+mod patience;
+mod report;
+mod testbed;
+pub mod workload;
+
+pub use endpoint::Endpoint;
+pub use error::{Error, Result};
+pub use latency::{Band, Latency};
+pub use load::{Load, Timing};
+pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
+pub use meter::{Cost, ServerCpu};
+pub use report::{Host, LocalSetup, Report, Setup, Summary};
+pub use testbed::Testbed;

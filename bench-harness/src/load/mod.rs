@@ -1,0 +1,63 @@
+//! Making load: threads, each with a runtime of its own, that drive connections.
+//!
+//! A connection and all its callers share one thread. Spread over a runtime's workers they make
+//! smaller batches, and the generator becomes what is measured.
+
+mod generator;
+mod lane;
+mod pacer;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub(crate) use self::generator::Generator;
+pub(crate) use self::lane::{Lane, Operation, Outcome};
+use crate::{Error, Result};
+
+const MAX_CLIENTS: usize = 4096;
+const MAX_IN_FLIGHT: usize = 65_536;
+const MAX_IN_FLIGHT_IN_ALL: usize = 1 << 20;
+const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+
+/// How hard a cluster is pushed.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Load {
+    /// Clients, each with its own connections.
+    pub clients: usize,
+    /// The most calls that each has in flight.
+    pub in_flight: usize,
+    /// Calls a second, in all. With none, each call follows the end of another.
+    pub rate: Option<f64>,
+    /// The threads that the clients are dealt to.
+    pub generator_threads: usize,
+}
+
+impl Load {
+    /// Checks that it can be made.
+    pub fn validate(&self) -> Result<()> {
+        let problem = if !(1..=MAX_CLIENTS).contains(&self.clients) {
+            format!("there must be from 1 to {MAX_CLIENTS} clients")
+        } else if !(1..=MAX_IN_FLIGHT).contains(&self.in_flight) {
+            format!("a client must have from 1 to {MAX_IN_FLIGHT} calls in flight")
+        } else if self.clients * self.in_flight > MAX_IN_FLIGHT_IN_ALL {
+            format!("at most {MAX_IN_FLIGHT_IN_ALL} calls can be in flight in all")
+        } else if !(1..=self.clients).contains(&self.generator_threads) {
+            "there must be at least 1 generator thread, and no more than there are clients".into()
+        } else if self.rate.is_some_and(|rate| !RATES.contains(&rate)) {
+            format!("the rate must be from {} to {} a second", RATES.start(), RATES.end())
+        } else {
+            return Ok(());
+        };
+        Err(Error::Settings(problem))
+    }
+}
+
+/// How long a load runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// Before anything is counted.
+    pub warmup: Duration,
+    /// After that.
+    pub duration: Duration,
+}

@@ -1,0 +1,206 @@
+//! A local cluster's files.
+//!
+//! | Holds | Means | On opening |
+//! |---|---|---|
+//! | `creating` | a first start was cut short, and no append was ever taken | made again |
+//! | else `local.toml` | a cluster | opened, and never formatted again |
+//! | else any other name of ours | someone else's files | refused |
+//! | else | nothing yet | made |
+
+use std::fs::{self, File, TryLockError};
+use std::future::ready;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use milonga_control::{ClusterFile, Layouts};
+use serde::{Deserialize, Serialize};
+
+use super::scratch::Scratch;
+use super::{Place, Shape};
+use crate::error::Doing;
+use crate::patience::retry;
+use crate::{Error, Result};
+
+pub(super) const DRIVES: &str = "drives";
+pub(super) const LAYOUTS: &str = "layouts";
+const LOGS: &str = "logs";
+const CLUSTER_FILE: &str = "cluster.toml";
+const RECORD: &str = "local.toml";
+const CREATING: &str = "creating";
+/// How long a cluster that was just killed has to let go.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a directory's cluster was made with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    /// The sequencer's port. Layouts name servers by address, so it cannot change.
+    pub first_port: u16,
+    /// Its nodes and drives.
+    pub shape: Shape,
+}
+
+impl Record {
+    /// The record of the cluster in `directory`, if a whole one is there.
+    pub fn read(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(RECORD);
+        if directory.join(CREATING).exists() || !path.exists() {
+            return Ok(None);
+        }
+        let text = fs::read_to_string(&path).doing_to("read", &path)?;
+        let record: Self =
+            toml::from_str(&text).map_err(io::Error::other).doing_to("read", &path)?;
+        record.shape.validate().map(|()| Some(record))
+    }
+}
+
+/// A directory that no other local cluster has.
+pub(super) struct Directory {
+    path: PathBuf,
+    lock: File,
+    _scratch: Option<Scratch>,
+}
+
+impl Directory {
+    pub(super) async fn open(place: &Place) -> Result<Self> {
+        let temporary = |scratch: Scratch| (scratch.path().to_owned(), Some(scratch));
+        let (path, scratch) = match place {
+            Place::Temporary => temporary(Scratch::on_disk()?),
+            Place::TemporaryIn(parent) => temporary(Scratch::under(parent)?),
+            Place::Kept(path) => (path.clone(), None),
+        };
+        fs::create_dir_all(&path).doing_to("create", &path)?;
+        let path = path.canonicalize().doing_to("open", &path)?;
+        let lock = File::open(&path).doing_to("open", &path)?;
+        match retry(LOCK_PATIENCE, || ready(lock.try_lock())).await {
+            Ok(()) => Ok(Self { path, lock, _scratch: scratch }),
+            Err(TryLockError::WouldBlock) => Err(Error::DirectoryInUse(path)),
+            Err(TryLockError::Error(error)) => Err(error).doing_to("lock", &path),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn cluster_file(&self) -> PathBuf {
+        self.path.join(CLUSTER_FILE)
+    }
+
+    pub(super) fn log(&self, server: &str) -> Result<PathBuf> {
+        let logs = self.path.join(LOGS);
+        fs::create_dir_all(&logs).doing_to("create", &logs)?;
+        Ok(logs.join(format!("{server}.log")))
+    }
+
+    /// A file that keeps the directory locked for as long as it is open, in any process.
+    pub(super) fn share_lock(&self) -> Result<File> {
+        self.lock.try_clone().doing_to("lock", &self.path)
+    }
+
+    /// Clears away an unfinished cluster, and marks the next as unfinished.
+    pub(super) fn begin(&self) -> Result<()> {
+        let unfinished = self.path.join(CREATING).exists();
+        let ours = [CLUSTER_FILE, RECORD, DRIVES, LAYOUTS].map(|name| self.path.join(name));
+        for path in ours.iter().filter(|path| path.exists()) {
+            if !unfinished {
+                return Err(Error::Settings(format!(
+                    "{} exists but is not part of a local cluster; choose an empty directory",
+                    path.display()
+                )));
+            }
+            let remove = if path.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+            remove(path).doing_to("remove", path)?;
+        }
+        self.write(CREATING, "")?;
+        let drives = self.path.join(DRIVES);
+        fs::create_dir(&drives).doing_to("create", &drives)
+    }
+
+    /// Marks the cluster as whole. No sequencer may start before this.
+    pub(super) fn finish(&self, record: &Record) -> Result<()> {
+        self.write(RECORD, &toml::to_string(record).expect("a record is plain numbers"))?;
+        let marker = self.path.join(CREATING);
+        fs::remove_file(&marker).and_then(|()| self.lock.sync_all()).doing_to("remove", &marker)
+    }
+
+    pub(super) fn load(&self) -> Result<ClusterFile> {
+        Ok(ClusterFile::load(self.cluster_file())?)
+    }
+
+    /// Replaces the cluster file, unless the new one would not load.
+    pub(super) fn save(&self, mut file: ClusterFile) -> Result<ClusterFile> {
+        let layouts = match &mut file.layouts {
+            Layouts::Directory(path) => Some(path),
+            _ => None,
+        };
+        for path in file.nodes.iter_mut().flat_map(|node| &mut node.drives).chain(layouts) {
+            *path = path.strip_prefix(&self.path).unwrap_or(path).to_owned();
+        }
+        let draft = self.draft(CLUSTER_FILE, &file.to_toml()?)?;
+        let loaded = ClusterFile::load(&draft)?;
+        self.publish(&draft, CLUSTER_FILE).map(|()| loaded)
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<()> {
+        self.publish(&self.draft(name, text)?, name)
+    }
+
+    fn draft(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.path.join(format!("{name}.new"));
+        let mut file = File::create(&path).doing_to("create", &path)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).doing_to("write", &path)?;
+        Ok(path)
+    }
+
+    fn publish(&self, draft: &Path, name: &str) -> Result<()> {
+        let path = self.path.join(name);
+        fs::rename(draft, &path).and_then(|()| self.lock.sync_all()).doing_to("write", &path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn started() -> (Directory, Record) {
+        let directory = Directory::open(&Place::Temporary).await.unwrap();
+        let record = Record { first_port: 7400, shape: Shape::default() };
+        directory.begin().unwrap();
+        directory.save(record.shape.cluster_file(record.first_port)).unwrap();
+        (directory, record)
+    }
+
+    #[tokio::test]
+    async fn only_an_unfinished_cluster_is_cleared_away() {
+        let (directory, record) = started().await;
+        assert_eq!(Record::read(directory.path()).unwrap(), None);
+        directory.begin().unwrap();
+        assert!(!directory.cluster_file().exists());
+
+        directory.finish(&record).unwrap();
+        assert_eq!(Record::read(directory.path()).unwrap(), Some(record));
+        fs::remove_file(directory.path().join(RECORD)).unwrap();
+        assert!(matches!(directory.begin(), Err(Error::Settings(_))));
+        assert!(directory.path().join(DRIVES).exists());
+    }
+
+    #[tokio::test]
+    async fn a_saved_file_stays_movable_and_a_bad_one_changes_nothing() {
+        let (directory, _) = started().await;
+        let file = directory.save(directory.load().unwrap()).unwrap();
+        let text = fs::read_to_string(directory.cluster_file()).unwrap();
+        assert!(!text.contains(directory.path().to_str().unwrap()));
+
+        assert!(directory.save(ClusterFile { stripe: 0, ..file.clone() }).is_err());
+        assert_eq!(directory.load().unwrap(), file);
+    }
+
+    #[tokio::test]
+    async fn a_directory_has_one_holder() {
+        let (directory, _) = started().await;
+        let second = Directory::open(&Place::Kept(directory.path().into())).await;
+        assert!(matches!(second, Err(Error::DirectoryInUse(_))));
+    }
+}

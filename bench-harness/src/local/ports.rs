@@ -1,0 +1,88 @@
+//! Ports that stay a cluster's own while its servers come and go.
+
+use std::future::ready;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+use crate::patience::retry;
+use crate::{Error, Result};
+
+/// Below the ports that Linux gives to outgoing connections, any of which could otherwise take
+/// the port of a server that is down.
+const FREE_RANGE: Range<u16> = 10_000..32_000;
+const FREE_ATTEMPTS: usize = 64;
+/// How long a cluster that was just killed has to lose its claims.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
+/// How long the servers that it left have to notice, and stop.
+const LISTEN_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Consecutive ports that no other local cluster will use.
+///
+/// Each is claimed by the name of an abstract socket. Like the port, the name belongs to the
+/// network namespace, and the kernel frees it however its holder ends.
+pub(super) struct Ports {
+    pub(super) first: u16,
+    _claims: Vec<UnixDatagram>,
+}
+
+impl Ports {
+    /// The `count` ports from `first`.
+    pub(super) async fn exactly(first: u16, count: usize) -> Result<Self> {
+        if first == 0 || usize::from(first) + count - 1 > usize::from(u16::MAX) {
+            let last = usize::from(u16::MAX) + 1 - count;
+            let why = format!("{count} ports are needed, so the first must be from 1 to {last}");
+            return Err(Error::Settings(why));
+        }
+        let ports = retry(CLAIM_PATIENCE, || ready(Self::claim(first, count))).await?;
+        retry(LISTEN_PATIENCE, || ready(each(first, count, listen))).await?;
+        Ok(ports)
+    }
+
+    /// Any `count` consecutive ports.
+    pub(super) fn free(count: usize) -> Result<Self> {
+        let attempt = || {
+            let first = fastrand::u16(FREE_RANGE);
+            let ports = Self::claim(first, count)?;
+            each(first, count, listen).map(|_| ports)
+        };
+        (1..FREE_ATTEMPTS).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
+    }
+
+    fn claim(first: u16, count: usize) -> Result<Self> {
+        let name = |port| SocketAddr::from_abstract_name(format!("milonga-port-{port}"));
+        let claims = each(first, count, |port| UnixDatagram::bind_addr(&name(port)?))?;
+        Ok(Self { first, _claims: claims })
+    }
+}
+
+fn listen(port: u16) -> io::Result<()> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop)
+}
+
+fn each<T>(first: u16, count: usize, take: impl Fn(u16) -> io::Result<T>) -> Result<Vec<T>> {
+    let ports = (first..=u16::MAX).take(count);
+    ports.map(|port| take(port).map_err(|cause| Error::Port { port, cause })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn ports_are_held_although_nothing_listens() {
+        let held = Ports::free(3).unwrap();
+        let last = held.first + 2;
+        assert!(matches!(Ports::claim(last, 1), Err(Error::Port { port, .. }) if port == last));
+        drop(held);
+        Ports::exactly(last, 1).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn ports_past_the_last_are_refused() {
+        assert!(matches!(Ports::exactly(65_534, 3).await, Err(Error::Settings(_))));
+    }
+}

@@ -1,0 +1,85 @@
+//! A directory on a real disk that goes away however its owner ends.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use tempfile::TempDir;
+
+use crate::error::Doing;
+use crate::{Error, Result};
+
+/// Whether files under `path` live in memory. A tmpfs accepts O_DIRECT, and ignores it.
+pub(super) fn is_in_memory(path: &Path) -> bool {
+    statfs(path).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC)
+}
+
+pub(super) struct Scratch {
+    directory: TempDir,
+    /// Removes the directory when its input ends. A signal runs no destructor, and what would be
+    /// left behind is gigabytes of preallocated drives.
+    janitor: Child,
+}
+
+impl Scratch {
+    /// In the first of the usual places that is on a disk and can be written.
+    pub(super) fn on_disk() -> Result<Self> {
+        let places = [std::env::temp_dir(), PathBuf::from("/var/tmp"), PathBuf::from(".")];
+        let mut on_disk = places.iter().filter(|place| !is_in_memory(place));
+        let directory = on_disk.find_map(|place| create(place).ok()).ok_or_else(|| {
+            let why = "neither the temporary directory, /var/tmp nor the current directory is on \
+                       a disk that can be written; set TMPDIR to a directory that is";
+            Error::Settings(why.into())
+        })?;
+        Self::watch(directory)
+    }
+
+    pub(super) fn under(parent: &Path) -> Result<Self> {
+        std::fs::create_dir_all(parent).doing_to("create", parent)?;
+        Self::watch(create(parent)?)
+    }
+
+    fn watch(directory: TempDir) -> Result<Self> {
+        let janitor = Command::new("/bin/sh")
+            .args(["-c", r#"read -r _; exec rm -rf -- "$1""#, "milonga-janitor"])
+            .arg(directory.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .doing("start /bin/sh")?;
+        Ok(Self { directory, janitor })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.directory.path()
+    }
+}
+
+fn create(parent: &Path) -> Result<TempDir> {
+    let directory = tempfile::Builder::new().prefix("milonga-").tempdir_in(parent);
+    directory.doing_to("create a directory in", parent)
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Waiting closes the janitor's input. Should it have been killed, `TempDir` does its work.
+        let _ = self.janitor.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_janitor_needs_no_destructor() {
+        let mut scratch = Scratch::on_disk().unwrap();
+        std::fs::write(scratch.path().join("drive"), "data").unwrap();
+        drop(scratch.janitor.stdin.take());
+        scratch.janitor.wait().unwrap();
+        assert!(!scratch.path().exists());
+    }
+}

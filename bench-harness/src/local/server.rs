@@ -1,0 +1,216 @@
+//! One server's process.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{fmt, future, thread};
+
+use milonga_wire::Address;
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::ChildStdout;
+use tokio::time::timeout;
+
+use crate::error::Doing;
+use crate::patience::retry;
+use crate::{Error, Result};
+
+/// Recovery takes milliseconds, but a machine that runs many clusters at once can be very slow.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// The lines of its log that are quoted when a server fails.
+const LAST_WORDS: usize = 3;
+
+/// What a server is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A sequencer, active or standby, with its controller.
+    Sequencer,
+    /// A node, in a chain or spare.
+    Node,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sequencer => "sequencer",
+            Self::Node => "node",
+        })
+    }
+}
+
+/// How a server is started.
+pub(super) struct Launch {
+    pub(super) binary: PathBuf,
+    pub(super) arguments: Vec<OsString>,
+    /// The only CPUs that it may use, if it is pinned.
+    pub(super) cpus: Option<Vec<usize>>,
+    pub(super) log: PathBuf,
+}
+
+/// A server of a [`LocalCluster`](crate::LocalCluster), running or not.
+pub struct Server {
+    /// What it is.
+    pub role: Role,
+    /// Where it listens.
+    pub address: Address,
+    /// A node's drives.
+    pub drives: Vec<PathBuf>,
+    launch: Launch,
+    process: Option<Child>,
+    /// Kept open, so that the server never writes to a closed pipe.
+    output: Option<BufReader<ChildStdout>>,
+    /// Where in the log its latest run begins.
+    log_start: u64,
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.role, self.address)
+    }
+}
+
+impl Server {
+    pub(super) fn new(role: Role, address: Address, drives: Vec<PathBuf>, launch: Launch) -> Self {
+        Self { role, address, drives, launch, process: None, output: None, log_start: 0 }
+    }
+
+    /// Its process id, unless it is known to have ended.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Child::id)
+    }
+
+    /// The file that has its standard error, from every run.
+    pub fn log_path(&self) -> &Path {
+        &self.launch.log
+    }
+
+    /// What its latest run has logged.
+    pub fn log(&self) -> Result<String> {
+        let log = fs::read(self.log_path()).doing_to("read", self.log_path())?;
+        Ok(String::from_utf8_lossy(log.get(self.log_start as usize..).unwrap_or(&log)).into())
+    }
+
+    /// Starts it, after killing it if it runs, and waits until it serves.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.kill();
+        let log = File::options().create(true).append(true).open(self.log_path());
+        let log = log.doing_to("open", self.log_path())?;
+        self.log_start = log.metadata().doing_to("open", self.log_path())?.len();
+        let mut child = self.launch.spawn(log).doing_to("run", &self.launch.binary)?;
+        let output = child.stdout.take().expect("its output is piped");
+        self.process = Some(child);
+        let output = ChildStdout::from_std(output).doing("watch a server's output")?;
+
+        match timeout(START_PATIENCE, says_ready(self.output.insert(BufReader::new(output)))).await
+        {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(self.wait().await.map_or_else(|error| error, |end| self.failure(end))),
+            Err(_) => {
+                self.kill();
+                Err(self.failure(format!("not ready after {START_PATIENCE:?}")))
+            }
+        }
+    }
+
+    /// Ends it with SIGKILL, even if it is paused, and waits until it has gone.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.process.take() {
+            // These fail only if it has already been reaped.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+
+    /// Freezes it with SIGSTOP.
+    pub fn pause(&self) -> Result<()> {
+        self.signal(Signal::SIGSTOP)
+    }
+
+    /// Lets it go on with SIGCONT.
+    pub fn resume(&self) -> Result<()> {
+        self.signal(Signal::SIGCONT)
+    }
+
+    /// Ends it with SIGTERM, if it runs, and fails unless it ends cleanly.
+    pub async fn stop(&mut self) -> Result<()> {
+        if self.process.is_none() {
+            return Ok(());
+        }
+        self.signal(Signal::SIGTERM)?;
+        self.resume()?;
+        let end = self.wait().await?;
+        if end.success() { Ok(()) } else { Err(self.failure(end)) }
+    }
+
+    /// Sends a signal. A child keeps its id until it is reaped, so no other process can get it.
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
+        let stopped = || Error::Process { name: self.to_string(), why: "it is not running".into() };
+        let pid = Pid::from_raw(self.pid().ok_or_else(stopped)? as i32);
+        kill(pid, signal).doing(&format!("send {signal} to {self}"))
+    }
+
+    /// How it ended, if it has since this was last asked.
+    pub(super) fn reap(&mut self) -> Option<ExitStatus> {
+        let end = self.process.as_mut()?.try_wait().ok()??;
+        self.process = None;
+        Some(end)
+    }
+
+    async fn wait(&mut self) -> Result<ExitStatus> {
+        let end = retry(STOP_PATIENCE, || future::ready(self.reap().ok_or(()))).await;
+        self.kill();
+        end.map_err(|()| {
+            self.failure(format!("killed, since it did not stop in {STOP_PATIENCE:?}"))
+        })
+    }
+
+    fn failure(&self, end: impl fmt::Display) -> Error {
+        let log = self.log().unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        let last = &lines[lines.len().saturating_sub(LAST_WORDS)..];
+        let quoted: String = last.iter().flat_map(|line| ["\n  ", line]).collect();
+        Error::Process { name: self.to_string(), why: format!("{end}{quoted}") }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Launch {
+    /// Two things end the server if this process is killed. Its input ends, which a running server
+    /// stops at. And its process group is orphaned, for which the kernel sends a paused one SIGHUP
+    /// and SIGCONT. The group also keeps a terminal's Ctrl-C from reaching it.
+    fn spawn(&self, log: File) -> io::Result<Child> {
+        let mut command = Command::new(&self.binary);
+        command.args(&self.arguments).arg("--stop-with-stdin").process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
+        let Some(cpus) = &self.cpus else { return command.arg("--no-pin").spawn() };
+        // A child inherits the CPUs of the thread that starts it.
+        let confined = || {
+            let mut allowed = CpuSet::new();
+            cpus.iter().try_for_each(|&cpu| allowed.set(cpu))?;
+            sched_setaffinity(Pid::from_raw(0), &allowed)?;
+            command.spawn()
+        };
+        thread::scope(|scope| scope.spawn(confined).join().expect("spawning does not panic"))
+    }
+}
+
+async fn says_ready(output: &mut BufReader<ChildStdout>) -> bool {
+    let mut lines = output.lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        if line.starts_with("ready") {
+            return true;
+        }
+    }
+    false
+}

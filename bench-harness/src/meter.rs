@@ -1,0 +1,139 @@
+//! The counters of the servers and of the machine, read at both ends of an interval.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use milonga_wire::{Address, Epoch, UnitId};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use procfs::process::Process;
+use procfs::{CurrentSI, KernelStats};
+use serde::Serialize;
+
+use crate::error::Doing;
+use crate::report::ratio;
+use crate::{Result, Role, Server, Testbed};
+
+/// What a measured interval cost.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cost {
+    /// Epochs that began in it. With no fault there should be none.
+    pub epoch_changes: u64,
+    /// Bytes of every kind that the units say they wrote to their drives.
+    pub drive_bytes: u64,
+    /// The same as the kernel counts it, for a temporary cluster.
+    pub kernel_drive_bytes: Option<u64>,
+    /// The generator's CPU time for each call.
+    pub generator_cpu_us_per_op: Option<f64>,
+    /// The same for each server of a temporary cluster.
+    pub server_cpu: Vec<ServerCpu>,
+    /// The share of this machine's CPU time that its hypervisor gave to others.
+    pub steal_share: Option<f64>,
+}
+
+/// One server's CPU time.
+#[derive(Clone, Debug, Serialize)]
+pub struct ServerCpu {
+    /// `node` or `sequencer`.
+    pub role: String,
+    /// Where it listened.
+    pub address: Address,
+    /// Its time, in user space and in the kernel, for each call of the load.
+    pub us_per_op: Option<f64>,
+}
+
+/// The counters at one moment.
+pub(crate) struct Reading {
+    epoch: Epoch,
+    written: BTreeMap<UnitId, u64>,
+    servers: Vec<Usage>,
+    generator_cpu: Duration,
+    host: HostTime,
+}
+
+impl Reading {
+    pub(crate) async fn take(testbed: &Testbed) -> Result<Self> {
+        let layout = testbed.layout().await?;
+        let units = testbed.units(&layout).await;
+        let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
+        Ok(Self {
+            epoch: layout.epoch,
+            written: units.into_iter().map(|(id, unit)| (id, unit.written_bytes)).collect(),
+            servers: servers.filter_map(Usage::of).collect(),
+            generator_cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID.now().doing("read a clock")?.into(),
+            host: HostTime::now(),
+        })
+    }
+
+    pub(crate) fn since(&self, before: &Self, ops: u64) -> Cost {
+        let per_op = |time: Duration| ratio(time.as_secs_f64() * 1e6, ops as f64);
+        let written = |(id, now): (_, &u64)| now.checked_sub(*before.written.get(id)?);
+        let servers = self.servers.iter().filter_map(|now| {
+            Some((now, before.servers.iter().find(|then| then.address == now.address)?))
+        });
+        let nodes = servers.clone().filter(|(now, _)| now.role == Role::Node);
+        let kernel: Option<Vec<u64>> =
+            nodes.map(|(now, then)| now.written?.checked_sub(then.written?)).collect();
+        let server_cpu = servers.map(|(now, then)| ServerCpu {
+            role: now.role.to_string(),
+            address: now.address.clone(),
+            us_per_op: per_op(now.cpu.saturating_sub(then.cpu)),
+        });
+        Cost {
+            epoch_changes: self.epoch.0.saturating_sub(before.epoch.0),
+            drive_bytes: self.written.iter().filter_map(written).sum(),
+            kernel_drive_bytes: kernel.filter(|all| !all.is_empty()).map(|all| all.iter().sum()),
+            generator_cpu_us_per_op: per_op(self.generator_cpu - before.generator_cpu),
+            server_cpu: server_cpu.collect(),
+            steal_share: self.host.steal_since(&before.host),
+        }
+    }
+}
+
+/// What the kernel has charged to a server.
+struct Usage {
+    role: Role,
+    address: Address,
+    cpu: Duration,
+    /// None on a kernel that does not account for I/O.
+    written: Option<u64>,
+}
+
+impl Usage {
+    fn of(server: &Server) -> Option<Self> {
+        let pid = server.pid()? as i32;
+        let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).ok()?;
+        let io = Process::new(pid).and_then(|process| process.io()).ok();
+        let (role, address) = (server.role, server.address.clone());
+        Some(Self { role, address, cpu: cpu.into(), written: io.map(|io| io.write_bytes) })
+    }
+}
+
+/// The machine's CPU time since it booted, in ticks.
+#[derive(Default)]
+struct HostTime {
+    stolen: u64,
+    total: u64,
+}
+
+impl HostTime {
+    fn now() -> Self {
+        let Ok(KernelStats { total: cpu, .. }) = KernelStats::current() else {
+            return Self::default();
+        };
+        let rest: u64 = [cpu.iowait, cpu.irq, cpu.softirq, cpu.steal].into_iter().flatten().sum();
+        let total = cpu.user + cpu.nice + cpu.system + cpu.idle + rest;
+        Self { stolen: cpu.steal.unwrap_or(0), total }
+    }
+
+    fn steal_since(&self, before: &Self) -> Option<f64> {
+        let stolen = self.stolen.checked_sub(before.stolen)?;
+        ratio(stolen as f64, self.total.checked_sub(before.total)? as f64)
+    }
+}
+
+/// The bytes of memory that a running server holds.
+pub(crate) fn resident_bytes(server: &Server) -> Option<u64> {
+    let status = Process::new(server.pid()? as i32).and_then(|process| process.status());
+    Some(status.ok()?.vmrss? * 1024)
+}

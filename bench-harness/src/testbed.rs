@@ -1,0 +1,128 @@
+//! The cluster that a workload runs against.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join, join_all};
+use milonga_wire::{Layout, UnitId, UnitStatus};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::load::Generator;
+use crate::meter::Reading;
+use crate::patience::retry;
+use crate::{Cost, Endpoint, Error, Host, Load, LocalCluster, LocalOptions, Result};
+use crate::{Setup, Summary, Timing};
+
+/// Long enough for a failover, so that a run can span one.
+const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A cluster that was started for a run, or one that the run is a guest on.
+pub struct Testbed {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) local: Option<LocalCluster>,
+    pub(crate) stop: CancellationToken,
+}
+
+/// A measured interval.
+pub(crate) struct Interval {
+    pub(crate) summary: Summary,
+    pub(crate) cost: Cost,
+    pub(crate) warmup: Duration,
+}
+
+impl Testbed {
+    /// Starts a cluster that workloads may do anything to.
+    pub async fn temporary(options: LocalOptions) -> Result<Self> {
+        let cluster = LocalCluster::start(options).await?;
+        let stop = CancellationToken::new();
+        Ok(Self { endpoint: cluster.endpoint(), local: Some(cluster), stop })
+    }
+
+    /// A cluster that others use too. Cancelling `stop` ends a workload early and tidily, with
+    /// [`Error::Interrupted`]. Dropping the workload instead would leave entries and holes.
+    pub fn given(endpoint: Endpoint, stop: CancellationToken) -> Self {
+        Self { endpoint, local: None, stop }
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.local.is_none()
+    }
+
+    /// The cluster, for a workload that kills servers or takes tokens without writing them.
+    pub(crate) fn own(&mut self) -> Result<&mut LocalCluster> {
+        let shared = || Error::Settings("this workload runs only on a temporary cluster".into());
+        self.local.as_mut().ok_or_else(shared)
+    }
+
+    /// The layout that is being served.
+    pub(crate) async fn layout(&self) -> Result<Arc<Layout>> {
+        retry(EPOCH_PATIENCE, || self.endpoint.serving()).await.map_err(|why| Error::TimedOut {
+            what: "the cluster served no epoch",
+            patience: EPOCH_PATIENCE,
+            why,
+        })
+    }
+
+    /// The state of each unit that is in a chain of `layout` and answers.
+    pub(crate) async fn units(&self, layout: &Layout) -> BTreeMap<UnitId, UnitStatus> {
+        let holders = layout.shares().flat_map(|share| share.chain.holders());
+        let mut nodes: Vec<_> = holders.filter_map(|id| Some(&layout.member(id)?.node)).collect();
+        nodes.sort();
+        nodes.dedup();
+        let dialer = self.endpoint.dialer();
+        let ask = async |node: &_| dialer.peer(Clone::clone(node)).status().await;
+        let statuses = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten();
+        statuses.flat_map(|status| status.units).map(|unit| (unit.id, unit)).collect()
+    }
+
+    /// The bytes of entries that the log has room for before its fullest open chain is full.
+    pub(crate) async fn free_bytes(&self) -> Result<u64> {
+        let layout = self.layout().await?;
+        let units = self.units(&layout).await;
+        let open = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
+        let open_units = open.iter().flat_map(|chain| &chain.units);
+        let least = open_units.filter_map(|id| Some(units.get(id)?.free_bytes)).min();
+        Ok(least.unwrap_or(0) * open.len() as u64)
+    }
+
+    /// Warms up, for at least as long as `warmed` takes if it is given, and then measures.
+    pub(crate) async fn measure(
+        &self,
+        mut generator: Generator,
+        timing: &Timing,
+        warmed: Option<impl Future<Output = ()>>,
+    ) -> Result<Interval> {
+        let start = Instant::now();
+        let mut warmup = Duration::ZERO;
+        if !timing.warmup.is_zero() || warmed.is_some() {
+            generator.warm_up();
+            generator.during(join(sleep(timing.warmup), join_all(warmed))).await?;
+            warmup = start.elapsed();
+        }
+        let before = generator.during(Reading::take(self)).await??;
+        generator.measure();
+        generator.during(sleep(timing.duration)).await?;
+        let summary = generator.finish().await?;
+        let cost = Reading::take(self).await?.since(&before, summary.ops);
+        Ok(Interval { summary, cost, warmup })
+    }
+
+    pub(crate) fn setup(
+        &self,
+        load: &Load,
+        size: Option<usize>,
+        streams: usize,
+        warmup: Duration,
+    ) -> Setup {
+        Setup {
+            load: *load,
+            size,
+            streams,
+            warmup_s: warmup.as_secs_f64(),
+            temporary: self.local.as_ref().map(Into::into),
+            host: Host::current(),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Appends that are remembered, so that they can be checked and trimmed.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use milonga_client::{Client, MAX_PAYLOAD, Offset, Slot, StreamId};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use super::journal::{Fate, Journal};
+use super::payload::Payloads;
+use crate::load::{Generator, Operation, Outcome};
+use crate::{Error, Load, Result, Summary, Testbed};
+
+const BLOCK: usize = 4096;
+const MAX_STREAMS: usize = 1 << 20;
+/// Reads or trims that are made at once, outside the measured load.
+const CHORES_IN_FLIGHT: usize = 64;
+/// How often the journal is looked at. Waking on each append would cost the generator more.
+pub(super) const POLL: Duration = Duration::from_millis(10);
+
+/// What a workload appends.
+#[derive(Clone, Copy, Debug)]
+pub struct Entries {
+    /// Bytes in each.
+    pub size: usize,
+    /// The streams that they are dealt to, one each. A shared cluster gets at least one.
+    pub streams: usize,
+}
+
+impl Entries {
+    /// Checks that they can be appended.
+    pub fn validate(&self) -> Result<()> {
+        if self.size > MAX_PAYLOAD {
+            Err(Error::Settings(milonga_client::Error::TooLarge(self.size).to_string()))
+        } else if self.streams > MAX_STREAMS {
+            Err(Error::Settings(format!("there can be at most {MAX_STREAMS} streams")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How many can be counted on to take about `bytes` of a drive. At a low rate each is written
+    /// by itself, in whole blocks.
+    pub(super) fn fitting(&self, bytes: u64) -> usize {
+        (bytes / self.size.max(1).next_multiple_of(BLOCK) as u64) as usize
+    }
+
+    /// How many hold `data` bytes, unless that is over `share` of the `free` bytes.
+    pub(super) fn holding(&self, data: u64, free: u64, share: f64) -> Result<usize> {
+        // Entries that are smaller than their index costs must not make the count boundless.
+        let each = self.size.max(128) as u64;
+        let (count, most) = (data.div_ceil(each).max(1), (free as f64 * share) as u64);
+        if count.saturating_mul(each) <= most {
+            return Ok(count as usize);
+        }
+        let [data, most] = [data.max(each), most].map(ByteSize);
+        let why = format!("the drives have room for {most} of this workload's data, not {data}");
+        Err(Error::Settings(format!("{why}; ask for less data, or for larger drives")))
+    }
+}
+
+/// Streams that nobody else uses.
+pub(super) fn new_streams(count: usize) -> Vec<StreamId> {
+    (0..count).map(|_| StreamId::random()).collect()
+}
+
+/// What an appender does once it has used its allowance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WhenSpent {
+    /// Waits for [`Appender::allow`].
+    Wait,
+    Stop,
+}
+
+pub(super) struct Appender {
+    pub(super) payloads: Payloads,
+    pub(super) streams: Vec<StreamId>,
+    /// Whether others use the log, so that only `streams` may be trimmed.
+    shared: bool,
+    /// The tail before the first append.
+    start: Offset,
+    allowance: Semaphore,
+    when_spent: WhenSpent,
+    journal: Mutex<Journal>,
+    /// For checks and trims, apart from the load's connections.
+    pub(super) client: Client,
+}
+
+impl Operation for Appender {
+    async fn perform(&self, client: &Client) -> Result<Outcome> {
+        let permit = match self.when_spent {
+            WhenSpent::Wait => self.allowance.acquire().await.ok(),
+            WhenSpent::Stop => self.allowance.try_acquire().ok(),
+        };
+        let Some(permit) = permit else { return Ok(Outcome::Exhausted) };
+        permit.forget();
+
+        let number = self.journal().begin();
+        let stream = (number as usize).checked_rem(self.streams.len());
+        let streams = stream.map_or(&[][..], |index| &self.streams[index..=index]);
+        let appended = client.multiappend(streams, self.payloads.get(number)).await;
+        let fate = match appended {
+            Ok(offset) => Fate::Acknowledged(offset),
+            Err(milonga_client::Error::OutcomeUnknown { offset, .. }) => Fate::Unknown(offset),
+            Err(_) => Fate::NotDone,
+        };
+        self.journal().settle(number, fate, Instant::now());
+        Ok(appended.map_or_else(Outcome::Failed, |_| Outcome::Acknowledged))
+    }
+}
+
+impl Appender {
+    /// An appender with no allowance yet.
+    pub(super) async fn new(
+        testbed: &Testbed,
+        entries: Entries,
+        when_spent: WhenSpent,
+    ) -> Result<Arc<Self>> {
+        entries.validate()?;
+        let (client, shared) = (testbed.endpoint.client().await?, testbed.is_shared());
+        Ok(Arc::new(Self {
+            payloads: Payloads::new(entries.size),
+            streams: new_streams(entries.streams.max(shared.into())),
+            shared,
+            start: client.check().await?,
+            allowance: Semaphore::new(0),
+            when_spent,
+            journal: Mutex::default(),
+            client,
+        }))
+    }
+
+    pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets `count` more appends begin.
+    pub(super) fn allow(&self, count: usize) {
+        self.allowance.add_permits(count);
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.allowance.available_permits() == 0
+    }
+
+    /// Waits until `count` appends have begun.
+    pub(super) async fn reach(&self, count: usize) {
+        while self.journal().begun() < count as u64 {
+            sleep(POLL).await;
+        }
+    }
+
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        testbed: &Testbed,
+        load: &Load,
+    ) -> Result<Generator> {
+        let drive = |lane: crate::load::Lane| lane.repeat(testbed.endpoint.clone(), self.clone());
+        Generator::connect(load, &testbed.stop, drive).await
+    }
+
+    /// Appends `count` more entries as fast as `load`'s clients can, and fails unless all land.
+    pub(super) async fn store(
+        self: &Arc<Self>,
+        testbed: &Testbed,
+        load: &Load,
+        count: usize,
+    ) -> Result<Summary> {
+        assert!(self.when_spent == WhenSpent::Stop);
+        self.allow(count);
+        let generator = self.connect(testbed, &Load { rate: None, ..*load }).await?;
+        generator.measure();
+        let summary = generator.complete().await?;
+        match summary.first_error {
+            Some(why) => Err(Error::Spoiled(format!("its data could not be stored: {why}"))),
+            None => Ok(summary),
+        }
+    }
+
+    /// Reads back up to `count` of the entries that are kept, the oldest and the newest among
+    /// them, and compares every byte. Says how many it read.
+    pub(super) async fn check_sample(&self, client: &Client, count: usize) -> Result<usize> {
+        let landed: Vec<_> = self.journal().landed().collect();
+        let count = count.min(landed.len());
+        let sample = (0..count).map(|nth| landed[nth * (landed.len() - 1) / (count - 1).max(1)]);
+        let check = async |(offset, number)| match client.read(offset).await? {
+            Slot::Data(payload) if self.payloads.matches(number, &payload) => Ok(()),
+            other => Err(wrong_entry(offset, &other)),
+        };
+        stream::iter(sample).map(Ok).try_for_each_concurrent(CHORES_IN_FLIGHT, check).await?;
+        Ok(count)
+    }
+
+    /// Drops this appender's entries below an offset.
+    pub(super) async fn trim(&self, below: Offset) -> Result<()> {
+        if !self.shared {
+            return Ok(self.client.trim(below).await?);
+        }
+        let trim = |stream: &StreamId| self.client.trim_stream(*stream, below);
+        let streams = stream::iter(&self.streams).map(Ok);
+        Ok(streams.try_for_each_concurrent(CHORES_IN_FLIGHT, trim).await?)
+    }
+
+    /// Leaves a shared log with no entry or hole of this appender's, and passes on how its
+    /// workload ended.
+    pub(super) async fn leave<T>(&self, ended: Result<T>) -> Result<T> {
+        if !self.shared {
+            return ended;
+        }
+        match (ended, self.remove_everything().await) {
+            // Entries that stay behind matter more to the user than their own Ctrl-C.
+            (Ok(_) | Err(Error::Interrupted), Err(why)) => {
+                Err(Error::Spoiled(format!("its entries could not be trimmed: {why}")))
+            }
+            (ended, _) => ended,
+        }
+    }
+
+    async fn remove_everything(&self) -> Result<()> {
+        let (mut end, all_landed) = {
+            let journal = self.journal();
+            (journal.end, journal.acknowledged == journal.begun())
+        };
+        if !all_landed {
+            // An append that failed may hold a token. A reader fills each hole that it passes.
+            end = self.client.check().await?;
+            let mut from = self.start;
+            while let Err(error) = read_to_tail(&self.client, from).await {
+                let milonga_client::Error::Trimmed { below, .. } = error else { Err(error)? };
+                from = below;
+            }
+        }
+        self.trim(end).await
+    }
+}
+
+async fn read_to_tail(client: &Client, from: Offset) -> Result<(), milonga_client::Error> {
+    let mut reader = client.read_log(Some(from));
+    while reader.next().await?.is_some() {}
+    Ok(())
+}
+
+/// The error for an acknowledged entry that reads as something else.
+pub(super) fn wrong_entry(offset: Offset, found: &Slot) -> Error {
+    let found = match found {
+        Slot::Data(_) => "other bytes",
+        Slot::Junk => "junk",
+        Slot::Unwritten => "unwritten",
+        Slot::Trimmed => "trimmed",
+    };
+    Error::Violation(format!("the entry that was acknowledged at offset {offset} reads as {found}"))
+}

@@ -1,0 +1,109 @@
+//! Comparing a whole log with what its only writer was told.
+
+use std::collections::BTreeSet;
+
+use milonga_client::Offset;
+use serde::Serialize;
+
+use super::journal::{Fate, Journal};
+use super::payload::Payloads;
+
+/// How a log compares with the appends that were made to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Verdict {
+    /// Acknowledged appends that are at their offsets, byte for byte.
+    pub verified: u64,
+    /// Acknowledged appends that are not.
+    pub lost: u64,
+    /// Entries that should not be there: second copies, or appends that were reported not done.
+    pub doubled: u64,
+}
+
+impl Verdict {
+    /// Whether each acknowledged append is in the log exactly once.
+    pub fn is_sound(&self) -> bool {
+        self.lost == 0 && self.doubled == 0
+    }
+}
+
+pub(super) struct Audit<'a> {
+    payloads: &'a Payloads,
+    /// Acknowledged appends, by offset and number, in rising order.
+    landed: Vec<(Offset, u64)>,
+    /// Appends that may be at one offset, and nowhere else.
+    possible: BTreeSet<(Offset, u64)>,
+    verdict: Verdict,
+}
+
+impl<'a> Audit<'a> {
+    pub(super) fn new(journal: &Journal, payloads: &'a Payloads) -> Self {
+        let mut landed: Vec<_> = journal.landed().collect();
+        landed.sort_unstable();
+        let possible = journal.fates().filter_map(|(number, fate)| match fate {
+            Fate::Unknown(offset) => Some((offset, number)),
+            _ => None,
+        });
+        Self { payloads, landed, possible: possible.collect(), verdict: Verdict::default() }
+    }
+
+    /// Takes account of an entry. Each is shown once.
+    pub(super) fn see(&mut self, offset: Offset, payload: &[u8]) {
+        let is_it = |&(_, number): &(Offset, u64)| self.payloads.matches(number, payload);
+        let first = self.landed.partition_point(|(at, _)| *at < offset);
+        if self.landed[first..].iter().take_while(|(at, _)| *at == offset).any(is_it) {
+            self.verdict.verified += 1;
+        } else if !self.possible.range((offset, 0)..=(offset, u64::MAX)).any(is_it) {
+            self.verdict.doubled += 1;
+        }
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        Verdict {
+            lost: (self.landed.len() as u64).saturating_sub(self.verdict.verified),
+            ..self.verdict
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::Fate::{Acknowledged, NotDone, Unknown};
+    use super::*;
+
+    /// The verified, lost and doubled entries of a log of offsets and numbers.
+    fn audit(fates: &[Fate], log: &[(u64, u64)]) -> (u64, u64, u64) {
+        let (mut journal, payloads) = (Journal::default(), Payloads::new(64));
+        for fate in fates {
+            let number = journal.begin();
+            journal.settle(number, *fate, Instant::now());
+        }
+        let mut audit = Audit::new(&journal, &payloads);
+        log.iter().for_each(|&(offset, number)| audit.see(Offset(offset), &payloads.get(number)));
+        let Verdict { verified, lost, doubled } = audit.verdict();
+        (verified, lost, doubled)
+    }
+
+    #[test]
+    fn an_unknown_outcome_may_go_either_way_at_its_own_offset() {
+        let fates = [Acknowledged(Offset(5)), Unknown(Offset(2))];
+        assert_eq!(audit(&fates, &[(5, 0)]), (1, 0, 0));
+        assert_eq!(audit(&fates, &[(2, 1), (5, 0)]), (1, 0, 0));
+        assert_eq!(audit(&fates, &[(3, 1), (5, 0)]), (1, 0, 1));
+    }
+
+    #[test]
+    fn every_way_to_break_exactly_once_is_caught() {
+        let fates = [Acknowledged(Offset(0)), Acknowledged(Offset(1)), NotDone];
+        assert_eq!(audit(&fates, &[(0, 0)]), (1, 1, 0), "missing");
+        assert_eq!(audit(&fates, &[(0, 1), (1, 0)]), (0, 2, 2), "swapped");
+        assert_eq!(audit(&fates, &[(0, 0), (1, 1), (2, 1)]), (2, 0, 1), "twice");
+        assert_eq!(audit(&fates, &[(0, 0), (1, 1), (2, 2)]), (2, 0, 1), "not done, yet there");
+        assert_eq!(
+            audit(&[Acknowledged(Offset(0)); 2], &[(0, 1)]),
+            (1, 1, 0),
+            "one offset for two"
+        );
+    }
+}

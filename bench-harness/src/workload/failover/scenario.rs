@@ -1,0 +1,209 @@
+//! One fault, from the load before it to the check after it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use milonga_wire::{Address, Layout};
+use tokio::time::{sleep, timeout};
+
+use super::victim::{does_without, holds, is_whole};
+use super::{Fault, Plan, Rebuild, Recovery, Verdict, Victim, reconfiguration_time};
+use crate::report::{millis, ratio};
+use crate::workload::appender::{Appender, POLL, WhenSpent};
+use crate::workload::audit::Audit;
+use crate::{Endpoint, Error, LocalCluster, Result, Role, Testbed};
+
+/// Shares of the drives' free space: what may have been used by the end of the stored data, of the
+/// warm-up, of the load before the fault, and of all the load.
+const STORED: f64 = 0.2;
+const WARMED: f64 = 0.25;
+const FAULTED: f64 = 0.35;
+const BUDGET: f64 = 0.85;
+/// How long each step of a recovery may take, beyond the suspicion timeout.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// How long the load goes on at full strength, so that the last change of epoch shows in the gap.
+const AFTERMATH: Duration = Duration::from_millis(250);
+
+/// How far the load had got at some moment.
+#[derive(Clone, Copy)]
+struct Mark {
+    at: Instant,
+    acknowledged: u64,
+    /// The moment, or the end of the load if that came first.
+    loaded_until: Instant,
+}
+
+impl Mark {
+    fn now(appender: &Appender) -> Self {
+        let (journal, at) = (appender.journal(), Instant::now());
+        let ended = journal.last_acknowledged.filter(|_| appender.is_spent());
+        Self { at, acknowledged: journal.acknowledged, loaded_until: ended.unwrap_or(at) }
+    }
+
+    fn rate_since(&self, earlier: &Self) -> Option<f64> {
+        let time = self.loaded_until.saturating_duration_since(earlier.at);
+        ratio((self.acknowledged - earlier.acknowledged) as f64, time.as_secs_f64())
+    }
+}
+
+/// Runs the plan on a new cluster with a spare and no rebuild delay, and leaves it a server short.
+/// Lost or doubled entries are not an error here: they are in the result's [`Verdict`].
+pub async fn run(
+    testbed: &mut Testbed,
+    plan: &Plan,
+    role: Victim,
+    fault: Fault,
+) -> Result<Recovery> {
+    let suspicion = testbed.own()?.cluster_file().suspicion_timeout;
+    let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
+    let free = testbed.free_bytes().await?;
+    let stored = plan.entries.holding(plan.data, free, STORED)?;
+    let count_at = |share: f64| {
+        stored + plan.entries.fitting(((free as f64 * share) as u64).saturating_sub(plan.data))
+    };
+    appender.store(testbed, &plan.load, stored).await?;
+    appender.allow(count_at(BUDGET) - stored);
+
+    let mut generator = appender.connect(testbed, &plan.load).await?;
+    generator.warm_up();
+    let _ = generator.during(timeout(plan.timing.warmup, appender.reach(count_at(WARMED)))).await?;
+    generator.measure();
+    let measured = Mark::now(&appender);
+    let _ =
+        generator.during(timeout(plan.timing.duration, appender.reach(count_at(FAULTED)))).await?;
+
+    let before = testbed.layout().await?;
+    let victim = role.find(&before).expect("a layout that is served has every role");
+    let cluster = testbed.own()?;
+    let logged = controller_logs(cluster)?;
+    let mut survivors = cluster.endpoint();
+    survivors.servers.retain(|server| *server != victim);
+    appender.journal().longest_gap = Duration::ZERO;
+    let faulted = Mark::now(&appender);
+    match fault {
+        Fault::Kill => cluster.server(&victim).kill(),
+        Fault::Pause => cluster.server(&victim).pause()?,
+    }
+
+    let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };
+    let recovery = watch.recovery(&before, &victim);
+    let (evicted, whole) = generator.during(recovery).await??;
+    let summary = generator.finish().await?;
+    // A paused server would hold up every look at the cluster from here on.
+    cluster.server(&victim).kill();
+    cluster.healthy().await?;
+
+    let logs = controller_logs(cluster)?;
+    let lines =
+        logs.iter().zip(&logged).flat_map(|(log, old)| log.lines().skip(old.lines().count()));
+    let appends_per_s_before = faulted.rate_since(&measured);
+    let rebuild = (role != Victim::Sequencer).then(|| {
+        let journal = appender.journal();
+        let held = journal
+            .landed()
+            .filter(|(at, _)| *at < evicted.layout.base && holds(&before, &victim, *at));
+        let copied_bytes = (held.count() * plan.entries.size) as u64;
+        let (took, appends_per_s) = (whole.at - evicted.mark.at, whole.rate_since(&evicted.mark));
+        Rebuild {
+            took_ms: millis(took),
+            copied_bytes,
+            copy_bytes_per_s: ratio(copied_bytes as f64, took.as_secs_f64()),
+            appends_per_s,
+            append_share: appends_per_s
+                .zip(appends_per_s_before)
+                .and_then(|(now, was)| ratio(now, was)),
+            load_ended_early: whole.loaded_until < whole.at,
+        }
+    });
+    let longest_gap = appender.journal().longest_gap;
+    Ok(Recovery {
+        role,
+        fault,
+        longest_gap_ms: millis(longest_gap),
+        suspicion_timeout_ms: millis(suspicion),
+        reconfiguration_ms: reconfiguration_time(lines).map(millis),
+        full_strength_ms: millis(whole.at - faulted.at),
+        epoch_changes: testbed.layout().await?.epoch.0 - before.epoch.0,
+        appends_per_s_before,
+        rebuild,
+        verdict: audit(&appender).await?,
+        summary,
+    })
+}
+
+/// The first layout that did without the victim, and the load when it was learned of.
+struct Eviction {
+    layout: Arc<Layout>,
+    mark: Mark,
+}
+
+/// Follows the layouts after a fault. Servers tell of each at once, so this adds no polling delay.
+struct Watch<'a> {
+    survivors: Endpoint,
+    patience: Duration,
+    appender: &'a Appender,
+}
+
+impl Watch<'_> {
+    /// Waits for the eviction, for full strength, and for appends to go on after that.
+    async fn recovery(&self, before: &Arc<Layout>, victim: &Address) -> Result<(Eviction, Mark)> {
+        let layout = self
+            .until("the server was not replaced", before, |next| does_without(next, victim))
+            .await?;
+        let evicted = Eviction { layout, mark: Mark::now(self.appender) };
+        self.until("the copies were not restored", &evicted.layout, is_whole).await?;
+        let whole = Mark::now(self.appender);
+
+        sleep(AFTERMATH).await;
+        let resumed = async {
+            while self.appender.journal().acknowledged <= whole.acknowledged
+                && !self.appender.is_spent()
+            {
+                sleep(POLL).await;
+            }
+        };
+        timeout(self.patience, resumed).await.map_err(|_| Error::TimedOut {
+            what: "appends did not resume",
+            patience: self.patience,
+            why: "none was acknowledged after the cluster was whole again".into(),
+        })?;
+        Ok((evicted, whole))
+    }
+
+    /// The first layout from `from` on that is `wanted`.
+    async fn until(
+        &self,
+        what: &'static str,
+        from: &Arc<Layout>,
+        wanted: impl Fn(&Layout) -> bool,
+    ) -> Result<Arc<Layout>> {
+        let mut layout = from.clone();
+        let follow = async {
+            while !wanted(&layout) {
+                layout = self.survivors.layout_after(layout.epoch).await;
+            }
+        };
+        match timeout(self.patience, follow).await {
+            Ok(()) => Ok(layout),
+            Err(_) => {
+                let why = format!("the cluster is still in epoch {}", layout.epoch);
+                Err(Error::TimedOut { what, patience: self.patience, why })
+            }
+        }
+    }
+}
+
+fn controller_logs(cluster: &LocalCluster) -> Result<Vec<String>> {
+    let sequencers = cluster.servers().iter().filter(|server| server.role == Role::Sequencer);
+    sequencers.map(|server| server.log()).collect()
+}
+
+/// Reads the whole log. Reads go to the end of a chain, which is where a rebuilt unit joins.
+async fn audit(appender: &Appender) -> Result<Verdict> {
+    let mut audit = Audit::new(&appender.journal(), &appender.payloads);
+    let mut reader = appender.client.read_log(None);
+    while let Some(record) = reader.next().await? {
+        audit.see(record.offset, &record.payload);
+    }
+    Ok(audit.verdict())
+}

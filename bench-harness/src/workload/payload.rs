@@ -1,0 +1,73 @@
+//! Payloads that cost nothing to make, and can be checked from their number alone.
+
+use bytes::Bytes;
+
+/// The places where a payload can start. It is a prime above the largest entry, so that payloads
+/// of any size go through all of them before one repeats.
+const STARTS: u64 = 4_194_319;
+/// The bytes at each end of a payload that a quick check compares.
+const GLANCE: usize = 32;
+
+/// Windows on one pool of random bytes. Consecutive payloads are consecutive in the pool, so no
+/// device write has anything to compress.
+pub(super) struct Payloads {
+    pool: Bytes,
+    size: usize,
+}
+
+impl Payloads {
+    pub(super) fn new(size: usize) -> Self {
+        let mut pool = vec![0; STARTS as usize + size];
+        fastrand::fill(&mut pool);
+        Self { pool: pool.into(), size }
+    }
+
+    fn window(&self, number: u64) -> std::ops::Range<usize> {
+        let start = (number % STARTS * self.size as u64 % STARTS) as usize;
+        start..start + self.size
+    }
+
+    pub(super) fn get(&self, number: u64) -> Bytes {
+        self.pool.slice(self.window(number))
+    }
+
+    pub(super) fn matches(&self, number: u64, payload: &[u8]) -> bool {
+        self.pool[self.window(number)] == *payload
+    }
+
+    /// Compares only the ends. That shows that it is the right entry, and the client has already
+    /// verified the checksum of the whole.
+    pub(super) fn matches_at_a_glance(&self, number: u64, payload: &[u8]) -> bool {
+        let (expected, glance) = (&self.pool[self.window(number)], GLANCE.min(self.size));
+        payload.len() == self.size
+            && payload.starts_with(&expected[..glance])
+            && payload.ends_with(&expected[self.size - glance..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_matches_only_its_own_number() {
+        for size in [16, 4096, milonga_client::MAX_PAYLOAD] {
+            let payloads = Payloads::new(size);
+            let payload = payloads.get(7);
+            for matches in [Payloads::matches, Payloads::matches_at_a_glance] {
+                assert!(matches(&payloads, 7, &payload));
+                assert!(!matches(&payloads, 7, &payload[1..]));
+                assert!(!matches(&payloads, 8, &payload));
+                assert!(!matches(&payloads, 7 + (1 << 22), &payload));
+            }
+        }
+    }
+
+    #[test]
+    fn a_full_comparison_sees_one_wrong_bit() {
+        let payloads = Payloads::new(4096);
+        let mut payload = payloads.get(u64::MAX).to_vec();
+        payload[2000] ^= 1;
+        assert!(!payloads.matches(u64::MAX, &payload));
+    }
+}

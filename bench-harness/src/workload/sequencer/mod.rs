@@ -1,0 +1,112 @@
+//! Requests to the sequencer alone.
+//!
+//! A token that is never written is a hole, so a shared cluster is asked for its tail instead.
+
+mod grants;
+mod pipeline;
+
+use std::future::Pending;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use milonga_wire::limits::MAX_TOKENS;
+use milonga_wire::{Offset, Request, Wait};
+use serde::Serialize;
+
+use self::grants::Grants;
+use self::pipeline::Pipeline;
+use super::Entries;
+use super::appender::new_streams;
+use crate::load::{Generator, Lane};
+use crate::{Error, Load, Report, Result, Testbed, Timing};
+
+/// What to run.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// How hard.
+    pub load: Load,
+    /// How long.
+    pub timing: Timing,
+    /// Tokens that each request takes.
+    pub batch: u32,
+    /// The streams that requests are dealt to, one each.
+    pub streams: usize,
+}
+
+/// What each request asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Asked {
+    /// Tokens.
+    Tokens,
+    /// The tail, which takes none.
+    Tail,
+}
+
+/// What it found.
+#[derive(Debug, Serialize)]
+pub struct Details {
+    /// What each request asked for.
+    pub request: Asked,
+    /// Tokens that each took.
+    pub batch: u32,
+    /// Tokens that were granted each second.
+    pub tokens_per_s: f64,
+    /// Tokens, the warm-up's too, that were found to be every offset up to the tail, once each.
+    pub verified: u64,
+}
+
+/// Runs the plan.
+pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
+    Entries { size: 0, streams: plan.streams }.validate()?;
+    if !(1..=MAX_TOKENS).contains(&plan.batch) {
+        return Err(Error::Settings(format!("a request takes from 1 to {MAX_TOKENS} tokens")));
+    }
+    let (asked, batch) = match testbed.is_shared() {
+        true => (Asked::Tail, 0),
+        false => (Asked::Tokens, plan.batch),
+    };
+    let client = testbed.endpoint.client().await?;
+    let (layout, start) = (testbed.layout().await?, client.check().await?);
+
+    let epoch = layout.epoch;
+    let request = |stream: Option<_>| match asked {
+        Asked::Tokens => Request::Tokens { epoch, count: batch, streams: Vec::from_iter(stream) },
+        Asked::Tail => Request::Tail { epoch, stream, from: Offset(0), wait: Wait::NONE },
+    };
+    let requests = match plan.streams {
+        0 => vec![request(None)],
+        count => new_streams(count).into_iter().map(Some).map(request).collect(),
+    };
+    let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
+    let pipeline = Arc::new(Pipeline {
+        address: sequencer.address.clone(),
+        cluster: layout.cluster,
+        requests,
+    });
+
+    let grants = Arc::new(Mutex::new(Grants::default()));
+    let drive = |lane: Lane| {
+        let (pipeline, grants) = (pipeline.clone(), grants.clone());
+        async move {
+            let granted = pipeline.drive(&lane).await?;
+            grants.lock().unwrap_or_else(PoisonError::into_inner).merge(granted);
+            Ok(())
+        }
+    };
+    let generator = Generator::connect(&plan.load, &testbed.stop, drive).await?;
+    let interval = testbed.measure(generator, &plan.timing, None::<Pending<()>>).await?;
+
+    let grants = *grants.lock().unwrap_or_else(PoisonError::into_inner);
+    let verified = match asked {
+        Asked::Tokens => grants.check(start..client.check().await?, batch)?,
+        Asked::Tail => 0,
+    };
+    let tokens_per_s = interval.summary.ops_per_s * f64::from(batch);
+    Ok(Report {
+        workload: "sequencer",
+        setup: testbed.setup(&plan.load, None, plan.streams, interval.warmup),
+        details: Details { request: asked, batch, tokens_per_s, verified },
+        summary: interval.summary,
+        cost: Some(interval.cost),
+    })
+}

@@ -1,0 +1,111 @@
+//! One connection that is kept full of requests.
+//!
+//! It speaks the protocol itself. A token costs the sequencer less than a task and a channel for
+//! each call would cost the generator, which would then be what was measured.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use milonga_wire::handshake::{Greeting, Role};
+use milonga_wire::{Address, ClusterId, Reply, Request, frame};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::grants::Grants;
+use crate::load::Lane;
+use crate::{Error, Result};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const READ_WINDOW: usize = 16 << 10;
+
+/// What every connection of a run has in common.
+pub(super) struct Pipeline {
+    pub(super) address: Address,
+    pub(super) cluster: ClusterId,
+    /// They are sent in rotation.
+    pub(super) requests: Vec<Request>,
+}
+
+impl Pipeline {
+    pub(super) async fn drive(&self, lane: &Lane) -> Result<Grants> {
+        let mut socket = self.io(self.connect()).await?;
+        let mut pacer = lane.begin().await?;
+        // A call's id is its place here, where the time that it was due is kept.
+        let mut calls: Vec<Option<Instant>> = vec![None; lane.in_flight()];
+        let mut unused: Vec<usize> = (0..calls.len()).collect();
+        let mut requests =
+            self.requests.iter().cycle().skip(fastrand::usize(..self.requests.len()));
+        let (mut input, mut output, mut grants) = (BytesMut::new(), Vec::new(), Grants::default());
+        loop {
+            let (now, draining) = (Instant::now(), lane.is_draining());
+            while !draining
+                && let Some(&id) = unused.last()
+                && let Some(due) = pacer.as_mut().map_or(Some(now), |pacer| pacer.take(now))
+                && let Some(request) = requests.next()
+            {
+                unused.pop();
+                calls[id] = Some(due);
+                frame::encode(id as u64, request, &mut output);
+            }
+            self.io(socket.write_all(&output)).await?;
+            output.clear();
+
+            let owed = unused.len() < calls.len();
+            let pacer = pacer.as_mut().filter(|_| !draining && !unused.is_empty());
+            input.reserve(READ_WINDOW);
+            tokio::select! {
+                biased;
+                read = self.io(receive(&mut socket, &mut input)), if owed => read?,
+                Some(waited) = async { Some(lane.wait_for(pacer?).await) } => waited?,
+                else => return Ok(grants),
+            }
+
+            let (now, mut recorder) = (Instant::now(), lane.recorder());
+            while let Some((id, reply)) = frame::decode(&mut input).map_err(|e| self.spoiled(e))? {
+                let due = calls.get_mut(id as usize).and_then(Option::take);
+                let due =
+                    due.ok_or_else(|| self.spoiled("it answered a call that was not made"))?;
+                match reply {
+                    Reply::Granted { first, .. } => grants.add(first),
+                    Reply::Tail { .. } => {}
+                    Reply::Refused(refusal) => return Err(self.spoiled(refusal)),
+                    _ => return Err(self.spoiled("its reply does not fit the request")),
+                }
+                recorder.acknowledged(now - due);
+                unused.push(id as usize);
+            }
+        }
+    }
+
+    async fn connect(&self) -> io::Result<TcpStream> {
+        let mut socket = TcpStream::connect(self.address.as_str()).await?;
+        socket.set_nodelay(true)?;
+        let ours = Greeting::new(Role::Client, Some(self.cluster));
+        socket.write_all(&ours.encode()).await?;
+        let mut bytes = [0; Greeting::LEN];
+        socket.read_exact(&mut bytes).await?;
+        let theirs = Greeting::decode(&bytes).map_err(io::Error::other)?;
+        ours.agree(&theirs.expect("all of it was read")).map_err(io::Error::other)?;
+        Ok(socket)
+    }
+
+    async fn io<T>(&self, step: impl Future<Output = io::Result<T>>) -> Result<T> {
+        match timeout(PATIENCE, step).await {
+            Ok(done) => done.map_err(|error| self.spoiled(error)),
+            Err(_) => Err(self.spoiled(format!("no answer in {PATIENCE:?}"))),
+        }
+    }
+
+    fn spoiled(&self, why: impl std::fmt::Display) -> Error {
+        Error::Spoiled(format!("the sequencer at {}: {why}; run it again", self.address))
+    }
+}
+
+async fn receive(socket: &mut TcpStream, input: &mut BytesMut) -> io::Result<()> {
+    match socket.read_buf(input).await? {
+        0 => Err(io::Error::other("it closed the connection")),
+        _ => Ok(()),
+    }
+}
