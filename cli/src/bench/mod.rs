@@ -1,10 +1,192 @@
-//! A placeholder.
+//! `milonga bench`: each workload's flags and defaults.
 
+mod failover;
+mod flags;
+mod print;
+mod text;
+
+use bytesize::GIB;
+use milonga_bench_harness::workload::{append, read, restart, sequencer};
+use milonga_bench_harness::{Report, Testbed};
+use tokio_util::sync::CancellationToken;
+
+use self::flags::{ClusterFlags, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
+use self::print::PrintFlags;
+use crate::dev::Interrupts;
 use crate::error::Error;
+use crate::{output, parse, runtime};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "A workload starts a temporary cluster and removes it afterwards, unless \
+                        it is given --cluster. There it writes only to streams of its own, trims \
+                        them, leaves no holes and kills nothing.")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    workload: Workload,
+}
 
-pub(crate) fn run(_: Args) -> Result<(), Error> {
-    Err(Error::not_done("this command is not built yet"))
+#[derive(clap::Subcommand)]
+enum Workload {
+    /// Append durable entries, trimming the oldest, and read a sample back
+    Append(Append),
+    /// Store a working set, and read it uniformly at random
+    Read(Read),
+    /// Take tokens, and check that no offset is granted twice
+    ///
+    /// A token that is never written is a hole, so with --cluster this measures tail queries.
+    Sequencer(Sequencer),
+    /// Kill or pause each role under load, time the recovery, and check every entry
+    Failover(failover::Args),
+    /// Store data, then measure the nodes' memory and the time to serve after kill -9
+    Restart(Restart),
+}
+
+#[derive(clap::Args)]
+struct Append {
+    #[command(flatten)]
+    timing: TimingFlags,
+    /// Go on warming up until the drives are reusing blocks that they have written before
+    #[arg(long)]
+    steady: bool,
+    #[command(flatten)]
+    entries: EntryFlags,
+    #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    print: PrintFlags,
+}
+
+#[derive(clap::Args)]
+struct Read {
+    #[command(flatten)]
+    timing: TimingFlags,
+    /// The size of the working set
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse::size)]
+    data: u64,
+    #[command(flatten)]
+    entries: EntryFlags,
+    #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    print: PrintFlags,
+}
+
+#[derive(clap::Args)]
+struct Sequencer {
+    #[command(flatten)]
+    timing: TimingFlags,
+    /// Tokens that each request takes
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "cluster")]
+    batch: u32,
+    /// Deal the requests to this many streams, one each
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    streams: usize,
+    #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    print: PrintFlags,
+}
+
+#[derive(clap::Args)]
+struct Restart {
+    /// How much to store
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse::size)]
+    data: u64,
+    #[command(flatten)]
+    entries: EntryFlags,
+    #[command(flatten)]
+    temporary: TemporaryFlags,
+    #[command(flatten)]
+    print: PrintFlags,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Error> {
+    runtime::block_on(async {
+        let (mut interrupts, stop) = (Interrupts::catch()?, CancellationToken::new());
+        let is_guest = args.workload.is_guest();
+        // Dropping a workload removes its temporary cluster. A guest has to tidy up first.
+        let interrupted = async {
+            interrupts.next().await;
+            if is_guest {
+                output::note("stopping and trimming; interrupt again to leave the entries there");
+                stop.cancel();
+                interrupts.next().await;
+            }
+        };
+        tokio::select! {
+            ended = args.workload.run(&stop) => ended,
+            () = interrupted => Err(milonga_bench_harness::Error::Interrupted.into()),
+        }
+    })
+}
+
+impl Workload {
+    fn is_guest(&self) -> bool {
+        match self {
+            Self::Append(Append { cluster, .. })
+            | Self::Read(Read { cluster, .. })
+            | Self::Sequencer(Sequencer { cluster, .. }) => cluster.is_given(),
+            Self::Failover(_) | Self::Restart(_) => false,
+        }
+    }
+
+    async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        match self {
+            Self::Append(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Read(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Sequencer(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Restart(args) => args.print.run(args.run()).await.map(drop),
+            Self::Failover(args) => args.run().await,
+        }
+    }
+}
+
+impl Append {
+    async fn run(&self, stop: &CancellationToken) -> Result<Report<append::Details>, Error> {
+        let entries = self.entries.resolve()?;
+        let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
+        let plan =
+            append::Plan { load, timing: self.timing.resolve(), entries, steady: self.steady };
+        let testbed = self.cluster.testbed(GIB, stop).await?;
+        output::note(format_args!("appending for {:?}, after a warm-up", plan.timing.duration));
+        Ok(append::run(&testbed, &plan).await?)
+    }
+}
+
+impl Read {
+    async fn run(&self, stop: &CancellationToken) -> Result<Report<read::Details>, Error> {
+        let entries = self.entries.resolve()?;
+        let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
+        let plan = read::Plan { load, timing: self.timing.resolve(), entries, data: self.data };
+        let testbed = self.cluster.testbed(flags::room_for(self.data), stop).await?;
+        output::note(format_args!("storing, then reading for {:?}", plan.timing.duration));
+        Ok(read::run(&testbed, &plan).await?)
+    }
+}
+
+impl Sequencer {
+    async fn run(&self, stop: &CancellationToken) -> Result<Report<sequencer::Details>, Error> {
+        let (load, timing) = (self.load.resolve(32, 32 * 64)?, self.timing.resolve());
+        let plan = sequencer::Plan { load, timing, batch: self.batch, streams: self.streams };
+        let testbed = self.cluster.testbed(0, stop).await?;
+        output::note(format_args!("calling for {:?}, after a warm-up", timing.duration));
+        Ok(sequencer::run(&testbed, &plan).await?)
+    }
+}
+
+impl Restart {
+    async fn run(&self) -> Result<Report<restart::Details>, Error> {
+        let entries = self.entries.resolve()?;
+        let load = LoadFlags::default().resolve(1, flags::in_flight_for(&entries))?;
+        let options = self.temporary.options(flags::room_for(self.data))?;
+        let mut testbed = Testbed::temporary(options).await?;
+        output::note("storing, then killing and restarting every server");
+        Ok(restart::run(&mut testbed, &restart::Plan { load, entries, data: self.data }).await?)
+    }
 }

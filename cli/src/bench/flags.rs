@@ -1,0 +1,168 @@
+//! The flags that workloads share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::MIB;
+use milonga_bench_harness::workload::Entries;
+use milonga_bench_harness::{Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Error;
+use crate::target::Target;
+use crate::{dev, parse};
+
+/// The calls in flight at which appends and reads of 4 KiB reach their best rate.
+const BEST_IN_FLIGHT: usize = 512;
+/// Larger entries keep a drive busy with fewer calls.
+const BYTES_IN_FLIGHT: usize = 32 << 20;
+const SMALLEST_DEFAULT_DRIVE: u64 = 256 * MIB;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The calls in flight, over all clients, unless the user says otherwise.
+pub(super) fn in_flight_for(entries: &Entries) -> usize {
+    BEST_IN_FLIGHT.min(BYTES_IN_FLIGHT / entries.size.max(1))
+}
+
+/// The size of a log that holds `data` with ease.
+pub(super) fn room_for(data: u64) -> u64 {
+    data.saturating_add(data / 2).saturating_add(128 * MIB)
+}
+
+#[derive(clap::Args)]
+pub(super) struct TimingFlags {
+    /// How long to measure
+    #[arg(long, default_value = "3s", value_parser = positive_duration)]
+    duration: Duration,
+    /// How long the load runs first, uncounted
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse::duration)]
+    warmup: Duration,
+}
+
+impl TimingFlags {
+    pub(super) fn resolve(&self) -> Timing {
+        Timing { warmup: self.warmup, duration: self.duration }
+    }
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse::duration(text)?;
+    if duration.is_zero() { Err("it must be above zero".into()) } else { Ok(duration) }
+}
+
+#[derive(clap::Args)]
+pub(super) struct EntryFlags {
+    /// The size of an entry
+    #[arg(long, default_value = "4KiB", value_parser = parse::size)]
+    size: u64,
+    /// Deal the entries to this many streams, one each; with --cluster, to at least one
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    streams: usize,
+}
+
+impl EntryFlags {
+    pub(super) fn resolve(&self) -> Result<Entries, Error> {
+        let size = self.size.try_into().unwrap_or(usize::MAX);
+        let entries = Entries { size, streams: self.streams };
+        entries.validate()?;
+        Ok(entries)
+    }
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Load")]
+pub(super) struct LoadFlags {
+    /// Clients, each with its own connections [default: 1, or 32 for the sequencer]
+    #[arg(long, value_name = "N")]
+    clients: Option<usize>,
+    /// Calls that each client has in flight [default: 512 in all, or 2048 for the sequencer]
+    #[arg(long, value_name = "N")]
+    in_flight: Option<usize>,
+    /// Calls a second in all, each timed from when it was due [default: as fast as they end]
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
+    /// Threads that the clients are dealt to [default: up to half the CPUs]
+    #[arg(long, value_name = "N")]
+    generator_threads: Option<usize>,
+}
+
+impl LoadFlags {
+    pub(super) fn resolve(&self, clients: usize, in_flight_in_all: usize) -> Result<Load, Error> {
+        let clients = self.clients.unwrap_or(clients);
+        let threads = clients.min(Host::current().cpus.div_ceil(2));
+        let load = Load {
+            clients,
+            in_flight: self.in_flight.unwrap_or(in_flight_in_all.div_ceil(clients.max(1))),
+            rate: self.rate,
+            generator_threads: self.generator_threads.unwrap_or(threads),
+        };
+        load.validate()?;
+        Ok(load)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(super) struct TemporaryFlags {
+    /// Put the temporary cluster under this directory, which is on the disk to be measured
+    /// [default: the first of $TMPDIR, /var/tmp and . that is not a tmpfs]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Chains of nodes that the log is striped over
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    chains: usize,
+    /// Nodes in each chain
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    copies: usize,
+    /// The size of each node's drive [default: enough for the workload]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    drive_size: Option<u64>,
+    /// Threads in each server, and shards in each drive
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
+}
+
+impl TemporaryFlags {
+    /// A cluster with no spare, whose log by default has about `room` bytes.
+    pub(super) fn options(&self, room: u64) -> Result<LocalOptions, Error> {
+        let Self { chains, copies, threads, .. } = *self;
+        let least = SMALLEST_DEFAULT_DRIVE.saturating_mul(threads as u64);
+        let drive_size = self.drive_size.unwrap_or(least.max(room / chains.max(1) as u64));
+        Ok(LocalOptions {
+            place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
+            shape: Shape { chains, copies, spares: 0, drives: 1, drive_size, shards: threads },
+            threads,
+            ..dev::local_options()?
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(super) struct ClusterFlags {
+    /// Use this running cluster; MILONGA_CLUSTER is never read
+    #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "TemporaryFlags")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    temporary: TemporaryFlags,
+}
+
+impl ClusterFlags {
+    pub(super) fn is_given(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub(super) async fn testbed(
+        &self,
+        room: u64,
+        stop: &CancellationToken,
+    ) -> Result<Testbed, Error> {
+        let Some(cluster) = &self.cluster else {
+            return Ok(Testbed::temporary(self.temporary.options(room)?).await?);
+        };
+        let target = Target::parse(cluster)?;
+        // So that a cluster which cannot be reached gets the same advice as in other commands.
+        target.connect(CONNECT_TIMEOUT).await?;
+        Ok(Testbed::given(Endpoint { name: target.name, servers: target.servers }, stop.clone()))
+    }
+}
