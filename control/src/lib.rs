@@ -1,9 +1,28 @@
-//! Layout stores and reconfiguration.
+//! Layout stores, failure detection, reconfiguration and repair.
+//!
+//! This crate is internal. It keeps these invariants, and none of them depends on a clock:
+//!
+//! - An epoch has one layout: the one in its write-once slot.
+//! - A layout follows only once a unit of every chain is sealed, and a unit stays in it only if
+//!   its seal was counted in `base`.
+//! - An evicted unit serves again only after dropping what its chain does not hold, and a joining
+//!   unit only once its copy is whole.
 
 mod cluster_file;
+mod controller;
+mod error;
+mod mend;
+mod operate;
+mod plan;
+mod reconfigure;
 mod status;
 mod store;
+mod survey;
 
 pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
+pub use controller::{Controller, Settings};
+pub use error::{ControlError, Offsets};
+pub use mend::scrub::ScrubReport;
+pub use operate::init;
 pub use status::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State, StatusError};
 pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_wire::{Entry, Offset, Refusal, Stamp, UnitOp, Wait, WriteMode};
+use milonga_wire::{Entry, Offset, Refusal, Share, Stamp, UnitOp, Wait, WriteMode};
 
 use crate::{CallError, Failure, Found, Unit};
 
@@ -69,11 +69,18 @@ impl Chain {
         self.settle(offset, WriteMode::Repair).await
     }
 
-    /// Fills every offset in `range` that the last unit lacks, and says how many there were.
-    pub async fn fill_holes(&self, mut range: Range<Offset>) -> Result<usize, CallError> {
+    /// Fills every offset of the chain's `share` in `range` that the last unit lacks, and says how
+    /// many there were.
+    pub async fn fill_holes(
+        &self,
+        share: &Share<'_>,
+        range: Range<Offset>,
+    ) -> Result<usize, CallError> {
+        let Some(mut range) = share.clip(&range) else { return Ok(0) };
         let mut filled = 0;
         while !range.is_empty() {
-            let gaps = self.last().gaps(range.clone()).await?;
+            let mut gaps = self.last().gaps(range.clone()).await?;
+            gaps.offsets.retain(|offset| share.contains(*offset));
             filled += gaps.offsets.len();
             let fills = stream::iter(gaps.offsets).map(|offset| self.fill(offset));
             fills.buffered(FILLS_IN_FLIGHT).try_for_each(|_| async { Ok(()) }).await?;

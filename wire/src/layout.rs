@@ -90,7 +90,7 @@ pub struct Extent {
     pub start: Offset,
     /// Consecutive offsets that go to one chain. Offset `n` is in chain `n / stripe % chains`.
     pub stripe: u32,
-    /// No unit is in two of them.
+    /// A unit can be in several, once ranges have been moved to it.
     pub chains: Vec<Chain>,
 }
 
@@ -130,6 +130,11 @@ pub struct Share<'a> {
 }
 
 impl Share<'_> {
+    /// Whether the offset is the chain's.
+    pub fn contains(&self, offset: Offset) -> bool {
+        self.range.contains(&offset) && offset.0 / self.stripe % self.width == self.index
+    }
+
     /// The chain's first offset at or above `from`.
     pub fn first_from(&self, from: Offset) -> Option<Offset> {
         let from = from.clamp(self.range.start, self.range.end).0;
@@ -230,12 +235,13 @@ impl Layout {
         require(members.len() == self.members.len(), "a unit is listed twice")?;
         for extent in &self.extents {
             require(extent.stripe > 0 && !extent.chains.is_empty(), "an extent is empty")?;
-            let mut seen = BTreeSet::new();
             for chain in &extent.chains {
+                let mut seen = BTreeSet::new();
                 require(!chain.units.is_empty(), "a chain has no unit")?;
+                require(chain.units.len() <= 2 * MAX_COPIES, "a chain is too long")?;
                 for unit in chain.holders() {
                     require(members.contains(&unit), "a chain names an unknown unit")?;
-                    require(seen.insert(unit), "a unit is in an extent twice")?;
+                    require(seen.insert(unit), "a unit is in a chain twice")?;
                 }
             }
         }

@@ -81,4 +81,6 @@ pub struct Report {
     pub controller: Address,
     /// The servers that it suspects.
     pub suspects: Vec<Address>,
+    /// Whether it reaches the layout store and every node that a reconfiguration would need.
+    pub able: bool,
 }

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use milonga_transport::{CallError, Chain, View};
-use milonga_wire::{Listing, Offset, Refusal, StreamId};
+use milonga_wire::{Listing, Offset, Refusal, Share, StreamId};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
 use crate::retry::Setback;
 
-/// The chains that have offsets in `range`, each with its part of the range.
-fn chains(view: &View, range: Range<Offset>) -> impl Iterator<Item = (&Chain, Range<Offset>)> {
-    view.shares().filter_map(move |(share, chain)| Some((chain, share.clip(&range)?)))
+/// The chains that have offsets in `range`.
+fn chains(view: &View, range: Range<Offset>) -> Vec<(Share<'_>, &Chain)> {
+    view.shares().filter(|(share, _)| share.clip(&range).is_some()).collect()
 }
 
 /// The start of `range`, up to the end of its extent, so that one request goes to each unit.
@@ -31,8 +31,8 @@ pub(super) async fn list(
     fill_at: Instant,
 ) -> Result<(Vec<Offset>, Offset), Setback> {
     let range = first_extent(view, range);
-    let ask = |(chain, part)| list_chain(chain, stream, part, fill_at);
-    let pages = try_join_all(chains(view, range.clone()).map(ask)).await?;
+    let ask = |(share, chain)| list_chain(share, chain, stream, range.clone(), fill_at);
+    let pages = try_join_all(chains(view, range.clone()).into_iter().map(ask)).await?;
     if let Some(below) =
         pages.iter().map(|page| page.trimmed).max().filter(|mark| *mark > range.start)
     {
@@ -47,6 +47,7 @@ pub(super) async fn list(
 }
 
 async fn list_chain(
+    share: Share<'_>,
     chain: &Chain,
     stream: StreamId,
     range: Range<Offset>,
@@ -59,7 +60,7 @@ async fn list_chain(
         }
         // Another unit's index is as good as the head's once the chain has no holes.
         sleep_until(fill_at).await;
-        chain.fill_holes(range.clone()).await?;
+        chain.fill_holes(&share, range.clone()).await?;
         page = unit.list(range.clone(), Some(stream)).await;
     }
     page
@@ -72,14 +73,17 @@ pub(super) async fn complete(
     fill_at: Instant,
 ) -> Result<(), Setback> {
     sleep_until(fill_at).await;
-    try_join_all(chains(view, range).map(|(chain, part)| chain.fill_holes(part))).await?;
+    let chains = chains(view, range.clone());
+    try_join_all(chains.iter().map(|(share, chain)| chain.fill_holes(share, range.clone())))
+        .await?;
     Ok(())
 }
 
 /// An offset in `range`, or its end, below which all of the range was dropped by stream trims.
 pub(super) async fn skip_dropped(view: &View, range: Range<Offset>) -> Result<Offset, Setback> {
     let range = first_extent(view, range);
-    let firsts = chains(view, range.clone()).map(|(chain, part)| first_kept(chain, part));
+    let firsts =
+        chains(view, range.clone()).into_iter().map(|(_, chain)| first_kept(chain, range.clone()));
     Ok(try_join_all(firsts).await?.into_iter().fold(range.end, Offset::min))
 }
 

@@ -86,8 +86,9 @@ impl Shard {
             let Some(part) = share.clip(&range) else { continue };
             let offsets =
                 self.catalog.written.gaps(&part).flat_map(|gap| self.owner().offsets(&share, gap));
-            let wanted = limit - gaps.len();
-            gaps.extend(offsets.filter(lacks).take(wanted));
+            gaps.extend(offsets.filter(lacks).take(limit));
+            gaps.sort_unstable();
+            gaps.truncate(limit);
         }
         gaps
     }

@@ -124,8 +124,8 @@ fn each_broken_rule_is_named() {
         ("extent is empty", |layout| layout.extents[1].chains.clear()),
         ("has no unit", |layout| layout.extents[1].chains[1].units.clear()),
         ("unknown unit", |layout| layout.extents[0].chains[0].joining.push(unit(UNITS))),
-        ("extent twice", |layout| layout.extents[1].chains[1].units[0] = unit(0)),
-        ("extent twice", |layout| layout.extents[0].chains[0].joining.push(unit(1))),
+        ("chain twice", |layout| layout.extents[1].chains[0].units = vec![unit(0), unit(0)]),
+        ("chain twice", |layout| layout.extents[0].chains[0].joining.push(unit(0))),
     ];
     let valid = layout(&[(0, 1, 1), (10, 4, 2)]);
     assert_eq!(valid.validate(), Ok(()));

@@ -73,8 +73,11 @@ fn entry() -> impl Strategy<Value = Entry> {
 
 fn report() -> impl Strategy<Value = Report> {
     let address = || any::<u16>().prop_map(|port| format!("node-1:{port}").parse().unwrap());
-    (address(), vec(address(), 0..3))
-        .prop_map(|(controller, suspects)| Report { controller, suspects })
+    (address(), vec(address(), 0..3)).prop_map(|(controller, suspects)| Report {
+        controller,
+        able: suspects.is_empty(),
+        suspects,
+    })
 }
 
 fn unit_op() -> impl Strategy<Value = UnitOp> {

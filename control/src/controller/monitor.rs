@@ -1,0 +1,184 @@
+//! The heartbeats that feed the detector, one task for each server.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join};
+use milonga_transport::{CallError, Failure, Peer, Peers};
+use milonga_wire::{Address, Layout, Reply, Request, Status, UnitOp};
+use tokio::sync::{Notify, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Settings;
+use super::detector::Detector;
+use crate::survey::missed_a_seal;
+
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+
+struct Shared {
+    settings: Settings,
+    detector: Mutex<Detector>,
+    /// The latest layout that anyone is known to have. Each send also starts a round of heartbeats.
+    layout: watch::Sender<Arc<Layout>>,
+    news: Notify,
+}
+
+impl Shared {
+    fn detector(&self) -> MutexGuard<'_, Detector> {
+        let mut detector = self.detector.lock().unwrap_or_else(PoisonError::into_inner);
+        detector.tick(Instant::now());
+        detector
+    }
+
+    fn offer(&self, layout: Arc<Layout>) {
+        self.layout.send_if_modified(|known| {
+            let is_later = layout.epoch > known.epoch;
+            if is_later {
+                *known = layout;
+                self.news.notify_one();
+            }
+            is_later
+        });
+    }
+}
+
+pub(super) struct Monitor {
+    shared: Arc<Shared>,
+    tasks: JoinSet<()>,
+    watched: BTreeMap<Address, AbortHandle>,
+}
+
+impl Monitor {
+    pub(super) fn new(settings: Settings, layout: Arc<Layout>) -> Self {
+        let detector = Mutex::new(Detector::new(settings.clone(), Instant::now()));
+        let shared =
+            Shared { settings, detector, layout: watch::Sender::new(layout), news: Notify::new() };
+        Self { shared: Arc::new(shared), tasks: JoinSet::new(), watched: BTreeMap::new() }
+    }
+
+    /// The detector, as of now.
+    pub(super) fn detector(&self) -> MutexGuard<'_, Detector> {
+        self.shared.detector()
+    }
+
+    /// The latest layout known.
+    pub(super) fn layout(&self) -> Arc<Layout> {
+        self.shared.layout.borrow().clone()
+    }
+
+    /// Takes a layout if it is later than the latest known.
+    pub(super) fn offer(&self, layout: Arc<Layout>) {
+        self.shared.offer(layout);
+    }
+
+    /// Sends a round of heartbeats now.
+    pub(super) fn hurry(&self) {
+        self.shared.layout.send_modify(|_| ());
+    }
+
+    /// Waits until a heartbeat has ended.
+    pub(super) async fn news(&self) {
+        self.shared.news.notified().await;
+    }
+
+    /// Watches the servers of a layout and this controller's own sequencer, and no others.
+    pub(super) fn watch(&mut self, layout: &Layout, peers: &mut Peers) {
+        let mut servers = layout.servers();
+        servers.insert(&self.shared.settings.address);
+        let servers: Vec<_> = servers.into_iter().cloned().collect();
+        self.detector().watch(&servers);
+        self.watched
+            .extract_if(.., |address, _| !servers.contains(address))
+            .for_each(|(_, task)| task.abort());
+        while self.tasks.try_join_next().is_some() {}
+        for address in servers {
+            let peer = peers.get(&address);
+            self.watched
+                .entry(address)
+                .or_insert_with(|| self.tasks.spawn(heartbeats(self.shared.clone(), peer)));
+        }
+    }
+}
+
+async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
+    let (mut rounds, mut retry) = (shared.layout.subscribe(), Duration::ZERO);
+    loop {
+        let layout = rounds.borrow_and_update().clone();
+        let result = match heartbeat(&shared, &peer, &layout).await {
+            // Waiting at the server brings news of a later layout, and of the server's death.
+            Ok(()) => {
+                retry = Duration::ZERO;
+                tokio::select! {
+                    biased;
+                    _ = rounds.changed() => Ok(None),
+                    result = peer.layout(layout.epoch, shared.settings.heartbeat().into()) => result,
+                }
+            }
+            Err(error) => Err(error),
+        };
+        match result {
+            Ok(later) => later.into_iter().for_each(|later| shared.offer(later)),
+            Err(error) => {
+                shared.detector().failed(peer.address(), is_refused(&error));
+                shared.news.notify_one();
+                if !retry.is_zero() {
+                    sleep(retry).await;
+                }
+                // A dying server takes a moment to close its port, and that moment is the outage.
+                let longest = shared.settings.heartbeat() / if is_refused(&error) { 2 } else { 20 };
+                retry = (retry * 2).max(FIRST_RETRY).min(longest);
+            }
+        }
+    }
+}
+
+async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result<(), CallError> {
+    let (asked, report) = (Instant::now(), shared.detector().report(layout));
+    let (status, reports) = try_join(peer.status(), peer.call(Request::Gossip(report))).await?;
+    let Reply::Reports(reports) = reports else { return Err(peer.error(Failure::Unexpected)) };
+    let updates = updates(&status, layout);
+    {
+        let mut detector = shared.detector();
+        detector.answered(peer.address(), layout.epoch, status);
+        detector.read(asked, reports);
+    }
+    shared.news.notify_one();
+    if !updates.is_empty() {
+        // What fails is sent again with the next heartbeat, which a slow drive must not delay.
+        let sent = join_all(updates.into_iter().map(|update| peer.call(update)));
+        if timeout(shared.settings.heartbeat(), sent)
+            .await
+            .is_ok_and(|replies| replies.iter().all(Result::is_ok))
+        {
+            let status = peer.status().await?;
+            shared.detector().answered(peer.address(), layout.epoch, status);
+            shared.news.notify_one();
+        }
+    }
+    Ok(())
+}
+
+/// The requests that bring a server up to a layout.
+fn updates(status: &Status, layout: &Arc<Layout>) -> Vec<Request> {
+    let behind = status
+        .units
+        .iter()
+        .filter(|unit| unit.epoch < layout.epoch && unit.sealed < layout.epoch && !unit.failed);
+    let members = behind.filter(|unit| {
+        layout.member(unit.id).is_some_and(|member| !missed_a_seal(layout, member, unit))
+    });
+    let installs = members.map(|unit| Request::Unit {
+        unit: unit.id,
+        epoch: layout.epoch,
+        op: UnitOp::Install(layout.clone()),
+    });
+    let announce = status.sequencer.filter(|sequencer| sequencer.epoch < layout.epoch);
+    installs.chain(announce.map(|_| Request::Announce(layout.clone()))).collect()
+}
+
+fn is_refused(error: &CallError) -> bool {
+    matches!(&error.failure, Failure::Connect(cause) if cause.kind() == io::ErrorKind::ConnectionRefused)
+}

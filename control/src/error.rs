@@ -1,0 +1,56 @@
+//! Why a reconfiguration or an operator's command did not happen.
+
+use std::fmt;
+use std::ops::Range;
+
+use milonga_transport::CallError;
+use milonga_wire::{InvalidLayout, Offset};
+
+use crate::StoreError;
+
+/// Why a change to the cluster was not made.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ControlError {
+    /// The layout store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The store failed while it was asked to take the next layout, and may have taken it.
+    #[error("{0}; the change may have been made, so check with `milonga status`")]
+    Undecided(StoreError),
+    /// A server failed.
+    #[error(transparent)]
+    Call(#[from] CallError),
+    /// The store has no layout, or an older one than the servers have.
+    #[error(
+        "the layout store does not have the cluster's layout; run `milonga cluster init` for a \
+         new cluster, or `milonga cluster recover` if the store was lost"
+    )]
+    NoLayout,
+    /// No unit of a chain answers.
+    #[error(
+        "no unit of a chain for offsets {0} answers; bring one back, or see `milonga cluster recover`"
+    )]
+    ChainLost(Offsets),
+    /// The next layout would break a rule.
+    #[error(transparent)]
+    Layout(#[from] InvalidLayout),
+    /// Something did not happen in time.
+    #[error("{0}")]
+    Timeout(String),
+    /// What was asked makes no sense for this cluster, or would harm it.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// A range of offsets, as an operator reads it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offsets(pub Range<Offset>);
+
+impl fmt::Display for Offsets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Range { start, end: Offset::END } => write!(f, "from {start} on"),
+            Range { start, end } => write!(f, "{start} to {}", end.0.saturating_sub(1)),
+        }
+    }
+}

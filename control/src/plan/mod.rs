@@ -1,0 +1,196 @@
+//! The next layout, as a pure function of this one and of what is known.
+
+mod placement;
+mod rebuild;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use milonga_wire::{
+    Chain, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
+};
+
+pub(crate) use self::placement::form_chains;
+use crate::{ControlError, Offsets};
+
+/// A unit's copy of one chain of one extent, both by their index in the layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Copy {
+    pub(crate) extent: usize,
+    pub(crate) chain: usize,
+    pub(crate) unit: UnitId,
+}
+
+/// What is known in the current epoch.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Facts {
+    /// The units that work. Every other member is evicted.
+    pub(crate) units: BTreeMap<UnitId, UnitStatus>,
+    /// The process that is to grant the next epoch's offsets.
+    pub(crate) sequencer: Option<Sequencer>,
+    /// Evicted units that hold nothing which their chains do not.
+    pub(crate) reconciled: BTreeSet<UnitId>,
+    /// Copies that are whole.
+    pub(crate) copied: BTreeSet<Copy>,
+    /// Evicted units that have had their time to return.
+    pub(crate) overdue: BTreeSet<UnitId>,
+}
+
+/// The next layout, and why it is worth an epoch. With no reasons, it is not.
+pub(crate) struct Plan {
+    pub(crate) layout: Layout,
+    pub(crate) reasons: Vec<String>,
+}
+
+/// How an operator knows a unit.
+pub(crate) fn name(member: &Member) -> String {
+    format!("{} on {}", member.path, member.node)
+}
+
+/// Plans the epoch after `current`, to start at `base`.
+pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan, ControlError> {
+    let layout = Layout { epoch: current.epoch.next(), base, ..current.clone() };
+    let mut plan = Plan { layout, reasons: Vec::new() };
+    plan.promote(facts);
+    plan.drop_trimmed(facts);
+    plan.evict(facts)?;
+    plan.readmit(facts);
+    plan.call_up_spares(facts);
+    plan.open_chains(facts);
+    plan.start_copies(facts);
+    plan.merge_extents();
+    if facts.sequencer != current.sequencer {
+        plan.layout.sequencer.clone_from(&facts.sequencer);
+        plan.reasons.extend(
+            facts.sequencer.iter().map(|next| format!("the sequencer is now {}", next.address)),
+        );
+    }
+    plan.layout.validate()?;
+    Ok(plan)
+}
+
+impl Plan {
+    fn chains(&mut self) -> impl Iterator<Item = &mut Chain> {
+        self.layout.extents.iter_mut().flat_map(|extent| &mut extent.chains)
+    }
+
+    fn drop_trimmed(&mut self, facts: &Facts) {
+        let marks = facts.units.values().map(|unit| unit.trimmed);
+        let trimmed = marks.fold(self.layout.start(), Offset::max).min(self.layout.base);
+        let dead = self.layout.extents.partition_point(|extent| extent.start <= trimmed) - 1;
+        if dead > 0 {
+            self.layout.extents.drain(..dead);
+            self.reasons.push(format!("the offsets below {trimmed} are trimmed"));
+        }
+        self.layout.extents[0].start = trimmed;
+    }
+
+    /// A unit stays only if its seal was counted in the base. The survivors keep their order.
+    fn evict(&mut self, facts: &Facts) -> Result<(), ControlError> {
+        let is_down = |unit: &UnitId| !facts.units.contains_key(unit);
+        if let Some(share) =
+            self.layout.shares().find(|share| share.chain.units.iter().all(is_down))
+        {
+            return Err(ControlError::ChainLost(Offsets(share.range)));
+        }
+        for chain in self.chains() {
+            let (served, joined) = (
+                chain.units.extract_if(.., |unit| is_down(unit)),
+                chain.joining.extract_if(.., |unit| is_down(unit)),
+            );
+            // A partial copy is the last resort of a recovery, so it goes first.
+            chain.lost.splice(..0, joined);
+            chain.lost.extend(served);
+        }
+        for member in &mut self.layout.members {
+            if member.state == MemberState::Current && is_down(&member.id) {
+                member.state = MemberState::Evicted { base: self.layout.base };
+                self.reasons.push(format!("{} is down", name(member)));
+            }
+        }
+        Ok(())
+    }
+
+    fn readmit(&mut self, facts: &Facts) {
+        for member in &mut self.layout.members {
+            let is_back =
+                facts.reconciled.contains(&member.id) && facts.units.contains_key(&member.id);
+            if is_back && member.state != MemberState::Current {
+                member.state = MemberState::Current;
+                self.reasons.push(format!("{} is back", name(member)));
+            }
+        }
+    }
+
+    /// A spare trades places with each unit that is lost or leaving. It never stands in for a
+    /// full one, so that it is still there when it is needed.
+    fn call_up_spares(&mut self, facts: &Facts) {
+        let members = &mut self.layout.members;
+        for gone in 0..members.len() {
+            if members[gone].spare || is_staying(&members[gone]) {
+                continue;
+            }
+            let spares =
+                (0..members.len()).filter(|&it| members[it].spare && has_room(&members[it], facts));
+            let distance = |it: &usize| {
+                (members[*it].rack != members[gone].rack, members[*it].node != members[gone].node)
+            };
+            if let Some(spare) = spares.min_by_key(distance) {
+                (members[spare].spare, members[gone].spare) = (false, true);
+                self.reasons.push(format!("the spare {} is called up", name(&members[spare])));
+            }
+        }
+    }
+
+    /// Chooses the chains for new entries. Nothing moves: they get an extent of their own.
+    fn open_chains(&mut self, facts: &Facts) {
+        let layout = &mut self.layout;
+        let last = &layout.extents[layout.extents.len() - 1];
+        let form = |eligible: &dyn Fn(&Member) -> bool| {
+            let units: Vec<_> =
+                layout.members.iter().filter(|member| !member.spare && eligible(member)).collect();
+            let mut formed = (layout.min_copies..=layout.copies)
+                .rev()
+                .map(|copies| form_chains(&units, copies, &last.chains));
+            formed.find(|chains| !chains.is_empty())
+        };
+        let chains = form(&|member| has_room(member, facts));
+        let halt = chains
+            .is_none()
+            .then(|| if form(&is_staying).is_some() { Halt::Full } else { Halt::TooFewUnits });
+        if halt != layout.halt {
+            self.reasons.push(match halt {
+                None => "appends can go on".into(),
+                Some(Halt::Full) => "every chain is full".into(),
+                Some(Halt::TooFewUnits) => "too few units are left for a chain".into(),
+            });
+            layout.halt = halt;
+        }
+        let Some(chains) = chains else { return };
+        let unchanged = chains
+            .iter()
+            .map(|chain| &chain.units)
+            .eq(last.chains.iter().map(|chain| &chain.units));
+        if !unchanged || last.chains.iter().any(|chain| !chain.joining.is_empty()) {
+            self.reasons.push(format!("new entries go to {} new or kept chains", chains.len()));
+            let extent = Extent { start: layout.base, stripe: last.stripe, chains };
+            layout.extents.pop_if(|last| last.start == extent.start);
+            layout.extents.push(extent);
+        }
+    }
+
+    fn merge_extents(&mut self) {
+        self.layout.extents.dedup_by(|later, earlier| {
+            (later.stripe, &later.chains) == (earlier.stripe, &earlier.chains)
+        });
+    }
+}
+
+fn is_staying(member: &Member) -> bool {
+    member.state == MemberState::Current && !member.draining
+}
+
+fn has_room(member: &Member, facts: &Facts) -> bool {
+    is_staying(member) && facts.units.get(&member.id).is_some_and(|unit| !unit.full)
+}

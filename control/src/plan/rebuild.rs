@@ -1,0 +1,115 @@
+//! Bringing old ranges back to full strength, and moving them off draining units.
+
+use std::collections::BTreeSet;
+
+use milonga_wire::{Chain, Layout, Member, MemberState, UnitId};
+
+use super::placement::Spread;
+use super::{Copy, Facts, Plan, has_room, is_staying, name};
+
+impl Plan {
+    /// A whole copy joins the end of its chain, and lets a draining unit go.
+    pub(super) fn promote(&mut self, facts: &Facts) {
+        let Layout { extents, members, copies, .. } = &mut self.layout;
+        let leaving: BTreeSet<_> =
+            members.iter().filter(|member| member.draining).map(|member| member.id).collect();
+        let mut promoted = BTreeSet::new();
+        for &Copy { extent, chain, unit } in
+            facts.copied.iter().filter(|copy| facts.units.contains_key(&copy.unit))
+        {
+            let chain = &mut extents[extent].chains[chain];
+            chain.units.extend(chain.joining.extract_if(.., |joining| *joining == unit));
+            while chain.units.iter().filter(|unit| facts.units.contains_key(unit)).count() > *copies
+                && let Some(place) = chain.units.iter().position(|unit| leaving.contains(unit))
+            {
+                chain.units.remove(place);
+            }
+            if chain.units.len() >= *copies {
+                chain.lost.clear();
+            }
+            promoted.insert(unit);
+        }
+        let promoted = members.iter().filter(|member| promoted.contains(&member.id));
+        self.reasons.extend(promoted.map(|member| format!("{} has a whole copy", name(member))));
+    }
+
+    /// Only ranges below the base are copied, so a copy never races an append.
+    pub(super) fn start_copies(&mut self, facts: &Facts) {
+        let before = self.layout.clone();
+        let closed = before.extents.len() - usize::from(before.halt.is_none());
+        let mut started = BTreeSet::new();
+        for chain in self.layout.extents[..closed].iter_mut().flat_map(|extent| &mut extent.chains)
+        {
+            let was_joining = chain.joining.clone();
+            recruit(&before, facts, chain);
+            started
+                .extend(chain.joining.iter().copied().filter(|unit| !was_joining.contains(unit)));
+            if chain.joining.len() < was_joining.len() {
+                self.reasons.push("a copy is no longer wanted".into());
+            }
+        }
+        let started = before.members.iter().filter(|member| started.contains(&member.id));
+        self.reasons.extend(started.map(|member| format!("ranges are copied to {}", name(member))));
+    }
+}
+
+/// Gives a chain as many joining units as it lacks, if it is time to.
+fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
+    let member = |unit: &UnitId| layout.member(*unit);
+    let staying: Vec<_> =
+        chain.units.iter().filter_map(member).filter(|unit| is_staying(unit)).collect();
+    let lacking = layout.copies.saturating_sub(staying.len());
+
+    // A unit that returns has most of the data, so it goes before one that is starting from none.
+    let returned = chain.lost.iter().rev().filter_map(member).filter(|unit| has_room(unit, facts));
+    let joining = chain.joining.iter().filter_map(member).filter(|unit| is_staying(unit));
+    let mut recruits = Vec::<&Member>::new();
+    for unit in returned.chain(joining) {
+        if recruits.len() < lacking && is_apart(unit, &staying) && is_apart(unit, &recruits) {
+            recruits.push(unit);
+        }
+    }
+
+    let may_return = |unit: &&Member| {
+        unit.state != MemberState::Current && !unit.draining && !facts.overdue.contains(&unit.id)
+    };
+    let awaited = chain.lost.iter().filter_map(member).filter(may_return).count();
+    while recruits.len() + awaited < lacking
+        && let Some(unit) = best_target(layout, facts, &[&staying[..], &recruits].concat(), chain)
+    {
+        recruits.push(unit);
+    }
+    chain.joining = recruits.iter().map(|unit| unit.id).collect();
+    chain.lost.retain(|unit| !chain.joining.contains(unit));
+}
+
+fn is_apart(unit: &Member, others: &[&Member]) -> bool {
+    others.iter().all(|other| other.node != unit.node)
+}
+
+/// The unit to put beside `holders`: the farthest from them, then their partner in a new chain,
+/// then the emptiest.
+fn best_target<'a>(
+    layout: &'a Layout,
+    facts: &Facts,
+    holders: &[&Member],
+    chain: &Chain,
+) -> Option<&'a Member> {
+    let open_chains = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
+    let is_partner = |unit: &Member| {
+        let has = |chain: &Chain, id| chain.units.contains(&id);
+        open_chains
+            .iter()
+            .any(|open| has(open, unit.id) && holders.iter().any(|holder| has(open, holder.id)))
+    };
+    let eligible = |unit: &&Member| {
+        has_room(unit, facts) && is_apart(unit, holders) && !chain.units.contains(&unit.id)
+    };
+    layout.members.iter().filter(eligible).max_by_key(|unit| {
+        (
+            Spread::of(&[holders, &[unit]].concat()),
+            is_partner(unit),
+            facts.units[&unit.id].free_bytes,
+        )
+    })
+}
