@@ -4,6 +4,7 @@
 //! names, the output, the JSON fields and the exit statuses, so add to them and change none.
 
 mod bench;
+mod cluster;
 mod dev;
 mod error;
 mod format;
@@ -36,6 +37,13 @@ enum Command {
     /// It prints a line that starts with `ready` once it can serve, logs to standard error as
     /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
     Node(server::node::Args),
+    /// Run a sequencer, active or standby, with a controller beside it
+    ///
+    /// It prints a line that starts with `ready` once it can serve, logs to standard error as
+    /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
+    Sequencer(server::sequencer::Args),
+    /// Make a cluster, or change it
+    Cluster(cluster::Args),
     /// Show the epoch, the tail, and the state of every server and drive
     ///
     /// The exit status is 0 whenever there is a state to show, healthy or not.
@@ -51,6 +59,8 @@ fn main() -> ExitCode {
         Command::Dev(args) => dev::run(args),
         Command::Format(args) => format::run(args),
         Command::Node(args) => server::node::run(args),
+        Command::Sequencer(args) => server::sequencer::run(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
         Command::Log(args) => log::run(args),
         Command::Bench(args) => bench::run(args),

@@ -2,6 +2,7 @@
 
 pub(crate) mod node;
 mod process;
+pub(crate) mod sequencer;
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
