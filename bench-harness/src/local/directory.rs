@@ -13,7 +13,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use milonga_control::{ClusterFile, Layouts};
+use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
 use super::scratch::Scratch;
@@ -116,6 +118,22 @@ impl Directory {
         self.write(CREATING, "")?;
         let drives = self.path.join(DRIVES);
         fs::create_dir(&drives).doing_to("create", &drives)
+    }
+
+    /// Refuses drives that would fail only after they had filled the disk.
+    pub(super) fn check_room(&self, shape: &Shape) -> Result<()> {
+        let disk = statvfs(&self.path).doing_to("measure the room in", &self.path)?;
+        let free = ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size()));
+        let drives = shape.nodes() * shape.drives;
+        if shape.drive_size.saturating_mul(drives as u64) <= free.0 {
+            return Ok(());
+        }
+        Err(Error::Settings(format!(
+            "{drives} drives of {} do not fit in the {free} that are free in {}; ask for smaller \
+             drives, or use another directory",
+            ByteSize(shape.drive_size),
+            self.path.display()
+        )))
     }
 
     /// Marks the cluster as whole. No sequencer may start before this.

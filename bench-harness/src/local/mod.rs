@@ -76,6 +76,7 @@ impl LocalCluster {
                 };
                 let record = Record { first_port: ports.first, shape: options.shape };
                 directory.begin()?;
+                directory.check_room(&record.shape)?;
                 let file =
                     directory.save(options.applied_to(record.shape.cluster_file(ports.first)))?;
                 let mut cluster = Self::assemble(directory, ports, file, options)?;

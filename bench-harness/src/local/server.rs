@@ -214,3 +214,50 @@ async fn says_ready(output: &mut BufReader<ChildStdout>) -> bool {
     }
     false
 }
+
+#[cfg(test)]
+mod tests {
+    use milonga_reactor::allowed_cpus;
+
+    use super::*;
+
+    fn shell(script: &str, cpus: Option<Vec<usize>>, directory: &Path) -> Server {
+        let arguments = vec!["-c".into(), script.into()];
+        let launch =
+            Launch { binary: "/bin/sh".into(), arguments, cpus, log: directory.join("log") };
+        Server::new(Role::Node, "127.0.0.1:1".parse().unwrap(), Vec::new(), launch)
+    }
+
+    #[tokio::test]
+    async fn a_pinned_server_gets_its_own_cpus_and_the_caller_keeps_all() {
+        let (directory, cpus) = (tempfile::tempdir().unwrap(), allowed_cpus().unwrap());
+        let last = *cpus.last().unwrap();
+        let script = "grep Cpus_allowed_list /proc/self/status >&2; echo ready; read -r _";
+        let mut server = shell(script, Some(vec![last]), directory.path());
+        server.restart().await.unwrap();
+        assert_eq!(server.log().unwrap(), format!("Cpus_allowed_list:\t{last}\n"));
+        assert_eq!(allowed_cpus().unwrap(), cpus);
+    }
+
+    #[tokio::test]
+    async fn a_failed_start_quotes_that_run_alone() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("log"), "an earlier run\n").unwrap();
+        let mut server = shell("echo no drive >&2; exit 3", None, directory.path());
+        let error = server.restart().await.unwrap_err().to_string();
+        assert_eq!(error, "node 127.0.0.1:1 failed: exit status: 3\n  no drive");
+        assert_eq!(server.pid(), None);
+    }
+
+    #[tokio::test]
+    async fn a_paused_server_does_not_outlive_its_handle() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut server = shell("echo ready; read -r _", None, directory.path());
+        server.restart().await.unwrap();
+        server.pause().unwrap();
+        let process = PathBuf::from(format!("/proc/{}", server.pid().unwrap()));
+        assert!(process.exists());
+        drop(server);
+        assert!(!process.exists());
+    }
+}

@@ -40,6 +40,9 @@ pub struct Details {
     pub copies: usize,
     /// Bytes written to the drives for each payload byte and copy, by the units' count. On a
     /// shared cluster it includes what others wrote.
+    ///
+    /// The appends in flight when the warm-up ends are partly written already, so this is low by
+    /// at most their share of `ops`.
     pub write_amplification: Option<f64>,
     /// The same by the kernel's count, for a temporary cluster.
     pub kernel_write_amplification: Option<f64>,
