@@ -10,6 +10,8 @@
 //!   doubt where it cannot be told from a torn write.
 //! - After a failed write, the drive is out of service.
 
+mod bay;
+mod deal;
 mod format;
 mod gather;
 mod inspect;
@@ -18,8 +20,9 @@ mod router;
 mod shard;
 mod store;
 
+pub use bay::{OpenError, Unit};
 pub use format::{FormatError, FormatOptions, Formatted, format, format_medium};
 pub use inspect::{Inspection, ShardInspection, inspect};
-pub use node::{Node, OpenError, Unit};
+pub use node::Node;
 pub use router::{Router, cores};
 pub use store::{Geometry, StoreError, Superblock};

@@ -1,26 +1,27 @@
 //! One core of a node: takes each request to the shards that it is for.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::time::Instant;
+use std::sync::mpsc::TryRecvError;
+use std::time::{Duration, Instant};
 
 use milonga_reactor::DriveIo;
 use milonga_server::{Caller, Context, Handler, Identity, Server};
-use milonga_wire::{Refusal, Reply, Request, Status, UnitId, UnitOp};
+use milonga_wire::{Refusal, Reply, Request, Status, UnitId, UnitOp, UnitStatus};
 use slab::Slab;
 
-use crate::Unit;
+use crate::bay::{Arrival, Bay};
+use crate::deal::{Berth, Dealer, Hand, Home};
 use crate::gather::Gather;
-use crate::shard::{Job, Setup, Shard, disk};
+use crate::shard::{Job, Shard, disk};
 use crate::store::ownership::shard_of;
+use crate::{OpenError, Unit};
+
+/// Drives that one core can be opening at once, and how often it looks whether they are ready.
+const MAX_ARRIVALS: usize = 32;
+const ARRIVAL_POLL: Duration = Duration::from_millis(5);
 
 pub(crate) type Cx<'a, 'b> = &'a mut Context<'b, Mail>;
-
-/// Where a shard lives.
-#[derive(Clone, Copy)]
-struct Home {
-    core: usize,
-    slot: usize,
-}
 
 /// Who gets a shard's answer.
 pub(crate) enum Asker {
@@ -47,19 +48,24 @@ enum Letter {
     Fail(usize),
     /// For the gather with a key.
     Part(usize, Reply),
+    Attach(Box<Hand>),
+    Detach(UnitId),
 }
 
 /// One core of a node.
 pub struct Router {
     identity: Identity,
     core: usize,
-    /// The homes of each unit's shards, in the order of the node's drives.
-    units: Vec<(UnitId, Vec<Home>)>,
-    shards: Vec<Shard>,
+    units: Vec<Berth>,
+    /// By slot.
+    shards: BTreeMap<usize, Shard>,
     gathers: Slab<Gather>,
+    dealer: Dealer,
+    bay: Option<Bay>,
+    arrivals: Vec<(Caller, Arrival)>,
 }
 
-/// The cores of a node, with the shards of `units` dealt among them.
+/// The cores of a node that has only `units`, with their shards dealt among them.
 ///
 /// The index of a unit is the [`DriveIo::drive`] of its I/O.
 pub fn cores(
@@ -68,33 +74,34 @@ pub fn cores(
     count: usize,
     index_cache_bytes: usize,
 ) -> Vec<Server<Router>> {
-    let cache_bytes =
-        index_cache_bytes / units.iter().map(|unit| unit.shards.len()).sum::<usize>().max(1);
-    let mut shards: Vec<Vec<Shard>> = (0..count).map(|_| Vec::new()).collect();
-    let mut homes = Vec::new();
-    let mut next_core = (0..count).cycle();
-    for (drive, Unit { superblock, path, thin, shards: recovered }) in units.into_iter().enumerate()
-    {
-        let settle = |((number, recovered), core): ((u32, _), usize)| {
-            let slot = shards[core].len();
-            let setup =
-                Setup { superblock, number, path: path.clone(), thin, drive, slot, cache_bytes };
-            shards[core].push(Shard::new(setup, recovered));
-            Home { core, slot }
-        };
-        homes.push((
-            superblock.unit,
-            (0..).zip(recovered).zip(&mut next_core).map(settle).collect(),
-        ));
-    }
-    let router = |(core, shards)| Router {
+    routers(identity, units, count, index_cache_bytes, None)
+}
+
+pub(crate) fn routers(
+    identity: Identity,
+    units: Vec<Unit>,
+    cores: usize,
+    index_cache_bytes: usize,
+    bay: Option<Bay>,
+) -> Vec<Server<Router>> {
+    let shards: usize = units.iter().map(|unit| unit.shards.len()).sum();
+    let dealer = Dealer { cores, cache_bytes: index_cache_bytes / shards.max(1) };
+    let router = |core| Router {
         identity,
         core,
-        units: homes.clone(),
-        shards,
+        units: Vec::new(),
+        shards: BTreeMap::new(),
         gathers: Slab::new(),
+        dealer,
+        bay: bay.clone(),
+        arrivals: Vec::new(),
     };
-    Server::cores(identity.cluster, shards.into_iter().enumerate().map(router).collect())
+    let mut routers: Vec<_> = (0..cores).map(router).collect();
+    for unit in units {
+        let hands = dealer.deal(unit, &routers[0].units);
+        routers.iter_mut().zip(hands).for_each(|(router, hand)| router.take(hand));
+    }
+    Server::cores(identity.cluster, routers)
 }
 
 impl Router {
@@ -111,6 +118,62 @@ impl Router {
             cx.post(home.core, Mail(letter(home.slot, Asker::Gather { core: self.core, key })));
         }
     }
+
+    fn run(&mut self, cx: Cx, slot: usize, job: Job) {
+        match self.shards.get_mut(&slot) {
+            Some(shard) => shard.run(cx, job),
+            // Another core has heard of a new drive before this one.
+            None => job.answer(cx, Refusal::UnknownUnit),
+        }
+    }
+
+    fn status(&self, units: Vec<UnitStatus>) -> Reply {
+        let Identity { process, pid, .. } = self.identity;
+        Reply::Status(Box::new(Status { process, pid, sequencer: None, units }))
+    }
+
+    fn take(&mut self, Hand { berth, shards }: Hand) {
+        self.units.retain(|old| old.id != berth.id && old.path != berth.path);
+        self.units.push(berth);
+        self.shards.extend(shards);
+    }
+
+    fn attach(&mut self, cx: Cx, caller: Caller, path: String) {
+        match self.bay.as_ref().filter(|_| self.arrivals.len() < MAX_ARRIVALS) {
+            Some(bay) => self.arrivals.push((caller, bay.open(path.into(), Duration::ZERO))),
+            None => cx.reply(caller, Reply::invalid("the node cannot open another drive now")),
+        }
+    }
+
+    fn welcome_arrivals(&mut self, cx: Cx) {
+        for (caller, arrival) in std::mem::take(&mut self.arrivals) {
+            match arrival.try_recv().map(|unit| self.welcome(cx, unit?)) {
+                Err(TryRecvError::Empty) => self.arrivals.push((caller, arrival)),
+                Err(TryRecvError::Disconnected) => cx.reply(caller, Refusal::OutOfService.into()),
+                Ok(result) => {
+                    cx.reply(caller, result.map_or_else(Reply::invalid, |()| Reply::Done))
+                }
+            }
+        }
+    }
+
+    fn welcome(&self, cx: Cx, unit: Unit) -> Result<(), OpenError> {
+        let mut open = self.units.iter().filter(|other| other.handle.strong_count() > 0);
+        if let Some(twin) = open.find(|other| other.id == unit.id()) {
+            return Err(OpenError::Twins(twin.path.clone(), unit.path));
+        }
+        tracing::info!(unit = %unit.id(), "now serving {}", unit.path);
+        for (core, hand) in self.dealer.deal(unit, &self.units).into_iter().enumerate() {
+            cx.post(core, Mail(Letter::Attach(Box::new(hand))));
+        }
+        Ok(())
+    }
+
+    fn detach(&mut self, cx: Cx, id: UnitId) {
+        for home in self.units.extract_if(.., |unit| unit.id == id).flat_map(|unit| unit.homes) {
+            self.shards.entry(home.slot).and_modify(|shard| shard.fail(cx));
+        }
+    }
 }
 
 impl Handler for Router {
@@ -119,14 +182,22 @@ impl Handler for Router {
     fn request(&mut self, cx: Cx, caller: Caller, request: Request) {
         let (unit, epoch, op) = match request {
             Request::Unit { unit, epoch, op } => (unit, epoch, op),
+            Request::Status if self.units.is_empty() => {
+                return cx.reply(caller, self.status(Vec::new()));
+            }
             Request::Status => {
                 let homes: Vec<_> =
-                    self.units.iter().flat_map(|(_, homes)| homes).copied().collect();
+                    self.units.iter().flat_map(|unit| &unit.homes).copied().collect();
                 return self.scatter(cx, caller, &homes, Letter::Status);
+            }
+            Request::Attach(path) => return self.attach(cx, caller, path),
+            Request::Detach(id) => {
+                (0..self.dealer.cores).for_each(|core| cx.post(core, Mail(Letter::Detach(id))));
+                return cx.reply(caller, Reply::Done);
             }
             _ => return cx.reply(caller, Reply::invalid("this server is a node, not a sequencer")),
         };
-        let Some((_, homes)) = self.units.iter().find(|(id, _)| *id == unit) else {
+        let Some(Berth { homes, .. }) = self.units.iter().find(|berth| berth.id == unit) else {
             return cx.reply(caller, Refusal::UnknownUnit.into());
         };
         let home = match op {
@@ -143,7 +214,7 @@ impl Handler for Router {
         };
         let job = Job::new(Asker::Caller(caller), epoch, op);
         if home.core == self.core {
-            self.shards[home.slot].run(cx, job);
+            self.run(cx, home.slot, job);
         } else {
             cx.post(home.core, Mail(Letter::Job(home.slot, job)));
         }
@@ -151,15 +222,11 @@ impl Handler for Router {
 
     fn mail(&mut self, cx: Cx, Mail(letter): Mail) {
         match letter {
-            Letter::Job(slot, job) => self.shards[slot].run(cx, job),
-            Letter::Fail(slot) => self.shards[slot].fail(cx),
+            Letter::Job(slot, job) => self.run(cx, slot, job),
+            Letter::Fail(slot) => drop(self.shards.entry(slot).and_modify(|shard| shard.fail(cx))),
             Letter::Status(slot, asker) => {
-                let Identity { process, pid, .. } = self.identity;
-                let units = vec![self.shards[slot].status(cx.now())];
-                asker.answer(
-                    cx,
-                    Reply::Status(Box::new(Status { process, pid, sequencer: None, units })),
-                );
+                let shard = self.shards.get(&slot).map(|shard| shard.status(cx.now()));
+                asker.answer(cx, self.status(Vec::from_iter(shard)));
             }
             Letter::Part(key, part) => {
                 self.gathers[key].add(part);
@@ -169,26 +236,31 @@ impl Handler for Router {
                     cx.reply(caller, reply);
                 }
             }
+            Letter::Attach(hand) => self.take(*hand),
+            Letter::Detach(id) => self.detach(cx, id),
         }
     }
 
     fn completed(&mut self, cx: Cx, io: DriveIo, result: io::Result<()>) {
-        let (shard, drive) = (&mut self.shards[disk::slot_of(&io)], io.drive);
+        let (Some(shard), drive) = (self.shards.get_mut(&disk::slot_of(&io)), io.drive) else {
+            return;
+        };
         let had_failed = shard.has_failed();
         shard.completed(cx, io, result);
         if shard.has_failed() && !had_failed {
-            self.units[drive]
-                .1
-                .iter()
-                .for_each(|home| cx.post(home.core, Mail(Letter::Fail(home.slot))));
+            let homes =
+                self.units.iter().filter(|unit| unit.drive == drive).flat_map(|unit| &unit.homes);
+            homes.for_each(|home| cx.post(home.core, Mail(Letter::Fail(home.slot))));
         }
     }
 
     fn turn(&mut self, cx: Cx) -> Option<Instant> {
-        self.shards.iter_mut().filter_map(|shard| shard.turn(cx)).min()
+        self.welcome_arrivals(cx);
+        let poll = (!self.arrivals.is_empty()).then(|| cx.now() + ARRIVAL_POLL);
+        self.shards.values_mut().filter_map(|shard| shard.turn(cx)).chain(poll).min()
     }
 
     fn stop(&mut self) -> bool {
-        self.shards.iter_mut().map(Shard::stop).filter(|stopped| !stopped).count() == 0
+        self.shards.values_mut().map(Shard::stop).filter(|stopped| !stopped).count() == 0
     }
 }

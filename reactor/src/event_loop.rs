@@ -5,6 +5,7 @@ use std::io;
 use std::mem;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -12,7 +13,7 @@ use bytes::BytesMut;
 use crate::connection::Connection;
 use crate::mailbox::{Inbox, Letter};
 use crate::ring::{Operation, Ring};
-use crate::{ConnectionId, Drive, DriveIo, Flow, Host, Service, Stopper};
+use crate::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Service, Stopper};
 
 /// How soon to try again when a core's inbox is full.
 const MAIL_RETRY: Duration = Duration::from_micros(100);
@@ -22,7 +23,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// What the cores of a server share.
 pub(crate) struct Shared<'a, M> {
     pub(crate) listener: &'a TcpListener,
-    pub(crate) drives: &'a [Drive],
+    pub(crate) drives: &'a Drives,
     pub(crate) inboxes: Vec<Inbox<M>>,
     pub(crate) stopper: &'a Stopper,
 }
@@ -80,6 +81,9 @@ pub(crate) struct EventLoop<'a, S: Service> {
     service: S,
     /// Closed connections, whose descriptors a queued operation may still name.
     closed: Vec<Connection>,
+    known_drives: Vec<Weak<Drive>>,
+    /// Drives that a queued operation names.
+    used_drives: Vec<Arc<Drive>>,
     opened: u64,
     accepted: usize,
     /// When to start accepting, if this core should be and is not.
@@ -110,6 +114,8 @@ impl<'a, S: Service> EventLoop<'a, S> {
             core,
             service,
             closed: Vec::new(),
+            known_drives: Vec::new(),
+            used_drives: Vec::new(),
             opened: 0,
             accepted: 0,
             accept_at,
@@ -136,6 +142,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
             self.ring.wait(if idle { timeout } else { Some(Duration::ZERO) })?;
             bell.awake();
             self.closed.clear();
+            self.used_drives.clear();
 
             self.core.now = Instant::now();
             while let Some((operation, result)) = self.ring.completion() {
@@ -170,7 +177,10 @@ impl<'a, S: Service> EventLoop<'a, S> {
             }
         }
         for io in self.core.to_submit.drain(..) {
-            self.ring.start(self.shared.drives[io.drive].fd(), Operation::Drive(io))?;
+            let drive = self.shared.drives.get(&mut self.known_drives, io.drive);
+            // The kernel fails an I/O on a closed drive as it does any other, with EBADF.
+            self.ring.start(drive.as_ref().map_or(-1, |drive| drive.fd()), Operation::Drive(io))?;
+            self.used_drives.extend(drive);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@
 mod buffer;
 mod connection;
 mod drive;
+mod drives;
 mod event_loop;
 mod mailbox;
 mod ring;
@@ -19,5 +20,6 @@ mod threads;
 
 pub use buffer::{BLOCK, Buffer};
 pub use drive::{Drive, DriveError, Medium};
+pub use drives::Drives;
 pub use service::{ConnectionId, DriveIo, Flow, Host, Service};
 pub use threads::{Reactor, ReactorError, Stopper, Threads, allowed_cpus};

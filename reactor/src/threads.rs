@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use crate::event_loop::{EventLoop, Shared};
 use crate::mailbox::{self, Bell};
 use crate::ring::Ring;
-use crate::{Drive, Service};
+use crate::{Drives, Service};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 /// A killed server's ring is torn down after its process has gone, and holds its port till then.
@@ -141,13 +141,13 @@ impl Reactor {
     }
 
     /// Runs one service on each thread until it is stopped. [`DriveIo::drive`](crate::DriveIo)
-    /// is an index into `drives`.
+    /// is a number from `drives`.
     ///
     /// # Panics
     /// Unless there are as many services as threads.
     pub fn run<S: Service + Send>(
         self,
-        drives: &[Drive],
+        drives: &Drives,
         services: Vec<S>,
     ) -> Result<(), ReactorError> {
         assert_eq!(services.len(), self.threads.count.get());

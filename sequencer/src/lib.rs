@@ -24,7 +24,7 @@ mod watchers;
 
 use std::sync::Arc;
 
-use milonga_reactor::{Reactor, ReactorError};
+use milonga_reactor::{Drives, Reactor, ReactorError};
 use milonga_server::{Identity, Server};
 
 pub use handler::{Mail, Sequencer};
@@ -43,5 +43,5 @@ pub fn cores(identity: Identity, count: usize, max_streams: usize) -> Vec<Server
 /// Runs a sequencer until the reactor is stopped.
 pub fn serve(reactor: Reactor, identity: Identity) -> Result<(), ReactorError> {
     let count = reactor.threads().count.get();
-    reactor.run(&[], cores(identity, count, MAX_STREAMS_PER_EPOCH))
+    reactor.run(&Drives::default(), cores(identity, count, MAX_STREAMS_PER_EPOCH))
 }

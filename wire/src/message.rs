@@ -80,6 +80,11 @@ pub enum Request {
         /// What to do.
         op: UnitOp,
     },
+    /// To a node: serves the formatted drive at this path too. Gives [`Reply::Done`].
+    Attach(String),
+    /// To a node: stops serving a unit that has left the layout, and closes its drive. Gives
+    /// [`Reply::Done`].
+    Detach(UnitId),
 }
 
 /// What a unit can be asked. Each change is durable before it is answered.
@@ -302,6 +307,8 @@ impl Request {
             self,
             Self::Gossip(_)
                 | Self::Announce(_)
+                | Self::Attach(_)
+                | Self::Detach(_)
                 | Self::Unit { op: Seal | Install(_) | Vouch { .. } | Discard(_) | Cover(_), .. }
         )
     }

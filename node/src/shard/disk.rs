@@ -34,7 +34,7 @@ pub(super) enum Purpose {
     Upkeep,
 }
 
-/// Which of its core's shards an I/O is for.
+/// Which of the node's shards an I/O is for.
 pub(crate) fn slot_of(io: &DriveIo) -> usize {
     (io.tag >> 32) as usize
 }
@@ -130,6 +130,14 @@ impl Disk {
             self.read_bytes -= io.buffer.len();
         }
         self.in_flight.remove(io.tag as u32 as usize).0
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub(super) fn drop_buffers(&mut self) {
+        (self.pool, self.pooled_bytes) = Default::default();
     }
 
     /// The age of the oldest I/O in flight.

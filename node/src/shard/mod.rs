@@ -20,7 +20,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_reactor::DriveIo;
+use milonga_reactor::{Drive, DriveIo};
 use milonga_server::Waiters;
 use milonga_wire::{Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
 
@@ -54,7 +54,7 @@ impl Job {
         Self { asker, epoch, op, indexes: Vec::new() }
     }
 
-    fn answer(self, cx: Cx, reply: impl Into<Reply>) {
+    pub(crate) fn answer(self, cx: Cx, reply: impl Into<Reply>) {
         self.asker.answer(cx, reply);
     }
 }
@@ -68,7 +68,9 @@ pub(crate) struct Setup {
     pub(crate) thin: bool,
     /// Which of the node's drives it is on.
     pub(crate) drive: usize,
-    /// Which of its core's shards it is.
+    /// Keeps a real drive open.
+    pub(crate) handle: Option<Arc<Drive>>,
+    /// Which of the node's shards it is.
     pub(crate) slot: usize,
     pub(crate) cache_bytes: usize,
 }
@@ -199,6 +201,11 @@ impl Shard {
             self.catalog.layout.iter().for_each(|layout| cx.publish(layout.clone()));
         }
         if self.has_failed() {
+            // Lets go of the drive, so that it can be replaced while the node serves its others.
+            if self.disk.is_idle() && self.setup.handle.take().is_some() {
+                self.cache.clear();
+                self.disk.drop_buffers();
+            }
             return None;
         }
         while let Some(job) = self.readers.expire(cx.now()) {
@@ -219,7 +226,7 @@ impl Shard {
         if std::mem::replace(&mut self.life, Life::Failed) == Life::Failed {
             return;
         }
-        tracing::error!("{}: shard {} is out of service", self.setup.path, self.setup.number);
+        tracing::warn!("{}: shard {} is out of service", self.setup.path, self.setup.number);
         let readers = self.readers.wake(..).into_iter().map(|(_, job)| job);
         let jobs = readers
             .chain(self.draining.drain(..))

@@ -88,7 +88,12 @@ impl Running {
     pub(crate) fn start<M: Send + 'static>(drives: Vec<Drive>, cores: Vec<Script<M>>) -> Self {
         let reactor = bind(cores.len());
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
-        Self { address, stopper, thread: Some(thread::spawn(move || reactor.run(&drives, cores))) }
+        let run = move || {
+            let numbered = milonga_reactor::Drives::default();
+            let _open: Vec<_> = drives.into_iter().map(|drive| numbered.add(drive)).collect();
+            reactor.run(&numbered, cores)
+        };
+        Self { address, stopper, thread: Some(thread::spawn(run)) }
     }
 
     pub(crate) fn connect(&self) -> TcpStream {

@@ -142,7 +142,9 @@ fn stopping_closes_every_connection() {
 #[test]
 fn a_core_that_panics_takes_the_others_with_it() {
     let cores = vec![echo(), Script::new(|_, _| panic!("on purpose"))];
-    assert!(panic::catch_unwind(AssertUnwindSafe(|| bind(2).run(&[], cores))).is_err());
+    assert!(
+        panic::catch_unwind(AssertUnwindSafe(|| bind(2).run(&Default::default(), cores))).is_err()
+    );
 }
 
 #[test]
@@ -155,7 +157,7 @@ fn a_core_runs_on_its_cpu_or_not_at_all() {
             assert_eq!(allowed_cpus().unwrap(), [cpu]);
             stopper.stop();
         });
-        reactor.run(&[], vec![service])
+        reactor.run(&Default::default(), vec![service])
     };
     run(*allowed_cpus().unwrap().last().unwrap()).unwrap();
     assert!(run(1 << 20).unwrap_err().to_string().contains("cannot pin"));

@@ -143,7 +143,7 @@ impl Stage {
             entry_bytes: entry_bytes.clone(),
         };
         let cores = Server::cores(CLUSTER, (0..cores).map(worker).collect());
-        let thread = Some(thread::spawn(move || reactor.run(&[], cores)));
+        let thread = Some(thread::spawn(move || reactor.run(&Default::default(), cores)));
         Self { address, entry_bytes, stopper, thread }
     }
 

@@ -1,0 +1,108 @@
+//! Opening drives, at the start or while the node serves others.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use milonga_reactor::{Drive, DriveError, Drives, Medium};
+use milonga_wire::{ClusterId, UnitId};
+
+use crate::store::recovery::{Recovered, recover};
+use crate::{StoreError, Superblock};
+
+/// A drive that has been recovered, and is ready to serve.
+pub struct Unit {
+    pub(crate) superblock: Superblock,
+    pub(crate) path: String,
+    pub(crate) thin: bool,
+    pub(crate) shards: Vec<Recovered>,
+    /// A real drive, and its number in the reactor.
+    pub(crate) drive: Option<(usize, Arc<Drive>)>,
+}
+
+impl Unit {
+    /// Recovers a drive of `cluster`. `path` is only what its status calls it.
+    pub fn recover(
+        medium: &dyn Medium,
+        path: &str,
+        cluster: ClusterId,
+    ) -> Result<Self, StoreError> {
+        let (superblock, damaged) = Superblock::read(medium)?;
+        if superblock.cluster != cluster {
+            return Err(StoreError::Foreign);
+        }
+        if let Some(position) = damaged {
+            tracing::warn!("{path}: a copy of the superblock is corrupt; writing it again");
+            superblock.write(medium, position)?;
+        }
+        medium.flush()?;
+        let shards =
+            (0..superblock.geometry.shards).map(|shard| recover(medium, superblock, shard));
+        let shards = shards.collect::<Result<_, _>>()?;
+        Ok(Self { superblock, path: path.into(), thin: medium.is_thin(), shards, drive: None })
+    }
+
+    /// Its identity.
+    pub fn id(&self) -> UnitId {
+        self.superblock.unit
+    }
+}
+
+/// Why a node cannot serve a drive.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// A drive cannot be opened.
+    #[error("cannot open {}: {cause}", path.display())]
+    Drive {
+        /// The drive.
+        path: PathBuf,
+        /// Why.
+        cause: DriveError,
+    },
+    /// A drive cannot be recovered.
+    #[error("cannot serve {}: {cause}", path.display())]
+    Store {
+        /// The drive.
+        path: PathBuf,
+        /// Why.
+        cause: StoreError,
+    },
+    /// Two drives have one identity.
+    #[error("{0} and {1} are copies of one drive; format the one that is not the original")]
+    Twins(String, String),
+    /// It was given no drive.
+    #[error("a node needs at least one drive")]
+    NoDrives,
+}
+
+/// Where a drive that is being opened will arrive.
+pub(crate) type Arrival = mpsc::Receiver<Result<Unit, OpenError>>;
+
+/// The way from a path to a unit.
+#[derive(Clone)]
+pub(crate) struct Bay {
+    pub(crate) cluster: ClusterId,
+    pub(crate) drives: Drives,
+}
+
+impl Bay {
+    /// Locks and recovers a drive on a thread of its own, since that blocks.
+    pub(crate) fn open(&self, path: PathBuf, patience: Duration) -> Arrival {
+        let (sender, arrival) = mpsc::channel();
+        let (bay, result, named) = (self.clone(), sender.clone(), path.clone());
+        let work = move || drop(result.send(bay.open_now(&named, patience)));
+        if let Err(error) = thread::Builder::new().name("recovery".into()).spawn(work) {
+            drop(sender.send(Err(OpenError::Drive { path, cause: error.into() })));
+        }
+        arrival
+    }
+
+    fn open_now(&self, path: &Path, patience: Duration) -> Result<Unit, OpenError> {
+        let drive = Drive::open(path, patience)
+            .map_err(|cause| OpenError::Drive { path: path.into(), cause })?;
+        let unit = Unit::recover(&drive, &path.to_string_lossy(), self.cluster)
+            .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
+        Ok(Unit { drive: Some(self.drives.add(drive)), ..unit })
+    }
+}
