@@ -1,8 +1,9 @@
 //! `milonga cluster`: the operator's changes to a cluster.
 
-use milonga_control::ClusterFile;
+use milonga_control::{Acceptance, ClusterFile, NodeSpec, Operator, Recovery, Selection};
 use milonga_transport::Dialer;
 use milonga_wire::handshake::Role;
+use milonga_wire::{Address, Member};
 
 use crate::error::Error;
 use crate::target::FileArg;
@@ -23,21 +24,127 @@ enum Command {
     /// Format the drives and start the nodes first. This stores the first layout; appends begin
     /// once a sequencer runs.
     Init,
+    /// Add a node, a drive or a standby sequencer
+    ///
+    /// List it in the cluster file, format any drive and start any new server first. A running
+    /// node opens its new drives without a restart. Drives that complete a chain take appends at
+    /// once, and no data moves. On a node that is draining, this calls the drain off.
+    Add {
+        /// The servers, as in the cluster file
+        #[arg(value_name = "HOST:PORT", required = true)]
+        addresses: Vec<Address>,
+    },
+    /// Move every range off a node or a drive, which stays a member
+    ///
+    /// It serves until the copies are whole. The controllers do the copying, so interrupting this
+    /// command does not stop it.
+    Drain {
+        #[command(flatten)]
+        drives: Drives,
+        /// Return as soon as the drain has begun
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Drain a node or a drive and take it out of the cluster; or take out a standby sequencer
+    ///
+    /// For a drive that is down, this starts the rebuild without waiting for rebuild_delay.
+    Remove(Drives),
+    /// Add new drives in the role of a node or a drive, and remove that
+    ///
+    /// List the new drives in the cluster file, format them and start any new node first.
+    Replace {
+        #[command(flatten)]
+        drives: Drives,
+        /// The node that has the new drives [default: the same node]
+        #[arg(long, value_name = "HOST:PORT")]
+        with: Option<Address>,
+    },
+    /// Allow, or stop allowing, appends with fewer copies when no full chain can be formed
+    Set {
+        /// The fewest copies that an append may have
+        #[arg(long, value_name = "N")]
+        min_copies: usize,
+    },
+    /// Go on after the layout store, or every copy of some offsets, was lost
+    ///
+    /// A lost store is rebuilt from the servers. If any entry is at risk, this names the offsets
+    /// and changes nothing unless the risk is accepted. What is lost then reads as trimmed.
+    Recover {
+        /// Serve from an evicted copy, which lacks what was appended after its eviction
+        #[arg(long)]
+        accept_copy: bool,
+        /// Also give up the offsets of which no copy answers
+        #[arg(long)]
+        accept_loss: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Drives {
+    /// The server
+    #[arg(value_name = "HOST:PORT")]
+    address: Address,
+    /// Only this drive of the node, as `milonga status` names it
+    #[arg(long, value_name = "PATH|ID")]
+    drive: Option<String>,
+}
+
+impl From<Drives> for Selection {
+    fn from(Drives { address, drive }: Drives) -> Self {
+        Self { node: address, drive }
+    }
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     let file = args.file.load()?;
     let dialer = Dialer::new(Role::Control, Some(file.id()));
+    let mut operator = Operator::new(file.store(), dialer.clone());
     runtime::block_on(async {
         match args.command {
             Command::Init => init(&file, &dialer).await,
+            Command::Add { addresses } => add(&mut operator, &file, &addresses).await,
+            Command::Drain { drives, no_wait } => {
+                let members = operator.drain(&drives.into()).await?;
+                if no_wait {
+                    return print_each("draining", &members);
+                }
+                operator.wait_until_drained(&members, show_progress).await?;
+                print_each("drained", &members)
+            }
+            Command::Remove(drives) => {
+                if drives.drive.is_none() && operator.remove_sequencer(&drives.address).await? {
+                    return output::line(format_args!("removed the sequencer {}", drives.address));
+                }
+                print_each("removed", &operator.remove(&drives.into(), show_progress).await?)
+            }
+            Command::Replace { drives, with } => {
+                let node = listed_node(&file, with.as_ref().unwrap_or(&drives.address))?;
+                print_each(
+                    "replaced",
+                    &operator.replace(&drives.into(), node, show_progress).await?,
+                )
+            }
+            Command::Set { min_copies } => {
+                let layout = operator.set_min_copies(min_copies).await?;
+                output::line(format_args!(
+                    "appends need {} of {} copies",
+                    layout.min_copies, layout.copies
+                ))
+            }
+            Command::Recover { accept_copy, accept_loss } => {
+                let accepted = match (accept_copy, accept_loss) {
+                    (_, true) => Acceptance::Loss,
+                    (true, false) => Acceptance::Copy,
+                    (false, false) => Acceptance::Nothing,
+                };
+                print_recovery(&operator.recover(&file.servers(), accepted).await?)
+            }
         }
     })
 }
 
 async fn init(file: &ClusterFile, dialer: &Dialer) -> Result<(), Error> {
-    let layout =
-        milonga_control::init(file, &*file.store(), dialer).await.map_err(Error::not_done)?;
+    let layout = milonga_control::init(file, &*file.store(), dialer).await?;
     output::line(format_args!(
         "cluster {} is in epoch {}; drives: {}, chains: {}, copies: {}",
         file.name,
@@ -46,4 +153,61 @@ async fn init(file: &ClusterFile, dialer: &Dialer) -> Result<(), Error> {
         layout.extents.last().map_or(0, |extent| extent.chains.len()),
         layout.copies,
     ))
+}
+
+async fn add(
+    operator: &mut Operator,
+    file: &ClusterFile,
+    addresses: &[Address],
+) -> Result<(), Error> {
+    for address in addresses {
+        if file.sequencers.iter().any(|sequencer| sequencer.address == *address) {
+            operator.add_sequencer(address).await?;
+            output::line(format_args!("added the sequencer {address}"))?;
+            continue;
+        }
+        let added = operator.add(listed_node(file, address)?).await?;
+        if added.is_empty() {
+            output::note(format_args!("every drive of {address} is a member already"));
+        }
+        print_each("added", &added)?;
+    }
+    Ok(())
+}
+
+fn listed_node<'a>(file: &'a ClusterFile, address: &Address) -> Result<&'a NodeSpec, Error> {
+    let node = file.nodes.iter().find(|node| node.address == *address);
+    node.ok_or_else(|| {
+        Error::usage(format!("the cluster file has no node at {address}; add a [[node]] table"))
+    })
+}
+
+fn show_progress(ranges: usize) {
+    output::note(format_args!("copying; ranges left: {ranges}"));
+}
+
+fn print_each(verb: &str, members: &[Member]) -> Result<(), Error> {
+    members.iter().try_for_each(|it| {
+        output::line(format_args!("{verb} {} on {} ({})", it.path, it.node, it.id))
+    })
+}
+
+fn print_recovery(recovery: &Recovery) -> Result<(), Error> {
+    recovery.risks.iter().try_for_each(|risk| output::line(format_args!("at risk: {risk}")))?;
+    let needs = recovery.risks.iter().map(|risk| risk.needs).max();
+    match (recovery.epoch, needs) {
+        (Some(epoch), _) if recovery.store_was_lost => {
+            output::line(format_args!("recovered, with the layout store rebuilt, in epoch {epoch}"))
+        }
+        (Some(epoch), _) => output::line(format_args!("recovered, in epoch {epoch}")),
+        (None, None) => output::line(
+            "nothing to recover: the store has the layout, and every range has a sound unit",
+        ),
+        (None, Some(needs)) => {
+            let flag = if needs == Acceptance::Copy { "--accept-copy" } else { "--accept-loss" };
+            Err(Error::not_done(format!(
+                "nothing was changed; bring a lost drive back, or give {flag}"
+            )))
+        }
+    }
 }

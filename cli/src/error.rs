@@ -79,3 +79,10 @@ impl From<milonga_control::ClusterFileError> for Error {
         Self::usage(error)
     }
 }
+
+impl From<milonga_control::ControlError> for Error {
+    fn from(error: milonga_control::ControlError) -> Self {
+        let undecided = matches!(error, milonga_control::ControlError::Undecided(_));
+        Self::new(if undecided { Status::OutcomeUnknown } else { Status::NotDone }, error)
+    }
+}

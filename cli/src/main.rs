@@ -8,10 +8,12 @@ mod cluster;
 mod dev;
 mod error;
 mod format;
+mod inspect;
 mod log;
 mod output;
 mod parse;
 mod runtime;
+mod scrub;
 mod server;
 mod status;
 mod target;
@@ -48,6 +50,14 @@ enum Command {
     ///
     /// The exit status is 0 whenever there is a state to show, healthy or not.
     Status(status::Args),
+    /// Check every copy of every entry, and repair the damaged ones from their mirrors
+    ///
+    /// The exit status is 3 if any damage is left.
+    Scrub(scrub::Args),
+    /// Check and describe a stopped drive, without changing it
+    ///
+    /// The exit status is 3 if it is damaged.
+    Inspect(inspect::Args),
     /// Append to the log, read it and trim it
     Log(log::Args),
     /// Measure a cluster
@@ -62,6 +72,8 @@ fn main() -> ExitCode {
         Command::Sequencer(args) => server::sequencer::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
+        Command::Scrub(args) => scrub::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Log(args) => log::run(args),
         Command::Bench(args) => bench::run(args),
     };

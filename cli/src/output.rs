@@ -31,6 +31,15 @@ pub(crate) fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+/// The first few of `total` items, for a message.
+pub(crate) fn some_of(items: &[impl Display], total: u64) -> String {
+    let shown: Vec<_> = items.iter().take(10).map(ToString::to_string).collect();
+    match total.saturating_sub(shown.len() as u64) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// Waits until standard output is a pipe with no reader, for a command that may have nothing to
 /// print for a long time.
 pub(crate) async fn closed() -> Error {

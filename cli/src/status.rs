@@ -3,9 +3,6 @@
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 use milonga_control::{ClusterStatus, State, StatusError};
-use milonga_transport::Dialer;
-use milonga_wire::ClusterId;
-use milonga_wire::handshake::Role;
 
 use crate::error::Error;
 use crate::target::TargetArg;
@@ -22,7 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     let target = args.target.resolve()?;
-    let dialer = Dialer::new(Role::Client, target.name.as_deref().map(ClusterId::named));
+    let dialer = target.dialer();
     let status = runtime::block_on(async {
         ClusterStatus::gather(&dialer, &target.servers).await.map_err(|error| match error {
             StatusError::Unreachable(causes) => target.unreachable(&causes),

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use milonga_client::{Client, Config};
 use milonga_control::ClusterFile;
-use milonga_wire::Address;
+use milonga_transport::Dialer;
+use milonga_wire::handshake::Role;
+use milonga_wire::{Address, ClusterId};
 
 use crate::error::Error;
 
@@ -83,6 +85,11 @@ impl Target {
             Some(name) => config.cluster_name(name),
             None => config,
         }
+    }
+
+    /// The way to call this cluster's servers directly, with a client's rights.
+    pub(crate) fn dialer(&self) -> Dialer {
+        Dialer::new(Role::Client, self.name.as_deref().map(ClusterId::named))
     }
 
     /// A client whose calls, like connecting itself, keep trying for at most `timeout`.

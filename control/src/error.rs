@@ -6,7 +6,7 @@ use std::ops::Range;
 use milonga_transport::CallError;
 use milonga_wire::{InvalidLayout, Offset};
 
-use crate::StoreError;
+use crate::{StatusError, StoreError};
 
 /// Why a change to the cluster was not made.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,6 +31,9 @@ pub enum ControlError {
         "no unit of a chain for offsets {0} answers; bring one back, or see `milonga cluster recover`"
     )]
     ChainLost(Offsets),
+    /// No server gave a layout.
+    #[error(transparent)]
+    Status(#[from] StatusError),
     /// The next layout would break a rule.
     #[error(transparent)]
     Layout(#[from] InvalidLayout),

@@ -23,6 +23,6 @@ pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, Sequenc
 pub use controller::{Controller, Settings};
 pub use error::{ControlError, Offsets};
 pub use mend::scrub::ScrubReport;
-pub use operate::init;
+pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};
 pub use status::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State, StatusError};
 pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use milonga_transport::{CallError, Unit, View};
-use milonga_wire::{MemberState, Offset, Refusal, UnitId, UnitOp};
+use milonga_wire::{Chain, MemberState, Offset, Refusal, UnitId, UnitOp};
 
 use super::held;
 
@@ -21,13 +21,18 @@ pub(crate) async fn reconcile(view: &View, id: UnitId) -> Result<(), CallError> 
         view.layout.extents.iter().zip(ends).filter(|(extent, _)| extent.start < base)
     {
         let range = extent.start..end.min(base);
-        if extent.chains.iter().any(|chain| chain.lost.contains(&id)) {
+        if extent.chains.iter().any(|chain| wants(chain, id)) {
             drop_differences(view, unit, range).await?;
         } else {
             unwanted.push(range);
         }
     }
     unit.perform(UnitOp::Discard(unwanted)).await
+}
+
+/// An evicted unit is among a chain's own only while an operator recovers the chain from it.
+fn wants(chain: &Chain, unit: UnitId) -> bool {
+    chain.lost.contains(&unit) || chain.units.contains(&unit)
 }
 
 /// `range` is within one extent.
@@ -47,7 +52,7 @@ async fn drop_differences(
         if let Some(((first, _), (last, _))) = page.entries.first().zip(page.entries.last()) {
             let listed = *first..last.next();
             let chains: Vec<_> =
-                view.shares().filter(|(share, _)| share.chain.lost.contains(&unit.id)).collect();
+                view.shares().filter(|(share, _)| wants(share.chain, unit.id)).collect();
             for (share, chain) in chains {
                 let Some(part) = share.clip(&listed) else { continue };
                 // Only what the last unit holds is final.

@@ -1,8 +1,119 @@
 //! What an operator does to a cluster.
 //!
 //! A command changes the layout as a controller would, and races them for the slot in the same
-//! way. It evicts nobody: that takes the controllers' word.
+//! way. It evicts nobody, which takes the controllers' word, and it leaves the copying to them.
 
+mod grow;
 mod init;
+mod recover;
+mod scrub;
+mod shrink;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use milonga_transport::{Dialer, Peers};
+use milonga_wire::{Layout, MemberState};
+use tokio::time::{Instant, sleep};
 
 pub use self::init::init;
+pub use self::recover::{Acceptance, Recovery, Risk};
+pub use self::scrub::scrub;
+pub use self::shrink::Selection;
+use crate::plan::{Facts, name};
+use crate::reconfigure::reconfigure;
+use crate::survey::{PATIENCE, survey, working_units};
+use crate::{ControlError, LayoutStore};
+
+/// How long a command keeps trying, so that it outlasts a failover.
+const PERSISTENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Changes a running cluster. Every command is safe to interrupt and to repeat.
+pub struct Operator {
+    store: Arc<dyn LayoutStore>,
+    dialer: Dialer,
+    peers: Peers,
+}
+
+impl Operator {
+    /// `dialer` must have the control role.
+    pub fn new(store: Arc<dyn LayoutStore>, dialer: Dialer) -> Self {
+        Self { store, peers: Peers::new(dialer.clone()), dialer }
+    }
+
+    /// Lets chains of `min_copies` units take appends when no stronger ones can be formed.
+    pub async fn set_min_copies(&mut self, min_copies: usize) -> Result<Arc<Layout>, ControlError> {
+        self.change(|layout, _| {
+            if !(1..=layout.copies).contains(&min_copies) {
+                return Err(ControlError::Refused(format!(
+                    "the fewest copies must be from 1 to {}",
+                    layout.copies
+                )));
+            }
+            layout.min_copies = min_copies;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn layout(&self) -> Result<Arc<Layout>, ControlError> {
+        self.store.latest().await?.ok_or(ControlError::NoLayout)
+    }
+
+    /// What the nodes of a layout say now.
+    async fn facts(&mut self, layout: &Layout) -> Facts {
+        let statuses =
+            survey(&mut self.peers, layout.members.iter().map(|member| &member.node)).await;
+        let units = working_units(layout, PATIENCE, |node| statuses.get(node)?.as_ref().ok());
+        Facts { units, sequencer: layout.sequencer.clone(), ..Facts::default() }
+    }
+
+    /// Starts an epoch whose layout has been through `edit`, unless that changes nothing.
+    async fn change(
+        &mut self,
+        edit: impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
+    ) -> Result<Arc<Layout>, ControlError> {
+        let deadline = Instant::now() + PERSISTENCE;
+        loop {
+            let setback = match self.try_change(&edit).await {
+                Ok(Some(layout)) => return Ok(layout),
+                Ok(None) => ControlError::Timeout("the layout keeps changing; try again".into()),
+                Err(error @ (ControlError::Call(_) | ControlError::Timeout(_))) => error,
+                Err(error) => return Err(error),
+            };
+            if Instant::now() >= deadline {
+                return Err(setback);
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Returns none if another proposal won the epoch.
+    async fn try_change(
+        &mut self,
+        edit: &impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
+    ) -> Result<Option<Arc<Layout>>, ControlError> {
+        let current = self.layout().await?;
+        let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await);
+        if facts.units.values().any(|unit| unit.epoch > current.epoch) {
+            let is_behind = self.layout().await?.epoch == current.epoch;
+            return if is_behind { Err(ControlError::NoLayout) } else { Ok(None) };
+        }
+        edit(&mut edited, &mut facts)?;
+        if edited == *current {
+            return Ok(Some(current));
+        }
+        let mut in_use =
+            edited.members.iter().filter(|member| member.state == MemberState::Current);
+        if let Some(silent) = in_use.find(|member| !facts.units.contains_key(&member.id)) {
+            let silent = name(silent);
+            return Err(ControlError::Timeout(format!(
+                "{silent} does not answer, and no controller has evicted it"
+            )));
+        }
+        let outcome =
+            reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;
+        Ok(outcome.reasons.map(|_| outcome.layout))
+    }
+}

@@ -66,6 +66,11 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
             facts.sequencer.iter().map(|next| format!("the sequencer is now {}", next.address)),
         );
     }
+    if let Some(active) =
+        facts.sequencer.as_ref().filter(|it| !current.sequencers.contains(&it.address))
+    {
+        plan.layout.sequencers.push(active.address.clone());
+    }
     plan.layout.validate()?;
     Ok(plan)
 }

@@ -8,9 +8,10 @@ mod tests;
 mod warnings;
 
 use std::fmt;
+use std::sync::Arc;
 
 use milonga_transport::Dialer;
-use milonga_wire::{Address, Epoch, Offset, UnitId};
+use milonga_wire::{Address, Epoch, Layout, Offset, UnitId};
 use serde::{Deserialize, Serialize};
 
 use self::survey::Survey;
@@ -110,6 +111,14 @@ impl ClusterStatus {
     pub async fn gather(dialer: &Dialer, seeds: &[Address]) -> Result<Self, StatusError> {
         Ok(Survey::take(dialer, seeds).await?.assess())
     }
+}
+
+/// The latest layout that the seeds, or the servers that they name, have.
+pub(crate) async fn latest_layout(
+    dialer: &Dialer,
+    seeds: &[Address],
+) -> Result<Arc<Layout>, StatusError> {
+    Ok(Survey::take(dialer, seeds).await?.layout)
 }
 
 impl fmt::Display for MemberRole {
