@@ -11,6 +11,8 @@
 mod cluster_file;
 mod controller;
 mod error;
+#[cfg(test)]
+mod fixtures;
 mod mend;
 mod operate;
 mod plan;

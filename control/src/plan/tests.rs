@@ -1,1 +1,140 @@
+use super::*;
+use crate::fixtures::{layout, sound, unit};
 
+/// Every member works but those whose letters are in `down`.
+fn facts(layout: &Layout, down: &str) -> Facts {
+    let up = layout.members.iter().filter(|member| !down.chars().any(|it| unit(it) == member.id));
+    Facts { units: up.map(|member| (member.id, sound(member.id))).collect(), ..Facts::default() }
+}
+
+fn next(layout: &Layout, facts: &Facts, base: u64) -> Layout {
+    let planned = plan(layout, facts, Offset(base)).unwrap();
+    assert!(!planned.reasons.is_empty());
+    // Whatever it decides, the same facts must not call for yet another epoch.
+    let settled = Facts { copied: BTreeSet::new(), ..facts.clone() };
+    assert_eq!(plan(&planned.layout, &settled, Offset(base)).unwrap().reasons, [""; 0]);
+    planned.layout
+}
+
+/// The layout after every copy in it has become whole.
+fn finish_copies(layout: &Layout, down: &str) -> Layout {
+    let mut facts = facts(layout, down);
+    for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
+        for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
+            facts.copied.extend(joining.iter().map(|&unit| Copy { extent, chain, unit }));
+        }
+    }
+    next(layout, &facts, layout.base.0 + 10)
+}
+
+/// Each extent's start and chains, with `+` before joining units and `-` before lost ones.
+fn sketch(layout: &Layout) -> String {
+    let letters = |sign: &str, units: &[UnitId]| -> String {
+        units.iter().map(|unit| format!("{sign}{}", unit.to_bytes()[0] as char)).collect()
+    };
+    let chain =
+        |it: &Chain| letters("", &it.units) + &letters("+", &it.joining) + &letters("-", &it.lost);
+    let extent = |it: &Extent| {
+        format!("{}: {}", it.start, Vec::from_iter(it.chains.iter().map(chain)).join(" "))
+    };
+    Vec::from_iter(layout.extents.iter().map(extent)).join(" | ")
+}
+
+#[test]
+fn a_healthy_cluster_needs_no_epoch() {
+    let first = layout("a1 b1 c2 d2 s3?");
+    assert_eq!(sketch(&first), "0: ac bd");
+    assert_eq!(plan(&first, &facts(&first, ""), Offset(9)).unwrap().reasons, [""; 0]);
+}
+
+#[test]
+fn new_entries_avoid_a_lost_unit_at_once_and_its_range_is_copied_when_it_is_overdue() {
+    let first = layout("a1 b2 s3?");
+    let evicted = next(&first, &facts(&first, "a"), 100);
+    assert_eq!(sketch(&evicted), "0: b-a | 100: bs");
+    assert_eq!(evicted.members[0].state, MemberState::Evicted { base: Offset(100) });
+
+    let copying =
+        next(&evicted, &Facts { overdue: [unit('a')].into(), ..facts(&evicted, "a") }, 200);
+    assert_eq!(sketch(&copying), "0: b+s-a | 100: bs");
+    assert_eq!(sketch(&finish_copies(&copying, "a")), "0: bs");
+}
+
+#[test]
+fn a_unit_that_returns_takes_the_place_of_a_spare_that_is_still_copying_and_goes_last() {
+    let first = layout("a1 b2 s3?");
+    let evicted = next(&first, &Facts { overdue: [unit('a')].into(), ..facts(&first, "a") }, 100);
+    assert_eq!(sketch(&evicted), "0: b+s-a | 100: bs");
+    assert_eq!(plan(&evicted, &facts(&evicted, ""), Offset(100)).unwrap().reasons, [""; 0]);
+
+    let back =
+        next(&evicted, &Facts { reconciled: [unit('a')].into(), ..facts(&evicted, "") }, 200);
+    assert_eq!(sketch(&back), "0: b+a | 100: bs");
+    assert_eq!(sketch(&finish_copies(&back, "")), "0: ba | 100: bs");
+}
+
+#[test]
+fn appends_halt_without_a_full_chain_unless_fewer_copies_are_allowed() {
+    let first = layout("a1 b2");
+    assert_eq!(next(&first, &facts(&first, "b"), 100).halt, Some(Halt::TooFewUnits));
+
+    let lenient = Layout { min_copies: 1, ..first };
+    let alone = next(&lenient, &facts(&lenient, "b"), 100);
+    assert_eq!((alone.halt, sketch(&alone).as_str()), (None, "0: a-b"));
+    let back = next(&alone, &Facts { reconciled: [unit('b')].into(), ..facts(&alone, "") }, 200);
+    assert_eq!(sketch(&back), "0: a+b | 200: ab");
+}
+
+#[test]
+fn no_layout_follows_unless_a_unit_of_every_chain_is_sealed() {
+    let first = layout("a1 b1 c2 d2 s3? t4?");
+    let planned = plan(&first, &facts(&first, "bd"), Offset(100));
+    assert!(matches!(planned, Err(ControlError::ChainLost(_))));
+}
+
+#[test]
+fn a_full_chain_leaves_and_does_not_use_up_the_spare() {
+    let first = layout("a1 b1 c2 d2 s3?");
+    let full = |layout: &Layout, letters: &str| {
+        let mut facts = facts(layout, "");
+        letters.chars().for_each(|it| facts.units.get_mut(&unit(it)).unwrap().full = true);
+        facts
+    };
+    let narrower = next(&first, &full(&first, "ac"), 100);
+    assert_eq!(sketch(&narrower), "0: ac bd | 100: bd");
+    assert_eq!(next(&narrower, &full(&narrower, "abcd"), 200).halt, Some(Halt::Full));
+}
+
+#[test]
+fn chains_stay_across_racks_while_any_can_and_else_span_hosts() {
+    let first = layout("a1 b1 c1 d2");
+    assert_eq!(sketch(&first), "0: ad");
+    assert_eq!(sketch(&next(&first, &facts(&first, "d"), 100)), "0: a-d | 100: ab");
+}
+
+#[test]
+fn no_chain_has_two_drives_of_one_node() {
+    let mut first = layout("a1 b1 c1 d1");
+    first.members[1].node = first.members[0].node.clone();
+    first.members[3].node = first.members[2].node.clone();
+    first.extents[0].chains = form_chains(&Vec::from_iter(&first.members), 2, &[]);
+    assert_eq!(sketch(&first), "0: ac bd");
+}
+
+#[test]
+fn draining_units_serve_until_their_range_is_on_the_others() {
+    let mut first = layout("a1 b1 c2 d2");
+    (first.members[1].draining, first.members[3].draining) = (true, true);
+    let draining = next(&first, &facts(&first, ""), 100);
+    assert_eq!(sketch(&draining), "0: ac bd+c+a | 100: ac");
+    assert_eq!(sketch(&finish_copies(&draining, "")), "0: ac ac | 100: ac");
+}
+
+#[test]
+fn a_trimmed_extent_leaves_the_layout() {
+    let first = layout("a1 b2 s3?");
+    let evicted = next(&first, &facts(&first, "a"), 100);
+    let mut facts = facts(&evicted, "a");
+    facts.units.get_mut(&unit('b')).unwrap().trimmed = Offset(120);
+    assert_eq!(sketch(&next(&evicted, &facts, 150)), "120: bs");
+}

@@ -169,3 +169,6 @@ impl Detector {
             && !before.any(|other| self.may_live(other, Duration::ZERO) && is_able(other))
     }
 }
+
+#[cfg(test)]
+mod tests;

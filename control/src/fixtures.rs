@@ -1,0 +1,69 @@
+//! Layouts and statuses for this crate's unit tests.
+
+use std::time::Duration;
+
+use milonga_wire::{
+    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, MemberState, Offset, UnitId,
+    UnitStatus,
+};
+
+use crate::plan::form_chains;
+
+/// The unit called by a letter.
+pub(crate) fn unit(letter: char) -> UnitId {
+    UnitId::from_bytes([letter as u8; 16])
+}
+
+pub(crate) fn address(host: char) -> Address {
+    format!("{host}:1").parse().unwrap()
+}
+
+/// A first layout, with sequencers on hosts `p` and `q`. Each word is a unit on a host of its own
+/// name, then its rack, then `?` if it is a spare: `"a1 b2 s3?"`.
+pub(crate) fn layout(units: &str) -> Layout {
+    let member = |word: &str| {
+        let letter = word.chars().next().unwrap();
+        Member {
+            id: unit(letter),
+            node: address(letter),
+            rack: word[1..2].into(),
+            path: "drive".into(),
+            spare: word.ends_with('?'),
+            draining: false,
+            state: MemberState::Current,
+        }
+    };
+    let members: Vec<_> = units.split(' ').map(member).collect();
+    let chains = form_chains(&Vec::from_iter(members.iter().filter(|it| !it.spare)), 2, &[]);
+    Layout {
+        cluster: ClusterId::named("test"),
+        epoch: Epoch(1),
+        base: Offset(0),
+        sequencer: None,
+        sequencers: vec![address('p'), address('q')],
+        copies: 2,
+        min_copies: 2,
+        halt: None,
+        members,
+        extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+    }
+}
+
+pub(crate) fn sound(id: UnitId) -> UnitStatus {
+    UnitStatus {
+        id,
+        path: "drive".into(),
+        epoch: Epoch(1),
+        sealed: Epoch(0),
+        doubt: Doubt::None,
+        damaged: false,
+        failed: false,
+        stalled: Duration::ZERO,
+        full: false,
+        free_bytes: 1 << 30,
+        trimmed: Offset(0),
+        tail: Offset(0),
+        written_bytes: 0,
+        corruptions: 0,
+    }
+}
