@@ -7,10 +7,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use milonga_transport::{Found, View};
 use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
-use tokio::sync::watch;
 
 use crate::append::Append;
 use crate::retry::Attempts;
+use crate::tracker::Tracker;
 use crate::{Config, Error, Reader, tail, tracker, trim};
 
 /// A payload this small is copied out of the receive buffer, which it would otherwise keep alive.
@@ -49,7 +49,7 @@ pub(crate) fn open(offset: Offset, entry: &Entry) -> Result<(Links, Bytes), Erro
 /// A connection to a cluster. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
 pub struct Client {
-    views: watch::Receiver<Arc<View>>,
+    tracker: Arc<Tracker>,
     timeout: Duration,
     pub(crate) hole_timeout: Duration,
 }
@@ -57,7 +57,7 @@ pub struct Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("epoch", &self.views.borrow().layout.epoch)
+            .field("epoch", &self.tracker.view.get().layout.epoch)
             .finish_non_exhaustive()
     }
 }
@@ -71,13 +71,13 @@ impl Client {
 
     /// Connects with these settings.
     pub async fn connect_with(config: Config) -> Result<Self, Error> {
-        let views = tracker::track(&config).await?;
-        Ok(Self { views, timeout: config.timeout, hole_timeout: config.hole_timeout })
+        let tracker = Arc::new(tracker::track(&config).await?);
+        Ok(Self { tracker, timeout: config.timeout, hole_timeout: config.hole_timeout })
     }
 
     /// The attempts of a call that may spend `wait` waiting for news, on top of its timeout.
     pub(crate) fn attempts(&self, wait: Duration) -> Attempts<'_> {
-        Attempts::new(&self.views, self.timeout + wait)
+        Attempts::new(&self.tracker, self.timeout + wait)
     }
 
     /// Appends an entry that is on no stream, and returns its offset once every copy is durable.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use milonga_transport::{CallError, Failure, View};
 use milonga_wire::{Halt, Refusal};
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Error;
+use crate::tracker::Tracker;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl Setback {
 
 /// The attempts of one call.
 pub(crate) struct Attempts<'a> {
-    views: &'a watch::Receiver<Arc<View>>,
+    tracker: &'a Tracker,
     deadline: Instant,
     pause: Duration,
     halted_since: Option<Instant>,
@@ -66,14 +66,14 @@ pub(crate) struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub(crate) fn new(views: &'a watch::Receiver<Arc<View>>, timeout: Duration) -> Self {
+    pub(crate) fn new(tracker: &'a Tracker, timeout: Duration) -> Self {
         let deadline = Instant::now() + timeout;
-        Self { views, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
+        Self { tracker, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
     }
 
     /// The view for the next attempt.
     pub(crate) fn view(&self) -> Arc<View> {
-        self.views.borrow().clone()
+        self.tracker.view.get()
     }
 
     /// Makes one attempt. Returns the call's result, or none once it is time to try again.
@@ -103,13 +103,12 @@ impl<'a> Attempts<'a> {
             return Err(error);
         }
         self.last_error = Some(error);
-        let mut views = self.views.clone();
-        let next_epoch = views.wait_for(|next| next.layout.epoch > view.layout.epoch);
+        if !self.tracker.is_running() {
+            return Err(Error::Unavailable("the client's runtime has shut down".into()));
+        }
+        let next_epoch = self.tracker.view.wait_for(|next| next.layout.epoch > view.layout.epoch);
         self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {
-            Ok(Ok(_)) => FIRST_PAUSE,
-            Ok(Err(_)) => {
-                return Err(Error::Unavailable("the client's runtime has shut down".into()));
-            }
+            Ok(()) => FIRST_PAUSE,
             Err(_) => LONGEST_PAUSE.min(self.pause * 2),
         };
         Ok(())

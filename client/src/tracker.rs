@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{Failure, Peer, Peers, View};
+use milonga_transport::{Failure, Latest, Peer, Peers, View};
 use milonga_wire::{Address, Epoch, Layout};
-use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, sleep_until};
 
 use crate::{Config, Error};
@@ -23,8 +23,27 @@ const WATCH: Duration = Duration::from_secs(20);
 /// The least time between two such requests to a server that is down.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Connects, and starts a task that lives as long as the receiver and its clones.
-pub(crate) async fn track(config: &Config) -> Result<watch::Receiver<Arc<View>>, Error> {
+/// The latest view, and the task that keeps it so until this is dropped.
+pub(crate) struct Tracker {
+    pub(crate) view: Arc<Latest<Arc<View>>>,
+    task: JoinHandle<()>,
+}
+
+impl Tracker {
+    /// False once the runtime that it was started on has shut down.
+    pub(crate) fn is_running(&self) -> bool {
+        !self.task.is_finished()
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Connects, and starts to follow the layout.
+pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
     let seeds = config.servers.split(',').filter(|seed| !seed.trim().is_empty());
     let seeds: BTreeSet<Address> =
         seeds.map(str::parse).collect::<Result<_, _>>().map_err(Error::InvalidAddress)?;
@@ -33,15 +52,8 @@ pub(crate) async fn track(config: &Config) -> Result<watch::Receiver<Arc<View>>,
     let mut dialer = config.dialer.clone();
     dialer.cluster = Some(layout.cluster);
     let mut peers = Peers::new(dialer);
-    let (sender, receiver) = watch::channel(Arc::new(View::new(layout, &mut peers)));
-    tokio::spawn(async move {
-        tokio::select! {
-            biased;
-            () = sender.closed() => {}
-            () = follow(&sender, peers, seeds) => {}
-        }
-    });
-    Ok(receiver)
+    let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
+    Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view })
 }
 
 async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layout>, Error> {
@@ -71,16 +83,17 @@ async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layo
     Err(if incompatible { Error::Incompatible } else { Error::Unavailable }(causes.join("; ")))
 }
 
-async fn follow(views: &watch::Sender<Arc<View>>, mut peers: Peers, seeds: BTreeSet<Address>) {
+async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<Address>) {
     loop {
-        let layout = views.borrow().layout.clone();
+        let layout = view.get().layout.clone();
         let mut servers = layout.servers();
         servers.extend(&seeds);
         let mut watches: FuturesUnordered<_> =
             servers.into_iter().map(|server| watch_one(peers.get(server), layout.epoch)).collect();
         let Some(next) = watches.next().await else { return sleep(Duration::MAX).await };
         // The view comes first, so that the calls which the fence ends find it.
-        views.send_replace(Arc::new(View::new(next.clone(), &mut peers)));
+        let next_view = Arc::new(View::new(next.clone(), &mut peers));
+        view.update(|view| *view = next_view);
         peers.advance(&next);
     }
 }

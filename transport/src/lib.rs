@@ -12,6 +12,7 @@
 mod chain;
 mod connection;
 mod error;
+mod latest;
 mod network;
 mod peer;
 mod unit;
@@ -19,6 +20,7 @@ mod view;
 
 pub use chain::Chain;
 pub use error::{CallError, Failure};
+pub use latest::Latest;
 pub use network::{Network, Socket, Tcp};
 pub use peer::{Dialer, Peer, Peers};
 pub use unit::{Found, Unit};

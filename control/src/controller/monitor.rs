@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
-use milonga_transport::{CallError, Failure, Peer, Peers};
+use milonga_transport::{CallError, Failure, Latest, Peer, Peers};
 use milonga_wire::{Address, Layout, Reply, Request, Status, UnitOp};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,11 +18,18 @@ use crate::survey::missed_a_seal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 
+/// Each change to this starts a round of heartbeats.
+#[derive(Clone)]
+struct Round {
+    number: u64,
+    /// The latest that anyone is known to have.
+    layout: Arc<Layout>,
+}
+
 struct Shared {
     settings: Settings,
     detector: Mutex<Detector>,
-    /// The latest layout that anyone is known to have. Each send also starts a round of heartbeats.
-    layout: watch::Sender<Arc<Layout>>,
+    round: Latest<Round>,
     news: Notify,
 }
 
@@ -34,13 +41,11 @@ impl Shared {
     }
 
     fn offer(&self, layout: Arc<Layout>) {
-        self.layout.send_if_modified(|known| {
-            let is_later = layout.epoch > known.epoch;
-            if is_later {
-                *known = layout;
+        self.round.update(|round| {
+            if layout.epoch > round.layout.epoch {
+                *round = Round { number: round.number + 1, layout };
                 self.news.notify_one();
             }
-            is_later
         });
     }
 }
@@ -54,8 +59,8 @@ pub(super) struct Monitor {
 impl Monitor {
     pub(super) fn new(settings: Settings, layout: Arc<Layout>) -> Self {
         let detector = Mutex::new(Detector::new(settings.clone(), Instant::now()));
-        let shared =
-            Shared { settings, detector, layout: watch::Sender::new(layout), news: Notify::new() };
+        let round = Latest::new(Round { number: 0, layout });
+        let shared = Shared { settings, detector, round, news: Notify::new() };
         Self { shared: Arc::new(shared), tasks: JoinSet::new(), watched: BTreeMap::new() }
     }
 
@@ -66,7 +71,7 @@ impl Monitor {
 
     /// The latest layout known.
     pub(super) fn layout(&self) -> Arc<Layout> {
-        self.shared.layout.borrow().clone()
+        self.shared.round.get().layout
     }
 
     /// Takes a layout if it is later than the latest known.
@@ -76,7 +81,7 @@ impl Monitor {
 
     /// Sends a round of heartbeats now.
     pub(super) fn hurry(&self) {
-        self.shared.layout.send_modify(|_| ());
+        self.shared.round.update(|round| round.number += 1);
     }
 
     /// Waits until a heartbeat has ended.
@@ -104,16 +109,16 @@ impl Monitor {
 }
 
 async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
-    let (mut rounds, mut retry) = (shared.layout.subscribe(), Duration::ZERO);
+    let mut retry = Duration::ZERO;
     loop {
-        let layout = rounds.borrow_and_update().clone();
+        let Round { number, layout } = shared.round.get();
         let result = match heartbeat(&shared, &peer, &layout).await {
             // Waiting at the server brings news of a later layout, and of the server's death.
             Ok(()) => {
                 retry = Duration::ZERO;
                 tokio::select! {
                     biased;
-                    _ = rounds.changed() => Ok(None),
+                    () = shared.round.wait_for(|round| round.number > number) => Ok(None),
                     result = peer.layout(layout.epoch, shared.settings.heartbeat().into()) => result,
                 }
             }
