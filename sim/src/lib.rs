@@ -3,7 +3,10 @@
 //! This crate is for tests, and is not published. Whatever it does follows from a seed, so a
 //! failure replays exactly.
 
+pub mod cluster;
 mod drive;
 mod media;
+mod rig;
 
 pub use drive::{Counters, InFlight, SimDrive};
+pub use rig::{Rig, RigConfig};

@@ -1,0 +1,118 @@
+//! What a run exercised. A check proves nothing about what never happened.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
+
+/// Something that a run can exercise. Each is seen from outside: in a message, a layout or a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feat {
+    /// An append was acknowledged.
+    Append,
+    /// An append ended as not done.
+    AppendNotDone,
+    /// An append ended with its outcome unknown.
+    AppendUnknown,
+    /// A call was dropped, or its client died.
+    DroppedCall,
+    /// A reader gave a record.
+    Record,
+    /// A trim was acknowledged.
+    Trim,
+    /// A trim overtook a reader.
+    Overtaken,
+    /// A head took junk for a hole.
+    Fill,
+    /// A layout was agreed.
+    Epoch,
+    /// A layout named another sequencer process.
+    Failover,
+    /// A proposal took its slot after its proposer had given up or died.
+    LateWin,
+    /// A proposal found its slot taken by another.
+    LostRace,
+    /// A layout stopped appends.
+    Halt,
+    /// A unit was evicted.
+    Eviction,
+    /// An evicted unit was told to drop single entries that its chain does not hold.
+    Discard,
+    /// An evicted unit was taken back.
+    Rejoin,
+    /// An entry was copied to a unit that lacked it.
+    Copy,
+    /// A unit's copy of a range became whole, and began to serve.
+    Rebuild,
+    /// A unit was vouched for after a crash.
+    Doubt,
+    /// A unit called its copy of something corrupt.
+    Corruption,
+    /// An entry that a unit had called corrupt was written again.
+    Repair,
+    /// A drive refused a write for want of room.
+    FullDrive,
+    /// A unit became a member of a running cluster.
+    Addition,
+    /// A unit left the cluster.
+    Removal,
+}
+
+impl Feat {
+    /// Every one.
+    pub const ALL: [Self; 24] = {
+        use Feat::*;
+        [
+            Append,
+            AppendNotDone,
+            AppendUnknown,
+            DroppedCall,
+            Record,
+            Trim,
+            Overtaken,
+            Fill,
+            Epoch,
+            Failover,
+            LateWin,
+            LostRace,
+            Halt,
+            Eviction,
+            Discard,
+            Rejoin,
+            Copy,
+            Rebuild,
+            Doubt,
+            Corruption,
+            Repair,
+            FullDrive,
+            Addition,
+            Removal,
+        ]
+    };
+}
+
+/// How often each [`Feat`] happened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage(BTreeMap<Feat, u64>);
+
+impl Coverage {
+    /// How often one did.
+    pub fn of(&self, feat: Feat) -> u64 {
+        self.0.get(&feat).copied().unwrap_or(0)
+    }
+
+    pub(super) fn note(&mut self, feat: Feat) {
+        *self.0.entry(feat).or_default() += 1;
+    }
+}
+
+impl AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(feat, count)| *self.0.entry(feat).or_default() += count);
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Feat::ALL.iter().try_for_each(|feat| writeln!(f, "{:>10}  {feat:?}", self.of(*feat)))
+    }
+}

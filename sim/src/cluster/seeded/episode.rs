@@ -1,0 +1,145 @@
+//! The parts of a seed's plot.
+//!
+//! A storm destroys nothing, so any number of its faults can strike at once. What does destroy
+//! data waits for full strength, so that it never takes the last good copy.
+
+use fastrand::Rng;
+use futures_util::future::join;
+use milonga_control::{ControlError, Selection};
+use tokio::time::sleep;
+
+use super::storm::{Storm, span};
+use crate::cluster::seed::pick;
+use crate::cluster::{Cluster, Damage, Machine, NodeShape, SUSPICION};
+
+/// An operator whose command fails in a storm tries it this many times.
+const TRIES: usize = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Episode {
+    Storm,
+    /// One node's drives are damaged.
+    Rot,
+    /// In a storm, a drive is lost for good, and replaced.
+    Wipe,
+    /// In a storm, a node is added, and then perhaps another is drained or removed.
+    Resize,
+}
+
+impl Episode {
+    pub(super) fn draw(rng: &mut Rng, is_cramped: bool) -> Vec<Self> {
+        let other =
+            pick(rng, &[Self::Storm, Self::Storm, Self::Rot, Self::Rot, Self::Wipe, Self::Resize]);
+        // Full drives leave no room to return to full strength.
+        let mut plot = vec![Self::Storm, if is_cramped { Self::Storm } else { other }];
+        rng.shuffle(&mut plot);
+        plot
+    }
+
+    pub(super) async fn prepare(self, cluster: &Cluster) {
+        if matches!(self, Self::Rot | Self::Wipe) && !cluster.world.history.borrow().ops.is_empty()
+        {
+            cluster.healed().await;
+        }
+        tracing::info!("episode: {self:?}");
+    }
+
+    pub(super) async fn play(self, cluster: &Cluster, clients: Vec<Machine>, mut rng: Rng) {
+        let storm = Storm { cluster, clients };
+        let (storm, node) = (storm.blow(rng.fork()), pick(&mut rng, &cluster.nodes()));
+        match self {
+            Self::Storm => storm.await,
+            Self::Rot => rot(cluster, node, rng).await,
+            Self::Wipe => {
+                sleep(span(&mut rng, SUSPICION * 2)).await;
+                let old = wipe(cluster, node, &mut rng).await;
+                let spec = cluster.spec(node);
+                let replace = async || {
+                    let is_member = cluster
+                        .layout()
+                        .members
+                        .iter()
+                        .any(|it| Some(it.id.to_string()) == old.drive);
+                    if is_member {
+                        cluster.operator().replace(&old, &spec, |_| ()).await.map(drop)
+                    } else {
+                        Ok(())
+                    }
+                };
+                join(storm, persist(replace)).await.1.expect("a lost drive can be replaced");
+            }
+            Self::Resize => drop(join(storm, resize(cluster, node, rng)).await),
+        }
+    }
+}
+
+/// Damage stays hidden until it is read, so the episode ends with all of it found and mended.
+async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
+    sleep(SUSPICION + span(&mut rng, SUSPICION * 2)).await;
+    // With no other unit down, a restart in the midst of this can cost the node nothing but time.
+    let mut offsets: Vec<_> = cluster.world.history.borrow().acknowledged().collect();
+    offsets.retain(|offset| cluster.chain(*offset).contains(&node));
+    if let Some(newest) = offsets.iter().max().filter(|_| rng.bool()) {
+        cluster.damage(node, *newest, pick(&mut rng, &[Damage::Header, Damage::Unreadable]));
+    } else {
+        let position = pick(&mut rng, &cluster.bays(node)).drive().flip_somewhere();
+        tracing::info!("byte {position:?} is damaged on {node}");
+    }
+    for offset in rng.choose_multiple(offsets.into_iter(), 4) {
+        cluster.damage(node, offset, Damage::Body);
+    }
+    sleep(span(&mut rng, SUSPICION)).await;
+    cluster.power_cut(&[node]).await;
+    sleep(span(&mut rng, SUSPICION * 2)).await;
+    cluster.start(&[node]).await;
+    cluster.healed().await;
+    assert_eq!(cluster.scrub().await.unrepaired_offsets, [], "a scrub mends what the mirror has");
+}
+
+/// Returns the drive that was lost.
+async fn wipe(cluster: &Cluster, node: Machine, rng: &mut Rng) -> Selection {
+    let (layout, bays) = (cluster.layout(), cluster.bays(node));
+    let bay = rng.usize(..bays.len());
+    let old =
+        layout.members.iter().find(|it| it.node == node.address() && it.path == bays[bay].path);
+    cluster.power_cut(&[node]).await;
+    cluster.swap_drive(node, bay);
+    cluster.start(&[node]).await;
+    Selection { node: node.address(), drive: old.map(|member| member.id.to_string()) }
+}
+
+async fn resize(cluster: &Cluster, old: Machine, mut rng: Rng) {
+    let new = cluster.assemble(NodeShape {
+        rack: cluster.spec(old).rack,
+        drives: rng.usize(1..=2),
+        spare: false,
+    });
+    cluster.start(&[new]).await;
+    sleep(span(&mut rng, SUSPICION * 2)).await;
+    persist(async || cluster.operator().add(&cluster.spec(new)).await)
+        .await
+        .expect("a node can be added");
+
+    let (old, removes) = (Selection { node: old.address(), drive: None }, rng.bool());
+    let shrink = async || match removes {
+        true => cluster.operator().remove(&old, |_| ()).await,
+        false => cluster.operator().drain(&old).await,
+    };
+    // A refusal is an answer: the storm may have taken what the drain needs.
+    match persist(shrink).await {
+        Ok(_) | Err(ControlError::Refused(_)) => {}
+        Err(error) => panic!("a drain keeps failing: {error}"),
+    }
+}
+
+/// Repeats a command until it is done or refused.
+async fn persist<T>(command: impl AsyncFn() -> Result<T, ControlError>) -> Result<T, ControlError> {
+    for _ in 1..TRIES {
+        match command().await {
+            result @ (Ok(_) | Err(ControlError::Refused(_))) => return result,
+            Err(error) => tracing::info!("the operator tries again: {error}"),
+        }
+        sleep(SUSPICION).await;
+    }
+    command().await
+}

@@ -1,0 +1,65 @@
+//! What each kind of server runs, from a start to a crash.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use milonga_control::{Controller, Settings};
+use milonga_node::Unit;
+use milonga_server::Identity;
+use milonga_wire::ProcessId;
+use tokio::task::spawn_local;
+
+use super::host::SimHost;
+use super::process::serve;
+use super::{Machine, World};
+use crate::cluster::SUSPICION;
+
+/// One run of the server on `machine`.
+pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turmoil::Result {
+    let starts = world.fabric.state().condition(machine).starts;
+    let mut rng = world.seed.rng(format_args!("{machine}, run {starts}"));
+    let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
+    let identity = Identity { cluster: world.cluster_id(), process, pid: starts };
+    match match machine {
+        Machine::Node(number) => node(world, number, identity, rng).await,
+        Machine::Sequencer(number) => sequencer(world, number, identity, rng).await,
+        _ => unreachable!("{machine} runs no server"),
+    } {}
+}
+
+/// As in production, a drive that cannot be recovered is left out.
+async fn node(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> Infallible {
+    let (mut units, mut bays) = (Vec::new(), world.nodes.borrow()[number].bays.clone());
+    bays.retain(|bay| {
+        let unit = Unit::recover(&bay.drive(), &bay.path, identity.cluster);
+        unit.map(|unit| units.push(unit))
+            .inspect_err(|error| tracing::error!("{}: {error}", bay.path))
+            .is_ok()
+    });
+    let cores =
+        milonga_node::cores(identity, units, world.shape.cores, world.shape.index_cache_bytes);
+    serve(world, Machine::Node(number), cores, SimHost::new(bays, rng)).await
+}
+
+async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> Infallible {
+    let machine = Machine::Sequencer(number);
+    let settings = Settings::new(&world.file(), machine.address());
+    let controller =
+        Controller::new(settings, world.store.seen_from(machine), world.dialer(machine));
+    let fabric = world.fabric.clone();
+    spawn_local(async move { fabric.while_awake(machine, controller.run()).await });
+    spawn_local(leap(world.clone(), number));
+
+    let cores =
+        milonga_sequencer::cores(identity, world.shape.cores, world.shape.streams_per_epoch);
+    serve(world, machine, cores, SimHost::new(Vec::new(), rng)).await
+}
+
+/// Moves this machine's clock alone, so that all its timers run out at once.
+async fn leap(world: Rc<World>, sequencer: usize) {
+    loop {
+        world.leaps[sequencer].notified().await;
+        tokio::time::advance(SUSPICION * 4).await;
+    }
+}
