@@ -15,6 +15,9 @@ use crate::mailbox::{Inbox, Letter};
 use crate::ring::{Operation, Ring};
 use crate::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Service, Stopper};
 
+/// Completions that are handled before their output is sent. A longer batch would leave the peer
+/// and the drive idle meanwhile, and its bytes would fall out of the CPU's cache.
+const BATCH: usize = 48;
 /// How soon to try again when a core's inbox is full.
 const MAIL_RETRY: Duration = Duration::from_micros(100);
 /// How soon to accept again after a failure, which is usually a lack of descriptors.
@@ -145,7 +148,8 @@ impl<'a, S: Service> EventLoop<'a, S> {
             self.used_drives.clear();
 
             self.core.now = Instant::now();
-            while let Some((operation, result)) = self.ring.completion() {
+            for _ in 0..BATCH {
+                let Some((operation, result)) = self.ring.completion() else { break };
                 self.complete(operation, result, bell.fd())?;
             }
             for letter in (0..inbox.len()).map_while(|_| inbox.pop()) {

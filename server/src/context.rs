@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use milonga_reactor::{ConnectionId, DriveIo, Host};
 use milonga_wire::frame::{self, CallId};
-use milonga_wire::{Layout, Reply, Request};
+use milonga_wire::{Entry, Layout, Reply, Request};
 
 use crate::board;
 use crate::session::Session;
@@ -46,6 +47,19 @@ pub(crate) enum Letter<M> {
 pub(crate) struct Sessions {
     pub(crate) core: usize,
     pub(crate) open: HashMap<ConnectionId, Session>,
+    /// What closed connections are still charged.
+    pub(crate) orphaned: usize,
+}
+
+impl Sessions {
+    /// The caller's session. If that has closed, its request ends here.
+    pub(crate) fn of(&mut self, caller: &Caller) -> Option<&mut Session> {
+        let session = self.open.get_mut(&caller.connection);
+        if session.is_none() {
+            self.orphaned -= caller.charge;
+        }
+        session
+    }
 }
 
 /// A handler's way to the world, on one core.
@@ -65,12 +79,24 @@ impl<M> Context<'_, M> {
         if caller.core != self.sessions.core {
             return self.host.post(caller.core, Mail(Letter::Reply(caller, reply)));
         }
-        if let Some(session) = self.sessions.open.get_mut(&caller.connection)
-            && let Some(output) = self.host.output(caller.connection)
-        {
-            session.release(&caller);
+        if let Some(output) = self.output(&caller) {
             frame::encode(caller.id, &reply, output);
         }
+    }
+
+    /// Answers with an entry whose body is `body`. On the caller's own core that is copied once.
+    pub fn reply_entry(&mut self, caller: Caller, entry: Entry, body: &[u8]) {
+        if caller.core != self.sessions.core {
+            self.reply(caller, Reply::Entry(Entry { body: Bytes::copy_from_slice(body), ..entry }));
+        } else if let Some(output) = self.output(&caller) {
+            frame::encode_with_body(caller.id, &Reply::Entry(entry), body, output);
+        }
+    }
+
+    /// Ends a request of this core, and returns where its reply goes, unless its caller has gone.
+    fn output(&mut self, caller: &Caller) -> Option<&mut Vec<u8>> {
+        self.sessions.of(caller)?.release(caller);
+        self.host.output(caller.connection)
     }
 
     /// Gives a request back, to be handled afresh once its connection has room for `bytes`.

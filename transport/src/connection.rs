@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use bytes::BytesMut;
-use milonga_wire::frame::{self, CallId};
+use milonga_wire::frame::{self, CallId, FrameError};
 use milonga_wire::handshake::Greeting;
 use milonga_wire::{Address, Epoch, Reply, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -162,27 +162,36 @@ impl Connection {
             if input.capacity() - input.len() < window / 2 {
                 input.reserve(window);
             }
-            match socket.read_buf(&mut input).await? {
-                0 => return Err(hung_up()),
-                count => window = (count * 4).max(window).min(MAX_WINDOW),
+            let count = socket.read_buf(&mut input).await?;
+            if count == 0 {
+                return Err(hung_up());
             }
-            let mut state = self.state();
-            state.heard = Instant::now();
-            let decoded = loop {
-                match frame::decode(&mut input) {
-                    Ok(Some((id, reply))) => {
-                        answered.extend(state.calls.remove(&id).zip(Some(reply)))
-                    }
-                    other => break other.map(drop),
-                }
-            };
+            window = (count * 4).max(window).min(MAX_WINDOW);
+            let decoded = self.match_replies(&mut input, &mut answered);
             // Callers are woken outside the lock, since their next step is to take it.
-            drop(state);
             for (call, reply) in answered.drain(..) {
                 let _ = call.reply.send(Ok(reply));
             }
             decoded.map_err(io::Error::other)?;
+            if count >= MAX_WINDOW / 2 {
+                // Lets those callers send their next calls, so that the server works meanwhile.
+                tokio::task::yield_now().await;
+            }
         }
+    }
+
+    /// Pairs each whole reply in `input` with its call, unless that was fenced.
+    fn match_replies(
+        &self,
+        input: &mut BytesMut,
+        answered: &mut Vec<(Call, Reply)>,
+    ) -> Result<(), FrameError> {
+        let mut state = self.state();
+        state.heard = Instant::now();
+        while let Some((id, reply)) = frame::decode(input)? {
+            answered.extend(state.calls.remove(&id).zip(Some(reply)));
+        }
+        Ok(())
     }
 
     /// Fails once the server has been silent for too long while it owed an answer.

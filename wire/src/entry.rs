@@ -139,7 +139,15 @@ impl Entry {
 
     /// The streams that the entry is on.
     pub fn streams(&self) -> impl ExactSizeIterator<Item = StreamId> {
-        self.stream_ids().unwrap_or_default().iter().map(|id| StreamId::from_bytes(*id))
+        self.streams_in(&self.body)
+    }
+
+    /// The streams that the entry is on, given its body.
+    pub fn streams_in<'a>(
+        &self,
+        body: &'a [u8],
+    ) -> impl ExactSizeIterator<Item = StreamId> + use<'a> {
+        self.stream_ids(body).unwrap_or_default().iter().map(|id| StreamId::from_bytes(*id))
     }
 
     /// Splits the entry at `offset` into its links and its payload.
@@ -149,8 +157,8 @@ impl Entry {
         Ok((links, self.body.slice_ref(payload)))
     }
 
-    fn stream_ids(&self) -> Option<&[[u8; 16]]> {
-        let (count, rest) = self.body.split_first_chunk().filter(|_| self.linked)?;
+    fn stream_ids<'a>(&self, body: &'a [u8]) -> Option<&'a [[u8; 16]]> {
+        let (count, rest) = body.split_first_chunk().filter(|_| self.linked)?;
         let count = usize::from(u16::from_le_bytes(*count));
         rest.as_chunks().0.get(..count).filter(|_| (1..=MAX_STREAMS).contains(&count))
     }
@@ -164,7 +172,7 @@ impl Entry {
         if !self.linked {
             return Ok(&self.body);
         }
-        let ids = self.stream_ids().ok_or(MalformedEntry)?;
+        let ids = self.stream_ids(&self.body).ok_or(MalformedEntry)?;
         let mut rest = &self.body[2 + size_of_val(ids)..];
         for id in ids {
             let distances: [u64; BACKPOINTERS];

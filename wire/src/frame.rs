@@ -67,12 +67,15 @@ pub enum FrameError {
 
 /// Adds a frame to `output`.
 pub fn encode(id: CallId, message: &impl Message, output: &mut Vec<u8>) {
+    encode_with_body(id, message, message.entry().map_or(&[], |entry| &entry.body), output);
+}
+
+/// Adds a frame whose entry has `body` in place of its own, which saves copying it there first.
+pub fn encode_with_body(id: CallId, message: &impl Message, body: &[u8], output: &mut Vec<u8>) {
     let start = output.len();
     output.extend_from_slice(&[0; LENGTH]);
     postcard::to_io(&(id, message), &mut *output).expect("a vector takes every write");
-    if let Some(entry) = message.entry() {
-        output.extend_from_slice(&entry.body);
-    }
+    output.extend_from_slice(body);
     let length = (output.len() - start - LENGTH) as u32;
     output[start..start + LENGTH].copy_from_slice(&length.to_le_bytes());
 }

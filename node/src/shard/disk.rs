@@ -1,6 +1,7 @@
 //! A shard's I/O in flight, and the buffers for it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use milonga_reactor::{BLOCK, Buffer, DriveIo};
@@ -12,7 +13,7 @@ use crate::router::Cx;
 use crate::store::segment::SegmentId;
 
 /// Reads in flight, and their bytes, beyond which more must queue.
-const MAX_READS: usize = 512;
+const MAX_READS: usize = 256;
 const MAX_READ_BYTES: usize = 32 << 20;
 /// Bytes of buffers that are kept for reuse.
 const MAX_POOLED_BYTES: usize = 12 << 20;
@@ -28,8 +29,8 @@ pub(super) enum Purpose {
     ClosingIndex,
     Journal,
     Index(SegmentId),
-    /// All the frames of a segment whose index is damaged.
-    Salvage(SegmentId),
+    /// Bytes of the frames of a segment whose index is damaged, counted from its start.
+    Salvage(SegmentId, Range<usize>),
     /// A write that nobody waits for.
     Upkeep,
 }

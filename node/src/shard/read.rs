@@ -84,20 +84,16 @@ impl Shard {
             }
             return self.found_corrupt(cx, job, offset);
         };
-        if let UnitOp::Write { .. } = job.op {
-            return job.answer(cx, Reply::Held(stamp));
-        }
-        let entry = Entry { stamp, linked, checksum, body: Bytes::copy_from_slice(body) };
-        let reply = match job.op {
-            _ if linked
-                && entry.streams().all(|stream| self.catalog.mark(Some(stream)) > offset) =>
-            {
-                Reply::Trimmed
+        let entry = Entry { stamp, linked, checksum, body: Bytes::new() };
+        let is_dropped = |stream| self.catalog.mark(Some(stream)) > offset;
+        let is_dead = linked && entry.streams_in(body).all(is_dropped);
+        match (job.op, job.asker) {
+            (UnitOp::Read { .. } | UnitOp::Verify(_), asker) if is_dead => {
+                asker.answer(cx, Reply::Trimmed)
             }
-            UnitOp::Verify(_) => Reply::Held(stamp),
-            _ => Reply::Entry(entry),
-        };
-        job.answer(cx, reply);
+            (UnitOp::Read { .. }, Asker::Caller(caller)) => cx.reply_entry(caller, entry, body),
+            (_, asker) => asker.answer(cx, Reply::Held(stamp)),
+        }
     }
 
     fn found_corrupt(&mut self, cx: Cx, job: Job, offset: Offset) {

@@ -124,7 +124,13 @@ impl Index {
         let end = self.runs.get(after).map_or(self.slots.len(), |next| next.first_slot as usize);
         let (start, distance) =
             (run.first_slot as usize, offset.0.saturating_sub(run.first_offset.0));
-        start + self.slots[start..end].partition_point(|slot| u64::from(slot.distance) < distance)
+        let slots = &self.slots[start..end];
+        // A shard that has every offset finds its slot at once. A search misses the cache a dozen
+        // times.
+        match slots.get(distance as usize) {
+            Some(slot) if u64::from(slot.distance) == distance => start + distance as usize,
+            _ => start + slots.partition_point(|slot| u64::from(slot.distance) < distance),
+        }
     }
 
     fn record(&self, number: usize) -> Option<Record> {
