@@ -89,9 +89,12 @@ impl Detector {
     /// When a server's silence becomes suspect.
     fn deadline(&self, server: &Server) -> Instant {
         let timeout = self.settings.suspicion_timeout;
-        let own = server
-            .heard
-            .map_or(server.watched_since + self.settings.long_timeout(), |heard| heard + timeout);
+        // A server that is starting listens at once, but answers only when it has recovered.
+        let own = match (server.heard, server.refused_since) {
+            (Some(heard), _) => heard + timeout,
+            (None, Some(_)) => server.watched_since + timeout,
+            (None, None) => server.watched_since + self.settings.long_timeout(),
+        };
         own.max(self.awake_since + timeout)
     }
 
