@@ -8,6 +8,9 @@ pub const MAX_CONNECTIONS: usize = 16_384;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bytes of a connection's requests, allowances and unsent replies at which reading it stops.
 pub const BUDGET: usize = 12 << 20;
+/// Bytes of requests in progress, on one core, whose connections have closed. Above this, new
+/// clients are turned away, so that reconnecting is no way around [`BUDGET`].
+pub const MAX_ORPHANED: usize = 4 * BUDGET;
 /// Bytes set aside for a reply whose size is not known when its request is admitted.
 pub const ALLOWANCE: usize = 8 << 10;
 /// A connection's requests that wait for news. They are outside its budget, so that they cannot

@@ -11,7 +11,7 @@ use milonga_wire::{ClusterId, ProcessId, Reply, Request, frame};
 
 use crate::board::{self, Board};
 use crate::context::{Letter, Sessions};
-use crate::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS};
+use crate::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
 use crate::session::Session;
 use crate::{Caller, Context, Mail};
 
@@ -75,7 +75,7 @@ impl<H: Handler> Server<H> {
             handler,
             greeting: Greeting::new(Role::Server, Some(cluster)),
             max_connections,
-            sessions: Sessions { core, open: Default::default() },
+            sessions: Sessions { core, open: Default::default(), orphaned: 0 },
             handshakes: VecDeque::new(),
             board: Board::default(),
         };
@@ -159,6 +159,9 @@ impl<H: Handler> Service for Server<H> {
             let Some(role) = session.role else {
                 match self.greet(host, connection, input) {
                     Ok(None) => return Flow::Read,
+                    Ok(Some(Role::Client)) if self.sessions.orphaned > MAX_ORPHANED => {
+                        return Flow::Close;
+                    }
                     Ok(role) => self.sessions.open.entry(connection).or_default().role = role,
                     Err(error) => return hang_up(&error),
                 }
@@ -186,7 +189,8 @@ impl<H: Handler> Service for Server<H> {
     }
 
     fn closed(&mut self, connection: ConnectionId) {
-        self.sessions.open.remove(&connection);
+        let session = self.sessions.open.remove(&connection);
+        self.sessions.orphaned += session.map_or(0, |session| session.in_progress());
     }
 
     fn mail(&mut self, host: &mut impl Host<Self::Mail>, Mail(letter): Self::Mail) {
@@ -198,7 +202,7 @@ impl<H: Handler> Service for Server<H> {
             Letter::Board(caller, request) => self.dispatch(host, caller, request),
             Letter::Defer(caller, request, bytes) => {
                 let connection = caller.connection;
-                if let Some(session) = self.sessions.open.get_mut(&connection) {
+                if let Some(session) = self.sessions.of(&caller) {
                     session.defer(caller, request, bytes);
                     self.readmit(host, connection);
                 }

@@ -59,6 +59,11 @@ impl Session {
         self.waiting -= usize::from(caller.charge == 0);
     }
 
+    /// What it is charged for requests that a handler has.
+    pub(crate) fn in_progress(&self) -> usize {
+        self.charged - self.deferred_charge
+    }
+
     pub(crate) fn defer(&mut self, caller: Caller, request: Request, bytes: usize) {
         self.deferred_charge += caller.charge;
         self.deferred.push_back((caller, request, bytes));
@@ -66,7 +71,7 @@ impl Session {
 
     /// The oldest deferred request, with the allowance that it asked for, once there is room.
     pub(crate) fn readmit(&mut self, unsent: usize) -> Option<(Caller, Request)> {
-        if self.charged - self.deferred_charge + unsent >= BUDGET {
+        if self.in_progress() + unsent >= BUDGET {
             return None;
         }
         let (caller, request, bytes) = self.deferred.pop_front()?;

@@ -3,7 +3,7 @@ use std::iter::repeat_n;
 use std::thread;
 use std::time::Duration;
 
-use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_WAITING};
+use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_WAITING};
 use milonga_wire::Reply;
 use milonga_wire::handshake::Role;
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_WAIT};
@@ -90,4 +90,19 @@ fn a_reply_to_a_closed_connection_reaches_no_one_else() {
     for request in [ping(), ping(), release(), ping()] {
         assert_eq!(next.call(request), Reply::Done);
     }
+}
+
+#[test]
+fn reconnecting_is_no_way_around_the_budget() {
+    let stage = Stage::start(1);
+    for _ in 0..MAX_ORPHANED / MAX_PAYLOAD {
+        let mut gone = stage.connect(Role::Client);
+        gone.send([write(MAX_PAYLOAD)]);
+        gone.call(ping());
+        gone.stop_sending();
+        assert_eq!(gone.receive(), None);
+    }
+    assert_eq!(stage.connect(Role::Client).receive(), None);
+    assert_eq!(stage.connect(Role::Control).call(release()), Reply::Done);
+    assert_eq!(stage.connect(Role::Client).call(ping()), Reply::Done);
 }
