@@ -91,7 +91,10 @@ impl Shard {
     fn applied(&mut self, cx: Cx, change: Change) -> Reply {
         match change {
             Change::Sealed(_) => return Reply::Sealed { tail: self.tail() },
-            Change::Opened(place) => self.writer.opened(place),
+            Change::Opened(place) => {
+                self.writer.opened(place);
+                self.commits.push(Change::Witness, None);
+            }
             Change::Closed(closing) => {
                 if let Some((index, closing)) = self.writer.closed().zip(closing) {
                     self.cache.insert(closing.segment.place.id, index);
@@ -120,7 +123,8 @@ impl Shard {
             Change::Groomed(_)
             | Change::Crashed(_)
             | Change::Vouched { .. }
-            | Change::Covered(_) => {}
+            | Change::Covered(_)
+            | Change::Witness => {}
         }
         Reply::Done
     }

@@ -37,6 +37,8 @@ pub(crate) enum Change {
     },
     Discarded(Vec<Range<Offset>>),
     Covered(Range<Offset>),
+    /// Changes nothing. It shows that the record before it was whole.
+    Witness,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -158,7 +160,7 @@ impl Catalog {
                 self.trim(layout.start());
                 self.layout = Some(layout);
             }
-            Change::Installed(_) => {}
+            Change::Installed(_) | Change::Witness => {}
             Change::Crashed(lost_below) => {
                 self.doubt = Doubt::Everywhere;
                 self.lost_below = self.lost_below.max(lost_below);

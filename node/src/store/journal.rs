@@ -3,6 +3,10 @@
 //! A journal has two halves. Each *generation* starts with a snapshot in the half that the last
 //! one did not use, so a torn snapshot loses nothing. Records are written one at a time, each to
 //! two copies. So a record that is in neither copy was torn, not damaged, and was the last.
+//!
+//! Should both copies of the last record be damaged after all, nothing can tell. For one that
+//! opens a segment, all of that segment's entries would then read as unwritten. So a
+//! [`Change::Witness`] follows it, and the drive is refused as corrupt instead.
 
 use bytes::{Buf, BufMut};
 use milonga_reactor::{BLOCK, Buffer, Medium};
