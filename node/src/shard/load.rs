@@ -1,7 +1,10 @@
 //! Loading indexes on demand, and rebuilding damaged ones from their frames.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
+
+use milonga_reactor::BLOCK;
 
 use super::disk::Purpose;
 use super::{Job, Shard};
@@ -18,6 +21,15 @@ pub(super) struct Loads {
     /// The indexes that are queued or being read, each with the jobs that need it.
     wanted: BTreeMap<SegmentId, Vec<Job>>,
     queued: VecDeque<SegmentId>,
+    salvages: BTreeMap<SegmentId, Salvage>,
+}
+
+/// The frames of a segment, as far as they have been read.
+struct Salvage {
+    /// A block that cannot be read stays zero, and fails its checksum as any other damage does.
+    frames: Vec<u8>,
+    /// Bytes that are still being read.
+    missing: usize,
 }
 
 impl Loads {
@@ -55,6 +67,7 @@ impl Shard {
     /// Lets the jobs that wanted a segment's index go on, now that the segment is freed.
     pub(super) fn cancel_load(&mut self, cx: Cx, id: SegmentId) {
         self.loads.queued.retain(|queued| *queued != id);
+        self.loads.salvages.remove(&id);
         self.loads.wanted.remove(&id).into_iter().flatten().for_each(|job| self.run(cx, job));
     }
 
@@ -69,14 +82,44 @@ impl Shard {
             id.0
         );
         self.corruptions += 1;
-        let (place, len) = (segment.place, segment.index_at - segment.place.start);
-        self.disk.read(self.locate(place.zone, place.start), len as usize, Purpose::Salvage(id));
+        let len = (segment.index_at - segment.place.start) as usize;
+        self.loads.salvages.insert(id, Salvage { frames: vec![0; len], missing: len });
+        self.read_frames(id, 0..len);
     }
 
-    pub(super) fn frames_read(&mut self, cx: Cx, id: SegmentId, bytes: Option<&[u8]>) {
+    fn read_frames(&mut self, id: SegmentId, part: Range<usize>) {
+        let place = self.catalog.segments[&id].place;
+        let position = self.locate(place.zone, place.start + part.start as u32);
+        self.disk.read(position, part.len(), Purpose::Salvage(id, part));
+    }
+
+    pub(super) fn frames_read(
+        &mut self,
+        cx: Cx,
+        id: SegmentId,
+        part: Range<usize>,
+        bytes: Option<&[u8]>,
+    ) {
+        let Some(salvage) = self.loads.salvages.get_mut(&id) else { return };
+        if let Some(bytes) = bytes {
+            salvage.frames[part.clone()].copy_from_slice(bytes);
+        } else if part.len() > BLOCK {
+            // One bad block fails a whole read, and must not cost the entries around it.
+            let middle = part.start + (part.len() / 2).next_multiple_of(BLOCK);
+            self.read_frames(id, part.start..middle);
+            return self.read_frames(id, middle..part.end);
+        }
+        salvage.missing -= part.len();
+        if salvage.missing == 0
+            && let Some(Salvage { frames, .. }) = self.loads.salvages.remove(&id)
+        {
+            self.rebuild_index(cx, id, &frames);
+        }
+    }
+
+    fn rebuild_index(&mut self, cx: Cx, id: SegmentId, frames: &[u8]) {
         let Some(segment) = self.catalog.segments.get(&id) else { return };
-        let mut index =
-            scan(bytes.unwrap_or_default(), self.setup.superblock.salt, segment.place).index;
+        let mut index = scan(frames, self.setup.superblock.salt, segment.place).index;
         // The catalog's checksum of the lost index shows whether every entry was found again.
         let encoded = index.encode();
         index.partial = !segment.has_index(&encoded);

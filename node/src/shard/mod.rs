@@ -188,7 +188,7 @@ impl Shard {
             Purpose::ClosingIndex => self.writer.index_written(),
             Purpose::Journal => self.journal_written(cx),
             Purpose::Index(segment) => self.index_read(cx, segment, bytes),
-            Purpose::Salvage(segment) => self.frames_read(cx, segment, bytes),
+            Purpose::Salvage(segment, part) => self.frames_read(cx, segment, part, bytes),
             Purpose::Upkeep => self.groomer.writes -= 1,
         }
         self.disk.recycle(io.buffer);
