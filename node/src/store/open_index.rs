@@ -30,8 +30,12 @@ impl OpenIndex {
         self.by_offset.insert(record.offset, number);
         self.tail = self.tail.max(record.offset.next());
         for stream in streams {
-            self.by_stream.entry(stream).or_default().push(number);
-            self.links += 1;
+            let members = self.by_stream.entry(stream).or_default();
+            // An entry may name a stream twice, and must not then count twice towards a page.
+            if members.last() != Some(&number) {
+                members.push(number);
+                self.links += 1;
+            }
         }
     }
 
