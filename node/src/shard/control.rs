@@ -12,7 +12,7 @@ use crate::store::catalog::Change;
 
 impl Shard {
     /// Begins a seal or an install. Either refuses the old epoch at once, and takes effect when
-    /// the writes that it had accepted are durable.
+    /// the writes, discards and covers that it had accepted are durable.
     pub(super) fn end_epoch(&mut self, cx: Cx, job: Job) {
         let current = self.catalog.epoch();
         let ended = match &job.op {
@@ -30,7 +30,7 @@ impl Shard {
     }
 
     pub(super) fn finish_draining(&mut self, cx: Cx) {
-        if !self.intake.is_empty() {
+        if !self.intake.is_empty() || self.writer.holds_changes() {
             return;
         }
         for Job { asker, epoch, op, .. } in mem::take(&mut self.draining) {

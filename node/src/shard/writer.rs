@@ -103,6 +103,11 @@ impl Writer {
         self.frames.is_empty() && !self.opening
     }
 
+    /// Whether a change is waiting for the open segment to close.
+    pub(super) fn holds_changes(&self) -> bool {
+        !self.after_close.is_empty()
+    }
+
     pub(super) fn opened(&mut self, place: Place) {
         let index = OpenIndex::default();
         self.open = Some(Open {
