@@ -114,6 +114,9 @@ impl Shard {
             }
             Change::Installed(layout) => {
                 cx.publish(layout);
+                // Another controller's install of this layout would otherwise wait for the new
+                // epoch's writes to drain, which under load they never do.
+                mem::take(&mut self.draining).into_iter().for_each(|job| self.run(cx, job));
                 self.reclaimer.review();
             }
             Change::Discarded(_) => {
