@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use milonga_wire::Reply;
+use milonga_wire::{Reply, StreamId};
 
 use super::Shard;
 use super::disk::Purpose;
@@ -41,6 +41,12 @@ impl Commits {
 
     pub(super) fn is_empty(&self) -> bool {
         self.queued.is_empty() && self.copies == 0
+    }
+
+    /// The streams whose trim is not yet in the catalog.
+    pub(super) fn trimmed_streams(&self) -> impl Iterator<Item = StreamId> {
+        let changes = self.changes.iter().chain(self.queued.iter().map(|(change, _)| change));
+        changes.filter_map(|change| if let Change::Trimmed(id, _) = change { *id } else { None })
     }
 
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = Asker> {
@@ -99,21 +105,26 @@ impl Shard {
                 if let Some((index, closing)) = self.writer.closed().zip(closing) {
                     self.cache.insert(closing.segment.place.id, index);
                 }
-                self.intake.new_streams.retain(|stream| !self.catalog.streams.contains_key(stream));
+                self.census.hand_over(&self.catalog);
                 self.reclaimer.review();
             }
             Change::Freed(segment) => {
                 self.cache.remove(segment);
+                self.census.invalidate();
                 self.reclaimer.freed(segment);
                 self.cancel_load(cx, segment);
             }
             Change::Trimmed(stream, _) => {
-                stream.map(|stream| self.intake.new_streams.remove(&stream));
+                match stream {
+                    Some(stream) => self.census.hand_over_one(stream),
+                    None => self.census.invalidate(),
+                }
                 self.wake_readers(cx, ..self.catalog.trimmed);
                 self.reclaimer.review();
             }
             Change::Installed(layout) => {
                 cx.publish(layout);
+                self.census.invalidate();
                 // Another controller's install of this layout would otherwise wait for the new
                 // epoch's writes to drain, which under load they never do.
                 mem::take(&mut self.draining).into_iter().for_each(|job| self.run(cx, job));

@@ -51,7 +51,7 @@ impl Shard {
             asker.answer(cx, Reply::invalid("the offset is past the end of the log"));
         } else if below <= self.catalog.mark(stream) {
             asker.answer(cx, Reply::Done);
-        } else if self.admit_streams(stream.into_iter(), true) {
+        } else if self.admit_streams(|| stream.into_iter(), true) {
             self.commits.push(Change::Trimmed(stream, below), Some(asker));
         } else {
             asker.answer(cx, Refusal::StreamLimit);

@@ -4,6 +4,7 @@
 //! aside and later [run](Shard::run) again from the start, so it always acts on the present.
 
 mod cache;
+mod census;
 mod commit;
 mod control;
 pub(crate) mod disk;
@@ -25,6 +26,7 @@ use milonga_server::Waiters;
 use milonga_wire::{Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
 
 use self::cache::Cache;
+use self::census::Census;
 use self::commit::Commits;
 use self::disk::{Disk, Purpose};
 use self::groom::Groomer;
@@ -92,6 +94,7 @@ pub(crate) struct Shard {
     disk: Disk,
     commits: Commits,
     intake: Intake,
+    census: Census,
     writer: Writer,
     cache: Cache,
     loads: Loads,
@@ -112,6 +115,7 @@ impl Shard {
             disk: Disk::new(setup.drive, setup.slot),
             commits: Commits::new(journal),
             intake: Intake::default(),
+            census: Census::default(),
             writer: Writer::new(&catalog),
             cache: Cache::new(setup.cache_bytes),
             loads: Loads::default(),

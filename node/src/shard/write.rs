@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
 use foldhash::HashMap;
-use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
+use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp, UnitOp, WriteMode};
 
 use super::lookup::Lookup;
 use super::writer::space_for;
@@ -38,8 +38,6 @@ pub(super) struct Intake {
     offsets: HashMap<Offset, Vec<Job>>,
     /// Those of the offsets that replace a damaged entry.
     replacements: BTreeSet<Offset>,
-    /// Streams that have been taken and that the catalog does not have yet.
-    pub(super) new_streams: BTreeSet<StreamId>,
 }
 
 impl Intake {
@@ -145,30 +143,12 @@ impl Shard {
             return write.asker.answer(cx, Refusal::Full);
         }
         if write.entry.linked
-            && !self.admit_streams(write.entry.streams(), mode != WriteMode::Propose)
+            && !self.admit_streams(|| write.entry.streams(), mode != WriteMode::Propose)
         {
             return write.asker.answer(cx, Refusal::StreamLimit);
         }
         self.intake.offsets.insert(offset, Vec::new());
         self.intake.push(write);
-    }
-
-    /// Makes room in the catalog for streams. What a head has already taken is `owed`, and may go
-    /// over the limit, since the head may know fewer streams or have a larger drive.
-    pub(super) fn admit_streams(
-        &mut self,
-        streams: impl Iterator<Item = StreamId>,
-        owed: bool,
-    ) -> bool {
-        let (known, new) = (&self.catalog.streams, &self.intake.new_streams);
-        let unknown: Vec<_> =
-            streams.filter(|id| !known.contains_key(id) && !new.contains(id)).collect();
-        let limit = self.geometry().max_streams() * if owed { 2 } else { 1 };
-        let fits = unknown.is_empty() || known.len() + new.len() + unknown.len() <= limit;
-        if fits {
-            self.intake.new_streams.extend(unknown);
-        }
-        fits
     }
 
     /// Answers a write that was taken, and lets those who waited for it go on.
@@ -179,6 +159,8 @@ impl Shard {
         self.intake.offsets.remove(&offset).into_iter().flatten().for_each(|job| self.run(cx, job));
         if written {
             self.wake_readers(cx, offset..=offset);
+        } else {
+            self.census.invalidate();
         }
     }
 }

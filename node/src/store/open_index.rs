@@ -45,6 +45,10 @@ impl OpenIndex {
         Some(self.records[*number as usize])
     }
 
+    pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> {
+        self.by_stream.keys().copied()
+    }
+
     /// One past the highest offset.
     pub(crate) fn tail(&self) -> Offset {
         self.tail
