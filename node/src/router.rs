@@ -242,25 +242,32 @@ impl Handler for Router {
     }
 
     fn completed(&mut self, cx: Cx, io: DriveIo, result: io::Result<()>) {
-        let (Some(shard), drive) = (self.shards.get_mut(&disk::slot_of(&io)), io.drive) else {
-            return;
-        };
-        let had_failed = shard.has_failed();
-        shard.completed(cx, io, result);
-        if shard.has_failed() && !had_failed {
-            let homes =
-                self.units.iter().filter(|unit| unit.drive == drive).flat_map(|unit| &unit.homes);
-            homes.for_each(|home| cx.post(home.core, Mail(Letter::Fail(home.slot))));
+        if let Some(shard) = self.shards.get_mut(&disk::slot_of(&io)) {
+            work(cx, &self.units, shard, |cx, shard| shard.completed(cx, io, result));
         }
     }
 
     fn turn(&mut self, cx: Cx) -> Option<Instant> {
         self.welcome_arrivals(cx);
         let poll = (!self.arrivals.is_empty()).then(|| cx.now() + ARRIVAL_POLL);
-        self.shards.values_mut().filter_map(|shard| shard.turn(cx)).chain(poll).min()
+        let turn = |shard| work(cx, &self.units, shard, |cx, shard| shard.turn(cx));
+        self.shards.values_mut().filter_map(turn).chain(poll).min()
     }
 
     fn stop(&mut self) -> bool {
         self.shards.values_mut().map(Shard::stop).filter(|stopped| !stopped).count() == 0
     }
+}
+
+/// Lets a shard work. If that takes it out of service, the rest of its unit goes too.
+fn work<T>(cx: Cx, units: &[Berth], shard: &mut Shard, act: impl FnOnce(Cx, &mut Shard) -> T) -> T {
+    let had_failed = shard.has_failed();
+    let result = act(cx, shard);
+    if shard.has_failed() && !had_failed {
+        let unit = units.iter().filter(|unit| unit.drive == shard.drive());
+        for home in unit.flat_map(|unit| &unit.homes) {
+            cx.post(home.core, Mail(Letter::Fail(home.slot)));
+        }
+    }
+    result
 }

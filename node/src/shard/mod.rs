@@ -142,6 +142,10 @@ impl Shard {
         self.geometry().zone_at(self.setup.number, zone) + u64::from(position)
     }
 
+    pub(crate) fn drive(&self) -> usize {
+        self.setup.drive
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         self.life == Life::Failed
     }
