@@ -1,0 +1,16 @@
+//! One real node on simulated drives.
+
+mod damage;
+mod drive_faults;
+mod fixture;
+mod fuzz;
+mod identity;
+mod model;
+mod power_cuts;
+mod promises;
+mod reads;
+mod reconciling;
+mod sealing;
+mod space;
+mod trial;
+mod workload;
