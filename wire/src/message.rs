@@ -165,7 +165,8 @@ pub enum WriteMode {
 pub enum Reply {
     /// It is done.
     Done,
-    /// It is not done, and will not be.
+    /// It is not done, and will not be. A request that is safe to repeat and goes to every shard
+    /// of a unit, such as a trim, may be done on some.
     Refused(Refusal),
     /// The server's layout, or none if it has none later than the caller's.
     Layout(Option<Arc<Layout>>),

@@ -195,7 +195,8 @@ impl Shard {
     /// Whether the open segment has room for a frame, and then for its index.
     fn fits(&self, shape: Shape) -> bool {
         let room = self.writer.room(self.geometry().zone_bytes) as usize;
-        let index_len = self.writer.filling().and_then(|open| open.index.stored_len_with(shape));
+        let most = self.geometry().max_segment_entries();
+        let index_len = self.writer.filling().and_then(|open| open.index.stored_len_with(shape, most));
         index_len.is_some_and(|index_len| shape.len() + index_len <= room)
     }
 

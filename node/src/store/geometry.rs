@@ -69,6 +69,12 @@ impl Geometry {
         self.journal_bytes as usize / 128
     }
 
+    /// The most entries in a segment. It bounds the work of closing one and of loading its index,
+    /// and what one can add to the catalog if a hole follows every entry.
+    pub(crate) fn max_segment_entries(&self) -> usize {
+        (self.journal_bytes as usize / 128).min(1 << 16)
+    }
+
     /// Where a zone starts.
     pub fn zone_at(&self, shard: u32, zone: u32) -> u64 {
         let zones_before = u64::from(shard) * u64::from(self.zones) + u64::from(zone);

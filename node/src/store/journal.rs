@@ -56,12 +56,17 @@ impl Journal {
 
     /// Whether the catalog has grown so large that appends must stop.
     pub(crate) fn is_crowded(&self) -> bool {
-        self.snapshot_len > self.half_len() / 4 * 3
+        self.snapshot_len > self.crowded_len()
+    }
+
+    fn crowded_len(&self) -> usize {
+        self.half_len() / 4 * 3
     }
 
     /// The record that makes `changes` durable on top of `catalog`, unless there is no room.
     pub(crate) fn append(&mut self, catalog: &mut Catalog, changes: &[Change]) -> Option<Write> {
-        let limit = self.half_len().min(self.snapshot_len + self.snapshot_len.max(MIN_CHANGES));
+        // Only a snapshot measures the catalog, so one is due before it can have become crowded.
+        let limit = self.crowded_len().min(self.snapshot_len + self.snapshot_len.max(MIN_CHANGES));
         let mut payload = encode(None, changes);
         if self.is_crowded() || self.next.saturating_add(payload.len()) > limit {
             catalog.tidy(false);

@@ -9,9 +9,6 @@ use milonga_wire::{Offset, Stamp, StreamId};
 use super::frame::{Record, Shape};
 use super::index::Index;
 
-/// The most entries in a segment. It bounds the work of closing one and of loading its index.
-const MAX_ENTRIES: usize = 1 << 16;
-
 #[derive(Default)]
 pub(crate) struct OpenIndex {
     /// In the order written.
@@ -55,10 +52,10 @@ impl OpenIndex {
     }
 
     /// The most bytes that the stored index can take with a further frame, unless that frame
-    /// would give the segment too many entries.
-    pub(crate) fn stored_len_with(&self, frame: Shape) -> Option<usize> {
+    /// would give the segment more than `max_entries`.
+    pub(crate) fn stored_len_with(&self, frame: Shape, max_entries: usize) -> Option<usize> {
         let entries = self.records.len() + frame.entries;
-        (entries <= MAX_ENTRIES).then(|| Index::max_len(entries, self.links + frame.links))
+        (entries <= max_entries).then(|| Index::max_len(entries, self.links + frame.links))
     }
 
     fn latest(&self, number: u32) -> Option<&Record> {

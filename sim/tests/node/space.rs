@@ -1,5 +1,6 @@
 //! Trims, a full drive, and the limit on streams.
 
+use milonga_node::Geometry;
 use milonga_reactor::BLOCK;
 use milonga_wire::{Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
 
@@ -140,4 +141,28 @@ fn appends_refused_for_space_do_not_count_towards_the_stream_limit() {
         }
         node.trim(None, node.next);
     }
+}
+
+#[test]
+fn holes_that_crowd_the_catalog_stop_appends_until_they_are_filled() {
+    let geometry = Geometry { zone_bytes: 4 << 20, journal_bytes: 32 << 10, ..tiny(1, 8) };
+    let mut node = Node::new(geometry, config(1), 0);
+    while !node.status().full {
+        for _ in 0..500 {
+            node.next = node.next.next();
+            node.begin_append(0, &[]);
+        }
+        node.idle();
+    }
+    assert!(!node.status().failed);
+    node.reboot();
+    node.reconfigure_and_vouch();
+    let mut holes = node.gaps();
+    holes.retain(|hole| *hole < node.next);
+    assert!(holes.len() > 1000);
+    for hole in holes {
+        node.send(fill(hole));
+    }
+    node.idle();
+    assert!(!node.status().full);
 }
