@@ -126,13 +126,13 @@ impl Chores {
     pub(super) fn achievements(&self, facts: &mut Facts) {
         let is_copying =
             self.progress.iter().any(|it| matches!(it, (Chore::Copy(_), Progress::Running)));
-        for (chore, _) in self.progress.iter().filter(|(_, progress)| **progress == Progress::Done)
-        {
-            match *chore {
-                Chore::Reconcile(unit) => drop(facts.reconciled.insert(unit)),
-                Chore::Copy(copy) if !is_copying => drop(facts.copied.insert(copy)),
-                _ => {}
-            }
+        for (&chore, progress) in &self.progress {
+            match (chore, progress) {
+                (Chore::Reconcile(unit), Progress::Done) => facts.reconciled.insert(unit),
+                (Chore::Copy(copy), Progress::Done) if !is_copying => facts.copied.insert(copy),
+                (Chore::Copy(copy), Progress::Stuck) => facts.stuck.insert(copy.unit),
+                _ => continue,
+            };
         }
     }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Facts {
     pub(crate) reconciled: BTreeSet<UnitId>,
     /// Copies that are whole.
     pub(crate) copied: BTreeSet<Copy>,
+    /// Joining units whose copy keeps failing.
+    pub(crate) stuck: BTreeSet<UnitId>,
     /// Evicted units that have had their time to return.
     pub(crate) overdue: BTreeSet<UnitId>,
 }

@@ -61,10 +61,14 @@ fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
     let lacking = layout.copies.saturating_sub(staying.len());
 
     // A unit that returns has most of the data, so it goes before one that is starting from none.
-    let returned = chain.lost.iter().rev().filter_map(member).filter(|unit| has_room(unit, facts));
-    let joining = chain.joining.iter().filter_map(member).filter(|unit| is_staying(unit));
+    let returned = chain.lost.iter().rev().filter_map(member);
+    let joining = chain.joining.iter().filter_map(member);
+    // One that is full may lack nothing, so it is given up only once its copy has failed.
+    let can_finish = |unit: &&Member| {
+        is_staying(unit) && (has_room(unit, facts) || !facts.stuck.contains(&unit.id))
+    };
     let mut recruits = Vec::<&Member>::new();
-    for unit in returned.chain(joining) {
+    for unit in returned.chain(joining).filter(can_finish) {
         if recruits.len() < lacking && is_apart(unit, &staying) && is_apart(unit, &recruits) {
             recruits.push(unit);
         }

@@ -138,3 +138,15 @@ fn a_trimmed_extent_leaves_the_layout() {
     facts.units.get_mut(&unit('b')).unwrap().trimmed = Offset(120);
     assert_eq!(sketch(&next(&evicted, &facts, 150)), "120: bs");
 }
+
+#[test]
+fn a_full_unit_that_returns_rejoins_and_is_given_up_only_if_its_copy_fails() {
+    let first = layout("a1 b2 s3?");
+    let evicted = next(&first, &facts(&first, "a"), 100);
+    let mut facts = Facts { reconciled: [unit('a')].into(), ..facts(&evicted, "") };
+    facts.units.get_mut(&unit('a')).unwrap().full = true;
+    let back = next(&evicted, &facts, 200);
+    assert_eq!(sketch(&back), "0: b+a | 100: bs");
+    facts.stuck.insert(unit('a'));
+    assert_eq!(sketch(&next(&back, &facts, 300)), "0: b+s | 100: bs");
+}
