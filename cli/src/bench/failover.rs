@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bytesize::GIB;
-use milonga_bench_harness::workload::failover::{self, Details, Fault, Plan, Victim};
+use milonga_bench_harness::workload::failover::{
+    self, Details, Fault, Plan, PrivateNetwork, Victim,
+};
 use milonga_bench_harness::workload::holes;
 use milonga_bench_harness::{LocalOptions, Report, Testbed};
 
@@ -34,6 +36,10 @@ enum FaultName {
     /// SIGSTOP of each role
     #[value(alias = "stop")]
     Pause,
+    /// nftables drops every packet to or from each role's listening port. Connections that the
+    /// server opens itself still work, so a sequencer's controller reaches the others. The whole
+    /// run moves into a network namespace of its own, for which it needs unshare, ip and nft
+    Partition,
     /// A dead client leaves 1,000 tokens unwritten, and a reader has to get past them
     Holes,
 }
@@ -90,6 +96,8 @@ impl Args {
         let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
         let plan = Plan { load, timing: self.timing.resolve(), entries, data: self.data };
         let options = self.options()?;
+        let network = self.fault.contains(&FaultName::Partition).then(PrivateNetwork::enter);
+        let network = network.transpose()?;
 
         let (mut details, mut setup) = (Details::default(), None);
         let mut start = async || {
@@ -101,6 +109,7 @@ impl Args {
             let fault = match name {
                 FaultName::Kill => Fault::Kill,
                 FaultName::Pause => Fault::Pause,
+                FaultName::Partition => Fault::Partition(network.expect("it was entered above")),
                 FaultName::Holes => {
                     output::note("holes left by a dead client");
                     details.holes.extend(holes::run(&mut start().await?).await?);

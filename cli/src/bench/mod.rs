@@ -35,7 +35,7 @@ enum Workload {
     ///
     /// A token that is never written is a hole, so with --cluster this measures tail queries.
     Sequencer(Sequencer),
-    /// Kill or pause each role under load, time the recovery, and check every entry
+    /// Kill, pause or cut off each role under load, time the recovery, and check every entry
     Failover(failover::Args),
     /// Store data, then measure the nodes' memory and the time to serve after kill -9
     Restart(Restart),

@@ -80,17 +80,20 @@ pub async fn run(
     survivors.servers.retain(|server| *server != victim);
     appender.journal().longest_gap = Duration::ZERO;
     let faulted = Mark::now(&appender);
+    let mut cut = None;
     match fault {
         Fault::Kill => cluster.server(&victim).kill(),
         Fault::Pause => cluster.server(&victim).pause()?,
+        Fault::Partition(network) => cut = Some(network.cut_off(&victim)?),
     }
 
     let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };
     let recovery = watch.recovery(&before, &victim);
     let (evicted, whole) = generator.during(recovery).await??;
     let summary = generator.finish().await?;
-    // A paused server would hold up every look at the cluster from here on.
+    // A silent server would hold up every look at the cluster from here on.
     cluster.server(&victim).kill();
+    drop(cut);
     cluster.healthy().await?;
 
     let logs = controller_logs(cluster)?;

@@ -5,6 +5,8 @@ use std::fmt;
 use milonga_wire::{Address, Chain, Layout, Offset};
 use serde::Serialize;
 
+use super::PrivateNetwork;
+
 /// The server that fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +27,8 @@ pub enum Fault {
     Kill,
     /// SIGSTOP, which only a timeout can notice.
     Pause,
+    /// Every packet to or from its port is dropped. Connections that it opens itself still work.
+    Partition(#[serde(skip)] PrivateNetwork),
 }
 
 impl fmt::Display for Victim {
@@ -42,6 +46,7 @@ impl fmt::Display for Fault {
         f.write_str(match self {
             Self::Kill => "kill -9",
             Self::Pause => "SIGSTOP",
+            Self::Partition(_) => "partition",
         })
     }
 }
