@@ -1,5 +1,7 @@
 //! `milonga cluster`: the operator's changes to a cluster.
 
+use std::path::Path;
+
 use milonga_control::{Acceptance, ClusterFile, NodeSpec, Operator, Recovery, Selection};
 use milonga_transport::Dialer;
 use milonga_wire::handshake::Role;
@@ -84,7 +86,7 @@ struct Drives {
     /// The server
     #[arg(value_name = "HOST:PORT")]
     address: Address,
-    /// Only this drive of the node, as `milonga status` names it
+    /// Only this drive of the node, as the cluster file or `milonga status` names it
     #[arg(long, value_name = "PATH|ID")]
     drive: Option<String>,
 }
@@ -115,14 +117,13 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
                 if drives.drive.is_none() && operator.remove_sequencer(&drives.address).await? {
                     return output::line(format_args!("removed the sequencer {}", drives.address));
                 }
-                print_each("removed", &operator.remove(&drives.into(), show_progress).await?)
+                let removed = operator.remove(&drives.into(), show_progress).await?;
+                print_gone("removed", &removed, &file)
             }
             Command::Replace { drives, with } => {
                 let node = listed_node(&file, with.as_ref().unwrap_or(&drives.address))?;
-                print_each(
-                    "replaced",
-                    &operator.replace(&drives.into(), node, show_progress).await?,
-                )
+                let replaced = operator.replace(&drives.into(), node, show_progress).await?;
+                print_gone("replaced", &replaced, &file)
             }
             Command::Set { min_copies } => {
                 let layout = operator.set_min_copies(min_copies).await?;
@@ -190,6 +191,20 @@ fn print_each(verb: &str, members: &[Member]) -> Result<(), Error> {
     members.iter().try_for_each(|it| {
         output::line(format_args!("{verb} {} on {} ({})", it.path, it.node, it.id))
     })
+}
+
+/// A drive that stays listed is opened by its node's next start, and taken back by `cluster add`.
+fn print_gone(verb: &str, members: &[Member], file: &ClusterFile) -> Result<(), Error> {
+    print_each(verb, members)?;
+    for Member { node, path, .. } in members {
+        let mut nodes = file.nodes.iter().filter(|listed| listed.address == *node);
+        if nodes.any(|listed| listed.drives.iter().any(|drive| drive == Path::new(path))) {
+            output::note(format_args!(
+                "take {path} on {node} out of the cluster file, unless a new drive has that path"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn print_recovery(recovery: &Recovery) -> Result<(), Error> {

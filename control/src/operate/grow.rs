@@ -13,16 +13,16 @@ impl Operator {
     /// Adds those of a running node's drives that are not members, and stops any draining of
     /// those that are. The node first opens any that `node` lists and it does not serve.
     ///
-    /// If the new drives complete a chain, it takes appends at once. Returns them.
+    /// If the drives complete a chain, it takes appends at once. Returns those that are new or
+    /// were draining.
     pub async fn add(&mut self, node: &NodeSpec) -> Result<Vec<Member>, ControlError> {
         let before = self.layout().await?;
         let after = self.add_drives(node, true).await?;
-        Ok(after
-            .members
-            .iter()
-            .filter(|member| before.member(member.id).is_none())
-            .cloned()
-            .collect())
+        let is_added = |member: &&Member| {
+            let was_out = before.member(member.id).is_none_or(|old| old.draining);
+            member.node == node.address && was_out && !member.draining
+        };
+        Ok(after.members.iter().filter(is_added).cloned().collect())
     }
 
     pub(super) async fn add_drives(
@@ -61,7 +61,7 @@ impl Operator {
 
     async fn open_drives(&mut self, node: &NodeSpec) -> Result<Status, ControlError> {
         let peer = self.peers.get(&node.address);
-        let status = peer.status().await?;
+        let status = self.newcomer(&node.address).await?;
         if status.sequencer.is_some() {
             return Err(ControlError::Refused(format!(
                 "{} is a sequencer, not a node",
@@ -82,9 +82,16 @@ impl Operator {
         Ok(peer.status().await?)
     }
 
+    /// The status of a server that is to be added.
+    async fn newcomer(&mut self, address: &Address) -> Result<Status, ControlError> {
+        self.peers.get(address).status().await.map_err(|error| {
+            ControlError::Refused(format!("{error}; start it first, with this cluster's file"))
+        })
+    }
+
     /// Adds a standby sequencer, which must be running.
     pub async fn add_sequencer(&mut self, address: &Address) -> Result<Arc<Layout>, ControlError> {
-        if self.peers.get(address).status().await?.sequencer.is_none() {
+        if self.newcomer(address).await?.sequencer.is_none() {
             return Err(ControlError::Refused(format!("{address} is a node, not a sequencer")));
         }
         self.change(|layout, _| {

@@ -1,5 +1,6 @@
 //! Draining, removing and replacing drives and servers.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use milonga_wire::{Address, Chain, Halt, Layout, Member, Request, UnitId};
@@ -15,7 +16,7 @@ use crate::{ControlError, NodeSpec};
 pub struct Selection {
     /// The node.
     pub node: Address,
-    /// The drive's path or id.
+    /// The drive's id, its path, or the end of its path, as a cluster file may have it.
     pub drive: Option<String>,
 }
 
@@ -25,7 +26,8 @@ impl Selection {
         let on_node: Vec<_> = layout.members.iter().filter(|member| member.node == *node).collect();
         let is_named = |member: &Member| {
             drive.as_ref().is_none_or(|drive| {
-                *drive == member.path || drive.eq_ignore_ascii_case(&member.id.to_string())
+                (!drive.is_empty() && Path::new(&member.path).ends_with(drive))
+                    || drive.eq_ignore_ascii_case(&member.id.to_string())
             })
         };
         let chosen: Vec<_> =
@@ -35,6 +37,7 @@ impl Selection {
                 .join(", ")
         };
         Err(ControlError::Refused(match (drive, chosen.len()) {
+            _ if layout.sequencers.contains(node) => format!("{node} is a sequencer, not a node"),
             _ if on_node.is_empty() => format!("the cluster has no node at {node}"),
             (Some(drive), 0) => format!("{node} has no drive {drive}; it has {}", listing()),
             (Some(drive), 2..) => format!(
@@ -183,9 +186,12 @@ impl Operator {
             return Ok(false);
         }
         let edit = |layout: &mut Layout, _: &mut Facts| {
-            if layout.sequencer.as_ref().is_some_and(|active| active.address == *address)
-                || layout.sequencers == [address.clone()]
-            {
+            if layout.sequencers == [address.clone()] {
+                return Err(ControlError::Refused(format!(
+                    "{address} is the only sequencer; add a standby first"
+                )));
+            }
+            if layout.sequencer.as_ref().is_some_and(|active| active.address == *address) {
                 return Err(ControlError::Refused(format!(
                     "{address} is the active sequencer; stop it, so that a standby takes over"
                 )));

@@ -1,0 +1,107 @@
+//! Each benchmark, in a run far too short to measure anything.
+
+use std::fs;
+
+use milonga_client::{Offset, Slot};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{SCRATCH, milonga, one_thread, read_all, run, start};
+
+const BRIEFLY: &str = "--duration 200ms --warmup 0s --json";
+const FAILOVER: &str = "failover --rate 500 --size 256 --data 64KiB --drive-size 64MiB";
+
+#[track_caller]
+fn assert_did_work(report: &Value) {
+    assert!(report["ops"].as_u64() > Some(0) && report["errors"] == 0, "{report}");
+    assert!(report["ops_per_s"].as_f64() > Some(0.0), "{report}");
+    let latencies = ["p50", "p99", "p999", "max"].map(|it| report["latency_us"][it].as_f64());
+    assert!(latencies[0] > Some(0.0) && latencies.is_sorted(), "{report}");
+}
+
+/// Also checks that nothing of the temporary cluster is left.
+async fn on_temporary_cluster(workload: &str) -> Value {
+    let dir = TempDir::new_in(SCRATCH).unwrap();
+    let mut bench = milonga(&format!("bench {workload} {BRIEFLY} --dir"));
+    let report = run(bench.arg(dir.path()).env("MILONGA_CLUSTER", "ignored"), b"").await.json();
+    assert_did_work(&report);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+    report
+}
+
+/// Also checks that each role had a scenario, which changed the epoch and lost nothing.
+async fn fail_each_role(fault: &str) {
+    let report = on_temporary_cluster(&format!("{FAILOVER} --fault {fault}")).await;
+    let scenarios = report["scenarios"].as_array().unwrap();
+    let found =
+        scenarios.iter().map(|it| json!([it["role"], it["fault"], it["lost"], it["doubled"]]));
+    let expected = ["sequencer", "head", "tail"].map(|role| json!([role, fault, 0, 0]));
+    assert_eq!(Vec::from_iter(found), expected);
+    assert!(scenarios.iter().all(|it| it["epoch_changes"].as_u64() > Some(0)), "{report}");
+}
+
+#[tokio::test]
+async fn a_workload_runs_on_a_cluster_of_its_own() {
+    for workload in ["append --in-flight 16", "read --data 1MiB", "sequencer --clients 2"] {
+        on_temporary_cluster(&format!("{workload} --drive-size 64MiB")).await;
+    }
+}
+
+#[tokio::test]
+async fn the_log_survives_a_kill_of_each_role() {
+    fail_each_role("kill").await;
+}
+
+#[tokio::test]
+async fn the_log_survives_a_pause_of_each_role() {
+    fail_each_role("pause").await;
+}
+
+#[tokio::test]
+async fn the_log_survives_a_partition_of_each_role() {
+    fail_each_role("partition").await;
+}
+
+#[tokio::test]
+async fn a_reader_gets_past_the_holes_of_a_dead_client() {
+    let mut bench = milonga(&format!("bench {FAILOVER} --fault holes --json --dir"));
+    let report = run(bench.arg(SCRATCH), b"").await.json();
+    let passages = report["holes"].as_array().unwrap().iter();
+    assert_eq!(Vec::from_iter(passages.map(|it| &it["on_stream"])), [true, false]);
+}
+
+#[tokio::test]
+async fn a_partition_is_refused_in_a_namespace_that_is_in_use() {
+    // The test makes that namespace, so that a broken guard could harm nothing.
+    let mut inside = tokio::process::Command::new("unshare");
+    inside.args(["--user", "--map-root-user", "--net", "sh", "-c"]);
+    inside.args([r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec "$@""#, "sh"]);
+    let bench = milonga(&format!("bench {FAILOVER} --fault partition"));
+    inside.arg(bench.as_std().get_program()).args(bench.as_std().get_args());
+    run(inside.env("MILONGA_BENCH_IN_NAMESPACE", "1"), b"").await.fails(2, "namespace is in use");
+}
+
+#[tokio::test]
+async fn a_partition_without_its_tools_is_a_clear_error() {
+    let mut bench = milonga(&format!("bench {FAILOVER} --fault partition"));
+    run(bench.env("PATH", "/nonexistent"), b"").await.fails(3, "needs unshare, ip and nft");
+}
+
+#[tokio::test]
+async fn a_guest_leaves_no_holes_and_no_entries() {
+    let (cluster, client) = start(one_thread()).await;
+    let mine = client.append("mine").await.unwrap();
+    for workload in ["append --size 64 --in-flight 16", "read --data 1MiB", "sequencer"] {
+        let mut bench = milonga(&format!("bench {workload} {BRIEFLY} --cluster"));
+        assert_did_work(&run(bench.arg(cluster.cluster_file_path()), b"").await.json());
+    }
+
+    // Before any reader, which would fill the holes.
+    let tail = client.check().await.unwrap();
+    assert!(tail > mine.next());
+    for offset in (mine.next().0..tail.0).map(Offset) {
+        let slot = client.read(offset).await.unwrap();
+        assert!(matches!(slot, Slot::Trimmed | Slot::Junk), "{offset}: {slot:?}");
+    }
+    assert_eq!(read_all(client.read_log(None)).await, [(mine, "mine".into())]);
+}

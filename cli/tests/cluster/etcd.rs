@@ -1,0 +1,78 @@
+//! A cluster whose layouts are in etcd.
+
+use std::fs::File;
+
+use milonga_control::{Layouts, State};
+use milonga_wire::Address;
+use tokio::process::Command;
+
+use crate::support::{Process, Site, eventually, state_of};
+
+/// One member, which keeps its data in the site's folder.
+async fn start_etcd(site: &Site, [clients, peers]: &[String; 2]) -> Process {
+    let mut etcd = Command::new("etcd");
+    etcd.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    etcd.args(["--name", "only", "--initial-cluster", &format!("only={peers}")]);
+    etcd.args(["--listen-client-urls", clients, "--advertise-client-urls", clients]);
+    etcd.args(["--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers]);
+    etcd.current_dir(site.path("")).stderr(File::create(site.path("etcd.log")).unwrap());
+    let etcd = Process::spawn(&mut etcd);
+    eventually(async || site.file.store().latest().await).await;
+    etcd
+}
+
+/// A mirrored pair, a spare, a sequencer and a standby.
+struct OnEtcd {
+    etcd: Process,
+    site: Site,
+    urls: [String; 2],
+    head: Address,
+    standby: Address,
+}
+
+async fn on_etcd() -> OnEtcd {
+    let mut site = Site::empty();
+    let urls = [(); 2].map(|()| format!("http://{}", site.new_address()));
+    site.file.layouts = Layouts::Etcd(vec![urls[0].parse().unwrap()]);
+    site.file.rebuild_delay = std::time::Duration::ZERO;
+    let [head, ..] = ["head", "tail", "spare"].map(|drive| site.list_node(&[drive]));
+    site.file.nodes[2].spare = true;
+    let [_, standby] = [(); 2].map(|()| site.list_sequencer());
+    let etcd = start_etcd(&site, &urls).await;
+    site.bring_up().await;
+    OnEtcd { etcd, site, urls, head, standby }
+}
+
+#[tokio::test]
+async fn a_node_and_then_the_sequencer_are_replaced() {
+    let OnEtcd { mut site, etcd: _etcd, head, standby, .. } = on_etcd().await;
+    let ledger = site.ledger().await;
+    for victim in [head, site.sequencer()] {
+        let failure = async {
+            site.kill(&victim);
+            site.cli.healthy().await
+        };
+        assert_eq!(state_of(&ledger.during(failure).await, &victim), Some(State::Down));
+    }
+    assert_eq!(state_of(&site.cli.healthy().await, &standby), Some(State::Active));
+    ledger.verify().await;
+}
+
+#[tokio::test]
+async fn the_log_is_served_while_etcd_is_down_and_a_failover_waits_for_it() {
+    let OnEtcd { mut site, etcd, urls, standby, .. } = on_etcd().await;
+    let ledger = site.ledger().await;
+    ledger.during(async { drop(etcd) }).await;
+    site.cli.run("cluster set --min-copies 1").await.fails(3, "etcd");
+    ledger.append(100).await;
+    ledger.verify().await;
+
+    let outage = async {
+        site.kill(&site.sequencer());
+        site.cli.until(|status| !status.writable).await;
+        start_etcd(&site, &urls).await
+    };
+    let _etcd = ledger.during(outage).await;
+    assert_eq!(state_of(&site.cli.healthy().await, &standby), Some(State::Active));
+    ledger.verify().await;
+}

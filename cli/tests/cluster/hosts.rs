@@ -1,0 +1,105 @@
+//! What a real host gives a node: a block device, or a user with no privileges.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::Path;
+use std::process::Command;
+
+use nix::unistd::geteuid;
+
+use crate::support::Site;
+
+const NOBODY: u32 = 65_534;
+
+/// Gives the output of a program that is run as root.
+fn as_root(arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(if geteuid().is_root() { "env" } else { "sudo" });
+    command.args((!geteuid().is_root()).then_some("--non-interactive")).args(arguments);
+    let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
+    let output = command.env("PATH", path).output().map_err(|error| error.to_string())?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().into();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// Detached when it is dropped, or as soon after as its last user closes it.
+struct LoopDevice(String);
+
+impl LoopDevice {
+    fn attach(image: &Path) -> Self {
+        File::create(image).unwrap().set_len(64 << 20).unwrap();
+        let attached = as_root(&["losetup", "--find", "--show", image.to_str().unwrap()]);
+        let device = Self(attached.unwrap_or_else(|cause| {
+            panic!(
+                "cannot get a loop device ({cause}); run the tests as root or with passwordless \
+                 sudo, where losetup is installed and /dev/loop-control exists"
+            )
+        }));
+        as_root(&["chown", &geteuid().to_string(), &device.0]).unwrap();
+        device
+    }
+}
+
+impl Drop for LoopDevice {
+    fn drop(&mut self) {
+        for step in [["chown", "0", &self.0], ["losetup", "--detach", &self.0]] {
+            as_root(&step).map(drop).unwrap_or_else(|cause| eprintln!("{step:?}: {cause}"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_node_keeps_entries_on_a_block_device() {
+    let mut site = Site::empty();
+    let device = LoopDevice::attach(&site.path("image"));
+    (site.file.copies, site.file.min_copies) = (1, 1);
+    site.list_sequencer();
+    let node = site.list_node(&[&device.0]);
+    site.cli.run(&format!("format {}", device.0)).await.ok();
+    site.start(&node).await;
+    site.initialise().await;
+    site.cli.run(&format!("format --force {}", device.0)).await.fails(3, "in use");
+
+    let ledger = site.ledger().await;
+    let crash = async {
+        site.kill(&node);
+        site.start(&node).await;
+    };
+    ledger.during(crash).await;
+    ledger.verify().await;
+}
+
+#[tokio::test]
+async fn a_node_needs_no_privileges_and_little_locked_memory() {
+    // The build's folder may be closed to other users.
+    let mut site = Site::empty_in(Path::new("/var/tmp"));
+    (site.file.copies, site.file.min_copies) = (1, 1);
+    site.list_sequencer();
+    let node = site.list_node(&["drive"]);
+    site.format("drive").await;
+    fs::copy(env!("CARGO_BIN_EXE_milonga"), site.path("milonga")).unwrap();
+
+    let mut command = tokio::process::Command::new("prlimit");
+    command.args([
+        "--memlock=8388608",
+        "./milonga",
+        "node",
+        "--threads=8",
+        "--cluster=cluster.toml",
+    ]);
+    command.current_dir(site.path(""));
+    if geteuid().is_root() {
+        for name in ["", "drive", "milonga", "cluster.toml"] {
+            chown(site.path(name), Some(NOBODY), None).unwrap();
+            fs::set_permissions(site.path(name), Permissions::from_mode(0o700)).unwrap();
+        }
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    let pid = site.start_as(&node, &mut command).await;
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    assert!(status.contains("CapEff:\t0000000000000000"), "{status}");
+    site.initialise().await;
+
+    let ledger = site.ledger().await;
+    ledger.append(1000).await;
+    ledger.verify().await;
+}

@@ -1,0 +1,94 @@
+//! What scripts rely on in `milonga log` and `milonga status`: output, JSON and exit statuses.
+
+use milonga_client::MAX_PAYLOAD;
+use serde_json::json;
+
+use crate::support::{Process, Site, leave_hole, noise};
+
+#[tokio::test]
+async fn an_entry_comes_back_byte_for_byte() {
+    let (site, [_, _]) = Site::with_nodes().await;
+    let (cli, largest) = (&site.cli, noise(0, MAX_PAYLOAD));
+    assert_eq!(cli.feed("log append", &largest).await.ok(), "0\n");
+    assert!(cli.run("log read 0").await.stdout == largest);
+
+    assert_eq!(cli.feed("log append --json", "é\n").await.json(), json!({ "offset": 1 }));
+    assert_eq!(
+        cli.run("log read 1 --json").await.json(),
+        json!({ "offset": 1, "state": "data", "base64": "w6kK", "text": "é\n" })
+    );
+
+    cli.feed("log append", vec![0; MAX_PAYLOAD + 1]).await.fails(3, "over an entry's limit");
+    assert_eq!(cli.run("log check").await.ok(), "2\n");
+    assert_eq!(cli.run("log check --json").await.json(), json!({ "tail": 2 }));
+}
+
+#[tokio::test]
+async fn lines_get_their_offsets_in_input_order() {
+    let (site, [_, _]) = Site::with_nodes().await;
+    let cli = &site.cli;
+    assert_eq!(cli.feed("log append --lines --stream s", "a\n\nb").await.ok(), "0\n1\n2\n");
+
+    let input: String = (0..200).map(|number| format!("{number}\n")).collect();
+    let printed = cli.feed("log append --lines --in-flight 32", &input).await.ok();
+    let offsets = printed.lines().map(|offset| offset.parse::<u64>().unwrap());
+    let mut landed: Vec<_> = offsets.zip(input.split_inclusive('\n')).collect();
+    landed.sort();
+    let in_log_order: String = landed.iter().map(|(_, line)| *line).collect();
+
+    assert_eq!(landed.len(), 200);
+    assert_eq!(cli.run("log cat --from 3").await.ok(), in_log_order);
+    assert_eq!(cli.run("log cat --stream s").await.ok(), "a\n\nb\n");
+}
+
+#[tokio::test]
+async fn an_offset_without_data_is_status_1() {
+    let (site, [_, _]) = Site::with_nodes().await;
+    let cli = &site.cli;
+    cli.feed("log append --lines", "a\nb").await.ok();
+    assert_eq!(leave_hole(&site.endpoint(), &[]).await.0, 2);
+
+    assert_eq!(cli.run("log read 2").await.fails(1, "unwritten"), "");
+    assert_eq!(cli.run("log fill 2").await.ok(), "junk\n");
+    assert_eq!(cli.run("log fill 1").await.ok(), "data\n");
+    let junk = cli.run("log read 2 --json").await.fails(1, "junk");
+    assert_eq!(junk, "{\"offset\":2,\"state\":\"junk\"}\n");
+
+    assert_eq!(cli.run("log trim 1").await.ok(), "");
+    cli.run("log read 0").await.fails(1, "trimmed");
+    cli.run("log cat --from 0").await.fails(1, "trimmed");
+    assert_eq!(cli.run("log cat").await.ok(), "b\n");
+    for beyond in ["log fill 3", "log trim 4"] {
+        cli.run(beyond).await.fails(3, "the log's next offset is 3");
+    }
+}
+
+#[tokio::test]
+async fn a_follower_prints_each_entry_as_it_comes() {
+    let (site, [_, _]) = Site::with_nodes().await;
+    let mut follower = Process::spawn(&mut site.cli.command("log cat --follow --stream s"));
+    for line in ["first", "second"] {
+        site.cli.feed("log append --stream other", "noise").await.ok();
+        site.cli.feed("log append --stream s", line).await.ok();
+        assert_eq!(follower.line().await.unwrap(), line);
+    }
+}
+
+#[tokio::test]
+async fn the_status_has_the_fields_that_scripts_read() {
+    let (site, [node, _]) = Site::with_nodes().await;
+    site.cli.feed("log append", "").await.ok();
+    let status = site.cli.run("status --json").await.json();
+    let (sequencer, member) = (&status["members"][0], &status["members"][1]);
+    let drive = &member["drives"][0];
+    assert_eq!(
+        json!([status["tail"], status["healthy"], sequencer["role"], sequencer["state"]]),
+        json!([1, true, "sequencer", "active"])
+    );
+    assert_eq!(
+        json!([member["role"], member["address"], drive["path"], drive["state"]]),
+        json!(["node", node, site.path("drive-0"), "active"])
+    );
+    assert!([&status["epoch"], &member["pid"], &drive["free_bytes"]].iter().all(|it| it.is_u64()));
+    assert!(drive["id"].is_string());
+}

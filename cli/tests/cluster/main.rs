@@ -1,0 +1,16 @@
+//! The whole product as real processes on loopback, through the client library and the binary.
+
+mod bad_input;
+mod bench;
+mod dev;
+mod etcd;
+mod growing;
+mod hosts;
+mod log;
+mod log_commands;
+mod recovering;
+mod repair;
+mod restart;
+mod shrinking;
+mod space;
+mod support;
