@@ -70,7 +70,8 @@ enum Command {
     /// Go on after the layout store, or every copy of some offsets, was lost
     ///
     /// A lost store is rebuilt from the servers. If any entry is at risk, this names the offsets
-    /// and changes nothing unless the risk is accepted. What is lost then reads as trimmed.
+    /// and changes nothing unless the risk is accepted. What is lost then reads as trimmed, or as
+    /// junk where a fill came first.
     Recover {
         /// Serve from an evicted copy, which lacks what was appended after its eviction
         #[arg(long)]

@@ -1,14 +1,21 @@
 //! What scripts rely on in `milonga log` and `milonga status`: output, JSON and exit statuses.
 
-use milonga_client::MAX_PAYLOAD;
+use milonga_bench_harness::LocalCluster;
+use milonga_client::{Client, MAX_PAYLOAD};
 use serde_json::json;
 
-use crate::support::{Process, Site, leave_hole, noise};
+use crate::support::{Cli, Process, Site, leave_hole, noise, on_every_shape};
 
-#[tokio::test]
-async fn an_entry_comes_back_byte_for_byte() {
-    let (site, [_, _]) = Site::with_nodes().await;
-    let (cli, largest) = (&site.cli, noise(0, MAX_PAYLOAD));
+on_every_shape!(
+    an_entry_comes_back_byte_for_byte,
+    lines_get_their_offsets_in_input_order,
+    an_offset_without_data_is_status_1,
+    a_follower_prints_each_entry_as_it_comes,
+);
+
+async fn an_entry_comes_back_byte_for_byte(cluster: &mut LocalCluster, _: Client) {
+    let cli = Cli(cluster.cluster_file_path());
+    let largest = noise(0, MAX_PAYLOAD);
     assert_eq!(cli.feed("log append", &largest).await.ok(), "0\n");
     assert!(cli.run("log read 0").await.stdout == largest);
 
@@ -23,10 +30,8 @@ async fn an_entry_comes_back_byte_for_byte() {
     assert_eq!(cli.run("log check --json").await.json(), json!({ "tail": 2 }));
 }
 
-#[tokio::test]
-async fn lines_get_their_offsets_in_input_order() {
-    let (site, [_, _]) = Site::with_nodes().await;
-    let cli = &site.cli;
+async fn lines_get_their_offsets_in_input_order(cluster: &mut LocalCluster, _: Client) {
+    let cli = Cli(cluster.cluster_file_path());
     assert_eq!(cli.feed("log append --lines --stream s", "a\n\nb").await.ok(), "0\n1\n2\n");
 
     let input: String = (0..200).map(|number| format!("{number}\n")).collect();
@@ -41,12 +46,10 @@ async fn lines_get_their_offsets_in_input_order() {
     assert_eq!(cli.run("log cat --stream s").await.ok(), "a\n\nb\n");
 }
 
-#[tokio::test]
-async fn an_offset_without_data_is_status_1() {
-    let (site, [_, _]) = Site::with_nodes().await;
-    let cli = &site.cli;
+async fn an_offset_without_data_is_status_1(cluster: &mut LocalCluster, _: Client) {
+    let cli = Cli(cluster.cluster_file_path());
     cli.feed("log append --lines", "a\nb").await.ok();
-    assert_eq!(leave_hole(&site.endpoint(), &[]).await.0, 2);
+    assert_eq!(leave_hole(&cluster.endpoint(), &[]).await.0, 2);
 
     assert_eq!(cli.run("log read 2").await.fails(1, "unwritten"), "");
     assert_eq!(cli.run("log fill 2").await.ok(), "junk\n");
@@ -63,13 +66,12 @@ async fn an_offset_without_data_is_status_1() {
     }
 }
 
-#[tokio::test]
-async fn a_follower_prints_each_entry_as_it_comes() {
-    let (site, [_, _]) = Site::with_nodes().await;
-    let mut follower = Process::spawn(&mut site.cli.command("log cat --follow --stream s"));
+async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut LocalCluster, _: Client) {
+    let cli = Cli(cluster.cluster_file_path());
+    let mut follower = Process::spawn(&mut cli.command("log cat --follow --stream s"));
     for line in ["first", "second"] {
-        site.cli.feed("log append --stream other", "noise").await.ok();
-        site.cli.feed("log append --stream s", line).await.ok();
+        cli.feed("log append --stream other", "noise").await.ok();
+        cli.feed("log append --stream s", line).await.ok();
         assert_eq!(follower.line().await.unwrap(), line);
     }
 }

@@ -16,12 +16,14 @@ async fn refused(site: &Site, command: &str, remedy: &str) -> String {
     risks
 }
 
-/// Checks that the entries from `lost_from` on read as trimmed, and the rest as they were written.
-async fn assert_lost_from(site: &Site, ledger: &Ledger, lost_from: Offset) {
+/// Checks that the entries from `lost_from` on read as one of `gone`, and the rest as they were
+/// written.
+async fn assert_lost_from(site: &Site, ledger: &Ledger, lost_from: Offset, gone: &[Slot]) {
     let client = connect(&site.endpoint()).await;
     for (offset, payload) in ledger.entries() {
-        let expected = if offset < lost_from { Slot::Data(payload) } else { Slot::Trimmed };
-        assert_eq!(client.read(offset).await.unwrap(), expected, "offset {offset}");
+        let expected = if offset < lost_from { &[Slot::Data(payload)] } else { gone };
+        let slot = client.read(offset).await.unwrap();
+        assert!(expected.contains(&slot), "offset {offset}: {slot:?}");
     }
     site.cli.until(|status| status.writable).await;
     let (last, _) = ledger.entries().pop().unwrap();
@@ -73,7 +75,8 @@ async fn an_evicted_copy_serves_only_once_it_is_accepted() {
     assert_eq!(state_of(&site.cli.until(|_| true).await, &stale), Some(State::Down));
 
     site.cli.run("cluster recover --accept-copy").await.ok();
-    assert_lost_from(&site, &ledger, evicted_at).await;
+    // The controller may fill some before the command has written them off.
+    assert_lost_from(&site, &ledger, evicted_at, &[Slot::Trimmed, Slot::Junk]).await;
 }
 
 #[tokio::test]
@@ -88,12 +91,12 @@ async fn a_chain_with_no_copy_is_given_up_only_once_that_is_accepted() {
     site.stop(&site.sequencer()).await;
     site.kill(&first);
     site.kill(&second);
-    site.start(&site.sequencer()).await;
 
     for command in ["cluster recover", "cluster recover --accept-copy"] {
         let risks = refused(&site, command, "--accept-loss").await;
         assert!(risks.starts_with("at risk: offsets from 0 on"), "{risks}");
     }
     site.cli.run("cluster recover --accept-loss").await.ok();
-    assert_lost_from(&site, &ledger, Offset(0)).await;
+    site.start(&site.sequencer()).await;
+    assert_lost_from(&site, &ledger, Offset(0), &[Slot::Trimmed]).await;
 }

@@ -76,6 +76,28 @@ async fn one_drive_is_replaced_while_its_node_serves_the_other() {
 }
 
 #[tokio::test]
+async fn one_drive_is_drained_and_removed_by_its_id_while_its_node_serves_the_other() {
+    let mut site = Site::empty();
+    site.list_sequencer();
+    let (node, mirror) = (site.list_node(&["old", "other"]), site.list_node(&["a", "b"]));
+    site.bring_up().await;
+    let ledger = site.ledger().await;
+    let drives = async || {
+        let mut members = site.cli.healthy().await.members.into_iter();
+        members.find(|member| member.address == node).unwrap().drives
+    };
+
+    ledger.during(site.cli.run(&format!("cluster drain {node} --drive old"))).await.ok();
+    let [old, other] = <[_; 2]>::try_from(drives().await).unwrap();
+    assert_eq!([old.state, other.state], [State::Spare, State::Active]);
+    ledger.during(site.cli.run(&format!("cluster remove {node} --drive {}", old.id))).await.ok();
+    assert_eq!(Vec::from_iter(drives().await.iter().map(|drive| drive.id)), [other.id]);
+
+    site.kill(&mirror);
+    ledger.verify().await;
+}
+
+#[tokio::test]
 async fn what_would_harm_the_cluster_or_names_nothing_is_refused() {
     let (mut site, [node, _]) = Site::with_nodes().await;
     let (sequencer, stranger) = (site.sequencer(), site.new_address());

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use milonga_bench_harness::LocalCluster;
 use milonga_client::{Client, Error, Offset, Slot};
 
-use crate::support::{eventually, noise, on_every_shape};
+use crate::support::{Cli, eventually, noise, on_every_shape};
 
 const ENTRY: usize = 256 << 10;
 const BATCH: u64 = 16;
@@ -45,7 +45,11 @@ async fn a_full_log_refuses_appends_until_it_is_trimmed(
         assert!(offsets.len() as u64 <= capacity(cluster), "the drives never filled up");
     };
     assert_eq!(refusal, Error::Full);
-    assert!(offsets.len() as u64 > capacity(cluster) / 4, "full after {} entries", offsets.len());
+    // A drive is full once any shard is, and here a few runs of offsets fill one.
+    let one_shard = capacity(cluster) / cluster.options().shape.shards as u64;
+    assert!(offsets.len() as u64 > one_shard / 4, "full after {} entries", offsets.len());
+    let cli = Cli(cluster.cluster_file_path());
+    cli.feed("log append", noise(0, ENTRY)).await.fails(3, "the log is full");
     for (seed, offset) in (0..).zip(&offsets) {
         assert_holds(&client, *offset, seed).await;
     }

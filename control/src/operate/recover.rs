@@ -68,7 +68,8 @@ type Adoption = (UnitId, Range<Offset>);
 
 impl Operator {
     /// Rebuilds the store from the servers, and gives each range that has no sound unit one to go
-    /// on with. It changes nothing unless every risk is accepted. What is lost reads as trimmed.
+    /// on with. It changes nothing unless every risk is accepted. What is lost reads as trimmed,
+    /// or as junk where a fill comes between the new epoch and the write-off.
     pub async fn recover(
         &mut self,
         seeds: &[Address],
