@@ -64,6 +64,7 @@ pub(crate) fn sound(id: UnitId) -> UnitStatus {
         trimmed: Offset(0),
         tail: Offset(0),
         written_bytes: 0,
+        moved_bytes: 0,
         corruptions: 0,
     }
 }

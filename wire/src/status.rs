@@ -70,6 +70,8 @@ pub struct UnitStatus {
     pub tail: Offset,
     /// Bytes written to the drive since the node started, of every kind.
     pub written_bytes: u64,
+    /// The part of those that compaction wrote.
+    pub moved_bytes: u64,
     /// Damaged entries and indexes met since the node started.
     pub corruptions: u64,
 }

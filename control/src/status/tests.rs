@@ -64,6 +64,7 @@ impl Mock {
                 trimmed: Offset(0),
                 tail: Offset(10 * u64::from(server)),
                 written_bytes: 20,
+                moved_bytes: 0,
                 corruptions: 1,
             })),
         };

@@ -285,6 +285,7 @@ impl Shard {
             trimmed: self.catalog.trimmed,
             tail: self.tail(),
             written_bytes: self.disk.written_bytes,
+            moved_bytes: 0,
             corruptions: self.corruptions,
         }
     }
