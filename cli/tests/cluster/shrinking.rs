@@ -87,13 +87,46 @@ async fn one_drive_is_drained_and_removed_by_its_id_while_its_node_serves_the_ot
         members.find(|member| member.address == node).unwrap().drives
     };
 
-    ledger.during(site.cli.run(&format!("cluster drain {node} --drive old"))).await.ok();
+    ledger.during(site.cli.run(&format!("cluster drain {node} --drive ./old"))).await.ok();
     let [old, other] = <[_; 2]>::try_from(drives().await).unwrap();
     assert_eq!([old.state, other.state], [State::Spare, State::Active]);
     ledger.during(site.cli.run(&format!("cluster remove {node} --drive {}", old.id))).await.ok();
     assert_eq!(Vec::from_iter(drives().await.iter().map(|drive| drive.id)), [other.id]);
 
     site.kill(&mirror);
+    ledger.verify().await;
+}
+
+#[tokio::test]
+async fn repeating_a_replacement_spares_the_new_drive_at_the_same_path() {
+    let mut site = Site::empty();
+    site.list_sequencer();
+    let (node, mirror) = (site.list_node(&["slot", "other"]), site.list_node(&["a", "b"]));
+    site.bring_up().await;
+    let ledger = site.ledger().await;
+    ledger.append(300).await;
+    site.kill(&node);
+    site.cli.run("format --force slot").await.ok();
+    site.start(&node).await;
+
+    let replace = format!("cluster replace {node} --drive slot");
+    site.cli.run(&replace).await.ok();
+    site.cli.run(&replace).await.fails(3, "has no new drive");
+    site.cli.healthy().await;
+    assert_eq!(site.endpoint().until_serving().await.members.len(), 4);
+    site.kill(&mirror);
+    ledger.verify().await;
+}
+
+#[tokio::test]
+async fn a_drive_that_was_removed_replaces_another() {
+    let (mut site, [first, second, third]) = Site::with_nodes().await;
+    let ledger = site.ledger().await;
+    for command in [format!("remove {first}"), format!("replace {third} --with {first}")] {
+        ledger.during(site.cli.run(&format!("cluster {command}"))).await.ok();
+    }
+    site.kill(&third);
+    site.kill(&second);
     ledger.verify().await;
 }
 

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use milonga_wire::{Address, Chain, Halt, Layout, Member, Request, UnitId};
-use tokio::time::{sleep, timeout};
+use milonga_wire::{Address, Chain, Halt, Layout, Member, MemberState, Request, UnitId};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Operator, POLL};
-use crate::plan::{Facts, plan};
+use super::{Operator, PERSISTENCE, POLL};
+use crate::plan::{Facts, name, plan};
 use crate::survey::PATIENCE;
 use crate::{ControlError, NodeSpec};
 
@@ -26,7 +26,8 @@ impl Selection {
         let on_node: Vec<_> = layout.members.iter().filter(|member| member.node == *node).collect();
         let is_named = |member: &Member| {
             drive.as_ref().is_none_or(|drive| {
-                (!drive.is_empty() && Path::new(&member.path).ends_with(drive))
+                let end = drive.trim_start_matches("./");
+                (!end.is_empty() && Path::new(&member.path).ends_with(end))
                     || drive.eq_ignore_ascii_case(&member.id.to_string())
             })
         };
@@ -164,20 +165,49 @@ impl Operator {
         node: &NodeSpec,
         progress: impl FnMut(usize),
     ) -> Result<Vec<Member>, ControlError> {
-        let old = selection.members(&*self.layout().await?)?;
+        let before = self.layout().await?;
+        let mut old = selection.members(&before)?;
         // If a spare took over from the old drives, the new ones become the spare.
         let spare = old.iter().all(|member| member.spare);
-        let layout = self.add_drives(&NodeSpec { spare, ..node.clone() }, false).await?;
-        let is_new =
-            |member: &Member| member.node == node.address && !ids(&old).contains(&member.id);
-        if !layout.members.iter().any(is_new) {
-            return Err(ControlError::Refused(format!(
-                "{} has no new drive; format one, and list it in the cluster file",
-                node.address
-            )));
+        let after = self.add_drives(&NodeSpec { spare, ..node.clone() }, false).await?;
+        let on_node = after.members.iter().filter(|member| member.node == node.address);
+        let new: Vec<_> =
+            on_node.clone().map(|it| it.id).filter(|id| before.member(*id).is_none()).collect();
+        if new.is_empty() {
+            // Only a replacement that was interrupted goes on. After a finished one, the old
+            // drive's path may name the new drive.
+            old.retain(|member| member.draining);
+            if old.is_empty() || on_node.clone().all(|member| member.draining) {
+                return Err(ControlError::Refused(format!(
+                    "{} has no new drive; format one and list it in the cluster file, or, if it \
+                     has been added already, use `milonga cluster remove` on the old one",
+                    node.address
+                )));
+            }
         }
+        self.wait_until_current(&new).await?;
         self.remove_members(&old, progress).await?;
         Ok(old)
+    }
+
+    /// A new member that has served before can take no range until a controller has emptied it.
+    async fn wait_until_current(&self, units: &[UnitId]) -> Result<(), ControlError> {
+        let deadline = Instant::now() + PERSISTENCE;
+        loop {
+            let layout = self.layout().await?;
+            let mut members = units.iter().filter_map(|unit| layout.member(*unit));
+            let Some(late) = members.find(|it| it.state != MemberState::Current) else {
+                return Ok(());
+            };
+            if Instant::now() >= deadline {
+                return Err(ControlError::Timeout(format!(
+                    "{} was added, but is not in service yet; once `milonga status` shows that it \
+                     is, use `milonga cluster remove` on the old drives",
+                    name(late)
+                )));
+            }
+            sleep(POLL).await;
+        }
     }
 
     /// Takes a standby sequencer out of the layout. Returns false if `address` is not a sequencer.
