@@ -48,10 +48,14 @@ impl Chain {
     }
 
     /// Reads from the last unit. If its copy is damaged, reads another and mends it.
+    ///
+    /// An evicted unit does not know that it is, and lacks what was appended since. So its
+    /// "unwritten" counts only with the whole chain's word that the epoch stands.
     pub async fn read(&self, offset: Offset, wait: Wait) -> Result<Found, CallError> {
         match self.last().read(offset, wait).await {
+            Ok(Found::Unwritten) => Box::pin(self.confirm()).await.map(|()| Found::Unwritten),
             Err(error) if error.is(&Refusal::Corrupt) => {
-                // Boxed, so that the rare path does not enlarge every read's future.
+                // Boxed, so that the rare paths do not enlarge every read's future.
                 Ok(Box::pin(self.mend(offset)).await?.map_or(Found::Trimmed, Found::Entry))
             }
             result => result,
