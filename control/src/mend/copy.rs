@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_transport::{CallError, Chain, Failure, Found, Unit, View};
-use milonga_wire::limits::PAGE;
 use milonga_wire::{Offset, Refusal, UnitOp, Wait, WriteMode};
 
-use super::{held, next_page, run_all};
+use super::{copy_marks, held, next_page};
 use crate::plan::Copy;
 
 /// Entries in flight. A unit's group commit shares the drive out by what each writer has in
@@ -76,25 +75,5 @@ async fn transfer(source: &Chain, target: &Unit, offset: Offset) -> Result<usize
     match target.write(offset, WriteMode::Repair, &entry).await? {
         Some(stamp) if stamp != entry.stamp => Err(target.peer.error(Failure::Unexpected)),
         _ => Ok(entry.body.len()),
-    }
-}
-
-async fn copy_marks(source: &Unit, target: &Unit) -> Result<(), CallError> {
-    let mut after = None;
-    loop {
-        let page = source.marks(after).await?;
-        let marks = page
-            .streams
-            .iter()
-            .map(|&(stream, below)| (Some(stream), below))
-            .chain([(None, page.log)]);
-        run_all(
-            marks.map(|(stream, below)| target.perform(UnitOp::Trim { stream, below })).collect(),
-        )
-        .await?;
-        match page.streams.get(PAGE - 1) {
-            Some((last, _)) => after = Some(*last),
-            None => return Ok(()),
-        }
     }
 }

@@ -1,62 +1,81 @@
 //! Ending a unit's doubt after a crash.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Found, Unit, View};
 use milonga_wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
-use tokio::sync::OnceCell;
 
-use super::run_all;
+use super::{IN_FLIGHT, copy_marks, run_all};
+
+/// What a chain says of an offset that one of its units lacks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Word {
+    /// No other unit can say.
+    Unknown,
+    Unwritten,
+    /// No unit has the entry, and one has dropped it.
+    Trimmed,
+    /// The unit has been given the entry.
+    Restored,
+}
 
 /// Gives a unit each entry that it lacks and its chain has. What no unit holds is unwritten, so
 /// two units in doubt do not wait for each other.
 ///
 /// A chain that the unit is only joining needs nothing: its copy compares every entry.
 pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
-    let unit = view.unit(id);
-    let unanswered = OnceCell::new();
+    let (unit, mut unknown) = (view.unit(id), None);
     for (share, chain) in view.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
         let Some(mut range) = share.clip(&(Offset(0)..view.layout.base)) else { continue };
         while !range.is_empty() {
-            let gaps = unit.gaps(range.clone()).await?;
-            let own = gaps.offsets.iter().filter(|offset| share.contains(**offset));
-            run_all(own.map(|offset| restore(chain, unit, *offset, &unanswered)).collect()).await?;
+            let mut gaps = unit.gaps(range.clone()).await?;
+            gaps.offsets.retain(|offset| share.contains(*offset));
+            let asks = Vec::from_iter(gaps.offsets.iter().map(|at| restore(chain, unit, *at)));
+            let words: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
+            let found = |wanted| {
+                let all = gaps.offsets.iter().zip(&words);
+                Vec::from_iter(all.filter(|(_, word)| **word == wanted).map(|(at, _)| *at))
+            };
+            unknown = unknown.or(found(Word::Unknown).first().copied());
+            write_off(chain, unit, found(Word::Trimmed)).await?;
             range.start = gaps.end;
         }
     }
-    if let Some(offset) = unanswered.get() {
+    if let Some(offset) = unknown {
         tracing::warn!(unit = %id, "no mirror can say what offset {offset} held; what the unit lacks counts as torn");
     }
-    unit.perform(UnitOp::Vouch { complete: !unanswered.initialized() }).await
+    unit.perform(UnitOp::Vouch { complete: unknown.is_none() }).await
 }
 
-/// Notes the offset in `unanswered` if no other unit can say what it holds.
-async fn restore(
-    chain: &Chain,
-    unit: &Unit,
-    offset: Offset,
-    unanswered: &OnceCell<Offset>,
-) -> Result<(), CallError> {
+async fn restore(chain: &Chain, unit: &Unit, offset: Offset) -> Result<Word, CallError> {
     let place = chain.units().iter().position(|other| other.id == unit.id).unwrap_or_default();
-    let mut answered = false;
-    for (index, other) in chain.units().iter().enumerate().filter(|(index, _)| *index != place) {
-        match other.read(offset, Wait::NONE).await {
+    let mut word = Word::Unknown;
+    for other in chain.units().iter().filter(|other| other.id != unit.id) {
+        word = word.max(match other.read(offset, Wait::NONE).await {
             // In order from the head, so that no unit has an entry before the one in front of it.
             Ok(Found::Entry(entry)) => {
                 for earlier in &chain.units()[..=place] {
                     earlier.write(offset, WriteMode::Repair, &entry).await?;
                 }
-                return Ok(());
+                return Ok(Word::Restored);
             }
-            Ok(Found::Trimmed) if index > place => {
-                return unit.perform(UnitOp::Cover(offset..offset.next())).await;
-            }
-            Ok(Found::Trimmed | Found::Unwritten) => answered = true,
-            Err(error) if error.is(&Refusal::InDoubt) => answered = true,
-            Err(error) if error.is(&Refusal::Corrupt) => {}
+            Ok(Found::Trimmed) => Word::Trimmed,
+            Ok(Found::Unwritten) => Word::Unwritten,
+            Err(error) if error.is(&Refusal::InDoubt) => Word::Unwritten,
+            Err(error) if error.is(&Refusal::Corrupt) => Word::Unknown,
             Err(error) => return Err(error),
-        }
+        });
     }
-    if !answered {
-        let _ = unanswered.set(offset);
+    Ok(word)
+}
+
+/// Has a unit call trimmed what its chain has dropped. The marks go first: a trim may not have
+/// reached the unit yet, and a reader that finds an entry gone must be able to learn why.
+async fn write_off(chain: &Chain, unit: &Unit, offsets: Vec<Offset>) -> Result<(), CallError> {
+    if offsets.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    for other in chain.units().iter().filter(|other| other.id != unit.id) {
+        copy_marks(other, unit).await?;
+    }
+    run_all(offsets.iter().map(|at| unit.perform(UnitOp::Cover(*at..at.next()))).collect()).await
 }
