@@ -60,9 +60,12 @@ pub(super) struct Args {
     /// The faults
     #[arg(long, value_delimiter = ',', default_value = "kill,pause,holes")]
     fault: Vec<FaultName>,
-    /// How much to store at full speed first; with a low --rate, this times an idle rebuild
+    /// How much to store at full speed first
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse::size)]
     data: u64,
+    /// Append nothing after that, to time a rebuild that leaves no room for clients
+    #[arg(long, conflicts_with = "rate")]
+    idle: bool,
     /// How long a server can be silent before it is suspected [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     suspicion_timeout: Option<Duration>,
@@ -94,7 +97,8 @@ impl Args {
     async fn measure(&self) -> Result<Report<Details>, Error> {
         let entries = self.entries.resolve()?;
         let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
-        let plan = Plan { load, timing: self.timing.resolve(), entries, data: self.data };
+        let timing = self.timing.resolve();
+        let plan = Plan { load, timing, entries, data: self.data, idle: self.idle };
         let options = self.options()?;
         let network = self.fault.contains(&FaultName::Partition).then(PrivateNetwork::enter);
         let network = network.transpose()?;

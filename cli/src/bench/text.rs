@@ -158,7 +158,9 @@ impl Describe for failover::Details {
 
 fn recovery(recovery: &failover::Recovery) -> Lines {
     let mut lines = Lines(vec![format!("{} of the {}", recovery.fault, recovery.role)]);
-    lines.add("  longest gap", millis(recovery.longest_gap_ms));
+    if let Some(gap) = recovery.longest_gap_ms {
+        lines.add("  longest gap", millis(gap));
+    }
     if let Some(took) = recovery.reconfiguration_ms {
         lines.add("  new epoch", format!("{} from suspicion", millis(took)));
     }
@@ -176,7 +178,8 @@ fn recovery(recovery: &failover::Recovery) -> Lines {
         }));
     }
     rates.push(counted(recovery.summary.errors, "error"));
-    lines.add("  appends", rates.join(", "));
+    let is_idle = recovery.longest_gap_ms.is_none();
+    lines.add("  appends", if is_idle { "none: idle".into() } else { rates.join(", ") });
     let failover::Verdict { verified, lost, doubled } = recovery.verdict;
     lines.add(
         "  verified",

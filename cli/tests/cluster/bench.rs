@@ -63,6 +63,19 @@ async fn the_log_survives_a_partition_of_each_role() {
 }
 
 #[tokio::test]
+async fn an_idle_rebuild_copies_what_was_stored_and_has_no_appends_beside_it() {
+    let flags = "--idle --fault kill --role tail --data 1MiB --drive-size 64MiB";
+    let mut bench = milonga(&format!("bench failover {flags} {BRIEFLY} --dir"));
+    let report = run(bench.arg(SCRATCH), b"").await.json();
+    let found = &report["scenarios"][0];
+    assert_eq!(
+        json!([found["ops"], found["longest_gap_ms"], found["verified"], found["lost"]]),
+        json!([0, null, 256, 0])
+    );
+    assert_eq!(found["rebuild"]["copied_bytes"], 1 << 20);
+}
+
+#[tokio::test]
 async fn a_reader_gets_past_the_holes_of_a_dead_client() {
     let mut bench = milonga(&format!("bench {FAILOVER} --fault holes --json --dir"));
     let report = run(bench.arg(SCRATCH), b"").await.json();

@@ -31,6 +31,8 @@ pub struct Plan {
     pub entries: Entries,
     /// Bytes that are stored before the load starts, at full speed.
     pub data: u64,
+    /// Whether nothing is appended after that, so that a rebuild has the drives to itself.
+    pub idle: bool,
 }
 
 impl Plan {
@@ -48,8 +50,8 @@ pub struct Recovery {
     pub role: Victim,
     /// How.
     pub fault: Fault,
-    /// The longest time between two acknowledged appends, from the fault on.
-    pub longest_gap_ms: f64,
+    /// The longest time between two acknowledged appends, from the fault on. None if idle.
+    pub longest_gap_ms: Option<f64>,
     /// How long a silent server had before it was suspected.
     pub suspicion_timeout_ms: f64,
     /// From suspicion to the start of the next epoch's sequencer, as its controller logged it.

@@ -62,7 +62,7 @@ pub async fn run(
         stored + plan.entries.fitting(((free as f64 * share) as u64).saturating_sub(plan.data))
     };
     appender.store(testbed, &plan.load, stored).await?;
-    appender.allow(count_at(BUDGET) - stored);
+    appender.allow(if plan.idle { 0 } else { count_at(BUDGET) - stored });
 
     let mut generator = appender.connect(testbed, &plan.load).await?;
     generator.warm_up();
@@ -115,14 +115,14 @@ pub async fn run(
             append_share: appends_per_s
                 .zip(appends_per_s_before)
                 .and_then(|(now, was)| ratio(now, was)),
-            load_ended_early: whole.loaded_until < whole.at,
+            load_ended_early: !plan.idle && whole.loaded_until < whole.at,
         }
     });
     let longest_gap = appender.journal().longest_gap;
     Ok(Recovery {
         role,
         fault,
-        longest_gap_ms: millis(longest_gap),
+        longest_gap_ms: (!plan.idle).then(|| millis(longest_gap)),
         suspicion_timeout_ms: millis(suspicion),
         reconfiguration_ms: reconfiguration_time(lines).map(millis),
         full_strength_ms: millis(whole.at - faulted.at),
