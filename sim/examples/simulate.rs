@@ -2,66 +2,41 @@
 //!
 //! `scripts/simulate` builds and runs this.
 
-use std::num::NonZero;
+use std::env;
+use std::ops::Range;
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::time::Instant;
 
-use milonga_sim::cluster::{Coverage, explore};
-
-#[derive(Default)]
-struct Totals {
-    coverage: Coverage,
-    simulated: Duration,
-    failed: Vec<u64>,
-}
+use milonga_sim::cluster::{Bug, Survey, survey};
 
 fn main() -> ExitCode {
-    let arguments: Result<Vec<u64>, _> =
-        env::args().skip(1).map(|argument| argument.parse()).collect();
-    let Ok(&[first, count]) = arguments.as_deref() else {
-        eprintln!("usage: simulate FIRST COUNT");
+    let Some((seeds, bug)) = parse(&Vec::from_iter(env::args().skip(1))) else {
+        eprintln!("usage: simulate FIRST COUNT [BUG]\nBUG is one of {:?}", Bug::ALL);
         return ExitCode::from(2);
     };
-    let (began, taken, totals) = (Instant::now(), AtomicU64::new(0), Mutex::<Totals>::default());
-    let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    let work = || {
-        while let Some(seed) = Some(taken.fetch_add(1, Ordering::Relaxed))
-            .filter(|it| *it < count)
-            .and_then(|it| first.checked_add(it))
-        {
-            let result = explore(seed, None);
-            let mut totals = totals.lock().expect("no holder panics");
-            match result {
-                Ok(report) => {
-                    totals.coverage += report.coverage;
-                    totals.simulated += report.elapsed;
-                }
-                Err(failure) => {
-                    println!("seed {seed} failed: {failure}");
-                    totals.failed.push(seed);
-                }
-            }
-        }
-    };
-    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let began = Instant::now();
+    let Survey { coverage, simulated, failures } =
+        survey(seeds.clone(), bug, |seed, failure| println!("seed {seed} failed: {failure}"));
 
-    let Totals { coverage, simulated, mut failed } = totals.into_inner().expect("no holder panics");
-    failed.sort_unstable();
     print!("{coverage}");
     println!(
-        "{count} seeds from {first} in {:.1?} on {threads} threads; those that passed simulated {simulated:.0?}",
+        "seeds {seeds:?} took {:.1?}; those that passed simulated {simulated:.0?}",
         began.elapsed()
     );
-    if failed.is_empty() {
-        return ExitCode::SUCCESS;
-    }
-    println!(
-        "{} failed: {failed:?}\nreplay one with: scripts/simulate --replay {}",
-        failed.len(),
-        failed[0]
-    );
+    let Some(first) = failures.keys().next() else { return ExitCode::SUCCESS };
+    println!("{} failed: {:?}", failures.len(), failures.keys());
+    let bug = bug.map_or(String::new(), |bug| format!("BUG={bug:?} "));
+    println!("replay one with: {bug}scripts/simulate --replay {first}");
     ExitCode::FAILURE
+}
+
+fn parse(arguments: &[String]) -> Option<(Range<u64>, Option<Bug>)> {
+    let [first, count, rest @ ..] = arguments else { return None };
+    let bug = match rest {
+        [] => None,
+        [name] => Some(Bug::ALL.into_iter().find(|bug| format!("{bug:?}") == *name)?),
+        _ => return None,
+    };
+    let first: u64 = first.parse().ok()?;
+    Some((first..first.checked_add(count.parse().ok()?)?, bug))
 }

@@ -30,6 +30,24 @@ pub enum Bug {
 }
 
 impl Bug {
+    /// Every one.
+    pub const ALL: [Self; 11] = {
+        use Bug::*;
+        [
+            FlushLies,
+            SealReportsLowTail,
+            SealDoesNotFence,
+            ConfirmAlwaysGranted,
+            DiscardSkipped,
+            VouchUncompared,
+            RelayUnwritten,
+            CopyUnwritten,
+            LoserToldItWon,
+            BackpointersForgotten,
+            StreamTrimSkipped,
+        ]
+    };
+
     /// What the server is asked in place of `request`, or else the reply that is given for it.
     pub(super) fn intercept(
         self,

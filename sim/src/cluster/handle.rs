@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use milonga_client::{Config, Error};
 use milonga_control::{NodeSpec, Operator, ScrubReport};
-use milonga_transport::{Peers, View};
+use milonga_transport::{Peer, Peers, View};
 use milonga_wire::{Address, Layout, Offset, UnitId};
 use tokio::time::{Instant, sleep};
 
 use super::world::{Chassis, World};
-use super::{Bay, Coverage, Machine, NodeShape, SUSPICION, Shape, SimStore, TICK, User};
+use super::{Bay, Bug, Coverage, Machine, NodeShape, SUSPICION, Shape, SimStore, TICK, User};
 
 /// In suspicion timeouts, how long a script waits for what should happen by itself. A unit that
 /// has flapped is on probation for sixty.
@@ -42,6 +42,10 @@ impl Cluster {
             milonga_control::init(&world.file(), &*store, &world.dialer(Machine::Operator)).await;
         first.expect("a new cluster can be initialised");
         self.healthy_for(Duration::ZERO).await;
+        // Only now, or the drives would forget their first epoch and never be believed again.
+        for bay in self.nodes().into_iter().flat_map(|node| self.bays(node)) {
+            bay.drive().lies_about_flush(world.bug == Some(Bug::FlushLies));
+        }
     }
 
     /// Puts a node with new drives in a rack. It is neither started nor a member.
@@ -124,6 +128,11 @@ impl Cluster {
         View::new(self.layout(), &mut Peers::new(self.world.dialer(Machine::Operator)))
     }
 
+    /// The means to call any server directly, past the history.
+    pub fn peer(&self, server: Machine) -> Peer {
+        self.world.dialer(Machine::Operator).peer(server.address())
+    }
+
     /// The operator's commands.
     pub fn operator(&self) -> Operator {
         Operator::new(
@@ -145,8 +154,15 @@ impl Cluster {
 
     /// A new client, on a machine of its own.
     pub async fn user_with(&self, settings: impl FnOnce(Config) -> Config) -> Result<User, Error> {
+        let (machine, config) = self.new_client();
+        User::connect(self.world.clone(), machine, settings(config)).await
+    }
+
+    /// A new machine, and the settings of a client on it.
+    pub(super) fn new_client(&self) -> (Machine, Config) {
+        let machine = Machine::Client(self.world.serial());
         let servers: Vec<_> = self.addresses().iter().map(Address::to_string).collect();
-        User::connect(self.world.clone(), settings(Config::new(servers.join(",")))).await
+        (machine, Config::new(servers.join(",")).network(self.world.dialer(machine).network))
     }
 
     /// What the servers and the store have done so far.

@@ -1,6 +1,7 @@
 //! Running a script, tick by tick, and judging what it did.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
@@ -11,10 +12,10 @@ use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 
-use super::check::check;
+use super::check::violations;
 use super::seed::Seed;
 use super::world::World;
-use super::{Bug, Cluster, Coverage, SUSPICION, Shape, TICK};
+use super::{Bug, Check, Cluster, Coverage, SUSPICION, Shape, TICK};
 
 /// A script that takes more suspicion timeouts than this is stuck.
 const MAX_TIMEOUTS: u32 = 1000;
@@ -44,16 +45,21 @@ pub struct Report {
 /// Why a run failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// The history breaks a guarantee.
-    Violation(String),
+    /// The history fails these checks, each for the reason given.
+    Violations(BTreeMap<Check, String>),
     /// The script or the real code panicked. A script does so when the cluster does not heal.
     Panic(String),
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Violation(text) | Self::Panic(text)) = self;
-        f.write_str(text)
+        match self {
+            Self::Violations(all) => {
+                let lines = all.iter().map(|(check, why)| format!("{check:?}: {why}"));
+                f.write_str(&Vec::from_iter(lines).join("\n"))
+            }
+            Self::Panic(text) => f.write_str(text),
+        }
     }
 }
 
@@ -64,7 +70,10 @@ impl Simulation {
         let world = Rc::new(World::new(Seed(self.seed), self.shape, self.bug));
         let panic = first_panic(|| tick_through(&world, script));
         // A broken guarantee is often what made the script give up, and says more.
-        check(&world.history.borrow(), &world.store.agreed()).map_err(Failure::Violation)?;
+        let violations = violations(&world.history.borrow(), &world.store.agreed());
+        if !violations.is_empty() {
+            return Err(Failure::Violations(violations));
+        }
         if let Some(panic) = panic {
             return Err(Failure::Panic(panic));
         }

@@ -1,13 +1,12 @@
 //! The real client, with every call put into the history.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use milonga_client::{Client, Config, Error, Reader, Record, Slot};
 use milonga_wire::{Offset, StreamId};
 
 use super::history::{Answer, Call, ReaderSpec, payload};
-use super::world::{Interface, Power, World};
+use super::world::{Power, World};
 use super::{Content, Machine};
 
 /// The stream with this number, which is easy to find in a log.
@@ -40,10 +39,12 @@ pub struct User {
 }
 
 impl User {
-    pub(super) async fn connect(world: Rc<World>, config: Config) -> Result<Self, Error> {
-        let machine = Machine::Client(world.serial());
-        let network = Arc::new(Interface { fabric: world.fabric.clone(), machine });
-        Ok(Self { machine, client: Client::connect_with(config.network(network)).await?, world })
+    pub(super) async fn connect(
+        world: Rc<World>,
+        machine: Machine,
+        config: Config,
+    ) -> Result<Self, Error> {
+        Ok(Self { machine, client: Client::connect_with(config).await?, world })
     }
 
     /// Cuts its machine's power for good. What it has sent and no server has read is lost.

@@ -7,6 +7,7 @@ mod readers;
 mod registers;
 mod trims;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use milonga_client::Error;
@@ -29,16 +30,45 @@ macro_rules! ensure {
 }
 use ensure;
 
-pub(super) fn check(history: &History, layouts: &[Arc<Layout>]) -> Verdict {
-    bases_never_fall(layouts)?;
-    errors_are_honest(history)?;
-    let contents = entries::contents(history)?;
-    entries::are_on_every_unit(history)?;
-    tails_cover_acknowledged_appends(history)?;
-    let trims = Trims::of(history);
-    trims.explain_reads(history, &contents)?;
-    readers::miss_nothing(history, &contents, &trims)?;
-    registers::are_linearizable(history)
+/// One of the checks that every history goes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// Epochs rise, and the base never falls.
+    Bases,
+    /// Every error has a cause.
+    Errors,
+    /// An offset holds one thing, an entry has one offset, and one that was not done has none.
+    Entries,
+    /// Every unit of a chain holds each acknowledged append.
+    Copies,
+    /// A tail is above every append that returned before it was asked for.
+    Tails,
+    /// Only what was trimmed is dropped, and all that was.
+    Trims,
+    /// A reader gives every entry, in order.
+    Readers,
+    /// Each offset is a linearizable write-once register.
+    Registers,
+}
+
+/// Every check that fails, with the first thing that it found.
+pub(super) fn violations(history: &History, layouts: &[Arc<Layout>]) -> BTreeMap<Check, String> {
+    let mut verdicts = vec![
+        (Check::Bases, bases_never_fall(layouts)),
+        (Check::Errors, errors_are_honest(history)),
+        (Check::Copies, entries::are_on_every_unit(history)),
+        (Check::Tails, tails_cover_acknowledged_appends(history)),
+        (Check::Registers, registers::are_linearizable(history)),
+    ];
+    match entries::contents(history) {
+        Ok(contents) => {
+            let trims = Trims::of(history);
+            verdicts.push((Check::Trims, trims.explain_reads(history, &contents)));
+            verdicts.push((Check::Readers, readers::miss_nothing(history, &contents, &trims)));
+        }
+        Err(violation) => verdicts.push((Check::Entries, Err(violation))),
+    }
+    verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
 }
 
 /// The offset that a call saw, and what it saw there. An acknowledgement counts.

@@ -125,18 +125,19 @@ async fn resize(cluster: &Cluster, old: Machine, mut rng: Rng) {
         true => cluster.operator().remove(&old, |_| ()).await,
         false => cluster.operator().drain(&old).await,
     };
-    // A refusal is an answer: the storm may have taken what the drain needs.
-    match persist(shrink).await {
-        Ok(_) | Err(ControlError::Refused(_)) => {}
-        Err(error) => panic!("a drain keeps failing: {error}"),
-    }
+    // A refusal is an answer: the cluster may be unable to do without the node.
+    let ask = async || match shrink().await {
+        Ok(_) | Err(ControlError::Refused(_)) => Ok(()),
+        Err(error) => Err(error),
+    };
+    persist(ask).await.expect("a drain is done or refused");
 }
 
-/// Repeats a command until it is done or refused.
+/// Repeats a command until it is done. It can be refused while a node that it needs is down.
 async fn persist<T>(command: impl AsyncFn() -> Result<T, ControlError>) -> Result<T, ControlError> {
     for _ in 1..TRIES {
         match command().await {
-            result @ (Ok(_) | Err(ControlError::Refused(_))) => return result,
+            Ok(done) => return Ok(done),
             Err(error) => tracing::info!("the operator tries again: {error}"),
         }
         sleep(SUSPICION).await;

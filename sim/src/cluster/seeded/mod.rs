@@ -3,12 +3,14 @@
 mod episode;
 mod shape;
 mod storm;
+mod survey;
 mod workload;
 
 use futures_util::future::join;
 use milonga_wire::Halt;
 
 use self::episode::Episode;
+pub use self::survey::{Survey, survey};
 use self::workload::Workload;
 use super::seed::Seed;
 use super::{Bug, Cluster, Failure, Report, Simulation};

@@ -105,7 +105,7 @@ impl Fabric {
     }
 
     /// Runs `work`, except while `machine` is paused.
-    pub(super) async fn while_awake<T>(
+    pub(in crate::cluster) async fn while_awake<T>(
         &self,
         machine: Machine,
         work: impl Future<Output = T>,

@@ -9,7 +9,6 @@ use milonga_wire::{Address, UnitId};
 
 use super::World;
 use crate::SimDrive;
-use crate::cluster::Bug;
 
 pub(super) const PORT: u16 = 7400;
 
@@ -84,7 +83,6 @@ impl World {
             Superblock { cluster: self.cluster_id(), unit, salt: rng.u64(..), geometry };
         format_medium(&drive, superblock).expect("a new drive has no faults");
         drive.set_thin(self.shape.thin);
-        drive.lies_about_flush(self.bug == Some(Bug::FlushLies));
         drive
     }
 }

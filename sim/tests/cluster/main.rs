@@ -1,0 +1,14 @@
+//! Whole clusters: made-up runs from seeds, and a script for each way to break a guarantee.
+
+mod availability;
+mod bugs;
+mod drives;
+mod holes;
+mod operating;
+mod programs;
+mod rebuilding;
+mod recovering;
+mod sealing;
+mod seeds;
+mod support;
+mod tokens;
