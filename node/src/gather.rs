@@ -87,5 +87,6 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.trimmed = unit.trimmed.min(shard.trimmed);
     unit.tail = unit.tail.max(shard.tail);
     unit.written_bytes += shard.written_bytes;
+    unit.moved_bytes += shard.moved_bytes;
     unit.corruptions += shard.corruptions;
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::store::index::Index;
 use crate::store::journal::Journal;
 use crate::store::recovery::scan_open;
-use crate::store::scan::scan;
+use crate::store::scan::rebuild_index;
 use crate::store::segment::Place;
 use crate::store::{Geometry, StoreError, Superblock, read_blocks};
 
@@ -100,7 +100,7 @@ fn inspect_shard(
         in_doubt: catalog.doubt != Doubt::None || catalog.open.is_some(),
         lost_below: catalog.lost_below,
         segments: catalog.segments.len() + usize::from(catalog.open.is_some()),
-        free_zones: catalog.free_zones.len(),
+        free_zones: catalog.zones.free.len(),
         streams: catalog.streams.len(),
         ..ShardInspection::default()
     };
@@ -128,12 +128,14 @@ fn inspect_shard(
             }
         }
     };
-    for segment in catalog.segments.values() {
+    let mut segments: Vec<_> = catalog.segments.values().collect();
+    segments.sort_by_key(|segment| catalog.precedence(segment.place.id));
+    for segment in segments {
         let bytes = read(segment.place, segment.end());
         let (frames, index) = bytes.split_at((segment.index_at - segment.place.start) as usize);
         let index = segment.decode_index(index).unwrap_or_else(|| {
             found.damaged_indexes += 1;
-            segment.without_void(scan(frames, superblock.salt, segment.place).index)
+            segment.without_void(rebuild_index(frames, superblock.salt, segment))
         });
         check(&mut found, segment.place, &index, frames);
     }

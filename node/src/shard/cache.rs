@@ -23,6 +23,16 @@ impl Cache {
         self.indexes.get(&segment)
     }
 
+    /// Looks first among indexes that were loaded for the caller, who keeps them.
+    pub(super) fn get_or_held(
+        &mut self,
+        held: &[(SegmentId, Arc<Index>)],
+        segment: SegmentId,
+    ) -> Option<Arc<Index>> {
+        let held = held.iter().find(|(id, _)| *id == segment).map(|(_, index)| index);
+        held.or_else(|| self.get(segment)).cloned()
+    }
+
     pub(super) fn insert(&mut self, segment: SegmentId, index: Arc<Index>) {
         self.remove(segment);
         self.bytes += index.bytes();

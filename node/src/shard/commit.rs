@@ -43,10 +43,18 @@ impl Commits {
         self.queued.is_empty() && self.copies == 0
     }
 
+    /// The changes that are not yet in the catalog.
+    fn pending(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(self.queued.iter().map(|(change, _)| change))
+    }
+
     /// The streams whose trim is not yet in the catalog.
     pub(super) fn trimmed_streams(&self) -> impl Iterator<Item = StreamId> {
-        let changes = self.changes.iter().chain(self.queued.iter().map(|(change, _)| change));
-        changes.filter_map(|change| if let Change::Trimmed(id, _) = change { *id } else { None })
+        self.pending().filter_map(|it| if let Change::Trimmed(id, _) = it { *id } else { None })
+    }
+
+    pub(super) fn has_discard(&self) -> bool {
+        self.pending().any(|change| matches!(change, Change::Discarded(_)))
     }
 
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = Asker> {
@@ -86,9 +94,17 @@ impl Shard {
         }
         let (changes, askers) =
             (mem::take(&mut self.commits.changes), mem::take(&mut self.commits.askers));
+        if changes.iter().any(|change| !matches!(change, Change::Witness)) {
+            self.commits.push(Change::Witness, None);
+        }
         for (change, asker) in changes.into_iter().zip(askers) {
+            let free = self.catalog.zones.free.len();
             self.catalog.apply(change.clone());
             let reply = self.applied(cx, change);
+            self.writer.leave_free_zone(&self.catalog);
+            if self.catalog.zones.free.len() > free {
+                self.compactor.take_spare(&mut self.catalog);
+            }
             asker.into_iter().for_each(|asker| asker.answer(cx, reply.clone()));
         }
     }
@@ -99,28 +115,30 @@ impl Shard {
             Change::Sealed(_) => return Reply::Sealed { tail: self.tail() },
             Change::Opened(place) => {
                 self.writer.opened(place);
-                self.commits.push(Change::Witness, None);
+                self.catalog.zones.vacate(place.zone);
+                self.compactor.review();
             }
             Change::Closed(closing) => {
                 if let Some((index, closing)) = self.writer.closed().zip(closing) {
-                    self.cache.insert(closing.segment.place.id, index);
+                    let segment = &closing.listed.segment;
+                    self.cache.insert(segment.place.id, index);
+                    self.compactor.earn(segment, self.geometry().zone_bytes);
                 }
                 self.census.hand_over(&self.catalog);
-                self.reclaimer.review();
+                self.review_space();
             }
             Change::Freed(segment) => {
-                self.cache.remove(segment);
-                self.census.invalidate();
-                self.reclaimer.freed(segment);
-                self.cancel_load(cx, segment);
+                self.freed(cx, segment);
+                self.compactor.review();
             }
+            Change::Moved(_) => self.moved(cx),
             Change::Trimmed(stream, _) => {
                 match stream {
                     Some(stream) => self.census.hand_over_one(stream),
                     None => self.census.invalidate(),
                 }
                 self.wake_readers(cx, ..self.catalog.trimmed);
-                self.reclaimer.review();
+                self.review_space();
             }
             Change::Installed(layout) => {
                 cx.publish(layout);
@@ -128,18 +146,25 @@ impl Shard {
                 // Another controller's install of this layout would otherwise wait for the new
                 // epoch's writes to drain, which under load they never do.
                 mem::take(&mut self.draining).into_iter().for_each(|job| self.run(cx, job));
-                self.reclaimer.review();
+                self.review_space();
             }
             Change::Discarded(_) => {
                 self.cache.clear();
-                self.reclaimer.review();
+                self.compactor.spoil();
+                self.review_space();
             }
             Change::Groomed(_)
+            | Change::Partial(..)
             | Change::Crashed(_)
             | Change::Vouched { .. }
             | Change::Covered(_)
             | Change::Witness => {}
         }
         Reply::Done
+    }
+
+    fn review_space(&mut self) {
+        self.reclaimer.review();
+        self.compactor.review();
     }
 }

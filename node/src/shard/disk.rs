@@ -31,6 +31,10 @@ pub(super) enum Purpose {
     Index(SegmentId),
     /// Bytes of the frames of a segment whose index is damaged, counted from its start.
     Salvage(SegmentId, Range<usize>),
+    /// These entries of the batch that compaction is reading.
+    Survivors(Range<usize>),
+    /// A frame or the index of the segment that compaction is writing.
+    Copy,
     /// A write that nobody waits for.
     Upkeep,
 }

@@ -59,8 +59,8 @@ impl Shard {
             .filter_map(|layout| layout.extents.last())
             .flat_map(|last| &last.chains);
         self.setup.thin
-            && catalog.free_zones.contains(&catalog.groomed)
-            && catalog.free_zones.range(..catalog.groomed).nth(ahead as usize - 1).is_none()
+            && catalog.zones.free.contains(&catalog.groomed)
+            && catalog.zones.free.range(..catalog.groomed).nth(ahead as usize - 1).is_none()
             && open_chains.flat_map(|chain| &chain.units).any(|member| *member == unit)
     }
 

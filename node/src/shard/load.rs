@@ -9,8 +9,9 @@ use milonga_reactor::BLOCK;
 use super::disk::Purpose;
 use super::{Job, Shard};
 use crate::router::Cx;
+use crate::store::catalog::Change;
 use crate::store::index::Index;
-use crate::store::scan::scan;
+use crate::store::scan::rebuild_index;
 use crate::store::segment::SegmentId;
 
 /// Indexes that are read at once.
@@ -47,12 +48,6 @@ impl Loads {
 }
 
 impl Shard {
-    /// A segment's index, if the job or the cache has it.
-    pub(super) fn index(&mut self, job: &Job, segment: SegmentId) -> Option<Arc<Index>> {
-        let held = job.indexes.iter().find(|(id, _)| *id == segment).map(|(_, index)| index);
-        held.or_else(|| self.cache.get(segment)).cloned()
-    }
-
     pub(super) fn start_loads(&mut self) {
         while self.loads.wanted.len() - self.loads.queued.len() < MAX_LOADS
             && let Some(id) = self.loads.queued.pop_front()
@@ -68,6 +63,7 @@ impl Shard {
     pub(super) fn cancel_load(&mut self, cx: Cx, id: SegmentId) {
         self.loads.queued.retain(|queued| *queued != id);
         self.loads.salvages.remove(&id);
+        self.compactor.loaded(id, None);
         self.loads.wanted.remove(&id).into_iter().flatten().for_each(|job| self.run(cx, job));
     }
 
@@ -119,10 +115,7 @@ impl Shard {
 
     fn rebuild_index(&mut self, cx: Cx, id: SegmentId, frames: &[u8]) {
         let Some(segment) = self.catalog.segments.get(&id) else { return };
-        let mut index = scan(frames, self.setup.superblock.salt, segment.place).index;
-        // The catalog's checksum of the lost index shows whether every entry was found again.
-        let encoded = index.encode();
-        index.partial = !segment.has_index(&encoded);
+        let index = rebuild_index(frames, self.setup.superblock.salt, segment);
         if index.partial {
             tracing::error!(
                 "{}: segment {} has lost entries; reads of them use the mirror",
@@ -132,16 +125,20 @@ impl Shard {
         } else {
             let position = self.locate(segment.place.zone, segment.index_at);
             self.groomer.writes += 1;
-            self.disk.write_bytes(cx, position, &encoded, Purpose::Upkeep);
+            self.disk.write_bytes(cx, position, &index.encode(), Purpose::Upkeep);
         }
         let index = segment.without_void(index);
         self.loaded(cx, id, index);
     }
 
     fn loaded(&mut self, cx: Cx, id: SegmentId, index: Index) {
+        if self.catalog.segments.get(&id).is_some_and(|it| it.partial != index.partial) {
+            self.commits.push(Change::Partial(id, index.partial), None);
+        }
         let index = Arc::new(index);
         self.cache.insert(id, index.clone());
         self.judge(id, &index);
+        self.compactor.loaded(id, Some(&index));
         for mut job in self.loads.wanted.remove(&id).into_iter().flatten() {
             job.indexes.push((id, index.clone()));
             self.run(cx, job);

@@ -1,13 +1,18 @@
 //! Where an offset is.
 
+use std::sync::Arc;
+
 use milonga_wire::{Offset, Refusal};
 
+use super::cache::Cache;
 use super::{Job, Shard};
+use crate::store::catalog::Catalog;
 use crate::store::frame::Record;
+use crate::store::index::Index;
 use crate::store::segment::SegmentId;
 
 /// A durable entry.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Location {
     pub(super) segment: SegmentId,
     pub(super) zone: u32,
@@ -18,7 +23,7 @@ pub(super) enum Lookup {
     At(Location),
     /// It is below the log's trim mark.
     Trimmed,
-    /// It was written, and its segment has been freed.
+    /// It was written, and it has died and been freed.
     Dropped,
     /// It was never written.
     Unwritten,
@@ -47,23 +52,7 @@ impl Shard {
         if !self.catalog.written.contains(&offset) {
             return self.unsure_of(offset).map_or(Lookup::Unwritten, Lookup::Unsure);
         }
-        let (mut before, mut verdict) = (self.catalog.next_segment, Lookup::Dropped);
-        while let Some(segment) = self.latest_holder(offset, before) {
-            let Some(index) = self.index(job, segment) else { return Lookup::NeedsIndex(segment) };
-            if let Some(record) = index.get(offset) {
-                let zone = self.catalog.segments[&segment].place.zone;
-                return Lookup::At(Location { segment, zone, record });
-            }
-            if index.partial {
-                verdict = Lookup::Unsure(Refusal::Corrupt);
-            }
-            before = segment;
-        }
-        verdict
-    }
-
-    fn latest_holder(&self, offset: Offset, before: SegmentId) -> Option<SegmentId> {
-        self.catalog.holders(offset..=offset).map(|(_, id)| id).filter(|id| *id < before).max()
+        find(&self.catalog, &mut self.cache, &job.indexes, offset)
     }
 
     /// Why the shard cannot call an offset that it lacks unwritten, if it cannot.
@@ -74,4 +63,32 @@ impl Shard {
             (offset < self.catalog.lost_below).then_some(Refusal::Corrupt)
         }
     }
+}
+
+/// Where the closed segments have an offset that was written.
+pub(super) fn find(
+    catalog: &Catalog,
+    cache: &mut Cache,
+    held: &[(SegmentId, Arc<Index>)],
+    offset: Offset,
+) -> Lookup {
+    let next_holder = |tried: Option<_>| {
+        let holders = catalog.holders(offset..=offset).map(|(_, id)| catalog.precedence(id));
+        holders.filter(|holder| tried.is_none_or(|tried| *holder < tried)).max()
+    };
+    let (mut tried, mut verdict) = (None, Lookup::Dropped);
+    while let Some(holder @ (_, segment)) = next_holder(tried) {
+        let Some(index) = cache.get_or_held(held, segment) else {
+            return Lookup::NeedsIndex(segment);
+        };
+        if let Some(record) = index.get(offset) {
+            let zone = catalog.segments[&segment].place.zone;
+            return Lookup::At(Location { segment, zone, record });
+        }
+        if index.partial {
+            verdict = Lookup::Unsure(Refusal::Corrupt);
+        }
+        tried = Some(holder);
+    }
+    verdict
 }

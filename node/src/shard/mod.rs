@@ -6,11 +6,13 @@
 mod cache;
 mod census;
 mod commit;
+mod compact;
 mod control;
 pub(crate) mod disk;
 mod groom;
 mod load;
 mod lookup;
+mod opening;
 mod query;
 mod read;
 mod reclaim;
@@ -28,9 +30,11 @@ use milonga_wire::{Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
 use self::cache::Cache;
 use self::census::Census;
 use self::commit::Commits;
+use self::compact::Compactor;
 use self::disk::{Disk, Purpose};
 use self::groom::Groomer;
 use self::load::Loads;
+use self::lookup::Location;
 use self::reclaim::Reclaimer;
 use self::write::Intake;
 use self::writer::Writer;
@@ -49,11 +53,13 @@ pub(crate) struct Job {
     op: UnitOp,
     /// The indexes that were loaded for it. It keeps them, so it ends however small the cache is.
     indexes: Vec<(SegmentId, Arc<Index>)>,
+    /// Where it has found a damaged body. That is rare, and jobs are many.
+    damaged: Option<Box<Location>>,
 }
 
 impl Job {
     pub(crate) fn new(asker: Asker, epoch: Epoch, op: UnitOp) -> Self {
-        Self { asker, epoch, op, indexes: Vec::new() }
+        Self { asker, epoch, op, indexes: Vec::new(), damaged: None }
     }
 
     pub(crate) fn answer(self, cx: Cx, reply: impl Into<Reply>) {
@@ -99,6 +105,7 @@ pub(crate) struct Shard {
     cache: Cache,
     loads: Loads,
     reclaimer: Reclaimer,
+    compactor: Compactor,
     groomer: Groomer,
     /// Reads that wait for their offset to be written.
     readers: Waiters<Offset, Job>,
@@ -108,7 +115,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub(crate) fn new(setup: Setup, Recovered { journal, catalog }: Recovered) -> Self {
+    pub(crate) fn new(setup: Setup, Recovered { journal, mut catalog }: Recovered) -> Self {
         Self {
             life: Life::Starting,
             fence: catalog.sealed,
@@ -120,6 +127,7 @@ impl Shard {
             cache: Cache::new(setup.cache_bytes),
             loads: Loads::default(),
             reclaimer: Reclaimer::new(),
+            compactor: Compactor::new(&mut catalog),
             groomer: Groomer::default(),
             readers: Waiters::default(),
             draining: Vec::new(),
@@ -155,6 +163,7 @@ impl Shard {
     }
 
     pub(crate) fn run(&mut self, cx: Cx, job: Job) {
+        self.compactor.contended = true;
         match job.op {
             _ if self.has_failed() => job.answer(cx, Refusal::OutOfService),
             UnitOp::Seal | UnitOp::Install(_) => self.end_epoch(cx, job),
@@ -197,6 +206,8 @@ impl Shard {
             Purpose::Journal => self.journal_written(cx),
             Purpose::Index(segment) => self.index_read(cx, segment, bytes),
             Purpose::Salvage(segment, part) => self.frames_read(cx, segment, part, bytes),
+            Purpose::Survivors(part) => self.survivors_read(cx.now(), part, bytes),
+            Purpose::Copy => self.move_io_ended(cx.now()),
             Purpose::Upkeep => self.groomer.writes -= 1,
         }
         self.disk.recycle(io.buffer);
@@ -219,14 +230,18 @@ impl Shard {
         while let Some(job) = self.readers.expire(cx.now()) {
             self.resume_reader(cx, job);
         }
+        self.reclaim();
+        let compact_at = self.compact(cx);
         self.write_frames(cx);
         self.finish_draining(cx);
-        self.reclaim();
         self.start_loads();
         let idle_at = self.use_idle_time(cx);
         self.write_journal(cx);
         self.disk.start_reads(cx);
-        [self.readers.deadline(), idle_at].into_iter().flatten().min()
+        [self.readers.deadline(), self.writer.stalled_until, compact_at, idle_at]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Takes the shard out of service, and answers all who wait.
@@ -263,13 +278,13 @@ impl Shard {
 
     /// Whether only the reserve is left.
     fn is_full(&self) -> bool {
-        self.catalog.free_zones.len() < Geometry::RESERVED_ZONES
+        self.catalog.zones.free.len() < Geometry::RESERVED_ZONES
             || self.commits.journal.is_crowded()
     }
 
     pub(crate) fn status(&self, now: Instant) -> UnitStatus {
         let zone_bytes = self.geometry().zone_bytes;
-        let zones = self.catalog.free_zones.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
+        let zones = self.catalog.zones.free.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
         let room = zones * u64::from(zone_bytes) + u64::from(self.writer.room(zone_bytes));
         UnitStatus {
             id: self.setup.superblock.unit,
@@ -277,7 +292,7 @@ impl Shard {
             epoch: self.catalog.epoch(),
             sealed: self.fence,
             doubt: self.catalog.doubt,
-            damaged: self.catalog.lost_below > self.catalog.trimmed,
+            damaged: self.catalog.is_damaged(),
             failed: self.has_failed(),
             stalled: self.disk.stalled(now),
             full: self.is_full(),
@@ -285,7 +300,7 @@ impl Shard {
             trimmed: self.catalog.trimmed,
             tail: self.tail(),
             written_bytes: self.disk.written_bytes,
-            moved_bytes: 0,
+            moved_bytes: self.compactor.moved_bytes,
             corruptions: self.corruptions,
         }
     }

@@ -39,7 +39,7 @@ impl Shard {
                 entries.retain(|(offset, _)| !self.intake.is_first_write(*offset));
             }
             for segment in segments {
-                let Some(index) = self.index(&job, segment) else {
+                let Some(index) = self.cache.get_or_held(&job.indexes, segment) else {
                     return self.loads.want(segment, Some(job));
                 };
                 if index.partial {
@@ -66,7 +66,7 @@ impl Shard {
             }
             segments.push(id);
         }
-        segments.sort_unstable_by_key(|id| Reverse(*id));
+        segments.sort_unstable_by_key(|id| Reverse(self.catalog.precedence(*id)));
         segments.dedup();
         segments
     }

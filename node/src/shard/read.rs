@@ -15,6 +15,9 @@ use crate::store::frame::Record;
 impl Shard {
     pub(super) fn read(&mut self, cx: Cx, job: Job, offset: Offset, wait: Wait) {
         match self.lookup(&job, offset) {
+            Lookup::At(at) if job.damaged.as_deref() == Some(&at) => {
+                self.report_damaged(cx, job, at)
+            }
             Lookup::At(location) => match job.asker {
                 Asker::Caller(caller) if location.record.len as usize > caller.allowance() => {
                     let request = Request::Unit {
@@ -68,7 +71,7 @@ impl Shard {
     pub(super) fn entry_read(
         &mut self,
         cx: Cx,
-        job: Job,
+        mut job: Job,
         location: Location,
         blocks: Option<&[u8]>,
     ) {
@@ -82,7 +85,11 @@ impl Shard {
                 // The zone was freed and written again while the read was on its way.
                 return self.run(cx, job);
             }
-            return self.found_corrupt(cx, job, offset);
+            if let UnitOp::Write { .. } = job.op {
+                return self.replace(cx, job, offset);
+            }
+            job.damaged = Some(Box::new(location));
+            return self.run(cx, job);
         };
         let entry = Entry { stamp, linked, checksum, body: Bytes::new() };
         let is_dropped = |stream| self.catalog.mark(Some(stream)) > offset;
@@ -96,16 +103,28 @@ impl Shard {
         }
     }
 
-    fn found_corrupt(&mut self, cx: Cx, job: Job, offset: Offset) {
-        if let UnitOp::Write { .. } = job.op {
-            return self.replace(cx, job, offset);
+    /// A damaged entry that its streams have dropped is trimmed, as its mirror says, and nothing
+    /// would ever repair it. Only the index can still say which streams those are.
+    fn report_damaged(&mut self, cx: Cx, job: Job, Location { segment, record, .. }: Location) {
+        let offset = record.offset;
+        let streams = match self.writer.index().filter(|(place, _)| place.id == segment) {
+            Some((_, open)) => Some(open.streams_of(offset)),
+            None => self.cache.get_or_held(&job.indexes, segment).map(|it| it.streams_of(offset)),
+        };
+        let marks = streams.into_iter().flatten().map(|stream| self.catalog.mark(Some(stream)));
+        if marks.min().is_some_and(|lowest| lowest > offset) {
+            return job.answer(cx, Reply::Trimmed);
         }
+        self.note_corrupt(offset);
+        job.answer(cx, Refusal::Corrupt);
+    }
+
+    pub(super) fn note_corrupt(&mut self, offset: Offset) {
         self.corruptions += 1;
         // A bad drive can fail every read, so the log gets only a sample.
         if self.corruptions.is_power_of_two() {
             let (path, count) = (&self.setup.path, self.corruptions);
             tracing::warn!("{path}: the entry at offset {offset} is corrupt ({count} so far)");
         }
-        job.answer(cx, Refusal::Corrupt);
     }
 }

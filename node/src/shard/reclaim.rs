@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use super::Shard;
+use crate::router::Cx;
 use crate::store::catalog::Change;
 use crate::store::index::Index;
 use crate::store::segment::SegmentId;
@@ -28,27 +29,31 @@ impl Reclaimer {
         self.due = true;
     }
 
-    pub(super) fn freed(&mut self, segment: SegmentId) {
-        self.condemned.remove(&segment);
-        self.suspects.remove(&segment);
-        self.loading.take_if(|loading| *loading == segment);
+    /// Whether it may be about to free a segment.
+    pub(super) fn is_busy(&self) -> bool {
+        self.due || !self.suspects.is_empty() || !self.condemned.is_empty()
+    }
+
+    pub(super) fn has_condemned(&self, segment: SegmentId) -> bool {
+        self.condemned.contains(&segment)
     }
 }
 
 impl Shard {
     pub(super) fn reclaim(&mut self) {
         if mem::take(&mut self.reclaimer.due) {
-            let Self { catalog, reclaimer, commits, .. } = self;
-            for (&id, segment) in &catalog.segments {
-                if segment.pin.is_some_and(|pin| catalog.holds(pin)) {
+            let mut dead = Vec::new();
+            for (&id, segment) in &self.catalog.segments {
+                if segment.pin.is_some_and(|pin| self.catalog.holds(pin)) {
                     continue;
                 }
-                if !catalog.is_surely_dead(segment) {
-                    reclaimer.suspects.insert(id);
-                } else if reclaimer.condemned.insert(id) {
-                    commits.push(Change::Freed(id), None);
+                if self.catalog.is_surely_dead(segment) {
+                    dead.push(id);
+                } else {
+                    self.reclaimer.suspects.insert(id);
                 }
             }
+            dead.into_iter().for_each(|id| self.condemn(id));
         }
         while self.reclaimer.loading.is_none()
             && let Some(&id) = self.reclaimer.suspects.first()
@@ -71,10 +76,24 @@ impl Shard {
         let Some(segment) = self.catalog.segments.get(&id) else { return };
         match self.catalog.pin(segment, index) {
             Some(pin) => self.catalog.repin(id, pin),
-            None if self.reclaimer.condemned.insert(id) => {
-                self.commits.push(Change::Freed(id), None)
-            }
-            None => {}
+            None => self.condemn(id),
         }
+    }
+
+    /// A segment that is being moved is left to the move, which ends with another review.
+    fn condemn(&mut self, id: SegmentId) {
+        if !self.compactor.is_moving(id) && self.reclaimer.condemned.insert(id) {
+            self.commits.push(Change::Freed(id), None);
+        }
+    }
+
+    /// Forgets a segment that has left the catalog.
+    pub(super) fn freed(&mut self, cx: Cx, id: SegmentId) {
+        self.reclaimer.condemned.remove(&id);
+        self.reclaimer.suspects.remove(&id);
+        self.reclaimer.loading.take_if(|loading| *loading == id);
+        self.cache.remove(id);
+        self.census.invalidate();
+        self.cancel_load(cx, id);
     }
 }

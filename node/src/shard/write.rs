@@ -138,7 +138,7 @@ impl Shard {
         let UnitOp::Write { offset, mode, entry } = job.op else { return };
         let write = Accepted { asker: job.asker, offset, mode, entry };
         if (write.is_append() && self.is_full())
-            || (mode == WriteMode::Repair && self.catalog.free_zones.is_empty())
+            || (mode == WriteMode::Repair && self.catalog.zones.free.is_empty())
         {
             return write.asker.answer(cx, Refusal::Full);
         }

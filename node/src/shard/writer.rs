@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
 use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp};
 
@@ -67,9 +68,11 @@ struct Open {
 pub(super) struct Writer {
     open: Option<Open>,
     /// Whether the journal is being told of a new segment.
-    opening: bool,
+    pub(super) opening: bool,
+    /// While writes wait for a zone to be freed, when they will stop.
+    pub(super) stalled_until: Option<Instant>,
     /// The zone in use, and its first unused byte.
-    cursor: Option<(u32, u32)>,
+    pub(super) cursor: Option<(u32, u32)>,
     frames: VecDeque<FrameInFlight>,
     spare_acks: Vec<Acks>,
     /// Changes that must find every entry in a closed segment.
@@ -78,11 +81,11 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(catalog: &Catalog) -> Self {
-        let last = catalog.segments.values().next_back();
         Self {
             open: None,
             opening: false,
-            cursor: last.map(|segment| (segment.place.zone, segment.end())),
+            stalled_until: None,
+            cursor: catalog.appended_frontier(),
             frames: VecDeque::new(),
             spare_acks: Vec::new(),
             after_close: Vec::new(),
@@ -92,6 +95,16 @@ impl Writer {
     /// The open segment.
     pub(super) fn index(&self) -> Option<(Place, &OpenIndex)> {
         self.open.as_ref().map(|open| (open.place, &open.index))
+    }
+
+    /// The zone in use.
+    pub(super) fn zone(&self) -> Option<u32> {
+        self.cursor.map(|(zone, _)| zone)
+    }
+
+    /// Leaves the zone in use if all in it has been freed, since compaction may take it.
+    pub(super) fn leave_free_zone(&mut self, catalog: &Catalog) {
+        self.cursor.take_if(|(zone, _)| catalog.zones.free.contains(zone));
     }
 
     /// The unused bytes of the zone in use.
@@ -196,7 +209,8 @@ impl Shard {
     fn fits(&self, shape: Shape) -> bool {
         let room = self.writer.room(self.geometry().zone_bytes) as usize;
         let most = self.geometry().max_segment_entries();
-        let index_len = self.writer.filling().and_then(|open| open.index.stored_len_with(shape, most));
+        let index_len =
+            self.writer.filling().and_then(|open| open.index.stored_len_with(shape, most));
         index_len.is_some_and(|index_len| shape.len() + index_len <= room)
     }
 
@@ -291,31 +305,6 @@ impl Shard {
         {
             self.commits.push(self.catalog.closing(owner, mem::take(segment), index), None);
             open.phase = Phase::Closing(index.clone());
-        }
-    }
-
-    /// Opens a segment for the first queued write: in the rest of the zone in use if that will
-    /// do, so that restarts waste no space, and else in the lowest free zone, which is the most
-    /// likely to have been written before.
-    fn open_segment(&mut self, cx: Cx) {
-        // A write of upkeep may be on its way to a zone that is now free.
-        while self.groomer.writes == 0
-            && let Some(write) = self.intake.queue.front()
-        {
-            let fits =
-                space_for(&write.entry) <= self.writer.room(self.geometry().zone_bytes) as usize;
-            let free = self.catalog.free_zones.first().map(|zone| (*zone, 0));
-            if let Some((zone, start)) = self.writer.cursor.filter(|_| fits).or(free) {
-                self.writer.cursor = Some((zone, start));
-                self.writer.opening = true;
-                return self.commits.push(
-                    Change::Opened(Place { id: self.catalog.next_segment, zone, start }),
-                    None,
-                );
-            }
-            if let Some(write) = self.intake.pop() {
-                self.conclude(cx, write.asker, write.offset, Refusal::Full.into());
-            }
         }
     }
 }

@@ -32,6 +32,11 @@ impl Record {
         Entry::checksum(self.offset, self.stamp, self.linked, body) == self.checksum
     }
 
+    /// Where its body ends.
+    pub(crate) fn end(&self) -> u32 {
+        self.position.saturating_add(self.len)
+    }
+
     /// 0 for junk, 1 for data on no stream, 2 for linked data; and the epoch of data.
     pub(crate) fn kind(&self) -> (u8, Option<Epoch>) {
         match self.stamp {
@@ -78,6 +83,11 @@ pub(crate) struct Shape {
     aligned: usize,
 }
 
+/// The bytes that entries add to a frame's table.
+pub(crate) fn rows_len(entries: usize, links: usize) -> usize {
+    entries * ROW + links * STREAM_ID
+}
+
 fn is_aligned(entry: &Entry) -> bool {
     !entry.body.is_empty() && entry.body.len().is_multiple_of(BLOCK)
 }
@@ -91,7 +101,7 @@ impl Shape {
     }
 
     fn table_end(&self) -> usize {
-        HEADER + self.entries * ROW + self.links * STREAM_ID
+        HEADER + rows_len(self.entries, self.links)
     }
 
     pub(crate) fn len(&self) -> usize {

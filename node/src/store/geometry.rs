@@ -24,9 +24,11 @@ impl Geometry {
     /// The most shards on a drive.
     pub const MAX_SHARDS: u32 = 64;
     /// The fewest bytes for each shard.
-    pub const MIN_SHARD_BYTES: u64 = 40 * MIB;
+    pub const MIN_SHARD_BYTES: u64 = 48 * MIB;
     /// Appends stop when a shard has fewer free zones than this.
     pub(crate) const RESERVED_ZONES: usize = 2;
+    /// Compaction keeps this many more to itself.
+    const SPARE_ZONES: usize = 1;
 
     /// The geometry for a drive of `size` bytes, if it is large enough.
     ///
@@ -48,7 +50,8 @@ impl Geometry {
             bytes.is_multiple_of(BLOCK as u32) && (16 << 10..=1 << 30).contains(&bytes)
         };
         (1..=Self::MAX_SHARDS).contains(&self.shards)
-            && (Self::RESERVED_ZONES as u32 + 2..=1 << 24).contains(&self.zones)
+            && (Self::RESERVED_ZONES + Self::SPARE_ZONES + 1..=1 << 24)
+                .contains(&(self.zones as usize))
             && blocks(self.zone_bytes)
             && blocks(self.journal_bytes)
     }
@@ -60,7 +63,7 @@ impl Geometry {
 
     /// The bytes that appends can fill, with their headers and indexes.
     pub fn capacity(&self) -> u64 {
-        let zones = u64::from(self.zones) - Self::RESERVED_ZONES as u64;
+        let zones = u64::from(self.zones) - (Self::RESERVED_ZONES + Self::SPARE_ZONES) as u64;
         u64::from(self.shards) * zones * u64::from(self.zone_bytes)
     }
 

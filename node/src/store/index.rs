@@ -82,7 +82,12 @@ impl Index {
     /// The most whole blocks that [`Index::encode`] can give, as bytes: every entry starts a run,
     /// every link is to a new stream, and every varint is at its longest.
     pub(crate) fn max_len(entries: usize, links: usize) -> usize {
-        (20 + entries * (25 + 19) + links * (27 + 5)).next_multiple_of(BLOCK)
+        (20 + Self::max_rows_len(entries, links)).next_multiple_of(BLOCK)
+    }
+
+    /// The part of [`Index::max_len`] that grows with the entries.
+    pub(crate) fn max_rows_len(entries: usize, links: usize) -> usize {
+        entries * (25 + 19) + links * (27 + 5)
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -115,6 +120,11 @@ impl Index {
             + size_of_val(&*self.slots)
             + size_of_val(&*self.streams)
             + size_of_val(&*self.members)
+    }
+
+    /// The entries that it was made with, forgotten ones included.
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
     }
 
     /// The first slot at or above `offset`.
@@ -161,6 +171,32 @@ impl Index {
                 self.members(part).iter().rev().find_map(|slot| self.record(*slot as usize))?;
             Some((*stream, last.offset))
         })
+    }
+
+    /// The streams of the entry at `offset`.
+    pub(crate) fn streams_of(&self, offset: Offset) -> Vec<StreamId> {
+        let slot = self.slot_from(offset) as u32;
+        let has_it = |part| self.members(part).binary_search(&slot).is_ok();
+        self.streams.iter().filter(|(_, part)| has_it(part)).map(|(stream, _)| *stream).collect()
+    }
+
+    /// The entries that are on no stream, or at or above the `mark` of one of theirs, in order of
+    /// offset. Each comes with the count of its streams.
+    pub(crate) fn kept(
+        &self,
+        mark: impl Fn(StreamId) -> Offset,
+    ) -> impl Iterator<Item = (Record, usize)> {
+        let mut slots = vec![(0_u32, false); self.slots.len()];
+        for (stream, part) in &self.streams {
+            let first_kept = self.slot_from(mark(*stream));
+            for slot in self.members(part).iter().map(|slot| *slot as usize) {
+                let (links, is_kept) = &mut slots[slot];
+                *links += 1;
+                *is_kept |= slot >= first_kept;
+            }
+        }
+        let kept = slots.into_iter().enumerate().filter(|(_, (links, kept))| *links == 0 || *kept);
+        kept.filter_map(|(number, (links, _))| Some((self.record(number)?, links as usize)))
     }
 
     /// The first `limit` entries in `range`, of one stream or of all.

@@ -4,9 +4,9 @@
 //! one did not use, so a torn snapshot loses nothing. Records are written one at a time, each to
 //! two copies. So a record that is in neither copy was torn, not damaged, and was the last.
 //!
-//! Should both copies of the last record be damaged after all, nothing can tell. For one that
-//! opens a segment, all of that segment's entries would then read as unwritten. So a
-//! [`Change::Witness`] follows it, and the drive is refused as corrupt instead.
+//! Should both copies of the last record be damaged after all, nothing could tell, and a seal, a
+//! trim or a whole segment would be forgotten. So a [`Change::Witness`] follows whenever no other
+//! record does, and the drive is refused as corrupt instead.
 
 use bytes::{Buf, BufMut};
 use milonga_reactor::{BLOCK, Buffer, Medium};

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! A shard's *catalog* says what its zones hold, and its *journal* stores the catalog. Where two
-//! segments hold one offset the later wins, which is how an entry is repaired or moved.
+//! segments hold one offset the later wins, which is how an entry is repaired.
 //!
 //! The drive is trusted to keep a completed durable write and to leave other blocks alone. Of a
 //! write that was in flight at a power cut, any sectors may have landed. Any block may be damaged.
@@ -20,6 +20,7 @@ pub(crate) mod index;
 pub(crate) mod journal;
 pub(crate) mod open_index;
 pub(crate) mod ownership;
+pub(crate) mod packer;
 pub(crate) mod recovery;
 pub(crate) mod scan;
 pub(crate) mod segment;

@@ -46,6 +46,13 @@ impl OpenIndex {
         self.by_stream.keys().copied()
     }
 
+    /// The streams of the entry at `offset`.
+    pub(crate) fn streams_of(&self, offset: Offset) -> Vec<StreamId> {
+        let Some(number) = self.by_offset.get(&offset) else { return Vec::new() };
+        let streams = self.by_stream.iter().filter(|(_, all)| all.binary_search(number).is_ok());
+        streams.map(|(stream, _)| *stream).collect()
+    }
+
     /// One past the highest offset.
     pub(crate) fn tail(&self) -> Offset {
         self.tail

@@ -18,7 +18,7 @@ use milonga_wire::Offset;
 use super::frame::{self, Origin};
 use super::index::Index;
 use super::open_index::OpenIndex;
-use super::segment::Place;
+use super::segment::{Place, Segment};
 
 pub(crate) struct Scan {
     pub(crate) index: Index,
@@ -32,6 +32,23 @@ pub(crate) struct Scan {
 
 /// Scans the bytes of a zone from where a segment starts.
 pub(crate) fn scan(bytes: &[u8], salt: u64, place: Place) -> Scan {
+    scan_durable_below(place.start, bytes, salt, place)
+}
+
+/// The index of a closed segment, from its frames. The catalog's checksum of the lost one shows
+/// whether every entry was found again.
+pub(crate) fn rebuild_index(frames: &[u8], salt: u64, segment: &Segment) -> Index {
+    let durable_below = |mark| {
+        let mut index = scan_durable_below(mark, frames, salt, segment.place).index;
+        index.partial = !segment.has_index(&index.encode());
+        index
+    };
+    // No frame is torn, unless it was recovery that closed the segment.
+    let whole = durable_below(segment.index_at);
+    if whole.partial { durable_below(segment.place.start) } else { whole }
+}
+
+fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: Place) -> Scan {
     let mut frames = Vec::new();
     let mut at = 0;
     while at < bytes.len() {
@@ -40,7 +57,7 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, place: Place) -> Scan {
         at += frame.as_ref().map_or(BLOCK, |frame| frame.len);
         frames.extend(frame.map(|frame| (position, frame)));
     }
-    let mark = frames.iter().map(|(_, frame)| frame.witness.durable).fold(place.start, u32::max);
+    let mark = frames.iter().map(|(_, frame)| frame.witness.durable).fold(mark, u32::max);
 
     let (mut index, mut end, mut lost_below, mut torn) =
         (OpenIndex::default(), place.start, Offset(0), 0);

@@ -11,15 +11,28 @@ use serde::{Deserialize, Serialize};
 use super::index::Index;
 
 /// The most ranges that describe a segment's offsets.
-const MAX_SPANS: usize = 4;
+const MAX_SPANS: usize = 8;
 /// A smaller gap between a segment's offsets is not worth a span.
 const MIN_GAP: u64 = 1 << 12;
 
-/// Counts up in each shard, and is never used twice.
+/// Counts up in each shard, and never names two segments. Moved segments have numbers of their own,
+/// so recovery cannot take the frames of an unfinished move for those of the open segment.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub(crate) struct SegmentId(pub(crate) u64);
+
+impl SegmentId {
+    pub(crate) const FIRST_MOVED: Self = Self(1 << 48);
+
+    pub(crate) fn is_moved(self) -> bool {
+        self >= Self::FIRST_MOVED
+    }
+
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
 
 /// Where a segment starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +55,8 @@ pub(crate) struct Pin {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub(crate) place: Place,
+    /// How recent its entries are: its own id, or for a moved one the highest rank of its sources.
+    pub(crate) rank: SegmentId,
     /// Where its frames end and its index starts.
     pub(crate) index_at: u32,
     pub(crate) index_len: u32,
@@ -49,10 +64,16 @@ pub(crate) struct Segment {
     /// Rising ranges that hold all its offsets. There are several so that one late fill does not
     /// make the segment seem to hold everything since.
     pub(crate) spans: Vec<Range<Offset>>,
-    /// Offsets that were discarded after it was closed.
+    /// Offsets that were discarded or moved out after it was closed.
     pub(crate) void: RangeSet<Offset>,
     /// None until its index has been examined.
     pub(crate) pin: Option<Pin>,
+    /// The bytes of its live entries when it was last weighed, or at first its whole size.
+    pub(crate) live: u32,
+    /// Whether entries may have died since.
+    pub(crate) stale: bool,
+    /// Whether its index and some of its frames were found damaged, so that entries are missing.
+    pub(crate) partial: bool,
 }
 
 impl Segment {
@@ -67,18 +88,33 @@ impl Segment {
         gaps.iter().take(MAX_SPANS - 1).for_each(|[a, b]| spans.remove(a.next()..*b));
         Some(Self {
             place,
+            rank: place.id,
             index_at,
             index_len: encoded.len() as u32,
             index_checksum: crc32fast::hash(encoded),
             spans: spans.into_iter().collect(),
             void: RangeSet::new(),
             pin: None,
+            live: index_at - place.start + encoded.len() as u32,
+            stale: false,
+            partial: false,
         })
     }
 
     /// Where the next segment of its zone can start.
     pub(crate) fn end(&self) -> u32 {
         self.index_at.saturating_add(self.index_len).min(1 << 31).next_multiple_of(BLOCK as u32)
+    }
+
+    /// The bytes that it takes.
+    pub(crate) fn len(&self) -> u32 {
+        self.end() - self.place.start
+    }
+
+    /// Drops its entries in a range that is not empty.
+    pub(crate) fn forget(&mut self, range: Range<Offset>) {
+        self.void.insert(range);
+        (self.pin, self.stale) = (None, true);
     }
 
     /// Whether `bytes` starts with its index, undamaged.

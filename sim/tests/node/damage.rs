@@ -35,6 +35,21 @@ fn a_damaged_entry_is_corrupt_until_it_is_repaired() {
 }
 
 #[test]
+fn a_damaged_entry_is_trimmed_once_all_its_streams_are() {
+    for meanwhile in [|_: &mut Node| (), Node::restart] {
+        let mut node = Node::small();
+        let damaged = node.append(100, &[stream(1), stream(2)]);
+        node.append(100, &[]);
+        node.damage(node.position_of(&damaged));
+        meanwhile(&mut node);
+        for (number, reply) in [(1, CORRUPT), (2, Reply::Trimmed)] {
+            node.trim(Some(stream(number)), node.next);
+            assert_eq!(node.read(damaged.0), reply);
+        }
+    }
+}
+
+#[test]
 fn an_unreadable_entry_is_corrupt_and_the_drive_stays_in_service() {
     let mut node = Node::small();
     let entries = node.append_many(3, &[]);
@@ -96,6 +111,39 @@ fn a_damaged_frame_table_and_index_leave_that_entry_corrupt() {
     node.assert_holds(&entries);
     assert_eq!(node.write(offset, WriteMode::Repair, &good), node.held());
     node.assert_holds(&[(offset, good)]);
+}
+
+#[test]
+fn a_unit_is_damaged_while_it_keeps_a_segment_that_has_lost_a_table_and_its_index() {
+    let mut node = Node::small();
+    let entries = node.append_many(4, &[]);
+    node.restart();
+    node.damage(node.frame_of(&entries[1]) + IN_TABLE);
+    node.damage(node.index_after(&entries[3]) + 3);
+    assert_eq!(node.read(entries[1].0), CORRUPT);
+    node.restart();
+    node.reconfigure();
+    node.perform(UnitOp::Vouch { complete: true });
+    assert!(node.status().damaged, "no gap led a controller to the lost entry");
+
+    // What a controller does when the unit returns from an eviction.
+    node.evict(node.next);
+    node.perform(UnitOp::Discard(vec![EVERYTHING]));
+    node.install_at(node.next);
+    assert!(!node.status().damaged);
+    assert_eq!(node.gaps(), offsets(&entries));
+}
+
+#[test]
+fn a_damaged_index_and_last_body_cost_only_that_entry() {
+    let mut node = Node::small();
+    let entries = node.append_many(4, &[]);
+    node.restart();
+    node.damage(node.index_after(&entries[3]) + 3);
+    node.damage(node.position_of(&entries[3]) + 100);
+    assert_eq!(node.read(entries[3].0), CORRUPT);
+    assert_eq!(node.list(None), offsets(&entries));
+    assert!(!node.status().damaged);
 }
 
 #[test]
@@ -237,6 +285,22 @@ fn a_journal_damaged_in_both_copies_is_corrupt_not_shorter() {
         }
     }
     assert!(refused > 0);
+}
+
+#[test]
+fn a_last_seal_or_trim_that_is_damaged_in_both_copies_is_not_taken_for_a_torn_write() {
+    for op in [UnitOp::Seal, UnitOp::Trim { stream: Some(stream(1)), below: Offset(1) }] {
+        let mut node = Node::small();
+        node.rig.hold(|io| io.write);
+        node.send(op);
+        node.rig.settle();
+        let copies: Vec<_> = node.rig.in_flight().map(|io| io.position).collect();
+        node.rig.hold(|_| false);
+        node.rig.settle();
+        copies.into_iter().for_each(|copy| node.damage(copy));
+        let result = Unit::recover(&node.drive, "", CLUSTER);
+        assert!(matches!(result, Err(StoreError::Corrupt("journal"))));
+    }
 }
 
 #[test]

@@ -146,6 +146,44 @@ fn well_used(rng: &mut Rng) -> (Node, Vec<Appended>) {
     (node, entries)
 }
 
+/// A node that has moved some of the entries that it must keep, and will move more.
+fn compacted(rng: &mut Rng) -> (Node, Vec<Appended>) {
+    let mut node = Node::new(tiny(1, 10), config(1), rng.u64(..1 << 32));
+    let mut entries = Vec::new();
+    for _ in 0..12 {
+        let streams = &[stream(1)][..rng.usize(..2)];
+        entries.push(node.append([0, 50, BLOCK, 5000][rng.usize(..4)], streams));
+        node.append(20_000, &[stream(2)]);
+    }
+    node.trim(Some(stream(2)), Offset(12));
+    assert!(node.status().moved_bytes > 0);
+    (node, entries)
+}
+
+#[test]
+fn compacting_a_damaged_drive_never_gives_wrong_data_or_calls_an_entry_unwritten_or_trimmed() {
+    let (mut intact, mut corrupt) = (0, 0);
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut node, entries) = compacted(&mut rng);
+        node.restart();
+        (0..1 << rng.u32(..6)).for_each(|_| damage_something(&node, &mut rng));
+        for _ in 0..20 {
+            node.trim(Some(stream(2)), node.next);
+            // Zones that have lost their index and a table cannot be freed, so it may fill up.
+            drop(node.try_append(20_000, &[stream(2)]));
+        }
+        for (offset, entry) in &entries {
+            match node.read(*offset) {
+                Reply::Entry(found) if found == *entry => intact += 1,
+                Reply::Refused(Refusal::Corrupt) => corrupt += 1,
+                reply => panic!("seed {seed}: offset {offset} gave {}", brief(&reply)),
+            }
+        }
+    }
+    assert!(intact > corrupt && corrupt > 50, "{intact} intact, {corrupt} corrupt");
+}
+
 fn damage_something(node: &Node, rng: &mut Rng) {
     let block = rng.choice(node.drive.written_blocks()).unwrap();
     match rng.u32(..5) {

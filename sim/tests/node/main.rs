@@ -1,7 +1,9 @@
 //! One real node on simulated drives.
 
+mod compaction;
 mod damage;
 mod drive_faults;
+mod endurance;
 mod fixture;
 mod fuzz;
 mod identity;

@@ -1,5 +1,7 @@
 //! Power cuts: while serving, while recovering and while formatting.
 
+use std::ops::Range;
+
 use milonga_node::{Geometry, StoreError, Unit, format_medium, inspect};
 use milonga_reactor::BLOCK;
 use milonga_sim::RigConfig;
@@ -13,10 +15,13 @@ const fn without_cache(cores: usize) -> RigConfig {
     RigConfig { index_cache_bytes: 0, ..config(cores) }
 }
 
+/// Set MILONGA_SEEDS to search further.
+fn seeds() -> Range<u64> {
+    0..std::env::var("MILONGA_SEEDS").map_or(2, |seeds| seeds.parse().unwrap())
+}
+
 fn survives(drives: u8, geometry: Geometry, config: RigConfig, bursts: usize) {
-    // Set MILONGA_SEEDS to search further.
-    let seeds = std::env::var("MILONGA_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in seeds() {
         let mut trial = Trial::new(drives, geometry, config, seed);
         trial.run(bursts).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert!(trial.cuts > 10 * bursts, "seed {seed} made only {} cuts", trial.cuts);
@@ -41,6 +46,16 @@ fn a_power_cut_at_any_step_is_survived_by_shards_that_share_a_core() {
 #[test]
 fn a_power_cut_at_any_step_is_survived_by_two_drives_on_eight_cores() {
     survives(2, tiny(4, 6), config(8), 6);
+}
+
+#[test]
+fn a_power_cut_at_any_step_is_survived_by_a_drive_that_only_compaction_frees() {
+    for seed in seeds() {
+        let config = if seed % 4 < 2 { without_cache(1) } else { config(1) };
+        let mut trial = Trial::new(1, tiny(1, 10), config, seed).hoarding();
+        trial.run(20).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+        assert!(trial.moved_bytes > 0, "seed {seed} moved nothing");
+    }
 }
 
 #[test]

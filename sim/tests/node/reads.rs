@@ -74,10 +74,11 @@ fn the_largest_entries_fit_the_smallest_drive() {
 fn a_listing_of_many_pages_names_each_entry_once() {
     // An entry that names its stream twice must not count twice towards a page.
     for (shards, streams) in [(3, &[stream(1)][..]), (1, &[stream(1); 2])] {
-        let geometry = Geometry { zone_bytes: 4 << 20, ..tiny(shards, 4) };
+        let geometry = Geometry { zone_bytes: 4 << 20, ..tiny(shards, 5) };
         let mut node = Node::new(geometry, config(2), 0);
         let entries: Vec<_> = (0..2 * PAGE + 5).map(|_| node.begin_append(0, streams).1).collect();
         node.rig.settle();
+        assert!(node.rig.take_replies().into_values().all(|reply| reply == node.held()));
         for _open_then_closed in 0..2 {
             assert!(node.list(None) == offsets(&entries));
             assert!(node.list(Some(stream(1))) == offsets(&entries));

@@ -19,6 +19,8 @@ pub(crate) struct Trial {
     pub(crate) drives: Vec<SimDrive>,
     /// How many power cuts have been survived.
     pub(crate) cuts: usize,
+    /// The most that one run of the node is known to have compacted.
+    pub(crate) moved_bytes: u64,
     rig: Rig,
     config: RigConfig,
     /// One for each drive.
@@ -37,7 +39,14 @@ impl Trial {
             (0..drives).map(|n| formatted(unit(n), geometry, rng.u64(..))).collect();
         drives.iter().for_each(|drive| drive.set_thin(seed.is_multiple_of(2)));
         let rig = Rig::start(&drives, config, rng.u64(..)).unwrap();
-        Self { drives, cuts: 0, rig, config, workloads, calls: BTreeMap::new(), forks: true, rng }
+        let calls = BTreeMap::new();
+        Self { drives, cuts: 0, moved_bytes: 0, rig, config, workloads, calls, forks: true, rng }
+    }
+
+    /// Never trims the whole log.
+    pub(crate) fn hoarding(mut self) -> Self {
+        self.workloads.iter_mut().for_each(|workload| workload.hoards = true);
+        self
     }
 
     /// Runs bursts of requests. Each ends in its own way: quietly, in a seal, or in a restart.
@@ -114,6 +123,10 @@ impl Trial {
             self.rig.advance(A_WHILE);
             while self.step()? {}
         }
+        if let Reply::Status(status) = self.rig.call(&Request::Status) {
+            let moved_bytes = status.units.iter().map(|unit| unit.moved_bytes).sum();
+            self.moved_bytes = self.moved_bytes.max(moved_bytes);
+        }
         let unanswered = self.calls.values().next();
         unanswered.map_or(Ok(()), |(_, call)| Err(format!("no answer to {}", describe(call))))
     }
@@ -183,7 +196,17 @@ impl Trial {
         let mut workloads = self.workloads.clone();
         workloads.iter_mut().for_each(|workload| workload.model.crashed());
         let calls = BTreeMap::new();
-        Ok(Self { drives, cuts: 0, rig, config, workloads, calls, forks: false, rng })
+        Ok(Self {
+            drives,
+            cuts: 0,
+            moved_bytes: 0,
+            rig,
+            config,
+            workloads,
+            calls,
+            forks: false,
+            rng,
+        })
     }
 
     /// Brings each unit into a new epoch, and asks it about everything.

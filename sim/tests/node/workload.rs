@@ -23,6 +23,8 @@ pub(crate) struct Workload {
     pub(crate) unit: UnitId,
     /// The last epoch that was named in a layout.
     pub(crate) epoch: Epoch,
+    /// Whether streams are trimmed often and the log never, so that only compaction frees zones.
+    pub(crate) hoards: bool,
     rng: Rng,
 }
 
@@ -30,7 +32,8 @@ impl Workload {
     pub(crate) fn new(unit: UnitId, seed: u64) -> Self {
         let layout = fixture::layout(Epoch(0), Offset(0), vec![extent(Offset(0), 1, &[unit])]);
         let (model, rng) = (Model::new(unit), Rng::with_seed(seed));
-        Self { model, layout: Arc::new(layout), next: Offset(0), unit, epoch: Epoch(0), rng }
+        let layout = Arc::new(layout);
+        Self { model, layout, next: Offset(0), unit, epoch: Epoch(0), hoards: false, rng }
     }
 
     /// The install that follows a seal. It may deal the offsets above the base anew.
@@ -86,6 +89,9 @@ impl Workload {
                 UnitOp::Cover(self.shortly_before(end, 8)..end)
             }
             91..97 => UnitOp::Trim { stream: Some(self.pick(&STREAMS)), below: recent },
+            _ if self.hoards => {
+                UnitOp::Trim { stream: Some(self.pick(&STREAMS)), below: self.next }
+            }
             _ => {
                 let kept = self.rng.usize(10..60);
                 let below = self.model.offered().keys().nth_back(kept).copied();
@@ -138,7 +144,7 @@ impl Workload {
             _ => rng.usize(30_000..50_000),
         };
         // In every other epoch all are on streams, so that stream trims alone free segments.
-        let least = (self.epoch.0 % 2) as usize;
+        let least = usize::from(if self.hoards { rng.u32(..4) > 0 } else { self.epoch.0 % 2 == 1 });
         let (count, first) = (rng.usize(least..=2), rng.usize(..2));
         entry(offset, self.epoch, len, &STREAMS[first..][..count])
     }

@@ -3,19 +3,25 @@
 //! The catalog changes only by [`Change`]s that are already durable in the journal, so whatever
 //! is answered from it survives a crash.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod liveness;
+mod stream;
+mod zones;
+
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use iset::IntervalMap;
-use milonga_wire::{Doubt, Epoch, Layout, Offset, Stamp, StreamId};
+use milonga_wire::{Doubt, Epoch, Layout, Offset, StreamId};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
+use self::stream::Stream;
+use self::zones::Zones;
 use super::Geometry;
 use super::index::Index;
 use super::ownership::Owner;
-use super::segment::{Pin, Place, Segment, SegmentId};
+use super::segment::{Place, Segment, SegmentId};
 
 /// One step of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +31,9 @@ pub(crate) enum Change {
     /// The open segment is complete, with its index; or it was empty, and is forgotten.
     Closed(Option<Box<Closing>>),
     Freed(SegmentId),
+    Moved(Box<Moving>),
+    /// Whether a segment was found to lack entries, the last time that its index was loaded.
+    Partial(SegmentId, bool),
     /// Every zone below this one has been written at least once.
     Groomed(u32),
     Trimmed(Option<StreamId>, Offset),
@@ -41,39 +50,27 @@ pub(crate) enum Change {
     Witness,
 }
 
+/// A complete segment, and its streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Closing {
+pub(crate) struct Listed {
     pub(crate) segment: Segment,
-    written: Vec<Range<Offset>>,
     streams: Vec<StreamId>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Stream {
-    pub(crate) trimmed: Offset,
-    /// Rising runs of segments that hold it. A busy stream has one run, and an idle one few.
-    segments: Vec<Range<SegmentId>>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Closing {
+    pub(crate) listed: Listed,
+    written: Vec<Range<Offset>>,
 }
 
-impl Stream {
-    pub(crate) fn is_in(&self, segment: SegmentId) -> bool {
-        let run = self.segments.partition_point(|run| run.end <= segment);
-        self.segments.get(run).is_some_and(|run| run.contains(&segment))
-    }
-
-    /// Adds later segments, to the last run if no living segment is between.
-    fn extend(&mut self, run: Range<SegmentId>, living: &BTreeMap<SegmentId, Segment>) {
-        match self.segments.last_mut() {
-            Some(last) if first_from(living, last.end).is_none_or(|next| next >= run.start) => {
-                last.end = run.end
-            }
-            _ => self.segments.push(run),
-        }
-    }
-}
-
-fn first_from(segments: &BTreeMap<SegmentId, Segment>, from: SegmentId) -> Option<SegmentId> {
-    segments.range(from..).next().map(|(id, _)| *id)
+/// A step of compaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Moving {
+    /// What survives of the others, if anything does.
+    pub(crate) copy: Option<Listed>,
+    pub(crate) emptied: Vec<SegmentId>,
+    /// A segment that is emptied only below an offset.
+    pub(crate) cut: Option<(SegmentId, Offset)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,14 +90,11 @@ pub(crate) struct Catalog {
     pub(crate) segments: BTreeMap<SegmentId, Segment>,
     pub(crate) open: Option<Place>,
     pub(crate) next_segment: SegmentId,
+    pub(crate) next_moved: SegmentId,
+    pub(crate) zones: Zones,
     pub(crate) groomed: u32,
     #[serde(skip)]
     spans: IntervalMap<Offset, SegmentId>,
-    /// The segments in each zone that has any.
-    #[serde(skip)]
-    tenants: BTreeMap<u32, u32>,
-    #[serde(skip)]
-    pub(crate) free_zones: BTreeSet<u32>,
 }
 
 impl Catalog {
@@ -117,19 +111,19 @@ impl Catalog {
             segments: BTreeMap::new(),
             open: None,
             next_segment: SegmentId(0),
+            next_moved: SegmentId::FIRST_MOVED,
+            zones: Zones::default(),
             groomed: 0,
             spans: IntervalMap::default(),
-            tenants: BTreeMap::new(),
-            free_zones: BTreeSet::new(),
         }
     }
 
     /// Works out what is not stored. Call it once, before any change.
     pub(crate) fn derive(&mut self, geometry: &Geometry) {
-        self.free_zones = (0..geometry.zones).collect();
+        self.zones.free = (0..geometry.zones).collect();
         let places: Vec<_> =
             self.segments.values().map(|segment| segment.place).chain(self.open).collect();
-        places.into_iter().for_each(|place| self.occupy(place.zone));
+        places.into_iter().for_each(|place| self.zones.occupy(place.zone));
         self.segments.values().for_each(|segment| add_spans(&mut self.spans, segment));
     }
 
@@ -137,22 +131,22 @@ impl Catalog {
         match change {
             Change::Opened(place) => {
                 self.open = Some(place);
-                self.next_segment = SegmentId(place.id.0 + 1);
+                self.next_segment = place.id.next();
                 self.groomed = self.groomed.max(place.zone + 1);
-                self.occupy(place.zone);
+                self.zones.occupy(place.zone);
             }
             Change::Closed(Some(closing)) => self.close(*closing),
             Change::Closed(None) => {
-                self.open.take().into_iter().for_each(|place| self.vacate(place.zone))
+                self.open.take().into_iter().for_each(|place| self.zones.vacate(place.zone))
             }
             Change::Freed(id) => self.free(id),
+            Change::Moved(moving) => self.replace(*moving),
+            Change::Partial(id, partial) => {
+                self.segments.entry(id).and_modify(|it| (it.partial, it.stale) = (partial, true));
+            }
             Change::Groomed(zones) => self.groomed = self.groomed.max(zones),
             Change::Trimmed(None, below) => self.trim(below),
-            Change::Trimmed(Some(stream), below) => {
-                let stream = self.streams.entry(stream).or_default();
-                stream.trimmed = stream.trimmed.max(below);
-                self.highest_stream_mark = self.highest_stream_mark.max(below);
-            }
+            Change::Trimmed(Some(stream), below) => self.trim_stream(stream, below),
             Change::Sealed(epoch) => self.sealed = self.sealed.max(epoch),
             Change::Installed(layout) if layout.epoch > self.epoch() => {
                 self.sealed = self.sealed.max(Epoch(layout.epoch.0 - 1));
@@ -174,34 +168,39 @@ impl Catalog {
         }
     }
 
-    fn occupy(&mut self, zone: u32) {
-        *self.tenants.entry(zone).or_default() += 1;
-        self.free_zones.remove(&zone);
-    }
-
-    fn vacate(&mut self, zone: u32) {
-        if let Some(tenants @ 2..) = self.tenants.remove(&zone) {
-            self.tenants.insert(zone, tenants - 1);
-        } else {
-            self.free_zones.insert(zone);
-        }
-    }
-
     fn mark_written(&mut self, range: Range<Offset>) {
         if range.end > range.start.max(self.trimmed) {
             self.written.insert(range.start.max(self.trimmed)..range.end);
         }
     }
 
-    fn close(&mut self, Closing { segment, written, streams }: Closing) {
-        let id = segment.place.id;
+    fn close(&mut self, Closing { listed, written }: Closing) {
         written.into_iter().for_each(|range| self.mark_written(range));
+        self.add(listed);
+        self.open = None;
+    }
+
+    fn add(&mut self, Listed { mut segment, streams }: Listed) {
+        let id = segment.place.id;
         for stream in streams {
-            self.streams.entry(stream).or_default().extend(id..SegmentId(id.0 + 1), &self.segments);
+            self.streams.entry(stream).or_default().add(id, &self.segments);
         }
+        let highest_mark = self.trimmed.max(self.highest_stream_mark);
+        segment.stale = segment.spans.first().is_some_and(|span| span.start < highest_mark);
         add_spans(&mut self.spans, &segment);
         self.segments.insert(id, segment);
-        self.open = None;
+    }
+
+    fn replace(&mut self, Moving { copy, emptied, cut }: Moving) {
+        if let Some(copy) = copy {
+            self.next_moved = copy.segment.place.id.next();
+            self.zones.occupy(copy.segment.place.zone);
+            self.add(copy);
+        }
+        emptied.into_iter().for_each(|id| self.free(id));
+        if let Some((id, below @ Offset(1..))) = cut {
+            self.segments.entry(id).and_modify(|segment| segment.forget(Offset(0)..below));
+        }
     }
 
     fn free(&mut self, id: SegmentId) {
@@ -209,14 +208,26 @@ impl Catalog {
         for span in segment.spans.into_iter().filter(|span| !span.is_empty()) {
             self.spans.remove_where(span, |holder| *holder == id);
         }
-        self.vacate(segment.place.zone);
+        self.zones.thinned.insert(segment.place.zone);
+        self.zones.vacate(segment.place.zone);
     }
 
     fn trim(&mut self, below: Offset) {
         if below > self.trimmed {
+            self.mark_stale(self.trimmed..below, None);
             self.trimmed = below;
             self.written.remove(Offset(0)..below);
         }
+    }
+
+    fn trim_stream(&mut self, id: StreamId, below: Offset) {
+        let stream = self.streams.entry(id).or_default();
+        let passed = stream.trimmed..below;
+        stream.trimmed = stream.trimmed.max(below);
+        self.mark_stale(passed, Some(id));
+        // Junk dies by the mark of any stream.
+        self.mark_stale(self.highest_stream_mark..below, None);
+        self.highest_stream_mark = self.highest_stream_mark.max(below);
     }
 
     fn discard(&mut self, range: Range<Offset>) {
@@ -225,10 +236,7 @@ impl Catalog {
         }
         self.written.remove(range.clone());
         for id in self.spans.values(range.clone()) {
-            if let Some(segment) = self.segments.get_mut(id) {
-                segment.void.insert(range.clone());
-                segment.pin = None;
-            }
+            self.segments.entry(*id).and_modify(|segment| segment.forget(range.clone()));
         }
     }
 
@@ -236,28 +244,39 @@ impl Catalog {
     /// in every segment from its first to its last, which costs index reads but no answers.
     pub(crate) fn tidy(&mut self, coarse: bool) {
         self.streams.retain(|_, stream| {
-            for run in std::mem::take(&mut stream.segments) {
-                if first_from(&self.segments, run.start).is_some_and(|first| first < run.end) {
-                    match stream.segments.last_mut() {
-                        Some(last) if coarse => last.end = run.end,
-                        _ => stream.extend(run, &self.segments),
-                    }
-                }
-            }
-            !stream.segments.is_empty() || stream.trimmed > self.trimmed
+            stream.tidy(&self.segments, coarse);
+            stream.is_in_any() || stream.trimmed > self.trimmed
         });
     }
 
     /// The change that closes `segment`, whose index is `index`.
     pub(crate) fn closing(&self, owner: Owner, segment: Option<Segment>, index: &Index) -> Change {
         Change::Closed(segment.map(|segment| {
-            Box::new(Closing {
-                segment: Segment { pin: self.pin(&segment, index), ..segment },
-                written: owner
-                    .stretch(self.layout.as_deref(), index.records().map(|record| record.offset)),
-                streams: index.streams().map(|(stream, _)| stream).collect(),
-            })
+            let offsets = index.records().map(|record| record.offset);
+            let written = owner.stretch(self.layout.as_deref(), offsets);
+            Box::new(Closing { listed: self.listing(segment, index), written })
         }))
+    }
+
+    pub(crate) fn listing(&self, segment: Segment, index: &Index) -> Listed {
+        Listed {
+            segment: Segment { pin: self.pin(&segment, index), ..segment },
+            streams: index.streams().map(|(stream, _)| stream).collect(),
+        }
+    }
+
+    /// The zone of the last segment of appends, and where that ends. Nothing lives beyond it.
+    pub(crate) fn appended_frontier(&self) -> Option<(u32, u32)> {
+        self.frontier(..SegmentId::FIRST_MOVED)
+    }
+
+    /// The same for moved segments, which share no zone with the others.
+    pub(crate) fn moved_frontier(&self) -> Option<(u32, u32)> {
+        self.frontier(SegmentId::FIRST_MOVED..)
+    }
+
+    fn frontier(&self, ids: impl RangeBounds<SegmentId>) -> Option<(u32, u32)> {
+        self.segments.range(ids).next_back().map(|(_, last)| (last.place.zone, last.end()))
     }
 
     pub(crate) fn epoch(&self) -> Epoch {
@@ -274,6 +293,11 @@ impl Catalog {
     pub(crate) fn tail(&self) -> Offset {
         let written = self.written.last().map_or(Offset(0), |last| last.end);
         written.max(self.trimmed).max(self.highest_stream_mark).max(self.lost_below)
+    }
+
+    /// Whether it knows that entries are lost, and not which.
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.lost_below > self.trimmed || self.segments.values().any(|segment| segment.partial)
     }
 
     /// The offset below which one that the shard lacks is in doubt.
@@ -293,37 +317,9 @@ impl Catalog {
         self.spans.iter(range).map(|(span, id)| (span.start, *id))
     }
 
-    pub(crate) fn holds(&self, pin: Pin) -> bool {
-        pin.offset >= self.mark(pin.stream)
-    }
-
-    /// A reason for a segment to live, if it has one.
-    pub(crate) fn pin(&self, segment: &Segment, index: &Index) -> Option<Pin> {
-        let on_log = |offset| Some(Pin { stream: None, offset }).filter(|pin| self.holds(*pin));
-        if index.partial {
-            return on_log(Offset(segment.spans.last()?.end.0.saturating_sub(1)));
-        }
-        // Junk goes with the last stream entries around it. It must not keep them for ever.
-        let junk_counts = index.streams().next().is_none();
-        let loose = index
-            .records()
-            .rfind(|record| !record.linked && (junk_counts || record.stamp != Stamp::Junk));
-        // The stream that was trimmed longest ago is the likeliest to be the last to go.
-        let streams = index.streams().map(|(stream, offset)| Pin { stream: Some(stream), offset });
-        loose.and_then(|record| on_log(record.offset)).or_else(|| {
-            streams.filter(|pin| self.holds(*pin)).min_by_key(|pin| self.mark(pin.stream))
-        })
-    }
-
-    /// A pin can always be found again, so a new one needs no record of its own.
-    pub(crate) fn repin(&mut self, id: SegmentId, pin: Pin) {
-        self.segments.entry(id).and_modify(|segment| segment.pin = Some(pin));
-    }
-
-    /// Whether a segment is dead on the catalog's word alone.
-    pub(crate) fn is_surely_dead(&self, segment: &Segment) -> bool {
-        let kept = segment.spans.iter().map(|span| span.start.max(self.trimmed)..span.end);
-        kept.filter(|kept| !kept.is_empty()).all(|kept| segment.void.gaps(&kept).next().is_none())
+    /// Of two segments that hold one offset, the greater by this is the one that counts.
+    pub(crate) fn precedence(&self, id: SegmentId) -> (SegmentId, SegmentId) {
+        (self.segments.get(&id).map_or(id, |segment| segment.rank), id)
     }
 }
 

@@ -1,0 +1,82 @@
+//! What is still alive in a segment: whether anything is, and how much.
+
+use std::ops::Range;
+
+use milonga_wire::{Offset, Stamp, StreamId};
+
+use super::Catalog;
+use crate::store::frame::Record;
+use crate::store::index::Index;
+use crate::store::packer::weight;
+use crate::store::segment::{Pin, Segment, SegmentId};
+
+impl Catalog {
+    pub(crate) fn holds(&self, pin: Pin) -> bool {
+        pin.offset >= self.mark(pin.stream)
+    }
+
+    /// A reason for a segment to live, if it has one.
+    pub(crate) fn pin(&self, segment: &Segment, index: &Index) -> Option<Pin> {
+        let on_log = |offset| Some(Pin { stream: None, offset }).filter(|pin| self.holds(*pin));
+        if index.partial {
+            return on_log(Offset(segment.spans.last()?.end.0.saturating_sub(1)));
+        }
+        // Junk goes with the last stream entries around it. It must not keep them for ever.
+        let junk_counts = index.streams().next().is_none();
+        let loose = index
+            .records()
+            .rfind(|record| !record.linked && (junk_counts || record.stamp != Stamp::Junk));
+        // The stream that was trimmed longest ago is the likeliest to be the last to go.
+        let streams = index.streams().map(|(stream, offset)| Pin { stream: Some(stream), offset });
+        loose.and_then(|record| on_log(record.offset)).or_else(|| {
+            streams.filter(|pin| self.holds(*pin)).min_by_key(|pin| self.mark(pin.stream))
+        })
+    }
+
+    /// A pin can always be found again, so a new one needs no record of its own.
+    pub(crate) fn repin(&mut self, id: SegmentId, pin: Pin) {
+        self.segments.entry(id).and_modify(|segment| segment.pin = Some(pin));
+    }
+
+    /// Whether a segment is dead on the catalog's word alone.
+    pub(crate) fn is_surely_dead(&self, segment: &Segment) -> bool {
+        let kept = segment.spans.iter().map(|span| span.start.max(self.trimmed)..span.end);
+        kept.filter(|kept| !kept.is_empty()).all(|kept| segment.void.gaps(&kept).next().is_none())
+    }
+
+    /// The entries that must be moved before a segment is freed, in order of offset, each with
+    /// the count of its streams. Junk that some stream has been trimmed past is left behind, or a
+    /// log that is never trimmed as a whole would gather it for ever.
+    pub(crate) fn survivors(&self, index: &Index) -> impl Iterator<Item = (Record, usize)> {
+        let kept = index.kept(|stream| self.mark(Some(stream)));
+        kept.filter(|(record, _)| {
+            record.offset >= self.trimmed
+                && (record.stamp != Stamp::Junk || record.offset >= self.highest_stream_mark)
+        })
+    }
+
+    /// Brings [`Segment::live`] up to date. Like a pin, that needs no record.
+    pub(crate) fn weigh(&mut self, id: SegmentId, index: &Index) {
+        let (mut entries, mut bytes) = (0, 0_u32);
+        for (record, links) in self.survivors(index) {
+            (entries, bytes) = (entries + 1, bytes.saturating_add(weight(&record, links)));
+        }
+        let Some(segment) = self.segments.get_mut(&id) else { return };
+        // What a partial index hides cannot be moved, and must go on reading as corrupt.
+        (segment.live, segment.stale) = (if index.partial { u32::MAX } else { bytes }, false);
+        if entries < index.len() {
+            self.zones.thinned.insert(segment.place.zone);
+        }
+    }
+
+    /// Notes that the entries in `range`, of one stream or of all, may have died.
+    pub(super) fn mark_stale(&mut self, range: Range<Offset>, stream: Option<StreamId>) {
+        if range.is_empty() {
+            return;
+        }
+        let stream = stream.and_then(|stream| self.streams.get(&stream));
+        for id in self.spans.values(range).filter(|id| stream.is_none_or(|it| it.is_in(**id))) {
+            self.segments.entry(*id).and_modify(|segment| segment.stale = true);
+        }
+    }
+}
