@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use milonga_transport::{Dialer, Peers, View};
-use milonga_wire::{Doubt, Layout, MemberState, Offset, Report, Sequencer};
+use milonga_wire::{Doubt, Epoch, Layout, MemberState, Offset, Report, Sequencer};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::absences::Absences;
@@ -93,6 +93,8 @@ struct Watch {
     background: Arc<Background>,
     absences: Absences,
     complaints: Complaints,
+    /// The last epoch that this controller set out to end.
+    attempted: Epoch,
     /// The report that the others were last hurried to read, and when.
     reported: Option<(Report, Instant)>,
     next_hurry: Instant,
@@ -117,6 +119,7 @@ impl Watch {
             chores: None,
             absences: Absences::default(),
             complaints: Complaints::default(),
+            attempted: Epoch(0),
             reported: None,
             next_hurry: now,
             next_store_check: now,
@@ -243,7 +246,10 @@ impl Watch {
         let layout = &self.layout;
         let mut causes = Vec::new();
         if facts.units.values().any(|unit| unit.sealed >= layout.epoch) {
-            causes.push("the epoch was sealed and left unfinished".into());
+            causes.push(match self.attempted == layout.epoch {
+                true => "this controller's last try failed".into(),
+                false => "the epoch was sealed and left unfinished".into(),
+            });
         }
         for member in layout.members.iter().filter(|member| member.state == MemberState::Current) {
             let unit = facts.units.get(&member.id);
@@ -300,6 +306,7 @@ impl Watch {
         if !self.check_store().await? {
             return Ok(());
         }
+        self.attempted = self.layout.epoch;
         let patience = self.settings.heartbeat();
         let outcome =
             reconfigure(&*self.store, &mut self.peers, self.layout.clone(), facts, patience)
