@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use milonga_sim::cluster::{Bug, Check, Cluster, Failure, Report, Shape, Simulation, explore};
+use milonga_sim::cluster::{
+    Bug, Check, Cluster, Damage, Failure, Machine, Report, Shape, Simulation, explore,
+};
+use milonga_wire::{Layout, Offset};
 
 use crate::support::*;
 use crate::{drives, holes, rebuilding, tokens};
@@ -15,9 +18,9 @@ fn run_with(bug: Bug, seed: u64) -> Result<Report, Failure> {
     let simulation = |shape| Simulation { seed, shape, bug: Some(bug) };
     match bug {
         Bug::FlushLies => simulation(Shape::mirrored(1)).run(async |it| black_out(&it).await),
-        Bug::ConfirmAlwaysGranted => simulation(Shape::mirrored(1).with_spare()).run(async |it| {
-            tokens::exile(&it, async |user, _| drop(user.check().await)).await;
-        }),
+        Bug::ConfirmAlwaysGranted => {
+            simulation(Shape::mirrored(2)).run(async |it| tokens::ask_a_sealed_chain(&it).await)
+        }
         Bug::DiscardSkipped => {
             simulation(chain_of(2)).run(async |it| rebuilding::return_with_strays(&it).await)
         }
@@ -68,4 +71,29 @@ fn every_deliberate_bug_is_caught_by_its_checks() {
         escapes.extend((!is_caught).then_some((bug, silent)));
     }
     assert_eq!(escapes, []);
+}
+
+fn is_caught_by(check: Check, script: impl AsyncFnOnce(Cluster) + 'static) -> bool {
+    let result = Simulation { seed: 0, shape: Shape::mirrored(1), bug: None }.run(script);
+    matches!(result, Err(Failure::Violations(found)) if found.contains_key(&check))
+}
+
+#[test]
+fn a_base_that_falls_is_caught() {
+    assert!(is_caught_by(Check::Bases, async |cluster| {
+        cluster.user().await.append(&[]).await.unwrap();
+        let last = fail_over(&cluster).await;
+        let next = Layout { epoch: last.epoch.next(), base: Offset(0), ..Layout::clone(&last) };
+        cluster.store().seen_from(Machine::Operator).propose(&next).await.unwrap();
+    }));
+}
+
+#[test]
+fn an_entry_with_no_intact_copy_is_caught() {
+    assert!(is_caught_by(Check::Errors, async |cluster| {
+        let user = cluster.user().await;
+        let offset = user.append(&[]).await.unwrap();
+        assert!(cluster.nodes().into_iter().all(|node| cluster.damage(node, offset, Damage::Body)));
+        user.read(offset).await.unwrap_err();
+    }));
 }

@@ -1,5 +1,7 @@
 //! What a cluster does about a drive that fails. The `node` tests have what a node does alone.
 
+use std::time::Duration;
+
 use futures_util::future::{join, join_all};
 use milonga_client::Error;
 use milonga_node::{Geometry, Superblock, format_medium};
@@ -8,7 +10,7 @@ use milonga_sim::cluster::{
     Cluster, Content, Damage, Feat, Machine, NodeShape, SUSPICION, Shape, TICK, stream,
 };
 use milonga_transport::Found;
-use milonga_wire::{ClusterId, Halt, Refusal, Wait};
+use milonga_wire::{ClusterId, Halt, Offset, Refusal, Wait};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -68,8 +70,8 @@ fn a_damaged_entry_that_a_stream_trim_dropped_reads_as_trimmed() {
         // These keep each shard's segment from being freed.
         let kept = append_many(&user, &[], 4).await;
         let dropped = user.append(&[stream(1)]).await.unwrap();
-        assert!(cluster.damage(last, dropped, Damage::Body));
         user.trim(Some(stream(1)), dropped.next()).await.unwrap();
+        assert!(cluster.damage(last, dropped, Damage::Body));
         assert_eq!(cluster.scrub().await.unrepaired, 0);
         cluster.kill(&[head]).await;
         eviction(cluster, head).await;
@@ -214,6 +216,26 @@ fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_
         user.trim(None, base).await.unwrap();
         cluster.healed().await;
         assert_eq!(user.append_sized(&[], 20_000).await, Ok(base));
+    });
+}
+
+#[test]
+fn a_copy_that_does_not_fit_leaves_the_reserve_to_fills() {
+    let geometry = Geometry { shards: 1, zones: 10, ..Shape::mirrored(2).geometry };
+    let shape = Shape { geometry, rebuild_delay: Duration::ZERO, ..Shape::mirrored(2) };
+    run_unaudited(shape, async |cluster| {
+        let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
+        for _ in 0..64 {
+            user.append_sized(&[], 7000).await.unwrap();
+        }
+        cluster.kill(&[head]).await;
+        sleep(SUSPICION * 4).await;
+        assert!(cluster.coverage().of(Feat::FullDrive) > 0, "the copy ran out of room");
+
+        let first = leave_holes(cluster, &[], 8).await;
+        for hole in (first.0..).take(8).map(Offset) {
+            assert_eq!(user.fill(hole).await, Ok(Content::Junk));
+        }
     });
 }
 

@@ -1,7 +1,7 @@
 //! What a sequencer said, once its epoch is over.
 
 use milonga_client::Error;
-use milonga_sim::cluster::{Cluster, Content, Machine, SUSPICION, Shape, User, stream};
+use milonga_sim::cluster::{Cluster, Content, Fate, Machine, SUSPICION, Shape, User, stream};
 use milonga_wire::{Offset, Wait};
 
 use crate::support::*;
@@ -103,7 +103,7 @@ fn the_new_base_is_never_below_a_trim_that_was_made_at_a_bare_tail() {
 
 /// Cuts off a client with the sequencer and the last unit, and appends without them. Then `stale`
 /// gets that client and the offset.
-pub(crate) async fn exile(cluster: &Cluster, stale: impl AsyncFnOnce(User, Offset)) {
+async fn exile(cluster: &Cluster, stale: impl AsyncFnOnce(User, Offset)) {
     let exile = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
     let (other, old, [_, last]) = (cluster.user().await, cluster.view(), first_chain(cluster));
     exile.append(&[]).await.unwrap();
@@ -139,4 +139,26 @@ fn an_evicted_unit_does_not_tell_a_cut_off_client_that_an_acknowledged_offset_is
         })
         .await;
     });
+}
+
+/// A client reaches the deposed sequencer and a whole chain, which was sealed and heard no more.
+pub(crate) async fn ask_a_sealed_chain(cluster: &Cluster) {
+    let exile = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
+    let (other, deposed) = (cluster.user().await, cluster.active());
+    exile.append(&[]).await.unwrap();
+    let (sealed, open) = (cluster.chain(Offset(0)), cluster.chain(Offset(1)));
+    let proposer = cluster.store().ambush(Fate::Unanswered);
+    let rest = [cluster.servers(), vec![Machine::Store, other.machine]].concat();
+    let _deposed = cluster.cut(&[deposed], &rest);
+    let standby = proposer.await.unwrap();
+    let _unheard =
+        cluster.cut(&[sealed, vec![exile.machine]].concat(), &[open, vec![standby]].concat());
+
+    assert_eq!(other.append(&[]).await, Ok(Offset(1)));
+    assert!(matches!(exile.check().await, Err(Error::Unavailable(_))));
+}
+
+#[test]
+fn a_deposed_sequencers_tail_does_not_count_with_a_chain_that_was_sealed() {
+    run(Shape::mirrored(2), ask_a_sealed_chain);
 }

@@ -6,6 +6,7 @@
 use fastrand::Rng;
 use futures_util::future::join;
 use milonga_control::{ControlError, Selection};
+use milonga_wire::UnitId;
 use tokio::time::sleep;
 
 use super::storm::{Storm, span};
@@ -53,19 +54,7 @@ impl Episode {
             Self::Wipe => {
                 sleep(span(&mut rng, SUSPICION * 2)).await;
                 let old = wipe(cluster, node, &mut rng).await;
-                let spec = cluster.spec(node);
-                let replace = async || {
-                    let is_member = cluster
-                        .layout()
-                        .members
-                        .iter()
-                        .any(|it| Some(it.id.to_string()) == old.drive);
-                    if is_member {
-                        cluster.operator().replace(&old, &spec, |_| ()).await.map(drop)
-                    } else {
-                        Ok(())
-                    }
-                };
+                let replace = async || replace(cluster, node, old).await;
                 join(storm, persist(replace)).await.1.expect("a lost drive can be replaced");
             }
             Self::Resize => drop(join(storm, resize(cluster, node, rng)).await),
@@ -96,8 +85,8 @@ async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
     assert_eq!(cluster.scrub().await.unrepaired_offsets, [], "a scrub mends what the mirror has");
 }
 
-/// Returns the drive that was lost.
-async fn wipe(cluster: &Cluster, node: Machine, rng: &mut Rng) -> Selection {
+/// Returns the unit that was lost.
+async fn wipe(cluster: &Cluster, node: Machine, rng: &mut Rng) -> UnitId {
     let (layout, bays) = (cluster.layout(), cluster.bays(node));
     let bay = rng.usize(..bays.len());
     let old =
@@ -105,7 +94,21 @@ async fn wipe(cluster: &Cluster, node: Machine, rng: &mut Rng) -> Selection {
     cluster.power_cut(&[node]).await;
     cluster.swap_drive(node, bay);
     cluster.start(&[node]).await;
-    Selection { node: node.address(), drive: old.map(|member| member.id.to_string()) }
+    old.expect("every drive is a member").id
+}
+
+/// Goes on from wherever an earlier try got to.
+async fn replace(cluster: &Cluster, node: Machine, old: UnitId) -> Result<(), ControlError> {
+    let (layout, spec, mut operator) = (cluster.layout(), cluster.spec(node), cluster.operator());
+    let selection = Selection { node: node.address(), drive: Some(old.to_string()) };
+    let members = layout.members.iter().filter(|member| member.node == spec.address);
+    match layout.member(old) {
+        None => Ok(()),
+        Some(old) if !old.draining && members.count() > spec.drives.len() => {
+            operator.remove(&selection, |_| ()).await.map(drop)
+        }
+        Some(_) => operator.replace(&selection, &spec, |_| ()).await.map(drop),
+    }
 }
 
 async fn resize(cluster: &Cluster, old: Machine, mut rng: Rng) {

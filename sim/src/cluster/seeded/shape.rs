@@ -19,7 +19,7 @@ pub(super) fn draw(rng: &mut Rng, is_cramped: bool) -> Shape {
         spare: number >= members,
     };
     let (zones, zone_bytes) = if is_cramped {
-        (rng.u32(4..=7), 64 << 10)
+        (rng.u32(5..=8), 64 << 10)
     } else {
         (1024, pick(rng, &[32, 64, 256]) << 10)
     };
