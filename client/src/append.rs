@@ -6,6 +6,7 @@ use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 use milonga_wire::{Entry, Offset, Stamp, StreamId, WriteMode};
 
 use crate::Error;
+use crate::echo::Echo;
 use crate::retry::{Attempts, Setback};
 
 /// An offset that the append was granted, and the entry made for it.
@@ -16,14 +17,19 @@ struct Token {
     exposed: bool,
 }
 
-pub(crate) struct Append {
+pub(crate) struct Append<'a> {
+    echo: Option<&'a Echo>,
     streams: Vec<StreamId>,
     payload: Bytes,
     token: Option<Token>,
 }
 
-impl Append {
-    pub(crate) fn new(streams: &[StreamId], payload: Bytes) -> Result<Self, Error> {
+impl<'a> Append<'a> {
+    pub(crate) fn new(
+        streams: &[StreamId],
+        payload: Bytes,
+        echo: Option<&'a Echo>,
+    ) -> Result<Self, Error> {
         if payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(payload.len()));
         }
@@ -33,7 +39,7 @@ impl Append {
         if streams.len() > MAX_STREAMS {
             return Err(Error::TooManyStreams(streams.len()));
         }
-        Ok(Self { streams, payload, token: None })
+        Ok(Self { echo, streams, payload, token: None })
     }
 
     pub(crate) async fn run(mut self, mut attempts: Attempts<'_>) -> Result<Offset, Error> {
@@ -54,12 +60,15 @@ impl Append {
                 Some(token) => token,
                 none => none.insert(Token::take(view, &self.streams, &self.payload).await?),
             };
-            let landed = if token.entry.stamp == Stamp::Data(view.layout.epoch) {
-                token.write(view).await?
-            } else {
-                token.settle(view).await?
-            };
+            let is_current = token.entry.stamp == Stamp::Data(view.layout.epoch);
+            let echo = self.echo.filter(|_| is_current);
+            let expected = echo.map(|echo| echo.expect(token.offset, &token.entry));
+            let landed =
+                if is_current { token.write(view).await? } else { token.settle(view).await? };
             if landed {
+                if let Some(expected) = expected {
+                    expected.landed(&token.entry);
+                }
                 return Ok(token.offset);
             }
             self.token = None;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_transport::{Found, View};
+use milonga_transport::{Dialer, Found, View};
 use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
 
 use crate::append::Append;
+use crate::echo::Echo;
 use crate::retry::Attempts;
 use crate::tracker::Tracker;
 use crate::{Config, Error, Reader, tail, tracker, trim};
@@ -52,6 +53,7 @@ pub struct Client {
     tracker: Arc<Tracker>,
     timeout: Duration,
     pub(crate) hole_timeout: Duration,
+    pub(crate) echo: Option<Arc<Echo>>,
 }
 
 impl fmt::Debug for Client {
@@ -72,7 +74,25 @@ impl Client {
     /// Connects with these settings.
     pub async fn connect_with(config: Config) -> Result<Self, Error> {
         let tracker = Arc::new(tracker::track(&config).await?);
-        Ok(Self { tracker, timeout: config.timeout, hole_timeout: config.hole_timeout })
+        Ok(Self { tracker, timeout: config.timeout, hole_timeout: config.hole_timeout, echo: None })
+    }
+
+    /// A clone whose readers get its own recent appends from memory, even if they have since been
+    /// trimmed. For `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn echoing(&self) -> Self {
+        Self { echo: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// How this client connects. For `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn dialer(&self) -> &Dialer {
+        &self.tracker.dialer
+    }
+
+    pub(crate) fn view(&self) -> Arc<View> {
+        self.tracker.view.get()
     }
 
     /// The attempts of a call that may spend `wait` waiting for news, on top of its timeout.
@@ -91,7 +111,9 @@ impl Client {
         streams: &[StreamId],
         payload: impl Into<Bytes>,
     ) -> Result<Offset, Error> {
-        Append::new(streams, payload.into())?.run(self.attempts(Duration::ZERO)).await
+        Append::new(streams, payload.into(), self.echo.as_deref())?
+            .run(self.attempts(Duration::ZERO))
+            .await
     }
 
     /// The next offset. It is above every append that returned before this call began.
@@ -147,10 +169,16 @@ impl Client {
         self.trim_below(Some(stream), below).await
     }
 
-    async fn trim_below(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
+    /// Makes sure that no offset below this one, which can be at most the tail, is granted again.
+    /// From then on, every reader that goes up to it finds the same entries.
+    pub async fn pin(&self, below: Offset) -> Result<(), Error> {
         let wait = self.hole_timeout;
-        let prepare = |view: Arc<View>| async move { trim::prepare(&view, below, wait).await };
-        self.attempts(wait).repeat(prepare).await?;
+        let pin = |view: Arc<View>| async move { trim::prepare(&view, below, wait).await };
+        self.attempts(wait).repeat(pin).await
+    }
+
+    async fn trim_below(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
+        self.pin(below).await?;
         let raise = |view: Arc<View>| async move { trim::raise(&view, stream, below).await };
         self.attempts(Duration::ZERO).repeat(raise).await.map_err(|error| error.unknown_at(below))
     }

@@ -30,6 +30,7 @@
 mod append;
 mod client;
 mod config;
+mod echo;
 mod error;
 mod reader;
 mod retry;

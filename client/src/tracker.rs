@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{Failure, Latest, Peer, Peers, View};
+use milonga_transport::{Dialer, Failure, Latest, Peer, Peers, View};
 use milonga_wire::{Address, Epoch, Layout};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, sleep_until};
@@ -26,6 +26,7 @@ const RETRY: Duration = Duration::from_millis(100);
 /// The latest view, and the task that keeps it so until this is dropped.
 pub(crate) struct Tracker {
     pub(crate) view: Arc<Latest<Arc<View>>>,
+    pub(crate) dialer: Dialer,
     task: JoinHandle<()>,
 }
 
@@ -51,9 +52,9 @@ pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
 
     let mut dialer = config.dialer.clone();
     dialer.cluster = Some(layout.cluster);
-    let mut peers = Peers::new(dialer);
+    let mut peers = Peers::new(dialer.clone());
     let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
-    Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view })
+    Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
 }
 
 async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layout>, Error> {

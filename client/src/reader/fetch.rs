@@ -3,8 +3,9 @@
 use futures_util::{StreamExt, stream};
 use milonga_transport::View;
 use milonga_wire::{Entry, Offset, StreamId};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use crate::echo::Echo;
 use crate::retry::Setback;
 use crate::settle::settle;
 use crate::{Error, trim};
@@ -26,8 +27,16 @@ pub(super) async fn fetch(
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
+    echo: Option<&Echo>,
 ) -> Result<Fetched, Setback> {
-    let read = |offset| async move { (offset, settle(view, offset, fill_at).await) };
+    let read = |offset| async move {
+        if let Some(echo) = echo
+            && let Ok(Some(entry)) = timeout_at(fill_at, echo.hear(offset)).await
+        {
+            return (offset, Ok(Some(entry)));
+        }
+        (offset, settle(view, offset, fill_at).await)
+    };
     let mut reads = stream::iter(offsets).map(read).buffered(MAX_WINDOW);
     let (mut fetched, mut bytes) = (Fetched::new(), 0);
     while bytes < PAGE_BYTES

@@ -3,6 +3,7 @@
 mod fetch;
 mod index;
 mod log;
+mod news;
 mod pass;
 mod stream;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_transport::View;
-use milonga_wire::{Offset, StreamId};
+use milonga_wire::{Epoch, Offset, StreamId};
 
 use self::pass::{Pass, Position};
 use crate::retry::Setback;
@@ -52,6 +53,8 @@ struct Cursor {
     position: Position,
     pass: Option<Pass>,
     ready: VecDeque<Record>,
+    /// The epoch of the last pass that was finished, and where it ended.
+    caught_up: Option<(Epoch, Offset)>,
     /// Whether the reader is still looking for the oldest entry, so that a trim only moves it on.
     seeking: bool,
 }
@@ -64,6 +67,7 @@ impl Reader {
             position,
             pass: None,
             ready: VecDeque::new(),
+            caught_up: None,
             seeking: from.is_none(),
         };
         Self { client, cursor }
@@ -86,6 +90,18 @@ impl Reader {
         }
     }
 
+    /// Ends when the reader may have more to give than when [`Reader::next`] last returned none.
+    /// It does not borrow the reader, so it can stay in flight across calls to `next`.
+    pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (client, stream) = (self.client.clone(), self.cursor.stream);
+        let caught_up = self.cursor.caught_up;
+        async move {
+            if let Some((epoch, from)) = caught_up {
+                news::wait(client, stream, epoch, from).await;
+            }
+        }
+    }
+
     async fn read(&mut self, wait: Duration) -> Result<Option<Record>, Error> {
         let Self { client, cursor } = self;
         let mut attempts = None;
@@ -93,12 +109,13 @@ impl Reader {
             if let Some(record) = cursor.ready.pop_front() {
                 return Ok(Some(record));
             }
-            if cursor.pass.take_if(|pass| cursor.position.next() >= pass.tail).is_some() {
+            if let Some(pass) = cursor.pass.take_if(|pass| cursor.position.next() >= pass.tail) {
+                cursor.caught_up = Some((pass.epoch, cursor.position.next()));
                 return Ok(None);
             }
             let tries = attempts.get_or_insert_with(|| client.attempts(wait + client.hole_timeout));
             let view = tries.view();
-            match tries.run(&view, cursor.advance(&view, wait, client.hole_timeout)).await {
+            match tries.run(&view, cursor.advance(&view, wait, client)).await {
                 None => {}
                 Some(Ok(())) => attempts = None,
                 Some(Err(Error::Trimmed { below })) if cursor.seeking => {
@@ -116,7 +133,7 @@ impl Cursor {
         &mut self,
         view: &View,
         wait: Duration,
-        hole_timeout: Duration,
+        client: &Client,
     ) -> Result<(), Setback> {
         self.position.enter(&view.layout);
         let from = self.position.next();
@@ -127,7 +144,7 @@ impl Cursor {
             // A pass that an epoch cut short must not now wait for news.
             let wait =
                 if self.pass.is_some() || from < view.layout.base { Duration::ZERO } else { wait };
-            self.pass = Some(Pass::begin(view, self.stream, from, wait, hole_timeout).await?);
+            self.pass = Some(Pass::begin(view, self.stream, from, wait, client).await?);
             return Ok(());
         };
         let page = match self.stream {

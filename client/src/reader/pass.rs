@@ -1,6 +1,7 @@
 //! Where a reader is, and how far it is going.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_transport::View;
@@ -9,8 +10,9 @@ use tokio::time::Instant;
 
 use super::Page;
 use super::fetch::FIRST_WINDOW;
+use crate::echo::Echo;
 use crate::retry::Setback;
-use crate::tail;
+use crate::{Client, tail};
 
 /// A reader's run up to one tail, in one epoch.
 #[derive(Debug)]
@@ -27,6 +29,7 @@ pub(super) struct Pass {
     pub(super) listed_end: Offset,
     /// How many entries to read at once.
     pub(super) window: usize,
+    pub(super) echo: Option<Arc<Echo>>,
 }
 
 impl Pass {
@@ -35,17 +38,18 @@ impl Pass {
         stream: Option<StreamId>,
         from: Offset,
         wait: Duration,
-        hole_timeout: Duration,
+        client: &Client,
     ) -> Result<Self, Setback> {
         let (tail, backpointers) = tail::watch(view, stream, from, wait.into()).await?;
         Ok(Self {
             epoch: view.layout.epoch,
             tail,
             backpointers,
-            fill_at: Instant::now() + hole_timeout,
+            fill_at: Instant::now() + client.hole_timeout,
             listed: VecDeque::new(),
             listed_end: Offset(0),
             window: FIRST_WINDOW,
+            echo: client.echo.clone(),
         })
     }
 }

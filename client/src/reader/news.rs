@@ -1,0 +1,34 @@
+//! Waiting at the sequencer for something to read.
+
+use std::time::Duration;
+
+use milonga_wire::{Epoch, Offset, StreamId};
+use tokio::time::{Instant, sleep_until};
+
+use super::FOLLOW_WAIT;
+use crate::Client;
+
+/// The least time between two requests, for a sequencer that has too many waiting already.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// Ends once `epoch` has granted an offset at or above `from`, is over, or cannot be asked.
+pub(super) async fn wait(client: Client, stream: Option<StreamId>, epoch: Epoch, from: Offset) {
+    loop {
+        let view = client.view();
+        let Some(sequencer) = view.sequencer.as_ref().filter(|_| view.layout.epoch == epoch) else {
+            return;
+        };
+        let again = Instant::now() + RETRY;
+        let Ok((tail, backpointers)) =
+            sequencer.tail(epoch, stream, from, FOLLOW_WAIT.into()).await
+        else {
+            return;
+        };
+        let end =
+            if stream.is_some() { backpointers.newest().map(Offset::next) } else { Some(tail) };
+        if end.is_some_and(|end| end > from) {
+            return;
+        }
+        sleep_until(again).await;
+    }
+}
