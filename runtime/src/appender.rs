@@ -1,0 +1,175 @@
+//! Packs the records of concurrent callers into entries.
+//!
+//! Only records with the same streams share an entry, so that a view fetches nothing of objects
+//! that it does not host. No timer waits for company: records gather while earlier entries of
+//! their streams are in flight.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use milonga_client::{Client, Offset};
+use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::ids::{Origin, Streams, Ticket};
+use crate::replica::Calls;
+use crate::{Error, lock, record};
+
+/// An entry takes no record that would bring it past this size.
+const ENTRY_BYTES: usize = 64 << 10;
+/// With this many entries of the same streams in flight, the next waits until it is full.
+const EAGER_ENTRIES: usize = 4;
+const MAX_IN_FLIGHT: usize = 512;
+
+/// Who is told how a record's append ended.
+pub(crate) enum Notice {
+    Nobody,
+    Caller(oneshot::Sender<Result<Offset, Error>>),
+    /// A call that goes on to wait for the record to be played.
+    Ticket(Arc<Calls>, Ticket),
+}
+
+impl Notice {
+    fn tell(self, result: &Result<Offset, Error>) {
+        match self {
+            Self::Nobody => {}
+            Self::Caller(caller) => drop(caller.send(result.clone())),
+            Self::Ticket(calls, ticket) => calls.appended(ticket, result),
+        }
+    }
+}
+
+struct Batch {
+    entry: Vec<u8>,
+    notices: Vec<Notice>,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// All but the last are full.
+    waiting: VecDeque<Batch>,
+    in_flight: usize,
+}
+
+#[derive(Default)]
+struct Lanes {
+    lanes: BTreeMap<Streams, Lane>,
+    /// The lanes that may have an entry to send. It can hold one twice.
+    ready: VecDeque<Streams>,
+    closed: bool,
+}
+
+pub(crate) struct Appender {
+    origin: Origin,
+    records_per_entry: usize,
+    lanes: Mutex<Lanes>,
+    wake: Notify,
+}
+
+impl Appender {
+    pub(crate) fn new(origin: Origin, records_per_entry: usize) -> Self {
+        Self { origin, records_per_entry, lanes: Mutex::default(), wake: Notify::new() }
+    }
+
+    /// Queues an encoded record. Records with the same streams are sent in the order queued.
+    pub(crate) fn submit(&self, streams: &Streams, record: &[u8], notice: Notice) {
+        let mut guard = lock(&self.lanes);
+        let Lanes { lanes, ready, closed: false } = &mut *guard else {
+            drop(guard);
+            return notice.tell(&Err(Error::Closed));
+        };
+        let lane = lanes.entry(streams.clone()).or_default();
+        let has_room = |batch: &&mut Batch| {
+            batch.notices.len() < self.records_per_entry
+                && batch.entry.len() + record.len() <= ENTRY_BYTES
+        };
+        if let Some(batch) = lane.waiting.back_mut().filter(has_room) {
+            batch.entry.extend_from_slice(record);
+            return batch.notices.push(notice);
+        }
+        let mut entry = record::begin_entry(self.origin, record.len());
+        entry.extend_from_slice(record);
+        lane.waiting.push_back(Batch { entry, notices: vec![notice] });
+        ready.push_back(streams.clone());
+        drop(guard);
+        self.wake.notify_one();
+    }
+
+    /// Queues an encoded record now, and gives its offset once it is durable.
+    pub(crate) fn append(
+        &self,
+        streams: &Streams,
+        record: &[u8],
+    ) -> impl Future<Output = Result<Offset, Error>> + use<> {
+        let (caller, result) = oneshot::channel();
+        self.submit(streams, record, Notice::Caller(caller));
+        async { result.await.unwrap_or_else(|_| Err(Error::Closed.unknown())) }
+    }
+
+    /// Appends until `stop`, and then until all that was queued has been answered.
+    pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
+        let append = |streams: Streams, batch: Batch| async move {
+            let result = client.multiappend(&streams, batch.entry).await.map_err(Error::from);
+            self.finish(streams, result.as_ref().err());
+            batch.notices.into_iter().for_each(|notice| notice.tell(&result));
+        };
+        let (mut in_flight, mut stopping) = (FuturesUnordered::new(), false);
+        loop {
+            while in_flight.len() < MAX_IN_FLIGHT
+                && let Some((streams, batch)) = self.take()
+            {
+                in_flight.push(append(streams, batch));
+            }
+            if stopping && in_flight.is_empty() {
+                return;
+            }
+            tokio::select! {
+                biased;
+                Some(()) = in_flight.next() => {}
+                () = self.wake.notified() => {}
+                () = stop.cancelled(), if !stopping => {
+                    stopping = true;
+                    lock(&self.lanes).closed = true;
+                }
+            }
+        }
+    }
+
+    fn take(&self) -> Option<(Streams, Batch)> {
+        let Lanes { lanes, ready, .. } = &mut *lock(&self.lanes);
+        loop {
+            let streams = ready.pop_front()?;
+            let Some(lane) = lanes.get_mut(&streams) else { continue };
+            if (lane.waiting.len() > 1 || lane.in_flight < EAGER_ENTRIES)
+                && let Some(batch) = lane.waiting.pop_front()
+            {
+                lane.in_flight += 1;
+                if !lane.waiting.is_empty() {
+                    ready.push_back(streams.clone());
+                }
+                return Some((streams, batch));
+            }
+        }
+    }
+
+    fn finish(&self, streams: Streams, failure: Option<&Error>) {
+        let mut guard = lock(&self.lanes);
+        let Lanes { lanes, ready, .. } = &mut *guard;
+        let Some(lane) = lanes.get_mut(&streams) else { return };
+        lane.in_flight -= 1;
+        // What is queued behind a failure would only wait as long again, to fail in the same way.
+        let unsent = failure.map(|error| (std::mem::take(&mut lane.waiting), error.clone()));
+        if !lane.waiting.is_empty() {
+            ready.push_back(streams);
+        } else if lane.in_flight == 0 {
+            lanes.remove(&streams);
+        }
+        drop(guard);
+        if let Some((batches, error)) = unsent {
+            let result = Err(error.harmless());
+            batches.into_iter().flat_map(|batch| batch.notices).for_each(|n| n.tell(&result));
+        }
+    }
+}

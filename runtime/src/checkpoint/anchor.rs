@@ -1,0 +1,105 @@
+//! The record that completes a checkpoint, and finding it.
+
+use milonga_client::{Client, Error as LogError, Offset, Reader};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::ids::{Cursor, ObjectId, Position};
+use crate::record::{self, Body, Chore, Record};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    /// Counted from one.
+    pub(crate) number: u64,
+    /// Where playback resumes.
+    pub(crate) cursor: Cursor,
+    /// The first of the object's records that this checkpoint needs.
+    pub(crate) keep_from: Offset,
+    /// The writer's [`Object::VERSION`](crate::Object::VERSION).
+    pub(crate) version: u32,
+    /// Milliseconds since 1970.
+    pub(crate) clock: u64,
+    /// The bytes of its chunks.
+    pub(crate) size: u64,
+    /// The bytes of all the checkpoints before it.
+    pub(crate) earlier_size: u64,
+    /// The chunks of the runtime's state, which are all that is needed to judge commits.
+    pub(crate) state: Vec<Offset>,
+    /// The chunks of the view.
+    pub(crate) view: Vec<Offset>,
+}
+
+impl Anchor {
+    pub(crate) fn follows(&self, last: Option<&Self>) -> bool {
+        self.number.checked_sub(1) == Some(last.map_or(0, |last| last.number))
+    }
+
+    pub(crate) fn first_chunk(&self) -> Offset {
+        self.state.iter().chain(&self.view).copied().min().unwrap_or_default()
+    }
+}
+
+/// The winning anchors of one object, oldest first.
+pub(super) struct Anchors<'a> {
+    client: &'a Client,
+    id: ObjectId,
+    reader: Reader,
+    last: Option<u64>,
+    ready: std::vec::IntoIter<(Offset, Anchor)>,
+}
+
+impl<'a> Anchors<'a> {
+    pub(super) fn new(client: &'a Client, id: ObjectId) -> Self {
+        let reader = client.read_stream(id.slot.anchors(), Some(id.born));
+        Self { client, id, reader, last: None, ready: Default::default() }
+    }
+
+    /// The next anchor and its offset. It skips those that a trim takes away meanwhile.
+    pub(super) async fn next(&mut self) -> Result<Option<(Offset, Anchor)>, Error> {
+        loop {
+            // The stream is trimmed only up to a winner, so the first that is found is one.
+            if let Some(found) = self.ready.find(|(_, next)| self.last < Some(next.number)) {
+                self.last = Some(found.1.number);
+                return Ok(Some(found));
+            }
+            match self.reader.next().await {
+                Ok(Some(entry)) => {
+                    self.ready = self.parse(entry.offset, &entry.payload)?.into_iter()
+                }
+                Ok(None) => return Ok(None),
+                // A new reader, for a new tail: the anchor at the mark may be above the old one.
+                Err(LogError::Trimmed { below, .. }) => {
+                    self.reader = self.client.read_stream(self.id.slot.anchors(), Some(below));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn parse(&self, offset: Offset, entry: &[u8]) -> Result<Vec<(Offset, Anchor)>, Error> {
+        let malformed = |why| Error::Decode(format!("offset {offset}: {why}"));
+        let mut anchors = Vec::new();
+        for bytes in record::split_entry(entry).map_err(malformed)?.1 {
+            if let Body::Chore(id, Chore::Anchor(anchor)) =
+                Record::decode(bytes).map_err(malformed)?.body
+                && id == self.id
+            {
+                anchors.push((offset, anchor));
+            }
+        }
+        Ok(anchors)
+    }
+}
+
+/// The last checkpoint that covers no record at or after `stop`.
+pub(crate) async fn last_anchor(
+    client: &Client,
+    id: ObjectId,
+    stop: Position,
+) -> Result<Option<Anchor>, Error> {
+    let (mut anchors, mut last) = (Anchors::new(client, id), None);
+    while let Some((_, anchor)) = anchors.next().await?.filter(|(_, a)| a.cursor.position <= stop) {
+        last = Some(anchor);
+    }
+    Ok(last)
+}

@@ -1,0 +1,72 @@
+//! Dropping the history that an object no longer keeps.
+
+use std::time::Duration;
+
+use milonga_client::Offset;
+use serde::{Deserialize, Serialize};
+
+use super::anchor::{Anchor, Anchors};
+use crate::Error;
+use crate::replica::Replica;
+
+/// How much an object keeps from before its last checkpoint, for views of the past.
+///
+/// History goes one checkpoint at a time, when the next is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum History {
+    /// As much as fits in this many bytes of updates and older checkpoints.
+    Bytes(u64),
+    /// At least this long.
+    For(Duration),
+    /// Everything.
+    All,
+}
+
+impl Default for History {
+    /// 8 MiB.
+    fn default() -> Self {
+        Self::Bytes(8 << 20)
+    }
+}
+
+impl History {
+    /// Whether the stretch from `start`, or from the object's birth, up to `end` is kept.
+    fn keeps(self, start: Option<&Anchor>, end: &Anchor, last: &Anchor) -> bool {
+        let bytes_before =
+            |anchor: &Anchor| anchor.cursor.played.saturating_add(anchor.earlier_size);
+        match self {
+            Self::Bytes(limit) => {
+                bytes_before(last).saturating_sub(start.map_or(0, bytes_before)) <= limit
+            }
+            Self::For(span) => u128::from(last.clock.saturating_sub(end.clock)) < span.as_millis(),
+            Self::All => true,
+        }
+    }
+}
+
+/// Drops the checkpoints that are not kept, and gives the offset that records can be trimmed to.
+pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offset>, Error> {
+    let kept =
+        replica.inspect(|playback| (playback.state.history, playback.state.anchor.clone()))?;
+    let (history, Some(last)) = kept else { return Ok(None) };
+    let (client, slot) = (&replica.core.client, replica.id.slot);
+    let mut anchors = Anchors::new(client, replica.id);
+    let mut oldest: Option<(Offset, Anchor)> = None;
+    while let Some((offset, next)) = anchors.next().await?
+        && next.number <= last.number
+        && !history.keeps(oldest.as_ref().map(|(_, anchor)| anchor), &next, &last)
+    {
+        oldest = Some((offset, next));
+    }
+    let Some((offset, oldest)) = oldest else { return Ok(None) };
+    // Anchors first, so that one which can be found can be loaded.
+    client.trim_stream(slot.anchors(), offset).await?;
+    client.trim_stream(slot.chunks(), oldest.first_chunk()).await?;
+    Ok(Some(oldest.keep_from))
+}
+
+pub(super) async fn forget_records(replica: &Replica, below: Option<Offset>) -> Result<(), Error> {
+    let Some(below) = below else { return Ok(()) };
+    Ok(replica.core.client.trim_stream(replica.id.slot.records(), below).await?)
+}

@@ -1,0 +1,132 @@
+//! When a host writes a checkpoint.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::forget::{forget_checkpoints, forget_records};
+use super::write::write;
+use crate::Error;
+use crate::replica::Replica;
+
+/// A busy object waits this long between checkpoints, and before it forgets the records that one
+/// covers, so that the views which lag a little need not start again.
+const PAUSE: Duration = Duration::from_secs(1);
+/// The pause ends early after this many times the least history that is worth a checkpoint.
+const BURST: u64 = 64;
+/// A closing view takes this many times less history, which the next would have to play again.
+const CLOSING_SHARE: u64 = 16;
+/// Another host's claim lasts this long, and as long again as the last checkpoint's bytes would
+/// take at a rate that any drive beats.
+const CLAIM: Duration = Duration::from_secs(30);
+const SLOW_BYTES_PER_MILLI: u64 = 10_000;
+/// How often a checkpoint that waits only for time to pass is considered again.
+const RECHECK: Duration = Duration::from_millis(100);
+
+#[derive(PartialEq)]
+enum Due {
+    No,
+    Later,
+    Now,
+}
+
+fn due(replica: &Replica, closing: bool) -> Due {
+    let core = &replica.core;
+    let judge = |playback: &crate::playback::Playback| {
+        let (state, played) = (&playback.state, playback.applied().played);
+        let (covered, size) = state.anchor.as_ref().map_or((0, 0), |a| (a.cursor.played, a.size));
+        let least = core.config.checkpoint_after / if closing { CLOSING_SHARE } else { 1 };
+        // Half its size bounds both the space that an object takes and the time to open it.
+        let worthwhile = least.max(size / 2).max(1);
+        let can_write = playback.view.as_ref().is_some_and(|view| view.version() >= state.version);
+        if !can_write || played.saturating_sub(covered) < worthwhile {
+            return Due::No;
+        }
+        let burst = worthwhile.max(least * BURST);
+        let (pause, burst) = match state.turn.holder {
+            Some(holder) if holder != core.origin => {
+                (CLAIM + Duration::from_millis(size / SLOW_BYTES_PER_MILLI), 2 * burst)
+            }
+            _ if closing => (Duration::ZERO, 0),
+            _ => (PAUSE, burst),
+        };
+        let waited = Duration::from_millis(core.clock().abs_diff(state.turn.clock));
+        let is_due = waited >= pause || played.saturating_sub(state.turn.played) >= burst;
+        if is_due { Due::Now } else { Due::Later }
+    };
+    if replica.is_current() { replica.inspect(judge).unwrap_or(Due::No) } else { Due::No }
+}
+
+async fn until_due(replica: &Replica) {
+    let mut progress = replica.progress();
+    loop {
+        match due(replica, false) {
+            Due::Now => return,
+            Due::Later => sleep(RECHECK).await,
+            Due::No => progress.changed().await,
+        }
+    }
+}
+
+/// Writes checkpoints as they fall due, and a last one after `retire` if that is worthwhile.
+pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
+    let report = |error| tracing::warn!("no checkpoint of {:?}: {error}", replica.name);
+    // Whoever wrote the last one may have died before forgetting, and the space may be needed.
+    let mut is_tidy = false;
+    while retire.run_until_cancelled(until_due(replica)).await.is_some() {
+        let grace = async {
+            tokio::select! {
+                biased;
+                () = retire.cancelled() => {}
+                () = until_due(replica) => {}
+                () = sleep(PAUSE) => {}
+            }
+        };
+        let result = async {
+            if !is_tidy {
+                forget_records(replica, forget_checkpoints(replica).await?).await?;
+            }
+            write_and_forget(replica, grace).await
+        };
+        let result = result.await;
+        is_tidy = result.is_ok();
+        if let Err(error) = result {
+            report(error);
+            if retire.run_until_cancelled(sleep(PAUSE)).await.is_none() {
+                return;
+            }
+        }
+    }
+    if due(replica, true) == Due::Now {
+        write_and_forget(replica, async {}).await.map(drop).unwrap_or_else(report);
+    }
+}
+
+async fn write_and_forget(
+    replica: &Replica,
+    grace: impl Future<Output = ()>,
+) -> Result<bool, Error> {
+    let won = write(replica).await?;
+    if won {
+        let below = forget_checkpoints(replica).await?;
+        if below.is_some() {
+            grace.await;
+        }
+        forget_records(replica, below).await?;
+    }
+    Ok(won)
+}
+
+/// Makes sure that a checkpoint covers every update that was complete before this call.
+pub(crate) async fn now(replica: &Replica) -> Result<(), Error> {
+    replica.sync().await?;
+    let goal = replica.inspect(|playback| playback.applied().position)?;
+    let is_covered = |playback: &crate::playback::Playback| {
+        playback.state.anchor.as_ref().is_some_and(|anchor| anchor.cursor.position >= goal)
+    };
+    while !write_and_forget(replica, async {}).await.map_err(Error::harmless)?
+        && !replica.inspect(is_covered)?
+    {}
+    Ok(())
+}

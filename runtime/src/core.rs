@@ -1,0 +1,112 @@
+//! What all the replicas of one runtime share.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use milonga_client::{Client, Offset};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::appender::Appender;
+use crate::ids::{Origin, Position, Ticket};
+use crate::remote::Connections;
+use crate::replica::Registry;
+use crate::{Config, lock};
+
+pub(crate) struct Core {
+    pub(crate) client: Client,
+    /// The client for records, which playback then takes from memory.
+    pub(crate) echoing: Client,
+    pub(crate) config: Config,
+    pub(crate) origin: Origin,
+    pub(crate) appender: Appender,
+    pub(crate) registry: Registry,
+    pub(crate) connections: Connections,
+    /// Tells when a replica has a new verdict.
+    pub(crate) verdicts: watch::Sender<()>,
+    pub(crate) executor: tokio::runtime::Handle,
+    /// The runtime ends in three steps: hosts finish their checkpoints, then everything else
+    /// stops, then the last appends return.
+    pub(crate) closing: CancellationToken,
+    pub(crate) hosts: TaskTracker,
+    pub(crate) stopped: CancellationToken,
+    pub(crate) closed: CancellationToken,
+    tickets: AtomicU64,
+    settled: AtomicU64,
+    random: Mutex<fastrand::Rng>,
+    started: Instant,
+}
+
+impl Core {
+    pub(crate) fn new(client: Client, config: Config) -> Arc<Self> {
+        // An origin must be unique, and fastrand seeds itself from no more than the time.
+        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let origin = random.u64(..);
+        let core = Arc::new(Self {
+            echoing: client.echoing(),
+            client,
+            origin,
+            appender: Appender::new(origin, config.records_per_entry),
+            config,
+            registry: Registry::default(),
+            connections: Connections::default(),
+            verdicts: watch::Sender::new(()),
+            executor: tokio::runtime::Handle::current(),
+            closing: CancellationToken::new(),
+            hosts: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            tickets: AtomicU64::new(0),
+            settled: AtomicU64::new(0),
+            random: Mutex::new(random),
+            started: Instant::now(),
+        });
+        tokio::spawn(core.clone().run());
+        core
+    }
+
+    async fn run(self: Arc<Self>) {
+        let _closed = self.closed.drop_guard_ref();
+        let stop = async {
+            self.closing.cancelled().await;
+            self.hosts.close();
+            self.hosts.wait().await;
+            self.stopped.cancel();
+        };
+        let append = self.appender.run(&self.echoing, &self.stopped);
+        futures_util::future::join(append, stop).await;
+    }
+
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.tickets.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// One past the highest offset that is known to be settled. A pass that begins after this
+    /// call reads every record below it, whatever epochs come.
+    pub(crate) fn settled(&self) -> Position {
+        Position::first_at(Offset(self.settled.load(Ordering::Acquire)))
+    }
+
+    /// Notes that the offset before `end` is settled.
+    pub(crate) fn settle(&self, end: Offset) {
+        self.settled.fetch_max(end.0, Ordering::AcqRel);
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        lock(&self.random).u64(..)
+    }
+
+    /// Milliseconds since 1970. Nothing but the timing of chores depends on it.
+    pub(crate) fn clock(&self) -> u64 {
+        let elapsed = match self.config.seed {
+            Some(_) => self.started.elapsed(),
+            None => SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO),
+        };
+        elapsed.as_millis() as u64
+    }
+}

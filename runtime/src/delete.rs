@@ -1,0 +1,64 @@
+//! Deleting an object, in steps that any process can finish.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use crate::core::Core;
+use crate::directory::{Change, Directory, Stage};
+use crate::ids::ObjectId;
+use crate::record::{Commit, Encoded, Write};
+use crate::{Error, Keys};
+
+/// Takes away the name and ends the object, atomically. Says whether this call did.
+pub(crate) async fn retire(core: &Arc<Core>, id: ObjectId) -> Result<bool, Error> {
+    let (change, all) = (Encoded::new::<Directory>(&Change::Retire(id))?, Keys::all());
+    let directory = core.directory();
+    let played = {
+        let mut commit = Commit::of(change.write(ObjectId::DIRECTORY));
+        commit.writes.push(Write { object: id, keys: all.packed(), version: 0, update: None });
+        directory.commit(commit)?
+    };
+    Ok(directory.output::<Directory>(played.await?)?.1.is_some())
+}
+
+/// Frees the space and the slot of every deleted object that still has them.
+pub(crate) async fn sweep(core: &Arc<Core>) -> Result<(), Error> {
+    let deleted = |directory: &Directory| -> Vec<_> {
+        directory.tenants().filter(|tenant| tenant.stage != Stage::Live).map(|t| t.id).collect()
+    };
+    for id in core.look_up(deleted).await? {
+        free(core, id).await?;
+    }
+    Ok(())
+}
+
+async fn free(core: &Arc<Core>, id: ObjectId) -> Result<(), Error> {
+    let directory = core.directory();
+    loop {
+        match directory.read(|view: &Directory| view.tenant(id).map(|tenant| tenant.stage))? {
+            None | Some(Stage::Live) => return Ok(()),
+            Some(Stage::Dying) => {
+                record_verdicts(core, id).await?;
+                directory.update::<Directory>(&Change::Bury(id)).await?;
+            }
+            Some(Stage::Dead(end)) => {
+                let streams = [id.slot.anchors(), id.slot.chunks(), id.slot.records()];
+                try_join_all(streams.map(|stream| core.client.trim_stream(stream, end))).await?;
+                directory.update::<Directory>(&Change::Release(id)).await?;
+            }
+        }
+    }
+}
+
+/// Others may still need to know what became of the commits that read the object.
+async fn record_verdicts(core: &Arc<Core>, id: ObjectId) -> Result<(), Error> {
+    let judge = core.judge(id);
+    match judge.sync().await {
+        Ok(()) => judge.pay(|_, _| true).await,
+        // Another process got there first, or there is nothing left to judge by.
+        Err(Error::Deleted(_)) => Ok(()),
+        Err(Error::Lost(name)) if name == judge.name => Ok(()),
+        Err(error) => Err(error),
+    }
+}

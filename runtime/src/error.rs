@@ -1,0 +1,117 @@
+//! How calls fail.
+
+use crate::limits::{MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+
+/// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
+///
+/// A `String` field is the object's name unless it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Something that the transaction read has changed. Run it again.
+    #[error("the transaction was aborted, because something that it read has changed")]
+    Conflict,
+    /// The call may have been done, or may yet be. The field is the cause.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(String),
+    /// The log could not be read, or refused an entry.
+    #[error(transparent)]
+    Log(milonga_client::Error),
+    /// The name is empty, too long, or has a control character.
+    #[error("{0:?} cannot name an object: use 1 to {MAX_NAME} bytes, and no control characters")]
+    InvalidName(String),
+    /// No object has the name.
+    #[error("there is no object named {0:?}")]
+    NotFound(String),
+    /// The object that the handle opened is gone. One that has its name now is another object.
+    #[error("the object {0:?} has been deleted")]
+    Deleted(String),
+    /// The object was created with another [`Object::KIND`](crate::Object::KIND).
+    #[error("the object {name:?} is a {kind}, and was opened as a {wanted}")]
+    #[non_exhaustive]
+    WrongKind {
+        /// The object.
+        name: String,
+        /// What it is.
+        kind: String,
+        /// What the caller took it for.
+        wanted: String,
+    },
+    /// The update or transaction has at least this many bytes.
+    #[error("{0} bytes are over the limit of {MAX_RECORD} for one update or transaction; split it")]
+    TooLarge(usize),
+    /// The transaction touches too many objects.
+    #[error("a transaction can touch {MAX_OBJECTS_IN_COMMIT} objects; split it")]
+    TooManyObjects,
+    /// A key, value or update cannot be stored. The field is the cause.
+    #[error("cannot encode: {0}")]
+    Encode(String),
+    /// The log holds something that is not of the type asked for. The field is the cause.
+    #[error("cannot decode: {0}")]
+    Decode(String),
+    /// The object's history does not reach back that far.
+    #[error("{0:?} has forgotten that part of its history; ask for a later offset, or keep more")]
+    Forgotten(String),
+    /// The log was trimmed past what the object needs.
+    #[error("a trim of the log has dropped the state of {0:?}; delete the object to start anew")]
+    Lost(String),
+    /// The call needs a live view, and the handle is remote or shows the past.
+    #[error("this call needs a handle that hosts {0:?} as it is now")]
+    NotHosted(String),
+    /// The handle is of another [`Runtime`](crate::Runtime).
+    #[error("the handle of {0:?} was opened by another runtime")]
+    OtherRuntime(String),
+    /// No process answered a remote read.
+    #[error("no process that offers {name:?} answered: {cause}")]
+    #[non_exhaustive]
+    NotOffered {
+        /// The object.
+        name: String,
+        /// What each of them said.
+        cause: String,
+    },
+    /// The runtime could not listen for remote reads. The field is the cause.
+    #[error("cannot listen for remote reads: {0}")]
+    Listen(String),
+    /// The subscription has ended, because it fell too far behind.
+    #[error("the subscription to {0:?} fell behind; read the object and subscribe again")]
+    Lagged(String),
+    /// An earlier update of the ordered writer failed, so this one was not applied.
+    #[error("an earlier update of this ordered writer failed; start a new writer")]
+    OrderBroken,
+    /// The object's own code panicked, and left its view unusable.
+    #[error("the code of {0:?} panicked")]
+    Panicked(String),
+    /// The runtime has been closed.
+    #[error("the runtime is closed")]
+    Closed,
+}
+
+impl Error {
+    /// This error, for a call whose record is or may be in the log.
+    pub(crate) fn unknown(&self) -> Self {
+        match self {
+            Self::OutcomeUnknown(_) => self.clone(),
+            _ => Self::OutcomeUnknown(self.to_string()),
+        }
+    }
+
+    /// The error of a call that changes nothing that its caller can see, done or not.
+    pub(crate) fn harmless(self) -> Self {
+        match self {
+            Self::OutcomeUnknown(cause) => Self::Log(milonga_client::Error::Unavailable(cause)),
+            _ => self,
+        }
+    }
+}
+
+impl From<milonga_client::Error> for Error {
+    fn from(error: milonga_client::Error) -> Self {
+        match error {
+            milonga_client::Error::OutcomeUnknown { offset, cause, .. } => {
+                Self::OutcomeUnknown(format!("{cause}, at offset {offset}"))
+            }
+            _ => Self::Log(error),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Where records are, and whose.
+
+use milonga_client::{Offset, StreamId};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// Where a record is: an entry, and a place among the records that share it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct Position {
+    pub(crate) offset: Offset,
+    pub(crate) index: u32,
+}
+
+impl Position {
+    pub(crate) const END: Self = Self::first_at(Offset::END);
+
+    pub(crate) const fn first_at(offset: Offset) -> Self {
+        Self { offset, index: 0 }
+    }
+
+    /// One past the offset of the record before this, which is settled.
+    pub(crate) fn settled_end(self) -> Offset {
+        if self.index > 0 { self.offset.next() } else { self.offset }
+    }
+
+    pub(crate) fn next(self) -> Self {
+        Self { index: self.index + 1, ..self }
+    }
+}
+
+/// A point in an object's playback.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    /// The next record. It is at most one past a settled offset, so no epoch can move it.
+    pub(crate) position: Position,
+    /// The bytes of history before it, which every view counts alike.
+    pub(crate) played: u64,
+}
+
+/// Names an object's streams. A deleted object's slot is reused, because a node counts a stream
+/// against its limit until the whole log is trimmed past it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Slot(pub(crate) u32);
+
+impl Slot {
+    /// Updates, commits, verdicts and anchors: all that a view plays.
+    pub(crate) fn records(self) -> StreamId {
+        self.stream(b'r')
+    }
+
+    /// The anchors alone, so that a new view finds the last without reading the records.
+    pub(crate) fn anchors(self) -> StreamId {
+        self.stream(b'a')
+    }
+
+    /// The chunks of checkpoints, apart, so that a running view does not fetch them.
+    pub(crate) fn chunks(self) -> StreamId {
+        self.stream(b'c')
+    }
+
+    /// No name gives this id: a named stream is a version 5 UUID, and byte 6 here says 6.
+    fn stream(self, part: u8) -> StreamId {
+        let mut bytes = *b"milonga:obj.....";
+        bytes[11] = part;
+        bytes[12..].copy_from_slice(&self.0.to_be_bytes());
+        StreamId::from_bytes(bytes)
+    }
+}
+
+/// The streams of one record, in rising order.
+pub(crate) type Streams = SmallVec<[StreamId; 2]>;
+
+/// One object, from its creation to its deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct ObjectId {
+    pub(crate) slot: Slot,
+    /// The offset of the record that created it.
+    pub(crate) born: Offset,
+}
+
+impl ObjectId {
+    /// The object that names all the others.
+    pub(crate) const DIRECTORY: Self = Self { slot: Slot(0), born: Offset(0) };
+}
+
+/// One run of a runtime, which marks the entries that it appends.
+pub(crate) type Origin = u64;
+
+/// Pairs a record with the call that waits for it, within one origin.
+pub(crate) type Ticket = u64;

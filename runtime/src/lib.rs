@@ -1,0 +1,84 @@
+//! Replicated objects and transactions on Milonga's shared log.
+//!
+//! An object is a view in memory and an `apply` that alone changes it. The log holds its updates,
+//! so it is as durable and as available as the log, and any process can host a view of it.
+//! `milonga-objects` has maps, sets, counters and registers that are built on this crate.
+//!
+//! ```no_run
+//! use milonga_runtime::{Handle, Object, Place, Runtime};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Clone, Default, Serialize, Deserialize)]
+//! struct Best(u64);
+//!
+//! impl Object for Best {
+//!     const KIND: &str = "best score";
+//!     type Update = u64;
+//!     type Output = bool;
+//!
+//!     fn apply(&mut self, score: u64, _: Place) -> bool {
+//!         let is_record = score > self.0;
+//!         self.0 = self.0.max(score);
+//!         is_record
+//!     }
+//! }
+//!
+//! # async fn example() -> Result<(), milonga_runtime::Error> {
+//! let runtime = Runtime::connect("127.0.0.1:7400").await?;
+//! let best: Handle<Best> = runtime.open("pinball").await?;
+//! let is_record = best.update(9000).await?;
+//! println!("{is_record}, {}", best.read(|best| best.0).await?);
+//! runtime.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - Objects are linearizable, and transactions strictly serializable.
+//! - A commit's outcome is a function of the log alone. No process has to be alive to decide it.
+//! - An update that this build cannot decode is an error, and is never skipped.
+//! - A call that fails was not done, unless its error is [`Error::OutcomeUnknown`].
+
+mod appender;
+mod checkpoint;
+mod config;
+mod core;
+mod delete;
+mod directory;
+pub mod encoding;
+mod error;
+mod handle;
+mod ids;
+mod key_index;
+mod keys;
+pub mod limits;
+mod object;
+mod ordered;
+mod playback;
+mod recall;
+mod record;
+mod remote;
+mod replica;
+mod runtime;
+mod subscription;
+mod transaction;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use milonga_client::{self as client, Offset};
+
+pub use self::checkpoint::History;
+pub use self::config::Config;
+pub use self::error::Error;
+pub use self::handle::{Handle, Open};
+pub use self::keys::{Keys, Span};
+pub use self::object::{Object, Place};
+pub use self::ordered::OrderedWriter;
+pub use self::remote::Server;
+pub use self::runtime::{ObjectInfo, Runtime};
+pub use self::subscription::{Change, Subscription};
+pub use self::transaction::Transaction;
+
+/// Locks a mutex that no user's code runs under, so that no panic can have left it half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,100 @@
+//! What a replicated object is made of.
+
+use milonga_client::Offset;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Keys;
+use crate::ids::Position;
+
+/// The view of a replicated object, and the `apply` that alone changes it.
+///
+/// The view starts as its [`Default`]. A checkpoint is a [`Clone`] of it, serialized while updates
+/// go on, so a large view should be cheap to clone. Views and updates are stored as MessagePack
+/// with field names.
+pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// The name of the type, which is stored with each object and never changes.
+    const KIND: &'static str;
+
+    /// Raise this when the view or its updates gain a field. A build that has played anything from
+    /// a higher version writes no checkpoints, which would drop what it does not know.
+    const VERSION: u32 = 0;
+
+    /// A change.
+    type Update: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// What an update tells its caller.
+    type Output: Clone + Send + Sync + 'static;
+
+    /// Applies an update. Every view does this for itself, so it must depend on nothing but its
+    /// arguments: no clock, no randomness, no order of a hash map. It must not panic.
+    fn apply(&mut self, update: Self::Update, place: Place) -> Self::Output;
+
+    /// The keys that an update may change, or that its effect depends on. A transaction aborts if
+    /// they overlap what it read. The default is the whole object.
+    fn keys(update: &Self::Update) -> Keys {
+        let _ = update;
+        Keys::all()
+    }
+
+    /// A view that agrees with this one on `keys`. A remote read fetches it, and a transaction
+    /// applies its own updates to it in order to read them. The default is a clone.
+    fn slice(&self, keys: &Keys) -> Self {
+        let _ = keys;
+        self.clone()
+    }
+
+    /// The updates that the view will [`recall`](crate::Handle::recall). They are not forgotten.
+    fn places(&self) -> impl Iterator<Item = Place> {
+        std::iter::empty()
+    }
+
+    /// An update that makes the view refer to it in place of the old `update` at `from`, if the
+    /// view still refers to that. The runtime appends it so that old history can be forgotten.
+    fn renew(update: Self::Update, from: Place) -> Option<Self::Update> {
+        let _ = (update, from);
+        None
+    }
+}
+
+/// Where an update is in its object's history. Places are ordered as their updates were applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredPlace", into = "StoredPlace")]
+pub struct Place {
+    pub(crate) position: Position,
+    /// Which of the record's writes it is.
+    pub(crate) write: u32,
+    pub(crate) size: u32,
+    /// The bytes of history before its record.
+    pub(crate) played: u64,
+}
+
+impl Place {
+    /// Where a transaction's own updates are, when it reads them before it commits.
+    pub const PENDING: Self = Self { position: Position::END, write: 0, size: 0, played: 1 << 62 };
+
+    /// The offset of the entry that holds the update. Other updates may share it.
+    pub fn offset(self) -> Offset {
+        self.position.offset
+    }
+
+    /// A number that rises, with gaps, from each update of the object to the next.
+    pub fn number(self) -> u64 {
+        self.played + u64::from(self.write)
+    }
+}
+
+/// A tuple, so that a view with millions of places does not store field names for each.
+type StoredPlace = (u64, u32, u32, u32, u64);
+
+impl From<StoredPlace> for Place {
+    fn from((offset, index, write, size, played): StoredPlace) -> Self {
+        Self { position: Position { offset: Offset(offset), index }, write, size, played }
+    }
+}
+
+impl From<Place> for StoredPlace {
+    fn from(Place { position, write, size, played }: Place) -> Self {
+        (position.offset.0, position.index, write, size, played)
+    }
+}

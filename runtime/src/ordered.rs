@@ -1,0 +1,137 @@
+//! Pipelined updates that apply in the order sent.
+//!
+//! An append that loses its offset takes a later one, so entries can land out of order. Each
+//! update carries a number, and playback applies only the writer's next. Once one is rejected, no
+//! later number of that run can ever follow it, so the writer sends them all again as a new run,
+//! under new numbers, and none can apply twice.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::playback::Played;
+use crate::record::{Commit, Encoded, Order};
+use crate::replica::Lease;
+use crate::{Error, Object};
+
+/// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
+const WINDOW: usize = 16 << 20;
+
+struct Queued {
+    update: Encoded,
+    reply: oneshot::Sender<Result<Played, Error>>,
+}
+
+/// Sends updates that apply once each, in the order of the calls, and are answered in that order.
+///
+/// If one fails, none after it is applied unless that one was, and the writer takes no more.
+pub struct OrderedWriter<O> {
+    replica: Arc<Lease>,
+    /// None once an update could not be encoded.
+    queue: Option<mpsc::UnboundedSender<Queued>>,
+    object: PhantomData<fn() -> O>,
+}
+
+impl<O> fmt::Debug for OrderedWriter<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OrderedWriter").field("name", &self.replica.name).finish_non_exhaustive()
+    }
+}
+
+impl<O: Object> OrderedWriter<O> {
+    pub(crate) fn new(replica: Arc<Lease>) -> Self {
+        let (queue, queued) = mpsc::unbounded_channel();
+        let order = Order { writer: replica.core.random(), number: 0, starts_run: true };
+        let pipeline =
+            Pipeline { replica: replica.clone(), order, sent: VecDeque::new(), bytes: 0 };
+        replica.core.executor.spawn(pipeline.run(queued));
+        Self { replica, queue: Some(queue), object: PhantomData }
+    }
+
+    /// Queues an update during this call, and gives a future of its output. The update is applied
+    /// even if that future, or the writer, is dropped.
+    pub fn send(
+        &mut self,
+        update: O::Update,
+    ) -> impl Future<Output = Result<O::Output, Error>> + Send + use<O> {
+        let (reply, played) = oneshot::channel();
+        let queued = Encoded::new::<O>(&update).and_then(|update| {
+            let queue = self.queue.as_ref().ok_or(Error::OrderBroken)?;
+            queue.send(Queued { update, reply }).map_err(|_| Error::OrderBroken)
+        });
+        self.queue.take_if(|_| queued.is_err());
+        let replica = self.replica.clone();
+        async move {
+            queued?;
+            let played = played.await.unwrap_or_else(|_| Err(Error::Closed.unknown()))?;
+            Ok(replica.output::<O>(played)?.1)
+        }
+    }
+}
+
+struct Pipeline {
+    replica: Arc<Lease>,
+    /// The next update's.
+    order: Order,
+    sent: VecDeque<(Queued, BoxFuture<'static, Result<Played, Error>>)>,
+    bytes: usize,
+}
+
+impl Pipeline {
+    async fn run(mut self, mut queued: mpsc::UnboundedReceiver<Queued>) {
+        loop {
+            let first = OptionFuture::from(self.sent.front_mut().map(|(_, played)| played));
+            tokio::select! {
+                biased;
+                Some(played) = first => match played {
+                    Ok(Played::Rejected) => self.resend(),
+                    Ok(played) => self.answer(Ok(played)),
+                    Err(error) => break self.answer(Err(error)),
+                },
+                Some(next) = queued.recv(), if self.bytes < WINDOW => self.send(next),
+                else => return,
+            }
+        }
+        // Each of those in flight applies only if all before it did, whatever its caller was told.
+        queued.close();
+        while let Some((_, played)) = self.sent.front_mut() {
+            let played = played.await.and_then(|played| match played {
+                Played::Rejected => Err(Error::OrderBroken),
+                _ => Ok(played),
+            });
+            self.answer(played);
+        }
+        while let Some(unsent) = queued.recv().await {
+            let _ = unsent.reply.send(Err(Error::OrderBroken));
+        }
+    }
+
+    fn send(&mut self, queued: Queued) {
+        let order = Some(self.order);
+        let commit = Commit { order, ..Commit::of(queued.update.write(self.replica.id)) };
+        let played = self.replica.commit(commit);
+        (self.order.number, self.order.starts_run) = (self.order.number + 1, false);
+        self.bytes += queued.update.bytes.len();
+        self.sent.push_back((queued, Box::pin(async { played?.await })));
+    }
+
+    fn answer(&mut self, played: Result<Played, Error>) {
+        if let Some((queued, _)) = self.sent.pop_front() {
+            self.bytes -= queued.update.bytes.len();
+            let _ = queued.reply.send(played);
+        }
+    }
+
+    /// Starts a new run from the first in flight, which was rejected. All before it are applied.
+    fn resend(&mut self) {
+        self.order.starts_run = true;
+        self.bytes = 0;
+        for (queued, _) in std::mem::take(&mut self.sent) {
+            self.send(queued);
+        }
+    }
+}

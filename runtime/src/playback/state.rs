@@ -1,0 +1,85 @@
+//! All that playback keeps besides the view. It is in every checkpoint.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::versions::Versions;
+use crate::checkpoint::{Anchor, History};
+use crate::ids::{Origin, Position};
+use crate::record::{Chore, Order};
+
+/// A function of the applied records alone, so every view has the same one at the same point.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) versions: Versions,
+    /// Each ordered writer's last update that was applied.
+    writers: BTreeMap<u64, (u64, Position)>,
+    /// The highest [`Object::VERSION`](crate::Object::VERSION) that has shaped the view.
+    pub(crate) version: u32,
+    pub(crate) deleted: bool,
+    pub(crate) history: History,
+    /// The last checkpoint.
+    pub(crate) anchor: Option<Anchor>,
+    pub(crate) turn: Turn,
+    /// The next horizon, with the clock of the claim that stands there.
+    pub(crate) candidate: (Position, u64),
+}
+
+/// The last time that a checkpoint was claimed or completed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) position: Position,
+    pub(crate) played: u64,
+    pub(crate) clock: u64,
+    /// Who is writing one.
+    pub(crate) holder: Option<Origin>,
+}
+
+impl State {
+    /// Whether the update is its writer's next.
+    pub(crate) fn is_next(&self, order: Order) -> bool {
+        let follows = |(last, _): &(u64, _)| last.checked_add(1) == Some(order.number);
+        order.starts_run || self.writers.get(&order.writer).is_some_and(follows)
+    }
+
+    pub(crate) fn count(&mut self, order: Order, position: Position) {
+        self.writers.insert(order.writer, (order.number, position));
+    }
+
+    /// How many things a horizon could drop.
+    pub(crate) fn prunable(&self) -> usize {
+        self.versions.len() + self.writers.len()
+    }
+
+    /// Applies a chore, and says whether it won its race.
+    pub(crate) fn apply(&mut self, chore: Chore, mut turn: Turn) -> bool {
+        match chore {
+            Chore::Claim { after, clock, horizon } => {
+                // The horizon holds even if the claim fails: commits behind it have been judged.
+                if horizon > self.versions.floor() {
+                    self.writers.retain(|_, (_, at)| *at >= horizon);
+                    self.versions.raise_floor(horizon);
+                }
+                if horizon >= self.candidate.0 {
+                    self.candidate = (turn.position, clock);
+                }
+                if after != self.turn.position {
+                    return false;
+                }
+                turn.clock = clock;
+                self.turn = turn;
+            }
+            Chore::Anchor(anchor) => {
+                if !anchor.follows(self.anchor.as_ref()) {
+                    return false;
+                }
+                self.version = self.version.max(anchor.version);
+                self.turn = Turn { clock: anchor.clock, holder: None, ..turn };
+                self.anchor = Some(anchor);
+            }
+            Chore::Keep(history) => self.history = history,
+        }
+        true
+    }
+}

@@ -1,0 +1,118 @@
+//! When each key was last written.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::OnceLock;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Position;
+use crate::keys::{Key, Keys, Packed, Span};
+
+/// The applied writes since a floor. A deleted key is as any other that was written.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Versions {
+    /// Every key counts as written just below this.
+    floor: Position,
+    /// Above every write.
+    ceiling: Position,
+    #[serde(with = "stored")]
+    keys: IndexMap<Key, Position, foldhash::fast::RandomState>,
+    /// In rising order.
+    ranges: Vec<(Position, Keys)>,
+    /// The same keys in order. Most objects never have a range read, and never pay for this.
+    #[serde(skip)]
+    sorted: OnceLock<BTreeSet<Key>>,
+}
+
+impl Versions {
+    /// Notes a write. Positions do not fall from call to call.
+    pub(crate) fn write(&mut self, keys: Packed<'_>, position: Position) {
+        for span in keys {
+            self.ceiling = position.next();
+            match span {
+                Span::Key(key) => {
+                    if self.keys.insert(key.into(), position).is_none()
+                        && let Some(sorted) = self.sorted.get_mut()
+                    {
+                        sorted.insert(key.into());
+                    }
+                }
+                Span::ALL => self.raise_floor(position.next()),
+                Span::Range(..) => self.ranges.push((position, Keys::none().with(span))),
+            }
+        }
+    }
+
+    /// Whether any of the keys has been written at `since` or later, or may have been.
+    pub(crate) fn changed(&self, mut keys: Packed<'_>, since: Position) -> bool {
+        if since >= self.ceiling.max(self.floor) {
+            return false;
+        }
+        let is_recent = |key: &[u8]| self.keys.get(key).is_some_and(|at| *at >= since);
+        let ranges = &self.ranges[self.ranges.partition_point(|(at, _)| *at < since)..];
+        keys.any(|span| {
+            since < self.floor
+                || ranges.iter().any(|(_, range)| range.packed().overlaps(span))
+                || match span {
+                    Span::Key(key) => is_recent(key),
+                    Span::ALL => true,
+                    Span::Range(start, _) => {
+                        let sorted =
+                            self.sorted.get_or_init(|| self.keys.keys().cloned().collect());
+                        let from =
+                            sorted.range::<[u8], _>((Bound::Included(start), Bound::Unbounded));
+                        from.take_while(|key| span.contains(key)).any(|key| is_recent(key))
+                    }
+                }
+        })
+    }
+
+    pub(crate) fn floor(&self) -> Position {
+        self.floor
+    }
+
+    /// Drops the versions below `floor`.
+    pub(crate) fn raise_floor(&mut self, floor: Position) {
+        if floor > self.floor {
+            self.floor = floor;
+            self.keys.retain(|_, at| *at >= floor);
+            self.keys.shrink_to(self.keys.len() * 4);
+            self.ranges.retain(|(at, _)| *at >= floor);
+            self.sorted.take();
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.keys.len() + self.ranges.len()
+    }
+}
+
+impl Clone for Versions {
+    fn clone(&self) -> Self {
+        let (keys, ranges) = (self.keys.clone(), self.ranges.clone());
+        Self { keys, ranges, sorted: OnceLock::new(), ..*self }
+    }
+}
+
+/// The keys as a sequence of flat tuples, which spells out no field name.
+mod stored {
+    use milonga_client::Offset;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{IndexMap, Key, Position};
+
+    type Table = IndexMap<Key, Position, foldhash::fast::RandomState>;
+
+    pub(super) fn serialize<S: Serializer>(keys: &Table, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(keys.iter().map(|(key, at)| (key, at.offset.0, at.index)))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Table, D::Error> {
+        let rows = Vec::<(Key, u64, u32)>::deserialize(input)?.into_iter();
+        Ok(rows
+            .map(|(key, offset, index)| (key, Position { offset: Offset(offset), index }))
+            .collect())
+    }
+}

@@ -1,0 +1,228 @@
+//! The records on an object's stream, and their bytes.
+//!
+//! An entry is a format version, the little-endian `u64` origin of its writer, and records. A
+//! record is a little-endian `u32` length and that much postcard, so the order of fields and
+//! variants here *is* the format.
+
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use crate::checkpoint::{Anchor, History};
+use crate::ids::{ObjectId, Origin, Position, Streams, Ticket};
+use crate::keys::Packed;
+use crate::limits::MAX_RECORD;
+use crate::{Error, Keys, Object, encoding};
+
+const FORMAT: u8 = 1;
+const LENGTH: usize = size_of::<u32>();
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record<'a> {
+    /// Set if a call of the entry's origin waits for the record to be played.
+    pub(crate) ticket: Option<Ticket>,
+    #[serde(borrow)]
+    pub(crate) body: Body<'a>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "commits are the usual case, and live on the stack")]
+pub(crate) enum Body<'a> {
+    Commit(#[serde(borrow)] Commit<'a>),
+    Verdict(Verdict),
+    Chore(ObjectId, Chore),
+}
+
+/// Writes that take effect together, if nothing that was read has changed. A plain update is a
+/// commit with one write and no reads.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Commit<'a> {
+    pub(crate) order: Option<Order>,
+    /// The reads saw every record before this one, and no other.
+    pub(crate) snapshot: Position,
+    /// At most one for each object.
+    #[serde(borrow)]
+    pub(crate) reads: SmallVec<[Read<'a>; 2]>,
+    #[serde(borrow)]
+    pub(crate) writes: SmallVec<[Write<'a>; 4]>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Read<'a> {
+    pub(crate) object: ObjectId,
+    /// Whether the writer does not host the object, and so waits for a host's verdict.
+    pub(crate) remote: bool,
+    /// With none, only the object's deletion is a conflict.
+    #[serde(borrow)]
+    pub(crate) keys: Packed<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Write<'a> {
+    pub(crate) object: ObjectId,
+    #[serde(borrow)]
+    pub(crate) keys: Packed<'a>,
+    /// The writer's [`Object::VERSION`].
+    pub(crate) version: u32,
+    /// None deletes the object.
+    #[serde(borrow, with = "serde_bytes")]
+    pub(crate) update: Option<&'a [u8]>,
+}
+
+/// An update's place in its ordered writer's run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub(crate) writer: u64,
+    pub(crate) number: u64,
+    /// Whether the writer has seen all before it applied, so that it is next whatever its number.
+    pub(crate) starts_run: bool,
+}
+
+/// Word on a commit, for those who do not host what it read. It goes on all the commit's streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub(crate) commit: Position,
+    /// The object whose reads were checked. With none it is a decision, on them all.
+    pub(crate) object: Option<ObjectId>,
+    pub(crate) holds: bool,
+}
+
+/// A step in keeping an object's history short.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Chore {
+    /// Asks for the turn to write the next checkpoint, and gets it if `after` was the last turn.
+    Claim {
+        after: Position,
+        /// Milliseconds since 1970. It decides only when chores are done.
+        clock: u64,
+        /// Key versions below this are dropped, so a commit that read before it aborts.
+        horizon: Position,
+    },
+    /// Completes a checkpoint.
+    Anchor(Anchor),
+    /// Sets how much history is kept.
+    Keep(History),
+}
+
+impl Verdict {
+    /// The bytes of its record.
+    pub(crate) fn encode(self) -> Vec<u8> {
+        Record { ticket: None, body: Body::Verdict(self) }.encode().expect("a verdict is small")
+    }
+}
+
+impl<'a> Commit<'a> {
+    pub(crate) fn of(write: Write<'a>) -> Self {
+        Self { writes: smallvec![write], ..Self::default() }
+    }
+
+    fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        let writes = self.writes.iter().map(|write| write.object);
+        self.reads.iter().map(|read| read.object).chain(writes)
+    }
+
+    /// The streams of all that it reads or writes.
+    pub(crate) fn streams(&self) -> Streams {
+        let mut streams = Streams::new();
+        for stream in self.objects().map(|object| object.slot.records()) {
+            if let Err(at) = streams.binary_search(&stream) {
+                streams.insert(at, stream);
+            }
+        }
+        streams
+    }
+
+    /// Whether someone needs its outcome who may not host all that it read.
+    pub(crate) fn needs_verdicts(&self) -> bool {
+        self.reads.first().is_some_and(|first| {
+            first.remote || self.objects().any(|object| object != first.object)
+        })
+    }
+
+    pub(crate) fn writes_to(&self, object: ObjectId) -> impl Iterator<Item = &Write<'a>> {
+        self.writes.iter().filter(move |write| write.object == object)
+    }
+}
+
+impl<'a> Record<'a> {
+    /// Its bytes, with their length.
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::with_capacity(self.size_hint());
+        bytes.extend_from_slice(&[0; LENGTH]);
+        postcard::to_io(self, &mut bytes).expect("a vector takes every write");
+        let length = bytes.len() - LENGTH;
+        if length > MAX_RECORD {
+            return Err(Error::TooLarge(length));
+        }
+        bytes[..LENGTH].copy_from_slice(&(length as u32).to_le_bytes());
+        Ok(bytes)
+    }
+
+    fn size_hint(&self) -> usize {
+        let Body::Commit(commit) = &self.body else { return 64 };
+        let reads = commit.reads.iter().map(|read| read.keys.size());
+        let writes = commit
+            .writes
+            .iter()
+            .map(|write| write.keys.size() + write.update.map_or(0, <[_]>::len));
+        reads.chain(writes).fold(48, |sum, size| sum + size + 24)
+    }
+
+    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, String> {
+        match postcard::take_from_bytes(bytes) {
+            Ok((record, [])) => Ok(record),
+            _ => Err("a record is malformed, or from a later release".into()),
+        }
+    }
+}
+
+/// An entry with no records yet.
+pub(crate) fn begin_entry(origin: Origin, room: usize) -> Vec<u8> {
+    let mut entry = Vec::with_capacity(1 + size_of::<Origin>() + room);
+    entry.push(FORMAT);
+    entry.extend_from_slice(&origin.to_le_bytes());
+    entry
+}
+
+/// The origin of an entry, and the bytes of each of its records.
+pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> {
+    let truncated = || "the entry is cut short".to_owned();
+    let (&[format, origin @ ..], mut rest) =
+        entry.split_first_chunk::<9>().ok_or_else(truncated)?;
+    if format != FORMAT {
+        return Err(format!("the entry has format {format}, and this build reads {FORMAT}"));
+    }
+    let mut records = Vec::new();
+    while !rest.is_empty() {
+        let (length, body) = rest.split_first_chunk().ok_or_else(truncated)?;
+        let record;
+        (record, rest) =
+            body.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or_else(truncated)?;
+        records.push(record);
+    }
+    Ok((Origin::from_le_bytes(origin), records))
+}
+
+/// An update as it goes into a commit.
+#[derive(Clone, Debug)]
+pub(crate) struct Encoded {
+    pub(crate) keys: Keys,
+    pub(crate) version: u32,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Encoded {
+    pub(crate) fn new<O: Object>(update: &O::Update) -> Result<Self, Error> {
+        let bytes = encoding::encode(update)?;
+        if bytes.len() > MAX_RECORD {
+            return Err(Error::TooLarge(bytes.len()));
+        }
+        // No view may skip an update, so one that cannot be read back would stop them all for good.
+        encoding::decode::<O::Update>(&bytes)
+            .map_err(|error| Error::Encode(format!("the update does not read back ({error})")))?;
+        Ok(Self { keys: O::keys(update), version: O::VERSION, bytes })
+    }
+
+    pub(crate) fn write(&self, object: ObjectId) -> Write<'_> {
+        Write { object, keys: self.keys.packed(), version: self.version, update: Some(&self.bytes) }
+    }
+}

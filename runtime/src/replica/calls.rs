@@ -1,0 +1,197 @@
+//! The calls that wait for one replica's playback.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use milonga_client::Offset;
+use tokio::sync::{Notify, SetOnce, oneshot};
+
+use crate::ids::{Position, Ticket};
+use crate::playback::Played;
+use crate::{Error, lock};
+
+/// One check of the tail, shared by all who asked for it before it was sent.
+#[derive(Default)]
+pub(super) struct Round {
+    /// Set once every record below that tail has been read.
+    pub(super) fed: SetOnce<Result<(), Error>>,
+    /// Set once they have all been applied.
+    pub(super) applied: SetOnce<Result<(), Error>>,
+}
+
+impl Round {
+    fn fail(&self, error: &Error) {
+        let _ = (self.fed.set(Err(error.clone())), self.applied.set(Err(error.clone())));
+    }
+}
+
+struct Waiter {
+    reply: oneshot::Sender<Result<Played, Error>>,
+    /// Where its record is, once the append has returned.
+    offset: Option<Offset>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    tickets: BTreeMap<Ticket, Waiter>,
+    next_round: Option<Arc<Round>>,
+    /// The rounds of the pass that is under way.
+    reading: Vec<Arc<Round>>,
+    /// Rounds that wait for playback to get to a position.
+    applying: VecDeque<(Position, Arc<Round>)>,
+    /// One past the last offset that is known to hold a waiter's record.
+    expected: Offset,
+    /// Playback has skipped the records below this, by starting from a checkpoint.
+    skipped: Position,
+    ended: Option<Error>,
+}
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    waiting: Mutex<Waiting>,
+    wake: Notify,
+}
+
+impl Calls {
+    /// The next round, which has not been sent yet.
+    pub(super) fn round(&self) -> Result<Arc<Round>, Error> {
+        let mut waiting = lock(&self.waiting);
+        if let Some(round) = &waiting.next_round {
+            return Ok(round.clone());
+        }
+        waiting.ended.clone().map_or(Ok(()), Err)?;
+        let round = waiting.next_round.insert(Arc::default()).clone();
+        drop(waiting);
+        self.wake.notify_one();
+        Ok(round)
+    }
+
+    /// Ends once someone needs more than the records before `fed`.
+    pub(super) async fn demand(&self, fed: Position) {
+        let is_needed =
+            |waiting: &Waiting| waiting.next_round.is_some() || waiting.expected > fed.offset;
+        while !is_needed(&lock(&self.waiting)) {
+            self.wake.notified().await;
+        }
+    }
+
+    pub(super) fn begin_pass(&self) {
+        let Waiting { next_round, reading, .. } = &mut *lock(&self.waiting);
+        reading.extend(next_round.take());
+    }
+
+    pub(super) fn end_pass(&self, fed: Position) {
+        let Waiting { reading, applying, .. } = &mut *lock(&self.waiting);
+        for round in reading.drain(..) {
+            let _ = round.fed.set(Ok(()));
+            applying.push_back((fed, round));
+        }
+    }
+
+    /// Registers a call, before its record is queued.
+    pub(super) fn expect(
+        &self,
+        ticket: Ticket,
+    ) -> Result<oneshot::Receiver<Result<Played, Error>>, Error> {
+        let (reply, receiver) = oneshot::channel();
+        let mut waiting = lock(&self.waiting);
+        waiting.ended.clone().map_or(Ok(()), Err)?;
+        waiting.tickets.insert(ticket, Waiter { reply, offset: None });
+        Ok(receiver)
+    }
+
+    pub(super) fn has(&self, ticket: Ticket) -> bool {
+        lock(&self.waiting).tickets.contains_key(&ticket)
+    }
+
+    /// Takes the result of a call's append. Its record may have been played already.
+    pub(crate) fn appended(&self, ticket: Ticket, result: &Result<Offset, Error>) {
+        let mut waiting = lock(&self.waiting);
+        let error = match *result {
+            Ok(offset) if Position::first_at(offset) < waiting.skipped => overtaken(offset),
+            Ok(offset) => {
+                let Some(waiter) = waiting.tickets.get_mut(&ticket) else { return };
+                waiter.offset = Some(offset);
+                if waiting.expected <= offset {
+                    waiting.expected = offset.next();
+                    self.wake.notify_one();
+                }
+                return;
+            }
+            Err(ref error) => error.clone(),
+        };
+        if let Some(waiter) = waiting.tickets.remove(&ticket) {
+            let _ = waiter.reply.send(Err(error));
+        }
+    }
+
+    /// Answers the calls that playback has reached.
+    pub(super) fn played(&self, replies: Vec<(Ticket, Played)>, applied: Position) {
+        let mut waiting = lock(&self.waiting);
+        let find = |(ticket, played)| Some((waiting.tickets.remove(&ticket)?, played));
+        let answered: Vec<_> = replies.into_iter().filter_map(find).collect();
+        let count = waiting.applying.partition_point(|(goal, _)| *goal <= applied);
+        let rounds: Vec<_> = waiting.applying.drain(..count).collect();
+        // Callers are woken outside the lock, since their next step is to take it.
+        drop(waiting);
+        for (waiter, played) in answered {
+            let _ = waiter.reply.send(Ok(played));
+        }
+        for (_, round) in rounds {
+            let _ = round.applied.set(Ok(()));
+        }
+    }
+
+    /// Notes that playback starts again at `start`, and will never see the records before it.
+    pub(super) fn skip_to(&self, start: Position) {
+        let mut waiting = lock(&self.waiting);
+        waiting.skipped = start;
+        waiting.fail_appended(|offset| {
+            (Position::first_at(offset) < start).then(|| overtaken(offset))
+        });
+    }
+
+    /// Fails every call that waits only for playback. Those still being appended hear from that.
+    pub(super) fn fail(&self, error: &Error) {
+        let mut waiting = lock(&self.waiting);
+        waiting.fail_rounds(error);
+        waiting.fail_appended(|_| Some(error.unknown()));
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        lock(&self.waiting).ended.is_some()
+    }
+
+    /// Fails every call, now and from now on.
+    pub(super) fn end(&self, error: &Error) {
+        let mut waiting = lock(&self.waiting);
+        waiting.ended.get_or_insert_with(|| error.clone());
+        waiting.fail_rounds(error);
+        for waiter in std::mem::take(&mut waiting.tickets).into_values() {
+            let _ = waiter.reply.send(Err(error.unknown()));
+        }
+    }
+}
+
+impl Waiting {
+    fn fail_rounds(&mut self, error: &Error) {
+        let applying = self.applying.drain(..).map(|(_, round)| round);
+        let rounds = applying.chain(self.reading.drain(..)).chain(self.next_round.take());
+        rounds.for_each(|round| round.fail(error));
+    }
+
+    fn fail_appended(&mut self, error_at: impl Fn(Offset) -> Option<Error>) {
+        for (ticket, waiter) in std::mem::take(&mut self.tickets) {
+            match waiter.offset.and_then(&error_at) {
+                Some(error) => drop(waiter.reply.send(Err(error))),
+                None => drop(self.tickets.insert(ticket, waiter)),
+            }
+        }
+    }
+}
+
+fn overtaken(offset: Offset) -> Error {
+    Error::OutcomeUnknown(format!(
+        "the record is at offset {offset}, and was forgotten before this view could play it"
+    ))
+}

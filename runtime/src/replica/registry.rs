@@ -1,0 +1,165 @@
+//! Starting replicas, sharing them, and ending them when nobody holds them.
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, RwLock, Weak};
+
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Replica, Shared, clerk, player};
+use crate::core::Core;
+use crate::ids::{ObjectId, Position};
+use crate::playback::{Blank, Cut, Playback, Typed};
+use crate::{Error, Object, checkpoint, lock};
+
+/// What a replica is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// A live view, which also writes checkpoints.
+    Host(TypeId, Blank),
+    /// A view of what came before a position.
+    Past(Position, Blank),
+    /// The versions of keys and no view: enough to give verdicts on an object of any type.
+    Shadow,
+    /// Nothing of the object. It only hears the verdicts on this runtime's own commits.
+    Listener,
+}
+
+impl Role {
+    pub(crate) fn host<O: Object>() -> Self {
+        Self::Host(TypeId::of::<O>(), Typed::<O>::blank)
+    }
+}
+
+/// Keeps a replica running.
+pub(crate) struct Lease {
+    replica: Arc<Replica>,
+    _retire: DropGuard,
+}
+
+impl std::ops::Deref for Lease {
+    type Target = Replica;
+
+    fn deref(&self) -> &Replica {
+        &self.replica
+    }
+}
+
+/// Two Rust types can host one object, as when it gains a field.
+type Name = (ObjectId, Option<TypeId>);
+
+/// The live replicas of one runtime.
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<BTreeMap<Name, Weak<Lease>>>);
+
+impl Registry {
+    /// Every replica that may have the object's verdicts.
+    pub(crate) fn judges(&self, id: ObjectId) -> Vec<Arc<Lease>> {
+        let leases = lock(&self.0);
+        let of_object = leases.range((id, None)..).take_while(|((other, _), _)| *other == id);
+        of_object.filter_map(|(_, lease)| lease.upgrade()).collect()
+    }
+}
+
+impl Core {
+    /// The running replica of the object in this role, or else a new one.
+    pub(crate) fn replica(self: &Arc<Self>, id: ObjectId, name: &str, role: Role) -> Arc<Lease> {
+        let key = match role {
+            Role::Host(view, _) => (id, Some(view)),
+            Role::Past(..) => return self.start(id, name, role, None),
+            Role::Shadow => (id, None),
+            // No record names this id, so the listener judges and applies none.
+            Role::Listener => (ObjectId { born: milonga_client::Offset::END, ..id }, None),
+        };
+        let mut leases = lock(&self.registry.0);
+        let running = leases.get(&key).and_then(Weak::upgrade);
+        running.filter(|lease| !lease.calls.has_ended()).unwrap_or_else(|| {
+            let lease = self.start(key.0, name, role, Some(key));
+            leases.insert(key, Arc::downgrade(&lease));
+            lease
+        })
+    }
+
+    /// Some running replica that gives the object's verdicts.
+    pub(crate) fn judge(self: &Arc<Self>, id: ObjectId) -> Arc<Lease> {
+        let running = self.registry.judges(id).into_iter().find(|lease| !lease.calls.has_ended());
+        running.unwrap_or_else(|| self.replica(id, &self.name_of(id), Role::Shadow))
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        id: ObjectId,
+        name: &str,
+        role: Role,
+        key: Option<Name>,
+    ) -> Arc<Lease> {
+        let (blank, stop) = match role {
+            Role::Host(_, blank) => (Some(blank), Position::END),
+            Role::Past(stop, blank) => (Some(blank), stop),
+            Role::Shadow | Role::Listener => (None, Position::END),
+        };
+        let mut cut = Cut::default();
+        cut.cursor.position = self.settled();
+        let playback = Playback::new(id, self.origin, cut, stop);
+        let overdue = Position::default();
+        let shared = Shared { playback, through: None, overdue, trouble: None, ended: None };
+        let replica = Arc::new(Replica {
+            core: self.clone(),
+            id,
+            name: name.into(),
+            blank,
+            stop,
+            offers: Default::default(),
+            shared: RwLock::new(shared),
+            calls: Arc::default(),
+            progress: watch::Sender::new(()),
+        });
+        // Closing waits for hosts, whose last checkpoints may need shadows.
+        let is_host = matches!(role, Role::Host(..));
+        let retire = if is_host { &self.closing } else { &self.stopped }.child_token();
+        let task = run(Running { replica: replica.clone(), key }, role, retire.clone());
+        match is_host {
+            true => self.hosts.spawn_on(task, &self.executor),
+            false => self.executor.spawn(task),
+        };
+        Arc::new(Lease { replica, _retire: retire.drop_guard() })
+    }
+}
+
+/// Ends a replica however its task ends.
+struct Running {
+    replica: Arc<Replica>,
+    key: Option<Name>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let replica = &self.replica;
+        replica.end(if std::thread::panicking() { replica.panicked() } else { Error::Closed });
+        let mut leases = lock(&replica.core.registry.0);
+        let is_ours = |lease: &Weak<Lease>| {
+            lease.upgrade().is_none_or(|lease| Arc::ptr_eq(&lease.replica, replica))
+        };
+        if let Some(key) = self.key.filter(|key| leases.get(key).is_some_and(is_ours)) {
+            leases.remove(&key);
+        }
+    }
+}
+
+async fn run(running: Running, role: Role, retire: CancellationToken) {
+    let replica = &*running.replica;
+    let duties = async {
+        match role {
+            Role::Host(..) => checkpoint::keep(replica, &retire).await,
+            _ => retire.cancelled().await,
+        }
+    };
+    let cause = tokio::select! {
+        biased;
+        error = player::play(replica, role) => error,
+        Err(error) = clerk::serve(replica) => error,
+        () = duties => Error::Closed,
+    };
+    replica.end(cause);
+}

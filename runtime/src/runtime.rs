@@ -1,0 +1,241 @@
+//! Opening, listing and deleting objects.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use milonga_client::{Client, Error as LogError, Offset};
+use tokio_util::sync::DropGuard;
+
+use crate::core::Core;
+use crate::directory::{Change, Directory, Stage, Tenant};
+use crate::handle::{Access, Site};
+use crate::ids::{ObjectId, Position};
+use crate::limits::MAX_NAME;
+use crate::playback::Typed;
+use crate::replica::{Lease, Role};
+use crate::{Config, Error, Handle, Object, Open, checkpoint, delete};
+
+/// How many objects' anchors are read at once.
+const LOOKUPS_IN_FLIGHT: usize = 64;
+
+/// An object, as [`Runtime::list`] gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectInfo {
+    /// Its name.
+    pub name: String,
+    /// Its [`Object::KIND`].
+    pub kind: String,
+    /// The offset at which it was created.
+    pub created: Offset,
+}
+
+/// The objects of one log, as one process sees them. Clones share views and entries.
+///
+/// Call [`Runtime::close`] before the process ends. Nothing is lost without it, but it leaves a
+/// checkpoint where one is due, so that the next process starts quickly.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+struct Inner {
+    core: Arc<Core>,
+    directory: Arc<Lease>,
+    _close: DropGuard,
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("client", self.client()).finish_non_exhaustive()
+    }
+}
+
+impl Runtime {
+    /// Connects, with default settings, to the cluster of these servers, written `HOST:PORT,…`.
+    pub async fn connect(servers: impl Into<String>) -> Result<Self, Error> {
+        Ok(Self::new(Client::connect(servers).await?, Config::default()))
+    }
+
+    /// A runtime on this client's log.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(client: Client, config: Config) -> Self {
+        let core = Core::new(client, config);
+        let (directory, close) = (core.directory(), core.closing.clone().drop_guard());
+        Self(Arc::new(Inner { core, directory, _close: close }))
+    }
+
+    /// The log beneath.
+    pub fn client(&self) -> &Client {
+        &self.core().client
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+
+    /// Whether this runtime has heard that the object is deleted.
+    pub(crate) fn knows_deleted(&self, id: ObjectId) -> Result<bool, Error> {
+        let is_deleted = |tenant: &Tenant| tenant.stage != Stage::Live;
+        self.0.directory.read(|directory: &Directory| directory.tenant(id).is_none_or(is_deleted))
+    }
+
+    /// Hosts an object, which is created if there is none of that name.
+    ///
+    /// Its view is built here, and follows the log until its last handle is dropped.
+    pub async fn open<T: Open>(&self, name: &str) -> Result<T, Error> {
+        let id = self.find_or_create::<T::Object>(name).await?;
+        self.host(id, name, Role::host::<T::Object>()).await
+    }
+
+    /// Hosts an object, or fails with [`Error::NotFound`].
+    pub async fn open_existing<T: Open>(&self, name: &str) -> Result<T, Error> {
+        let id = self.find::<T::Object>(name).await?;
+        self.host(id, name, Role::host::<T::Object>()).await
+    }
+
+    /// Opens an object, which is created if need be, without hosting it.
+    ///
+    /// The handle can write, and it reads from a process that [offers](crate::Server::offer) the
+    /// object. Only a host writes checkpoints, so an object needs one now and then.
+    pub async fn open_remote<T: Open>(&self, name: &str) -> Result<T, Error> {
+        let id = self.find_or_create::<T::Object>(name).await?;
+        Ok(self.handle(id, name, Access::Remote(Default::default())))
+    }
+
+    /// A read-only view of an object as it was when `offset` was the log's next.
+    ///
+    /// Views at one offset are consistent with each other. How far back they can go depends on the
+    /// object's [`History`](crate::History).
+    pub async fn open_at<T: Open>(&self, name: &str, offset: Offset) -> Result<T, Error> {
+        let id = self.find::<T::Object>(name).await?;
+        self.client().pin(offset).await?;
+        if offset <= id.born {
+            return Err(Error::NotFound(name.into()));
+        }
+        self.host(id, name, Role::Past(Position::first_at(offset), Typed::<T::Object>::blank)).await
+    }
+
+    /// An offset for [`Runtime::open_at`] that is above everything done before this call.
+    pub async fn now(&self) -> Result<Offset, Error> {
+        loop {
+            let tail = self.client().check().await?;
+            match self.client().pin(tail).await {
+                // A reconfiguration took back some offsets that were never written.
+                Err(LogError::BeyondTail { .. }) => {}
+                result => return Ok(result.map(|()| tail)?),
+            }
+        }
+    }
+
+    /// Every object, in the order of their names' bytes.
+    pub async fn list(&self) -> Result<Vec<ObjectInfo>, Error> {
+        let mut objects: Vec<_> = self.live_objects().await?;
+        objects.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let info = |Tenant { id, name, kind, .. }| ObjectInfo { name, kind, created: id.born };
+        Ok(objects.into_iter().map(info).collect())
+    }
+
+    /// Deletes an object of any kind, with its history, and frees its space.
+    ///
+    /// Its handles fail from then on, and a transaction that read it aborts. A write that waits
+    /// for no view, and is made before its runtime hears of the deletion, is deleted with it.
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        let tenant = self.tenant(name).await?.0;
+        let done = match tenant {
+            Some(tenant) => delete::retire(self.core(), tenant.id).await?,
+            None => false,
+        };
+        if let Err(error) = delete::sweep(self.core()).await {
+            tracing::warn!("the space of deleted objects is left for the next deletion: {error}");
+        }
+        if done { Ok(()) } else { Err(Error::NotFound(name.into())) }
+    }
+
+    /// Readies the objects for a trim of the whole log, and names those whose present state it
+    /// would drop, each with the offset that it needs.
+    ///
+    /// A checkpoint raises that offset. The directory of objects gets one here if it needs it.
+    pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<(String, Offset)>, Error> {
+        let core = self.core();
+        let needs = |id: ObjectId| async move {
+            let anchor = checkpoint::last_anchor(&core.client, id, Position::END).await?;
+            Ok::<_, Error>(anchor.map_or(id.born, |last| last.keep_from.min(last.first_chunk())))
+        };
+        let is_founded = core.look_up(Directory::is_founded).await?;
+        if is_founded && needs(ObjectId::DIRECTORY).await? < below {
+            checkpoint::now(&self.0.directory).await?;
+        }
+        delete::sweep(core).await.map_err(Error::harmless)?;
+        let tenants = stream::iter(self.live_objects().await?);
+        let needed =
+            tenants.map(|tenant| async move { Ok((tenant.name, needs(tenant.id).await?)) });
+        let mut needed: Vec<_> = needed
+            .buffered(LOOKUPS_IN_FLIGHT)
+            .try_collect::<Vec<_>>()
+            .await
+            .map_err(Error::harmless)?;
+        needed.retain(|(_, offset)| *offset < below);
+        needed.sort_unstable_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)));
+        Ok(needed)
+    }
+
+    /// Writes the checkpoints that are due, finishes the appends in flight, and ends every handle
+    /// of this runtime and its clones.
+    pub async fn close(&self) {
+        self.core().closing.cancel();
+        self.core().closed.cancelled().await;
+    }
+
+    async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {
+        let is_live = |tenant: &&Tenant| tenant.stage == Stage::Live;
+        self.core().look_up(|all| all.tenants().filter(is_live).cloned().collect()).await
+    }
+
+    /// The object of this name, and whether there has ever been any object.
+    async fn tenant(&self, name: &str) -> Result<(Option<Tenant>, bool), Error> {
+        if !(1..=MAX_NAME).contains(&name.len()) || name.contains(char::is_control) {
+            return Err(Error::InvalidName(name.chars().take(80).collect()));
+        }
+        if self.core().closing.is_cancelled() {
+            return Err(Error::Closed);
+        }
+        self.core().look_up(|all| (all.named(name).cloned(), all.is_founded())).await
+    }
+
+    async fn find<O: Object>(&self, name: &str) -> Result<ObjectId, Error> {
+        of_kind::<O>(self.tenant(name).await?.0.ok_or_else(|| Error::NotFound(name.into()))?)
+    }
+
+    async fn find_or_create<O: Object>(&self, name: &str) -> Result<ObjectId, Error> {
+        let (tenant, is_founded) = self.tenant(name).await?;
+        if let Some(tenant) = tenant {
+            return of_kind::<O>(tenant);
+        }
+        let create = Change::Create { name: name.into(), kind: O::KIND.into(), first: !is_founded };
+        let created = self.core().directory().update::<Directory>(&create).await;
+        let tenant = created.map_err(Error::harmless)?.1;
+        of_kind::<O>(tenant.ok_or_else(|| Error::Lost(crate::directory::NAME.into()))?)
+    }
+
+    async fn host<T: Open>(&self, id: ObjectId, name: &str, role: Role) -> Result<T, Error> {
+        let replica = self.core().replica(id, name, role);
+        replica.sync().await?;
+        replica.read(|_: &T::Object| ())?;
+        let access = if let Role::Past(..) = role { Access::Past } else { Access::Hosted };
+        Ok(self.handle(id, name, access(replica)))
+    }
+
+    fn handle<T: Open>(&self, id: ObjectId, name: &str, access: Access) -> T {
+        T::from_handle(Handle::new(Site { runtime: self.clone(), id, name: name.into(), access }))
+    }
+}
+
+fn of_kind<O: Object>(Tenant { id, name, kind, .. }: Tenant) -> Result<ObjectId, Error> {
+    if kind == O::KIND {
+        Ok(id)
+    } else {
+        Err(Error::WrongKind { name, kind, wanted: O::KIND.into() })
+    }
+}

@@ -1,0 +1,89 @@
+//! Appending a transaction, and learning its outcome.
+
+use std::sync::Arc;
+
+use futures_util::future::Either;
+use milonga_client::Offset;
+
+use super::Transaction;
+use crate::handle::Access;
+use crate::playback::Played;
+use crate::record::{Body, Commit, Read, Record};
+use crate::replica::{Lease, Role};
+use crate::{Error, Keys};
+
+/// A read set of more bytes than this is worth clearing of repeats.
+const DEDUP_ABOVE: usize = 1024;
+
+impl Transaction {
+    /// Makes the writes take effect, or fails with [`Error::Conflict`] if something that was read
+    /// has changed. Returns the offset of the commit, or none if there were no writes.
+    ///
+    /// A transaction that only reads appends nothing. One that only writes cannot conflict, and
+    /// returns as soon as it is durable.
+    pub async fn commit(mut self) -> Result<Option<Offset>, Error> {
+        self.doom.take().map_or(Ok(()), Err)?;
+        if self.parts.iter().all(|part| part.pending.updates.is_empty()) {
+            return Ok(None);
+        }
+        let lead = self.prepare()?;
+        let outcome = {
+            let commit = self.record();
+            match &lead {
+                Some(lead) => Either::Left(lead.commit(commit)?),
+                None => {
+                    let streams = commit.streams();
+                    let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
+                    Either::Right(self.runtime.core().appender.append(&streams, &record))
+                }
+            }
+        };
+        match outcome {
+            Either::Right(appended) => appended.await.map(Some),
+            Either::Left(played) => match played.await? {
+                Played::Applied(offset, _) => Ok(Some(offset)),
+                Played::Rejected | Played::Void => Err(Error::Conflict),
+            },
+        }
+    }
+
+    /// Gives the replica that will tell the outcome, or none if there is nothing to decide.
+    fn prepare(&mut self) -> Result<Option<Arc<Lease>>, Error> {
+        let mut lead = None;
+        for part in &mut self.parts {
+            if !part.pending.updates.is_empty() {
+                part.site.check_writable()?;
+                // Where it costs no round trip, a write to a deleted object aborts the rest.
+                if self.snapshot.is_some() && matches!(part.site.access, Access::Hosted(_)) {
+                    part.reads.get_or_insert_with(Keys::none);
+                }
+            }
+            let Some(reads) = &mut part.reads else { continue };
+            if reads.packed().size() > DEDUP_ABOVE {
+                reads.dedup();
+            }
+            if let (None, Access::Hosted(replica)) = (&lead, &part.site.access) {
+                lead = Some(replica.clone());
+            }
+        }
+        Ok(lead.or_else(|| {
+            let site = &self.parts.iter().find(|part| part.reads.is_some())?.site;
+            Some(self.runtime.core().replica(site.id, &site.name, Role::Listener))
+        }))
+    }
+
+    fn record(&self) -> Commit<'_> {
+        let mut commit =
+            Commit { snapshot: self.snapshot.unwrap_or_default(), ..Commit::default() };
+        for part in &self.parts {
+            let (object, remote) = (part.site.id, matches!(part.site.access, Access::Remote(_)));
+            commit.reads.extend(part.reads.as_ref().map(|keys| Read {
+                object,
+                remote,
+                keys: keys.packed(),
+            }));
+            commit.writes.extend(part.pending.updates.iter().map(|update| update.write(object)));
+        }
+        commit
+    }
+}

@@ -1,0 +1,161 @@
+//! Transactions: reads at one snapshot, and writes that are kept until the commit.
+//!
+//! Views hold one version of each key. A read that finds its key written since the snapshot moves
+//! the snapshot up, if all that was read before is still unchanged, and is a conflict if not. So
+//! every read that returns is from one state, even in a transaction that will abort.
+
+mod commit;
+mod pending;
+mod retry;
+mod snapshot;
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use self::pending::Pending;
+use crate::handle::{Access, Site};
+use crate::ids::Position;
+use crate::limits::{MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+use crate::record::Encoded;
+use crate::{Error, Handle, Keys, Object, Place, Runtime, encoding};
+
+/// Reads and writes over any objects of one [`Runtime`], which take effect together or not at all.
+///
+/// Transactions are strictly serializable. Dropping one abandons it, at no cost. After a conflict
+/// or a refused write, every call fails, the commit too.
+#[must_use = "a transaction changes nothing until it is committed"]
+pub struct Transaction {
+    runtime: Runtime,
+    /// Every read so far is true of the moment before this. None until the first.
+    snapshot: Option<Position>,
+    parts: SmallVec<[Part; 1]>,
+    /// The bytes of the pending updates.
+    size: usize,
+    doom: Option<Error>,
+}
+
+/// What a transaction has done with one object.
+struct Part {
+    site: Arc<Site>,
+    /// Whether the view has caught up since the transaction began.
+    is_synced: bool,
+    /// None until the first read.
+    reads: Option<Keys>,
+    pending: Pending,
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let objects: Vec<_> = self.parts.iter().map(|part| &part.site.name).collect();
+        f.debug_struct("Transaction").field("objects", &objects).finish_non_exhaustive()
+    }
+}
+
+impl Runtime {
+    /// Begins a transaction. [`Runtime::transact`] also commits it, and retries.
+    pub fn begin(&self) -> Transaction {
+        Transaction {
+            runtime: self.clone(),
+            snapshot: None,
+            parts: SmallVec::new(),
+            size: 0,
+            doom: None,
+        }
+    }
+}
+
+impl Transaction {
+    /// Reads `keys` of an object, as this transaction's own updates would leave them.
+    ///
+    /// The closure must look at no other keys. Trust its result only once this has returned it.
+    pub async fn read<O: Object, R>(
+        &mut self,
+        object: &Handle<O>,
+        keys: &Keys,
+        read: impl FnOnce(&O) -> R,
+    ) -> Result<R, Error> {
+        let part = self.part(&object.site)?;
+        let Some((needed, updates)) = self.parts[part].pending.bearing_on(keys) else {
+            return self.observe(part, keys, read).await;
+        };
+        let mut draft = self.observe(part, &needed, |view: &O| view.slice(&needed)).await?;
+        for update in updates {
+            draft.apply(encoding::decode(self.parts[part].pending.bytes(update))?, Place::PENDING);
+        }
+        Ok(read(&draft))
+    }
+
+    /// Reads `keys` of an object, without this transaction's own updates.
+    ///
+    /// With [`Transaction::pending`], this lets an object read its own writes more cheaply than
+    /// [`Transaction::read`] can.
+    pub async fn read_committed<O: Object, R>(
+        &mut self,
+        object: &Handle<O>,
+        keys: &Keys,
+        read: impl FnOnce(&O) -> R,
+    ) -> Result<R, Error> {
+        let part = self.part(&object.site)?;
+        self.observe(part, keys, read).await
+    }
+
+    /// This transaction's updates of an object that may write any of `keys`, in order.
+    pub fn pending<O: Object>(
+        &mut self,
+        object: &Handle<O>,
+        keys: &Keys,
+    ) -> Result<impl DoubleEndedIterator<Item = Result<O::Update, Error>> + use<'_, O>, Error> {
+        let part = self.part(&object.site)?;
+        let updates = self.parts[part].pending.touching(keys);
+        let pending = &self.parts[part].pending;
+        Ok(updates.into_iter().map(|update| encoding::decode(pending.bytes(update))))
+    }
+
+    /// Adds an update, which is applied if the transaction commits. The object need not be hosted.
+    pub fn write<O: Object>(&mut self, object: &Handle<O>, update: O::Update) -> Result<(), Error> {
+        let result = self.part(&object.site).and_then(|part| {
+            let update = Encoded::new::<O>(&update)?;
+            self.size += update.bytes.len() + update.keys.packed().size();
+            if self.size > MAX_RECORD {
+                return Err(Error::TooLarge(self.size));
+            }
+            self.parts[part].pending.push(update);
+            Ok(())
+        });
+        result.map_err(|error| self.abort(error))
+    }
+
+    /// Makes every later call fail with `error`, the commit too, and returns the first such error.
+    ///
+    /// An object calls this when it cannot even build an update, so that a caller who overlooks the
+    /// error does not commit the rest.
+    pub fn abort(&mut self, error: Error) -> Error {
+        self.doom.get_or_insert(error).clone()
+    }
+
+    fn part(&mut self, site: &Arc<Site>) -> Result<usize, Error> {
+        self.doom.clone().map_or(Ok(()), Err)?;
+        if !Arc::ptr_eq(site.runtime.core(), self.runtime.core()) {
+            return Err(Error::OtherRuntime(site.name.clone()));
+        }
+        if let Access::Past(_) = site.access {
+            return Err(site.not_hosted());
+        }
+        if let Some(at) = self.parts.iter().position(|part| part.site.id == site.id) {
+            let part = &mut self.parts[at];
+            // Two handles of one object may have different views, each of its own type.
+            if !Arc::ptr_eq(&part.site, site) {
+                (part.site, part.is_synced) = (site.clone(), false);
+            }
+            return Ok(at);
+        }
+        if self.parts.len() == MAX_OBJECTS_IN_COMMIT {
+            return Err(Error::TooManyObjects);
+        }
+        let pending = Pending::default();
+        self.parts.push(Part { site: site.clone(), is_synced: false, reads: None, pending });
+        Ok(self.parts.len() - 1)
+    }
+}
