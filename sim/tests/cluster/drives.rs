@@ -220,22 +220,24 @@ fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_
 }
 
 #[test]
-fn a_copy_that_does_not_fit_leaves_the_reserve_to_fills() {
+fn a_copy_that_does_not_fit_leaves_the_reserve_alone() {
     let geometry = Geometry { shards: 1, zones: 10, ..Shape::mirrored(2).geometry };
     let shape = Shape { geometry, rebuild_delay: Duration::ZERO, ..Shape::mirrored(2) };
     run_unaudited(shape, async |cluster| {
         let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
-        for _ in 0..64 {
+        for _ in 0..80 {
             user.append_sized(&[], 7000).await.unwrap();
         }
         cluster.kill(&[head]).await;
         sleep(SUSPICION * 4).await;
         assert!(cluster.coverage().of(Feat::FullDrive) > 0, "the copy ran out of room");
 
-        let first = leave_holes(cluster, &[], 8).await;
-        for hole in (first.0..).take(8).map(Offset) {
-            assert_eq!(user.fill(hole).await, Ok(Content::Junk));
+        // A repair, like a fill, has only the reserve to go to.
+        for (node, offset) in cluster.chain(Offset(1)).into_iter().zip([Offset(1), Offset(3)]) {
+            assert!(cluster.damage(node, offset, Damage::Body));
         }
+        let report = cluster.scrub().await;
+        assert_eq!((report.repaired, report.unrepaired), (2, 0));
     });
 }
 
