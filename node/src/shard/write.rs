@@ -15,17 +15,9 @@ use crate::router::{Asker, Cx};
 pub(super) struct Accepted {
     pub(super) asker: Asker,
     pub(super) offset: Offset,
-    pub(super) mode: WriteMode,
     pub(super) entry: Entry,
-}
-
-impl Accepted {
-    /// Whether it is an append's own write, which must leave the reserve to fills. An append that
-    /// is refused goes no further, so no more can need completing than were in flight.
-    pub(super) fn is_append(&self) -> bool {
-        self.entry.stamp != Stamp::Junk
-            && matches!(self.mode, WriteMode::Propose | WriteMode::Relay)
-    }
+    /// Whether it must leave the reserve to others.
+    pub(super) spares_reserve: bool,
 }
 
 /// The writes that have been taken and are not yet durable.
@@ -134,10 +126,25 @@ impl Shard {
         }
     }
 
+    /// The reserve is for finishing what a unit's own chains have begun. An append that is refused
+    /// goes no further, so no more can need completing than were in flight. A copy to a joining
+    /// unit that is refused goes to another.
+    fn spares_reserve(&self, offset: Offset, mode: WriteMode, entry: &Entry) -> bool {
+        match mode {
+            WriteMode::Propose | WriteMode::Relay => entry.stamp != Stamp::Junk,
+            WriteMode::Complete => false,
+            WriteMode::Repair => {
+                let share = self.catalog.layout.as_ref().and_then(|layout| layout.share_of(offset));
+                share.is_some_and(|it| it.chain.joining.contains(&self.setup.superblock.unit))
+            }
+        }
+    }
+
     fn accept(&mut self, cx: Cx, job: Job) {
         let UnitOp::Write { offset, mode, entry } = job.op else { return };
-        let write = Accepted { asker: job.asker, offset, mode, entry };
-        if (write.is_append() && self.is_full())
+        let spares_reserve = self.spares_reserve(offset, mode, &entry);
+        let write = Accepted { asker: job.asker, offset, entry, spares_reserve };
+        if (spares_reserve && self.is_full())
             || (mode == WriteMode::Repair && self.catalog.zones.free.is_empty())
         {
             return write.asker.answer(cx, Refusal::Full);

@@ -196,7 +196,7 @@ impl Shard {
     fn refuse_queued_appends(&mut self, cx: Cx) {
         for _ in 0..self.intake.queue.len() {
             match self.intake.pop() {
-                Some(write) if write.is_append() => {
+                Some(write) if write.spares_reserve => {
                     self.conclude(cx, write.asker, write.offset, Refusal::Full.into())
                 }
                 Some(write) => self.intake.push(write),

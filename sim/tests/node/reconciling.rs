@@ -1,8 +1,9 @@
 //! What a unit does for a controller that brings it back, or copies a range to it.
 
-use milonga_wire::{Offset, Refusal, Reply, UnitOp, WriteMode};
+use milonga_reactor::BLOCK;
+use milonga_wire::{MemberState, Offset, Refusal, Reply, UnitOp, WriteMode};
 
-use crate::fixture::{EVERYTHING, Node, config, entry, tiny};
+use crate::fixture::{EVERYTHING, Node, UNIT, config, entry, layout_without, tiny};
 
 #[test]
 fn a_unit_that_returns_durably_drops_what_its_mirror_never_got() {
@@ -70,4 +71,24 @@ fn a_cover_makes_what_was_not_copied_trimmed() {
     node.assert_holds(&[copy]);
     assert_eq!(node.read(Offset(3)), Reply::Trimmed);
     assert_eq!(node.gaps(), [Offset(9)]);
+}
+
+#[test]
+fn a_copy_to_a_joining_unit_leaves_the_reserve_alone() {
+    let mut node = Node::new(tiny(1, 6), config(1), 0);
+    let mut layout = layout_without(UNIT, node.epoch.next(), Offset(1000));
+    layout.members.iter_mut().for_each(|member| member.state = MemberState::Current);
+    layout.extents[0].chains[0].joining.push(UNIT);
+    node.install(layout);
+    for offset in (0..100).map(Offset) {
+        let entry = entry(offset, node.epoch, BLOCK, &[]);
+        node.send(UnitOp::Write { offset, mode: WriteMode::Repair, entry });
+    }
+    node.rig.settle();
+    assert!(node.rig.take_replies().values().any(|reply| *reply == Refusal::Full.into()));
+    // As many as two zones take, when each is a frame of its own.
+    for offset in (100..114).map(Offset) {
+        let entry = entry(offset, node.epoch, BLOCK, &[]);
+        assert_eq!(node.write(offset, WriteMode::Complete, &entry), node.held());
+    }
 }
