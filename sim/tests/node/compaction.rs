@@ -22,9 +22,11 @@ struct Sprinkled {
 }
 
 impl Sprinkled {
+    /// The seed decides whether indexes are cached, and whether a move has one victim or several.
     fn small(seed: u64) -> Self {
         let index_cache_bytes = [0, 1 << 20][seed as usize % 2];
-        Self::new(Node::new(tiny(1, 8), RigConfig { index_cache_bytes, ..config(1) }, seed), 5000)
+        let node = Node::new(tiny(1, 8), RigConfig { index_cache_bytes, ..config(1) }, seed);
+        Self::new(node, [5000, 5000, 300][seed as usize % 3])
     }
 
     fn new(mut node: Node, len: usize) -> Self {
@@ -73,10 +75,11 @@ impl Sprinkled {
         assert_eq!(listed, offsets(kept));
     }
 
-    /// Writes and trims until every zone that can be has been compacted and used again.
+    /// Writes and trims until zones have been used again, which takes further compaction.
     #[track_caller]
     fn churn(&mut self) {
         for _ in 0..self.node.geometry.zones * 2 {
+            self.kept.push(self.node.append(100, &[]));
             self.doomed.extend(self.node.append_many(4, &[HOT]));
             self.compact();
         }
@@ -86,11 +89,14 @@ impl Sprinkled {
 /// Runs `test` on a compaction that has been stopped at each of its steps in turn.
 fn at_every_step(prepare: impl Fn(&mut Sprinkled), test: impl Fn(&mut Sprinkled)) {
     for steps in 0.. {
-        let mut it = Sprinkled::small(steps);
-        prepare(&mut it);
-        let goes_on = it.compact_for(steps);
-        test(&mut it);
-        if !goes_on {
+        let goes_on = [0, 1, 2].map(|variant| {
+            let mut it = Sprinkled::small(3 * steps + variant);
+            prepare(&mut it);
+            let goes_on = it.compact_for(steps);
+            test(&mut it);
+            goes_on
+        });
+        if !goes_on.contains(&true) {
             return assert!(steps > 20, "it took only {steps} steps");
         }
     }
@@ -135,9 +141,11 @@ fn a_trim_at_any_step_of_a_compaction_stays_done() {
         |_| (),
         |it| {
             // Some victims die altogether, and some only lose survivors.
-            let below = Offset(8);
+            let below = Offset(it.node.next.0 / 2);
+            it.node.rig.hold(|io| !io.write);
             it.node.send(UnitOp::Trim { stream: None, below });
             it.node.trim(Some(IDLE), it.node.next);
+            it.node.rig.hold(|_| false);
             let died = it.kept.extract_if(.., |(offset, entry)| entry.linked || *offset < below);
             it.doomed.extend(died);
             it.churn();

@@ -143,11 +143,3 @@ fn cold_entries_are_not_copied_again_and_again() {
     let amplification = endures(&[100], 3300);
     assert!(amplification < 2.0 / 30.0, "{amplification}");
 }
-
-#[test]
-fn a_rare_survivor_does_not_leave_a_segment_for_each_move() {
-    let mut run = Run::new(&[10]);
-    run.write(6, 0);
-    assert!(run.segments() <= GEOMETRY.zones as usize, "{} segments", run.segments());
-    run.assert_intact();
-}

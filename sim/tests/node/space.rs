@@ -61,6 +61,15 @@ fn a_full_drive_gets_all_its_space_back_from_a_trim() {
 }
 
 #[test]
+fn an_emptied_drive_has_its_capacity_free_and_no_more() {
+    let mut node = Node::small();
+    node.append_many(2, &[]);
+    node.restart();
+    node.trim(None, node.next);
+    assert_eq!(node.status().free_bytes, node.geometry.capacity());
+}
+
+#[test]
 fn an_entry_dropped_by_a_stream_trim_reads_as_trimmed_and_cannot_be_written_or_filled() {
     let mut node = Node::small();
     let entries = node.append_many(20, &[stream(1)]);
