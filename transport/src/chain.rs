@@ -70,7 +70,14 @@ impl Chain {
 
     /// Like [`Chain::fill`], and also replaces every damaged copy.
     pub async fn mend(&self, offset: Offset) -> Result<Option<Entry>, CallError> {
-        self.settle(offset, WriteMode::Repair).await
+        let entry = self.settle(offset, WriteMode::Repair).await?;
+        if entry.is_none() {
+            // A trim that stopped halfway has left nothing to repair from, so it is finished.
+            for [earlier, later] in self.0.array_windows() {
+                later.take_marks(earlier).await?;
+            }
+        }
+        Ok(entry)
     }
 
     /// Fills every offset of the chain's `share` in `range` that the last unit lacks, and says how

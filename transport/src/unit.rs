@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+use milonga_wire::limits::PAGE;
 use milonga_wire::{
     Entry, Epoch, Gaps, Listing, Marks, Offset, Refusal, Reply, Request, Stamp, StreamId, UnitId,
     UnitOp, Wait, WriteMode,
 };
 
 use crate::{CallError, Failure, Peer};
+
+/// Trim marks that are raised at once.
+const TRIMS_IN_FLIGHT: usize = 128;
 
 /// What an offset holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +115,22 @@ impl Unit {
         match self.call(UnitOp::Marks(after)).await? {
             Reply::Marks(page) => Ok(page),
             _ => self.unexpected(),
+        }
+    }
+
+    /// Raises every trim mark to that of `source`.
+    pub async fn take_marks(&self, source: &Self) -> Result<(), CallError> {
+        let mut after = None;
+        loop {
+            let Marks { log, streams } = source.marks(after).await?;
+            let marks = streams.iter().map(|&(stream, below)| (Some(stream), below));
+            let trim = |(stream, below)| self.perform(UnitOp::Trim { stream, below });
+            let trims = Vec::from_iter(marks.chain([(None, log)]).map(trim));
+            stream::iter(trims).buffer_unordered(TRIMS_IN_FLIGHT).try_collect::<()>().await?;
+            match streams.get(PAGE - 1) {
+                Some((last, _)) => after = Some(*last),
+                None => return Ok(()),
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use futures_util::stream::FuturesUnordered;
 use milonga_transport::{CallError, Chain, Failure, Found, Unit, View};
 use milonga_wire::{Offset, Refusal, UnitOp, Wait, WriteMode};
 
-use super::{copy_marks, held, next_page};
+use super::{held, next_page};
 use crate::plan::Copy;
 
 /// Entries in flight. A unit's group commit shares the drive out by what each writer has in
@@ -62,7 +62,7 @@ pub(crate) async fn copy(
 
     // Marks come after entries, so that they explain every entry that was found trimmed.
     for holder in source.units() {
-        copy_marks(holder, target).await?;
+        target.take_marks(holder).await?;
     }
     target.perform(UnitOp::Cover(whole.clone())).await?;
     tracing::info!(%unit, copied, "the copy of offsets {} is whole", crate::Offsets(whole));

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Found, Unit, View};
 use milonga_wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
 
-use super::{IN_FLIGHT, copy_marks, run_all};
+use super::{IN_FLIGHT, run_all};
 
 /// What a chain says of an offset that one of its units lacks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +75,7 @@ async fn write_off(chain: &Chain, unit: &Unit, offsets: Vec<Offset>) -> Result<(
         return Ok(());
     }
     for other in chain.units().iter().filter(|other| other.id != unit.id) {
-        copy_marks(other, unit).await?;
+        unit.take_marks(other).await?;
     }
     run_all(offsets.iter().map(|at| unit.perform(UnitOp::Cover(*at..at.next()))).collect()).await
 }

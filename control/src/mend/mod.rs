@@ -15,7 +15,7 @@ use std::ops::Range;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Unit, View};
 use milonga_wire::limits::PAGE;
-use milonga_wire::{Offset, Refusal, Share, Stamp, UnitOp};
+use milonga_wire::{Offset, Refusal, Share, Stamp};
 
 /// Small calls that are made at once.
 const IN_FLIGHT: usize = 128;
@@ -71,25 +71,4 @@ async fn next_page(
     let offsets: Vec<_> = all.take_while(|offset| *offset < range.end).take(PAGE).collect();
     range.start = offsets.last().map_or(range.end, |last| last.next());
     Ok(offsets)
-}
-
-/// Raises the trim marks of `target` to those of `source`.
-async fn copy_marks(source: &Unit, target: &Unit) -> Result<(), CallError> {
-    let mut after = None;
-    loop {
-        let page = source.marks(after).await?;
-        let marks = page
-            .streams
-            .iter()
-            .map(|&(stream, below)| (Some(stream), below))
-            .chain([(None, page.log)]);
-        run_all(
-            marks.map(|(stream, below)| target.perform(UnitOp::Trim { stream, below })).collect(),
-        )
-        .await?;
-        match page.streams.get(PAGE - 1) {
-            Some((last, _)) => after = Some(*last),
-            None => return Ok(()),
-        }
-    }
 }
