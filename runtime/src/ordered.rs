@@ -71,6 +71,11 @@ impl<O: Object> OrderedWriter<O> {
             Ok(replica.output::<O>(played)?.1)
         }
     }
+
+    /// Refuses every later update. An object calls this when it cannot even build one.
+    pub fn abort(&mut self) {
+        self.queue = None;
+    }
 }
 
 struct Pipeline {

@@ -1,0 +1,102 @@
+//! How keys are stored: bytes whose order is that of the values.
+//!
+//! The order is what `#[derive(Ord)]` gives. Integers of every width compare by value, strings and
+//! bytes by their bytes, and floats by [`f64::total_cmp`]. Tuples, structs and sequences compare
+//! field by field, `None` comes before `Some`, and variants come in the order declared. Names are
+//! not stored, so fields and variants must keep their order. A map cannot be part of a key.
+//!
+//! Each value is a tag and a body:
+//!
+//! | Tag | Value | Body |
+//! |---|---|---|
+//! | `01` | `()`, `None` | |
+//! | `02` | `Some` | the value |
+//! | `03`, `04` | `false`, `true` | |
+//! | `20` − n | a negative integer | its n low bytes, big-endian |
+//! | `20` + n | zero or a positive integer | its n bytes, big-endian |
+//! | `31` | a float | 8 bytes, with the sign bit flipped, and every bit if it is negative |
+//! | `32`, `33` | a string or `char`, bytes | the bytes, with `FF` after each `00`; then `00` |
+//! | `34` | a tuple, struct or sequence | the values, then `00` |
+//! | `35` | a variant | its index as an integer, then its value |
+
+mod de;
+mod ser;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use milonga_runtime::Error;
+use milonga_runtime::limits::MAX_DEPTH;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const END: u8 = 0x00;
+const NONE: u8 = 0x01;
+const SOME: u8 = 0x02;
+const FALSE: u8 = 0x03;
+const TRUE: u8 = 0x04;
+const ZERO: u8 = 0x20;
+const FLOAT: u8 = 0x31;
+const STRING: u8 = 0x32;
+const BYTES: u8 = 0x33;
+const SEQUENCE: u8 = 0x34;
+const VARIANT: u8 = 0x35;
+/// Follows a zero that is part of a string. It is above every tag, so a longer string sorts later.
+const ESCAPE: u8 = 0xFF;
+
+type Inline = smallvec::SmallVec<[u8; 24]>;
+
+/// The bytes of a key. An object of your own can use them for its [`Keys`](crate::Keys).
+pub fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>, Error> {
+    Ok(to_inline(key)?.into_vec())
+}
+
+pub(crate) fn to_inline<K: Serialize + ?Sized>(key: &K) -> Result<Inline, Error> {
+    let mut encoder = ser::Encoder { output: Inline::new(), depth: 0 };
+    key.serialize(&mut encoder).map_err(|Fault(why)| Error::Encode(why))?;
+    Ok(encoder.output)
+}
+
+/// The key that has these bytes.
+pub fn decode<K: DeserializeOwned>(bytes: &[u8]) -> Result<K, Error> {
+    let mut decoder = de::Decoder { input: bytes, depth: 0 };
+    let key = K::deserialize(&mut decoder).and_then(|key| match decoder.input {
+        [] => Ok(key),
+        _ => Err(Fault("it has more parts".into())),
+    });
+    let name = std::any::type_name::<K>();
+    key.map_err(|Fault(why)| Error::Decode(format!("a stored key is not a {name}: {why}")))
+}
+
+#[derive(Debug)]
+struct Fault(String);
+
+/// Counts one more level of nesting.
+fn deepen(depth: &mut usize) -> Result<(), Fault> {
+    *depth += 1;
+    if *depth > MAX_DEPTH {
+        return Err(Fault(format!("a key can nest {MAX_DEPTH} levels")));
+    }
+    Ok(())
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl serde::ser::Error for Fault {
+    fn custom<T: fmt::Display>(why: T) -> Self {
+        Self(why.to_string())
+    }
+}
+
+impl serde::de::Error for Fault {
+    fn custom<T: fmt::Display>(why: T) -> Self {
+        Self(why.to_string())
+    }
+}

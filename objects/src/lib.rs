@@ -1,0 +1,82 @@
+//! Durable, replicated data structures on Milonga's shared log.
+//!
+//! ```no_run
+//! use milonga_objects::{Counter, Error, Map, Runtime};
+//!
+//! # async fn example() -> Result<(), Error> {
+//! let runtime = Runtime::connect("127.0.0.1:7400").await?;
+//! let stock: Map<String, u32> = runtime.open("stock").await?;
+//! let sold: Counter = runtime.open("sold").await?;
+//! stock.put("coffee", &10).await?;
+//!
+//! runtime
+//!     .transact(async |tx| {
+//!         if let Some(left @ 1..) = stock.get_in(tx, "coffee").await? {
+//!             stock.put_in(tx, "coffee", &(left - 1))?;
+//!             sold.add_in(tx, 1)?;
+//!         }
+//!         Ok::<_, Error>(())
+//!     })
+//!     .await?;
+//! runtime.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call is linearizable unless its name says `stale`, and one whose name ends in `_in` is part
+//! of a [`Transaction`]. A call that returns what an update found needs a hosted object.
+//!
+//! Keys are stored as [`key`] describes. Values are MessagePack with field names, and views keep
+//! them as bytes, so a process with an older type for them drops nothing from a checkpoint.
+//!
+//! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
+
+mod counter;
+pub mod key;
+mod log_map;
+mod map;
+mod register;
+mod set;
+mod tree;
+mod value;
+
+pub use milonga_runtime::*;
+
+pub use self::counter::Counter;
+pub use self::log_map::LogMap;
+pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
+pub use self::register::Register;
+pub use self::set::Set;
+
+/// Gives a wrapper of a [`Handle`] what they all have, with no bounds on its parameters.
+macro_rules! wrapper {
+    ($name:ident $(<$($parameter:ident),+>)?, $view:ty) => {
+        impl$(<$($parameter),+>)? milonga_runtime::Open for $name$(<$($parameter),+>)? {
+            type Object = $view;
+
+            fn from_handle(handle: milonga_runtime::Handle<$view>) -> Self {
+                Self { handle, types: std::marker::PhantomData }
+            }
+        }
+
+        impl$(<$($parameter),+>)? $name$(<$($parameter),+>)? {
+            /// The handle beneath, for checkpoints, history and offering it to remote readers.
+            pub fn handle(&self) -> &milonga_runtime::Handle<$view> {
+                &self.handle
+            }
+        }
+
+        impl$(<$($parameter),+>)? Clone for $name$(<$($parameter),+>)? {
+            fn clone(&self) -> Self {
+                Self { handle: self.handle.clone(), types: std::marker::PhantomData }
+            }
+        }
+
+        impl$(<$($parameter),+>)? std::fmt::Debug for $name$(<$($parameter),+>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.handle.name()).finish()
+            }
+        }
+    };
+}
+use wrapper;

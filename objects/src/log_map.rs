@@ -1,0 +1,223 @@
+//! An ordered map whose values stay in the log.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::tree::{self, Ordered, Range, Tree};
+use crate::value::{Key, Value};
+
+/// The view of a [`LogMap`]: where each key's value was last appended.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Index(Tree<Place>);
+
+/// An update of a [`LogMap`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Update(Change);
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Change {
+    /// None removes the key.
+    Set(Key, Option<Value>),
+    /// A copy of the value at that place, which counts only if the key still has it.
+    Renew(Key, Value, Place),
+}
+
+impl Object for Index {
+    const KIND: &str = "log map";
+    type Update = Update;
+    type Output = ();
+
+    fn apply(&mut self, Update(change): Update, place: Place) {
+        match change {
+            Change::Renew(key, _, from) if self.0.get(&key) != Some(&from) => None,
+            Change::Set(key, Some(_)) | Change::Renew(key, ..) => self.0.insert(key, place),
+            Change::Set(key, None) => self.0.remove(&key),
+        };
+    }
+
+    fn keys(Update(change): &Update) -> Keys {
+        match change {
+            Change::Set(key, _) => Keys::one(key),
+            // It changes no value, so it must abort no transaction.
+            Change::Renew(..) => Keys::none(),
+        }
+    }
+
+    fn slice(&self, keys: &Keys) -> Self {
+        Self(tree::slice(&self.0, keys))
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> {
+        self.0.values().copied()
+    }
+
+    fn renew(Update(change): Update, from: Place) -> Option<Update> {
+        let (key, value) = change.into_entry();
+        Some(Update(Change::Renew(key, value?, from)))
+    }
+}
+
+impl Change {
+    fn into_entry(self) -> (Key, Option<Value>) {
+        match self {
+            Self::Set(key, value) => (key, value),
+            Self::Renew(key, value, _) => (key, Some(value)),
+        }
+    }
+}
+
+impl Ordered for Index {
+    type Item = Place;
+
+    fn tree(&self) -> &Tree<Place> {
+        &self.0
+    }
+}
+
+/// A map for data larger than memory. Its view holds only keys, and each `get` reads the log.
+///
+/// It takes about twice the size of its values in the log.
+pub struct LogMap<K, V> {
+    handle: Handle<Index>,
+    types: PhantomData<fn() -> (K, V)>,
+}
+
+crate::wrapper!(LogMap<K, V>, Index);
+
+fn set<Q: Serialize + ?Sized, W: Serialize + ?Sized>(
+    key: &Q,
+    value: Option<&W>,
+) -> Result<Update, Error> {
+    Ok(Update(Change::Set(Key::encode(key)?, value.map(Value::encode).transpose()?)))
+}
+
+impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K, V> {
+    /// The value at the key's place. If that was forgotten since the view was read, it reads again.
+    async fn fetch(
+        &self,
+        mut transaction: Option<&mut Transaction>,
+        key: &Key,
+    ) -> Result<Option<V>, Error> {
+        let (keys, mut forgotten) = (Keys::one(key), None);
+        loop {
+            let find = |index: &Index| index.0.get(key).copied();
+            let place = match &mut transaction {
+                Some(transaction) => transaction.read_committed(&self.handle, &keys, find).await?,
+                None => self.handle.read_keys(&keys, find).await?,
+            };
+            let Some(place) = place else { return Ok(None) };
+            match self.handle.recall(place).await {
+                Err(Error::Forgotten(_)) if forgotten.replace(place) != Some(place) => {
+                    self.handle.read_keys(&Keys::none(), |_| ()).await?;
+                }
+                update => return Value::decode_some(update?.0.into_entry().1.as_ref()),
+            }
+        }
+    }
+
+    /// The key's value.
+    pub async fn get<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>, Error>
+    where
+        K: Borrow<Q>,
+    {
+        self.fetch(None, &Key::encode(key)?).await
+    }
+
+    /// How many keys there are.
+    pub async fn len(&self) -> Result<usize, Error> {
+        self.handle.read(|index| index.0.len()).await
+    }
+
+    /// Whether there are no keys.
+    pub async fn is_empty(&self) -> Result<bool, Error> {
+        Ok(self.len().await? == 0)
+    }
+
+    /// The first `limit` keys in a range, in order.
+    pub async fn keys(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error> {
+        let entries = Range::encode(range)?.scan(&self.handle, limit).await?;
+        entries.iter().map(|(key, _)| key.decode()).collect()
+    }
+
+    /// Sets the key's value, and returns the offset of the update.
+    pub async fn put<Q, W>(&self, key: &Q, value: &W) -> Result<Offset, Error>
+    where
+        K: Borrow<Q>,
+        V: Borrow<W>,
+        Q: Serialize + ?Sized,
+        W: Serialize + ?Sized,
+    {
+        self.handle.write(set(key, Some(value))?).await
+    }
+
+    /// Removes the key if it is there, and returns the offset of the update.
+    pub async fn delete<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Offset, Error>
+    where
+        K: Borrow<Q>,
+    {
+        self.handle.write(set(key, None::<&V>)?).await
+    }
+
+    /// The key's value, in a transaction.
+    pub async fn get_in<Q: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+    ) -> Result<Option<V>, Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key)?;
+        let last = transaction.pending(&self.handle, &Keys::one(&key))?.next_back().transpose()?;
+        match last {
+            Some(Update(change)) => Value::decode_some(change.into_entry().1.as_ref()),
+            None => self.fetch(Some(transaction), &key).await,
+        }
+    }
+
+    /// The first `limit` keys in a range, in a transaction.
+    pub async fn keys_in(
+        &self,
+        transaction: &mut Transaction,
+        range: impl RangeBounds<K>,
+        limit: usize,
+    ) -> Result<Vec<K>, Error> {
+        let entries = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
+        entries.iter().map(|(key, _)| key.decode()).collect()
+    }
+
+    /// Sets the key's value in a transaction.
+    pub fn put_in<Q, W>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+        value: &W,
+    ) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        V: Borrow<W>,
+        Q: Serialize + ?Sized,
+        W: Serialize + ?Sized,
+    {
+        let update = set(key, Some(value)).map_err(|error| transaction.abort(error))?;
+        transaction.write(&self.handle, update)
+    }
+
+    /// Removes the key in a transaction.
+    pub fn delete_in<Q: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+    ) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+    {
+        let update = set(key, None::<&V>).map_err(|error| transaction.abort(error))?;
+        transaction.write(&self.handle, update)
+    }
+}

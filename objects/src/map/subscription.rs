@@ -1,0 +1,56 @@
+//! Following the changes to a range of a map.
+
+use std::marker::PhantomData;
+
+use milonga_runtime::{Error, Offset, Subscription};
+use serde::de::DeserializeOwned;
+
+use super::view::{Change, Entries, Update};
+use crate::tree::Range;
+
+/// A change to a [`Map`](crate::Map).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MapChange<K, V> {
+    /// A key was set.
+    Put(K, V),
+    /// A key that was there was removed.
+    Removed(K),
+    /// Every key was removed.
+    Cleared,
+}
+
+/// The changes to a range of a [`Map`](crate::Map), in order.
+#[derive(Debug)]
+pub struct MapSubscription<K, V> {
+    updates: Subscription<Entries>,
+    range: Range,
+    types: PhantomData<fn() -> (K, V)>,
+}
+
+impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
+    pub(super) fn new(updates: Subscription<Entries>, range: Range) -> Self {
+        Self { updates, range, types: PhantomData }
+    }
+
+    /// Waits for the next change, and gives it with the offset of its entry. It fails as
+    /// [`Subscription::next`] does.
+    pub async fn next(&mut self) -> Result<(Offset, MapChange<K, V>), Error> {
+        loop {
+            let applied = self.updates.next().await?;
+            let (offset, Update(change), before) =
+                (applied.place.offset(), applied.update, applied.output);
+            let (key, value) = match change {
+                Change::Clear => return Ok((offset, MapChange::Cleared)),
+                Change::Swap(_, expected, _) if expected != before => continue,
+                Change::Set(key, value) | Change::Swap(key, _, value) => (key, value),
+            };
+            match value {
+                _ if !self.range.contains(&key) => {}
+                Some(value) => return Ok((offset, MapChange::Put(key.decode()?, value.decode()?))),
+                None if before.is_some() => return Ok((offset, MapChange::Removed(key.decode()?))),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Pipelined writes to a map that keep their order.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+
+use milonga_runtime::{Error, OrderedWriter};
+use serde::Serialize;
+
+use super::view::{Entries, Update};
+
+/// An [`OrderedWriter`] for a [`Map`](crate::Map). Each call queues its write before it returns.
+#[derive(Debug)]
+pub struct MapWriter<K, V> {
+    writer: OrderedWriter<Entries>,
+    types: PhantomData<fn() -> (K, V)>,
+}
+
+impl<K, V> MapWriter<K, V> {
+    pub(super) fn new(writer: OrderedWriter<Entries>) -> Self {
+        Self { writer, types: PhantomData }
+    }
+
+    /// Sets the key's value. The future ends when that has been applied.
+    pub fn put<Q, W>(
+        &mut self,
+        key: &Q,
+        value: &W,
+    ) -> impl Future<Output = Result<(), Error>> + use<K, V, Q, W>
+    where
+        K: Borrow<Q>,
+        V: Borrow<W>,
+        Q: Serialize + ?Sized,
+        W: Serialize + ?Sized,
+    {
+        self.send(super::put(key, value))
+    }
+
+    /// Removes the key. The future ends when that has been applied.
+    pub fn delete<Q: Serialize + ?Sized>(
+        &mut self,
+        key: &Q,
+    ) -> impl Future<Output = Result<(), Error>> + use<K, V, Q>
+    where
+        K: Borrow<Q>,
+    {
+        self.send(super::delete(key))
+    }
+
+    fn send(
+        &mut self,
+        update: Result<Update, Error>,
+    ) -> impl Future<Output = Result<(), Error>> + use<K, V> {
+        let sent =
+            update.map(|update| self.writer.send(update)).inspect_err(|_| self.writer.abort());
+        async { sent?.await.map(drop) }
+    }
+}

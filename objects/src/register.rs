@@ -1,0 +1,107 @@
+//! One value.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+
+use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::value::Value;
+
+/// The view of a [`Register`].
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cell(Option<Value>);
+
+/// An update of a [`Register`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Update(Change);
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Change {
+    Set(Value),
+    /// The value that is expected, and the next.
+    Swap(Option<Value>, Value),
+}
+
+impl Object for Cell {
+    const KIND: &str = "register";
+    type Update = Update;
+    /// The value before.
+    type Output = Option<Value>;
+
+    fn apply(&mut self, Update(change): Update, _: Place) -> Option<Value> {
+        match change {
+            Change::Swap(expected, _) if expected != self.0 => self.0.clone(),
+            Change::Set(value) | Change::Swap(_, value) => self.0.replace(value),
+        }
+    }
+}
+
+/// A value, or none until it is first set.
+pub struct Register<V> {
+    handle: Handle<Cell>,
+    types: PhantomData<fn() -> V>,
+}
+
+crate::wrapper!(Register<V>, Cell);
+
+impl<V: Serialize + DeserializeOwned> Register<V> {
+    /// The value.
+    pub async fn get(&self) -> Result<Option<V>, Error> {
+        self.handle.read(|cell| Value::decode_some(cell.0.as_ref())).await?
+    }
+
+    /// The value that this process has seen so far.
+    pub fn get_stale(&self) -> Result<Option<V>, Error> {
+        self.handle.read_stale(|cell| Value::decode_some(cell.0.as_ref()))?
+    }
+
+    /// Waits, without polling, for a value that `accept` takes.
+    pub async fn wait_for(&self, mut accept: impl FnMut(&V) -> bool) -> Result<V, Error> {
+        let check = |cell: &Cell| {
+            let value = cell.0.as_ref()?.decode();
+            value.as_ref().map_or(true, &mut accept).then_some(value)
+        };
+        self.handle.wait_for(check).await?
+    }
+
+    /// Sets the value, and returns the offset of the update.
+    pub async fn set<W: Serialize + ?Sized>(&self, value: &W) -> Result<Offset, Error>
+    where
+        V: Borrow<W>,
+    {
+        self.handle.write(Update(Change::Set(Value::encode(value)?))).await
+    }
+
+    /// Sets the value if it is `expected`, and says whether it was. Values are compared as they
+    /// are encoded.
+    pub async fn compare_and_swap(&self, expected: Option<&V>, value: &V) -> Result<bool, Error> {
+        let expected = expected.map(Value::encode).transpose()?;
+        let swap = Change::Swap(expected.clone(), Value::encode(value)?);
+        Ok(self.handle.update(Update(swap)).await? == expected)
+    }
+
+    /// The value, in a transaction.
+    pub async fn get_in(&self, transaction: &mut Transaction) -> Result<Option<V>, Error> {
+        let last = transaction.pending(&self.handle, &Keys::all())?.next_back().transpose()?;
+        if let Some(Update(Change::Set(value))) = last {
+            return value.decode().map(Some);
+        }
+        let read = |cell: &Cell| Value::decode_some(cell.0.as_ref());
+        transaction.read(&self.handle, &Keys::all(), read).await?
+    }
+
+    /// Sets the value in a transaction.
+    pub fn set_in<W: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        value: &W,
+    ) -> Result<(), Error>
+    where
+        V: Borrow<W>,
+    {
+        let value = Value::encode(value).map_err(|error| transaction.abort(error))?;
+        transaction.write(&self.handle, Update(Change::Set(value)))
+    }
+}

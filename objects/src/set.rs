@@ -1,0 +1,158 @@
+//! An ordered set in memory.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::tree::{self, Ordered, Range, Tree};
+use crate::value::Key;
+
+/// The view of a [`Set`].
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Members(Tree<()>);
+
+/// An update of a [`Set`]: a key, and whether it is to be a member.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Update(Key, bool);
+
+impl Object for Members {
+    const KIND: &str = "set";
+    type Update = Update;
+    /// Whether the set changed.
+    type Output = bool;
+
+    fn apply(&mut self, Update(key, is_member): Update, _: Place) -> bool {
+        if is_member { self.0.insert(key, ()).is_none() } else { self.0.remove(&key).is_some() }
+    }
+
+    fn keys(Update(key, _): &Update) -> Keys {
+        Keys::one(key)
+    }
+
+    fn slice(&self, keys: &Keys) -> Self {
+        Self(tree::slice(&self.0, keys))
+    }
+}
+
+impl Ordered for Members {
+    type Item = ();
+
+    fn tree(&self) -> &Tree<()> {
+        &self.0
+    }
+}
+
+/// A set in the order of its [keys](crate::key). Transactions conflict by key and by range.
+pub struct Set<K> {
+    handle: Handle<Members>,
+    types: PhantomData<fn() -> K>,
+}
+
+crate::wrapper!(Set<K>, Members);
+
+impl<K: Serialize + DeserializeOwned> Set<K> {
+    /// Whether the key is a member.
+    pub async fn contains<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key)?;
+        self.handle.read_keys(&Keys::one(&key), |view| view.0.contains_key(&key)).await
+    }
+
+    /// How many members there are.
+    pub async fn len(&self) -> Result<usize, Error> {
+        self.handle.read(|view| view.0.len()).await
+    }
+
+    /// Whether there are no members.
+    pub async fn is_empty(&self) -> Result<bool, Error> {
+        Ok(self.len().await? == 0)
+    }
+
+    /// The first `limit` members in a range, in order.
+    pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error> {
+        let members = Range::encode(range)?.scan(&self.handle, limit).await?;
+        members.iter().map(|(key, ())| key.decode()).collect()
+    }
+
+    /// Adds the key, and says whether it is new.
+    pub async fn insert<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
+    where
+        K: Borrow<Q>,
+    {
+        self.handle.update(Update(Key::encode(key)?, true)).await
+    }
+
+    /// Removes the key, and says whether it was there.
+    pub async fn remove<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
+    where
+        K: Borrow<Q>,
+    {
+        self.handle.update(Update(Key::encode(key)?, false)).await
+    }
+
+    /// Whether the key is a member, in a transaction.
+    pub async fn contains_in<Q: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+    ) -> Result<bool, Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key)?;
+        let keys = Keys::one(&key);
+        let last = transaction.pending(&self.handle, &keys)?.next_back().transpose()?;
+        match last {
+            Some(Update(_, is_member)) => Ok(is_member),
+            None => transaction.read(&self.handle, &keys, |view| view.0.contains_key(&key)).await,
+        }
+    }
+
+    /// How many members there are, in a transaction. It conflicts with any write to the set.
+    pub async fn len_in(&self, transaction: &mut Transaction) -> Result<usize, Error> {
+        transaction.read(&self.handle, &Keys::all(), |view| view.0.len()).await
+    }
+
+    /// The first `limit` members in a range, in a transaction.
+    pub async fn scan_in(
+        &self,
+        transaction: &mut Transaction,
+        range: impl RangeBounds<K>,
+        limit: usize,
+    ) -> Result<Vec<K>, Error> {
+        let members = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
+        members.iter().map(|(key, ())| key.decode()).collect()
+    }
+
+    /// Adds the key in a transaction. The set need not be hosted.
+    pub fn insert_in<Q: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+    ) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
+        transaction.write(&self.handle, Update(key, true))
+    }
+
+    /// Removes the key in a transaction. The set need not be hosted.
+    pub fn remove_in<Q: Serialize + ?Sized>(
+        &self,
+        transaction: &mut Transaction,
+        key: &Q,
+    ) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
+        transaction.write(&self.handle, Update(key, false))
+    }
+}

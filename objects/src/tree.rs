@@ -1,0 +1,104 @@
+//! What the ordered objects share: a tree by encoded key, and reading ranges of it.
+
+use std::ops::{Bound, RangeBounds};
+
+use milonga_runtime::{Error, Handle, Keys, Object, Span, Transaction};
+use serde::Serialize;
+
+use crate::value::{Blob, Holder, Key};
+
+/// A persistent tree, so that the clone which a checkpoint takes costs nothing.
+pub(crate) type Tree<T> = imbl::OrdMap<Key, T>;
+
+/// A view that is a [`Tree`].
+pub(crate) trait Ordered: Object {
+    type Item: Clone;
+
+    fn tree(&self) -> &Tree<Self::Item>;
+}
+
+/// The entries that `keys` cover.
+pub(crate) fn slice<T: Clone>(tree: &Tree<T>, keys: &Keys) -> Tree<T> {
+    let mut slice = Tree::new();
+    for span in keys.spans() {
+        let first = match span {
+            Span::Range([], None) => return tree.clone(),
+            Span::Key(first) | Span::Range(first, _) => Blob(Holder::copy_of(first)),
+        };
+        let covered =
+            tree.range::<_, Key>(first..).take_while(|(key, _)| span.contains(key.as_ref()));
+        slice.extend(covered.map(|(key, item)| (key.clone(), item.clone())));
+    }
+    slice
+}
+
+/// A range of encoded keys.
+#[derive(Debug)]
+pub(crate) struct Range(Bound<Key>, Bound<Key>);
+
+impl Range {
+    pub(crate) fn encode<K: Serialize>(range: impl RangeBounds<K>) -> Result<Self, Error> {
+        let encode = |bound: Bound<&K>| match bound {
+            Bound::Included(key) => Key::encode(key).map(Bound::Included),
+            Bound::Excluded(key) => Key::encode(key).map(Bound::Excluded),
+            Bound::Unbounded => Ok(Bound::Unbounded),
+        };
+        Ok(Self(encode(range.start_bound())?, encode(range.end_bound())?))
+    }
+
+    pub(crate) fn contains(&self, key: &Key) -> bool {
+        (self.0.as_ref(), self.1.as_ref()).contains(key)
+    }
+
+    fn keys(&self) -> Keys {
+        Keys::range::<Key>((self.0.as_ref(), self.1.as_ref()))
+    }
+
+    /// It is empty if its ends are the wrong way round.
+    fn iter<'a, T>(&'a self, tree: &'a Tree<T>) -> impl Iterator<Item = (&'a Key, &'a T)> {
+        let from_start = tree.range::<_, Key>((self.0.as_ref(), Bound::Unbounded));
+        from_start.take_while(|(key, _)| (Bound::Unbounded, self.1.as_ref()).contains(*key))
+    }
+
+    pub(crate) fn first<O: Ordered>(&self, view: &O, limit: usize) -> Vec<(Key, O::Item)> {
+        self.iter(view.tree()).take(limit).map(|(key, item)| (key.clone(), item.clone())).collect()
+    }
+
+    /// The first entries of the range.
+    pub(crate) async fn scan<O: Ordered>(
+        self,
+        object: &Handle<O>,
+        limit: usize,
+    ) -> Result<Vec<(Key, O::Item)>, Error> {
+        object.read_keys(&self.keys(), |view| self.first(view, limit)).await
+    }
+
+    /// The same in a transaction, which then conflicts only with writes up to the last of them.
+    pub(crate) async fn scan_in<O: Ordered>(
+        mut self,
+        transaction: &mut Transaction,
+        object: &Handle<O>,
+        limit: usize,
+    ) -> Result<Vec<(Key, O::Item)>, Error> {
+        let mut found = Vec::new();
+        // The keys of a read are named before it is made, so a peek guesses how far to go. A remote
+        // view is not worth asking twice.
+        let is_hosted = object.read_stale(|_| ()).is_ok();
+        let mut reach = limit;
+        while found.len() < limit {
+            let peek = |view: &O| self.iter(view.tree()).nth(reach - 1).map(|(key, _)| key.clone());
+            let last = match is_hosted && limit < usize::MAX {
+                true => transaction.read_committed(object, &Keys::none(), peek).await?,
+                false => None,
+            };
+            let part = Self(self.0, last.clone().map_or(self.1.clone(), Bound::Included));
+            let wanted = limit - found.len();
+            found.extend(
+                transaction.read(object, &part.keys(), |view| part.first(view, wanted)).await?,
+            );
+            let Some(last) = last else { break };
+            (self.0, reach) = (Bound::Excluded(last), reach.saturating_mul(2));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,94 @@
+//! Users' keys and values, as views hold them.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use milonga_runtime::{Error, encoding};
+use serde::de::{DeserializeOwned, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Bytes that serde treats as one string of bytes, whatever holds them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Blob<B>(pub(crate) B);
+
+/// An encoded key, which needs no allocation at the usual sizes.
+pub(crate) type Key = Blob<smallvec::SmallVec<[u8; 24]>>;
+
+/// An encoded value.
+pub(crate) type Value = Blob<Arc<[u8]>>;
+
+impl Key {
+    pub(crate) fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Self, Error> {
+        crate::key::to_inline(key).map(Self)
+    }
+
+    pub(crate) fn decode<K: DeserializeOwned>(&self) -> Result<K, Error> {
+        crate::key::decode(&self.0)
+    }
+}
+
+impl Value {
+    pub(crate) fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Self, Error> {
+        Ok(Self(encoding::encode(value)?.into()))
+    }
+
+    pub(crate) fn decode<V: DeserializeOwned>(&self) -> Result<V, Error> {
+        encoding::decode(&self.0)
+    }
+
+    pub(crate) fn decode_some<V: DeserializeOwned>(
+        value: Option<&Self>,
+    ) -> Result<Option<V>, Error> {
+        value.map(Self::decode).transpose()
+    }
+}
+
+impl<B: AsRef<[u8]>> AsRef<[u8]> for Blob<B> {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+}
+
+impl<B: AsRef<[u8]>> Serialize for Blob<B> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.as_ref())
+    }
+}
+
+/// What a [`Blob`] can be read into, with one copy.
+pub trait Holder {
+    fn copy_of(bytes: &[u8]) -> Self;
+}
+
+impl Holder for Arc<[u8]> {
+    fn copy_of(bytes: &[u8]) -> Self {
+        bytes.into()
+    }
+}
+
+impl Holder for smallvec::SmallVec<[u8; 24]> {
+    fn copy_of(bytes: &[u8]) -> Self {
+        Self::from_slice(bytes)
+    }
+}
+
+impl<'de, B: Holder> Deserialize<'de> for Blob<B> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Copier<B>(PhantomData<B>);
+
+        impl<B: Holder> Visitor<'_> for Copier<B> {
+            type Value = Blob<B>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("bytes")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Blob<B>, E> {
+                Ok(Blob(B::copy_of(bytes)))
+            }
+        }
+
+        deserializer.deserialize_bytes(Copier(PhantomData))
+    }
+}
