@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use milonga_client::{Client, Offset};
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -15,6 +14,7 @@ use crate::appender::Appender;
 use crate::ids::{Origin, Position, Ticket};
 use crate::remote::Connections;
 use crate::replica::Registry;
+use crate::signal::Signal;
 use crate::{Config, lock};
 
 pub(crate) struct Core {
@@ -27,7 +27,7 @@ pub(crate) struct Core {
     pub(crate) registry: Registry,
     pub(crate) connections: Connections,
     /// Tells when a replica has a new verdict.
-    pub(crate) verdicts: watch::Sender<()>,
+    pub(crate) verdicts: Signal,
     pub(crate) executor: tokio::runtime::Handle,
     /// The runtime ends in three steps: hosts finish their checkpoints, then everything else
     /// stops, then the last appends return.
@@ -55,7 +55,7 @@ impl Core {
             config,
             registry: Registry::default(),
             connections: Connections::default(),
-            verdicts: watch::Sender::new(()),
+            verdicts: Signal::default(),
             executor: tokio::runtime::Handle::current(),
             closing: CancellationToken::new(),
             hosts: TaskTracker::new(),

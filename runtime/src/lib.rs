@@ -59,6 +59,7 @@ mod record;
 mod remote;
 mod replica;
 mod runtime;
+mod signal;
 mod subscription;
 mod transaction;
 

@@ -72,7 +72,7 @@ async fn consult(replica: &Replica) -> Result<Infallible, Error> {
         tokio::select! {
             biased;
             () = progress.changed() => {}
-            _ = given.changed() => {}
+            () = given.changed() => {}
         }
     }
 }

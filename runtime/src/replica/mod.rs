@@ -13,7 +13,6 @@ use std::sync::{Arc, RwLock, RwLockReadGuard};
 use futures_util::future::try_join_all;
 use milonga_client::Offset;
 use smallvec::smallvec;
-use tokio::sync::watch;
 
 pub(crate) use self::calls::Calls;
 pub(crate) use self::registry::{Lease, Registry, Role};
@@ -22,6 +21,7 @@ use crate::core::Core;
 use crate::ids::{ObjectId, Position, Streams};
 use crate::playback::{Blank, Decision, Owed, Playback, Played, Typed};
 use crate::record::{Body, Chore, Commit, Encoded, Record, Verdict};
+use crate::signal::{Changes, Signal};
 use crate::{Error, Object};
 
 pub(crate) struct Replica {
@@ -36,7 +36,7 @@ pub(crate) struct Replica {
     offers: AtomicUsize,
     shared: RwLock<Shared>,
     calls: Arc<Calls>,
-    progress: watch::Sender<()>,
+    progress: Signal,
 }
 
 pub(crate) struct Shared {
@@ -64,16 +64,6 @@ impl Shared {
     }
 }
 
-/// Tells of each change to a replica.
-pub(crate) struct Progress(watch::Receiver<()>);
-
-impl Progress {
-    pub(crate) async fn changed(&mut self) {
-        // The sender lives as long as the replica, which every caller holds.
-        let _ = self.0.changed().await;
-    }
-}
-
 impl Replica {
     /// Fails if playback has ended.
     pub(crate) fn shared(&self) -> Result<RwLockReadGuard<'_, Shared>, Error> {
@@ -95,8 +85,9 @@ impl Replica {
         Ok(read(&self.view::<O>(&*self.shared()?)?.object))
     }
 
-    pub(crate) fn progress(&self) -> Progress {
-        Progress(self.progress.subscribe())
+    /// Tells of each change to the replica.
+    pub(crate) fn progress(&self) -> Changes<'_> {
+        self.progress.subscribe()
     }
 
     /// Whether the last pass reached the tail.
@@ -201,9 +192,9 @@ impl Replica {
         let reached = if result.is_ok() { applied.position } else { Position::default() };
         self.calls.played(replies, reached);
         if has_given {
-            self.core.verdicts.send_replace(());
+            self.core.verdicts.raise();
         }
-        self.progress.send_replace(());
+        self.progress.raise();
         result
     }
 
@@ -215,7 +206,7 @@ impl Replica {
         let view = self.shared.write().unwrap_or_else(|e| e.into_inner()).playback.view.take();
         drop(view);
         self.calls.end(&ended);
-        self.progress.send_replace(());
+        self.progress.raise();
     }
 
     /// Counts a server that offers the replica, or stops counting it.

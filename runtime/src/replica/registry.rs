@@ -4,7 +4,6 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
-use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Replica, Shared, clerk, player};
@@ -113,7 +112,7 @@ impl Core {
             offers: Default::default(),
             shared: RwLock::new(shared),
             calls: Arc::default(),
-            progress: watch::Sender::new(()),
+            progress: Default::default(),
         });
         // Closing waits for hosts, whose last checkpoints may need shadows.
         let is_host = matches!(role, Role::Host(..));
