@@ -1,9 +1,13 @@
 //! Any code that uses the log, on a machine that can fail.
 
+use std::io;
+
+use futures_util::stream::BoxStream;
 use milonga_client::Config;
+use milonga_transport::Socket;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::world::Power;
+use super::world::{Interface, Power};
 use super::{Cluster, Machine};
 
 /// A process that [`Cluster::launch`] started. It runs on if this is dropped.
@@ -27,6 +31,13 @@ impl Cluster {
 }
 
 impl<T> Program<T> {
+    /// The connections that others make to its machine's address.
+    pub async fn listen(&self) -> BoxStream<'static, io::Result<Box<dyn Socket>>> {
+        Interface { fabric: self.cluster.world.fabric.clone(), machine: self.machine }
+            .listen()
+            .await
+    }
+
     /// Waits for what `main` returns.
     pub async fn join(self) -> T {
         self.task.await.expect("the program does not panic")

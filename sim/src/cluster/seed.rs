@@ -5,18 +5,18 @@ use std::fmt::Display;
 use fastrand::Rng;
 
 #[derive(Clone, Copy)]
-pub(super) struct Seed(pub(super) u64);
+pub(crate) struct Seed(pub(crate) u64);
 
 impl Seed {
     /// The stream of one source of randomness. Each has its own, so that one more draw here
     /// changes nothing there, and old seeds stay useful.
-    pub(super) fn rng(self, source: impl Display) -> Rng {
+    pub(crate) fn rng(self, source: impl Display) -> Rng {
         let source = crc32fast::hash(source.to_string().as_bytes());
         Rng::with_seed(Rng::with_seed(self.0).u64(..) ^ u64::from(source)).fork()
     }
 }
 
 /// One of some choices. Repeat a choice to make it likelier.
-pub(super) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }

@@ -1,8 +1,8 @@
 //! The run that a seed makes up: a shape, episodes of faults under load, and then calm.
 
 mod episode;
-mod shape;
-mod storm;
+pub(crate) mod shape;
+pub(crate) mod storm;
 mod survey;
 mod workload;
 

@@ -9,7 +9,7 @@ use crate::cluster::seed::pick;
 use crate::cluster::{NodeShape, SUSPICION, Shape, TICK};
 
 /// The drives of a cramped cluster are small enough for the workload to fill.
-pub(super) fn draw(rng: &mut Rng, is_cramped: bool) -> Shape {
+pub(crate) fn draw(rng: &mut Rng, is_cramped: bool) -> Shape {
     let (copies, chains) = (pick(rng, &[2, 2, 3]), pick(rng, &[1, 1, 2, 2, 3]));
     let (members, drives) = if rng.u32(..4) == 0 { (copies, chains) } else { (copies * chains, 1) };
     let racks = pick(rng, &[0, 0, 2, 3]);

@@ -10,7 +10,7 @@ use crate::cluster::seed::pick;
 use crate::cluster::{Cluster, Fate, Machine, SUSPICION, TICK, stream};
 
 /// Any time up to `longest`.
-pub(super) fn span(rng: &mut Rng, longest: Duration) -> Duration {
+pub(crate) fn span(rng: &mut Rng, longest: Duration) -> Duration {
     Duration::from_millis(rng.u64(..=longest.as_millis() as u64))
 }
 
@@ -61,14 +61,14 @@ const FAULTS: [Fault; 18] = {
     ]
 };
 
-pub(super) struct Storm<'a> {
-    pub(super) cluster: &'a Cluster,
-    pub(super) clients: Vec<Machine>,
+pub(crate) struct Storm<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) clients: Vec<Machine>,
 }
 
 impl Storm<'_> {
     /// Strikes a few times, and returns when all is as it was.
-    pub(super) async fn blow(&self, mut rng: Rng) {
+    pub(crate) async fn blow(&self, mut rng: Rng) {
         let strike = |mut rng: Rng| async move {
             sleep(span(&mut rng, SUSPICION * 4)).await;
             self.strike(pick(&mut rng, &FAULTS), &mut rng).await;

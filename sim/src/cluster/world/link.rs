@@ -5,12 +5,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
 use milonga_transport::{Network, Socket};
 use milonga_wire::Address;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use turmoil::net::TcpStream;
+use turmoil::net::{TcpListener, TcpStream};
 
 use super::fabric::State;
+use super::machine::PORT;
 use super::{Fabric, Machine, Power};
 use crate::cluster::TICK;
 
@@ -42,7 +44,27 @@ pub(in crate::cluster) struct Interface {
     pub(in crate::cluster) machine: Machine,
 }
 
+/// Where turmoil has a machine's server. Each client has a port of the script's host.
+fn socket_of(machine: Machine) -> (String, u16) {
+    match machine {
+        Machine::Client(number) => ("script".into(), PORT + number as u16),
+        _ => (machine.to_string(), PORT),
+    }
+}
+
 impl Interface {
+    /// The connections that others make to this machine.
+    pub(in crate::cluster) async fn listen(
+        self,
+    ) -> BoxStream<'static, io::Result<Box<dyn Socket>>> {
+        let listener = TcpListener::bind(("0.0.0.0", socket_of(self.machine).1)).await;
+        let listener = listener.expect("the port is free");
+        Box::pin(stream::unfold((self, listener), async |(this, listener)| {
+            let link = async { this.accept(listener.accept().await?.0).await }.await;
+            Some((link.map(|link| Box::new(link) as Box<dyn Socket>), (this, listener)))
+        }))
+    }
+
     /// Clients share one turmoil host, since each host costs CPU in every tick. So a caller's
     /// first bytes say who it is.
     pub(super) async fn accept(&self, mut stream: TcpStream) -> io::Result<Link> {
@@ -69,7 +91,7 @@ impl Interface {
             tokio::select! {
                 biased;
                 () = fabric.until(has_stopped) => {}
-                stream = TcpStream::connect(address.as_str()) => break (stream?, server),
+                stream = TcpStream::connect(socket_of(peer)) => break (stream?, server),
             }
         };
         let number = {

@@ -38,6 +38,7 @@ impl Machine {
         match address.host().split_once('-').map(|(kind, number)| (kind, number.parse())) {
             Some(("node", Ok(number))) => Self::Node(number),
             Some(("sequencer", Ok(number))) => Self::Sequencer(number),
+            Some(("client", Ok(number))) => Self::Client(number),
             _ => panic!("no simulated server is at {address}"),
         }
     }

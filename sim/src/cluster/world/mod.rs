@@ -23,7 +23,7 @@ use tokio::sync::{Notify, oneshot};
 use turmoil::Sim;
 
 pub(super) use self::fabric::{Fabric, Power};
-use self::link::Interface;
+pub(super) use self::link::Interface;
 pub use self::machine::{Bay, Machine};
 pub(super) use self::software::boot;
 pub use self::store::{Fate, SimStore};
