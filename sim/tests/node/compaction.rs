@@ -342,7 +342,7 @@ fn appends_that_outrun_a_compaction_wait_for_it_but_not_for_ever_nor_past_a_seal
         let mut node = Node::new(tiny(1, 6), config(1), 0);
         node.rig.hold(|io| !io.write);
         let call = loop {
-            let streams = if node.next.0 % 4 == 0 { &[][..] } else { &[HOT] };
+            let streams = if node.next.0.is_multiple_of(4) { &[][..] } else { &[HOT] };
             let (call, _) = node.begin_append(BLOCK, streams);
             node.rig.settle();
             let Some(reply) = node.rig.take_reply(call) else { break call };
