@@ -1,10 +1,11 @@
 //! Checking every copy, and mending the damaged ones.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Failure, Found, View};
 use milonga_wire::{Offset, Refusal, Wait};
@@ -103,8 +104,11 @@ async fn count_damaged(chain: &Chain, offset: Offset) -> Result<u64, CallError> 
 
 /// The offsets that a scrub has to cover now.
 pub(crate) async fn extent_of_log(view: &View) -> Result<Range<Offset>, CallError> {
-    let (layout, head) = (&view.layout, view.open_chains()[0].head());
-    let start = head.marks(None).await?.log.max(layout.start());
+    // A trim goes heads first and can stop halfway, so the last units keep the most.
+    let lasts = BTreeSet::from_iter(view.shares().map(|(_, chain)| chain.last().id));
+    let asks = lasts.into_iter().map(|unit| view.unit(unit).list(Offset(0)..Offset(0), None));
+    let (layout, pages) = (&view.layout, try_join_all(Vec::from_iter(asks)).await?);
+    let start = pages.iter().map(|page| page.trimmed).min().unwrap_or_default().max(layout.start());
     let Some(sequencer) = &view.sequencer else { return Ok(start..layout.base) };
     Ok(start..sequencer.tail(layout.epoch, None, Offset(0), Wait::NONE).await?.0)
 }

@@ -81,21 +81,23 @@ fn a_damaged_entry_that_a_stream_trim_dropped_reads_as_trimmed() {
 
 #[test]
 fn a_damaged_entry_whose_good_copy_half_a_trim_dropped_is_mended_by_the_other_half() {
-    run(Shape::mirrored(1), async |cluster| {
-        let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
-        append_many(&user, &[], 4).await;
-        let offset = user.append(&[stream(1)]).await.unwrap();
-        cluster.bays(head)[0].lag.set(MOMENT);
-        timeout(MOMENT, user.trim(Some(stream(1)), offset.next())).await.unwrap_err();
-        cluster.bays(head)[0].lag.take();
-        sleep(SUSPICION).await;
-        assert!(matches!(unit(cluster, head).verify(offset).await, Ok(Found::Trimmed)));
-        assert!(matches!(unit(cluster, last).verify(offset).await, Ok(Found::Entry(_))));
+    for trimmed in [None, Some(stream(1))] {
+        run(Shape::mirrored(1), async move |cluster| {
+            let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
+            append_many(&user, &[], 4).await;
+            let offset = user.append(&[stream(1)]).await.unwrap();
+            cluster.bays(head)[0].lag.set(MOMENT);
+            timeout(MOMENT, user.trim(trimmed, offset.next())).await.unwrap_err();
+            cluster.bays(head)[0].lag.take();
+            sleep(SUSPICION).await;
+            assert!(matches!(unit(cluster, head).verify(offset).await, Ok(Found::Trimmed)));
+            assert!(matches!(unit(cluster, last).verify(offset).await, Ok(Found::Entry(_))));
 
-        assert!(cluster.damage(last, offset, Damage::Body));
-        assert_eq!(cluster.scrub().await.unrepaired, 0);
-        assert!(matches!(unit(cluster, last).verify(offset).await, Ok(Found::Trimmed)));
-    });
+            assert!(cluster.damage(last, offset, Damage::Body));
+            assert_eq!(cluster.scrub().await.unrepaired, 0);
+            assert!(matches!(unit(cluster, last).verify(offset).await, Ok(Found::Trimmed)));
+        });
+    }
 }
 
 pub(crate) async fn damage_the_last_write(cluster: &Cluster) {

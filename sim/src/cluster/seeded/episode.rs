@@ -74,7 +74,7 @@ async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
         let position = pick(&mut rng, &cluster.bays(node)).drive().flip_somewhere();
         tracing::info!("byte {position:?} is damaged on {node}");
     }
-    for offset in rng.choose_multiple(offsets.into_iter(), 4) {
+    for offset in rng.choose_multiple(offsets, 4) {
         cluster.damage(node, offset, Damage::Body);
     }
     sleep(span(&mut rng, SUSPICION)).await;
