@@ -101,6 +101,7 @@ impl Plan {
         {
             return Err(ControlError::ChainLost(Offsets(share.range)));
         }
+        let copies = self.layout.copies;
         for chain in self.chains() {
             let (served, joined) = (
                 chain.units.extract_if(.., |unit| is_down(unit)),
@@ -109,6 +110,10 @@ impl Plan {
             // A partial copy is the last resort of a recovery, so it goes first.
             chain.lost.splice(..0, joined);
             chain.lost.extend(served);
+            // A chain of full strength waits for nobody.
+            if chain.units.len() >= copies {
+                chain.lost.clear();
+            }
         }
         for member in &mut self.layout.members {
             if member.state == MemberState::Current && is_down(&member.id) {

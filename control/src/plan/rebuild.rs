@@ -24,9 +24,6 @@ impl Plan {
             {
                 chain.units.remove(place);
             }
-            if chain.units.len() >= *copies {
-                chain.lost.clear();
-            }
             promoted.insert(unit);
         }
         let promoted = members.iter().filter(|member| promoted.contains(&member.id));

@@ -150,3 +150,12 @@ fn a_full_unit_that_returns_rejoins_and_is_given_up_only_if_its_copy_fails() {
     facts.stuck.insert(unit('a'));
     assert_eq!(sketch(&next(&back, &facts, 300)), "0: b+s | 100: bs");
 }
+
+#[test]
+fn a_draining_unit_that_dies_as_its_copy_becomes_whole_is_not_waited_for() {
+    let mut first = layout("a1 b2 s3?");
+    first.members[0].draining = true;
+    let copying = next(&first, &facts(&first, ""), 100);
+    assert_eq!(sketch(&copying), "0: ab+s | 100: bs");
+    assert_eq!(sketch(&finish_copies(&copying, "a")), "0: bs");
+}
