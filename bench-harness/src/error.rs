@@ -71,6 +71,9 @@ pub enum Error {
     /// A call to the log failed.
     #[error(transparent)]
     Client(#[from] milonga_client::Error),
+    /// A call to an object failed.
+    #[error(transparent)]
+    Object(#[from] milonga_runtime::Error),
     /// A call to one server failed.
     #[error(transparent)]
     Call(#[from] CallError),

@@ -7,8 +7,8 @@
 //! - Only acknowledged calls are counted, and warm-up never is. At a fixed rate a call is timed
 //!   from when it was due, so a stall shows in full.
 //! - Every [`workload`] checks the answers that it times, and a wrong one fails the run.
-//! - On a cluster that it was given, a workload writes only to streams of its own, trims them,
-//!   leaves no holes and kills nothing.
+//! - On a cluster that it was given, a workload writes only to streams and objects of its own,
+//!   removes them, leaves no holes and kills nothing.
 
 mod endpoint;
 mod error;
@@ -24,7 +24,7 @@ pub mod workload;
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use latency::{Band, Latency};
-pub use load::{Load, Timing};
+pub use load::{Load, Operation, Outcome, Timing};
 pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 pub use meter::{Cost, ServerCpu};
 pub use report::{Host, LocalSetup, Report, Setup, Summary};

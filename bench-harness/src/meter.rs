@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use milonga_wire::{Address, Epoch, UnitId};
+use milonga_wire::{Address, Epoch, UnitId, UnitStatus};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Process;
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::error::Doing;
 use crate::report::ratio;
-use crate::{Result, Role, Server, Testbed};
+use crate::{Error, Result, Role, Server, Testbed};
 
 /// What a measured interval cost.
 #[derive(Clone, Debug, Serialize)]
@@ -21,7 +21,9 @@ pub struct Cost {
     pub epoch_changes: u64,
     /// Bytes of every kind that the units say they wrote to their drives.
     pub drive_bytes: u64,
-    /// The same as the kernel counts it, for a temporary cluster.
+    /// The part of those that compaction wrote.
+    pub compaction_bytes: u64,
+    /// All of them as the kernel counts them, for a temporary cluster.
     pub kernel_drive_bytes: Option<u64>,
     /// The generator's CPU time for each call.
     pub generator_cpu_us_per_op: Option<f64>,
@@ -45,7 +47,7 @@ pub struct ServerCpu {
 /// The counters at one moment.
 pub(crate) struct Reading {
     epoch: Epoch,
-    written: BTreeMap<UnitId, u64>,
+    units: BTreeMap<UnitId, UnitStatus>,
     servers: Vec<Usage>,
     generator_cpu: Duration,
     host: HostTime,
@@ -58,7 +60,7 @@ impl Reading {
         let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
         Ok(Self {
             epoch: layout.epoch,
-            written: units.into_iter().map(|(id, unit)| (id, unit.written_bytes)).collect(),
+            units,
             servers: servers.filter_map(Usage::of).collect(),
             generator_cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID.now().doing("read a clock")?.into(),
             host: HostTime::now(),
@@ -67,7 +69,10 @@ impl Reading {
 
     pub(crate) fn since(&self, before: &Self, ops: u64) -> Cost {
         let per_op = |time: Duration| ratio(time.as_secs_f64() * 1e6, ops as f64);
-        let written = |(id, now): (_, &u64)| now.checked_sub(*before.written.get(id)?);
+        let sum = |counter: fn(&UnitStatus) -> u64| {
+            let rise = |(id, now)| counter(now).checked_sub(counter(before.units.get(id)?));
+            self.units.iter().filter_map(rise).sum()
+        };
         let servers = self.servers.iter().filter_map(|now| {
             Some((now, before.servers.iter().find(|then| then.address == now.address)?))
         });
@@ -81,7 +86,8 @@ impl Reading {
         });
         Cost {
             epoch_changes: self.epoch.0.saturating_sub(before.epoch.0),
-            drive_bytes: self.written.iter().filter_map(written).sum(),
+            drive_bytes: sum(|unit| unit.written_bytes),
+            compaction_bytes: sum(|unit| unit.moved_bytes),
             kernel_drive_bytes: kernel.filter(|all| !all.is_empty()).map(|all| all.iter().sum()),
             generator_cpu_us_per_op: per_op(self.generator_cpu - before.generator_cpu),
             server_cpu: server_cpu.collect(),
@@ -132,8 +138,22 @@ impl HostTime {
     }
 }
 
-/// The bytes of memory that a running server holds.
-pub(crate) fn resident_bytes(server: &Server) -> Option<u64> {
-    let status = Process::new(server.pid()? as i32).and_then(|process| process.status());
+/// The bytes of memory that the largest node of a temporary cluster holds.
+pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
+    let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
+    let nodes = servers.filter(|server| server.role == Role::Node);
+    let sizes: Option<Vec<_>> = nodes.map(|node| resident_bytes(node.pid()?)).collect();
+    let largest = sizes.and_then(|sizes| sizes.into_iter().max());
+    largest.ok_or_else(|| Error::Spoiled("a node's memory cannot be read from /proc".into()))
+}
+
+/// The bytes of memory that this process holds.
+pub(crate) fn own_resident_bytes() -> Result<u64> {
+    let bytes = resident_bytes(std::process::id());
+    bytes.ok_or_else(|| Error::Spoiled("its memory cannot be read from /proc".into()))
+}
+
+fn resident_bytes(pid: u32) -> Option<u64> {
+    let status = Process::new(pid as i32).and_then(|process| process.status());
     Some(status.ok()?.vmrss? * 1024)
 }

@@ -33,6 +33,8 @@ pub struct Summary {
     pub ops: u64,
     /// Those, over the interval.
     pub ops_per_s: f64,
+    /// Transactions that met a conflict.
+    pub aborts: u64,
     /// Calls that failed or timed out.
     pub errors: u64,
     /// Why the first of them failed.
@@ -49,6 +51,7 @@ impl Summary {
     /// Adds an interval that came after this one.
     pub(crate) fn extend(&mut self, later: &Self) {
         self.ops += later.ops;
+        self.aborts += later.aborts;
         self.errors += later.errors;
         self.first_error = self.first_error.take().or_else(|| later.first_error.clone());
         self.backlog += later.backlog;

@@ -104,8 +104,10 @@ impl Testbed {
         let before = generator.during(Reading::take(self)).await??;
         generator.measure();
         generator.during(sleep(timing.duration)).await?;
-        let summary = generator.finish().await?;
-        let cost = Reading::take(self).await?.since(&before, summary.ops);
+        generator.drain().await?;
+        let after = generator.during(Reading::take(self)).await??;
+        let summary = generator.complete().await?;
+        let cost = after.since(&before, summary.ops);
         Ok(Interval { summary, cost, warmup })
     }
 

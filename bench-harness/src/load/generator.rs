@@ -1,17 +1,20 @@
 //! The threads of a load, and the steps of its run.
 
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
-use std::{mem, panic, thread};
+use std::{mem, panic};
 
-use tokio::sync::{Semaphore, mpsc, watch};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
-use super::Load;
 use super::lane::{Lane, Phase, Tally};
-use crate::error::Doing;
+use super::{Load, apart};
 use crate::report::ratio;
 use crate::{Error, Result, Summary};
 
@@ -20,10 +23,12 @@ pub(crate) struct Generator {
     load: Load,
     phase: watch::Sender<Phase>,
     stop: CancellationToken,
-    ends: mpsc::UnboundedReceiver<Result<Tally>>,
+    /// From when the last calls were waited for until they had ended.
+    ending: Option<Range<Instant>>,
+    measured: CancellationToken,
+    threads: FuturesUnordered<BoxFuture<'static, Result<Tally>>>,
     /// Of the threads that have ended.
     tallies: Vec<Tally>,
-    _abandon: DropGuard,
 }
 
 impl Generator {
@@ -34,15 +39,14 @@ impl Generator {
         drive: impl Fn(Lane) -> F,
     ) -> Result<Self> {
         load.validate()?;
-        let (phase, abandon) = (watch::Sender::new(Phase::default()), CancellationToken::new());
-        let (end, ends) = mpsc::unbounded_channel();
         let mut generator = Self {
             load: *load,
-            phase,
+            phase: watch::Sender::new(Phase::default()),
             stop: stop.clone(),
-            ends,
+            ending: None,
+            measured: CancellationToken::new(),
+            threads: FuturesUnordered::new(),
             tallies: Vec::new(),
-            _abandon: abandon.clone().drop_guard(),
         };
         let connected = Arc::new(Semaphore::new(0));
         for thread in 0..load.generator_threads {
@@ -52,19 +56,16 @@ impl Generator {
                 load: *load,
                 phase: generator.phase.subscribe(),
                 connected: connected.clone(),
+                measured: generator.measured.clone(),
                 tally: tally.clone(),
             });
             let clients: Vec<_> = lanes.map(&drive).collect();
-            let (end, abandon) = (end.clone(), abandon.clone());
-            let body = move || {
-                let take = || mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner));
-                // Nobody listens if the run was abandoned.
-                let _ = end.send(run(clients, &abandon).map(|()| take()));
+            let work = async move {
+                join(clients.into_iter().collect()).await?;
+                Ok(mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner)))
             };
-            let builder = thread::Builder::new().name(format!("generator-{thread}"));
-            builder.spawn(body).doing("start a generator thread")?;
+            generator.threads.push(apart(&format!("generator-{thread}"), work)?.boxed());
         }
-        drop(end);
         generator.during(connected.acquire_many(load.clients as u32)).await.map(drop)?;
         Ok(generator)
     }
@@ -88,22 +89,28 @@ impl Generator {
         loop {
             tokio::select! {
                 done = &mut step => return Ok(done),
-                more = next_end(&mut self.ends, &mut self.tallies),
-                    if self.tallies.len() < self.load.generator_threads => more?,
+                Some(tally) = self.threads.next() => self.tallies.push(tally?),
                 () = self.stop.cancelled() => return self.interrupt().await,
             }
         }
     }
 
     /// Stops making calls, and waits for those in flight. They are counted, and so is their time.
-    pub(crate) async fn finish(self) -> Result<Summary> {
+    pub(crate) async fn drain(&mut self) -> Result<()> {
         self.phase.send_modify(|phase| phase.draining = true);
+        self.until_idle().await.map(drop)
+    }
+
+    /// Drains the load, and sums it up.
+    pub(crate) async fn finish(mut self) -> Result<Summary> {
+        self.drain().await?;
         self.complete().await
     }
 
-    /// Waits until the clients have no calls left to make.
+    /// Waits until the clients have no calls left to make, and sums up the load.
     pub(crate) async fn complete(mut self) -> Result<Summary> {
-        let (phase, asked) = (*self.phase.borrow(), Instant::now());
+        let ending = self.until_idle().await?;
+        let phase = *self.phase.borrow();
         let stop = self.stop.clone();
         if stop.run_until_cancelled(self.join()).await.transpose()?.is_none() {
             return self.interrupt().await;
@@ -112,16 +119,18 @@ impl Generator {
         let mut ended = 0;
         for tally in self.tallies {
             summary.latency_us.merge(&tally.latency);
+            summary.aborts += tally.aborts;
             summary.errors += tally.errors;
             summary.first_error = summary.first_error.or(tally.first_error);
             ended += tally.ended;
         }
         if let Some((rate, origin)) = self.load.rate.zip(phase.origin) {
             summary.backlog =
-                (((asked - origin).as_secs_f64() * rate) as u64).saturating_sub(ended);
+                (((ending.start - origin).as_secs_f64() * rate) as u64).saturating_sub(ended);
         }
         summary.ops = summary.latency_us.count();
-        summary.duration_s = phase.measured_from.map_or(0.0, |from| from.elapsed().as_secs_f64());
+        summary.duration_s =
+            phase.measured_from.map_or(0.0, |from| (ending.end - from).as_secs_f64());
         summary.ops_per_s = ratio(summary.ops as f64, summary.duration_s).unwrap_or(0.0);
         match summary.first_error {
             Some(why) if summary.ops == 0 => {
@@ -131,6 +140,15 @@ impl Generator {
         }
     }
 
+    async fn until_idle(&mut self) -> Result<Range<Instant>> {
+        if let Some(ending) = &self.ending {
+            return Ok(ending.clone());
+        }
+        let (asked, lanes) = (Instant::now(), self.phase.clone());
+        self.during(lanes.closed()).await?;
+        Ok(self.ending.insert(asked..Instant::now()).clone())
+    }
+
     /// Lets the calls in flight end, since an append that is abandoned leaves a hole.
     async fn interrupt<T>(&mut self) -> Result<T> {
         self.phase.send_modify(|phase| phase.draining = true);
@@ -138,31 +156,12 @@ impl Generator {
     }
 
     async fn join(&mut self) -> Result<()> {
-        while self.tallies.len() < self.load.generator_threads {
-            next_end(&mut self.ends, &mut self.tallies).await?;
+        self.measured.cancel();
+        while let Some(tally) = self.threads.next().await {
+            self.tallies.push(tally?);
         }
         Ok(())
     }
-}
-
-async fn next_end(
-    ends: &mut mpsc::UnboundedReceiver<Result<Tally>>,
-    tallies: &mut Vec<Tally>,
-) -> Result<()> {
-    let end = ends.recv().await.ok_or_else(|| Error::Spoiled("a generator thread panicked".into()));
-    tallies.push(end??);
-    Ok(())
-}
-
-/// One thread's work.
-fn run(
-    clients: Vec<impl Future<Output = Result<()>> + Send + 'static>,
-    abandon: &CancellationToken,
-) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let all = async { join(clients.into_iter().collect()).await };
-    let ended = runtime.doing("start a runtime")?.block_on(abandon.run_until_cancelled(all));
-    ended.unwrap_or(Err(Error::Interrupted))
 }
 
 /// Waits for every task, or for the first that fails.

@@ -7,6 +7,7 @@ use milonga_client::Client;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::Load;
 use super::pacer::{Pacer, Schedule};
@@ -31,6 +32,7 @@ pub(super) struct Phase {
 #[derive(Default)]
 pub(super) struct Tally {
     pub(super) latency: Latency,
+    pub(super) aborts: u64,
     pub(super) errors: u64,
     pub(super) first_error: Option<String>,
     /// Calls that ended in any way, in the warm-up too.
@@ -51,40 +53,68 @@ impl Recorder<'_> {
         }
     }
 
-    fn failed(&mut self, error: &milonga_client::Error) {
+    fn aborted(&mut self) {
+        self.tally.ended += 1;
+        self.tally.aborts += u64::from(self.measuring);
+    }
+
+    fn failed(&mut self, why: String) {
         self.tally.ended += 1;
         if self.measuring {
             self.tally.errors += 1;
-            self.tally.first_error.get_or_insert_with(|| error.to_string());
+            self.tally.first_error.get_or_insert(why);
         }
     }
 }
 
 /// How a call ended.
-pub(crate) enum Outcome {
+#[derive(Debug)]
+pub enum Outcome {
+    /// It was done.
     Acknowledged,
-    /// It is counted, and the run goes on.
-    Failed(milonga_client::Error),
+    /// It was a transaction, and met a conflict.
+    Aborted,
+    /// It failed for this reason. That is counted, and the run goes on.
+    Failed(String),
     /// There was no call left to make.
     Exhausted,
 }
 
-/// A call that a load is made of. An error ends the run.
-pub(crate) trait Operation: Send + Sync + 'static {
-    fn perform(&self, client: &Client) -> impl Future<Output = Result<Outcome>> + Send;
+impl Outcome {
+    /// The outcome of a call whose answer needs no check.
+    pub fn of<T>(result: Result<T, impl ToString>) -> Self {
+        result.map_or_else(|error| Self::Failed(error.to_string()), |_| Self::Acknowledged)
+    }
 }
 
-/// What a workload needs to drive one client.
+/// A call that a load is made of, through a client of type `C`.
+pub trait Operation<C = Client>: Send + Sync + 'static {
+    /// Makes one call. An error ends the run.
+    fn perform(&self, client: &C) -> impl Future<Output = Result<Outcome>> + Send;
+}
+
+/// What a workload needs to drive one client. Its calls are over when this is dropped.
 pub(crate) struct Lane {
     pub(super) index: usize,
     pub(super) load: Load,
     pub(super) phase: watch::Receiver<Phase>,
     pub(super) connected: Arc<Semaphore>,
+    pub(super) measured: CancellationToken,
     /// Shared only within a thread, so never contended.
     pub(super) tally: Arc<Mutex<Tally>>,
 }
 
 impl Lane {
+    /// Which of the clients it is.
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Ends once every client's calls are over and measured. What follows costs the run nothing.
+    pub(crate) fn aftermath(&self) -> impl Future<Output = ()> + use<> {
+        self.measured.clone().cancelled_owned()
+    }
+
     pub(crate) fn in_flight(&self) -> usize {
         self.load.in_flight
     }
@@ -126,9 +156,17 @@ impl Lane {
         Recorder { tally: self.tally.lock().unwrap_or_else(PoisonError::into_inner), measuring }
     }
 
-    /// Connects a client and repeats `operation`, on one lasting task for each call in flight.
+    /// Connects a client of the log, and repeats `operation` through it.
     pub(crate) async fn repeat(self, to: Endpoint, operation: Arc<impl Operation>) -> Result<()> {
-        let client = to.client().await?;
+        self.repeat_through(Arc::new(to.client().await?), operation).await
+    }
+
+    /// Repeats `operation`, on one lasting task for each call in flight.
+    pub(crate) async fn repeat_through<C: Send + Sync + 'static>(
+        self,
+        client: Arc<C>,
+        operation: Arc<impl Operation<C>>,
+    ) -> Result<()> {
         let pacer = self.begin().await?.map(tokio::sync::Mutex::new);
         let shared = Arc::new((self, client, pacer));
         let mut callers = JoinSet::new();
@@ -136,23 +174,24 @@ impl Lane {
             let (shared, operation) = (shared.clone(), operation.clone());
             callers.spawn(async move {
                 let (lane, client, pacer) = &*shared;
-                lane.call_until_drained(client, pacer.as_ref(), &*operation).await
+                lane.call_until_drained(&**client, pacer.as_ref(), &*operation).await
             });
         }
         super::generator::join(callers).await
     }
 
-    async fn call_until_drained(
+    async fn call_until_drained<C>(
         &self,
-        client: &Client,
+        client: &C,
         pacer: Option<&tokio::sync::Mutex<Pacer>>,
-        operation: &impl Operation,
+        operation: &impl Operation<C>,
     ) -> Result<()> {
         while let Some(due) = self.next_turn(pacer).await? {
             match operation.perform(client).await? {
                 Outcome::Acknowledged => self.recorder().acknowledged(due.elapsed()),
-                Outcome::Failed(error) => {
-                    self.recorder().failed(&error);
+                Outcome::Aborted => self.recorder().aborted(),
+                Outcome::Failed(why) => {
+                    self.recorder().failed(why);
                     sleep(PAUSE_AFTER_ERROR).await;
                 }
                 Outcome::Exhausted => break,

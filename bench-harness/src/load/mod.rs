@@ -3,6 +3,7 @@
 //! A connection and all its callers share one thread. Spread over a runtime's workers they make
 //! smaller batches, and the generator becomes what is measured.
 
+mod apart;
 mod generator;
 mod lane;
 mod pacer;
@@ -11,8 +12,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub(crate) use self::apart::apart;
 pub(crate) use self::generator::Generator;
-pub(crate) use self::lane::{Lane, Operation, Outcome};
+pub(crate) use self::lane::Lane;
+pub use self::lane::{Operation, Outcome};
 use crate::{Error, Result};
 
 const MAX_CLIENTS: usize = 4096;

@@ -108,7 +108,7 @@ impl Operation for Appender {
             Err(_) => Fate::NotDone,
         };
         self.journal().settle(number, fate, Instant::now());
-        Ok(appended.map_or_else(Outcome::Failed, |_| Outcome::Acknowledged))
+        Ok(Outcome::of(appended))
     }
 }
 

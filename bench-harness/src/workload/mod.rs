@@ -7,6 +7,7 @@ mod audit;
 pub mod failover;
 pub mod holes;
 mod journal;
+pub mod objects;
 mod payload;
 pub mod read;
 pub mod restart;

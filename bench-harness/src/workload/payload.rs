@@ -22,6 +22,10 @@ impl Payloads {
         Self { pool: pool.into(), size }
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     fn window(&self, number: u64) -> std::ops::Range<usize> {
         let start = (number % STARTS * self.size as u64 % STARTS) as usize;
         start..start + self.size

@@ -53,7 +53,7 @@ impl Operation for Reads {
                 Ok(Outcome::Acknowledged)
             }
             Ok(other) => Err(wrong_entry(offset, &other)),
-            Err(error) => Ok(Outcome::Failed(error)),
+            Err(error) => Ok(Outcome::Failed(error.to_string())),
         }
     }
 }

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::Entries;
 use super::appender::{Appender, WhenSpent};
-use crate::meter::resident_bytes;
+use crate::meter::largest_node_bytes;
 use crate::report::millis;
-use crate::{Error, Load, Report, Result, Role, Testbed};
+use crate::{Load, Report, Result, Testbed};
 
 /// The most of the free space that the data may take.
 const ROOM: f64 = 0.85;
@@ -55,7 +55,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
     let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
     let count = plan.entries.holding(plan.data, testbed.free_bytes().await?, ROOM)?;
     let summary = appender.store(testbed, &plan.load, count).await?;
-    let node_rss_loaded_bytes = largest_node(testbed)?;
+    let node_rss_loaded_bytes = largest_node_bytes(testbed)?;
 
     let mut times = Vec::new();
     for _ in 0..RESTARTS {
@@ -76,7 +76,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
     let details = Details {
         data_bytes: (count * plan.entries.size) as u64,
         node_rss_loaded_bytes,
-        node_rss_restarted_bytes: largest_node(testbed)?,
+        node_rss_restarted_bytes: largest_node_bytes(testbed)?,
         serve_ms: millis(times[RESTARTS / 2]),
         serve_ms_each,
         verified,
@@ -84,11 +84,4 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
     let size = Some(plan.entries.size);
     let setup = testbed.setup(&plan.load, size, appender.streams.len(), Duration::ZERO);
     Ok(Report { workload: "restart", summary, details, cost: None, setup })
-}
-
-fn largest_node(testbed: &mut Testbed) -> Result<u64> {
-    let nodes = testbed.own()?.servers().iter().filter(|server| server.role == Role::Node);
-    let sizes: Option<Vec<_>> = nodes.map(resident_bytes).collect();
-    let largest = sizes.and_then(|sizes| sizes.into_iter().max());
-    largest.ok_or_else(|| Error::Spoiled("a node's memory cannot be read from /proc".into()))
 }

@@ -45,7 +45,7 @@ impl TimingFlags {
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = parse::duration(text)?;
     if duration.is_zero() { Err("it must be above zero".into()) } else { Ok(duration) }
 }

@@ -2,6 +2,7 @@
 
 mod failover;
 mod flags;
+mod objects;
 mod print;
 mod text;
 
@@ -18,8 +19,8 @@ use crate::{output, parse, runtime};
 
 #[derive(clap::Args)]
 #[command(after_help = "A workload starts a temporary cluster and removes it afterwards, unless \
-                        it is given --cluster. There it writes only to streams of its own, trims \
-                        them, leaves no holes and kills nothing.")]
+                        it is given --cluster. There it writes only to streams and objects of \
+                        its own, removes them, leaves no holes and kills nothing.")]
 pub(crate) struct Args {
     #[command(subcommand)]
     workload: Workload,
@@ -39,6 +40,18 @@ enum Workload {
     Failover(failover::Args),
     /// Store data, then measure the nodes' memory and the time to serve after kill -9
     Restart(Restart),
+    /// Read a register linearizably, or write it, and check every read
+    Register(objects::Register),
+    /// Try transactions that read three keys of a map and write three others
+    ///
+    /// An abort is counted and not retried. At the end, every view is compared with the log.
+    Tx(objects::Tx),
+    /// Time the opening of a large map, with a short history and with a long one
+    Open(objects::Open),
+    /// Count the bytes that a reader of one map fetches, among many equally busy ones
+    Select(objects::Select),
+    /// Overwrite a map that fills a quarter of the drives, and watch space and memory
+    Churn(objects::Churn),
 }
 
 #[derive(clap::Args)]
@@ -114,7 +127,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
         let interrupted = async {
             interrupts.next().await;
             if is_guest {
-                output::note("stopping and trimming; interrupt again to leave the entries there");
+                output::note("stopping and tidying up; interrupt again to leave its data there");
                 stop.cancel();
                 interrupts.next().await;
             }
@@ -131,8 +144,14 @@ impl Workload {
         match self {
             Self::Append(Append { cluster, .. })
             | Self::Read(Read { cluster, .. })
+            | Self::Register(objects::Register { cluster, .. })
+            | Self::Tx(objects::Tx { cluster, .. })
             | Self::Sequencer(Sequencer { cluster, .. }) => cluster.is_given(),
-            Self::Failover(_) | Self::Restart(_) => false,
+            Self::Failover(_)
+            | Self::Restart(_)
+            | Self::Open(_)
+            | Self::Select(_)
+            | Self::Churn(_) => false,
         }
     }
 
@@ -142,6 +161,11 @@ impl Workload {
             Self::Read(args) => args.print.run(args.run(stop)).await.map(drop),
             Self::Sequencer(args) => args.print.run(args.run(stop)).await.map(drop),
             Self::Restart(args) => args.print.run(args.run()).await.map(drop),
+            Self::Register(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Tx(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Open(args) => args.print.run(args.run()).await.map(drop),
+            Self::Select(args) => args.print.run(args.run()).await.map(drop),
+            Self::Churn(args) => args.print.run(args.run()).await.map(drop),
             Self::Failover(args) => args.run().await,
         }
     }

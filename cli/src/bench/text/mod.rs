@@ -1,5 +1,7 @@
 //! Reports, for people.
 
+mod objects;
+
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -53,7 +55,7 @@ fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines
     let clients = counted(load.clients as u64, "client");
     let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];
     parts.push(load.rate.map_or("closed loop".into(), |rate| format!("open loop at {rate}/s")));
-    parts.extend(size.map(|size| format!("entries of {}", ByteSize(size as u64))));
+    parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));
     parts.extend((*streams > 0).then(|| counted(*streams as u64, "stream")));
     lines.add("load", parts.join(", "));
 }

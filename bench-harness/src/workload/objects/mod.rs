@@ -1,0 +1,14 @@
+//! The benchmarks of replicated objects.
+//!
+//! Each client of a load is a runtime of its own, with its own connections and views.
+
+pub mod churn;
+mod items;
+pub mod open;
+mod puts;
+pub mod register;
+pub mod select;
+mod tenancy;
+pub mod tx;
+
+pub use self::items::KEY_SIZE;

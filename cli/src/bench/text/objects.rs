@@ -1,0 +1,90 @@
+//! The findings of the workloads on objects.
+
+use bytesize::ByteSize;
+use milonga_bench_harness::Summary;
+use milonga_bench_harness::workload::objects::{churn, open, register, select, tx};
+
+use super::{Describe, Lines, counted, grouped, millis, rounded, throughput};
+
+fn factor(factor: Option<f64>) -> String {
+    factor.map_or("unknown".into(), |factor| format!("{factor:.2}"))
+}
+
+impl Describe for tx::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        let tx::Mix { keys, distribution, partitions, cross, remote_reads } = self.mix;
+        let kind = if distribution == tx::Distribution::Zipf { "zipf" } else { "uniform" };
+        let maps = counted(partitions as u64, "map");
+        let mut mix = format!("{maps} of {} {kind} keys", grouped(keys));
+        if cross > 0.0 {
+            let how = if remote_reads { "read and write" } else { "write" };
+            mix += &format!("; {:.1}% also {how} another map", cross * 100.0);
+        }
+        lines.add("transactions", mix);
+        let attempts = self.attempts_per_s.map(|rate| format!("{} attempts/s", rounded(rate)));
+        throughput(summary, "commits", attempts, lines);
+        if let Some(goodput) = self.goodput {
+            let (aborts, needless) = (counted(summary.aborts, "abort"), self.needless_aborts);
+            let percent = goodput * 100.0;
+            lines.add("goodput", format!("{percent:.2}%; {aborts}, {needless} with no rival"));
+        }
+        let views = counted(self.verified_views as u64, "view");
+        lines.add("verified", format!("{views} compared with the log"));
+    }
+}
+
+impl Describe for register::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        throughput(summary, "calls", Some(format!("{:.1}% reads", self.read_share * 100.0)), lines);
+        lines.add("verified", "every read, against the writes that had ended");
+    }
+}
+
+impl Describe for open::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        throughput(summary, "writes", Some(format!("over {}", counted(self.keys, "key"))), lines);
+        for open::Opening { history, writer, open_ms } in &self.openings {
+            let end = if *writer == open::Ending::Closed { "closed" } else { "was dropped" };
+            let (took, writes) = (millis(*open_ms), counted(*history, "write"));
+            lines.add("opened in", format!("{took}, after {writes} a key and a writer that {end}"));
+        }
+        lines.add("verified", "each new view, against the writer's");
+    }
+}
+
+impl Describe for select::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        let maps = format!("over {}", counted(self.objects as u64, "map"));
+        throughput(summary, "writes", Some(maps), lines);
+        let [all, useful] = [self.object_bytes, self.key_value_bytes].map(ByteSize);
+        let entries = grouped(self.object_entries);
+        lines.add("one map", format!("{all} in {entries} entries, {useful} of keys and values"));
+        for (how, fetched) in [("following it", &self.following), ("opening it", &self.opening)] {
+            let (bytes, ratio) = (ByteSize(fetched.bytes), factor(fetched.ratio));
+            lines.add(how, format!("fetched {bytes}, or {ratio} times its entries"));
+        }
+        lines.add("verified", "both readers' views, against the writer's");
+    }
+}
+
+impl Describe for churn::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        throughput(summary, "writes", Some(format!("over {}", counted(self.keys, "key"))), lines);
+        let [written, capacity, least] =
+            [self.payload_bytes, self.capacity_bytes, self.least_free_bytes.unwrap_or(0)]
+                .map(ByteSize);
+        let room =
+            if self.was_full { "FULL at times".into() } else { format!("{least} always free") };
+        lines.add("written", format!("{written} to a log of {capacity}, {room}"));
+        let [all, moved] = [self.write_amplification, self.compaction_amplification].map(factor);
+        lines
+            .add("drive writes", format!("{all} per payload byte and copy, {moved} by compaction"));
+        let course = |bytes: fn(&churn::Stretch) -> u64, growth| {
+            let mebibytes = self.stretches.iter().map(|it| (bytes(it) >> 20).to_string());
+            format!("{} MiB; growth {}", Vec::from_iter(mebibytes).join(" "), factor(growth))
+        };
+        lines.add("node memory", course(|it| it.node_rss_bytes, self.node_rss_growth));
+        lines.add("host memory", course(|it| it.host_rss_bytes, self.host_rss_growth));
+        lines.add("verified", "new views of the busy map and the idle one, against the writers'");
+    }
+}
