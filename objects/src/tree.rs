@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use crate::value::{Blob, Holder, Key};
 
+/// How many entries a walk takes from each search of the tree.
+const PAGE: usize = 256;
+
 /// A persistent tree, so that the clone which a checkpoint takes costs nothing.
 pub(crate) type Tree<T> = imbl::OrdMap<Key, T>;
 
@@ -73,7 +76,21 @@ impl Range {
         object.read_keys(&self.keys(), |view| self.first(view, limit)).await
     }
 
-    /// The same in a transaction, which then conflicts only with writes up to the last of them.
+    /// Every entry of the range, from a copy of the tree as it is now.
+    pub(crate) async fn walk<O: Ordered>(
+        mut self,
+        object: &Handle<O>,
+    ) -> Result<impl Iterator<Item = (Key, O::Item)> + use<O>, Error> {
+        let view = object.read_keys(&self.keys(), O::clone).await?;
+        let next_page = move || {
+            let page = self.first(&view, PAGE);
+            self.0 = Bound::Excluded(page.last()?.0.clone());
+            Some(page)
+        };
+        Ok(std::iter::from_fn(next_page).flatten())
+    }
+
+    /// The first entries in a transaction, which conflicts only with writes up to the last of them.
     pub(crate) async fn scan_in<O: Ordered>(
         mut self,
         transaction: &mut Transaction,

@@ -4,8 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use milonga_runtime::limits::MAX_DEPTH;
 use milonga_runtime::{Error, encoding};
-use serde::de::{DeserializeOwned, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Bytes that serde treats as one string of bytes, whatever holds them.
@@ -30,7 +31,12 @@ impl Key {
 
 impl Value {
     pub(crate) fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Self, Error> {
-        Ok(Self(encoding::encode(value)?.into()))
+        let bytes = encoding::encode(value)?;
+        // One that nests too deeply could be stored and never read. Each level takes a byte.
+        if bytes.len() > MAX_DEPTH && encoding::decode::<IgnoredAny>(&bytes).is_err() {
+            return Err(Error::Encode(format!("a value can nest {MAX_DEPTH} levels")));
+        }
+        Ok(Self(bytes.into()))
     }
 
     pub(crate) fn decode<V: DeserializeOwned>(&self) -> Result<V, Error> {

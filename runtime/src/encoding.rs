@@ -18,7 +18,8 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
 /// The value that has these bytes. Fields that `T` lacks are ignored.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
-    decoder.set_max_depth(MAX_DEPTH);
+    // The decoder refuses the level that it is given.
+    decoder.set_max_depth(MAX_DEPTH + 1);
     T::deserialize(&mut decoder).map_err(not_a::<T>)
 }
 

@@ -1,6 +1,7 @@
 //! An ordered map in memory.
 
 mod subscription;
+mod transaction;
 mod view;
 mod writer;
 
@@ -8,7 +9,7 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Offset, Transaction};
+use milonga_runtime::{Error, Handle, Keys, Offset};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -57,6 +58,15 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         self.handle.read_stale(|view| Value::decode_some(view.0.get(&key)))?
     }
 
+    /// Whether the key has a value.
+    pub async fn contains_key<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
+    where
+        K: Borrow<Q>,
+    {
+        let key = Key::encode(key)?;
+        self.handle.read_keys(&Keys::one(&key), |view| view.0.contains_key(&key)).await
+    }
+
     /// How many keys there are.
     pub async fn len(&self) -> Result<usize, Error> {
         self.handle.read(|view| view.0.len()).await
@@ -79,6 +89,16 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         limit: usize,
     ) -> Result<Vec<(K, V)>, Error> {
         Self::decode(Range::encode(range)?.scan(&self.handle, limit).await?)
+    }
+
+    /// The entries in a range as they are now, decoded one by one. It copies nothing, and holds up
+    /// no update however long it is kept.
+    pub async fn entries<R: RangeBounds<K>>(
+        &self,
+        range: R,
+    ) -> Result<impl Iterator<Item = Result<(K, V), Error>> + use<K, V, R>, Error> {
+        let entries = Range::encode(range)?.walk(&self.handle).await?;
+        Ok(entries.map(|(key, value)| Ok((key.decode()?, value.decode()?))))
     }
 
     /// Sets the key's value, and returns the offset of the update.
@@ -148,89 +168,5 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// A writer whose puts and deletes apply in the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<MapWriter<K, V>, Error> {
         Ok(MapWriter::new(self.handle.ordered()?))
-    }
-
-    /// The key's value, in a transaction. It conflicts with any write of the key, present or not.
-    pub async fn get_in<Q: Serialize + ?Sized>(
-        &self,
-        transaction: &mut Transaction,
-        key: &Q,
-    ) -> Result<Option<V>, Error>
-    where
-        K: Borrow<Q>,
-    {
-        let key = Key::encode(key)?;
-        let keys = Keys::one(&key);
-        // What the transaction has overwritten is no read of the map, and cannot conflict.
-        let last = transaction.pending(&self.handle, &keys)?.next_back().transpose()?;
-        match last {
-            Some(Update(Change::Set(_, value))) => Value::decode_some(value.as_ref()),
-            Some(Update(Change::Clear)) => Ok(None),
-            _ => {
-                transaction
-                    .read(&self.handle, &keys, |view| Value::decode_some(view.0.get(&key)))
-                    .await?
-            }
-        }
-    }
-
-    /// How many keys there are, in a transaction. It conflicts with any write to the map.
-    pub async fn len_in(&self, transaction: &mut Transaction) -> Result<usize, Error> {
-        transaction.read(&self.handle, &Keys::all(), |view| view.0.len()).await
-    }
-
-    /// The entries in a range, in a transaction. It conflicts with any write in the range.
-    pub async fn range_in(
-        &self,
-        transaction: &mut Transaction,
-        range: impl RangeBounds<K>,
-    ) -> Result<Vec<(K, V)>, Error> {
-        self.scan_in(transaction, range, usize::MAX).await
-    }
-
-    /// The first `limit` entries in a range, in a transaction. On a hosted map, it does not
-    /// conflict with writes beyond them.
-    pub async fn scan_in(
-        &self,
-        transaction: &mut Transaction,
-        range: impl RangeBounds<K>,
-        limit: usize,
-    ) -> Result<Vec<(K, V)>, Error> {
-        Self::decode(Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?)
-    }
-
-    /// Sets the key's value in a transaction.
-    pub fn put_in<Q, W>(
-        &self,
-        transaction: &mut Transaction,
-        key: &Q,
-        value: &W,
-    ) -> Result<(), Error>
-    where
-        K: Borrow<Q>,
-        V: Borrow<W>,
-        Q: Serialize + ?Sized,
-        W: Serialize + ?Sized,
-    {
-        let update = put(key, value).map_err(|error| transaction.abort(error))?;
-        transaction.write(&self.handle, update)
-    }
-
-    /// Removes the key in a transaction.
-    pub fn delete_in<Q: Serialize + ?Sized>(
-        &self,
-        transaction: &mut Transaction,
-        key: &Q,
-    ) -> Result<(), Error>
-    where
-        K: Borrow<Q>,
-    {
-        let update = delete(key).map_err(|error| transaction.abort(error))?;
-        transaction.write(&self.handle, update)
-    }
-
-    /// Removes every key in a transaction.
-    pub fn clear_in(&self, transaction: &mut Transaction) -> Result<(), Error> {
-        transaction.write(&self.handle, Update(Change::Clear))
     }
 }
