@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::process::ExitCode;
 
+use milonga_client::Offset;
+
 use crate::output;
 
 /// What a script can conclude.
@@ -46,6 +48,17 @@ impl Error {
         self.status
     }
 
+    /// This failure to print, once a write has been done. "Not done" would invite a second one.
+    pub(crate) fn after_write(self, offset: Offset) -> Self {
+        match self.status {
+            Status::NotDone => Self::new(
+                Status::OutcomeUnknown,
+                format!("{self}; the entry is at offset {offset}"),
+            ),
+            _ => self,
+        }
+    }
+
     /// Tells the user, and gives the process's exit status.
     pub(crate) fn report(self) -> ExitCode {
         if let Some(message) = self.message {
@@ -69,6 +82,19 @@ impl From<milonga_client::Error> for Error {
             InvalidAddress(_) | TooManyStreams(_) => Self::usage(error),
             OutcomeUnknown { .. } => Self::new(Status::OutcomeUnknown, error),
             Unavailable(_) => Self::not_done(format!("{error}; see `milonga status`")),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_objects::Error> for Error {
+    fn from(error: milonga_objects::Error) -> Self {
+        use milonga_objects::Error::*;
+        match error {
+            Log(error) => error.into(),
+            NotFound(_) | Deleted(_) | Forgotten(_) => Self::new(Status::NotFound, error),
+            InvalidName(_) => Self::usage(error),
+            OutcomeUnknown(_) => Self::new(Status::OutcomeUnknown, error),
             _ => Self::not_done(error),
         }
     }

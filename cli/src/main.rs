@@ -10,6 +10,8 @@ mod error;
 mod format;
 mod inspect;
 mod log;
+mod objects;
+mod options;
 mod output;
 mod parse;
 mod runtime;
@@ -60,6 +62,12 @@ enum Command {
     Inspect(inspect::Args),
     /// Append to the log, read it and trim it
     Log(log::Args),
+    /// Add to a counter, or read it
+    Counter(objects::counter::Args),
+    /// Read and change ordered maps
+    Map(objects::map::Args),
+    /// List and delete objects, and manage their history
+    Object(objects::upkeep::Args),
     /// Measure a cluster
     Bench(bench::Args),
 }
@@ -75,6 +83,9 @@ fn main() -> ExitCode {
         Command::Scrub(args) => scrub::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Log(args) => log::run(args),
+        Command::Counter(args) => objects::counter::run(args),
+        Command::Map(args) => objects::map::run(args),
+        Command::Object(args) => objects::upkeep::run(args),
         Command::Bench(args) => bench::run(args),
     };
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)

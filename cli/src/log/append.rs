@@ -56,14 +56,9 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
         ),
         _ => error.into(),
     })?;
-    match if json { output::json(&json!({ "offset": offset })) } else { output::line(offset) } {
-        // "Not done" would invite a second append.
-        Err(error) if error.status() == Status::NotDone => Err(Error::new(
-            Status::OutcomeUnknown,
-            format!("{error}; the entry is at offset {offset}"),
-        )),
-        printed => printed,
-    }
+    let printed =
+        if json { output::json(&json!({ "offset": offset })) } else { output::line(offset) };
+    printed.map_err(|error| error.after_write(offset))
 }
 
 async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {

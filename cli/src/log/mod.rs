@@ -4,32 +4,22 @@ mod append;
 mod lines;
 mod pipeline;
 mod read;
-
-use std::time::Duration;
+mod trim;
 
 use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
 use milonga_client::{Offset, StreamId};
 use serde_json::json;
 
 use crate::error::Error;
-use crate::target::TargetArg;
-use crate::{output, parse, runtime};
+use crate::options::DataOptions;
+use crate::{output, runtime};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten, next_help_heading = "Common options")]
-    target: TargetArg,
-    /// How long each call to the cluster keeps trying
-    #[arg(long, global = true, default_value = "10s", value_name = "DURATION")]
-    #[arg(value_parser = parse::duration, help_heading = "Common options")]
-    timeout: Duration,
-    /// Print one JSON object a line, with offsets and exact bytes
-    ///
-    /// An entry's bytes are in `base64`, and also in `text` if they are UTF-8.
-    #[arg(long, global = true, help_heading = "Common options")]
-    json: bool,
+    #[command(flatten)]
+    options: DataOptions,
 }
 
 #[derive(clap::Subcommand)]
@@ -61,13 +51,9 @@ enum Command {
         offset: Offset,
     },
     /// Drop every entry below an offset
-    Trim {
-        /// Drop them from this stream only
-        #[arg(long, value_name = "NAME", value_parser = stream_name())]
-        stream: Option<StreamId>,
-        /// The first offset to keep, which can be at most the tail
-        offset: Offset,
-    },
+    ///
+    /// A trim of the whole log that would drop an object's live state is refused with status 3.
+    Trim(trim::Args),
 }
 
 /// An empty name is refused, since it is most likely a script's unset variable.
@@ -75,10 +61,9 @@ fn stream_name() -> impl TypedValueParser<Value = StreamId> {
     NonEmptyStringValueParser::new().map(StreamId::named)
 }
 
-pub(crate) fn run(Args { command, target, timeout, json }: Args) -> Result<(), Error> {
-    let target = target.resolve()?;
+pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     runtime::block_on(async {
-        let client = target.connect(timeout).await?;
+        let (client, json) = (options.connect().await?, options.json);
         match command {
             Command::Append(args) => append::run(&client, args, json).await,
             Command::Read { offset } => read::read(&client, offset, json).await,
@@ -88,13 +73,7 @@ pub(crate) fn run(Args { command, target, timeout, json }: Args) -> Result<(), E
                 let tail = client.check().await?;
                 if json { output::json(&json!({ "tail": tail })) } else { output::line(tail) }
             }
-            Command::Trim { stream, offset } => {
-                match stream {
-                    Some(stream) => client.trim_stream(stream, offset).await?,
-                    None => client.trim(offset).await?,
-                }
-                if json { output::json(&json!({ "offset": offset })) } else { Ok(()) }
-            }
+            Command::Trim(args) => trim::run(&client, args, json).await,
         }
     })
 }

@@ -1,0 +1,189 @@
+//! `milonga map`.
+
+use std::ffi::OsString;
+use std::io::{Read, stdin};
+use std::os::unix::ffi::OsStringExt;
+
+use milonga_objects::limits::MAX_RECORD;
+use milonga_objects::{Offset, Runtime};
+use serde_json::json;
+
+use super::datum::Datum;
+use crate::error::{Error, Status};
+use crate::options::DataOptions;
+use crate::output::{self, Results};
+
+type Map = milonga_objects::Map<Datum, Datum>;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: DataOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Set a key's value
+    ///
+    /// A map that does not exist is created. The value is stored as a string if it is UTF-8, and as
+    /// bytes if not.
+    Put {
+        #[command(flatten)]
+        entry: Entry,
+        /// The value, or - for standard input, byte for byte
+        #[arg(allow_negative_numbers = true)]
+        value: OsString,
+    },
+    /// Print a key's value and a newline
+    ///
+    /// A value that is neither a string nor bytes is printed as JSON. The exit status is 1 if there
+    /// is no such map or key.
+    Get {
+        #[command(flatten)]
+        entry: Entry,
+        #[command(flatten)]
+        moment: Moment,
+        /// Add no newline
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Remove a key
+    ///
+    /// The exit status is 1 if there is no such map or key.
+    Delete(Entry),
+    /// Print KEY<tab>VALUE lines in key order, as of one moment
+    ///
+    /// A key or value that has a control character, is not UTF-8 or starts with a double quote is
+    /// put in double quotes, with the escapes \t, \n, \r, \", \\ and \xNN. One that is neither a
+    /// string nor bytes is printed as JSON. The exit status is 1 if there is no such map.
+    List {
+        /// The map
+        name: String,
+        #[command(flatten)]
+        moment: Moment,
+    },
+    /// Move a key and its value to another map, in one transaction
+    ///
+    /// It replaces any value that the key has there. The exit status is 1 if FROM lacks the key.
+    Move {
+        /// The map that has the key
+        from: String,
+        /// The map that gets it, which is created if need be
+        to: String,
+        /// The key
+        #[arg(allow_negative_numbers = true)]
+        key: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Entry {
+    /// The map
+    name: String,
+    /// The key
+    #[arg(allow_negative_numbers = true)]
+    key: String,
+}
+
+#[derive(clap::Args)]
+struct Moment {
+    /// Read the map as it was when `milonga log check` printed this offset
+    ///
+    /// An update at the offset itself is left out. The exit status is 1 if the map has forgotten
+    /// that much history; see `milonga object history`.
+    #[arg(long, value_name = "OFFSET")]
+    at: Option<Offset>,
+}
+
+impl Entry {
+    fn key(&self) -> Datum {
+        Datum::Text(self.key.clone())
+    }
+
+    fn missing(&self) -> Error {
+        Error::new(Status::NotFound, format!("the map {:?} has no key {:?}", self.name, self.key))
+    }
+}
+
+impl Moment {
+    async fn open(&self, runtime: &Runtime, name: &str) -> Result<Map, Error> {
+        Ok(match self.at {
+            Some(offset) => runtime.open_at(name, offset).await?,
+            None => runtime.open_existing(name).await?,
+        })
+    }
+}
+
+pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
+    let json = options.json;
+    let written = |offset: Offset| match json {
+        true => output::json(&json!({ "offset": offset })).map_err(|e| e.after_write(offset)),
+        false => Ok(()),
+    };
+    super::host(&options, async |runtime| match command {
+        Command::Put { entry, value } => {
+            let value = Datum::from(if value == "-" { read_input()? } else { value.into_vec() });
+            let map: Map = runtime.open(&entry.name).await?;
+            written(map.put(&entry.key(), &value).await?)
+        }
+        Command::Get { entry, moment, raw } => {
+            let value = moment.open(runtime, &entry.name).await?.get(&entry.key()).await?;
+            let value = value.ok_or_else(|| entry.missing())?;
+            if json { output::json(&value.describe(entry.key())) } else { print(&value, raw) }
+        }
+        Command::Delete(entry) => {
+            let map: Map = runtime.open_existing(&entry.name).await?;
+            written(map.remove(&entry.key()).await?.ok_or_else(|| entry.missing())?)
+        }
+        Command::List { name, moment } => list(&moment.open(runtime, &name).await?, json).await,
+        Command::Move { from, to, key } => {
+            written(transfer(runtime, &Entry { name: from, key }, &to).await?)
+        }
+    })
+}
+
+fn read_input() -> Result<Vec<u8>, Error> {
+    let mut input = Vec::new();
+    let read = stdin().take(MAX_RECORD as u64 + 1).read_to_end(&mut input);
+    read.map_err(|error| Error::not_done(format!("cannot read standard input: {error}")))?;
+    if input.len() > MAX_RECORD {
+        return Err(Error::not_done(format!(
+            "the input is over the limit of {MAX_RECORD} bytes for one update; split it"
+        )));
+    }
+    Ok(input)
+}
+
+fn print(value: &Datum, raw: bool) -> Result<(), Error> {
+    let mut out = Results::new();
+    out.bytes(&value.bytes())?;
+    out.bytes(if raw { b"" } else { b"\n" })?;
+    out.flush()
+}
+
+async fn list(map: &Map, json: bool) -> Result<(), Error> {
+    let mut out = Results::new();
+    for entry in map.entries(..).await? {
+        let (key, value) = entry?;
+        if json {
+            out.json(&value.describe(key))?;
+        } else {
+            out.line(format_args!("{}\t{}", key.field(), value.field()))?;
+        }
+    }
+    out.flush()
+}
+
+async fn transfer(runtime: &Runtime, entry: &Entry, to: &str) -> Result<Offset, Error> {
+    let (from, key): (Map, _) = (runtime.open_existing(&entry.name).await?, entry.key());
+    // So that a move of nothing creates no map.
+    if !from.contains_key(&key).await? {
+        return Err(entry.missing());
+    }
+    let to: Map = runtime.open(to).await?;
+    let (offset, _) =
+        runtime.transact_with_offset(async |tx| from.move_in(tx, &key, &to).await).await?;
+    offset.ok_or_else(|| entry.missing())
+}

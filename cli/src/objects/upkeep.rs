@@ -1,0 +1,173 @@
+//! `milonga object`.
+
+use bytesize::ByteSize;
+use milonga_objects::{
+    Counter, Handle, History, LogMap, Map, Object, ObjectInfo, Open, Register, Runtime, Set,
+};
+use serde_json::json;
+
+use crate::error::Error;
+use crate::options::DataOptions;
+use crate::output::{self, Results};
+use crate::parse;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: DataOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print NAME<tab>KIND lines, in name order
+    List,
+    /// Delete an object of any kind, with its history, and free its space
+    ///
+    /// The exit status is 1 if there is no such object.
+    Delete {
+        /// The object
+        name: String,
+    },
+    /// Write a checkpoint now, so that the log can be trimmed up to it
+    Checkpoint {
+        /// A counter, register, map, set or log map
+        name: String,
+    },
+    /// Print how much history an object keeps for reads of the past, or set that
+    ///
+    /// History that is no longer kept is dropped at the next checkpoint.
+    History {
+        /// A counter, register, map, set or log map
+        name: String,
+        /// A size, as in 64MiB; a duration, as in 7days; or all
+        #[arg(value_parser = parse_history)]
+        setting: Option<History>,
+    },
+}
+
+/// What only a host of the object can do.
+#[derive(Clone, Copy)]
+enum Task {
+    Checkpoint,
+    ShowHistory { json: bool },
+    KeepHistory(History),
+}
+
+pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
+    let json = options.json;
+    super::host(&options, async |runtime| match command {
+        Command::List => list(runtime, json).await,
+        Command::Delete { name } => Ok(runtime.delete(&name).await?),
+        Command::Checkpoint { name } => Task::Checkpoint.run(runtime, &name).await,
+        Command::History { name, setting } => {
+            setting.map_or(Task::ShowHistory { json }, Task::KeepHistory).run(runtime, &name).await
+        }
+    })
+}
+
+async fn list(runtime: &Runtime, json: bool) -> Result<(), Error> {
+    let mut out = Results::new();
+    for ObjectInfo { name, kind, created, .. } in runtime.list().await? {
+        if json {
+            out.json(&json!({ "name": name, "kind": kind, "created": created }))?;
+        } else {
+            out.line(format_args!("{name}\t{kind}"))?;
+        }
+    }
+    out.flush()
+}
+
+/// The view of a built-in object, which is the same whatever its keys and values are.
+type View<T> = <T as Open>::Object;
+
+impl Task {
+    async fn run(self, runtime: &Runtime, name: &str) -> Result<(), Error> {
+        let object = runtime.list().await?.into_iter().find(|object| object.name == name);
+        let object = object.ok_or_else(|| milonga_objects::Error::NotFound(name.into()))?;
+        match object.kind.as_str() {
+            View::<Counter>::KIND => self.on::<Counter>(runtime, name).await,
+            View::<Register<()>>::KIND => self.on::<Register<()>>(runtime, name).await,
+            View::<Map<(), ()>>::KIND => self.on::<Map<(), ()>>(runtime, name).await,
+            View::<Set<()>>::KIND => self.on::<Set<()>>(runtime, name).await,
+            View::<LogMap<(), ()>>::KIND => self.on::<LogMap<(), ()>>(runtime, name).await,
+            kind => Err(Error::not_done(format!(
+                "{name:?} is a {kind}, which only a program with its code can host; \
+                 call `checkpoint`, `history` or `keep_history` on its handle there"
+            ))),
+        }
+    }
+
+    async fn on<T: Open>(self, runtime: &Runtime, name: &str) -> Result<(), Error> {
+        let object: Handle<View<T>> = runtime.open_existing(name).await?;
+        match self {
+            Self::Checkpoint => Ok(object.checkpoint().await?),
+            Self::KeepHistory(history) => Ok(object.keep_history(history).await?),
+            Self::ShowHistory { json } => print_history(object.history().await?, json),
+        }
+    }
+}
+
+fn parse_history(text: &str) -> Result<History, String> {
+    let wrong = || "write a size, as in 64MiB, a duration, as in 7days, or all".to_owned();
+    match (parse::size(text), parse::duration(text)) {
+        _ if text == "all" => Ok(History::All),
+        // Megabytes to one parser, and months to the other.
+        _ if text.ends_with('M') => Err(wrong()),
+        (Ok(0), _) => Ok(History::Bytes(0)),
+        (_, Ok(duration)) => Ok(History::For(duration)),
+        (Ok(bytes), _) => Ok(History::Bytes(bytes)),
+        _ => Err(wrong()),
+    }
+}
+
+/// In a form that sets the same again.
+fn history_text(history: History) -> String {
+    match history {
+        History::Bytes(bytes) => {
+            let short = ByteSize(bytes).to_string().replace(".0", "").replace(' ', "");
+            if parse::size(&short) == Ok(bytes) { short } else { bytes.to_string() }
+        }
+        History::For(duration) => humantime::format_duration(duration).to_string(),
+        History::All => "all".into(),
+        _ => format!("{history:?}"),
+    }
+}
+
+fn print_history(history: History, json: bool) -> Result<(), Error> {
+    let text = history_text(history);
+    match history {
+        _ if !json => output::line(text),
+        History::Bytes(bytes) => output::json(&json!({ "history": text, "bytes": bytes })),
+        History::For(span) => {
+            output::json(&json!({ "history": text, "seconds": span.as_secs_f64() }))
+        }
+        _ => output::json(&json!({ "history": text })),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_history_is_printed_as_it_is_typed() {
+        for (text, history) in [
+            ("all", History::All),
+            ("0B", History::Bytes(0)),
+            ("8MiB", History::Bytes(8 << 20)),
+            ("1.5GiB", History::Bytes(3 << 29)),
+            ("1234567", History::Bytes(1_234_567)),
+            ("5m", History::For(Duration::from_secs(300))),
+            ("7days", History::For(Duration::from_secs(7 * 86_400))),
+        ] {
+            assert_eq!((parse_history(text), history_text(history)), (Ok(history), text.into()));
+        }
+        for wrong in ["", "8M", "-1", "everything"] {
+            assert!(parse_history(wrong).is_err(), "{wrong:?}");
+        }
+    }
+}
