@@ -22,7 +22,7 @@ pub(crate) use self::process::Process;
 pub(crate) use self::site::Site;
 
 /// Only bounds a test that has gone wrong.
-const LIMIT: Duration = Duration::from_secs(90);
+pub(crate) const LIMIT: Duration = Duration::from_secs(90);
 /// Long enough that a busy machine is not taken for a dead one. A kill is noticed without it.
 const SUSPICION_TIMEOUT: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(20);

@@ -1,0 +1,70 @@
+//! Objects and transactions, through the library and the binary.
+
+mod commands;
+mod examples;
+mod following;
+mod history;
+mod mistakes;
+mod models;
+mod remote;
+mod transactions;
+
+use milonga_bench_harness::LocalCluster;
+use milonga_client::{Offset, Slot};
+use milonga_objects::{Config, Runtime};
+
+use crate::support::{Cli, LIMIT, connect, one_thread};
+
+/// A mirrored pair, and the ways to it.
+struct World {
+    cluster: LocalCluster,
+    cli: Cli,
+}
+
+impl World {
+    async fn start() -> Self {
+        let cluster = LocalCluster::start(one_thread()).await.unwrap();
+        Self { cli: Cli(cluster.cluster_file_path()), cluster }
+    }
+
+    /// A runtime that shares nothing with any other, as that of another process.
+    async fn runtime(&self) -> Runtime {
+        self.runtime_with(Config::default()).await
+    }
+
+    async fn runtime_with(&self, config: Config) -> Runtime {
+        Runtime::new(connect(&self.cluster.endpoint()).await, config.retry_for(LIMIT))
+    }
+
+    async fn is_trimmed(&self, offset: Offset) -> bool {
+        connect(&self.cluster.endpoint()).await.read(offset).await.unwrap() == Slot::Trimmed
+    }
+}
+
+/// Makes a test of each `async fn(&mut World) -> Result<(), Error>`, which fails if it hangs.
+macro_rules! in_a_world {
+    ($($test:ident),+ $(,)?) => {
+        mod test {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $test() {
+                let mut world = $crate::objects::World::start().await;
+                let test = Box::pin(super::$test(&mut world));
+                $crate::support::bounded("the test", test).await.unwrap();
+            })+
+        }
+    };
+}
+use in_a_world;
+
+/// Checks that a call fails with this kind of error, and that its message has these words.
+macro_rules! assert_fails {
+    ($result:expr, $kind:pat $(, $words:expr)?) => {
+        match $result.map(drop) {
+            Err(_error @ $kind) => {
+                $(assert!(_error.to_string().contains($words), "{_error}");)?
+            }
+            other => panic!("expected {}, got {other:?}", stringify!($kind)),
+        }
+    };
+}
+use assert_fails;
