@@ -10,6 +10,7 @@
 //! - On a cluster that it was given, a workload writes only to streams and objects of its own,
 //!   removes them, leaves no holes and kills nothing.
 
+mod baseline;
 mod endpoint;
 mod error;
 mod latency;
@@ -21,6 +22,7 @@ mod report;
 mod testbed;
 pub mod workload;
 
+pub use baseline::measure_baseline;
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use latency::{Band, Latency};

@@ -3,6 +3,7 @@
 use std::fs;
 
 use milonga_client::{Offset, Slot};
+use milonga_objects::{Counter, Runtime};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -20,13 +21,17 @@ fn assert_did_work(report: &Value) {
 }
 
 /// Also checks that nothing of the temporary cluster is left.
-async fn on_temporary_cluster(workload: &str) -> Value {
+async fn to_its_end(workload: &str) -> Value {
     let dir = TempDir::new_in(SCRATCH).unwrap();
-    let mut bench = milonga(&format!("bench {workload} {BRIEFLY} --dir"));
+    let mut bench = milonga(&format!("bench {workload} --dir"));
     let report = run(bench.arg(dir.path()).env("MILONGA_CLUSTER", "ignored"), b"").await.json();
     assert_did_work(&report);
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
     report
+}
+
+async fn on_temporary_cluster(workload: &str) -> Value {
+    to_its_end(&format!("{workload} {BRIEFLY}")).await
 }
 
 /// Also checks that each role had a scenario, which changed the epoch and lost nothing.
@@ -38,6 +43,12 @@ async fn fail_each_role(fault: &str) {
     let expected = ["sequencer", "head", "tail"].map(|role| json!([role, fault, 0, 0]));
     assert_eq!(Vec::from_iter(found), expected);
     assert!(scenarios.iter().all(|it| it["epoch_changes"].as_u64() > Some(0)), "{report}");
+    let [from_suspicion, from_fault] =
+        ["first_token_ms", "first_token_after_fault_ms"].map(|it| scenarios[0][it].as_f64());
+    assert!(
+        from_suspicion < from_fault && from_suspicion.is_some() == (fault == "kill"),
+        "{report}"
+    );
 }
 
 #[tokio::test]
@@ -117,4 +128,77 @@ async fn a_guest_leaves_no_holes_and_no_entries() {
         assert!(matches!(slot, Slot::Trimmed | Slot::Junk), "{offset}: {slot:?}");
     }
     assert_eq!(read_all(client.read_log(None)).await, [(mine, "mine".into())]);
+}
+
+#[tokio::test]
+async fn a_transaction_with_no_rival_never_aborts() {
+    let report = on_temporary_cluster("tx --keys 6 --in-flight 1 --drive-size 64MiB").await;
+    assert_eq!(json!([report["aborts"], report["goodput"]]), json!([0, 1.0]));
+    assert_eq!(report["attempts"], report["ops"]);
+}
+
+#[tokio::test]
+async fn views_agree_after_conflicts_across_partitions() {
+    let mix = "--keys 6 --distribution zipf --partitions 2 --views 4 --cross 0.5 --remote-reads";
+    let flags = "--in-flight 16 --records-per-entry 4 --drive-size 64MiB";
+    let report = on_temporary_cluster(&format!("tx {mix} {flags}")).await;
+    let [ops, aborts] = ["ops", "aborts"].map(|it| report[it].as_u64().unwrap());
+    assert!(aborts > 0 && report["attempts"] == ops + aborts, "{report}");
+    assert_eq!(json!([report["verified_views"], report["needless_aborts"]]), json!([4, 0]));
+}
+
+#[tokio::test]
+async fn a_mix_that_cannot_be_made_is_wrong_usage() {
+    for (flags, cause) in [
+        ("--keys 5", "takes 6 keys"),
+        ("--cross 0.1", "at least 2"),
+        ("--partitions 3 --views 2", "no more than there are views"),
+        ("--partitions 2 --cross 1.5", "from 0 to 1"),
+    ] {
+        run(&mut milonga(&format!("bench tx {flags}")), b"").await.fails(2, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_guest_deletes_its_own_objects_and_no_others() {
+    let (cluster, client) = start(one_thread()).await;
+    let runtime = Runtime::new(client, Default::default());
+    runtime.open::<Counter>("mine").await.unwrap();
+    for workload in ["tx --keys 100 --partitions 2", "register --views 2 --read-share 0.5"] {
+        let mut bench = milonga(&format!("bench {workload} --in-flight 8 {BRIEFLY} --cluster"));
+        assert_did_work(&run(bench.arg(cluster.cluster_file_path()), b"").await.json());
+    }
+    let objects = runtime.list().await.unwrap();
+    assert_eq!(Vec::from_iter(objects.iter().map(|object| &object.name)), ["mine"]);
+}
+
+#[tokio::test]
+async fn a_map_opens_whole_however_its_writer_ended() {
+    let report = to_its_end("open --keys 5000 --history 3 --drive-size 64MiB --json").await;
+    let openings = report["openings"].as_array().unwrap().iter();
+    assert_eq!(
+        Value::from_iter(openings.map(|it| json!([it["history"], it["writer"]]))),
+        json!([[1, "closed"], [1, "dropped"], [3, "dropped"], [4, "closed"]])
+    );
+    assert_eq!(report["ops"], 5 * 5000);
+}
+
+#[tokio::test]
+async fn a_reader_of_one_map_fetches_its_entries_and_not_the_others() {
+    let load = "--objects 10 --size 16KiB --in-flight 1 --rate 500 --duration 200ms";
+    let report = to_its_end(&format!("select {load} --drive-size 64MiB --json")).await;
+    let bytes = |field: &Value| field.as_u64().unwrap();
+    let (fetched, entries) = (bytes(&report["following"]["bytes"]), bytes(&report["object_bytes"]));
+    assert!(bytes(&report["key_value_bytes"]) < entries, "{report}");
+    assert!((entries..entries + entries / 5 + (16 << 10)).contains(&fetched), "{report}");
+}
+
+#[tokio::test]
+async fn overwriting_a_map_writes_more_than_the_drives_hold() {
+    let flags = "--times 1 --size 16KiB --in-flight 8 --drive-size 256MiB";
+    let report = to_its_end(&format!("churn {flags} --json")).await;
+    let [written, room] =
+        ["payload_bytes", "capacity_bytes"].map(|it| report[it].as_u64().unwrap());
+    assert!(written >= room && report["was_full"] == false, "{report}");
+    assert!(report["write_amplification"].as_f64() > Some(1.0), "{report}");
 }

@@ -6,6 +6,7 @@
 
 mod network;
 mod scenario;
+mod succession;
 mod victim;
 
 use std::time::Duration;
@@ -54,8 +55,13 @@ pub struct Recovery {
     pub longest_gap_ms: Option<f64>,
     /// How long a silent server had before it was suspected.
     pub suspicion_timeout_ms: f64,
-    /// From suspicion to the start of the next epoch's sequencer, as its controller logged it.
+    /// From a controller's decision to the start of the next epoch's sequencer, as it logged it.
     pub reconfiguration_ms: Option<f64>,
+    /// From the closing of a killed sequencer's connections, which is when it is suspected, until
+    /// a client had a token from its successor.
+    pub first_token_ms: Option<f64>,
+    /// The same from just before any fault of a sequencer, which no suspicion can precede.
+    pub first_token_after_fault_ms: Option<f64>,
     /// From the fault until an epoch was served in which every range had all its copies.
     pub full_strength_ms: f64,
     /// Epochs that began from the fault on.

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use milonga_wire::{Address, Layout};
 use tokio::time::{sleep, timeout};
 
+use super::succession::Witness;
 use super::victim::{does_without, holds, is_whole};
 use super::{Fault, Plan, Rebuild, Recovery, Verdict, Victim, reconfiguration_time};
 use crate::report::{millis, ratio};
 use crate::workload::appender::{Appender, POLL, WhenSpent};
 use crate::workload::audit::Audit;
-use crate::{Endpoint, Error, LocalCluster, Result, Role, Testbed};
+use crate::{Endpoint, Error, LocalCluster, Result, Role, Server, Testbed};
 
 /// Shares of the drives' free space: what may have been used by the end of the stored data, of the
 /// warm-up, of the load before the fault, and of all the load.
@@ -78,6 +80,15 @@ pub async fn run(
     let logged = controller_logs(cluster)?;
     let mut survivors = cluster.endpoint();
     survivors.servers.retain(|server| *server != victim);
+    let standby = sequencers(cluster).find(|server| server.address != victim);
+    let witness = standby.filter(|_| role == Victim::Sequencer).map(|standby| Witness {
+        dialer: survivors.dialer(),
+        epoch: before.epoch,
+        doomed: (fault == Fault::Kill).then(|| victim.clone()),
+        standby: standby.address.clone(),
+        stream: appender.streams.first().copied(),
+    });
+    let succession = OptionFuture::from(witness.map(Witness::post)).await.transpose()?;
     appender.journal().longest_gap = Duration::ZERO;
     let faulted = Mark::now(&appender);
     let mut cut = None;
@@ -91,6 +102,9 @@ pub async fn run(
     let recovery = watch.recovery(&before, &victim);
     let (evicted, whole) = generator.during(recovery).await??;
     let summary = generator.finish().await?;
+    let succession = timeout(PATIENCE, OptionFuture::from(succession)).await;
+    let unseen = |_| Error::Spoiled("the standby was not seen to grant a token".into());
+    let succession = succession.map_err(unseen)?.transpose()?;
     // A silent server would hold up every look at the cluster from here on.
     cluster.server(&victim).kill();
     drop(cut);
@@ -125,6 +139,8 @@ pub async fn run(
         longest_gap_ms: (!plan.idle).then(|| millis(longest_gap)),
         suspicion_timeout_ms: millis(suspicion),
         reconfiguration_ms: reconfiguration_time(lines).map(millis),
+        first_token_ms: succession.as_ref().and_then(|it| Some(millis(it.granted - it.suspected?))),
+        first_token_after_fault_ms: succession.map(|it| millis(it.granted - faulted.at)),
         full_strength_ms: millis(whole.at - faulted.at),
         epoch_changes: testbed.layout().await?.epoch.0 - before.epoch.0,
         appends_per_s_before,
@@ -196,9 +212,12 @@ impl Watch<'_> {
     }
 }
 
+fn sequencers(cluster: &LocalCluster) -> impl Iterator<Item = &Server> {
+    cluster.servers().iter().filter(|server| server.role == Role::Sequencer)
+}
+
 fn controller_logs(cluster: &LocalCluster) -> Result<Vec<String>> {
-    let sequencers = cluster.servers().iter().filter(|server| server.role == Role::Sequencer);
-    sequencers.map(|server| server.log()).collect()
+    sequencers(cluster).map(Server::log).collect()
 }
 
 /// Reads the whole log. Reads go to the end of a chain, which is where a rebuilt unit joins.

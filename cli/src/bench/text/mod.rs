@@ -164,7 +164,13 @@ fn recovery(recovery: &failover::Recovery) -> Lines {
         lines.add("  longest gap", millis(gap));
     }
     if let Some(took) = recovery.reconfiguration_ms {
-        lines.add("  new epoch", format!("{} from suspicion", millis(took)));
+        lines.add("  new epoch", format!("{} from the controller's decision", millis(took)));
+    }
+    if let Some(took) = recovery.first_token_after_fault_ms {
+        let suspected =
+            recovery.first_token_ms.map(|it| format!("{} from suspicion, ", millis(it)));
+        let faulted = format!("{} from the fault", millis(took));
+        lines.add("  first token", suspected.unwrap_or_default() + &faulted);
     }
     let epochs = counted(recovery.epoch_changes, "epoch change");
     lines.add("  whole after", format!("{} and {epochs}", millis(recovery.full_strength_ms)));

@@ -1,0 +1,75 @@
+//! When a sequencer is seen to be dead, and when its standby first grants a token.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::{OptionFuture, join};
+use milonga_transport::{Dialer, Peer};
+use milonga_wire::{Address, Epoch, StreamId};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use crate::Result;
+use crate::load::apart;
+
+const LONG_POLL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(1);
+
+/// A client that waits, on a thread of its own, for the end of an epoch.
+pub(super) struct Witness {
+    pub(super) dialer: Dialer,
+    pub(super) epoch: Epoch,
+    /// The epoch's sequencer, if its connections are going to close.
+    pub(super) doomed: Option<Address>,
+    pub(super) standby: Address,
+    /// The stream to take a token on. The token is never written.
+    pub(super) stream: Option<StreamId>,
+}
+
+/// What it saw.
+pub(super) struct Succession {
+    /// When its connection to the sequencer closed. A controller suspects on the same sign.
+    pub(super) suspected: Option<Instant>,
+    /// When it had a token of a later epoch. It learns of the epoch and then asks, as any client
+    /// must, so another's token may come a little sooner.
+    pub(super) granted: Instant,
+}
+
+impl Witness {
+    /// Connects, and gives a future of what it then sees.
+    pub(super) async fn post(self) -> Result<impl Future<Output = Result<Succession>>> {
+        let (connected, connection) = oneshot::channel();
+        let seen = apart("witness", async move {
+            let doomed = self.doomed.clone().map(|address| self.dialer.peer(address));
+            let standby = self.dialer.peer(self.standby.clone());
+            for server in doomed.iter().chain([&standby]) {
+                server.status().await?;
+            }
+            let _ = connected.send(());
+            let closed = OptionFuture::from(doomed.as_ref().map(|doomed| self.closed(doomed)));
+            let (suspected, granted) = join(closed, self.granted(&standby)).await;
+            Ok(Succession { suspected, granted })
+        })?;
+        // If it could not connect, `seen` says why.
+        let _ = connection.await;
+        Ok(seen)
+    }
+
+    async fn closed(&self, sequencer: &Peer) -> Instant {
+        while let Ok(None) = sequencer.layout(self.epoch, LONG_POLL.into()).await {}
+        Instant::now()
+    }
+
+    async fn granted(&self, standby: &Peer) -> Instant {
+        loop {
+            let granted = match standby.layout(self.epoch, LONG_POLL.into()).await {
+                Ok(Some(layout)) => standby.tokens(layout.epoch, 1, self.stream.as_slice()).await,
+                Ok(None) => continue,
+                Err(error) => Err(error),
+            };
+            match granted {
+                Ok(_) => return Instant::now(),
+                Err(_) => sleep(PAUSE_AFTER_ERROR).await,
+            }
+        }
+    }
+}
