@@ -35,6 +35,7 @@ mod counter;
 pub mod key;
 mod log_map;
 mod map;
+mod range;
 mod register;
 mod set;
 mod tree;

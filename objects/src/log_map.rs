@@ -8,12 +8,13 @@ use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{self, Ordered, Range, Tree};
+use crate::range::{Ordered, Range};
+use crate::tree::Tree;
 use crate::value::{Key, Value};
 
 /// The view of a [`LogMap`]: where each key's value was last appended.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Index(Tree<Place>);
+pub struct Index(Tree);
 
 /// An update of a [`LogMap`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,9 +35,11 @@ impl Object for Index {
 
     fn apply(&mut self, Update(change): Update, place: Place) {
         match change {
-            Change::Renew(key, _, from) if self.0.get(&key) != Some(&from) => None,
-            Change::Set(key, Some(_)) | Change::Renew(key, ..) => self.0.insert(key, place),
-            Change::Set(key, None) => self.0.remove(&key),
+            Change::Renew(key, _, from) if self.place(&key) != Some(from) => false,
+            Change::Set(key, Some(_)) | Change::Renew(key, ..) => {
+                self.0.insert(key.as_ref(), &place.to_bytes())
+            }
+            Change::Set(key, None) => self.0.remove(key.as_ref()),
         };
     }
 
@@ -49,16 +52,22 @@ impl Object for Index {
     }
 
     fn slice(&self, keys: &Keys) -> Self {
-        Self(tree::slice(&self.0, keys))
+        Self(self.0.slice(keys))
     }
 
     fn places(&self) -> impl Iterator<Item = Place> {
-        self.0.values().copied()
+        self.0.iter_from(&[]).filter_map(|(_, place)| Place::from_bytes(place))
     }
 
     fn renew(Update(change): Update, from: Place) -> Option<Update> {
         let (key, value) = change.into_entry();
         Some(Update(Change::Renew(key, value?, from)))
+    }
+}
+
+impl Index {
+    fn place(&self, key: &Key) -> Option<Place> {
+        Place::from_bytes(self.0.get(key)?)
     }
 }
 
@@ -72,9 +81,7 @@ impl Change {
 }
 
 impl Ordered for Index {
-    type Item = Place;
-
-    fn tree(&self) -> &Tree<Place> {
+    fn tree(&self) -> &Tree {
         &self.0
     }
 }
@@ -105,7 +112,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     ) -> Result<Option<V>, Error> {
         let (keys, mut forgotten) = (Keys::one(key), None);
         loop {
-            let find = |index: &Index| index.0.get(key).copied();
+            let find = |index: &Index| index.place(key);
             let place = match &mut transaction {
                 Some(transaction) => transaction.read_committed(&self.handle, &keys, find).await?,
                 None => self.handle.read_keys(&keys, find).await?,

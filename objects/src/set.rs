@@ -8,12 +8,13 @@ use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{self, Ordered, Range, Tree};
+use crate::range::{Ordered, Range};
+use crate::tree::Tree;
 use crate::value::Key;
 
 /// The view of a [`Set`].
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Members(Tree<()>);
+pub struct Members(Tree);
 
 /// An update of a [`Set`]: a key, and whether it is to be a member.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ impl Object for Members {
     type Output = bool;
 
     fn apply(&mut self, Update(key, is_member): Update, _: Place) -> bool {
-        if is_member { self.0.insert(key, ()).is_none() } else { self.0.remove(&key).is_some() }
+        if is_member { self.0.insert(key.as_ref(), &[]) } else { self.0.remove(key.as_ref()) }
     }
 
     fn keys(Update(key, _): &Update) -> Keys {
@@ -34,14 +35,12 @@ impl Object for Members {
     }
 
     fn slice(&self, keys: &Keys) -> Self {
-        Self(tree::slice(&self.0, keys))
+        Self(self.0.slice(keys))
     }
 }
 
 impl Ordered for Members {
-    type Item = ();
-
-    fn tree(&self) -> &Tree<()> {
+    fn tree(&self) -> &Tree {
         &self.0
     }
 }
@@ -77,7 +76,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     /// The first `limit` members in a range, in order.
     pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error> {
         let members = Range::encode(range)?.scan(&self.handle, limit).await?;
-        members.iter().map(|(key, ())| key.decode()).collect()
+        members.iter().map(|(key, _)| key.decode()).collect()
     }
 
     /// Adds the key, and says whether it is new.
@@ -127,7 +126,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         limit: usize,
     ) -> Result<Vec<K>, Error> {
         let members = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
-        members.iter().map(|(key, ())| key.decode()).collect()
+        members.iter().map(|(key, _)| key.decode()).collect()
     }
 
     /// Adds the key in a transaction. The set need not be hosted.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use milonga_runtime::limits::MAX_DEPTH;
 use milonga_runtime::{Error, encoding};
@@ -17,7 +16,7 @@ pub struct Blob<B>(pub(crate) B);
 pub(crate) type Key = Blob<smallvec::SmallVec<[u8; 24]>>;
 
 /// An encoded value.
-pub(crate) type Value = Blob<Arc<[u8]>>;
+pub(crate) type Value = Blob<Vec<u8>>;
 
 impl Key {
     pub(crate) fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Self, Error> {
@@ -36,7 +35,7 @@ impl Value {
         if bytes.len() > MAX_DEPTH && encoding::decode::<IgnoredAny>(&bytes).is_err() {
             return Err(Error::Encode(format!("a value can nest {MAX_DEPTH} levels")));
         }
-        Ok(Self(bytes.into()))
+        Ok(Self(bytes))
     }
 
     pub(crate) fn decode<V: DeserializeOwned>(&self) -> Result<V, Error> {
@@ -44,9 +43,15 @@ impl Value {
     }
 
     pub(crate) fn decode_some<V: DeserializeOwned>(
-        value: Option<&Self>,
+        value: Option<impl AsRef<[u8]>>,
     ) -> Result<Option<V>, Error> {
-        value.map(Self::decode).transpose()
+        value.map(|value| encoding::decode(value.as_ref())).transpose()
+    }
+}
+
+impl<B: Holder> From<&[u8]> for Blob<B> {
+    fn from(bytes: &[u8]) -> Self {
+        Self(B::copy_of(bytes))
     }
 }
 
@@ -67,7 +72,7 @@ pub trait Holder {
     fn copy_of(bytes: &[u8]) -> Self;
 }
 
-impl Holder for Arc<[u8]> {
+impl Holder for Vec<u8> {
     fn copy_of(bytes: &[u8]) -> Self {
         bytes.into()
     }
@@ -91,7 +96,7 @@ impl<'de, B: Holder> Deserialize<'de> for Blob<B> {
             }
 
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Blob<B>, E> {
-                Ok(Blob(B::copy_of(bytes)))
+                Ok(bytes.into())
             }
         }
 

@@ -26,7 +26,7 @@ impl Position {
     }
 
     pub(crate) fn next(self) -> Self {
-        Self { index: self.index + 1, ..self }
+        Self { index: self.index.saturating_add(1), ..self }
     }
 }
 

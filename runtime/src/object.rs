@@ -82,6 +82,16 @@ impl Place {
     pub fn number(self) -> u64 {
         self.played + u64::from(self.write)
     }
+
+    /// A compact form, for a view that holds only bytes.
+    pub fn to_bytes(self) -> Vec<u8> {
+        postcard::to_stdvec(&self).expect("a vector takes every write")
+    }
+
+    /// The place that has these bytes, if one does.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
 }
 
 /// A tuple, so that a view with millions of places does not store field names for each.

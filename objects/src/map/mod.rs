@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 pub use self::subscription::{MapChange, MapSubscription};
 use self::view::{Change, Entries, Update};
 pub use self::writer::MapWriter;
-use crate::tree::Range;
+use crate::range::Range;
 use crate::value::{Key, Value};
 
 /// A map in the order of its [keys](crate::key). Transactions conflict by key and by range.
@@ -125,8 +125,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Borrow<Q>,
     {
-        let (offset, before) = self.handle.update_with_offset(delete(key)?).await?;
-        Ok(before.map(|_| offset))
+        let (offset, was_there) = self.handle.update_with_offset(delete(key)?).await?;
+        Ok(was_there.then_some(offset))
     }
 
     /// Sets or removes the key if its value is `expected`, and says whether it was. None stands for
@@ -141,12 +141,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Borrow<Q>,
     {
         let expected = expected.map(Value::encode).transpose()?;
-        let swap = Change::Swap(
-            Key::encode(key)?,
-            expected.clone(),
-            value.map(Value::encode).transpose()?,
-        );
-        Ok(self.handle.update(Update(swap)).await? == expected)
+        let swap = Change::Swap(Key::encode(key)?, expected, value.map(Value::encode).transpose()?);
+        self.handle.update(Update(swap)).await
     }
 
     /// Removes every key, and returns the offset of the update.

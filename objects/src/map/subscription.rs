@@ -6,7 +6,7 @@ use milonga_runtime::{Error, Offset, Subscription};
 use serde::de::DeserializeOwned;
 
 use super::view::{Change, Entries, Update};
-use crate::tree::Range;
+use crate::range::Range;
 
 /// A change to a [`Map`](crate::Map).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,18 +38,18 @@ impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
     pub async fn next(&mut self) -> Result<(Offset, MapChange<K, V>), Error> {
         loop {
             let applied = self.updates.next().await?;
-            let (offset, Update(change), before) =
+            let (offset, Update(change), took_effect) =
                 (applied.place.offset(), applied.update, applied.output);
             let (key, value) = match change {
                 Change::Clear => return Ok((offset, MapChange::Cleared)),
-                Change::Swap(_, expected, _) if expected != before => continue,
+                _ if !took_effect => continue,
+                Change::Swap(_, None, None) => continue,
                 Change::Set(key, value) | Change::Swap(key, _, value) => (key, value),
             };
             match value {
                 _ if !self.range.contains(&key) => {}
                 Some(value) => return Ok((offset, MapChange::Put(key.decode()?, value.decode()?))),
-                None if before.is_some() => return Ok((offset, MapChange::Removed(key.decode()?))),
-                None => {}
+                None => return Ok((offset, MapChange::Removed(key.decode()?))),
             }
         }
     }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::view::{Change, Update};
 use super::{Map, delete, put};
-use crate::tree::Range;
+use crate::range::Range;
 use crate::value::{Key, Value};
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
@@ -24,7 +24,9 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         match last {
             Some(Update(Change::Set(_, value))) => Ok(value),
             Some(Update(Change::Clear)) => Ok(None),
-            _ => transaction.read(&self.handle, &keys, |view| view.0.get(key).cloned()).await,
+            _ => {
+                transaction.read(&self.handle, &keys, |view| view.0.get(key).map(Value::from)).await
+            }
         }
     }
 

@@ -3,12 +3,13 @@
 use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{self, Ordered, Tree};
+use crate::range::Ordered;
+use crate::tree::Tree;
 use crate::value::{Key, Value};
 
 /// The view of a [`Map`](super::Map).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Entries(pub(super) Tree<Value>);
+pub struct Entries(pub(super) Tree);
 
 /// An update of a [`Map`](super::Map).
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,23 +27,24 @@ pub(super) enum Change {
 impl Object for Entries {
     const KIND: &str = "map";
     type Update = Update;
-    /// The key's value before.
-    type Output = Option<Value>;
+    /// False for a swap that found another value, and for the removal of an absent key.
+    type Output = bool;
 
-    fn apply(&mut self, Update(change): Update, _: Place) -> Option<Value> {
+    fn apply(&mut self, Update(change): Update, _: Place) -> bool {
         match change {
-            Change::Swap(key, expected, _) if self.0.get(&key) != expected.as_ref() => {
-                self.0.get(&key).cloned()
+            Change::Swap(key, expected, _)
+                if self.0.get(&key) != expected.as_ref().map(Value::as_ref) =>
+            {
+                return false;
             }
             Change::Set(key, Some(value)) | Change::Swap(key, _, Some(value)) => {
-                self.0.insert(key, value)
+                self.0.insert(key.as_ref(), value.as_ref());
             }
-            Change::Set(key, None) | Change::Swap(key, _, None) => self.0.remove(&key),
-            Change::Clear => {
-                self.0.clear();
-                None
-            }
+            Change::Set(key, None) => return self.0.remove(key.as_ref()),
+            Change::Swap(key, _, None) => drop(self.0.remove(key.as_ref())),
+            Change::Clear => self.0 = Tree::default(),
         }
+        true
     }
 
     fn keys(Update(change): &Update) -> Keys {
@@ -53,14 +55,12 @@ impl Object for Entries {
     }
 
     fn slice(&self, keys: &Keys) -> Self {
-        Self(tree::slice(&self.0, keys))
+        Self(self.0.slice(keys))
     }
 }
 
 impl Ordered for Entries {
-    type Item = Value;
-
-    fn tree(&self) -> &Tree<Value> {
+    fn tree(&self) -> &Tree {
         &self.0
     }
 }

@@ -6,6 +6,7 @@
 
 mod docket;
 mod state;
+mod table;
 mod versions;
 mod view;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::OnceLock;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::table::Table;
 use crate::ids::Position;
 use crate::keys::{Key, Keys, Packed, Span};
 
@@ -17,8 +17,7 @@ pub(crate) struct Versions {
     floor: Position,
     /// Above every write.
     ceiling: Position,
-    #[serde(with = "stored")]
-    keys: IndexMap<Key, Position, foldhash::fast::RandomState>,
+    keys: Table,
     /// In rising order.
     ranges: Vec<(Position, Keys)>,
     /// The same keys in order. Most objects never have a range read, and never pay for this.
@@ -33,9 +32,8 @@ impl Versions {
             self.ceiling = position.next();
             match span {
                 Span::Key(key) => {
-                    if self.keys.insert(key.into(), position).is_none()
-                        && let Some(sorted) = self.sorted.get_mut()
-                    {
+                    self.keys.insert(key.into(), position);
+                    if let Some(sorted) = self.sorted.get_mut() {
                         sorted.insert(key.into());
                     }
                 }
@@ -50,7 +48,7 @@ impl Versions {
         if since >= self.ceiling.max(self.floor) {
             return false;
         }
-        let is_recent = |key: &[u8]| self.keys.get(key).is_some_and(|at| *at >= since);
+        let is_recent = |key: &[u8]| self.keys.has_since(key, since);
         let ranges = &self.ranges[self.ranges.partition_point(|(at, _)| *at < since)..];
         keys.any(|span| {
             since < self.floor
@@ -77,8 +75,7 @@ impl Versions {
     pub(crate) fn raise_floor(&mut self, floor: Position) {
         if floor > self.floor {
             self.floor = floor;
-            self.keys.retain(|_, at| *at >= floor);
-            self.keys.shrink_to(self.keys.len() * 4);
+            self.keys.drop_below(floor);
             self.ranges.retain(|(at, _)| *at >= floor);
             self.sorted.take();
         }
@@ -93,26 +90,5 @@ impl Clone for Versions {
     fn clone(&self) -> Self {
         let (keys, ranges) = (self.keys.clone(), self.ranges.clone());
         Self { keys, ranges, sorted: OnceLock::new(), ..*self }
-    }
-}
-
-/// The keys as a sequence of flat tuples, which spells out no field name.
-mod stored {
-    use milonga_client::Offset;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::{IndexMap, Key, Position};
-
-    type Table = IndexMap<Key, Position, foldhash::fast::RandomState>;
-
-    pub(super) fn serialize<S: Serializer>(keys: &Table, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(keys.iter().map(|(key, at)| (key, at.offset.0, at.index)))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Table, D::Error> {
-        let rows = Vec::<(Key, u64, u32)>::deserialize(input)?.into_iter();
-        Ok(rows
-            .map(|(key, offset, index)| (key, Position { offset: Offset(offset), index }))
-            .collect())
     }
 }

@@ -1,38 +1,19 @@
-//! What the ordered objects share: a tree by encoded key, and reading ranges of it.
+//! Reading ranges of the ordered objects.
 
 use std::ops::{Bound, RangeBounds};
 
-use milonga_runtime::{Error, Handle, Keys, Object, Span, Transaction};
+use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
 use serde::Serialize;
 
-use crate::value::{Blob, Holder, Key};
+use crate::tree::Tree;
+use crate::value::{Key, Value};
 
 /// How many entries a walk takes from each search of the tree.
 const PAGE: usize = 256;
 
-/// A persistent tree, so that the clone which a checkpoint takes costs nothing.
-pub(crate) type Tree<T> = imbl::OrdMap<Key, T>;
-
 /// A view that is a [`Tree`].
 pub(crate) trait Ordered: Object {
-    type Item: Clone;
-
-    fn tree(&self) -> &Tree<Self::Item>;
-}
-
-/// The entries that `keys` cover.
-pub(crate) fn slice<T: Clone>(tree: &Tree<T>, keys: &Keys) -> Tree<T> {
-    let mut slice = Tree::new();
-    for span in keys.spans() {
-        let first = match span {
-            Span::Range([], None) => return tree.clone(),
-            Span::Key(first) | Span::Range(first, _) => Blob(Holder::copy_of(first)),
-        };
-        let covered =
-            tree.range::<_, Key>(first..).take_while(|(key, _)| span.contains(key.as_ref()));
-        slice.extend(covered.map(|(key, item)| (key.clone(), item.clone())));
-    }
-    slice
+    fn tree(&self) -> &Tree;
 }
 
 /// A range of encoded keys.
@@ -58,13 +39,16 @@ impl Range {
     }
 
     /// It is empty if its ends are the wrong way round.
-    fn iter<'a, T>(&'a self, tree: &'a Tree<T>) -> impl Iterator<Item = (&'a Key, &'a T)> {
-        let from_start = tree.range::<_, Key>((self.0.as_ref(), Bound::Unbounded));
-        from_start.take_while(|(key, _)| (Bound::Unbounded, self.1.as_ref()).contains(*key))
+    fn iter<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let (start, end) = (self.0.as_ref().map(Key::as_ref), self.1.as_ref().map(Key::as_ref));
+        let first = if let Bound::Included(key) | Bound::Excluded(key) = start { key } else { &[] };
+        let entries =
+            tree.iter_from(first).skip_while(move |(key, _)| start == Bound::Excluded(key));
+        entries.take_while(move |(key, _)| RangeBounds::<[u8]>::contains(&(start, end), *key))
     }
 
-    pub(crate) fn first<O: Ordered>(&self, view: &O, limit: usize) -> Vec<(Key, O::Item)> {
-        self.iter(view.tree()).take(limit).map(|(key, item)| (key.clone(), item.clone())).collect()
+    pub(crate) fn first<O: Ordered>(&self, view: &O, limit: usize) -> Vec<(Key, Value)> {
+        self.iter(view.tree()).take(limit).map(|(key, value)| (key.into(), value.into())).collect()
     }
 
     /// The first entries of the range.
@@ -72,7 +56,7 @@ impl Range {
         self,
         object: &Handle<O>,
         limit: usize,
-    ) -> Result<Vec<(Key, O::Item)>, Error> {
+    ) -> Result<Vec<(Key, Value)>, Error> {
         object.read_keys(&self.keys(), |view| self.first(view, limit)).await
     }
 
@@ -80,7 +64,7 @@ impl Range {
     pub(crate) async fn walk<O: Ordered>(
         mut self,
         object: &Handle<O>,
-    ) -> Result<impl Iterator<Item = (Key, O::Item)> + use<O>, Error> {
+    ) -> Result<impl Iterator<Item = (Key, Value)> + use<O>, Error> {
         let view = object.read_keys(&self.keys(), O::clone).await?;
         let next_page = move || {
             let page = self.first(&view, PAGE);
@@ -96,14 +80,15 @@ impl Range {
         transaction: &mut Transaction,
         object: &Handle<O>,
         limit: usize,
-    ) -> Result<Vec<(Key, O::Item)>, Error> {
+    ) -> Result<Vec<(Key, Value)>, Error> {
         let mut found = Vec::new();
         // The keys of a read are named before it is made, so a peek guesses how far to go. A remote
         // view is not worth asking twice.
         let is_hosted = object.read_stale(|_| ()).is_ok();
         let mut reach = limit;
         while found.len() < limit {
-            let peek = |view: &O| self.iter(view.tree()).nth(reach - 1).map(|(key, _)| key.clone());
+            let peek =
+                |view: &O| self.iter(view.tree()).nth(reach - 1).map(|(key, _)| Key::from(key));
             let last = match is_hosted && limit < usize::MAX {
                 true => transaction.read_committed(object, &Keys::none(), peek).await?,
                 false => None,

@@ -1,0 +1,138 @@
+//! A few neighbouring entries, packed into one buffer.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+/// A leaf splits when it gets this many entries.
+const ENTRIES: usize = 32;
+/// It also splits past this many bytes, which bounds what one write moves or copies.
+const BYTES: usize = 16 << 10;
+/// The room that is added when the buffer must grow. Doubling would waste a quarter of a map.
+const SLACK: usize = 256;
+
+#[derive(Clone, Default)]
+pub(super) struct Leaf {
+    /// Each key and then its value, in order.
+    data: Vec<u8>,
+    len: usize,
+    /// A byte of each key's hash, so that finding a key reads only its own part of `data`.
+    tags: [u8; ENTRIES],
+    /// Where each key ends, and where its value does.
+    ends: [(u32, u32); ENTRIES],
+}
+
+fn tag(key: &[u8]) -> u8 {
+    foldhash::fast::FixedState::default().hash_one(key) as u8
+}
+
+impl Leaf {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    fn start(&self, index: usize) -> usize {
+        index.checked_sub(1).map_or(0, |before| self.ends[before].1 as usize)
+    }
+
+    pub(super) fn key(&self, index: usize) -> &[u8] {
+        &self.data[self.start(index)..self.ends[index].0 as usize]
+    }
+
+    pub(super) fn value(&self, index: usize) -> &[u8] {
+        &self.data[self.ends[index].0 as usize..self.ends[index].1 as usize]
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
+        let tag = tag(key);
+        (0..self.len).find(|&index| self.tags[index] == tag && self.key(index) == key)
+    }
+
+    /// How many keys are below this one.
+    pub(super) fn rank(&self, key: &[u8]) -> usize {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.key(middle) < key { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    /// Sets the key's value.
+    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) {
+        let index = self.find(key).unwrap_or_else(|| {
+            let index = self.rank(key);
+            let start = self.start(index);
+            self.tags.copy_within(index..self.len, index + 1);
+            self.ends.copy_within(index..self.len, index + 1);
+            self.len += 1;
+            self.replace(start..start, key, index + 1);
+            let end = (start + key.len()) as u32;
+            (self.tags[index], self.ends[index]) = (tag(key), (end, end));
+            index
+        });
+        let (start, end) = self.ends[index];
+        self.replace(start as usize..end as usize, value, index + 1);
+        self.ends[index].1 = start + value.len() as u32;
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        self.replace(self.start(index)..self.ends[index].1 as usize, &[], index + 1);
+        self.tags.copy_within(index + 1..self.len, index);
+        self.ends.copy_within(index + 1..self.len, index);
+        self.len -= 1;
+    }
+
+    /// Puts `bytes` in place of `range`, and moves the entries from `later` on to suit.
+    fn replace(&mut self, range: Range<usize>, bytes: &[u8], later: usize) {
+        let (old_len, end) = (self.data.len(), range.start + bytes.len());
+        if end != range.end {
+            let new_len = old_len - range.len() + bytes.len();
+            if new_len > self.data.capacity() {
+                self.data.reserve_exact(new_len - old_len + SLACK);
+            }
+            self.data.resize(old_len.max(new_len), 0);
+            self.data.copy_within(range.end..old_len, end);
+            self.data.truncate(new_len);
+            if self.data.capacity() > 2 * (new_len + SLACK) {
+                self.data.shrink_to_fit();
+            }
+            let shift = (end as u32).wrapping_sub(range.end as u32);
+            for (key, value) in &mut self.ends[later..self.len] {
+                (*key, *value) = (key.wrapping_add(shift), value.wrapping_add(shift));
+            }
+        }
+        self.data[range.start..end].copy_from_slice(bytes);
+    }
+
+    /// Gives up its later half if it has grown too large.
+    pub(super) fn split(&mut self) -> Option<Self> {
+        if self.len < ENTRIES && (self.data.len() <= BYTES || self.len == 1) {
+            return None;
+        }
+        let keep = self.len / 2;
+        let mut later = Self::default();
+        later.extend(self, keep..self.len);
+        self.data.truncate(self.start(keep));
+        self.data.shrink_to_fit();
+        self.len = keep;
+        Some(later)
+    }
+
+    /// Whether it and its neighbour would together fill no more than half a leaf.
+    pub(super) fn fits_with(&self, next: &Self) -> bool {
+        self.len + next.len <= ENTRIES / 2 && self.data.len() + next.data.len() <= BYTES / 2
+    }
+
+    /// Appends entries of a leaf whose keys are all higher.
+    pub(super) fn extend(&mut self, from: &Self, entries: Range<usize>) {
+        self.data.reserve_exact(from.start(entries.end) - from.start(entries.start));
+        for index in entries {
+            self.data.extend_from_slice(from.key(index));
+            let key_end = self.data.len() as u32;
+            self.data.extend_from_slice(from.value(index));
+            self.ends[self.len] = (key_end, self.data.len() as u32);
+            self.tags[self.len] = from.tags[index];
+            self.len += 1;
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! An ordered map of bytes to bytes, whose clones cost nothing.
+//!
+//! A checkpoint serializes a clone while updates go on, so the tree is copy-on-write. Playback is
+//! bound by cache misses, so leaves hold their keys and values in place: a lookup touches two or
+//! three lines of memory that are not already cached, and an overwrite allocates nothing.
+
+mod leaf;
+mod node;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use milonga_runtime::{Keys, Span};
+use serde::de::{MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use self::leaf::Leaf;
+use self::node::Node;
+use crate::value::{Blob, Key, Value};
+
+#[derive(Clone, Default)]
+pub(crate) struct Tree {
+    root: Node,
+    len: usize,
+}
+
+impl Tree {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<&[u8]> {
+        let leaf = self.root.leaf_of(key.as_ref());
+        leaf.find(key.as_ref()).map(|index| leaf.value(index))
+    }
+
+    pub(crate) fn contains_key(&self, key: &Key) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Says whether the key is new.
+    pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) -> bool {
+        let (is_new, split) = self.root.insert(key, value);
+        if let Some((floor, later)) = split {
+            self.root = Node::parent(std::mem::take(&mut self.root), floor, later);
+        }
+        self.len += usize::from(is_new);
+        is_new
+    }
+
+    /// Says whether the key was there.
+    pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
+        let was_there = self.root.remove(key);
+        while let Node::Branch(root) = &self.root
+            && root.children.len() <= 1
+        {
+            self.root = root.children.first().cloned().unwrap_or_default();
+        }
+        self.len -= usize::from(was_there);
+        was_there
+    }
+
+    /// The keys from `first` on, with their values.
+    pub(crate) fn iter_from(&self, first: &[u8]) -> Iter<'_> {
+        let mut path = Vec::new();
+        let leaf = descend(&self.root, first, &mut path);
+        Iter { path, leaf, index: leaf.rank(first) }
+    }
+
+    /// The entries that `keys` cover.
+    pub(crate) fn slice(&self, keys: &Keys) -> Self {
+        let mut slice = Self::default();
+        for span in keys.spans() {
+            let (Span::Key(first) | Span::Range(first, _)) = span;
+            if span == Span::Range(&[], None) {
+                return self.clone();
+            }
+            for (key, value) in self.iter_from(first).take_while(|(key, _)| span.contains(key)) {
+                slice.insert(key, value);
+            }
+        }
+        slice
+    }
+}
+
+/// The nodes that are still to be visited, on each level above a leaf.
+type Path<'a> = Vec<std::slice::Iter<'a, Node>>;
+
+fn descend<'a>(mut node: &'a Node, key: &[u8], path: &mut Path<'a>) -> &'a Leaf {
+    loop {
+        match node {
+            Node::Leaf(leaf) => return leaf,
+            Node::Branch(branch) => {
+                let index = branch.route(key);
+                path.push(branch.children[index + 1..].iter());
+                node = &branch.children[index];
+            }
+        }
+    }
+}
+
+pub(crate) struct Iter<'a> {
+    path: Path<'a>,
+    leaf: &'a Leaf,
+    index: usize,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a [u8], &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.index == self.leaf.len() {
+            match self.path.last_mut()?.next() {
+                // Every floor is above some key, so the empty key leads to the first leaf.
+                Some(node) => (self.leaf, self.index) = (descend(node, &[], &mut self.path), 0),
+                None => drop(self.path.pop()),
+            }
+        }
+        self.index += 1;
+        Some((self.leaf.key(self.index - 1), self.leaf.value(self.index - 1)))
+    }
+}
+
+impl Serialize for Tree {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(self.len))?;
+        self.iter_from(&[])
+            .try_for_each(|(key, value)| map.serialize_entry(&Blob(key), &Blob(value)))?;
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Tree {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of bytes to bytes")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<Key, Value>()? {
+            self.insert(key.as_ref(), value.as_ref());
+        }
+        Ok(self)
+    }
+}

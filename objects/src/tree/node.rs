@@ -1,0 +1,125 @@
+//! The levels of the tree. A write copies the nodes on its path that a clone still shares.
+
+use std::sync::Arc;
+
+use super::leaf::Leaf;
+use crate::value::Key;
+
+/// A branch splits past this many children.
+const FANOUT: usize = 64;
+
+#[derive(Clone)]
+pub(super) enum Node {
+    Leaf(Arc<Leaf>),
+    Branch(Arc<Branch>),
+}
+
+#[derive(Clone)]
+pub(super) struct Branch {
+    /// The least key that each child but the first can have.
+    floors: Vec<Key>,
+    pub(super) children: Vec<Node>,
+}
+
+impl Branch {
+    /// Which child has the key's place.
+    pub(super) fn route(&self, key: &[u8]) -> usize {
+        self.floors.partition_point(|floor| floor.as_ref() <= key)
+    }
+
+    /// Drops the child at `index` if it is empty, or joins it to a neighbour if both are small.
+    fn tidy(&mut self, index: usize) {
+        if self.children[index].is_empty() {
+            self.children.remove(index);
+            if !self.floors.is_empty() {
+                self.floors.remove(index.saturating_sub(1));
+            }
+            return;
+        }
+        for first in index.saturating_sub(1)..=index {
+            if let [Node::Leaf(left), Node::Leaf(right), ..] = &mut self.children[first..]
+                && left.fits_with(right)
+            {
+                Arc::make_mut(left).extend(right, 0..right.len());
+                self.children.remove(first + 1);
+                self.floors.remove(first);
+                return;
+            }
+        }
+    }
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::Leaf(Arc::default())
+    }
+}
+
+impl Node {
+    pub(super) fn parent(first: Self, floor: Key, second: Self) -> Self {
+        Self::Branch(Arc::new(Branch { floors: vec![floor], children: vec![first, second] }))
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Leaf(leaf) => leaf.len() == 0,
+            Self::Branch(branch) => branch.children.is_empty(),
+        }
+    }
+
+    pub(super) fn leaf_of(&self, key: &[u8]) -> &Leaf {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(leaf) => return leaf,
+                Self::Branch(branch) => node = &branch.children[branch.route(key)],
+            }
+        }
+    }
+
+    /// Says whether the key is new, and gives the node's later half if it split.
+    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) -> (bool, Option<(Key, Self)>) {
+        match self {
+            Self::Leaf(leaf) => {
+                let leaf = Arc::make_mut(leaf);
+                let before = leaf.len();
+                leaf.insert(key, value);
+                let is_new = leaf.len() > before;
+                let later = leaf.split();
+                (is_new, later.map(|later| (later.key(0).into(), Self::Leaf(Arc::new(later)))))
+            }
+            Self::Branch(branch) => {
+                let branch = Arc::make_mut(branch);
+                let index = branch.route(key);
+                let (is_new, split) = branch.children[index].insert(key, value);
+                if let Some((floor, child)) = split {
+                    branch.floors.insert(index, floor);
+                    branch.children.insert(index + 1, child);
+                }
+                let later = (branch.children.len() > FANOUT).then(|| {
+                    let children = branch.children.split_off(FANOUT / 2);
+                    let floors = branch.floors.split_off(FANOUT / 2);
+                    let floor = branch.floors.pop().expect("half the floors are left");
+                    (floor, Self::Branch(Arc::new(Branch { floors, children })))
+                });
+                (is_new, later)
+            }
+        }
+    }
+
+    /// Says whether the key was there.
+    pub(super) fn remove(&mut self, key: &[u8]) -> bool {
+        match self {
+            Self::Leaf(leaf) => leaf.find(key).map(|at| Arc::make_mut(leaf).remove(at)).is_some(),
+            Self::Branch(branch) => {
+                let branch = Arc::make_mut(branch);
+                let index = branch.route(key);
+                let was_there = branch.children[index].remove(key);
+                if was_there {
+                    branch.tidy(index);
+                }
+                was_there
+            }
+        }
+    }
+}

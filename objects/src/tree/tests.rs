@@ -1,0 +1,75 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use milonga_runtime::encoding;
+
+use super::*;
+
+type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+fn key(rng: &mut Rng, keys: u32) -> Vec<u8> {
+    let number = rng.u32(..keys);
+    let mut key = number.to_be_bytes()[number.leading_zeros() as usize / 8..].to_vec();
+    key.resize(key.len() + if number.is_multiple_of(7) { 30 } else { 0 }, 0);
+    key
+}
+
+fn assert_same(tree: &Tree, model: &Model) {
+    assert_eq!(tree.len(), model.len());
+    assert!(tree.iter_from(&[]).eq(model.iter().map(|(key, value)| (&key[..], &value[..]))));
+}
+
+fn leaves(node: &Node) -> usize {
+    match node {
+        Node::Leaf(_) => 1,
+        Node::Branch(branch) => branch.children.iter().map(leaves).sum(),
+    }
+}
+
+#[test]
+fn it_agrees_with_a_btreemap_and_its_clones_never_change() {
+    for (seed, keys) in [(0, 5), (1, 100), (2, 3_000), (3, 20_000)] {
+        let (mut rng, mut tree, mut model) = (Rng::with_seed(seed), Tree::default(), Model::new());
+        let mut clones = Vec::new();
+        for step in 0..40_000u32 {
+            let key = key(&mut rng, keys);
+            // It grows, and then it shrinks.
+            if rng.u32(..40_000) > step {
+                let size = if rng.u8(..) == 0 { rng.usize(..40_000) } else { rng.usize(..3) * 20 };
+                let value = vec![step as u8; size];
+                assert_eq!(tree.insert(&key, &value), model.insert(key.clone(), value).is_none());
+            } else {
+                assert_eq!(tree.remove(&key), model.remove(&key).is_some());
+            }
+            let other = self::key(&mut rng, keys);
+            assert_eq!(tree.get(&other[..].into()), model.get(&other).map(Vec::as_slice));
+            let expected = model.range(other.clone()..).map(|(key, _)| &key[..]).take(3);
+            assert!(tree.iter_from(&other).map(|(key, _)| key).take(3).eq(expected));
+            if step.is_multiple_of(5_000) {
+                clones.push((tree.clone(), model.clone()));
+            }
+        }
+        for (tree, model) in &clones {
+            assert_same(tree, model);
+            assert_same(&encoding::decode(&encoding::encode(tree).unwrap()).unwrap(), model);
+        }
+        model.keys().for_each(|key| assert!(tree.remove(key)));
+        assert_same(&tree, &Model::new());
+    }
+}
+
+#[test]
+fn leaves_join_as_keys_go() {
+    let mut tree = Tree::default();
+    for number in 0..200_000u32 {
+        tree.insert(&number.to_be_bytes(), &[]);
+    }
+    assert_eq!(leaves(&tree.root), 200_000 / 16);
+    for number in (0..200_000u32).filter(|number| !number.is_multiple_of(100)) {
+        tree.remove(&number.to_be_bytes());
+    }
+    assert!(
+        tree.iter_from(&[]).map(|(key, _)| key).eq((0..2_000u32).map(|n| (n * 100).to_be_bytes()))
+    );
+    assert!(leaves(&tree.root) < 2_000 / 3, "{}", leaves(&tree.root));
+}
