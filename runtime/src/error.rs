@@ -53,7 +53,7 @@ pub enum Error {
     #[error("{0:?} has forgotten that part of its history; ask for a later offset, or keep more")]
     Forgotten(String),
     /// The log was trimmed past what the object needs.
-    #[error("a trim of the log has dropped the state of {0:?}; delete the object to start anew")]
+    #[error("a trim of the log has dropped the state of {0:?}; {remedy} to start anew", remedy = remedy(.0))]
     Lost(String),
     /// The call needs a live view, and the handle is remote or shows the past.
     #[error("this call needs a handle that hosts {0:?} as it is now")]
@@ -85,6 +85,10 @@ pub enum Error {
     /// The runtime has been closed.
     #[error("the runtime is closed")]
     Closed,
+}
+
+fn remedy(lost: &str) -> &'static str {
+    if lost == crate::directory::NAME { "trim the log to its tail" } else { "delete the object" }
 }
 
 impl Error {

@@ -156,17 +156,15 @@ impl Runtime {
     /// Readies the objects for a trim of the whole log, and names those whose present state it
     /// would drop, each with the offset that it needs.
     ///
-    /// A checkpoint raises that offset. The directory of objects gets one here if it needs it.
+    /// A checkpoint raises that offset. The directory of objects gets one here if it needs it,
+    /// and is itself named if the log is too full for that.
     pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<(String, Offset)>, Error> {
         let core = self.core();
         let needs = |id: ObjectId| async move {
             let anchor = checkpoint::last_anchor(&core.client, id, Position::END).await?;
             Ok::<_, Error>(anchor.map_or(id.born, |last| last.keep_from.min(last.first_chunk())))
         };
-        let is_founded = core.look_up(Directory::is_founded).await?;
-        if is_founded && needs(ObjectId::DIRECTORY).await? < below {
-            checkpoint::now(&self.0.directory).await?;
-        }
+        let directory = self.spare_directory(needs(ObjectId::DIRECTORY).await?, below).await?;
         delete::sweep(core).await.map_err(Error::harmless)?;
         let tenants = stream::iter(self.live_objects().await?);
         let needed =
@@ -176,6 +174,7 @@ impl Runtime {
             .try_collect::<Vec<_>>()
             .await
             .map_err(Error::harmless)?;
+        needed.extend(directory);
         needed.retain(|(_, offset)| *offset < below);
         needed.sort_unstable_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)));
         Ok(needed)
@@ -186,6 +185,27 @@ impl Runtime {
     pub async fn close(&self) {
         self.core().closing.cancel();
         self.core().closed.cancelled().await;
+    }
+
+    /// Checkpoints the directory if a trim would drop what it needs, and names it if that fails for
+    /// want of space. A trim is the cure for a full log, so one that is safe must append nothing.
+    async fn spare_directory(
+        &self,
+        needs: Offset,
+        below: Offset,
+    ) -> Result<Option<(String, Offset)>, Error> {
+        if !self.core().look_up(Directory::is_founded).await? {
+            return Ok(None);
+        }
+        let mut records = self.client().read_stream(ObjectId::DIRECTORY.slot.records(), None);
+        let needs = records.next().await?.map_or(needs, |first| first.offset.max(needs));
+        if needs >= below {
+            return Ok(None);
+        }
+        match checkpoint::now(&self.0.directory).await {
+            Err(Error::Log(LogError::Full)) => Ok(Some((crate::directory::NAME.into(), needs))),
+            result => result.map(|()| None),
+        }
     }
 
     async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {

@@ -47,13 +47,17 @@ impl History {
 
 /// Drops the checkpoints that are not kept, and gives the offset that records can be trimmed to.
 pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offset>, Error> {
-    let kept =
-        replica.inspect(|playback| (playback.state.history, playback.state.anchor.clone()))?;
-    let (history, Some(last)) = kept else { return Ok(None) };
+    let kept = replica.inspect(|playback| {
+        let state = Some(&playback.state).filter(|state| !state.deleted)?;
+        Some((state.history, state.anchor.clone()?, playback.applied().position.offset))
+    })?;
+    let Some((history, last, played)) = kept else { return Ok(None) };
     let (client, slot) = (&replica.core.client, replica.id.slot);
     let mut anchors = Anchors::new(client, replica.id);
     let mut oldest: Option<(Offset, Anchor)> = None;
+    // Past what has been played, the object may be deleted and its streams another's.
     while let Some((offset, next)) = anchors.next().await?
+        && offset <= played
         && next.number <= last.number
         && !history.keeps(oldest.as_ref().map(|(_, anchor)| anchor), &next, &last)
     {

@@ -75,7 +75,9 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
     loop {
         let fed = pass(replica, &mut reader).await?;
         if replica.stop < Position::END && !replica.inspect(Playback::is_blocked)? {
-            return std::future::pending().await;
+            // The view is complete, but its opener may have asked only after this pass began.
+            replica.calls.demand(fed).await;
+            continue;
         }
         news.take_if(|news: &mut _| FutureExt::now_or_never(news).is_some());
         tokio::select! {

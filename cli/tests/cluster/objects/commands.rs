@@ -1,6 +1,8 @@
-//! What scripts rely on in `milonga counter`, `map` and `object`, and in `log trim` beside objects.
+//! What scripts rely on in `milonga counter`, `map` and `object`.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::process::Stdio;
 
 use futures_util::future::join_all;
 use milonga_objects::limits::MAX_RECORD;
@@ -8,7 +10,7 @@ use milonga_objects::{Error, LogMap, Map, Offset, Register, Set};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{World, in_a_world};
+use super::{World, in_a_world, tail};
 use crate::support::{Cli, noise, run};
 
 in_a_world!(
@@ -20,13 +22,7 @@ in_a_world!(
     one_of_several_racing_moves_gets_the_key,
     every_built_in_kind_has_its_history_managed,
     short_lived_commands_leave_checkpoints,
-    a_trim_spares_objects_unless_it_is_forced,
-    objects_start_on_a_trimmed_log,
 );
-
-async fn tail(cli: &Cli) -> u64 {
-    cli.run("log check").await.ok().trim().parse().unwrap()
-}
 
 /// Runs a command that writes, and gives the offset.
 async fn write(cli: &Cli, arguments: &str) -> Offset {
@@ -49,6 +45,13 @@ async fn racing_additions_each_print_their_own_sum(world: &mut World) -> Result<
         cli.run("counter add wide 9223372036854775807").await.ok();
     }
     assert_eq!(cli.run("counter get wide --json").await.ok(), "{\"value\":27670116110564327421}\n");
+
+    // An addition whose sum cannot be printed must not look as if it could be repeated.
+    let mut unprintable = cli.command("counter add hits 4");
+    unprintable.stdout(File::create("/dev/full").unwrap()).stderr(Stdio::null());
+    assert_eq!(unprintable.status().await.unwrap().code(), Some(4));
+    assert_eq!(cli.run("counter get hits").await.ok(), "0\n");
+
     cli.run("counter add hits 1.5").await.fails(2, "'1.5'");
     cli.run("map get hits k").await.fails(3, "is a counter, and was opened as a map");
     Ok(())
@@ -226,48 +229,5 @@ async fn short_lived_commands_leave_checkpoints(world: &mut World) -> Result<(),
     let unhosted = remote.put("k", &"x".repeat(100 << 10)).await?;
     assert_eq!(cli.run("map get m first").await.ok(), "kept\n");
     assert!(world.is_trimmed(unhosted).await);
-    Ok(())
-}
-
-async fn a_trim_spares_objects_unless_it_is_forced(world: &mut World) -> Result<(), Error> {
-    let cli = &world.cli;
-    cli.feed("log append --lines", "a\nb").await.ok();
-    cli.run("map put kept k v").await.ok();
-    cli.run("counter add lost 1").await.ok();
-    let end = tail(cli).await;
-    let trim = format!("log trim {end}");
-
-    cli.run(&trim).await.fails(3, "live state of \"kept\", \"lost\"; 2 is safe");
-    assert_eq!(cli.run("log read 0").await.ok(), "a");
-    cli.run("log trim 2").await.ok();
-    cli.run(&format!("{trim} --stream kept")).await.ok();
-    cli.run("object checkpoint kept").await.ok();
-    cli.run(&trim).await.fails(3, "live state of \"lost\"; 4 is safe");
-    assert_eq!(cli.run("counter get lost").await.ok(), "1\n");
-
-    cli.run(&format!("{trim} --force")).await.fails(0, "warning: a trim");
-    assert_eq!(cli.run("map list kept").await.ok(), "k\tv\n");
-    for command in ["counter get lost", "counter add lost 1"] {
-        cli.run(command).await.fails(3, "has dropped the state of \"lost\"");
-    }
-    cli.run("object delete lost").await.ok();
-    assert_eq!(cli.run("counter add lost 7").await.ok(), "7\n");
-    cli.run(&trim).await.ok();
-    Ok(())
-}
-
-async fn objects_start_on_a_trimmed_log(world: &mut World) -> Result<(), Error> {
-    let cli = &world.cli;
-    cli.feed("log append --lines", "a\nb\nc").await.ok();
-    cli.run("log trim 3").await.ok();
-    assert_eq!(tail(cli).await, 3);
-    for sum in ["1\n", "2\n"] {
-        assert_eq!(cli.run("counter add c 1").await.ok(), sum);
-    }
-
-    // With its objects deleted, all of a log can go, and it can have new ones.
-    cli.run("object delete c").await.ok();
-    cli.run(&format!("log trim {}", tail(cli).await)).await.ok();
-    assert_eq!(cli.run("counter add c 1").await.ok(), "1\n");
     Ok(())
 }

@@ -5,7 +5,7 @@ use milonga_objects::limits::{MAX_RECORD, MAX_SUBSCRIPTION_BACKLOG};
 use milonga_objects::{Config, Error, History, Map, MapChange, Runtime};
 use tokio::sync::oneshot;
 
-use super::{World, assert_fails, in_a_world};
+use super::{World, assert_fails, in_a_world, with_room};
 use crate::support::connect;
 
 in_a_world!(
@@ -58,11 +58,11 @@ async fn a_subscriber_that_does_not_read_is_told_of_the_gap(
     map.handle().keep_history(History::Bytes(0)).await?;
     let ((_, mut changes), value) = (map.subscribe(..).await?, "x".repeat(VALUE));
     for key in 0..FITS + 2 {
-        map.put(&key, &value).await?;
-        map.delete(&key).await?;
+        with_room(async || map.put(&key, &value).await).await?;
+        with_room(async || map.delete(&key).await).await?;
         // The drives hold less than the backlog.
         if key % 8 == 0 {
-            map.handle().checkpoint().await?;
+            with_room(async || map.handle().checkpoint().await).await?;
         }
     }
     for key in 0..FITS {

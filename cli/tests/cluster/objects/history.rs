@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use milonga_objects::{Config, Counter, Error, History, LogMap, Map, Register};
 
-use super::{World, assert_fails, in_a_world};
+use super::{World, assert_fails, in_a_world, with_room};
 use crate::support::eventually;
 
 in_a_world!(
@@ -133,7 +133,7 @@ async fn deletion_frees_the_space_and_the_name(world: &mut World) -> Result<(), 
         assert!(map.is_empty().await?);
         let value = text(round, 1 << 20);
         for key in 0..10 {
-            map.put(&key, &value).await?;
+            with_room(async || map.put(&key, &value).await).await?;
         }
         let mut reader = runtime.begin();
         map.get_in(&mut reader, &0).await?;

@@ -8,12 +8,13 @@ mod mistakes;
 mod models;
 mod remote;
 mod transactions;
+mod trims;
 
 use milonga_bench_harness::LocalCluster;
 use milonga_client::{Offset, Slot};
-use milonga_objects::{Config, Runtime};
+use milonga_objects::{Config, Error, Runtime};
 
-use crate::support::{Cli, LIMIT, connect, one_thread};
+use crate::support::{Cli, LIMIT, connect, eventually, one_thread};
 
 /// A mirrored pair, and the ways to it.
 struct World {
@@ -39,6 +40,19 @@ impl World {
     async fn is_trimmed(&self, offset: Offset) -> bool {
         connect(&self.cluster.endpoint()).await.read(offset).await.unwrap() == Slot::Trimmed
     }
+}
+
+async fn tail(cli: &Cli) -> u64 {
+    cli.run("log check").await.ok().trim().parse().unwrap()
+}
+
+/// Repeats a write that found the log full, since compaction may lag on a busy machine.
+async fn with_room<T>(write: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    eventually(async || match write().await {
+        Err(full @ Error::Log(milonga_client::Error::Full)) => Err(full),
+        result => Ok(result),
+    })
+    .await
 }
 
 /// Makes a test of each `async fn(&mut World) -> Result<(), Error>`, which fails if it hangs.

@@ -1,16 +1,18 @@
 //! Reads of an object that another runtime hosts, over TCP.
 
 use milonga_objects::limits::{MAX_RECORD, MAX_REMOTE_READ};
-use milonga_objects::{Counter, Error, Map, Server};
+use milonga_objects::{Counter, Error, Handle, Map, Object, Place, Server};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{World, assert_fails, in_a_world};
-use crate::support::noise;
+use crate::support::{eventually, noise};
 
 in_a_world!(
     a_remote_read_is_judged_with_or_without_its_host,
     a_reader_finds_whichever_host_still_offers,
+    a_read_over_the_limit_fails_and_a_smaller_one_works,
     bad_input_closes_only_its_own_connection,
 );
 
@@ -68,6 +70,36 @@ async fn a_reader_finds_whichever_host_still_offers(world: &mut World) -> Result
     runtime.delete("m").await?;
     assert_fails!(remote.get(&1).await, Error::Deleted(_));
     assert_fails!(remote.put(&1, &8).await, Error::Deleted(_));
+    Ok(())
+}
+
+/// A view of any size, from a small update.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Blanks(String);
+
+impl Object for Blanks {
+    const KIND: &str = "blanks";
+    type Update = usize;
+    type Output = ();
+
+    fn apply(&mut self, count: usize, _: Place) {
+        self.0 = " ".repeat(count);
+    }
+}
+
+async fn a_read_over_the_limit_fails_and_a_smaller_one_works(
+    world: &mut World,
+) -> Result<(), Error> {
+    let host = world.runtime().await;
+    let server = host.listen("127.0.0.1:0").await?;
+    server.offer(&host.open::<Handle<Blanks>>("b").await?).await?;
+    let remote: Handle<Blanks> = world.runtime().await.open_remote("b").await?;
+    remote.write(MAX_REMOTE_READ).await?;
+    assert_fails!(remote.read(|_| ()).await, Error::NotOffered { .. }, "read fewer keys");
+    remote.write(MAX_REMOTE_READ - 16).await?;
+    // A host that takes seconds is passed over, as this one may be on a busy machine.
+    let size = eventually(async || remote.read(|blanks| blanks.0.len()).await).await;
+    assert_eq!(size, MAX_REMOTE_READ - 16);
     Ok(())
 }
 
