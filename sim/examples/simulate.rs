@@ -3,38 +3,68 @@
 //! `scripts/simulate` builds and runs this.
 
 use std::env;
+use std::fmt::{Debug, Display};
 use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use milonga_sim::cluster::{Bug, Survey, survey};
+use milonga_sim::{cluster, objects};
 
 fn main() -> ExitCode {
-    let Some((seeds, bug)) = parse(&Vec::from_iter(env::args().skip(1))) else {
-        eprintln!("usage: simulate FIRST COUNT [BUG]\nBUG is one of {:?}", Bug::ALL);
-        return ExitCode::from(2);
-    };
-    let began = Instant::now();
-    let Survey { coverage, simulated, failures } =
-        survey(seeds.clone(), bug, |seed, failure| println!("seed {seed} failed: {failure}"));
+    let arguments = Vec::from_iter(env::args().skip(1));
+    match arguments.split_first() {
+        Some((subject, rest)) if subject == "objects" => {
+            simulate(rest, &objects::Bug::ALL, " --objects", |seeds, bug| {
+                let survey = objects::survey(seeds, bug, announce);
+                survey.feats.iter().for_each(|(feat, count)| println!("{count:>10}  {feat:?}"));
+                survey.failures.into_keys().collect()
+            })
+        }
+        Some((subject, rest)) if subject == "log" => {
+            simulate(rest, &cluster::Bug::ALL, "", |seeds, bug| {
+                let survey = cluster::survey(seeds, bug, announce);
+                println!("{}those that passed simulated {:.0?}", survey.coverage, survey.simulated);
+                survey.failures.into_keys().collect()
+            })
+        }
+        _ => usage(),
+    }
+}
 
-    print!("{coverage}");
-    println!(
-        "seeds {seeds:?} took {:.1?}; those that passed simulated {simulated:.0?}",
-        began.elapsed()
-    );
-    let Some(first) = failures.keys().next() else { return ExitCode::SUCCESS };
-    println!("{} failed: {:?}", failures.len(), failures.keys());
+fn usage() -> ExitCode {
+    eprintln!("usage: simulate log|objects FIRST COUNT [BUG]");
+    eprintln!("bugs of the log: {:?}", cluster::Bug::ALL);
+    eprintln!("bugs of objects: {:?}", objects::Bug::ALL);
+    ExitCode::from(2)
+}
+
+fn announce<F: Display>(seed: u64, failure: &F) {
+    println!("seed {seed} failed: {failure}");
+}
+
+/// `survey` gives the seeds that failed, and `flag` is what the script needs to replay one.
+fn simulate<B: Copy + Debug>(
+    arguments: &[String],
+    bugs: &[B],
+    flag: &str,
+    survey: impl FnOnce(Range<u64>, Option<B>) -> Vec<u64>,
+) -> ExitCode {
+    let Some((seeds, bug)) = parse(arguments, bugs) else { return usage() };
+    let began = Instant::now();
+    let failed = survey(seeds.clone(), bug);
+    println!("seeds {seeds:?} took {:.1?}", began.elapsed());
+    let Some(first) = failed.first() else { return ExitCode::SUCCESS };
+    println!("{} failed: {failed:?}", failed.len());
     let bug = bug.map_or(String::new(), |bug| format!("BUG={bug:?} "));
-    println!("replay one with: {bug}scripts/simulate --replay {first}");
+    println!("replay one with: {bug}scripts/simulate{flag} --replay {first}");
     ExitCode::FAILURE
 }
 
-fn parse(arguments: &[String]) -> Option<(Range<u64>, Option<Bug>)> {
+fn parse<B: Copy + Debug>(arguments: &[String], bugs: &[B]) -> Option<(Range<u64>, Option<B>)> {
     let [first, count, rest @ ..] = arguments else { return None };
     let bug = match rest {
         [] => None,
-        [name] => Some(Bug::ALL.into_iter().find(|bug| format!("{bug:?}") == *name)?),
+        [name] => Some(*bugs.iter().find(|bug| format!("{bug:?}") == *name)?),
         _ => return None,
     };
     let first: u64 = first.parse().ok()?;

@@ -6,7 +6,9 @@
 pub mod cluster;
 mod drive;
 mod media;
+pub mod objects;
 mod rig;
+mod spread;
 
 pub use drive::{Counters, InFlight, SimDrive};
 pub use rig::{Rig, RigConfig};

@@ -1,14 +1,12 @@
 //! Many seeds, on every core.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::ops::Range;
-use std::sync::Mutex;
-use std::thread;
 use std::time::Duration;
 
 use super::explore;
 use crate::cluster::{Bug, Coverage, Failure};
+use crate::spread::spread;
 
 /// What came of a range of seeds.
 #[derive(Debug, Default)]
@@ -27,22 +25,12 @@ pub fn survey(
     bug: Option<Bug>,
     failed: impl Fn(u64, &Failure) + Sync,
 ) -> Survey {
-    let (seeds, survey) = (Mutex::new(seeds), Mutex::<Survey>::default());
-    let next = || seeds.lock().expect("no holder panics").next();
-    let work = || {
-        while let Some(seed) = next() {
-            let result = explore(seed, bug).inspect_err(|failure| failed(seed, failure));
-            let mut survey = survey.lock().expect("no holder panics");
-            match result {
-                Ok(report) => {
-                    survey.coverage += report.coverage;
-                    survey.simulated += report.elapsed;
-                }
-                Err(failure) => drop(survey.failures.insert(seed, failure)),
-            }
+    let run = |seed| explore(seed, bug).inspect_err(|failure| failed(seed, failure));
+    spread(seeds, run, |survey: &mut Survey, seed, result| match result {
+        Ok(report) => {
+            survey.coverage += report.coverage;
+            survey.simulated += report.elapsed;
         }
-    };
-    let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-    survey.into_inner().expect("no holder panics")
+        Err(failure) => drop(survey.failures.insert(seed, failure)),
+    })
 }

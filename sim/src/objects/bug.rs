@@ -1,0 +1,54 @@
+//! Deliberate bugs, made from outside: an object that lies, and callers that cut corners.
+
+/// A way to break every client of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// Updates name no keys, so validation finds no conflict.
+    WritesUndeclared,
+    /// A read of a range or a length names only one key.
+    RangesUndeclared,
+    /// Every update names every key.
+    WritesOverdeclared,
+    /// A transaction's reads are made outside it.
+    ReadsOutside,
+    /// A read does not check the tail.
+    StaleReads,
+    /// An update is made twice.
+    UpdatesRepeated,
+    /// An unknown outcome is reported as not done.
+    UnknownCalledNotDone,
+    /// A checkpoint loses a row.
+    CheckpointDropsRow,
+    /// A view of the past is opened one offset early.
+    PastTooEarly,
+    /// A subscriber reads first, and subscribes afterwards.
+    SubscribesLate,
+    /// An ordered run is sent as plain updates.
+    OrderUnasked,
+    /// The whole log is trimmed, whatever the objects need.
+    LogTrimmed,
+    /// A call waits for what never comes.
+    WaitsForEver,
+}
+
+impl Bug {
+    /// Every one.
+    pub const ALL: [Self; 13] = {
+        use Bug::*;
+        [
+            WritesUndeclared,
+            RangesUndeclared,
+            WritesOverdeclared,
+            ReadsOutside,
+            StaleReads,
+            UpdatesRepeated,
+            UnknownCalledNotDone,
+            CheckpointDropsRow,
+            PastTooEarly,
+            SubscribesLate,
+            OrderUnasked,
+            LogTrimmed,
+            WaitsForEver,
+        ]
+    };
+}

@@ -1,0 +1,95 @@
+//! The runtime's guarantees, as checks over a history.
+
+mod observers;
+mod search;
+mod timeline;
+mod transactions;
+
+use std::collections::BTreeMap;
+
+use self::timeline::Timeline;
+use super::history::{History, Outcome};
+use super::model::Step;
+use super::table::Journal;
+
+/// The first broken guarantee, in words.
+type Verdict = Result<(), String>;
+
+/// One of the checks that a history goes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// Every call ends, and calls succeed again after the faults.
+    Liveness,
+    /// Every error has a cause, and a deleted object cannot be read.
+    Errors,
+    /// Every view applies the same updates to the same state, from a checkpoint or not.
+    Views,
+    /// What was done is applied once and whole, and what was not done is never applied.
+    Outcomes,
+    /// Each key is a linearizable register.
+    Linearizable,
+    /// Commits take effect in an order that respects time, each on the state that it read.
+    Serializable,
+    /// Any other call, even one that aborts, reads a state that was current while it ran.
+    Snapshots,
+    /// A transaction aborts only if something that it read has changed.
+    Aborts,
+    /// An ordered writer's updates apply in the order sent, with none left out.
+    Writers,
+    /// A view of the past has exactly the updates below its offset.
+    Past,
+    /// A subscription gives exactly the updates after its read.
+    Subscriptions,
+}
+
+/// Every check that fails, with the first thing that it found. Most need the journal.
+pub(super) fn violations(
+    history: &mut History,
+    journal: Option<&Journal>,
+) -> BTreeMap<Check, String> {
+    let mut verdicts =
+        vec![(Check::Liveness, nothing_hangs(history)), (Check::Errors, errors(history))];
+    let mut ops = history.ops.clone();
+    match journal.map(Timeline::of) {
+        None => verdicts.push((Check::Serializable, search::whole(&ops, history))),
+        Some(Err(violation)) => verdicts.push((Check::Views, Err(violation))),
+        Some(Ok(timeline)) => {
+            verdicts.extend([
+                (Check::Outcomes, transactions::outcomes(history, &timeline)),
+                (Check::Serializable, transactions::commits(history, &timeline)),
+                (Check::Snapshots, transactions::snapshots(history, &timeline)),
+                (Check::Aborts, transactions::aborts(history, &timeline)),
+                (Check::Writers, observers::writers(history, &timeline)),
+                (Check::Past, observers::past(history, &timeline)),
+                (Check::Subscriptions, observers::subscriptions(history, &timeline)),
+            ]);
+            // What no view applied cannot explain a read, and would only slow the search.
+            for (id, op) in ops.iter_mut().enumerate() {
+                if op.outcome == Outcome::Unknown && timeline.span(id).is_none() {
+                    op.outcome = Outcome::NotDone;
+                }
+            }
+        }
+    }
+    verdicts.push((Check::Linearizable, search::each_key(&ops, history)));
+    verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}
+
+fn nothing_hangs(history: &History) -> Verdict {
+    require(history.hangs.is_empty(), || format!("no success or no end: {:?}", history.hangs))
+}
+
+fn errors(history: &History) -> Verdict {
+    history.surprises.first().cloned().map_or(Ok(()), Err)?;
+    history.ops.iter().try_for_each(|op| {
+        let reads_the_dead = op.steps.iter().any(|step| {
+            matches!(step, Step::Read(..))
+                && history.doomed.get(&step.table()).is_some_and(|gone| *gone < op.began)
+        });
+        require(!reads_the_dead, || format!("{op:?} read a deleted object"))
+    })
+}

@@ -1,0 +1,132 @@
+//! Checkpoints, and the trims that follow them.
+
+use futures_util::future::join_all;
+use milonga_runtime::{Config, Error, History};
+use milonga_sim::cluster::TICK;
+use tokio::time::{sleep, timeout};
+
+use crate::support::*;
+
+#[test]
+fn a_view_starts_from_a_checkpoint() {
+    run(async |cluster| {
+        let process = start(cluster).await;
+        let (a, early) = (forgetful_table(&process, "a").await, process.now().await.unwrap());
+        join_all((0..3).map(async |key| a.put(&key, &1).await.unwrap())).await;
+        let mut transactions = Vec::new();
+        for key in 0..3 {
+            let mut transaction = process.begin();
+            a.get_in(&mut transaction, &key).await.unwrap();
+            a.put_in(&mut transaction, &(10 + key), &1).unwrap();
+            transactions.push(transaction);
+        }
+        // Only the checkpoint knows that key 0 changed, that key 1 went, and the writer's number.
+        let mut writer = a.ordered().unwrap();
+        writer.put(&0, &2).await.unwrap();
+        writer.delete(&1).await.unwrap();
+        a.handle().checkpoint().await.unwrap();
+        assert!(has_forgotten(&process, "a", early).await);
+
+        let outcomes = join_all(transactions.into_iter().map(|it| it.commit())).await;
+        assert!(matches!(outcomes[..], [Err(Error::Conflict), Err(Error::Conflict), Ok(_)]));
+        writer.put(&20, &1).await.unwrap();
+        assert_eq!(rows(cluster, "a").await, [(0, 2), (2, 1), (12, 1), (20, 1)]);
+    });
+}
+
+#[test]
+fn a_checkpoint_waits_for_an_undecided_commit_that_writes_its_object() {
+    for spoilt in [false, true] {
+        run(async move |cluster| {
+            let process = start(cluster).await;
+            let (b, early) = (forgetful_table(&process, "b").await, process.now().await.unwrap());
+            let expected = leave_undecided(cluster, spoilt).await;
+            b.handle().checkpoint().await.unwrap();
+            assert!(has_forgotten(&process, "b", early).await);
+            assert_eq!(rows(cluster, "b").await, expected);
+        });
+    }
+}
+
+#[test]
+fn a_stream_is_trimmed_while_a_commit_that_read_it_has_no_decision() {
+    for spoilt in [false, true] {
+        run(async move |cluster| {
+            let expected = leave_undecided(cluster, spoilt).await;
+            let process = start_patient(cluster).await;
+            let after_commit = process.now().await.unwrap();
+            forgetful_table(&process, "a").await.handle().checkpoint().await.unwrap();
+            assert!(has_forgotten(&process, "a", after_commit).await);
+            process.kill();
+            let b = table(&start_patient(cluster).await, "b").await;
+            assert_eq!(b.range(..).await.unwrap(), expected);
+        });
+    }
+}
+
+#[test]
+fn an_object_is_only_read_by_transactions_or_only_written_by_short_lived_processes() {
+    for is_written in [false, true] {
+        run(async move |cluster| {
+            let founder = start(cluster).await;
+            drop(forgetful_table(&founder, "a").await);
+            let early = founder.now().await.unwrap();
+            for round in 0..10 {
+                // Far more than is ever written, but a closing view takes a sixteenth.
+                let process =
+                    start_with(cluster, Config::default().checkpoint_after(64 << 10)).await;
+                let (a, b) = (table(&process, "a").await, table(&process, "b").await);
+                match is_written {
+                    true => drop(a.put(&round, &0).await.unwrap()),
+                    false => drop(copy(&a, &b).await.commit().await.unwrap()),
+                }
+                process.close().await;
+            }
+            assert!(has_forgotten(&founder, "a", early).await);
+            assert_eq!(rows(cluster, "a").await.len(), if is_written { 10 } else { 0 });
+        });
+    }
+}
+
+#[test]
+fn a_checkpoint_is_half_written() {
+    run(async |cluster| {
+        for round in 0.. {
+            let process = start(cluster).await;
+            let a = forgetful_table(&process, "a").await;
+            assert_eq!(a.len().await, Ok(round.into()));
+            a.put(&round, &0).await.unwrap();
+            let finished = timeout(TICK * 4 * round.into(), a.handle().checkpoint()).await;
+            process.kill();
+            if let Ok(result) = finished {
+                assert!(result.is_ok() && round > 8);
+                return assert_eq!(rows(cluster, "a").await.len(), usize::from(round) + 1);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_trim_overtakes_a_reader() {
+    run(async |cluster| {
+        let (writer, reader) = (start(cluster).await, start(cluster).await);
+        let (ahead, behind) = (list(&writer).await, list(&reader).await);
+        ahead.keep_history(History::Bytes(0)).await.unwrap();
+        ahead.update(0).await.unwrap();
+        let (_, mut changes) = behind.subscribe(|_| ()).await.unwrap();
+        cluster.set_paused(reader.machine, true);
+        for item in 1..4 {
+            ahead.update(item).await.unwrap();
+        }
+        ahead.checkpoint().await.unwrap();
+        cluster.set_paused(reader.machine, false);
+
+        for _ in 0..100 {
+            let seen = behind.read_stale(|list| list.0.clone()).unwrap();
+            assert!(seen == [0] || seen == [0, 1, 2, 3], "it showed {seen:?}");
+            sleep(TICK).await;
+        }
+        assert_eq!(items(&behind).await, [0, 1, 2, 3]);
+        assert!(matches!(changes.next().await, Err(Error::Lagged(_))));
+    });
+}

@@ -1,0 +1,9 @@
+//! Objects on whole clusters: made-up runs from seeds, and a script for each hard case.
+
+mod checkpoints;
+mod deleting;
+mod remote;
+mod seeds;
+mod streams;
+mod support;
+mod transactions;
