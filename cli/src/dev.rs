@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use milonga_bench_harness::{LocalCluster, LocalOptions, Place, Record, Role, Shape};
 use milonga_wire::Halt;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
+use crate::runtime::Interrupts;
 use crate::{output, parse, runtime};
 
 const DEFAULT_PORT: u16 = 7400;
@@ -183,34 +183,4 @@ fn announce(cluster: &LocalCluster) -> impl Future<Output = Result<(), Error>> +
 pub(crate) fn local_options() -> Result<LocalOptions, Error> {
     let unknown = |error| Error::not_done(format!("cannot find this program's own file: {error}"));
     Ok(LocalOptions::new(env::current_exe().map_err(unknown)?))
-}
-
-/// SIGINT and SIGTERM, which no longer end the process once this is made.
-pub(crate) struct Interrupts([Signal; 2]);
-
-impl Interrupts {
-    pub(crate) fn catch() -> Result<Self, Error> {
-        let catch = |kind| {
-            signal(kind).map_err(|error| Error::not_done(format!("cannot catch signals: {error}")))
-        };
-        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
-    }
-
-    pub(crate) async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-impl From<milonga_bench_harness::Error> for Error {
-    fn from(error: milonga_bench_harness::Error) -> Self {
-        use milonga_bench_harness::Error::{ClusterFile, Settings};
-        match error {
-            Settings(_) | ClusterFile(_) => Self::usage(error),
-            _ => Self::not_done(error),
-        }
-    }
 }

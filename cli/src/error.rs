@@ -108,7 +108,27 @@ impl From<milonga_control::ClusterFileError> for Error {
 
 impl From<milonga_control::ControlError> for Error {
     fn from(error: milonga_control::ControlError) -> Self {
-        let undecided = matches!(error, milonga_control::ControlError::Undecided(_));
-        Self::new(if undecided { Status::OutcomeUnknown } else { Status::NotDone }, error)
+        use milonga_control::ControlError::{Undecided, Usage};
+        match error {
+            Usage(_) => Self::usage(error),
+            Undecided(_) => Self::new(Status::OutcomeUnknown, error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_node::FormatError> for Error {
+    fn from(error: milonga_node::FormatError) -> Self {
+        if error.is_usage() { Self::usage(error) } else { Self::not_done(error) }
+    }
+}
+
+impl From<milonga_bench_harness::Error> for Error {
+    fn from(error: milonga_bench_harness::Error) -> Self {
+        use milonga_bench_harness::Error::{ClusterFile, Settings};
+        match error {
+            Settings(_) | ClusterFile(_) => Self::usage(error),
+            _ => Self::not_done(error),
+        }
     }
 }

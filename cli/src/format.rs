@@ -31,7 +31,7 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { path, file, size, shards, force }: Args) -> Result<(), Error> {
     let file = file.load()?;
     let options = FormatOptions { cluster: file.id(), size, shards, force };
-    let drive = milonga_node::format(&path, &options).map_err(Error::not_done)?;
+    let drive = milonga_node::format(&path, &options)?;
     output::line(format_args!(
         "formatted {} for cluster {}; id: {}, shards: {}, capacity: {}",
         path.display(),

@@ -1,4 +1,6 @@
-//! The runtime of a command that calls a cluster.
+//! The runtime of a command that calls a cluster, and the signals that interrupt it.
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::Error;
 
@@ -12,4 +14,24 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Re
     // A read of standard input or a name lookup cannot be cancelled, and must not delay the exit.
     runtime.shutdown_background();
     result
+}
+
+/// SIGINT and SIGTERM, which no longer end the process once this is made.
+pub(crate) struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub(crate) fn catch() -> Result<Self, Error> {
+        let catch = |kind| {
+            signal(kind).map_err(|error| Error::not_done(format!("cannot catch signals: {error}")))
+        };
+        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
 }

@@ -23,7 +23,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let status = runtime::block_on(async {
         ClusterStatus::gather(&dialer, &target.servers).await.map_err(|error| match error {
             StatusError::Unreachable(causes) => target.unreachable(&causes),
-            StatusError::NoLayout => Error::not_done(error),
+            StatusError::NoLayout | StatusError::TwoClusters(..) => Error::not_done(error),
         })
     })?;
     if args.json {

@@ -10,7 +10,7 @@ use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
 
 use crate::append::Append;
 use crate::echo::Echo;
-use crate::retry::Attempts;
+use crate::retry::{Attempts, Setback};
 use crate::tracker::Tracker;
 use crate::{Config, Error, Reader, tail, tracker, trim};
 
@@ -131,7 +131,7 @@ impl Client {
         }
         let read = |view: Arc<View>| async move {
             let Some(chain) = view.chain(offset) else { return Ok(Found::Trimmed) };
-            Ok(chain.read(offset, Wait::NONE).await?)
+            chain.read(offset, Wait::NONE).await.map_err(|error| Setback::reading(offset, error))
         };
         match self.attempts(Duration::ZERO).repeat(read).await? {
             Found::Entry(entry) => Slot::settled(offset, Some(entry)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_transport::{CallError, Failure, View};
-use milonga_wire::{Halt, Refusal};
+use milonga_wire::{Halt, Offset, Refusal};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Error;
@@ -36,6 +36,17 @@ impl From<Error> for Setback {
 }
 
 impl Setback {
+    /// A failed read of `offset`, which an error of damage names.
+    pub(crate) fn reading(offset: Offset, error: CallError) -> Self {
+        match error.is(&Refusal::Corrupt) {
+            true => Self::Final(Error::Corrupt(format!(
+                "offset {offset}: {error}; read on from {}",
+                offset.next()
+            ))),
+            false => error.into(),
+        }
+    }
+
     /// The error that the caller gets if this is the last attempt, and whether it must be.
     fn judge(self) -> (Error, bool) {
         match self {

@@ -12,12 +12,14 @@ use futures_util::stream::FuturesUnordered;
 use milonga_transport::{Dialer, Failure, Latest, Peer, Peers, View};
 use milonga_wire::{Address, Epoch, Layout};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{Config, Error};
 
 /// How long a server that is starting has to get its layout.
 const FIRST_WAIT: Duration = Duration::from_secs(3);
+/// How long the other seeds have to contradict a node's layout.
+const SECOND_OPINION: Duration = Duration::from_secs(1);
 /// How long each request for the next layout waits.
 const WATCH: Duration = Duration::from_secs(20);
 /// The least time between two such requests to a server that is down.
@@ -57,6 +59,8 @@ pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
     Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
 }
 
+/// A sequencer's layout comes from the store, and is taken at once. A node's comes from a drive,
+/// which may be of an earlier cluster of the same name, so the other seeds are heard first.
 async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layout>, Error> {
     if seeds.is_empty() {
         return Err(Error::InvalidAddress("no server was named; write HOST:PORT".into()));
@@ -67,9 +71,17 @@ async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layo
     };
     let mut answers: FuturesUnordered<_> = seeds.iter().map(ask).collect();
     let (mut causes, mut incompatible) = (Vec::new(), false);
-    while let Some((answer, peer)) = answers.next().await {
+    let (mut offers, mut deadline) = (Vec::new(), None);
+    while let Some((answer, peer)) = match deadline {
+        Some(deadline) => timeout_at(deadline, answers.next()).await.unwrap_or(None),
+        None => answers.next().await,
+    } {
         match answer {
-            Ok(Some(layout)) => return Ok(layout),
+            Ok(Some(layout)) if layout.sequencers.contains(peer.address()) => return Ok(layout),
+            Ok(Some(layout)) => {
+                deadline.get_or_insert(Instant::now() + SECOND_OPINION.min(config.timeout / 4));
+                offers.push((peer.address().clone(), layout));
+            }
             Ok(None) => causes.push(format!(
                 "{}: it has no layout yet; run `milonga cluster init` and start a sequencer",
                 peer.address()
@@ -79,6 +91,15 @@ async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layo
                 causes.push(error.to_string());
             }
         }
+    }
+    if let Some((source, latest)) = offers.iter().max_by_key(|(_, layout)| layout.epoch) {
+        return match offers.iter().find(|(_, layout)| layout.origin != latest.origin) {
+            None => Ok(latest.clone()),
+            Some((other, _)) => Err(Error::Incompatible(format!(
+                "{source} and {other} serve two clusters of one name; stop the one that has a \
+                 drive of the earlier cluster"
+            ))),
+        };
     }
     causes.sort();
     Err(if incompatible { Error::Incompatible } else { Error::Unavailable }(causes.join("; ")))
@@ -90,7 +111,7 @@ async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<
         let mut servers = layout.servers();
         servers.extend(&seeds);
         let mut watches: FuturesUnordered<_> =
-            servers.into_iter().map(|server| watch_one(peers.get(server), layout.epoch)).collect();
+            servers.into_iter().map(|server| watch_one(peers.get(server), &layout)).collect();
         let Some(next) = watches.next().await else { return sleep(Duration::MAX).await };
         // The view comes first, so that the calls which the fence ends find it.
         let next_view = Arc::new(View::new(next.clone(), &mut peers));
@@ -99,10 +120,12 @@ async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<
     }
 }
 
-async fn watch_one(peer: Peer, after: Epoch) -> Arc<Layout> {
+async fn watch_one(peer: Peer, known: &Layout) -> Arc<Layout> {
     loop {
-        let again = tokio::time::Instant::now() + RETRY;
-        if let Ok(Some(layout)) = peer.layout(after, WATCH.into()).await {
+        let again = Instant::now() + RETRY;
+        if let Ok(Some(layout)) = peer.layout(known.epoch, WATCH.into()).await
+            && layout.origin == known.origin
+        {
             return layout;
         }
         sleep_until(again).await;

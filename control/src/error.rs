@@ -40,7 +40,10 @@ pub enum ControlError {
     /// Something did not happen in time.
     #[error("{0}")]
     Timeout(String),
-    /// What was asked makes no sense for this cluster, or would harm it.
+    /// An argument is out of range, or names the wrong kind of server.
+    #[error("{0}")]
+    Usage(String),
+    /// What was asked does not fit the cluster as it is now, or would harm it.
     #[error("{0}")]
     Refused(String),
 }

@@ -37,6 +37,7 @@ pub(crate) fn layout(units: &str) -> Layout {
     let chains = form_chains(&Vec::from_iter(members.iter().filter(|it| !it.spare)), 2, &[]);
     Layout {
         cluster: ClusterId::named("test"),
+        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(1),
         base: Offset(0),
         sequencer: None,
@@ -44,6 +45,7 @@ pub(crate) fn layout(units: &str) -> Layout {
         copies: 2,
         min_copies: 2,
         halt: None,
+        write_offs: Vec::new(),
         members,
         extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
     }
@@ -53,6 +55,7 @@ pub(crate) fn sound(id: UnitId) -> UnitStatus {
     UnitStatus {
         id,
         path: "drive".into(),
+        origin: None,
         epoch: Epoch(1),
         sealed: Epoch(0),
         doubt: Doubt::None,

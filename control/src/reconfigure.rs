@@ -8,7 +8,7 @@ use milonga_transport::{Peers, View};
 use milonga_wire::{Layout, MemberState, Offset, Request, UnitId, UnitOp};
 use tokio::time::{Instant, timeout};
 
-use crate::plan::{Facts, Plan, plan};
+use crate::plan::{Facts, Plan, plan, rehearse};
 use crate::{ControlError, LayoutStore};
 
 /// What came of a reconfiguration.
@@ -19,6 +19,19 @@ pub(crate) struct Outcome {
     pub(crate) reasons: Option<Vec<String>>,
     /// When the sequencer had started the epoch, or had been waited for long enough.
     pub(crate) started: Instant,
+}
+
+/// Whether the epoch still does all its work, so that a seal has something to lose.
+pub(crate) fn is_serving(layout: &Layout, facts: &Facts) -> bool {
+    let serves = |unit| facts.units.get(unit).is_some_and(|unit| unit.sealed < layout.epoch);
+    facts.sequencer == layout.sequencer
+        && layout.shares().all(|share| share.chain.units.iter().all(serves))
+}
+
+/// Makes sure that the store can be written, by proposing again the layout that it has. One that
+/// is full or read-only still answers, and would leave the cluster sealed.
+pub(crate) async fn probe(store: &dyn LayoutStore, stored: &Layout) -> Result<(), ControlError> {
+    Ok(store.propose(stored).await.map(drop)?)
 }
 
 /// Ends the epoch of `current`. Call it only once the store is known to answer, since nothing is
@@ -33,7 +46,7 @@ pub(crate) async fn reconfigure(
     facts: &Facts,
     patience: Duration,
 ) -> Result<Outcome, ControlError> {
-    plan(&current, facts, current.base)?;
+    rehearse(&current, facts)?;
     let stays = |id: &UnitId, state| {
         facts.units.contains_key(id)
             && (state == MemberState::Current || facts.reconciled.contains(id))

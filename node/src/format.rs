@@ -49,6 +49,14 @@ pub struct FormatError {
     cause: Cause,
 }
 
+impl FormatError {
+    /// Whether the size or the shards that were asked for are at fault.
+    pub fn is_usage(&self) -> bool {
+        use Cause::{DeviceTooSmall, Missing, Shards, TooSmall};
+        matches!(self.cause, Missing | Shards | TooSmall(_) | DeviceTooSmall(_))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error("it does not exist; give --size to create a file")]

@@ -76,6 +76,7 @@ pub(crate) fn cut<T>(items: &mut Vec<T>, end: Offset, offset: impl Fn(&T) -> Off
 
 /// A unit is as well as its worst shard.
 fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
+    unit.origin = unit.origin.or(shard.origin);
     unit.epoch = unit.epoch.min(shard.epoch);
     unit.sealed = unit.sealed.max(shard.sealed);
     unit.doubt = unit.doubt.max(shard.doubt);

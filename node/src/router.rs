@@ -46,10 +46,11 @@ enum Letter {
     Job(usize, Job),
     Status(usize, Asker),
     Fail(usize),
+    Retire(usize, Asker),
     /// For the gather with a key.
     Part(usize, Reply),
     Attach(Box<Hand>),
-    Detach(UnitId),
+    Forget(UnitId),
 }
 
 /// One core of a node.
@@ -169,10 +170,14 @@ impl Router {
         Ok(())
     }
 
-    fn detach(&mut self, cx: Cx, id: UnitId) {
-        for home in self.units.extract_if(.., |unit| unit.id == id).flat_map(|unit| unit.homes) {
-            self.shards.entry(home.slot).and_modify(|shard| shard.fail(cx));
-        }
+    fn detach(&mut self, cx: Cx, caller: Caller, id: UnitId) {
+        let Some(homes) = self.units.iter().find(|it| it.id == id).map(|it| it.homes.clone())
+        else {
+            return cx.reply(caller, Reply::Done);
+        };
+        // Each core forgets the unit first, or one shard that has stopped would fail the others.
+        (0..self.dealer.cores).for_each(|core| cx.post(core, Mail(Letter::Forget(id))));
+        self.scatter(cx, caller, &homes, Letter::Retire);
     }
 }
 
@@ -191,10 +196,7 @@ impl Handler for Router {
                 return self.scatter(cx, caller, &homes, Letter::Status);
             }
             Request::Attach(path) => return self.attach(cx, caller, path),
-            Request::Detach(id) => {
-                (0..self.dealer.cores).for_each(|core| cx.post(core, Mail(Letter::Detach(id))));
-                return cx.reply(caller, Reply::Done);
-            }
+            Request::Detach(id) => return self.detach(cx, caller, id),
             _ => return cx.reply(caller, Reply::invalid("this server is a node, not a sequencer")),
         };
         let Some(Berth { homes, .. }) = self.units.iter().find(|berth| berth.id == unit) else {
@@ -237,7 +239,11 @@ impl Handler for Router {
                 }
             }
             Letter::Attach(hand) => self.take(*hand),
-            Letter::Detach(id) => self.detach(cx, id),
+            Letter::Forget(id) => self.units.retain(|unit| unit.id != id),
+            Letter::Retire(slot, asker) => match self.shards.get_mut(&slot) {
+                Some(shard) => shard.retire(asker),
+                None => asker.answer(cx, Refusal::UnknownUnit),
+            },
         }
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use milonga_wire::{Entry, Offset, Refusal, Share, Stamp, UnitOp, Wait, WriteMode};
 
 use crate::{CallError, Failure, Found, Unit};
@@ -81,23 +81,29 @@ impl Chain {
     }
 
     /// Fills every offset of the chain's `share` in `range` that the last unit lacks, and says how
-    /// many there were.
+    /// many there were. One that is lost to damage fails the call, after the rest have been filled.
     pub async fn fill_holes(
         &self,
         share: &Share<'_>,
         range: Range<Offset>,
     ) -> Result<usize, CallError> {
         let Some(mut range) = share.clip(&range) else { return Ok(0) };
-        let mut filled = 0;
+        let (mut filled, mut damage) = (0, None);
         while !range.is_empty() {
             let mut gaps = self.last().gaps(range.clone()).await?;
             gaps.offsets.retain(|offset| share.contains(*offset));
             filled += gaps.offsets.len();
             let fills = stream::iter(gaps.offsets).map(|offset| self.fill(offset));
-            fills.buffered(FILLS_IN_FLIGHT).try_for_each(|_| async { Ok(()) }).await?;
+            let mut fills = fills.buffered(FILLS_IN_FLIGHT);
+            while let Some(result) = fills.next().await {
+                match result {
+                    Err(error) if error.is(&Refusal::Corrupt) => damage = Some(error),
+                    result => drop(result?),
+                }
+            }
             range.start = gaps.end;
         }
-        Ok(filled)
+        damage.map_or(Ok(filled), Err)
     }
 
     /// Hears from every unit that the epoch stands. No later one can start until one is sealed.

@@ -13,6 +13,8 @@ use crate::{Address, ClusterId, Epoch, Offset, ProcessId, UnitId};
 pub struct Layout {
     /// The cluster that this describes.
     pub cluster: ClusterId,
+    /// The first member of its first layout. It tells the cluster from an earlier one of its name.
+    pub origin: UnitId,
     /// The epoch in which it holds.
     pub epoch: Epoch,
     /// The first offset that this epoch grants. It never falls from one epoch to the next.
@@ -31,6 +33,17 @@ pub struct Layout {
     pub members: Vec<Member>,
     /// In rising order; each ends where the next starts. All below the first is trimmed.
     pub extents: Vec<Extent>,
+    /// The losses that an operator has accepted, until the units have recorded them.
+    pub write_offs: Vec<WriteOff>,
+}
+
+/// Offsets below the base that a unit is to call trimmed wherever it lacks them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteOff {
+    /// The unit that serves them alone.
+    pub unit: UnitId,
+    /// The offsets.
+    pub offsets: Range<Offset>,
 }
 
 /// One run of a sequencer.
@@ -233,6 +246,10 @@ impl Layout {
         )?;
         let members: BTreeSet<_> = self.members.iter().map(|member| member.id).collect();
         require(members.len() == self.members.len(), "a unit is listed twice")?;
+        for WriteOff { unit, offsets } in &self.write_offs {
+            require(members.contains(unit), "a write-off names an unknown unit")?;
+            require(offsets.end <= self.base, "a write-off passes the base")?;
+        }
         for extent in &self.extents {
             require(extent.stripe > 0 && !extent.chains.is_empty(), "an extent is empty")?;
             for chain in &extent.chains {

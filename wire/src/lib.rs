@@ -18,7 +18,7 @@ mod status;
 pub use entry::{Backpointers, Entry, Links, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, UnitId};
 pub use layout::{
-    Chain, Extent, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
+    Chain, Extent, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share, WriteOff,
 };
 pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
 pub use status::{Doubt, Report, SequencerStatus, Status, UnitStatus};

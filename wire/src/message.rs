@@ -82,8 +82,8 @@ pub enum Request {
     },
     /// To a node: serves the formatted drive at this path too. Gives [`Reply::Done`].
     Attach(String),
-    /// To a node: stops serving a unit that has left the layout, and closes its drive. Gives
-    /// [`Reply::Done`].
+    /// To a node: stops serving a unit that has left the layout, and closes its drive cleanly. Then
+    /// gives [`Reply::Done`].
     Detach(UnitId),
 }
 

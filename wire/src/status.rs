@@ -48,6 +48,8 @@ pub struct UnitStatus {
     pub id: UnitId,
     /// The drive's path on its node.
     pub path: String,
+    /// The [origin](crate::Layout::origin) of its layout, if it has one.
+    pub origin: Option<UnitId>,
     /// The epoch of its layout; zero if it has none.
     pub epoch: Epoch,
     /// It refuses this epoch and all before it.

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::flags::{ClusterFlags, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use self::print::PrintFlags;
-use crate::dev::Interrupts;
 use crate::error::Error;
+use crate::runtime::Interrupts;
 use crate::{output, parse, runtime};
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, BufReader, stdin};
 
 use super::lines::Lines;
-use super::pipeline;
+use super::pipeline::{self, how_to_settle};
 use crate::error::{Error, Status};
 use crate::output::{self, Results};
 
@@ -50,10 +50,9 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
         )));
     }
     let offset = client.multiappend(&args.streams, payload).await.map_err(|error| match error {
-        milonga_client::Error::OutcomeUnknown { offset, .. } => Error::new(
-            Status::OutcomeUnknown,
-            format!("{error}; `milonga log fill {offset}` settles what it holds"),
-        ),
+        milonga_client::Error::OutcomeUnknown { offset, .. } => {
+            Error::new(Status::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
+        }
         _ => error.into(),
     })?;
     let printed =

@@ -147,8 +147,8 @@ impl Account {
             }
             (line, Miss::NotAppended(why)) => format!("line {line} was not appended: {why}"),
             (line, Miss::Unknown { offset, cause }) => format!(
-                "line {line} may have been appended, at offset {offset}: {cause}; \
-                 `milonga log fill {offset}` settles what it holds"
+                "line {line} may have been appended, at offset {offset}: {cause}; {}",
+                how_to_settle(*offset)
             ),
             (line, Miss::Unprinted(offset)) => format!("line {line} is at offset {offset}"),
         }));
@@ -157,6 +157,14 @@ impl Account {
         }
         report
     }
+}
+
+/// What to do about an append of unknown outcome. A failover may have granted its offset again.
+pub(super) fn how_to_settle(offset: Offset) -> String {
+    format!(
+        "run `milonga log fill {offset}`, and then `milonga log read {offset}` shows whether the \
+         entry is yours; if the offset has not been reached, it was not appended"
+    )
 }
 
 #[cfg(test)]
@@ -230,7 +238,8 @@ mod tests {
         assert_eq!(printed, [(3, 30)]);
         let report = "lines 1 to 2 were not appended: full\n  \
             line 4 may have been appended, at offset 99: silence; \
-            `milonga log fill 99` settles what it holds\n  \
+            run `milonga log fill 99`, and then `milonga log read 99` shows whether the entry is \
+            yours; if the offset has not been reached, it was not appended\n  \
             nothing after line 4 was appended";
         assert_eq!(end, Err(Error::new(Status::OutcomeUnknown, report)));
     }

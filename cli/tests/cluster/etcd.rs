@@ -6,12 +6,21 @@ use milonga_control::{Layouts, State};
 use milonga_wire::Address;
 use tokio::process::Command;
 
-use crate::support::{Process, Site, eventually, state_of};
+use crate::support::{Process, Site, eventually, run, state_of};
+
+const QUOTA_BYTES: usize = 1 << 20;
+
+/// A command that takes no settings and no proxy from the environment.
+fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command
+}
 
 /// One member, which keeps its data in the site's folder.
 async fn start_etcd(site: &Site, [clients, peers]: &[String; 2]) -> Process {
-    let mut etcd = Command::new("etcd");
-    etcd.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    let mut etcd = isolated("etcd");
+    etcd.args(["--quota-backend-bytes", &QUOTA_BYTES.to_string()]);
     etcd.args(["--name", "only", "--initial-cluster", &format!("only={peers}")]);
     etcd.args(["--listen-client-urls", clients, "--advertise-client-urls", clients]);
     etcd.args(["--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers]);
@@ -75,4 +84,23 @@ async fn the_log_is_served_while_etcd_is_down_and_a_failover_waits_for_it() {
     let _etcd = ledger.during(outage).await;
     assert_eq!(state_of(&site.cli.healthy().await, &standby), Some(State::Active));
     ledger.verify().await;
+}
+
+#[tokio::test]
+async fn no_epoch_is_sealed_while_etcd_is_out_of_space() {
+    let OnEtcd { site, etcd: _etcd, urls, .. } = on_etcd().await;
+    let etcdctl = async |arguments: [&str; 2], input: &[u8]| {
+        run(isolated("etcdctl").args(["--endpoints", &urls[0]]).args(arguments), input).await
+    };
+    let (ledger, epoch) = (site.ledger().await, site.cli.healthy().await.epoch);
+    etcdctl(["put", "ballast"], &vec![b'x'; QUOTA_BYTES]).await.fails(1, "space exceeded");
+    assert!(site.file.store().latest().await.is_ok(), "it can still be read");
+
+    site.cli.run("cluster set --min-copies 1").await.fails(3, "space exceeded");
+    ledger.append(100).await;
+    ledger.verify().await;
+    assert_eq!(site.cli.healthy().await.epoch, epoch);
+
+    etcdctl(["alarm", "disarm"], b"").await.ok();
+    site.cli.run("cluster set --min-copies 1").await.ok();
 }

@@ -99,7 +99,7 @@ async fn a_lone_copy_takes_appends_only_once_that_is_allowed() {
     assert_eq!(client.append("refused").await, Err(Error::TooFewUnits));
     ledger.verify().await;
 
-    site.cli.run("cluster set --min-copies 3").await.fails(3, "from 1 to 2");
+    site.cli.run("cluster set --min-copies 3").await.fails(2, "from 1 to 2");
     let allowed = site.cli.run("cluster set --min-copies 1").await.ok();
     assert_eq!(allowed, "appends need 1 of 2 copies\n");
     let comeback = async {
@@ -108,4 +108,18 @@ async fn a_lone_copy_takes_appends_only_once_that_is_allowed() {
     };
     ledger.during(comeback).await;
     ledger.verify().await;
+}
+
+#[tokio::test]
+async fn a_drive_of_an_impossible_shape_is_wrong_usage() {
+    let mut site = Site::empty();
+    site.list_sequencer();
+    site.list_node(&["a"]);
+    site.list_node(&["b"]);
+    for (flags, complaint) in
+        [("", "give --size"), ("--size 44MiB", "too small"), ("--size 64MiB --shards 65", "shards")]
+    {
+        site.cli.run(&format!("format a {flags}")).await.fails(2, complaint);
+        assert!(!site.path("a").exists());
+    }
 }

@@ -8,6 +8,7 @@ mod growing;
 mod hosts;
 mod log;
 mod log_commands;
+mod namesake;
 mod objects;
 mod recovering;
 mod repair;

@@ -102,6 +102,13 @@ async fn damage_to_every_copy_is_reported_and_never_taken_for_a_hole() {
     let client = connect(&pair.site.endpoint()).await;
     assert!(matches!(client.read(pair.offset).await, Err(Error::Corrupt(_))));
     assert!(client.fill(pair.offset).await.is_err());
+    let (cli, next) = (&pair.site.cli, pair.offset.next());
+    for command in ["log cat".into(), format!("log read {}", pair.offset)] {
+        let ran = cli.run(&command).await;
+        ran.fails(3, &format!("offset {}: ", pair.offset));
+        ran.fails(3, &format!("read on from {next}"));
+    }
+    cli.run(&format!("log cat --from {next}")).await.ok();
     let complaint = format!("damage is left at offsets {};", pair.offset);
     pair.site.cli.run("scrub").await.fails(3, &complaint);
 }

@@ -45,7 +45,7 @@ pub(super) async fn fetch(
         let entry = match entry {
             // What comes before a lost entry is still delivered.
             Err(error) if error.is(&milonga_wire::Refusal::Corrupt) && !fetched.is_empty() => break,
-            entry => entry?,
+            entry => entry.map_err(|error| Setback::reading(offset, error))?,
         };
         bytes += entry.as_ref().map_or(0, |entry| entry.body.len());
         fetched.push((offset, entry));

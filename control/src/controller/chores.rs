@@ -1,30 +1,20 @@
 //! The mending that an epoch calls for, run in the background.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use milonga_transport::{CallError, View};
-use milonga_wire::{Doubt, MemberState, UnitId};
+use milonga_transport::View;
+use milonga_wire::{Doubt, MemberState, Offset, UnitId};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::mend;
-use crate::plan::{Copy, Facts};
+use super::chore::{Background, Chore, Ending, diagnose, perform};
+use crate::plan::{Copy, Facts, Overflow, name};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
-
-/// Each is safe to repeat, to abandon, and to run beside another controller's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Chore {
-    Vouch(UnitId),
-    FillHoles,
-    Reconcile(UnitId),
-    Copy(Copy),
-    Scrub,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
@@ -34,27 +24,28 @@ enum Progress {
     Done,
 }
 
-/// What chores share with the controller, from one epoch to the next.
-#[derive(Default)]
-pub(super) struct Background {
-    /// Whether clients are appending.
-    pub(super) busy: AtomicBool,
-    pub(super) scrub_interval: Duration,
-    /// The offset that the scrub has reached.
-    pub(super) scrubbed: AtomicU64,
-}
-
 /// The chores of one epoch. Dropping this ends them.
 pub(super) struct Chores {
     view: Arc<View>,
     background: Arc<Background>,
     progress: BTreeMap<Chore, Progress>,
-    tasks: JoinSet<(Chore, Result<(), CallError>)>,
+    overflows: Vec<Overflow>,
+    unreadable: Vec<Range<Offset>>,
+    condemned: BTreeSet<UnitId>,
+    tasks: JoinSet<(Chore, Ending)>,
 }
 
 impl Chores {
     pub(super) fn new(view: View, background: Arc<Background>) -> Self {
-        Self { view: Arc::new(view), background, progress: BTreeMap::new(), tasks: JoinSet::new() }
+        Self {
+            view: Arc::new(view),
+            background,
+            progress: BTreeMap::new(),
+            overflows: Vec::new(),
+            unreadable: Vec::new(),
+            condemned: BTreeSet::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Starts those that are due and have not been started. `returned` is the evicted units that
@@ -73,6 +64,10 @@ impl Chores {
                     returned.contains(&unit.id).then_some(Chore::Reconcile(unit.id))
                 }
                 (_, Doubt::Everywhere) => None,
+                _ if self.progress.get(&Chore::Vouch(unit.id)) == Some(&Progress::Done) => {
+                    (unit.damaged && facts.can_spare(layout, unit.id))
+                        .then_some(Chore::Assess(unit.id))
+                }
                 (_, doubt) => {
                     (doubt != Doubt::None || unit.damaged).then_some(Chore::Vouch(unit.id))
                 }
@@ -82,6 +77,11 @@ impl Chores {
             for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
                 due.extend(joining.iter().map(|&unit| Chore::Copy(Copy { extent, chain, unit })));
             }
+        }
+        // The others would take the lost offsets for holes.
+        if !layout.write_offs.is_empty() {
+            due.retain(|chore| matches!(chore, Chore::Vouch(_) | Chore::Reconcile(_)));
+            due.push(Chore::WriteOff);
         }
         due.retain(|chore| !self.progress.contains_key(chore));
         for chore in due {
@@ -95,12 +95,13 @@ impl Chores {
         let (view, background) = (self.view.clone(), self.background.clone());
         self.tasks.spawn(async move {
             loop {
-                let result = perform(chore, &view, &background).await;
-                if result.is_err() {
-                    sleep(pause).await;
-                }
-                if result.is_ok() || pause >= LONGEST_RETRY {
-                    return (chore, result);
+                let error = match perform(chore, &view, &background).await {
+                    Ok(ending) => return (chore, ending),
+                    Err(error) => error,
+                };
+                sleep(pause).await;
+                if pause >= LONGEST_RETRY {
+                    return (chore, diagnose(&view, error).await);
                 }
                 pause = LONGEST_RETRY.min(pause * 2);
             }
@@ -110,22 +111,56 @@ impl Chores {
     /// Waits until a chore is done or stuck.
     pub(super) async fn next(&mut self) {
         let Some(ended) = self.tasks.join_next().await else { return std::future::pending().await };
-        match ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-            (chore, Ok(())) => drop(self.progress.insert(chore, Progress::Done)),
-            (chore, Err(error)) => {
-                if self.progress.insert(chore, Progress::Stuck) != Some(Progress::Stuck) {
-                    tracing::warn!("{chore:?} keeps failing, and will be tried again: {error}");
-                }
-                self.spawn(chore, LONGEST_RETRY);
+        let (chore, ending) =
+            ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        match ending {
+            Ending::Done => drop(self.progress.insert(chore, Progress::Done)),
+            Ending::Copied(unreadable) => {
+                self.unreadable.extend(unreadable);
+                self.progress.insert(chore, Progress::Done);
+            }
+            Ending::Needless => drop(self.progress.remove(&chore)),
+            Ending::Condemned(unit) => {
+                self.condemned.insert(unit);
+                self.progress.insert(chore, Progress::Done);
+            }
+            Ending::Stuck(error) => self.retry(chore, &error.to_string()),
+            Ending::Overflowed(overflows) => {
+                self.overflows = overflows;
+                self.retry(chore, "a mirror is full");
             }
         }
+    }
+
+    fn retry(&mut self, chore: Chore, why: &str) {
+        if self.progress.insert(chore, Progress::Stuck) != Some(Progress::Stuck) {
+            let chore = chore.describe(&self.view.layout);
+            tracing::warn!("{chore} keeps failing, and will be tried again: {why}");
+        }
+        self.spawn(chore, LONGEST_RETRY);
+    }
+
+    /// Takes the units that only an eviction can cure out of `facts`, and returns why.
+    pub(super) fn condemn(&self, facts: &mut Facts) -> Vec<String> {
+        let (layout, mut causes) = (&self.view.layout, Vec::new());
+        for member in layout.members.iter().filter(|member| self.condemned.contains(&member.id)) {
+            if facts.can_spare(layout, member.id) && facts.units.remove(&member.id).is_some() {
+                causes.push(format!("{} has lost part of its index", name(member)));
+            }
+        }
+        causes
     }
 
     /// Adds what has been achieved to `facts`. A new epoch starts every copy again by comparing
     /// indexes, so those that are whole wait for those that are running.
     pub(super) fn achievements(&self, facts: &mut Facts) {
+        facts.overflows.clone_from(&self.overflows);
         let is_copying =
             self.progress.iter().any(|it| matches!(it, (Chore::Copy(_), Progress::Running)));
+        if !is_copying {
+            facts.unreadable.clone_from(&self.unreadable);
+        }
+        facts.written_off = self.progress.get(&Chore::WriteOff) == Some(&Progress::Done);
         for (&chore, progress) in &self.progress {
             match (chore, progress) {
                 (Chore::Reconcile(unit), Progress::Done) => facts.reconciled.insert(unit),
@@ -133,18 +168,6 @@ impl Chores {
                 (Chore::Copy(copy), Progress::Stuck) => facts.stuck.insert(copy.unit),
                 _ => continue,
             };
-        }
-    }
-}
-
-async fn perform(chore: Chore, view: &View, background: &Background) -> Result<(), CallError> {
-    match chore {
-        Chore::Vouch(unit) => mend::doubt::resolve(view, unit).await,
-        Chore::FillHoles => mend::fill_holes(view).await,
-        Chore::Reconcile(unit) => mend::reconcile::reconcile(view, unit).await,
-        Chore::Copy(copy) => mend::copy::copy(view, copy, &background.busy).await,
-        Chore::Scrub => {
-            mend::scrub::patrol(view, background.scrub_interval, &background.scrubbed).await
         }
     }
 }

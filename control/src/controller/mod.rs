@@ -1,6 +1,7 @@
 //! The loop that keeps a cluster serving: watch, decide, reconfigure, mend.
 
 mod absences;
+mod chore;
 mod chores;
 mod detector;
 mod monitor;
@@ -16,11 +17,12 @@ use milonga_wire::{Doubt, Epoch, Layout, MemberState, Offset, Report, Sequencer}
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::absences::Absences;
-use self::chores::{Background, Chores};
+use self::chore::Background;
+use self::chores::Chores;
 use self::monitor::Monitor;
 pub use self::settings::Settings;
 use crate::plan::{Facts, name, plan};
-use crate::reconfigure::reconfigure;
+use crate::reconfigure::{is_serving, probe, reconfigure};
 use crate::survey::working_units;
 use crate::{ControlError, LayoutStore};
 
@@ -52,8 +54,8 @@ impl Controller {
                 Ok(Some(layout)) => break layout,
                 // `cluster init` often comes a moment later, and that is not worth a warning.
                 Ok(None) if pause < LONGEST_POLL => {}
-                Ok(None) => complaints.make(ControlError::NoLayout),
-                Err(error) => complaints.make(error.into()),
+                Ok(None) => _ = complaints.make(ControlError::NoLayout),
+                Err(error) => _ = complaints.make(error.into()),
             }
             sleep(pause).await;
             pause = LONGEST_POLL.min(pause + pause / 8);
@@ -70,12 +72,15 @@ impl Controller {
 struct Complaints(String);
 
 impl Complaints {
-    fn make(&mut self, error: ControlError) {
+    /// Says whether it is the same as the last.
+    fn make(&mut self, error: ControlError) -> bool {
         let text = error.to_string();
-        if text != self.0 {
+        let is_repeated = text == self.0;
+        if !is_repeated {
             tracing::warn!("{text}");
             self.0 = text;
         }
+        is_repeated
     }
 }
 
@@ -148,8 +153,10 @@ impl Watch {
             Err(error) => self.keep_up_with_store().await.and(Err(error)),
         };
         if let Err(error) = result {
-            self.complaints.make(error);
-            sleep(HURRY).await;
+            let is_store = matches!(error, ControlError::Store(_) | ControlError::Undecided(_));
+            let is_repeated = self.complaints.make(error);
+            sleep(if is_store && is_repeated { self.settings.heartbeat() / 4 } else { HURRY })
+                .await;
         }
         let chores = async {
             match &mut self.chores {
@@ -233,9 +240,10 @@ impl Watch {
         let chores = self.chores.get_or_insert_with(new_chores);
         chores.start(&facts, &self.absences.returned(settings, layout, now));
         chores.achievements(&mut facts);
+        let mut causes = chores.condemn(&mut facts);
         facts.overdue = self.absences.overdue(settings.rebuild_delay, now);
 
-        let causes = self.causes(&facts);
+        causes.extend(self.causes(&facts));
         let is_needed =
             !plan(layout, &facts, layout.base)?.reasons.is_empty() || !causes.is_empty();
         Ok(is_needed.then_some((facts, causes)))
@@ -305,6 +313,9 @@ impl Watch {
         let began = Instant::now();
         if !self.check_store().await? {
             return Ok(());
+        }
+        if is_serving(&self.layout, facts) {
+            probe(&*self.store, &self.layout).await?;
         }
         self.attempted = self.layout.epoch;
         let patience = self.settings.heartbeat();

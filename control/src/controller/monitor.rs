@@ -42,7 +42,7 @@ impl Shared {
 
     fn offer(&self, layout: Arc<Layout>) {
         self.round.update(|round| {
-            if layout.epoch > round.layout.epoch {
+            if layout.epoch > round.layout.epoch && layout.origin == round.layout.origin {
                 *round = Round { number: round.number + 1, layout };
                 self.news.notify_one();
             }
@@ -125,6 +125,10 @@ async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
             Err(error) => Err(error),
         };
         match result {
+            // A server that has a drive of an earlier cluster answers at once, every time.
+            Ok(Some(later)) if later.origin != layout.origin => {
+                sleep(shared.settings.heartbeat()).await;
+            }
             Ok(later) => later.into_iter().for_each(|later| shared.offer(later)),
             Err(error) => {
                 shared.detector().failed(peer.address(), is_refused(&error));

@@ -1,13 +1,16 @@
 //! Giving a joining unit its copy.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_transport::{CallError, Chain, Failure, Found, Unit, View};
-use milonga_wire::{Offset, Refusal, UnitOp, Wait, WriteMode};
+use milonga_wire::limits::MAX_LAYOUT;
+use milonga_wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
 
-use super::{held, next_page};
+use super::{enclose, held, next_page, status};
+use crate::Offsets;
 use crate::plan::Copy;
 
 /// Entries in flight. A unit's group commit shares the drive out by what each writer has in
@@ -16,13 +19,18 @@ const BUSY_WINDOW: usize = 192;
 const IDLE_WINDOW: usize = 768;
 const FIRST_WINDOW: usize = 16;
 const WINDOW_BYTES: usize = 16 << 20;
+/// Entries that follow a dropped one, between covers. Each is a range in the target's catalog until
+/// it is covered, and the survivors of stream trims could fill that.
+const SCATTERED_PER_COVER: usize = 512;
 
 /// Copies what the unit lacks of a chain's range. `busy` says whether clients are appending.
+///
+/// Returns the ranges around any entries that have no intact copy. The rest is whole.
 pub(crate) async fn copy(
     view: &View,
     Copy { extent, chain, unit }: Copy,
     busy: &AtomicBool,
-) -> Result<(), CallError> {
+) -> Result<Vec<Range<Offset>>, CallError> {
     let start = view.layout.extents[extent].start;
     let shares: Vec<_> = view.shares().filter(|(share, _)| share.range.start == start).collect();
     let ((share, source), target) = (&shares[chain], view.unit(unit));
@@ -30,14 +38,31 @@ pub(crate) async fn copy(
 
     // A unit counts the offsets between its own as settled. So before it takes on a second chain
     // of an extent, its first must have no hole, and nothing in an open segment.
-    source.fill_holes(share, whole.clone()).await?;
+    match source.fill_holes(share, whole.clone()).await {
+        // What is lost is met again below.
+        Err(error) if error.is(&Refusal::Corrupt) => {}
+        filled => drop(filled?),
+    }
     for (share, chain) in shares.iter().filter(|(share, _)| share.chain.units.contains(&unit)) {
         chain.fill_holes(share, whole.clone()).await?;
         target.perform(UnitOp::Cover(start..start)).await?;
+        // A cover would pass off as trimmed what it has lost there and not been given again.
+        if status(target).await?.doubt != Doubt::None {
+            return Err(target.peer.error(Failure::Refused(Refusal::InDoubt)));
+        }
     }
 
     let (mut range, mut transfers) = (whole.clone(), FuturesUnordered::new());
     let (mut window, mut copied) = (FIRST_WINDOW, 0_u64);
+    let (mut next, mut scattered) = (start, 0);
+    let mut unreadable = Vec::new();
+    let mut note = |moved| match moved {
+        Moved::Bytes(len) => len,
+        Moved::Nothing(offset) => {
+            unreadable.push(offset);
+            0
+        }
+    };
     while !range.is_empty() {
         let from = range.start;
         let mut offsets = next_page(share, source, &mut range).await?;
@@ -48,32 +73,61 @@ pub(crate) async fn copy(
             Err(error) => return Err(error),
         }
         for offset in offsets {
+            scattered += usize::from(share.first_from(next) != Some(offset));
+            next = offset.next();
+            // The unit serves nothing here yet, and a later copy compares entries and not gaps.
+            if scattered > SCATTERED_PER_COVER {
+                while transfers.next().await.transpose()?.map(&mut note).is_some() {}
+                target.perform(UnitOp::Cover(start..offset)).await?;
+                scattered = 0;
+            }
             while transfers.len() >= window
-                && let Some(len) = transfers.next().await
+                && let Some(moved) = transfers.next().await
             {
                 let most = if busy.load(Relaxed) { BUSY_WINDOW } else { IDLE_WINDOW };
-                window = (WINDOW_BYTES / usize::max(len?, 1)).clamp(1, most.min(window + 1));
+                window = (WINDOW_BYTES / note(moved?).max(1)).clamp(1, most.min(window + 1));
             }
             transfers.push(transfer(source, target, offset));
             copied += 1;
         }
     }
-    while transfers.next().await.transpose()?.is_some() {}
+    while transfers.next().await.transpose()?.map(&mut note).is_some() {}
 
     // Marks come after entries, so that they explain every entry that was found trimmed.
     for holder in source.units() {
         target.take_marks(holder).await?;
     }
     target.perform(UnitOp::Cover(whole.clone())).await?;
-    tracing::info!(%unit, copied, "the copy of offsets {} is whole", crate::Offsets(whole));
-    Ok(())
+    unreadable.sort_unstable();
+    let (ranges, offsets) = (enclose(&unreadable), Offsets(whole));
+    let Some(first) = unreadable.first() else {
+        tracing::info!(%unit, copied, "the copy of offsets {offsets} is whole");
+        return Ok(ranges);
+    };
+    // Setting them apart takes extents, which must not crowd out those that failures need.
+    if ranges[0] == offsets.0 || view.layout.encoded_len() > MAX_LAYOUT / 4 {
+        return Err(source.last().peer.error(Failure::Refused(Refusal::Corrupt)));
+    }
+    let lost = unreadable.len();
+    tracing::error!(%unit, copied, lost, "the copy of offsets {offsets} lacks entries that have no intact copy, first {first}");
+    Ok(ranges)
 }
 
-/// Returns the bytes moved.
-async fn transfer(source: &Chain, target: &Unit, offset: Offset) -> Result<usize, CallError> {
-    let Found::Entry(entry) = source.read(offset, Wait::NONE).await? else { return Ok(0) };
+enum Moved {
+    Bytes(usize),
+    /// No copy of this offset is intact.
+    Nothing(Offset),
+}
+
+async fn transfer(source: &Chain, target: &Unit, offset: Offset) -> Result<Moved, CallError> {
+    let entry = match source.read(offset, Wait::NONE).await {
+        Ok(Found::Entry(entry)) => entry,
+        Ok(Found::Trimmed | Found::Unwritten) => return Ok(Moved::Bytes(0)),
+        Err(error) if error.is(&Refusal::Corrupt) => return Ok(Moved::Nothing(offset)),
+        Err(error) => return Err(error),
+    };
     match target.write(offset, WriteMode::Repair, &entry).await? {
         Some(stamp) if stamp != entry.stamp => Err(target.peer.error(Failure::Unexpected)),
-        _ => Ok(entry.body.len()),
+        _ => Ok(Moved::Bytes(entry.body.len())),
     }
 }

@@ -4,21 +4,29 @@
 //! base, where no append can arrive. All are safe to repeat and to abandon.
 
 pub(crate) mod copy;
+pub(crate) mod damage;
 pub(crate) mod doubt;
+pub(crate) mod overflow;
 pub(crate) mod reconcile;
 pub(crate) mod scrub;
+pub(crate) mod write_off;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_transport::{CallError, Chain, Unit, View};
+use milonga_transport::{CallError, Chain, Failure, Unit, View};
 use milonga_wire::limits::PAGE;
-use milonga_wire::{Offset, Refusal, Share, Stamp};
+use milonga_wire::{Offset, Refusal, Share, Stamp, UnitStatus};
 
 /// Small calls that are made at once.
 const IN_FLIGHT: usize = 128;
+/// The most ranges that a chain's troubled offsets are put in. Each costs the layout two extents.
+const MAX_RANGES: usize = 4;
+/// Offsets that are no further apart than this share a range.
+const NEAR: u64 = 256;
 
 /// Runs `calls`, many at a time, until one fails.
 async fn run_all<F>(calls: Vec<F>) -> Result<(), CallError>
@@ -35,6 +43,12 @@ pub(crate) async fn fill_holes(view: &View) -> Result<(), CallError> {
         result = result.and(chain.fill_holes(&share, Offset(0)..view.layout.base).await.map(drop));
     }
     result
+}
+
+/// What a unit says of itself now.
+async fn status(unit: &Unit) -> Result<UnitStatus, CallError> {
+    let found = unit.peer.status().await?.units.into_iter().find(|status| status.id == unit.id);
+    found.ok_or_else(|| unit.peer.error(Failure::Refused(Refusal::UnknownUnit)))
 }
 
 /// All that a unit holds in `range`, which should be about a page.
@@ -71,4 +85,35 @@ async fn next_page(
     let offsets: Vec<_> = all.take_while(|offset| *offset < range.end).take(PAGE).collect();
     range.start = offsets.last().map_or(range.end, |last| last.next());
     Ok(offsets)
+}
+
+/// A few ranges around rising offsets, with as little else in them as can be.
+fn enclose(offsets: &[Offset]) -> Vec<Range<Offset>> {
+    let distance = |at: &usize| offsets[*at].0 - offsets[at - 1].0;
+    let mut cuts = Vec::from_iter((1..offsets.len()).filter(|at| distance(at) > NEAR));
+    cuts.sort_by_key(|at| Reverse(distance(at)));
+    cuts.truncate(MAX_RANGES - 1);
+    cuts.extend([0, offsets.len()]);
+    cuts.sort_unstable();
+    cuts.dedup();
+    cuts.array_windows().map(|&[from, to]| offsets[from]..offsets[to - 1].next()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_are_enclosed_by_cutting_out_the_widest_stretches_between_them() {
+        let enclosed = |offsets: &[u64]| {
+            let ranges = enclose(&Vec::from_iter(offsets.iter().copied().map(Offset)));
+            Vec::from_iter(ranges.into_iter().map(|range| (range.start.0, range.end.0)))
+        };
+        assert_eq!(enclosed(&[]), []);
+        assert_eq!(enclosed(&[3, 5, 90]), [(3, 91)]);
+        assert_eq!(
+            enclosed(&[0, 1000, 1300, 3000, 9000, 9001]),
+            [(0, 1), (1000, 1301), (3000, 3001), (9000, 9002)]
+        );
+    }
 }

@@ -1,11 +1,14 @@
 //! Making an evicted unit safe to take back.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use milonga_transport::{CallError, Unit, View};
-use milonga_wire::{Chain, MemberState, Offset, Refusal, UnitId, UnitOp};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use milonga_transport::{CallError, Found, Unit, View};
+use milonga_wire::limits::PAGE;
+use milonga_wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId, UnitOp};
 
-use super::held;
+use super::{IN_FLIGHT, held};
 
 /// Has an evicted unit drop each entry that its old chains lack or hold differently, and all that
 /// it has of chains that no longer want it. What it missed is copied once it has rejoined.
@@ -41,14 +44,20 @@ async fn drop_differences(
     unit: &Unit,
     mut range: Range<Offset>,
 ) -> Result<(), CallError> {
+    let mut stride = PAGE as u64;
     while !range.is_empty() {
         let mut page = match unit.list(range.clone(), None).await {
-            // What a damaged index hides cannot be compared, so the rest is copied afresh.
+            // What a damaged index hides cannot be compared, so it is copied afresh. How far it
+            // reaches is unknown, so ever longer strides are dropped until a page can be listed.
             Err(error) if error.is(&Refusal::Corrupt) => {
-                return unit.perform(UnitOp::Discard(vec![range])).await;
+                let end = Offset(range.start.0.saturating_add(stride)).min(range.end);
+                unit.perform(UnitOp::Discard(vec![Range { start: range.start, end }])).await?;
+                (range.start, stride) = (end, stride.saturating_mul(2));
+                continue;
             }
             page => page?,
         };
+        stride = PAGE as u64;
         if let Some(((first, _), (last, _))) = page.entries.first().zip(page.entries.last()) {
             let listed = *first..last.next();
             let chains: Vec<_> =
@@ -56,7 +65,13 @@ async fn drop_differences(
             for (share, chain) in chains {
                 let Some(part) = share.clip(&listed) else { continue };
                 // Only what the last unit holds is final.
-                let serving = held(chain.last(), part).await?;
+                let serving = match held(chain.last(), part).await {
+                    Err(error) if error.is(&Refusal::Corrupt) => {
+                        let own = page.entries.iter().filter(|(at, _)| share.contains(*at));
+                        verified(chain.last(), own.map(|(at, _)| *at).collect()).await?
+                    }
+                    serving => serving?,
+                };
                 page.entries.retain(|(offset, stamp)| {
                     !share.contains(*offset) || serving.get(offset) != Some(stamp)
                 });
@@ -70,4 +85,16 @@ async fn drop_differences(
         range.start = page.end;
     }
     Ok(())
+}
+
+/// What a unit whose index is damaged holds of `offsets`. It fails at one that the unit has lost,
+/// since the evicted copy of that can be neither trusted nor dropped.
+async fn verified(unit: &Unit, offsets: Vec<Offset>) -> Result<BTreeMap<Offset, Stamp>, CallError> {
+    let asks = Vec::from_iter(offsets.iter().map(|offset| unit.verify(*offset)));
+    let found: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
+    let held = offsets.into_iter().zip(found).filter_map(|(offset, found)| match found {
+        Found::Entry(stamp) => Some((offset, stamp)),
+        Found::Unwritten | Found::Trimmed => None,
+    });
+    Ok(held.collect())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Failure, Found, View};
-use milonga_wire::{Offset, Refusal, Wait};
+use milonga_wire::{Offset, Refusal, Share, Wait};
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -51,14 +51,25 @@ impl ScrubReport {
 pub(crate) async fn scrub(view: &View, range: Range<Offset>) -> Result<ScrubReport, CallError> {
     let mut report = ScrubReport::default();
     for (share, chain) in view.shares() {
-        let Some(mut part) = share.clip(&range) else { continue };
-        while !part.is_empty() {
-            let offsets = next_page(&share, chain, &mut part).await?;
-            let checks: Vec<_> = offsets.into_iter().map(|offset| check(chain, offset)).collect();
-            let mut checks = stream::iter(checks).buffered(IN_FLIGHT);
-            while let Some(found) = checks.try_next().await? {
-                report.add(found);
-            }
+        report.add(scrub_share(&share, chain, &range).await?);
+    }
+    Ok(report)
+}
+
+/// The same for one chain.
+pub(super) async fn scrub_share(
+    share: &Share<'_>,
+    chain: &Chain,
+    range: &Range<Offset>,
+) -> Result<ScrubReport, CallError> {
+    let mut report = ScrubReport::default();
+    let Some(mut part) = share.clip(range) else { return Ok(report) };
+    while !part.is_empty() {
+        let offsets = next_page(share, chain, &mut part).await?;
+        let checks: Vec<_> = offsets.into_iter().map(|offset| check(chain, offset)).collect();
+        let mut checks = stream::iter(checks).buffered(IN_FLIGHT);
+        while let Some(found) = checks.try_next().await? {
+            report.add(found);
         }
     }
     Ok(report)

@@ -7,6 +7,7 @@ use milonga_wire::{Address, Epoch, Layout, Member, MemberState, Offset, Refusal,
 
 use super::Operator;
 use super::init::members_of;
+use crate::plan::name;
 use crate::{ControlError, NodeSpec};
 
 impl Operator {
@@ -45,6 +46,14 @@ impl Operator {
                     member.draining &= !undrain;
                     continue;
                 }
+                // Its trim marks and its tail would be taken for this log's.
+                if unit.origin.is_some_and(|origin| origin != layout.origin) {
+                    return Err(ControlError::Refused(format!(
+                        "{} belongs to an earlier cluster of this name; stop its node, and \
+                         `milonga format --force` it",
+                        name(&found)
+                    )));
+                }
                 // One that has served before drops all that it holds, as a returning unit would.
                 let state = if unit.epoch == Epoch(0) {
                     found.state
@@ -63,7 +72,7 @@ impl Operator {
         let peer = self.peers.get(&node.address);
         let status = self.newcomer(&node.address).await?;
         if status.sequencer.is_some() {
-            return Err(ControlError::Refused(format!(
+            return Err(ControlError::Usage(format!(
                 "{} is a sequencer, not a node",
                 node.address
             )));
@@ -92,7 +101,7 @@ impl Operator {
     /// Adds a standby sequencer, which must be running.
     pub async fn add_sequencer(&mut self, address: &Address) -> Result<Arc<Layout>, ControlError> {
         if self.newcomer(address).await?.sequencer.is_none() {
-            return Err(ControlError::Refused(format!("{address} is a node, not a sequencer")));
+            return Err(ControlError::Usage(format!("{address} is a node, not a sequencer")));
         }
         self.change(|layout, _| {
             if !layout.sequencers.contains(address) {

@@ -57,6 +57,7 @@ pub async fn init(
     }
     let first = Layout {
         cluster: file.id(),
+        origin: members[0].id,
         epoch: Epoch(1),
         base: Offset(0),
         sequencer: None,
@@ -64,6 +65,7 @@ pub async fn init(
         copies: file.copies,
         min_copies: file.min_copies,
         halt: None,
+        write_offs: Vec::new(),
         members,
         extents: vec![Extent { start: Offset(0), stripe: file.stripe, chains }],
     };

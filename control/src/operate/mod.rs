@@ -21,7 +21,7 @@ pub use self::recover::{Acceptance, Recovery, Risk};
 pub use self::scrub::scrub;
 pub use self::shrink::Selection;
 use crate::plan::{Facts, name};
-use crate::reconfigure::reconfigure;
+use crate::reconfigure::{probe, reconfigure};
 use crate::survey::{PATIENCE, survey, working_units};
 use crate::{ControlError, LayoutStore};
 
@@ -46,7 +46,7 @@ impl Operator {
     pub async fn set_min_copies(&mut self, min_copies: usize) -> Result<Arc<Layout>, ControlError> {
         self.change(|layout, _| {
             if !(1..=layout.copies).contains(&min_copies) {
-                return Err(ControlError::Refused(format!(
+                return Err(ControlError::Usage(format!(
                     "the fewest copies must be from 1 to {}",
                     layout.copies
                 )));
@@ -112,6 +112,7 @@ impl Operator {
                 "{silent} does not answer, and no controller has evicted it"
             )));
         }
+        probe(&*self.store, &current).await?;
         let outcome =
             reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;
         Ok(outcome.reasons.map(|_| outcome.layout))

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use milonga_transport::{CallError, View};
+use milonga_transport::View;
 use milonga_wire::{
-    Address, Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, Wait,
+    Address, Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, Wait, WriteOff,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Operator, PERSISTENCE, POLL};
 use crate::mend::reconcile::reconcile;
+use crate::mend::write_off::write_off;
 use crate::plan::{Facts, name};
 use crate::reconfigure::reconfigure;
 use crate::status::latest_layout;
@@ -63,24 +63,29 @@ pub struct Recovery {
     pub epoch: Option<Epoch>,
 }
 
-/// A unit that is to serve a range alone, and call trimmed whatever it lacks there.
-type Adoption = (UnitId, Range<Offset>);
-
 impl Operator {
     /// Rebuilds the store from the servers, and gives each range that has no sound unit one to go
     /// on with. It changes nothing unless every risk is accepted. What is lost reads as trimmed,
-    /// or as junk where a fill comes between the new epoch and the write-off.
+    /// or as junk where a client's fill comes between the new epoch and the write-off.
     pub async fn recover(
         &mut self,
         seeds: &[Address],
         accepted: Acceptance,
     ) -> Result<Recovery, ControlError> {
         let served = latest_layout(&self.dialer, seeds).await?;
-        let stored = self.store.latest().await?.filter(|stored| stored.epoch >= served.epoch);
+        let stored = self.store.latest().await?;
+        if stored.as_ref().is_some_and(|stored| stored.origin != served.origin) {
+            return Err(ControlError::Refused(
+                "the layout store and the servers that answer are of two clusters of one name; \
+                 start the right servers, or move the wrong store aside"
+                    .into(),
+            ));
+        }
+        let stored = stored.filter(|stored| stored.epoch >= served.epoch);
         let (store_was_lost, current) = (stored.is_none(), stored.unwrap_or(served));
         let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await);
 
-        let (mut risks, mut adoptions) = (Vec::new(), Vec::<Adoption>::new());
+        let (mut risks, mut adoptions) = (Vec::new(), Vec::new());
         let chains = edited.extents.iter_mut().flat_map(|extent| &mut extent.chains);
         for (share, chain) in current.shares().zip(chains) {
             let Some((unit, risk)) = assess(&current, &facts, &share)? else { continue };
@@ -89,7 +94,7 @@ impl Operator {
             }
             chain.units.push(unit);
             risks.push(risk);
-            adoptions.push((unit, share.range));
+            adoptions.push(WriteOff { unit, offsets: share.range });
         }
         if store_was_lost {
             risks.extend(unheard(&current, &facts));
@@ -99,7 +104,7 @@ impl Operator {
         }
 
         let view = View::new(Arc::new(edited.clone()), &mut self.peers);
-        for unit in BTreeSet::from_iter(adoptions.iter().map(|(unit, _)| *unit)) {
+        for unit in BTreeSet::from_iter(adoptions.iter().map(|it| it.unit)) {
             if current.member(unit).is_some_and(|member| member.state != MemberState::Current) {
                 view.unit(unit).perform(UnitOp::Install(current.clone())).await?;
                 reconcile(&view, unit).await?;
@@ -113,6 +118,7 @@ impl Operator {
         {
             edited.base = edited.base.max(tail);
         }
+        edited.write_offs.extend(adoptions);
         if store_was_lost {
             let highest =
                 facts.units.values().map(|unit| unit.sealed).fold(current.epoch, Epoch::max);
@@ -125,41 +131,21 @@ impl Operator {
                 "the cluster changed meanwhile; look at `milonga status`, and try again".into(),
             ));
         }
-        self.write_off(&adoptions, outcome.layout.base).await?;
+        self.write_off().await?;
         Ok(Recovery { store_was_lost, risks, epoch: Some(outcome.layout.epoch) })
     }
 
-    /// Settles the lost offsets below `base` all at once, which filling would take days over.
-    async fn write_off(
-        &mut self,
-        adoptions: &[Adoption],
-        base: Offset,
-    ) -> Result<(), ControlError> {
+    /// A controller does the same, if one runs.
+    async fn write_off(&mut self) -> Result<(), ControlError> {
         let deadline = Instant::now() + PERSISTENCE;
-        for (unit, range) in adoptions {
-            loop {
-                let view = View::new(self.layout().await?, &mut self.peers);
-                match cover(&view, *unit, range.start..range.end.min(base)).await {
-                    Ok(()) => break,
-                    Err(error) if Instant::now() >= deadline => return Err(error.into()),
-                    Err(_) => sleep(POLL).await,
-                }
+        loop {
+            match write_off(&View::new(self.layout().await?, &mut self.peers)).await {
+                Ok(()) => return Ok(()),
+                Err(error) if Instant::now() >= deadline => return Err(error.into()),
+                Err(_) => sleep(POLL).await,
             }
         }
-        Ok(())
     }
-}
-
-async fn cover(view: &View, id: UnitId, range: Range<Offset>) -> Result<(), CallError> {
-    // The cover takes in every offset of the range, so the unit's sound chains are settled first.
-    for (share, chain) in view
-        .shares()
-        .filter(|(share, _)| share.chain.units.contains(&id) && share.chain.units.len() > 1)
-    {
-        chain.fill_holes(&share, range.clone()).await?;
-    }
-    view.unit(id).perform(UnitOp::Cover(range)).await?;
-    view.unit(id).perform(UnitOp::Vouch { complete: true }).await
 }
 
 /// If a chain has no sound unit, the best one to go on with, and what that risks.

@@ -23,6 +23,9 @@ pub struct Selection {
 impl Selection {
     fn members(&self, layout: &Layout) -> Result<Vec<Member>, ControlError> {
         let Self { node, drive } = self;
+        if layout.sequencers.contains(node) {
+            return Err(ControlError::Usage(format!("{node} is a sequencer, not a node")));
+        }
         let on_node: Vec<_> = layout.members.iter().filter(|member| member.node == *node).collect();
         let is_named = |member: &Member| {
             drive.as_ref().is_none_or(|drive| {
@@ -38,7 +41,6 @@ impl Selection {
                 .join(", ")
         };
         Err(ControlError::Refused(match (drive, chosen.len()) {
-            _ if layout.sequencers.contains(node) => format!("{node} is a sequencer, not a node"),
             _ if on_node.is_empty() => format!("the cluster has no node at {node}"),
             (Some(drive), 0) => format!("{node} has no drive {drive}; it has {}", listing()),
             (Some(drive), 2..) => format!(

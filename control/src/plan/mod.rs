@@ -1,16 +1,19 @@
 //! The next layout, as a pure function of this one and of what is known.
 
+mod carve;
 mod placement;
 mod rebuild;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use milonga_wire::{
-    Chain, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
+    Chain, Doubt, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
 };
 
+pub(crate) use self::carve::Overflow;
 pub(crate) use self::placement::form_chains;
 use crate::{ControlError, Offsets};
 
@@ -37,6 +40,25 @@ pub(crate) struct Facts {
     pub(crate) stuck: BTreeSet<UnitId>,
     /// Evicted units that have had their time to return.
     pub(crate) overdue: BTreeSet<UnitId>,
+    /// What full mirrors cannot complete.
+    pub(crate) overflows: Vec<Overflow>,
+    /// What the copies in `copied` could not read. Each starts at an offset of the copy's chain.
+    pub(crate) unreadable: Vec<Range<Offset>>,
+    /// Whether the layout's write-offs have been done.
+    pub(crate) written_off: bool,
+}
+
+impl Facts {
+    /// Whether a unit works, and has no cause to think that it has lost anything.
+    pub(crate) fn is_sound(&self, unit: &UnitId) -> bool {
+        self.units.get(unit).is_some_and(|unit| unit.doubt == Doubt::None && !unit.damaged)
+    }
+
+    /// Whether every chain that a unit serves has a sound one beside it.
+    pub(crate) fn can_spare(&self, layout: &Layout, unit: UnitId) -> bool {
+        let mut served = layout.shares().filter(|share| share.chain.units.contains(&unit));
+        served.all(|share| share.chain.units.iter().any(|it| *it != unit && self.is_sound(it)))
+    }
 }
 
 /// The next layout, and why it is worth an epoch. With no reasons, it is not.
@@ -55,6 +77,8 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     let layout = Layout { epoch: current.epoch.next(), base, ..current.clone() };
     let mut plan = Plan { layout, reasons: Vec::new() };
     plan.promote(facts);
+    plan.hold_back(current, facts);
+    plan.shed(facts);
     plan.drop_trimmed(facts);
     plan.evict(facts)?;
     plan.readmit(facts);
@@ -62,6 +86,7 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     plan.open_chains(facts);
     plan.start_copies(facts);
     plan.merge_extents();
+    plan.carry_write_offs(facts);
     if facts.sequencer != current.sequencer {
         plan.layout.sequencer.clone_from(&facts.sequencer);
         plan.reasons.extend(
@@ -75,6 +100,12 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     }
     plan.layout.validate()?;
     Ok(plan)
+}
+
+/// Fails if no layout could follow a seal. The base is not known until then, and one that has risen
+/// can take another extent.
+pub(crate) fn rehearse(current: &Layout, facts: &Facts) -> Result<(), ControlError> {
+    plan(current, facts, Offset(Offset::END.0 - 1)).map(drop)
 }
 
 impl Plan {
@@ -160,14 +191,18 @@ impl Plan {
         let layout = &mut self.layout;
         let last = &layout.extents[layout.extents.len() - 1];
         let form = |eligible: &dyn Fn(&Member) -> bool| {
-            let units: Vec<_> =
-                layout.members.iter().filter(|member| !member.spare && eligible(member)).collect();
+            // One that is draining has become a spare only by trading places with one.
+            let in_use = layout.members.iter().filter(|member| !member.spare || member.draining);
+            let units: Vec<_> = in_use.filter(|member| eligible(member)).collect();
             let mut formed = (layout.min_copies..=layout.copies)
                 .rev()
                 .map(|copies| form_chains(&units, copies, &last.chains));
             formed.find(|chains| !chains.is_empty())
         };
-        let chains = form(&|member| has_room(member, facts));
+        // Draining units take new entries only if there would be too few without them.
+        let chains = form(&|member| has_room(member, facts)).or_else(|| {
+            form(&is_staying).is_none().then(|| form(&|member| can_take_entries(member, facts)))?
+        });
         let halt = chains
             .is_none()
             .then(|| if form(&is_staying).is_some() { Halt::Full } else { Halt::TooFewUnits });
@@ -192,6 +227,17 @@ impl Plan {
         }
     }
 
+    /// A new one ends at the base, and any is void once its unit has been lost in turn.
+    fn carry_write_offs(&mut self, facts: &Facts) {
+        let Layout { write_offs, base, .. } = &mut self.layout;
+        if facts.written_off && !write_offs.is_empty() {
+            write_offs.clear();
+            self.reasons.push("the lost offsets have been written off".into());
+        }
+        write_offs.retain(|it| facts.units.contains_key(&it.unit));
+        write_offs.iter_mut().for_each(|it| it.offsets.end = it.offsets.end.min(*base));
+    }
+
     fn merge_extents(&mut self) {
         self.layout.extents.dedup_by(|later, earlier| {
             (later.stripe, &later.chains) == (earlier.stripe, &earlier.chains)
@@ -204,5 +250,10 @@ fn is_staying(member: &Member) -> bool {
 }
 
 fn has_room(member: &Member, facts: &Facts) -> bool {
-    is_staying(member) && facts.units.get(&member.id).is_some_and(|unit| !unit.full)
+    !member.draining && can_take_entries(member, facts)
+}
+
+fn can_take_entries(member: &Member, facts: &Facts) -> bool {
+    member.state == MemberState::Current
+        && facts.units.get(&member.id).is_some_and(|unit| !unit.full)
 }

@@ -58,7 +58,10 @@ fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
     let lacking = layout.copies.saturating_sub(staying.len());
 
     // A unit that returns has most of the data, so it goes before one that is starting from none.
+    // One that left for want of room must have some first.
     let returned = chain.lost.iter().rev().filter_map(member);
+    let returned =
+        returned.filter(|unit| facts.reconciled.contains(&unit.id) || has_room(unit, facts));
     let joining = chain.joining.iter().filter_map(member);
     // One that is full may lack nothing, so it is given up only once its copy has failed.
     let can_finish = |unit: &&Member| {

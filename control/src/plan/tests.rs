@@ -11,7 +11,7 @@ fn next(layout: &Layout, facts: &Facts, base: u64) -> Layout {
     let planned = plan(layout, facts, Offset(base)).unwrap();
     assert!(!planned.reasons.is_empty());
     // Whatever it decides, the same facts must not call for yet another epoch.
-    let settled = Facts { copied: BTreeSet::new(), ..facts.clone() };
+    let settled = Facts { copied: BTreeSet::new(), unreadable: Vec::new(), ..facts.clone() };
     assert_eq!(plan(&planned.layout, &settled, Offset(base)).unwrap().reasons, [""; 0]);
     planned.layout
 }
@@ -158,4 +158,73 @@ fn a_draining_unit_that_dies_as_its_copy_becomes_whole_is_not_waited_for() {
     let copying = next(&first, &facts(&first, ""), 100);
     assert_eq!(sketch(&copying), "0: ab+s | 100: bs");
     assert_eq!(sketch(&finish_copies(&copying, "a")), "0: bs");
+}
+
+/// The facts when `letter` is full, and cannot complete offsets 90 to 95.
+fn overflowing(layout: &Layout, letter: char) -> Facts {
+    let overflows = vec![Overflow { offsets: Offset(90)..Offset(96), unit: unit(letter) }];
+    let mut facts = Facts { overflows, ..facts(layout, "") };
+    facts.units.get_mut(&unit(letter)).unwrap().full = true;
+    facts
+}
+
+#[test]
+fn a_full_mirror_leaves_only_the_range_that_it_cannot_complete() {
+    let first = layout("a1 b1 c2 d2");
+    let shed = next(&first, &overflowing(&first, 'c'), 100);
+    assert_eq!(sketch(&shed), "0: ac bd | 90: a+d-c bd | 96: ac bd | 100: bd");
+}
+
+#[test]
+fn a_full_mirror_stays_while_its_head_is_in_doubt_and_else_rejoins_once_it_has_room() {
+    let first = layout("a1 b2");
+    let mut doubting = overflowing(&first, 'b');
+    doubting.units.get_mut(&unit('a')).unwrap().doubt = Doubt::Below(Offset(100));
+    assert_eq!(sketch(&next(&first, &doubting, 100)), "0: ab");
+
+    let shed = next(&first, &overflowing(&first, 'b'), 100);
+    assert_eq!(sketch(&shed), "0: ab | 90: a-b | 96: ab");
+    assert_eq!(sketch(&finish_copies(&next(&shed, &facts(&shed, ""), 100), "")), "0: ab");
+}
+
+#[test]
+fn a_copy_serves_all_but_what_it_could_not_read() {
+    let first = layout("a1 b2 s3?");
+    let copying = next(&first, &Facts { overdue: [unit('a')].into(), ..facts(&first, "a") }, 100);
+    let facts = Facts {
+        copied: [Copy { extent: 0, chain: 0, unit: unit('s') }].into(),
+        unreadable: vec![Range { start: Offset(7), end: Offset(8) }],
+        ..facts(&copying, "a")
+    };
+    assert_eq!(sketch(&next(&copying, &facts, 110)), "0: bs | 7: b+s-a | 8: bs");
+}
+
+#[test]
+fn unreadable_ranges_of_two_chains_may_overlap() {
+    let mut first = layout("a1 b1 c2 d2");
+    (first.members[0].draining, first.members[3].draining) = (true, true);
+    let copying = next(&first, &facts(&first, ""), 100);
+    assert_eq!(sketch(&copying), "0: ac+b bd+c | 100: cb");
+    let copy = |(chain, letter)| Copy { extent: 0, chain, unit: unit(letter) };
+    let facts = Facts {
+        copied: [(0, 'b'), (1, 'c')].map(copy).into(),
+        unreadable: vec![Offset(4)..Offset(5), Offset(1)..Offset(8)],
+        ..facts(&copying, "")
+    };
+    assert_eq!(
+        sketch(&next(&copying, &facts, 110)),
+        "0: cb bc | 1: cb bd+c | 4: ac+b bd+c | 5: cb bd+c | 8: cb bc | 100: cb"
+    );
+}
+
+#[test]
+fn a_layout_with_no_room_for_another_extent_is_found_out_before_the_seal() {
+    let mut crowded = layout("a1 b2 s3?");
+    crowded.members[0].rack = "a".repeat(milonga_wire::limits::MAX_LAYOUT - 1000);
+    let facts = facts(&crowded, "a");
+    let len = plan(&crowded, &facts, crowded.base).unwrap().layout.encoded_len();
+    crowded.members[0].rack += &"a".repeat(milonga_wire::limits::MAX_LAYOUT - len);
+    assert!(plan(&crowded, &facts, crowded.base).is_ok());
+    assert!(plan(&crowded, &facts, crowded.base.next()).is_err());
+    assert!(rehearse(&crowded, &facts).is_err());
 }

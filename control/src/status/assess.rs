@@ -16,10 +16,21 @@ impl Survey {
             epoch: layout.epoch,
             tail: self.tail(),
             healthy: layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies),
-            writable: layout.halt.is_none() && self.granting().is_some(),
+            writable: layout.halt.is_none()
+                && self.granting().is_some()
+                && self.open_chains_serve(),
             warnings: self.warnings(),
             members: sequencers.chain(nodes.into_iter().map(|node| self.node(node))).collect(),
         }
+    }
+
+    /// Whether every unit that new entries go to would take one.
+    fn open_chains_serve(&self) -> bool {
+        let epoch = self.layout.epoch;
+        let serves = |unit: &UnitStatus| !unit.failed && unit.epoch == epoch && unit.sealed < epoch;
+        let open = self.layout.shares().filter(|share| share.range.end == Offset::END);
+        let mut members = open.flat_map(|share| self.members_of(share.chain));
+        members.all(|member| self.unit(member).is_some_and(serves))
     }
 
     /// The layout's sequencer, if that very process has started the epoch.
@@ -121,6 +132,7 @@ impl Survey {
             free_bytes: unit.map_or(0, |unit| unit.free_bytes),
             full: unit.is_some_and(|unit| unit.full),
             written_bytes: unit.map_or(0, |unit| unit.written_bytes),
+            moved_bytes: unit.map_or(0, |unit| unit.moved_bytes),
             corruptions: unit.map_or(0, |unit| unit.corruptions),
         }
     }

@@ -64,6 +64,8 @@ pub struct DriveStatus {
     pub full: bool,
     /// Bytes written to it since its node started, of every kind.
     pub written_bytes: u64,
+    /// The part of those that compaction wrote.
+    pub moved_bytes: u64,
     /// Damaged entries and indexes met since its node started.
     pub corruptions: u64,
 }
@@ -103,6 +105,12 @@ pub enum StatusError {
     /// Those that answered have no layout.
     #[error("no server has a layout yet; run `milonga cluster init` and start a sequencer")]
     NoLayout,
+    /// These have layouts of two clusters that were given one name.
+    #[error(
+        "{0} and {1} serve two clusters of one name; stop the one that has a drive of the \
+         earlier cluster, and `milonga format --force` that drive"
+    )]
+    TwoClusters(Address, Address),
 }
 
 impl ClusterStatus {

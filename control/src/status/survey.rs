@@ -37,17 +37,24 @@ impl Survey {
         let mut pending: FuturesUnordered<_> =
             asked.iter().map(|seed| probe(dialer.peer(seed.clone()))).collect();
         let (mut latest, mut answers) = (None::<Arc<Layout>>, BTreeMap::new());
+        let mut source = None;
         while let Some((address, mut answer)) = pending.next().await {
             match (answer.as_ref().ok().and_then(|answer| answer.layout.clone()), &latest) {
                 (Some(layout), Some(latest)) if layout.cluster != latest.cluster => {
                     answer = Err("it belongs to another cluster".into());
+                }
+                (Some(layout), Some(latest)) if layout.origin != latest.origin => {
+                    return Err(StatusError::TwoClusters(
+                        source.unwrap_or(address.clone()),
+                        address,
+                    ));
                 }
                 (Some(layout), Some(latest)) if layout.epoch <= latest.epoch => {}
                 (Some(layout), _) => {
                     let dialer = Dialer { cluster: Some(layout.cluster), ..dialer.clone() };
                     let new = layout.servers().into_iter().filter(|&at| asked.insert(at.clone()));
                     pending.extend(new.map(|server| probe(dialer.peer(server.clone()))));
-                    latest = Some(layout);
+                    (latest, source) = (Some(layout), Some(address.clone()));
                 }
                 (None, _) => {}
             }

@@ -53,6 +53,7 @@ impl Mock {
             units: Vec::from_iter((server >= HEAD).then(|| UnitStatus {
                 id: id(server),
                 path: "drive".into(),
+                origin: None,
                 epoch: EPOCH,
                 sealed: Epoch(4),
                 doubt: Doubt::None,
@@ -64,7 +65,7 @@ impl Mock {
                 trimmed: Offset(0),
                 tail: Offset(10 * u64::from(server)),
                 written_bytes: 20,
-                moved_bytes: 0,
+                moved_bytes: 7,
                 corruptions: 1,
             })),
         };
@@ -80,6 +81,7 @@ impl Mock {
         let chains = vec![Chain::new(vec![id(HEAD), id(MIRROR)])];
         let layout = Layout {
             cluster: ClusterId::named("test"),
+            origin: UnitId::from_bytes([0; 16]),
             epoch: EPOCH,
             base: Offset(25),
             sequencer: Some(Sequencer { address: at(1), process: status(1).process }),
@@ -87,6 +89,7 @@ impl Mock {
             copies: 2,
             min_copies: 2,
             halt: None,
+            write_offs: Vec::new(),
             members: [HEAD, MIRROR, SPARE].map(member).into(),
             extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
         };
@@ -170,7 +173,8 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
             { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby" },
             { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "drives": [{
                 "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
-                "free_bytes": 1000, "full": false, "written_bytes": 20, "corruptions": 1,
+                "free_bytes": 1000, "full": false, "written_bytes": 20, "moved_bytes": 7,
+                "corruptions": 1,
             }] },
         ],
     });
@@ -192,7 +196,7 @@ async fn paused_servers_are_waited_for_together() {
     assert_eq!(states(&status), [Down, Standby, Active, Down, Down]);
     assert_eq!((status.healthy, status.writable, status.members[0].pid), (false, false, None));
     assert_warns(&status, "host4:1 is down: no answer");
-    assert_warns(&status, "from 0 up have as few as 1 of 2 copies");
+    assert_warns(&status, "from 0 on have as few as 1 of 2 copies");
 }
 
 #[tokio::test(start_paused = true)]
@@ -219,6 +223,17 @@ async fn a_restarted_sequencer_or_a_halt_is_not_writable() {
     let status = full.status().await;
     assert!(!status.writable && status.healthy);
     assert_warns(&status, "the log is full");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sealed_or_silent_open_chain_is_not_writable() {
+    let mut mock = Mock::new();
+    mock.server(MIRROR).units[0].sealed = EPOCH;
+    assert!(!mock.status().await.writable);
+
+    mock.servers.retain(|server, _| ![HEAD, MIRROR].map(at).contains(server));
+    let status = mock.status().await;
+    assert!(!status.writable && status.warnings[0].contains("nothing can fail over"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,16 +6,27 @@ use std::ops::Range;
 use milonga_wire::{Halt, Member, MemberState, Offset};
 
 use super::survey::Survey;
+use crate::Offsets;
+use crate::plan::name;
 
 impl Survey {
     pub(super) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.stoppage().map(String::from));
+        let mut warnings =
+            Vec::from_iter(self.deadlock().into_iter().chain(self.stoppage()).map(String::from));
         warnings.extend(self.weak_ranges());
         warnings.extend(self.silent_servers());
         warnings.extend(self.layout.members.iter().filter_map(|member| self.trouble(member)));
         warnings.extend(self.crowded_chains());
         warnings.extend(self.strangers());
         warnings
+    }
+
+    fn deadlock(&self) -> Option<&'static str> {
+        let is_down = |member| self.unit(member).is_none_or(|unit| unit.failed);
+        self.layout.shares().any(|share| self.members_of(share.chain).all(is_down)).then_some(
+            "no unit of a chain answers, so nothing can fail over; bring one back, or see \
+             `milonga cluster recover`",
+        )
     }
 
     fn stoppage(&self) -> Option<&'static str> {
@@ -46,10 +57,7 @@ impl Survey {
             }
         }
         ranges.into_iter().filter(move |(_, count)| *count < copies).map(move |(range, count)| {
-            let offsets = match range.end {
-                Offset::END => format!("from {} up", range.start),
-                Offset(end) => format!("{} to {}", range.start, end - 1),
-            };
+            let offsets = Offsets(range);
             let risk = if count == 1 { ", and survive no further loss" } else { "" };
             format!("offsets {offsets} have as few as {count} of {copies} copies in service{risk}")
         })
@@ -110,8 +118,4 @@ impl Survey {
                 format!("the drive {path} on {node} is not a member; see `milonga cluster add`")
             })
     }
-}
-
-fn name(member: &Member) -> String {
-    format!("{} on {}", member.path, member.node)
 }

@@ -102,8 +102,10 @@ impl Files {
             fs::create_dir_all(&folder)?;
         }
         let readable = fs::Permissions::from_mode(0o666);
-        let mut draft = tempfile::Builder::new().permissions(readable).tempfile_in(&folder)?;
-        draft.write_all(bytes)?;
+        // Errors leave out the draft's random name, so that a lasting one is logged only once.
+        let draft = tempfile::Builder::new().permissions(readable).tempfile_in(&folder);
+        let draft = draft.map_err(|error| error.kind())?;
+        draft.as_file().write_all(bytes)?;
         draft.as_file().sync_all()?;
         match fs::hard_link(&draft, file_of(&self.root, epoch)) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),

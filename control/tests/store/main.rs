@@ -23,6 +23,7 @@ fn layout(epoch: u64, base: u64) -> Layout {
     };
     Layout {
         cluster: ClusterId::named(NAME),
+        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),
         base: Offset(base),
         sequencer: None,
@@ -30,6 +31,7 @@ fn layout(epoch: u64, base: u64) -> Layout {
         copies: 1,
         min_copies: 1,
         halt: None,
+        write_offs: Vec::new(),
         members: vec![member],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![id])] }],
     }

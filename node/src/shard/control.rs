@@ -15,7 +15,12 @@ impl Shard {
     /// the writes, discards and covers that it had accepted are durable.
     pub(super) fn end_epoch(&mut self, cx: Cx, job: Job) {
         let current = self.catalog.epoch();
+        let origin = self.catalog.layout.as_ref().map(|layout| layout.origin);
         let ended = match &job.op {
+            UnitOp::Install(layout) if origin.is_some_and(|origin| origin != layout.origin) => {
+                return job
+                    .answer(cx, Reply::invalid("the unit is of another cluster of this name"));
+            }
             UnitOp::Install(layout) if layout.epoch <= self.fence => None,
             UnitOp::Install(layout) if layout.epoch == current => {
                 return job.answer(cx, Reply::Done);

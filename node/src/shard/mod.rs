@@ -111,6 +111,8 @@ pub(crate) struct Shard {
     readers: Waiters<Offset, Job>,
     /// Seals and installs that wait for the writes before them.
     draining: Vec<Job>,
+    /// Those who wait for the shard to stop for good, and to let go of the drive.
+    retiring: Vec<Asker>,
     corruptions: u64,
 }
 
@@ -131,6 +133,7 @@ impl Shard {
             groomer: Groomer::default(),
             readers: Waiters::default(),
             draining: Vec::new(),
+            retiring: Vec::new(),
             corruptions: 0,
             catalog,
             setup,
@@ -219,11 +222,17 @@ impl Shard {
             self.life = Life::Serving;
             self.catalog.layout.iter().for_each(|layout| cx.publish(layout.clone()));
         }
+        if !self.retiring.is_empty() && self.stop() {
+            self.fail(cx);
+        }
         if self.has_failed() {
             // Lets go of the drive, so that it can be replaced while the node serves its others.
             if self.disk.is_idle() && self.setup.handle.take().is_some() {
                 self.cache.clear();
                 self.disk.drop_buffers();
+            }
+            if self.disk.is_idle() {
+                self.retiring.drain(..).for_each(|asker| asker.answer(cx, Reply::Done));
             }
             return None;
         }
@@ -262,6 +271,11 @@ impl Shard {
             .for_each(|asker| asker.answer(cx, Refusal::OutOfService));
     }
 
+    /// Stops cleanly, goes out of service, and then answers.
+    pub(crate) fn retire(&mut self, asker: Asker) {
+        self.retiring.push(asker);
+    }
+
     /// Stops taking work. Returns whether the drive now needs no recovery, or cannot be helped.
     pub(crate) fn stop(&mut self) -> bool {
         if !self.has_failed() {
@@ -289,6 +303,7 @@ impl Shard {
         UnitStatus {
             id: self.setup.superblock.unit,
             path: self.setup.path.clone(),
+            origin: self.catalog.layout.as_ref().map(|layout| layout.origin),
             epoch: self.catalog.epoch(),
             sealed: self.fence,
             doubt: self.catalog.doubt,

@@ -32,6 +32,7 @@ pub(crate) fn layout(epoch: u64, base: Offset, process: ProcessId) -> Arc<Layout
     };
     Arc::new(Layout {
         cluster: CLUSTER,
+        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),
         base,
         sequencer: Some(Sequencer { address: "127.0.0.1:2".parse().unwrap(), process }),
@@ -39,6 +40,7 @@ pub(crate) fn layout(epoch: u64, base: Offset, process: ProcessId) -> Arc<Layout
         copies: 1,
         min_copies: 1,
         halt: None,
+        write_offs: Vec::new(),
         members: vec![member],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],
     })

@@ -54,6 +54,7 @@ pub(crate) fn layout(epoch: u64, padding: usize) -> Layout {
     };
     Layout {
         cluster: CLUSTER,
+        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),
         base: Offset(0),
         sequencer: None,
@@ -61,6 +62,7 @@ pub(crate) fn layout(epoch: u64, padding: usize) -> Layout {
         copies: 1,
         min_copies: 1,
         halt: None,
+        write_offs: Vec::new(),
         members: vec![member],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],
     }

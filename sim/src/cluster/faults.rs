@@ -16,6 +16,9 @@ pub enum Damage {
     Body,
     /// The first byte of its block, which for a small entry is in the header of its frame.
     Header,
+    /// The same, and the first byte of the next block, which is the index if the entry is small and
+    /// the last of a closed segment.
+    HeaderAndNext,
     /// Its block, which cannot be read until it is written again.
     Unreadable,
 }
@@ -121,6 +124,10 @@ impl Cluster {
                 match damage {
                     Damage::Body => drive.flip(block + at as u64..block + at as u64 + 1),
                     Damage::Header => drive.flip(block..block + 1),
+                    Damage::HeaderAndNext => {
+                        drive.flip(block..block + 1);
+                        drive.flip(block + BLOCK as u64..block + BLOCK as u64 + 1);
+                    }
                     Damage::Unreadable => drive.make_unreadable(block..block + BLOCK as u64),
                 }
                 found = true;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use milonga_client::Error;
+use milonga_control::Selection;
 use milonga_sim::cluster::{Cluster, Feat, Machine, SUSPICION, Shape, User};
 use milonga_wire::Halt;
 use tokio::time::{Instant, sleep};
@@ -132,5 +133,27 @@ fn with_no_chain_of_full_strength_reads_go_on_and_appends_fail_until_fewer_copie
 
         cluster.operator().set_min_copies(1).await.unwrap();
         assert_eq!(user.append(&[]).await.unwrap().0, 5);
+    });
+}
+
+#[test]
+fn a_draining_node_takes_appends_again_while_its_successor_is_down() {
+    run(Shape::mirrored(1).with_spare(), async |cluster| {
+        let (user, [head, _], spare) =
+            (cluster.user().await, first_chain(cluster), Machine::Node(2));
+        let mut offsets = append_many(&user, &[], 20).await;
+        let frozen = freeze(cluster);
+        cluster.operator().drain(&Selection { node: head.address(), drive: None }).await.unwrap();
+        cluster.kill(&[spare]).await;
+        drop(frozen);
+        assert_eq!(eviction(cluster, spare).await.halt, None);
+        let (wait, epochs) = endure(cluster, &user, sleep(LONG)).await;
+        assert!(wait < SUSPICION && epochs == 0, "{wait:?}, {epochs} epochs");
+        offsets.push(user.append(&[]).await.unwrap());
+        assert!(cluster.chain(offsets[20]).contains(&head));
+
+        cluster.start(&[spare]).await;
+        cluster.healed().await;
+        assert!(offsets.iter().all(|offset| !cluster.chain(*offset).contains(&head)));
     });
 }

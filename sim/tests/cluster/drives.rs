@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use milonga_client::Error;
+use milonga_control::Selection;
 use milonga_node::{Geometry, Superblock, format_medium};
 use milonga_sim::SimDrive;
 use milonga_sim::cluster::{
     Cluster, Content, Damage, Feat, Machine, NodeShape, SUSPICION, Shape, TICK, stream,
 };
 use milonga_transport::Found;
-use milonga_wire::{ClusterId, Halt, Offset, Refusal, Wait};
+use milonga_wire::{ClusterId, Halt, Layout, Offset, Refusal, UnitId, UnitOp, Wait};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -237,6 +238,76 @@ fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_
         user.trim(None, base).await.unwrap();
         cluster.healed().await;
         assert_eq!(user.append_sized(&[], 20_000).await, Ok(base));
+    });
+}
+
+#[test]
+fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_that_range() {
+    let geometry = Geometry { shards: 1, zones: 24, ..Shape::mirrored(1).geometry };
+    for is_in_doubt in [false, true] {
+        run(Shape { geometry, ..Shape::mirrored(1) }, async move |cluster| {
+            let [head, old] = first_chain(cluster);
+            let last = cluster.assemble(NodeShape::default());
+            let superblock = Superblock {
+                cluster: cluster.layout().cluster,
+                unit: UnitId::from_bytes([7; 16]),
+                salt: 1,
+                geometry: Geometry { zones: 7, ..geometry },
+            };
+            format_medium(&cluster.bays(last)[0].drive(), superblock).unwrap();
+            cluster.start(&[last]).await;
+            sleep(TICK).await;
+            let old = Selection { node: old.address(), drive: None };
+            cluster.operator().replace(&old, &cluster.spec(last), |_| ()).await.unwrap();
+            cluster.healed().await;
+
+            let user = cluster.user().await;
+            let kept = append_many(&user, &[], 3).await;
+            let ended = join_all((0..40).map(|_| user.append_sized(&[], 20_000))).await;
+            if is_in_doubt {
+                reboot(cluster, &[last]).await;
+            }
+            let is_shed = |layout: &Layout| layout.shares().any(|it| it.chain.units.len() == 1);
+            cluster.until("the mirror has left a range", is_shed).await;
+            cluster.steadied().await;
+
+            let log = whole_log(cluster).await;
+            assert!(ended.iter().flatten().chain(&kept).all(|offset| log.contains(offset)));
+            assert_eq!(cluster.chain(kept[2]), [head, last]);
+            assert_eq!(cluster.chain(log[log.len() - 1]), [head]);
+
+            user.trim(None, log[log.len() - 2]).await.unwrap();
+            cluster.healed().await;
+            assert_eq!(cluster.chain(log[log.len() - 1]), [head, last]);
+        });
+    }
+}
+
+/// Destroys the frame table of an entry that is the last of its segment, and the index after it.
+async fn lose_table_and_index(cluster: &Cluster, node: Machine, offset: Offset) {
+    // A cover closes the segment, and a restart forgets the index that was cached.
+    unit(cluster, node).perform(UnitOp::Cover(Offset(0)..Offset(0))).await.unwrap();
+    assert!(cluster.damage(node, offset, Damage::HeaderAndNext));
+    let frozen = freeze(cluster);
+    reboot(cluster, &[node]).await;
+    let listing = unit(cluster, node).list(Offset(0)..Offset::END, None).await;
+    assert!(listing.unwrap_err().is(&Refusal::Corrupt));
+    drop(frozen);
+}
+
+#[test]
+fn a_unit_that_has_lost_a_table_and_its_index_is_copied_afresh_once_its_mirror_is_whole() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
+        let mut offsets = append_many(&user, &[], 4).await;
+        offsets.push(user.append(&[]).await.unwrap());
+        assert!(cluster.damage(last, offsets[0], Damage::Body));
+        lose_table_and_index(cluster, head, offsets[4]).await;
+        cluster.healed().await;
+        assert_eq!(first_chain(cluster), [last, head]);
+        let listing = unit(cluster, head).list(Offset(0)..Offset::END, None).await.unwrap();
+        assert_eq!(listing.entries.len(), offsets.len());
+        assert_eq!(whole_log(cluster).await, offsets);
     });
 }
 

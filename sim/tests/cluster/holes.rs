@@ -58,9 +58,8 @@ fn a_slow_writer_that_lost_to_junk_appends_again() {
     run(Shape::mirrored(1), lose_to_junk);
 }
 
-/// Every client may write, so this is one that chooses not to.
 #[test]
-fn a_client_that_only_reads_meets_a_hole_and_the_next_epochs_controller_fills_it() {
+fn a_read_of_one_offset_leaves_a_hole_and_the_next_epochs_controller_fills_it() {
     run(Shape::mirrored(1), async |cluster| {
         let (user, hole) = (cluster.user().await, leave_holes(cluster, &[], 1).await);
         user.append(&[]).await.unwrap();

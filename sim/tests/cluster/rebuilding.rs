@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::future::join3;
-use milonga_sim::cluster::{Cluster, Content, Feat, Machine, SUSPICION, Shape, TICK, stream};
+use futures_util::future::{join3, try_join_all};
+use milonga_client::{Client, Error};
+use milonga_node::Geometry;
+use milonga_sim::cluster::{
+    Cluster, Content, Damage, Feat, Machine, SUSPICION, Shape, Simulation, TICK, stream,
+};
 use milonga_wire::Offset;
 use tokio::time::sleep;
 
@@ -123,4 +127,50 @@ fn a_rebuild_that_is_interrupted_serves_only_once_it_is_whole() {
         rebuild(cluster, power_cut).await;
     });
     run(eager(), async |cluster| rebuild(cluster, async { drop(fail_over(cluster).await) }).await);
+}
+
+#[test]
+fn a_damaged_entry_on_the_survivor_keeps_only_itself_from_being_rebuilt() {
+    run_unaudited(eager(), async |cluster| {
+        let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
+        let offsets = append_many(&user, &[], 20).await;
+        assert!(cluster.damage(head, offsets[7], Damage::Body));
+        cluster.kill(&[last]).await;
+        eviction(cluster, last).await;
+        sleep(SUSPICION * 2).await;
+        cluster.steadied().await;
+        for offset in &offsets {
+            let copies = if *offset == offsets[7] { 1 } else { 2 };
+            assert_eq!(cluster.chain(*offset), [head, SPARE][..copies]);
+        }
+
+        let client = cluster.launch(Client::connect_with).join().await.unwrap();
+        let read = client.read(offsets[7]).await;
+        assert!(matches!(read, Err(Error::Corrupt(why)) if why.starts_with("offset 7:")));
+        user.trim(None, offsets[8]).await.unwrap();
+        cluster.healed().await;
+        cluster.audit().await;
+    });
+}
+
+/// It is large, so it has one seed, and its entries are not in the history.
+#[test]
+fn a_copy_of_more_scattered_survivors_than_a_catalog_has_ranges_for_becomes_whole() {
+    let geometry = Geometry { shards: 1, zones: 1024, journal_bytes: 32 << 10, ..eager().geometry };
+    let simulation = Simulation { seed: 0, shape: Shape { geometry, ..eager() }, bug: None };
+    let script = async |cluster: Cluster| {
+        let client = cluster.launch(Client::connect_with).join().await.unwrap();
+        let [head, last] = first_chain(&cluster);
+        for _ in 0..32 {
+            let streams = [[stream(1)], [stream(2)]];
+            let appends = (0..500).map(|number| client.multiappend(&streams[number % 2], "x"));
+            try_join_all(appends).await.unwrap();
+        }
+        client.trim_stream(stream(1), client.check().await.unwrap()).await.unwrap();
+        cluster.kill(&[last]).await;
+        cluster.healed().await;
+        assert_eq!(first_chain(&cluster), [head, SPARE]);
+        assert_eq!(cluster.coverage().of(Feat::FullDrive), 0);
+    };
+    simulation.run(script).unwrap_or_else(|failure| panic!("{failure}"));
 }

@@ -1,5 +1,8 @@
 //! Losses that only an operator may decide about.
 
+use std::pin::pin;
+
+use futures_util::future::select;
 use milonga_client::{Client, Error, Slot};
 use milonga_control::{Acceptance, Offsets, Recovery};
 use milonga_sim::cluster::{Cluster, SUSPICION, Shape};
@@ -59,7 +62,42 @@ fn every_unit_of_a_chain_is_lost_and_the_log_goes_on_once_the_loss_is_accepted()
             kept.push(record.offset.0);
         }
         assert_eq!(kept, [1, 3, 5, 6]);
-        assert!(matches!(client.read(Offset(2)).await, Ok(Slot::Trimmed | Slot::Junk)));
+        assert_eq!(client.read(Offset(2)).await, Ok(Slot::Trimmed));
+    });
+}
+
+#[test]
+fn a_recovery_that_is_interrupted_once_its_epoch_is_agreed_is_finished_by_a_controller() {
+    run_unaudited(Shape::mirrored(2), async |cluster| {
+        let client = cluster.launch(Client::connect_with).join().await.unwrap();
+        for _ in 0..6 {
+            client.append("old").await.unwrap();
+        }
+        cluster.power_cut(&first_chain::<2>(cluster)).await;
+        sleep(SUSPICION * 2).await;
+
+        let epoch = cluster.layout().epoch;
+        let agreed = cluster.until("the loss is accepted", |layout| layout.epoch > epoch);
+        select(pin!(recover(cluster, Acceptance::Loss)), pin!(agreed)).await;
+        cluster.healed().await;
+        for lost in [0, 2, 4] {
+            assert_eq!(client.read(Offset(lost)).await, Ok(Slot::Trimmed));
+        }
+        assert_eq!(cluster.layout().write_offs, []);
+    });
+}
+
+#[test]
+fn the_layout_store_cannot_be_written_and_no_working_epoch_is_sealed() {
+    run(Shape::mirrored(1).with_spare(), async |cluster| {
+        let epoch = cluster.layout().epoch;
+        cluster.store().set_read_only(true);
+        cluster.operator().set_min_copies(1).await.unwrap_err();
+        cluster.kill(&cluster.nodes()[2..]).await;
+        sleep(SUSPICION * 5).await;
+        let offsets = append_many(&cluster.user().await, &[], 5).await;
+        assert_eq!((whole_log(cluster).await, cluster.layout().epoch), (offsets, epoch));
+        cluster.store().set_read_only(false);
     });
 }
 

@@ -60,6 +60,7 @@ pub(crate) fn layout(epoch: Epoch, base: Offset, extents: Vec<Extent>) -> Layout
     units.dedup();
     Layout {
         cluster: CLUSTER,
+        origin: UnitId::from_bytes([0; 16]),
         epoch,
         base,
         sequencer: None,
@@ -67,6 +68,7 @@ pub(crate) fn layout(epoch: Epoch, base: Offset, extents: Vec<Extent>) -> Layout
         copies: 1,
         min_copies: 1,
         halt: None,
+        write_offs: Vec::new(),
         members: units.into_iter().map(|unit| member(unit, MemberState::Current)).collect(),
         extents,
     }

@@ -31,6 +31,7 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
     };
     Layout {
         cluster: ClusterId::named("test"),
+        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(1),
         base: Offset(extents.last().unwrap().0),
         sequencer: None,
@@ -38,6 +39,7 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
         copies: 2,
         min_copies: 1,
         halt: None,
+        write_offs: Vec::new(),
         members: (0..UNITS).map(member).collect(),
         extents: extents.iter().map(extent).collect(),
     }

@@ -36,6 +36,7 @@ struct State {
     agreed: Vec<Arc<Layout>>,
     late: Vec<Arc<Layout>>,
     ambush: Option<(Fate, oneshot::Sender<Machine>)>,
+    is_read_only: bool,
     coverage: Coverage,
     rng: Rng,
 }
@@ -49,9 +50,17 @@ pub struct SimStore {
 
 impl SimStore {
     pub(super) fn new(fabric: Fabric, rng: Rng) -> Self {
-        let (slots, agreed, late, ambush, coverage) = Default::default();
+        let (slots, agreed, late, ambush, is_read_only, coverage) = Default::default();
         Self {
-            state: Arc::new(Mutex::new(State { slots, agreed, late, ambush, coverage, rng })),
+            state: Arc::new(Mutex::new(State {
+                slots,
+                agreed,
+                late,
+                ambush,
+                is_read_only,
+                coverage,
+                rng,
+            })),
             fabric,
         }
     }
@@ -75,6 +84,11 @@ impl SimStore {
         let (sender, proposer) = oneshot::channel();
         self.state().ambush = Some((fate, sender));
         proposer
+    }
+
+    /// Has it refuse every proposal, as one whose disk is full does, or stop that.
+    pub fn set_read_only(&self, is_read_only: bool) {
+        self.state().is_read_only = is_read_only;
     }
 
     /// Empties every slot.
@@ -156,10 +170,14 @@ impl Access {
     }
 
     /// The fate of a proposal that will get no answer, if this is one.
-    fn mishap(&self, has_arrived: bool) -> Option<Fate> {
+    fn mishap(&self, layout: &Layout, has_arrived: bool) -> Option<Fate> {
         let mut state = self.store.state();
         if !has_arrived {
             return Some(if state.rng.bool() { Fate::Late } else { Fate::Lost });
+        }
+        // An ambush is for a proposal that follows a seal, and not for a probe.
+        if state.slots.get(&layout.epoch).is_some_and(|holder| **holder == *layout) {
+            return None;
         }
         let (fate, proposer) = state.ambush.take()?;
         proposer.send(self.machine).ok().map(|()| fate)
@@ -181,7 +199,12 @@ impl LayoutStore for Access {
         Box::pin(async {
             layout.validate().expect("only valid layouts are proposed");
             let layout = Arc::new(layout.clone());
-            if let Some(fate) = self.mishap(self.travel(self.machine, Machine::Store).await) {
+            if self.store.state().is_read_only {
+                return Err(StoreError::Unavailable("it is read-only".into()));
+            }
+            if let Some(fate) =
+                self.mishap(&layout, self.travel(self.machine, Machine::Store).await)
+            {
                 self.store.state().suffer(fate, layout);
                 return self.give_up().await;
             }

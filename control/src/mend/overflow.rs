@@ -1,0 +1,45 @@
+//! Finding the offsets that a mirror has no room to complete.
+
+use milonga_transport::{CallError, Chain, Unit, View};
+use milonga_wire::{Offset, Refusal, Share};
+
+use super::enclose;
+use crate::plan::Overflow;
+
+/// Completes what each mirror lacks until it refuses, and returns what is left.
+pub(crate) async fn find(view: &View) -> Result<Vec<Overflow>, CallError> {
+    let mut overflows = Vec::new();
+    for (share, chain) in view.shares() {
+        for unit in &chain.units()[1..] {
+            let left = unfinishable(&share, chain, unit, view.layout.base).await?;
+            let overflow = |offsets| Overflow { offsets, unit: unit.id };
+            overflows.extend(enclose(&left).into_iter().map(overflow));
+            if !left.is_empty() {
+                break;
+            }
+        }
+    }
+    Ok(overflows)
+}
+
+/// The offsets below `base` that `unit` lacks, from the first that it has no room for.
+async fn unfinishable(
+    share: &Share<'_>,
+    chain: &Chain,
+    unit: &Unit,
+    base: Offset,
+) -> Result<Vec<Offset>, CallError> {
+    let (mut left, mut range) = (Vec::new(), share.clip(&(Offset(0)..base)).unwrap_or(base..base));
+    while !range.is_empty() {
+        let gaps = unit.gaps(range.clone()).await?;
+        let is_its_refusal =
+            |error: CallError| error.is(&Refusal::Full) && error.server == *unit.peer.address();
+        for offset in gaps.offsets.into_iter().filter(|offset| share.contains(*offset)) {
+            if !left.is_empty() || chain.fill(offset).await.is_err_and(is_its_refusal) {
+                left.push(offset);
+            }
+        }
+        range.start = gaps.end;
+    }
+    Ok(left)
+}
