@@ -21,8 +21,9 @@ pub(crate) struct Args {
     /// address]
     #[arg(long = "drive", value_name = "PATH")]
     drives: Vec<PathBuf>,
-    /// The memory for the indexes of closed segments, for all drives together
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse::size)]
+    /// The memory for the indexes of closed segments, for all drives together; allow 16 bytes for
+    /// each entry that is read at random
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse::size)]
     index_cache: u64,
     #[command(flatten)]
     server: ServerArgs,

@@ -19,9 +19,9 @@ const BUSY_WINDOW: usize = 192;
 const IDLE_WINDOW: usize = 768;
 const FIRST_WINDOW: usize = 16;
 const WINDOW_BYTES: usize = 16 << 20;
-/// Entries that follow a dropped one, between covers. Each is a range in the target's catalog until
-/// it is covered, and the survivors of stream trims could fill that.
-const SCATTERED_PER_COVER: usize = 512;
+/// Each gap between copied entries is a range in the target's catalog until it is covered, and the
+/// survivors of stream trims could fill that.
+const GAPS_PER_COVER: usize = 512;
 
 /// Copies what the unit lacks of a chain's range. `busy` says whether clients are appending.
 ///
@@ -54,15 +54,7 @@ pub(crate) async fn copy(
 
     let (mut range, mut transfers) = (whole.clone(), FuturesUnordered::new());
     let (mut window, mut copied) = (FIRST_WINDOW, 0_u64);
-    let (mut next, mut scattered) = (start, 0);
-    let mut unreadable = Vec::new();
-    let mut note = |moved| match moved {
-        Moved::Bytes(len) => len,
-        Moved::Nothing(offset) => {
-            unreadable.push(offset);
-            0
-        }
-    };
+    let (mut next, mut tally) = (start, Tally::default());
     while !range.is_empty() {
         let from = range.start;
         let mut offsets = next_page(share, source, &mut range).await?;
@@ -73,31 +65,32 @@ pub(crate) async fn copy(
             Err(error) => return Err(error),
         }
         for offset in offsets {
-            scattered += usize::from(share.first_from(next) != Some(offset));
+            tally.gaps += usize::from(share.first_from(next) != Some(offset));
             next = offset.next();
             // The unit serves nothing here yet, and a later copy compares entries and not gaps.
-            if scattered > SCATTERED_PER_COVER {
-                while transfers.next().await.transpose()?.map(&mut note).is_some() {}
+            if tally.gaps > GAPS_PER_COVER {
+                tally.drain(&mut transfers).await?;
                 target.perform(UnitOp::Cover(start..offset)).await?;
-                scattered = 0;
+                tally.gaps = 0;
             }
             while transfers.len() >= window
                 && let Some(moved) = transfers.next().await
             {
                 let most = if busy.load(Relaxed) { BUSY_WINDOW } else { IDLE_WINDOW };
-                window = (WINDOW_BYTES / note(moved?).max(1)).clamp(1, most.min(window + 1));
+                window = (WINDOW_BYTES / tally.note(moved?).max(1)).clamp(1, most.min(window + 1));
             }
             transfers.push(transfer(source, target, offset));
             copied += 1;
         }
     }
-    while transfers.next().await.transpose()?.map(&mut note).is_some() {}
+    tally.drain(&mut transfers).await?;
 
     // Marks come after entries, so that they explain every entry that was found trimmed.
     for holder in source.units() {
         target.take_marks(holder).await?;
     }
     target.perform(UnitOp::Cover(whole.clone())).await?;
+    let mut unreadable = tally.unreadable;
     unreadable.sort_unstable();
     let (ranges, offsets) = (enclose(&unreadable), Offsets(whole));
     let Some(first) = unreadable.first() else {
@@ -115,15 +108,47 @@ pub(crate) async fn copy(
 
 enum Moved {
     Bytes(usize),
+    /// It was listed, and is trimmed.
+    Dropped,
     /// No copy of this offset is intact.
-    Nothing(Offset),
+    Unreadable(Offset),
+}
+
+/// What a copy has passed over.
+#[derive(Default)]
+struct Tally {
+    /// Since the last cover.
+    gaps: usize,
+    unreadable: Vec<Offset>,
+}
+
+impl Tally {
+    /// Gives the bytes that were moved.
+    fn note(&mut self, moved: Moved) -> usize {
+        match moved {
+            Moved::Bytes(len) => return len,
+            Moved::Dropped => self.gaps += 1,
+            Moved::Unreadable(offset) => self.unreadable.push(offset),
+        }
+        0
+    }
+
+    async fn drain(
+        &mut self,
+        transfers: &mut FuturesUnordered<impl Future<Output = Result<Moved, CallError>>>,
+    ) -> Result<(), CallError> {
+        while let Some(moved) = transfers.next().await {
+            self.note(moved?);
+        }
+        Ok(())
+    }
 }
 
 async fn transfer(source: &Chain, target: &Unit, offset: Offset) -> Result<Moved, CallError> {
     let entry = match source.read(offset, Wait::NONE).await {
         Ok(Found::Entry(entry)) => entry,
-        Ok(Found::Trimmed | Found::Unwritten) => return Ok(Moved::Bytes(0)),
-        Err(error) if error.is(&Refusal::Corrupt) => return Ok(Moved::Nothing(offset)),
+        Ok(Found::Trimmed | Found::Unwritten) => return Ok(Moved::Dropped),
+        Err(error) if error.is(&Refusal::Corrupt) => return Ok(Moved::Unreadable(offset)),
         Err(error) => return Err(error),
     };
     match target.write(offset, WriteMode::Repair, &entry).await? {

@@ -274,11 +274,11 @@ fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_th
             let log = whole_log(cluster).await;
             assert!(ended.iter().flatten().chain(&kept).all(|offset| log.contains(offset)));
             assert_eq!(cluster.chain(kept[2]), [head, last]);
-            assert_eq!(cluster.chain(log[log.len() - 1]), [head]);
+            let unmirrored = *log.iter().rfind(|it| cluster.chain(**it) == [head]).unwrap();
 
-            user.trim(None, log[log.len() - 2]).await.unwrap();
+            user.trim(None, unmirrored).await.unwrap();
             cluster.healed().await;
-            assert_eq!(cluster.chain(log[log.len() - 1]), [head, last]);
+            assert_eq!(cluster.chain(unmirrored), [head, last]);
         });
     }
 }

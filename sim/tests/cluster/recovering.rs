@@ -68,7 +68,7 @@ fn every_unit_of_a_chain_is_lost_and_the_log_goes_on_once_the_loss_is_accepted()
 
 #[test]
 fn a_recovery_that_is_interrupted_once_its_epoch_is_agreed_is_finished_by_a_controller() {
-    run_unaudited(Shape::mirrored(2), async |cluster| {
+    run_unaudited(Shape { rebuild_delay: SUSPICION, ..Shape::mirrored(2) }, async |cluster| {
         let client = cluster.launch(Client::connect_with).join().await.unwrap();
         for _ in 0..6 {
             client.append("old").await.unwrap();
