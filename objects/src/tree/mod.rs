@@ -4,6 +4,7 @@
 //! bound by cache misses, so leaves hold their keys and values in place: a lookup touches two or
 //! three lines of memory that are not already cached, and an overwrite allocates nothing.
 
+mod floors;
 mod leaf;
 mod node;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::floors::Floors;
 use super::leaf::Leaf;
 use crate::value::Key;
 
@@ -17,22 +18,22 @@ pub(super) enum Node {
 #[derive(Clone)]
 pub(super) struct Branch {
     /// The least key that each child but the first can have.
-    floors: Vec<Key>,
+    floors: Floors,
     pub(super) children: Vec<Node>,
 }
 
 impl Branch {
     /// Which child has the key's place.
     pub(super) fn route(&self, key: &[u8]) -> usize {
-        self.floors.partition_point(|floor| floor.as_ref() <= key)
+        self.floors.rank(key)
     }
 
     /// Drops the child at `index` if it is empty, or joins it to a neighbour if both are small.
     fn tidy(&mut self, index: usize) {
         if self.children[index].is_empty() {
             self.children.remove(index);
-            if !self.floors.is_empty() {
-                self.floors.remove(index.saturating_sub(1));
+            if !self.children.is_empty() {
+                self.floors.edit(|floors| floors.remove(index.saturating_sub(1)));
             }
             return;
         }
@@ -42,7 +43,7 @@ impl Branch {
             {
                 Arc::make_mut(left).extend(right, 0..right.len());
                 self.children.remove(first + 1);
-                self.floors.remove(first);
+                self.floors.edit(|floors| floors.remove(first));
                 return;
             }
         }
@@ -57,7 +58,10 @@ impl Default for Node {
 
 impl Node {
     pub(super) fn parent(first: Self, floor: Key, second: Self) -> Self {
-        Self::Branch(Arc::new(Branch { floors: vec![floor], children: vec![first, second] }))
+        Self::Branch(Arc::new(Branch {
+            floors: Floors::new(vec![floor]),
+            children: vec![first, second],
+        }))
     }
 
     fn is_empty(&self) -> bool {
@@ -93,13 +97,13 @@ impl Node {
                 let index = branch.route(key);
                 let (is_new, split) = branch.children[index].insert(key, value);
                 if let Some((floor, child)) = split {
-                    branch.floors.insert(index, floor);
+                    branch.floors.edit(|floors| floors.insert(index, floor));
                     branch.children.insert(index + 1, child);
                 }
                 let later = (branch.children.len() > FANOUT).then(|| {
                     let children = branch.children.split_off(FANOUT / 2);
-                    let floors = branch.floors.split_off(FANOUT / 2);
-                    let floor = branch.floors.pop().expect("half the floors are left");
+                    let mut floors = branch.floors.edit(|floors| floors.split_off(FANOUT / 2 - 1));
+                    let (floor, floors) = (floors.remove(0), Floors::new(floors));
                     (floor, Self::Branch(Arc::new(Branch { floors, children })))
                 });
                 (is_new, later)

@@ -73,3 +73,23 @@ fn leaves_join_as_keys_go() {
     );
     assert!(leaves(&tree.root) < 2_000 / 3, "{}", leaves(&tree.root));
 }
+
+#[test]
+fn floors_rank_keys_that_differ_only_in_length_or_far_from_their_start() {
+    let mut rng = Rng::with_seed(0);
+    for _ in 0..500 {
+        let prefix = vec![7; rng.usize(..12)];
+        let mut key = || {
+            let rest = Vec::from_iter((0..rng.usize(..14)).map(|_| u8::from(rng.u8(..8) == 0)));
+            [&prefix[..prefix.len() - usize::from(!prefix.is_empty() && rng.u8(..20) == 0)], &rest]
+                .concat()
+        };
+        let mut keys = Vec::from_iter((0..10).map(|_| key()));
+        keys.sort();
+        keys.dedup();
+        let floors = floors::Floors::new(keys.iter().map(|key| key[..].into()).collect());
+        for probe in (0..20).map(|_| key()).chain(keys.clone()).chain([vec![], vec![9]]) {
+            assert_eq!(floors.rank(&probe), keys.partition_point(|key| *key <= probe));
+        }
+    }
+}
