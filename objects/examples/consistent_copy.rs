@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 
-use milonga_objects::{Counter, Error, Map, Runtime};
+use milonga_objects::{Counter, Error, Map, Offset, Runtime};
 
 const ORDERS: &str = "example/orders";
 const TAKINGS: &str = "example/takings";
@@ -28,7 +28,16 @@ async fn sell(
 }
 
 async fn copy(backup: &Runtime) -> Result<(Vec<(u64, i64)>, i128), Error> {
-    let moment = backup.now().await?;
+    loop {
+        match copy_at(backup, backup.now().await?).await {
+            // A checkpoint of a large object came between, and forgot that moment.
+            Err(Error::Forgotten(_)) => {}
+            copy => return copy,
+        }
+    }
+}
+
+async fn copy_at(backup: &Runtime, moment: Offset) -> Result<(Vec<(u64, i64)>, i128), Error> {
     let orders: Map<u64, i64> = backup.open_at(ORDERS, moment).await?;
     let takings: Counter = backup.open_at(TAKINGS, moment).await?;
     Ok((orders.range(..).await?, takings.get().await?))

@@ -33,6 +33,7 @@
 
 mod counter;
 pub mod key;
+mod like;
 mod log_map;
 mod map;
 mod range;
@@ -44,6 +45,7 @@ mod value;
 pub use milonga_runtime::*;
 
 pub use self::counter::Counter;
+pub use self::like::Like;
 pub use self::log_map::LogMap;
 pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
 pub use self::register::Register;

@@ -1,16 +1,21 @@
 //! An ordered map whose values stay in the log.
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
+use milonga_runtime::limits::MAX_RECORD;
 use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Like;
 use crate::range::{Ordered, Range};
 use crate::tree::Tree;
 use crate::value::{Key, Value};
+
+/// More than a renewal's record adds to a key and a value. One that did not fit would fail every
+/// checkpoint.
+const RENEWAL: usize = 128;
 
 /// The view of a [`LogMap`]: where each key's value was last appended.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -100,7 +105,12 @@ fn set<Q: Serialize + ?Sized, W: Serialize + ?Sized>(
     key: &Q,
     value: Option<&W>,
 ) -> Result<Update, Error> {
-    Ok(Update(Change::Set(Key::encode(key)?, value.map(Value::encode).transpose()?)))
+    let (key, value) = (Key::encode(key)?, value.map(Value::encode).transpose()?);
+    let renewed = key.0.len() + value.as_ref().map_or(0, |value| value.0.len()) + RENEWAL;
+    if renewed > MAX_RECORD {
+        return Err(Error::TooLarge(renewed));
+    }
+    Ok(Update(Change::Set(key, value)))
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K, V> {
@@ -130,7 +140,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     /// The key's value.
     pub async fn get<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.fetch(None, &Key::encode(key)?).await
     }
@@ -154,8 +164,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     /// Sets the key's value, and returns the offset of the update.
     pub async fn put<Q, W>(&self, key: &Q, value: &W) -> Result<Offset, Error>
     where
-        K: Borrow<Q>,
-        V: Borrow<W>,
+        K: Like<Q>,
+        V: Like<W>,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
@@ -165,7 +175,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     /// Removes the key if it is there, and returns the offset of the update.
     pub async fn delete<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Offset, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.handle.write(set(key, None::<&V>)?).await
     }
@@ -177,7 +187,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         key: &Q,
     ) -> Result<Option<V>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         let last = transaction.pending(&self.handle, &Keys::one(&key))?.next_back().transpose()?;
@@ -206,8 +216,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         value: &W,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
-        V: Borrow<W>,
+        K: Like<Q>,
+        V: Like<W>,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
@@ -222,7 +232,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         key: &Q,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let update = set(key, None::<&V>).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)

@@ -1,12 +1,12 @@
 //! One value.
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Like;
 use crate::value::Value;
 
 /// The view of a [`Register`].
@@ -69,7 +69,7 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     /// Sets the value, and returns the offset of the update.
     pub async fn set<W: Serialize + ?Sized>(&self, value: &W) -> Result<Offset, Error>
     where
-        V: Borrow<W>,
+        V: Like<W>,
     {
         self.handle.write(Update(Change::Set(Value::encode(value)?))).await
     }
@@ -99,7 +99,7 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
         value: &W,
     ) -> Result<(), Error>
     where
-        V: Borrow<W>,
+        V: Like<W>,
     {
         let value = Value::encode(value).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, Update(Change::Set(value)))

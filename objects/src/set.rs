@@ -1,6 +1,5 @@
 //! An ordered set in memory.
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
@@ -8,6 +7,7 @@ use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Like;
 use crate::range::{Ordered, Range};
 use crate::tree::Tree;
 use crate::value::Key;
@@ -57,7 +57,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     /// Whether the key is a member.
     pub async fn contains<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         self.handle.read_keys(&Keys::one(&key), |view| view.0.contains_key(&key)).await
@@ -82,7 +82,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     /// Adds the key, and says whether it is new.
     pub async fn insert<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.handle.update(Update(Key::encode(key)?, true)).await
     }
@@ -90,7 +90,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     /// Removes the key, and says whether it was there.
     pub async fn remove<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.handle.update(Update(Key::encode(key)?, false)).await
     }
@@ -102,7 +102,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         key: &Q,
     ) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         let keys = Keys::one(&key);
@@ -136,7 +136,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         key: &Q,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, Update(key, true))
@@ -149,7 +149,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         key: &Q,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, Update(key, false))

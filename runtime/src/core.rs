@@ -29,9 +29,11 @@ pub(crate) struct Core {
     /// Tells when a replica has a new verdict.
     pub(crate) verdicts: Signal,
     pub(crate) executor: tokio::runtime::Handle,
-    /// The runtime ends in three steps: hosts finish their checkpoints, then everything else
-    /// stops, then the last appends return.
+    /// The runtime ends in steps: ordered writers finish what they were given, hosts finish their
+    /// checkpoints, everything else stops, and the last appends return.
     pub(crate) closing: CancellationToken,
+    pub(crate) writers: TaskTracker,
+    pub(crate) retiring: CancellationToken,
     pub(crate) hosts: TaskTracker,
     pub(crate) stopped: CancellationToken,
     pub(crate) closed: CancellationToken,
@@ -58,6 +60,8 @@ impl Core {
             verdicts: Signal::default(),
             executor: tokio::runtime::Handle::current(),
             closing: CancellationToken::new(),
+            writers: TaskTracker::new(),
+            retiring: CancellationToken::new(),
             hosts: TaskTracker::new(),
             stopped: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -74,6 +78,9 @@ impl Core {
         let _closed = self.closed.drop_guard_ref();
         let stop = async {
             self.closing.cancelled().await;
+            self.writers.close();
+            self.writers.wait().await;
+            self.retiring.cancel();
             self.hosts.close();
             self.hosts.wait().await;
             self.stopped.cancel();

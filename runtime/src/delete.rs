@@ -43,7 +43,8 @@ async fn free(core: &Arc<Core>, id: ObjectId) -> Result<(), Error> {
                 directory.update::<Directory>(&Change::Bury(id)).await?;
             }
             Some(Stage::Dead(end)) => {
-                let streams = [id.slot.anchors(), id.slot.chunks(), id.slot.records()];
+                let [even, odd] = id.slot.chunks();
+                let streams = [id.slot.anchors(), even, odd, id.slot.records()];
                 try_join_all(streams.map(|stream| core.client.trim_stream(stream, end))).await?;
                 directory.update::<Directory>(&Change::Release(id)).await?;
             }

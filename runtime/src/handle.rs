@@ -198,7 +198,7 @@ impl<O: Object> Handle<O> {
 
     /// A writer whose updates apply in the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<OrderedWriter<O>, Error> {
-        Ok(OrderedWriter::new(self.site.hosted()?.clone()))
+        Ok(OrderedWriter::new(self.runtime().clone(), self.site.hosted()?.clone()))
     }
 
     /// The update at one of the view's [`places`](Object::places), from the log.

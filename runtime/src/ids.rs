@@ -50,14 +50,20 @@ impl Slot {
         self.stream(b'r')
     }
 
-    /// The anchors alone, so that a new view finds the last without reading the records.
+    /// Claims and anchors alone, so that a new view finds the last without reading the records.
     pub(crate) fn anchors(self) -> StreamId {
         self.stream(b'a')
     }
 
-    /// The chunks of checkpoints, apart, so that a running view does not fetch them.
-    pub(crate) fn chunks(self) -> StreamId {
-        self.stream(b'c')
+    /// The chunks of checkpoints, apart, so that a running view does not fetch them. Two streams
+    /// take turns, so that an unfinished checkpoint can be trimmed without the last whole one.
+    pub(crate) fn chunks(self) -> [StreamId; 2] {
+        [self.stream(b'c'), self.stream(b'd')]
+    }
+
+    /// The one of those that a checkpoint with this number goes on.
+    pub(crate) fn chunks_of(self, number: u64) -> StreamId {
+        self.chunks()[(number % 2) as usize]
     }
 
     /// No name gives this id: a named stream is a version 5 UUID, and byte 6 here says 6.

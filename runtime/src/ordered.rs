@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -16,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::playback::Played;
 use crate::record::{Commit, Encoded, Order};
 use crate::replica::Lease;
-use crate::{Error, Object};
+use crate::{Error, Object, Runtime};
 
 /// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
 const WINDOW: usize = 16 << 20;
@@ -43,17 +44,17 @@ impl<O> fmt::Debug for OrderedWriter<O> {
 }
 
 impl<O: Object> OrderedWriter<O> {
-    pub(crate) fn new(replica: Arc<Lease>) -> Self {
+    pub(crate) fn new(runtime: Runtime, replica: Arc<Lease>) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
         let order = Order { writer: replica.core.random(), number: 0, starts_run: true };
         let pipeline =
             Pipeline { replica: replica.clone(), order, sent: VecDeque::new(), bytes: 0 };
-        replica.core.executor.spawn(pipeline.run(queued));
+        replica.core.writers.spawn_on(pipeline.run(runtime, queued), &replica.core.executor);
         Self { replica, queue: Some(queue), object: PhantomData }
     }
 
     /// Queues an update during this call, and gives a future of its output. The update is applied
-    /// even if that future, or the writer, is dropped.
+    /// even if that future or the writer is dropped, or the runtime is then closed.
     pub fn send(
         &mut self,
         update: O::Update,
@@ -61,7 +62,9 @@ impl<O: Object> OrderedWriter<O> {
         let (reply, played) = oneshot::channel();
         let queued = Encoded::new::<O>(&update).and_then(|update| {
             let queue = self.queue.as_ref().ok_or(Error::OrderBroken)?;
-            queue.send(Queued { update, reply }).map_err(|_| Error::OrderBroken)
+            let is_closed = || self.replica.core.closing.is_cancelled();
+            let refusal = |_| if is_closed() { Error::Closed } else { Error::OrderBroken };
+            queue.send(Queued { update, reply }).map_err(refusal)
         });
         self.queue.take_if(|_| queued.is_err());
         let replica = self.replica.clone();
@@ -87,17 +90,25 @@ struct Pipeline {
 }
 
 impl Pipeline {
-    async fn run(mut self, mut queued: mpsc::UnboundedReceiver<Queued>) {
+    /// It holds the runtime open until the writer is dropped and all that was queued is answered.
+    async fn run(mut self, runtime: Runtime, mut queued: mpsc::UnboundedReceiver<Queued>) {
+        let mut closing = pin!(runtime.core().closing.cancelled());
+        let mut is_drained = false;
         loop {
+            let is_open = !queued.is_closed();
             let first = OptionFuture::from(self.sent.front_mut().map(|(_, played)| played));
             tokio::select! {
                 biased;
                 Some(played) = first => match played {
                     Ok(Played::Rejected) => self.resend(),
-                    Ok(played) => self.answer(Ok(played)),
-                    Err(error) => break self.answer(Err(error)),
+                    Ok(played @ Played::Applied(..)) => self.answer(Ok(played)),
+                    ended => break self.answer(ended),
                 },
-                Some(next) = queued.recv(), if self.bytes < WINDOW => self.send(next),
+                next = queued.recv(), if self.bytes < WINDOW && !is_drained => match next {
+                    Some(next) => self.send(next),
+                    None => is_drained = true,
+                },
+                () = &mut closing, if is_open => queued.close(),
                 else => return,
             }
         }

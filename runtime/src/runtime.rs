@@ -180,7 +180,7 @@ impl Runtime {
         Ok(needed)
     }
 
-    /// Writes the checkpoints that are due, finishes the appends in flight, and ends every handle
+    /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and ends every handle
     /// of this runtime and its clones.
     pub async fn close(&self) {
         self.core().closing.cancel();

@@ -5,7 +5,6 @@ mod transaction;
 mod view;
 mod writer;
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
@@ -16,6 +15,7 @@ use serde::de::DeserializeOwned;
 pub use self::subscription::{MapChange, MapSubscription};
 use self::view::{Change, Entries, Update};
 pub use self::writer::MapWriter;
+use crate::Like;
 use crate::range::Range;
 use crate::value::{Key, Value};
 
@@ -43,7 +43,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// The key's value.
     pub async fn get<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         self.handle.read_keys(&Keys::one(&key), |view| Value::decode_some(view.0.get(&key))).await?
@@ -52,7 +52,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// The key's value, as far as this process has seen.
     pub fn get_stale<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         self.handle.read_stale(|view| Value::decode_some(view.0.get(&key)))?
@@ -61,7 +61,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// Whether the key has a value.
     pub async fn contains_key<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key)?;
         self.handle.read_keys(&Keys::one(&key), |view| view.0.contains_key(&key)).await
@@ -104,8 +104,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// Sets the key's value, and returns the offset of the update.
     pub async fn put<Q, W>(&self, key: &Q, value: &W) -> Result<Offset, Error>
     where
-        K: Borrow<Q>,
-        V: Borrow<W>,
+        K: Like<Q>,
+        V: Like<W>,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
@@ -115,7 +115,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// Removes the key if it is there, and returns the offset of the update.
     pub async fn delete<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Offset, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.handle.write(delete(key)?).await
     }
@@ -123,7 +123,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     /// Removes the key, and returns the offset of the update if it was there.
     pub async fn remove<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<Offset>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let (offset, was_there) = self.handle.update_with_offset(delete(key)?).await?;
         Ok(was_there.then_some(offset))
@@ -138,7 +138,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         value: Option<&V>,
     ) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let expected = expected.map(Value::encode).transpose()?;
         let swap = Change::Swap(Key::encode(key)?, expected, value.map(Value::encode).transpose()?);

@@ -1,6 +1,5 @@
 //! The calls on a map that are part of a transaction.
 
-use std::borrow::Borrow;
 use std::ops::RangeBounds;
 
 use milonga_runtime::{Error, Keys, Transaction};
@@ -9,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::view::{Change, Update};
 use super::{Map, delete, put};
+use crate::Like;
 use crate::range::Range;
 use crate::value::{Key, Value};
 
@@ -37,7 +37,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         key: &Q,
     ) -> Result<Option<V>, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         Value::decode_some(self.value_in(transaction, &Key::encode(key)?).await?.as_ref())
     }
@@ -75,8 +75,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         value: &W,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
-        V: Borrow<W>,
+        K: Like<Q>,
+        V: Like<W>,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
@@ -91,7 +91,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         key: &Q,
     ) -> Result<(), Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let update = delete(key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
@@ -106,7 +106,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         to: &Self,
     ) -> Result<bool, Error>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
         let Some(value) = self.value_in(transaction, &key).await? else { return Ok(false) };

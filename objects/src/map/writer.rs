@@ -1,12 +1,12 @@
 //! Pipelined writes to a map that keep their order.
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use milonga_runtime::{Error, OrderedWriter};
 use serde::Serialize;
 
 use super::view::{Entries, Update};
+use crate::Like;
 
 /// An [`OrderedWriter`] for a [`Map`](crate::Map). Each call queues its write before it returns.
 #[derive(Debug)]
@@ -27,8 +27,8 @@ impl<K, V> MapWriter<K, V> {
         value: &W,
     ) -> impl Future<Output = Result<(), Error>> + use<K, V, Q, W>
     where
-        K: Borrow<Q>,
-        V: Borrow<W>,
+        K: Like<Q>,
+        V: Like<W>,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
@@ -41,7 +41,7 @@ impl<K, V> MapWriter<K, V> {
         key: &Q,
     ) -> impl Future<Output = Result<(), Error>> + use<K, V, Q>
     where
-        K: Borrow<Q>,
+        K: Like<Q>,
     {
         self.send(super::delete(key))
     }

@@ -1,5 +1,7 @@
 //! The record that completes a checkpoint, and finding it.
 
+use std::collections::VecDeque;
+
 use milonga_client::{Client, Error as LogError, Offset, Reader};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,8 @@ use crate::record::{self, Body, Chore, Record};
 pub(crate) struct Anchor {
     /// Counted from one.
     pub(crate) number: u64,
+    /// Where its claim is.
+    pub(crate) claim: Position,
     /// Where playback resumes.
     pub(crate) cursor: Cursor,
     /// The first of the object's records that this checkpoint needs.
@@ -30,10 +34,6 @@ pub(crate) struct Anchor {
 }
 
 impl Anchor {
-    pub(crate) fn follows(&self, last: Option<&Self>) -> bool {
-        self.number.checked_sub(1) == Some(last.map_or(0, |last| last.number))
-    }
-
     pub(crate) fn first_chunk(&self) -> Offset {
         self.state.iter().chain(&self.view).copied().min().unwrap_or_default()
     }
@@ -44,28 +44,25 @@ pub(super) struct Anchors<'a> {
     client: &'a Client,
     id: ObjectId,
     reader: Reader,
-    last: Option<u64>,
-    ready: std::vec::IntoIter<(Offset, Anchor)>,
+    /// The claims up to this have been displaced or completed.
+    spent: Position,
+    ready: VecDeque<(Offset, Anchor)>,
 }
 
 impl<'a> Anchors<'a> {
     pub(super) fn new(client: &'a Client, id: ObjectId) -> Self {
         let reader = client.read_stream(id.slot.anchors(), Some(id.born));
-        Self { client, id, reader, last: None, ready: Default::default() }
+        Self { client, id, reader, spent: Position::default(), ready: VecDeque::new() }
     }
 
     /// The next anchor and its offset. It skips those that a trim takes away meanwhile.
     pub(super) async fn next(&mut self) -> Result<Option<(Offset, Anchor)>, Error> {
         loop {
-            // The stream is trimmed only up to a winner, so the first that is found is one.
-            if let Some(found) = self.ready.find(|(_, next)| self.last < Some(next.number)) {
-                self.last = Some(found.1.number);
+            if let Some(found) = self.ready.pop_front() {
                 return Ok(Some(found));
             }
             match self.reader.next().await {
-                Ok(Some(entry)) => {
-                    self.ready = self.parse(entry.offset, &entry.payload)?.into_iter()
-                }
+                Ok(Some(entry)) => self.take(entry.offset, &entry.payload)?,
                 Ok(None) => return Ok(None),
                 // A new reader, for a new tail: the anchor at the mark may be above the old one.
                 Err(LogError::Trimmed { below, .. }) => {
@@ -76,18 +73,21 @@ impl<'a> Anchors<'a> {
         }
     }
 
-    fn parse(&self, offset: Offset, entry: &[u8]) -> Result<Vec<(Offset, Anchor)>, Error> {
+    /// It agrees with playback from any winner on, and the stream is trimmed only up to a winner.
+    fn take(&mut self, offset: Offset, entry: &[u8]) -> Result<(), Error> {
         let malformed = |why| Error::Decode(format!("offset {offset}: {why}"));
-        let mut anchors = Vec::new();
         for bytes in record::split_entry(entry).map_err(malformed)?.1 {
-            if let Body::Chore(id, Chore::Anchor(anchor)) =
-                Record::decode(bytes).map_err(malformed)?.body
-                && id == self.id
-            {
-                anchors.push((offset, anchor));
+            match Record::decode(bytes).map_err(malformed)?.body {
+                Body::Chore(id, _) if id != self.id => {}
+                Body::Chore(_, Chore::Claim { after, .. }) => self.spent = self.spent.max(after),
+                Body::Chore(_, Chore::Anchor(anchor)) if anchor.claim > self.spent => {
+                    self.spent = anchor.claim;
+                    self.ready.push_back((offset, anchor));
+                }
+                _ => {}
             }
         }
-        Ok(anchors)
+        Ok(())
     }
 }
 

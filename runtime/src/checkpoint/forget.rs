@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use milonga_client::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::anchor::{Anchor, Anchors};
 use crate::Error;
+use crate::ids::Position;
 use crate::replica::Replica;
 
 /// How much an object keeps from before its last checkpoint, for views of the past.
@@ -66,8 +68,29 @@ pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offse
     let Some((offset, oldest)) = oldest else { return Ok(None) };
     // Anchors first, so that one which can be found can be loaded.
     client.trim_stream(slot.anchors(), offset).await?;
-    client.trim_stream(slot.chunks(), oldest.first_chunk()).await?;
+    try_join_all(slot.chunks().map(|chunks| client.trim_stream(chunks, oldest.first_chunk())))
+        .await?;
     Ok(Some(oldest.keep_from))
+}
+
+/// Drops the chunks that no anchor lists, for the holder of `claim`, who must need none of them.
+///
+/// A stream is trimmed as a prefix, so they stay while an older checkpoint is kept below them.
+pub(super) async fn forget_unfinished(replica: &Replica, claim: Position) -> Result<(), Error> {
+    let client = &replica.core.client;
+    // A claim that playback does not show next has all its chunks above this.
+    let tail = client.check().await?;
+    replica.sync().await?;
+    let last = replica.inspect(|playback| {
+        let state = &playback.state;
+        let has_turn = state.turn.position == claim && !state.deleted;
+        has_turn.then(|| state.anchor.as_ref().map_or(0, |last| last.number))
+    })?;
+    let Some(last) = last else { return Ok(()) };
+    if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last) {
+        client.trim_stream(replica.id.slot.chunks_of(last + 1), tail).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn forget_records(replica: &Replica, below: Option<Offset>) -> Result<(), Error> {

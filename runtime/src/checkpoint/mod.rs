@@ -1,9 +1,9 @@
 //! Checkpoints, and forgetting what they cover.
 //!
-//! A checkpoint is chunks on a stream of their own, and then an anchor that lists them. Without
-//! its anchor it does not exist. Anchors are numbered, and the first with each number wins, so any
-//! number of hosts can race. The winner of one number began after the last was complete, which
-//! makes it safe to trim every chunk below its own.
+//! A checkpoint is a claim, chunks on a stream of their own, and then an anchor that lists them.
+//! Without its anchor it does not exist, and the anchor counts only if no later claim has taken the
+//! turn. So any number of hosts can race, and whoever has the turn can trim what others left
+//! unfinished.
 
 mod anchor;
 mod chunks;

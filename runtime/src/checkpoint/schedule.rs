@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::forget::{forget_checkpoints, forget_records};
@@ -21,6 +21,7 @@ const CLOSING_SHARE: u64 = 16;
 /// take at a rate that any drive beats.
 const CLAIM: Duration = Duration::from_secs(30);
 const SLOW_BYTES_PER_MILLI: u64 = 10_000;
+const MAX_DOUBLINGS: u32 = 4;
 /// How often a checkpoint that waits only for time to pass is considered again.
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -51,6 +52,9 @@ fn due(replica: &Replica, closing: bool) -> Due {
             _ if closing => (Duration::ZERO, 0),
             _ => (PAUSE, burst),
         };
+        // A takeover voids the displaced checkpoint, so slow hosts must not go on displacing each other.
+        let patience = 1 << state.turn.takeovers.min(MAX_DOUBLINGS);
+        let (pause, burst) = (pause * patience, burst.saturating_mul(patience.into()));
         let waited = Duration::from_millis(core.clock().abs_diff(state.turn.clock));
         let is_due = waited >= pause || played.saturating_sub(state.turn.played) >= burst;
         if is_due { Due::Now } else { Due::Later }
@@ -125,8 +129,20 @@ pub(crate) async fn now(replica: &Replica) -> Result<(), Error> {
     let is_covered = |playback: &crate::playback::Playback| {
         playback.state.anchor.as_ref().is_some_and(|anchor| anchor.cursor.position >= goal)
     };
-    while !write_and_forget(replica, async {}).await.map_err(Error::harmless)?
-        && !replica.inspect(is_covered)?
-    {}
+    let began = Instant::now();
+    while !write_and_forget(replica, async {}).await.map_err(Error::harmless)? {
+        // To take the turn back at once would void the winner's checkpoint in turn.
+        let _ = timeout(began.elapsed() * 4, until_turn_is_free(replica)).await;
+        if replica.inspect(is_covered)? {
+            break;
+        }
+    }
     Ok(())
+}
+
+async fn until_turn_is_free(replica: &Replica) {
+    let mut progress = replica.progress();
+    while replica.inspect(|playback| playback.state.turn.holder.is_some()) == Ok(true) {
+        progress.changed().await;
+    }
 }

@@ -1,13 +1,14 @@
 //! Writing one checkpoint, while updates go on.
 
-use smallvec::smallvec;
+use milonga_client::Offset;
 
 use super::anchor::Anchor;
-use super::chunks::save;
+use super::chunks::{load, save};
+use super::forget::forget_unfinished;
 use super::renew::renew;
 use crate::ids::Position;
-use crate::playback::{Cut, Played};
-use crate::record::{Body, Chore};
+use crate::playback::{Cut, Playback, Played, State, Turn, View};
+use crate::record::Chore;
 use crate::replica::Replica;
 use crate::{Error, encoding};
 
@@ -16,52 +17,83 @@ const VERSION_BYTES: u64 = 256;
 
 /// Says whether it won. If not, another host has begun or finished one meanwhile.
 pub(super) async fn write(replica: &Replica) -> Result<bool, Error> {
-    if !claim(replica).await? {
-        return Ok(false);
+    replica.inspect(|playback| {
+        playback
+            .view
+            .as_deref()
+            .map_or(Ok(()), |view| check_version(replica, &playback.state, view))
+    })??;
+    let Some(turn) = claim(replica).await? else { return Ok(false) };
+    if turn.takeovers > 0 {
+        forget_unfinished(replica, turn.position).await?;
     }
     renew(replica).await?;
     replica.sync().await?;
-    let Cut { cursor, mut state, view } = replica.inspect(|playback| playback.cut())?;
-    let view = view.ok_or_else(|| replica.deleted())?;
-    if state.version > view.version() {
-        return Err(Error::Encode(format!(
-            "version {} of its type has written {:?}, and a checkpoint by version {} could drop fields",
-            state.version,
-            replica.name,
-            view.version()
-        )));
+    let cut = replica.inspect(Playback::cut)?;
+    if cut.state.turn.position != turn.position {
+        return Ok(false);
     }
+    // A view that starts here never sees the commits below, so it could not give their verdicts.
+    replica.pay(|commit, _| commit < cut.cursor.position).await?;
+
+    match store(replica, cut).await {
+        Ok(anchor) => Ok(won(replica, replica.chore(Chore::Anchor(anchor))?.await?)?.is_some()),
+        // The chunks may be what has filled the log. If they stay, the next claimant trims them.
+        Err(error) => forget_unfinished(replica, turn.position).await.and(Err(error)),
+    }
+}
+
+fn check_version(replica: &Replica, state: &State, view: &dyn View) -> Result<(), Error> {
+    if state.version <= view.version() {
+        return Ok(());
+    }
+    Err(Error::Encode(format!(
+        "version {} of its type has written {:?}, and a checkpoint by version {} could drop fields",
+        state.version,
+        replica.name,
+        view.version()
+    )))
+}
+
+/// Appends the chunks, and gives their anchor.
+async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Result<Anchor, Error> {
+    let view = view.ok_or_else(|| replica.deleted())?;
+    check_version(replica, &state, &*view)?;
     state.version = view.version();
 
-    // A view that starts here never sees the commits below, so it could not give their verdicts.
-    replica.pay(|commit, _| commit < cursor.position).await?;
-
     let last = state.anchor.as_ref();
+    let is_new_format = last.is_none_or(|last| last.version != state.version);
     let mut anchor = Anchor {
         number: last.map_or(0, |last| last.number) + 1,
+        claim: state.turn.position,
         cursor,
         keep_from: view
             .oldest_place()
             .map_or(cursor.position.offset, |oldest| oldest.min(cursor.position.offset)),
         version: state.version,
-        clock: replica.core.clock(),
+        clock: 0,
         size: 0,
         earlier_size: last.map_or(0, |last| last.earlier_size + last.size),
         state: Vec::new(),
         view: Vec::new(),
     };
-    let (client, slot) = (&replica.core.client, replica.id.slot);
+    let (client, chunks) = (&replica.core.client, replica.id.slot.chunks_of(anchor.number));
     let (state_size, view_size);
     (anchor.state, state_size) =
-        save(client, slot.chunks(), move |output| encoding::write(&state, output)).await?;
-    (anchor.view, view_size) = save(client, slot.chunks(), move |output| view.save(output)).await?;
+        save(client, chunks, move |output| encoding::write(&state, output)).await?;
+    (anchor.view, view_size) = save(client, chunks, move |output| view.save(output)).await?;
     (anchor.size, anchor.clock) = (state_size + view_size, replica.core.clock());
 
-    let body = Body::Chore(replica.id, Chore::Anchor(anchor));
-    won(replica, replica.call(&smallvec![slot.anchors(), slot.records()], body)?.await?)
+    // History goes once there is an anchor, so a type that cannot read its own bytes would lose
+    // all. Reading back every large checkpoint would double its cost and the view's memory.
+    if let (true, Some(blank)) = (is_new_format || anchor.view.len() == 1, replica.blank) {
+        load(client, &anchor.view, move |input| blank().load(input)).await?;
+    }
+    Ok(anchor)
 }
 
-async fn claim(replica: &Replica) -> Result<bool, Error> {
+/// Gives the turn, if it was won and has not been lost again.
+async fn claim(replica: &Replica) -> Result<Option<Turn>, Error> {
     let (config, clock) = (&replica.core.config, replica.core.clock());
     let claim = replica.inspect(|playback| {
         let state = &playback.state;
@@ -72,13 +104,15 @@ async fn claim(replica: &Replica) -> Result<bool, Error> {
         let horizon = if is_due { candidate } else { Position::default() };
         Chore::Claim { after: state.turn.position, clock, horizon }
     })?;
-    won(replica, replica.chore(claim)?.await?)
+    let offset = won(replica, replica.chore(claim)?.await?)?;
+    let turn = replica.inspect(|playback| playback.state.turn)?;
+    Ok((offset == Some(turn.position.offset)).then_some(turn))
 }
 
-fn won(replica: &Replica, played: Played) -> Result<bool, Error> {
+fn won(replica: &Replica, played: Played) -> Result<Option<Offset>, Error> {
     match played {
-        Played::Applied(..) => Ok(true),
-        Played::Rejected => Ok(false),
+        Played::Applied(offset, _) => Ok(Some(offset)),
+        Played::Rejected => Ok(None),
         Played::Void => Err(replica.deleted()),
     }
 }

@@ -20,8 +20,7 @@ use milonga_client::Offset;
 
 use self::docket::{Case, Docket, Trial, Unrecorded};
 pub(crate) use self::docket::{Decision, Owed};
-pub(crate) use self::state::State;
-use self::state::Turn;
+pub(crate) use self::state::{State, Turn};
 pub(crate) use self::view::{Blank, Output, Renewer, Typed, View};
 use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};
 use crate::record::{self, Body, Chore, Commit, Record, Verdict};
@@ -253,7 +252,7 @@ impl Playback {
             _ if !holds => Played::Rejected,
             Body::Commit(commit) => self.commit(cursor, &commit, ticket.is_some())?,
             Body::Chore(object, chore) if object == self.id => {
-                let turn = Turn { position, played, clock: 0, holder: Some(origin) };
+                let turn = Turn { position, played, clock: 0, holder: Some(origin), takeovers: 0 };
                 match self.state.apply(chore, turn) {
                     _ if self.state.deleted => Played::Void,
                     true => Played::Applied(position.offset, None),

@@ -34,6 +34,8 @@ pub(crate) struct Turn {
     pub(crate) clock: u64,
     /// Who is writing one.
     pub(crate) holder: Option<Origin>,
+    /// How many claims in a row have displaced one that was unfinished.
+    pub(crate) takeovers: u32,
 }
 
 impl State {
@@ -53,25 +55,24 @@ impl State {
     }
 
     /// Applies a chore, and says whether it won its race.
-    pub(crate) fn apply(&mut self, chore: Chore, mut turn: Turn) -> bool {
+    pub(crate) fn apply(&mut self, chore: Chore, turn: Turn) -> bool {
         match chore {
             Chore::Claim { after, clock, horizon } => {
                 // The horizon holds even if the claim fails: commits behind it have been judged.
-                if horizon > self.versions.floor() {
-                    self.writers.retain(|_, (_, at)| *at >= horizon);
-                    self.versions.raise_floor(horizon);
-                }
+                self.writers.retain(|_, (_, at)| *at >= horizon);
+                self.versions.raise_floor(horizon);
                 if horizon >= self.candidate.0 {
                     self.candidate = (turn.position, clock);
                 }
                 if after != self.turn.position {
                     return false;
                 }
-                turn.clock = clock;
-                self.turn = turn;
+                let takeovers =
+                    self.turn.holder.map_or(0, |_| self.turn.takeovers.saturating_add(1));
+                self.turn = Turn { clock, takeovers, ..turn };
             }
             Chore::Anchor(anchor) => {
-                if !anchor.follows(self.anchor.as_ref()) {
+                if anchor.claim != self.turn.position {
                     return false;
                 }
                 self.version = self.version.max(anchor.version);

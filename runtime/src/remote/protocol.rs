@@ -50,12 +50,15 @@ pub(crate) struct Sighting {
     pub(crate) frontier: Position,
     /// Whether any of those wrote the keys, at or after the position asked about.
     pub(crate) changed: bool,
+    /// Whether the object's next horizon will be above that position.
+    pub(crate) aging: bool,
 }
 
 impl Sighting {
     pub(crate) fn of(shared: &Shared, keys: &Keys, since: Position) -> Self {
-        let changed = shared.playback.state.versions.changed(keys.packed(), since);
-        Self { frontier: shared.frontier(), changed }
+        let state = &shared.playback.state;
+        let changed = state.versions.changed(keys.packed(), since);
+        Self { frontier: shared.frontier(), changed, aging: since < state.candidate.0 }
     }
 }
 

@@ -109,7 +109,7 @@ impl Replica {
     }
 
     /// Queues a record now, and gives what playback makes of it.
-    pub(crate) fn call(
+    fn call(
         &self,
         streams: &Streams,
         body: Body<'_>,
@@ -132,7 +132,12 @@ impl Replica {
         &self,
         chore: Chore,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
-        self.call(&smallvec![self.id.slot.records()], Body::Chore(self.id, chore))
+        let slot = self.id.slot;
+        let streams = match chore {
+            Chore::Claim { .. } | Chore::Anchor(_) => smallvec![slot.anchors(), slot.records()],
+            Chore::Keep(_) => smallvec![slot.records()],
+        };
+        self.call(&streams, Body::Chore(self.id, chore))
     }
 
     /// Appends an update, and gives its offset and its output.

@@ -66,18 +66,26 @@ impl Core {
     pub(crate) fn replica(self: &Arc<Self>, id: ObjectId, name: &str, role: Role) -> Arc<Lease> {
         let key = match role {
             Role::Host(view, _) => (id, Some(view)),
-            Role::Past(..) => return self.start(id, name, role, None),
+            Role::Past(..) => {
+                let (lease, launch) = self.prepare(id, name, role, None);
+                launch();
+                return lease;
+            }
             Role::Shadow => (id, None),
             // No record names this id, so the listener judges and applies none.
             Role::Listener => (ObjectId { born: milonga_client::Offset::END, ..id }, None),
         };
         let mut leases = lock(&self.registry.0);
         let running = leases.get(&key).and_then(Weak::upgrade);
-        running.filter(|lease| !lease.calls.has_ended()).unwrap_or_else(|| {
-            let lease = self.start(key.0, name, role, Some(key));
-            leases.insert(key, Arc::downgrade(&lease));
-            lease
-        })
+        if let Some(running) = running.filter(|lease| !lease.calls.has_ended()) {
+            return running;
+        }
+        let (lease, launch) = self.prepare(key.0, name, role, Some(key));
+        leases.insert(key, Arc::downgrade(&lease));
+        // An executor that has shut down drops the task in this thread, and that takes the lock.
+        drop(leases);
+        launch();
+        lease
     }
 
     /// Some running replica that gives the object's verdicts.
@@ -86,13 +94,14 @@ impl Core {
         running.unwrap_or_else(|| self.replica(id, &self.name_of(id), Role::Shadow))
     }
 
-    fn start(
+    /// A new replica, and what starts its task.
+    fn prepare(
         self: &Arc<Self>,
         id: ObjectId,
         name: &str,
         role: Role,
         key: Option<Name>,
-    ) -> Arc<Lease> {
+    ) -> (Arc<Lease>, impl FnOnce()) {
         let (blank, stop) = match role {
             Role::Host(_, blank) => (Some(blank), Position::END),
             Role::Past(stop, blank) => (Some(blank), stop),
@@ -116,13 +125,13 @@ impl Core {
         });
         // Closing waits for hosts, whose last checkpoints may need shadows.
         let is_host = matches!(role, Role::Host(..));
-        let retire = if is_host { &self.closing } else { &self.stopped }.child_token();
+        let retire = if is_host { &self.retiring } else { &self.stopped }.child_token();
         let task = run(Running { replica: replica.clone(), key }, role, retire.clone());
-        match is_host {
-            true => self.hosts.spawn_on(task, &self.executor),
-            false => self.executor.spawn(task),
+        let launch = move || match is_host {
+            true => drop(self.hosts.spawn_on(task, &self.executor)),
+            false => drop(self.executor.spawn(task)),
         };
-        Arc::new(Lease { replica, _retire: retire.drop_guard() })
+        (Arc::new(Lease { replica, _retire: retire.drop_guard() }), launch)
     }
 }
 

@@ -31,14 +31,16 @@ impl Transaction {
             let (sighting, view) = Box::pin(remote::fetch::<O>(site, keys, since)).await?;
             (sighting, read(&view))
         };
-        if sighting.changed {
+        if self.snapshot.is_none() {
+            self.snapshot = Some(sighting.frontier);
+        } else if sighting.changed || sighting.aging {
+            // An idle process starts from an old snapshot, however young its transaction is.
             let checks = self.parts.iter().map(|part| part.is_unchanged(since, sighting.frontier));
-            if try_join_all(checks).await?.contains(&false) {
+            if !try_join_all(checks).await?.contains(&false) {
+                self.snapshot = Some(sighting.frontier);
+            } else if sighting.changed {
                 return Err(self.abort(Error::Conflict));
             }
-        }
-        if sighting.changed || self.snapshot.is_none() {
-            self.snapshot = Some(sighting.frontier);
         }
         self.parts[part].reads.get_or_insert_default().extend(keys);
         Ok(result)

@@ -100,7 +100,9 @@ impl Session<'_> {
             let update = self.begin_update(site, rng);
             self.scene.history().runs[run].push(update.op);
             let output = match has(Bug::OrderUnasked) {
-                true => table.update(update).left_future(),
+                true => {
+                    sleep(TICK * rng.u32(..3)).then(move |()| table.update(update)).left_future()
+                }
                 false => writer.send(update).right_future(),
             };
             outputs.push(async move {

@@ -1,8 +1,11 @@
 //! Checkpoints, and the trims that follow them.
 
-use futures_util::future::join_all;
-use milonga_runtime::{Config, Error, History};
+use futures_util::future::{join, join_all};
+use milonga_runtime::client::StreamId;
+use milonga_runtime::{Config, Error, Handle, History, Object, Place};
 use milonga_sim::cluster::TICK;
+use milonga_sim::objects::Process;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -128,5 +131,86 @@ fn a_trim_overtakes_a_reader() {
         }
         assert_eq!(items(&behind).await, [0, 1, 2, 3]);
         assert!(matches!(changes.next().await, Err(Error::Lagged(_))));
+    });
+}
+
+/// How many chunks of checkpoints the log holds for the first object.
+async fn chunks_stored(process: &Process) -> usize {
+    let mut count = 0;
+    for id in [b"milonga:objc\0\0\0\x01", b"milonga:objd\0\0\0\x01"] {
+        let mut reader = process.client().read_stream(StreamId::from_bytes(*id), None);
+        while reader.next().await.unwrap().is_some() {
+            count += 1;
+        }
+    }
+    count
+}
+
+#[test]
+fn half_written_checkpoints_do_not_pile_up() {
+    run(async |cluster| {
+        let observer = start(cluster).await;
+        forgetful_table(&observer, "a").await.handle().checkpoint().await.unwrap();
+        let whole = chunks_stored(&observer).await;
+        for _ in 0..5 {
+            let process = start(cluster).await;
+            let (a, before) = (table(&process, "a").await, tail(&observer).await);
+            // Its claim, and then its first chunk.
+            let begun = async { while tail(&observer).await.0 < before.0 + 2 {} };
+            tokio::select! {
+                biased;
+                () = begun => sleep(TICK).await,
+                _ = a.handle().checkpoint() => panic!("the checkpoint was finished"),
+            }
+            process.kill();
+            assert!(chunks_stored(&observer).await <= whole + 2);
+        }
+        assert_eq!(rows(cluster, "a").await, []);
+    });
+}
+
+#[test]
+fn a_displaced_checkpoint_is_void_however_late_it_is_finished() {
+    run(async |cluster| {
+        let (slow, quick) = (start(cluster).await, start(cluster).await);
+        let (behind, ahead) = (forgetful_table(&slow, "a").await, table(&quick, "a").await);
+        for round in 0..16 {
+            ahead.put(&round, &0).await.unwrap();
+            let displace = async {
+                sleep(TICK * 3 * round.into()).await;
+                ahead.handle().checkpoint().await
+            };
+            assert_eq!(join(behind.handle().checkpoint(), displace).await, (Ok(()), Ok(())));
+            assert_eq!(rows(cluster, "a").await.len(), usize::from(round) + 1);
+        }
+    });
+}
+
+/// Its bytes lack a field that it needs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Unreadable {
+    #[serde(skip_serializing)]
+    sum: u32,
+}
+
+impl Object for Unreadable {
+    const KIND: &str = "unreadable";
+    type Update = u32;
+    type Output = ();
+
+    fn apply(&mut self, amount: u32, _: Place) {
+        self.sum += amount;
+    }
+}
+
+#[test]
+fn a_view_that_does_not_read_back_gets_no_checkpoint_and_keeps_its_history() {
+    run(async |cluster| {
+        let object: Handle<Unreadable> = start(cluster).await.open("a").await.unwrap();
+        object.keep_history(History::Bytes(0)).await.unwrap();
+        object.update(7).await.unwrap();
+        assert!(matches!(object.checkpoint().await, Err(Error::Decode(_))));
+        let other: Handle<Unreadable> = start(cluster).await.open("a").await.unwrap();
+        assert_eq!(other.read(|view| view.sum).await, Ok(7));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::{join, join3};
+use futures_util::future::{join, join_all, join3};
 use milonga_runtime::{Config, Error};
 use milonga_sim::cluster::{Cluster, TICK};
 use milonga_sim::objects::Process;
@@ -130,4 +130,18 @@ fn a_slow_host_of_a_deleted_object_trims_nothing_of_the_new_one_in_its_slot() {
             assert_eq!(rows(cluster, "new").await, [(1, 1)]);
         });
     }
+}
+
+#[test]
+fn an_ordered_writer_stops_at_the_deletion_of_its_object() {
+    run(async |cluster| {
+        let config = Config::default().records_per_entry(1);
+        let (process, deleter) = (start_with(cluster, config).await, start(cluster).await);
+        let mut writer = table(&process, "a").await.ordered().unwrap();
+        deleter.delete("a").await.unwrap();
+        let before = tail(&deleter).await;
+        let puts = join_all(Vec::from_iter((0..50).map(|key| writer.put(&key, &0)))).await;
+        assert!(matches!(puts[0], Err(Error::Deleted(_))) && puts.iter().all(Result::is_err));
+        assert!(tail(&deleter).await.0 - before.0 <= 50, "some were sent again");
+    });
 }

@@ -149,3 +149,15 @@ fn a_caller_drops_a_future_in_mid_call() {
         assert_eq!(rows(cluster, "a").await, [(0, sum), (1, 99)]);
     });
 }
+
+#[test]
+fn closing_a_runtime_finishes_what_its_ordered_writers_were_given() {
+    run(async |cluster| {
+        let process = start(cluster).await;
+        let mut writer = list(&process).await.ordered().unwrap();
+        (0..100).for_each(|item| drop(writer.send(item)));
+        process.close().await;
+        assert_eq!(writer.send(100).await, Err(Error::Closed));
+        assert_eq!(items(&list(&start(cluster).await).await).await, Vec::from_iter(0..100));
+    });
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 use milonga_objects::limits::{MAX_DEPTH, MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
-use milonga_objects::{Counter, Error, Handle, Map, Object, Place, Register, Set};
+use milonga_objects::{Config, Counter, Error, Handle, Map, Object, Place, Register, Runtime, Set};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,6 +18,7 @@ in_a_world!(
     an_update_that_cannot_be_decoded_is_never_skipped,
     an_older_version_writes_no_checkpoint_over_a_newer_one,
     a_panic_ends_only_the_views_of_its_object,
+    a_runtime_that_outlives_its_executor_is_closed,
 );
 
 /// Builds of one kind of object, which keeps its last update.
@@ -172,5 +173,15 @@ async fn a_panic_ends_only_the_views_of_its_object(world: &mut World) -> Result<
     runtime.delete("f").await?;
     runtime.open::<Handle<Fragile>>("f").await?.update(5).await?;
     runtime.close().await;
+    Ok(())
+}
+
+async fn a_runtime_that_outlives_its_executor_is_closed(world: &mut World) -> Result<(), Error> {
+    let client = world.runtime().await.client().clone();
+    let orphan = std::thread::spawn(move || {
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        executor.block_on(async { Runtime::new(client, Config::default()) })
+    });
+    assert_fails!(orphan.join().unwrap().list().await, Error::Closed);
     Ok(())
 }
