@@ -50,11 +50,15 @@ impl Error {
 
     /// This failure to print, once a write has been done. "Not done" would invite a second one.
     pub(crate) fn after_write(self, offset: Offset) -> Self {
+        self.after(format!("at offset {offset}"))
+    }
+
+    /// The same, for a write whose place is not an offset.
+    pub(crate) fn after(self, place: String) -> Self {
         match self.status {
-            Status::NotDone => Self::new(
-                Status::OutcomeUnknown,
-                format!("{self}; the entry is at offset {offset}"),
-            ),
+            Status::NotDone => {
+                Self::new(Status::OutcomeUnknown, format!("{self}; what was written is {place}"))
+            }
             _ => self,
         }
     }
@@ -95,6 +99,15 @@ impl From<milonga_objects::Error> for Error {
             NotFound(_) | Deleted(_) | Forgotten(_) => Self::new(Status::NotFound, error),
             InvalidName(_) => Self::usage(error),
             OutcomeUnknown(_) => Self::new(Status::OutcomeUnknown, error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_objects::LedgerError> for Error {
+    fn from(error: milonga_objects::LedgerError) -> Self {
+        match error {
+            milonga_objects::LedgerError::Runtime(error) => error.into(),
             _ => Self::not_done(error),
         }
     }

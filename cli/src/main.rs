@@ -8,6 +8,7 @@ mod cluster;
 mod dev;
 mod error;
 mod format;
+mod input;
 mod inspect;
 mod log;
 mod objects;
@@ -66,6 +67,8 @@ enum Command {
     Counter(objects::counter::Args),
     /// Read and change ordered maps
     Map(objects::map::Args),
+    /// Keep journals that have one writer at a time
+    Ledger(objects::ledger::Args),
     /// List and delete objects, and manage their history
     Object(objects::upkeep::Args),
     /// Measure a cluster
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Command::Log(args) => log::run(args),
         Command::Counter(args) => objects::counter::run(args),
         Command::Map(args) => objects::map::run(args),
+        Command::Ledger(args) => objects::ledger::run(args),
         Command::Object(args) => objects::upkeep::run(args),
         Command::Bench(args) => bench::run(args),
     };

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::os::fd::AsFd;
+use std::pin::pin;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
@@ -54,6 +57,20 @@ pub(crate) async fn closed() -> Error {
     std::future::pending().await
 }
 
+/// The JSON fields of some bytes.
+#[derive(Serialize)]
+pub(crate) struct Exact<'a> {
+    base64: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<&'a str>,
+}
+
+impl<'a> Exact<'a> {
+    pub(crate) fn of(bytes: &'a [u8]) -> Self {
+        Self { base64: BASE64_STANDARD.encode(bytes), text: str::from_utf8(bytes).ok() }
+    }
+}
+
 /// Buffered standard output. Only [`Results::flush`] shows that all was written.
 pub(crate) struct Results(BufWriter<Stdout>);
 
@@ -73,6 +90,17 @@ impl Results {
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<(), Error> {
         serde_json::to_writer(&mut self.0, value).map_err(|error| unwritable(error.into()))?;
         self.bytes(b"\n")
+    }
+
+    /// Awaits `next`, and flushes if that means waiting. So results that are at hand share a
+    /// write, and none sits in the buffer.
+    pub(crate) async fn flushing<T>(&mut self, next: impl Future<Output = T>) -> Result<T, Error> {
+        let mut next = pin!(next);
+        if let Some(at_hand) = next.as_mut().now_or_never() {
+            return Ok(at_hand);
+        }
+        self.flush()?;
+        Ok(next.await)
     }
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {

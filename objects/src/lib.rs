@@ -33,6 +33,7 @@
 
 mod counter;
 pub mod key;
+mod ledger;
 mod like;
 mod log_map;
 mod map;
@@ -45,6 +46,7 @@ mod value;
 pub use milonga_runtime::*;
 
 pub use self::counter::Counter;
+pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWriter};
 pub use self::like::Like;
 pub use self::log_map::LogMap;
 pub use self::map::{Map, MapChange, MapSubscription, MapWriter};

@@ -12,7 +12,7 @@ use crate::playback::Played;
 use crate::record::{Body, Chore, Commit, Encoded, Record};
 use crate::replica::{Lease, Replica};
 use crate::{
-    Error, History, Keys, Object, OrderedWriter, Place, Runtime, Subscription, checkpoint,
+    Error, History, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription, checkpoint,
     encoding, recall, remote,
 };
 
@@ -209,6 +209,15 @@ impl<O: Object> Handle<O> {
         let entry = recall::fetch_entry(self.runtime().client(), place.offset()).await?;
         let entry = entry.ok_or_else(|| Error::Forgotten(self.name().into()))?;
         encoding::decode(recall::updates_in(&entry, self.site.id, &[place])?[0])
+    }
+
+    /// Reads from the log the update at one of the view's [`places`](Object::places), and all that
+    /// follow it, for a view that is only a sparse index of them.
+    ///
+    /// It also gives those that were not applied: an ordered writer's that were sent again, and
+    /// those of transactions that aborted. So an update must say enough to tell which it is.
+    pub fn replay(&self, from: Place) -> Replay<O> {
+        Replay::new(self.clone(), from)
     }
 
     /// Writes a checkpoint now, and forgets the history that is not kept. Hosts do this by

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use serde_json::json;
-use tokio::io::{AsyncReadExt, BufReader, stdin};
 
-use super::lines::Lines;
-use super::pipeline::{self, how_to_settle};
 use crate::error::{Error, Status};
+use crate::input::{
+    self,
+    pipeline::{self, Miss},
+};
 use crate::output::{self, Results};
-
-const INPUT_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -41,14 +40,7 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
 }
 
 async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let mut payload = Vec::new();
-    let read = stdin().take(MAX_PAYLOAD as u64 + 1).read_to_end(&mut payload).await;
-    read.map_err(|error| Error::not_done(format!("cannot read standard input: {error}")))?;
-    if payload.len() > MAX_PAYLOAD {
-        return Err(Error::not_done(format!(
-            "the input is over an entry's limit of {MAX_PAYLOAD} bytes; split it, or use --lines"
-        )));
-    }
+    let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
     let offset = client.multiappend(&args.streams, payload).await.map_err(|error| match error {
         milonga_client::Error::OutcomeUnknown { offset, .. } => {
             Error::new(Status::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
@@ -67,13 +59,30 @@ async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
         let (client, streams) = (client.clone(), streams.clone());
         tokio::spawn(async move { client.multiappend(&streams, payload).await })
             .map(|joined| joined.unwrap_or_else(|error| panic::resume_unwind(error.into_panic())))
-            .map(|appended| appended.map_err(pipeline::Miss::from))
+            .map(|appended| appended.map(|offset| offset.0).map_err(miss))
     };
     let mut out = Results::new();
-    let print = |line: u64, offset: Offset| {
+    let print = |line: u64, offset: u64| {
         if json { out.json(&json!({ "line": line, "offset": offset })) } else { out.line(offset) }?;
         out.flush()
     };
-    let input = Lines::new(BufReader::with_capacity(INPUT_BUFFER_BYTES, stdin()), MAX_PAYLOAD);
-    pipeline::run(input, args.in_flight, append, print).await
+    let place = |offset| format!("at offset {offset}");
+    pipeline::run(input::lines(MAX_PAYLOAD), args.in_flight, append, print, place).await
+}
+
+fn miss(error: milonga_client::Error) -> Miss {
+    match error {
+        milonga_client::Error::OutcomeUnknown { offset, cause, .. } => {
+            Miss::Unknown(format!("at offset {offset}: {cause}; {}", how_to_settle(offset)))
+        }
+        _ => Miss::NotAppended(Error::from(error).to_string()),
+    }
+}
+
+/// What to do about an append of unknown outcome. A failover may have granted its offset again.
+fn how_to_settle(offset: Offset) -> String {
+    format!(
+        "run `milonga log fill {offset}`, and then `milonga log read {offset}` shows whether the \
+         entry is yours; if the offset has not been reached, it was not appended"
+    )
 }

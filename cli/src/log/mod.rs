@@ -1,8 +1,6 @@
 //! `milonga log`.
 
 mod append;
-mod lines;
-mod pipeline;
 mod read;
 mod trim;
 

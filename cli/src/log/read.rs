@@ -1,14 +1,10 @@
 //! The commands that print what offsets hold.
 
-use std::pin::pin;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::FutureExt;
 use milonga_client::{Client, Offset, Reader, Record, Slot, StreamId};
 use serde::Serialize;
 
 use crate::error::{Error, Status};
-use crate::output::{self, Results};
+use crate::output::{self, Exact, Results};
 
 #[derive(clap::Args)]
 pub(super) struct CatArgs {
@@ -28,20 +24,13 @@ pub(super) struct CatArgs {
 struct Described<'a> {
     offset: Offset,
     state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    text: Option<&'a str>,
+    #[serde(flatten)]
+    payload: Option<Exact<'a>>,
 }
 
 fn describe(offset: Offset, slot: &Slot) -> Described<'_> {
-    let payload = if let Slot::Data(payload) = slot { Some(payload) } else { None };
-    Described {
-        offset,
-        state: state(slot),
-        base64: payload.map(|payload| BASE64_STANDARD.encode(payload)),
-        text: payload.and_then(|payload| str::from_utf8(payload).ok()),
-    }
+    let payload = if let Slot::Data(payload) = slot { Some(Exact::of(payload)) } else { None };
+    Described { offset, state: state(slot), payload }
 }
 
 fn state(slot: &Slot) -> &'static str {
@@ -90,18 +79,11 @@ pub(super) async fn cat(client: &Client, args: CatArgs, json: bool) -> Result<()
 async fn print_all(mut reader: Reader, follow: bool, json: bool) -> Result<(), Error> {
     let mut out = Results::new();
     loop {
-        let mut next = pin!(async {
-            if follow { reader.follow().await.map(Some) } else { reader.next().await }
-        });
-        // Entries that are at hand share a write, and none sits in the buffer during a wait.
-        let next = match next.as_mut().now_or_never() {
-            Some(at_hand) => at_hand,
-            None => {
-                out.flush()?;
-                next.await
-            }
+        let next =
+            async { if follow { reader.follow().await.map(Some) } else { reader.next().await } };
+        let Some(Record { offset, payload, .. }) = out.flushing(next).await?? else {
+            return out.flush();
         };
-        let Some(Record { offset, payload, .. }) = next? else { return out.flush() };
         if json {
             out.json(&describe(offset, &Slot::Data(payload)))?;
         } else {

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Number, Value, json};
+
+use crate::output::Exact;
 
 /// Commands store text and bytes. A program may have stored anything else.
 #[derive(Debug, PartialEq, Serialize)]
@@ -57,11 +58,8 @@ impl Datum {
         if let Self::Other(value) = self {
             return json!({ "key": key, "json": value });
         }
-        let bytes = self.bytes();
-        let mut entry = json!({ "key": key, "base64": BASE64_STANDARD.encode(&bytes) });
-        if let Ok(text) = str::from_utf8(&bytes) {
-            entry["text"] = text.into();
-        }
+        let mut entry = json!(Exact::of(&self.bytes()));
+        entry["key"] = json!(key);
         entry
     }
 

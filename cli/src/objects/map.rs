@@ -1,7 +1,6 @@
 //! `milonga map`.
 
 use std::ffi::OsString;
-use std::io::{Read, stdin};
 use std::os::unix::ffi::OsStringExt;
 
 use milonga_objects::limits::MAX_RECORD;
@@ -10,6 +9,7 @@ use serde_json::json;
 
 use super::datum::Datum;
 use crate::error::{Error, Status};
+use crate::input;
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 
@@ -124,7 +124,10 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     };
     super::host(&options, async |runtime| match command {
         Command::Put { entry, value } => {
-            let value = Datum::from(if value == "-" { read_input()? } else { value.into_vec() });
+            let value = Datum::from(match value == "-" {
+                true => input::whole(MAX_RECORD, "split it").await?,
+                false => value.into_vec(),
+            });
             let map: Map = runtime.open(&entry.name).await?;
             written(map.put(&entry.key(), &value).await?)
         }
@@ -142,18 +145,6 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
             written(transfer(runtime, &Entry { name: from, key }, &to).await?)
         }
     })
-}
-
-fn read_input() -> Result<Vec<u8>, Error> {
-    let mut input = Vec::new();
-    let read = stdin().take(MAX_RECORD as u64 + 1).read_to_end(&mut input);
-    read.map_err(|error| Error::not_done(format!("cannot read standard input: {error}")))?;
-    if input.len() > MAX_RECORD {
-        return Err(Error::not_done(format!(
-            "the input is over the limit of {MAX_RECORD} bytes for one update; split it"
-        )));
-    }
-    Ok(input)
 }
 
 fn print(value: &Datum, raw: bool) -> Result<(), Error> {

@@ -1,7 +1,8 @@
-//! The commands on objects: `milonga counter`, `milonga map` and `milonga object`.
+//! The commands on objects: `milonga counter`, `milonga map`, `milonga ledger` and `milonga object`.
 
 pub(crate) mod counter;
 mod datum;
+pub(crate) mod ledger;
 pub(crate) mod map;
 pub(crate) mod upkeep;
 

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use milonga_objects::{
-    Counter, Handle, History, LogMap, Map, Object, ObjectInfo, Open, Register, Runtime, Set,
+    Counter, Handle, History, Ledger, LogMap, Map, Object, ObjectInfo, Open, Register, Runtime, Set,
 };
 use serde_json::json;
 
@@ -32,14 +32,14 @@ enum Command {
     },
     /// Write a checkpoint now, so that the log can be trimmed up to it
     Checkpoint {
-        /// A counter, register, map, set or log map
+        /// An object of a built-in kind
         name: String,
     },
     /// Print how much history an object keeps for reads of the past, or set that
     ///
     /// History that is no longer kept is dropped at the next checkpoint.
     History {
-        /// A counter, register, map, set or log map
+        /// An object of a built-in kind
         name: String,
         /// A size, as in 64MiB; a duration, as in 7days; or all
         #[arg(value_parser = parse_history)]
@@ -92,6 +92,7 @@ impl Task {
             View::<Map<(), ()>>::KIND => self.on::<Map<(), ()>>(runtime, name).await,
             View::<Set<()>>::KIND => self.on::<Set<()>>(runtime, name).await,
             View::<LogMap<(), ()>>::KIND => self.on::<LogMap<(), ()>>(runtime, name).await,
+            View::<Ledger>::KIND => self.on::<Ledger>(runtime, name).await,
             kind => Err(Error::not_done(format!(
                 "{name:?} is a {kind}, which only a program with its code can host; \
                  call `checkpoint`, `history` or `keep_history` on its handle there"

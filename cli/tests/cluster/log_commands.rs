@@ -25,7 +25,7 @@ async fn an_entry_comes_back_byte_for_byte(cluster: &mut LocalCluster, _: Client
         json!({ "offset": 1, "state": "data", "base64": "w6kK", "text": "é\n" })
     );
 
-    cli.feed("log append", vec![0; MAX_PAYLOAD + 1]).await.fails(3, "over an entry's limit");
+    cli.feed("log append", vec![0; MAX_PAYLOAD + 1]).await.fails(3, "over the limit of");
     assert_eq!(cli.run("log check").await.ok(), "2\n");
     assert_eq!(cli.run("log check --json").await.json(), json!({ "tail": 2 }));
 }

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod deleting;
+mod ledgers;
 mod remote;
 mod seeds;
 mod streams;

@@ -4,6 +4,7 @@ mod commands;
 mod examples;
 mod following;
 mod history;
+mod ledgers;
 mod mistakes;
 mod models;
 mod remote;

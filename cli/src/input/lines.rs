@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
-pub(super) struct Lines<R> {
+pub(crate) struct Lines<R> {
     input: R,
     max_len: usize,
     /// The start of the next line. It is kept here so that `next` can be dropped.

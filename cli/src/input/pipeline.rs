@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use milonga_client::Offset;
 use tokio::io::AsyncBufRead;
 
 use super::lines::Lines;
@@ -15,32 +14,26 @@ use crate::error::{Error, Status};
 const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
 const MAX_LINES_IN_FLIGHT: usize = 1 << 16;
 
-/// Why a line has no offset in the output.
+/// Why a line has no number in the output.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Miss {
+pub(crate) enum Miss {
     NotAppended(String),
-    Unknown { offset: Offset, cause: String },
-    Unprinted(Offset),
+    /// Where it would be, why that is not known, and how to find out.
+    Unknown(String),
+    /// Where it is.
+    Unprinted(String),
 }
 
-impl From<milonga_client::Error> for Miss {
-    fn from(error: milonga_client::Error) -> Self {
-        match error {
-            milonga_client::Error::OutcomeUnknown { offset, cause, .. } => {
-                Self::Unknown { offset, cause }
-            }
-            _ => Self::NotAppended(Error::from(error).to_string()),
-        }
-    }
-}
-
-/// Calls `append` for each line, and `print` with each line's number and offset, in input order.
+/// Calls `append` for each line, and `print` with the line's number and the one that it got,
+/// in input order. `place` puts the latter in words.
+///
 /// After a failure it sends nothing more, but waits for what is in flight.
-pub(super) async fn run<F: Future<Output = Result<Offset, Miss>>>(
+pub(crate) async fn run<F: Future<Output = Result<u64, Miss>>>(
     mut input: Lines<impl AsyncBufRead + Unpin>,
     in_flight: NonZeroUsize,
     mut append: impl FnMut(Vec<u8>) -> F,
-    mut print: impl FnMut(u64, Offset) -> Result<(), Error>,
+    mut print: impl FnMut(u64, u64) -> Result<(), Error>,
+    place: fn(u64) -> String,
 ) -> Result<(), Error> {
     let max_lines = in_flight.get().min(MAX_LINES_IN_FLIGHT);
     let (mut flying, mut flying_bytes) = (FuturesOrdered::new(), 0);
@@ -52,7 +45,7 @@ pub(super) async fn run<F: Future<Output = Result<Offset, Miss>>>(
             Some((number, len, appended)) = flying.next() => {
                 flying_bytes -= len;
                 match appended {
-                    Ok(offset) => account.acknowledge(number, offset, &mut print),
+                    Ok(got) => account.acknowledge(number, || print(number, got), || place(got)),
                     Err(miss) => account.miss(number, miss),
                 }
             }
@@ -95,14 +88,14 @@ impl Account {
     fn acknowledge(
         &mut self,
         line: u64,
-        offset: Offset,
-        print: impl FnOnce(u64, Offset) -> Result<(), Error>,
+        print: impl FnOnce() -> Result<(), Error>,
+        place: impl FnOnce() -> String,
     ) {
         if self.unwritable.is_none() {
-            self.unwritable = print(line, offset).err();
+            self.unwritable = print().err();
         }
         if self.unwritable.is_some() {
-            self.miss(line, Miss::Unprinted(offset));
+            self.miss(line, Miss::Unprinted(place()));
         }
     }
 
@@ -133,7 +126,7 @@ impl Account {
                 Status::NotDone
             }));
         }
-        // "Not done" promises that exactly the lines with a printed offset were appended.
+        // "Not done" promises that exactly the lines with a printed number were appended.
         let is_exact = misses().all(|miss| matches!(miss, Miss::NotAppended(_)));
         let status = if is_exact { Status::NotDone } else { Status::OutcomeUnknown };
         Err(Error::new(status, self.report().join("\n  ")))
@@ -146,25 +139,14 @@ impl Account {
                 format!("lines {first} to {} were not appended: {why}", lines.end())
             }
             (line, Miss::NotAppended(why)) => format!("line {line} was not appended: {why}"),
-            (line, Miss::Unknown { offset, cause }) => format!(
-                "line {line} may have been appended, at offset {offset}: {cause}; {}",
-                how_to_settle(*offset)
-            ),
-            (line, Miss::Unprinted(offset)) => format!("line {line} is at offset {offset}"),
+            (line, Miss::Unknown(doubt)) => format!("line {line} may have been appended, {doubt}"),
+            (line, Miss::Unprinted(place)) => format!("line {line} is {place}"),
         }));
         if !self.input_ended {
             report.push(format!("nothing after line {} was appended", self.lines_taken));
         }
         report
     }
-}
-
-/// What to do about an append of unknown outcome. A failover may have granted its offset again.
-pub(super) fn how_to_settle(offset: Offset) -> String {
-    format!(
-        "run `milonga log fill {offset}`, and then `milonga log read {offset}` shows whether the \
-         entry is yours; if the offset has not been reached, it was not appended"
-    )
 }
 
 #[cfg(test)]
@@ -176,14 +158,18 @@ mod tests {
 
     use super::*;
 
+    fn place(offset: u64) -> String {
+        format!("at offset {offset}")
+    }
+
     /// A line names its own fate. Lines with lower offsets take longer, so they finish out of order.
-    async fn fate(line: Vec<u8>) -> Result<Offset, Miss> {
-        let offset = str::from_utf8(&line).unwrap().parse().map(Offset);
-        for _ in offset.as_ref().map_or(0, |offset| offset.0)..100 {
+    async fn fate(line: Vec<u8>) -> Result<u64, Miss> {
+        let offset = str::from_utf8(&line).unwrap().parse();
+        for _ in offset.clone().unwrap_or(0)..100 {
             yield_now().await;
         }
         offset.map_err(|_| match &line[..] {
-            b"lost" => Miss::Unknown { offset: Offset(99), cause: "silence".into() },
+            b"lost" => Miss::Unknown("at offset 99: silence".into()),
             _ => Miss::NotAppended("full".into()),
         })
     }
@@ -195,9 +181,9 @@ mod tests {
         output: impl Fn(u64) -> Result<(), Error>,
     ) -> (Vec<(u64, u64)>, Result<(), Error>) {
         let mut printed = Vec::new();
-        let print = |line, Offset(offset)| output(line).map(|()| printed.push((line, offset)));
+        let print = |line, offset| output(line).map(|()| printed.push((line, offset)));
         let input = Lines::new(input.as_bytes(), 4);
-        let end = run(input, in_flight.try_into().unwrap(), fate, print).await;
+        let end = run(input, in_flight.try_into().unwrap(), fate, print, place).await;
         (printed, end)
     }
 
@@ -217,7 +203,7 @@ mod tests {
         };
         let input = "1\n".repeat(20);
         let lines = Lines::new(input.as_bytes(), 4);
-        run(lines, 3.try_into().unwrap(), append, |_, _| Ok(())).await.unwrap();
+        run(lines, 3.try_into().unwrap(), append, |_, _| Ok(()), place).await.unwrap();
         assert_eq!(most.get(), 3);
     }
 
@@ -228,7 +214,7 @@ mod tests {
         // The input ends only once the offset has been printed.
         let (mut keyboard, lines) = (Some(keyboard), Lines::new(BufReader::new(input), 4));
         let print = |_, _| keyboard.take().map(drop).ok_or(Error::not_done("printed twice"));
-        let run = run(lines, 8.try_into().unwrap(), fate, print);
+        let run = run(lines, 8.try_into().unwrap(), fate, print, place);
         assert_eq!(tokio::time::timeout(std::time::Duration::from_secs(60), run).await, Ok(Ok(())));
     }
 
@@ -237,9 +223,7 @@ mod tests {
         let (printed, end) = pipe("no\nno\n30\nlost\n50\n60\n", 4, |_| Ok(())).await;
         assert_eq!(printed, [(3, 30)]);
         let report = "lines 1 to 2 were not appended: full\n  \
-            line 4 may have been appended, at offset 99: silence; \
-            run `milonga log fill 99`, and then `milonga log read 99` shows whether the entry is \
-            yours; if the offset has not been reached, it was not appended\n  \
+            line 4 may have been appended, at offset 99: silence\n  \
             nothing after line 4 was appended";
         assert_eq!(end, Err(Error::new(Status::OutcomeUnknown, report)));
     }

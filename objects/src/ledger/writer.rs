@@ -1,0 +1,60 @@
+//! Adding to a ledger.
+
+use std::sync::Arc;
+
+use milonga_runtime::{Error, Handle, OrderedWriter};
+
+use super::LedgerError;
+use super::view::{Answer, Book, Change, Owner, Update};
+use crate::value::Blob;
+
+/// The one writer of a [`Ledger`](super::Ledger). After a failure it adds nothing more.
+#[derive(Debug)]
+pub struct LedgerWriter {
+    updates: OrderedWriter<Book>,
+    name: Arc<str>,
+    owner: Owner,
+    next: u64,
+}
+
+impl LedgerWriter {
+    pub(super) fn new(handle: &Handle<Book>, owner: Owner, next: u64) -> Result<Self, Error> {
+        Ok(Self { updates: handle.ordered()?, name: handle.name().into(), owner, next })
+    }
+
+    fn send(
+        &mut self,
+        change: Change,
+    ) -> impl Future<Output = Result<Answer, LedgerError>> + Send + use<> {
+        let (answer, name) = (self.updates.send(Update(change)), self.name.clone());
+        async move { answer.await?.judge(&name) }
+    }
+
+    /// The number that the next entry will have.
+    pub fn next_entry(&self) -> u64 {
+        self.next
+    }
+
+    /// Queues an entry during this call, and gives a future of its number.
+    ///
+    /// That comes once the entry is durable, and playback has shown that no fence precedes it.
+    pub fn add<E: Into<Vec<u8>>>(
+        &mut self,
+        entry: E,
+    ) -> impl Future<Output = Result<u64, LedgerError>> + Send + use<E> {
+        let number = self.next;
+        self.next += 1;
+        let answer = self.send(Change::Add(self.owner, number, Blob(entry.into())));
+        async move { answer.await.map(|_| number) }
+    }
+
+    /// Closes the ledger after the entries that are queued, and gives the number of the last.
+    pub async fn close(mut self) -> Result<Option<u64>, LedgerError> {
+        Ok(self.send(Change::Close(Some(self.owner))).await?.last_entry())
+    }
+
+    /// Lets another writer go on after the entries that are queued.
+    pub async fn release(mut self) -> Result<(), LedgerError> {
+        self.send(Change::Release(self.owner)).await.map(drop)
+    }
+}
