@@ -11,6 +11,9 @@
 //!   removes them, leaves no holes and kills nothing.
 
 mod baseline;
+mod bed;
+pub mod capacity;
+mod document;
 mod endpoint;
 mod error;
 mod latency;
@@ -18,16 +21,21 @@ mod load;
 mod local;
 mod meter;
 mod patience;
+pub mod probe;
+pub mod profile;
 mod report;
 mod testbed;
+pub mod words;
 pub mod workload;
 
 pub use baseline::measure_baseline;
+pub use bed::{Bed, BedKind, BedSetup, Machine, PrivateNetwork};
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use latency::{Band, Latency};
 pub use load::{Load, Operation, Outcome, Timing};
 pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 pub use meter::{Cost, ServerCpu};
+pub use profile::Profile;
 pub use report::{Host, LocalSetup, Report, Setup, Summary};
 pub use testbed::Testbed;

@@ -107,7 +107,7 @@ struct Usage {
 
 impl Usage {
     fn of(server: &Server) -> Option<Self> {
-        let pid = server.pid()? as i32;
+        let pid = server.pid().filter(|_| server.machine().is_this_machine())? as i32;
         let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).ok()?;
         let io = Process::new(pid).and_then(|process| process.io()).ok();
         let (role, address) = (server.role, server.address.clone());
@@ -142,8 +142,8 @@ impl HostTime {
 pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
     let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
     let nodes = servers.filter(|server| server.role == Role::Node);
-    let sizes: Option<Vec<_>> = nodes.map(|node| resident_bytes(node.pid()?)).collect();
-    let largest = sizes.and_then(|sizes| sizes.into_iter().max());
+    let largest = nodes.map(Server::resident_bytes).collect::<Option<Vec<_>>>();
+    let largest = largest.and_then(|sizes| sizes.into_iter().max());
     largest.ok_or_else(|| Error::Spoiled("a node's memory cannot be read from /proc".into()))
 }
 
@@ -153,7 +153,7 @@ pub(crate) fn own_resident_bytes() -> Result<u64> {
     bytes.ok_or_else(|| Error::Spoiled("its memory cannot be read from /proc".into()))
 }
 
-fn resident_bytes(pid: u32) -> Option<u64> {
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     let status = Process::new(pid as i32).and_then(|process| process.status());
     Some(status.ok()?.vmrss? * 1024)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{Cost, Latency, Load, LocalCluster, Shape};
+use crate::{BedSetup, Cost, Latency, Load, LocalCluster, Shape};
 
 /// One run of a workload, whose own findings are a `T`.
 #[derive(Debug, Serialize)]
@@ -82,6 +82,8 @@ pub struct Setup {
 /// A temporary cluster.
 #[derive(Clone, Debug, Serialize)]
 pub struct LocalSetup {
+    /// Where it ran.
+    pub bed: BedSetup,
     /// Its nodes and drives.
     #[serde(flatten)]
     pub shape: Shape,
@@ -98,6 +100,7 @@ pub struct LocalSetup {
 impl From<&LocalCluster> for LocalSetup {
     fn from(cluster: &LocalCluster) -> Self {
         Self {
+            bed: cluster.options().bed.describe(),
             shape: cluster.options().shape,
             server_threads: cluster.options().threads,
             pinned: cluster.is_pinned(),

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::load::Generator;
 use crate::meter::Reading;
 use crate::patience::retry;
-use crate::{Cost, Endpoint, Error, Host, Load, LocalCluster, LocalOptions, Result};
+use crate::{Bed, Cost, Endpoint, Error, Host, Load, LocalCluster, LocalOptions, Machine, Result};
 use crate::{Setup, Summary, Timing};
 
 /// Long enough for a failover, so that a run can span one.
@@ -44,6 +44,16 @@ impl Testbed {
     /// [`Error::Interrupted`]. Dropping the workload instead would leave entries and holes.
     pub fn given(endpoint: Endpoint, stop: CancellationToken) -> Self {
         Self { endpoint, local: None, stop }
+    }
+
+    /// Where the cluster runs, if it was started for the run.
+    pub fn bed(&self) -> Option<&Bed> {
+        self.local.as_ref().map(|cluster| &cluster.options().bed)
+    }
+
+    /// The machines for load to come from. A cluster that was given has none.
+    pub fn client_hosts(&self) -> &[Machine] {
+        self.local.as_ref().map_or(&[], LocalCluster::client_hosts)
     }
 
     pub(crate) fn is_shared(&self) -> bool {

@@ -15,11 +15,14 @@ mod objects;
 mod options;
 mod output;
 mod parse;
+mod plan;
+mod probe;
 mod runtime;
 mod scrub;
 mod server;
 mod status;
 mod target;
+mod testbed;
 
 use std::process::ExitCode;
 
@@ -73,6 +76,8 @@ enum Command {
     Object(objects::upkeep::Args),
     /// Measure a cluster
     Bench(bench::Args),
+    /// Work out, on paper, the machines that a workload needs and what saturates first
+    Plan(plan::Args),
 }
 
 fn main() -> ExitCode {
@@ -91,6 +96,7 @@ fn main() -> ExitCode {
         Command::Ledger(args) => objects::ledger::run(args),
         Command::Object(args) => objects::upkeep::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Plan(args) => plan::run(args),
     };
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use milonga_reactor::{Drive, DriveError, Drives, Medium};
+use milonga_reactor::{Drive, DriveError, Drives, Medium, Pace};
 use milonga_wire::{ClusterId, UnitId};
 
 use crate::store::recovery::{Recovered, recover};
@@ -84,6 +84,7 @@ pub(crate) type Arrival = mpsc::Receiver<Result<Unit, OpenError>>;
 pub(crate) struct Bay {
     pub(crate) cluster: ClusterId,
     pub(crate) drives: Drives,
+    pub(crate) pace: Option<Pace>,
 }
 
 impl Bay {
@@ -100,7 +101,8 @@ impl Bay {
 
     fn open_now(&self, path: &Path, patience: Duration) -> Result<Unit, OpenError> {
         let drive = Drive::open(path, patience)
-            .map_err(|cause| OpenError::Drive { path: path.into(), cause })?;
+            .map_err(|cause| OpenError::Drive { path: path.into(), cause })?
+            .paced(self.pace);
         let unit = Unit::recover(&drive, &path.to_string_lossy(), self.cluster)
             .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
         Ok(Unit { drive: Some(self.drives.add(drive)), ..unit })

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use milonga_reactor::{DriveError, Drives, Reactor, ReactorError};
+use milonga_reactor::{DriveError, Drives, Pace, Reactor, ReactorError};
 use milonga_server::{Identity, Server};
 
 use crate::bay::Bay;
@@ -28,8 +28,9 @@ impl Node {
         paths: &[PathBuf],
         threads: usize,
         index_cache_bytes: usize,
+        pace: Option<Pace>,
     ) -> Result<Self, OpenError> {
-        let bay = Bay { cluster: identity.cluster, drives: Drives::default() };
+        let bay = Bay { cluster: identity.cluster, drives: Drives::default(), pace };
         let arrivals: Vec<_> =
             paths.iter().map(|path| bay.open(path.clone(), LOCK_PATIENCE)).collect();
         let results: Vec<_> = arrivals.into_iter().flatten().collect();

@@ -37,7 +37,7 @@ fn unit_on(path: &Path) -> UnitId {
 }
 
 fn open(paths: &[PathBuf]) -> Result<Node, OpenError> {
-    Node::open(Identity::new(CLUSTER), paths, 1, 1 << 20)
+    Node::open(Identity::new(CLUSTER), paths, 1, 1 << 20, None)
 }
 
 #[test]

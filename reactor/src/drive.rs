@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use crate::Buffer;
+use crate::pace::Pacer;
+use crate::{Buffer, Pace};
 
 /// Blocking access to a drive, for formatting and recovery.
 pub trait Medium {
@@ -48,6 +49,7 @@ pub struct Drive {
     file: File,
     size: u64,
     is_file: bool,
+    pacer: Option<Pacer>,
 }
 
 impl Drive {
@@ -89,7 +91,16 @@ impl Drive {
             TryLockError::WouldBlock => DriveError::Busy,
             TryLockError::Error(error) => error.into(),
         })?;
-        Ok(Self { size: file.seek(SeekFrom::End(0))?, file, is_file: kind.is_file() })
+        Ok(Self { size: file.seek(SeekFrom::End(0))?, file, is_file: kind.is_file(), pacer: None })
+    }
+
+    /// Makes the I/O that a loop does on it end no sooner than a modelled drive's would.
+    pub fn paced(self, pace: Option<Pace>) -> Self {
+        Self { pacer: pace.map(|pace| Pacer::new(pace, Instant::now())), ..self }
+    }
+
+    pub(crate) fn pacer(&self) -> Option<&Pacer> {
+        self.pacer.as_ref()
     }
 
     /// Makes a file exactly `size` bytes, with all its space reserved.
@@ -121,7 +132,8 @@ impl Medium for Drive {
     }
 
     fn is_thin(&self) -> bool {
-        self.is_file
+        // A modelled drive stands for a raw device, and has no time to spare for writing ahead.
+        self.is_file && self.pacer.is_none()
     }
 
     fn read(&self, position: u64, buffer: &mut Buffer) -> io::Result<()> {

@@ -12,6 +12,7 @@ use bytes::BytesMut;
 
 use crate::connection::Connection;
 use crate::mailbox::{Inbox, Letter};
+use crate::pace::Held;
 use crate::ring::{Operation, Ring};
 use crate::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Service, Stopper};
 
@@ -87,6 +88,7 @@ pub(crate) struct EventLoop<'a, S: Service> {
     known_drives: Vec<Weak<Drive>>,
     /// Drives that a queued operation names.
     used_drives: Vec<Arc<Drive>>,
+    held: Held,
     opened: u64,
     accepted: usize,
     /// When to start accepting, if this core should be and is not.
@@ -119,6 +121,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
             closed: Vec::new(),
             known_drives: Vec::new(),
             used_drives: Vec::new(),
+            held: Held::default(),
             opened: 0,
             accepted: 0,
             accept_at,
@@ -139,7 +142,8 @@ impl<'a, S: Service> EventLoop<'a, S> {
             let mail_is_stuck = self.send_mail();
 
             let retry = mail_is_stuck.then(|| self.core.now + MAIL_RETRY);
-            let deadline = [deadline, retry, self.accept_at].into_iter().flatten().min();
+            let deadline =
+                [deadline, retry, self.accept_at, self.held.next_due()].into_iter().flatten().min();
             let idle = bell.may_sleep(|| !inbox.is_empty() || stopper.is_stopping() != stopping);
             let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             self.ring.wait(if idle { timeout } else { Some(Duration::ZERO) })?;
@@ -151,6 +155,9 @@ impl<'a, S: Service> EventLoop<'a, S> {
             for _ in 0..BATCH {
                 let Some((operation, result)) = self.ring.completion() else { break };
                 self.complete(operation, result, bell.fd())?;
+            }
+            while let Some(io) = self.held.release(self.core.now) {
+                self.service.completed(&mut self.core, io, Ok(()));
             }
             for letter in (0..inbox.len()).map_while(|_| inbox.pop()) {
                 match letter {
@@ -182,8 +189,11 @@ impl<'a, S: Service> EventLoop<'a, S> {
         }
         for io in self.core.to_submit.drain(..) {
             let drive = self.shared.drives.get(&mut self.known_drives, io.drive);
+            let pacer = drive.as_ref().and_then(|drive| drive.pacer());
+            let due = pacer.map(|pacer| pacer.book(self.core.now, io.write, io.buffer.len()));
             // The kernel fails an I/O on a closed drive as it does any other, with EBADF.
-            self.ring.start(drive.as_ref().map_or(-1, |drive| drive.fd()), Operation::Drive(io))?;
+            self.ring
+                .start(drive.as_ref().map_or(-1, |drive| drive.fd()), Operation::Drive(io, due))?;
             self.used_drives.extend(drive);
         }
         Ok(())
@@ -230,13 +240,16 @@ impl<'a, S: Service> EventLoop<'a, S> {
                 self.sent(id, output, from + count)?
             }
             (Operation::Receive(id, _) | Operation::Send(id, ..), _) => self.core.close(id),
-            (Operation::Drive(io), result) => {
+            (Operation::Drive(io, due), result) => {
                 let wanted = io.buffer.len();
                 let result = result.and_then(|moved| match moved == wanted {
                     true => Ok(()),
                     false => Err(io::Error::other(format!("moved {moved} of {wanted} bytes"))),
                 });
-                self.service.completed(&mut self.core, io, result);
+                match (result, due) {
+                    (Ok(()), Some(due)) => self.held.hold(io, due),
+                    (result, _) => self.service.completed(&mut self.core, io, result),
+                }
             }
         }
         Ok(())

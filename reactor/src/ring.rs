@@ -5,7 +5,7 @@ use std::mem::{self, ManuallyDrop};
 use std::net::TcpStream;
 use std::os::fd::{FromRawFd, RawFd};
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
@@ -27,7 +27,8 @@ pub(crate) enum Operation {
     Receive(ConnectionId, BytesMut),
     /// Sends the bytes from an index on.
     Send(ConnectionId, Vec<u8>, usize),
-    Drive(DriveIo),
+    /// On a paced drive, with when it may be reported.
+    Drive(DriveIo, Option<Instant>),
 }
 
 pub(crate) struct Ring {
@@ -65,13 +66,13 @@ impl Ring {
                     .flags(libc::MSG_NOSIGNAL)
                     .build()
             }
-            Operation::Drive(DriveIo { write: true, position, buffer, .. }) => {
+            Operation::Drive(DriveIo { write: true, position, buffer, .. }, _) => {
                 opcode::Write::new(fd, buffer.as_ptr(), buffer.len() as u32)
                     .offset(*position)
                     .rw_flags(libc::RWF_DSYNC)
                     .build()
             }
-            Operation::Drive(DriveIo { write: false, position, buffer, .. }) => {
+            Operation::Drive(DriveIo { write: false, position, buffer, .. }, _) => {
                 opcode::Read::new(fd, buffer.as_mut_ptr(), buffer.len() as u32)
                     .offset(*position)
                     .build()

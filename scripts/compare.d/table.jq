@@ -1,7 +1,7 @@
 # A table of targets, from an array of runs.
 #
 # A line has a `name` and a `measured` figure, which is shown divided by `scale`, with `unit`. Its
-# target is `at_least` or `at_most`: a ratio if it has a `baseline` (which `against` names), and
+# target is `at_least`, `at_most` or both: a ratio if it has a `baseline` (which `against` names), and
 # otherwise in the unit shown. A line with no target only reports. A `note` goes below the table.
 
 def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
@@ -44,7 +44,8 @@ def cells:
       (.measured | show($scale; $unit)),
       (.baseline | show($scale; $unit)) + (if .against then " (\(.against))" else "" end),
       (if .baseline then .judged | digits(3) | tostring else "-" end),
-      (if .at_least then "≥ \(.at_least)\($target_unit)"
+      (if .at_least and .at_most then "\(.at_least) to \(.at_most)\($target_unit)"
+       elif .at_least then "≥ \(.at_least)\($target_unit)"
        elif .at_most then "≤ \(.at_most)\($target_unit)"
        else "-" end),
       (if (.at_least // .at_most) == null then "-" elif .met then "met" else "MISSED" end)

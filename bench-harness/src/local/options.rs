@@ -11,7 +11,7 @@ use milonga_wire::limits::MAX_COPIES;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{DRIVES, LAYOUTS};
-use crate::{Error, Result};
+use crate::{Bed, Error, Result};
 
 /// The active one and its standby.
 pub(super) const SEQUENCERS: usize = 2;
@@ -60,7 +60,7 @@ impl Shape {
             format!("copies must be from 1 to {MAX_COPIES}")
         } else if self.nodes().saturating_mul(self.drives) > MAX_UNITS {
             format!(
-                "a local cluster has at most {MAX_UNITS} drives; ask for fewer chains or spares"
+                "a cluster that is started here has at most {MAX_UNITS} drives; ask for fewer chains or spares"
             )
         } else {
             return Ok(());
@@ -85,7 +85,7 @@ impl Shape {
     }
 
     /// The address of every sequencer, then of every node.
-    pub(super) fn addresses(&self, first_port: u16) -> impl Iterator<Item = Address> + use<> {
+    fn addresses(&self, first_port: u16) -> impl Iterator<Item = Address> + use<> {
         let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into();
         (first_port..=u16::MAX).take(self.servers()).map(address)
     }
@@ -131,6 +131,8 @@ pub enum Place {
 pub struct LocalOptions {
     /// The `milonga` program.
     pub binary: PathBuf,
+    /// Where it runs. Only a cluster on loopback can be kept.
+    pub bed: Bed,
     /// Where its files go.
     pub place: Place,
     /// The sequencer's port, which the standby's and the nodes' follow. With none, a cluster keeps
@@ -159,6 +161,7 @@ impl LocalOptions {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
+            bed: Bed::default(),
             place: Place::default(),
             first_port: None,
             shape: Shape::default(),

@@ -30,6 +30,11 @@ pub(super) struct Ports {
 }
 
 impl Ports {
+    /// Ports of other machines, which this one cannot claim.
+    pub(super) fn elsewhere(first: u16) -> Self {
+        Self { first, _claims: Vec::new() }
+    }
+
     /// The `count` ports from `first`.
     pub(super) async fn exactly(first: u16, count: usize) -> Result<Self> {
         if first == 0 || usize::from(first) + count - 1 > usize::from(u16::MAX) {

@@ -15,7 +15,7 @@ pub(super) fn is_in_memory(path: &Path) -> bool {
     statfs(path).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC)
 }
 
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     directory: TempDir,
     /// Removes the directory when its input ends. A signal runs no destructor, and what would be
     /// left behind is gigabytes of preallocated drives.
@@ -24,7 +24,7 @@ pub(super) struct Scratch {
 
 impl Scratch {
     /// In the first of the usual places that is on a disk and can be written.
-    pub(super) fn on_disk() -> Result<Self> {
+    pub(crate) fn on_disk() -> Result<Self> {
         let places = [std::env::temp_dir(), PathBuf::from("/var/tmp"), PathBuf::from(".")];
         let mut on_disk = places.iter().filter(|place| !is_in_memory(place));
         let directory = on_disk.find_map(|place| create(place).ok()).ok_or_else(|| {
@@ -35,7 +35,7 @@ impl Scratch {
         Self::watch(directory)
     }
 
-    pub(super) fn under(parent: &Path) -> Result<Self> {
+    pub(crate) fn under(parent: &Path) -> Result<Self> {
         std::fs::create_dir_all(parent).doing_to("create", parent)?;
         Self::watch(create(parent)?)
     }
@@ -53,7 +53,11 @@ impl Scratch {
         Ok(Self { directory, janitor })
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn is_in_memory(&self) -> bool {
+        is_in_memory(self.path())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
         self.directory.path()
     }
 }

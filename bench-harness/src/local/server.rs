@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::process::CommandExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus};
 use std::time::Duration;
 use std::{fmt, future, thread};
 
@@ -19,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::error::Doing;
 use crate::patience::retry;
-use crate::{Error, Result};
+use crate::{Error, Machine, Result};
 
 /// Recovery takes milliseconds, but a machine that runs many clusters at once can be very slow.
 const START_PATIENCE: Duration = Duration::from_secs(60);
@@ -47,9 +46,9 @@ impl fmt::Display for Role {
 
 /// How a server is started.
 pub(super) struct Launch {
-    pub(super) binary: PathBuf,
+    pub(super) machine: Machine,
     pub(super) arguments: Vec<OsString>,
-    /// The only CPUs that it may use, if it is pinned.
+    /// The only CPUs of this machine that it may use.
     pub(super) cpus: Option<Vec<usize>>,
     pub(super) log: PathBuf,
 }
@@ -64,6 +63,8 @@ pub struct Server {
     pub drives: Vec<PathBuf>,
     launch: Launch,
     process: Option<Child>,
+    /// Its id on another machine, where `process` is its `ssh`.
+    remote_pid: Option<u32>,
     /// Kept open, so that the server never writes to a closed pipe.
     output: Option<BufReader<ChildStdout>>,
     /// Where in the log its latest run begins.
@@ -78,10 +79,29 @@ impl fmt::Display for Server {
 
 impl Server {
     pub(super) fn new(role: Role, address: Address, drives: Vec<PathBuf>, launch: Launch) -> Self {
-        Self { role, address, drives, launch, process: None, output: None, log_start: 0 }
+        Self {
+            role,
+            address,
+            drives,
+            launch,
+            process: None,
+            remote_pid: None,
+            output: None,
+            log_start: 0,
+        }
     }
 
-    /// Its process id, unless it is known to have ended.
+    /// Where it runs.
+    pub fn machine(&self) -> &Machine {
+        &self.launch.machine
+    }
+
+    /// The memory that it holds, if it runs.
+    pub(crate) fn resident_bytes(&self) -> Option<u64> {
+        self.machine().resident_bytes(self.pid().map(|here| self.remote_pid.unwrap_or(here))?)
+    }
+
+    /// Its process id, or that of its `ssh`, unless it is known to have ended.
     pub fn pid(&self) -> Option<u32> {
         self.process.as_ref().map(Child::id)
     }
@@ -103,13 +123,13 @@ impl Server {
         let log = File::options().create(true).append(true).open(self.log_path());
         let log = log.doing_to("open", self.log_path())?;
         self.log_start = log.metadata().doing_to("open", self.log_path())?.len();
-        let mut child = self.launch.spawn(log).doing_to("run", &self.launch.binary)?;
+        let mut child = self.launch.spawn(log).doing(&format!("start {self}"))?;
         let output = child.stdout.take().expect("its output is piped");
         self.process = Some(child);
         let output = ChildStdout::from_std(output).doing("watch a server's output")?;
 
-        match timeout(START_PATIENCE, says_ready(self.output.insert(BufReader::new(output)))).await
-        {
+        let output = self.output.insert(BufReader::new(output));
+        match timeout(START_PATIENCE, says_ready(output, &mut self.remote_pid)).await {
             Ok(true) => Ok(()),
             Ok(false) => Err(self.wait().await.map_or_else(|error| error, |end| self.failure(end))),
             Err(_) => {
@@ -121,10 +141,9 @@ impl Server {
 
     /// Ends it with SIGKILL, even if it is paused, and waits until it has gone.
     pub fn kill(&mut self) {
-        if let Some(mut child) = self.process.take() {
-            // These fail only if it has already been reaped.
-            let _ = child.kill().and_then(|()| child.wait());
-        }
+        // These fail only if it has already gone.
+        let _ = self.signal(Signal::SIGKILL);
+        let _ = self.process.take().map(|mut child| child.wait());
     }
 
     /// Freezes it with SIGSTOP.
@@ -143,7 +162,8 @@ impl Server {
             return Ok(());
         }
         self.signal(Signal::SIGTERM)?;
-        self.resume()?;
+        // Its `ssh` may have ended already.
+        let _ = self.resume();
         let end = self.wait().await?;
         if end.success() { Ok(()) } else { Err(self.failure(end)) }
     }
@@ -151,8 +171,12 @@ impl Server {
     /// Sends a signal. A child keeps its id until it is reaped, so no other process can get it.
     pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         let stopped = || Error::Process { name: self.to_string(), why: "it is not running".into() };
-        let pid = Pid::from_raw(self.pid().ok_or_else(stopped)? as i32);
-        kill(pid, signal).doing(&format!("send {signal} to {self}"))
+        let child = self.process.as_ref().ok_or_else(stopped)?;
+        let sent = match child.stdin.as_ref().filter(|_| !self.machine().is_this_machine()) {
+            Some(mut input) => writeln!(input, "{}", signal.as_str().trim_start_matches("SIG")),
+            None => kill(Pid::from_raw(child.id() as i32), signal).map_err(Into::into),
+        };
+        sent.doing(&format!("send {signal} to {self}"))
     }
 
     /// How it ended, if it has since this was last asked.
@@ -188,12 +212,11 @@ impl Drop for Server {
 impl Launch {
     /// Two things end the server if this process is killed. Its input ends, which a running server
     /// stops at. And its process group is orphaned, for which the kernel sends a paused one SIGHUP
-    /// and SIGCONT. The group also keeps a terminal's Ctrl-C from reaching it.
+    /// and SIGCONT.
     fn spawn(&self, log: File) -> io::Result<Child> {
-        let mut command = Command::new(&self.binary);
-        command.args(&self.arguments).arg("--stop-with-stdin").process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
-        let Some(cpus) = &self.cpus else { return command.arg("--no-pin").spawn() };
+        let mut command = self.machine.server(&self.arguments);
+        command.stderr(log);
+        let Some(cpus) = &self.cpus else { return command.spawn() };
         // A child inherits the CPUs of the thread that starts it.
         let confined = || {
             let mut allowed = CpuSet::new();
@@ -205,10 +228,12 @@ impl Launch {
     }
 }
 
-async fn says_ready(output: &mut BufReader<ChildStdout>) -> bool {
+async fn says_ready(output: &mut BufReader<ChildStdout>, remote_pid: &mut Option<u32>) -> bool {
     let mut lines = output.lines();
     while let Ok(Some(line)) = lines.next_line().await {
-        if line.starts_with("ready") {
+        if let Some(pid) = line.strip_prefix("pid ") {
+            *remote_pid = pid.parse().ok();
+        } else if line.starts_with("ready") {
             return true;
         }
     }
@@ -223,8 +248,12 @@ mod tests {
 
     fn shell(script: &str, cpus: Option<Vec<usize>>, directory: &Path) -> Server {
         let arguments = vec!["-c".into(), script.into()];
-        let launch =
-            Launch { binary: "/bin/sh".into(), arguments, cpus, log: directory.join("log") };
+        let launch = Launch {
+            machine: Machine::this("/bin/sh"),
+            arguments,
+            cpus,
+            log: directory.join("log"),
+        };
         Server::new(Role::Node, "127.0.0.1:1".parse().unwrap(), Vec::new(), launch)
     }
 

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use bytesize::GIB;
-use milonga_bench_harness::workload::failover::{
-    self, Details, Fault, Plan, PrivateNetwork, Victim,
-};
+use milonga_bench_harness::workload::failover::{self, Details, Fault, Plan, Victim};
 use milonga_bench_harness::workload::holes;
-use milonga_bench_harness::{LocalOptions, Report, Testbed};
+use milonga_bench_harness::{LocalOptions, PrivateNetwork, Report, Testbed};
 
 use super::flags::{self, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use super::print::PrintFlags;
@@ -99,9 +97,13 @@ impl Args {
         let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
         let timing = self.timing.resolve();
         let plan = Plan { load, timing, entries, data: self.data, idle: self.idle };
-        let options = self.options()?;
-        let network = self.fault.contains(&FaultName::Partition).then(PrivateNetwork::enter);
-        let network = network.transpose()?;
+        let (options, partitions) = (self.options()?, self.fault.contains(&FaultName::Partition));
+        if partitions && self.temporary.bed.is_remote() {
+            return Err(Error::usage(
+                "a real machine's firewall is left alone; use --testbed netns",
+            ));
+        }
+        let network = partitions.then(PrivateNetwork::enter).transpose()?;
 
         let (mut details, mut setup) = (Details::default(), None);
         let mut start = async || {

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
 use crate::target::Target;
+use crate::testbed::BedFlags;
 use crate::{dev, parse};
 
 /// The calls in flight at which appends and reads of 4 KiB reach their best rate.
@@ -103,6 +104,7 @@ impl LoadFlags {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
+#[group(skip)]
 pub(super) struct TemporaryFlags {
     /// Put the temporary cluster under this directory, which is on the disk to be measured
     /// [default: the first of $TMPDIR, /var/tmp and . that is not a tmpfs]
@@ -117,20 +119,25 @@ pub(super) struct TemporaryFlags {
     /// The size of each node's drive [default: enough for the workload]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     drive_size: Option<u64>,
-    /// Threads in each server, and shards in each drive
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    threads: usize,
+    /// Threads in each server, and shards in each drive [default: 1, or the inventory's]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    #[command(flatten)]
+    pub(super) bed: BedFlags,
 }
 
 impl TemporaryFlags {
     /// A cluster with no spare, whose log by default has about `room` bytes.
     pub(super) fn options(&self, room: u64) -> Result<LocalOptions, Error> {
-        let Self { chains, copies, threads, .. } = *self;
+        let (Self { chains, copies, .. }, bed) = (self, self.bed.open()?);
+        let (shape, threads) = (bed.shape(*chains, 0), self.threads.unwrap_or(bed.threads()));
         let least = SMALLEST_DEFAULT_DRIVE.saturating_mul(threads as u64);
-        let drive_size = self.drive_size.unwrap_or(least.max(room / chains.max(1) as u64));
+        let share = room / chains.saturating_mul(shape.drives).max(1) as u64;
+        let drive_size = self.drive_size.unwrap_or(least.max(share));
         Ok(LocalOptions {
+            bed,
             place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
-            shape: Shape { chains, copies, spares: 0, drives: 1, drive_size, shards: threads },
+            shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },
             threads,
             ..dev::local_options()?
         })
@@ -141,7 +148,8 @@ impl TemporaryFlags {
 #[command(next_help_heading = "Cluster")]
 pub(super) struct ClusterFlags {
     /// Use this running cluster; MILONGA_CLUSTER is never read
-    #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "TemporaryFlags")]
+    #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "BedFlags")]
+    #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads"])]
     cluster: Option<String>,
     #[command(flatten)]
     temporary: TemporaryFlags,

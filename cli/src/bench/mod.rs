@@ -52,6 +52,8 @@ enum Workload {
     Select(objects::Select),
     /// Overwrite a map that fills a quarter of the drives, and watch space and memory
     Churn(objects::Churn),
+    /// Measure this machine's drive, network loop and CPU, and print them as a profile for `plan`
+    Probe(crate::probe::Args),
 }
 
 #[derive(clap::Args)]
@@ -151,6 +153,7 @@ impl Workload {
             | Self::Restart(_)
             | Self::Open(_)
             | Self::Select(_)
+            | Self::Probe(_)
             | Self::Churn(_) => false,
         }
     }
@@ -167,6 +170,7 @@ impl Workload {
             Self::Select(args) => args.print.run(args.run()).await.map(drop),
             Self::Churn(args) => args.print.run(args.run()).await.map(drop),
             Self::Failover(args) => args.run().await,
+            Self::Probe(args) => args.run().await,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use milonga_control::ClusterFile;
 use milonga_node::Node;
+use milonga_reactor::Pace;
 use milonga_server::Identity;
 use milonga_wire::Address;
 
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// each entry that is read at random
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse::size)]
     index_cache: u64,
+    /// Slow each drive to a modelled one's speed, for a testbed
+    #[arg(long, hide = true)]
+    pace: Option<Pace>,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -35,10 +39,11 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let reactor = args.server.bind(&address)?;
     let threads = reactor.threads().count.get();
     let cache_bytes = args.index_cache.try_into().unwrap_or(usize::MAX);
-    let node = Node::open(Identity::new(file.id()), &drives, threads, cache_bytes)
+    let node = Node::open(Identity::new(file.id()), &drives, threads, cache_bytes, args.pace)
         .map_err(Error::not_done)?;
     // A drive that cannot be opened is logged and left out, so the count can fall short.
-    let drives = format!("{} of {} drives open with O_DIRECT", node.drives(), drives.len());
+    let paced = if args.pace.is_some() { ", slowed on purpose" } else { "" };
+    let drives = format!("{} of {} drives open with O_DIRECT{paced}", node.drives(), drives.len());
     announce(format_args!("node of cluster {} ({drives})", file.name), &reactor)?;
     node.serve(reactor).map_err(Error::not_done)
 }

@@ -108,7 +108,7 @@ async fn a_partition_is_refused_in_a_namespace_that_is_in_use() {
 #[tokio::test]
 async fn a_partition_without_its_tools_is_a_clear_error() {
     let mut bench = milonga(&format!("bench {FAILOVER} --fault partition"));
-    run(bench.env("PATH", "/nonexistent"), b"").await.fails(3, "needs unshare, ip and nft");
+    run(bench.env("PATH", "/nonexistent"), b"").await.fails(3, "needs unshare, nsenter, ip");
 }
 
 #[tokio::test]

@@ -103,13 +103,16 @@ pub enum ClusterFileError {
 }
 
 impl ClusterFile {
+    /// The stripe of a file that names none.
+    pub const DEFAULT_STRIPE: u32 = 64;
+
     /// A cluster with the default settings, and no servers yet.
     pub fn new(name: impl Into<String>, layouts: Layouts) -> Self {
         Self {
             name: name.into(),
             copies: 2,
             min_copies: 2,
-            stripe: 64,
+            stripe: Self::DEFAULT_STRIPE,
             suspicion_timeout: Duration::from_secs(1),
             rebuild_delay: Duration::from_secs(60),
             scrub_interval: Duration::from_secs(7 * 24 * 3600),

@@ -1,5 +1,5 @@
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use milonga_reactor::{BLOCK, Buffer, Drive, DriveError, DriveIo, Medium};
@@ -62,6 +62,17 @@ fn more_reads_than_the_ring_holds_all_complete() {
         result.unwrap();
         assert!(*io.buffer == [io.tag as u8; BLOCK]);
     }
+}
+
+#[test]
+fn a_paced_drive_does_every_write_and_ends_none_early() {
+    let path = file(4);
+    let forty_blocks_a_second = format!("{},1,1,0,0", 40 * BLOCK).parse().ok();
+    let (drive, start) = (open(&path).paced(forty_blocks_a_second), Instant::now());
+    let writes = (0..4).map(|at| io(0, at, true, Buffer::copy_of(&[7; BLOCK]))).collect();
+    assert!(perform(vec![drive], writes).iter().all(|(_, result)| result.is_ok()));
+    assert!(start.elapsed() >= Duration::from_millis(100));
+    assert!(std::fs::read(&path).unwrap() == [7; 4 * BLOCK]);
 }
 
 #[test]

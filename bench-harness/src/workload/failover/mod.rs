@@ -4,7 +4,6 @@
 //! Nothing is trimmed, since every entry is checked at the end. So the load has a budget, which
 //! the size of the drives sets.
 
-mod network;
 mod scenario;
 mod succession;
 mod victim;
@@ -13,7 +12,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-pub use self::network::PrivateNetwork;
 pub use self::scenario::run;
 pub use self::victim::{Fault, Victim};
 use super::Entries;

@@ -95,7 +95,9 @@ pub async fn run(
     match fault {
         Fault::Kill => cluster.server(&victim).kill(),
         Fault::Pause => cluster.server(&victim).pause()?,
-        Fault::Partition(network) => cut = Some(network.cut_off(&victim)?),
+        Fault::Partition(network) => {
+            cut = Some(network.cut_off(cluster.server(&victim).machine(), &victim)?);
+        }
     }
 
     let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };

@@ -5,7 +5,7 @@ use std::fmt;
 use milonga_wire::{Address, Chain, Layout, Offset};
 use serde::Serialize;
 
-use super::PrivateNetwork;
+use crate::PrivateNetwork;
 
 /// The server that fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -52,6 +52,9 @@ fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines
         )
     });
     lines.add("cluster", cluster);
+    if let Some(cluster) = temporary {
+        lines.add("testbed", &cluster.bed.label);
+    }
     let clients = counted(load.clients as u64, "client");
     let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];
     parts.push(load.rate.map_or("closed loop".into(), |rate| format!("open loop at {rate}/s")));

@@ -1,0 +1,101 @@
+//! A profile's machines as network namespaces.
+//!
+//! ```text
+//! storage-0, client-0, … ══ rack0 ══╗
+//!                                   ╠═ core ══ sequencer, spares
+//! storage-1, client-1, … ══ rack1 ══╝    └──── this process
+//! ```
+//!
+//! Each switch is a bridge and each link a veth pair. A double line is shaped at both ends.
+
+mod namespace;
+mod private;
+mod wiring;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+pub(super) use self::namespace::Namespace;
+use self::namespace::{run_batch, tool};
+pub use self::private::PrivateNetwork;
+use self::wiring::{Script, Switch, Wiring};
+use super::{Machine, Seat, Site};
+use crate::{Error, Profile, Result, Shape};
+
+/// Each knows the address of every other, so the work grows with the square of this.
+const MAX_HOSTS: usize = 256;
+
+/// What a network has besides the machines in use.
+pub(super) struct Switches {
+    _namespace: Namespace,
+    _idle: Vec<Machine>,
+}
+
+/// Refuses a profile that cannot be emulated.
+pub(super) fn check(profile: &Profile) -> Result<()> {
+    let (name, hosts) = (&profile.name, profile.storage.machines + profile.clients.machines + 1);
+    let problem = if profile.one_machine {
+        format!("{name} describes one machine, so there is no network to emulate")
+    } else if hosts.max(profile.storage.racks) > MAX_HOSTS {
+        format!("{name} is too large to emulate: the most is {MAX_HOSTS} machines")
+    } else {
+        return Ok(());
+    };
+    Err(Error::Settings(problem))
+}
+
+/// Makes every machine of the profile, which has been slowed already, and one for each spare.
+pub(super) fn build(
+    network: PrivateNetwork,
+    profile: &Profile,
+    shape: &Shape,
+    binary: &Path,
+) -> Result<Site> {
+    /// The kernel removes a network some time after it is dropped, so the next is numbered apart.
+    static BUILT: AtomicU8 = AtomicU8::new(0);
+
+    let Profile { name, storage, clients, .. } = profile;
+    let active = shape.nodes() - shape.spares;
+    if active > storage.machines {
+        return Err(Error::Settings(format!(
+            "{active} nodes are asked for, and {name} has {} storage machines; ask for fewer \
+             chains, or copy the profile and add some",
+            storage.machines
+        )));
+    }
+    let racked = |kind, index| (format!("{kind}-{index}"), Switch::Rack(index % storage.racks));
+    let mut places = vec![("sequencer".to_owned(), Switch::Core)];
+    places.extend((0..storage.machines).map(|index| racked("storage", index)));
+    // Outside both racks, a spare can stand in for a node of either.
+    places.extend((0..shape.spares).map(|index| (format!("spare-{index}"), Switch::Core)));
+    places.extend((0..clients.machines).map(|index| racked("client", index)));
+
+    let wiring = Wiring { number: BUILT.fetch_add(1, Relaxed), hosts: places.len(), profile };
+    let switches = Namespace::new(network)?;
+    let hosts: Vec<_> = places.iter().map(|_| Namespace::new(network)).collect::<Result<_>>()?;
+    let ports = places.iter().zip(&hosts).map(|((_, switch), host)| (*switch, host.path()));
+    apply(&switches, &wiring.switches(ports, std::process::id()))?;
+    run_batch(tool("ip"), &wiring.harness())?;
+    hosts.iter().enumerate().try_for_each(|(index, host)| apply(host, &wiring.host(index)))?;
+
+    let mut seats = places.into_iter().zip(hosts).enumerate().map(|(index, ((name, at), host))| {
+        let seat =
+            Seat::new(Machine::emulated(name, binary, host), wiring.address(index).to_string());
+        Seat { rack: Some(at.to_string()), ..seat }
+    });
+    let sequencer = seats.next().expect("it is the first place");
+    let mut nodes: Vec<_> = seats.by_ref().take(storage.machines + shape.spares).collect();
+    let idle = nodes.drain(active..storage.machines).map(|seat| seat.machine).collect();
+    Ok(Site {
+        first_port: Some(Site::PORT),
+        pace: Some(profile.drive.pace()),
+        stripe: Some(storage.stripe as u32),
+        _switches: Some(Switches { _namespace: switches, _idle: idle }),
+        ..Site::new(sequencer, nodes, seats.map(|seat| seat.machine).collect())
+    })
+}
+
+fn apply(namespace: &Namespace, script: &Script) -> Result<()> {
+    run_batch(namespace.command("ip"), &script.ip)?;
+    run_batch(namespace.command("tc"), &script.tc)
+}

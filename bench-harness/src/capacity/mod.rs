@@ -1,0 +1,229 @@
+//! A model of what a profile's hardware can carry, and of how much of it a workload needs.
+//!
+//! Rates follow from each resource's share of a call. Latency, and the bytes that batching saves,
+//! follow from a small seeded simulation of the busiest node's queues. Nothing here is measured.
+
+mod demand;
+mod queues;
+mod sizing;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::time::Duration;
+
+use milonga_wire::limits::{MAX_COPIES, MAX_PAYLOAD};
+use serde::Serialize;
+
+use self::demand::{Case, busiest};
+pub(crate) use self::demand::{Cluster, hardware_ceiling};
+pub use self::demand::{Mix, Resource};
+pub use self::queues::{Latencies, Percentiles};
+pub use self::upkeep::Upkeep;
+use crate::profile::MAX_MACHINES;
+use crate::{Error, Profile, Result};
+
+/// The most storage machines in a plan.
+pub const MAX_NODES: usize = 1000;
+const MAX_RATE: f64 = 1e12;
+
+/// What a cluster is wanted for.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    /// The calls. If there are none, the plan is for appends at half the ceiling.
+    pub mix: Mix,
+    /// The copies of each entry.
+    pub copies: usize,
+    /// How long an entry is kept. With none, space and the time to rebuild are left out.
+    pub retention: Option<Duration>,
+    /// How old the entries that are read can be, if not as old as any.
+    pub read_window: Option<Duration>,
+    /// The most that the 99th percentile of each kind of call may be.
+    pub p99: Option<Duration>,
+    /// The most of any resource that may be used once a node is lost.
+    pub max_use: f64,
+    /// Storage machines, if they are not to be found.
+    pub nodes: Option<usize>,
+    /// Client machines, if they are not to be found.
+    pub clients: Option<usize>,
+}
+
+/// A cluster for a workload, on paper. The field names are the JSON's.
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    /// Always true: no figure here was measured.
+    pub model: bool,
+    /// The profile's name.
+    pub profile: String,
+    /// The calls that it is for.
+    pub load: Mix,
+    /// The copies of each entry.
+    pub copies: usize,
+    /// Storage machines.
+    pub nodes: usize,
+    /// Drives in them all.
+    pub drives: usize,
+    /// Client machines.
+    pub clients: usize,
+    /// Machines for the sequencer and its standby.
+    pub sequencers: usize,
+    /// With every node working.
+    #[serde(flatten)]
+    pub whole: Outlook,
+    /// With one lost. None if appends then stop, for want of a chain.
+    pub one_node_lost: Option<Outlook>,
+    /// The most appends a second that the sequencer allows, whatever else is added.
+    pub sequencer_ceiling_per_s: f64,
+    /// Each way in which the cluster falls short of the workload.
+    pub problems: Vec<String>,
+}
+
+/// How a cluster does under a load.
+#[derive(Clone, Debug, Serialize)]
+pub struct Outlook {
+    /// The chains that take appends.
+    pub chains: usize,
+    /// The share of each resource that is used.
+    pub resources: Vec<Use>,
+    /// The most calls of the same mix that it can serve.
+    pub ceiling: Mix,
+    /// What bounds that.
+    pub bottleneck: Resource,
+    /// The ceiling, in multiples of the load.
+    pub headroom: f64,
+    /// None if the load is above the ceiling.
+    pub latency_us: Option<Latencies>,
+    /// What the load leaves on the drives and in memory.
+    #[serde(flatten)]
+    pub upkeep: Upkeep,
+}
+
+/// How much of a resource is used.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Use {
+    /// Which.
+    pub resource: Resource,
+    /// 1 is all of it.
+    pub share: f64,
+}
+
+/// Plans for a workload. Counts that it leaves open become the least that meet it with a node
+/// lost, or the profile's if it has no rates or the profile is of one machine.
+pub fn plan(profile: &Profile, workload: &Workload) -> Result<Plan> {
+    workload.validate()?;
+    let (Workload { mut mix, copies, .. }, is_open) = (*workload, workload.mix.is_empty());
+    let cluster = match is_open || profile.one_machine {
+        true => Cluster {
+            nodes: workload.nodes.unwrap_or(profile.storage.machines.max(copies)),
+            clients: workload.clients.unwrap_or(profile.clients.machines),
+            copies,
+        },
+        false => sizing::least_cluster(profile, workload),
+    };
+    if is_open {
+        mix.appends = 1.0;
+        let uses = Case { profile, cluster, mix, has_lost_a_node: false }.uses();
+        mix = mix.times(0.5 / busiest(uses).1);
+    }
+    let case = Case { profile, cluster, mix, has_lost_a_node: false };
+    let whole = Outlook::of(&case, workload).expect("there are as many nodes as copies");
+    let one_node_lost = Outlook::of(&Case { has_lost_a_node: true, ..case }, workload);
+
+    let mut problems = whole.problems(workload, 1.0);
+    match &one_node_lost {
+        None => problems.push("appends stop when a node is lost, since no chain is left".into()),
+        Some(outlook) if problems.is_empty() => {
+            let found = outlook.problems(workload, workload.max_use).into_iter();
+            problems.extend(found.map(|problem| format!("with a node lost, {problem}")));
+        }
+        Some(_) => {}
+    }
+    let is_sequencers =
+        |it: &(_, _)| matches!(it.0, Resource::SequencerCpu | Resource::SequencerLink);
+    let tokens = Case { mix: Mix { appends: 1.0, ..mix }, ..case }.uses();
+    Ok(Plan {
+        model: true,
+        profile: profile.name.clone(),
+        load: mix,
+        copies,
+        nodes: cluster.nodes,
+        drives: cluster.nodes * profile.storage.drives,
+        clients: cluster.clients,
+        sequencers: 2,
+        whole,
+        one_node_lost,
+        sequencer_ceiling_per_s: 1.0 / busiest(tokens.into_iter().filter(is_sequencers)).1,
+        problems,
+    })
+}
+
+impl Mix {
+    fn is_empty(&self) -> bool {
+        self.appends + self.reads == 0.0
+    }
+}
+
+impl Workload {
+    fn validate(&self) -> Result<()> {
+        let Self { mix, copies, max_use, nodes, clients, .. } = *self;
+        let is_rate = |rate: f64| rate == 0.0 || (1e-3..=MAX_RATE).contains(&rate);
+        let problem = if !(is_rate(mix.appends) && is_rate(mix.reads)) {
+            format!("a rate must be 0, or from 0.001 to {MAX_RATE:e} a second")
+        } else if mix.size > MAX_PAYLOAD {
+            format!("an entry has at most {} MiB", MAX_PAYLOAD >> 20)
+        } else if !(1..=MAX_COPIES).contains(&copies) {
+            format!("copies must be from 1 to {MAX_COPIES}")
+        } else if !(0.01..=1.0).contains(&max_use) {
+            "the most use of a resource must be from 1% to 100%".into()
+        } else if nodes.is_some_and(|nodes| !(copies..=MAX_NODES).contains(&nodes)) {
+            format!("{copies} copies need from {copies} to {MAX_NODES} nodes")
+        } else if clients.is_some_and(|clients| !(1..=MAX_MACHINES).contains(&clients)) {
+            format!("there must be from 1 to {MAX_MACHINES} client machines")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Settings(problem))
+    }
+}
+
+impl Outlook {
+    /// None if no chain is left.
+    fn of(case: &Case, workload: &Workload) -> Option<Self> {
+        if case.chains() == 0.0 {
+            return None;
+        }
+        let mut uses = case.uses();
+        let (bottleneck, most) = busiest(uses.iter().copied());
+        let queues = (most < 1.0).then(|| queues::simulate(case));
+        let written = queues.as_ref().map_or(case.mix.stored(), |it| it.written_per_entry);
+        let upkeep = Upkeep::of(case, workload, written);
+        uses.extend(upkeep.uses(case.profile));
+        Some(Self {
+            chains: case.chains() as usize,
+            resources: uses.into_iter().map(|(resource, share)| Use { resource, share }).collect(),
+            ceiling: case.mix.times(1.0 / most),
+            bottleneck,
+            headroom: 1.0 / most,
+            latency_us: queues.map(|it| it.latencies),
+            upkeep,
+        })
+    }
+
+    fn problems(&self, workload: &Workload, max_use: f64) -> Vec<String> {
+        let overused = self.resources.iter().filter(|it| it.share > max_use);
+        let mut problems = Vec::from_iter(overused.map(|Use { resource, share }| {
+            format!("{resource} is at {:.0}%, above {:.0}%", share * 100.0, max_use * 100.0)
+        }));
+        if let Some((p99, target)) = self.missed_latency(workload) {
+            problems.push(format!("p99 is {p99:.1?}, above the target of {target:?}"));
+        }
+        problems
+    }
+
+    /// The worse 99th percentile and its target, if it is above that.
+    fn missed_latency(&self, workload: &Workload) -> Option<(Duration, Duration)> {
+        let Latencies { append, read } = self.latency_us?;
+        let micros = append.iter().chain(&read).map(|it| it.p99).fold(0.0, f64::max);
+        Some((Duration::from_secs_f64(micros / 1e6), workload.p99?)).filter(|(is, most)| is > most)
+    }
+}

@@ -1,0 +1,68 @@
+//! Measuring this machine, and describing it as a [`Profile`].
+
+mod calls;
+mod drive;
+mod echo;
+#[cfg(feature = "reference-loops")]
+mod reference;
+mod text;
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::time::Duration;
+
+use milonga_reactor::{Reactor, Threads};
+use procfs::{Current, Meminfo};
+use serde::Serialize;
+
+pub use self::echo::Loop;
+use crate::document::Document;
+use crate::error::Doing;
+use crate::load::apart;
+use crate::local::Scratch;
+use crate::{Error, Host, Profile, Result};
+
+/// What a probe found.
+#[derive(Debug, Serialize)]
+pub struct Probe {
+    /// This machine, as one that runs every role.
+    pub profile: Profile,
+    /// The servers' own loop, and then any others that were built in.
+    pub loops: Vec<Loop>,
+    /// Whether the drive was a tmpfs.
+    pub in_memory: bool,
+    /// The machine and the build.
+    pub host: Host,
+}
+
+/// Measures the disk that holds `directory`, loopback, and clusters of `binary`. Each measurement
+/// lasts `each`, and `progress` is told of each group of them.
+pub async fn run(
+    binary: &Path,
+    directory: Option<&Path>,
+    each: Duration,
+    progress: impl Fn(&str),
+) -> Result<Probe> {
+    let scratch = directory.map_or_else(Scratch::on_disk, Scratch::under)?;
+    let folder = scratch.path().to_owned();
+    progress("the drive");
+    let drive = apart("probe", async move { drive::measure(&folder, each) })?.await?;
+    progress("the network loop");
+    let (network, loops) = apart("probe", async move { echo::measure(each) })?.await?;
+    progress("the CPU time of each call");
+    let cpu = calls::measure(binary, scratch.path(), each).await?;
+
+    let memory = Meminfo::current().map_err(std::io::Error::other).doing("read /proc/meminfo")?;
+    let host = Host::current();
+    let text = text::profile(&host, memory.mem_total, &drive, &network, &cpu, &loops);
+    // Reading it back shows that it can be used, and that no measurement was absurd.
+    let profile = Profile::parse("probe".into(), Document { origin: "the profile".into(), text });
+    let profile = profile.map_err(|error| Error::Spoiled(error.to_string()))?;
+    Ok(Probe { profile, loops, in_memory: scratch.is_in_memory(), host })
+}
+
+/// One loop of the kind that servers run, on a free port of loopback.
+fn reactor() -> std::io::Result<Reactor> {
+    let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
+    Reactor::bind("127.0.0.1:0", threads).map_err(std::io::Error::other)
+}

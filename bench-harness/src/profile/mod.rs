@@ -1,0 +1,232 @@
+//! Hardware, described for testbeds to emulate and for plans to reckon with.
+//!
+//! Sizes are in bytes, times in seconds, and rates in either a second.
+
+#[cfg(test)]
+mod tests;
+pub(crate) mod units;
+
+use std::path::Path;
+
+use milonga_reactor::Pace;
+use serde::{Deserialize, Serialize};
+
+use crate::document::Document;
+use crate::{Error, Result};
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("tango-2013", include_str!("../../../hw-profiles/tango-2013.toml")),
+    ("nvme-25gbe", include_str!("../../../hw-profiles/nvme-25gbe.toml")),
+    ("nvme-100gbe", include_str!("../../../hw-profiles/nvme-100gbe.toml")),
+];
+
+/// The most machines of one kind.
+pub(crate) const MAX_MACHINES: usize = 10_000;
+/// Enough for two cores to emulate a hundred NVMe drives.
+pub(crate) const MAX_SCALE: f64 = 10_000.0;
+const MAX_CORES: usize = 1024;
+
+/// A cluster's hardware.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    /// A built-in profile's name, or a file's.
+    #[serde(skip_deserializing)]
+    pub name: String,
+    /// What it is, in a line.
+    #[serde(default)]
+    pub description: String,
+    /// Whether every role is a process with one thread on one machine, and so shares its cores and
+    /// its drive.
+    #[serde(default)]
+    pub one_machine: bool,
+    /// The machines that run nodes.
+    pub storage: Storage,
+    /// The machines that run applications.
+    pub clients: Clients,
+    /// Each drive.
+    pub drive: Drive,
+    /// What joins the machines.
+    pub network: Network,
+    /// What calls cost.
+    pub cpu: Cpu,
+    /// The TOML that it was read from, which has each figure's source.
+    #[serde(skip)]
+    pub text: String,
+}
+
+/// The machines that run nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storage {
+    /// How many.
+    #[serde(deserialize_with = "units::count::<MAX_MACHINES, _>")]
+    pub machines: usize,
+    /// The racks that they, and the clients, are dealt to.
+    #[serde(deserialize_with = "units::count::<1000, _>")]
+    pub racks: usize,
+    /// Drives in each.
+    #[serde(deserialize_with = "units::count::<128, _>")]
+    pub drives: usize,
+    /// Cores in each.
+    #[serde(deserialize_with = "units::count::<MAX_CORES, _>")]
+    pub cores: usize,
+    /// Memory in each.
+    #[serde(deserialize_with = "units::size")]
+    pub memory: f64,
+    /// Consecutive offsets that go to one chain.
+    #[serde(default = "default_stripe", deserialize_with = "units::count::<65_536, _>")]
+    pub stripe: usize,
+}
+
+fn default_stripe() -> usize {
+    milonga_control::ClusterFile::DEFAULT_STRIPE as usize
+}
+
+/// The machines that run applications.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Clients {
+    /// How many.
+    #[serde(deserialize_with = "units::count::<MAX_MACHINES, _>")]
+    pub machines: usize,
+    /// Cores in each.
+    #[serde(deserialize_with = "units::count::<MAX_CORES, _>")]
+    pub cores: usize,
+}
+
+/// A drive.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drive {
+    /// What it holds.
+    #[serde(deserialize_with = "units::size")]
+    pub capacity: f64,
+    /// What it is rated to have written to it in its life, if that is known.
+    #[serde(default, deserialize_with = "units::some_size")]
+    pub endurance: Option<f64>,
+    /// Of durable sequential writes, which is how a node writes.
+    #[serde(deserialize_with = "units::bandwidth")]
+    pub write_bandwidth: f64,
+    /// Of large reads.
+    #[serde(deserialize_with = "units::bandwidth")]
+    pub read_bandwidth: f64,
+    /// Random reads of 4 KiB a second.
+    #[serde(deserialize_with = "units::iops")]
+    pub read_iops: f64,
+    /// Of one small durable write.
+    #[serde(deserialize_with = "units::time")]
+    pub write_latency: f64,
+    /// Its 99th percentile, if that is known. Plans use it, and testbeds do not.
+    #[serde(default, deserialize_with = "units::some_time")]
+    pub write_latency_p99: Option<f64>,
+    /// Of one small read.
+    #[serde(deserialize_with = "units::time")]
+    pub read_latency: f64,
+}
+
+/// What joins the machines. Rates are for each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Network {
+    /// From a machine to its rack's switch.
+    #[serde(deserialize_with = "units::bandwidth")]
+    pub link: f64,
+    /// From a rack's switch to the other racks.
+    #[serde(deserialize_with = "units::bandwidth")]
+    pub between_racks: f64,
+    /// Of a small message and its answer, between two processes.
+    #[serde(deserialize_with = "units::time")]
+    pub round_trip: f64,
+}
+
+/// The time that one core spends on a call, at full load.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cpu {
+    /// To grant a token.
+    #[serde(deserialize_with = "units::time")]
+    pub sequencer_token: f64,
+    /// To ask for one.
+    #[serde(deserialize_with = "units::time")]
+    pub client_token: f64,
+    /// To send one copy of an entry.
+    pub client_write: CallCost,
+    /// To ask for an entry, and check it.
+    pub client_read: CallCost,
+    /// To store one copy.
+    pub node_write: CallCost,
+    /// To fetch one.
+    pub node_read: CallCost,
+}
+
+/// A time that grows with the size of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CallCost {
+    /// For an empty entry.
+    #[serde(deserialize_with = "units::time")]
+    pub each: f64,
+    /// For each KiB.
+    #[serde(deserialize_with = "units::time")]
+    pub per_kib: f64,
+}
+
+impl Profile {
+    /// The one that is used where none is named.
+    pub const DEFAULT: &str = BUILT_IN[0].0;
+
+    /// The built-in profile with this name, or else the one in this file.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
+        let path = name_or_path.as_ref();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+            return Self::parse(name.clone(), Document { origin: name, text: (*text).into() });
+        }
+        let document = Document::read(path).map_err(|cause| {
+            let (path, names) = (path.display(), BUILT_IN.map(|(name, _)| name).join(", "));
+            Error::Settings(format!(
+                "cannot read the profile {path}: {cause}; give a TOML file, or one of {names}"
+            ))
+        })?;
+        Self::parse(name, document)
+    }
+
+    pub(crate) fn parse(name: String, document: Document) -> Result<Self> {
+        let figures = document.parse()?;
+        Ok(Self { name, text: document.text, ..figures })
+    }
+
+    /// The same with drives and links that are `scale` times slower. CPUs stay as they are.
+    pub fn slowed(&self, scale: f64) -> Result<Self> {
+        if !(1.0..=MAX_SCALE).contains(&scale) {
+            return Err(Error::Settings(format!("the scale must be from 1 to {MAX_SCALE}")));
+        }
+        let Self { mut drive, mut network, .. } = *self;
+        drive.write_bandwidth /= scale;
+        drive.read_bandwidth /= scale;
+        drive.read_iops /= scale;
+        drive.write_latency *= scale;
+        drive.read_latency *= scale;
+        drive.write_latency_p99 = drive.write_latency_p99.map(|latency| latency * scale);
+        network.link /= scale;
+        network.between_racks /= scale;
+        Ok(Self { drive, network, ..self.clone() })
+    }
+}
+
+impl Drive {
+    pub(crate) fn pace(&self) -> Pace {
+        let Self {
+            write_bandwidth, read_bandwidth, read_iops, write_latency, read_latency, ..
+        } = *self;
+        Pace { write_bandwidth, read_bandwidth, read_iops, write_latency, read_latency }
+    }
+}
+
+impl CallCost {
+    /// For an entry of `bytes`.
+    pub fn of(&self, bytes: f64) -> f64 {
+        self.each + self.per_kib * bytes / 1024.0
+    }
+}

@@ -1,0 +1,62 @@
+//! The flags that say where a benchmark's clusters run.
+
+use std::path::PathBuf;
+
+use milonga_bench_harness::{Bed, Profile};
+
+use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Kind {
+    /// Processes on loopback, with nothing slowed
+    Local,
+    /// The profile's machines as network namespaces, with shaped links and paced drives
+    Netns,
+    /// The machines of --inventory
+    Ssh,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Testbed")]
+pub(crate) struct BedFlags {
+    /// Where the servers and the clients run
+    #[arg(long, default_value = "local")]
+    testbed: Kind,
+    /// The hardware to emulate: tango-2013, nvme-25gbe, nvme-100gbe or a file. On `local` it gives
+    /// only the number of drives in a node [default on netns: tango-2013]
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<PathBuf>,
+    /// How many times slower than the profile's the emulated drives and links are [default: what
+    /// this machine's CPUs can carry]
+    #[arg(long, value_name = "N")]
+    scale: Option<f64>,
+    /// The machines for --testbed ssh
+    #[arg(long, value_name = "FILE", required_if_eq("testbed", "ssh"))]
+    inventory: Option<PathBuf>,
+}
+
+impl BedFlags {
+    /// On `netns`, the first call starts this process again in a namespace. So make it before
+    /// anything is started or printed.
+    pub(crate) fn open(&self) -> Result<Bed, Error> {
+        if self.scale.is_some() && self.testbed != Kind::Netns {
+            return Err(Error::usage("--scale slows emulated hardware; add --testbed netns"));
+        }
+        let profile = self.profile.as_ref().map(Profile::load).transpose()?;
+        let bed = match (self.testbed, &self.inventory) {
+            (Kind::Local, None) => Bed::local(profile),
+            (Kind::Netns, None) => Bed::netns(
+                profile.map_or_else(|| Profile::load(Profile::DEFAULT), Ok)?,
+                self.scale,
+            )?,
+            (Kind::Ssh, Some(inventory)) => Bed::ssh(inventory, profile)?,
+            _ => return Err(Error::usage("--inventory goes with --testbed ssh")),
+        };
+        Ok(bed)
+    }
+
+    /// Whether the servers run on other machines.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.testbed == Kind::Ssh
+    }
+}
