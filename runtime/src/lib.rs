@@ -63,6 +63,7 @@ mod runtime;
 mod signal;
 mod subscription;
 mod transaction;
+mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -7,6 +7,7 @@ use milonga_client::Offset;
 use crate::checkpoint::{ChunkReader, ChunkWriter};
 use crate::record::Encoded;
 use crate::subscription::Subscribers;
+use crate::witness::Witnesses;
 use crate::{Error, Keys, Object, Place, encoding};
 
 /// What [`Object::apply`] returned.
@@ -52,6 +53,7 @@ impl dyn View {
 pub(crate) struct Typed<O: Object> {
     pub(crate) object: O,
     pub(crate) subscribers: Subscribers<O>,
+    pub(crate) witnesses: Witnesses<O>,
 }
 
 impl<O: Object> Typed<O> {
@@ -60,7 +62,11 @@ impl<O: Object> Typed<O> {
     }
 
     fn boxed(object: O) -> Box<dyn View> {
-        Box::new(Self { object, subscribers: Subscribers::default() })
+        Box::new(Self {
+            object,
+            subscribers: Subscribers::default(),
+            witnesses: Witnesses::default(),
+        })
     }
 }
 
@@ -78,6 +84,7 @@ impl<O: Object> View for Typed<O> {
         let update: O::Update = encoding::decode(update)?;
         let published = self.subscribers.any().then(|| update.clone());
         let output = self.object.apply(update, place);
+        self.witnesses.show(&self.object, &output);
         if let Some(update) = published {
             self.subscribers.publish(place, &update, &output);
         }
