@@ -33,10 +33,12 @@
 
 mod counter;
 pub mod key;
+pub mod lease;
 mod ledger;
 mod like;
 mod log_map;
 mod map;
+pub mod namespace;
 mod range;
 mod register;
 mod set;
@@ -50,6 +52,7 @@ pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWr
 pub use self::like::Like;
 pub use self::log_map::LogMap;
 pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
+pub use self::namespace::Namespace;
 pub use self::register::Register;
 pub use self::set::Set;
 

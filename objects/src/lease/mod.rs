@@ -1,0 +1,45 @@
+//! Leases: what an object lends to a process for as long as that process shows that it lives.
+//!
+//! An object keeps [`Leases`] in its view, and implements [`Leased`]. A holder renews through a
+//! [`Tenure`], and anyone who wants a dead holder gone runs [`police`] or [`outlast`].
+//!
+//! - An expiry is an update that names the last renewal its writer saw, and loses to a later one.
+//!   So all views agree on who holds what, and none reads a clock.
+//! - An observer times a lease on its own monotonic clock, from when it first saw that renewal. A
+//!   holder counts from before it sent it, so it always knows first that its time may be up.
+//! - Time counts against a holder only while the log takes appends. After a stall, every lease
+//!   gets its whole time again.
+//! - An id is never granted twice, and ids rise. A holder that has lost its lease can touch no
+//!   other, and an id serves as a fencing token.
+
+mod observer;
+mod table;
+mod tenure;
+mod timers;
+
+use milonga_runtime::{Error, Object};
+
+pub use self::observer::{outlast, police};
+pub use self::table::{Expiry, LeaseId, Leases};
+pub use self::tenure::{Lapse, Tenure};
+
+/// An object whose view has [`Leases`].
+pub trait Leased: Object {
+    /// What the object keeps with each lease.
+    type Holding;
+
+    /// The leases that stand.
+    fn leases(&self) -> &Leases<Self::Holding>;
+
+    /// The update that calls [`Leases::renew`] for each of these.
+    fn renewal(leases: Vec<LeaseId>) -> Self::Update;
+
+    /// The update that calls [`Leases::expire`] for each of these. An observer also sends it empty,
+    /// to see whether the log takes appends, and then it should name no keys.
+    fn expiry(expiries: Vec<Expiry>) -> Self::Update;
+}
+
+/// Whether the same call may succeed once the log is back.
+pub(crate) fn is_passing(error: &Error) -> bool {
+    matches!(error, Error::Log(_) | Error::OutcomeUnknown(_))
+}

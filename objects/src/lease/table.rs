@@ -1,0 +1,143 @@
+//! The replicated part: which leases stand, and how often each was renewed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Names a lease within its object. The first is 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LeaseId(pub u64);
+
+/// An observer's word that a lease has run out since one of its renewals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expiry {
+    pub(super) lease: LeaseId,
+    pub(super) renewals: u64,
+}
+
+impl Expiry {
+    /// The lease.
+    pub fn lease(self) -> LeaseId {
+        self.lease
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Lease<T> {
+    ttl: Duration,
+    renewals: u64,
+    holding: T,
+}
+
+/// The leases that stand, each with what it holds. A clone costs nothing until either is changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leases<T> {
+    granted: u64,
+    standing: Arc<BTreeMap<LeaseId, Lease<T>>>,
+}
+
+impl<T> Default for Leases<T> {
+    fn default() -> Self {
+        Self { granted: 0, standing: Arc::default() }
+    }
+}
+
+impl<T> Leases<T> {
+    /// What the lease holds, if it stands.
+    pub fn get(&self, id: LeaseId) -> Option<&T> {
+        self.standing.get(&id).map(|lease| &lease.holding)
+    }
+
+    /// How many stand.
+    pub fn len(&self) -> usize {
+        self.standing.len()
+    }
+
+    /// Whether none stands.
+    pub fn is_empty(&self) -> bool {
+        self.standing.is_empty()
+    }
+
+    /// Every lease, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (LeaseId, &T)> {
+        self.standing.iter().map(|(id, lease)| (*id, &lease.holding))
+    }
+
+    /// What would end the lease now, and the time that must pass first.
+    pub(super) fn term(&self, id: LeaseId) -> Option<(Expiry, Duration)> {
+        self.standing.get(&id).map(|lease| lease.term(id))
+    }
+
+    pub(super) fn terms(&self) -> impl Iterator<Item = (Expiry, Duration)> {
+        self.standing.iter().map(|(id, lease)| lease.term(*id))
+    }
+}
+
+impl<T> Lease<T> {
+    fn term(&self, id: LeaseId) -> (Expiry, Duration) {
+        (Expiry { lease: id, renewals: self.renewals }, self.ttl)
+    }
+}
+
+impl<T: Clone> Leases<T> {
+    /// Starts a lease that lasts for `ttl` after each renewal.
+    pub fn grant(&mut self, ttl: Duration, holding: T) -> LeaseId {
+        self.granted += 1;
+        let id = LeaseId(self.granted);
+        Arc::make_mut(&mut self.standing).insert(id, Lease { ttl, renewals: 0, holding });
+        id
+    }
+
+    /// What the lease holds, to be changed without a renewal.
+    pub fn get_mut(&mut self, id: LeaseId) -> Option<&mut T> {
+        Arc::make_mut(&mut self.standing).get_mut(&id).map(|lease| &mut lease.holding)
+    }
+
+    /// Starts the lease's time again, if it stands, and gives what it holds.
+    pub fn renew(&mut self, id: LeaseId) -> Option<&mut T> {
+        let lease = Arc::make_mut(&mut self.standing).get_mut(&id)?;
+        lease.renewals += 1;
+        Some(&mut lease.holding)
+    }
+
+    /// Ends the lease, if it stands.
+    pub fn release(&mut self, id: LeaseId) -> Option<T> {
+        Arc::make_mut(&mut self.standing).remove(&id).map(|lease| lease.holding)
+    }
+
+    /// Ends the lease, unless it has been renewed since its observer saw it.
+    pub fn expire(&mut self, expiry: Expiry) -> Option<T> {
+        self.term(expiry.lease).filter(|(current, _)| *current == expiry)?;
+        self.release(expiry.lease)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiry_loses_to_a_later_renewal() {
+        let mut leases = Leases::default();
+        let id = leases.grant(Duration::from_secs(1), "held");
+        let (stale, _) = leases.term(id).unwrap();
+        leases.renew(id).unwrap();
+        assert_eq!(leases.expire(stale), None);
+        assert_eq!(leases.expire(leases.term(id).unwrap().0), Some("held"));
+    }
+
+    #[test]
+    fn a_lost_lease_touches_no_successor() {
+        let mut leases = Leases::default();
+        let lost = leases.grant(Duration::from_secs(1), "first");
+        let (expiry, _) = leases.term(lost).unwrap();
+        leases.expire(expiry).unwrap();
+        let next = leases.grant(Duration::from_secs(1), "second");
+        assert!(next > lost);
+        assert_eq!(leases.renew(lost), None);
+        assert_eq!((leases.release(lost), leases.expire(expiry)), (None, None));
+        assert_eq!(leases.get(next), Some(&"second"));
+    }
+}

@@ -1,0 +1,79 @@
+//! The holder's side of a lease.
+
+use std::time::Duration;
+
+use milonga_runtime::{Error, Handle};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{LeaseId, Leased, is_passing};
+
+/// Two renewals can be lost before the lease is, and observers need only read.
+const RENEWALS_PER_LEASE: u32 = 3;
+const RETRY: Duration = Duration::from_millis(20);
+
+/// Why a holder can no longer count on its lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lapse {
+    /// It was expired or released.
+    Ended,
+    /// No renewal was confirmed in time. It may still stand, as it does after a stall of the log.
+    Unconfirmed,
+    /// The handle can no longer be used.
+    Failed(Error),
+}
+
+/// Renews one lease, and knows until when nobody can have expired it.
+#[derive(Debug)]
+pub struct Tenure<O> {
+    object: Handle<O>,
+    lease: LeaseId,
+    ttl: Duration,
+    /// When the last renewal that took effect was sent.
+    confirmed: Instant,
+    /// When the holder is next told that none has.
+    deadline: Instant,
+}
+
+impl<O: Leased> Tenure<O> {
+    /// The tenure of a lease whose grant was sent no earlier than `asked`.
+    pub fn new(object: Handle<O>, lease: LeaseId, ttl: Duration, asked: Instant) -> Self {
+        Self { object, lease, ttl, confirmed: asked, deadline: asked + ttl }
+    }
+
+    /// Renews the lease until it lapses. Its future can be dropped.
+    ///
+    /// After [`Lapse::Unconfirmed`] it can be called again, and tries for as long again.
+    pub async fn keep(&mut self) -> Lapse {
+        let (object, lease) = (self.object.clone(), self.lease);
+        let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
+        tokio::select! {
+            biased;
+            // If this fails, the renewals tell why.
+            Ok(()) = ended => Lapse::Ended,
+            lapse = self.renew_until_lapse() => lapse,
+        }
+    }
+
+    async fn renew_until_lapse(&mut self) -> Lapse {
+        loop {
+            sleep_until(self.confirmed + self.ttl / RENEWALS_PER_LEASE).await;
+            let sent = Instant::now();
+            if sent >= self.deadline {
+                self.deadline = sent + self.ttl;
+                return Lapse::Unconfirmed;
+            }
+            match timeout_at(self.deadline, self.renew()).await {
+                Ok(Ok(true)) => (self.confirmed, self.deadline) = (sent, sent + self.ttl),
+                Ok(Ok(false)) => return Lapse::Ended,
+                Ok(Err(error)) if !is_passing(&error) => return Lapse::Failed(error),
+                Ok(Err(_)) | Err(_) => sleep_until(self.deadline.min(Instant::now() + RETRY)).await,
+            }
+        }
+    }
+
+    async fn renew(&self) -> Result<bool, Error> {
+        self.object.update(O::renewal(vec![self.lease])).await?;
+        self.object.read_stale(|view| view.leases().get(self.lease).is_some())
+    }
+}

@@ -1,0 +1,209 @@
+//! Who may do what to a node.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::BitOr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+use super::Refusal;
+
+/// The bytes of a node's ACL, once `auth` entries are spelt out.
+const MAX_ACL: usize = 256 << 10;
+
+/// A set of rights, in ZooKeeper's bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rights(pub i32);
+
+impl Rights {
+    /// To read the node's data and list its children.
+    pub const READ: Self = Self(1);
+    /// To set its data.
+    pub const WRITE: Self = Self(2);
+    /// To create a child.
+    pub const CREATE: Self = Self(4);
+    /// To delete a child.
+    pub const DELETE: Self = Self(8);
+    /// To set its ACL.
+    pub const ADMIN: Self = Self(16);
+    /// All five.
+    pub const ALL: Self = Self(31);
+}
+
+impl BitOr for Rights {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Who a caller is, or whom an ACL names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identity {
+    /// `world`, `auth`, `digest` or `ip`.
+    pub scheme: String,
+    /// `anyone`; nothing; a user and a hash; an address, which in an ACL can have a prefix length.
+    pub id: String,
+}
+
+impl Identity {
+    fn new(scheme: &str, id: impl Into<String>) -> Self {
+        Self { scheme: scheme.into(), id: id.into() }
+    }
+
+    /// In an ACL, every caller.
+    pub fn anyone() -> Self {
+        Self::new("world", "anyone")
+    }
+
+    /// In an ACL, each digest identity of the caller who sets it.
+    pub fn creator() -> Self {
+        Self::new("auth", "")
+    }
+
+    /// Whoever knows these credentials, written `user:password`.
+    pub fn digest(credentials: &str) -> Self {
+        let user = credentials.split_once(':').map_or(credentials, |(user, _)| user);
+        let hash = BASE64_STANDARD.encode(sha1_smol::Sha1::from(credentials).digest().bytes());
+        Self::new("digest", format!("{user}:{hash}"))
+    }
+
+    /// Whoever calls from this address.
+    pub fn ip(address: IpAddr) -> Self {
+        Self::new("ip", address.to_canonical().to_string())
+    }
+
+    /// A caller whom no ACL binds.
+    pub fn superuser() -> Self {
+        Self::new("super", "")
+    }
+
+    pub(super) fn is_superuser(&self) -> bool {
+        self.scheme == "super"
+    }
+
+    fn can_be_granted(&self) -> bool {
+        match self.scheme.as_str() {
+            "world" => self.id == "anyone",
+            "digest" => self.id.trim_end_matches(':').split(':').count() == 2,
+            "ip" => network(&self.id).is_some(),
+            _ => false,
+        }
+    }
+
+    fn is_named_by(&self, scheme: &str, id: &str) -> bool {
+        match scheme {
+            _ if scheme != self.scheme => false,
+            "ip" => network(id).zip(self.id.parse().ok()).is_some_and(|(network, address)| {
+                let ((base, length), address): (_, IpAddr) = (network, address);
+                let shared = (left_aligned(base) ^ left_aligned(address)).leading_zeros();
+                base.is_ipv4() == address.is_ipv4() && shared >= length
+            }),
+            _ => id == self.id,
+        }
+    }
+}
+
+/// An address and the length of its prefix.
+fn network(text: &str) -> Option<(IpAddr, u32)> {
+    let (address, length) = text.split_once('/').map_or((text, None), |(a, l)| (a, Some(l)));
+    let address: IpAddr = address.parse().ok()?;
+    let bits = if address.is_ipv4() { 32 } else { 128 };
+    let length = length.map_or(Some(bits), |length| length.parse().ok())?;
+    (length <= bits).then_some((address, length))
+}
+
+fn left_aligned(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// One entry of an ACL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grant {
+    /// What is allowed.
+    pub rights: Rights,
+    /// To whom.
+    pub to: Identity,
+}
+
+impl Grant {
+    /// The ACL that allows everyone everything.
+    pub fn open() -> Vec<Self> {
+        vec![Self { rights: Rights::ALL, to: Identity::anyone() }]
+    }
+
+    pub(super) fn is_open(acl: &[Self]) -> bool {
+        matches!(acl, [Self { rights: Rights::ALL, to }] if to.scheme == "world" && to.id == "anyone")
+    }
+}
+
+/// An ACL as a node holds it: grants in postcard, one after another. The open one takes no bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Acl<'a>(pub(super) &'a [u8]);
+
+impl<'a> Acl<'a> {
+    /// Checks what a caller asks for, and packs it.
+    pub(super) fn admit(asked: &[Grant], caller: &[Identity]) -> Result<Vec<u8>, Refusal> {
+        if Grant::is_open(asked) {
+            return Ok(Vec::new());
+        }
+        let (mut seen, mut packed) = (BTreeSet::new(), Vec::new());
+        for Grant { rights, to } in asked.iter().filter(|grant| seen.insert(*grant)) {
+            let before = packed.len();
+            if to.scheme == "auth" {
+                let digests = caller.iter().filter(|identity| identity.scheme == "digest");
+                digests.for_each(|to| pack(*rights, to, &mut packed));
+            } else if to.can_be_granted() {
+                pack(*rights, to, &mut packed);
+            }
+            if packed.len() == before || packed.len() > MAX_ACL {
+                return Err(Refusal::InvalidAcl);
+            }
+        }
+        if packed.is_empty() { Err(Refusal::InvalidAcl) } else { Ok(packed) }
+    }
+
+    /// Packs an ACL that some node already has, whatever its schemes.
+    pub(super) fn copy(acl: &[Grant]) -> Vec<u8> {
+        let mut packed = Vec::new();
+        if !Grant::is_open(acl) {
+            acl.iter().for_each(|grant| pack(grant.rights, &grant.to, &mut packed));
+        }
+        packed
+    }
+
+    fn entries(self) -> impl Iterator<Item = (i32, &'a str, &'a str)> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let entry;
+            (entry, rest) = postcard::take_from_bytes(rest).ok()?;
+            Some(entry)
+        })
+    }
+
+    /// Whether the caller has any of these rights.
+    pub fn permits(self, caller: &[Identity], wanted: Rights) -> bool {
+        let names_caller = |scheme, id| caller.iter().any(|own| own.is_named_by(scheme, id));
+        self.0.is_empty()
+            || caller.iter().any(Identity::is_superuser)
+            || self.entries().any(|(rights, scheme, id)| {
+                rights & wanted.0 != 0 && (scheme == "world" || names_caller(scheme, id))
+            })
+    }
+
+    /// Its entries.
+    pub fn grants(self) -> Vec<Grant> {
+        let grant =
+            |(rights, scheme, id)| Grant { rights: Rights(rights), to: Identity::new(scheme, id) };
+        if self.0.is_empty() { Grant::open() } else { self.entries().map(grant).collect() }
+    }
+}
+
+fn pack(rights: Rights, to: &Identity, packed: &mut Vec<u8>) {
+    postcard::to_io(&(rights.0, &to.scheme, &to.id), packed).expect("a vector takes every write");
+}

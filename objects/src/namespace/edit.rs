@@ -1,0 +1,173 @@
+//! ZooKeeper's rules for changing nodes.
+//!
+//! Each step makes its checks in ZooKeeper's order, so that one with two faults gets the same
+//! refusal, and makes them all before it changes anything.
+
+use std::fmt::Write;
+
+use super::node::{Head, Node};
+use super::nodes::{Nodes, Packed, RESERVED};
+use super::record::{Action, Effect};
+use super::{Acl, Identity, Image, Lifetime, Mode, Op, Refusal, Rights, path};
+use crate::lease::LeaseId;
+
+const TTL_MILLIS: std::ops::Range<u64> = 1..1 << 40;
+
+/// One change to the nodes, by one caller.
+pub(super) struct Edit<'a> {
+    pub(super) nodes: &'a mut Nodes,
+    pub(super) session: Option<LeaseId>,
+    pub(super) caller: &'a [Identity],
+    pub(super) zxid: i64,
+    pub(super) time: i64,
+}
+
+fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+fn check_version(current: i32, expected: Option<i32>) -> Result<(), Refusal> {
+    require(expected.is_none_or(|expected| expected == current), Refusal::BadVersion)
+}
+
+/// It passes over −1, which a client would send to mean any version.
+fn next_version(version: i32) -> i32 {
+    if version == -2 { 0 } else { version.wrapping_add(1) }
+}
+
+fn could_have_parent(path: &str) -> Result<(), Refusal> {
+    require(path.contains('/') && !path.contains('\0'), Refusal::BadArguments)
+}
+
+fn effect(action: Action, path: String, node: &Node<'_>, parent: Option<&Node<'_>>) -> Effect {
+    let parent_acl = parent.map_or_else(Box::default, |parent| parent.acl.0.into());
+    Effect { action, path, stat: node.stat(), acl: node.acl.0.into(), parent_acl }
+}
+
+impl Edit<'_> {
+    pub(super) fn perform(&mut self, op: Op) -> Result<Effect, Refusal> {
+        match op {
+            Op::Create { path, data, mode } => self.create(path, data.as_deref(), mode),
+            Op::Delete { path, version } => self.delete(path, version),
+            Op::SetData { path, data, version } => {
+                let mut node = self.existing(&path, Rights::WRITE)?;
+                let old = node.head;
+                check_version(old.version, version)?;
+                node.data = data.as_deref();
+                node.head.version = next_version(old.version);
+                node.head.to_mzxid = self.zxid - old.czxid;
+                node.head.to_mtime = self.time.wrapping_sub(old.ctime);
+                let (effect, node) = (effect(Action::DataSet, path, &node, None), node.into());
+                self.nodes.put(&effect.path, Some(old), node);
+                Ok(effect)
+            }
+            Op::SetAcl { path, acl, version } => {
+                require(path::is_valid(&path), Refusal::BadArguments)?;
+                let acl = Acl::admit(&acl, self.caller)?;
+                let mut node = self.existing(&path, Rights::ADMIN)?;
+                let old = node.head;
+                check_version(old.aversion, version)?;
+                (node.acl, node.head.aversion) = (Acl(&acl), next_version(old.aversion));
+                let (effect, node) = (effect(Action::AclSet, path, &node, None), node.into());
+                self.nodes.put(&effect.path, Some(old), node);
+                Ok(effect)
+            }
+            Op::Check { path, version } => {
+                let node = self.existing(&path, Rights::READ)?;
+                check_version(node.head.version, version)?;
+                Ok(effect(Action::Checked, path, &node, None))
+            }
+            Op::Adopt { path, image } => self.adopt(path, &image, false),
+            Op::Restore { path, image } => self.adopt(path, &image, true),
+        }
+    }
+
+    fn existing(&self, path: &str, wanted: Rights) -> Result<Node<'_>, Refusal> {
+        // Only a valid path has a node, so the usual case need not be checked.
+        let invalid = |missing| if path::is_valid(path) { missing } else { Refusal::BadArguments };
+        self.nodes.get(path).map_err(invalid)?.open_to(self.caller, wanted)
+    }
+
+    fn parent(&self, path: &str, wanted: Rights) -> Result<Node<'_>, Refusal> {
+        self.nodes.get(path::parent(path))?.open_to(self.caller, wanted)
+    }
+
+    fn create(
+        &mut self,
+        mut path: String,
+        data: Option<&[u8]>,
+        mode: Mode,
+    ) -> Result<Effect, Refusal> {
+        let Mode { lifetime, sequential, acl } = mode;
+        let owner = match lifetime {
+            Lifetime::Ephemeral => Some(self.session.ok_or(Refusal::BadArguments)?),
+            Lifetime::Ttl { millis } if !TTL_MILLIS.contains(&millis) => {
+                return Err(Refusal::BadArguments);
+            }
+            _ => None,
+        };
+        could_have_parent(&path)?;
+        let acl = acl.map_or(Ok(Vec::new()), |acl| Acl::admit(&acl, self.caller))?;
+        if sequential {
+            let creates = self.parent(&path, Rights::CREATE)?.head.creates;
+            write!(path, "{creates:010}").expect("a string takes every write");
+        }
+        let head = Head { czxid: self.zxid, ctime: self.time, lifetime, owner, ..Head::default() };
+        self.link(path, Node { head, acl: Acl(&acl), data }, 1)
+    }
+
+    fn adopt(&mut self, path: String, image: &Image, restoring: bool) -> Result<Effect, Refusal> {
+        let Image { ctime, mtime, version, aversion, creates, lifetime, .. } = *image;
+        require(!restoring || self.caller.iter().any(Identity::is_superuser), Refusal::NoAuth)?;
+        require(lifetime != Lifetime::Ephemeral, Refusal::BadArguments)?;
+        let (czxid, to_mtime, acl) = (self.zxid, mtime.wrapping_sub(ctime), Acl::copy(&image.acl));
+        let head = Head {
+            czxid,
+            ctime,
+            to_mtime,
+            version,
+            aversion,
+            creates,
+            lifetime,
+            ..Head::default()
+        };
+        let mut node = Node { head, acl: Acl(&acl), data: image.data.as_deref() };
+        let Some(old) = self.nodes.get(&path).ok().filter(|_| restoring).map(|old| old.head) else {
+            return self.link(path, node, u64::from(!restoring));
+        };
+        (node.head.creates, node.head.children) = (creates.max(old.creates), old.children);
+        self.nodes.put(&path, Some(old), node.into());
+        Ok(effect(Action::DataSet, path, &node, None))
+    }
+
+    /// Adds a node to its parent, whose count of creates rises by `creates`.
+    fn link(&mut self, path: String, node: Node<'_>, creates: u64) -> Result<Effect, Refusal> {
+        let mut parent = self.parent(&path, Rights::CREATE)?;
+        let old = parent.head;
+        require(path::is_valid(&path), Refusal::BadArguments)?;
+        require(self.nodes.get(&path).is_err(), Refusal::NodeExists)?;
+        require(old.owner.is_none(), Refusal::NoChildrenForEphemerals)?;
+        parent.head.creates = old.creates.saturating_add(creates);
+        (parent.head.children, parent.head.to_pzxid) = (old.children + 1, self.zxid - old.czxid);
+        let effect = effect(Action::Created, path, &node, Some(&parent));
+        let parent = Packed::from(parent);
+        self.nodes.put(path::parent(&effect.path), Some(old), parent);
+        self.nodes.put(&effect.path, None, node.into());
+        Ok(effect)
+    }
+
+    pub(super) fn delete(&mut self, path: String, version: Option<i32>) -> Result<Effect, Refusal> {
+        could_have_parent(&path)?;
+        require(!RESERVED.contains(&path.as_str()), Refusal::BadArguments)?;
+        let (mut parent, node) = (self.parent(&path, Rights::DELETE)?, self.nodes.get(&path)?);
+        let (old, head) = (parent.head, node.head);
+        check_version(head.version, version)?;
+        require(head.children == 0, Refusal::NotEmpty)?;
+        (parent.head.children, parent.head.to_pzxid) = (old.children - 1, self.zxid - old.czxid);
+        let effect = effect(Action::Deleted, path, &node, Some(&parent));
+        let parent = Packed::from(parent);
+        self.nodes.put(path::parent(&effect.path), Some(old), parent);
+        self.nodes.remove(&effect.path, head);
+        Ok(effect)
+    }
+}

@@ -1,0 +1,192 @@
+//! ZooKeeper's tree of nodes, as an object.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use milonga_objects::namespace::{Error, Lifetime, Mode};
+//! use milonga_objects::{Namespace, Runtime};
+//!
+//! # async fn example(runtime: Runtime) -> Result<(), Error> {
+//! let tree: Namespace = runtime.open("zookeeper").await?;
+//! tree.create("/voters", "", Mode::default()).await?;
+//!
+//! let session = tree.session(Duration::from_secs(10)).await?;
+//! let mode = Mode::new(Lifetime::Ephemeral).sequential();
+//! let ballot = session.create("/voters/n-", "10.0.0.5", mode).await?;
+//! let is_first = |name: &str| ballot.path.ends_with(name);
+//! tree.wait_for(|nodes| nodes.children("/voters").next().filter(|n| is_first(n)).map(drop)).await?;
+//! // This process leads until `session.ended()`, and after that its writes are refused.
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call is linearizable, reads included. ZooKeeper's clients see the same namespace through
+//! `milonga zk`. ACLs bind a caller as the identities that it claims, so they guard against
+//! mistakes and against a gateway's clients, not against those who can reach the log.
+
+mod acl;
+mod conflict;
+mod edit;
+mod node;
+mod nodes;
+mod op;
+mod path;
+#[doc(hidden)]
+pub mod record;
+mod session;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod upkeep;
+mod view;
+mod watch;
+
+use std::sync::Arc;
+
+use milonga_runtime::{Handle, Open};
+
+pub use self::acl::{Acl, Grant, Identity, Rights};
+#[doc(hidden)]
+pub use self::node::Image;
+pub use self::node::{Node, Stat};
+pub use self::nodes::Nodes;
+pub use self::op::{Error, Lifetime, Mode, Op, Refusal};
+#[doc(hidden)]
+pub use self::path::parent;
+pub use self::record::{Action, Effect};
+use self::record::{Attachment, Batch, Outcome, Output, Update, wall_clock};
+pub use self::session::Session;
+#[doc(hidden)]
+pub use self::view::View;
+pub use self::watch::{Depth, Watch};
+
+/// A tree of nodes, as one caller sees it. That caller has no identity and no session at first.
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    handle: Handle<View>,
+    caller: Arc<[Identity]>,
+    session: Option<Attachment>,
+}
+
+impl Open for Namespace {
+    type Object = View;
+
+    fn from_handle(handle: Handle<View>) -> Self {
+        Self { handle, caller: Arc::default(), session: None }
+    }
+}
+
+impl Namespace {
+    /// The handle beneath, for checkpoints and history.
+    pub fn handle(&self) -> &Handle<View> {
+        &self.handle
+    }
+
+    /// The same namespace, for a caller who has these identities.
+    #[must_use]
+    pub fn acting_as(&self, identities: impl IntoIterator<Item = Identity>) -> Self {
+        Self { caller: identities.into_iter().collect(), ..self.clone() }
+    }
+
+    /// Looks at the nodes as they all are at one moment. This checks no ACL.
+    pub async fn read<R>(&self, read: impl FnOnce(&Nodes) -> R) -> Result<R, Error> {
+        Ok(self.handle.read(|view| read(view.nodes())).await?)
+    }
+
+    /// Looks as [`Namespace::read`] does, and again after each change, until `check` gives something.
+    pub async fn wait_for<R>(
+        &self,
+        mut check: impl FnMut(&Nodes) -> Option<R>,
+    ) -> Result<R, Error> {
+        Ok(self.handle.wait_for(|view| check(view.nodes())).await?)
+    }
+
+    async fn read_node<R>(
+        &self,
+        path: &str,
+        read: impl FnOnce(Node<'_>, &Nodes) -> R,
+    ) -> Result<R, Error> {
+        let look =
+            |nodes: &Nodes| Ok(read(nodes.get(path)?.open_to(&self.caller, Rights::READ)?, nodes));
+        self.read(look).await?.map_err(|why| Error::refused(why, path))
+    }
+
+    /// The node's numbers, if it exists.
+    pub async fn stat(&self, path: &str) -> Result<Option<Stat>, Error> {
+        self.read(|nodes| nodes.get(path).ok().map(|node| node.stat())).await
+    }
+
+    /// The node's data and its numbers.
+    pub async fn get(&self, path: &str) -> Result<(Vec<u8>, Stat), Error> {
+        self.read_node(path, |node, _| (node.data.unwrap_or_default().into(), node.stat())).await
+    }
+
+    /// The names of the node's children, in order.
+    pub async fn children(&self, path: &str) -> Result<Vec<String>, Error> {
+        self.read_node(path, |_, nodes| nodes.children(path).map(String::from).collect()).await
+    }
+
+    /// Creates a node. An ephemeral one needs a [`Session`].
+    pub async fn create(
+        &self,
+        path: &str,
+        data: impl Into<Vec<u8>>,
+        mode: Mode,
+    ) -> Result<Effect, Error> {
+        self.perform(Op::Create { path: path.into(), data: Some(data.into()), mode }).await
+    }
+
+    /// Sets a node's data, if it is at `version` or none is given.
+    pub async fn set(
+        &self,
+        path: &str,
+        data: impl Into<Vec<u8>>,
+        version: Option<i32>,
+    ) -> Result<Stat, Error> {
+        let op = Op::SetData { path: path.into(), data: Some(data.into()), version };
+        Ok(self.perform(op).await?.stat)
+    }
+
+    /// Sets a node's ACL, if that is at `version` or none is given.
+    pub async fn set_acl(
+        &self,
+        path: &str,
+        acl: Vec<Grant>,
+        version: Option<i32>,
+    ) -> Result<Stat, Error> {
+        Ok(self.perform(Op::SetAcl { path: path.into(), acl, version }).await?.stat)
+    }
+
+    /// Deletes a node that has no children, if it is at `version` or none is given.
+    pub async fn delete(&self, path: &str, version: Option<i32>) -> Result<(), Error> {
+        self.perform(Op::Delete { path: path.into(), version }).await.map(drop)
+    }
+
+    async fn perform(&self, op: Op) -> Result<Effect, Error> {
+        Ok(self.multi([op]).await?.remove(0))
+    }
+
+    /// Takes all the steps, with one zxid, or none of them.
+    pub async fn multi(&self, steps: impl IntoIterator<Item = Op>) -> Result<Vec<Effect>, Error> {
+        let steps: Vec<_> = steps.into_iter().collect();
+        let paths: Vec<_> = steps.iter().map(|op| op.path().to_owned()).collect();
+        let output = self.handle.update(self.request(steps)).await?;
+        effects_of(output).map_err(|(step, why)| Error::Refused {
+            why,
+            path: paths.into_iter().nth(step).unwrap_or_default(),
+            step,
+        })
+    }
+
+    fn request(&self, steps: Vec<Op>) -> Update {
+        let (by, ids) = (self.session, self.caller.to_vec());
+        Update::Batch(Batch { by, ids, time: wall_clock(), requests: vec![steps.into()] })
+    }
+}
+
+/// What became of a batch of one request.
+fn effects_of(output: Output) -> Result<Vec<Effect>, (usize, Refusal)> {
+    let Output::Answered(_, mut outcomes) = output else { unreachable!("a batch is answered") };
+    let Outcome { result, .. } = outcomes.remove(0);
+    result.map(smallvec::SmallVec::into_vec)
+}

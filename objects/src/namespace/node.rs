@@ -1,0 +1,143 @@
+//! One node, and its bytes.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Acl, Grant, Identity, Lifetime, Refusal, Rights};
+use crate::lease::LeaseId;
+
+/// What ZooKeeper tells of a node. A zxid numbers a change, and times are milliseconds since 1970
+/// on the writer's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stat {
+    /// The change that created it.
+    pub czxid: i64,
+    /// The last that set its data.
+    pub mzxid: i64,
+    /// The last that created or deleted a child.
+    pub pzxid: i64,
+    /// When it was created.
+    pub ctime: i64,
+    /// When its data was last set.
+    pub mtime: i64,
+    /// How often its data was set.
+    pub version: i32,
+    /// How often a child was created or deleted.
+    pub cversion: i32,
+    /// How often its ACL was set.
+    pub aversion: i32,
+    /// The session that it ends with, if it is ephemeral.
+    pub owner: Option<LeaseId>,
+    /// The bytes of its data.
+    pub data_length: u32,
+    /// How many children it has.
+    pub children: u32,
+}
+
+/// All of a node but its ACL and data. Later zxids and times are distances from the first, since
+/// small numbers take few bytes, and so a new node's takes about twenty.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Head {
+    pub(super) czxid: i64,
+    pub(super) to_mzxid: i64,
+    pub(super) to_pzxid: i64,
+    pub(super) ctime: i64,
+    pub(super) to_mtime: i64,
+    pub(super) version: i32,
+    pub(super) aversion: i32,
+    /// How many children were ever created, which is the next sequential suffix.
+    pub(super) creates: u64,
+    pub(super) children: u32,
+    pub(super) lifetime: Lifetime,
+    pub(super) owner: Option<LeaseId>,
+}
+
+impl Head {
+    fn mtime(&self) -> i64 {
+        self.ctime.wrapping_add(self.to_mtime)
+    }
+
+    /// The time from which a sweep deletes the node, unless it changes first.
+    pub(super) fn due(&self) -> Option<u64> {
+        match self.lifetime {
+            _ if self.children > 0 => None,
+            Lifetime::Container => (self.creates > 0).then_some(0),
+            Lifetime::Ttl { millis } => Some(millis.saturating_add_signed(self.mtime())),
+            Lifetime::Persistent | Lifetime::Ephemeral => None,
+        }
+    }
+}
+
+/// A node, as it lies in a view.
+#[derive(Clone, Copy, Debug)]
+pub struct Node<'a> {
+    pub(super) head: Head,
+    /// Who may do what to it.
+    pub acl: Acl<'a>,
+    /// Its data. ZooKeeper tells none from empty.
+    pub data: Option<&'a [u8]>,
+}
+
+impl<'a> Node<'a> {
+    /// The head, the ACL and whether there is data, in postcard; and then the data.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let data = self.data.unwrap_or_default();
+        let mut bytes = Vec::with_capacity(64 + self.acl.0.len() + data.len());
+        let front = (&self.head, serde_bytes::Bytes::new(self.acl.0), self.data.is_some());
+        postcard::to_io(&front, &mut bytes).expect("a vector takes every write");
+        bytes.extend_from_slice(data);
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &'a [u8]) -> Self {
+        let ((head, acl, has_data), data): ((_, _, bool), _) =
+            postcard::take_from_bytes(bytes).expect("a view holds only what `encode` made");
+        Self { head, acl: Acl(acl), data: has_data.then_some(data) }
+    }
+
+    /// The node, if the caller has any of these rights to it.
+    pub fn open_to(self, caller: &[Identity], wanted: Rights) -> Result<Self, Refusal> {
+        if self.acl.permits(caller, wanted) { Ok(self) } else { Err(Refusal::NoAuth) }
+    }
+
+    /// Its numbers.
+    pub fn stat(&self) -> Stat {
+        let Head { czxid, ctime, version, aversion, creates, children, owner, .. } = self.head;
+        Stat {
+            czxid,
+            mzxid: czxid + self.head.to_mzxid,
+            pzxid: czxid + self.head.to_pzxid,
+            ctime,
+            mtime: self.head.mtime(),
+            version,
+            // Each child that is gone was both created and deleted.
+            cversion: creates.wrapping_mul(2).wrapping_sub(children.into()) as i32,
+            aversion,
+            owner,
+            data_length: self.data.map_or(0, <[u8]>::len) as u32,
+            children,
+        }
+    }
+
+    pub(super) fn image(&self) -> Image {
+        let Head { ctime, version, aversion, creates, lifetime, .. } = self.head;
+        let (data, acl, mtime) = (self.data.map(Vec::from), self.acl.grants(), self.head.mtime());
+        Image { data, acl, ctime, mtime, version, aversion, creates, lifetime }
+    }
+}
+
+/// What a node takes along to another namespace: all but its children and its zxids.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are those of `Stat`")]
+pub struct Image {
+    #[serde(with = "serde_bytes")]
+    pub data: Option<Vec<u8>>,
+    pub acl: Vec<Grant>,
+    pub ctime: i64,
+    pub mtime: i64,
+    pub version: i32,
+    pub aversion: i32,
+    /// The next sequential suffix.
+    pub creates: u64,
+    pub lifetime: Lifetime,
+}

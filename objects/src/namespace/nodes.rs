@@ -1,0 +1,121 @@
+//! The tree of nodes and its indexes, with none of the rules.
+
+use serde::{Deserialize, Serialize};
+
+use super::node::{Head, Node};
+use super::{Acl, Grant, Identity, Refusal, Rights, path};
+use crate::lease::LeaseId;
+use crate::tree::Tree;
+
+/// The nodes that every namespace has, and that cannot be deleted.
+pub(super) const RESERVED: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+
+/// All the nodes of a namespace. A clone costs nothing, and stays as it is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Nodes {
+    /// By [`path::key`].
+    tree: Tree,
+    /// A session and a path, for each ephemeral node.
+    owned: Tree,
+    /// A time and a path, for each node that a sweep would delete.
+    due: Tree,
+}
+
+impl Default for Nodes {
+    /// With the numbers that a new ZooKeeper shows.
+    fn default() -> Self {
+        let mut nodes =
+            Self { tree: Tree::default(), owned: Tree::default(), due: Tree::default() };
+        let read_only = Acl::copy(&[Grant { rights: Rights::READ, to: Identity::anyone() }]);
+        let forms = [(1, 0, &[][..]), (2, 0, &[]), (0, -1, &read_only), (0, 0, &[])];
+        for (path, (children, aversion, acl)) in RESERVED.into_iter().zip(forms) {
+            let head = Head { children, aversion, ..Head::default() };
+            nodes.put(path, None, Node { head, acl: Acl(acl), data: Some(&[]) }.into());
+        }
+        nodes
+    }
+}
+
+/// A node that no longer borrows the tree that it is to go into.
+pub(super) struct Packed(Head, Vec<u8>);
+
+impl From<Node<'_>> for Packed {
+    fn from(node: Node<'_>) -> Self {
+        Self(node.head, node.encode())
+    }
+}
+
+fn index_key(number: u64, path: &str) -> Vec<u8> {
+    [&number.to_be_bytes(), path.as_bytes()].concat()
+}
+
+/// The rest of each key that starts with `prefix`.
+fn after<P: AsRef<[u8]>>(tree: &Tree, prefix: P) -> impl Iterator<Item = &[u8]> + use<'_, P> {
+    let entries = tree.iter_from(prefix.as_ref());
+    entries.map_while(move |(key, _)| key.strip_prefix(prefix.as_ref()))
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).expect("keys are made of paths")
+}
+
+impl Nodes {
+    /// The node at a path. This checks no ACL.
+    pub fn get(&self, path: &str) -> Result<Node<'_>, Refusal> {
+        self.tree.get(&path::key(path)).map(Node::decode).ok_or(Refusal::NoNode)
+    }
+
+    /// The names of a node's children, in the order of their bytes.
+    pub fn children(&self, path: &str) -> impl Iterator<Item = &str> + use<'_> {
+        let [children, _] = path::prefixes(path);
+        after(&self.tree, children).map(text)
+    }
+
+    /// How many nodes lie below this one.
+    pub fn descendants(&self, path: &str) -> usize {
+        match path {
+            "/" => self.tree.len() - 1,
+            _ => path::prefixes(path).map(|prefix| after(&self.tree, prefix).count()).iter().sum(),
+        }
+    }
+
+    /// The paths of a session's ephemeral nodes.
+    pub fn owned_by(&self, session: LeaseId) -> impl Iterator<Item = &str> {
+        after(&self.owned, session.0.to_be_bytes()).map(text)
+    }
+
+    /// How many nodes are ephemeral.
+    pub fn ephemerals(&self) -> usize {
+        self.owned.len()
+    }
+
+    /// The paths that a sweep would delete at this time.
+    pub(super) fn due_at(&self, time: u64) -> impl Iterator<Item = &str> {
+        let entries = self.due.iter_from(&[]).filter_map(|(key, _)| key.split_first_chunk());
+        entries.map_while(move |(due, path)| (u64::from_be_bytes(*due) <= time).then(|| text(path)))
+    }
+
+    /// Stores a node, in place of the one that had the `old` head.
+    pub(super) fn put(&mut self, path: &str, old: Option<Head>, Packed(head, bytes): Packed) {
+        self.tree.insert(path::key(path).as_ref(), &bytes);
+        self.reindex(path, old, Some(head));
+    }
+
+    pub(super) fn remove(&mut self, path: &str, old: Head) {
+        self.tree.remove(path::key(path).as_ref());
+        self.reindex(path, Some(old), None);
+    }
+
+    fn reindex(&mut self, path: &str, old: Option<Head>, new: Option<Head>) {
+        let owners = [old, new].map(|head| Some(head?.owner?.0));
+        let times = [old, new].map(|head| head?.due());
+        for (index, [old, new]) in [(&mut self.owned, owners), (&mut self.due, times)] {
+            if let Some(old) = old.filter(|old| new != Some(*old)) {
+                index.remove(&index_key(old, path));
+            }
+            if let Some(new) = new.filter(|new| old != Some(*new)) {
+                index.insert(&index_key(new, path), &[]);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A session of this process.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use milonga_runtime::{Handle, Transaction};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::record::{Attachment, Output, Update};
+use super::{Error, Namespace, Refusal, View, conflict};
+use crate::lease::{Lapse, LeaseId, Tenure, police};
+
+const TIMEOUTS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
+
+/// A lease on ephemeral nodes, which is renewed for as long as this lives.
+///
+/// It has the methods of its [`Namespace`], and their writes are refused once it has ended. While
+/// it lives it also expires the sessions of the dead. If it is dropped, it is itself left to expire.
+#[derive(Debug)]
+pub struct Session {
+    namespace: Namespace,
+    attachment: Attachment,
+    _upkeep: AbortOnDropHandle<()>,
+}
+
+impl Namespace {
+    /// Starts a session, which ends once it has not been renewed for `timeout`: from 10 ms to a day.
+    pub async fn session(&self, timeout: Duration) -> Result<Session, Error> {
+        if !TIMEOUTS.contains(&timeout) {
+            return Err(Error::SessionTimeout(timeout));
+        }
+        let (password, asked) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
+        let Output::Attached(attachment, _) =
+            self.handle.update(Update::Open(password, timeout)).await?
+        else {
+            unreachable!("a session can always be opened")
+        };
+        let tenure = Tenure::new(self.handle.clone(), attachment.0, timeout, asked);
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(live(self.handle.clone(), tenure)));
+        let namespace = Self { session: Some(attachment), ..self.clone() };
+        Ok(Session { namespace, attachment, _upkeep: upkeep })
+    }
+}
+
+async fn live(namespace: Handle<View>, mut tenure: Tenure<View>) {
+    let renew = async { while tenure.keep().await == Lapse::Unconfirmed {} };
+    tokio::select! {
+        biased;
+        () = renew => {}
+        _ = police(&namespace) => {}
+    }
+}
+
+impl Session {
+    /// What its ephemeral nodes show as their owner. Later sessions have higher ones.
+    pub fn id(&self) -> LeaseId {
+        self.attachment.0
+    }
+
+    /// Ends when this process learns that the session has. One that is cut off from the log gets an
+    /// error, and cannot tell.
+    pub async fn ended(&self) -> Result<(), Error> {
+        Ok(self.handle.wait_for(|view| view.admits(self.attachment).err().map(drop)).await?)
+    }
+
+    /// Lets a transaction, on any objects, commit only while the session stands.
+    pub async fn guard(&self, transaction: &mut Transaction) -> Result<(), Error> {
+        let admits = |view: &View| view.admits(self.attachment);
+        let admitted =
+            transaction.read_committed(&self.handle, &conflict::sessions(), admits).await?;
+        admitted.map_err(|why: Refusal| Error::refused(why, "/"))
+    }
+
+    /// Ends the session now, and deletes its ephemeral nodes.
+    pub async fn close(self) -> Result<(), Error> {
+        Ok(self.handle.update(Update::Close(self.attachment)).await.map(drop)?)
+    }
+}
+
+impl Deref for Session {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}

@@ -1,0 +1,111 @@
+//! What no comparison with ZooKeeper can show. `cli/tests/cluster/zookeeper` makes that.
+
+use std::time::Duration;
+
+use milonga_runtime::{Object, Place, encoding};
+
+use super::record::{Attachment, Batch, Output, Update};
+use super::*;
+
+fn apply(view: &mut View, update: &Update) -> Output {
+    view.apply(encoding::decode(&encoding::encode(update).unwrap()).unwrap(), Place::PENDING)
+}
+
+fn ask(view: &mut View, by: Option<Attachment>, time: i64, op: Op) -> Result<Effect, Refusal> {
+    let requests = vec![vec![op].into()];
+    let batch = Batch { by, ids: vec![Identity::superuser()], time, requests };
+    let effects = effects_of(apply(view, &Update::Batch(batch)));
+    effects.map(|mut effects| effects.remove(0)).map_err(|(_, why)| why)
+}
+
+fn create(path: &str, mode: Mode) -> Op {
+    Op::Create { path: path.into(), data: None, mode }
+}
+
+fn attached(output: Output) -> Option<Attachment> {
+    if let Output::Attached(attachment, _) = output { Some(attachment) } else { None }
+}
+
+fn open(view: &mut View) -> Attachment {
+    attached(apply(view, &Update::Open([7; 16], Duration::from_secs(1)))).unwrap()
+}
+
+#[test]
+fn a_late_write_through_an_earlier_attachment_is_refused() {
+    let view = &mut View::default();
+    let first = open(view);
+    assert_eq!(attached(apply(view, &Update::Attach(first.0, [8; 16]))), None);
+    let second = attached(apply(view, &Update::Attach(first.0, [7; 16])));
+    let write = || create("/a", Mode::new(Lifetime::Ephemeral));
+    assert_eq!(ask(view, Some(first), 0, write()).unwrap_err(), Refusal::SessionMoved);
+    apply(view, &Update::Close(first));
+    assert_eq!(ask(view, second, 0, write()).unwrap().stat.owner, Some(first.0));
+    apply(view, &Update::Close(second.unwrap()));
+    assert_eq!(ask(view, second, 0, write()).unwrap_err(), Refusal::SessionExpired);
+}
+
+#[test]
+fn a_session_from_a_checkpoint_ends_with_all_its_nodes_in_one_change() {
+    let mut view = View::default();
+    let (session, other) = (open(&mut view), open(&mut view));
+    let mode = || Mode::new(Lifetime::Ephemeral).sequential();
+    for _ in 0..100_000 {
+        ask(&mut view, Some(session), 0, create("/n", mode())).unwrap();
+    }
+    ask(&mut view, Some(other), 0, create("/other", mode())).unwrap();
+    let mut view: View = encoding::decode(&encoding::encode(&view).unwrap()).unwrap();
+    let zxid = view.zxid();
+    assert_eq!(apply(&mut view, &Update::Close(session)).effects().count(), 100_000);
+    assert_eq!(Vec::from_iter(view.nodes().children("/")), ["other0000100000", "zookeeper"]);
+    assert_eq!((view.zxid(), view.nodes().ephemerals()), (zxid + 1, 1));
+}
+
+#[test]
+fn sequential_names_stay_in_order_past_two_to_the_31() {
+    let view = &mut View::default();
+    let image = Image { creates: (1 << 31) - 1, acl: Grant::open(), ..Image::default() };
+    ask(view, None, 0, Op::Adopt { path: "/q".into(), image: image.into() }).unwrap();
+    for _ in 0..2 {
+        ask(view, None, 0, create("/q/", Mode::default().sequential())).unwrap();
+    }
+    assert_eq!(Vec::from_iter(view.nodes().children("/q")), ["2147483647", "2147483648"]);
+}
+
+#[test]
+fn a_sweep_takes_only_what_is_still_due() {
+    let view = &mut View::default();
+    for path in ["/old", "/touched", "/parent"] {
+        ask(view, None, 1000, create(path, Mode::new(Lifetime::Ttl { millis: 50 }))).unwrap();
+    }
+    for path in ["/unused", "/emptied"] {
+        ask(view, None, 1000, create(path, Mode::new(Lifetime::Container))).unwrap();
+    }
+    ask(view, None, 1000, create("/emptied/child", Mode::default())).unwrap();
+    ask(view, None, 1000, Op::Delete { path: "/emptied/child".into(), version: None }).unwrap();
+    assert_eq!(Vec::from_iter(view.nodes().due_at(1049)), ["/emptied"]);
+
+    let sweep = Update::Sweep(1050, view.nodes().due_at(1050).map(String::from).collect());
+    ask(view, None, 1040, Op::SetData { path: "/touched".into(), data: None, version: None })
+        .unwrap();
+    ask(view, None, 1040, create("/parent/child", Mode::default())).unwrap();
+    let output = apply(view, &sweep);
+    assert_eq!(Vec::from_iter(output.effects().map(|it| &it.path)), ["/emptied", "/old"]);
+    assert_eq!(Vec::from_iter(view.nodes().due_at(u64::MAX)), ["/touched"]);
+}
+
+#[test]
+fn an_address_is_matched_by_its_prefix_within_its_family() {
+    for (network, address, is_named) in [
+        ("10.1.0.0/16", "10.1.255.3", true),
+        ("10.1.0.0/16", "::ffff:10.1.0.1", true),
+        ("10.1.0.0/16", "10.2.0.0", false),
+        ("10.1.0.1", "10.1.0.0", false),
+        ("0.0.0.0/0", "::1", false),
+        ("fd00::/8", "fd12::1", true),
+    ] {
+        let to = Identity { scheme: "ip".into(), id: network.into() };
+        let acl = Acl::admit(&[Grant { rights: Rights::READ, to }], &[]).unwrap();
+        let caller = [Identity::ip(address.parse().unwrap())];
+        assert_eq!(Acl(&acl).permits(&caller, Rights::READ), is_named, "{address} in {network}");
+    }
+}

@@ -1,0 +1,159 @@
+//! All of a namespace that is replicated: its nodes, its sessions and its zxid.
+
+use std::time::Duration;
+
+use milonga_runtime::{Keys, Object, Place};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::edit::Edit;
+use super::record::{Attachment, Batch, Effect, Outcome, Output, Password, Update};
+use super::{Identity, Nodes, Op, Refusal, conflict};
+use crate::lease::{Expiry, LeaseId, Leased, Leases};
+
+/// Leaves room for more changes than any log will hold.
+const HIGHEST_START: i64 = 1 << 62;
+
+/// What a namespace knows of a session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    password: Password,
+    timeout: Duration,
+    /// The number of its latest attachment.
+    attachment: u64,
+}
+
+/// The view of a [`Namespace`](super::Namespace).
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct View {
+    nodes: Nodes,
+    sessions: Leases<Seat>,
+    zxid: i64,
+}
+
+impl View {
+    /// The nodes.
+    pub fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    /// The number of the last change.
+    pub fn zxid(&self) -> i64 {
+        self.zxid
+    }
+
+    /// Fails unless the session stands, and has not been attached since.
+    pub fn admits(&self, Attachment(session, number): Attachment) -> Result<(), Refusal> {
+        let seat = self.sessions.get(session).ok_or(Refusal::SessionExpired)?;
+        if seat.attachment == number { Ok(()) } else { Err(Refusal::SessionMoved) }
+    }
+
+    fn answer(&mut self, Batch { by, ids, time, requests }: Batch) -> Output {
+        let admitted = by.map_or(Ok(()), |by| self.admits(by)).map_err(|why| (0, why));
+        let session = by.map(|Attachment(session, _)| session);
+        let answer = |steps: SmallVec<[Op; 1]>| {
+            let result = admitted.and_then(|()| {
+                let before = (steps.len() > 1).then(|| self.nodes.clone());
+                let (nodes, zxid) = (&mut self.nodes, self.zxid + 1);
+                let mut edit = Edit { nodes, session, caller: &ids, zxid, time };
+                let perform = |(step, op)| edit.perform(op).map_err(|why| (step, why));
+                let result: Result<SmallVec<_>, _> =
+                    steps.into_iter().enumerate().map(perform).collect();
+                match (&result, before) {
+                    (Ok(effects), _) => self.zxid += i64::from(!effects.is_empty()),
+                    (Err(_), Some(before)) => self.nodes = before,
+                    (Err(_), None) => {}
+                }
+                result
+            });
+            Outcome { zxid: self.zxid, result }
+        };
+        Output::Answered(by, requests.into_iter().map(answer).collect())
+    }
+
+    fn attach(&mut self, session: LeaseId, password: Password) -> Option<Output> {
+        self.sessions.get(session).filter(|seat| seat.password == password)?;
+        let seat = self.sessions.renew(session)?;
+        seat.attachment += 1;
+        Some(Output::Attached(Attachment(session, seat.attachment), seat.timeout))
+    }
+
+    /// Deletes, in one change, the nodes of sessions that have just ended.
+    fn clear_up(&mut self, sessions: Vec<LeaseId>) -> Output {
+        let owned = sessions.iter().flat_map(|session| self.nodes.owned_by(*session));
+        let effects = self.delete(owned.map(String::from).collect());
+        Output::Ended(sessions, effects)
+    }
+
+    fn delete(&mut self, paths: Vec<String>) -> Vec<Effect> {
+        self.zxid += i64::from(!paths.is_empty());
+        let (nodes, caller) = (&mut self.nodes, &[Identity::superuser()]);
+        let mut edit = Edit { nodes, session: None, caller, zxid: self.zxid, time: 0 };
+        paths.into_iter().filter_map(|path| edit.delete(path, None).ok()).collect()
+    }
+}
+
+impl Object for View {
+    const KIND: &str = "namespace";
+    type Update = Update;
+    type Output = Output;
+
+    fn apply(&mut self, update: Update, _: Place) -> Output {
+        match update {
+            Update::Batch(batch) => self.answer(batch),
+            Update::Open(password, timeout) => {
+                self.zxid += 1;
+                let session =
+                    self.sessions.grant(timeout, Seat { password, timeout, attachment: 0 });
+                Output::Attached(Attachment(session, 0), timeout)
+            }
+            Update::Attach(session, password) => {
+                self.attach(session, password).unwrap_or(Output::Nothing)
+            }
+            Update::Renew(sessions) => {
+                for session in sessions {
+                    self.sessions.renew(session);
+                }
+                Output::Nothing
+            }
+            Update::Close(by) if self.admits(by).is_err() => Output::Nothing,
+            Update::Close(Attachment(session, _)) => {
+                self.sessions.release(session);
+                self.clear_up(vec![session])
+            }
+            Update::Expire(mut expiries) => {
+                expiries.retain(|expiry| self.sessions.expire(*expiry).is_some());
+                self.clear_up(expiries.into_iter().map(Expiry::lease).collect())
+            }
+            Update::Sweep(time, mut paths) => {
+                let due = |path: &str| self.nodes.get(path).ok()?.head.due();
+                paths.retain(|path| due(path).is_some_and(|due| due <= time.cast_unsigned()));
+                Output::Ended(Vec::new(), self.delete(paths))
+            }
+            Update::Surpass(zxid) => {
+                self.zxid = self.zxid.max(zxid.min(HIGHEST_START));
+                Output::Nothing
+            }
+        }
+    }
+
+    fn keys(update: &Update) -> Keys {
+        conflict::written_by(update)
+    }
+}
+
+impl Leased for View {
+    type Holding = Seat;
+
+    fn leases(&self) -> &Leases<Seat> {
+        &self.sessions
+    }
+
+    fn renewal(sessions: Vec<LeaseId>) -> Update {
+        Update::Renew(sessions)
+    }
+
+    fn expiry(expiries: Vec<Expiry>) -> Update {
+        Update::Expire(expiries)
+    }
+}

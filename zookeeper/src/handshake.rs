@@ -1,0 +1,67 @@
+//! Giving a new connection its session.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use milonga_objects::lease::LeaseId;
+use milonga_objects::namespace::View;
+use milonga_objects::namespace::record::{Output, Password, Update};
+use tokio::time::Instant;
+
+use crate::gateway::Gateway;
+use crate::hub::{End, Link};
+use crate::protocol::{Put, Reader};
+
+/// Opens or attaches the session that a packet asks for, and appends the answer. It gives no link
+/// if the session is not to be had, which the client takes to mean that it has expired.
+///
+/// Either is an update. So the view then has all that the client can have seen elsewhere, and
+/// writes that are still on their way through another gateway are refused.
+pub(crate) async fn greet(
+    gateway: &Gateway,
+    peer: SocketAddr,
+    packet: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<Option<Link>, End> {
+    let input = &mut Reader(packet);
+    let (_version, seen, timeout, session) =
+        (input.int()?, input.long()?, input.int()?, input.long()?);
+    let password = Password::try_from(input.buffer()?.unwrap_or_default());
+
+    let (namespace, asked) = (gateway.namespace.handle(), Instant::now());
+    // Such a client comes from another namespace or from ZooKeeper, where its session id means
+    // something else.
+    let is_ahead =
+        seen > namespace.read_stale(View::zxid)? && seen > namespace.read(View::zxid).await?;
+    let (password, output) = match (session, password) {
+        (0, _) if is_ahead => return Err(End::Ahead(seen)),
+        (0, _) => {
+            let timeout = Duration::from_millis(timeout.try_into().unwrap_or(0));
+            let settings = &gateway.settings;
+            let timeout =
+                timeout.min(settings.max_session_timeout).max(settings.min_session_timeout);
+            let password = uuid::Uuid::new_v4().into_bytes();
+            (password, namespace.update(Update::Open(password, timeout)).await?)
+        }
+        (_, Ok(password)) if !is_ahead => {
+            let attach = Update::Attach(LeaseId(session.cast_unsigned()), password);
+            (password, namespace.update(attach).await?)
+        }
+        _ => (Password::default(), Output::Nothing),
+    };
+
+    let Output::Attached(attachment, timeout) = output else {
+        answer(out, LeaseId(0), &Password::default(), Duration::ZERO);
+        return Ok(None);
+    };
+    answer(out, attachment.0, &password, timeout);
+    Ok(Some(Link::new(peer, attachment, timeout, asked)))
+}
+
+fn answer(out: &mut Vec<u8>, LeaseId(session): LeaseId, password: &Password, timeout: Duration) {
+    let (version, is_read_only) = (0, false);
+    out.packet(|out| {
+        out.int(version).int(timeout.as_millis() as i32).long(session.cast_signed());
+        out.buffer(Some(password)).flag(is_read_only);
+    });
+}

@@ -1,0 +1,150 @@
+//! Taking a connection's requests.
+
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use milonga_objects::namespace::record::{Batch, Update, wall_clock};
+use milonga_objects::namespace::{Identity, View};
+use tokio::time::Instant;
+
+use super::link::{End, Link, Phase, Turn};
+use super::reads::{Reading, weight};
+use super::{Hub, LinkId};
+use crate::limits::{MAX_IDENTITY_BYTES, MAX_PACKET};
+use crate::protocol::request::{self, Request};
+use crate::protocol::{Code, Reader, reply};
+
+/// Writes that follow one another share an update, until it has this many bytes.
+const BATCH_BYTES: usize = 60 << 10;
+
+/// What passes between a connection's socket and the hub.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub(crate) input: BytesMut,
+    /// The hub refills it only when it is empty.
+    pub(crate) output: Vec<u8>,
+    /// What must go to the log, in order, before the next exchange.
+    pub(crate) updates: Vec<Update>,
+}
+
+/// The length of the packet that `input` starts with, its own four bytes included, if it says yet.
+pub(crate) fn packet_length(input: &[u8], limit: usize) -> Result<Option<usize>, End> {
+    let Ok(length) = Reader(input).int() else { return Ok(None) };
+    let length = usize::try_from(length).ok().filter(|length| *length <= limit);
+    Ok(Some(4 + length.ok_or(End::Over("the size of a packet"))?))
+}
+
+impl Hub {
+    /// Takes the requests that the link has room for, and hands over what is to be sent. Says
+    /// whether it wants more input.
+    pub(crate) fn exchange(
+        &mut self,
+        id: LinkId,
+        view: &View,
+        buffers: &mut Buffers,
+    ) -> Result<bool, End> {
+        if view.zxid() != self.zxid {
+            return Err(End::Restarted);
+        }
+        self.hand_over(id, buffers)?;
+        let wants_input = self.admit(id, view, buffers)?;
+        self.hand_over(id, buffers)?;
+        Ok(wants_input)
+    }
+
+    fn hand_over(&mut self, id: LinkId, Buffers { output, .. }: &mut Buffers) -> Result<(), End> {
+        let link = &mut self.links[id];
+        if output.is_empty() {
+            std::mem::swap(output, &mut link.outbox);
+        }
+        match &link.phase {
+            Phase::Ended(why) => Err(why.clone()),
+            Phase::Draining(why) if output.is_empty() => Err(why.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn admit(&mut self, id: LinkId, view: &View, buffers: &mut Buffers) -> Result<bool, End> {
+        let (Buffers { input, updates, .. }, link) = (buffers, &mut self.links[id]);
+        // The bytes of the last update, while it can take more writes.
+        let mut open = None;
+        let mut now = None;
+        while link.takes_requests() {
+            let length = packet_length(input, MAX_PACKET)?;
+            let Some(packet) = length.and_then(|length| input.get(4..length)) else {
+                return Ok(true);
+            };
+            let (xid, request) = request::parse(packet)?;
+            link.heard = *now.get_or_insert_with(Instant::now);
+            match request {
+                Request::Write(form, steps) => {
+                    let filled = open.filter(|filled| filled + packet.len() <= BATCH_BYTES);
+                    match (filled, updates.last_mut()) {
+                        (Some(_), Some(Update::Batch(batch))) => batch.requests.push(steps),
+                        _ => updates.push(Update::Batch(Batch {
+                            by: Some(link.attachment),
+                            ids: link.ids.clone(),
+                            time: wall_clock(),
+                            requests: vec![steps],
+                        })),
+                    }
+                    open = Some(filled.unwrap_or(0) + packet.len());
+                    link.largest_write = link.largest_write.max(packet.len());
+                    link.wait(xid, Turn::Write(form), packet.len());
+                }
+                Request::Read(read) if link.queue.is_empty() => {
+                    Reading { view, id, link, watches: &mut self.watches }.answer(xid, read);
+                    self.traffic.answered(Duration::ZERO);
+                }
+                Request::Read(read) => {
+                    // Playback stops only between updates, and this must be answered there.
+                    open = None;
+                    let bytes = packet.len() + weight(&read, view.nodes(), link.largest_write);
+                    link.wait(xid, Turn::Read(packet.into()), bytes);
+                }
+                // It must not lend its rights to the reads before it.
+                Request::Auth(..) if !link.queue.is_empty() => break,
+                Request::Auth(scheme, credentials) => {
+                    let result =
+                        authenticate(link, &scheme, &credentials, self.superuser.as_deref());
+                    reply::reply(&mut link.outbox, xid, 0, |_| result);
+                    self.traffic.answered(Duration::ZERO);
+                }
+                Request::Close => {
+                    updates.push(Update::Close(link.attachment));
+                    link.wait(xid, Turn::Close, 0);
+                    link.phase = Phase::Closing;
+                }
+            }
+            self.traffic.received += 1;
+            input.advance(4 + packet.len());
+        }
+        Ok(false)
+    }
+}
+
+fn authenticate(
+    link: &mut Link,
+    scheme: &str,
+    credentials: &str,
+    superuser: Option<&str>,
+) -> Result<(), Code> {
+    let identity = match scheme {
+        "ip" => return Ok(()),
+        "digest" => Some(Identity::digest(credentials)),
+        _ => None,
+    };
+    if identity.as_ref().is_some_and(|identity| link.ids.contains(identity)) {
+        return Ok(());
+    }
+    let held: usize = link.ids.iter().map(|identity| identity.id.len()).sum();
+    let Some(identity) = identity.filter(|it| held + it.id.len() <= MAX_IDENTITY_BYTES) else {
+        link.phase = Phase::Draining(End::AuthFailed);
+        return Err(Code::AUTH_FAILED);
+    };
+    if superuser == Some(&identity.id) {
+        link.ids.push(Identity::superuser());
+    }
+    link.ids.push(identity);
+    Ok(())
+}

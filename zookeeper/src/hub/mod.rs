@@ -1,0 +1,126 @@
+//! All that a gateway knows of its connections: a state machine with no I/O.
+//!
+//! Connections call it while they read the view, and playback calls it after each update. The
+//! runtime lets neither overlap the other, so a reply, a watch and an event each have one place in
+//! the order of the log.
+
+mod admit;
+mod link;
+mod played;
+mod reads;
+mod watches;
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use milonga_objects::lease::LeaseId;
+use milonga_objects::namespace::{Refusal, View};
+use slab::Slab;
+use tokio::time::Instant;
+
+pub(crate) use self::admit::{Buffers, packet_length};
+pub(crate) use self::link::{End, Link};
+use self::watches::Watches;
+
+/// Names a link until its task leaves.
+pub(crate) type LinkId = usize;
+
+/// Counts for the four-letter words.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub(crate) received: u64,
+    pub(crate) sent: u64,
+    pub(crate) least_wait: Option<Duration>,
+    pub(crate) longest_wait: Duration,
+    pub(crate) total_wait: Duration,
+}
+
+impl Traffic {
+    fn answered(&mut self, wait: Duration) {
+        self.sent += 1;
+        self.least_wait = Some(self.least_wait.map_or(wait, |least| least.min(wait)));
+        self.longest_wait = self.longest_wait.max(wait);
+        self.total_wait += wait;
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Hub {
+    pub(crate) links: Slab<Link>,
+    /// The link of each session that is attached here.
+    by_session: HashMap<LeaseId, LinkId>,
+    pub(crate) watches: Watches,
+    pub(crate) traffic: Traffic,
+    /// As of the last update that was seen. If the view's differs, some were not.
+    zxid: i64,
+    /// The digest identity that no ACL binds.
+    superuser: Option<String>,
+}
+
+impl Hub {
+    pub(crate) fn new(superuser: Option<String>) -> Self {
+        Self { superuser, ..Self::default() }
+    }
+
+    /// Starts from this view. Any link may have missed an event, and its client catches up by
+    /// connecting again.
+    pub(crate) fn restart(&mut self, view: &View) {
+        self.zxid = view.zxid();
+        self.by_session.clear();
+        self.links.iter_mut().for_each(|(_, link)| link.end(End::Restarted));
+    }
+
+    pub(crate) fn join(&mut self, view: &View, link: Link) -> Result<LinkId, End> {
+        let too_late = |why| if why == Refusal::SessionMoved { End::Moved } else { End::Expired };
+        view.admits(link.attachment).map_err(too_late)?;
+        let session = link.attachment.0;
+        let id = self.links.insert(link);
+        self.by_session.insert(session, id);
+        Ok(id)
+    }
+
+    /// Forgets a link and its watches. Its session stands, and may come back.
+    pub(crate) fn leave(&mut self, id: LinkId) {
+        let session = self.links.remove(id).attachment.0;
+        if self.by_session.get(&session) == Some(&id) {
+            self.by_session.remove(&session);
+        }
+        self.watches.forget(id);
+    }
+
+    /// The sessions that should be renewed now.
+    ///
+    /// A client gives up on a silent server after two thirds of its timeout. So if each request is
+    /// followed by a renewal within a third, the client gives up before its session can expire.
+    pub(crate) fn renewals(&self, now: Instant) -> Vec<LeaseId> {
+        let is_due = |link: &&Link| {
+            link.is_live()
+                && link.heard > link.confirmed
+                && now - link.confirmed >= link.timeout / 5
+        };
+        self.links
+            .iter()
+            .map(|(_, link)| link)
+            .filter(is_due)
+            .map(|link| link.attachment.0)
+            .collect()
+    }
+
+    /// Notes that a renewal which was sent at this time has been played.
+    pub(crate) fn renewed(&mut self, sessions: &[LeaseId], sent: Instant) {
+        for id in sessions.iter().filter_map(|session| self.by_session.get(session)) {
+            let link = &mut self.links[*id];
+            link.confirmed = link.confirmed.max(sent);
+        }
+    }
+
+    /// Ends the links whose sessions could soon expire unknown to this gateway, so that no client
+    /// takes its answered pings to mean that it still holds its locks.
+    pub(crate) fn drop_unconfirmed(&mut self, now: Instant) {
+        for (_, link) in &mut self.links {
+            if now - link.confirmed >= link.timeout * 5 / 6 {
+                link.end(End::Unconfirmed);
+            }
+        }
+    }
+}

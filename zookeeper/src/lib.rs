@@ -1,0 +1,27 @@
+//! The gateway, which speaks ZooKeeper's client protocol over a namespace object.
+//!
+//! This crate is internal: it serves the `milonga` command and its tests.
+//!
+//! A gateway holds only a view, so any number can serve one namespace, and none is missed.
+//!
+//! - A connection's requests take effect, and are answered, in the order sent. Its writes go to
+//!   the log without waiting for one another, and a read between two of them is answered when
+//!   playback is between them.
+//! - A watch event comes before any reply that shows its change.
+//! - A connection does not outlast the time for which its session is known to stand.
+//! - When the log fails, or an outcome is unknown, the connection is dropped. That is the one
+//!   failure that every client knows how to handle.
+//! - A connection holds bounded memory whatever its client does, and harms no other.
+
+pub mod client;
+mod connection;
+mod gateway;
+mod handshake;
+mod hub;
+pub mod import;
+mod limits;
+pub mod protocol;
+pub mod roster;
+mod words;
+
+pub use self::gateway::{Settings, serve};

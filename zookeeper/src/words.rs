@@ -1,0 +1,99 @@
+//! The four-letter words, which scripts and monitors send in place of a request for a session.
+
+use std::fmt::Write;
+
+use milonga_objects::Error;
+use milonga_objects::lease::Leased;
+use milonga_objects::namespace::View;
+
+use crate::gateway::Gateway;
+use crate::hub::Hub;
+
+/// Clients choose features by the numbers before the dash.
+const VERSION: &str = concat!("3.8.0-milonga-", env!("CARGO_PKG_VERSION"));
+/// A gateway serves clients, and decides nothing.
+const MODE: &str = "follower";
+/// The line of `envi` that tells a gateway from a ZooKeeper.
+pub(crate) const PID: &str = "milonga.pid=";
+
+pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error> {
+    let namespace = gateway.namespace.handle();
+    let look =
+        |text: fn(&View, &Hub) -> String| namespace.read_stale(|view| text(view, &gateway.hub()));
+    Ok(match word {
+        b"ruok" => "imok".into(),
+        b"isro" => "rw".into(),
+        b"envi" => format!(
+            "Environment:\nzookeeper.version={VERSION}\nmilonga.namespace={}\n{PID}{}\n",
+            namespace.name(),
+            std::process::id()
+        ),
+        b"srvr" => format!("Zookeeper version: {VERSION}\n{}", look(summary)?),
+        b"stat" => format!(
+            "Zookeeper version: {VERSION}\nClients:\n{}\n{}",
+            look(clients)?,
+            look(summary)?
+        ),
+        b"mntr" => look(metrics)?,
+        _ => format!(
+            "{} is not executed because it is not in the whitelist.\n",
+            String::from_utf8_lossy(word)
+        ),
+    })
+}
+
+/// The least, mean and longest time that a request waited, in milliseconds.
+fn latency(hub: &Hub) -> (u128, f64, u128) {
+    let traffic = &hub.traffic;
+    let mean = traffic.total_wait.as_secs_f64() * 1e3 / traffic.sent.max(1) as f64;
+    (traffic.least_wait.unwrap_or_default().as_millis(), mean, traffic.longest_wait.as_millis())
+}
+
+fn outstanding(hub: &Hub) -> usize {
+    hub.links.iter().map(|(_, link)| link.queued()).sum()
+}
+
+fn node_count(view: &View) -> usize {
+    view.nodes().descendants("/") + 1
+}
+
+fn summary(view: &View, hub: &Hub) -> String {
+    let (least, mean, longest) = latency(hub);
+    format!(
+        "Latency min/avg/max: {least}/{mean:.4}/{longest}\nReceived: {}\nSent: {}\nConnections: {}\n\
+         Outstanding: {}\nZxid: {:#x}\nMode: {MODE}\nNode count: {}\n",
+        hub.traffic.received,
+        hub.traffic.sent,
+        hub.links.len(),
+        outstanding(hub),
+        view.zxid(),
+        node_count(view),
+    )
+}
+
+fn clients(_: &View, hub: &Hub) -> String {
+    hub.links.iter().fold(String::new(), |mut lines, (_, link)| {
+        let _ = writeln!(lines, " /{}[1](queued={})", link.peer, link.queued());
+        lines
+    })
+}
+
+fn metrics(view: &View, hub: &Hub) -> String {
+    let (least, mean, longest) = latency(hub);
+    let figures = [
+        ("version", VERSION.into()),
+        ("server_state", MODE.into()),
+        ("min_latency", least.to_string()),
+        ("avg_latency", format!("{mean:.4}")),
+        ("max_latency", longest.to_string()),
+        ("packets_received", hub.traffic.received.to_string()),
+        ("packets_sent", hub.traffic.sent.to_string()),
+        ("num_alive_connections", hub.links.len().to_string()),
+        ("outstanding_requests", outstanding(hub).to_string()),
+        ("global_sessions", view.leases().len().to_string()),
+        ("znode_count", node_count(view).to_string()),
+        ("ephemerals_count", view.nodes().ephemerals().to_string()),
+        ("watch_count", hub.watches.len().to_string()),
+    ];
+    figures.map(|(name, value)| format!("zk_{name}\t{value}\n")).concat()
+}
