@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// The sequencer's port; the standby's and the nodes' follow [default: 7400]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
+    /// Also serve ZooKeeper's clients on this port; ZooKeeper's own is 2181
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    zk_port: Option<u16>,
     /// Chains of nodes that the log is striped over [default: 1]
     #[arg(long, value_name = "N")]
     chains: Option<usize>,
@@ -63,6 +66,7 @@ impl Args {
         Ok(LocalOptions {
             place: Place::Kept(dir),
             first_port: Some(self.port.unwrap_or(first_port)),
+            zk_port: self.zk_port,
             shape: Shape {
                 chains: self.chains.unwrap_or(shape.chains),
                 copies: self.copies.unwrap_or(shape.copies),

@@ -23,6 +23,7 @@ mod server;
 mod status;
 mod target;
 mod testbed;
+mod zk;
 
 use std::process::ExitCode;
 
@@ -50,6 +51,11 @@ enum Command {
     /// It prints a line that starts with `ready` once it can serve, logs to standard error as
     /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
     Sequencer(server::sequencer::Args),
+    /// Run a gateway for ZooKeeper's clients, or copy from a ZooKeeper
+    ///
+    /// It prints a line that starts with `ready` once it can serve, logs to standard error as
+    /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
+    Zk(zk::Args),
     /// Make a cluster, or change it
     Cluster(cluster::Args),
     /// Show the epoch, the tail, and the state of every server and drive
@@ -86,6 +92,7 @@ fn main() -> ExitCode {
         Command::Format(args) => format::run(args),
         Command::Node(args) => server::node::run(args),
         Command::Sequencer(args) => server::sequencer::run(args),
+        Command::Zk(args) => zk::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
         Command::Scrub(args) => scrub::run(args),

@@ -6,7 +6,7 @@ use milonga_control::{ClusterStatus, State, StatusError};
 
 use crate::error::Error;
 use crate::target::TargetArg;
-use crate::{output, runtime};
+use crate::{output, runtime, zk};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,10 +21,13 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let target = args.target.resolve()?;
     let dialer = target.dialer();
     let status = runtime::block_on(async {
-        ClusterStatus::gather(&dialer, &target.servers).await.map_err(|error| match error {
+        let status = ClusterStatus::gather(&dialer, &target.servers).await;
+        let mut status = status.map_err(|error| match error {
             StatusError::Unreachable(causes) => target.unreachable(&causes),
             StatusError::NoLayout | StatusError::TwoClusters(..) => Error::not_done(error),
-        })
+        })?;
+        zk::add_gateways(&mut status, &target).await;
+        Ok(status)
     })?;
     if args.json {
         return output::json(&status);
@@ -42,7 +45,7 @@ fn summary(status: &ClusterStatus) -> String {
     format!("epoch {}, tail {}, {health}, {appends}", status.epoch, status.tail)
 }
 
-/// One row for each sequencer and each drive.
+/// One row for each drive, and for each server that has none.
 fn members(status: &ClusterStatus) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);

@@ -57,7 +57,7 @@ impl LocalCluster {
     /// Nodes go first, so that no controller takes one that is still starting for dead.
     pub async fn start_what_can(&mut self) -> Vec<Error> {
         let mut failures = Vec::new();
-        for role in [Role::Node, Role::Sequencer] {
+        for role in [Role::Node, Role::Sequencer, Role::Zk] {
             let starts = self.servers.iter_mut().filter_map(|server| {
                 server.reap();
                 (server.role == role && server.pid().is_none()).then(|| server.restart())
@@ -117,10 +117,11 @@ impl LocalCluster {
 
     /// Ends every server with SIGTERM, and fails unless all end cleanly.
     ///
-    /// Sequencers go first, so that no controller evicts a node for stopping.
+    /// A gateway goes while the log still works, and sequencers before nodes, so that no controller
+    /// evicts a node for stopping.
     pub async fn stop_all(&mut self) -> Result<()> {
         let mut ends = Vec::new();
-        for role in [Role::Sequencer, Role::Node] {
+        for role in [Role::Zk, Role::Sequencer, Role::Node] {
             let servers = self.servers.iter_mut().filter(|server| server.role == role);
             ends.extend(join_all(servers.map(Server::stop)).await);
         }

@@ -76,12 +76,15 @@ impl LocalCluster {
         // A kept cluster's file may have been edited, so the servers are not taken from it.
         let sequencers = iter::repeat_n((Role::Sequencer, &site.sequencer), SEQUENCERS);
         let seats = sequencers.chain(site.nodes.iter().map(|seat| (Role::Node, seat)));
+        let gateway = options.zk_port.map(|port| ((Role::Zk, &site.sequencer), port));
         let mut servers = Vec::new();
-        for ((role, seat), port) in seats.zip(ports.first..=u16::MAX) {
+        for ((role, seat), port) in seats.zip(ports.first..=u16::MAX).chain(gateway) {
             let address = seat.address(port)?;
-            let mut flags =
-                vec![format!("--listen={address}"), format!("--threads={}", options.threads)];
-            flags.extend((!pinned).then(|| "--no-pin".into()));
+            let mut flags = vec![format!("--listen={address}")];
+            if role != Role::Zk {
+                flags.push(format!("--threads={}", options.threads));
+                flags.extend((!pinned).then(|| "--no-pin".into()));
+            }
             if role == Role::Node {
                 flags.extend(options.index_cache.map(|bytes| format!("--index-cache={bytes}")));
                 flags.extend(site.pace.map(|pace| format!("--pace={pace}")));
@@ -94,7 +97,7 @@ impl LocalCluster {
                     .into_iter()
                     .chain(flags.into_iter().map(OsString::from))
                     .collect(),
-                cpus: shares.next().map(Vec::from),
+                cpus: shares.next().filter(|_| role != Role::Zk).map(Vec::from),
                 log: directory.log(&format!("{role}-{port}"))?,
             };
             let node = file.nodes.iter().find(|node| node.address == address);

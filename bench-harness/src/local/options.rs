@@ -138,6 +138,8 @@ pub struct LocalOptions {
     /// The sequencer's port, which the standby's and the nodes' follow. With none, a cluster keeps
     /// the ports that it has, and a new one gets free ports.
     pub first_port: Option<u16>,
+    /// The port of a gateway for ZooKeeper's clients, if there is to be one.
+    pub zk_port: Option<u16>,
     /// Its nodes and drives.
     pub shape: Shape,
     /// Threads in each server.
@@ -164,6 +166,7 @@ impl LocalOptions {
             bed: Bed::default(),
             place: Place::default(),
             first_port: None,
+            zk_port: None,
             shape: Shape::default(),
             threads: 1,
             index_cache: None,

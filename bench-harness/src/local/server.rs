@@ -33,6 +33,8 @@ pub enum Role {
     Sequencer,
     /// A node, in a chain or spare.
     Node,
+    /// A gateway for ZooKeeper's clients.
+    Zk,
 }
 
 impl fmt::Display for Role {
@@ -40,6 +42,7 @@ impl fmt::Display for Role {
         f.pad(match self {
             Self::Sequencer => "sequencer",
             Self::Node => "node",
+            Self::Zk => "zk",
         })
     }
 }

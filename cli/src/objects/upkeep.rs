@@ -2,7 +2,8 @@
 
 use bytesize::ByteSize;
 use milonga_objects::{
-    Counter, Handle, History, Ledger, LogMap, Map, Object, ObjectInfo, Open, Register, Runtime, Set,
+    Counter, Handle, History, Ledger, LogMap, Map, Namespace, Object, ObjectInfo, Open, Register,
+    Runtime, Set,
 };
 use serde_json::json;
 
@@ -93,6 +94,7 @@ impl Task {
             View::<Set<()>>::KIND => self.on::<Set<()>>(runtime, name).await,
             View::<LogMap<(), ()>>::KIND => self.on::<LogMap<(), ()>>(runtime, name).await,
             View::<Ledger>::KIND => self.on::<Ledger>(runtime, name).await,
+            View::<Namespace>::KIND => self.on::<Namespace>(runtime, name).await,
             kind => Err(Error::not_done(format!(
                 "{name:?} is a {kind}, which only a program with its code can host; \
                  call `checkpoint`, `history` or `keep_history` on its handle there"

@@ -1,7 +1,7 @@
 //! `milonga node` and `milonga sequencer`, and the steps of starting that they share.
 
 pub(crate) mod node;
-mod process;
+pub(crate) mod process;
 pub(crate) mod sequencer;
 
 use std::fmt::Display;

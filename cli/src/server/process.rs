@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-pub(super) fn log_to_stderr() {
+pub(crate) fn log_to_stderr() {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
@@ -24,7 +24,7 @@ pub(super) fn log_to_stderr() {
 }
 
 /// Each client takes a descriptor, and the usual soft limit is only 1024.
-pub(super) fn raise_file_limit() {
+pub(crate) fn raise_file_limit() {
     let files = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
         warn!("cannot raise the limit on open files: {error}; raise it with `ulimit -n`");

@@ -18,3 +18,4 @@ mod shrinking;
 mod space;
 mod support;
 mod testbeds;
+mod zookeeper;

@@ -78,13 +78,15 @@ pub enum MemberRole {
     Node,
     /// It grants offsets, or stands by to.
     Sequencer,
+    /// It serves ZooKeeper's clients. Gateways are listed in the log, and no layout names them.
+    Zk,
 }
 
 /// What a server or a drive is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// It grants this epoch's offsets, or serves a chain.
+    /// It grants this epoch's offsets, or serves a chain or ZooKeeper's clients.
     Active,
     /// A sequencer that is ready to take over.
     Standby,

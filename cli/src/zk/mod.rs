@@ -1,0 +1,82 @@
+//! `milonga zk`.
+
+mod import;
+mod serve;
+
+use std::time::Duration;
+
+use futures_util::future::TryFutureExt;
+use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
+use milonga_objects::{Config, Runtime};
+use milonga_zookeeper::roster;
+use tokio::time::timeout;
+
+use crate::error::Error;
+use crate::target::{Target, TargetArg};
+
+/// How long `status` waits for the list of gateways.
+const ROSTER_TIME: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    target: TargetArg,
+    /// The object that holds the nodes and sessions; it is created if need be
+    #[arg(long, global = true, default_value = "zookeeper", value_name = "NAME")]
+    namespace: String,
+    #[command(flatten)]
+    serve: serve::Args,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Copy a subtree from a running ZooKeeper, with its data, ACLs, versions and sequence counters
+    ///
+    /// Ephemeral nodes are left out. Stop the subtree's writers first: the copy is not a snapshot.
+    Import(import::Args),
+}
+
+pub(crate) fn run(Args { command, target, namespace, serve }: Args) -> Result<(), Error> {
+    let target = target.resolve()?;
+    match command {
+        Some(Command::Import(args)) => import::run(args, &target, &namespace),
+        None => serve::run(serve, &target, &namespace),
+    }
+}
+
+/// Adds the gateways to a status. They are listed in the log, so that takes a sequencer.
+pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
+    let is_sequencing =
+        |it: &MemberStatus| (it.role, it.state) == (MemberRole::Sequencer, State::Active);
+    if !status.members.iter().any(is_sequencing) {
+        return;
+    }
+    let list = target
+        .connect(ROSTER_TIME)
+        .and_then(async |client| Ok(roster::list(&Runtime::new(client, Config::default())).await?));
+    let late = |_| Err(Error::not_done(format!("the log did not answer in {ROSTER_TIME:?}")));
+    let addresses = match timeout(ROSTER_TIME, list).await.unwrap_or_else(late) {
+        Ok(addresses) => addresses,
+        Err(error) => return status.warnings.push(format!("any gateways are left out: {error}")),
+    };
+    for (pid, address) in roster::probe(&addresses).await.into_iter().zip(addresses) {
+        let Ok(address) = address.parse() else { continue };
+        if pid.is_none() {
+            status.warnings.push(format!(
+                "gateway {address} is down; start it, or forget it with `milonga map delete {} {address}`",
+                roster::NAME
+            ));
+        }
+        let state = if pid.is_some() { State::Active } else { State::Down };
+        status.members.push(MemberStatus {
+            role: MemberRole::Zk,
+            address,
+            pid,
+            state,
+            drives: Vec::new(),
+        });
+    }
+}

@@ -1,0 +1,152 @@
+//! The gateway's process.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use milonga_objects::{Config, Namespace, Runtime};
+use milonga_wire::Address;
+use milonga_zookeeper::{Settings, roster};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use crate::error::Error;
+use crate::runtime::Interrupts;
+use crate::server::process;
+use crate::target::Target;
+use crate::{output, parse};
+
+/// How long a call to the log keeps trying, before the clients that wait for it are dropped.
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a stopping gateway spends on leaving the roster, and then on a last checkpoint.
+const STOP_TIME: Duration = Duration::from_secs(3);
+const PERIODS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+
+#[derive(clap::Args)]
+#[group(id = "serve")]
+pub(super) struct Args {
+    /// Where ZooKeeper's clients connect
+    #[arg(long, default_value = "127.0.0.1:2181", value_name = "HOST:PORT")]
+    listen: Address,
+    /// Where `status` looks for this gateway [default: --listen, with this machine's name in place
+    /// of 0.0.0.0]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<Address>,
+    /// The shortest session timeout that a client is given [default: 4s]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    min_session_timeout: Option<Duration>,
+    /// The longest [default: 40s]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    max_session_timeout: Option<Duration>,
+    /// How often emptied containers and overdue TTL nodes are deleted [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    sweep_interval: Option<Duration>,
+    /// The digest identity that no ACL binds, as in ZooKeeper's `superDigest`
+    #[arg(long, env = "MILONGA_SUPER_DIGEST", hide_env_values = true, value_name = "USER:HASH")]
+    super_digest: Option<String>,
+    /// Stop when standard input ends, so that a parent which is killed leaves nothing behind
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let duration = Some(parse::duration(text)?).filter(|it| PERIODS.contains(it));
+    duration.ok_or_else(|| "it must be from 100ms to a day".into())
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings, Error> {
+        let usual = Settings::default();
+        let (min, max) = (self.min_session_timeout, self.max_session_timeout);
+        let min = min.unwrap_or(usual.min_session_timeout.min(max.unwrap_or(Duration::MAX)));
+        let max = max.unwrap_or(usual.max_session_timeout.max(min));
+        if min > max {
+            return Err(Error::usage("--min-session-timeout is above --max-session-timeout"));
+        }
+        Ok(Settings {
+            min_session_timeout: min,
+            max_session_timeout: max,
+            sweep_interval: self.sweep_interval.unwrap_or(usual.sweep_interval),
+            superuser: self.super_digest.clone(),
+        })
+    }
+
+    fn advertised(&self, bound: SocketAddr) -> io::Result<String> {
+        Ok(match &self.advertise {
+            Some(address) => address.to_string(),
+            None if bound.ip().is_unspecified() => {
+                format!("{}:{}", nix::unistd::gethostname()?.display(), bound.port())
+            }
+            None => bound.to_string(),
+        })
+    }
+}
+
+/// Everything runs on this thread, where connections make the largest batches. To use more cores,
+/// run more gateways.
+pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> {
+    let settings = args.settings()?;
+    process::log_to_stderr();
+    process::raise_file_limit();
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let executor = executor.map_err(|error| Error::not_done(format!("cannot start: {error}")))?;
+    let result = executor.block_on(async {
+        let mut interrupts = Interrupts::catch()?;
+        let mut stop = std::pin::pin!(async {
+            let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+            tokio::select! {
+                () = interrupts.next() => info!("stopping on a signal"),
+                _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.stop_with_stdin => {}
+            }
+        });
+        let (listener, address, namespace) = tokio::select! {
+            started = start(&args, target, name) => started?,
+            () = &mut stop => return Ok(()),
+        };
+        let runtime = namespace.handle().runtime().clone();
+        tokio::select! {
+            error = milonga_zookeeper::serve(namespace.clone(), settings, connections(listener)) => {
+                return Err(Error::not_done(error));
+            }
+            () = stop => {}
+        }
+        if !matches!(timeout(STOP_TIME, roster::leave(&runtime, &address)).await, Ok(Ok(()))) {
+            warn!("the log cannot be written, so `status` will show this gateway as down");
+        }
+        let _ = timeout(STOP_TIME, runtime.close()).await;
+        Ok(())
+    });
+    // A read of standard input cannot be cancelled.
+    executor.shutdown_background();
+    result
+}
+
+async fn start(
+    args: &Args,
+    target: &Target,
+    name: &str,
+) -> Result<(TcpListener, String, Namespace), Error> {
+    let unusable = |error| Error::not_done(format!("cannot listen on {}: {error}", args.listen));
+    let listener = TcpListener::bind(args.listen.as_str()).await.map_err(unusable)?;
+    let bound = listener.local_addr().map_err(unusable)?;
+    let address = args.advertised(bound).map_err(unusable)?;
+    let runtime = Runtime::new(target.connect(LOG_TIMEOUT).await?, Config::default());
+    let namespace: Namespace = runtime.open(name).await?;
+    roster::enter(&runtime, &address, name).await?;
+    let line = format!("ready: ZooKeeper gateway to namespace {name:?} at {bound}");
+    if output::line(&line).is_err() {
+        info!("{line}");
+    }
+    Ok((listener, address, namespace))
+}
+
+fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<(TcpStream, SocketAddr)>> {
+    stream::poll_fn(move |context| {
+        let prompt =
+            |(socket, peer): (TcpStream, _)| socket.set_nodelay(true).map(|()| (socket, peer));
+        listener.poll_accept(context).map(|accepted| Some(accepted.and_then(prompt)))
+    })
+}
