@@ -26,9 +26,23 @@ free_ports() {
     fail 3 "no ports are free for ZooKeeper"
 }
 
-# Whether the server at this port is part of a quorum.
+# zookeeper_serves PORT [MODE]: whether that server is part of a quorum, in that mode.
 zookeeper_serves() {
-    (exec 3<>"/dev/tcp/127.0.0.1/$1" && echo srvr >&3 && timeout 5 grep -q '^Mode: ' <&3) 2>/dev/null
+    (exec 3<>"/dev/tcp/127.0.0.1/$1" && echo srvr >&3 && timeout 5 grep -q "^Mode: ${2-}" <&3) \
+        2>/dev/null
+}
+
+zookeeper_leader() {
+    local address
+    for address in "${zookeeper_addresses[@]}"; do
+        if zookeeper_serves "${address#*:}" leader; then echo "$address"; fi
+    done
+}
+
+# warm_zookeeper GENERATOR SECONDS
+warm_zookeeper() {
+    echo "warming ZooKeeper for $2 s" >&2
+    run "$1" any "${zookeeper_addresses[@]}" --duration "$2s"
 }
 
 start_zookeeper() {
