@@ -13,7 +13,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
-const LOAD: Load = Load { clients: 8, in_flight: 32, rate: None, generator_threads: 1 };
+const LOAD: Load = Load::closed(8, 32);
 const WARMUP: Duration = Duration::from_secs(1);
 const ZNODES: usize = 1000;
 const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());

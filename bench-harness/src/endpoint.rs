@@ -11,6 +11,7 @@ use milonga_control::ClusterFile;
 use milonga_transport::{Dialer, Failure, Peer, Peers, View};
 use milonga_wire::handshake::Role;
 use milonga_wire::{Address, ClusterId, Epoch, Layout, Wait};
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::Result;
@@ -19,7 +20,7 @@ use crate::patience::retry;
 const POLL: Duration = Duration::from_millis(2);
 
 /// The addresses of some of a cluster's servers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoint {
     /// The cluster's name, if it is known.
     pub name: Option<String>,

@@ -51,6 +51,14 @@ pub enum Error {
     /// The run has no figures worth reporting.
     #[error("the run was spoiled: {0}")]
     Spoiled(String),
+    /// A generator failed, in its own words.
+    #[error("{why} (in the generator on {host})")]
+    Generator {
+        /// Where it ran.
+        host: String,
+        /// Its error.
+        why: String,
+    },
     /// The caller asked the run to stop.
     #[error("interrupted")]
     Interrupted,

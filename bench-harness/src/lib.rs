@@ -4,8 +4,9 @@
 //! starts servers only by running the binary.
 //!
 //! - No server of a [`LocalCluster`] outlives it, however it or its process ends.
-//! - Only acknowledged calls are counted, and warm-up never is. At a fixed rate a call is timed
+//! - Only acknowledged calls are counted, and warm-up never is. In an open loop a call is timed
 //!   from when it was due, so a stall shows in full.
+//! - Histograms are merged, and percentiles never are.
 //! - Every [`workload`] checks the answers that it times, and a wrong one fails the run.
 //! - On a cluster that it was given, a workload writes only to streams and objects of its own,
 //!   removes them, leaves no holes and kills nothing.
@@ -13,29 +14,37 @@
 mod baseline;
 mod bed;
 pub mod capacity;
+mod crew;
 mod document;
 mod endpoint;
 mod error;
+mod html;
 mod latency;
 mod load;
 mod local;
 mod meter;
+pub mod paper;
 mod patience;
 pub mod probe;
 pub mod profile;
 mod report;
+mod saved;
+mod search;
 mod testbed;
 pub mod words;
 pub mod workload;
 
 pub use baseline::measure_baseline;
 pub use bed::{Bed, BedKind, BedSetup, Machine, PrivateNetwork};
+pub use crew::{Progress, Rig, Stage, generate};
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
-pub use latency::{Band, Latency};
-pub use load::{Load, Operation, Outcome, Timing};
+pub use latency::{Band, Latency, Percentiles, Timeline};
+pub use load::{Arrivals, Limit, Load, Operation, Outcome, Step, Strain, Timing};
 pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 pub use meter::{Cost, ServerCpu};
 pub use profile::Profile;
-pub use report::{Host, LocalSetup, Report, Setup, Summary};
+pub use report::{Host, LocalSetup, Report, Setup, Share, Summary};
+pub use saved::{Comparison, Difference, Measure, Run};
+pub use search::{Attained, Findings, Search, Slo, Trial};
 pub use testbed::Testbed;

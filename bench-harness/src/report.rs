@@ -1,12 +1,19 @@
 //! What a run found, and all that is needed to judge it. The field names are the JSON's.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{BedSetup, Cost, Latency, Load, LocalCluster, Shape};
+use crate::{
+    BedSetup, Cost, Error, Latency, Limit, Load, LocalCluster, Result, Shape, Step, Strain,
+    Timeline,
+};
+
+/// With more of the CPU stolen than this, a run says more about the hypervisor than the cluster.
+const MAX_STEAL: f64 = 0.05;
 
 /// One run of a workload, whose own findings are a `T`.
 #[derive(Debug, Serialize)]
@@ -26,8 +33,32 @@ pub struct Report<T> {
     pub setup: Setup,
 }
 
-/// The calls of a measured interval.
-#[derive(Clone, Debug, Default, Serialize)]
+impl<T> Report<T> {
+    /// What its reader must know before trusting it.
+    pub fn warnings(&self) -> Vec<String> {
+        let Self { summary, cost, setup, .. } = self;
+        let mut warnings = setup.warnings();
+        if let Some(why) = &summary.first_error {
+            warnings.push(format!("{} calls failed; the first because {why}", summary.errors));
+        }
+        if !summary.kept_up() {
+            let late = summary.backlog;
+            warnings
+                .push(format!("the rate was not kept up: {late} calls were due and never sent"));
+        }
+        warnings.extend(summary.limit.map(|limit| limit.advice().into()));
+        if let Some(steal) =
+            cost.as_ref().and_then(|cost| cost.steal_share).filter(|s| *s > MAX_STEAL)
+        {
+            let percent = steal * 100.0;
+            warnings.push(format!("the hypervisor took {percent:.0}% of the CPU; run it again"));
+        }
+        warnings
+    }
+}
+
+/// The calls of a measured interval. Its histograms cannot be read back from its JSON.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// Calls that were acknowledged.
     pub ops: u64,
@@ -37,27 +68,88 @@ pub struct Summary {
     pub aborts: u64,
     /// Calls that failed or timed out.
     pub errors: u64,
-    /// Why the first of them failed.
+    /// The part of those that timed out.
+    pub timeouts: u64,
+    /// Why the first of the errors happened.
     pub first_error: Option<String>,
-    /// At a fixed rate, calls that were due and had not been sent when the run ended.
+    /// In an open loop, calls that were due and had not been sent when the run ended.
     pub backlog: u64,
     /// The interval, up to the end of its last call.
     pub duration_s: f64,
+    /// When it began, in seconds since 1970.
+    pub started_at_s: f64,
     /// How long the acknowledged calls took.
+    #[serde(skip_deserializing)]
     pub latency_us: Latency,
+    /// How long they spent in each step.
+    #[serde(skip_deserializing)]
+    pub steps_us: BTreeMap<Step, Latency>,
+    /// Their latencies, by when they ended.
+    #[serde(skip)]
+    pub timeline: Timeline,
+    /// What was out of CPU, if that was not just the cluster.
+    pub limit: Option<Limit>,
+    /// Each generator process.
+    pub generators: Vec<Share>,
+}
+
+/// One generator's part of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    /// Where it ran.
+    pub host: String,
+    /// Its clients.
+    pub clients: usize,
+    /// Its acknowledged calls.
+    pub ops: u64,
+    /// How hard it worked.
+    #[serde(flatten)]
+    pub strain: Strain,
 }
 
 impl Summary {
+    /// Whether an open loop sent its calls. A few are always just falling due when a run ends.
+    pub fn kept_up(&self) -> bool {
+        self.backlog <= 1 + self.ops / 100
+    }
+
+    /// The share of attempts that were acknowledged.
+    pub fn goodput(&self) -> Option<f64> {
+        ratio(self.ops as f64, self.ops as f64 + self.aborts as f64 + self.errors as f64)
+    }
+
     /// Adds an interval that came after this one.
     pub(crate) fn extend(&mut self, later: &Self) {
-        self.ops += later.ops;
-        self.aborts += later.aborts;
-        self.errors += later.errors;
-        self.first_error = self.first_error.take().or_else(|| later.first_error.clone());
-        self.backlog += later.backlog;
-        self.duration_s += later.duration_s;
-        self.latency_us.merge(&later.latency_us);
+        self.absorb(later, Duration::from_secs_f64(self.duration_s));
+    }
+
+    /// Adds an interval that began `offset` after this one did, and no later than its end.
+    pub(crate) fn absorb(&mut self, other: &Self, offset: Duration) {
+        if self.duration_s == 0.0 {
+            self.started_at_s = other.started_at_s;
+        }
+        self.ops = self.ops.saturating_add(other.ops);
+        self.aborts = self.aborts.saturating_add(other.aborts);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.timeouts = self.timeouts.saturating_add(other.timeouts);
+        self.backlog = self.backlog.saturating_add(other.backlog);
+        self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
+        self.duration_s = self.duration_s.max(offset.as_secs_f64() + other.duration_s);
         self.ops_per_s = ratio(self.ops as f64, self.duration_s).unwrap_or(0.0);
+        self.latency_us.merge(&other.latency_us);
+        for (step, latency) in &other.steps_us {
+            self.steps_us.entry(*step).or_default().merge(latency);
+        }
+        self.timeline.overlay(&other.timeline, offset);
+        self.limit = self.limit.max(other.limit);
+        self.generators.extend_from_slice(&other.generators);
+    }
+
+    pub(crate) fn unless_all_failed(self) -> Result<Self> {
+        match self.first_error {
+            Some(why) if self.ops == 0 => Err(Error::Spoiled(format!("every call failed: {why}"))),
+            _ => Ok(self),
+        }
     }
 }
 
@@ -77,6 +169,20 @@ pub struct Setup {
     pub temporary: Option<LocalSetup>,
     /// The generator's machine.
     pub host: Host,
+}
+
+impl Setup {
+    /// What makes any figure of this set-up misleading.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let in_memory = self.temporary.as_ref().is_some_and(|cluster| cluster.in_memory);
+        let all = [
+            self.host
+                .debug_build
+                .then_some("this is a debug build; measure with `cargo run --release`"),
+            in_memory.then_some("the drives were on a tmpfs, so no disk was measured; see --dir"),
+        ];
+        all.into_iter().flatten().map(Into::into).collect()
+    }
 }
 
 /// A temporary cluster.

@@ -2,18 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use milonga_wire::{Layout, UnitId, UnitStatus};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::load::Generator;
-use crate::meter::Reading;
 use crate::patience::retry;
-use crate::{Bed, Cost, Endpoint, Error, Host, Load, LocalCluster, LocalOptions, Machine, Result};
-use crate::{Setup, Summary, Timing};
+use crate::{Bed, Endpoint, Error, LocalCluster, LocalOptions, Machine, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -23,13 +19,6 @@ pub struct Testbed {
     pub(crate) endpoint: Endpoint,
     pub(crate) local: Option<LocalCluster>,
     pub(crate) stop: CancellationToken,
-}
-
-/// A measured interval.
-pub(crate) struct Interval {
-    pub(crate) summary: Summary,
-    pub(crate) cost: Cost,
-    pub(crate) warmup: Duration,
 }
 
 impl Testbed {
@@ -95,46 +84,5 @@ impl Testbed {
         let open_units = open.iter().flat_map(|chain| &chain.units);
         let least = open_units.filter_map(|id| Some(units.get(id)?.free_bytes)).min();
         Ok(least.unwrap_or(0) * open.len() as u64)
-    }
-
-    /// Warms up, for at least as long as `warmed` takes if it is given, and then measures.
-    pub(crate) async fn measure(
-        &self,
-        mut generator: Generator,
-        timing: &Timing,
-        warmed: Option<impl Future<Output = ()>>,
-    ) -> Result<Interval> {
-        let start = Instant::now();
-        let mut warmup = Duration::ZERO;
-        if !timing.warmup.is_zero() || warmed.is_some() {
-            generator.warm_up();
-            generator.during(join(sleep(timing.warmup), join_all(warmed))).await?;
-            warmup = start.elapsed();
-        }
-        let before = generator.during(Reading::take(self)).await??;
-        generator.measure();
-        generator.during(sleep(timing.duration)).await?;
-        generator.drain().await?;
-        let after = generator.during(Reading::take(self)).await??;
-        let summary = generator.complete().await?;
-        let cost = after.since(&before, summary.ops);
-        Ok(Interval { summary, cost, warmup })
-    }
-
-    pub(crate) fn setup(
-        &self,
-        load: &Load,
-        size: Option<usize>,
-        streams: usize,
-        warmup: Duration,
-    ) -> Setup {
-        Setup {
-            load: *load,
-            size,
-            streams,
-            warmup_s: warmup.as_secs_f64(),
-            temporary: self.local.as_ref().map(Into::into),
-            host: Host::current(),
-        }
     }
 }

@@ -81,7 +81,7 @@ enum Command {
     /// List and delete objects, and manage their history
     Object(objects::upkeep::Args),
     /// Measure a cluster
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Work out, on paper, the machines that a workload needs and what saturates first
     Plan(plan::Args),
 }
@@ -102,7 +102,7 @@ fn main() -> ExitCode {
         Command::Map(args) => objects::map::run(args),
         Command::Ledger(args) => objects::ledger::run(args),
         Command::Object(args) => objects::upkeep::run(args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),
     };
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)

@@ -8,6 +8,7 @@ use milonga_wire::{Entry, Offset, Stamp, StreamId, WriteMode};
 use crate::Error;
 use crate::echo::Echo;
 use crate::retry::{Attempts, Setback};
+use crate::stopwatch::{Step, Stopwatch};
 
 /// An offset that the append was granted, and the entry made for it.
 struct Token {
@@ -42,10 +43,14 @@ impl<'a> Append<'a> {
         Ok(Self { echo, streams, payload, token: None })
     }
 
-    pub(crate) async fn run(mut self, mut attempts: Attempts<'_>) -> Result<Offset, Error> {
+    pub(crate) async fn run(
+        mut self,
+        mut attempts: Attempts<'_>,
+        watch: &mut Stopwatch,
+    ) -> Result<Offset, Error> {
         loop {
             let view = attempts.view();
-            if let Some(result) = attempts.run(&view, self.attempt(&view)).await {
+            if let Some(result) = attempts.run(&view, self.attempt(&view, watch)).await {
                 return result.map_err(|error| match self.token {
                     Some(Token { offset, exposed: true, .. }) => error.unknown_at(offset),
                     _ => error,
@@ -54,7 +59,7 @@ impl<'a> Append<'a> {
         }
     }
 
-    async fn attempt(&mut self, view: &View) -> Result<Offset, Setback> {
+    async fn attempt(&mut self, view: &View, watch: &mut Stopwatch) -> Result<Offset, Setback> {
         loop {
             let token = match &mut self.token {
                 Some(token) => token,
@@ -63,8 +68,11 @@ impl<'a> Append<'a> {
             let is_current = token.entry.stamp == Stamp::Data(view.layout.epoch);
             let echo = self.echo.filter(|_| is_current);
             let expected = echo.map(|echo| echo.expect(token.offset, &token.entry));
-            let landed =
-                if is_current { token.write(view).await? } else { token.settle(view).await? };
+            let landed = if is_current {
+                token.write(view, watch).await?
+            } else {
+                token.settle(view).await?
+            };
             if landed {
                 if let Some(expected) = expected {
                     expected.landed(&token.entry);
@@ -72,6 +80,7 @@ impl<'a> Append<'a> {
                 return Ok(token.offset);
             }
             self.token = None;
+            watch.enter(Step::Token);
         }
     }
 }
@@ -93,11 +102,13 @@ impl Token {
     }
 
     /// Writes the entry in the epoch that granted it, and says whether it won the offset.
-    async fn write(&mut self, view: &View) -> Result<bool, Setback> {
+    async fn write(&mut self, view: &View, watch: &mut Stopwatch) -> Result<bool, Setback> {
         let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
         let was_exposed = std::mem::replace(&mut self.exposed, true);
+        watch.enter(Step::Head);
         let settled = match chain.head().write(self.offset, WriteMode::Propose, &self.entry).await {
             Ok(Some(stamp)) if stamp == self.entry.stamp => {
+                watch.enter(Step::Tail);
                 chain.relay(self.offset, &self.entry).await?
             }
             Ok(Some(other)) => Some(other),

@@ -11,6 +11,7 @@ use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
 use crate::append::Append;
 use crate::echo::Echo;
 use crate::retry::{Attempts, Setback};
+use crate::stopwatch::{Laps, Stopwatch};
 use crate::tracker::Tracker;
 use crate::{Config, Error, Reader, tail, tracker, trim};
 
@@ -112,8 +113,21 @@ impl Client {
         payload: impl Into<Bytes>,
     ) -> Result<Offset, Error> {
         Append::new(streams, payload.into(), self.echo.as_deref())?
-            .run(self.attempts(Duration::ZERO))
+            .run(self.attempts(Duration::ZERO), &mut Stopwatch::default())
             .await
+    }
+
+    /// [`Client::multiappend`], and where its time went. For Milonga's benchmarks: this is not part
+    /// of the stable interface.
+    #[doc(hidden)]
+    pub async fn multiappend_timed(
+        &self,
+        streams: &[StreamId],
+        payload: Bytes,
+    ) -> Result<(Offset, Laps), Error> {
+        let mut watch = Stopwatch::started();
+        let append = Append::new(streams, payload, self.echo.as_deref())?;
+        Ok((append.run(self.attempts(Duration::ZERO), &mut watch).await?, watch.stop()))
     }
 
     /// The next offset. It is above every append that returned before this call began.

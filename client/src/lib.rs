@@ -35,6 +35,7 @@ mod error;
 mod reader;
 mod retry;
 mod settle;
+mod stopwatch;
 mod tail;
 mod tracker;
 mod trim;
@@ -46,6 +47,8 @@ pub use error::Error;
 pub use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 pub use milonga_wire::{Offset, StreamId};
 pub use reader::{Reader, Record};
+#[doc(hidden)]
+pub use stopwatch::Laps;
 
 /// Compiles only if every call can be spawned on a multi-threaded runtime.
 const _: fn(&Client, &mut Reader) = |client, reader| {

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ids::{Origin, Streams, Ticket};
 use crate::replica::Calls;
-use crate::{Error, lock, record};
+use crate::{Config, Error, lock, record};
 
 /// An entry takes no record that would bring it past this size.
 const ENTRY_BYTES: usize = 64 << 10;
@@ -64,13 +64,15 @@ struct Lanes {
 pub(crate) struct Appender {
     origin: Origin,
     records_per_entry: usize,
+    pad_to: usize,
     lanes: Mutex<Lanes>,
     wake: Notify,
 }
 
 impl Appender {
-    pub(crate) fn new(origin: Origin, records_per_entry: usize) -> Self {
-        Self { origin, records_per_entry, lanes: Mutex::default(), wake: Notify::new() }
+    pub(crate) fn new(origin: Origin, config: &Config) -> Self {
+        let Config { records_per_entry, pad_to, .. } = *config;
+        Self { origin, records_per_entry, pad_to, lanes: Mutex::default(), wake: Notify::new() }
     }
 
     /// Queues an encoded record. Records with the same streams are sent in the order queued.
@@ -110,7 +112,8 @@ impl Appender {
 
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
-        let append = |streams: Streams, batch: Batch| async move {
+        let append = |streams: Streams, mut batch: Batch| async move {
+            record::pad_entry(&mut batch.entry, self.pad_to);
             let result = client.multiappend(&streams, batch.entry).await.map_err(Error::from);
             self.finish(streams, result.as_ref().err());
             batch.notices.into_iter().for_each(|notice| notice.tell(&result));

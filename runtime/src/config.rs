@@ -10,6 +10,7 @@ const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[must_use]
 pub struct Config {
     pub(crate) records_per_entry: usize,
+    pub(crate) pad_to: usize,
     pub(crate) checkpoint_after: u64,
     pub(crate) decision_timeout: Duration,
     pub(crate) retry_for: Duration,
@@ -21,6 +22,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             records_per_entry: 1024,
+            pad_to: 0,
             checkpoint_after: 1 << 20,
             decision_timeout: Duration::from_millis(100),
             retry_for: Duration::from_secs(10),
@@ -63,6 +65,14 @@ impl Config {
     /// abort with no conflict, on an object with thousands of keys written. The default is 10 s.
     pub fn transaction_lifetime(mut self, lifetime: Duration) -> Self {
         self.transaction_lifetime = lifetime;
+        self
+    }
+
+    /// Pads entries of records to this size, as the Tango paper's were. For Milonga's benchmarks:
+    /// this is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn pad_entries_to(mut self, bytes: usize) -> Self {
+        self.pad_to = bytes.min(milonga_client::MAX_PAYLOAD);
         self
     }
 

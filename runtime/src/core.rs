@@ -53,7 +53,7 @@ impl Core {
             echoing: client.echoing(),
             client,
             origin,
-            appender: Appender::new(origin, config.records_per_entry),
+            appender: Appender::new(origin, &config),
             config,
             registry: Registry::default(),
             connections: Connections::default(),

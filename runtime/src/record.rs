@@ -2,7 +2,7 @@
 //!
 //! An entry is a format version, the little-endian `u64` origin of its writer, and records. A
 //! record is a little-endian `u32` length and that much postcard, so the order of fields and
-//! variants here *is* the format.
+//! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
@@ -183,6 +183,13 @@ pub(crate) fn begin_entry(origin: Origin, room: usize) -> Vec<u8> {
     entry
 }
 
+/// Brings an entry that is well short of `size` up to it.
+pub(crate) fn pad_entry(entry: &mut Vec<u8>, size: usize) {
+    if entry.len() + LENGTH <= size {
+        entry.resize(size, 0);
+    }
+}
+
 /// The origin of an entry, and the bytes of each of its records.
 pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> {
     let truncated = || "the entry is cut short".to_owned();
@@ -192,7 +199,7 @@ pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> 
         return Err(format!("the entry has format {format}, and this build reads {FORMAT}"));
     }
     let mut records = Vec::new();
-    while !rest.is_empty() {
+    while !rest.is_empty() && !rest.starts_with(&[0; LENGTH]) {
         let (length, body) = rest.split_first_chunk().ok_or_else(truncated)?;
         let record;
         (record, rest) =
@@ -224,5 +231,22 @@ impl Encoded {
 
     pub(crate) fn write(&self, object: ObjectId) -> Write<'_> {
         Write { object, keys: self.keys.packed(), version: self.version, update: Some(&self.bytes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_hides_no_record_and_adds_none() {
+        let record = Verdict { commit: Position::default(), object: None, holds: true }.encode();
+        let bare = [begin_entry(7, 0), record.clone(), record].concat();
+        for (size, expected) in [(0, bare.len()), (bare.len() + 3, bare.len()), (4096, 4096)] {
+            let mut padded = bare.clone();
+            pad_entry(&mut padded, size);
+            assert_eq!(padded.len(), expected);
+            assert_eq!(split_entry(&padded), split_entry(&bare));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 use std::{mem, panic};
 
 use futures_util::future::BoxFuture;
@@ -13,18 +13,20 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::lane::{Lane, Phase, Tally};
-use super::{Load, apart};
-use crate::report::ratio;
+use super::lane::{Lane, Phase};
+use super::strain::Usage;
+use super::{Load, Strain, Tally, apart};
 use crate::{Error, Result, Summary};
 
 /// A running load. Dropping it abandons the calls in flight.
 pub(crate) struct Generator {
-    load: Load,
     phase: watch::Sender<Phase>,
     stop: CancellationToken,
-    /// From when the last calls were waited for until they had ended.
-    ending: Option<Range<Instant>>,
+    /// The time of day and the CPU's counters when counting began.
+    start: Option<(SystemTime, Usage)>,
+    strain: Option<Strain>,
+    /// When the last call ended.
+    idle_from: Option<Instant>,
     measured: CancellationToken,
     threads: FuturesUnordered<BoxFuture<'static, Result<Tally>>>,
     /// Of the threads that have ended.
@@ -38,20 +40,33 @@ impl Generator {
         stop: &CancellationToken,
         drive: impl Fn(Lane) -> F,
     ) -> Result<Self> {
+        Self::connect_some(load, 0..load.clients, Duration::ZERO, stop, drive).await
+    }
+
+    /// The same for some of the clients, whose calls will be counted for about `duration`.
+    pub(crate) async fn connect_some<F: Future<Output = Result<()>> + Send + 'static>(
+        load: &Load,
+        clients: Range<usize>,
+        duration: Duration,
+        stop: &CancellationToken,
+        drive: impl Fn(Lane) -> F,
+    ) -> Result<Self> {
         load.validate()?;
         let mut generator = Self {
-            load: *load,
             phase: watch::Sender::new(Phase::default()),
             stop: stop.clone(),
-            ending: None,
+            start: None,
+            strain: None,
+            idle_from: None,
             measured: CancellationToken::new(),
             threads: FuturesUnordered::new(),
             tallies: Vec::new(),
         };
         let connected = Arc::new(Semaphore::new(0));
-        for thread in 0..load.generator_threads {
-            let tally = Arc::<Mutex<Tally>>::default();
-            let lanes = (thread..load.clients).step_by(load.generator_threads).map(|index| Lane {
+        let threads = load.generator_threads.min(clients.len());
+        for thread in 0..threads {
+            let tally = Arc::new(Mutex::new(Tally::lasting(duration)));
+            let lanes = clients.clone().skip(thread).step_by(threads).map(|index| Lane {
                 index,
                 load: *load,
                 phase: generator.phase.subscribe(),
@@ -66,7 +81,7 @@ impl Generator {
             };
             generator.threads.push(apart(&format!("generator-{thread}"), work)?.boxed());
         }
-        generator.during(connected.acquire_many(load.clients as u32)).await.map(drop)?;
+        generator.during(connected.acquire_many(clients.len() as u32)).await.map(drop)?;
         Ok(generator)
     }
 
@@ -76,7 +91,8 @@ impl Generator {
     }
 
     /// Counts every call that ends from now on, and starts the calls if need be.
-    pub(crate) fn measure(&self) {
+    pub(crate) fn measure(&mut self) {
+        self.start = Some((SystemTime::now(), Usage::now()));
         let now = Some(Instant::now());
         self.phase.send_modify(|phase| {
             (phase.origin, phase.measured_from) = (phase.origin.or(now), now);
@@ -97,7 +113,10 @@ impl Generator {
 
     /// Stops making calls, and waits for those in flight. They are counted, and so is their time.
     pub(crate) async fn drain(&mut self) -> Result<()> {
-        self.phase.send_modify(|phase| phase.draining = true);
+        if let (None, Some((_, before))) = (self.idle_from, &self.start) {
+            self.strain = Some(Usage::now().since(before));
+        }
+        self.end_calls();
         self.until_idle().await.map(drop)
     }
 
@@ -108,50 +127,40 @@ impl Generator {
     }
 
     /// Waits until the clients have no calls left to make, and sums up the load.
-    pub(crate) async fn complete(mut self) -> Result<Summary> {
-        let ending = self.until_idle().await?;
-        let phase = *self.phase.borrow();
+    pub(crate) async fn complete(self) -> Result<Summary> {
+        self.tally().await?.summary().unless_all_failed()
+    }
+
+    /// The same, in a form that can be added to other generators'.
+    pub(crate) async fn tally(mut self) -> Result<Tally> {
+        let idle_from = self.until_idle().await?;
         let stop = self.stop.clone();
         if stop.run_until_cancelled(self.join()).await.transpose()?.is_none() {
             return self.interrupt().await;
         }
-        let mut summary = Summary::default();
-        let mut ended = 0;
-        for tally in self.tallies {
-            summary.latency_us.merge(&tally.latency);
-            summary.aborts += tally.aborts;
-            summary.errors += tally.errors;
-            summary.first_error = summary.first_error.or(tally.first_error);
-            ended += tally.ended;
-        }
-        if let Some((rate, origin)) = self.load.rate.zip(phase.origin) {
-            summary.backlog =
-                (((ending.start - origin).as_secs_f64() * rate) as u64).saturating_sub(ended);
-        }
-        summary.ops = summary.latency_us.count();
-        summary.duration_s =
-            phase.measured_from.map_or(0.0, |from| (ending.end - from).as_secs_f64());
-        summary.ops_per_s = ratio(summary.ops as f64, summary.duration_s).unwrap_or(0.0);
-        match summary.first_error {
-            Some(why) if summary.ops == 0 => {
-                Err(Error::Spoiled(format!("every call failed: {why}")))
-            }
-            _ => Ok(summary),
-        }
+        Ok(Tally {
+            started_at: self.start.map(|(at, _)| at),
+            duration: self.phase.borrow().measured_from.map_or(Duration::ZERO, |at| idle_from - at),
+            strains: Vec::from_iter(self.strain),
+            ..Tally::sum(&self.tallies)
+        })
     }
 
-    async fn until_idle(&mut self) -> Result<Range<Instant>> {
-        if let Some(ending) = &self.ending {
-            return Ok(ending.clone());
+    fn end_calls(&self) {
+        self.phase.send_modify(|phase| _ = phase.draining_from.get_or_insert_with(Instant::now));
+    }
+
+    async fn until_idle(&mut self) -> Result<Instant> {
+        if self.idle_from.is_none() {
+            let lanes = self.phase.clone();
+            self.during(lanes.closed()).await?;
         }
-        let (asked, lanes) = (Instant::now(), self.phase.clone());
-        self.during(lanes.closed()).await?;
-        Ok(self.ending.insert(asked..Instant::now()).clone())
+        Ok(*self.idle_from.get_or_insert_with(Instant::now))
     }
 
     /// Lets the calls in flight end, since an append that is abandoned leaves a hole.
     async fn interrupt<T>(&mut self) -> Result<T> {
-        self.phase.send_modify(|phase| phase.draining = true);
+        self.end_calls();
         self.join().await.and(Err(Error::Interrupted))
     }
 
@@ -174,11 +183,9 @@ pub(super) async fn join(mut tasks: JoinSet<Result<()>>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
-    const LOAD: Load = Load { clients: 3, in_flight: 1, rate: None, generator_threads: 2 };
+    const LOAD: Load = Load { generator_threads: 2, ..Load::closed(3, 1) };
 
     #[tokio::test]
     async fn the_warm_up_is_not_counted() {
@@ -187,10 +194,10 @@ mod tests {
             let (warmed, measured) = (warmed.clone(), measured.clone());
             async move {
                 lane.begin().await?;
-                lane.recorder().acknowledged(Duration::from_secs(9));
+                lane.recorder().acknowledged(Instant::now() - Duration::from_secs(9));
                 warmed.add_permits(1);
                 measured.cancelled().await;
-                lane.recorder().acknowledged(Duration::from_millis(1));
+                lane.recorder().acknowledged(Instant::now());
                 Ok(())
             }
         };
@@ -200,7 +207,7 @@ mod tests {
         generator.measure();
         measured.cancel();
         let summary = generator.complete().await.unwrap();
-        assert_eq!((summary.ops, summary.latency_us.quantile(1.0).as_millis()), (3, 1));
+        assert_eq!((summary.ops, summary.latency_us.quantile(1.0).as_secs()), (3, 0));
     }
 
     #[tokio::test]

@@ -1,18 +1,20 @@
 //! One client's part of a load.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use milonga_client::Client;
+use milonga_client::{Client, Error as LogError, Laps};
+use milonga_runtime::Error as ObjectError;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Load;
 use super::pacer::{Pacer, Schedule};
+use super::{Load, Step, Tally};
 use crate::error::Doing;
-use crate::{Endpoint, Latency, Result};
+use crate::{Endpoint, Result};
 
 /// A call that fails at once must not be repeated at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
@@ -24,45 +26,27 @@ pub(super) struct Phase {
     pub(super) origin: Option<Instant>,
     /// Since when calls that end have been counted.
     pub(super) measured_from: Option<Instant>,
-    /// Whether no more calls may begin.
-    pub(super) draining: bool,
+    /// Since when no call may begin.
+    pub(super) draining_from: Option<Instant>,
 }
 
-/// What the clients of one thread have seen.
-#[derive(Default)]
-pub(super) struct Tally {
-    pub(super) latency: Latency,
-    pub(super) aborts: u64,
-    pub(super) errors: u64,
-    pub(super) first_error: Option<String>,
-    /// Calls that ended in any way, in the warm-up too.
-    pub(super) ended: u64,
-}
-
-/// Counts calls that have just ended.
+/// Counts calls that have just ended, unless they are of the warm-up.
 pub(crate) struct Recorder<'a> {
-    tally: MutexGuard<'a, Tally>,
-    measuring: bool,
+    now: Instant,
+    /// With the time since counting began.
+    tally: Option<(MutexGuard<'a, Tally>, Duration)>,
 }
 
 impl Recorder<'_> {
-    pub(crate) fn acknowledged(&mut self, latency: Duration) {
-        self.tally.ended += 1;
-        if self.measuring {
-            self.tally.latency.record(latency);
+    pub(crate) fn acknowledged(&mut self, due: Instant) {
+        if let Some((tally, at)) = &mut self.tally {
+            tally.timeline.record(*at, self.now - due);
         }
     }
 
-    fn aborted(&mut self) {
-        self.tally.ended += 1;
-        self.tally.aborts += u64::from(self.measuring);
-    }
-
-    fn failed(&mut self, why: String) {
-        self.tally.ended += 1;
-        if self.measuring {
-            self.tally.errors += 1;
-            self.tally.first_error.get_or_insert(why);
+    fn count(&mut self, count: impl FnOnce(&mut Tally)) {
+        if let Some((tally, _)) = &mut self.tally {
+            count(tally);
         }
     }
 }
@@ -72,10 +56,14 @@ impl Recorder<'_> {
 pub enum Outcome {
     /// It was done.
     Acknowledged,
+    /// It was an append, and was done in these steps.
+    Appended(Laps),
     /// It was a transaction, and met a conflict.
     Aborted,
     /// It failed for this reason. That is counted, and the run goes on.
     Failed(String),
+    /// The same, for one that the cluster did not answer in time.
+    TimedOut(String),
     /// There was no call left to make.
     Exhausted,
 }
@@ -84,6 +72,15 @@ impl Outcome {
     /// The outcome of a call whose answer needs no check.
     pub fn of<T>(result: Result<T, impl ToString>) -> Self {
         result.map_or_else(|error| Self::Failed(error.to_string()), |_| Self::Acknowledged)
+    }
+
+    /// The outcome of a call to the log or to an object that failed.
+    pub(crate) fn failure(error: impl Into<ObjectError>) -> Self {
+        match error.into() {
+            error @ (ObjectError::OutcomeUnknown(_)
+            | ObjectError::Log(LogError::Unavailable(_))) => Self::TimedOut(error.to_string()),
+            error => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -105,7 +102,7 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    /// Which of the clients it is.
+    /// Which of the load's clients it is, over all generators.
     pub(crate) fn index(&self) -> usize {
         self.index
     }
@@ -123,18 +120,21 @@ impl Lane {
     /// pacer that it must obey.
     pub(crate) async fn begin(&self) -> Result<Option<Pacer>> {
         self.connected.add_permits(1);
-        let origin = self.reach(|phase| phase.origin.is_some() || phase.draining).await.origin;
-        let schedule = self.load.rate.zip(origin).map(|(rate, origin)| Schedule {
-            origin,
-            rate,
-            next: self.index as u64,
-            connections: self.load.clients as u64,
+        let phase = self.reach(|phase| phase.origin.or(phase.draining_from).is_some()).await;
+        let schedule = phase.origin.and_then(|origin| {
+            Schedule::new(origin, &self.load, self.index, RandomState::new().hash_one(()))
         });
         schedule.map(Pacer::new).transpose().doing("make a timer")
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        self.phase.borrow().draining
+        self.phase.borrow().draining_from.is_some()
+    }
+
+    /// Counts the turns that an open loop never took.
+    pub(crate) fn end(&self, pacer: &Pacer) {
+        let owed = self.phase.borrow().draining_from.map_or(0, |end| pacer.owed(end));
+        self.recorder().count(|tally| tally.backlog += owed);
     }
 
     /// Waits for the pacer's next turn or for the end of the run, whichever is first.
@@ -142,18 +142,19 @@ impl Lane {
         tokio::select! {
             biased;
             waited = pacer.wait() => waited.doing("wait for a timer"),
-            _ = self.reach(|phase| phase.draining) => Ok(()),
+            _ = self.reach(|phase| phase.draining_from.is_some()) => Ok(()),
         }
     }
 
     async fn reach(&self, reached: impl FnMut(&Phase) -> bool) -> Phase {
-        let abandoned = Phase { draining: true, ..Phase::default() };
-        self.phase.clone().wait_for(reached).await.map_or(abandoned, |phase| *phase)
+        let abandoned = |_| Phase { draining_from: Some(Instant::now()), ..Phase::default() };
+        self.phase.clone().wait_for(reached).await.map_or_else(abandoned, |phase| *phase)
     }
 
     pub(crate) fn recorder(&self) -> Recorder<'_> {
-        let measuring = self.phase.borrow().measured_from.is_some();
-        Recorder { tally: self.tally.lock().unwrap_or_else(PoisonError::into_inner), measuring }
+        let (from, now) = (self.phase.borrow().measured_from, Instant::now());
+        let tally = || self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        Recorder { now, tally: from.map(|from| (tally(), now - from)) }
     }
 
     /// Connects a client of the log, and repeats `operation` through it.
@@ -177,7 +178,11 @@ impl Lane {
                 lane.call_until_drained(&**client, pacer.as_ref(), &*operation).await
             });
         }
-        super::generator::join(callers).await
+        super::generator::join(callers).await?;
+        if let (lane, _, Some(pacer)) = &*shared {
+            lane.end(&*pacer.lock().await);
+        }
+        Ok(())
     }
 
     async fn call_until_drained<C>(
@@ -187,17 +192,36 @@ impl Lane {
         operation: &impl Operation<C>,
     ) -> Result<()> {
         while let Some(due) = self.next_turn(pacer).await? {
-            match operation.perform(client).await? {
-                Outcome::Acknowledged => self.recorder().acknowledged(due.elapsed()),
-                Outcome::Aborted => self.recorder().aborted(),
-                Outcome::Failed(why) => {
-                    self.recorder().failed(why);
+            let queued = pacer.map(|_| due.elapsed());
+            let outcome = operation.perform(client).await?;
+            let timed_out = matches!(outcome, Outcome::TimedOut(_));
+            match outcome {
+                Outcome::Acknowledged => self.acknowledged(due, queued, None),
+                Outcome::Appended(laps) => self.acknowledged(due, queued, Some(laps)),
+                Outcome::Aborted => self.recorder().count(|tally| tally.aborts += 1),
+                Outcome::Failed(why) | Outcome::TimedOut(why) => {
+                    self.recorder().count(|tally| tally.fail(why, timed_out));
                     sleep(PAUSE_AFTER_ERROR).await;
                 }
                 Outcome::Exhausted => break,
             }
         }
         Ok(())
+    }
+
+    fn acknowledged(&self, due: Instant, queued: Option<Duration>, laps: Option<Laps>) {
+        let mut recorder = self.recorder();
+        recorder.acknowledged(due);
+        recorder.count(|tally| {
+            if let Some(queued) = queued {
+                tally.step(Step::Queue, queued);
+            }
+            if let Some(Laps { token, head, tail }) = laps {
+                tally.step(Step::Token, token);
+                tally.step(Step::Head, head);
+                tally.step(Step::Tail, tail);
+            }
+        });
     }
 
     /// When the caller's next call was due, or none if the run is over.

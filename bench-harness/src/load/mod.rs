@@ -6,25 +6,43 @@
 mod apart;
 mod generator;
 mod lane;
+mod measure;
 mod pacer;
+mod strain;
+mod tally;
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::apart::apart;
 pub(crate) use self::generator::Generator;
 pub(crate) use self::lane::Lane;
 pub use self::lane::{Operation, Outcome};
+pub(crate) use self::measure::Interval;
+pub use self::strain::{Limit, Strain};
+pub use self::tally::Step;
+pub(crate) use self::tally::Tally;
 use crate::{Error, Result};
 
 const MAX_CLIENTS: usize = 4096;
 const MAX_IN_FLIGHT: usize = 65_536;
 const MAX_IN_FLIGHT_IN_ALL: usize = 1 << 20;
-const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+pub(crate) const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+
+/// How the calls of an open loop are spaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrivals {
+    /// Evenly.
+    #[default]
+    Fixed,
+    /// At random, as the calls of many independent users are.
+    Poisson,
+}
 
 /// How hard a cluster is pushed.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Load {
     /// Clients, each with its own connections.
     pub clients: usize,
@@ -32,11 +50,18 @@ pub struct Load {
     pub in_flight: usize,
     /// Calls a second, in all. With none, each call follows the end of another.
     pub rate: Option<f64>,
-    /// The threads that the clients are dealt to.
+    /// How the calls of a rate are spaced.
+    pub arrivals: Arrivals,
+    /// The most threads that each generator deals its clients to.
     pub generator_threads: usize,
 }
 
 impl Load {
+    /// A closed loop, on one thread in each generator.
+    pub const fn closed(clients: usize, in_flight: usize) -> Self {
+        Self { clients, in_flight, rate: None, arrivals: Arrivals::Fixed, generator_threads: 1 }
+    }
+
     /// Checks that it can be made.
     pub fn validate(&self) -> Result<()> {
         let problem = if !(1..=MAX_CLIENTS).contains(&self.clients) {
@@ -57,7 +82,7 @@ impl Load {
 }
 
 /// How long a load runs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timing {
     /// Before anything is counted.
     pub warmup: Duration,

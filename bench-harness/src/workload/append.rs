@@ -1,13 +1,15 @@
 //! Appends in steady state: the oldest entries are trimmed as new ones land.
 
 use bytesize::GIB;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::Entries;
 use super::appender::{Appender, POLL, WhenSpent};
+use crate::crew::{Job, Post};
+use crate::load::Lane;
 use crate::report::ratio;
-use crate::{Error, Load, Report, Result, Testbed, Timing};
+use crate::{Error, Load, Report, Result, Rig, Timing};
 
 /// The most that is kept. With a quarter of the free space as the other bound, and appends that
 /// wait when twice this is untrimmed, the drives never fill.
@@ -52,27 +54,58 @@ pub struct Details {
     pub verified: usize,
 }
 
+/// One generator's appends.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Appends {
+    entries: Entries,
+    /// Whether it must leave the entries of others alone.
+    shared: bool,
+    /// Entries that it keeps untrimmed.
+    window: usize,
+    steady: bool,
+    /// The most of those that it reads back.
+    sample: usize,
+}
+
+impl Job for Appends {
+    const NAME: &str = "append";
+    /// How many it read back.
+    type Evidence = usize;
+
+    async fn work(self, post: &mut Post) -> Result<usize> {
+        let Self { entries, shared, window, steady, sample } = self;
+        let endpoint = post.endpoint.clone();
+        let appender = Appender::on(&endpoint, shared, entries, WhenSpent::Wait).await?;
+        appender.allow(2 * window);
+        let measured = async {
+            let drive = |lane: Lane| lane.repeat(endpoint.clone(), appender.clone());
+            let warmed = appender.reach(if steady { 2 * window } else { 0 });
+            tokio::select! {
+                served = post.serve_once_warm(drive, warmed) => served?,
+                Err(error) = keep_trimmed(&appender, window) => return Err(error),
+            }
+            appender.check_sample(&appender.client, sample).await
+        };
+        appender.leave(measured.await).await
+    }
+}
+
 /// Runs the plan.
-pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
-    let appender = Appender::new(testbed, plan.entries, WhenSpent::Wait).await?;
-    let copies = testbed.layout().await?.copies;
-    let window = plan.entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4));
+pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
+    let (Plan { load, timing, entries, steady }, testbed) = (*plan, &rig.testbed);
+    entries.validate()?;
+    let (copies, generators) = (testbed.layout().await?.copies, rig.seats(&load).len());
+    let window = entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4)) / generators;
     if window == 0 {
         let why = "the drives have too little room for entries of this size; use larger ones";
         return Err(Error::Settings(why.into()));
     }
-    appender.allow(2 * window);
-
-    let measured = async {
-        let generator = appender.connect(testbed, &plan.load).await?;
-        let warmed = plan.steady.then(|| appender.reach(2 * window));
-        let interval = tokio::select! {
-            interval = testbed.measure(generator, &plan.timing, warmed) => interval?,
-            Err(error) = keep_trimmed(&appender, window) => return Err(error),
-        };
-        Ok((interval, appender.check_sample(&appender.client, SAMPLE).await?))
-    };
-    let (interval, verified) = appender.leave(measured.await).await?;
+    let shared = testbed.is_shared() || generators > 1;
+    let entries =
+        Entries { streams: entries.streams.div_ceil(generators).max(shared.into()), ..entries };
+    let job = Appends { entries, shared, window, steady, sample: SAMPLE.div_ceil(generators) };
+    let measured = rig.measure(&load, &timing, &job).await?;
+    let (interval, verified) = (measured.interval, measured.evidence.iter().sum());
 
     let size = plan.entries.size;
     let stored = interval.summary.ops as f64 * (size * copies) as f64;
@@ -82,12 +115,12 @@ pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
         copies,
         write_amplification: amplification(interval.cost.drive_bytes),
         kernel_write_amplification: interval.cost.kernel_drive_bytes.and_then(amplification),
-        live_bytes: (window * size) as u64,
+        live_bytes: (window * generators * size) as u64,
         verified,
     };
     Ok(Report {
         workload: "append",
-        setup: testbed.setup(&plan.load, Some(size), appender.streams.len(), interval.warmup),
+        setup: testbed.setup(&plan.load, Some(size), entries.streams * generators, interval.warmup),
         summary: interval.summary,
         details,
         cost: Some(interval.cost),

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_client::{Client, MAX_PAYLOAD, Offset, Slot, StreamId};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::journal::{Fate, Journal};
 use super::payload::Payloads;
 use crate::load::{Generator, Operation, Outcome};
-use crate::{Error, Load, Result, Summary, Testbed};
+use crate::{Endpoint, Error, Load, Result, Summary, Testbed};
 
 const BLOCK: usize = 4096;
 const MAX_STREAMS: usize = 1 << 20;
@@ -22,7 +23,7 @@ const CHORES_IN_FLIGHT: usize = 64;
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// What a workload appends.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Entries {
     /// Bytes in each.
     pub size: usize,
@@ -101,14 +102,14 @@ impl Operation for Appender {
         let number = self.journal().begin();
         let stream = (number as usize).checked_rem(self.streams.len());
         let streams = stream.map_or(&[][..], |index| &self.streams[index..=index]);
-        let appended = client.multiappend(streams, self.payloads.get(number)).await;
+        let appended = client.multiappend_timed(streams, self.payloads.get(number)).await;
         let fate = match appended {
-            Ok(offset) => Fate::Acknowledged(offset),
+            Ok((offset, _)) => Fate::Acknowledged(offset),
             Err(milonga_client::Error::OutcomeUnknown { offset, .. }) => Fate::Unknown(offset),
             Err(_) => Fate::NotDone,
         };
         self.journal().settle(number, fate, Instant::now());
-        Ok(Outcome::of(appended))
+        Ok(appended.map_or_else(Outcome::failure, |(_, laps)| Outcome::Appended(laps)))
     }
 }
 
@@ -119,8 +120,18 @@ impl Appender {
         entries: Entries,
         when_spent: WhenSpent,
     ) -> Result<Arc<Self>> {
+        Self::on(&testbed.endpoint, testbed.is_shared(), entries, when_spent).await
+    }
+
+    /// The same, on a log that others use too if it is `shared`.
+    pub(super) async fn on(
+        endpoint: &Endpoint,
+        shared: bool,
+        entries: Entries,
+        when_spent: WhenSpent,
+    ) -> Result<Arc<Self>> {
         entries.validate()?;
-        let (client, shared) = (testbed.endpoint.client().await?, testbed.is_shared());
+        let client = endpoint.client().await?;
         Ok(Arc::new(Self {
             payloads: Payloads::new(entries.size),
             streams: new_streams(entries.streams.max(shared.into())),
@@ -171,7 +182,7 @@ impl Appender {
     ) -> Result<Summary> {
         assert!(self.when_spent == WhenSpent::Stop);
         self.allow(count);
-        let generator = self.connect(testbed, &Load { rate: None, ..*load }).await?;
+        let mut generator = self.connect(testbed, &Load { rate: None, ..*load }).await?;
         generator.measure();
         let summary = generator.complete().await?;
         match summary.first_error {

@@ -29,10 +29,17 @@ pub struct Passage {
 /// Leaves holes on a stream and then on none, and times a reader of each.
 pub async fn run(testbed: &mut Testbed) -> Result<Vec<Passage>> {
     testbed.own()?;
-    Ok(vec![pass(testbed, Some(StreamId::random())).await?, pass(testbed, None).await?])
+    Ok(vec![
+        pass(testbed, Some(StreamId::random()), HOLES).await?,
+        pass(testbed, None, HOLES).await?,
+    ])
 }
 
-async fn pass(testbed: &Testbed, stream: Option<StreamId>) -> Result<Passage> {
+pub(crate) async fn pass(
+    testbed: &Testbed,
+    stream: Option<StreamId>,
+    holes: u32,
+) -> Result<Passage> {
     let config = testbed.endpoint.config().hole_timeout(HOLE_TIMEOUT);
     let (client, streams) = (Client::connect_with(config).await?, stream.as_slice());
     let layout = testbed.layout().await?;
@@ -40,7 +47,7 @@ async fn pass(testbed: &Testbed, stream: Option<StreamId>) -> Result<Passage> {
     let dead = testbed.endpoint.dialer().peer(sequencer.address.clone());
 
     let before = client.multiappend(streams, "before").await?;
-    let (first_hole, _) = dead.tokens(layout.epoch, HOLES, streams).await?;
+    let (first_hole, _) = dead.tokens(layout.epoch, holes, streams).await?;
     let after = client.multiappend(streams, "after").await?;
 
     let start = Instant::now();
@@ -58,14 +65,14 @@ async fn pass(testbed: &Testbed, stream: Option<StreamId>) -> Result<Passage> {
     let took = start.elapsed();
 
     // A reader that had only skipped the holes could miss an entry that landed in one later.
-    for offset in (first_hole.0..).take(HOLES as usize).map(Offset) {
+    for offset in (first_hole.0..).take(holes as usize).map(Offset) {
         if client.read(offset).await? != Slot::Junk {
             return Err(Error::Violation(format!("a reader passed offset {offset} unfilled")));
         }
     }
     Ok(Passage {
         on_stream: stream.is_some(),
-        holes: HOLES,
+        holes,
         hole_timeout_ms: millis(HOLE_TIMEOUT),
         took_ms: millis(took),
         hole_timeouts: took.div_duration_f64(HOLE_TIMEOUT),

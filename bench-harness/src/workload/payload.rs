@@ -13,13 +13,23 @@ const GLANCE: usize = 32;
 pub(super) struct Payloads {
     pool: Bytes,
     size: usize,
+    seed: u64,
 }
 
 impl Payloads {
     pub(super) fn new(size: usize) -> Self {
+        Self::seeded(size, fastrand::u64(..))
+    }
+
+    /// The same payloads in any process.
+    pub(super) fn seeded(size: usize, seed: u64) -> Self {
         let mut pool = vec![0; STARTS as usize + size];
-        fastrand::fill(&mut pool);
-        Self { pool: pool.into(), size }
+        fastrand::Rng::with_seed(seed).fill(&mut pool);
+        Self { pool: pool.into(), size, seed }
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.seed
     }
 
     pub(super) fn size(&self) -> usize {

@@ -1,15 +1,16 @@
 //! Reads, uniformly at random, of a working set that is stored first.
 
-use std::future::Pending;
 use std::sync::Arc;
 
 use milonga_client::{Client, Offset, Slot};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Entries;
 use super::appender::{Appender, WhenSpent, wrong_entry};
-use crate::load::{Generator, Lane, Operation, Outcome};
-use crate::{Load, Report, Result, Testbed, Timing};
+use super::payload::Payloads;
+use crate::crew::{Job, Post};
+use crate::load::{Lane, Operation, Outcome};
+use crate::{Load, Report, Result, Rig, Timing};
 
 /// The most of the free space that the working set may take.
 const ROOM: f64 = 0.8;
@@ -38,44 +39,58 @@ pub struct Details {
     pub entries: usize,
 }
 
-struct Reads {
-    appender: Arc<Appender>,
+/// One generator's reads.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reads {
+    size: usize,
+    seed: u64,
+    /// Each entry's offset, and the number of its payload.
     landed: Vec<(Offset, u64)>,
 }
 
-impl Operation for Reads {
+impl Job for Reads {
+    const NAME: &str = "read";
+    type Evidence = ();
+
+    async fn work(self, post: &mut Post) -> Result<()> {
+        let (payloads, endpoint) = (Payloads::seeded(self.size, self.seed), post.endpoint.clone());
+        let set = Arc::new(WorkingSet { payloads, landed: self.landed });
+        post.serve(|lane: Lane| lane.repeat(endpoint.clone(), set.clone())).await
+    }
+}
+
+struct WorkingSet {
+    payloads: Payloads,
+    landed: Vec<(Offset, u64)>,
+}
+
+impl Operation for WorkingSet {
     async fn perform(&self, client: &Client) -> Result<Outcome> {
         let (offset, number) = self.landed[fastrand::usize(..self.landed.len())];
         match client.read(offset).await {
-            Ok(Slot::Data(payload))
-                if self.appender.payloads.matches_at_a_glance(number, &payload) =>
-            {
+            Ok(Slot::Data(payload)) if self.payloads.matches_at_a_glance(number, &payload) => {
                 Ok(Outcome::Acknowledged)
             }
             Ok(other) => Err(wrong_entry(offset, &other)),
-            Err(error) => Ok(Outcome::Failed(error.to_string())),
+            Err(error) => Ok(Outcome::failure(error)),
         }
     }
 }
 
 /// Runs the plan.
-pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
+pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
+    let (testbed, size) = (&rig.testbed, plan.entries.size);
     let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
     let entries = plan.entries.holding(plan.data, testbed.free_bytes().await?, ROOM)?;
     let measured = async {
         let in_flight = plan.entries.fitting(STORING_BYTES).max(4);
-        let storing = Load { clients: 1, in_flight, rate: None, generator_threads: 1 };
-        appender.store(testbed, &storing, entries).await?;
-
+        appender.store(testbed, &Load::closed(1, in_flight), entries).await?;
         let landed = appender.journal().landed().collect();
-        let reads = Arc::new(Reads { appender: appender.clone(), landed });
-        let drive = |lane: Lane| lane.repeat(testbed.endpoint.clone(), reads.clone());
-        let generator = Generator::connect(&plan.load, &testbed.stop, drive).await?;
-        testbed.measure(generator, &plan.timing, None::<Pending<()>>).await
+        let reads = Reads { size, seed: appender.payloads.seed(), landed };
+        rig.measure(&plan.load, &plan.timing, &reads).await
     };
-    let interval = appender.leave(measured.await).await?;
+    let interval = appender.leave(measured.await).await?.interval;
 
-    let size = plan.entries.size;
     Ok(Report {
         workload: "read",
         setup: testbed.setup(&plan.load, Some(size), appender.streams.len(), interval.warmup),

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytesize::MIB;
 use milonga_bench_harness::workload::Entries;
-use milonga_bench_harness::{Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing};
+use milonga_bench_harness::{
+    Arrivals, Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
@@ -82,19 +84,38 @@ pub(super) struct LoadFlags {
     /// Calls a second in all, each timed from when it was due [default: as fast as they end]
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
-    /// Threads that the clients are dealt to [default: up to half the CPUs]
+    /// Space the calls of a rate at random, as a Poisson process [default: evenly]
+    #[arg(long)]
+    poisson: bool,
+    /// Threads that each generator deals its clients to [default: up to half the CPUs]
     #[arg(long, value_name = "N")]
     generator_threads: Option<usize>,
 }
 
 impl LoadFlags {
     pub(super) fn resolve(&self, clients: usize, in_flight_in_all: usize) -> Result<Load, Error> {
+        self.resolve_for(clients, in_flight_in_all, false)
+    }
+
+    /// The same, for a load whose rates may be yet to be chosen.
+    pub(super) fn resolve_for(
+        &self,
+        clients: usize,
+        in_flight_in_all: usize,
+        is_searching: bool,
+    ) -> Result<Load, Error> {
+        if self.poisson && self.rate.is_none() && !is_searching {
+            return Err(Error::usage(
+                "--poisson spaces the calls of an open loop; give it a --rate",
+            ));
+        }
         let clients = self.clients.unwrap_or(clients);
         let threads = clients.min(Host::current().cpus.div_ceil(2));
         let load = Load {
             clients,
             in_flight: self.in_flight.unwrap_or(in_flight_in_all.div_ceil(clients.max(1))),
             rate: self.rate,
+            arrivals: if self.poisson { Arrivals::Poisson } else { Arrivals::Fixed },
             generator_threads: self.generator_threads.unwrap_or(threads),
         };
         load.validate()?;

@@ -3,7 +3,11 @@
 mod failover;
 mod flags;
 mod objects;
+mod paper;
 mod print;
+mod progress;
+mod saved;
+mod steady;
 mod text;
 
 use bytesize::GIB;
@@ -11,8 +15,9 @@ use milonga_bench_harness::workload::{append, read, restart, sequencer};
 use milonga_bench_harness::{Report, Testbed};
 use tokio_util::sync::CancellationToken;
 
-use self::flags::{ClusterFlags, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
+use self::flags::{EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use self::print::PrintFlags;
+use self::steady::SteadyFlags;
 use crate::error::Error;
 use crate::runtime::Interrupts;
 use crate::{output, parse, runtime};
@@ -54,6 +59,18 @@ enum Workload {
     Churn(objects::Churn),
     /// Measure this machine's drive, network loop and CPU, and print them as a profile for `plan`
     Probe(crate::probe::Args),
+    /// Rerun the experiments of the Tango paper, and say which shapes were reproduced
+    Paper(paper::Args),
+    /// Add up the histograms of saved runs
+    ///
+    /// By their clocks, the rates of runs that were side by side add up, and those of runs in a row
+    /// are averaged.
+    Merge(saved::Merge),
+    /// Show two saved runs side by side
+    Compare(saved::Compare),
+    /// Make load for the run that holds standard input and output
+    #[command(hide = true)]
+    Generate,
 }
 
 #[derive(clap::Args)]
@@ -66,11 +83,7 @@ struct Append {
     #[command(flatten)]
     entries: EntryFlags,
     #[command(flatten)]
-    load: LoadFlags,
-    #[command(flatten)]
-    cluster: ClusterFlags,
-    #[command(flatten)]
-    print: PrintFlags,
+    flags: SteadyFlags,
 }
 
 #[derive(clap::Args)]
@@ -83,11 +96,7 @@ struct Read {
     #[command(flatten)]
     entries: EntryFlags,
     #[command(flatten)]
-    load: LoadFlags,
-    #[command(flatten)]
-    cluster: ClusterFlags,
-    #[command(flatten)]
-    print: PrintFlags,
+    flags: SteadyFlags,
 }
 
 #[derive(clap::Args)]
@@ -101,11 +110,7 @@ struct Sequencer {
     #[arg(long, value_name = "N", default_value_t = 0)]
     streams: usize,
     #[command(flatten)]
-    load: LoadFlags,
-    #[command(flatten)]
-    cluster: ClusterFlags,
-    #[command(flatten)]
-    print: PrintFlags,
+    flags: SteadyFlags,
 }
 
 #[derive(clap::Args)]
@@ -144,67 +149,64 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
 impl Workload {
     fn is_guest(&self) -> bool {
         match self {
-            Self::Append(Append { cluster, .. })
-            | Self::Read(Read { cluster, .. })
-            | Self::Register(objects::Register { cluster, .. })
-            | Self::Tx(objects::Tx { cluster, .. })
-            | Self::Sequencer(Sequencer { cluster, .. }) => cluster.is_given(),
-            Self::Failover(_)
-            | Self::Restart(_)
-            | Self::Open(_)
-            | Self::Select(_)
-            | Self::Probe(_)
-            | Self::Churn(_) => false,
+            Self::Append(Append { flags, .. })
+            | Self::Read(Read { flags, .. })
+            | Self::Register(objects::Register { flags, .. })
+            | Self::Tx(objects::Tx { flags, .. })
+            | Self::Sequencer(Sequencer { flags, .. }) => flags.cluster.is_given(),
+            _ => false,
         }
     }
 
     async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         match self {
-            Self::Append(args) => args.print.run(args.run(stop)).await.map(drop),
-            Self::Read(args) => args.print.run(args.run(stop)).await.map(drop),
-            Self::Sequencer(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Append(args) => args.run(stop).await,
+            Self::Read(args) => args.run(stop).await,
+            Self::Sequencer(args) => args.run(stop).await,
             Self::Restart(args) => args.print.run(args.run()).await.map(drop),
-            Self::Register(args) => args.print.run(args.run(stop)).await.map(drop),
-            Self::Tx(args) => args.print.run(args.run(stop)).await.map(drop),
+            Self::Register(args) => args.run(stop).await,
+            Self::Tx(args) => args.run(stop).await,
             Self::Open(args) => args.print.run(args.run()).await.map(drop),
             Self::Select(args) => args.print.run(args.run()).await.map(drop),
             Self::Churn(args) => args.print.run(args.run()).await.map(drop),
             Self::Failover(args) => args.run().await,
             Self::Probe(args) => args.run().await,
+            Self::Paper(args) => args.run().await,
+            Self::Merge(args) => args.run(),
+            Self::Compare(args) => args.run(),
+            Self::Generate => Ok(milonga_bench_harness::generate().await?),
         }
     }
 }
 
 impl Append {
-    async fn run(&self, stop: &CancellationToken) -> Result<Report<append::Details>, Error> {
-        let entries = self.entries.resolve()?;
-        let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
-        let plan =
-            append::Plan { load, timing: self.timing.resolve(), entries, steady: self.steady };
-        let testbed = self.cluster.testbed(GIB, stop).await?;
-        output::note(format_args!("appending for {:?}, after a warm-up", plan.timing.duration));
-        Ok(append::run(&testbed, &plan).await?)
+    async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let (entries, timing, steady) =
+            (self.entries.resolve()?, self.timing.resolve(), self.steady);
+        let load = self.flags.load(1, flags::in_flight_for(&entries))?;
+        let run = async |rig: &_, load| {
+            append::run(rig, &append::Plan { load, timing, entries, steady }).await
+        };
+        self.flags.run((load, GIB), stop, run).await
     }
 }
 
 impl Read {
-    async fn run(&self, stop: &CancellationToken) -> Result<Report<read::Details>, Error> {
-        let entries = self.entries.resolve()?;
-        let load = self.load.resolve(1, flags::in_flight_for(&entries))?;
-        let plan = read::Plan { load, timing: self.timing.resolve(), entries, data: self.data };
-        let testbed = self.cluster.testbed(flags::room_for(self.data), stop).await?;
-        output::note(format_args!("storing, then reading for {:?}", plan.timing.duration));
-        Ok(read::run(&testbed, &plan).await?)
+    async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let (entries, timing, data) = (self.entries.resolve()?, self.timing.resolve(), self.data);
+        let load = self.flags.load(1, flags::in_flight_for(&entries))?;
+        let run =
+            async |rig: &_, load| read::run(rig, &read::Plan { load, timing, entries, data }).await;
+        self.flags.run((load, flags::room_for(data)), stop, run).await
     }
 }
 
 impl Sequencer {
-    async fn run(&self, stop: &CancellationToken) -> Result<Report<sequencer::Details>, Error> {
-        let (load, timing) = (self.load.resolve(32, 32 * 64)?, self.timing.resolve());
-        let plan = sequencer::Plan { load, timing, batch: self.batch, streams: self.streams };
-        let testbed = self.cluster.testbed(0, stop).await?;
-        output::note(format_args!("calling for {:?}, after a warm-up", timing.duration));
-        Ok(sequencer::run(&testbed, &plan).await?)
+    async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let (timing, Self { batch, streams, .. }) = (self.timing.resolve(), self);
+        let plan = |load| sequencer::Plan { load, timing, batch: *batch, streams: *streams };
+        let run = async |rig: &_, load| sequencer::run(rig, &plan(load)).await;
+        self.flags.run((self.flags.load(32, 32 * 64)?, 0), stop, run).await
     }
 }
 

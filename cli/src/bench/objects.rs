@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use bytesize::GIB;
-use milonga_bench_harness::workload::objects::{KEY_SIZE, churn, open, register, select, tx};
+use milonga_bench_harness::workload::objects::{
+    KEY_SIZE, Packing, churn, open, register, select, tx,
+};
 use milonga_bench_harness::{Report, Testbed};
 use tokio_util::sync::CancellationToken;
 
-use super::flags::{self, ClusterFlags, LoadFlags, TemporaryFlags, TimingFlags};
+use super::flags::{self, LoadFlags, TemporaryFlags, TimingFlags};
 use super::print::PrintFlags;
+use super::steady::SteadyFlags;
 use crate::error::Error;
 use crate::{output, parse};
 
@@ -30,6 +33,36 @@ impl ValueFlags {
     fn size(&self) -> usize {
         self.size.try_into().unwrap_or(usize::MAX)
     }
+}
+
+#[derive(clap::Args)]
+struct PackingFlags {
+    /// The most writes or commits that share an entry [default: 1024]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    records_per_entry: Option<u32>,
+    /// As in the Tango paper: entries of 4 KiB with up to four records, and no checkpoints
+    #[arg(long, conflicts_with = "records_per_entry")]
+    paper_entries: bool,
+}
+
+impl PackingFlags {
+    fn resolve(&self) -> Packing {
+        let records_per_entry = self.records_per_entry.map(|records| records as usize);
+        if self.paper_entries {
+            Packing::PAPER
+        } else {
+            Packing { records_per_entry, ..Packing::default() }
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Protocol {
+    /// Milonga's commit records
+    Tango,
+    /// The Tango paper's baseline: two-phase locking at the clients, which own a partition each
+    #[value(name = "2pl")]
+    TwoPhaseLocking,
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -73,35 +106,43 @@ pub(super) struct Tx {
     /// Have those also make one of their reads there, from a view that offers the map
     #[arg(long, requires = "cross")]
     remote_reads: bool,
-    /// The most commits that share an entry [default: 1024]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    records_per_entry: Option<u32>,
+    /// The share that also read and write one further map, which every view hosts
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
+    common: f64,
+    /// Start with empty maps
+    #[arg(long)]
+    empty: bool,
+    /// How transactions are kept apart
+    #[arg(long, default_value = "tango")]
+    protocol: Protocol,
     #[command(flatten)]
-    load: LoadFlags,
+    packing: PackingFlags,
     #[command(flatten)]
-    pub(super) cluster: ClusterFlags,
-    #[command(flatten)]
-    pub(super) print: PrintFlags,
+    pub(super) flags: SteadyFlags,
 }
 
 impl Tx {
-    pub(super) async fn run(&self, stop: &CancellationToken) -> Result<Report<tx::Details>, Error> {
-        let Self { keys, partitions, cross, remote_reads, .. } = *self;
+    pub(super) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let Self { keys, partitions, cross, remote_reads, common, .. } = *self;
         let distribution = match self.distribution {
             Distribution::Uniform => tx::Distribution::Uniform,
             Distribution::Zipf => tx::Distribution::Zipf,
         };
         let plan = tx::Plan {
-            load: self.load.resolve(partitions.max(1), IN_FLIGHT)?,
+            load: self.flags.load(partitions.max(1), IN_FLIGHT)?,
             timing: self.timing.resolve(),
             size: self.values.size(),
-            mix: tx::Mix { keys, distribution, partitions, cross, remote_reads },
-            records_per_entry: self.records_per_entry.map(|records| records as usize),
+            mix: tx::Mix { keys, distribution, partitions, cross, remote_reads, common },
+            starts_empty: self.empty,
+            packing: self.packing.resolve(),
+            protocol: match self.protocol {
+                Protocol::Tango => tx::Protocol::Tango,
+                Protocol::TwoPhaseLocking => tx::Protocol::TwoPhaseLocking,
+            },
         };
         plan.validate()?;
-        let testbed = self.cluster.testbed(room_for(plan.data()), stop).await?;
-        output::note(format_args!("storing, then transacting for {:?}", plan.timing.duration));
-        Ok(tx::run(&testbed, &plan).await?)
+        let run = async |rig: &_, load| tx::run(rig, &tx::Plan { load, ..plan }).await;
+        self.flags.run((plan.load, room_for(plan.data())), stop, run).await
     }
 }
 
@@ -120,32 +161,23 @@ pub(super) struct Register {
     read_share: f64,
     #[command(flatten)]
     values: ValueFlags,
-    /// The most writes that share an entry [default: 1024]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    records_per_entry: Option<u32>,
     #[command(flatten)]
-    load: LoadFlags,
+    packing: PackingFlags,
     #[command(flatten)]
-    pub(super) cluster: ClusterFlags,
-    #[command(flatten)]
-    pub(super) print: PrintFlags,
+    pub(super) flags: SteadyFlags,
 }
 
 impl Register {
-    pub(super) async fn run(
-        &self,
-        stop: &CancellationToken,
-    ) -> Result<Report<register::Details>, Error> {
+    pub(super) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let plan = register::Plan {
-            load: self.load.resolve(1, IN_FLIGHT)?,
+            load: self.flags.load(1, IN_FLIGHT)?,
             timing: self.timing.resolve(),
             size: self.values.size(),
             read_share: self.read_share,
-            records_per_entry: self.records_per_entry.map(|records| records as usize),
+            packing: self.packing.resolve(),
         };
-        let testbed = self.cluster.testbed(GIB, stop).await?;
-        output::note(format_args!("calling for {:?}, after a warm-up", plan.timing.duration));
-        Ok(register::run(&testbed, &plan).await?)
+        let run = async |rig: &_, load| register::run(rig, &register::Plan { load, ..plan }).await;
+        self.flags.run((plan.load, GIB), stop, run).await
     }
 }
 

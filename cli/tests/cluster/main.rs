@@ -6,6 +6,7 @@ mod dev;
 mod etcd;
 mod growing;
 mod hosts;
+mod load;
 mod log;
 mod log_commands;
 mod namesake;

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::items::{Contents, KEY_SIZE};
 use super::puts::{Ending, FILLING, Puts, require_all};
-use super::tenancy::Tenancy;
+use super::tenancy::{Packing, Tenancy};
 use crate::meter::{Reading, largest_node_bytes, own_resident_bytes};
 use crate::report::ratio;
 use crate::{Load, Report, Result, Testbed};
@@ -91,7 +91,8 @@ impl Stretch {
 pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
     let copies = testbed.own()?.options().shape.copies;
     let (testbed, Plan { load, size, times }) = (&*testbed, *plan);
-    let (tenancy, capacity_bytes) = (Tenancy::new(testbed, None), testbed.free_bytes().await?);
+    let (tenancy, capacity_bytes) =
+        (Tenancy::new(testbed, Packing::default()), testbed.free_bytes().await?);
     let each = size.saturating_add(KEY_SIZE) as u64;
     let keys = (capacity_bytes as f64 * FILL) as u64 / each;
     let count = capacity_bytes.saturating_mul(times.into()).div_ceil(each);

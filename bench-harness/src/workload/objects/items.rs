@@ -1,5 +1,7 @@
 //! The keys and values of the benchmarks' maps.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use bytes::Bytes;
 use milonga_objects::Map;
 use milonga_runtime::limits::MAX_RECORD;
@@ -32,10 +34,14 @@ impl Key {
 
 /// Values of `size` bytes, if a benchmark can write them.
 pub(super) fn values(size: usize) -> Result<Payloads> {
+    check_size(size).map(|()| Payloads::new(size))
+}
+
+pub(super) fn check_size(size: usize) -> Result<()> {
     if size > MAX_VALUE {
         return Err(Error::Settings(format!("a value can have at most {MAX_VALUE} bytes")));
     }
-    Ok(Payloads::new(size))
+    Ok(())
 }
 
 /// What a view of a map held at one moment. It costs nothing until it is compared.
@@ -45,6 +51,11 @@ pub(super) struct Contents(<Table as Open>::Object);
 impl Contents {
     pub(super) async fn of(map: &Table) -> Result<Self> {
         Ok(Self(map.handle().read(Clone::clone).await?))
+    }
+
+    /// A hash of the keys and values, which is the same in every process of one binary.
+    pub(super) fn digest(&self) -> Result<u64> {
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(encoding::encode(&self.0)?))
     }
 
     /// Fails unless `other` has the same keys and values. `which` names the two.

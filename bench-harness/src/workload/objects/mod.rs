@@ -7,8 +7,10 @@ mod items;
 pub mod open;
 mod puts;
 pub mod register;
+pub(crate) mod reopen;
 pub mod select;
 mod tenancy;
 pub mod tx;
 
 pub use self::items::KEY_SIZE;
+pub use self::tenancy::Packing;

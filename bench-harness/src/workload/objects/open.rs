@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::items::{Contents, Key, Table};
 pub use super::puts::Ending;
 use super::puts::{Puts, require_all};
-use super::tenancy::Tenancy;
+use super::tenancy::{Packing, Tenancy};
 use crate::load::apart;
 use crate::report::millis;
 use crate::{Error, Load, Report, Result, Summary, Testbed};
@@ -51,7 +51,7 @@ pub struct Opening {
 pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
     testbed.own()?;
     let Plan { load, keys, size, history } = *plan;
-    let (tenancy, long) = (Tenancy::new(testbed, None), u64::from(history));
+    let (tenancy, long) = (Tenancy::new(testbed, Packing::default()), u64::from(history));
     // One more pass over the long map costs far less than a second long map.
     let stages = [
         (0, 0..1, Ending::Closed),

@@ -14,8 +14,7 @@ use crate::workload::payload::Payloads;
 use crate::{Error, Load, Result, Summary, Testbed};
 
 /// How a map is filled when that is not what is measured.
-pub(super) const FILLING: Load =
-    Load { clients: 1, in_flight: 1024, rate: None, generator_threads: 1 };
+pub(super) const FILLING: Load = Load::closed(1, 1024);
 
 /// How a writer ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -92,7 +91,7 @@ impl Puts {
                 Ok(())
             }
         };
-        let generator = Generator::connect(load, &testbed.stop, drive).await?;
+        let mut generator = Generator::connect(load, &testbed.stop, drive).await?;
         generator.measure();
         let summary = generator.complete().await?;
         Ok((summary, contents.get().expect("the client has ended").clone()))

@@ -1,26 +1,51 @@
 //! The objects that one run has on a cluster.
 
+use std::time::Duration;
+
+use milonga_client::Client;
 use milonga_runtime::{Config, Runtime};
+use serde::{Deserialize, Serialize};
 
 use crate::{Endpoint, Error, Result, Testbed};
 
+/// The default wait for a hole's writer, and for a commit's decision.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// How records go into the log. The default is the runtime's.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Packing {
+    /// The most that share an entry.
+    pub records_per_entry: Option<usize>,
+    /// The size that entries are padded to.
+    pub pad_to: Option<usize>,
+    /// Whether hosts never write a checkpoint.
+    pub no_checkpoints: bool,
+}
+
+impl Packing {
+    /// As in the Tango paper's experiments.
+    pub const PAPER: Self =
+        Self { records_per_entry: Some(4), pad_to: Some(4096), no_checkpoints: true };
+}
+
 /// Names that nobody else uses, and the means to open them.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Tenancy {
     pub(super) endpoint: Endpoint,
-    config: Config,
+    packing: Packing,
+    /// How many times slower the hardware has been made. Timeouts that race it follow suit.
+    pub(super) scale: f64,
     prefix: String,
     /// Whether the cluster outlives the run.
     shared: bool,
 }
 
 impl Tenancy {
-    pub(super) fn new(testbed: &Testbed, records_per_entry: Option<usize>) -> Self {
+    pub(super) fn new(testbed: &Testbed, packing: Packing) -> Self {
         Self {
             endpoint: testbed.endpoint.clone(),
-            config: records_per_entry
-                .into_iter()
-                .fold(Config::default(), Config::records_per_entry),
+            packing,
+            scale: testbed.bed().map_or(1.0, |bed| bed.scale()),
             prefix: format!("bench/{:016x}/", fastrand::u64(..)),
             shared: testbed.is_shared(),
         }
@@ -32,7 +57,16 @@ impl Tenancy {
 
     /// A runtime with connections of its own, on the current thread's executor.
     pub(super) async fn runtime(&self) -> Result<Runtime> {
-        Ok(Runtime::new(self.endpoint.client().await?, self.config.clone()))
+        let Packing { records_per_entry, pad_to, no_checkpoints } = self.packing;
+        let patience = PATIENCE.mul_f64(self.scale);
+        let mut config = Config::default().decision_timeout(patience);
+        config = records_per_entry.into_iter().fold(config, Config::records_per_entry);
+        config = pad_to.into_iter().fold(config, Config::pad_entries_to);
+        if no_checkpoints {
+            config = config.checkpoint_after(u64::MAX);
+        }
+        let client = Client::connect_with(self.endpoint.config().hole_timeout(patience)).await?;
+        Ok(Runtime::new(client, config))
     }
 
     /// Leaves a shared cluster with none of these objects, and passes on how the workload ended.

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use milonga_wire::Offset;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
 /// A fingerprint of the first offsets of some grants, which does not depend on their order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Grants {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grants {
     count: u64,
     /// The sum of their hashes. In a plain sum, two repeats could hide two gaps.
     sum: u64,

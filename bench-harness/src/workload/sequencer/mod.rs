@@ -5,19 +5,15 @@
 mod grants;
 mod pipeline;
 
-use std::future::Pending;
-use std::sync::{Arc, Mutex, PoisonError};
-
 use milonga_wire::limits::MAX_TOKENS;
 use milonga_wire::{Offset, Request, Wait};
 use serde::Serialize;
 
 use self::grants::Grants;
-use self::pipeline::Pipeline;
+pub(crate) use self::pipeline::Pipeline;
 use super::Entries;
 use super::appender::new_streams;
-use crate::load::{Generator, Lane};
-use crate::{Error, Load, Report, Result, Testbed, Timing};
+use crate::{Error, Load, Report, Result, Rig, Timing};
 
 /// What to run.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +52,8 @@ pub struct Details {
 }
 
 /// Runs the plan.
-pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
+pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
+    let testbed = &rig.testbed;
     Entries { size: 0, streams: plan.streams }.validate()?;
     if !(1..=MAX_TOKENS).contains(&plan.batch) {
         return Err(Error::Settings(format!("a request takes from 1 to {MAX_TOKENS} tokens")));
@@ -78,25 +75,12 @@ pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
         count => new_streams(count).into_iter().map(Some).map(request).collect(),
     };
     let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
-    let pipeline = Arc::new(Pipeline {
-        address: sequencer.address.clone(),
-        cluster: layout.cluster,
-        requests,
-    });
+    let pipeline =
+        Pipeline { address: sequencer.address.clone(), cluster: layout.cluster, requests };
+    let measured = rig.measure(&plan.load, &plan.timing, &pipeline).await?;
 
-    let grants = Arc::new(Mutex::new(Grants::default()));
-    let drive = |lane: Lane| {
-        let (pipeline, grants) = (pipeline.clone(), grants.clone());
-        async move {
-            let granted = pipeline.drive(&lane).await?;
-            grants.lock().unwrap_or_else(PoisonError::into_inner).merge(granted);
-            Ok(())
-        }
-    };
-    let generator = Generator::connect(&plan.load, &testbed.stop, drive).await?;
-    let interval = testbed.measure(generator, &plan.timing, None::<Pending<()>>).await?;
-
-    let grants = *grants.lock().unwrap_or_else(PoisonError::into_inner);
+    let (interval, mut grants) = (measured.interval, Grants::default());
+    measured.evidence.into_iter().for_each(|granted| grants.merge(granted));
     let verified = match asked {
         Asked::Tokens => grants.check(start..client.check().await?, batch)?,
         Asked::Tail => 0,

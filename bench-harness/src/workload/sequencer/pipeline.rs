@@ -4,16 +4,19 @@
 //! each call would cost the generator, which would then be what was measured.
 
 use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use milonga_wire::handshake::{Greeting, Role};
 use milonga_wire::{Address, ClusterId, Reply, Request, frame};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::grants::Grants;
+use crate::crew::{Job, Post};
 use crate::load::Lane;
 use crate::{Error, Result};
 
@@ -21,15 +24,35 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const READ_WINDOW: usize = 16 << 10;
 
 /// What every connection of a run has in common.
-pub(super) struct Pipeline {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pipeline {
     pub(super) address: Address,
     pub(super) cluster: ClusterId,
     /// They are sent in rotation.
     pub(super) requests: Vec<Request>,
 }
 
+impl Job for Pipeline {
+    const NAME: &str = "sequencer";
+    type Evidence = Grants;
+
+    async fn work(self, post: &mut Post) -> Result<Grants> {
+        let shared = Arc::new((self, Mutex::new(Grants::default())));
+        let drive = |lane: Lane| {
+            let shared = shared.clone();
+            async move {
+                let granted = shared.0.drive(&lane).await?;
+                shared.1.lock().unwrap_or_else(PoisonError::into_inner).merge(granted);
+                Ok(())
+            }
+        };
+        post.serve(drive).await?;
+        Ok(*shared.1.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
 impl Pipeline {
-    pub(super) async fn drive(&self, lane: &Lane) -> Result<Grants> {
+    async fn drive(&self, lane: &Lane) -> Result<Grants> {
         let mut socket = self.io(self.connect()).await?;
         let mut pacer = lane.begin().await?;
         // A call's id is its place here, where the time that it was due is kept.
@@ -59,10 +82,10 @@ impl Pipeline {
                 biased;
                 read = self.io(receive(&mut socket, &mut input)), if owed => read?,
                 Some(waited) = async { Some(lane.wait_for(pacer?).await) } => waited?,
-                else => return Ok(grants),
+                else => break,
             }
 
-            let (now, mut recorder) = (Instant::now(), lane.recorder());
+            let mut recorder = lane.recorder();
             while let Some((id, reply)) = frame::decode(&mut input).map_err(|e| self.spoiled(e))? {
                 let due = calls.get_mut(id as usize).and_then(Option::take);
                 let due =
@@ -73,10 +96,12 @@ impl Pipeline {
                     Reply::Refused(refusal) => return Err(self.spoiled(refusal)),
                     _ => return Err(self.spoiled("its reply does not fit the request")),
                 }
-                recorder.acknowledged(now - due);
+                recorder.acknowledged(due);
                 unused.push(id as usize);
             }
         }
+        pacer.inspect(|pacer| lane.end(pacer));
+        Ok(grants)
     }
 
     async fn connect(&self) -> io::Result<TcpStream> {

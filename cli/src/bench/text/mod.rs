@@ -1,12 +1,14 @@
 //! Reports, for people.
 
 mod objects;
-
-use std::time::Duration;
+mod tables;
 
 use bytesize::ByteSize;
+use milonga_bench_harness::words::{counted, grouped, percent, rounded, seconds, time};
 use milonga_bench_harness::workload::{append, failover, read, restart, sequencer};
-use milonga_bench_harness::{Cost, Latency, Report, Setup, Summary};
+use milonga_bench_harness::{Arrivals, Cost, Findings, Latency, Report, Run, Setup, Summary};
+
+pub(super) use self::tables::{comparison, study};
 
 const BAR_WIDTH: u64 = 40;
 
@@ -25,7 +27,7 @@ pub(super) trait Describe {
     fn describe(&self, summary: &Summary, lines: &mut Lines);
 }
 
-pub(super) fn render<T: Describe>(report: &Report<T>) -> String {
+pub(super) fn render<T: Describe>(report: &Report<T>, findings: &Findings) -> String {
     let mut lines = Lines::default();
     setup(&report.setup, &mut lines);
     lines.add("", "");
@@ -33,11 +35,34 @@ pub(super) fn render<T: Describe>(report: &Report<T>) -> String {
     if let Some(cost) = &report.cost {
         self::cost(cost, &mut lines);
     }
-    if report.summary.ops > 0 {
-        lines.add("", "");
-        latency(&report.summary.latency_us, &mut lines);
+    generators(&report.summary, &mut lines);
+    latency(&report.summary, &mut lines);
+    if !findings.sweep.is_empty() {
+        lines.0.push(format!("\nThat was the best of these runs:\n\n{}", tables::sweep(findings)));
     }
     lines.0.join("\n")
+}
+
+pub(super) fn merged(run: &Run, count: usize) -> String {
+    let mut lines = Lines::default();
+    lines.add("merged", format!("{count} runs of {}, on {}", run.workload, run.testbed));
+    throughput(&run.summary, "calls", None, &mut lines);
+    latency(&run.summary, &mut lines);
+    lines.0.join("\n")
+}
+
+fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut Lines) {
+    let strains = generators.iter().map(|share| share.strain);
+    let thread = strains.clone().filter_map(|it| it.thread_busy).reduce(f64::max);
+    if let Some((thread, host)) = thread.zip(strains.filter_map(|it| it.host_busy).reduce(f64::max))
+    {
+        let [thread, host] = [thread, host].map(percent);
+        let limit = limit.map_or(String::new(), |limit| format!(": the {limit} was the limit"));
+        lines.add(
+            "generators",
+            format!("{}; busiest thread {thread}, busiest host {host}{limit}", generators.len()),
+        );
+    }
 }
 
 fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines) {
@@ -57,7 +82,8 @@ fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines
     }
     let clients = counted(load.clients as u64, "client");
     let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];
-    parts.push(load.rate.map_or("closed loop".into(), |rate| format!("open loop at {rate}/s")));
+    let open = if load.arrivals == Arrivals::Poisson { "Poisson open loop" } else { "open loop" };
+    parts.push(load.rate.map_or("closed loop".into(), |rate| format!("{open} at {rate}/s")));
     parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));
     parts.extend((*streams > 0).then(|| counted(*streams as u64, "stream")));
     lines.add("load", parts.join(", "));
@@ -66,7 +92,10 @@ fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines
 fn throughput(summary: &Summary, calls: &str, also: Option<String>, lines: &mut Lines) {
     let rate = format!("{} {calls}/s", rounded(summary.ops_per_s));
     lines.add("throughput", also.map_or(rate.clone(), |also| format!("{rate}, {also}")));
-    let (ops, errors) = (grouped(summary.ops), counted(summary.errors, "error"));
+    let (ops, mut errors) = (grouped(summary.ops), counted(summary.errors, "error"));
+    errors.extend(
+        (summary.timeouts > 0).then(|| format!(" ({} timed out)", grouped(summary.timeouts))),
+    );
     lines.add("calls", format!("{ops} in {:.2} s, {errors}", summary.duration_s));
 }
 
@@ -82,10 +111,20 @@ fn cost(cost: &Cost, lines: &mut Lines) {
     lines.add("epoch changes", cost.epoch_changes.to_string());
 }
 
-fn latency(latency: &Latency, lines: &mut Lines) {
-    let named = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
-    let each = named.map(|(name, share)| format!("{name} {}", time(latency.quantile(share))));
-    lines.add("latency", each.join(", "));
+fn latency(Summary { latency_us: latency, steps_us, .. }: &Summary, lines: &mut Lines) {
+    if latency.count() == 0 {
+        return;
+    }
+    let percentiles = |of: &Latency| {
+        let named = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
+        named.map(|(name, share)| format!("{name} {}", time(of.quantile(share)))).join(", ")
+    };
+    lines.add("", "");
+    lines.add("latency", percentiles(latency));
+    for (step, latency) in steps_us {
+        lines.add(&format!("  {}", step.name()), percentiles(latency));
+    }
+    lines.add("", "");
     let bands = latency.bands();
     let tallest = bands.iter().map(|band| band.count).fold(1, u64::max);
     for band in bands {
@@ -199,53 +238,10 @@ fn recovery(recovery: &failover::Recovery) -> Lines {
     lines
 }
 
-/// As in "1,234,567".
-fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
-}
-
-fn rounded(number: f64) -> String {
-    grouped(number.round() as u64)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
-
 fn bandwidth(bytes_per_s: f64) -> String {
     format!("{}/s", ByteSize(bytes_per_s as u64).display().si())
 }
 
 fn millis(millis: f64) -> String {
-    time(Duration::from_secs_f64(millis / 1e3))
-}
-
-/// To three digits, which is what a histogram keeps.
-fn time(time: Duration) -> String {
-    let (value, unit) = match time.as_nanos() as f64 {
-        nanos @ ..999_500.0 => (nanos / 1e3, "µs"),
-        nanos @ ..999_500_000.0 => (nanos / 1e6, "ms"),
-        nanos => (nanos / 1e9, "s"),
-    };
-    let scale = [10.0, 100.0].iter().filter(|limit| value < **limit).fold(1.0, |by, _| by * 10.0);
-    format!("{} {unit}", (value * scale).round() / scale)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_are_grouped_in_thousands() {
-        assert_eq!([0, 999, 1000, 12_003_045].map(grouped), ["0", "999", "1,000", "12,003,045"]);
-    }
-
-    #[test]
-    fn times_have_three_digits_and_the_nearest_unit() {
-        let times = [1_234, 56_789, 999_600, 20_000_000, 1_500_000_000].map(Duration::from_nanos);
-        assert_eq!(times.map(time), ["1.23 µs", "56.8 µs", "1 ms", "20 ms", "1.5 s"]);
-    }
+    seconds(millis / 1e3)
 }

@@ -12,7 +12,7 @@ fn factor(factor: Option<f64>) -> String {
 
 impl Describe for tx::Details {
     fn describe(&self, summary: &Summary, lines: &mut Lines) {
-        let tx::Mix { keys, distribution, partitions, cross, remote_reads } = self.mix;
+        let tx::Mix { keys, distribution, partitions, cross, remote_reads, common } = self.mix;
         let kind = if distribution == tx::Distribution::Zipf { "zipf" } else { "uniform" };
         let maps = counted(partitions as u64, "map");
         let mut mix = format!("{maps} of {} {kind} keys", grouped(keys));
@@ -20,16 +20,24 @@ impl Describe for tx::Details {
             let how = if remote_reads { "read and write" } else { "write" };
             mix += &format!("; {:.1}% also {how} another map", cross * 100.0);
         }
+        mix.extend((common > 0.0).then(|| format!("; {:.1}% use a common map", common * 100.0)));
+        let is_locking = self.protocol == tx::Protocol::TwoPhaseLocking;
+        mix.extend(is_locking.then_some("; by the 2PL baseline"));
         lines.add("transactions", mix);
         let attempts = self.attempts_per_s.map(|rate| format!("{} attempts/s", rounded(rate)));
         throughput(summary, "commits", attempts, lines);
         if let Some(goodput) = self.goodput {
-            let (aborts, needless) = (counted(summary.aborts, "abort"), self.needless_aborts);
-            let percent = goodput * 100.0;
-            lines.add("goodput", format!("{percent:.2}%; {aborts}, {needless} with no rival"));
+            let mut aborts = counted(summary.aborts, "abort");
+            aborts
+                .extend(self.check.needless_aborts.map(|count| format!(", {count} with no rival")));
+            lines.add("goodput", format!("{:.2}%; {aborts}", goodput * 100.0));
         }
-        let views = counted(self.verified_views as u64, "view");
-        lines.add("verified", format!("{views} compared with the log"));
+        let (noun, how) = if is_locking {
+            ("owner", "applied each write once")
+        } else {
+            ("view", "compared with the log")
+        };
+        lines.add("verified", format!("{} {how}", counted(self.check.verified_views as u64, noun)));
     }
 }
 

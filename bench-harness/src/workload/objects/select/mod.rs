@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::tap::Tap;
 use super::items::{Contents, KEY_SIZE, Key, Table};
 use super::puts::{Puts, require_all};
-use super::tenancy::Tenancy;
+use super::tenancy::{Packing, Tenancy};
 use crate::load::{Generator, Lane};
 use crate::report::ratio;
 use crate::{Error, Load, Report, Result, Testbed, Timing};
@@ -89,7 +89,7 @@ impl Reader {
 pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
     testbed.own()?;
     let Plan { load, duration, size } = *plan;
-    let tenancy = Tenancy::new(testbed, None);
+    let tenancy = Tenancy::new(testbed, Packing::default());
     let (stream, start) = create_chosen(testbed, &tenancy).await?;
 
     let all = Puts::new(KEYS, size, 0..u64::MAX)?;

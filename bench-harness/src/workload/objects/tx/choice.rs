@@ -3,13 +3,13 @@
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand_distr::Zipf;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The skew of YCSB's workloads.
 const THETA: f64 = 0.99;
 
 /// How often each key is chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Distribution {
     /// All alike.

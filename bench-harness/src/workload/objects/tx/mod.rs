@@ -1,27 +1,45 @@
-//! Transactions that read three keys of a map and write three others. An abort is not retried.
+//! Transactions that read three keys of a map and write three others.
 
-mod attempt;
 mod choice;
+mod locking;
+mod mix;
+mod optimistic;
 mod rivals;
 
-use std::future::Pending;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::net::IpAddr;
+use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use serde::Serialize;
+use tokio::net::UdpSocket;
 
-use self::attempt::{Attempts, KEYS_IN_EACH, View};
 pub use self::choice::Distribution;
-use super::items::{Contents, KEY_SIZE};
+pub(crate) use self::locking::Locking;
+pub use self::mix::Mix;
+pub(crate) use self::optimistic::Optimistic;
+use super::items::{self, KEY_SIZE, Table};
 use super::puts::{Ending, FILLING, Puts, require_all};
-use super::tenancy::Tenancy;
-use crate::load::{Generator, Lane};
+use super::tenancy::{Packing, Tenancy};
+use crate::crew::Seat;
+use crate::error::Doing;
+use crate::load::Interval;
 use crate::report::ratio;
 use crate::workload::Entries;
-use crate::{Error, Load, Report, Result, Testbed, Timing};
+use crate::{Endpoint, Error, Load, Report, Result, Rig, Timing};
 
 /// The most of the free space that the maps may take. Checkpoints and history need the rest.
 const ROOM: f64 = 0.3;
+
+/// How transactions are kept apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Protocol {
+    /// Milonga's commit records. An abort is not retried.
+    #[serde(rename = "tango")]
+    Tango,
+    /// The paper's baseline: locks at the clients that own the keys. An abort is retried.
+    #[serde(rename = "2pl")]
+    TwoPhaseLocking,
+}
 
 /// What to run.
 #[derive(Clone, Copy, Debug)]
@@ -34,163 +52,168 @@ pub struct Plan {
     pub size: usize,
     /// What the transactions touch.
     pub mix: Mix,
-    /// The most commits that share an entry, if not the runtime's default.
-    pub records_per_entry: Option<usize>,
+    /// Whether the maps start with no keys. Conflicts are the same either way.
+    pub starts_empty: bool,
+    /// How commits share entries.
+    pub packing: Packing,
+    /// How transactions are kept apart.
+    pub protocol: Protocol,
 }
 
-/// What the transactions touch.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Mix {
-    /// Keys in each map.
-    pub keys: u64,
-    /// How they are chosen.
-    pub distribution: Distribution,
-    /// The maps, which are dealt to the views, one each.
-    pub partitions: usize,
-    /// The share of transactions that make one of their writes in a map that is not their view's.
-    pub cross: f64,
-    /// Whether those also make one of their reads there, from a view that offers the map.
-    pub remote_reads: bool,
-}
-
-/// What it found. The report's `ops` and latencies are of the transactions that committed.
+/// What it found. The report's `ops` and latencies are of the attempts that committed.
 #[derive(Debug, Serialize)]
 pub struct Details {
-    /// What the transactions touched.
+    /// How transactions were kept apart.
+    pub protocol: Protocol,
+    /// What they touched.
     #[serde(flatten)]
     pub mix: Mix,
-    /// The cap on the commits that share an entry, if one was set.
-    pub records_per_entry: Option<usize>,
-    /// Transactions that committed, aborted or failed.
+    /// How commits shared entries.
+    #[serde(flatten)]
+    pub packing: Packing,
+    /// Attempts that committed, aborted or failed.
     pub attempts: u64,
     /// Those, over the interval.
     pub attempts_per_s: Option<f64>,
     /// The share of them that committed.
     pub goodput: Option<f64>,
-    /// Aborts, in the warm-up too, during which nobody tried to write a key that they read.
-    pub needless_aborts: u64,
-    /// Views that ended with the same contents as a new view of their map, built from the log.
+    /// What was checked afterwards.
+    #[serde(flatten)]
+    pub check: Check,
+}
+
+/// What was checked after a run.
+#[derive(Debug, Serialize)]
+pub struct Check {
+    /// Aborts, in the warm-up too, during which nobody tried to write a key that they read. It is
+    /// known only if one generator had every client.
+    pub needless_aborts: Option<u64>,
+    /// Views that ended with the same contents as new views built from the log. With locking, the
+    /// owners, if together they applied each committed write once.
     pub verified_views: usize,
+    /// With locking, the keys that were still locked when every living client had ended.
+    pub stranded_locks: Option<u64>,
 }
 
 impl Plan {
     /// Checks that it can be run.
     pub fn validate(&self) -> Result<()> {
-        let Mix { keys, partitions, cross, remote_reads, .. } = self.mix;
-        let problem = if keys < KEYS_IN_EACH as u64 {
-            format!("a transaction takes {KEYS_IN_EACH} keys, so a map needs at least that many")
-        } else if !(1..=self.load.clients).contains(&partitions) {
-            "there must be at least 1 partition, and no more than there are views".into()
-        } else if !(0.0..=1.0).contains(&cross) {
-            "the share that crosses partitions must be from 0 to 1".into()
-        } else if cross > 0.0 && partitions == 1 {
-            "a transaction can cross partitions only if there are at least 2".into()
-        } else if remote_reads && cross == 0.0 {
-            "only transactions that cross partitions read remotely; give them a share".into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::Settings(problem))
+        let Self { mix, load, .. } = self;
+        mix.validate(load.clients).and(items::check_size(self.size))?;
+        let is_owned = mix.partitions == load.clients && !mix.remote_reads && mix.common == 0.0;
+        if self.protocol == Protocol::TwoPhaseLocking && !is_owned {
+            let why = "with 2pl each client owns one partition, and reads no other map";
+            return Err(Error::Settings(why.into()));
+        }
+        Ok(())
     }
 
     /// The bytes of all the maps' keys and values.
     pub fn data(&self) -> u64 {
-        let keys = self.mix.keys.saturating_mul(self.mix.partitions as u64);
+        let keys = self.mix.keys.saturating_mul(self.mix.maps() as u64);
         keys.saturating_mul(self.size.saturating_add(KEY_SIZE) as u64)
     }
 }
 
-/// What the clients share.
-struct Run {
-    mix: Mix,
-    tenancy: Tenancy,
-    attempts: Arc<Attempts>,
-    /// What each view held at the end.
-    contents: Vec<OnceLock<Contents>>,
-}
-
 /// Runs the plan.
-pub async fn run(testbed: &Testbed, plan: &Plan) -> Result<Report<Details>> {
-    plan.validate()?;
-    let Plan { load, size, mix, records_per_entry, .. } = *plan;
-    Entries { size, streams: 0 }.holding(plan.data(), testbed.free_bytes().await?, ROOM)?;
-    let run = Arc::new(Run {
-        mix,
-        tenancy: Tenancy::new(testbed, records_per_entry),
-        attempts: Arc::new(Attempts::new(mix, size)?),
-        contents: vec![OnceLock::new(); load.clients],
-    });
-    let measured = async {
-        for map in 0..mix.partitions {
-            let puts = Puts::new(mix.keys, size, 0..mix.keys)?;
-            let filled = puts.write(testbed, (&run.tenancy, map), &FILLING, Ending::Closed);
-            require_all(&filled.await?.0)?;
-        }
-        let drive = |lane| run.clone().drive(lane);
-        let generator = Generator::connect(&load, &testbed.stop, drive).await?;
-        let interval = testbed.measure(generator, &plan.timing, None::<Pending<()>>).await?;
-        // A transaction whose outcome is unknown may land between two views' last looks.
-        let verified = if interval.summary.errors == 0 { run.compare_views().await? } else { 0 };
-        Ok((interval, verified))
-    };
-    let (interval, verified_views) = run.tenancy.leave(measured.await).await?;
-
-    let summary = interval.summary;
-    let attempts = summary.ops + summary.aborts + summary.errors;
-    let details = Details {
-        mix,
-        records_per_entry,
-        attempts,
-        attempts_per_s: ratio(attempts as f64, summary.duration_s),
-        goodput: ratio(summary.ops as f64, attempts as f64),
-        needless_aborts: run.attempts.needless_aborts.load(Relaxed),
-        verified_views,
-    };
-    let setup = testbed.setup(&load, Some(size), 0, interval.warmup);
-    Ok(Report { workload: "tx", summary, details, cost: Some(interval.cost), setup })
+pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
+    run_losing(rig, plan, None).await
 }
 
-impl Run {
-    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (index, aftermath) = (lane.index(), lane.aftermath());
-        let view = Arc::new(self.view(index % self.mix.partitions).await?);
-        let home = &view.maps[view.home];
-        let mut server = None;
-        if self.mix.remote_reads {
-            // Every view is in this process.
-            server.insert(view.runtime.listen("127.0.0.1:0").await?).offer(home.handle()).await?;
-        }
-        lane.repeat_through(view.clone(), self.attempts.clone()).await?;
-        aftermath.await;
-        let held = Contents::of(home).await?;
-        self.contents[index].get_or_init(|| held);
-        drop(server);
-        view.runtime.close().await;
-        Ok(())
-    }
+/// Runs the plan, and has its last generator killed once `death` of it has been measured.
+pub(crate) async fn run_losing(
+    rig: &Rig,
+    plan: &Plan,
+    death: Option<Duration>,
+) -> Result<Report<Details>> {
+    plan.validate()?;
+    let Plan { load, size, mix, packing, protocol, .. } = *plan;
+    let (tenancy, mut seats) = (Tenancy::new(&rig.testbed, packing), rig.seats(&load));
+    seats.last_mut().expect("a load has a client").dies_after = death;
+    let measured = match protocol {
+        Protocol::Tango => with_commit_records(rig, plan, &tenancy, seats).await,
+        Protocol::TwoPhaseLocking => with_locks(rig, plan, &tenancy, seats).await,
+    };
+    let (Interval { summary, cost, warmup }, check) = tenancy.leave(measured).await?;
 
-    async fn view(&self, home: usize) -> Result<View> {
-        let (runtime, mut maps) = (self.tenancy.runtime().await?, Vec::new());
-        for map in 0..self.mix.partitions {
-            let name = self.tenancy.name(map);
-            maps.push(match map == home {
-                true => runtime.open_existing(&name).await?,
-                false => runtime.open_remote(&name).await?,
-            });
-        }
-        Ok(View { runtime, maps, home })
-    }
+    let attempts = summary.ops + summary.aborts + summary.errors;
+    let attempts_per_s = ratio(attempts as f64, summary.duration_s);
+    let details = Details {
+        protocol,
+        mix,
+        packing,
+        attempts,
+        attempts_per_s,
+        goodput: summary.goodput(),
+        check,
+    };
+    let setup = rig.testbed.setup(&load, Some(size), 0, warmup);
+    Ok(Report { workload: "tx", summary, details, cost: Some(cost), setup })
+}
 
-    async fn compare_views(&self) -> Result<usize> {
-        let runtime = self.tenancy.runtime().await?;
-        for map in 0..self.mix.partitions {
-            let stored =
-                Contents::of(&runtime.open_existing(&self.tenancy.name(map)).await?).await?;
-            for contents in self.contents.iter().skip(map).step_by(self.mix.partitions) {
-                stored.confirm(contents.get().expect("every client has ended"), "two views")?;
-            }
+async fn with_commit_records(
+    rig: &Rig,
+    plan: &Plan,
+    tenancy: &Tenancy,
+    seats: Vec<Seat>,
+) -> Result<(Interval, Check)> {
+    let (Plan { size, mix, starts_empty, .. }, testbed) = (*plan, &rig.testbed);
+    if starts_empty {
+        create::<Table>(tenancy, mix.maps()).await?;
+    } else {
+        Entries { size, streams: 0 }.holding(plan.data(), testbed.free_bytes().await?, ROOM)?;
+        for map in 0..mix.maps() {
+            let puts = Puts::new(mix.keys, size, 0..mix.keys)?;
+            require_all(&puts.write(testbed, (tenancy, map), &FILLING, Ending::Closed).await?.0)?;
         }
-        runtime.close().await;
-        Ok(self.contents.len())
     }
+    let job = Optimistic { tenancy: tenancy.clone(), mix, size, starts_empty };
+    let measured =
+        rig.measure_each(seats.into_iter().map(|seat| (seat, &job)), &plan.timing).await?;
+    // A transaction whose outcome is unknown may land between two views' last looks.
+    let check = job.check(&measured.evidence, measured.interval.summary.errors == 0).await?;
+    Ok((measured.interval, check))
+}
+
+async fn with_locks(
+    rig: &Rig,
+    plan: &Plan,
+    tenancy: &Tenancy,
+    seats: Vec<Seat>,
+) -> Result<(Interval, Check)> {
+    if rig.testbed.is_shared() {
+        let why = "2pl's timestamps leave holes in the log, so it runs only on a temporary cluster";
+        return Err(Error::Settings(why.into()));
+    }
+    create::<locking::RedoLog>(tenancy, plan.mix.partitions).await?;
+    let job = Locking { tenancy: tenancy.clone(), mix: plan.mix, size: plan.size };
+    let all_lived = seats.iter().all(|seat| seat.dies_after.is_none());
+    let measured =
+        rig.measure_each(seats.into_iter().map(|seat| (seat, &job)), &plan.timing).await?;
+    let check =
+        locking::check(&measured.evidence, all_lived && measured.interval.summary.errors == 0)?;
+    Ok((measured.interval, check))
+}
+
+/// Makes a tenancy's first objects, so that the clients do not race to.
+async fn create<T: milonga_runtime::Open>(tenancy: &Tenancy, count: usize) -> Result<()> {
+    let runtime = tenancy.runtime().await?;
+    try_join_all(
+        (0..count).map(async |number| runtime.open_remote::<T>(&tenancy.name(number)).await),
+    )
+    .await?;
+    runtime.close().await;
+    Ok(())
+}
+
+/// This machine's address on the cluster's network. Choosing a route sends no packet.
+async fn own_address(endpoint: &Endpoint) -> Result<IpAddr> {
+    let route = async {
+        let mut servers = tokio::net::lookup_host(endpoint.servers[0].as_str()).await?;
+        let server = servers.next().ok_or(std::io::ErrorKind::NotFound)?;
+        let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
+        socket.connect(server).await?;
+        socket.local_addr()
+    };
+    Ok(route.await.doing("find this machine's address")?.ip())
 }

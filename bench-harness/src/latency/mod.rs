@@ -1,10 +1,16 @@
 //! A distribution of latencies, and the forms in which it is shown.
 
+pub(crate) mod hlog;
+pub(crate) mod packed;
+mod timeline;
+
 use std::fmt::Write;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use self::timeline::Timeline;
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 /// Longer latencies are counted as this long. Every call times out well before.
@@ -29,19 +35,24 @@ pub struct Band {
 
 impl Default for Latency {
     fn default() -> Self {
-        let nanos = Histogram::new_with_max(LONGEST.as_nanos() as u64, SIGNIFICANT_DIGITS);
-        Self { nanos: nanos.expect("the bounds are valid") }
+        // It grows as needed, since a timeline holds hundreds of them.
+        Self { nanos: Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid") }
     }
 }
 
 impl Latency {
     pub(crate) fn record(&mut self, latency: Duration) {
-        self.nanos.saturating_record(latency.as_nanos() as u64);
+        self.record_many(latency, 1);
+    }
+
+    fn record_many(&mut self, latency: Duration, count: u64) {
+        let nanos = latency.min(LONGEST).as_nanos() as u64;
+        self.nanos.record_n(nanos, count).expect("it grows as needed");
     }
 
     /// Adds the counts of another. Percentiles cannot be merged, and histograms can.
     pub(crate) fn merge(&mut self, other: &Self) {
-        self.nanos.add(&other.nanos).expect("all have the same bounds");
+        self.nanos.add(&other.nanos).expect("it grows as needed");
     }
 
     /// How many calls were timed.
@@ -52,6 +63,11 @@ impl Latency {
     /// The time within which a share of the calls, from 0 to 1, were done.
     pub fn quantile(&self, share: f64) -> Duration {
         Duration::from_nanos(self.nanos.value_at_quantile(share))
+    }
+
+    /// The same, in seconds.
+    pub(crate) fn seconds(&self, share: f64) -> f64 {
+        self.quantile(share).as_secs_f64()
     }
 
     /// Bands that end at 1, 2, 5, 10, 20… µs, from the first that has a call to the last.
@@ -93,13 +109,27 @@ impl Latency {
     }
 }
 
+/// The main percentiles of a [`Latency`], in microseconds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are the percentiles")]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+impl From<&Latency> for Percentiles {
+    fn from(latency: &Latency) -> Self {
+        let [p50, p99, p999, max] =
+            [0.5, 0.99, 0.999, 1.0].map(|share| latency.quantile(share).as_nanos() as f64 / 1e3);
+        Self { p50, p99, p999, max }
+    }
+}
+
 impl Serialize for Latency {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)] {
-            map.serialize_entry(name, &(self.nanos.value_at_quantile(share) as f64 / 1e3))?;
-        }
-        map.end()
+        Percentiles::from(self).serialize(serializer)
     }
 }
 
@@ -107,7 +137,7 @@ impl Serialize for Latency {
 mod tests {
     use super::*;
 
-    fn of(micros: impl IntoIterator<Item = u64>) -> Latency {
+    pub(super) fn of(micros: impl IntoIterator<Item = u64>) -> Latency {
         let mut latency = Latency::default();
         micros.into_iter().for_each(|micros| latency.record(Duration::from_micros(micros)));
         latency

@@ -1,0 +1,79 @@
+//! A run's end of one generator process.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+use tokio::time::timeout;
+
+use super::Seat;
+use super::protocol::{self, News};
+use crate::error::Doing;
+use crate::{Error, Machine, Result};
+
+/// Time for the calls in flight to time out, and then the trims that follow them.
+const TIDYING: Duration = Duration::from_secs(60);
+
+/// Dropping it kills the process.
+pub(super) struct Member {
+    pub(super) host: String,
+    pub(super) seat: Seat,
+    child: Child,
+    news: Lines<BufReader<ChildStdout>>,
+}
+
+impl Member {
+    pub(super) fn start(machine: &Machine, seat: Seat) -> Result<Self> {
+        let host = machine.name().to_owned();
+        let child = machine.command(["bench", "generate"]).spawn();
+        let mut child = child.doing(&format!("start a generator on {host}"))?;
+        let news = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        Ok(Self { host, seat, child, news })
+    }
+
+    /// If the process is gone, [`Member::hear`] says why.
+    pub(super) async fn tell(&mut self, message: &impl Serialize) {
+        if let Some(orders) = &mut self.child.stdin {
+            let _ = protocol::send(orders, message).await;
+        }
+    }
+
+    pub(super) async fn hear<E: DeserializeOwned>(&mut self) -> Result<News<E>> {
+        let line = self.news.next_line().await.map_err(|error| self.broken(error))?;
+        let Some(line) = line else {
+            let ended = self.child.wait().await.doing("wait for a generator")?;
+            return Err(self.broken(format_args!("it ended with {ended}")));
+        };
+        match serde_json::from_str(&line) {
+            Ok(News::Failed(why)) => Err(Error::Generator { host: self.host.clone(), why }),
+            Ok(news) => Ok(news),
+            Err(_) => Err(self.broken(format_args!(
+                "it printed \"{:.80}\"; nothing else may write to its standard output, not even a \
+                 login script",
+                line.escape_debug().to_string()
+            ))),
+        }
+    }
+
+    /// Ends its input, and waits for it to tidy up. Gives the error that it met meanwhile.
+    pub(super) async fn dismiss(&mut self) -> Option<Error> {
+        self.child.stdin = None;
+        let last_words = async {
+            loop {
+                match self.hear::<IgnoredAny>().await {
+                    Ok(_) => {}
+                    Err(error @ Error::Generator { .. }) => return Some(error),
+                    Err(_) => return None,
+                }
+            }
+        };
+        let ended = timeout(TIDYING, last_words).await;
+        ended.unwrap_or_else(|_| Some(self.broken(format_args!("it did not stop in {TIDYING:?}"))))
+    }
+
+    pub(super) fn broken(&self, why: impl ToString) -> Error {
+        Error::Process { name: format!("the generator on {}", self.host), why: why.to_string() }
+    }
+}

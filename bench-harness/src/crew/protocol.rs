@@ -1,0 +1,61 @@
+//! What a run and its generators say to each other: a line of JSON for each message.
+//!
+//! ```text
+//! Assignment, the job ─►
+//!                        ◄─ Offer       (only if the generators call each other)
+//! Offers ─►              ◄─ Ready
+//! WarmUp ─►              ◄─ Warm
+//! Measure ─►             ◄─ Drained
+//! Finish ─►              ◄─ Done
+//! ```
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{self, AsyncWrite, AsyncWriteExt};
+
+use super::Seat;
+use crate::load::Tally;
+use crate::{Endpoint, Timing};
+
+/// A generator is a copy of the binary that drives it, so only this exact version is spoken.
+pub(super) const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Assignment {
+    pub(super) version: String,
+    pub(super) job: String,
+    pub(super) endpoint: Endpoint,
+    pub(super) timing: Timing,
+    pub(super) seat: Seat,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Every generator's offer, in order.
+    Offers(Vec<String>),
+    WarmUp,
+    Measure,
+    /// All have drained, so what follows costs the run nothing.
+    Finish,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum News<E> {
+    Offer(Vec<String>),
+    Ready,
+    Warm,
+    Drained,
+    Done(Box<Tally>, E),
+    /// It has tidied up after the end of its input.
+    Stopped,
+    Failed(String),
+}
+
+pub(super) async fn send(
+    to: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line).await?;
+    to.flush().await
+}

@@ -1,0 +1,139 @@
+//! What some clients have seen, in a form that adds up exactly.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::Strain;
+use crate::latency::packed;
+use crate::report::ratio;
+use crate::{Latency, Summary, Timeline};
+
+/// A part of a call's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// In an open loop, from when it was due until the generator made it.
+    Queue,
+    /// An append's wait for its offset.
+    Token,
+    /// Its write to the head of the chain.
+    Head,
+    /// Its writes to the rest of the chain.
+    Tail,
+}
+
+impl Step {
+    pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Token, Self::Head, Self::Tail];
+
+    /// Its name, as in JSON.
+    pub fn name(self) -> &'static str {
+        ["queue", "token", "head", "tail"][self as usize]
+    }
+}
+
+/// The calls of a thread, of a generator, or of several that ran side by side.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(super) timeline: Timeline,
+    /// In the order of [`Step::ALL`], as far as any has been recorded.
+    #[serde(with = "packed")]
+    pub(super) steps: Vec<Latency>,
+    pub(super) aborts: u64,
+    pub(super) errors: u64,
+    pub(super) timeouts: u64,
+    pub(super) first_error: Option<String>,
+    pub(super) backlog: u64,
+    pub(super) started_at: Option<SystemTime>,
+    pub(super) duration: Duration,
+    /// One for each generator.
+    pub(crate) strains: Vec<Strain>,
+}
+
+impl Tally {
+    pub(super) fn lasting(duration: Duration) -> Self {
+        Self { timeline: Timeline::lasting(duration.saturating_mul(2)), ..Self::default() }
+    }
+
+    pub(super) fn step(&mut self, step: Step, took: Duration) {
+        self.latency_of(step).record(took);
+    }
+
+    fn latency_of(&mut self, step: Step) -> &mut Latency {
+        if self.steps.len() <= step as usize {
+            self.steps.resize_with(step as usize + 1, Latency::default);
+        }
+        &mut self.steps[step as usize]
+    }
+
+    pub(super) fn fail(&mut self, why: String, timed_out: bool) {
+        self.errors += 1;
+        self.timeouts += u64::from(timed_out);
+        self.first_error.get_or_insert(why);
+    }
+
+    pub(crate) fn ops(&self) -> u64 {
+        self.timeline.slices().map(|(_, slice)| slice.count()).sum()
+    }
+
+    /// Of tallies that began together.
+    pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        for part in parts {
+            sum.timeline.overlay(&part.timeline, Duration::ZERO);
+            for (step, latency) in Step::ALL.into_iter().zip(&part.steps) {
+                sum.latency_of(step).merge(latency);
+            }
+            sum.aborts += part.aborts;
+            sum.errors += part.errors;
+            sum.timeouts += part.timeouts;
+            sum.first_error = sum.first_error.or_else(|| part.first_error.clone());
+            sum.backlog += part.backlog;
+            sum.started_at = sum.started_at.or(part.started_at);
+            sum.duration = sum.duration.max(part.duration);
+            sum.strains.extend_from_slice(&part.strains);
+        }
+        sum
+    }
+
+    pub(crate) fn summary(self) -> Summary {
+        let (latency_us, duration_s) = (self.timeline.total(), self.duration.as_secs_f64());
+        let started_at = self.started_at.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let steps = Step::ALL.into_iter().zip(self.steps);
+        Summary {
+            ops: latency_us.count(),
+            ops_per_s: ratio(latency_us.count() as f64, duration_s).unwrap_or(0.0),
+            aborts: self.aborts,
+            errors: self.errors,
+            timeouts: self.timeouts,
+            first_error: self.first_error,
+            backlog: self.backlog,
+            duration_s,
+            started_at_s: started_at.unwrap_or_default().as_secs_f64(),
+            latency_us,
+            steps_us: steps.filter(|(_, latency)| latency.count() > 0).collect(),
+            timeline: self.timeline,
+            limit: self.strains.iter().filter_map(Strain::limit).max(),
+            generators: Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_minority_in_one_generator_is_the_tail_of_the_sum() {
+        let generator = |calls: u64, millis| {
+            let mut tally = Tally { duration: Duration::from_secs(2), ..Tally::default() };
+            (0..calls)
+                .for_each(|_| tally.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
+            tally.fail("late".into(), millis > 1);
+            serde_json::from_str::<Tally>(&serde_json::to_string(&tally).unwrap()).unwrap()
+        };
+        let sum = Tally::sum(&[generator(995, 1), generator(5, 80)]).summary();
+        assert_eq!((sum.ops_per_s, sum.errors, sum.timeouts), (500.0, 2, 1));
+        assert_eq!([0.99, 0.999].map(|share| sum.latency_us.quantile(share).as_millis()), [1, 80]);
+    }
+}

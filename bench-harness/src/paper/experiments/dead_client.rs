@@ -1,0 +1,62 @@
+//! A client dies in mid-transaction.
+
+use std::time::Duration;
+
+use super::COMMITS;
+use crate::html::{Chart, TIME, over_time};
+use crate::paper::Experiment;
+use crate::paper::figure::Curve;
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::{counted, percent};
+use crate::workload::objects::tx::{self, Mix, Plan, Protocol};
+use crate::{Result, Timing};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "dead-client",
+    title: "A client dies in mid-transaction",
+    method: "4 clients each own a map of 1,000 keys and keep 16 transactions in flight, all of \
+             which also write another's map. One gets SIGKILL, and the other three are counted. \
+             As in the paper, the 2PL baseline has nothing that recovers locks.",
+    in_paper: false,
+    run: |lab| Box::pin(run(lab)),
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+    let (death, end) = (SECOND, SECOND * lab.pick(4, 8));
+    let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
+    for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
+        let plan = lab.transactions(4, 16, Mix { cross: 1.0, ..Mix::local(1000, 4) });
+        let plan = Plan { protocol, timing: Timing { duration: end, ..plan.timing }, ..plan };
+        let report = tx::run_losing(&rig, &plan, Some(death)).await?;
+        let summary = &report.summary;
+        lab.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
+        chart =
+            chart.line(name, over_time(summary, |slice, seconds| slice.count() as f64 / seconds));
+
+        let kept =
+            summary.timeline.rate(end - SECOND..end) / summary.timeline.rate(Duration::ZERO..death);
+        let measured = format!(
+            "They end at {} of their earlier rate, with {}",
+            percent(kept),
+            counted(summary.errors, "error")
+        );
+        match report.details.check.stranded_locks {
+            None => lab.claim(
+                "Milonga's survivors decide the dead client's commits from the log, and go on at 80% or more with no error.",
+                kept >= 0.8 && summary.errors == 0,
+                measured + ".",
+            ),
+            Some(locks) => lab.claim(
+                "2PL's survivors are left with locks that nobody frees, and fall below half.",
+                locks > 0 && kept < 0.5,
+                format!("{measured} from the dead owner, and {} locked.", counted(locks, "key")),
+            ),
+        };
+        rig.clear().await?;
+    }
+    lab.draw_as_measured(chart.event("SIGKILL", death.as_secs_f64()));
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Each role fails under load.
+
+use std::time::Duration;
+
+use crate::html::{Axis, Chart, TIME, Unit, over_time};
+use crate::paper::Experiment;
+use crate::paper::figure::Curve;
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::{grouped, seconds};
+use crate::workload::Entries;
+use crate::workload::failover::{self, Fault, Victim};
+use crate::{Error, Load, Result, Timing};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "failures",
+    title: "Each role fails under load",
+    method: "On 18 servers and a spare, under 2,000 appends a second of 4 KiB in an open loop, a \
+             server is killed or paused. Every entry is then read back. The load comes from the \
+             harness's own process.",
+    in_paper: false,
+    run: |lab| Box::pin(run(lab)),
+};
+
+const TIMING: Timing =
+    Timing { warmup: Duration::from_millis(200), duration: Duration::from_millis(600) };
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    for fault in [Fault::Kill, Fault::Pause] {
+        let mut chart = Chart::new(
+            format!("The slowest append, through a {fault}"),
+            TIME,
+            Axis::log("latency", Unit::Seconds),
+        );
+        let (mut outages, mut is_brief) = (Vec::new(), true);
+        for role in [Victim::Sequencer, Victim::Head, Victim::Tail] {
+            let spare = |options: &mut crate::LocalOptions| {
+                (options.shape.spares, options.rebuild_delay) = (1, Some(Duration::ZERO));
+            };
+            let mut rig = lab.cluster_with(PAIRS, Speed::Full, spare).await?;
+            let load = Load { rate: Some(2000.0 / lab.scale()), ..Load::closed(1, 512) };
+            let entries = Entries { size: 4096, streams: 1 };
+            let plan = failover::Plan { load, timing: TIMING, entries, data: 1 << 20, idle: false };
+            let found = failover::run(&mut rig.testbed, &plan, role, fault).await?;
+            if !found.verdict.is_sound() {
+                return Err(Error::Violation(format!(
+                    "after a {fault} of the {role}: {:?}",
+                    found.verdict
+                )));
+            }
+            let summary = &found.summary;
+            lab.record(
+                &mut Curve::new(format!("{fault} of the {role}")),
+                0.0,
+                summary,
+                summary.ops_per_s,
+            );
+            chart = chart.line(role.to_string(), over_time(summary, |slice, _| slice.seconds(1.0)));
+
+            let (worst, suspicion) =
+                (summary.latency_us.seconds(1.0), found.suspicion_timeout_ms / 1e3);
+            is_brief &= summary.errors == 0
+                && worst < suspicion * if fault == Fault::Kill { 1.0 } else { 2.0 };
+            let (whole, verified) =
+                (seconds(found.full_strength_ms / 1e3), grouped(found.verdict.verified));
+            outages.push(format!(
+                "The {role}: {}, whole after {whole}, {verified} entries intact.",
+                seconds(worst)
+            ));
+        }
+        chart = chart.event("the fault", TIMING.duration.as_secs_f64());
+        if fault == Fault::Kill {
+            chart = chart.level("paper: a new sequencer in 10 ms", 0.01);
+        }
+        lab.draw_as_measured(chart);
+        let bound =
+            if fault == Fault::Kill { "one suspicion timeout" } else { "two suspicion timeouts" };
+        lab.claim(
+            format!("After a {fault}, no append fails, is lost, or waits for {bound}."),
+            is_brief,
+            outages.join(" "),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! A reader behind a dead client's holes.
+
+use milonga_client::StreamId;
+
+use crate::Result;
+use crate::html::{Axis, Chart, Unit};
+use crate::paper::Experiment;
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::workload::holes;
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "holes",
+    title: "A reader behind a dead client's holes",
+    method: "A client takes tokens and never writes them. A reader in the harness's own process \
+             is timed until it has filled them all, and has the next entry.",
+    in_paper: false,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+    let mut chart = Chart::new(
+        "The stall behind holes",
+        Axis::log("holes", Unit::Count),
+        Axis::linear("stall", Unit::Seconds),
+    );
+    let (mut timeout, mut worst) = (0.0, 0.0_f64);
+    for (name, is_stream) in [("a stream's reader", true), ("the log's reader", false)] {
+        let mut points = Vec::new();
+        for count in [1, 10, 100, 1000] {
+            let passage =
+                holes::pass(&rig.testbed, is_stream.then(StreamId::random), count).await?;
+            points.push((count.into(), passage.took_ms / 1e3));
+            (timeout, worst) = (passage.hole_timeout_ms / 1e3, worst.max(passage.hole_timeouts));
+        }
+        chart = chart.line(name, points);
+    }
+    lab.draw_as_measured(chart.level("the hole timeout, as in the paper", timeout));
+    lab.claim(
+        "Holes share their wait: up to 1,000 of them cost fewer than five timeouts.",
+        worst < 5.0,
+        format!("At most {worst:.2} timeouts."),
+    );
+    Ok(())
+}

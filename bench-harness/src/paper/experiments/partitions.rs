@@ -1,0 +1,50 @@
+//! Figure 10, left: a map for each client.
+
+use super::{CLIENTS, COMMITS, KEYS, WINDOW};
+use crate::Result;
+use crate::html::Chart;
+use crate::paper::Experiment;
+use crate::paper::figure::{Curve, Sample};
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::compact;
+use crate::workload::objects::tx::Mix;
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "10-left",
+    title: "A map for each client",
+    method: "2 to 18 clients each host a map of 100K keys and keep 64 transactions in flight on it, \
+             on logs of 6 and 18 servers.",
+    in_paper: true,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let mut curves = ["18 servers", "6 servers"].map(Curve::new);
+    for (curve, pairs) in curves.iter_mut().zip([PAIRS, 3]) {
+        let rig = lab.cluster(pairs, Speed::Scaled).await?;
+        for clients in lab.axis(&[2, 6, 12, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
+            let plan = lab.transactions(clients, WINDOW, Mix::local(KEYS, clients));
+            lab.transact(&rig, &plan, curve, clients as f64).await?;
+        }
+    }
+    lab.draw(
+        Chart::new("Figure 10, left: a map for each client", CLIENTS, COMMITS)
+            .curves(&curves, Sample::rate)
+            .point("paper: 200K on 18 servers", (18.0, 200e3))
+            .level("paper: 150K on 6 servers", 150e3),
+    );
+
+    let [large, small] = &curves;
+    let (few, many) = (large.first().rate(), large.last().rate());
+    lab.claim(
+        "On the large log, 18 clients commit at least four times as much as 2.",
+        many >= 4.0 * few,
+        format!("{}/s and {}/s.", compact(many), compact(few)),
+    );
+    lab.claim(
+        "The small log stops: within 15% from 12 clients on, and at least 20% below the large one.",
+        small.is_flat_from(12.0, 0.15) && small.last().rate() <= 0.8 * many,
+        format!("{} commits/s.", small.rates_from(12.0)),
+    );
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Figure 2: the sequencer alone.
+
+use crate::html::{Axis, Chart, Unit};
+use crate::paper::Experiment;
+use crate::paper::figure::{Curve, Sample};
+use crate::paper::lab::{Lab, Speed};
+use crate::words::compact;
+use crate::workload::sequencer;
+use crate::{Load, Result};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "2",
+    title: "The sequencer alone",
+    method: "More and more clients, each a process with 32 requests in flight, take one token at a \
+             time or four. No token may be granted twice.",
+    in_paper: true,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(1, Speed::Full).await?;
+    let mut curves = ["one token a request", "batches of 4"].map(Curve::new);
+    for (curve, batch) in curves.iter_mut().zip([1, 4]) {
+        for clients in lab.axis(&[1, 2, 6, 18, 36], &[1, 2, 4, 6, 9, 12, 18, 27, 36]) {
+            let (load, timing) = (Load::closed(clients, 32), lab.timing());
+            let report =
+                sequencer::run(&rig, &sequencer::Plan { load, timing, batch, streams: 0 }).await?;
+            lab.record(curve, clients as f64, &report.summary, report.details.tokens_per_s);
+        }
+    }
+    lab.draw(
+        Chart::new(
+            "Figure 2: the sequencer",
+            super::CLIENTS,
+            Axis::linear("tokens a second", Unit::Count),
+        )
+        .curves(&curves, Sample::rate)
+        .level("paper: 570K", 570e3)
+        .level("paper: over 2M in batches of 4", 2e6),
+    );
+
+    let [single, batched] = &curves;
+    let (alone, plateau) = (single.first().rate(), single.span(18.0, Sample::rate).1);
+    lab.claim(
+        "The rate rises with the clients, by a quarter or more, to a plateau: within 20% from 18 on.",
+        plateau >= 1.25 * alone && single.is_flat_from(18.0, 0.2),
+        format!("{}/s from one client, and {} from 18 on.", compact(alone), single.rates_from(18.0)),
+    );
+    let gain = batched.span(18.0, Sample::rate).1 / plateau;
+    lab.claim(
+        "Batches of 4 raise the plateau at least threefold.",
+        gain >= 3.0,
+        format!("{gain:.1} times."),
+    );
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Figure 8, middle: a primary and a backup.
+
+use super::{BURST, accesses, paced};
+use crate::html::{Axis, Chart, Unit};
+use crate::paper::Experiment;
+use crate::paper::figure::{Curve, Sample};
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::compact;
+use crate::workload::objects::register;
+use crate::{Load, Result};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "8-middle",
+    title: "A primary and a backup",
+    method: "Two views of a register. One writes 0 to 40K times a second, and the other reads \
+             with 32 calls in flight.",
+    in_paper: true,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+    let (mut reads, mut writes) = (Curve::new("reads"), Curve::new("writes"));
+    let plan = accesses(lab, Load::closed(1, 32), 1.0);
+    lab.record_steady(&mut reads, 0.0, &register::run(&rig, &plan).await?.summary);
+    for offered in
+        lab.axis(&[5e3, 10e3, 20e3, 40e3], &[5e3, 10e3, 15e3, 20e3, 25e3, 30e3, 35e3, 40e3])
+    {
+        let writer = paced(lab, 1, offered / BURST as f64);
+        let [read, written] = register::run_beside(&rig, &plan, &writer, BURST).await?;
+        lab.record(&mut reads, offered, &read, read.ops_per_s);
+        lab.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
+        rig.clear().await?;
+    }
+    let offered = Axis::linear("writes a second offered", Unit::Count);
+    lab.draw(
+        Chart::new(
+            "Figure 8, middle: two views",
+            offered,
+            Axis::log("calls a second", Unit::Count),
+        )
+        .curves([&reads, &writes], Sample::rate)
+        .level("paper: about 40K in all", 40e3),
+    );
+    lab.draw(
+        Chart::new(
+            "Figure 8, middle: latency",
+            offered,
+            Axis::log("median latency", Unit::Seconds),
+        )
+        .curves([&reads, &writes], Sample::median),
+    );
+
+    let (idle, busy) = (reads.first().rate(), reads.last().rate());
+    lab.claim(
+        "Reads fall, to half or less, as writes rise.",
+        busy <= idle / 2.0,
+        format!("From {}/s to {}/s.", compact(idle), compact(busy)),
+    );
+    let (least, most) = writes.span(0.0, |it| it.rate() + reads.at(it.x).rate());
+    lab.claim(
+        "Once there are writes, reads and writes together stay level: within a factor of two.",
+        most <= 2.0 * least,
+        format!("{} to {} calls/s in all.", compact(least), compact(most)),
+    )
+    .or_else("Concurrent reads share one tail check here, so a read costs the backup far less than a write.");
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! What an experiment works with: clusters, loads, and a notebook.
+
+use std::time::Duration;
+
+use bytesize::{GIB, MIB};
+
+use super::figure::{Curve, Sample};
+use super::{Claim, Experiment, Figure, Verdict};
+use crate::html::Chart;
+use crate::workload::objects::{Packing, tx};
+use crate::{Bed, BedKind, Load, LocalOptions, Progress, Result, Rig, Summary, Testbed, Timing};
+
+/// The pairs of servers in the paper's log.
+pub(super) const PAIRS: usize = 9;
+/// Bytes in a value. Four commits then fit in an entry with room to spare.
+pub(super) const VALUE_SIZE: usize = 100;
+/// More than one machine appends in the longest run.
+const ONE_MACHINE_ROOM: u64 = 4 * GIB;
+const SMALLEST_DRIVE: u64 = 64 * MIB;
+
+/// How fast an emulated cluster's hardware runs.
+#[derive(Clone, Copy)]
+pub(super) enum Speed {
+    /// Slowed until the host can carry all of it.
+    Scaled,
+    /// Not slowed, unless the user asks. CPUs cannot be slowed, so a rate that they bound must not
+    /// be multiplied by a scale.
+    Full,
+}
+
+pub(super) struct Lab {
+    options: LocalOptions,
+    quick: bool,
+    progress: Progress,
+    /// That of the latest cluster.
+    bed: Bed,
+    charts: Vec<Chart>,
+    claims: Vec<Claim>,
+    runs: Vec<Sample>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Lab {
+    pub(super) fn new(options: LocalOptions, quick: bool, progress: Progress) -> Self {
+        let (charts, claims, runs, warnings) = Default::default();
+        Self { bed: options.bed.clone(), options, quick, progress, charts, claims, runs, warnings }
+    }
+
+    /// One value for a quick study, and another for a full one.
+    pub(super) fn pick<T>(&self, quick: T, full: T) -> T {
+        if self.quick { quick } else { full }
+    }
+
+    /// The same for the values along an axis.
+    pub(super) fn axis<T>(
+        &self,
+        quick: &'static [T],
+        full: &'static [T],
+    ) -> impl Iterator<Item = T> + use<T>
+    where
+        T: Copy,
+    {
+        self.pick(quick, full).iter().copied()
+    }
+
+    /// How many times slower the latest cluster's hardware is.
+    pub(super) fn scale(&self) -> f64 {
+        self.bed.scale()
+    }
+
+    pub(super) fn timing(&self) -> Timing {
+        let is_slowed = self.scale() > 1.0;
+        let millis = self.pick(if is_slowed { [700, 1500] } else { [200, 800] }, [2000, 5000]);
+        let [warmup, duration] = millis.map(Duration::from_millis);
+        Timing { warmup, duration }
+    }
+
+    /// A log of some mirrored pairs of servers, with a generator for each client.
+    pub(super) async fn cluster(&mut self, pairs: usize, speed: Speed) -> Result<Rig> {
+        self.cluster_with(pairs, speed, |_| {}).await
+    }
+
+    pub(super) async fn cluster_with(
+        &mut self,
+        pairs: usize,
+        speed: Speed,
+        adjust: impl FnOnce(&mut LocalOptions),
+    ) -> Result<Rig> {
+        self.bed = match speed {
+            Speed::Scaled => self.options.bed.clone(),
+            Speed::Full => self.options.bed.at_full_speed(),
+        };
+        let shape = self.bed.shape(pairs, self.drive_size(pairs));
+        let mut options = LocalOptions { bed: self.bed.clone(), shape, ..self.options.clone() };
+        adjust(&mut options);
+        let rig = Rig::new(Testbed::temporary(options).await?, &self.options.binary);
+        self.warnings
+            .extend(rig.testbed.setup(&Load::closed(1, 1), None, 0, Duration::ZERO).warnings());
+        Ok(Rig { generators: usize::MAX, progress: self.progress.clone(), ..rig })
+    }
+
+    /// Room for one run, since the log is trimmed between runs.
+    fn drive_size(&self, pairs: usize) -> u64 {
+        let Timing { warmup, duration } = self.timing();
+        let written =
+            |bytes_per_s: f64| (2.0 * bytes_per_s * (warmup + duration).as_secs_f64()) as u64;
+        let by_drive =
+            self.bed.profile().map(|it| written(it.drive.write_bandwidth / self.scale()));
+        let by_host = self.pick(ONE_MACHINE_ROOM / 4, ONE_MACHINE_ROOM)
+            / (pairs * self.bed.shape(pairs, 0).drives) as u64;
+        let size = match self.bed.kind() {
+            BedKind::Local => by_host,
+            BedKind::Netns => by_drive.map_or(by_host, |size| size.min(by_host)),
+            BedKind::Ssh => by_drive.unwrap_or(by_host),
+        };
+        size.next_multiple_of(MIB) + SMALLEST_DRIVE
+    }
+
+    /// The paper's transactions, with `in_flight` at each of `clients`.
+    pub(super) fn transactions(&self, clients: usize, in_flight: usize, mix: tx::Mix) -> tx::Plan {
+        tx::Plan {
+            load: Load::closed(clients, in_flight),
+            timing: self.timing(),
+            size: VALUE_SIZE,
+            mix,
+            starts_empty: true,
+            packing: Packing::PAPER,
+            protocol: tx::Protocol::Tango,
+        }
+    }
+
+    /// Runs them, as the point `x` of a curve.
+    pub(super) async fn transact(
+        &mut self,
+        rig: &Rig,
+        plan: &tx::Plan,
+        curve: &mut Curve,
+        x: f64,
+    ) -> Result<()> {
+        let summary = tx::run(rig, plan).await?.summary;
+        self.record_steady(curve, x, &summary);
+        rig.clear().await
+    }
+
+    /// Takes down a closed loop. Its rate leaves out the wait for the last calls, in which the
+    /// load is no longer full.
+    pub(super) fn record_steady(&mut self, curve: &mut Curve, x: f64, summary: &Summary) {
+        self.record(
+            curve,
+            x,
+            summary,
+            summary.timeline.rate(Duration::ZERO..self.timing().duration),
+        );
+    }
+
+    pub(super) fn record(&mut self, curve: &mut Curve, x: f64, summary: &Summary, ops_per_s: f64) {
+        let Summary { ops, errors, limit, .. } = *summary;
+        let (goodput, latency_us) =
+            (summary.goodput().unwrap_or(0.0), (&summary.latency_us).into());
+        let (series, scale) = (curve.name.clone(), self.scale());
+        let sample =
+            Sample { series, x, scale, ops, ops_per_s, errors, goodput, latency_us, limit };
+        self.runs.push(sample.clone());
+        curve.samples.push(sample);
+    }
+
+    /// Adds a chart of what the latest cluster's testbed measured, brought to full speed.
+    pub(super) fn draw(&mut self, chart: Chart) {
+        let (label, scale) = (self.bed.label(), self.scale());
+        let label = if scale > 1.0 {
+            format!("{label}; rates × {scale}, times ÷ {scale}")
+        } else {
+            label
+        };
+        self.charts.push_mut(chart).label = label;
+    }
+
+    /// Adds a chart whose figures are as they were measured.
+    pub(super) fn draw_as_measured(&mut self, chart: Chart) {
+        self.charts.push_mut(chart).label = self.bed.label();
+    }
+
+    pub(super) fn claim(
+        &mut self,
+        claim: impl Into<String>,
+        holds: bool,
+        measured: String,
+    ) -> &mut Claim {
+        self.claims.push_mut(Claim { claim: claim.into(), holds, measured, why_not: Vec::new() })
+    }
+
+    pub(super) fn conclude(
+        mut self,
+        experiment: &'static Experiment,
+        ended: Result<()>,
+        took: Duration,
+    ) -> Figure {
+        let circumstances = self.circumstances();
+        for claim in self.claims.iter_mut().filter(|claim| !claim.holds) {
+            claim.why_not.extend_from_slice(&circumstances);
+        }
+        let Self { charts, claims, runs, .. } = self;
+        let error = ended.err().map(|error| error.to_string());
+        let verdict = if error.is_some() { Verdict::Failed } else { Verdict::of(&claims) };
+        Figure { experiment, verdict, claims, error, took_s: took.as_secs_f64(), charts, runs }
+    }
+
+    /// What the runs themselves show to have been unlike the paper's.
+    fn circumstances(&self) -> Vec<String> {
+        let of_all = |count: usize| {
+            (count > 0).then(|| format!("In {count} of the {} runs", self.runs.len()))
+        };
+        let count =
+            |is: fn(&Sample) -> bool| of_all(self.runs.iter().filter(|run| is(run)).count());
+        let all = [
+            (self.bed.kind() == BedKind::Local).then(|| "On the local testbed all servers share one machine, and no link or drive is modelled.".into()),
+            count(|run| run.limit.is_some()).map(|some| some + " the limit was a generator's CPU or its host's, not the cluster."),
+            count(|run| run.errors > 0).map(|some| some + " some calls failed."),
+            (self.quick && self.runs.iter().any(|run| run.ops < 1000)).then(|| "Some quick runs have too few calls to tell 1% apart.".into()),
+        ];
+        all.into_iter().flatten().collect()
+    }
+}

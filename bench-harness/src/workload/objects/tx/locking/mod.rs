@@ -1,0 +1,237 @@
+//! The Tango paper's baseline: two-phase locking in the manner of Percolator.
+//!
+//! Each client owns a partition, in memory. A transaction takes a timestamp from the sequencer,
+//! locks what it read and checks that it is unchanged, and then locks what it writes at the owners.
+//! If a lock is refused it lets go of all, and is tried again. Otherwise it appends one redo record
+//! to its client's stream, so that it is as durable as Milonga's, and then writes and unlocks.
+//!
+//! As in the paper, nobody recovers the locks of a client that dies.
+
+mod link;
+mod partition;
+
+use std::net;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use milonga_objects::Register;
+use milonga_transport::Peer;
+use milonga_wire::Epoch;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+
+use self::link::Link;
+use self::partition::{Ask, Partition};
+use super::choice::Chooser;
+use super::mix::{Cell, Cells, KEYS_IN_EACH, Mix, READS};
+use super::{Check, own_address};
+use crate::crew::{Job, Post};
+use crate::error::Doing;
+use crate::load::{Lane, Operation, Outcome};
+use crate::workload::objects::items;
+use crate::workload::objects::tenancy::Tenancy;
+use crate::workload::payload::Payloads;
+use crate::{Error, Result};
+
+const WRITES: usize = KEYS_IN_EACH - READS;
+/// About the time that a lock is held. The pause before a retry doubles from here, a few times.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const MAX_DOUBLINGS: u32 = 5;
+
+/// Each value is a transaction's timestamp, and the map, key and value of each of its writes.
+/// Nobody hosts it.
+pub(super) type RedoLog = Register<(u64, [(usize, u64, Bytes); WRITES])>;
+
+/// One generator's transactions.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Locking {
+    pub(super) tenancy: Tenancy,
+    pub(super) mix: Mix,
+    pub(super) size: usize,
+}
+
+/// Of one generator's clients, warm-up included.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    owners: usize,
+    commits: u64,
+    applied: u64,
+    locked_keys: u64,
+}
+
+/// If the run `is_whole`, with no death or failure, checks that it lost no write and left no lock.
+pub(super) fn check(evidence: &[Evidence], is_whole: bool) -> Result<Check> {
+    let sum = |count: fn(&Evidence) -> u64| evidence.iter().map(count).sum::<u64>();
+    let (writes, applied) = (sum(|it| it.commits) * WRITES as u64, sum(|it| it.applied));
+    let locked = sum(|it| it.locked_keys);
+    if is_whole && (writes != applied || locked > 0) {
+        let why =
+            format!("2pl applied {applied} of {writes} writes, and left {locked} keys locked");
+        return Err(Error::Violation(why));
+    }
+    let verified_views = evidence.iter().filter(|_| is_whole).map(|it| it.owners).sum();
+    Ok(Check { needless_aborts: None, verified_views, stranded_locks: Some(locked) })
+}
+
+impl Job for Locking {
+    const NAME: &str = "2pl";
+    type Evidence = Evidence;
+
+    async fn work(self, post: &mut Post) -> Result<Evidence> {
+        let (ip, first) = (own_address(&post.endpoint).await?, post.seat.clients.start);
+        let listen = |_| {
+            let listener = net::TcpListener::bind((ip, 0))?;
+            listener.set_nonblocking(true)?;
+            Ok((listener.local_addr()?.to_string(), (listener, Arc::<Partition>::default())))
+        };
+        let listening: std::io::Result<(Vec<_>, Vec<_>)> =
+            post.seat.clients.clone().map(listen).collect();
+        let (addresses, owners) = listening.doing("listen for other clients")?;
+        let attempts = Arc::new(Attempts {
+            owners: post.exchange(addresses).await?,
+            chooser: Chooser::new(self.mix.keys, self.mix.distribution),
+            values: items::values(self.size)?,
+            commits: AtomicU64::new(0),
+            job: self,
+        });
+        let drive = |lane: Lane| {
+            let (listener, partition) = &owners[lane.index() - first];
+            attempts.clone().drive(lane, listener.try_clone(), partition.clone())
+        };
+        post.serve(drive).await?;
+        let sum = |count: fn(&Partition) -> u64| owners.iter().map(|(_, it)| count(it)).sum();
+        Ok(Evidence {
+            owners: owners.len(),
+            commits: attempts.commits.load(Relaxed),
+            applied: sum(Partition::applied),
+            locked_keys: sum(Partition::locked_keys),
+        })
+    }
+}
+
+/// What the clients of one generator share.
+struct Attempts {
+    job: Locking,
+    /// The address of each partition's owner.
+    owners: Vec<String>,
+    chooser: Chooser,
+    values: Payloads,
+    commits: AtomicU64,
+}
+
+struct Client {
+    home: usize,
+    partition: Arc<Partition>,
+    links: Vec<Link>,
+    sequencer: Peer,
+    epoch: Epoch,
+    redo: RedoLog,
+    /// Transactions that were refused, and how often. There is at most one for each caller.
+    refused: Mutex<Vec<(Cells, u32)>>,
+}
+
+impl Attempts {
+    async fn drive(
+        self: Arc<Self>,
+        lane: Lane,
+        listener: std::io::Result<net::TcpListener>,
+        partition: Arc<Partition>,
+    ) -> Result<()> {
+        let (tenancy, home, aftermath) = (&self.job.tenancy, lane.index(), lane.aftermath());
+        let listener =
+            listener.and_then(TcpListener::from_std).doing("listen for other clients")?;
+        tokio::spawn(link::serve(listener, partition.clone()));
+        let (layout, runtime) = (tenancy.endpoint.until_serving().await, tenancy.runtime().await?);
+        let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
+        let links = try_join_all(self.owners.iter().map(|owner| Link::connect(owner))).await;
+        let client = Client {
+            home,
+            partition,
+            links: links.doing("connect to another client")?,
+            sequencer: tenancy.endpoint.dialer().peer(sequencer.address.clone()),
+            epoch: layout.epoch,
+            redo: runtime.open_remote(&tenancy.name(home)).await?,
+            refused: Mutex::default(),
+        };
+        lane.repeat_through(Arc::new(client), self.clone()).await?;
+        // Until then, others may still need this client's keys.
+        aftermath.await;
+        runtime.close().await;
+        Ok(())
+    }
+
+    /// Gives the outcome, and leaves in `held` what it has locked and not written.
+    async fn attempt(&self, client: &Client, cells: Cells, held: &mut Vec<Cell>) -> Outcome {
+        let versions: [_; READS] =
+            std::array::from_fn(|nth| client.partition.read(cells[nth].key).0);
+        let timestamp = match client.sequencer.tokens(client.epoch, 1, &[]).await {
+            Ok((offset, _)) => offset.0 + 1,
+            Err(error) => return Outcome::Failed(error.to_string()),
+        };
+        let gone = |map| Outcome::Failed(format!("the owner of partition {map} is gone"));
+        for (nth, cell @ Cell { map, key }) in cells.into_iter().enumerate() {
+            let ask = match versions.get(nth) {
+                Some(&version) => Ask::LockRead { key, version },
+                None => Ask::LockWrite { key, timestamp },
+            };
+            match client.ask(map, ask).await {
+                Some(true) => held.push(cell),
+                Some(false) => return Outcome::Aborted,
+                None => return gone(map),
+            }
+        }
+        let write = |Cell { map, key }| (map, key, self.values.get(fastrand::u64(..)));
+        let record = (timestamp, std::array::from_fn(|nth| write(cells[READS + nth])));
+        if let Err(error) = client.redo.set(&record).await {
+            return Outcome::failure(error);
+        }
+        self.commits.fetch_add(1, Relaxed);
+        held.truncate(READS);
+        let mut outcome = Outcome::Acknowledged;
+        for (map, key, value) in record.1 {
+            if client.ask(map, Ask::Commit { key, timestamp, value }).await.is_none() {
+                outcome = gone(map);
+            }
+        }
+        outcome
+    }
+}
+
+impl Operation<Client> for Attempts {
+    async fn perform(&self, client: &Client) -> Result<Outcome> {
+        let fresh = || (self.job.mix.choose(&self.chooser, client.home), 0);
+        let (cells, refusals) = client.refused().pop().unwrap_or_else(fresh);
+        if refusals > 0 {
+            let longest = FIRST_PAUSE * (1 << MAX_DOUBLINGS.min(refusals));
+            sleep(longest.mul_f64(self.job.tenancy.scale * fastrand::f64())).await;
+        }
+        let mut held = Vec::with_capacity(KEYS_IN_EACH);
+        let outcome = self.attempt(client, cells, &mut held).await;
+        for Cell { map, key } in held {
+            client.ask(map, Ask::Unlock { key }).await;
+        }
+        if matches!(outcome, Outcome::Aborted) {
+            client.refused().push((cells, refusals + 1));
+        }
+        Ok(outcome)
+    }
+}
+
+impl Client {
+    fn refused(&self) -> MutexGuard<'_, Vec<(Cells, u32)>> {
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// None if the owner is gone.
+    async fn ask(&self, map: usize, ask: Ask) -> Option<bool> {
+        match map == self.home {
+            true => Some(self.partition.answer(ask)),
+            false => self.links[map].ask(ask).await,
+        }
+    }
+}
