@@ -111,6 +111,17 @@ impl Bed {
         }
     }
 
+    /// The same, with the scale chosen for a load that takes `times` the CPU of plain appends.
+    pub(crate) fn for_heavier_load(&self, times: f64) -> Self {
+        match &self.0 {
+            Ground::Netns(emulation) if !emulation.is_scale_given => {
+                let scale = (emulation.scale * times).min(MAX_SCALE);
+                Self(Ground::Netns(Emulation { scale, ..emulation.clone() }))
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Its kind.
     pub fn kind(&self) -> BedKind {
         match self.0 {

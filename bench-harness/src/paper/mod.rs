@@ -19,6 +19,9 @@ use self::lab::Lab;
 use crate::saved::{FORMAT, pretty, write};
 use crate::{BedSetup, Error, Host, LocalOptions, Profile, Progress, Result};
 
+/// What an entry of four transactions costs the host, in plain appends.
+const CPU_PER_ENTRY: f64 = 4.0;
+
 /// One figure, and the way to measure it.
 #[derive(Serialize)]
 pub struct Experiment {
@@ -82,7 +85,8 @@ pub struct Study {
 
 impl Study {
     /// With no figure yet. Its clusters are started as `options` say, in shapes of their own.
-    pub fn new(options: LocalOptions, quick: bool) -> Self {
+    pub fn new(mut options: LocalOptions, quick: bool) -> Self {
+        options.bed = options.bed.for_heavier_load(CPU_PER_ENTRY);
         let (testbed, profile) = (options.bed.describe(), options.bed.profile().cloned());
         let (warnings, figures) = (Vec::new(), Vec::new());
         Self {

@@ -25,7 +25,8 @@ const SECOND: Duration = Duration::from_secs(1);
 
 async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
-    let (death, end) = (SECOND, SECOND * lab.pick(4, 8));
+    // On slowed hardware, timeouts are longer and stranded locks are met less often.
+    let (death, end) = (SECOND, SECOND * lab.pick(4, 8).max(lab.scale() as u32 / 2));
     let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
     for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
         let plan = lab.transactions(4, 16, Mix { cross: 1.0, ..Mix::local(1000, 4) });
