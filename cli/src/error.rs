@@ -11,11 +11,26 @@ use crate::output;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
     /// The reader of the results went away, having had all that it wanted.
-    Done = 0,
-    NotFound = 1,
-    Usage = 2,
-    NotDone = 3,
-    OutcomeUnknown = 4,
+    Done,
+    NotFound,
+    Usage,
+    NotDone,
+    OutcomeUnknown,
+    /// That of a user's command, or of one that could not be run.
+    Passed(u8),
+}
+
+impl Status {
+    fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::NotFound => 1,
+            Self::Usage => 2,
+            Self::NotDone => 3,
+            Self::OutcomeUnknown => 4,
+            Self::Passed(code) => code,
+        }
+    }
 }
 
 /// Why a command ended early.
@@ -68,7 +83,7 @@ impl Error {
         if let Some(message) = self.message {
             output::note(format_args!("error: {message}"));
         }
-        ExitCode::from(self.status as u8)
+        ExitCode::from(self.status.code())
     }
 }
 
@@ -108,6 +123,37 @@ impl From<milonga_objects::LedgerError> for Error {
     fn from(error: milonga_objects::LedgerError) -> Self {
         match error {
             milonga_objects::LedgerError::Runtime(error) => error.into(),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_objects::LockError> for Error {
+    fn from(error: milonga_objects::LockError) -> Self {
+        match error {
+            milonga_objects::LockError::Runtime(error) => error.into(),
+            milonga_objects::LockError::Invalid(_) => Self::usage(error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_objects::QueueError> for Error {
+    fn from(error: milonga_objects::QueueError) -> Self {
+        use milonga_objects::QueueError::{Invalid, NotDead, Runtime};
+        match error {
+            Runtime(error) => error.into(),
+            Invalid(_) => Self::usage(error),
+            NotDead(_) => Self::new(Status::NotFound, error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_objects::ColumnsError> for Error {
+    fn from(error: milonga_objects::ColumnsError) -> Self {
+        match error {
+            milonga_objects::ColumnsError::Runtime(error) => error.into(),
             _ => Self::not_done(error),
         }
     }

@@ -10,6 +10,7 @@ mod error;
 mod format;
 mod input;
 mod inspect;
+mod job;
 mod log;
 mod objects;
 mod options;
@@ -78,6 +79,12 @@ enum Command {
     Map(objects::map::Args),
     /// Keep journals that have one writer at a time
     Ledger(objects::ledger::Args),
+    /// Run commands under locks
+    Lock(objects::lock::Args),
+    /// Push messages, and run a command for each, in order within a group
+    Queue(objects::queue::Args),
+    /// Read and write rows of timestamped columns
+    Columns(objects::columns::Args),
     /// List and delete objects, and manage their history
     Object(objects::upkeep::Args),
     /// Measure a cluster
@@ -101,6 +108,9 @@ fn main() -> ExitCode {
         Command::Counter(args) => objects::counter::run(args),
         Command::Map(args) => objects::map::run(args),
         Command::Ledger(args) => objects::ledger::run(args),
+        Command::Lock(args) => objects::lock::run(args),
+        Command::Queue(args) => objects::queue::run(args),
+        Command::Columns(args) => objects::columns::run(args),
         Command::Object(args) => objects::upkeep::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),

@@ -1,5 +1,6 @@
 //! Printing. `println!` and `eprintln!` panic on a closed pipe, so commands print through here.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::os::fd::AsFd;
@@ -90,6 +91,19 @@ impl Results {
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<(), Error> {
         serde_json::to_writer(&mut self.0, value).map_err(|error| unwritable(error.into()))?;
         self.bytes(b"\n")
+    }
+
+    /// Prints at once the number that a write got. JSON has it as `name`, beside its input's line.
+    pub(crate) fn receipt(
+        &mut self,
+        json: bool,
+        name: &str,
+        line: Option<u64>,
+        number: u64,
+    ) -> Result<(), Error> {
+        let fields = line.map(|line| ("line", line)).into_iter().chain([(name, number)]);
+        if json { self.json(&BTreeMap::from_iter(fields)) } else { self.line(number) }?;
+        self.flush()
     }
 
     /// Awaits `next`, and flushes if that means waiting. So results that are at hand share a

@@ -31,14 +31,17 @@
 //!
 //! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
 
+mod columns;
 mod counter;
 pub mod key;
 pub mod lease;
 mod ledger;
 mod like;
+mod locks;
 mod log_map;
 mod map;
 pub mod namespace;
+mod queue;
 mod range;
 mod register;
 mod set;
@@ -47,12 +50,17 @@ mod value;
 
 pub use milonga_runtime::*;
 
+pub use self::columns::{Batch, Column, Columns, ColumnsError, Scope};
 pub use self::counter::Counter;
 pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWriter};
 pub use self::like::Like;
+pub use self::locks::{LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks};
 pub use self::log_map::LogMap;
 pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
 pub use self::namespace::Namespace;
+pub use self::queue::{
+    Delivery, Envelope, MessageInfo, Pusher, Queue, QueueError, QueueSettings, QueueStatus, Worker,
+};
 pub use self::register::Register;
 pub use self::set::Set;
 

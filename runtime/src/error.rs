@@ -11,6 +11,9 @@ pub enum Error {
     /// Something that the transaction read has changed. Run it again.
     #[error("the transaction was aborted, because something that it read has changed")]
     Conflict,
+    /// An object has [aborted](crate::Transaction::abort) the transaction, for this cause.
+    #[error("the transaction was aborted: {0}")]
+    Aborted(String),
     /// The call may have been done, or may yet be. The field is the cause.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),

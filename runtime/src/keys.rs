@@ -112,6 +112,12 @@ impl Keys {
     }
 }
 
+impl FromIterator<Keys> for Keys {
+    fn from_iter<I: IntoIterator<Item = Self>>(all: I) -> Self {
+        Self(all.into_iter().flat_map(|keys| keys.0).collect())
+    }
+}
+
 impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.spans()).finish()

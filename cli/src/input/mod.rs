@@ -3,6 +3,9 @@
 mod lines;
 pub(crate) mod pipeline;
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
 use tokio::io::{AsyncReadExt, BufReader, Stdin, stdin};
 
 use self::lines::Lines;
@@ -25,4 +28,9 @@ pub(crate) async fn whole(limit: usize, remedy: &str) -> Result<Vec<u8>, Error> 
         return Err(Error::not_done(complaint));
     }
     Ok(input)
+}
+
+/// An argument's bytes, or standard input for `-`.
+pub(crate) async fn value(argument: OsString, limit: usize) -> Result<Vec<u8>, Error> {
+    if argument == "-" { whole(limit, "split it").await } else { Ok(argument.into_vec()) }
 }

@@ -24,6 +24,16 @@ pub(crate) enum Miss {
     Unprinted(String),
 }
 
+impl Miss {
+    /// `doubt` says where the line would be and how to find out, if the outcome is unknown.
+    pub(crate) fn of(error: Error, doubt: &str) -> Self {
+        match error.status() {
+            Status::OutcomeUnknown => Self::Unknown(format!("{doubt} ({error})")),
+            _ => Self::NotAppended(error.to_string()),
+        }
+    }
+}
+
 /// Calls `append` for each line, and `print` with the line's number and the one that it got,
 /// in input order. `place` puts the latter in words.
 ///

@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
-use serde_json::json;
 
 use crate::error::{Error, Status};
 use crate::input::{
     self,
     pipeline::{self, Miss},
 };
-use crate::output::{self, Results};
+use crate::output::Results;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -47,8 +46,7 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
         }
         _ => error.into(),
     })?;
-    let printed =
-        if json { output::json(&json!({ "offset": offset })) } else { output::line(offset) };
+    let printed = Results::new().receipt(json, "offset", None, offset.0);
     printed.map_err(|error| error.after_write(offset))
 }
 
@@ -62,10 +60,7 @@ async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
             .map(|appended| appended.map(|offset| offset.0).map_err(miss))
     };
     let mut out = Results::new();
-    let print = |line: u64, offset: u64| {
-        if json { out.json(&json!({ "line": line, "offset": offset })) } else { out.line(offset) }?;
-        out.flush()
-    };
+    let print = |line, offset| out.receipt(json, "offset", Some(line), offset);
     let place = |offset| format!("at offset {offset}");
     pipeline::run(input::lines(MAX_PAYLOAD), args.in_flight, append, print, place).await
 }

@@ -38,29 +38,30 @@ impl Datum {
         }
     }
 
-    /// Its form between tabs: quoted and escaped if it could be misread, and otherwise unchanged.
+    /// Its form between tabs.
     pub(super) fn field(&self) -> Cow<'_, str> {
-        let is_plain = |text: &str| !text.starts_with('"') && !text.contains(char::is_control);
         match self {
-            Self::Text(text) if is_plain(text) => text.into(),
-            Self::Bytes(bytes) => match str::from_utf8(bytes) {
-                Ok(text) if is_plain(text) => text.into(),
-                _ => quote(bytes).into(),
-            },
-            Self::Text(text) => quote(text.as_bytes()).into(),
+            Self::Text(text) => field(text),
+            Self::Bytes(bytes) => str::from_utf8(bytes).map_or_else(|_| quote(bytes).into(), field),
             Self::Other(value) => value.to_string().into(),
         }
     }
 
     /// What `--json` prints of a key and its value.
     pub(super) fn describe(self, key: Self) -> Value {
-        let key = key.into_json();
-        if let Self::Other(value) = self {
-            return json!({ "key": key, "json": value });
+        self.describe_in(json!({ "key": key.into_json() }))
+    }
+
+    /// A JSON object's fields, and those of this value.
+    pub(super) fn describe_in(self, mut object: Value) -> Value {
+        let fields = match self {
+            Self::Other(value) => json!({ "json": value }),
+            _ => json!(Exact::of(&self.bytes())),
+        };
+        if let (Value::Object(object), Value::Object(fields)) = (&mut object, fields) {
+            object.extend(fields);
         }
-        let mut entry = json!(Exact::of(&self.bytes()));
-        entry["key"] = json!(key);
-        entry
+        object
     }
 
     fn into_json(self) -> Value {
@@ -70,6 +71,12 @@ impl Datum {
             Self::Other(value) => value,
         }
     }
+}
+
+/// Text between tabs: quoted and escaped if it could be misread, and otherwise unchanged.
+pub(super) fn field(text: &str) -> Cow<'_, str> {
+    let is_plain = !text.starts_with('"') && !text.contains(char::is_control);
+    if is_plain { text.into() } else { quote(text.as_bytes()).into() }
 }
 
 fn quote(bytes: &[u8]) -> String {

@@ -112,14 +112,7 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
         false => Some(input::whole(MAX_ENTRY, "split it, or use --lines").await?),
     };
     let (mut writer, mut out) = (ledger.writer().await?, Results::new());
-    let mut print = |line: Option<u64>, entry: u64| {
-        match line {
-            _ if !json => out.line(entry),
-            Some(line) => out.json(&json!({ "line": line, "entry": entry })),
-            None => out.json(&json!({ "entry": entry })),
-        }?;
-        out.flush()
-    };
+    let mut print = |line, entry| out.receipt(json, "entry", line, entry);
     let added = match whole {
         Some(entry) => match writer.add(entry).await {
             Ok(entry) => print(None, entry).map_err(|error| error.after(place(entry))),
@@ -148,14 +141,9 @@ fn add(
     line: Vec<u8>,
 ) -> impl Future<Output = Result<u64, Miss>> + use<> {
     let entry = writer.next_entry();
-    writer.add(line).map(move |added| {
-        added.map_err(|error| match error {
-            LedgerError::Runtime(ObjectError::OutcomeUnknown(cause)) => Miss::Unknown(format!(
-                "as entry {entry}: {cause}; `milonga ledger recover` prints how many there are"
-            )),
-            _ => Miss::NotAppended(Error::from(error).to_string()),
-        })
-    })
+    let doubt =
+        move || format!("as entry {entry}; `milonga ledger recover` prints how many there are");
+    writer.add(line).map(move |added| added.map_err(|error| Miss::of(error.into(), &doubt())))
 }
 
 async fn read(ledger: &Ledger, args: ReadArgs, json: bool) -> Result<(), Error> {

@@ -1,7 +1,6 @@
 //! `milonga map`.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 
 use milonga_objects::limits::MAX_RECORD;
 use milonga_objects::{Offset, Runtime};
@@ -124,10 +123,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     };
     super::host(&options, async |runtime| match command {
         Command::Put { entry, value } => {
-            let value = Datum::from(match value == "-" {
-                true => input::whole(MAX_RECORD, "split it").await?,
-                false => value.into_vec(),
-            });
+            let value = Datum::from(input::value(value, MAX_RECORD).await?);
             let map: Map = runtime.open(&entry.name).await?;
             written(map.put(&entry.key(), &value).await?)
         }

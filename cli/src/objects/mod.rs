@@ -1,9 +1,12 @@
-//! The commands on objects: `milonga counter`, `milonga map`, `milonga ledger` and `milonga object`.
+//! The commands on objects.
 
+pub(crate) mod columns;
 pub(crate) mod counter;
 mod datum;
 pub(crate) mod ledger;
+pub(crate) mod lock;
 pub(crate) mod map;
+pub(crate) mod queue;
 pub(crate) mod upkeep;
 
 use milonga_objects::{Config, Runtime};

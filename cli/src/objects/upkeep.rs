@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 use milonga_objects::{
-    Counter, Handle, History, Ledger, LogMap, Map, Namespace, Object, ObjectInfo, Open, Register,
-    Runtime, Set,
+    Columns, Counter, Handle, History, Ledger, Locks, LogMap, Map, Namespace, Object, ObjectInfo,
+    Open, Queue, Register, Runtime, Set,
 };
 use serde_json::json;
 
@@ -95,6 +95,9 @@ impl Task {
             View::<LogMap<(), ()>>::KIND => self.on::<LogMap<(), ()>>(runtime, name).await,
             View::<Ledger>::KIND => self.on::<Ledger>(runtime, name).await,
             View::<Namespace>::KIND => self.on::<Namespace>(runtime, name).await,
+            View::<Locks>::KIND => self.on::<Locks>(runtime, name).await,
+            View::<Queue<()>>::KIND => self.on::<Queue<()>>(runtime, name).await,
+            View::<Columns>::KIND => self.on::<Columns>(runtime, name).await,
             kind => Err(Error::not_done(format!(
                 "{name:?} is a {kind}, which only a program with its code can host; \
                  call `checkpoint`, `history` or `keep_history` on its handle there"

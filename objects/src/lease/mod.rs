@@ -12,16 +12,24 @@
 //! - An id is never granted twice, and ids rise. A holder that has lost its lease can touch no
 //!   other, and an id serves as a fencing token.
 
+mod keeper;
 mod observer;
 mod table;
 mod tenure;
 mod timers;
 
-use milonga_runtime::{Error, Object};
+use std::time::Duration;
 
+use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
+
+pub(crate) use self::keeper::Keeper;
 pub use self::observer::{outlast, police};
 pub use self::table::{Expiry, LeaseId, Leases};
 pub use self::tenure::{Lapse, Tenure};
+
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
+const MIN_TTL: Duration = Duration::from_millis(10);
+pub(crate) const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
 
 /// An object whose view has [`Leases`].
 pub trait Leased: Object {
@@ -42,4 +50,32 @@ pub trait Leased: Object {
 /// Whether the same call may succeed once the log is back.
 pub(crate) fn is_passing(error: &Error) -> bool {
     matches!(error, Error::Log(_) | Error::OutcomeUnknown(_))
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<(), String> {
+    match (MIN_TTL..=MAX_TTL).contains(&ttl) {
+        true => Ok(()),
+        false => Err(format!("a lease must last from 10 ms to a day, not {ttl:?}")),
+    }
+}
+
+impl LeaseId {
+    /// What an update that may end the lease must name, for [`LeaseId::stands_in`].
+    pub(crate) fn key(self) -> Keys {
+        Keys::one(self.0.to_be_bytes())
+    }
+
+    /// Lets a transaction commit only while the lease stands, and aborts it if that has ended.
+    pub(crate) async fn stands_in<O: Leased>(
+        self,
+        transaction: &mut Transaction,
+        object: &Handle<O>,
+    ) -> Result<bool, Error> {
+        let stands = |view: &O| view.leases().get(self).is_some();
+        let stands = transaction.read_committed(object, &self.key(), stands).await?;
+        if !stands {
+            transaction.abort(Error::Aborted(format!("a lease on {:?} has ended", object.name())));
+        }
+        Ok(stands)
+    }
 }

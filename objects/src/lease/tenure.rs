@@ -8,18 +8,24 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::{LeaseId, Leased, is_passing};
 
 /// Two renewals can be lost before the lease is, and observers need only read.
-const RENEWALS_PER_LEASE: u32 = 3;
+pub(super) const RENEWALS_PER_LEASE: u32 = 3;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Why a holder can no longer count on its lease.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Lapse {
     /// It was expired or released.
+    #[error("has ended")]
     Ended,
     /// No renewal was confirmed in time. It may still stand, as it does after a stall of the log.
+    #[error("could not be renewed in time")]
     Unconfirmed,
+    /// It has been held for as long as was allowed, and is no longer renewed.
+    #[error("has reached its longest hold")]
+    Overstayed,
     /// The handle can no longer be used.
+    #[error("cannot be renewed: {0}")]
     Failed(Error),
 }
 
@@ -52,6 +58,22 @@ impl<O: Leased> Tenure<O> {
             // If this fails, the renewals tell why.
             Ok(()) = ended => Lapse::Ended,
             lapse = self.renew_until_lapse() => lapse,
+        }
+    }
+
+    /// Tries for as long as it takes to renew the lease, and to hear so while that still counts.
+    pub(super) async fn confirm(&mut self) -> Result<(), Lapse> {
+        loop {
+            let sent = Instant::now();
+            match self.renew().await {
+                Ok(true) if sent.elapsed() < self.ttl => {
+                    (self.confirmed, self.deadline) = (sent, sent + self.ttl);
+                    return Ok(());
+                }
+                Ok(false) => return Err(Lapse::Ended),
+                Err(error) if !is_passing(&error) => return Err(Lapse::Failed(error)),
+                Ok(true) | Err(_) => sleep_until(sent + RETRY).await,
+            }
         }
     }
 

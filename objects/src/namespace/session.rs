@@ -9,10 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Attachment, Output, Update};
 use super::{Error, Namespace, Refusal, View, conflict};
-use crate::lease::{Lapse, LeaseId, Tenure, police};
-
-const TIMEOUTS: std::ops::RangeInclusive<Duration> =
-    Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
+use crate::lease::{Lapse, LeaseId, Tenure, check_ttl, police};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
 ///
@@ -28,9 +25,7 @@ pub struct Session {
 impl Namespace {
     /// Starts a session, which ends once it has not been renewed for `timeout`: from 10 ms to a day.
     pub async fn session(&self, timeout: Duration) -> Result<Session, Error> {
-        if !TIMEOUTS.contains(&timeout) {
-            return Err(Error::SessionTimeout(timeout));
-        }
+        check_ttl(timeout).map_err(|_| Error::SessionTimeout(timeout))?;
         let (password, asked) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
         let Output::Attached(attachment, _) =
             self.handle.update(Update::Open(password, timeout)).await?

@@ -3,6 +3,8 @@
 mod checkpoints;
 mod deleting;
 mod ledgers;
+mod locks;
+mod queues;
 mod remote;
 mod seeds;
 mod streams;

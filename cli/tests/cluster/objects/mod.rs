@@ -1,12 +1,15 @@
 //! Objects and transactions, through the library and the binary.
 
+mod columns;
 mod commands;
 mod examples;
 mod following;
 mod history;
 mod ledgers;
+mod locks;
 mod mistakes;
 mod models;
+mod queues;
 mod remote;
 mod transactions;
 mod trims;

@@ -35,8 +35,16 @@ impl Process {
     }
 
     /// Sends SIGTERM, and waits.
-    pub(crate) async fn stop(mut self) -> ExitStatus {
-        kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGTERM).unwrap();
+    pub(crate) async fn stop(self) -> ExitStatus {
+        self.signal(Signal::SIGTERM);
+        self.wait().await
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+    }
+
+    pub(crate) async fn wait(mut self) -> ExitStatus {
         eventually(async || self.child.try_wait().unwrap().ok_or("it still runs")).await
     }
 }

@@ -1,0 +1,183 @@
+//! `milonga lock`.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use milonga_objects::lease::Lapse;
+use milonga_objects::{
+    Error as ObjectError, LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks, Runtime,
+};
+use nix::sys::signal::Signal;
+use nix::unistd::gethostname;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::datum::field;
+use crate::error::{Error, Status};
+use crate::job::{self, CommandLine, Job};
+use crate::options::DataOptions;
+use crate::output::{self, Results};
+use crate::parse;
+
+/// `EX_TEMPFAIL`.
+const BUSY_OR_LOST: Status = Status::Passed(75);
+const PASSED_ON: [Signal; 6] = {
+    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The table that the locks are in
+    #[arg(long, global = true, value_name = "NAME", default_value = "locks")]
+    table: String,
+    #[command(flatten)]
+    options: DataOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a command under a lock, with the fencing token in MILONGA_FENCE
+    ///
+    /// Signals are passed on to the command's process group, and its exit status is passed back.
+    /// The group is killed when the command ends, when this process does, and as soon as the lock
+    /// is lost or cannot be confirmed. The exit status is 75 for a lock that is busy or lost.
+    Run(RunArgs),
+    /// Print NAME<tab>STATE<tab>MODE<tab>OWNER<tab>TOKEN<tab>LABEL lines, holders before waiters
+    List,
+}
+
+#[derive(clap::Args)]
+struct RunArgs {
+    /// The lock; several are taken at once, all or none
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+    /// Share the lock with others who do
+    #[arg(long)]
+    shared: bool,
+    /// How long the lock outlasts a holder that has died
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse::duration)]
+    ttl: Duration,
+    /// Kill the command if it runs longer than this
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    longest_hold: Option<Duration>,
+    /// Give up if a living holder is in the way; seeing that it lives takes up to a third of its ttl
+    #[arg(long)]
+    no_wait: bool,
+    /// Wait this long, and then go on as --no-wait does
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with = "no_wait")]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    line: CommandLine,
+}
+
+pub(crate) fn run(Args { command, table, options }: Args) -> Result<(), Error> {
+    super::host(&options, async |runtime| match command {
+        Command::Run(args) => run_locked(&runtime.open(&table).await?, &args).await,
+        Command::List => list(runtime, &table, options.json).await,
+    })
+}
+
+impl RunArgs {
+    fn request(&self) -> LockRequest {
+        let mode = if self.shared { LockMode::Shared } else { LockMode::Exclusive };
+        let first = LockRequest::new(&self.names[0], mode).ttl(self.ttl);
+        let request = self.names.iter().fold(first, |request, name| request.and(name, mode));
+        let host = gethostname().unwrap_or_default();
+        let request = request.label(format!("{}:{}", host.display(), std::process::id()));
+        self.longest_hold.into_iter().fold(request, LockRequest::longest_hold)
+    }
+
+    async fn take(&self, locks: &Locks) -> Result<Option<LockGuard>, LockError> {
+        let waited = match self.wait {
+            Some(patience) => locks.acquire_within(self.request(), patience).await?,
+            None if self.no_wait => None,
+            None => Some(locks.acquire(self.request()).await?),
+        };
+        // This process will not stay, so it must see now whether the holder is dead.
+        if waited.is_some() { Ok(waited) } else { locks.try_acquire(self.request()).await }
+    }
+}
+
+/// Gives each signal that comes, in place of its usual effect.
+fn catch_signals() -> Result<impl AsyncFnMut() -> Signal, Error> {
+    let caught = PASSED_ON.into_iter().map(|it| signal(SignalKind::from_raw(it as i32)));
+    let caught = caught.collect::<Result<Vec<_>, _>>();
+    let mut caught =
+        caught.map_err(|why| Error::not_done(format!("cannot catch signals: {why}")))?;
+    Ok(async move || PASSED_ON[select_all(caught.iter_mut().map(|it| Box::pin(it.recv()))).await.1])
+}
+
+async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
+    let mut signals = catch_signals()?;
+    let guard = tokio::select! {
+        guard = args.take(locks) => guard?,
+        signal = signals() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
+    };
+    let guard =
+        guard.ok_or_else(|| Error::new(BUSY_OR_LOST, "the lock is busy; see `lock list`"))?;
+    let ended = match supervise(&guard, &args.line, signals).await {
+        // The cluster does not answer, and a release would only wait for it.
+        Ok(Err(lapse @ Lapse::Unconfirmed)) => return Err(lost(&lapse)),
+        ended => ended,
+    };
+    let released = guard.release().await;
+    let status = ended?.map_err(|lapse| lost(&lapse))?;
+    match released {
+        Ok(()) => {}
+        Err(LockError::Lost) => {
+            return Err(Error::new(BUSY_OR_LOST, "the lock was lost while the command ran"));
+        }
+        Err(why) => output::note(format_args!("warning: the lock is left to run out: {why}")),
+    }
+    Err(Error::quiet(Status::Passed(job::code(status))))
+}
+
+/// Runs the command until it ends or the lock lapses, and leaves nothing of it.
+async fn supervise(
+    guard: &LockGuard,
+    line: &CommandLine,
+    mut signals: impl AsyncFnMut() -> Signal,
+) -> Result<Result<ExitStatus, Lapse>, Error> {
+    let mut job =
+        Job::start(line.command().env("MILONGA_FENCE", guard.token().to_string())).await?;
+    let mut lapsed = std::pin::pin!(guard.lapsed());
+    loop {
+        tokio::select! {
+            biased;
+            lapse = &mut lapsed => return Ok(Err(lapse)),
+            status = job.wait() => return status.map(Ok),
+            signal = signals() => job.signal(signal),
+        }
+    }
+}
+
+fn lost(lapse: &Lapse) -> Error {
+    Error::new(BUSY_OR_LOST, format!("the command was killed, because the lock {lapse}"))
+}
+
+async fn list(runtime: &Runtime, table: &str, json: bool) -> Result<(), Error> {
+    let claims = match runtime.open_existing::<Locks>(table).await {
+        Err(ObjectError::NotFound(_)) => Vec::new(),
+        locks => locks?.list().await?,
+    };
+    let mut out = Results::new();
+    for LockClaim { name, mode, owner, token, label, .. } in claims {
+        let state = if token.is_some() { "held" } else { "waiting" };
+        let mode = if mode == LockMode::Shared { "shared" } else { "exclusive" };
+        if json {
+            out.json(&json!({
+                "name": name, "state": state, "mode": mode, "owner": owner, "token": token,
+                "label": label,
+            }))?;
+        } else {
+            let token = token.map_or("-".into(), |token| token.to_string());
+            let (name, label) = (field(&name), field(&label));
+            out.line(format_args!("{name}\t{state}\t{mode}\t{owner}\t{token}\t{label}"))?;
+        }
+    }
+    out.flush()
+}

@@ -1,0 +1,102 @@
+//! `milonga queue work`.
+
+use std::num::NonZeroU16;
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures_util::future::{join, try_join_all};
+use milonga_objects::{Delivery, QueueError, Worker};
+use tokio::io::AsyncWriteExt;
+use tokio_util::sync::CancellationToken;
+
+use super::Queue;
+use crate::error::{Error, Status};
+use crate::job::{CommandLine, Job};
+use crate::objects::datum::Datum;
+use crate::runtime::Interrupts;
+use crate::{output, parse};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The queue
+    pub(super) name: String,
+    /// How many messages to run at once
+    #[arg(long, value_name = "N", default_value = "1")]
+    workers: NonZeroU16,
+    /// End once no message is ready, claimed by any worker, or due for a retry
+    #[arg(long)]
+    until_empty: bool,
+    /// How long a claim outlasts a worker that has died
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse::duration)]
+    ttl: Duration,
+    #[command(flatten)]
+    line: CommandLine,
+}
+
+pub(super) async fn run(queue: &Queue, args: &Args) -> Result<(), Error> {
+    let (worker, stop) = (queue.worker(args.ttl)?, CancellationToken::new());
+    let mut interrupts = Interrupts::catch()?;
+    let interrupted = async {
+        interrupts.next().await;
+        output::note("finishing the messages in hand; interrupt again to kill their commands");
+        stop.cancel();
+        interrupts.next().await;
+    };
+    tokio::select! {
+        ended = try_join_all((0..args.workers.get()).map(|_| work(&worker, args, &stop))) => ended.map(drop),
+        () = interrupted => Err(Error::new(Status::OutcomeUnknown, "their messages will be retried")),
+    }
+}
+
+async fn work(worker: &Worker<Datum>, args: &Args, stop: &CancellationToken) -> Result<(), Error> {
+    let claim = async || match args.until_empty {
+        true => worker.claim_until_drained().await,
+        false => worker.claim().await.map(Some),
+    };
+    while let Some(delivery) = stop.run_until_cancelled(claim()).await.transpose()?.flatten() {
+        let id = delivery.id();
+        let answered = match handle(&delivery, &args.line).await? {
+            Ok(()) => delivery.ack().await,
+            Err(cause) => {
+                let attempt = delivery.attempt();
+                output::note(format_args!("attempt {attempt} at message {id} failed: {cause}"));
+                delivery.fail(cause).await
+            }
+        };
+        match answered {
+            Ok(()) => {}
+            Err(why @ QueueError::Lost(_)) => output::note(format_args!("warning: {why}")),
+            Err(why) => output::note(format_args!("warning: message {id} may run again: {why}")),
+        }
+    }
+    Ok(())
+}
+
+/// Runs the command, and gives the cause if the message has failed.
+async fn handle(
+    delivery: &Delivery<Datum>,
+    line: &CommandLine,
+) -> Result<Result<(), String>, Error> {
+    let body = match delivery.body() {
+        Ok(body) => body,
+        Err(why) => return Ok(Err(why.to_string())),
+    };
+    let mut command = line.command();
+    command.stdin(Stdio::piped()).env("MILONGA_GROUP", delivery.group().unwrap_or_default());
+    command.env("MILONGA_MESSAGE", delivery.id().to_string());
+    command.env("MILONGA_ATTEMPT", delivery.attempt().to_string());
+    let mut job = Job::start(&mut command).await?;
+    let input = job.child.stdin.take();
+    // A command may end without reading it all, or leave a child that never does.
+    let feed = async {
+        if let Some(mut input) = input {
+            let _ = input.write_all(&body.bytes()).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        lapse = delivery.lapsed() => Ok(Err(format!("it was killed, because its claim {lapse}"))),
+        status = job.wait() => status.map(|it| if it.success() { Ok(()) } else { Err(it.to_string()) }),
+        _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
+    }
+}

@@ -1,0 +1,95 @@
+//! Writes that are applied together.
+
+use std::time::SystemTime;
+
+use super::path::Path;
+use super::view::{Action, Write};
+use crate::value::Blob;
+
+/// A row, as `"row"`, or a super column in one, as `("row", "super")`.
+#[derive(Clone, Debug)]
+pub struct Scope(pub(super) Path);
+
+impl From<&str> for Scope {
+    fn from(row: &str) -> Self {
+        Self(Path { row: row.into(), group: None, name: None })
+    }
+}
+
+impl From<(&str, &str)> for Scope {
+    fn from((row, super_column): (&str, &str)) -> Self {
+        Self(Path { row: row.into(), group: Some(super_column.into()), name: None })
+    }
+}
+
+impl Scope {
+    fn column(&self, name: &str) -> Path {
+        Path { name: Some(name.into()), ..self.0.clone() }
+    }
+}
+
+/// Writes to any rows of a table, which are applied together, in order.
+///
+/// Without [`Batch::replace`], batches give the same result in any order, however often each is
+/// applied.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Batch {
+    timestamp: i64,
+    pub(super) writes: Vec<Write>,
+}
+
+impl Batch {
+    /// A batch whose writes have this timestamp.
+    pub fn at(timestamp: i64) -> Self {
+        Self { timestamp, writes: Vec::new() }
+    }
+
+    /// A batch whose timestamp is the time now, in microseconds since 1970.
+    pub fn now() -> Self {
+        Self::at(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64))
+    }
+
+    /// The timestamp of the next write.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// Gives the writes that follow another timestamp.
+    pub fn then_at(self, timestamp: i64) -> Self {
+        Self { timestamp, ..self }
+    }
+
+    /// Sets a column.
+    pub fn put(self, scope: impl Into<Scope>, name: &str, value: impl Into<Vec<u8>>) -> Self {
+        self.with(scope.into().column(name), Action::Put(Blob(value.into())))
+    }
+
+    /// Deletes a column.
+    pub fn delete(self, scope: impl Into<Scope>, name: &str) -> Self {
+        self.with(scope.into().column(name), Action::Delete)
+    }
+
+    /// Deletes a row or a super column: all that it has or will get, at or below the timestamp.
+    pub fn delete_all(self, scope: impl Into<Scope>) -> Self {
+        self.with(scope.into().0, Action::Delete)
+    }
+
+    /// Makes these columns all that a row or a super column holds, unless it has a later timestamp,
+    /// or a delete with this one. Of two with one timestamp, the later in the log wins whole.
+    pub fn replace<'a, V: Into<Vec<u8>>>(
+        self,
+        scope: impl Into<Scope>,
+        columns: impl IntoIterator<Item = (&'a str, V)>,
+    ) -> Self {
+        let scope = scope.into();
+        let cell = |(name, value): (&str, V)| (scope.column(name), Blob(value.into()));
+        let cells = columns.into_iter().map(cell).collect();
+        self.with(scope.0, Action::Replace(cells))
+    }
+
+    fn with(mut self, path: Path, action: Action) -> Self {
+        self.writes.push(Write { path, timestamp: self.timestamp, action });
+        self
+    }
+}

@@ -1,0 +1,107 @@
+//! Rows of timestamped columns, with Cassandra's rules.
+
+mod batch;
+mod path;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::marker::PhantomData;
+
+use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
+
+pub use self::batch::{Batch, Scope};
+use self::view::{Cells, Change, Update};
+
+/// A table of rows. Each column keeps only its winner: the higher timestamp, on a tie a delete, and
+/// then the greater value as unsigned bytes. Transactions conflict by row.
+pub struct Columns {
+    handle: Handle<Cells>,
+    types: PhantomData<()>,
+}
+
+crate::wrapper!(Columns, Cells);
+
+/// A live column.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// The super column that it is in.
+    pub super_column: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: Vec<u8>,
+    /// The timestamp of that.
+    pub timestamp: i64,
+}
+
+/// Why a call on [`Columns`] failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ColumnsError {
+    /// A timestamp is below this horizon, so nothing was written.
+    #[error("a timestamp is below the table's horizon, which is {0}")]
+    BelowHorizon(i64),
+    /// The runtime failed.
+    #[error(transparent)]
+    Runtime(#[from] Error),
+}
+
+impl Columns {
+    /// The live columns of a row or a super column: those in no super column first, and each lot in
+    /// the order of their names' bytes.
+    pub async fn get(&self, scope: impl Into<Scope>) -> Result<Vec<Column>, Error> {
+        let Scope(path) = scope.into();
+        self.handle.read_keys(&Keys::one(path.row_key()), |cells| cells.columns(&path)).await
+    }
+
+    /// The same, in a transaction.
+    pub async fn get_in(
+        &self,
+        transaction: &mut Transaction,
+        scope: impl Into<Scope>,
+    ) -> Result<Vec<Column>, Error> {
+        let Scope(path) = scope.into();
+        transaction
+            .read(&self.handle, &Keys::one(path.row_key()), |cells| cells.columns(&path))
+            .await
+    }
+
+    /// Applies a batch, and says of each write whether it won. One that is there already has.
+    pub async fn write(&self, batch: Batch) -> Result<Vec<bool>, ColumnsError> {
+        self.change(Change::Write(batch.writes)).await
+    }
+
+    /// The same, in a transaction. To say which win it reads their rows, and so conflicts with any
+    /// other write to them.
+    pub async fn write_in(
+        &self,
+        transaction: &mut Transaction,
+        batch: Batch,
+    ) -> Result<Vec<bool>, ColumnsError> {
+        let update = Update(Change::Write(batch.writes));
+        let rows = Cells::keys(&update);
+        let rehearse = |cells: &Cells| cells.slice(&rows).apply(update.clone(), Place::PENDING);
+        let won = transaction.read(&self.handle, &rows, rehearse).await?;
+        let won = won.map_err(ColumnsError::BelowHorizon);
+        let won = won.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
+        transaction.write(&self.handle, update)?;
+        Ok(won)
+    }
+
+    /// The timestamp below which writes are refused, if one has been set.
+    pub async fn horizon(&self) -> Result<Option<i64>, Error> {
+        self.handle.read_keys(&Keys::none(), |cells| cells.horizon).await
+    }
+
+    /// Drops the tombstones below a timestamp, and refuses every later write below it, which could
+    /// bring back what they hid. A horizon cannot fall.
+    pub async fn raise_horizon(&self, horizon: i64) -> Result<(), ColumnsError> {
+        self.change(Change::Horizon(horizon)).await.map(drop)
+    }
+
+    async fn change(&self, change: Change) -> Result<Vec<bool>, ColumnsError> {
+        self.handle.update(Update(change)).await?.map_err(ColumnsError::BelowHorizon)
+    }
+}
