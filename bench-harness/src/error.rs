@@ -82,6 +82,12 @@ pub enum Error {
     /// A call to an object failed.
     #[error(transparent)]
     Object(#[from] milonga_runtime::Error),
+    /// A call on a ledger failed.
+    #[error(transparent)]
+    Ledger(#[from] milonga_objects::LedgerError),
+    /// A call on a queue failed.
+    #[error(transparent)]
+    Queue(#[from] milonga_objects::QueueError),
     /// A call to one server failed.
     #[error(transparent)]
     Call(#[from] CallError),

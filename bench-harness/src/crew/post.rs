@@ -18,7 +18,7 @@ use super::protocol::{self, Assignment, News, Order, VERSION};
 use super::{Job, Seat};
 use crate::error::Doing;
 use crate::load::{Generator, Lane, Tally};
-use crate::workload::objects::{register, reopen, tx};
+use crate::workload::objects::{ledger, lock, queue, register, reopen, tx, znodes};
 use crate::workload::{append, read, sequencer};
 use crate::{Endpoint, Error, Result, Timing};
 
@@ -36,6 +36,10 @@ pub async fn generate() -> Result<()> {
         sequencer::Pipeline::NAME => post.take::<sequencer::Pipeline>().await,
         register::Accesses::NAME => post.take::<register::Accesses>().await,
         reopen::Reopenings::NAME => post.take::<reopen::Reopenings>().await,
+        ledger::Adds::NAME => post.take::<ledger::Adds>().await,
+        lock::Acquires::NAME => post.take::<lock::Acquires>().await,
+        queue::Messages::NAME => post.take::<queue::Messages>().await,
+        znodes::Edits::NAME => post.take::<znodes::Edits>().await,
         tx::Optimistic::NAME => post.take::<tx::Optimistic>().await,
         tx::Locking::NAME => post.take::<tx::Locking>().await,
         _ => Err(Error::Settings(format!("this generator has no job called {job:?}"))),

@@ -7,13 +7,26 @@ use tokio::time::sleep;
 
 use super::Generator;
 use crate::meter::Reading;
-use crate::{Cost, Host, Load, Result, Setup, Summary, Testbed, Timing};
+use crate::{Cost, Host, Load, Report, Result, Setup, Summary, Testbed, Timing};
 
 /// A measured interval.
 pub(crate) struct Interval {
     pub(crate) summary: Summary,
     pub(crate) cost: Cost,
     pub(crate) warmup: Duration,
+}
+
+impl Interval {
+    /// Its report, with the size of what each call wrote or read.
+    pub(crate) fn report<T>(
+        self,
+        workload: &'static str,
+        details: T,
+        (testbed, load, size): (&Testbed, &Load, Option<usize>),
+    ) -> Report<T> {
+        let setup = testbed.setup(load, size, 0, self.warmup);
+        Report { workload, summary: self.summary, details, cost: Some(self.cost), setup }
+    }
 }
 
 impl Testbed {

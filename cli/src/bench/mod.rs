@@ -1,5 +1,6 @@
 //! `milonga bench`: each workload's flags and defaults.
 
+mod coordination;
 mod failover;
 mod flags;
 mod objects;
@@ -51,6 +52,12 @@ enum Workload {
     ///
     /// An abort is counted and not retried. At the end, every view is compared with the log.
     Tx(objects::Tx),
+    /// Add entries to a ledger for each client, and read the last back
+    Ledger(coordination::Ledger),
+    /// Take locks, and let go of each at once
+    Lock(coordination::Lock),
+    /// Push, claim and acknowledge messages, and check each group's order
+    Queue(coordination::Queue),
     /// Time the opening of a large map, with a short history and with a long one
     Open(objects::Open),
     /// Count the bytes that a reader of one map fetches, among many equally busy ones
@@ -153,6 +160,9 @@ impl Workload {
             | Self::Read(Read { flags, .. })
             | Self::Register(objects::Register { flags, .. })
             | Self::Tx(objects::Tx { flags, .. })
+            | Self::Ledger(coordination::Ledger { flags, .. })
+            | Self::Lock(coordination::Lock { flags, .. })
+            | Self::Queue(coordination::Queue { flags, .. })
             | Self::Sequencer(Sequencer { flags, .. }) => flags.cluster.is_given(),
             _ => false,
         }
@@ -166,6 +176,9 @@ impl Workload {
             Self::Restart(args) => args.print.run(args.run()).await.map(drop),
             Self::Register(args) => args.run(stop).await,
             Self::Tx(args) => args.run(stop).await,
+            Self::Ledger(args) => args.run(stop).await,
+            Self::Lock(args) => args.run(stop).await,
+            Self::Queue(args) => args.run(stop).await,
             Self::Open(args) => args.print.run(args.run()).await.map(drop),
             Self::Select(args) => args.print.run(args.run()).await.map(drop),
             Self::Churn(args) => args.print.run(args.run()).await.map(drop),

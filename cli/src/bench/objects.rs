@@ -146,7 +146,7 @@ impl Tx {
     }
 }
 
-fn room_for(data: u64) -> u64 {
+pub(super) fn room_for(data: u64) -> u64 {
     data.saturating_mul(ROOM_PER_DATA).saturating_add(GIB)
 }
 

@@ -1,5 +1,6 @@
 //! Each experiment, and what several have in common.
 
+mod bookkeeper;
 mod common_map;
 mod cross_partition;
 mod dead_client;
@@ -13,6 +14,7 @@ mod rebuild;
 mod sequencer;
 mod skew;
 mod two_views;
+mod zookeeper;
 
 use super::Experiment;
 use super::lab::{Lab, VALUE_SIZE};
@@ -29,6 +31,8 @@ pub(super) const ALL: &[Experiment] = &[
     partitions::EXPERIMENT,
     cross_partition::EXPERIMENT,
     common_map::EXPERIMENT,
+    zookeeper::EXPERIMENT,
+    bookkeeper::EXPERIMENT,
     failures::EXPERIMENT,
     holes::EXPERIMENT,
     rebuild::EXPERIMENT,

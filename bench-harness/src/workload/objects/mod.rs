@@ -4,13 +4,17 @@
 
 pub mod churn;
 mod items;
+pub mod ledger;
+pub mod lock;
 pub mod open;
 mod puts;
+pub mod queue;
 pub mod register;
 pub(crate) mod reopen;
 pub mod select;
 mod tenancy;
 pub mod tx;
+pub(crate) mod znodes;
 
 pub use self::items::KEY_SIZE;
 pub use self::tenancy::Packing;

@@ -1,11 +1,13 @@
 //! The objects that one run has on a cluster.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_client::Client;
-use milonga_runtime::{Config, Runtime};
+use milonga_runtime::{Config, Open, Runtime};
 use serde::{Deserialize, Serialize};
 
+use crate::load::{Lane, Operation};
 use crate::{Endpoint, Error, Result, Testbed};
 
 /// The default wait for a hole's writer, and for a commit's decision.
@@ -67,6 +69,19 @@ impl Tenancy {
         }
         let client = Client::connect_with(self.endpoint.config().hole_timeout(patience)).await?;
         Ok(Runtime::new(client, config))
+    }
+
+    /// Repeats an operation through a view of the run's first object.
+    pub(super) async fn repeat<T: Open + Send + Sync + 'static>(
+        self,
+        lane: Lane,
+        operation: Arc<impl Operation<T>>,
+    ) -> Result<()> {
+        let (runtime, aftermath) = (self.runtime().await?, lane.aftermath());
+        lane.repeat_through(Arc::new(runtime.open(&self.name(0)).await?), operation).await?;
+        aftermath.await;
+        runtime.close().await;
+        Ok(())
     }
 
     /// Leaves a shared cluster with none of these objects, and passes on how the workload ended.

@@ -2,7 +2,9 @@
 
 use bytesize::ByteSize;
 use milonga_bench_harness::Summary;
-use milonga_bench_harness::workload::objects::{churn, open, register, select, tx};
+use milonga_bench_harness::workload::objects::{
+    churn, ledger, lock, open, queue, register, select, tx,
+};
 
 use super::{Describe, Lines, counted, grouped, millis, rounded, throughput};
 
@@ -45,6 +47,35 @@ impl Describe for register::Details {
     fn describe(&self, summary: &Summary, lines: &mut Lines) {
         throughput(summary, "calls", Some(format!("{:.1}% reads", self.read_share * 100.0)), lines);
         lines.add("verified", "every read, against the writes that had ended");
+    }
+}
+
+impl Describe for ledger::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        let bytes = ByteSize(self.payload_bytes_per_s as u64).display().si();
+        throughput(summary, "adds", Some(format!("{bytes}/s")), lines);
+        lines.add("verified", format!("{} read back and compared", grouped(self.verified)));
+    }
+}
+
+impl Describe for lock::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        let locks = counted(self.locks as u64, "lock");
+        throughput(summary, "acquires", Some(format!("of {locks}")), lines);
+        lines.add("verified", "each token, against the last of its lock");
+    }
+}
+
+impl Describe for queue::Work {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        let (groups, backlog) =
+            (counted(self.groups as u64, "group"), grouped(self.queue_backlog as u64));
+        lines.add(
+            "queue",
+            format!("{groups}, a backlog of {backlog}, handlers of {:?}", self.handler),
+        );
+        throughput(summary, "messages", None, lines);
+        lines.add("verified", "each message's turn in its group");
     }
 }
 

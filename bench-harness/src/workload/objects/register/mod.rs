@@ -136,13 +136,8 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let job = plan.job(rig)?;
     let measured = rig.measure(&plan.load, &plan.timing, &job).await;
     let interval = job.tenancy.leave(measured).await?.interval;
-    Ok(Report {
-        workload: "register",
-        setup: rig.testbed.setup(&plan.load, Some(plan.size), 0, interval.warmup),
-        summary: interval.summary,
-        details: Details { read_share: plan.read_share, packing: plan.packing },
-        cost: Some(interval.cost),
-    })
+    let details = Details { read_share: plan.read_share, packing: plan.packing };
+    Ok(interval.report("register", details, (&rig.testbed, &plan.load, Some(plan.size))))
 }
 
 /// Runs the plan beside a view that only writes, `burst` times in each call of `writer`. Gives the

@@ -1,0 +1,44 @@
+//! From the paper's text: BookKeeper's interface on the log.
+
+use super::{CLIENTS, WINDOW};
+use crate::html::{Axis, Chart, Unit};
+use crate::paper::Experiment;
+use crate::paper::figure::{Curve, Sample};
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::compact;
+use crate::workload::objects::{Packing, ledger};
+use crate::{Load, Result};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "bookkeeper",
+    title: "BookKeeper's interface",
+    method: "2 to 18 clients each write a ledger, with 64 adds of 4,000 bytes in flight. Each add \
+             is one entry of the log, padded to 4 KiB.",
+    in_paper: true,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+    let mut curves = [Curve::new("adds")];
+    let packing = Packing { records_per_entry: Some(1), ..Packing::PAPER };
+    for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
+        let (load, timing) = (Load::closed(clients, WINDOW), lab.timing());
+        let report = ledger::run(&rig, &ledger::Plan { load, timing, size: 4000, packing }).await?;
+        lab.record_steady(&mut curves[0], clients as f64, &report.summary);
+        rig.clear().await?;
+    }
+    lab.draw(
+        Chart::new("A ledger for each client", CLIENTS, Axis::linear("adds a second", Unit::Count))
+            .curves(&curves, Sample::rate)
+            .point("paper: over 200K", (18.0, 200e3)),
+    );
+
+    let most = curves[0].last().rate();
+    lab.claim(
+        "18 writers reach at least 80% of the paper's 200K adds a second.",
+        most >= 160e3,
+        format!("{}/s.", compact(most)),
+    );
+    Ok(())
+}

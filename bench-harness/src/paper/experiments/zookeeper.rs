@@ -1,0 +1,52 @@
+//! From the paper's text: ZooKeeper's interface on the log.
+
+use super::{CLIENTS, COMMITS, WINDOW};
+use crate::html::Chart;
+use crate::paper::Experiment;
+use crate::paper::figure::{Curve, Sample};
+use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::words::compact;
+use crate::workload::objects::znodes;
+use crate::{Load, Result};
+
+pub(super) const EXPERIMENT: Experiment = Experiment {
+    id: "zookeeper",
+    title: "ZooKeeper's interface",
+    method: "2 to 18 clients each host a namespace, and keep 64 writes of 100 bytes in flight on \
+             it. Then each moves nodes to and from its neighbour's namespace, which it also hosts.",
+    in_paper: true,
+    run: |lab| Box::pin(run(lab)),
+};
+
+async fn run(lab: &mut Lab) -> Result<()> {
+    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+    let mut curves = ["writes", "moves between namespaces"].map(Curve::new);
+    for (curve, moves) in curves.iter_mut().zip([false, true]) {
+        for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
+            let load = Load::closed(clients, WINDOW);
+            let summary = znodes::run(&rig, &load, &lab.timing(), moves).await?;
+            lab.record_steady(curve, clients as f64, &summary);
+            rig.clear().await?;
+        }
+    }
+    lab.draw(
+        Chart::new("A namespace for each client", CLIENTS, COMMITS)
+            .curves(&curves, Sample::rate)
+            .point("paper: 200K writes", (18.0, 200e3))
+            .point("paper: about 20K moves", (18.0, 20e3)),
+    );
+
+    let [writes, moves] = &curves;
+    let (few, many, moved) = (writes.first().rate(), writes.last().rate(), moves.last().rate());
+    lab.claim(
+        "18 namespaces take at least four times the writes of 2.",
+        many >= 4.0 * few,
+        format!("{}/s and {}/s.", compact(many), compact(few)),
+    );
+    lab.claim(
+        "Moves between namespaces are slower, but reach at least a tenth of that.",
+        (0.1 * many..many).contains(&moved),
+        format!("{}/s.", compact(moved)),
+    );
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Writes to a namespace for each client, or moves between neighbouring ones.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures_util::future::try_join_all;
+use milonga_objects::Namespace;
+use milonga_objects::namespace::{Error as Refusal, Mode};
+use serde::{Deserialize, Serialize};
+
+use super::tenancy::{Packing, Tenancy};
+use crate::crew::{Job, Post};
+use crate::load::{Lane, Operation, Outcome};
+use crate::{Error, Load, Result, Rig, Summary, Timing};
+
+const DATA: [u8; 100] = [b'z'; 100];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Edits {
+    tenancy: Tenancy,
+    namespaces: usize,
+    moves: bool,
+}
+
+impl Job for Edits {
+    const NAME: &str = "znodes";
+    type Evidence = ();
+
+    async fn work(self, post: &mut Post) -> Result<()> {
+        let job = Arc::new(self);
+        post.serve(|lane| job.clone().drive(lane)).await
+    }
+}
+
+struct Client {
+    /// Its own and, if it moves nodes, its neighbour's.
+    namespaces: Vec<Namespace>,
+    /// A node for each call that is not in flight, and which of those has it.
+    idle: Mutex<Vec<(String, usize)>>,
+}
+
+fn violation(refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::Runtime(error) => error.into(),
+        _ => Error::Violation(refusal.to_string()),
+    }
+}
+
+impl Operation<Client> for Edits {
+    async fn perform(&self, Client { namespaces, idle }: &Client) -> Result<Outcome> {
+        let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some((path, at)) = idle().pop() else { return Ok(Outcome::Exhausted) };
+        let next = (at + 1) % namespaces.len();
+        let edited = match self.moves {
+            true => namespaces[at].move_to(&path, &namespaces[next], &path).await,
+            false => namespaces[at].set(&path, DATA, None).await.map(drop),
+        };
+        // After a failure nobody knows where the node is, so it is left alone.
+        match edited.map_err(violation) {
+            Ok(()) => idle().push((path, next)),
+            Err(Error::Object(error)) => return Ok(Outcome::failure(error)),
+            Err(error) => return Err(error),
+        }
+        Ok(Outcome::Acknowledged)
+    }
+}
+
+impl Edits {
+    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
+        let (runtime, aftermath) = (self.tenancy.runtime().await?, lane.aftermath());
+        let mut namespaces = Vec::<Namespace>::new();
+        for number in lane.index()..=lane.index() + usize::from(self.moves) {
+            namespaces.push(runtime.open(&self.tenancy.name(number % self.namespaces)).await?);
+        }
+        let idle = Vec::from_iter(
+            (0..lane.in_flight()).map(|nth| (format!("/{}-{nth}", lane.index()), 0)),
+        );
+        let creates =
+            idle.iter().map(|(path, _)| namespaces[0].create(path, DATA, Mode::default()));
+        try_join_all(Vec::from_iter(creates)).await.map_err(violation)?;
+        lane.repeat_through(Arc::new(Client { namespaces, idle: Mutex::new(idle) }), self).await?;
+        aftermath.await;
+        runtime.close().await;
+        Ok(())
+    }
+}
+
+/// Moves need at least two clients.
+pub(crate) async fn run(rig: &Rig, load: &Load, timing: &Timing, moves: bool) -> Result<Summary> {
+    let tenancy = Tenancy::new(&rig.testbed, Packing::PAPER);
+    let job = Edits { tenancy, namespaces: load.clients, moves };
+    Ok(job.tenancy.leave(rig.measure(load, timing, &job).await).await?.interval.summary)
+}
