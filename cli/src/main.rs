@@ -87,6 +87,9 @@ enum Command {
     Columns(objects::columns::Args),
     /// List and delete objects, and manage their history
     Object(objects::upkeep::Args),
+    /// Kill a job of the process that holds standard input, when that cannot
+    #[command(hide = true)]
+    Warden,
     /// Measure a cluster
     Bench(Box<bench::Args>),
     /// Work out, on paper, the machines that a workload needs and what saturates first
@@ -112,6 +115,7 @@ fn main() -> ExitCode {
         Command::Queue(args) => objects::queue::run(args),
         Command::Columns(args) => objects::columns::run(args),
         Command::Object(args) => objects::upkeep::run(args),
+        Command::Warden => job::warden::run(),
         Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),
     };

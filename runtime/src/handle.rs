@@ -130,15 +130,21 @@ impl<O: Object> Handle<O> {
         if let Access::Hosted(_) = self.site.access {
             return Ok(self.update_with_offset(update).await?.0);
         }
+        self.post(update)?.await
+    }
+
+    /// Queues an update during this call, and gives a future of its offset, which waits for no view.
+    /// It is sent even if that is dropped, or the runtime is then closed, so a `Drop` can use it.
+    pub fn post(
+        &self,
+        update: O::Update,
+    ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<O>, Error> {
         self.site.check_writable()?;
-        let appended = {
-            let encoded = Encoded::new::<O>(&update)?;
-            let commit = Commit::of(encoded.write(self.site.id));
-            let streams = commit.streams();
-            let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
-            self.runtime().core().appender.append(&streams, &record)
-        };
-        appended.await
+        let encoded = Encoded::new::<O>(&update)?;
+        let commit = Commit::of(encoded.write(self.site.id));
+        let streams = commit.streams();
+        let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
+        Ok(self.runtime().core().appender.append(&streams, &record))
     }
 
     /// Reads the view once it has every update that was complete before this call, in any process.

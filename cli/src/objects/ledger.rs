@@ -3,7 +3,6 @@
 use std::num::NonZeroUsize;
 
 use futures_util::FutureExt;
-use milonga_objects::limits::MAX_RECORD;
 use milonga_objects::{
     Error as ObjectError, Ledger, LedgerError, LedgerReader, LedgerWriter, Object, Open, Runtime,
 };
@@ -14,9 +13,9 @@ use crate::input;
 use crate::input::pipeline::{self, Miss};
 use crate::options::DataOptions;
 use crate::output::{self, Exact, Results};
+use crate::runtime::Interrupts;
 
-/// Less the room that an entry's record takes around it.
-const MAX_ENTRY: usize = MAX_RECORD - 256;
+const MAX_ENTRY: usize = LedgerWriter::MAX_ENTRY;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,7 +33,7 @@ enum Command {
     Create(Name),
     /// Add standard input, and print the entry's number
     ///
-    /// The command is the ledger's one writer while it runs. If it is killed, or the outcome of an
+    /// The command is the ledger's one writer while it runs. If it gets SIGKILL, or the outcome of an
     /// entry is unknown, the ledger takes no other writer: `ledger recover` settles it.
     Append(AppendArgs),
     /// Print each entry and a newline
@@ -111,6 +110,7 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
         true => None,
         false => Some(input::whole(MAX_ENTRY, "split it, or use --lines").await?),
     };
+    let mut interrupts = Interrupts::catch()?;
     let (mut writer, mut out) = (ledger.writer().await?, Results::new());
     let mut print = |line, entry| out.receipt(json, "entry", line, entry);
     let added = match whole {
@@ -121,7 +121,11 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
         None => {
             let (lines, add) = (input::lines(MAX_ENTRY), |line| add(&mut writer, line));
             let print = |line, entry| print(Some(line), entry);
-            pipeline::run(lines, args.in_flight, add, print, place).await
+            let unprinted = "interrupted; lines after those printed may have been added too";
+            tokio::select! {
+                added = pipeline::run(lines, args.in_flight, add, print, place) => added,
+                () = interrupts.next() => Err(Error::new(Status::OutcomeUnknown, unprinted)),
+            }
         }
     };
     // Every entry has had its own answer, which this one must not hide.

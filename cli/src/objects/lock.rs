@@ -1,15 +1,18 @@
 //! `milonga lock`.
 
+use std::future::poll_fn;
+use std::io;
 use std::process::ExitStatus;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::select_all;
 use milonga_objects::lease::Lapse;
 use milonga_objects::{
     Error as ObjectError, LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks, Runtime,
 };
 use nix::sys::signal::Signal;
 use nix::unistd::gethostname;
+use procfs::process::Process;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -102,13 +105,26 @@ impl RunArgs {
     }
 }
 
-/// Gives each signal that comes, in place of its usual effect.
+/// Gives each signal that comes, in place of its usual effect. One that is ignored, as under
+/// `nohup`, stays so for the command too.
 fn catch_signals() -> Result<impl AsyncFnMut() -> Signal, Error> {
-    let caught = PASSED_ON.into_iter().map(|it| signal(SignalKind::from_raw(it as i32)));
-    let caught = caught.collect::<Result<Vec<_>, _>>();
+    let catch = || {
+        let ignored =
+            Process::myself().and_then(|it| it.status()).map_err(io::Error::other)?.sigign;
+        let wanted = PASSED_ON.into_iter().filter(|it| ignored & 1 << (*it as u32 - 1) == 0);
+        wanted.map(|it| Ok((it, signal(SignalKind::from_raw(it as i32))?))).collect()
+    };
+    let caught: io::Result<Vec<_>> = catch();
     let mut caught =
         caught.map_err(|why| Error::not_done(format!("cannot catch signals: {why}")))?;
-    Ok(async move || PASSED_ON[select_all(caught.iter_mut().map(|it| Box::pin(it.recv()))).await.1])
+    Ok(async move || {
+        let arrived = |cx: &mut Context<'_>| {
+            let mut all = caught.iter_mut();
+            let first = all.find_map(|(it, stream)| stream.poll_recv(cx).is_ready().then_some(*it));
+            first.map_or(Poll::Pending, Poll::Ready)
+        };
+        poll_fn(arrived).await
+    })
 }
 
 async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
@@ -149,7 +165,7 @@ async fn supervise(
         tokio::select! {
             biased;
             lapse = &mut lapsed => return Ok(Err(lapse)),
-            status = job.wait() => return status.map(Ok),
+            status = job.wait(|| guard.deadline()) => return status.map(Ok),
             signal = signals() => job.signal(signal),
         }
     }

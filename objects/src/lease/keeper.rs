@@ -4,17 +4,21 @@ use std::time::Duration;
 
 use milonga_runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::tenure::RENEWALS_PER_LEASE;
 use super::{Lapse, LeaseId, Leased, Tenure};
 
+/// Until when the holder may act, or why it never may again.
+type Term = Result<Instant, Lapse>;
+
 /// Renews a lease until it is dropped, and goes on trying through a stall of the log.
+///
+/// Its answers come from the clock, so they are right in a process that has just woken.
 #[derive(Debug)]
 pub(crate) struct Keeper {
-    /// None while the lease is confirmed.
-    lapse: watch::Receiver<Option<Lapse>>,
+    term: watch::Receiver<Term>,
     renewals: AbortOnDropHandle<()>,
     limit: Option<AbortOnDropHandle<()>>,
 }
@@ -27,13 +31,17 @@ impl Keeper {
         ttl: Duration,
         asked: Instant,
     ) -> Self {
-        let (tell, lapse) = watch::channel(None);
+        // The last tenth is the holder's time to stop.
+        let usable = ttl - ttl / 10;
+        let (tell, term) = watch::channel(Ok(asked + usable));
         let renew = async move {
             // Most leases are over by then, and have cost no look at the log.
             sleep_until(asked + ttl / RENEWALS_PER_LEASE).await;
-            Box::pin(keep(Tenure::new(object, lease, ttl, asked), tell)).await;
+            let confirmed = |sent| drop(tell.send_replace(Ok(sent + usable)));
+            let end = Box::pin(Tenure::new(object, lease, ttl, asked).persist(confirmed)).await;
+            drop(tell.send_replace(Err(end)));
         };
-        Self { lapse, renewals: AbortOnDropHandle::new(tokio::spawn(renew)), limit: None }
+        Self { term, renewals: AbortOnDropHandle::new(tokio::spawn(renew)), limit: None }
     }
 
     /// Renews for no longer than this from now.
@@ -45,32 +53,29 @@ impl Keeper {
         })));
     }
 
+    /// When the holder must stop, unless a renewal is confirmed first. None if that time has come.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.term.borrow().clone().ok().filter(|deadline| Instant::now() < *deadline)
+    }
+
     /// Ends when the holder cannot count on the lease.
     pub(crate) async fn lapsed(&self) -> Lapse {
-        self.until(Option::is_some).await.unwrap_or(Lapse::Ended)
+        let mut term = self.term.clone();
+        loop {
+            let deadline = match term.borrow_and_update().clone() {
+                Ok(deadline) if Instant::now() < deadline => deadline,
+                lapsed => return lapsed.err().unwrap_or(Lapse::Unconfirmed),
+            };
+            if let Ok(Err(_)) = timeout_at(deadline, term.changed()).await {
+                return Lapse::Overstayed;
+            }
+        }
     }
 
-    /// Ends when the lease is confirmed, or with the reason that it never will be.
+    /// Ends when the holder can count on the lease, or with the reason that it never will.
     pub(crate) async fn confirmed(&self) -> Result<(), Lapse> {
-        self.until(|lapse| *lapse != Some(Lapse::Unconfirmed)).await.map_or(Ok(()), Err)
+        let is_known = |term: &Term| !term.as_ref().is_ok_and(|end| *end <= Instant::now());
+        let mut term = self.term.clone();
+        term.wait_for(is_known).await.map_or(Err(Lapse::Overstayed), |term| term.clone().map(drop))
     }
-
-    async fn until(&self, holds: impl FnMut(&Option<Lapse>) -> bool) -> Option<Lapse> {
-        let lapse = self.lapse.clone().wait_for(holds).await.map(|lapse| lapse.clone());
-        lapse.unwrap_or(Some(Lapse::Overstayed))
-    }
-}
-
-async fn keep<O: Leased>(mut tenure: Tenure<O>, tell: watch::Sender<Option<Lapse>>) {
-    let end = loop {
-        match tenure.keep().await {
-            Lapse::Unconfirmed => tell.send_replace(Some(Lapse::Unconfirmed)),
-            end => break end,
-        };
-        match tenure.confirm().await {
-            Ok(()) => tell.send_replace(None),
-            Err(end) => break end,
-        };
-    };
-    tell.send_replace(Some(end));
 }

@@ -21,6 +21,7 @@ mod timers;
 use std::time::Duration;
 
 use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::keeper::Keeper;
 pub use self::observer::{outlast, police};
@@ -50,6 +51,26 @@ pub trait Leased: Object {
 /// Whether the same call may succeed once the log is back.
 pub(crate) fn is_passing(error: &Error) -> bool {
     matches!(error, Error::Log(_) | Error::OutcomeUnknown(_))
+}
+
+/// Repeats a call for as long as the log fails it.
+pub(crate) async fn outwait<T, F: Future<Output = Result<T, Error>>>(
+    call: impl Fn() -> F,
+) -> Result<T, Error> {
+    loop {
+        match call().await {
+            Err(error) if is_passing(&error) => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            result => return result,
+        }
+    }
+}
+
+/// [`police`], in a task of its own.
+pub(crate) fn patrol<O: Leased>(object: &Handle<O>) -> AbortOnDropHandle<Error> {
+    let object = object.clone();
+    AbortOnDropHandle::new(tokio::spawn(async move { police(&object).await }))
 }
 
 pub(crate) fn check_ttl(ttl: Duration) -> Result<(), String> {

@@ -52,29 +52,28 @@ impl<O: Leased> Tenure<O> {
     /// After [`Lapse::Unconfirmed`] it can be called again, and tries for as long again.
     pub async fn keep(&mut self) -> Lapse {
         let (object, lease) = (self.object.clone(), self.lease);
-        let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
-        tokio::select! {
-            biased;
-            // If this fails, the renewals tell why.
-            Ok(()) = ended => Lapse::Ended,
-            lapse = self.renew_until_lapse() => lapse,
-        }
+        unless_ended(&object, lease, self.renew_until_lapse()).await
     }
 
-    /// Tries for as long as it takes to renew the lease, and to hear so while that still counts.
-    pub(super) async fn confirm(&mut self) -> Result<(), Lapse> {
-        loop {
-            let sent = Instant::now();
-            match self.renew().await {
-                Ok(true) if sent.elapsed() < self.ttl => {
-                    (self.confirmed, self.deadline) = (sent, sent + self.ttl);
-                    return Ok(());
-                }
-                Ok(false) => return Err(Lapse::Ended),
-                Err(error) if !is_passing(&error) => return Err(Lapse::Failed(error)),
-                Ok(true) | Err(_) => sleep_until(sent + RETRY).await,
+    /// Renews the lease for as long as it stands, however late, and tells `confirmed` when each
+    /// renewal that took effect was sent.
+    pub(super) async fn persist(self, confirmed: impl Fn(Instant)) -> Lapse {
+        let renew = async {
+            loop {
+                let sent = Instant::now();
+                let pause = match self.renew().await {
+                    Ok(true) => {
+                        confirmed(sent);
+                        self.ttl / RENEWALS_PER_LEASE
+                    }
+                    Ok(false) => return Lapse::Ended,
+                    Err(error) if is_passing(&error) => RETRY,
+                    Err(error) => return Lapse::Failed(error),
+                };
+                sleep_until(sent + pause).await;
             }
-        }
+        };
+        unless_ended(&self.object, self.lease, renew).await
     }
 
     async fn renew_until_lapse(&mut self) -> Lapse {
@@ -97,5 +96,19 @@ impl<O: Leased> Tenure<O> {
     async fn renew(&self) -> Result<bool, Error> {
         self.object.update(O::renewal(vec![self.lease])).await?;
         self.object.read_stale(|view| view.leases().get(self.lease).is_some())
+    }
+}
+
+async fn unless_ended<O: Leased>(
+    object: &Handle<O>,
+    lease: LeaseId,
+    renewals: impl Future<Output = Lapse>,
+) -> Lapse {
+    let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
+    tokio::select! {
+        biased;
+        // If this fails, the renewals tell why.
+        Ok(()) = ended => Lapse::Ended,
+        lapse = renewals => lapse,
     }
 }

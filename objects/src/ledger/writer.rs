@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use milonga_runtime::limits::MAX_RECORD;
 use milonga_runtime::{Error, Handle, OrderedWriter};
 
 use super::LedgerError;
@@ -15,11 +16,22 @@ pub struct LedgerWriter {
     name: Arc<str>,
     owner: Owner,
     next: u64,
+    /// Whether an entry was refused here, so that none may follow it.
+    has_gap: bool,
 }
 
 impl LedgerWriter {
+    /// The most bytes in an entry. After a larger one, the writer can only close or release.
+    pub const MAX_ENTRY: usize = MAX_RECORD - 256;
+
     pub(super) fn new(handle: &Handle<Book>, owner: Owner, next: u64) -> Result<Self, Error> {
-        Ok(Self { updates: handle.ordered()?, name: handle.name().into(), owner, next })
+        Ok(Self {
+            updates: handle.ordered()?,
+            name: handle.name().into(),
+            owner,
+            next,
+            has_gap: false,
+        })
     }
 
     fn send(
@@ -42,10 +54,14 @@ impl LedgerWriter {
         &mut self,
         entry: E,
     ) -> impl Future<Output = Result<u64, LedgerError>> + Send + use<E> {
-        let number = self.next;
-        self.next += 1;
-        let answer = self.send(Change::Add(self.owner, number, Blob(entry.into())));
-        async move { answer.await.map(|_| number) }
+        let (number, entry) = (self.next, entry.into());
+        let answer = match entry.len() {
+            _ if self.has_gap => Err(Error::OrderBroken),
+            size if size > Self::MAX_ENTRY => Err(Error::TooLarge(size)),
+            _ => Ok(self.send(Change::Add(self.owner, number, Blob(entry)))),
+        };
+        (self.next, self.has_gap) = (number + 1, answer.is_err());
+        async move { answer?.await.map(|_| number) }
     }
 
     /// Closes the ledger after the entries that are queued, and gives the number of the last.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use milonga_runtime::{Error, Handle, Transaction};
 use tokio::time::Instant;
 
-use super::LockError;
 use super::view::{Change, Table, Update};
-use crate::lease::{Keeper, Lapse, LeaseId};
+use super::{LockError, Patrol};
+use crate::lease::{self, Keeper, Lapse, LeaseId};
 
 /// A claim that is renewed while this lives, and released when it is dropped.
 #[derive(Debug)]
@@ -32,14 +32,17 @@ impl Stake {
     }
 
     /// The token once it is granted, or none if it has expired first.
-    pub(super) async fn granted(&self) -> Result<Option<u64>, Error> {
+    pub(super) async fn granted(&self, patrol: &Patrol) -> Result<Option<u64>, Error> {
         let standing = |table: &Table| match table.claims.get(self.id) {
             Some(claim) => claim.token.map(Some),
             None => Some(None),
         };
         let token = match self.handle.read_stale(standing)? {
             Some(token) => token,
-            None => self.handle.wait_for(standing).await?,
+            None => {
+                patrol.get_or_init(|| lease::patrol(&self.handle));
+                lease::outwait(|| self.handle.wait_for(standing)).await?
+            }
         };
         match self.keeper.confirmed().await {
             Ok(()) => Ok(token),
@@ -51,10 +54,9 @@ impl Stake {
 
 impl Drop for Stake {
     fn drop(&mut self) {
-        if let (false, Ok(executor)) = (self.is_released, tokio::runtime::Handle::try_current()) {
-            let (handle, release) = (self.handle.clone(), Update(Change::Release(self.id)));
+        if !self.is_released {
             // If this fails, the claim runs out.
-            executor.spawn(async move { handle.write(release).await });
+            drop(self.handle.post(Update(Change::Release(self.id))));
         }
     }
 }
@@ -86,11 +88,16 @@ impl LockGuard {
         self.stake.id.0
     }
 
-    /// Ends when the holder must stop, which is no later than another can be granted the locks.
+    /// Ends when the holder must stop, which is before another can be granted the locks.
     ///
     /// After [`Lapse::Unconfirmed`] the guard goes on trying, and may have the locks again.
     pub async fn lapsed(&self) -> Lapse {
         self.stake.keeper.lapsed().await
+    }
+
+    /// When it lapses, unless a renewal is confirmed first. None if that time has come.
+    pub fn deadline(&self) -> Option<std::time::Instant> {
+        self.stake.keeper.deadline().map(Instant::into_std)
     }
 
     /// Makes a transaction commit only if the locks are still held then. If they are lost already,

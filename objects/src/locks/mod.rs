@@ -5,14 +5,14 @@ mod request;
 mod view;
 
 use std::future::pending;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_runtime::{Error, Handle, Open};
-use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::guard::LockGuard;
 use self::guard::Stake;
@@ -20,22 +20,21 @@ pub use self::request::{LockMode, LockRequest};
 use self::view::{Change, Table, Update};
 use crate::lease::{self, LeaseId};
 
-/// The pause before a waiter looks again, after the log has failed it for the client's whole timeout.
-const RETRY: Duration = Duration::from_millis(100);
+/// Expires the dead, from the first time that a caller has to wait.
+type Patrol = OnceLock<AbortOnDropHandle<Error>>;
 
 /// A table of locks, each known by its name. Callers are served in the order that they asked.
 #[derive(Clone, Debug)]
 pub struct Locks {
     handle: Handle<Table>,
-    /// The waiter that has it expires the dead, for all those of this handle and its clones.
-    duty: Arc<Mutex<()>>,
+    patrol: Arc<Patrol>,
 }
 
 impl Open for Locks {
     type Object = Table;
 
     fn from_handle(handle: Handle<Table>) -> Self {
-        Self { handle, duty: Arc::default() }
+        Self { handle, patrol: Arc::default() }
     }
 }
 
@@ -76,13 +75,18 @@ impl Locks {
         &self.handle
     }
 
-    /// Waits for the locks, without polling and through any failure of the log. A name stands for
-    /// that lock, exclusively. Dropping the future gives up its place.
+    /// Waits for the locks, without polling. A name stands for that lock, exclusively.
+    ///
+    /// One append gets it a place, which it keeps through any failure of the log. Dropping the future
+    /// gives that up or, during the append, leaves it to run out.
     pub async fn acquire(&self, request: impl Into<LockRequest>) -> Result<LockGuard, LockError> {
         self.wait(&request.into(), pending()).await?.ok_or(LockError::Lost)
     }
 
-    /// Waits for the locks for about `patience`, and then gives none.
+    /// Waits for the locks for `patience`, or as long as it takes to get a place, and then gives none.
+    ///
+    /// A dead holder is watched for as long as this handle lives. A process that does not stay must
+    /// go on to [`Locks::try_acquire`], or none may ever see that holder run out.
     pub async fn acquire_within(
         &self,
         request: impl Into<LockRequest>,
@@ -107,7 +111,10 @@ impl Locks {
             asked => asked,
         };
         let Ok(stake) = asked else { return Ok(None) };
-        Ok(stake.granted().await?.map(|token| LockGuard::new(stake, token, request.longest_hold)))
+        Ok(stake
+            .granted(&self.patrol)
+            .await?
+            .map(|token| LockGuard::new(stake, token, request.longest_hold)))
     }
 
     /// Every holder and waiter, by lock and then in the order that they asked. One that has died
@@ -147,37 +154,14 @@ impl Locks {
         while let Ok(stake) = self.ask(request, true).await? {
             let token = tokio::select! {
                 biased;
-                token = outwait(&stake) => token?,
-                () = &mut impatience => return Ok(self.give_up(stake).await.map(|()| None)?),
-                error = self.police() => return Err(error.into()),
+                token = stake.granted(&self.patrol) => token?,
+                () = &mut impatience => break,
             };
             if let Some(token) = token {
                 return Ok(Some(LockGuard::new(stake, token, request.longest_hold)));
             }
         }
         Ok(None)
-    }
-
-    async fn police(&self) -> Error {
-        let _duty = self.duty.lock().await;
-        lease::police(&self.handle).await
-    }
-
-    /// A dead holder must not keep out one impatient caller after another, so it stays watched.
-    async fn give_up(&self, stake: Stake) -> Result<(), Error> {
-        let blockers = self.handle.read_stale(|table| table.blockers_of(stake.id))?;
-        let handle = self.handle.clone();
-        tokio::spawn(async move { outlast(&handle, &blockers).await });
-        stake.release().await.map(drop)
-    }
-}
-
-async fn outwait(stake: &Stake) -> Result<Option<u64>, Error> {
-    loop {
-        match stake.granted().await {
-            Err(error) if lease::is_passing(&error) => sleep(RETRY).await,
-            token => return token,
-        }
     }
 }
 

@@ -129,12 +129,6 @@ impl Table {
         rivals.flat_map(move |rivals| rivals.range(..id)).copied()
     }
 
-    /// Some of those, for a claim that stands.
-    pub(super) fn blockers_of(&self, id: LeaseId) -> Vec<LeaseId> {
-        let claim = self.claims.get(id).into_iter();
-        claim.flat_map(|claim| self.blockers(claim, id)).take(MAX_BLOCKERS).collect()
-    }
-
     fn admit(&mut self, claim: Claim, ttl: Duration, place: Place) -> LeaseId {
         let locks = claim.locks.clone();
         let id = self.claims.grant(ttl, Claim { token: None, ..claim });

@@ -64,9 +64,14 @@ impl<T> Delivery<T> {
         self.letter.body.decode()
     }
 
-    /// Ends when the worker must stop, which is no later than another can get the message.
+    /// Ends when the worker must stop, which is before another can get the message.
     pub async fn lapsed(&self) -> Lapse {
         self.keeper.lapsed().await
+    }
+
+    /// When it lapses, unless a renewal is confirmed first. None if that time has come.
+    pub fn deadline(&self) -> Option<std::time::Instant> {
+        self.keeper.deadline().map(tokio::time::Instant::into_std)
     }
 
     /// Says that the message is done, and lets its group go on.
@@ -89,6 +94,11 @@ impl<T> Delivery<T> {
         let mut cause = cause.to_string();
         cause.truncate(cause.floor_char_boundary(MAX_NAME));
         self.answer(Change::Fail(self.lease, cause)).await
+    }
+
+    /// Makes it ready again, as if it had not been delivered.
+    pub async fn put_back(self) -> Result<(), QueueError> {
+        self.answer(Change::PutBack(self.lease)).await
     }
 
     async fn answer(&self, change: Change) -> Result<(), QueueError> {

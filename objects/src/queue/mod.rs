@@ -73,8 +73,8 @@ impl<'a> Envelope<'a> {
 
     fn seal<B: Serialize + ?Sized>(self, body: &B) -> Result<Update, QueueError> {
         let mut names = self.group.into_iter().chain(self.key);
-        if names.any(|name| !(1..=MAX_NAME).contains(&name.len())) {
-            let fault = format!("a group or a key must have 1 to {MAX_NAME} bytes");
+        if names.any(|name| !(1..=MAX_NAME).contains(&name.len()) || name.contains('\0')) {
+            let fault = format!("a group or a key must have 1 to {MAX_NAME} bytes, and no NUL");
             return Err(QueueError::Invalid(fault));
         }
         let letter = Letter {

@@ -42,6 +42,7 @@ pub(super) enum Change {
     Claim(Duration),
     Ack(LeaseId),
     Fail(LeaseId, String),
+    PutBack(LeaseId),
     Renew(Vec<LeaseId>),
     Expire(Vec<Expiry>),
     Requeue(Id),
@@ -70,6 +71,10 @@ impl Object for Work {
             Change::Fail(lease, cause) => {
                 self.holds.release(lease).and_then(|hold| self.fail(hold.message, Some(cause)))
             }
+            Change::PutBack(lease) => {
+                let message = self.holds.release(lease).map(|hold| hold.message);
+                message.inspect(|id| self.backlog.make_ready(*id))
+            }
             Change::Renew(leases) => {
                 leases.into_iter().for_each(|lease| _ = self.holds.renew(lease));
                 None
@@ -93,7 +98,7 @@ impl Object for Work {
     /// A transaction asks only whether a claim still stands.
     fn keys(Update(change): &Update) -> Keys {
         match change {
-            Change::Ack(lease) | Change::Fail(lease, _) => lease.key(),
+            Change::Ack(lease) | Change::Fail(lease, _) | Change::PutBack(lease) => lease.key(),
             Change::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
             _ => Keys::none(),
         }

@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use milonga_runtime::{Error, Handle};
 use tokio::sync::{Mutex, Notify};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Delivery;
 use super::view::{Answer, Change, Update, Work};
 use crate::lease::{self, Keeper};
-
-/// The pause before it looks again, after the log has failed it for the client's whole timeout.
-const RETRY: Duration = Duration::from_millis(100);
 
 /// Claims the messages of a [`Queue`](super::Queue). While it lives, it also takes back those of
 /// dead workers, and ends the pauses before retries. Share one among a process's tasks.
@@ -40,7 +38,8 @@ struct Shared {
     /// The claims in flight. No more are sent than there are messages for.
     claiming: AtomicUsize,
     answered: Notify,
-    _police: AbortOnDropHandle<Error>,
+    stopped: CancellationToken,
+    _patrol: AbortOnDropHandle<Error>,
 }
 
 /// One of the claims in flight.
@@ -55,11 +54,9 @@ impl Drop for Claiming<'_> {
 
 impl<T> Worker<T> {
     pub(super) fn new(handle: Handle<Work>, ttl: Duration) -> Self {
-        let watched = handle.clone();
-        let police = tokio::spawn(async move { lease::police(&watched).await });
-        let (turns, claiming, answered) = Default::default();
-        let _police = AbortOnDropHandle::new(police);
-        let shared = Shared { handle, ttl, turns, claiming, answered, _police };
+        let ((turns, claiming, answered, stopped), _patrol) =
+            (Default::default(), lease::patrol(&handle));
+        let shared = Shared { handle, ttl, turns, claiming, answered, stopped, _patrol };
         Self { shared: Arc::new(shared), types: PhantomData }
     }
 
@@ -67,11 +64,7 @@ impl<T> Worker<T> {
     ///
     /// If the future is dropped just as it gets one, that is delivered again when its claim runs out.
     pub async fn claim(&self) -> Result<Delivery<T>, Error> {
-        loop {
-            if let Some(delivery) = self.next(false).await? {
-                return Ok(delivery);
-            }
-        }
+        self.next(false).await?.ok_or(Error::Closed)
     }
 
     /// The same, but it gives none once no message is ready, claimed or due for a retry.
@@ -79,32 +72,36 @@ impl<T> Worker<T> {
         self.next(true).await
     }
 
+    /// Has every claim that waits, now or later, give none or [`Error::Closed`]. Unlike dropping
+    /// them, it loses no message that is on its way.
+    pub fn stop(&self) {
+        self.shared.stopped.cancel();
+    }
+
     async fn next(&self, until_drained: bool) -> Result<Option<Delivery<T>>, Error> {
         let Shared { handle, ttl, .. } = &*self.shared;
-        loop {
-            let attempt = async {
-                let Some(_claiming) = self.shared.take_turn(until_drained).await? else {
-                    return Ok(None);
-                };
-                let asked = Instant::now();
-                Ok(Some((asked, handle.update(Update(Change::Claim(*ttl))).await?)))
-            };
-            match attempt.await {
-                Ok(Some((asked, Answer { message: Some(id), claim: Some((lease, letter)) }))) => {
-                    let keeper = Keeper::start(handle.clone(), lease, *ttl, asked);
+        while let Some((asked, answer)) = lease::outwait(|| self.shared.ask(until_drained)).await? {
+            // Another process may have been quicker, or the answer so slow that the claim has ended.
+            if let Answer { message: Some(id), claim: Some((lease, letter)) } = answer {
+                let keeper = Keeper::start(handle.clone(), lease, *ttl, asked);
+                if keeper.confirmed().await.is_ok() {
                     return Ok(Some(Delivery::new(handle.clone(), lease, keeper, id, letter)));
                 }
-                // Another process was quicker.
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(None),
-                Err(error) if lease::is_passing(&error) => sleep(RETRY).await,
-                Err(error) => return Err(error),
             }
         }
+        Ok(None)
     }
 }
 
 impl Shared {
+    /// Sends one claim, and gives when that was and what came of it.
+    async fn ask(&self, until_drained: bool) -> Result<Option<(Instant, Answer)>, Error> {
+        let turn = self.stopped.run_until_cancelled(self.take_turn(until_drained)).await;
+        let Some(_claiming) = turn.transpose()?.flatten() else { return Ok(None) };
+        let asked = Instant::now();
+        Ok(Some((asked, self.handle.update(Update(Change::Claim(self.ttl))).await?)))
+    }
+
     /// Waits until a claim is worth sending, or gives none for a queue that is drained.
     async fn take_turn(&self, until_drained: bool) -> Result<Option<Claiming<'_>>, Error> {
         let _turn = self.turns[usize::from(until_drained)].lock().await;

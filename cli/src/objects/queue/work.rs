@@ -4,10 +4,9 @@ use std::num::NonZeroU16;
 use std::process::Stdio;
 use std::time::Duration;
 
-use futures_util::future::{join, try_join_all};
+use futures_util::future::{join, join_all};
 use milonga_objects::{Delivery, QueueError, Worker};
 use tokio::io::AsyncWriteExt;
-use tokio_util::sync::CancellationToken;
 
 use super::Queue;
 use crate::error::{Error, Status};
@@ -34,30 +33,39 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(queue: &Queue, args: &Args) -> Result<(), Error> {
-    let (worker, stop) = (queue.worker(args.ttl)?, CancellationToken::new());
-    let mut interrupts = Interrupts::catch()?;
+    let (worker, mut interrupts) = (queue.worker(args.ttl)?, Interrupts::catch()?);
     let interrupted = async {
         interrupts.next().await;
         output::note("finishing the messages in hand; interrupt again to kill their commands");
-        stop.cancel();
+        worker.stop();
         interrupts.next().await;
     };
+    // When one fails, the others finish what they have.
+    let work = async |_| work(&worker, args).await.inspect_err(|_| worker.stop());
     tokio::select! {
-        ended = try_join_all((0..args.workers.get()).map(|_| work(&worker, args, &stop))) => ended.map(drop),
+        ended = join_all((0..args.workers.get()).map(work)) => ended.into_iter().collect(),
         () = interrupted => Err(Error::new(Status::OutcomeUnknown, "their messages will be retried")),
     }
 }
 
-async fn work(worker: &Worker<Datum>, args: &Args, stop: &CancellationToken) -> Result<(), Error> {
+async fn work(worker: &Worker<Datum>, args: &Args) -> Result<(), Error> {
     let claim = async || match args.until_empty {
         true => worker.claim_until_drained().await,
-        false => worker.claim().await.map(Some),
+        false => match worker.claim().await {
+            Err(milonga_objects::Error::Closed) => Ok(None),
+            claimed => claimed.map(Some),
+        },
     };
-    while let Some(delivery) = stop.run_until_cancelled(claim()).await.transpose()?.flatten() {
+    while let Some(delivery) = claim().await? {
         let id = delivery.id();
-        let answered = match handle(&delivery, &args.line).await? {
-            Ok(()) => delivery.ack().await,
-            Err(cause) => {
+        let answered = match handle(&delivery, &args.line).await {
+            // A command that cannot be run is no fault of the message.
+            Err(error) => {
+                worker.stop();
+                return delivery.put_back().await.map_err(Error::from).and(Err(error));
+            }
+            Ok(Ok(())) => delivery.ack().await,
+            Ok(Err(cause)) => {
                 let attempt = delivery.attempt();
                 output::note(format_args!("attempt {attempt} at message {id} failed: {cause}"));
                 delivery.fail(cause).await
@@ -96,7 +104,7 @@ async fn handle(
     tokio::select! {
         biased;
         lapse = delivery.lapsed() => Ok(Err(format!("it was killed, because its claim {lapse}"))),
-        status = job.wait() => status.map(|it| if it.success() { Ok(()) } else { Err(it.to_string()) }),
+        status = job.wait(|| delivery.deadline()) => status.map(|it| if it.success() { Ok(()) } else { Err(it.to_string()) }),
         _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
     }
 }

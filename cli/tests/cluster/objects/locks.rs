@@ -11,6 +11,7 @@ in_a_world!(
     commands_exclude_each_other_and_pass_on_their_status,
     signals_reach_the_command_and_nothing_outlives_its_holder,
     a_paused_holder_is_replaced_and_its_command_killed,
+    a_command_is_killed_when_the_cluster_stops_answering,
 );
 
 /// `lock run` of a shell script.
@@ -22,7 +23,7 @@ fn locked(cli: &Cli, arguments: &str, script: &str) -> Command {
 
 /// A holder whose command has a child. Each process of the group keeps the output open.
 async fn holder(cli: &Cli, arguments: &str) -> (Process, u64) {
-    let script = "trap 'exit 7' TERM; sleep 600 & echo $MILONGA_FENCE; wait";
+    let script = "trap 'exit 7' TERM; sleep 600 & echo $MILONGA_FENCE; echo $!; wait";
     let mut holder = Process::spawn(&mut locked(cli, arguments, script));
     let token = holder.line().await.unwrap().parse().unwrap();
     (holder, token)
@@ -45,7 +46,9 @@ async fn commands_exclude_each_other_and_pass_on_their_status(
     cli.run("lock run a -- ./absent").await.fails(127, "cannot run ./absent");
     cli.run("lock run a --ttl 0s -- true").await.fails(2, "from 10 ms to a day");
     cli.run("lock run a --ttl soon -- true").await.fails(2, "a number and a unit");
-    cli.run("lock run a --longest-hold 50ms -- sleep 600").await.fails(75, "longest hold");
+    cli.run("lock run a --longest-hold 50ms -- timeout 600 sleep 600")
+        .await
+        .fails(75, "longest hold");
     assert_eq!(cli.run("lock list").await.ok(), "");
     Ok(())
 }
@@ -79,11 +82,25 @@ async fn a_paused_holder_is_replaced_and_its_command_killed(
 ) -> Result<(), Error> {
     let cli = &world.cli;
     let (mut paused, token) = holder(cli, "a --ttl 2s").await;
+    let child = paused.line().await.unwrap();
     paused.signal(Signal::SIGSTOP);
     let successor = run(&mut locked(cli, "a --wait 10ms", "echo $MILONGA_FENCE"), b"").await;
     assert!(successor.ok().trim().parse::<u64>().unwrap() > token);
+    let is_running =
+        || std::fs::read(format!("/proc/{child}/cmdline")).is_ok_and(|it| !it.is_empty());
+    eventually(async || if is_running() { Err("its command goes on") } else { Ok(()) }).await;
     paused.signal(Signal::SIGCONT);
-    assert_eq!(paused.line().await, None);
     assert_eq!(paused.wait().await.code(), Some(75));
+    Ok(())
+}
+
+async fn a_command_is_killed_when_the_cluster_stops_answering(
+    world: &mut World,
+) -> Result<(), Error> {
+    let (mut holder, _) = holder(&world.cli, "a --ttl 2s --timeout 1s").await;
+    holder.line().await.unwrap();
+    world.cluster.kill_all();
+    assert_eq!(holder.line().await, None);
+    assert_eq!(holder.wait().await.code(), Some(75));
     Ok(())
 }

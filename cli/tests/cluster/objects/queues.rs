@@ -50,6 +50,7 @@ async fn a_dead_letter_holds_its_group_until_it_is_requeued(
     let cli = &world.cli;
     cli.run("queue set jobs --attempts 2 --backoff 10ms").await.ok();
     cli.feed("queue push jobs --group g --lines", "bad\tone\ngood\n").await.ok();
+    cli.run("queue work jobs --workers 2 -- ./absent").await.fails(127, "cannot run");
     let failing = run(&mut work(cli, "--until-empty", "echo $MILONGA_ATTEMPT; exit 5"), b"").await;
     assert_eq!(failing.fails(0, "attempt 2 at message 1 failed"), "1\n2\n");
     assert_eq!(cli.run("queue dead jobs").await.ok(), "1\tg\texit status: 5\t\"bad\\tone\"\n");
