@@ -129,10 +129,11 @@ pub fn plan(profile: &Profile, workload: &Workload) -> Result<Plan> {
     let whole = Outlook::of(&case, workload).expect("there are as many nodes as copies");
     let one_node_lost = Outlook::of(&Case { has_lost_a_node: true, ..case }, workload);
 
-    let mut problems = whole.problems(workload, 1.0);
+    // A load that the plan chose itself is no demand to fall short of.
+    let mut problems = if is_open { Vec::new() } else { whole.problems(workload, 1.0) };
     match &one_node_lost {
         None => problems.push("appends stop when a node is lost, since no chain is left".into()),
-        Some(outlook) if problems.is_empty() => {
+        Some(outlook) if problems.is_empty() && !is_open => {
             let found = outlook.problems(workload, workload.max_use).into_iter();
             problems.extend(found.map(|problem| format!("with a node lost, {problem}")));
         }
