@@ -20,7 +20,7 @@ use crate::{Host, Profile, Result, Shape};
 
 /// The CPU time of a mirrored append of 4 KiB, over all the processes and switches of an emulated
 /// cluster, where calls are spread too thinly to be batched.
-const APPEND_CPU_S: f64 = 50e-6;
+const APPEND_CPU_S: f64 = 100e-6;
 /// The share of the host's CPUs that appends may take at the default scale. Above it, waiting for
 /// a CPU begins to show as the modelled hardware's latency.
 const CPU_SHARE: f64 = 0.5;
@@ -170,6 +170,15 @@ impl Bed {
     /// The threads that a server has, and the shards in a drive, unless the user says otherwise.
     pub fn threads(&self) -> usize {
         if let Ground::Ssh(fleet, _) = &self.0 { fleet.inventory.threads } else { 1 }
+    }
+
+    /// How many machines load can come from.
+    pub fn client_machines(&self) -> usize {
+        match &self.0 {
+            Ground::Local(_) => 1,
+            Ground::Netns(emulation) => emulation.profile.clients.machines,
+            Ground::Ssh(fleet, _) => fleet.inventory.clients.len().max(1),
+        }
     }
 
     /// `chains` mirrored pairs of its machines, and no spare.

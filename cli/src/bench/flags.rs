@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::MIB;
 use milonga_bench_harness::workload::Entries;
 use milonga_bench_harness::{
-    Arrivals, Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
+    Arrivals, BedKind, Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -75,10 +75,12 @@ impl EntryFlags {
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Load")]
 pub(super) struct LoadFlags {
-    /// Clients, each with its own connections [default: 1, or 32 for the sequencer]
+    /// Clients, each with its own connections [default: 1, or 32 for the sequencer; off loopback,
+    /// one for each node to append or read]
     #[arg(long, value_name = "N")]
     clients: Option<usize>,
-    /// Calls that each client has in flight [default: 512 in all, or 2048 for the sequencer]
+    /// Calls that each client has in flight [default: 512 in all, or 2048 for the sequencer; off
+    /// loopback, 512 for each of --chains]
     #[arg(long, value_name = "N")]
     in_flight: Option<usize>,
     /// Calls a second in all, each timed from when it was due [default: as fast as they end]
@@ -148,6 +150,24 @@ pub(super) struct TemporaryFlags {
 }
 
 impl TemporaryFlags {
+    /// The clients, and the calls in flight over them all, that keep the cluster's hardware busy.
+    pub(super) fn full_load(&self, entries: &Entries) -> Result<(usize, usize), Error> {
+        let LocalOptions { bed, shape, .. } = self.options(0)?;
+        if bed.kind() == BedKind::Local {
+            return Ok((1, in_flight_for(entries)));
+        }
+        // A client sends every copy, so it takes one to fill each node's link.
+        let clients = shape.nodes().clamp(1, bed.client_machines());
+        let in_a_second = bed.append_ceiling(&shape, entries.size, clients).unwrap_or(f64::MAX);
+        let in_flight = in_flight_for(entries).saturating_mul(shape.chains);
+        Ok((clients, in_flight.min(in_a_second as usize).max(clients)))
+    }
+
+    /// `given`, or else as much as slowed drives store in the time that real ones take for `usual`.
+    pub(super) fn data(&self, given: Option<u64>, usual: u64) -> Result<u64, Error> {
+        Ok(given.unwrap_or((usual as f64 / self.bed.open()?.scale()) as u64))
+    }
+
     /// A cluster with no spare, whose log by default has about `room` bytes.
     pub(super) fn options(&self, room: u64) -> Result<LocalOptions, Error> {
         let (Self { chains, copies, .. }, bed) = (self, self.bed.open()?);
@@ -173,7 +193,7 @@ pub(super) struct ClusterFlags {
     #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads"])]
     cluster: Option<String>,
     #[command(flatten)]
-    temporary: TemporaryFlags,
+    pub(super) temporary: TemporaryFlags,
 }
 
 impl ClusterFlags {

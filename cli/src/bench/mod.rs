@@ -11,7 +11,7 @@ mod saved;
 mod steady;
 mod text;
 
-use bytesize::GIB;
+use bytesize::{GIB, MIB};
 use milonga_bench_harness::workload::{append, read, restart, sequencer};
 use milonga_bench_harness::{Report, Testbed};
 use tokio_util::sync::CancellationToken;
@@ -97,9 +97,9 @@ struct Append {
 struct Read {
     #[command(flatten)]
     timing: TimingFlags,
-    /// The size of the working set
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse::size)]
-    data: u64,
+    /// The size of the working set [default: 256MiB, divided by the scale]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    data: Option<u64>,
     #[command(flatten)]
     entries: EntryFlags,
     #[command(flatten)]
@@ -122,9 +122,9 @@ struct Sequencer {
 
 #[derive(clap::Args)]
 struct Restart {
-    /// How much to store
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse::size)]
-    data: u64,
+    /// How much to store [default: 1GiB, divided by the scale]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    data: Option<u64>,
     #[command(flatten)]
     entries: EntryFlags,
     #[command(flatten)]
@@ -196,7 +196,8 @@ impl Append {
     async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let (entries, timing, steady) =
             (self.entries.resolve()?, self.timing.resolve(), self.steady);
-        let load = self.flags.load(1, flags::in_flight_for(&entries))?;
+        let (clients, in_flight) = self.flags.cluster.temporary.full_load(&entries)?;
+        let load = self.flags.load(clients, in_flight)?;
         let run = async |rig: &_, load| {
             append::run(rig, &append::Plan { load, timing, entries, steady }).await
         };
@@ -206,8 +207,10 @@ impl Append {
 
 impl Read {
     async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
-        let (entries, timing, data) = (self.entries.resolve()?, self.timing.resolve(), self.data);
-        let load = self.flags.load(1, flags::in_flight_for(&entries))?;
+        let (entries, timing) = (self.entries.resolve()?, self.timing.resolve());
+        let data = self.flags.cluster.temporary.data(self.data, 256 * MIB)?;
+        let (clients, in_flight) = self.flags.cluster.temporary.full_load(&entries)?;
+        let load = self.flags.load(clients, in_flight)?;
         let run =
             async |rig: &_, load| read::run(rig, &read::Plan { load, timing, entries, data }).await;
         self.flags.run((load, flags::room_for(data)), stop, run).await
@@ -227,9 +230,10 @@ impl Restart {
     async fn run(&self) -> Result<Report<restart::Details>, Error> {
         let entries = self.entries.resolve()?;
         let load = LoadFlags::default().resolve(1, flags::in_flight_for(&entries))?;
-        let options = self.temporary.options(flags::room_for(self.data))?;
+        let data = self.temporary.data(self.data, GIB)?;
+        let options = self.temporary.options(flags::room_for(data))?;
         let mut testbed = Testbed::temporary(options).await?;
         output::note("storing, then killing and restarting every server");
-        Ok(restart::run(&mut testbed, &restart::Plan { load, entries, data: self.data }).await?)
+        Ok(restart::run(&mut testbed, &restart::Plan { load, entries, data }).await?)
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Inventory {
     #[serde(rename = "node")]
     nodes: Vec<Spanned<Server>>,
     #[serde(rename = "client", default)]
-    pub(super) clients: Vec<Client>,
+    pub(crate) clients: Vec<Client>,
 }
 
 fn default_port() -> usize {
@@ -56,7 +56,7 @@ pub(super) struct Server {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Client {
+pub(crate) struct Client {
     pub(super) ssh: String,
 }
 
