@@ -1,8 +1,9 @@
 //! The flags that say where a benchmark's clusters run.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use milonga_bench_harness::{Bed, Profile};
+use milonga_bench_harness::{Bed, PrivateNetwork, Profile};
 
 use crate::error::Error;
 
@@ -33,14 +34,23 @@ pub(crate) struct BedFlags {
     /// The machines for --testbed ssh
     #[arg(long, value_name = "FILE", required_if_eq("testbed", "ssh"))]
     inventory: Option<PathBuf>,
+    #[arg(skip)]
+    opened: OnceLock<Bed>,
 }
 
 impl BedFlags {
     /// On `netns`, the first call starts this process again in a namespace. So make it before
     /// anything is started or printed.
     pub(crate) fn open(&self) -> Result<Bed, Error> {
+        if let Some(bed) = self.opened.get() {
+            return Ok(bed.clone());
+        }
         if self.scale.is_some() && self.testbed != Kind::Netns {
             return Err(Error::usage("--scale slows emulated hardware; add --testbed netns"));
+        }
+        if self.testbed == Kind::Netns {
+            // First, since a profile that comes through a pipe can be read only once.
+            PrivateNetwork::enter()?;
         }
         let profile = self.profile.as_ref().map(Profile::load).transpose()?;
         let bed = match (self.testbed, &self.inventory) {
@@ -52,7 +62,7 @@ impl BedFlags {
             (Kind::Ssh, Some(inventory)) => Bed::ssh(inventory, profile)?,
             _ => return Err(Error::usage("--inventory goes with --testbed ssh")),
         };
-        Ok(bed)
+        Ok(self.opened.get_or_init(|| bed).clone())
     }
 
     /// Whether the servers run on other machines.

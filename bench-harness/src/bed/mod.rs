@@ -70,6 +70,8 @@ pub struct BedSetup {
     pub testbed: BedKind,
     /// The name of its profile.
     pub profile: Option<String>,
+    /// That profile's text.
+    pub profile_toml: Option<String>,
     /// How many times slower than the profile's its drives and links were.
     pub scale: f64,
     /// All that, in words.
@@ -164,7 +166,13 @@ impl Bed {
     /// What a report says of it.
     pub fn describe(&self) -> BedSetup {
         let profile = self.profile().map(|profile| profile.name.clone());
-        BedSetup { testbed: self.kind(), profile, scale: self.scale(), label: self.label() }
+        BedSetup {
+            testbed: self.kind(),
+            profile,
+            profile_toml: self.profile().map(|profile| profile.text.clone()),
+            scale: self.scale(),
+            label: self.label(),
+        }
     }
 
     /// The threads that a server has, and the shards in a drive, unless the user says otherwise.

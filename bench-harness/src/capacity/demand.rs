@@ -142,6 +142,14 @@ impl Case<'_> {
         self.mix.times(1.0 / self.chains())
     }
 
+    /// The same for the device under it, which on one machine holds every copy.
+    pub(super) fn of_a_device(&self) -> Mix {
+        match self.profile.one_machine {
+            true => Mix { appends: self.mix.appends * self.cluster.copies as f64, ..self.mix },
+            false => self.of_a_drive(),
+        }
+    }
+
     /// The calls that reach the busiest node, every drive of which may end a chain.
     pub(super) fn of_a_node(&self) -> Mix {
         self.of_a_drive().times(self.profile.storage.drives as f64)
@@ -159,11 +167,7 @@ impl Case<'_> {
 
     /// The share of a drive's time that goes to writes, and to reads.
     pub(super) fn drive_time(&self) -> [f64; 2] {
-        let (pace, Mix { appends, reads, .. }) = (self.profile.drive.pace(), self.of_a_drive());
-        let (appends, reads) = match self.profile.one_machine {
-            true => (self.mix.appends * self.cluster.copies as f64, self.mix.reads),
-            false => (appends, reads),
-        };
+        let (pace, Mix { appends, reads, .. }) = (self.profile.drive.pace(), self.of_a_device());
         let (stored, fetched) = (self.mix.stored(), self.mix.fetched());
         [appends * pace.occupancy(true, stored), reads * pace.occupancy(false, fetched)]
     }

@@ -19,7 +19,7 @@ use self::demand::{Case, busiest};
 pub(crate) use self::demand::{Cluster, hardware_ceiling};
 pub use self::demand::{Mix, Resource};
 pub use self::queues::{Latencies, Percentiles};
-pub use self::upkeep::Upkeep;
+pub use self::upkeep::{Upkeep, YEAR_S};
 use crate::profile::MAX_MACHINES;
 use crate::{Error, Profile, Result};
 
@@ -88,8 +88,10 @@ pub struct Outlook {
     /// The most calls of the same mix that it can serve.
     pub ceiling: Mix,
     /// What bounds that.
+    pub ceiling_bound_by: Resource,
+    /// What runs out first as the load grows, which may also be space, endurance or memory.
     pub bottleneck: Resource,
-    /// The ceiling, in multiples of the load.
+    /// The multiple of the load at which it does.
     pub headroom: f64,
     /// None if the load is above the ceiling.
     pub latency_us: Option<Latencies>,
@@ -194,17 +196,23 @@ impl Outlook {
             return None;
         }
         let mut uses = case.uses();
-        let (bottleneck, most) = busiest(uses.iter().copied());
+        let (ceiling_bound_by, most) = busiest(uses.iter().copied());
         let queues = (most < 1.0).then(|| queues::simulate(case));
         let written = queues.as_ref().map_or(case.mix.stored(), |it| it.written_per_entry);
         let upkeep = Upkeep::of(case, workload, written);
         uses.extend(upkeep.uses(case.profile));
+        // A load that the plan chose itself is not one to be kept up for years.
+        let (bottleneck, fullest) = match workload.mix.is_empty() {
+            true => (ceiling_bound_by, most),
+            false => busiest(uses.iter().copied().filter(|it| upkeep.grows(it.0))),
+        };
         Some(Self {
             chains: case.chains() as usize,
             resources: uses.into_iter().map(|(resource, share)| Use { resource, share }).collect(),
             ceiling: case.mix.times(1.0 / most),
+            ceiling_bound_by,
             bottleneck,
-            headroom: 1.0 / most,
+            headroom: 1.0 / fullest,
             latency_us: queues.map(|it| it.latencies),
             upkeep,
         })

@@ -72,6 +72,7 @@ fn retention_takes_hundreds_of_nodes_and_sets_the_time_to_rebuild() {
     assert!((least..2.0 * least).contains(&(plan.nodes as f64)), "{}", plan.nodes);
     let lost = plan.one_node_lost.unwrap();
     assert_near(share(&lost, Resource::Space), 0.8, 0.02);
+    assert_eq!(lost.bottleneck, Resource::Space);
     // A node's payload cannot come back faster than through one link.
     let held = 5e5 * 4096.0 * 2.0 * 7.0 * 86_400.0 / plan.nodes as f64;
     assert!(lost.upkeep.rebuild_s > Some(held / (25e9 / 8.0)));
@@ -91,7 +92,7 @@ fn no_number_of_nodes_lifts_the_sequencers_ceiling() {
 #[test]
 fn an_append_alone_takes_its_round_trips_and_two_blocks_on_each_drive() {
     let whole = plan(&profile("tango-2013"), &workload(1.0, 0.0)).unwrap().whole;
-    let expected = 3.0 * 100.0 + 2.0 * (8192.0 / 45.0 + 4096.0 / 119.0);
+    let expected = 3.0 * 100.0 + 2.0 * (8192.0 / 45.0 + 4096.0 / 119.0 + 4.5 + 4.1);
     assert_near(whole.latency_us.unwrap().append.unwrap().p99, expected, 0.03);
     assert_near(whole.upkeep.write_amplification.unwrap(), 2.0, 0.001);
     let years = 35e12 / (8192.0 / whole.chains as f64) / (365.25 * 86_400.0);
@@ -121,6 +122,16 @@ fn random_reads_need_memory_for_the_index_and_followers_do_not() {
     let cache = |it| plan(&profile("nvme-25gbe"), &it).unwrap().whole.upkeep.index_cache_bytes;
     assert_near(cache(kept), 1e5 * 86_400.0 * 16.0 / 3.0, 1e-9);
     assert_eq!(cache(Workload { read_window: Some(Duration::from_secs(1)), ..kept }), 16_777_216.0);
+}
+
+#[test]
+fn one_machine_holds_every_copy() {
+    let mut profile = profile("nvme-25gbe");
+    (profile.storage.machines, profile.storage.drives) = (2, 1);
+    let kept = Workload { retention: Some(DAY), nodes: Some(2), ..workload(1000.0, 0.0) };
+    let space = |profile: &Profile| share(&plan(profile, &kept).unwrap().whole, Resource::Space);
+    let apart = space(&profile);
+    assert_near(space(&Profile { one_machine: true, ..profile }), 2.0 * apart, 0.05);
 }
 
 #[test]

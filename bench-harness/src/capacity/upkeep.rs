@@ -6,7 +6,8 @@ use super::Workload;
 use super::demand::{Case, Resource};
 use crate::Profile;
 
-const YEAR_S: f64 = 365.25 * 24.0 * 3600.0;
+/// The seconds in a year.
+pub const YEAR_S: f64 = 365.25 * 24.0 * 3600.0;
 /// How long a drive's rated writes have to last, which is the usual warranty.
 const LIFE_YEARS: f64 = 5.0;
 /// An entry in the index cache.
@@ -38,7 +39,7 @@ impl Upkeep {
     /// `written` is the bytes that a drive writes for an entry, frames' headers included.
     pub(super) fn of(case: &Case, workload: &Workload, written: f64) -> Self {
         let Profile { storage, drive, .. } = case.profile;
-        let (appends, node) = (case.of_a_drive().appends, case.of_a_node());
+        let (appends, node) = (case.of_a_device().appends, case.of_a_node());
         let kept = workload.retention.map(|time| time.as_secs_f64());
         let window = [workload.read_window, workload.retention].into_iter().flatten().min();
         let window = window.filter(|_| node.reads > 0.0).map_or(0.0, |time| time.as_secs_f64());
@@ -57,6 +58,11 @@ impl Upkeep {
                 held / copied_per_s(case)
             }),
         }
+    }
+
+    /// Whether more load takes more of it. A node's least memory is there at any load.
+    pub(super) fn grows(&self, resource: Resource) -> bool {
+        resource != Resource::Memory || self.index_cache_bytes > LEAST_CACHE
     }
 
     pub(super) fn uses(&self, profile: &Profile) -> impl Iterator<Item = (Resource, f64)> + use<> {

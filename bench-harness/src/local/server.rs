@@ -213,9 +213,7 @@ impl Drop for Server {
 }
 
 impl Launch {
-    /// Two things end the server if this process is killed. Its input ends, which a running server
-    /// stops at. And its process group is orphaned, for which the kernel sends a paused one SIGHUP
-    /// and SIGCONT.
+    /// If this process is killed, the server's input ends, which it stops at even if it was paused.
     fn spawn(&self, log: File) -> io::Result<Child> {
         let mut command = self.machine.server(&self.arguments);
         command.stderr(log);

@@ -20,7 +20,7 @@ use crate::saved::{FORMAT, pretty, write};
 use crate::{BedSetup, Error, Host, LocalOptions, Profile, Progress, Result};
 
 /// What an entry of four transactions costs the host, in plain appends.
-const CPU_PER_ENTRY: f64 = 4.0;
+const CPU_PER_ENTRY: f64 = 2.0;
 
 /// One figure, and the way to measure it.
 #[derive(Serialize)]

@@ -30,7 +30,7 @@ const MAX_CORES: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
-    /// A built-in profile's name, or a file's.
+    /// A built-in profile's name, or a file's with its extension.
     #[serde(skip_deserializing)]
     pub name: String,
     /// What it is, in a line.
@@ -179,7 +179,7 @@ impl Profile {
     /// The built-in profile with this name, or else the one in this file.
     pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
         let path = name_or_path.as_ref();
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
             return Self::parse(name.clone(), Document { origin: name, text: (*text).into() });
         }

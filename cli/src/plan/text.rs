@@ -6,7 +6,9 @@ use bytesize::ByteSize;
 use comfy_table::presets::NOTHING;
 use comfy_table::{CellAlignment, Table};
 use milonga_bench_harness::Profile;
-use milonga_bench_harness::capacity::{Latencies, Mix, Outlook, Percentiles, Plan, Workload};
+use milonga_bench_harness::capacity::{
+    Latencies, Mix, Outlook, Percentiles, Plan, Workload, YEAR_S,
+};
 use milonga_bench_harness::words::{counted, rounded, time};
 
 pub(super) fn render(profile: &Profile, workload: &Workload, plan: &Plan) -> String {
@@ -16,7 +18,10 @@ pub(super) fn render(profile: &Profile, workload: &Workload, plan: &Plan) -> Str
     add("profile", described.join(": ").trim_end_matches([':', ' ']).into());
     add("load", load(workload, plan));
     add("machines", machines(profile, plan));
-    add("ceiling", format!("{}, bound by {}", calls(&plan.whole.ceiling), plan.whole.bottleneck));
+    add(
+        "ceiling",
+        format!("{}, bound by {}", calls(&plan.whole.ceiling), plan.whole.ceiling_bound_by),
+    );
     add("sequencer", format!("at most {} appends/s", rounded(plan.sequencer_ceiling_per_s)));
     lines.extend([String::new(), table(plan)]);
     if workload.retention.is_none() {
@@ -97,8 +102,6 @@ fn calls(Mix { appends, reads, .. }: &Mix) -> String {
     let kinds = [(appends, "appends"), (reads, "reads")].into_iter().filter(|it| *it.0 > 0.0);
     Vec::from_iter(kinds.map(|(rate, kind)| format!("{} {kind}/s", rounded(*rate)))).join(" and ")
 }
-
-const YEAR_S: f64 = 365.25 * 86_400.0;
 
 /// A long time, in the largest unit that it has two of.
 fn span(seconds: f64) -> String {

@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal};
 use std::{env, thread};
 
 use milonga_reactor::Stopper;
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::{emulate_default_handler, signal_name};
@@ -47,6 +49,9 @@ pub(super) fn stop_on_signal(stopper: Stopper) -> io::Result<()> {
 }
 
 pub(super) fn stop_with_stdin(stopper: Stopper) -> io::Result<()> {
+    // A paused server reads nothing. The kernel wakes an orphaned group by itself, but not one
+    // whose pause had yet to take hold when the parent died.
+    set_pdeathsig(Signal::SIGCONT)?;
     spawn("stdin", move || {
         // An error means, as much as the end does, that the parent is out of reach.
         let _ = io::copy(&mut io::stdin(), &mut io::sink());

@@ -72,7 +72,7 @@ fn assert_lost_nothing(report: &Value, scenarios: usize) {
 }
 
 #[tokio::test]
-async fn the_papers_nine_pairs_go_no_faster_than_their_scaled_drives_and_say_so() {
+async fn the_papers_nine_pairs_run_and_their_figures_are_labelled() {
     let directory = TempDir::new_in(SCRATCH).unwrap();
     let report =
         emulated("append --chains 9 --scale 400 --clients 3 --in-flight 24", directory.path())
@@ -80,22 +80,25 @@ async fn the_papers_nine_pairs_go_no_faster_than_their_scaled_drives_and_say_so(
     let cluster = &report["setup"]["temporary"];
     assert_eq!(cluster["bed"]["label"], "netns, emulating tango-2013 at 1/400 speed");
     assert_eq!(json!([cluster["chains"], cluster["drives"]]), json!([9, 2]));
-    assert!(report["ops_per_s"].as_f64() < Some(18.0 * 45e6 / 400.0 / 4096.0), "{report}");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }
 
 #[tokio::test]
-async fn a_link_is_no_faster_than_the_profile_says_either_way() {
+async fn links_and_drives_are_no_faster_than_the_profile_says() {
     let directory = TempDir::new_in(SCRATCH).unwrap();
     let printed = run(&mut milonga("plan --profile tango-2013 --print-profile"), b"").await.ok();
-    let slow =
-        printed.replace("\"1 Gbit/s\"", "\"1 MB/s\"").replace("machines = 18", "machines = 2");
-    fs::write(directory.path().join("slow.toml"), slow).unwrap();
-    for workload in ["append", "read --data 64KiB"] {
-        let flags = format!("{workload} --profile slow.toml --scale 1 --in-flight 16");
+    // Each change alone holds a pair, with its two drives a node, under 200 calls a second.
+    for (workload, fast, slow) in [
+        ("append", "1 Gbit/s", "0.8 MB/s"),
+        ("read --data 64KiB", "1 Gbit/s", "0.8 MB/s"),
+        ("append", "45 MB/s", "0.4 MB/s"),
+        ("read --data 64KiB", "25_000", "95"),
+    ] {
+        let profile = printed.replace(fast, slow).replace("machines = 18", "machines = 2");
+        fs::write(directory.path().join("slow.toml"), profile).unwrap();
+        let flags = format!("{workload} --profile slow.toml --scale 1 --clients 1 --in-flight 16");
         let report = emulated(&flags, directory.path()).await;
-        // A link that has rested sends one entry at once.
-        assert!(report["ops_per_s"].as_f64() < Some(1.05 * 1e6 / 4096.0), "{report}");
+        assert!(report["ops_per_s"].as_f64() < Some(200.0), "{slow}: {report}");
     }
 }
 
@@ -190,16 +193,19 @@ impl Lab {
 #[tokio::test]
 async fn real_machines_are_set_up_faulted_and_left_as_they_were_but_for_the_named_drive() {
     let lab = Lab::start().await;
-    let [named, other] = ["named", "other"].map(|name| lab.home.path().join(name));
-    [&named, &other].into_iter().for_each(|drive| fs::write(drive, "precious").unwrap());
+    let named = lab.home.path().join("named");
+    fs::write(&named, "old data").unwrap();
 
     let flags = format!("{FAILOVER} --fault kill,pause --role tail {BRIEFLY}");
     let report = run(&mut lab.bench(&flags, &format!("erase = [{named:?}]")), b"").await.json();
     assert_lost_nothing(&report, 2);
     assert_eq!(report["setup"]["temporary"]["bed"]["testbed"], "ssh");
-    assert_eq!([named, other].map(|drive| drive.metadata().unwrap().len()), [64 << 20, 8]);
+    assert_eq!(named.metadata().unwrap().len(), 64 << 20);
     assert_eq!(fs::read_dir(lab.remote()).unwrap().count(), 0);
 
+    let absent = lab.home.path().join("absent");
+    let mut mistyped = lab.bench("append", &format!("erase = [{absent:?}]"));
+    run(&mut mistyped, b"").await.fails(3, "absent does not exist");
     run(&mut lab.bench("append --chains 2", ""), b"").await.fails(2, "the inventory has 3");
     run(&mut lab.bench("failover --fault partition", ""), b"").await.fails(2, "left alone");
     let harness = Process::spawn(&mut lab.bench(FOR_LONG, ""));

@@ -16,6 +16,9 @@ use crate::error::Doing;
 /// killed, and the servers that write there are first given a moment to die too.
 const JANITOR: &str = r#"trap '' PIPE HUP; made=$(mktemp -d "$1/milonga-XXXXXXXX") || exit; echo "made $made"; read -r _ || sleep 1; exec rm -rf -- "$made""#;
 const INSTALL: &str = r#"cat >"$1" && chmod +x "$1" && "$1" --version"#;
+const ALL_EXIST: &str =
+    r#"for drive; do [ -e "$drive" ] || { echo "$drive does not exist" >&2; exit 1; }; done"#;
+const ON_DISK: &str = r#"[ "$(stat -f -c %T "$1")" != tmpfs ] || { echo "$1 is in memory; give the inventory a directory on a disk" >&2; exit 1; }"#;
 const FURNISH: &str = r#"cat >"$1" && mkdir "$2""#;
 
 #[derive(Debug)]
@@ -49,6 +52,16 @@ impl Folder {
     pub(crate) async fn install(&self, binary: &Path) -> Result<PathBuf> {
         let copy = self.path.join("milonga");
         self.send("installing milonga", INSTALL, binary, &[&copy]).await.map(|()| copy)
+    }
+
+    /// Checks that `drives` exist, since `format` would make a file of a mistyped one. With none,
+    /// data will be kept in the folder, which must then be on a disk.
+    pub(crate) async fn check_drives(&self, drives: &[PathBuf]) -> Result<()> {
+        let command = match drives {
+            [] => self.login.script(ON_DISK, [self.path.as_os_str()]),
+            _ => self.login.script(ALL_EXIST, drives.iter().map(|drive| drive.as_os_str())),
+        };
+        self.login.finish("checking the drives", command, Stdio::null()).await
     }
 
     /// Copies `file` into it, and makes `subfolder`.

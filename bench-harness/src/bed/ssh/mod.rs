@@ -69,6 +69,7 @@ impl Fleet {
 
     async fn seat(&self, server: &Server, machine: Machine) -> Result<Seat> {
         let folder = Folder::make(self.login(&server.ssh), self.inventory.directory()).await?;
+        folder.check_drives(&server.erase).await?;
         Ok(Seat {
             rack: Some(server.rack.clone()),
             erasable: server.erase.clone(),
