@@ -1,6 +1,5 @@
 //! Watching leases, and expiring those that run out.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use milonga_runtime::{Error, Handle};
@@ -11,7 +10,7 @@ use super::{Expiry, LeaseId, Leased, is_passing};
 
 /// Keeps an expiry well within the size of an update. The rest follow at once.
 const EXPIRIES_PER_UPDATE: usize = 4096;
-/// The pause after a round has failed. The client has already retried for its whole timeout.
+/// The pause after a round has failed.
 const RETRY: Duration = Duration::from_millis(100);
 
 /// Expires the object's leases as they run out, for as long as it is polled. Any number of
@@ -19,20 +18,18 @@ const RETRY: Duration = Duration::from_millis(100);
 pub async fn police<O: Leased>(object: &Handle<O>) -> Error {
     let mut timers = Timers::default();
     let terms = |view: &O| Some(view.leases().terms().collect()).filter(|t: &Vec<_>| !t.is_empty());
+    let mut plan = None;
     loop {
-        let Err::<Infallible, _>(error) = async {
-            loop {
-                let mut standing = Some(object.wait_for(terms).await?);
-                while let Some(found) = standing {
-                    standing = follow(object, timers.round(found, Instant::now()), terms).await?;
-                }
-            }
-        }
-        .await;
-        if !is_passing(&error) {
-            return error;
-        }
-        sleep(RETRY).await;
+        let standing = match plan {
+            None => object.wait_for(terms).await.map(Some),
+            Some(plan) => follow(object, plan, terms).await,
+        };
+        plan = match standing {
+            Ok(standing) => standing.map(|terms| timers.round(terms, Instant::now())),
+            // A log that refuses appends at once can still be read, so only an append ends a stall.
+            Err(error) if is_passing(&error) => Some(Plan { pause: RETRY, append: Some(vec![]) }),
+            Err(error) => return error,
+        };
     }
 }
 
