@@ -114,6 +114,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 };
                 last_write.set(writer.send(update).fuse());
             }
+            if !wants_input {
+                tokio::task::yield_now().await;
+            }
             if input.is_empty() && input.try_reclaim(KEPT_BYTES) {
                 *input = BytesMut::new();
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Refusal;
 
 /// The bytes of a node's ACL, once `auth` entries are spelt out.
-const MAX_ACL: usize = 256 << 10;
+const MAX_ACL: usize = 16 << 10;
 
 /// A set of rights, in ZooKeeper's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,7 +3,11 @@
 //! Each step makes its checks in ZooKeeper's order, so that one with two faults gets the same
 //! refusal, and makes them all before it changes anything.
 
+use std::cell::RefCell;
 use std::fmt::Write;
+use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::node::{Head, Node};
 use super::nodes::{Nodes, Packed, RESERVED};
@@ -20,6 +24,7 @@ pub(super) struct Edit<'a> {
     pub(super) caller: &'a [Identity],
     pub(super) zxid: i64,
     pub(super) time: i64,
+    pub(super) acls: &'a Acls,
 }
 
 fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
@@ -39,9 +44,22 @@ fn could_have_parent(path: &str) -> Result<(), Refusal> {
     require(path.contains('/') && !path.contains('\0'), Refusal::BadArguments)
 }
 
-fn effect(action: Action, path: String, node: &Node<'_>, parent: Option<&Node<'_>>) -> Effect {
-    let parent_acl = parent.map_or_else(Box::default, |parent| parent.acl.0.into());
-    Effect { action, path, stat: node.stat(), acl: node.acl.0.into(), parent_acl }
+/// The ACLs that one update's effects name. Thousands of them can name one long ACL, and share it.
+#[derive(Default)]
+pub(super) struct Acls(RefCell<HashSet<Arc<[u8]>>>);
+
+impl Acls {
+    fn share(&self, Acl(acl): Acl<'_>) -> Arc<[u8]> {
+        if acl.is_empty() {
+            return Arc::default();
+        }
+        let mut all = self.0.borrow_mut();
+        all.get(acl).cloned().unwrap_or_else(|| {
+            let acl = Arc::from(acl);
+            all.insert(Arc::clone(&acl));
+            acl
+        })
+    }
 }
 
 impl Edit<'_> {
@@ -57,8 +75,9 @@ impl Edit<'_> {
                 node.head.version = next_version(old.version);
                 node.head.to_mzxid = self.zxid - old.czxid;
                 node.head.to_mtime = self.time.wrapping_sub(old.ctime);
-                let (effect, node) = (effect(Action::DataSet, path, &node, None), node.into());
+                let (effect, node) = (self.effect(Action::DataSet, path, &node, None), node.into());
                 self.nodes.put(&effect.path, Some(old), node);
+                self.nodes.put_data(&effect.path, data.as_deref());
                 Ok(effect)
             }
             Op::SetAcl { path, acl, version } => {
@@ -68,18 +87,29 @@ impl Edit<'_> {
                 let old = node.head;
                 check_version(old.aversion, version)?;
                 (node.acl, node.head.aversion) = (Acl(&acl), next_version(old.aversion));
-                let (effect, node) = (effect(Action::AclSet, path, &node, None), node.into());
+                let (effect, node) = (self.effect(Action::AclSet, path, &node, None), node.into());
                 self.nodes.put(&effect.path, Some(old), node);
                 Ok(effect)
             }
             Op::Check { path, version } => {
                 let node = self.existing(&path, Rights::READ)?;
                 check_version(node.head.version, version)?;
-                Ok(effect(Action::Checked, path, &node, None))
+                Ok(self.effect(Action::Checked, path, &node, None))
             }
             Op::Adopt { path, image } => self.adopt(path, &image, false),
             Op::Restore { path, image } => self.adopt(path, &image, true),
         }
+    }
+
+    fn effect(
+        &self,
+        action: Action,
+        path: String,
+        node: &Node<'_>,
+        parent: Option<&Node<'_>>,
+    ) -> Effect {
+        let parent_acl = parent.map_or_else(Arc::default, |parent| self.acls.share(parent.acl));
+        Effect { action, path, stat: node.stat(), acl: self.acls.share(node.acl), parent_acl }
     }
 
     fn existing(&self, path: &str, wanted: Rights) -> Result<Node<'_>, Refusal> {
@@ -137,7 +167,8 @@ impl Edit<'_> {
         };
         (node.head.creates, node.head.children) = (creates.max(old.creates), old.children);
         self.nodes.put(&path, Some(old), node.into());
-        Ok(effect(Action::DataSet, path, &node, None))
+        self.nodes.put_data(&path, node.data);
+        Ok(self.effect(Action::DataSet, path, &node, None))
     }
 
     /// Adds a node to its parent, whose count of creates rises by `creates`.
@@ -149,10 +180,11 @@ impl Edit<'_> {
         require(old.owner.is_none(), Refusal::NoChildrenForEphemerals)?;
         parent.head.creates = old.creates.saturating_add(creates);
         (parent.head.children, parent.head.to_pzxid) = (old.children + 1, self.zxid - old.czxid);
-        let effect = effect(Action::Created, path, &node, Some(&parent));
+        let effect = self.effect(Action::Created, path, &node, Some(&parent));
         let parent = Packed::from(parent);
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.put(&effect.path, None, node.into());
+        self.nodes.put_data(&effect.path, node.data);
         Ok(effect)
     }
 
@@ -164,7 +196,7 @@ impl Edit<'_> {
         check_version(head.version, version)?;
         require(head.children == 0, Refusal::NotEmpty)?;
         (parent.head.children, parent.head.to_pzxid) = (old.children - 1, self.zxid - old.czxid);
-        let effect = effect(Action::Deleted, path, &node, Some(&parent));
+        let effect = self.effect(Action::Deleted, path, &node, Some(&parent));
         let parent = Packed::from(parent);
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.remove(&effect.path, head);

@@ -68,6 +68,17 @@ impl Head {
     }
 }
 
+/// Longer data is kept apart, so that a child's creation does not copy its parent's.
+pub(super) const MAX_INLINE: usize = 1024;
+
+/// Where a stored node's data is.
+#[derive(Serialize, Deserialize)]
+enum Data {
+    Null,
+    Inline,
+    Apart,
+}
+
 /// A node, as it lies in a view.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
@@ -79,20 +90,29 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// The head, the ACL and whether there is data, in postcard; and then the data.
+    /// The head, the ACL and where the data is, in postcard; and then the data, if it is inline.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let data = self.data.unwrap_or_default();
+        let (place, data) = match self.data {
+            None => (Data::Null, &[][..]),
+            Some(data) if data.len() > MAX_INLINE => (Data::Apart, &[][..]),
+            Some(data) => (Data::Inline, data),
+        };
         let mut bytes = Vec::with_capacity(64 + self.acl.0.len() + data.len());
-        let front = (&self.head, serde_bytes::Bytes::new(self.acl.0), self.data.is_some());
+        let front = (&self.head, serde_bytes::Bytes::new(self.acl.0), place);
         postcard::to_io(&front, &mut bytes).expect("a vector takes every write");
         bytes.extend_from_slice(data);
         bytes
     }
 
-    pub(super) fn decode(bytes: &'a [u8]) -> Self {
-        let ((head, acl, has_data), data): ((_, _, bool), _) =
+    pub(super) fn decode(bytes: &'a [u8], apart: impl FnOnce() -> Option<&'a [u8]>) -> Self {
+        let ((head, acl, place), rest) =
             postcard::take_from_bytes(bytes).expect("a view holds only what `encode` made");
-        Self { head, acl: Acl(acl), data: has_data.then_some(data) }
+        let data = match place {
+            Data::Null => None,
+            Data::Inline => Some(rest),
+            Data::Apart => apart(),
+        };
+        Self { head, acl: Acl(acl), data }
     }
 
     /// The node, if the caller has any of these rights to it.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::node::{Head, Node};
+use super::node::{Head, MAX_INLINE, Node};
 use super::{Acl, Grant, Identity, Refusal, Rights, path};
 use crate::lease::LeaseId;
 use crate::tree::Tree;
@@ -15,6 +15,9 @@ pub(super) const RESERVED: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", 
 pub struct Nodes {
     /// By [`path::key`].
     tree: Tree,
+    /// Likewise, the data that is too long to lie with its node.
+    #[serde(default)]
+    bulk: Tree,
     /// A session and a path, for each ephemeral node.
     owned: Tree,
     /// A time and a path, for each node that a sweep would delete.
@@ -24,8 +27,8 @@ pub struct Nodes {
 impl Default for Nodes {
     /// With the numbers that a new ZooKeeper shows.
     fn default() -> Self {
-        let mut nodes =
-            Self { tree: Tree::default(), owned: Tree::default(), due: Tree::default() };
+        let [tree, bulk, owned, due] = Default::default();
+        let mut nodes = Self { tree, bulk, owned, due };
         let read_only = Acl::copy(&[Grant { rights: Rights::READ, to: Identity::anyone() }]);
         let forms = [(1, 0, &[][..]), (2, 0, &[]), (0, -1, &read_only), (0, 0, &[])];
         for (path, (children, aversion, acl)) in RESERVED.into_iter().zip(forms) {
@@ -62,7 +65,8 @@ fn text(bytes: &[u8]) -> &str {
 impl Nodes {
     /// The node at a path. This checks no ACL.
     pub fn get(&self, path: &str) -> Result<Node<'_>, Refusal> {
-        self.tree.get(&path::key(path)).map(Node::decode).ok_or(Refusal::NoNode)
+        let key = path::key(path);
+        Ok(Node::decode(self.tree.get(&key).ok_or(Refusal::NoNode)?, || self.bulk.get(&key)))
     }
 
     /// The names of a node's children, in the order of their bytes.
@@ -101,7 +105,16 @@ impl Nodes {
         self.reindex(path, old, Some(head));
     }
 
+    /// Completes the [`put`](Self::put) of a node whose data is new.
+    pub(super) fn put_data(&mut self, path: &str, data: Option<&[u8]>) {
+        match data.filter(|data| data.len() > MAX_INLINE) {
+            Some(data) => self.bulk.insert(path::key(path).as_ref(), data),
+            None => self.bulk.len() > 0 && self.bulk.remove(path::key(path).as_ref()),
+        };
+    }
+
     pub(super) fn remove(&mut self, path: &str, old: Head) {
+        self.put_data(path, None);
         self.tree.remove(path::key(path).as_ref());
         self.reindex(path, Some(old), None);
     }

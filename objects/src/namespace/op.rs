@@ -157,6 +157,9 @@ pub enum Error {
     /// No session can have this timeout.
     #[error("a session's timeout must be from 10ms to a day, not {0:?}")]
     SessionTimeout(std::time::Duration),
+    /// The session may have expired unknown to this process.
+    #[error("the session could not be renewed in time; close it, and start another")]
+    Unconfirmed,
     /// The runtime or the log failed.
     #[error(transparent)]
     Runtime(#[from] milonga_runtime::Error),

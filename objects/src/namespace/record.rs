@@ -1,6 +1,7 @@
 //! A namespace's updates, and what they tell. A gateway works with these directly; they are not
 //! part of the stable interface.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -114,8 +115,8 @@ pub struct Effect {
     pub path: String,
     /// The node just afterwards, or as it was when it was deleted.
     pub stat: Stat,
-    pub(super) acl: Box<[u8]>,
-    pub(super) parent_acl: Box<[u8]>,
+    pub(super) acl: Arc<[u8]>,
+    pub(super) parent_acl: Arc<[u8]>,
 }
 
 impl Effect {

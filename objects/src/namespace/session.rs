@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use milonga_runtime::{Handle, Transaction};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Attachment, Output, Update};
@@ -19,6 +20,8 @@ use crate::lease::{Lapse, LeaseId, Tenure, check_ttl, police};
 pub struct Session {
     namespace: Namespace,
     attachment: Attachment,
+    /// Cancelled once a renewal has gone unconfirmed for the whole timeout.
+    doubt: CancellationToken,
     _upkeep: AbortOnDropHandle<()>,
 }
 
@@ -33,14 +36,19 @@ impl Namespace {
             unreachable!("a session can always be opened")
         };
         let tenure = Tenure::new(self.handle.clone(), attachment.0, timeout, asked);
-        let upkeep = AbortOnDropHandle::new(tokio::spawn(live(self.handle.clone(), tenure)));
+        let doubt = CancellationToken::new();
+        let upkeep = tokio::spawn(live(self.handle.clone(), tenure, doubt.clone()));
         let namespace = Self { session: Some(attachment), ..self.clone() };
-        Ok(Session { namespace, attachment, _upkeep: upkeep })
+        Ok(Session { namespace, attachment, doubt, _upkeep: AbortOnDropHandle::new(upkeep) })
     }
 }
 
-async fn live(namespace: Handle<View>, mut tenure: Tenure<View>) {
-    let renew = async { while tenure.keep().await == Lapse::Unconfirmed {} };
+async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: CancellationToken) {
+    let renew = async {
+        while tenure.keep().await == Lapse::Unconfirmed {
+            doubt.cancel();
+        }
+    };
     tokio::select! {
         biased;
         () = renew => {}
@@ -54,10 +62,15 @@ impl Session {
         self.attachment.0
     }
 
-    /// Ends when this process learns that the session has. One that is cut off from the log gets an
-    /// error, and cannot tell.
+    /// Ends when the session has. It fails with [`Error::Unconfirmed`], before anyone can have
+    /// expired the session, if that could not be renewed in time, and does so from then on.
     pub async fn ended(&self) -> Result<(), Error> {
-        Ok(self.handle.wait_for(|view| view.admits(self.attachment).err().map(drop)).await?)
+        let ended = self.handle.wait_for(|view| view.admits(self.attachment).err().map(drop));
+        tokio::select! {
+            biased;
+            ended = ended => Ok(ended?),
+            () = self.doubt.cancelled() => Err(Error::Unconfirmed),
+        }
     }
 
     /// Lets a transaction, on any objects, commit only while the session stands.

@@ -109,3 +109,25 @@ fn an_address_is_matched_by_its_prefix_within_its_family() {
         assert_eq!(Acl(&acl).permits(&caller, Rights::READ), is_named, "{address} in {network}");
     }
 }
+
+#[test]
+fn long_data_is_neither_copied_by_a_child_nor_left_behind() {
+    let view = &mut View::default();
+    let size = |view: &View| encoding::encode(view).unwrap().len();
+    let long = Some(vec![7; 1 << 20]);
+    let set = |data| Op::SetData { path: "/p".into(), data, version: None };
+    ask(view, None, 0, create("/p", Mode::default())).unwrap();
+    ask(view, None, 0, set(long.clone())).unwrap();
+    let before = view.nodes().get("/p").unwrap().data.unwrap().as_ptr();
+    ask(view, None, 0, create("/p/child", Mode::default())).unwrap();
+    let after = view.nodes().get("/p").unwrap().data;
+    assert!(after == long.as_deref() && after.unwrap().as_ptr() == before);
+
+    ask(view, None, 0, set(None)).unwrap();
+    assert!(view.nodes().get("/p").unwrap().data.is_none() && size(view) < 1000);
+    ask(view, None, 0, set(long)).unwrap();
+    for path in ["/p/child", "/p"] {
+        ask(view, None, 0, Op::Delete { path: path.into(), version: None }).unwrap();
+    }
+    assert!(size(view) < 1000);
+}

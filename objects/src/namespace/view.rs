@@ -6,7 +6,7 @@ use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::edit::Edit;
+use super::edit::{Acls, Edit};
 use super::record::{Attachment, Batch, Effect, Outcome, Output, Password, Update};
 use super::{Identity, Nodes, Op, Refusal, conflict};
 use crate::lease::{Expiry, LeaseId, Leased, Leases};
@@ -51,11 +51,12 @@ impl View {
     fn answer(&mut self, Batch { by, ids, time, requests }: Batch) -> Output {
         let admitted = by.map_or(Ok(()), |by| self.admits(by)).map_err(|why| (0, why));
         let session = by.map(|Attachment(session, _)| session);
+        let acls = &Acls::default();
         let answer = |steps: SmallVec<[Op; 1]>| {
             let result = admitted.and_then(|()| {
                 let before = (steps.len() > 1).then(|| self.nodes.clone());
                 let (nodes, zxid) = (&mut self.nodes, self.zxid + 1);
-                let mut edit = Edit { nodes, session, caller: &ids, zxid, time };
+                let mut edit = Edit { nodes, session, caller: &ids, zxid, time, acls };
                 let perform = |(step, op)| edit.perform(op).map_err(|why| (step, why));
                 let result: Result<SmallVec<_>, _> =
                     steps.into_iter().enumerate().map(perform).collect();
@@ -87,8 +88,8 @@ impl View {
 
     fn delete(&mut self, paths: Vec<String>) -> Vec<Effect> {
         self.zxid += i64::from(!paths.is_empty());
-        let (nodes, caller) = (&mut self.nodes, &[Identity::superuser()]);
-        let mut edit = Edit { nodes, session: None, caller, zxid: self.zxid, time: 0 };
+        let (nodes, caller, acls) = (&mut self.nodes, &[Identity::superuser()], &Acls::default());
+        let mut edit = Edit { nodes, session: None, caller, zxid: self.zxid, time: 0, acls };
         paths.into_iter().filter_map(|path| edit.delete(path, None).ok()).collect()
     }
 }

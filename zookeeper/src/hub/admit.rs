@@ -11,8 +11,8 @@ use super::link::{End, Link, Phase, Turn};
 use super::reads::{Reading, weight};
 use super::{Hub, LinkId};
 use crate::limits::{MAX_IDENTITY_BYTES, MAX_PACKET};
-use crate::protocol::request::{self, Request};
-use crate::protocol::{Code, Reader, reply};
+use crate::protocol::request::{self, Read, Request};
+use crate::protocol::{Code, Reader, op, reply};
 
 /// Writes that follow one another share an update, until it has this many bytes.
 const BATCH_BYTES: usize = 60 << 10;
@@ -75,6 +75,8 @@ impl Hub {
                 return Ok(true);
             };
             let (xid, request) = request::parse(packet)?;
+            let is_slow =
+                matches!(request, Request::Read(Read::Node(op::GET_ALL_CHILDREN_NUMBER, _)));
             link.heard = *now.get_or_insert_with(Instant::now);
             match request {
                 Request::Write(form, steps) => {
@@ -90,7 +92,9 @@ impl Hub {
                     }
                     open = Some(filled.unwrap_or(0) + packet.len());
                     link.largest_write = link.largest_write.max(packet.len());
-                    link.wait(xid, Turn::Write(form), packet.len());
+                    // Each update carries the identities.
+                    let identities = if filled.is_none() { link.identity_bytes() } else { 0 };
+                    link.wait(xid, Turn::Write(form), packet.len() + identities);
                 }
                 Request::Read(read) if link.queue.is_empty() => {
                     Reading { view, id, link, watches: &mut self.watches }.answer(xid, read);
@@ -118,6 +122,10 @@ impl Hub {
             }
             self.traffic.received += 1;
             input.advance(4 + packet.len());
+            // It walks a subtree for a short reply, so the window would let thousands through.
+            if is_slow {
+                break;
+            }
         }
         Ok(false)
     }
@@ -137,7 +145,7 @@ fn authenticate(
     if identity.as_ref().is_some_and(|identity| link.ids.contains(identity)) {
         return Ok(());
     }
-    let held: usize = link.ids.iter().map(|identity| identity.id.len()).sum();
+    let held = link.identity_bytes();
     let Some(identity) = identity.filter(|it| held + it.id.len() <= MAX_IDENTITY_BYTES) else {
         link.phase = Phase::Draining(End::AuthFailed);
         return Err(Code::AUTH_FAILED);

@@ -122,6 +122,10 @@ impl Link {
         self.queue.len()
     }
 
+    pub(super) fn identity_bytes(&self) -> usize {
+        self.ids.iter().map(|identity| size_of::<Identity>() + identity.id.len()).sum()
+    }
+
     pub(super) fn takes_requests(&self) -> bool {
         self.phase == Phase::Serving && self.owed + self.outbox.len() < WINDOW
     }

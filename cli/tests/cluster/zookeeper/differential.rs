@@ -154,8 +154,11 @@ impl<'a> Side<'a> {
             }
         }
         // The reply to a ping comes after every event so far. Ephemeral nodes end in any order.
+        for client in &mut self.clients {
+            client.send(op::PING, |out| out);
+            client.flush().await.unwrap();
+        }
         for client in 0..CLIENTS {
-            self.clients[client].send(op::PING, |out| out);
             self.hear(client, op::PING, !matches!(step, Step::NewSession)).await;
         }
         std::mem::take(&mut self.heard)
@@ -203,6 +206,7 @@ async fn zookeeper_and_a_gateway_answer_alike() {
             said.extend(heard);
         }
     }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
     let errors =
         [8, 101, 102, 103, 108, 110, 111, 114, 121].map(|error| format!("error -{error} "));
     let events = [1, 2, 3, 4].map(|kind| format!("event ({kind},"));

@@ -146,7 +146,8 @@ impl Requests {
             20 => op::WHO_AM_I,
             21 => {
                 out.text(&self.sound_path()).int(if lasting { 3 } else { self.random.i32(1..=3) });
-                self.pick(&[op::CHECK_WATCHES, op::REMOVE_WATCHES])
+                // Not `checkWatches`, for which ZooKeeper 3.8 counts other connections' watches.
+                op::REMOVE_WATCHES
             }
             22 | 23 if lasting => {
                 let path = self.sound_path();

@@ -83,6 +83,10 @@ async fn a_session_outlives_its_gateway_and_hears_what_it_missed() {
     assert_eq!(event(&client.reply().await), (CHANGED, "/changed".into()));
     assert_eq!(event(&client.reply().await), (CREATED, "/born".into()));
     client.ok().await;
+    for (asker, code) in [(&mut client, Code::OK), (&mut other, Code::NO_WATCHER)] {
+        asker.send(op::CHECK_WATCHES, |out| out.text("/still").int(3));
+        assert_eq!(asker.reply().await.code, code);
+    }
     other.delete("/still").set("/mine", b"kept").ok().await;
     assert_eq!(event(&client.reply().await), (DELETED, "/still".into()));
     assert_eq!(event(&client.reply().await), (CHANGED, "/mine".into()));
@@ -115,14 +119,17 @@ async fn a_write_through_a_paused_gateway_is_refused_once_its_session_has_moved(
 #[tokio::test]
 async fn the_silent_are_expired_and_spent_nodes_are_swept() {
     let mut options = one_thread();
-    let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    options.zk_port = Some(free.port());
+    // Above the ports of local clusters, and below those that the kernel hands out.
+    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    options.zk_port = (32_300..32_700).find(is_free);
     let site = Site::start_with(options).await;
     let local = site.cluster.running().find(|server| server.role == Role::Zk).unwrap();
     assert_eq!(four_letters(local.address.as_str(), "ruok").await.unwrap(), "imok");
 
     let gateway = site.gateway("--sweep-interval 100ms").await;
     let mut watcher = gateway.client().await;
+    watcher.send(op::ADD_WATCH, |out| out.text("/box").int(1));
+    watcher.ok().await;
     let short = Session { timeout: Duration::from_millis(1), ..Session::default() };
     let mut silent = gateway.attach(short).await.unwrap();
     assert_eq!(silent.session.timeout, Duration::from_secs(4));
@@ -130,10 +137,10 @@ async fn the_silent_are_expired_and_spent_nodes_are_swept() {
         .send(op::CREATE_CONTAINER, |out| out.text("/box").buffer(None).acl(&Grant::open()).int(4));
     silent.create("/box/mine", b"", EPHEMERAL).ok().await;
     silent.ok().await;
-    watcher.send(op::ADD_WATCH, |out| out.text("/box").int(1));
-    watcher.ok().await;
-    for path in ["/box/mine", "/box"] {
-        assert_eq!(event(&watcher.reply().await), (DELETED, path.into()));
+    for (kind, path) in
+        [(CREATED, "/box"), (CREATED, "/box/mine"), (DELETED, "/box/mine"), (DELETED, "/box")]
+    {
+        assert_eq!(event(&watcher.reply().await), (kind, path.into()));
     }
     assert!(gateway.attach(silent.session).await.is_none());
 
