@@ -2,8 +2,10 @@
 
 mod checkpoints;
 mod deleting;
+mod leases;
 mod ledgers;
 mod locks;
+mod namespaces;
 mod queues;
 mod remote;
 mod seeds;
