@@ -60,7 +60,7 @@ enum Call {
 struct Report {
     #[serde(flatten)]
     summary: Summary,
-    /// The CPU time of this process over the time that passed. Its load runs on one thread.
+    /// The CPU time of this process over the time that passed.
     generator_busy: f64,
     host: Host,
 }

@@ -8,7 +8,7 @@ def both($row; field):
 def rate($row; $name; $at_least):
   both($row; .value) + { $name, scale: 1e3, unit: "K/s", $at_least },
   both($row; .p99) + { name: "  p99", scale: 1e3, unit: " ms" },
-  both($row; .generator_busy) + { name: "  generator's thread, busy", scale: 0.01, unit: "%" };
+  both($row; .generator_busy) + { name: "  generator's CPU, of one core", scale: 0.01, unit: "%" };
 
 def lines($row):
   if $row == "write" then rate($row; "setData, 100 B"; 5)
