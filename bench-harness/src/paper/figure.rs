@@ -18,6 +18,8 @@ pub struct Figure {
     pub verdict: Verdict,
     /// Each statement about its shape.
     pub claims: Vec<Claim>,
+    /// What makes its runs say less than they should, whatever the verdict.
+    pub caveat: Option<String>,
     /// Why it could not be measured.
     pub error: Option<String>,
     /// How long it took.

@@ -199,24 +199,43 @@ impl Lab {
         for claim in self.claims.iter_mut().filter(|claim| !claim.holds) {
             claim.why_not.extend_from_slice(&circumstances);
         }
+        let caveat = self.cpu_bound();
         let Self { charts, claims, runs, .. } = self;
         let error = ended.err().map(|error| error.to_string());
         let verdict = if error.is_some() { Verdict::Failed } else { Verdict::of(&claims) };
-        Figure { experiment, verdict, claims, error, took_s: took.as_secs_f64(), charts, runs }
+        Figure {
+            experiment,
+            verdict,
+            claims,
+            caveat,
+            error,
+            took_s: took.as_secs_f64(),
+            charts,
+            runs,
+        }
+    }
+
+    /// As in "In 3 of the 8 runs", unless it is none.
+    fn among_runs(&self, is: impl Fn(&Sample) -> bool) -> Option<String> {
+        let count = self.runs.iter().filter(|run| is(run)).count();
+        (count > 0).then(|| format!("In {count} of the {} runs", self.runs.len()))
+    }
+
+    fn cpu_bound(&self) -> Option<String> {
+        let some = self.among_runs(|run| run.limit.is_some())?;
+        Some(some + " the limit was a generator's CPU or its host's, not the cluster.")
     }
 
     /// What the runs themselves show to have been unlike the paper's.
     fn circumstances(&self) -> Vec<String> {
-        let of_all = |count: usize| {
-            (count > 0).then(|| format!("In {count} of the {} runs", self.runs.len()))
-        };
-        let count =
-            |is: fn(&Sample) -> bool| of_all(self.runs.iter().filter(|run| is(run)).count());
+        let local = "On the local testbed all servers share one machine, and no link or drive is \
+                     modelled.";
         let all = [
-            (self.bed.kind() == BedKind::Local).then(|| "On the local testbed all servers share one machine, and no link or drive is modelled.".into()),
-            count(|run| run.limit.is_some()).map(|some| some + " the limit was a generator's CPU or its host's, not the cluster."),
-            count(|run| run.errors > 0).map(|some| some + " some calls failed."),
-            (self.quick && self.runs.iter().any(|run| run.ops < 1000)).then(|| "Some quick runs have too few calls to tell 1% apart.".into()),
+            (self.bed.kind() == BedKind::Local).then(|| local.into()),
+            self.cpu_bound(),
+            self.among_runs(|run| run.errors > 0).map(|some| some + " some calls failed."),
+            self.among_runs(|run| run.ops < 1000)
+                .map(|some| some + " there were under 1,000 calls."),
         ];
         all.into_iter().flatten().collect()
     }

@@ -76,7 +76,7 @@ fn section(figure: &Figure) -> Markup {
         h2 id=(experiment.id) { (experiment.id) ": " (experiment.title) }
         p { (experiment.method) }
         p { "Verdict: " (verdict(figure)) "." }
-        @if let Some(error) = &figure.error { p.warning { (error) } }
+        @for warning in figure.error.iter().chain(&figure.caveat) { p.warning { (warning) } }
         (charts(&figure.charts))
         @if !figure.claims.is_empty() { (table(&["claim", "holds", "measured"], figure.claims.iter().map(claim))) }
         @if !figure.runs.is_empty() { (folded("The runs, as measured", table(&header, figure.runs.iter().map(run)))) }

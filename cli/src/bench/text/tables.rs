@@ -30,7 +30,7 @@ pub(crate) fn study(study: &Study) -> String {
     let mut lines = vec![format!("testbed: {}", study.testbed.label)];
     for figure in &study.figures {
         lines.push(format!("\n{}  {}: {figure}", figure.experiment.id, figure.experiment.title));
-        lines.extend(figure.error.iter().map(|error| format!("       {error}")));
+        lines.extend(figure.error.iter().chain(&figure.caveat).map(|note| format!("  {note}")));
         for claim in &figure.claims {
             lines.push(format!("  {:<5}{}", if claim.holds { "yes" } else { "NO" }, claim.claim));
             lines.extend(
