@@ -44,7 +44,7 @@ impl<T> Report<T> {
         if !summary.kept_up() {
             let late = summary.backlog;
             warnings
-                .push(format!("the rate was not kept up: {late} calls were due and never sent"));
+                .push(format!("the rate was not kept up: {late} calls were overdue at the end"));
         }
         warnings.extend(summary.limit.map(|limit| limit.advice().into()));
         if let Some(steal) =
@@ -74,6 +74,8 @@ pub struct Summary {
     pub first_error: Option<String>,
     /// In an open loop, calls that were due and had not been sent when the run ended.
     pub backlog: u64,
+    /// The part of those that was not sent in the next second either, and so has no latency.
+    pub unsent: u64,
     /// The interval, up to the end of its last call.
     pub duration_s: f64,
     /// When it began, in seconds since 1970.
@@ -133,6 +135,7 @@ impl Summary {
         self.errors = self.errors.saturating_add(other.errors);
         self.timeouts = self.timeouts.saturating_add(other.timeouts);
         self.backlog = self.backlog.saturating_add(other.backlog);
+        self.unsent = self.unsent.saturating_add(other.unsent);
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
         self.duration_s = self.duration_s.max(offset.as_secs_f64() + other.duration_s);
         self.ops_per_s = ratio(self.ops as f64, self.duration_s).unwrap_or(0.0);

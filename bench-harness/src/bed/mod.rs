@@ -103,10 +103,10 @@ impl Bed {
         Ok(Self(Ground::Ssh(Fleet::load(inventory)?.into(), profile.map(Arc::new))))
     }
 
-    /// The same without the scale that was chosen to fit the host, for a load that CPUs bound.
+    /// The same with no scale, for a load that CPUs bound.
     pub fn at_full_speed(&self) -> Self {
         match &self.0 {
-            Ground::Netns(emulation) if !emulation.is_scale_given => {
+            Ground::Netns(emulation) => {
                 Self(Ground::Netns(Emulation { scale: 1.0, ..emulation.clone() }))
             }
             _ => self.clone(),

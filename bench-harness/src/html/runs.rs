@@ -15,8 +15,8 @@ fn rate(slice: &Latency, seconds: f64) -> f64 {
 
 pub(crate) fn of_run(run: &Run) -> String {
     let Run { summary, findings, .. } = run;
-    let Summary { ops, aborts, errors, timeouts, backlog, .. } = *summary;
-    let counts = [ops, aborts, errors, timeouts, backlog].map(grouped);
+    let Summary { ops, aborts, errors, timeouts, unsent, .. } = *summary;
+    let counts = [ops, aborts, errors, timeouts, unsent].map(grouped);
     let totals =
         [rounded(summary.ops_per_s), words::seconds(summary.duration_s)].into_iter().chain(counts);
     let steps = summary.steps_us.iter().map(|(step, latency)| (step.name(), latency));

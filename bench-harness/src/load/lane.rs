@@ -19,6 +19,10 @@ use crate::{Endpoint, Result};
 /// A call that fails at once must not be repeated at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
+/// How long an open loop goes on sending the calls that were due before its end. They are its
+/// slowest, so dropping them would hide a stall.
+const GRACE: Duration = Duration::from_secs(1);
+
 /// How far a run has got.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Phase {
@@ -26,7 +30,7 @@ pub(super) struct Phase {
     pub(super) origin: Option<Instant>,
     /// Since when calls that end have been counted.
     pub(super) measured_from: Option<Instant>,
-    /// Since when no call may begin.
+    /// Since when no more calls fall due.
     pub(super) draining_from: Option<Instant>,
 }
 
@@ -131,10 +135,21 @@ impl Lane {
         self.phase.borrow().draining_from.is_some()
     }
 
+    /// Takes an open loop's next turn if it has come, and says when it was due.
+    pub(crate) fn take_turn(&self, pacer: &mut Pacer, now: Instant) -> Option<Instant> {
+        let draining_from = self.phase.borrow().draining_from;
+        let Some(end) = draining_from else { return pacer.take(now) };
+        let due = if now < end + GRACE { pacer.take(end) } else { None };
+        due.inspect(|_| self.recorder().count(|tally| tally.backlog += 1))
+    }
+
     /// Counts the turns that an open loop never took.
     pub(crate) fn end(&self, pacer: &Pacer) {
         let owed = self.phase.borrow().draining_from.map_or(0, |end| pacer.owed(end));
-        self.recorder().count(|tally| tally.backlog += owed);
+        self.recorder().count(|tally| {
+            tally.backlog += owed;
+            tally.unsent += owed;
+        });
     }
 
     /// Waits for the pacer's next turn or for the end of the run, whichever is first.
@@ -231,12 +246,12 @@ impl Lane {
     ) -> Result<Option<Instant>> {
         let Some(pacer) = pacer else { return Ok((!self.is_draining()).then(Instant::now)) };
         let mut pacer = pacer.lock().await;
-        while !self.is_draining() {
-            if let Some(due) = pacer.take(Instant::now()) {
-                return Ok(Some(due));
+        loop {
+            let (is_over, due) = (self.is_draining(), self.take_turn(&mut pacer, Instant::now()));
+            if is_over || due.is_some() {
+                return Ok(due);
             }
             self.wait_for(&mut pacer).await?;
         }
-        Ok(None)
     }
 }

@@ -44,6 +44,7 @@ pub(crate) struct Tally {
     pub(super) timeouts: u64,
     pub(super) first_error: Option<String>,
     pub(super) backlog: u64,
+    pub(super) unsent: u64,
     pub(super) started_at: Option<SystemTime>,
     pub(super) duration: Duration,
     /// One for each generator.
@@ -89,6 +90,7 @@ impl Tally {
             sum.timeouts += part.timeouts;
             sum.first_error = sum.first_error.or_else(|| part.first_error.clone());
             sum.backlog += part.backlog;
+            sum.unsent += part.unsent;
             sum.started_at = sum.started_at.or(part.started_at);
             sum.duration = sum.duration.max(part.duration);
             sum.strains.extend_from_slice(&part.strains);
@@ -108,6 +110,7 @@ impl Tally {
             timeouts: self.timeouts,
             first_error: self.first_error,
             backlog: self.backlog,
+            unsent: self.unsent,
             duration_s,
             started_at_s: started_at.unwrap_or_default().as_secs_f64(),
             latency_us,

@@ -14,6 +14,8 @@ pub struct Figure {
     /// The experiment.
     #[serde(flatten)]
     pub experiment: &'static Experiment,
+    /// What it ran on, and how the figures of its charts and claims are scaled.
+    pub label: String,
     /// What its claims come to.
     pub verdict: Verdict,
     /// Each statement about its shape.

@@ -18,12 +18,16 @@ pub(super) const VALUE_SIZE: usize = 100;
 const ONE_MACHINE_ROOM: u64 = 4 * GIB;
 const SMALLEST_DRIVE: u64 = 64 * MIB;
 
+const NO_CAUSE: &str = "The runs show no cause.";
+const OTHER_CLIENTS: &str = "The runs show no cause. The CPU of the paper's Java clients bound \
+                             several of its figures, and is not emulated.";
+
 /// How fast an emulated cluster's hardware runs.
 #[derive(Clone, Copy)]
 pub(super) enum Speed {
     /// Slowed until the host can carry all of it.
     Scaled,
-    /// Not slowed, unless the user asks. CPUs cannot be slowed, so a rate that they bound must not
+    /// Not slowed. CPUs cannot be slowed, so a rate that they bound must not
     /// be multiplied by a scale.
     Full,
 }
@@ -91,7 +95,12 @@ impl Lab {
             Speed::Full => self.options.bed.at_full_speed(),
         };
         let shape = self.bed.shape(pairs, self.drive_size(pairs));
-        let mut options = LocalOptions { bed: self.bed.clone(), shape, ..self.options.clone() };
+        let mut options = LocalOptions {
+            bed: self.bed.clone(),
+            shape,
+            threads: self.bed.threads(),
+            ..self.options.clone()
+        };
         adjust(&mut options);
         let rig = Rig::new(Testbed::temporary(options).await?, &self.options.binary);
         self.warnings
@@ -113,7 +122,7 @@ impl Lab {
             BedKind::Netns => by_drive.map_or(by_host, |size| size.min(by_host)),
             BedKind::Ssh => by_drive.unwrap_or(by_host),
         };
-        size.next_multiple_of(MIB) + SMALLEST_DRIVE
+        size.next_multiple_of(MIB) + SMALLEST_DRIVE * self.bed.threads() as u64
     }
 
     /// The paper's transactions, with `in_flight` at each of `clients`.
@@ -172,7 +181,8 @@ impl Lab {
         } else {
             label
         };
-        self.charts.push_mut(chart).label = label;
+        let is_bound = scale > 1.0 && self.cpu_bound().is_some();
+        self.charts.push_mut(chart).label = label + if is_bound { "; CPU-bound runs" } else { "" };
     }
 
     /// Adds a chart whose figures are as they were measured.
@@ -195,16 +205,24 @@ impl Lab {
         ended: Result<()>,
         took: Duration,
     ) -> Figure {
-        let circumstances = self.circumstances();
+        let (circumstances, caveat) = (self.circumstances(), self.cpu_bound());
         for claim in self.claims.iter_mut().filter(|claim| !claim.holds) {
             claim.why_not.extend_from_slice(&circumstances);
+            if claim.why_not.is_empty() {
+                claim
+                    .why_not
+                    .push(if experiment.in_paper { OTHER_CLIENTS } else { NO_CAUSE }.into());
+            }
         }
-        let caveat = self.cpu_bound();
+        let mut labels = Vec::from_iter(self.charts.iter().map(|chart| chart.label.clone()));
+        labels.dedup();
+        let label = labels.join(", then ");
         let Self { charts, claims, runs, .. } = self;
         let error = ended.err().map(|error| error.to_string());
         let verdict = if error.is_some() { Verdict::Failed } else { Verdict::of(&claims) };
         Figure {
             experiment,
+            label,
             verdict,
             claims,
             caveat,

@@ -75,7 +75,7 @@ fn section(figure: &Figure) -> Markup {
     html! {
         h2 id=(experiment.id) { (experiment.id) ": " (experiment.title) }
         p { (experiment.method) }
-        p { "Verdict: " (verdict(figure)) "." }
+        p { "Verdict: " (verdict(figure)) ". " span.label { (figure.label) } }
         @for warning in figure.error.iter().chain(&figure.caveat) { p.warning { (warning) } }
         (charts(&figure.charts))
         @if !figure.claims.is_empty() { (table(&["claim", "holds", "measured"], figure.claims.iter().map(claim))) }

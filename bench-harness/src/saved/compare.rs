@@ -15,6 +15,8 @@ pub struct Comparison {
     format: u32,
     /// What the runs are called.
     pub names: [String; 2],
+    /// What each ran on, and at what scale.
+    pub testbeds: [String; 2],
     /// What they found.
     pub measures: Vec<Measure>,
     /// Where their set-ups differ.
@@ -82,9 +84,11 @@ impl Comparison {
         for (nth, run) in runs.iter().enumerate() {
             let generators = ("generators".into(), run.summary.generators.len().to_string());
             let facts = run.facts().into_iter().filter(|(name, _)| is_setting(name));
-            for (name, value) in
-                facts.chain([("workload".into(), run.workload.clone()), generators])
-            {
+            for (name, value) in facts.chain([
+                ("workload".into(), run.workload.clone()),
+                ("testbed".into(), run.testbed.clone()),
+                generators,
+            ]) {
                 settings.entry(name).or_default()[nth] = Some(value);
             }
         }
@@ -94,6 +98,7 @@ impl Comparison {
         });
         Self {
             format: FORMAT,
+            testbeds: runs.each_ref().map(|run| run.testbed.clone()),
             measures: first.into_iter().filter_map(measure).collect(),
             differences: differing.map(|(name, values)| Difference { name, values }).collect(),
             warnings: warnings.collect(),
@@ -126,7 +131,7 @@ const OWN_SETTINGS: [&str; 12] = [
 ];
 
 /// Two runs never have the same temporary directory, or quite the same warm-up.
-fn is_setting(path: &str) -> bool {
+pub(super) fn is_setting(path: &str) -> bool {
     let is_incidental = path.ends_with(".directory") || path.ends_with(".warmup_s");
     OWN_SETTINGS.contains(&path) || path.starts_with("setup.") && !is_incidental
 }

@@ -1,9 +1,11 @@
 //! Several runs as one.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
+use super::compare::is_setting;
 use super::{FORMAT, Run};
 use crate::latency::hlog::LONGEST_RUN;
 use crate::{Error, Findings, Result, Summary};
@@ -46,6 +48,13 @@ impl Run {
             end = end.max(part.started_at_s + part.duration_s);
             warnings.extend(own.iter().cloned());
         }
+        let settings = |run: &Self| {
+            BTreeSet::from_iter(run.facts().into_iter().filter(|(name, _)| is_setting(name)))
+        };
+        for [a, b] in runs.array_windows() {
+            let differing = &settings(a) ^ &settings(b);
+            warnings.extend(differing.iter().map(|(name, _)| format!("the runs differ in {name}")));
+        }
         warnings.sort();
         warnings.dedup();
 
@@ -62,7 +71,9 @@ impl Run {
             );
             Value::Object(part)
         };
-        let rest = Map::from_iter([("merged".into(), runs.iter().map(part).collect())]);
+        let mut rest = first.rest.clone();
+        runs.iter().for_each(|run| keep_shared(&mut rest, &run.rest));
+        rest.insert("merged".into(), runs.iter().map(part).collect());
         let (workload, findings) = (first.workload.clone(), Findings::default());
         Ok(Self {
             format: FORMAT,
@@ -74,6 +85,17 @@ impl Run {
             rest,
         })
     }
+}
+
+/// Leaves in `ours` what `theirs` has too.
+fn keep_shared(ours: &mut Map<String, Value>, theirs: &Map<String, Value>) {
+    ours.retain(|name, value| match (value, theirs.get(name)) {
+        (Value::Object(ours), Some(Value::Object(theirs))) => {
+            keep_shared(ours, theirs);
+            true
+        }
+        (ours, theirs) => Some(&*ours) == theirs,
+    });
 }
 
 #[cfg(test)]

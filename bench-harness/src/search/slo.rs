@@ -40,10 +40,9 @@ impl FromStr for Slo {
 impl Slo {
     /// A call that failed or was never sent has no latency, so it counts as slower than any.
     pub(super) fn is_met_by(&self, summary: &Summary) -> bool {
-        let backlog = if summary.kept_up() { 0 } else { summary.backlog };
-        let share =
-            self.share * (summary.ops + summary.errors + backlog) as f64 / summary.ops as f64;
-        backlog == 0 && share <= 1.0 && summary.latency_us.quantile(share) <= self.bound
+        let calls = summary.ops + summary.errors + summary.unsent;
+        let share = self.share * calls as f64 / summary.ops as f64;
+        summary.kept_up() && share <= 1.0 && summary.latency_us.quantile(share) <= self.bound
     }
 }
 
@@ -75,5 +74,7 @@ mod tests {
         let is_met = |errors, backlog| slo.is_met_by(&Summary { errors, backlog, ..fast.clone() });
         assert_eq!([is_met(5, 2), is_met(20, 0), is_met(0, 50)], [true, false, false]);
         assert!(!slo.is_met_by(&Summary::default()));
+        let stalled_at_the_end = Summary { backlog: 8, unsent: 8, ..fast };
+        assert!(!"p99.9<2ms".parse::<Slo>().unwrap().is_met_by(&stalled_at_the_end));
     }
 }

@@ -201,6 +201,10 @@ impl ClusterFlags {
         self.cluster.is_some()
     }
 
+    pub(super) fn is_local(&self) -> Result<bool, Error> {
+        Ok(self.temporary.bed.open()?.kind() == milonga_bench_harness::BedKind::Local)
+    }
+
     pub(super) async fn testbed(
         &self,
         room: u64,

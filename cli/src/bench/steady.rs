@@ -128,16 +128,20 @@ impl SteadyFlags {
     }
 
     async fn rig(&self, room: u64, stop: &CancellationToken) -> Result<Rig, Error> {
+        if let Some(Generators::Hosts(hosts)) = &self.generators
+            && !self.cluster.is_given()
+            && (hosts.iter().any(|host| host != THIS_MACHINE) || !self.cluster.is_local()?)
+        {
+            let why = "a temporary cluster is loaded from its testbed's client hosts";
+            return Err(Error::usage(format!(
+                "{why}; give a number of --generators, or --cluster"
+            )));
+        }
         let (testbed, binary) =
             (self.cluster.testbed(room, stop).await?, dev::local_options()?.binary);
         let mut rig = Rig::new(testbed, &binary);
         rig.generators = self.generators.as_ref().map_or(rig.generators, Generators::count);
         if let Some(Generators::Hosts(hosts)) = &self.generators {
-            if !self.cluster.is_given() && hosts.iter().any(|host| host != THIS_MACHINE) {
-                return Err(Error::usage(
-                    "other hosts cannot reach a temporary cluster; give --cluster, or a number of --generators",
-                ));
-            }
             let machine = async |host: &String| match host == THIS_MACHINE {
                 true => Ok(Machine::this(&binary)),
                 false => Machine::ssh(host, &binary).await,

@@ -67,10 +67,8 @@ async fn a_paused_server_shows_in_every_call_that_fell_due() {
             number(&steps["head"]["max"]).max(number(&steps["tail"]["max"])) > 900e3,
             "{report}"
         );
-        assert!(
-            (480.0..720.0).contains(&(number(&report["ops"]) + number(&report["backlog"]))),
-            "{report}"
-        );
+        let due = number(&report["ops"]) + number(&report["unsent"]);
+        assert!((480.0..240.0 * number(&report["duration_s"])).contains(&due), "{report}");
     }
 }
 
@@ -146,6 +144,9 @@ async fn saved_runs_are_merged_compared_and_read_by_hdrhistograms_own_tool() {
         .map(|path| [&first, &second, &merged].map(|it| number(it.pointer(path).unwrap())));
     assert_eq!((ops[0] + ops[1], longest[0].max(longest[1])), (ops[2], longest[2]));
 
+    assert!(merged["warnings"].to_string().contains("differ in setup.in_flight"), "{merged}");
+    assert_eq!(json!([merged["setup"]["size"], merged["setup"]["in_flight"]]), json!([4096, null]));
+
     for (tag, ours) in [(&[][..], "append.hgrm"), (&["-tag", "head"], "append.head.hgrm")] {
         let mut java = Command::new("java");
         java.args(["-cp", JAVA_TOOLS, "org.HdrHistogram.HistogramLogProcessor", "-i"]);
@@ -188,6 +189,7 @@ async fn a_load_that_cannot_be_made_is_wrong_usage() {
         ("append --generators 0", "from 1 to"),
         ("append --generators 3 --clients 2", "each generator needs a client"),
         ("tx --protocol 2pl --views 2", "each client owns one partition"),
+        ("append --generators local --testbed netns", "its testbed's client hosts"),
         ("paper 11", "choose from 2, 8-left"),
         ("merge . .", "holds 0 saved runs"),
     ] {
@@ -213,6 +215,7 @@ async fn the_small_log_of_figure_10_stops_at_what_its_drives_allow() {
         small.len() == 4 && small.iter().all(|it| (1.0..1.15 * ceiling).contains(&number(&it[1]))),
         "{figure}"
     );
+    assert!(figure["runs"].as_array().unwrap().iter().all(|run| run["errors"] == 0), "{figure}");
     let all_hold = figure["claims"].as_array().unwrap().iter().all(|claim| claim["holds"] == true);
     assert_eq!(figure["verdict"] == "reproduced", all_hold);
 }

@@ -16,7 +16,8 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     title: "A client dies in mid-transaction",
     method: "4 clients each own a map of 1,000 keys and keep 16 transactions in flight, all of \
              which also write another's map. One gets SIGKILL, and the other three are counted. \
-             As in the paper, the 2PL baseline has nothing that recovers locks.",
+             As in the paper, the 2PL baseline has nothing that recovers locks. Its survivors \
+             never write the victim's keys, so only its locks can hold them up.",
     in_paper: false,
     run: |lab| Box::pin(run(lab)),
 };
@@ -25,8 +26,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
-    // On slowed hardware, timeouts are longer and stranded locks are met less often.
-    let (death, end) = (SECOND, SECOND * lab.pick(4, 8).max(lab.scale() as u32 / 2));
+    let (death, end) = (SECOND, SECOND * lab.pick(4, 8));
     let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
     for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
         let plan = lab.transactions(4, 16, Mix { cross: 1.0, ..Mix::local(1000, 4) });
@@ -53,7 +53,7 @@ async fn run(lab: &mut Lab) -> Result<()> {
             Some(locks) => lab.claim(
                 "2PL's survivors are left with locks that nobody frees, and fall below half.",
                 locks > 0 && kept < 0.5,
-                format!("{measured} from the dead owner, and {} locked.", counted(locks, "key")),
+                format!("{measured}, and {} locked.", counted(locks, "key")),
             ),
         };
         rig.clear().await?;

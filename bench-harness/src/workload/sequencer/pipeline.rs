@@ -63,9 +63,9 @@ impl Pipeline {
         let (mut input, mut output, mut grants) = (BytesMut::new(), Vec::new(), Grants::default());
         loop {
             let (now, draining) = (Instant::now(), lane.is_draining());
-            while !draining
-                && let Some(&id) = unused.last()
-                && let Some(due) = pacer.as_mut().map_or(Some(now), |pacer| pacer.take(now))
+            let at_once = (!draining).then_some(now);
+            while let Some(&id) = unused.last()
+                && let Some(due) = pacer.as_mut().map_or(at_once, |it| lane.take_turn(it, now))
                 && let Some(request) = requests.next()
             {
                 unused.pop();

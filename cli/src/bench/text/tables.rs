@@ -17,19 +17,24 @@ pub(super) fn sweep(findings: &Findings) -> String {
 }
 
 pub(crate) fn comparison(
-    Comparison { names: [a, b], measures, differences, .. }: &Comparison,
+    Comparison { names: [a, b], testbeds, measures, differences, .. }: &Comparison,
 ) -> String {
     let setups = match differences.is_empty() {
         true => "The set-ups are the same.".into(),
         false => table(["set-up", a, b], differences.iter().map(|it| it.cells())),
     };
-    format!("{}\n\n{setups}", table(["", a, b, "ratio"], measures.iter().map(|it| it.cells())))
+    let on = format!("{a}: on {}\n{b}: on {}", testbeds[0], testbeds[1]);
+    format!(
+        "{on}\n\n{}\n\n{setups}",
+        table(["", a, b, "ratio"], measures.iter().map(|it| it.cells()))
+    )
 }
 
 pub(crate) fn study(study: &Study) -> String {
-    let mut lines = vec![format!("testbed: {}", study.testbed.label)];
+    let mut lines = Vec::new();
     for figure in &study.figures {
         lines.push(format!("\n{}  {}: {figure}", figure.experiment.id, figure.experiment.title));
+        lines.push(format!("  on {}", figure.label));
         lines.extend(figure.error.iter().chain(&figure.caveat).map(|note| format!("  {note}")));
         for claim in &figure.claims {
             lines.push(format!("  {:<5}{}", if claim.holds { "yes" } else { "NO" }, claim.claim));
@@ -41,5 +46,5 @@ pub(crate) fn study(study: &Study) -> String {
             );
         }
     }
-    lines.join("\n")
+    lines.join("\n").trim_start().into()
 }

@@ -186,8 +186,10 @@ async fn with_locks(
         return Err(Error::Settings(why.into()));
     }
     create::<locking::RedoLog>(tenancy, plan.mix.partitions).await?;
-    let job = Locking { tenancy: tenancy.clone(), mix: plan.mix, size: plan.size };
-    let all_lived = seats.iter().all(|seat| seat.dies_after.is_none());
+    let dying = seats.iter().filter(|seat| seat.dies_after.is_some());
+    let doomed = dying.flat_map(|seat| seat.clients.clone()).collect();
+    let job = Locking { tenancy: tenancy.clone(), mix: plan.mix, size: plan.size, doomed };
+    let all_lived = job.doomed.is_empty();
     let measured =
         rig.measure_each(seats.into_iter().map(|seat| (seat, &job)), &plan.timing).await?;
     let check =

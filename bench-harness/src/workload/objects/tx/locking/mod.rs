@@ -53,6 +53,8 @@ pub(crate) struct Locking {
     pub(super) tenancy: Tenancy,
     pub(super) mix: Mix,
     pub(super) size: usize,
+    /// The partitions whose owners will be killed. Other clients leave them alone.
+    pub(super) doomed: Vec<usize>,
 }
 
 /// Of one generator's clients, warm-up included.
@@ -204,7 +206,13 @@ impl Attempts {
 
 impl Operation<Client> for Attempts {
     async fn perform(&self, client: &Client) -> Result<Outcome> {
-        let fresh = || (self.job.mix.choose(&self.chooser, client.home), 0);
+        let is_doomed = |it: &Cell| it.map != client.home && self.job.doomed.contains(&it.map);
+        let fresh = || loop {
+            let cells = self.job.mix.choose(&self.chooser, client.home);
+            if !cells.iter().any(is_doomed) {
+                return (cells, 0);
+            }
+        };
         let (cells, refusals) = client.refused().pop().unwrap_or_else(fresh);
         if refusals > 0 {
             let longest = FIRST_PAUSE * (1 << MAX_DOUBLINGS.min(refusals));
