@@ -63,6 +63,9 @@ async fn run(lab: &mut Lab) -> Result<()> {
         most <= 2.0 * least,
         format!("{} to {} calls/s in all.", compact(least), compact(most)),
     )
-    .or_else("Concurrent reads share one tail check here, so a read costs the backup far less than a write.");
+    .or_else(
+        "A read waits for the writes that are in flight, so reads slow to the writes' latency and \
+         the total follows the writes.",
+    );
     Ok(())
 }
