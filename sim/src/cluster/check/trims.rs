@@ -66,12 +66,13 @@ impl<'a> Trims<'a> {
             let held = contents.get(&offset).copied().unwrap_or(Content::Junk);
             let streams = streams_of(history, held);
             if seen == Content::Trimmed {
-                // Junk goes with the entries around it, whichever streams those are on.
+                // Junk goes with the entries around it, whichever streams those are on, and whether
+                // it was a trim of those or of the log that dropped them.
+                let log_mark = self.mark(None, Counting::Begun(op.ended));
+                let is_linked = |content: &Content| !streams_of(history, *content).is_empty();
                 let goes_with_others = held == Content::Junk
-                    && self
-                        .0
-                        .iter()
-                        .any(|(trim, stream, _)| stream.is_some() && trim.began < op.ended);
+                    && (self.0.iter().any(|(trim, it, _)| it.is_some() && trim.began < op.ended)
+                        || contents.iter().any(|(at, it)| *at < log_mark && is_linked(it)));
                 let is_explained =
                     goes_with_others || self.drop_entry(offset, streams, Counting::Begun(op.ended));
                 ensure!(is_explained, "no trim explains {op:?}, where {held:?} was");
