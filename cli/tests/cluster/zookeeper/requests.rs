@@ -135,13 +135,15 @@ impl Requests {
             }
             17..20 => {
                 out.text(&path);
-                self.pick(&[
+                let code = self.pick(&[
                     op::GET_ACL,
                     op::GET_ACL,
                     op::GET_ALL_CHILDREN_NUMBER,
                     op::GET_EPHEMERALS,
                     op::SYNC,
-                ])
+                ]);
+                // ZooKeeper garbles such a character when `sync` sends its path back.
+                if code == op::SYNC && path.contains('💃') { op::GET_ACL } else { code }
             }
             20 => op::WHO_AM_I,
             21 => {
