@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 /// A set of keys and ranges of keys, within one object.
 ///
-/// Keys are bytes, in the order of [`slice::cmp`]. They decide conflicts and nothing else, so an
+/// Keys are bytes, in lexicographic order. They decide conflicts and nothing else, so an
 /// object can give them any meaning.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[must_use]
