@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use milonga_objects::lease::Lapse;
 use milonga_objects::{
     Error as ObjectError, LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks, Runtime,
@@ -165,7 +166,11 @@ async fn supervise(
         tokio::select! {
             biased;
             lapse = &mut lapsed => return Ok(Err(lapse)),
-            status = job.wait(|| guard.deadline()) => return status.map(Ok),
+            status = job.wait(|| guard.deadline()) => {
+                // The warden's timer can be ahead of this process's.
+                let (status, lapse) = (status?, guard.lapsed().now_or_never());
+                return Ok(lapse.filter(|_| status.code().is_none()).map_or(Ok(status), Err));
+            }
             signal = signals() => job.signal(signal),
         }
     }

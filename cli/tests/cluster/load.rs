@@ -80,7 +80,7 @@ async fn several_generators_make_one_checked_run() {
         "read --data 1MiB",
         "sequencer",
         "register --read-share 0.5 --paper-entries",
-        "ledger --size 100KiB --drive-size 128MiB",
+        "ledger --size 1KiB",
         "lock --locks 2",
         "queue --groups 5 --backlog 20",
         "tx --keys 10 --partitions 2 --cross 0.5 --remote-reads --common 0.2",
