@@ -62,13 +62,14 @@ impl Keeper {
     pub(crate) async fn lapsed(&self) -> Lapse {
         let mut term = self.term.clone();
         loop {
+            let has_stopped = term.has_changed().is_err();
             let deadline = match term.borrow_and_update().clone() {
-                Ok(deadline) if Instant::now() < deadline => deadline,
-                lapsed => return lapsed.err().unwrap_or(Lapse::Unconfirmed),
+                Err(lapse) => return lapse,
+                Ok(_) if has_stopped => return Lapse::Overstayed,
+                Ok(deadline) if deadline <= Instant::now() => return Lapse::Unconfirmed,
+                Ok(deadline) => deadline,
             };
-            if let Ok(Err(_)) = timeout_at(deadline, term.changed()).await {
-                return Lapse::Overstayed;
-            }
+            let _ = timeout_at(deadline, term.changed()).await;
         }
     }
 
