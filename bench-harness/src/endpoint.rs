@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Config};
 use milonga_control::ClusterFile;
+use milonga_tls::{Credentials, CredentialsError};
 use milonga_transport::{Dialer, Failure, Peer, Peers, View};
 use milonga_wire::handshake::Role;
 use milonga_wire::{Address, ClusterId, Epoch, Layout, Wait};
@@ -26,11 +27,19 @@ pub struct Endpoint {
     pub name: Option<String>,
     /// One that is alive is enough.
     pub servers: Vec<Address>,
+    /// What to show them, if they use TLS. A generator reads the same folder on its own machine.
+    pub tls: Option<Credentials>,
 }
 
-impl From<&ClusterFile> for Endpoint {
-    fn from(file: &ClusterFile) -> Self {
-        Self { name: Some(file.name.clone()), servers: file.servers() }
+impl TryFrom<&ClusterFile> for Endpoint {
+    type Error = CredentialsError;
+
+    fn try_from(file: &ClusterFile) -> Result<Self, CredentialsError> {
+        Ok(Self {
+            name: Some(file.name.clone()),
+            servers: file.servers(),
+            tls: file.credentials()?,
+        })
     }
 }
 
@@ -39,10 +48,8 @@ impl Endpoint {
     pub fn config(&self) -> Config {
         let servers: Vec<_> = self.servers.iter().map(Address::as_str).collect();
         let config = Config::new(servers.join(","));
-        match &self.name {
-            Some(name) => config.cluster_name(name),
-            None => config,
-        }
+        let config = self.name.as_deref().into_iter().fold(config, Config::cluster_name);
+        self.tls.iter().map(Credentials::folder).fold(config, Config::tls)
     }
 
     /// A client with connections of its own, on the current runtime.
@@ -53,6 +60,7 @@ impl Endpoint {
     /// The means to call single servers.
     pub fn dialer(&self) -> Dialer {
         Dialer::new(Role::Client, self.name.as_deref().map(ClusterId::named))
+            .with_tls(self.tls.clone())
     }
 
     /// The layout of an epoch that is being served now, or why there is none. Appends succeed in

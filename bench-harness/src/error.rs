@@ -73,6 +73,12 @@ pub enum Error {
     /// The cluster file cannot be read or written.
     #[error(transparent)]
     ClusterFile(#[from] ClusterFileError),
+    /// Certificates cannot be made.
+    #[error(transparent)]
+    Authority(#[from] milonga_tls::AuthorityError),
+    /// Certificates cannot be read.
+    #[error(transparent)]
+    Credentials(#[from] milonga_tls::CredentialsError),
     /// No server could say how the cluster is.
     #[error(transparent)]
     Status(#[from] StatusError),

@@ -4,11 +4,10 @@ use std::path::Path;
 
 use milonga_control::{Acceptance, ClusterFile, NodeSpec, Operator, Recovery, Selection};
 use milonga_transport::Dialer;
-use milonga_wire::handshake::Role;
-use milonga_wire::{Address, Member};
+use milonga_wire::{Address, FORMAT, Member};
 
 use crate::error::Error;
-use crate::target::FileArg;
+use crate::target::{self, FileArg};
 use crate::{output, runtime};
 
 #[derive(clap::Args)]
@@ -67,6 +66,15 @@ enum Command {
         #[arg(long, value_name = "N")]
         min_copies: usize,
     },
+    /// Enable the stored format of a new release, once every server runs it
+    ///
+    /// Until then the servers write the old format, and can be rolled back. Afterwards an older
+    /// release refuses their drives.
+    Upgrade {
+        /// The format
+        #[arg(long, value_name = "N", default_value_t = FORMAT)]
+        format: u16,
+    },
     /// Go on after the layout store, or every copy of some offsets, was lost
     ///
     /// A lost store is rebuilt from the servers. If any entry is at risk, this names the offsets
@@ -100,8 +108,8 @@ impl From<Drives> for Selection {
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     let file = args.file.load()?;
-    let dialer = Dialer::new(Role::Control, Some(file.id()));
-    let mut operator = Operator::new(file.store(), dialer.clone());
+    let dialer = target::control_dialer(&file)?;
+    let mut operator = target::operator(&file, &dialer)?;
     runtime::block_on(async {
         match args.command {
             Command::Init => init(&file, &dialer).await,
@@ -133,6 +141,10 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
                     layout.min_copies, layout.copies
                 ))
             }
+            Command::Upgrade { format } => {
+                let layout = operator.enable_format(format).await?;
+                output::line(format_args!("format {} is enabled", layout.format))
+            }
             Command::Recover { accept_copy, accept_loss } => {
                 let accepted = match (accept_copy, accept_loss) {
                     (_, true) => Acceptance::Loss,
@@ -146,7 +158,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
 }
 
 async fn init(file: &ClusterFile, dialer: &Dialer) -> Result<(), Error> {
-    let layout = milonga_control::init(file, &*file.store(), dialer).await?;
+    let layout = milonga_control::init(file, &*file.store(dialer.tls.as_ref())?, dialer).await?;
     output::line(format_args!(
         "cluster {} is in epoch {}; drives: {}, chains: {}, copies: {}",
         file.name,

@@ -6,7 +6,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use milonga_bench_harness::{LocalCluster, LocalOptions, Place, Record, Role, Shape};
-use milonga_wire::Halt;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
@@ -33,6 +32,12 @@ pub(crate) struct Args {
     /// Also serve ZooKeeper's clients on this port; ZooKeeper's own is 2181
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     zk_port: Option<u16>,
+    /// Serve each server's metrics and health, on ports that count up from this
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    metrics_port: Option<u16>,
+    /// Use mutual TLS from now on, with a folder for each role in DIR/certs
+    #[arg(long)]
+    secure: bool,
     /// Chains of nodes that the log is striped over [default: 1]
     #[arg(long, value_name = "N")]
     chains: Option<usize>,
@@ -67,6 +72,8 @@ impl Args {
             place: Place::Kept(dir),
             first_port: Some(self.port.unwrap_or(first_port)),
             zk_port: self.zk_port,
+            metrics_port: self.metrics_port,
+            secure: self.secure,
             shape: Shape {
                 chains: self.chains.unwrap_or(shape.chains),
                 copies: self.copies.unwrap_or(shape.copies),
@@ -170,10 +177,7 @@ fn announce(cluster: &LocalCluster) -> impl Future<Output = Result<(), Error>> +
         };
         while let Some(halt) = layout.halt {
             if timeout(HALT_GRACE, endpoint.layout_after(layout.epoch)).await.is_err() {
-                let why = match halt {
-                    Halt::Full => milonga_client::Error::Full,
-                    Halt::TooFewUnits => milonga_client::Error::TooFewUnits,
-                };
+                let why = milonga_client::Error::from(halt);
                 output::note(format_args!("warning: appends are refused: {why}"));
                 break;
             }

@@ -176,6 +176,30 @@ impl From<milonga_control::ControlError> for Error {
     }
 }
 
+impl From<milonga_control::BackupError> for Error {
+    fn from(error: milonga_control::BackupError) -> Self {
+        match error {
+            milonga_control::BackupError::Cluster(error) => error.into(),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_tls::CredentialsError> for Error {
+    fn from(error: milonga_tls::CredentialsError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<milonga_tls::AuthorityError> for Error {
+    fn from(error: milonga_tls::AuthorityError) -> Self {
+        match error {
+            milonga_tls::AuthorityError::Host(_) => Self::usage(error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
 impl From<milonga_node::FormatError> for Error {
     fn from(error: milonga_node::FormatError) -> Self {
         if error.is_usage() { Self::usage(error) } else { Self::not_done(error) }

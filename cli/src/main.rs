@@ -3,11 +3,15 @@
 //! Results go to standard output, and everything else to standard error. Scripts rely on the
 //! names, the output, the JSON fields and the exit statuses, so add to them and change none.
 
+mod backup;
 mod bench;
+mod certs;
 mod cluster;
 mod dev;
+mod doctor;
 mod error;
 mod format;
+mod help;
 mod input;
 mod inspect;
 mod job;
@@ -28,7 +32,7 @@ mod zk;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 
 /// A durable shared log for bare-metal clusters.
 #[derive(Parser)]
@@ -40,6 +44,13 @@ use clap::Parser;
 enum Command {
     /// Run a whole cluster on this machine
     Dev(dev::Args),
+    /// Make the certificates of a cluster and of its users
+    Certs(certs::Args),
+    /// Check this machine, its drives and its reach to the cluster, and say what to mend
+    ///
+    /// Run it as the servers' user. It changes nothing. The exit status is 3 if a check fails, and 0
+    /// if there are only warnings.
+    Doctor(doctor::Args),
     /// Make a file or a block device an empty drive of a cluster
     Format(format::Args),
     /// Run a storage node
@@ -71,6 +82,12 @@ enum Command {
     ///
     /// The exit status is 3 if it is damaged.
     Inspect(inspect::Args),
+    /// Copy a live cluster to a file, as it was at one moment
+    Backup(backup::BackupArgs),
+    /// Load backups into a new cluster of any shape
+    ///
+    /// Every byte is checked before anything is written. If it is cut short, run it again.
+    Restore(backup::RestoreArgs),
     /// Append to the log, read it and trim it
     Log(log::Args),
     /// Add to a counter, or read it
@@ -94,11 +111,19 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Work out, on paper, the machines that a workload needs and what saturates first
     Plan(plan::Args),
+    /// Print the script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let command = Command::from_arg_matches(&help::command().get_matches());
+    let result = match command.unwrap_or_else(|error| error.exit()) {
         Command::Dev(args) => dev::run(args),
+        Command::Certs(args) => certs::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Format(args) => format::run(args),
         Command::Node(args) => server::node::run(args),
         Command::Sequencer(args) => server::sequencer::run(args),
@@ -107,6 +132,8 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Scrub(args) => scrub::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Backup(args) => backup::backup(args),
+        Command::Restore(args) => backup::restore(args),
         Command::Log(args) => log::run(args),
         Command::Counter(args) => objects::counter::run(args),
         Command::Map(args) => objects::map::run(args),
@@ -118,6 +145,7 @@ fn main() -> ExitCode {
         Command::Warden => job::warden::run(),
         Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),
+        Command::Completions { shell } => help::completions(shell),
     };
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }

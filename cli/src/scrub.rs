@@ -1,9 +1,7 @@
 //! `milonga scrub`.
 
-use milonga_control::{ControlError, StatusError};
-
 use crate::error::Error;
-use crate::target::TargetArg;
+use crate::target::{TargetArg, require_admin};
 use crate::{output, runtime};
 
 #[derive(clap::Args)]
@@ -17,6 +15,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     let target = args.target.resolve()?;
+    require_admin(&target.dialer())?;
     let mut tenths_shown = 0;
     let progress = |share: f64| {
         let tenths = (share * 10.0) as u32;
@@ -26,14 +25,9 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
         }
     };
     let report = runtime::block_on(async {
-        milonga_control::scrub(&target.dialer(), &target.servers, progress).await.map_err(|error| {
-            match error {
-                ControlError::Status(StatusError::Unreachable(causes)) => {
-                    target.unreachable(&causes)
-                }
-                error => error.into(),
-            }
-        })
+        milonga_control::scrub(&target.dialer(), &target.servers, progress)
+            .await
+            .map_err(|error| target.explain(error))
     })?;
     if args.json {
         output::json(&report)?;

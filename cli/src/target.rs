@@ -1,21 +1,32 @@
-//! Which cluster a command is for.
+//! Which cluster a command is for, and with which certificate.
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use milonga_client::{Client, Config};
-use milonga_control::ClusterFile;
+use milonga_bench_harness::Endpoint;
+use milonga_client::Client;
+use milonga_control::{ClusterFile, ControlError, Operator, StatusError};
+use milonga_tls::Credentials;
 use milonga_transport::Dialer;
+use milonga_wire::Rights;
 use milonga_wire::handshake::Role;
-use milonga_wire::{Address, ClusterId};
 
 use crate::error::Error;
 
 /// Where `dev` starts by default, and so where a client looks if it is told nothing.
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
 const VARIABLE: &str = "MILONGA_CLUSTER";
+pub(crate) const TLS_VARIABLE: &str = "MILONGA_TLS";
 /// Lets the client's own error, which names the silent servers, come before a bare timeout.
 const CONNECT_GRACE: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+struct TlsArg {
+    /// A folder of credentials from `milonga certs` [default: the cluster file's `tls`]
+    #[arg(long, global = true, env = TLS_VARIABLE, value_name = "DIR")]
+    tls: Option<PathBuf>,
+}
 
 /// `--cluster`, for a command that needs only some server to talk to.
 #[derive(clap::Args)]
@@ -24,72 +35,106 @@ pub(crate) struct TargetArg {
     #[arg(long, global = true, env = VARIABLE, value_name = "FILE|HOST:PORT,...")]
     #[arg(default_value = DEFAULT_ADDRESS)]
     cluster: String,
+    #[command(flatten)]
+    tls: TlsArg,
 }
 
 impl TargetArg {
     pub(crate) fn resolve(&self) -> Result<Target, Error> {
-        Target::parse(&self.cluster)
+        Target::parse(&self.cluster, self.tls.tls.clone())
     }
 }
 
 /// `--cluster`, for a command that needs the whole description.
 #[derive(clap::Args)]
 pub(crate) struct FileArg {
-    /// The cluster file (required)
-    // Optional only because clap cannot require an option that may follow a subcommand.
+    /// The cluster file
+    // Optional also where it is needed: clap cannot require an option that may follow a subcommand.
     #[arg(long, global = true, env = VARIABLE, value_name = "FILE")]
     cluster: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArg,
 }
 
 impl FileArg {
     pub(crate) fn load(&self) -> Result<ClusterFile, Error> {
         let is_addresses = |path: &Path| !path.exists() && path.to_string_lossy().contains(':');
         match &self.cluster {
-            Some(path) if !is_addresses(path) => Ok(ClusterFile::load(path)?),
+            Some(path) if !is_addresses(path) => load(path, self.tls.tls.clone()),
             _ => Err(Error::usage(format!(
                 "this command needs a cluster file; give its path with --cluster or {VARIABLE}"
             ))),
         }
     }
+
+    pub(crate) fn load_if_given(&self) -> Result<Option<ClusterFile>, Error> {
+        self.cluster.as_ref().map(|_| self.load()).transpose()
+    }
 }
 
-/// The way to a cluster.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Target {
-    /// Never empty.
-    pub(crate) servers: Vec<Address>,
-    /// Known only from a cluster file.
-    pub(crate) name: Option<String>,
+fn load(path: &Path, tls: Option<PathBuf>) -> Result<ClusterFile, Error> {
+    let file = ClusterFile::load(path)?;
+    Ok(ClusterFile { tls: tls.or(file.tls), ..file })
+}
+
+/// Refuses at once what the servers would refuse part of the way through.
+pub(crate) fn require_admin(dialer: &Dialer) -> Result<(), Error> {
+    match dialer.tls.as_ref().filter(|_| dialer.rights < Rights::Admin) {
+        None => Ok(()),
+        Some(tls) => Err(Error::not_done(format!(
+            "permission denied: this takes an admin's certificate, and {} has a {}'s; name another \
+             folder with --tls or {TLS_VARIABLE}",
+            tls.folder().display(),
+            tls.role()
+        ))),
+    }
+}
+
+/// The way to change a cluster.
+pub(crate) fn control_dialer(file: &ClusterFile) -> Result<Dialer, Error> {
+    let dialer = Dialer::new(Role::Control, Some(file.id())).with_tls(file.credentials()?);
+    require_admin(&dialer).map(|()| dialer)
+}
+
+pub(crate) fn operator(file: &ClusterFile, dialer: &Dialer) -> Result<Operator, Error> {
+    Ok(Operator::new(file.store(dialer.tls.as_ref())?, dialer.clone()))
+}
+
+/// The way to a cluster, with advice for when it is not there.
+pub(crate) struct Target(Endpoint);
+
+impl Deref for Target {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.0
+    }
 }
 
 impl Target {
     /// From the path of a cluster file, or from `HOST:PORT,…`.
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+    pub(crate) fn parse(text: &str, tls: Option<PathBuf>) -> Result<Self, Error> {
         if Path::new(text).exists() {
-            let file = ClusterFile::load(text)?;
-            return Ok(Self { servers: file.servers(), name: Some(file.name) });
+            return Ok(Self(Endpoint::try_from(&load(text.as_ref(), tls)?)?));
         }
         let addresses = text.split(',').filter(|address| !address.trim().is_empty());
         match addresses.map(str::parse).collect::<Result<Vec<_>, _>>() {
-            Ok(servers) if !servers.is_empty() => Ok(Self { servers, name: None }),
+            Ok(servers) if !servers.is_empty() => Ok(Self(Endpoint {
+                servers,
+                name: None,
+                tls: tls.map(Credentials::load).transpose()?,
+            })),
             Ok(_) => Err(Error::usage(format!("--cluster or {VARIABLE} is empty"))),
             Err(why) => Err(Error::usage(format!("there is no cluster file {text:?}, and {why}"))),
         }
     }
 
-    /// A client's settings for this cluster.
-    pub(crate) fn config(&self) -> Config {
-        let servers: Vec<_> = self.servers.iter().map(Address::as_str).collect();
-        let config = Config::new(servers.join(","));
-        match &self.name {
-            Some(name) => config.cluster_name(name),
-            None => config,
+    /// An operator's failure, with the usual advice if it found no cluster.
+    pub(crate) fn explain(&self, error: impl Into<ControlError>) -> Error {
+        match error.into() {
+            ControlError::Status(StatusError::Unreachable(causes)) => self.unreachable(&causes),
+            error => error.into(),
         }
-    }
-
-    /// The way to call this cluster's servers directly, with a client's rights.
-    pub(crate) fn dialer(&self) -> Dialer {
-        Dialer::new(Role::Client, self.name.as_deref().map(ClusterId::named))
     }
 
     /// A client whose calls, like connecting itself, keep trying for at most `timeout`.
@@ -103,7 +148,7 @@ impl Target {
     }
 
     /// The error for a cluster that could not be found at all.
-    pub(crate) fn unreachable(&self, causes: &str) -> Error {
+    fn unreachable(&self, causes: &str) -> Error {
         let advice = match &self.servers[..] {
             [only] if only.as_str() == DEFAULT_ADDRESS => {
                 format!("start one with `milonga dev`, or name yours with --cluster or {VARIABLE}")

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_transport::{Dialer, Found, View};
-use milonga_wire::{Entry, Links, Offset, Stamp, StreamId, Wait};
+use milonga_wire::{Entry, Links, Offset, Rights, Stamp, StreamId, Wait};
 
 use crate::append::Append;
 use crate::echo::Echo;
@@ -92,6 +92,31 @@ impl Client {
         &self.tracker.dialer
     }
 
+    /// Whether it has a reader's certificate, or was [told](Config::read_only) to write nothing.
+    pub fn is_read_only(&self) -> bool {
+        self.dialer().rights == Rights::Read
+    }
+
+    /// Whether a backup has asked that no history be forgotten. For `milonga-runtime`: this is not
+    /// part of the stable interface.
+    #[doc(hidden)]
+    pub async fn is_history_held(&self) -> Result<bool, Error> {
+        let ask = |view: Arc<View>| async move {
+            Ok(view.sequencer.as_ref().ok_or(Setback::NoSequencer)?.hold(Wait::NONE).await?)
+        };
+        self.attempts(Duration::ZERO).repeat(ask).await
+    }
+
+    /// Refuses at once what the servers would refuse part of the way through.
+    fn require(&self, rights: Rights) -> Result<(), Error> {
+        let why = match rights {
+            _ if self.dialer().rights >= rights => return Ok(()),
+            Rights::Admin => "a trim of the whole log takes an admin's certificate",
+            Rights::Read | Rights::Write => "this client may only read",
+        };
+        Err(Error::Denied(why.into()))
+    }
+
     pub(crate) fn view(&self) -> Arc<View> {
         self.tracker.view.get()
     }
@@ -112,6 +137,7 @@ impl Client {
         streams: &[StreamId],
         payload: impl Into<Bytes>,
     ) -> Result<Offset, Error> {
+        self.require(Rights::Write)?;
         Append::new(streams, payload.into(), self.echo.as_deref())?
             .run(self.attempts(Duration::ZERO), &mut Stopwatch::default())
             .await
@@ -125,6 +151,7 @@ impl Client {
         streams: &[StreamId],
         payload: Bytes,
     ) -> Result<(Offset, Laps), Error> {
+        self.require(Rights::Write)?;
         let mut watch = Stopwatch::started();
         let append = Append::new(streams, payload, self.echo.as_deref())?;
         Ok((append.run(self.attempts(Duration::ZERO), &mut watch).await?, watch.stop()))
@@ -172,7 +199,8 @@ impl Client {
         }
     }
 
-    /// Drops every entry below an offset, which can be at most the tail.
+    /// Drops every entry below an offset, which can be at most the tail. With TLS, this takes an
+    /// admin's certificate.
     pub async fn trim(&self, below: Offset) -> Result<(), Error> {
         self.trim_below(None, below).await
     }
@@ -192,6 +220,7 @@ impl Client {
     }
 
     async fn trim_below(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
+        self.require(if stream.is_some() { Rights::Write } else { Rights::Admin })?;
         self.pin(below).await?;
         let raise = |view: Arc<View>| async move { trim::raise(&view, stream, below).await };
         self.attempts(Duration::ZERO).repeat(raise).await.map_err(|error| error.unknown_at(below))

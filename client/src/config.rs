@@ -1,11 +1,15 @@
 //! What a client can be told.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use milonga_tls::Credentials;
 use milonga_transport::{Dialer, Network};
-use milonga_wire::ClusterId;
 use milonga_wire::handshake::Role;
+use milonga_wire::{ClusterId, Rights};
+
+use crate::Error;
 
 /// Longer than any caller waits, and short enough to add to an instant.
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -15,7 +19,8 @@ const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[must_use]
 pub struct Config {
     pub(crate) servers: String,
-    pub(crate) dialer: Dialer,
+    dialer: Dialer,
+    tls: Option<PathBuf>,
     pub(crate) timeout: Duration,
     pub(crate) hole_timeout: Duration,
 }
@@ -27,6 +32,7 @@ impl Config {
         Self {
             servers: servers.into(),
             dialer: Dialer::new(Role::Client, None),
+            tls: None,
             timeout: Duration::from_secs(10),
             hole_timeout: Duration::from_millis(100),
         }
@@ -36,6 +42,21 @@ impl Config {
     /// decides the cluster.
     pub fn cluster_name(mut self, name: &str) -> Self {
         self.dialer.cluster = Some(ClusterId::named(name));
+        self
+    }
+
+    /// Connects with mutual TLS. The folder is one that `milonga certs` made, with `ca.pem`,
+    /// `cert.pem` and `key.pem`. A reader's certificate makes the client
+    /// [read-only](Config::read_only).
+    pub fn tls(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.tls = Some(folder.into());
+        self
+    }
+
+    /// Makes the client write nothing: appends and trims fail with [`Error::Denied`], and it has a
+    /// controller fill the holes that it meets, which takes about 100 ms more.
+    pub fn read_only(mut self) -> Self {
+        self.dialer.rights = Rights::Read;
         self
     }
 
@@ -57,5 +78,10 @@ impl Config {
     pub fn network(mut self, network: Arc<dyn Network>) -> Self {
         self.dialer.network = network;
         self
+    }
+
+    pub(crate) fn dialer(&self) -> Result<Dialer, Error> {
+        let tls = self.tls.as_ref().map(Credentials::load).transpose();
+        Ok(self.dialer.clone().with_tls(tls.map_err(|error| Error::Tls(error.to_string()))?))
     }
 }

@@ -1,7 +1,7 @@
 //! How calls fail.
 
-use milonga_wire::Offset;
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+use milonga_wire::{Halt, Offset};
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +49,15 @@ pub enum Error {
     /// The servers are of another cluster, or speak another protocol.
     #[error("{0}")]
     Incompatible(String),
+    /// The credentials cannot be read, or one end refused the other's certificate.
+    #[error("{0}")]
+    Tls(String),
+    /// The client's certificate does not allow the call, or the client is read-only.
+    #[error("permission denied: {0}")]
+    Denied(String),
+    /// A backup is being loaded into the cluster, which serves nothing until that ends.
+    #[error("a backup is being restored; wait, or run `milonga restore` again if it was cut short")]
+    Restoring,
     /// The cluster did not answer in time.
     #[error("the cluster is unavailable: {0}")]
     Unavailable(String),
@@ -62,6 +71,16 @@ pub enum Error {
         /// What kept the call from finishing.
         cause: String,
     },
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Full => Self::Full,
+            Halt::TooFewUnits => Self::TooFewUnits,
+            Halt::Restoring(_) => Self::Restoring,
+        }
+    }
 }
 
 impl Error {

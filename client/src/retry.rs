@@ -51,13 +51,14 @@ impl Setback {
     fn judge(self) -> (Error, bool) {
         match self {
             Self::Final(error) => (error, true),
-            Self::Halted(Halt::Full) => (Error::Full, false),
-            Self::Halted(Halt::TooFewUnits) => (Error::TooFewUnits, false),
+            Self::Halted(halt) => (halt.into(), false),
             Self::NoSequencer => (Error::Unavailable("no sequencer has started".into()), false),
             Self::Call(error) => match error.failure {
                 Failure::Refused(Refusal::Full) => (Error::Full, false),
                 Failure::Refused(Refusal::StreamLimit) => (Error::StreamLimit, true),
                 Failure::Refused(Refusal::Corrupt) => (Error::Corrupt(error.to_string()), true),
+                Failure::Refused(Refusal::Forbidden) => (Error::Denied(error.to_string()), true),
+                Failure::Tls(_) => (Error::Tls(error.to_string()), false),
                 Failure::Refused(Refusal::Invalid(_)) => {
                     (Error::Incompatible(error.to_string()), true)
                 }
@@ -93,7 +94,11 @@ impl<'a> Attempts<'a> {
         view: &View,
         attempt: impl Future<Output = Result<T, Setback>>,
     ) -> Option<Result<T, Error>> {
-        match timeout_at(self.deadline, attempt).await {
+        let outcome = match view.layout.halt {
+            Some(halt @ Halt::Restoring(_)) => Ok(Err(Setback::Halted(halt))),
+            _ => timeout_at(self.deadline, attempt).await,
+        };
+        match outcome {
             Ok(Ok(value)) => Some(Ok(value)),
             Ok(Err(setback)) => Box::pin(self.pause(view, setback)).await.err().map(Err),
             Err(_) => {

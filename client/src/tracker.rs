@@ -10,7 +10,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_transport::{Dialer, Failure, Latest, Peer, Peers, View};
-use milonga_wire::{Address, Epoch, Layout};
+use milonga_wire::handshake::HandshakeError;
+use milonga_wire::{Address, Epoch, Layout, Refusal};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -50,9 +51,9 @@ pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
     let seeds = config.servers.split(',').filter(|seed| !seed.trim().is_empty());
     let seeds: BTreeSet<Address> =
         seeds.map(str::parse).collect::<Result<_, _>>().map_err(Error::InvalidAddress)?;
-    let layout = discover(config, &seeds).await?;
+    let mut dialer = config.dialer()?;
+    let layout = discover(config, &dialer, &seeds).await?;
 
-    let mut dialer = config.dialer.clone();
     dialer.cluster = Some(layout.cluster);
     let mut peers = Peers::new(dialer.clone());
     let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
@@ -61,16 +62,20 @@ pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
 
 /// A sequencer's layout comes from the store, and is taken at once. A node's comes from a drive,
 /// which may be of an earlier cluster of the same name, so the other seeds are heard first.
-async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layout>, Error> {
+async fn discover(
+    config: &Config,
+    dialer: &Dialer,
+    seeds: &BTreeSet<Address>,
+) -> Result<Arc<Layout>, Error> {
     if seeds.is_empty() {
         return Err(Error::InvalidAddress("no server was named; write HOST:PORT".into()));
     }
     let ask = |seed: &Address| {
-        let peer = config.dialer.peer(seed.clone());
+        let peer = dialer.peer(seed.clone());
         async move { (peer.layout(Epoch(0), FIRST_WAIT.min(config.timeout).into()).await, peer) }
     };
     let mut answers: FuturesUnordered<_> = seeds.iter().map(ask).collect();
-    let (mut causes, mut incompatible) = (Vec::new(), false);
+    let (mut causes, mut kind) = (Vec::new(), Error::Unavailable as fn(String) -> Error);
     let (mut offers, mut deadline) = (Vec::new(), None);
     while let Some((answer, peer)) = match deadline {
         Some(deadline) => timeout_at(deadline, answers.next()).await.unwrap_or(None),
@@ -87,7 +92,12 @@ async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layo
                 peer.address()
             )),
             Err(error) => {
-                incompatible |= matches!(error.failure, Failure::Handshake(_));
+                kind = match error.failure {
+                    Failure::Tls(_) | Failure::Handshake(HandshakeError::Tls) => Error::Tls,
+                    Failure::Handshake(_) => Error::Incompatible,
+                    Failure::Refused(Refusal::Forbidden) => Error::Denied,
+                    _ => kind,
+                };
                 causes.push(error.to_string());
             }
         }
@@ -102,7 +112,7 @@ async fn discover(config: &Config, seeds: &BTreeSet<Address>) -> Result<Arc<Layo
         };
     }
     causes.sort();
-    Err(if incompatible { Error::Incompatible } else { Error::Unavailable }(causes.join("; ")))
+    Err(kind(causes.join("; ")))
 }
 
 async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<Address>) {

@@ -36,6 +36,8 @@ pub(crate) fn layout(units: &str) -> Layout {
     let members: Vec<_> = units.split(' ').map(member).collect();
     let chains = form_chains(&Vec::from_iter(members.iter().filter(|it| !it.spare)), 2, &[]);
     Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: ClusterId::named("test"),
         origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(1),
@@ -53,6 +55,8 @@ pub(crate) fn layout(units: &str) -> Layout {
 
 pub(crate) fn sound(id: UnitId) -> UnitStatus {
     UnitStatus {
+        reads: 0,
+        capacity_bytes: 0,
         id,
         path: "drive".into(),
         origin: None,

@@ -1,4 +1,4 @@
-//! Layout stores, failure detection, reconfiguration and repair.
+//! Layout stores, failure detection, reconfiguration, repair and backup.
 //!
 //! This crate is internal. It keeps these invariants, and none of them depends on a clock:
 //!
@@ -8,6 +8,7 @@
 //! - An evicted unit serves again only after dropping what its chain does not hold, and a joining
 //!   unit only once its copy is whole.
 
+mod backup;
 mod cluster_file;
 mod controller;
 mod error;
@@ -21,6 +22,7 @@ mod status;
 mod store;
 mod survey;
 
+pub use backup::{Archive, BackupError, BackupSet, Manifest, backup};
 pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
 pub use controller::{Controller, Settings};
 pub use error::{ControlError, Offsets};

@@ -15,8 +15,8 @@ use crate::{ControlError, LayoutStore};
 pub(crate) struct Outcome {
     /// The next epoch's layout, whoever proposed it.
     pub(crate) layout: Arc<Layout>,
-    /// Why it changed, if it is the one proposed here.
-    pub(crate) reasons: Option<Vec<String>>,
+    /// Whether it is the one proposed here.
+    pub(crate) is_ours: bool,
     /// When the sequencer had started the epoch, or had been waited for long enough.
     pub(crate) started: Instant,
 }
@@ -58,15 +58,15 @@ pub(crate) async fn reconfigure(
     let seals = timeout(patience, try_join_all(units.iter().map(|unit| view.unit(*unit).seal())));
     let tails =
         seals.await.map_err(|_| ControlError::Timeout("a unit is slow to seal".into()))??;
-    let Plan { layout: proposal, reasons } =
+    let Plan { layout: proposal, .. } =
         plan(&current, facts, tails.into_iter().fold(current.base, Offset::max))?;
 
     let layout = store.propose(&proposal).await.map_err(ControlError::Undecided)?;
     if *layout != proposal {
-        return Ok(Outcome { layout, reasons: None, started: Instant::now() });
+        return Ok(Outcome { layout, is_ours: false, started: Instant::now() });
     }
     let started = hand_out(&View::new(layout.clone(), peers), &units, patience).await;
-    Ok(Outcome { layout, reasons: Some(reasons), started })
+    Ok(Outcome { layout, is_ours: true, started })
 }
 
 /// Gives a layout to its sequencer and to `units`, and returns when the sequencer had it. A server

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use milonga_reactor::{Drive, DriveError, Drives, Medium, Pace};
+use milonga_server::Identity;
 use milonga_wire::{ClusterId, UnitId};
 
 use crate::store::recovery::{Recovered, recover};
@@ -68,6 +69,19 @@ pub enum OpenError {
         /// Why.
         cause: StoreError,
     },
+    /// The operator has enabled a format that this build does not know.
+    #[error(
+        "{} has format {enabled} enabled, and this build knows only {known}; upgrade Milonga",
+        path.display()
+    )]
+    Newer {
+        /// The drive.
+        path: PathBuf,
+        /// The format of its layout.
+        enabled: u16,
+        /// This build's newest.
+        known: u16,
+    },
     /// Two drives have one identity.
     #[error("{0} and {1} are copies of one drive; format the one that is not the original")]
     Twins(String, String),
@@ -82,7 +96,7 @@ pub(crate) type Arrival = mpsc::Receiver<Result<Unit, OpenError>>;
 /// The way from a path to a unit.
 #[derive(Clone)]
 pub(crate) struct Bay {
-    pub(crate) cluster: ClusterId,
+    pub(crate) identity: Identity,
     pub(crate) drives: Drives,
     pub(crate) pace: Option<Pace>,
 }
@@ -103,8 +117,13 @@ impl Bay {
         let drive = Drive::open(path, patience)
             .map_err(|cause| OpenError::Drive { path: path.into(), cause })?
             .paced(self.pace);
-        let unit = Unit::recover(&drive, &path.to_string_lossy(), self.cluster)
+        let unit = Unit::recover(&drive, &path.to_string_lossy(), self.identity.cluster)
             .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
+        let layouts = unit.shards.iter().filter_map(|shard| shard.catalog.layout.as_ref());
+        let (enabled, known) = (layouts.map(|it| it.format).max(), self.identity.newest_format);
+        if let Some(enabled) = enabled.filter(|enabled| *enabled > known) {
+            return Err(OpenError::Newer { path: path.into(), enabled, known });
+        }
         Ok(Unit { drive: Some(self.drives.add(drive)), ..unit })
     }
 }

@@ -89,5 +89,7 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.tail = unit.tail.max(shard.tail);
     unit.written_bytes += shard.written_bytes;
     unit.moved_bytes += shard.moved_bytes;
+    unit.reads += shard.reads;
+    unit.capacity_bytes += shard.capacity_bytes;
     unit.corruptions += shard.corruptions;
 }

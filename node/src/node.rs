@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use milonga_reactor::{DriveError, Drives, Pace, Reactor, ReactorError};
-use milonga_server::{Identity, Server};
+use milonga_reactor::{DriveError, Drives, Pace, ReactorError};
+use milonga_server::{Identity, Listener, Server};
 
 use crate::bay::Bay;
 use crate::router::routers;
@@ -30,7 +30,7 @@ impl Node {
         index_cache_bytes: usize,
         pace: Option<Pace>,
     ) -> Result<Self, OpenError> {
-        let bay = Bay { cluster: identity.cluster, drives: Drives::default(), pace };
+        let bay = Bay { identity, drives: Drives::default(), pace };
         let arrivals: Vec<_> =
             paths.iter().map(|path| bay.open(path.clone(), LOCK_PATIENCE)).collect();
         let results: Vec<_> = arrivals.into_iter().flatten().collect();
@@ -64,7 +64,7 @@ impl Node {
     }
 
     /// Serves until the reactor is stopped, and leaves the drives needing no recovery.
-    pub fn serve(self, reactor: Reactor) -> Result<(), ReactorError> {
-        reactor.run(&self.drives, self.cores)
+    pub fn serve(self, listener: Listener) -> Result<(), ReactorError> {
+        listener.run(&self.drives, self.cores)
     }
 }

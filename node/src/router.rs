@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use milonga_reactor::DriveIo;
 use milonga_server::{Caller, Context, Handler, Identity, Server};
-use milonga_wire::{Refusal, Reply, Request, Status, UnitId, UnitOp, UnitStatus};
+use milonga_wire::{Refusal, Reply, Request, UnitId, UnitOp, UnitStatus};
 use slab::Slab;
 
 use crate::bay::{Arrival, Bay};
@@ -102,7 +102,7 @@ pub(crate) fn routers(
         let hands = dealer.deal(unit, &routers[0].units);
         routers.iter_mut().zip(hands).for_each(|(router, hand)| router.take(hand));
     }
-    Server::cores(identity.cluster, routers)
+    Server::cores(identity, routers)
 }
 
 impl Router {
@@ -129,8 +129,7 @@ impl Router {
     }
 
     fn status(&self, units: Vec<UnitStatus>) -> Reply {
-        let Identity { process, pid, .. } = self.identity;
-        Reply::Status(Box::new(Status { process, pid, sequencer: None, units }))
+        Reply::Status(Box::new(self.identity.status(None, units)))
     }
 
     fn take(&mut self, Hand { berth, shards }: Hand) {

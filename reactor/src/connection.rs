@@ -9,6 +9,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use socket2::{SockRef, TcpKeepalive};
 
+use crate::Permit;
+
 /// The room offered to a receive follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 256 << 10;
@@ -16,9 +18,12 @@ const MAX_WINDOW: usize = 256 << 10;
 const MAX_KEPT_OUTPUT: usize = 2 << 20;
 /// After this much silence the kernel checks that the peer still exists.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// A peer that takes none of its output for this long is dropped, and its memory freed.
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Connection {
     stream: TcpStream,
+    _permit: Permit,
     window: usize,
     /// The input while the service has paused it. Otherwise the kernel has it.
     pub(crate) paused: Option<BytesMut>,
@@ -32,11 +37,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(stream: TcpStream) -> io::Result<Self> {
+    pub(crate) fn new(stream: TcpStream, permit: Permit) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
         Ok(Self {
             stream,
+            _permit: permit,
             window: MIN_WINDOW,
             paused: None,
             output: Vec::new(),

@@ -14,7 +14,7 @@ use crate::connection::Connection;
 use crate::mailbox::{Inbox, Letter};
 use crate::pace::Held;
 use crate::ring::{Operation, Ring};
-use crate::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Service, Stopper};
+use crate::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Permit, Quota, Service, Stopper};
 
 /// Completions that are handled before their output is sent. A longer batch would leave the peer
 /// and the drive idle meanwhile, and its bytes would fall out of the CPU's cache.
@@ -27,6 +27,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// What the cores of a server share.
 pub(crate) struct Shared<'a, M> {
     pub(crate) listener: &'a TcpListener,
+    pub(crate) quota: &'a Quota,
     pub(crate) drives: &'a Drives,
     pub(crate) inboxes: Vec<Inbox<M>>,
     pub(crate) stopper: &'a Stopper,
@@ -161,7 +162,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
             }
             for letter in (0..inbox.len()).map_while(|_| inbox.pop()) {
                 match letter {
-                    Letter::Connection(stream) => self.adopt(stream)?,
+                    Letter::Connection(stream, permit) => self.adopt(stream, permit)?,
                     Letter::Mail(mail) => self.service.mail(&mut self.core, mail),
                 }
             }
@@ -259,18 +260,22 @@ impl<'a, S: Service> EventLoop<'a, S> {
     fn accepted(&mut self, stream: Option<TcpStream>, result: io::Result<usize>) {
         self.accept_at = Some(self.core.now);
         if let Some(stream) = stream {
+            let peer = stream.peer_addr().ok();
+            let Some(permit) = peer.and_then(|peer| self.shared.quota.admit(peer.ip())) else {
+                return;
+            };
             let core = self.accepted % self.core.outboxes.len();
             self.accepted += 1;
-            self.core.outboxes[core].push_back(Letter::Connection(stream));
+            self.core.outboxes[core].push_back(Letter::Connection(stream, permit));
         } else if let Err(error) = result {
             tracing::warn!("cannot accept a connection: {error}");
             self.accept_at = Some(self.core.now + ACCEPT_RETRY);
         }
     }
 
-    fn adopt(&mut self, stream: TcpStream) -> io::Result<()> {
+    fn adopt(&mut self, stream: TcpStream, permit: Permit) -> io::Result<()> {
         // Setting options fails only on a socket that its peer has already reset.
-        let Ok(connection) = Connection::new(stream) else { return Ok(()) };
+        let Ok(connection) = Connection::new(stream, permit) else { return Ok(()) };
         self.opened += 1;
         let id = ConnectionId(self.opened);
         self.core.connections.insert(id, connection);

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use crossbeam_queue::ArrayQueue;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use crate::Permit;
+
 const CAPACITY: usize = 1024;
 
 pub(crate) enum Letter<M> {
     /// A new connection, from the core that accepts them.
-    Connection(TcpStream),
+    Connection(TcpStream, Permit),
     Mail(M),
 }
 

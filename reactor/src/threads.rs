@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use crate::event_loop::{EventLoop, Shared};
 use crate::mailbox::{self, Bell};
 use crate::ring::Ring;
-use crate::{Drives, Service};
+use crate::{Drives, Quota, Service};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 /// A killed server's ring is torn down after its process has gone, and holds its port till then.
@@ -34,22 +34,25 @@ pub enum ReactorError {
         cause: io::Error,
     },
     /// The kernel refused a ring.
-    #[error("cannot start io_uring: {0}; {remedy}", remedy = remedy(.0))]
+    #[error("cannot start io_uring: {0}; {remedy}", remedy = Self::remedy(.0))]
     Uring(io::Error),
     /// Anything else.
     #[error("the server's loop failed: {0}")]
     Io(#[from] io::Error),
 }
 
-fn remedy(error: &io::Error) -> &'static str {
-    match error.raw_os_error() {
-        Some(libc::EPERM | libc::EACCES) => {
-            "set the sysctl kernel.io_uring_disabled to 0, and in a container allow the io_uring \
+impl ReactorError {
+    /// What to do about a ring that the kernel refused.
+    pub fn remedy(error: &io::Error) -> &'static str {
+        match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => {
+                "set the sysctl kernel.io_uring_disabled to 0, and in a container allow the io_uring \
              system calls in its seccomp profile"
+            }
+            Some(libc::ENOMEM) => "raise the locked memory limit (ulimit -l), or run fewer threads",
+            Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
+            _ => "Milonga needs Linux 6.1 or later, built with io_uring",
         }
-        Some(libc::ENOMEM) => "raise the locked memory limit (ulimit -l), or run fewer threads",
-        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
-        _ => "Milonga needs Linux 6.1 or later, built with io_uring",
     }
 }
 
@@ -111,6 +114,7 @@ impl Drop for StopOnExit<'_> {
 /// A listening socket and the threads that will serve it.
 pub struct Reactor {
     listener: TcpListener,
+    quota: Quota,
     threads: Threads,
     stopper: Stopper,
 }
@@ -118,11 +122,17 @@ pub struct Reactor {
 impl Reactor {
     /// Checks that io_uring works, and listens on `address`.
     pub fn bind(address: &str, threads: Threads) -> Result<Self, ReactorError> {
-        probe()?;
+        check_io_uring()?;
         let listener = listen(address)
             .map_err(|cause| ReactorError::Listen { address: address.into(), cause })?;
         let bells = (0..threads.count.get()).map(|_| Bell::new()).collect::<io::Result<_>>()?;
-        Ok(Self { listener, threads, stopper: Stopper(Arc::new((false.into(), bells))) })
+        let stopper = Stopper(Arc::new((false.into(), bells)));
+        Ok(Self { listener, quota: Quota::new(Quota::USUAL), threads, stopper })
+    }
+
+    /// Replaces the usual limit on each host's connections.
+    pub fn with_quota(self, quota: Quota) -> Self {
+        Self { quota, ..self }
     }
 
     /// Where it listens.
@@ -153,6 +163,7 @@ impl Reactor {
         assert_eq!(services.len(), self.threads.count.get());
         let shared = &Shared {
             listener: &self.listener,
+            quota: &self.quota,
             drives,
             inboxes: services.iter().map(|_| mailbox::inbox()).collect(),
             stopper: &self.stopper,
@@ -180,7 +191,7 @@ impl Reactor {
 
 /// Checks that the kernel grants a ring, on a thread of its own: some time after a ring is closed
 /// the kernel interrupts the thread that used it, which fails a system call there with `EINTR`.
-fn probe() -> Result<(), ReactorError> {
+pub fn check_io_uring() -> Result<(), ReactorError> {
     let probe = thread::Builder::new().spawn(|| Ring::new().map(drop))?;
     probe.join().unwrap_or_else(|p| panic::resume_unwind(p)).map_err(ReactorError::Uring)
 }

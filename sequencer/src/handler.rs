@@ -124,8 +124,7 @@ impl Sequencer {
             active: issuer.is_some(),
             exhausted: issuer.is_some_and(Issuer::is_exhausted),
         };
-        let Identity { process, pid, .. } = self.identity;
-        Status { process, pid, sequencer: Some(sequencer), units: Vec::new() }
+        self.identity.status(Some(sequencer), Vec::new())
     }
 }
 

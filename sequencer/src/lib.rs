@@ -24,8 +24,8 @@ mod watchers;
 
 use std::sync::Arc;
 
-use milonga_reactor::{Drives, Reactor, ReactorError};
-use milonga_server::{Identity, Server};
+use milonga_reactor::{Drives, ReactorError};
+use milonga_server::{Identity, Listener, Server};
 
 pub use handler::{Mail, Sequencer};
 
@@ -37,11 +37,11 @@ pub const MAX_STREAMS_PER_EPOCH: usize = 1 << 20;
 pub fn cores(identity: Identity, count: usize, max_streams: usize) -> Vec<Server<Sequencer>> {
     let terms = Arc::new(term::Terms::new(identity.process, max_streams));
     let handlers = (0..count).map(|core| Sequencer::new(identity, core, count, terms.clone()));
-    Server::cores(identity.cluster, handlers.collect())
+    Server::cores(identity, handlers.collect())
 }
 
 /// Runs a sequencer until the reactor is stopped.
-pub fn serve(reactor: Reactor, identity: Identity) -> Result<(), ReactorError> {
-    let count = reactor.threads().count.get();
-    reactor.run(&Drives::default(), cores(identity, count, MAX_STREAMS_PER_EPOCH))
+pub fn serve(listener: Listener, identity: Identity) -> Result<(), ReactorError> {
+    let count = listener.reactor().threads().count.get();
+    listener.run(&Drives::default(), cores(identity, count, MAX_STREAMS_PER_EPOCH))
 }

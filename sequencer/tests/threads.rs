@@ -33,8 +33,16 @@ impl Running {
         let threads = Threads { count: threads.try_into().unwrap(), cpus: Vec::new() };
         let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
-        let identity = Identity { cluster: CLUSTER, process: PROCESS, pid: 0 };
-        let thread = thread::spawn(move || milonga_sequencer::serve(reactor, identity).unwrap());
+        let identity = Identity {
+            cluster: CLUSTER,
+            process: PROCESS,
+            pid: 0,
+            newest_format: milonga_wire::FORMAT,
+        };
+        let thread = thread::spawn(move || {
+            milonga_sequencer::serve(milonga_server::Listener::new(reactor, None), identity)
+                .unwrap()
+        });
         Self { address, stopper, thread: Some(thread) }
     }
 

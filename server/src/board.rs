@@ -1,11 +1,12 @@
-//! The notice board: the layout for clients, and controllers' reports for each other.
+//! The notice board: the layout for clients, controllers' reports for each other, readers' pleas for
+//! a controller, and a backup's hold for runtimes. All of it can be lost without harm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_wire::limits::MAX_LAYOUT;
-use milonga_wire::{Address, Epoch, Layout, Reply, Report, Request, Wait};
+use milonga_wire::limits::{MAX_LAYOUT, PAGE};
+use milonga_wire::{Address, Epoch, Layout, Offset, Reply, Report, Request, Wait};
 
 use crate::limits::MAX_REPORTS;
 use crate::{Caller, Context, Waiters};
@@ -20,6 +21,10 @@ pub(crate) struct Board {
     /// By the epoch that they have.
     waiters: Waiters<Epoch, Caller>,
     reports: BTreeMap<Address, (Report, Instant)>,
+    pleas: BTreeSet<Offset>,
+    /// Controllers that wait for a plea.
+    helpers: Waiters<(), Caller>,
+    held_until: Option<Instant>,
 }
 
 impl Board {
@@ -71,11 +76,41 @@ impl Board {
         Reply::Reports(others)
     }
 
-    /// Answers those who have waited long enough, and returns the next deadline.
+    /// A plea that finds no room is dropped, and its reader makes it again.
+    pub(crate) fn plead<M>(&mut self, cx: &mut Context<M>, caller: Caller, offset: Offset) {
+        if self.pleas.len() < PAGE {
+            self.pleas.insert(offset);
+        }
+        cx.reply(caller, Reply::Done);
+    }
+
+    pub(crate) fn pleas<M>(&mut self, cx: &mut Context<M>, caller: Caller, wait: Wait) {
+        if let Err(caller) = self.helpers.add((), cx.now() + wait.duration(), caller) {
+            cx.reply(caller, Reply::Pleas(Vec::new()));
+        }
+    }
+
+    pub(crate) fn hold(&mut self, now: Instant, wait: Wait) -> Reply {
+        self.held_until = self.held_until.max(Some(now + wait.duration()));
+        Reply::Hold(self.held_until > Some(now))
+    }
+
+    /// Hands over the batch's pleas, answers those who have waited long enough, and returns the
+    /// next deadline.
     pub(crate) fn turn<M>(&mut self, cx: &mut Context<M>) -> Option<Instant> {
         while let Some(caller) = self.waiters.expire(cx.now()) {
             cx.reply(caller, Reply::Layout(None));
         }
-        self.waiters.deadline()
+        if !self.pleas.is_empty() && !self.helpers.is_empty() {
+            let pleas = Vec::from_iter(std::mem::take(&mut self.pleas));
+            // All are told, since some may have gone with an earlier epoch.
+            for (_, helper) in self.helpers.wake(..) {
+                cx.reply(helper, Reply::Pleas(pleas.clone()));
+            }
+        }
+        while let Some(helper) = self.helpers.expire(cx.now()) {
+            cx.reply(helper, Reply::Pleas(Vec::new()));
+        }
+        [self.waiters.deadline(), self.helpers.deadline()].into_iter().flatten().min()
     }
 }

@@ -10,6 +10,7 @@ use milonga_wire::frame::{self, CallId};
 use milonga_wire::{Entry, Layout, Reply, Request};
 
 use crate::board;
+use crate::meter::{Kind, Meter};
 use crate::session::Session;
 
 /// The right, and the duty, to answer one request. It can be sent to another core.
@@ -22,6 +23,8 @@ pub struct Caller {
     pub(crate) allowance: usize,
     /// Zero for a request that is counted as waiting.
     pub(crate) charge: usize,
+    pub(crate) kind: Kind,
+    pub(crate) since: Instant,
 }
 
 impl Caller {
@@ -49,6 +52,7 @@ pub(crate) struct Sessions {
     pub(crate) open: HashMap<ConnectionId, Session>,
     /// What closed connections are still charged.
     pub(crate) orphaned: usize,
+    pub(crate) meter: Arc<Meter>,
 }
 
 impl Sessions {
@@ -79,6 +83,9 @@ impl<M> Context<'_, M> {
         if caller.core != self.sessions.core {
             return self.host.post(caller.core, Mail(Letter::Reply(caller, reply)));
         }
+        if let Reply::Refused(refusal) = &reply {
+            self.sessions.meter.refused(refusal);
+        }
         if let Some(output) = self.output(&caller) {
             frame::encode(caller.id, &reply, output);
         }
@@ -95,6 +102,7 @@ impl<M> Context<'_, M> {
 
     /// Ends a request of this core, and returns where its reply goes, unless its caller has gone.
     fn output(&mut self, caller: &Caller) -> Option<&mut Vec<u8>> {
+        self.sessions.meter.answered(caller.kind, self.now() - caller.since);
         self.sessions.of(caller)?.release(caller);
         self.host.output(caller.connection)
     }

@@ -1,7 +1,7 @@
 //! What the node and the sequencer both do with a connection.
 //!
-//! This crate is internal. [`Server`] shakes hands, decodes requests, holds each connection to a
-//! budget, hands out the layout and passes on controllers' reports. Every other request goes to a
+//! This crate is internal. [`Server`] shakes hands, decodes requests, holds each connection to its
+//! rights and a budget, hands out the layout and passes on controllers' reports. Every other request goes to a
 //! [`Handler`], which must answer each exactly once, from any core.
 //!
 //! A connection's memory is bounded by [`limits`]: a request is admitted only while the requests
@@ -9,11 +9,18 @@
 
 mod board;
 mod context;
+mod identity;
 pub mod limits;
+mod listener;
+mod meter;
+mod secure;
 mod server;
 mod session;
 mod waiters;
 
 pub use context::{Caller, Context, Mail};
-pub use server::{Handler, Identity, Server};
+pub use identity::Identity;
+pub use listener::Listener;
+pub use meter::{Latencies, Meters};
+pub use server::{Handler, Server};
 pub use waiters::Waiters;

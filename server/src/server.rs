@@ -6,32 +6,14 @@ use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use milonga_reactor::{ConnectionId, DriveIo, Flow, Host, Service};
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::{ClusterId, ProcessId, Reply, Request, frame};
+use milonga_wire::handshake::{Greeting, HandshakeError, Role};
+use milonga_wire::{Refusal, Reply, Request, Rights, frame};
 
 use crate::board::{self, Board};
 use crate::context::{Letter, Sessions};
 use crate::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
 use crate::session::Session;
-use crate::{Caller, Context, Mail};
-
-/// Who a server is.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    /// Its cluster.
-    pub cluster: ClusterId,
-    /// This run of it.
-    pub process: ProcessId,
-    /// Its process id on its machine.
-    pub pid: u32,
-}
-
-impl Identity {
-    /// A new identity for this process.
-    pub fn new(cluster: ClusterId) -> Self {
-        Self { cluster, process: ProcessId::random(), pid: std::process::id() }
-    }
-}
+use crate::{Caller, Context, Identity, Mail};
 
 /// What is particular to one kind of server, on one core. The methods mirror [`Service`]'s.
 pub trait Handler {
@@ -60,8 +42,9 @@ pub trait Handler {
 pub struct Server<H> {
     handler: H,
     greeting: Greeting,
+    newest_format: u16,
     max_connections: usize,
-    sessions: Sessions,
+    pub(crate) sessions: Sessions,
     /// New connections, by when they must have sent their greeting.
     handshakes: VecDeque<(Instant, ConnectionId)>,
     board: Board,
@@ -69,17 +52,34 @@ pub struct Server<H> {
 
 impl<H: Handler> Server<H> {
     /// The cores of a server, one for each handler.
-    pub fn cores(cluster: ClusterId, handlers: Vec<H>) -> Vec<Self> {
+    pub fn cores(identity: Identity, handlers: Vec<H>) -> Vec<Self> {
         let max_connections = MAX_CONNECTIONS / handlers.len().max(1);
         let core = |(core, handler)| Self {
             handler,
-            greeting: Greeting::new(Role::Server, Some(cluster)),
+            greeting: Greeting::new(Role::Server, Some(identity.cluster)),
+            newest_format: identity.newest_format,
             max_connections,
-            sessions: Sessions { core, open: Default::default(), orphaned: 0 },
+            sessions: Sessions {
+                core,
+                open: Default::default(),
+                orphaned: 0,
+                meter: Default::default(),
+            },
             handshakes: VecDeque::new(),
             board: Board::default(),
         };
         handlers.into_iter().enumerate().map(core).collect()
+    }
+
+    /// Limits a connection, which has every right until then.
+    pub(crate) fn restrict(&mut self, connection: ConnectionId, rights: Option<Rights>) {
+        self.sessions.open.entry(connection).and_modify(|session| session.rights = rights);
+    }
+
+    pub(crate) fn hang_up(&self, why: &dyn std::fmt::Display) -> Flow {
+        tracing::debug!("closing a connection: {why}");
+        self.sessions.meter.turned_away.add(1);
+        Flow::Close
     }
 
     /// Reads the peer's greeting. The result is none until all of it has come.
@@ -88,16 +88,23 @@ impl<H: Handler> Server<H> {
         host: &mut impl Host<Mail<H::Mail>>,
         connection: ConnectionId,
         input: &mut BytesMut,
-    ) -> Result<Option<Role>, milonga_wire::handshake::HandshakeError> {
-        let Some(peer) = Greeting::decode(input)? else { return Ok(None) };
-        input.advance(Greeting::LEN);
-        if let Some(output) = host.output(connection) {
+    ) -> Result<Option<Role>, HandshakeError> {
+        let Some(peer) = Greeting::decode(input).transpose() else { return Ok(None) };
+        // From the greeting, a peer that is about to be refused learns why.
+        if matches!(peer, Ok(_) | Err(HandshakeError::Tls))
+            && let Some(output) = host.output(connection)
+        {
             output.extend(self.greeting.encode());
         }
+        let peer = peer?;
+        input.advance(Greeting::LEN);
         self.greeting.agree(&peer).map(|_| Some(peer.role))
     }
 
-    fn check(&self, role: Role, request: &Request) -> Result<(), Reply> {
+    fn check(&self, role: Role, rights: Option<Rights>, request: &Request) -> Result<(), Reply> {
+        if rights < Some(request.needs()) {
+            return Err(Refusal::Forbidden.into());
+        }
         if request.is_control() && role != Role::Control {
             return Err(Reply::invalid("only a control connection may ask this"));
         }
@@ -108,6 +115,12 @@ impl<H: Handler> Server<H> {
             if Some(layout.cluster) != self.greeting.cluster {
                 return Err(Reply::invalid("the layout is of another cluster"));
             }
+            if layout.format > self.newest_format {
+                return Err(Reply::invalid(format!(
+                    "the cluster has enabled format {}, and this server knows only {}; upgrade it",
+                    layout.format, self.newest_format
+                )));
+            }
         }
         Ok(())
     }
@@ -115,11 +128,20 @@ impl<H: Handler> Server<H> {
     fn dispatch(&mut self, host: &mut impl Host<Mail<H::Mail>>, caller: Caller, request: Request) {
         let cx = &mut Context { host, sessions: &mut self.sessions };
         match request {
-            Request::Layout { .. } | Request::Gossip(_) if cx.sessions.core != board::CORE => {
+            Request::Layout { .. }
+            | Request::Gossip(_)
+            | Request::Plead(_)
+            | Request::Pleas(_)
+            | Request::Hold(_)
+                if cx.sessions.core != board::CORE =>
+            {
                 cx.host.post(board::CORE, Mail(Letter::Board(caller, request)));
             }
             Request::Layout { after, wait } => self.board.layout(cx, caller, after, wait),
             Request::Gossip(report) => cx.reply(caller, self.board.gossip(cx.now(), report)),
+            Request::Plead(offset) => self.board.plead(cx, caller, offset),
+            Request::Pleas(wait) => self.board.pleas(cx, caller, wait),
+            Request::Hold(wait) => cx.reply(caller, self.board.hold(cx.now(), wait)),
             request => self.handler.request(cx, caller, request),
         }
     }
@@ -139,8 +161,10 @@ impl<H: Handler> Service for Server<H> {
     fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
         if self.sessions.open.len() < self.max_connections {
             self.sessions.open.insert(connection, Session::default());
+            self.sessions.meter.opened.add(1);
             self.handshakes.push_back((host.now() + HANDSHAKE_TIMEOUT, connection));
         } else {
+            self.hang_up(&"there are too many");
             host.close(connection);
         }
     }
@@ -151,19 +175,15 @@ impl<H: Handler> Service for Server<H> {
         connection: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow {
-        let hang_up = |error: &dyn std::error::Error| {
-            tracing::debug!("closing a connection: {error}");
-            Flow::Close
-        };
         while let Some(session) = self.sessions.open.get_mut(&connection) {
             let Some(role) = session.role else {
                 match self.greet(host, connection, input) {
                     Ok(None) => return Flow::Read,
                     Ok(Some(Role::Client)) if self.sessions.orphaned > MAX_ORPHANED => {
-                        return Flow::Close;
+                        return self.hang_up(&"closed connections still hold too much");
                     }
                     Ok(role) => self.sessions.open.entry(connection).or_default().role = role,
-                    Err(error) => return hang_up(&error),
+                    Err(error) => return self.hang_up(&error),
                 }
                 continue;
             };
@@ -173,10 +193,12 @@ impl<H: Handler> Service for Server<H> {
             let (id, mut request) = match frame::decode(input) {
                 Ok(Some(call)) => call,
                 Ok(None) => return Flow::Read,
-                Err(error) => return hang_up(&error),
+                Err(error) => return self.hang_up(&error),
             };
-            let caller = session.admit(self.sessions.core, connection, id, &mut request);
-            match self.check(role, &request) {
+            let caller =
+                session.admit(self.sessions.core, connection, id, host.now(), &mut request);
+            let rights = session.rights;
+            match self.check(role, rights, &request) {
                 Ok(()) => self.dispatch(host, caller, request),
                 Err(reply) => Context { host, sessions: &mut self.sessions }.reply(caller, reply),
             }
@@ -189,8 +211,10 @@ impl<H: Handler> Service for Server<H> {
     }
 
     fn closed(&mut self, connection: ConnectionId) {
-        let session = self.sessions.open.remove(&connection);
-        self.sessions.orphaned += session.map_or(0, |session| session.in_progress());
+        if let Some(session) = self.sessions.open.remove(&connection) {
+            self.sessions.orphaned += session.in_progress();
+            self.sessions.meter.closed.add(1);
+        }
     }
 
     fn mail(&mut self, host: &mut impl Host<Self::Mail>, Mail(letter): Self::Mail) {
@@ -220,6 +244,7 @@ impl<H: Handler> Service for Server<H> {
                 if deadline > host.now() {
                     break;
                 }
+                self.hang_up(&"it is slow to greet");
                 host.close(connection);
             }
             self.handshakes.pop_front();

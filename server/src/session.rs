@@ -1,29 +1,39 @@
-//! One connection's role and budget.
+//! One connection's role, rights and budget.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use milonga_reactor::ConnectionId;
 use milonga_wire::frame::{CallId, Message};
 use milonga_wire::handshake::Role;
 use milonga_wire::limits::MAX_LAYOUT;
-use milonga_wire::{Request, UnitOp, Wait};
+use milonga_wire::{Request, Rights, UnitOp, Wait};
 
 use crate::Caller;
 use crate::limits::{ALLOWANCE, BUDGET, MAX_WAITING};
+use crate::meter::Kind;
 
 /// What any request in progress costs, beyond its entry and its reply.
 const OVERHEAD: usize = 256;
 
-#[derive(Default)]
 pub(crate) struct Session {
     /// None until the handshake.
     pub(crate) role: Option<Role>,
+    /// None for a certificate that has no business with the log.
+    pub(crate) rights: Option<Rights>,
     charged: usize,
     waiting: usize,
     /// Requests whose replies outgrew their allowance, each with the bytes that it needs.
     deferred: VecDeque<(Caller, Request, usize)>,
     /// The part of `charged` that is for those, and so is not yet in use.
     deferred_charge: usize,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        let (rights, deferred) = (Some(Rights::Admin), VecDeque::new());
+        Self { role: None, rights, charged: 0, waiting: 0, deferred, deferred_charge: 0 }
+    }
 }
 
 impl Session {
@@ -38,9 +48,18 @@ impl Session {
         core: usize,
         connection: ConnectionId,
         id: CallId,
+        since: Instant,
         request: &mut Request,
     ) -> Caller {
-        let mut caller = Caller { core, connection, id, allowance: ALLOWANCE, charge: 0 };
+        let mut caller = Caller {
+            core,
+            connection,
+            id,
+            allowance: ALLOWANCE,
+            charge: 0,
+            kind: Kind::Wait,
+            since,
+        };
         match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
             Some(_) if self.waiting < MAX_WAITING => {
                 self.waiting += 1;
@@ -49,6 +68,7 @@ impl Session {
             Some(wait) => *wait = Wait::NONE,
             None => {}
         }
+        caller.kind = Kind::of(request);
         caller.charge = OVERHEAD + cost(request);
         self.charged += caller.charge;
         caller
@@ -86,6 +106,7 @@ impl Session {
 fn cost(request: &Request) -> usize {
     match request {
         Request::Tokens { streams, .. } => streams.len() * 128,
+        Request::Plead(_) | Request::Hold(_) => 0,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
         Request::Unit { op: UnitOp::Write { .. }, .. } => {
             request.entry().map_or(0, |entry| entry.body.len())

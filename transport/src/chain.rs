@@ -4,40 +4,54 @@
 //! and whatever the last unit holds, all hold.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
-use milonga_wire::{Entry, Offset, Refusal, Share, Stamp, UnitOp, Wait, WriteMode};
+use milonga_wire::{Entry, Offset, Refusal, Request, Share, Stamp, UnitOp, Wait, WriteMode};
 
-use crate::{CallError, Failure, Found, Unit};
+use crate::{CallError, Failure, Found, Peer, Unit};
 
 /// Holes that are filled at once.
 const FILLS_IN_FLIGHT: usize = 512;
+/// How long a plea has to be met before the call fails, and its caller pleads again.
+const PLEA_WAIT: Duration = Duration::from_millis(500);
 
 /// The units that serve some offsets, head first. It is never empty.
 #[derive(Clone)]
-pub struct Chain(pub(crate) Vec<Unit>);
+pub struct Chain {
+    pub(crate) units: Vec<Unit>,
+    pub(crate) filler: Filler,
+}
+
+/// Who settles the holes that a chain's user meets.
+#[derive(Clone)]
+pub(crate) enum Filler {
+    Caller,
+    /// For a user that may not write. It is reached through the epoch's sequencer.
+    Controller(Option<Peer>),
+}
 
 impl Chain {
     /// Every unit, head first.
     pub fn units(&self) -> &[Unit] {
-        &self.0
+        &self.units
     }
 
     /// The unit that settles races.
     pub fn head(&self) -> &Unit {
-        &self.0[0]
+        &self.units[0]
     }
 
     /// The unit that holds only complete entries.
     pub fn last(&self) -> &Unit {
-        &self.0[self.0.len() - 1]
+        &self.units[self.units.len() - 1]
     }
 
     /// Copies the head's entry down the chain. Returns the stamp that the offset settled with,
     /// which is the entry's unless the head's copy was damaged, or none if it is trimmed.
     pub async fn relay(&self, offset: Offset, entry: &Entry) -> Result<Option<Stamp>, CallError> {
-        for unit in &self.0[1..] {
+        for unit in &self.units[1..] {
             match unit.write(offset, WriteMode::Relay, entry).await? {
                 Some(stamp) if stamp == entry.stamp => {}
                 Some(_) => return Ok(self.fill(offset).await?.map(|entry| entry.stamp)),
@@ -73,8 +87,12 @@ impl Chain {
         let entry = self.settle(offset, WriteMode::Repair).await?;
         if entry.is_none() {
             // A trim that stopped halfway has left nothing to repair from, so it is finished.
-            for [earlier, later] in self.0.array_windows() {
-                later.take_marks(earlier).await?;
+            for [earlier, later] in self.units.array_windows() {
+                match later.take_marks(earlier).await {
+                    // The scrub has the rights that this caller lacks.
+                    Err(error) if error.is(&Refusal::Forbidden) => break,
+                    result => result?,
+                }
             }
         }
         Ok(entry)
@@ -108,22 +126,28 @@ impl Chain {
 
     /// Hears from every unit that the epoch stands. No later one can start until one is sealed.
     pub async fn confirm(&self) -> Result<(), CallError> {
-        try_join_all(self.0.iter().map(|unit| unit.perform(UnitOp::Confirm))).await.map(drop)
+        try_join_all(self.units.iter().map(|unit| unit.perform(UnitOp::Confirm))).await.map(drop)
     }
 
     /// The first unit whose copy is not damaged acts as the head: an entry that it lacks was
     /// never acknowledged, and its write-once rule settles a race with a slow writer.
     async fn settle(&self, offset: Offset, mode: WriteMode) -> Result<Option<Entry>, CallError> {
+        if let Filler::Controller(sequencer) = &self.filler {
+            return self.plead(sequencer.as_ref(), offset).await;
+        }
         let mut head = 0;
         let entry = loop {
-            match claim(&self.0[head], offset).await {
-                Err(error) if error.is(&Refusal::Corrupt) && head + 1 < self.0.len() => head += 1,
+            match claim(&self.units[head], offset).await {
+                Err(error) if error.is(&Refusal::Corrupt) && head + 1 < self.units.len() => {
+                    head += 1
+                }
                 result => break result?,
             }
         };
         let Some(entry) = entry else { return Ok(None) };
-        let later = self.0[head + 1..].iter().map(|unit| (unit, mode));
-        for (unit, mode) in later.chain(self.0[..head].iter().map(|unit| (unit, WriteMode::Repair)))
+        let later = self.units[head + 1..].iter().map(|unit| (unit, mode));
+        for (unit, mode) in
+            later.chain(self.units[..head].iter().map(|unit| (unit, WriteMode::Repair)))
         {
             match unit.write(offset, mode, &entry).await {
                 Ok(Some(stamp)) if stamp == entry.stamp => {}
@@ -135,6 +159,31 @@ impl Chain {
             }
         }
         Ok(Some(entry))
+    }
+
+    /// Has a controller settle an offset, and believes only the last unit, as any reader does.
+    async fn plead(
+        &self,
+        sequencer: Option<&Peer>,
+        offset: Offset,
+    ) -> Result<Option<Entry>, CallError> {
+        if let Some(sequencer) = sequencer {
+            sequencer.call(Request::Plead(offset)).await?;
+        }
+        match self.last().read(offset, PLEA_WAIT.into()).await {
+            Ok(Found::Entry(entry)) => return Ok(Some(entry)),
+            Ok(Found::Trimmed) => return Ok(None),
+            Ok(Found::Unwritten) => {}
+            Err(error) if error.is(&Refusal::Corrupt) => {
+                let copies = join_all(self.units.iter().map(|unit| unit.verify(offset))).await;
+                if copies.iter().all(|copy| copy.as_ref().is_err_and(|it| it.is(&Refusal::Corrupt)))
+                {
+                    return Err(error);
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        Err(self.last().peer.error(Failure::Unsettled(offset)))
     }
 }
 

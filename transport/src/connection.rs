@@ -7,12 +7,12 @@ use std::{io, mem};
 
 use bytes::BytesMut;
 use milonga_wire::frame::{self, CallId, FrameError};
-use milonga_wire::handshake::Greeting;
 use milonga_wire::{Address, Epoch, Reply, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use crate::dialer::hung_up;
 use crate::{Dialer, Failure, Socket};
 
 /// The room offered to a read follows the traffic, so that an idle connection costs little.
@@ -96,10 +96,9 @@ impl Connection {
     pub(crate) async fn run(self: Arc<Self>) {
         loop {
             self.wait_for_output().await;
-            let failure = match timeout(self.dialer.patience, self.open()).await {
-                Ok(Ok(socket)) => Failure::Lost(Arc::new(self.serve(socket).await)),
-                Ok(Err(failure)) => failure,
-                Err(_) => Failure::Connect(Arc::new(self.silence())),
+            let failure = match self.dialer.open(&self.address).await {
+                Ok(socket) => Failure::Lost(Arc::new(self.serve(socket).await)),
+                Err(failure) => failure,
             };
             let mut state = self.state();
             state.output = Vec::new();
@@ -112,22 +111,6 @@ impl Connection {
     async fn wait_for_output(&self) {
         while self.state().output.is_empty() {
             self.has_output.notified().await;
-        }
-    }
-
-    async fn open(&self) -> Result<Box<dyn Socket>, Failure> {
-        let failed = |error| Failure::Connect(Arc::new(error));
-        let mut socket = self.dialer.network.connect(&self.address).await.map_err(failed)?;
-        let ours = Greeting::new(self.dialer.role, self.dialer.cluster);
-        socket.write_all(&ours.encode()).await.map_err(failed)?;
-        let mut input = Vec::with_capacity(Greeting::LEN);
-        loop {
-            if let Some(theirs) = Greeting::decode(&input).map_err(Failure::Handshake)? {
-                return ours.agree(&theirs).map(|_| socket).map_err(Failure::Handshake);
-            }
-            if socket.read_buf(&mut input).await.map_err(failed)? == 0 {
-                return Err(failed(hung_up()));
-            }
         }
     }
 
@@ -150,6 +133,7 @@ impl Connection {
             self.wait_for_output().await;
             mem::swap(&mut batch, &mut self.state().output);
             socket.write_all(&batch).await?;
+            socket.flush().await?;
             batch.clear();
             batch.shrink_to(MAX_KEPT_OUTPUT);
         }
@@ -202,16 +186,8 @@ impl Connection {
             let state = self.state();
             let owed_since = state.calls.values().map(|call| call.due).min();
             if owed_since.is_some_and(|due| due.max(state.heard).elapsed() >= patience) {
-                return Err(self.silence());
+                return Err(self.dialer.silence());
             }
         }
     }
-
-    fn silence(&self) -> io::Error {
-        io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {:?}", self.dialer.patience))
-    }
-}
-
-fn hung_up() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")
 }

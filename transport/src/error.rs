@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use milonga_wire::handshake::HandshakeError;
-use milonga_wire::{Address, Refusal};
+use milonga_wire::{Address, Offset, Refusal};
 
 /// A call that got no useful answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -25,6 +25,12 @@ pub enum Failure {
     /// It was not sent, and will fail again.
     #[error(transparent)]
     Handshake(HandshakeError),
+    /// It was not sent, because one end refused the other's certificate.
+    #[error("{0}")]
+    Tls(String),
+    /// A reader that may not write has asked a controller to settle the offset, and none has yet.
+    #[error("offset {0} is a hole, and no controller has filled it for this read-only client")]
+    Unsettled(Offset),
     /// The connection broke or fell silent.
     #[error("the connection was lost: {0}")]
     Lost(Arc<io::Error>),
@@ -45,6 +51,7 @@ impl CallError {
         match self.failure {
             Failure::Refused(Refusal::OutOfService) => true,
             Failure::Connect(_) | Failure::Handshake(_) | Failure::Refused(_) => false,
+            Failure::Tls(_) | Failure::Unsettled(_) => false,
             Failure::Lost(_) | Failure::Superseded | Failure::Unexpected => true,
         }
     }

@@ -11,6 +11,7 @@
 
 mod chain;
 mod connection;
+mod dialer;
 mod error;
 mod latest;
 mod network;
@@ -19,9 +20,10 @@ mod unit;
 mod view;
 
 pub use chain::Chain;
+pub use dialer::Dialer;
 pub use error::{CallError, Failure};
 pub use latest::Latest;
 pub use network::{Network, Socket, Tcp};
-pub use peer::{Dialer, Peer, Peers};
+pub use peer::{Peer, Peers};
 pub use unit::{Found, Unit};
 pub use view::View;

@@ -2,46 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use milonga_wire::handshake::Role;
 use milonga_wire::{
-    Address, Backpointers, ClusterId, Epoch, Layout, Offset, Reply, Request, Status, StreamId, Wait,
+    Address, Backpointers, Epoch, Layout, Offset, Reply, Request, Rights, Status, StreamId, Wait,
 };
 use tokio::task::JoinHandle;
 
 use crate::connection::Connection;
-use crate::{CallError, Failure, Network, Tcp};
-
-/// How connections are made.
-#[derive(Clone)]
-pub struct Dialer {
-    /// Where sockets come from.
-    pub network: Arc<dyn Network>,
-    /// What the connections are for.
-    pub role: Role,
-    /// The cluster that servers must belong to, if it is known.
-    pub cluster: Option<ClusterId>,
-    /// How long a server can stay silent while it owes an answer before its connection is closed.
-    pub patience: Duration,
-}
-
-impl Dialer {
-    /// A dialer on the machine's own network.
-    pub fn new(role: Role, cluster: Option<ClusterId>) -> Self {
-        Self { network: Arc::new(Tcp), role, cluster, patience: Duration::from_secs(3) }
-    }
-
-    /// A peer with a connection of its own, which is opened by the first call.
-    ///
-    /// # Panics
-    /// Outside a tokio runtime.
-    pub fn peer(&self, address: Address) -> Peer {
-        let connection = Arc::new(Connection::new(address, self.clone()));
-        let task = tokio::spawn(connection.clone().run());
-        Peer(Arc::new(Handle { connection, task }))
-    }
-}
+use crate::{CallError, Dialer, Failure};
 
 struct Handle {
     connection: Arc<Connection>,
@@ -59,6 +27,12 @@ impl Drop for Handle {
 pub struct Peer(Arc<Handle>);
 
 impl Peer {
+    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
+        let connection = Arc::new(Connection::new(address, dialer));
+        let task = tokio::spawn(connection.clone().run());
+        Self(Arc::new(Handle { connection, task }))
+    }
+
     /// Where the server listens.
     pub fn address(&self) -> &Address {
         &self.0.connection.address
@@ -121,6 +95,22 @@ impl Peer {
         }
     }
 
+    /// See [`Request::Pleas`].
+    pub async fn pleas(&self, wait: Wait) -> Result<Vec<Offset>, CallError> {
+        match self.call(Request::Pleas(wait)).await? {
+            Reply::Pleas(offsets) => Ok(offsets),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Hold`].
+    pub async fn hold(&self, wait: Wait) -> Result<bool, CallError> {
+        match self.call(Request::Hold(wait)).await? {
+            Reply::Hold(is_held) => Ok(is_held),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
     /// See [`Request::Tail`].
     pub async fn tail(
         &self,
@@ -146,6 +136,11 @@ impl Peers {
     /// No peers yet.
     pub fn new(dialer: Dialer) -> Self {
         Self { dialer, peers: BTreeMap::new() }
+    }
+
+    /// What their user will ask for.
+    pub fn rights(&self) -> Rights {
+        self.dialer.rights
     }
 
     /// The peer for an address.

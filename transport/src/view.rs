@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use milonga_wire::{Layout, Offset, Share, UnitId};
+use milonga_wire::{Layout, Offset, Rights, Share, UnitId};
 
+use crate::chain::Filler;
 use crate::{Chain, Peer, Peers, Unit};
 
 /// The means to call every server of one layout, in its epoch.
@@ -31,11 +32,17 @@ impl View {
             })
             .map(|unit| (unit.id, unit))
             .collect();
-        let chain = |chain: &milonga_wire::Chain| {
-            Chain(chain.units.iter().map(|id| units[id].clone()).collect())
+        let sequencer = layout.sequencer.as_ref().map(|sequencer| peers.get(&sequencer.address));
+        let filler = match peers.rights() {
+            Rights::Read => Filler::Controller(sequencer.clone()),
+            Rights::Write | Rights::Admin => Filler::Caller,
+        };
+        let chain = |chain: &milonga_wire::Chain| Chain {
+            units: chain.units.iter().map(|id| units[id].clone()).collect(),
+            filler: filler.clone(),
         };
         Self {
-            sequencer: layout.sequencer.as_ref().map(|sequencer| peers.get(&sequencer.address)),
+            sequencer,
             chains: layout.extents.iter().map(|e| e.chains.iter().map(chain).collect()).collect(),
             units,
             layout,

@@ -8,6 +8,9 @@ pub const VERSION: u16 = 1;
 pub const OLDEST_VERSION: u16 = 1;
 
 const MAGIC: [u8; 7] = *b"milonga";
+/// The first bytes of the records that a TLS server and a TLS client begin with.
+const TLS_ALERT: u8 = 21;
+const TLS_HANDSHAKE: u8 = 22;
 const NO_CLUSTER: [u8; 16] = [0; 16];
 
 /// What a connection is for.
@@ -27,6 +30,9 @@ pub enum HandshakeError {
     /// The bytes are not a greeting.
     #[error("the peer does not speak Milonga's protocol")]
     NotMilonga,
+    /// The bytes are of TLS, which this end does not speak.
+    #[error("the peer uses TLS; give --tls or MILONGA_TLS a folder that `milonga certs` made")]
+    Tls,
     /// No version is common to both.
     #[error(
         "the peer speaks protocol versions {oldest} to {newest} and this build speaks \
@@ -79,6 +85,9 @@ impl Greeting {
 
     /// The greeting at the start of `input`, if all of it has arrived.
     pub fn decode(input: &[u8]) -> Result<Option<Self>, HandshakeError> {
+        if let [TLS_ALERT | TLS_HANDSHAKE, ..] = input {
+            return Err(HandshakeError::Tls);
+        }
         if input.iter().zip(MAGIC).any(|(byte, expected)| *byte != expected) {
             return Err(HandshakeError::NotMilonga);
         }

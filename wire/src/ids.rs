@@ -146,6 +146,11 @@ impl Address {
     pub fn host(&self) -> &str {
         self.0.rsplit_once(':').map_or(&self.0, |(host, _)| host)
     }
+
+    /// The host, without the brackets of an IPv6 address.
+    pub fn bare_host(&self) -> &str {
+        self.host().trim_matches(['[', ']'])
+    }
 }
 
 impl FromStr for Address {

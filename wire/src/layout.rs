@@ -8,15 +8,23 @@ use serde::{Deserialize, Serialize};
 use crate::limits::{MAX_COPIES, MAX_LAYOUT};
 use crate::{Address, ClusterId, Epoch, Offset, ProcessId, UnitId};
 
+/// The newest generation of stored formats that this build knows.
+pub const FORMAT: u16 = 1;
+
 /// Who serves what, in one epoch. The papers call it a projection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
+    /// The generation of formats that the operator has enabled. Nothing is stored in a newer one,
+    /// so that an upgrade can be rolled back.
+    pub format: u16,
     /// The cluster that this describes.
     pub cluster: ClusterId,
     /// The first member of its first layout. It tells the cluster from an earlier one of its name.
     pub origin: UnitId,
     /// The epoch in which it holds.
     pub epoch: Epoch,
+    /// Why the epoch before ended, for operators.
+    pub why: String,
     /// The first offset that this epoch grants. It never falls from one epoch to the next.
     pub base: Offset,
     /// The sequencer of this epoch. A cluster's first layout has none.
@@ -62,6 +70,9 @@ pub enum Halt {
     Full,
     /// Too few units are alive to form a chain.
     TooFewUnits,
+    /// The backup with this checksum is being loaded. Until it is whole nothing may be read or
+    /// filled either, since its offsets would pass for holes.
+    Restoring(u32),
 }
 
 /// A unit that belongs to the cluster.
@@ -187,6 +198,11 @@ impl Layout {
         self.extents.first().map_or(self.base, |extent| extent.start)
     }
 
+    /// Whether a backup is being loaded.
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.halt, Some(Halt::Restoring(_)))
+    }
+
     /// The member with this id.
     pub fn member(&self, id: UnitId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
@@ -236,6 +252,7 @@ impl Layout {
     pub fn validate(&self) -> Result<(), InvalidLayout> {
         let require = |holds: bool, rule| if holds { Ok(()) } else { Err(InvalidLayout(rule)) };
         require(self.encoded_len() <= MAX_LAYOUT, "it is larger than 256 KiB")?;
+        require(self.format > 0, "its format is zero")?;
         require(self.base < Offset::END, "its base is past the last offset")?;
         require((1..=MAX_COPIES).contains(&self.copies), "copies is not from 1 to 16")?;
         require((1..=self.copies).contains(&self.min_copies), "min_copies is out of range")?;

@@ -13,12 +13,15 @@ mod ids;
 mod layout;
 pub mod limits;
 mod message;
+mod rights;
 mod status;
 
 pub use entry::{Backpointers, Entry, Links, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, UnitId};
 pub use layout::{
-    Chain, Extent, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share, WriteOff,
+    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
+    WriteOff,
 };
 pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
+pub use rights::Rights;
 pub use status::{Doubt, Report, SequencerStatus, Status, UnitStatus};

@@ -16,6 +16,8 @@ pub const MAX_TOKENS: u32 = 1 << 16;
 pub const PAGE: usize = 4096;
 /// Bytes in an encoded layout.
 pub const MAX_LAYOUT: usize = 256 << 10;
+/// Bytes in a layout's account of why its epoch began.
+pub const MAX_WHY: usize = 1024;
 /// Units in a chain of full strength. One whose units are being replaced can have twice as many.
 pub const MAX_COPIES: usize = 16;
 /// Bytes in a message, less the body of the entry that it may carry.

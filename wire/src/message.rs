@@ -85,6 +85,15 @@ pub enum Request {
     /// To a node: stops serving a unit that has left the layout, and closes its drive cleanly. Then
     /// gives [`Reply::Done`].
     Detach(UnitId),
+    /// To the sequencer, from a reader that may not write: asks a controller to settle an offset.
+    /// Gives [`Reply::Done`], which promises nothing.
+    Plead(Offset),
+    /// From a controller to the sequencer: takes the offsets that readers wait for, and waits this
+    /// long for the first. Gives [`Reply::Pleas`].
+    Pleas(Wait),
+    /// To a sequencer: asks runtimes to forget no history for at least this long. With no wait, it
+    /// only asks whether somebody has. Gives [`Reply::Hold`].
+    Hold(Wait),
 }
 
 /// What a unit can be asked. Each change is durable before it is answered.
@@ -207,6 +216,10 @@ pub enum Reply {
         /// One past the highest offset written, filled or trimmed.
         tail: Offset,
     },
+    /// Offsets to settle, in rising order.
+    Pleas(Vec<Offset>),
+    /// Whether history is held.
+    Hold(bool),
 }
 
 /// A page of the entries that a unit holds.
@@ -265,6 +278,9 @@ pub enum Refusal {
     /// The request breaks the protocol.
     #[error("invalid request: {0}")]
     Invalid(String),
+    /// The connection lacks the rights that the request [needs](Request::needs).
+    #[error("this certificate's role does not allow the call")]
+    Forbidden,
 }
 
 impl Reply {
@@ -296,6 +312,7 @@ impl Request {
         match self {
             Self::Layout { wait, .. }
             | Self::Tail { wait, .. }
+            | Self::Pleas(wait)
             | Self::Unit { op: UnitOp::Read { wait, .. }, .. } => Some(wait),
             _ => None,
         }
@@ -308,6 +325,7 @@ impl Request {
             self,
             Self::Gossip(_)
                 | Self::Announce(_)
+                | Self::Pleas(_)
                 | Self::Attach(_)
                 | Self::Detach(_)
                 | Self::Unit { op: Seal | Install(_) | Vouch { .. } | Discard(_) | Cover(_), .. }

@@ -13,6 +13,10 @@ pub struct Status {
     pub process: ProcessId,
     /// Its process id on its machine.
     pub pid: u32,
+    /// Its release.
+    pub version: String,
+    /// The newest [format](crate::Layout::format) that it knows.
+    pub newest_format: u16,
     /// Present on a sequencer.
     pub sequencer: Option<SequencerStatus>,
     /// On a node, the drives that it could open.
@@ -74,6 +78,10 @@ pub struct UnitStatus {
     pub written_bytes: u64,
     /// The part of those that compaction wrote.
     pub moved_bytes: u64,
+    /// Entries read from the drive since the node started.
+    pub reads: u64,
+    /// The room for appends on the empty drive.
+    pub capacity_bytes: u64,
     /// Damaged entries and indexes met since the node started.
     pub corruptions: u64,
 }

@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use milonga_transport::Dialer;
+use milonga_wire::Address;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
@@ -20,9 +22,10 @@ impl From<Malformed> for io::Error {
 }
 
 /// What a server answers to a four-letter word.
-pub async fn four_letters(address: &str, word: &str) -> io::Result<String> {
-    let (mut socket, mut answer) = (TcpStream::connect(address).await?, String::new());
+pub async fn four_letters(dialer: &Dialer, address: &Address, word: &str) -> io::Result<String> {
+    let (mut socket, mut answer) = (dialer.connect(address).await?, String::new());
     socket.write_all(word.as_bytes()).await?;
+    socket.flush().await?;
     socket.take(MAX_TEXT).read_to_string(&mut answer).await?;
     Ok(answer)
 }
@@ -99,7 +102,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
 
     /// Sends what is queued.
     pub async fn flush(&mut self) -> io::Result<()> {
-        self.socket.write_all(&std::mem::take(&mut self.unsent)).await
+        self.socket.write_all(&std::mem::take(&mut self.unsent)).await?;
+        self.socket.flush().await
     }
 
     /// Sends what is queued, and takes the next reply or event.

@@ -1,11 +1,12 @@
 //! One connection's socket: the only I/O between a client and the hub.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Fuse, FutureExt};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use milonga_tls::Role;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use crate::gateway::Gateway;
@@ -18,19 +19,32 @@ const READ_BYTES: usize = 64 << 10;
 /// An empty buffer that has grown past this is freed.
 const KEPT_BYTES: usize = 256 << 10;
 
-pub(crate) async fn serve(gateway: Gateway, socket: impl AsyncRead + AsyncWrite, peer: SocketAddr) {
-    let (source, sink) = tokio::io::split(socket);
-    match (Connection { gateway, source, sink, buffers: Buffers::default() }).run(peer).await {
+pub(crate) async fn serve(
+    gateway: Gateway,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
+) {
+    let ended = match gateway.settings.tls.clone() {
+        None => Connection::new(gateway, socket).run(peer, None).await,
+        Some(tls) => match timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await {
+            Ok(Ok((socket, role))) => Connection::new(gateway, socket).run(peer, Some(role)).await,
+            Ok(Err(error)) => Err(End::Tls(error.to_string())),
+            Err(_) => Err(End::Over("the time for a TLS handshake")),
+        },
+    };
+    match ended {
         Ok(()) => {}
-        Err(end @ (End::Closed | End::Socket(_))) => tracing::debug!("{peer} has gone: {end}"),
+        Err(end @ (End::Closed | End::Stopping | End::Socket(_))) => {
+            tracing::debug!("{peer} has gone: {end}")
+        }
         Err(end) => tracing::info!("{peer} is dropped: {end}"),
     }
 }
 
-struct Connection<R, W> {
+struct Connection<S> {
     gateway: Gateway,
-    source: R,
-    sink: W,
+    source: ReadHalf<S>,
+    sink: WriteHalf<S>,
     buffers: Buffers,
 }
 
@@ -57,12 +71,36 @@ async fn receive(
     }
 }
 
-impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
-    async fn run(mut self, peer: SocketAddr) -> Result<(), End> {
+/// Sends the rest of `output`. It can be dropped and called again.
+async fn send(
+    sink: &mut (impl AsyncWrite + Unpin),
+    output: &[u8],
+    sent: &mut usize,
+) -> io::Result<()> {
+    while *sent < output.len() {
+        match sink.write(&output[*sent..]).await? {
+            0 => return Err(ErrorKind::WriteZero.into()),
+            count => *sent += count,
+        }
+    }
+    sink.flush().await
+}
+
+impl<S: AsyncRead + AsyncWrite> Connection<S> {
+    fn new(gateway: Gateway, socket: S) -> Self {
+        let (source, sink) = tokio::io::split(socket);
+        Self { gateway, source, sink, buffers: Buffers::default() }
+    }
+
+    async fn run(mut self, peer: SocketAddr, role: Option<Role>) -> Result<(), End> {
         let too_slow = |_| End::Over("the time to ask for a session");
         if let Some(length) =
             timeout(GREETING_TIME, self.first_packet()).await.map_err(too_slow)??
         {
+            // Even a session is a write.
+            if role == Some(Role::Reader) {
+                return Err(End::ReadOnly);
+            }
             let Buffers { input, output, .. } = &mut self.buffers;
             let link = handshake::greet(&self.gateway, peer, &input[4..length], output).await?;
             input.advance(length);
@@ -73,7 +111,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         timeout(GREETING_TIME, self.sink.write_all(&self.buffers.output))
             .await
             .map_err(too_slow)??;
-        Ok(self.sink.shutdown().await?)
+        Ok(timeout(GREETING_TIME, self.sink.shutdown()).await.map_err(too_slow)??)
     }
 
     /// The length of the request for a session, or none for a four-letter word, which is answered.
@@ -122,13 +160,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             }
             tokio::select! {
                 biased;
-                written = sink.write(&output[sent..]), if !output.is_empty() => {
-                    sent += written?;
-                    if sent == output.len() {
-                        sent = 0;
-                        output.clear();
-                        output.shrink_to(KEPT_BYTES);
-                    }
+                written = send(&mut sink, output, &mut sent), if !output.is_empty() => {
+                    written?;
+                    sent = 0;
+                    output.clear();
+                    output.shrink_to(KEPT_BYTES);
                 }
                 () = wake.notified() => {}
                 Err(error) = &mut last_write => return Err(error.into()),

@@ -7,13 +7,15 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use milonga_objects::namespace::Error;
 use milonga_objects::namespace::record::Update;
 use milonga_objects::{Error as RuntimeError, Namespace};
+use milonga_reactor::Quota;
+use milonga_tls::Credentials;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection;
 use crate::hub::Hub;
@@ -23,6 +25,9 @@ use crate::limits::MAX_CONNECTIONS;
 const TICKS_PER_TIMEOUT: u32 = 20;
 /// The pause after a failure to accept, which is usually for want of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How long the requests in flight have to be answered, once a gateway stops.
+const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 /// What a gateway can be told.
 #[derive(Clone, Debug)]
@@ -35,6 +40,10 @@ pub struct Settings {
     pub sweep_interval: Duration,
     /// The digest identity, written `user:hash`, that no ACL binds.
     pub superuser: Option<String>,
+    /// With these, every client must speak TLS and show a certificate.
+    pub tls: Option<Credentials>,
+    /// The connections that one host may have.
+    pub connections_per_host: usize,
 }
 
 impl Default for Settings {
@@ -45,6 +54,8 @@ impl Default for Settings {
             max_session_timeout: Duration::from_secs(40),
             sweep_interval: Duration::from_secs(5),
             superuser: None,
+            tls: None,
+            connections_per_host: Quota::USUAL,
         }
     }
 }
@@ -59,20 +70,22 @@ pub(crate) struct Gateway {
 
 /// Serves these connections, each from its address, until the namespace can no longer be used. It
 /// outlasts failures of the log. Dropping it drops the connections, and leaves their sessions.
-pub async fn serve<S: AsyncRead + AsyncWrite + Send + 'static>(
+///
+/// When `connections` ends, it takes no more requests, answers those that it has, and returns.
+pub async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     namespace: Namespace,
     settings: Settings,
     connections: impl Stream<Item = io::Result<(S, SocketAddr)>>,
-) -> Error {
+) -> Result<(), Error> {
     let hub = Arc::new(Mutex::new(Hub::new(settings.superuser.clone())));
     let gateway = Gateway { namespace, settings: Arc::new(settings), hub };
     tokio::select! {
         biased;
-        Err(error) = gateway.follow() => error.into(),
-        error = gateway.namespace.upkeep(gateway.settings.sweep_interval) => error,
+        Err(error) = gateway.follow() => Err(error.into()),
+        error = gateway.namespace.upkeep(gateway.settings.sweep_interval) => Err(error),
         never = gateway.renew() => match never {},
         never = gateway.drop_unconfirmed() => match never {},
-        () = gateway.accept(connections) => RuntimeError::Closed.into(),
+        () = gateway.accept(connections) => Ok(()),
     }
 }
 
@@ -128,16 +141,20 @@ impl Gateway {
         }
     }
 
-    async fn accept<S: AsyncRead + AsyncWrite + Send + 'static>(
+    async fn accept<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         &self,
         connections: impl Stream<Item = io::Result<(S, SocketAddr)>>,
     ) {
         let (mut connections, mut tasks) = (pin!(connections), JoinSet::new());
+        let quota = Quota::new(self.settings.connections_per_host);
         while let Some(accepted) = connections.next().await {
             while tasks.try_join_next().is_some() {}
             match accepted {
                 Ok((socket, peer)) if tasks.len() < MAX_CONNECTIONS => {
-                    tasks.spawn(connection::serve(self.clone(), socket, peer));
+                    let Some(permit) = quota.admit(peer.ip()) else { continue };
+                    tasks.spawn(
+                        connection::serve(self.clone(), socket, peer).map(|()| drop(permit)),
+                    );
                 }
                 Ok((_, peer)) => {
                     tracing::warn!("{peer} is refused: there are {MAX_CONNECTIONS} connections")
@@ -148,5 +165,7 @@ impl Gateway {
                 }
             }
         }
+        self.hub().stop();
+        let _ = timeout(DRAIN_TIME, async { while tasks.join_next().await.is_some() {} }).await;
     }
 }

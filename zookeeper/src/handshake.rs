@@ -30,9 +30,11 @@ pub(crate) async fn greet(
 
     let (namespace, asked) = (gateway.namespace.handle(), Instant::now());
     // Such a client comes from another namespace or from ZooKeeper, where its session id means
-    // something else.
-    let is_ahead =
-        seen > namespace.read_stale(View::zxid)? && seen > namespace.read(View::zxid).await?;
+    // something else. An update, unlike a read, also makes the zxid leap past a restore.
+    let is_ahead = seen > namespace.read_stale(View::zxid)? && {
+        namespace.update(Update::Renew(Vec::new())).await?;
+        seen > namespace.read_stale(View::zxid)?
+    };
     let (password, output) = match (session, password) {
         (0, _) if is_ahead => return Err(End::Ahead(seen)),
         (0, _) => {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use milonga_objects::{Error, Map, Runtime};
+use milonga_transport::Dialer;
+use milonga_wire::Address;
 use tokio::time::timeout;
 
 use crate::{client, words};
@@ -33,12 +34,18 @@ pub async fn list(runtime: &Runtime) -> Result<Vec<String>, Error> {
     }
 }
 
-/// The process id of each of these gateways that answers.
-pub async fn probe(addresses: &[String]) -> Vec<Option<u32>> {
-    let pid = async |address: &String| {
-        let environment =
-            timeout(PROBE_TIME, client::four_letters(address, "envi")).await.ok()?.ok()?;
-        environment.lines().find_map(|line| line.strip_prefix(words::PID)?.parse().ok())
+/// The process id and the release of a gateway, if it answers.
+///
+/// The list does not say which gateways leave their port plain, and the question is no secret, so
+/// one that fails over TLS is asked without.
+pub async fn probe(dialer: &Dialer, address: &Address) -> Option<(u32, String)> {
+    let ask =
+        async |dialer| timeout(PROBE_TIME, client::four_letters(dialer, address, "envi")).await;
+    let plain = dialer.clone().with_tls(None);
+    let environment = match ask(dialer).await.ok()? {
+        Err(_) if dialer.tls.is_some() => ask(&plain).await.ok()?.ok()?,
+        answer => answer.ok()?,
     };
-    join_all(addresses.iter().map(pid)).await
+    let field = |name| environment.lines().find_map(|line| line.strip_prefix(name));
+    Some((field(words::PID)?.parse().ok()?, field(words::RELEASE)?.into()))
 }

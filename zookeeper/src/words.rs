@@ -15,6 +15,7 @@ const VERSION: &str = concat!("3.8.0-milonga-", env!("CARGO_PKG_VERSION"));
 const MODE: &str = "follower";
 /// The line of `envi` that tells a gateway from a ZooKeeper.
 pub(crate) const PID: &str = "milonga.pid=";
+pub(crate) const RELEASE: &str = "milonga.version=";
 
 pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error> {
     let namespace = gateway.namespace.handle();
@@ -24,8 +25,9 @@ pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error>
         b"ruok" => "imok".into(),
         b"isro" => "rw".into(),
         b"envi" => format!(
-            "Environment:\nzookeeper.version={VERSION}\nmilonga.namespace={}\n{PID}{}\n",
+            "Environment:\nzookeeper.version={VERSION}\nmilonga.namespace={}\n{RELEASE}{}\n{PID}{}\n",
             namespace.name(),
+            env!("CARGO_PKG_VERSION"),
             std::process::id()
         ),
         b"srvr" => format!("Zookeeper version: {VERSION}\n{}", look(summary)?),

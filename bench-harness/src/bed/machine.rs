@@ -99,7 +99,8 @@ impl Machine {
             Reach::Namespace(namespace) => namespace.command(&self.binary),
             Reach::Ssh(folder) => return piped(folder.login.program(&self.binary, arguments)),
         };
-        command.args(arguments);
+        // A cluster that is started here has the credentials that its file names.
+        command.args(arguments).env_remove("MILONGA_TLS");
         piped(command)
     }
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use milonga_control::{ClusterFile, Layouts};
+use milonga_tls::{Authority, Role};
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,7 @@ use crate::{Error, Result};
 
 pub(super) const DRIVES: &str = "drives";
 pub(super) const LAYOUTS: &str = "layouts";
+const CERTS: &str = "certs";
 const LOGS: &str = "logs";
 const CLUSTER_FILE: &str = "cluster.toml";
 const RECORD: &str = "local.toml";
@@ -104,7 +106,7 @@ impl Directory {
     /// Clears away an unfinished cluster, and marks the next as unfinished.
     pub(super) fn begin(&self) -> Result<()> {
         let unfinished = self.path.join(CREATING).exists();
-        let ours = [CLUSTER_FILE, RECORD, DRIVES, LAYOUTS].map(|name| self.path.join(name));
+        let ours = [CLUSTER_FILE, RECORD, DRIVES, LAYOUTS, CERTS].map(|name| self.path.join(name));
         for path in ours.iter().filter(|path| path.exists()) {
             if !unfinished {
                 return Err(Error::Settings(format!(
@@ -118,6 +120,28 @@ impl Directory {
         self.write(CREATING, "")?;
         let drives = self.path.join(DRIVES);
         fs::create_dir(&drives).doing_to("create", &drives)
+    }
+
+    /// Gives a cluster that has no certificates a folder of them for each role. Its file names the
+    /// one that all its servers share.
+    pub(super) fn certify(&self, file: ClusterFile) -> Result<ClusterFile> {
+        let (certs, servers) = (self.path.join(CERTS), file.servers());
+        if !certs.exists() {
+            let draft = tempfile::tempdir_in(&self.path).doing_to("write in", &self.path)?;
+            let authority = Authority::create(&draft.path().join("authority"))?;
+            let mut hosts = Vec::from_iter(servers.iter().map(|it| it.bare_host()));
+            hosts.dedup();
+            for role in Role::ALL {
+                authority.issue(
+                    role,
+                    &hosts,
+                    Authority::USUAL_LIFE,
+                    &draft.path().join(role.name()),
+                )?;
+            }
+            fs::rename(draft.keep(), &certs).doing_to("write", &certs)?;
+        }
+        Ok(ClusterFile { tls: file.tls.or(Some(certs.join(Role::Server.name()))), ..file })
     }
 
     /// Refuses drives that would fail only after they had filled the disk.
@@ -153,7 +177,13 @@ impl Directory {
             Layouts::Directory(path) => Some(path),
             _ => None,
         };
-        for path in file.nodes.iter_mut().flat_map(|node| &mut node.drives).chain(layouts) {
+        for path in file
+            .nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.drives)
+            .chain(layouts)
+            .chain(&mut file.tls)
+        {
             *path = path.strip_prefix(&self.path).unwrap_or(path).to_owned();
         }
         let draft = self.draft(CLUSTER_FILE, &file.to_toml()?)?;

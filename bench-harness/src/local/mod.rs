@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use milonga_client::Client;
 use milonga_control::{ClusterFile, ClusterStatus};
-use milonga_wire::{Address, Halt, Layout};
+use milonga_wire::{Address, Layout};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -40,6 +40,7 @@ pub struct LocalCluster {
     site: Site,
     directory: Directory,
     file: ClusterFile,
+    endpoint: Endpoint,
     options: LocalOptions,
     pinned: bool,
 }
@@ -82,8 +83,7 @@ impl LocalCluster {
             let layout = endpoint.serving().await?;
             match layout.halt {
                 None => Ok(layout),
-                Some(Halt::Full) => Err("every chain is full".into()),
-                Some(Halt::TooFewUnits) => Err("too few drives are alive".into()),
+                Some(halt) => Err(milonga_client::Error::from(halt).to_string()),
             }
         };
         retry(READY_PATIENCE, attempt).await.map_err(|why| Error::TimedOut {
@@ -159,7 +159,7 @@ impl LocalCluster {
 
     /// How to reach the cluster.
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint::from(&self.file)
+        self.endpoint.clone()
     }
 
     /// The machines for load to come from.

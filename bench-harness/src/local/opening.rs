@@ -15,7 +15,7 @@ use super::server::Launch;
 use super::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 use crate::bed::{Seat, Site};
 use crate::error::Doing;
-use crate::{BedKind, Error, Result};
+use crate::{BedKind, Endpoint, Error, Result};
 
 impl LocalCluster {
     /// Opens the cluster in a directory, or makes one there. The nodes of a new cluster are left
@@ -28,14 +28,23 @@ impl LocalCluster {
         if matches!(options.place, Place::Kept(_)) && options.bed.kind() != BedKind::Local {
             return Err(Error::Settings("only a cluster on loopback can be kept".into()));
         }
+        if options.secure && options.bed.kind() == BedKind::Ssh {
+            return Err(Error::Settings(
+                "keys are not copied over ssh; deploy a secured cluster, and give --cluster".into(),
+            ));
+        }
         let directory = Directory::open(&options.place).await?;
+        let settle = |file| match options.applied_to(file) {
+            file if options.secure => directory.certify(file),
+            file => Ok(file),
+        };
         let site = Site::make(&options.bed, &options.shape, &options.binary).await?;
         let count = options.shape.servers();
         if let Some(record) = Record::read(directory.path())? {
             agree(directory.path(), &record, &options)?;
             let ports = Ports::exactly(record.first_port, count).await?;
             let found = directory.load()?;
-            let wanted = options.applied_to(found.clone());
+            let wanted = settle(found.clone())?;
             let file = if wanted == found { found } else { directory.save(wanted)? };
             return Self::assemble(directory, site, ports, file, options);
         }
@@ -50,7 +59,7 @@ impl LocalCluster {
             directory.check_room(&record.shape)?;
         }
         let file = site.seat(record.shape.cluster_file(ports.first), ports.first)?;
-        let file = directory.save(options.applied_to(file))?;
+        let file = directory.save(settle(file)?)?;
         site.share(&directory.cluster_file(), DRIVES).await?;
         let mut cluster = Self::assemble(directory, site, ports, file, options)?;
         cluster.initialise().await?;
@@ -81,6 +90,15 @@ impl LocalCluster {
         for ((role, seat), port) in seats.zip(ports.first..=u16::MAX).chain(gateway) {
             let address = seat.address(port)?;
             let mut flags = vec![format!("--listen={address}")];
+            let is_exposed = options.bed.kind() != BedKind::Local && file.tls.is_none();
+            flags.extend(is_exposed.then(|| "--insecure".into()));
+            if let Some(first) = options.metrics_port {
+                flags.push(format!(
+                    "--metrics={}:{}",
+                    address.host(),
+                    usize::from(first) + servers.len()
+                ));
+            }
             if role != Role::Zk {
                 flags.push(format!("--threads={}", options.threads));
                 flags.extend((!pinned).then(|| "--no-pin".into()));
@@ -104,7 +122,8 @@ impl LocalCluster {
             let drives = node.map(|node| node.drives.clone()).unwrap_or_default();
             servers.push(Server::new(role, address, drives, launch));
         }
-        Ok(Self { servers, _ports: ports, site, directory, file, options, pinned })
+        let endpoint = Endpoint::try_from(&file)?;
+        Ok(Self { servers, _ports: ports, site, directory, file, endpoint, options, pinned })
     }
 
     async fn initialise(&mut self) -> Result<()> {

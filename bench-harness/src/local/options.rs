@@ -96,8 +96,11 @@ impl Shape {
         let mut file = ClusterFile::new(name, Layouts::Directory(LAYOUTS.into()));
         (file.copies, file.min_copies) = (self.copies, self.copies);
         let mut addresses = self.addresses(first_port);
-        file.sequencers
-            .extend((&mut addresses).take(SEQUENCERS).map(|address| SequencerSpec { address }));
+        file.sequencers.extend(
+            (&mut addresses)
+                .take(SEQUENCERS)
+                .map(|address| SequencerSpec { address, metrics: None }),
+        );
         file.nodes.extend(addresses.enumerate().map(|(node, address)| {
             // A spare has a rack to itself, so that it can stand in for a node of any rack.
             let spare = node.checked_sub(self.chains * self.copies);
@@ -105,6 +108,7 @@ impl Shape {
             let drive = |drive| format!("{DRIVES}/node-{node}-{drive}.drive").into();
             NodeSpec {
                 address,
+                metrics: None,
                 rack: format!("rack-{rack}"),
                 drives: (0..self.drives).map(drive).collect(),
                 spare: spare.is_some(),
@@ -140,6 +144,10 @@ pub struct LocalOptions {
     pub first_port: Option<u16>,
     /// The port of a gateway for ZooKeeper's clients, if there is to be one.
     pub zk_port: Option<u16>,
+    /// The first of the ports where its servers give their metrics, in the servers' order.
+    pub metrics_port: Option<u16>,
+    /// Whether it uses TLS, with certificates of its own. A kept cluster goes on doing so.
+    pub secure: bool,
     /// Its nodes and drives.
     pub shape: Shape,
     /// Threads in each server.
@@ -167,6 +175,8 @@ impl LocalOptions {
             place: Place::default(),
             first_port: None,
             zk_port: None,
+            metrics_port: None,
+            secure: false,
             shape: Shape::default(),
             threads: 1,
             index_cache: None,

@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytesize::MIB;
 use milonga_bench_harness::workload::Entries;
 use milonga_bench_harness::{
-    Arrivals, BedKind, Endpoint, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
+    Arrivals, BedKind, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
-use crate::target::Target;
+use crate::target::{TLS_VARIABLE, Target};
 use crate::testbed::BedFlags;
 use crate::{dev, parse};
 
@@ -145,6 +145,9 @@ pub(super) struct TemporaryFlags {
     /// Threads in each server, and shards in each drive [default: 1, or the inventory's]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+    /// Give the temporary cluster mutual TLS
+    #[arg(long)]
+    secure: bool,
     #[command(flatten)]
     pub(super) bed: BedFlags,
 }
@@ -180,6 +183,7 @@ impl TemporaryFlags {
             place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
             shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },
             threads,
+            secure: self.secure,
             ..dev::local_options()?
         })
     }
@@ -190,8 +194,11 @@ impl TemporaryFlags {
 pub(super) struct ClusterFlags {
     /// Use this running cluster; MILONGA_CLUSTER is never read
     #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "BedFlags")]
-    #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads"])]
+    #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads", "secure"])]
     cluster: Option<String>,
+    /// The credentials for --cluster [default: MILONGA_TLS, or the cluster file's `tls`]
+    #[arg(long, value_name = "DIR", requires = "cluster")]
+    tls: Option<PathBuf>,
     #[command(flatten)]
     pub(super) temporary: TemporaryFlags,
 }
@@ -213,9 +220,12 @@ impl ClusterFlags {
         let Some(cluster) = &self.cluster else {
             return Ok(Testbed::temporary(self.temporary.options(room)?).await?);
         };
-        let target = Target::parse(cluster)?;
+        let target = Target::parse(
+            cluster,
+            self.tls.clone().or_else(|| std::env::var_os(TLS_VARIABLE).map(Into::into)),
+        )?;
         // So that a cluster which cannot be reached gets the same advice as in other commands.
         target.connect(CONNECT_TIMEOUT).await?;
-        Ok(Testbed::given(Endpoint { name: target.name, servers: target.servers }, stop.clone()))
+        Ok(Testbed::given(target.clone(), stop.clone()))
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::error::Error;
 use crate::output;
+use crate::target::require_admin;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,6 +26,7 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
         // No name leads to an object's streams.
         client.trim_stream(stream, offset).await?;
     } else {
+        require_admin(client.dialer())?;
         // An offset beyond the tail is refused as such, before any object is blamed.
         client.pin(offset).await?;
         check_objects(client, offset, force).await?;

@@ -1,17 +1,25 @@
 //! `milonga node` and `milonga sequencer`, and the steps of starting that they share.
 
+pub(crate) mod exposure;
 pub(crate) mod node;
 pub(crate) mod process;
+pub(crate) mod seat;
 pub(crate) mod sequencer;
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 
-use milonga_reactor::{Reactor, Threads, allowed_cpus};
-use milonga_wire::Address;
+use milonga_control::ClusterFile;
+use milonga_metrics::{Kind, Subject};
+use milonga_reactor::{Quota, Reactor, Threads, allowed_cpus};
+use milonga_server::{Identity, Listener, Meters};
+use milonga_transport::Dialer;
+use milonga_wire::handshake::Role;
+use milonga_wire::{Address, FORMAT};
 
+use self::exposure::Exposure;
+use self::process::ProcessArgs;
 use crate::error::Error;
-use crate::output;
 use crate::target::FileArg;
 
 /// More than any machine has cores, so a larger count is a typing mistake.
@@ -27,24 +35,48 @@ struct ServerArgs {
     /// Let threads move between CPUs, which is faster when other processes share them
     #[arg(long)]
     no_pin: bool,
-    /// Stop when standard input ends, so that a parent which is killed leaves nothing behind
-    #[arg(long, hide = true)]
-    stop_with_stdin: bool,
+    #[command(flatten)]
+    exposure: Exposure,
+    #[command(flatten)]
+    process: ProcessArgs,
+    /// Act as a release that knows the formats up to this one, to rehearse an upgrade
+    #[arg(long, hide = true, default_value_t = FORMAT)]
+    newest_format: u16,
+}
+
+/// Where a server is.
+struct Addresses<'a> {
+    listen: &'a Address,
+    /// Where the others call it.
+    own: &'a Address,
+    /// Where the cluster file puts its metrics.
+    metrics: Option<&'a Address>,
 }
 
 impl ServerArgs {
-    /// Makes this process a server, and listens on `address`.
-    fn bind(&self, address: &Address) -> Result<Reactor, Error> {
-        process::log_to_stderr();
-        process::raise_file_limit();
-        let reactor = Reactor::bind(address.as_str(), self.threads()?).map_err(Error::not_done)?;
-        let failed =
-            |error| Error::not_done(format!("cannot watch for a request to stop: {error}"));
-        process::stop_on_signal(reactor.stopper()).map_err(failed)?;
-        if self.stop_with_stdin {
-            process::stop_with_stdin(reactor.stopper()).map_err(failed)?;
-        }
-        Ok(reactor)
+    /// Makes this process a server, which listens.
+    fn bind(
+        &self,
+        file: &ClusterFile,
+        at: &Addresses,
+        kind: fn(Meters) -> Kind,
+    ) -> Result<Listener, Error> {
+        let tls = file.credentials()?;
+        self.exposure.allow(at.listen, tls.as_ref())?;
+        let reactor =
+            Reactor::bind(at.listen.as_str(), self.threads()?).map_err(Error::not_done)?;
+        self.process.watch_for_stop(&reactor.stopper()).map_err(|error| {
+            Error::not_done(format!("cannot watch for a request to stop: {error}"))
+        })?;
+        let quota = Quota::new(self.exposure.connections_per_host());
+        let listener = Listener::new(reactor.with_quota(quota), tls.clone());
+        let dialer = Dialer::new(Role::Client, Some(file.id())).with_tls(tls.clone());
+        let subject = Subject { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
+        self.exposure.export(at.metrics, tls.as_ref(), subject).map(|()| listener)
+    }
+
+    fn identity(&self, file: &ClusterFile) -> Identity {
+        Identity { newest_format: self.newest_format, ..Identity::new(file.id()) }
     }
 
     fn threads(&self) -> Result<Threads, Error> {
@@ -56,14 +88,12 @@ impl ServerArgs {
     }
 }
 
-/// Prints the line that a supervisor waits for. Connections queue from now until they are served.
-fn announce(what: impl Display, reactor: &Reactor) -> Result<(), Error> {
-    let address = reactor.address().map_err(Error::not_done)?;
-    let line = format!("ready: {what} at {address}, {}", reactor.threads());
-    // A server is of use whether or not anyone reads its output.
-    if output::line(&line).is_err() {
-        tracing::info!("{line}");
-    }
+/// Connections queue from now until they are served.
+fn announce(what: impl Display, file: &ClusterFile, listener: &Listener) -> Result<(), Error> {
+    let (address, threads) =
+        (listener.reactor().address().map_err(Error::not_done)?, listener.reactor().threads());
+    let security = if file.tls.is_some() { "mutual TLS" } else { "no TLS" };
+    process::announce(format_args!("{what} at {address}, {threads}, {security}"));
     Ok(())
 }
 

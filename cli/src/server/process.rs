@@ -1,5 +1,6 @@
 //! What a server sets up for its whole process: logging, limits, and the ways to stop it.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::{env, thread};
 
@@ -7,6 +8,7 @@ use milonga_reactor::Stopper;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::{emulate_default_handler, signal_name};
@@ -14,19 +16,62 @@ use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-pub(crate) fn log_to_stderr() {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
-        // It would report a closed standard error to standard error, and panic.
-        .log_internal_errors(false)
-        .init();
+use crate::output;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    /// Lines for people
+    Text,
+    /// One object a line
+    Json,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ProcessArgs {
+    /// How the log on standard error is written; RUST_LOG sets how much it says
+    #[arg(long, env = "MILONGA_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// Stop when standard input ends, so that a parent which is killed leaves nothing behind
+    #[arg(long, hide = true)]
+    pub(crate) stop_with_stdin: bool,
+}
+
+impl ProcessArgs {
+    pub(crate) fn prepare(&self) {
+        let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter.from_env_lossy())
+            .with_writer(io::stderr)
+            .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
+            // It would report a closed standard error to standard error, and panic.
+            .log_internal_errors(false);
+        match self.log_format {
+            LogFormat::Text => log.init(),
+            LogFormat::Json => log.json().flatten_event(true).init(),
+        }
+        raise_file_limit();
+    }
+
+    pub(super) fn watch_for_stop(&self, stopper: &Stopper) -> io::Result<()> {
+        stop_on_signal(stopper.clone())?;
+        if self.stop_with_stdin { stop_with_stdin(stopper.clone()) } else { Ok(()) }
+    }
+}
+
+/// Tells a supervisor that the server is ready, by a line of output and by systemd's socket.
+pub(crate) fn announce(what: impl Display) {
+    let line = format!("ready: {what}");
+    // A server is of use whether or not anyone reads its output.
+    if output::line(&line).is_err() {
+        info!("{line}");
+    }
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&line)]) {
+        warn!("cannot tell systemd that the server is ready: {error}");
+    }
 }
 
 /// Each client takes a descriptor, and the usual soft limit is only 1024.
-pub(crate) fn raise_file_limit() {
+fn raise_file_limit() {
     let files = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
         warn!("cannot raise the limit on open files: {error}; raise it with `ulimit -n`");
@@ -34,7 +79,7 @@ pub(crate) fn raise_file_limit() {
 }
 
 /// The first signal stops the server cleanly. A second kills it, in case a drive has hung.
-pub(super) fn stop_on_signal(stopper: Stopper) -> io::Result<()> {
+fn stop_on_signal(stopper: Stopper) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     spawn("signals", move || {
         let mut signals = signals.forever();
@@ -48,7 +93,7 @@ pub(super) fn stop_on_signal(stopper: Stopper) -> io::Result<()> {
     })
 }
 
-pub(super) fn stop_with_stdin(stopper: Stopper) -> io::Result<()> {
+fn stop_with_stdin(stopper: Stopper) -> io::Result<()> {
     // A paused server reads nothing. The kernel wakes an orphaned group by itself, but not one
     // whose pause had yet to take hold when the parent died.
     set_pdeathsig(Signal::SIGCONT)?;

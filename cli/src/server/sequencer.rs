@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, thread};
 
-use milonga_control::{ClusterFile, Controller, Settings};
+use milonga_control::{Controller, SequencerSpec, Settings};
+use milonga_metrics::Kind;
 use milonga_reactor::Stopper;
-use milonga_server::Identity;
-use milonga_transport::Dialer;
 use milonga_wire::Address;
-use milonga_wire::handshake::Role;
 
-use super::{ServerArgs, announce, list};
+use super::{Addresses, ServerArgs, announce, list, seat};
 use crate::error::Error;
+use crate::target::control_dialer;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Which of the file's sequencers this is [default: the only one]
+    /// Which of the file's sequencers this is [default: the one on this machine]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Address>,
     #[command(flatten)]
@@ -24,29 +23,32 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
+    args.server.process.prepare();
     let file = args.server.file.load()?;
-    let address = choose(&file, args.listen)?;
-    let reactor = args.server.bind(&address)?;
-    let controller_ended = start_controller(file.clone(), address, reactor.stopper())
+    let listed = seat::find(&file.sequencers, |it| &it.address, args.listen.as_ref());
+    let SequencerSpec { address: own, metrics } = listed.ok_or_else(|| {
+        let addresses = list(file.sequencers.iter().map(|it| &it.address));
+        Error::usage(format!(
+            "--listen must name one of the cluster file's sequencers: {addresses}"
+        ))
+    })?;
+    let at =
+        Addresses { listen: args.listen.as_ref().unwrap_or(own), own, metrics: metrics.as_ref() };
+    let listener = args.server.bind(&file, &at, Kind::Sequencer)?;
+    for endpoint in file.etcd().iter().filter(|endpoint| !endpoint.is_secure) {
+        args.server.exposure.allow_plain("call etcd at", &endpoint.address)?;
+    }
+    let dialer = control_dialer(&file)?;
+    let (settings, store) = (Settings::new(&file, own.clone()), file.store(dialer.tls.as_ref())?);
+    let controller = move || Controller::new(settings, store, dialer);
+    let controller_ended = start_controller(controller, listener.reactor().stopper())
         .map_err(|error| Error::not_done(format!("cannot start the controller: {error}")))?;
-    announce(format_args!("sequencer of cluster {}", file.name), &reactor)?;
-    milonga_sequencer::serve(reactor, Identity::new(file.id())).map_err(Error::not_done)?;
+    announce(format_args!("sequencer of cluster {}", file.name), &file, &listener)?;
+    milonga_sequencer::serve(listener, args.server.identity(&file)).map_err(Error::not_done)?;
     if controller_ended.load(SeqCst) {
         return Err(Error::not_done("the controller failed, as told above; restart the sequencer"));
     }
     Ok(())
-}
-
-fn choose(file: &ClusterFile, listen: Option<Address>) -> Result<Address, Error> {
-    let addresses = || file.sequencers.iter().map(|sequencer| &sequencer.address);
-    match (listen, &file.sequencers[..]) {
-        (Some(address), _) if addresses().any(|known| *known == address) => Ok(address),
-        (None, [only]) => Ok(only.address.clone()),
-        _ => Err(Error::usage(format!(
-            "--listen must name one of the cluster file's sequencers: {}",
-            list(addresses())
-        ))),
-    }
 }
 
 /// Stops the sequencer when the controller's thread ends, which only a panic makes it do. A
@@ -65,8 +67,7 @@ impl Drop for DeadMansSwitch {
 
 /// Returns a flag that is set if the controller ends.
 fn start_controller(
-    file: ClusterFile,
-    address: Address,
+    controller: impl FnOnce() -> Controller + Send + 'static,
     stopper: Stopper,
 ) -> io::Result<Arc<AtomicBool>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -74,10 +75,7 @@ fn start_controller(
     let switch = DeadMansSwitch { ended: ended.clone(), stopper };
     thread::Builder::new().name("controller".into()).spawn(move || {
         let _switch = switch;
-        runtime.block_on(async {
-            let dialer = Dialer::new(Role::Control, Some(file.id()));
-            Controller::new(Settings::new(&file, address), file.store(), dialer).run().await;
-        });
+        runtime.block_on(async { controller().run().await });
     })?;
     Ok(ended)
 }

@@ -5,7 +5,7 @@ mod serve;
 
 use std::time::Duration;
 
-use futures_util::future::TryFutureExt;
+use futures_util::future::{TryFutureExt, join_all};
 use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
 use milonga_objects::{Config, Runtime};
 use milonga_zookeeper::roster;
@@ -62,8 +62,11 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
         Ok(addresses) => addresses,
         Err(error) => return status.warnings.push(format!("any gateways are left out: {error}")),
     };
-    for (pid, address) in roster::probe(&addresses).await.into_iter().zip(addresses) {
-        let Ok(address) = address.parse() else { continue };
+    let (dialer, addresses) =
+        (target.dialer(), Vec::from_iter(addresses.iter().flat_map(|it| it.parse())));
+    let answers = join_all(addresses.iter().map(|address| roster::probe(&dialer, address))).await;
+    for (answer, address) in answers.into_iter().zip(addresses) {
+        let (pid, version) = answer.unzip();
         if pid.is_none() {
             status.warnings.push(format!(
                 "gateway {address} is down; start it, or forget it with `milonga map delete {} {address}`",
@@ -75,6 +78,7 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
             role: MemberRole::Zk,
             address,
             pid,
+            version,
             state,
             drives: Vec::new(),
         });

@@ -4,19 +4,24 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
+use milonga_metrics::{Kind, Subject};
 use milonga_objects::{Config, Namespace, Runtime};
+use milonga_tls::Credentials;
+use milonga_transport::Dialer;
 use milonga_wire::Address;
+use milonga_wire::handshake::Role;
 use milonga_zookeeper::{Settings, roster};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::error::Error;
+use crate::parse;
 use crate::runtime::Interrupts;
-use crate::server::process;
+use crate::server::exposure::Exposure;
+use crate::server::process::{self, ProcessArgs};
 use crate::target::Target;
-use crate::{output, parse};
 
 /// How long a call to the log keeps trying, before the clients that wait for it are dropped.
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,9 +52,13 @@ pub(super) struct Args {
     /// The digest identity that no ACL binds, as in ZooKeeper's `superDigest`
     #[arg(long, env = "MILONGA_SUPER_DIGEST", hide_env_values = true, value_name = "USER:HASH")]
     super_digest: Option<String>,
-    /// Stop when standard input ends, so that a parent which is killed leaves nothing behind
-    #[arg(long, hide = true)]
-    stop_with_stdin: bool,
+    /// Leave the clients' port without TLS, though the cluster has it
+    #[arg(long)]
+    plain: bool,
+    #[command(flatten)]
+    exposure: Exposure,
+    #[command(flatten)]
+    process: ProcessArgs,
 }
 
 fn period(text: &str) -> Result<Duration, String> {
@@ -58,7 +67,12 @@ fn period(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
-    fn settings(&self) -> Result<Settings, Error> {
+    /// The credentials of the clients' port.
+    fn tls(&self, target: &Target) -> Option<Credentials> {
+        target.tls.clone().filter(|_| !self.plain)
+    }
+
+    fn settings(&self, target: &Target) -> Result<Settings, Error> {
         let usual = Settings::default();
         let (min, max) = (self.min_session_timeout, self.max_session_timeout);
         let min = min.unwrap_or(usual.min_session_timeout.min(max.unwrap_or(Duration::MAX)));
@@ -71,26 +85,30 @@ impl Args {
             max_session_timeout: max,
             sweep_interval: self.sweep_interval.unwrap_or(usual.sweep_interval),
             superuser: self.super_digest.clone(),
+            tls: self.tls(target),
+            connections_per_host: self.exposure.connections_per_host(),
         })
     }
 
-    fn advertised(&self, bound: SocketAddr) -> io::Result<String> {
-        Ok(match &self.advertise {
-            Some(address) => address.to_string(),
+    fn advertised(&self, bound: SocketAddr) -> io::Result<Address> {
+        let host = match &self.advertise {
+            Some(address) => return Ok(address.clone()),
             None if bound.ip().is_unspecified() => {
-                format!("{}:{}", nix::unistd::gethostname()?.display(), bound.port())
+                nix::unistd::gethostname()?.display().to_string()
             }
-            None => bound.to_string(),
-        })
+            // As it was typed, which is what its certificate names.
+            None => self.listen.host().into(),
+        };
+        format!("{host}:{}", bound.port()).parse().map_err(io::Error::other)
     }
 }
 
 /// Everything runs on this thread, where connections make the largest batches. To use more cores,
 /// run more gateways.
 pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> {
-    let settings = args.settings()?;
-    process::log_to_stderr();
-    process::raise_file_limit();
+    let settings = args.settings(target)?;
+    args.process.prepare();
+    args.exposure.allow(&args.listen, settings.tls.as_ref())?;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let executor = executor.map_err(|error| Error::not_done(format!("cannot start: {error}")))?;
     let result = executor.block_on(async {
@@ -99,7 +117,7 @@ pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> 
             let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
             tokio::select! {
                 () = interrupts.next() => info!("stopping on a signal"),
-                _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.stop_with_stdin => {}
+                _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.process.stop_with_stdin => {}
             }
         });
         let (listener, address, namespace) = tokio::select! {
@@ -107,13 +125,14 @@ pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> 
             () = &mut stop => return Ok(()),
         };
         let runtime = namespace.handle().runtime().clone();
-        tokio::select! {
-            error = milonga_zookeeper::serve(namespace.clone(), settings, connections(listener)) => {
-                return Err(Error::not_done(error));
-            }
-            () = stop => {}
-        }
-        if !matches!(timeout(STOP_TIME, roster::leave(&runtime, &address)).await, Ok(Ok(()))) {
+        let connections = connections(listener).take_until(stop);
+        milonga_zookeeper::serve(namespace, settings, connections)
+            .await
+            .map_err(Error::not_done)?;
+        if !matches!(
+            timeout(STOP_TIME, roster::leave(&runtime, address.as_str())).await,
+            Ok(Ok(()))
+        ) {
             warn!("the log cannot be written, so `status` will show this gateway as down");
         }
         let _ = timeout(STOP_TIME, runtime.close()).await;
@@ -128,18 +147,32 @@ async fn start(
     args: &Args,
     target: &Target,
     name: &str,
-) -> Result<(TcpListener, String, Namespace), Error> {
+) -> Result<(TcpListener, Address, Namespace), Error> {
     let unusable = |error| Error::not_done(format!("cannot listen on {}: {error}", args.listen));
     let listener = TcpListener::bind(args.listen.as_str()).await.map_err(unusable)?;
     let bound = listener.local_addr().map_err(unusable)?;
     let address = args.advertised(bound).map_err(unusable)?;
     let runtime = Runtime::new(target.connect(LOG_TIMEOUT).await?, Config::default());
     let namespace: Namespace = runtime.open(name).await?;
-    roster::enter(&runtime, &address, name).await?;
-    let line = format!("ready: ZooKeeper gateway to namespace {name:?} at {bound}");
-    if output::line(&line).is_err() {
-        info!("{line}");
-    }
+    // It is called where it listens, since it may be advertised at an address beyond a NAT.
+    let own = match bound.ip().is_unspecified() {
+        true => format!("localhost:{}", bound.port()),
+        false => format!("{}:{}", args.listen.host(), bound.port()),
+    };
+    let (own, dialer) = (
+        own.parse().map_err(Error::usage)?,
+        Dialer::new(Role::Client, None).with_tls(args.tls(target)),
+    );
+    let security = if dialer.tls.is_some() { "mutual TLS" } else { "no TLS" };
+    args.exposure.export(
+        None,
+        target.tls.as_ref(),
+        Subject { address: own, dialer, kind: Kind::Gateway },
+    )?;
+    roster::enter(&runtime, address.as_str(), name).await?;
+    process::announce(format_args!(
+        "ZooKeeper gateway to namespace {name:?}, with {security}, at {bound}"
+    ));
     Ok((listener, address, namespace))
 }
 

@@ -26,7 +26,7 @@ async fn start_etcd(site: &Site, [clients, peers]: &[String; 2]) -> Process {
     etcd.args(["--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers]);
     etcd.current_dir(site.path("")).stderr(File::create(site.path("etcd.log")).unwrap());
     let etcd = Process::spawn(&mut etcd);
-    eventually(async || site.file.store().latest().await).await;
+    eventually(async || site.file.store(None).unwrap().latest().await).await;
     etcd
 }
 
@@ -94,7 +94,7 @@ async fn no_epoch_is_sealed_while_etcd_is_out_of_space() {
     };
     let (ledger, epoch) = (site.ledger().await, site.cli.healthy().await.epoch);
     etcdctl(["put", "ballast"], &vec![b'x'; QUOTA_BYTES]).await.fails(1, "space exceeded");
-    assert!(site.file.store().latest().await.is_ok(), "it can still be read");
+    assert!(site.file.store(None).unwrap().latest().await.is_ok(), "it can still be read");
 
     site.cli.run("cluster set --min-copies 1").await.fails(3, "space exceeded");
     ledger.append(100).await;

@@ -43,7 +43,7 @@ async fn a_drive_of_an_earlier_cluster_misleads_nobody() {
     for server in [site.sequencer(), sound, other] {
         site.kill(&server);
     }
-    let before = site.file.store().latest().await.unwrap();
+    let before = site.file.store(None).unwrap().latest().await.unwrap();
     site.cli.run("cluster recover --accept-loss").await.fails(3, "two clusters of one name");
-    assert_eq!(site.file.store().latest().await.unwrap(), before);
+    assert_eq!(site.file.store(None).unwrap().latest().await.unwrap(), before);
 }

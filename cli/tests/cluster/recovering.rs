@@ -10,9 +10,9 @@ use crate::support::{Ledger, Site, connect, state_of};
 
 /// Checks that `command` is refused and changes nothing, and gives the risks that it names.
 async fn refused(site: &Site, command: &str, remedy: &str) -> String {
-    let before = site.file.store().latest().await.unwrap();
+    let before = site.file.store(None).unwrap().latest().await.unwrap();
     let risks = site.cli.run(command).await.fails(3, remedy);
-    assert_eq!(site.file.store().latest().await.unwrap(), before);
+    assert_eq!(site.file.store(None).unwrap().latest().await.unwrap(), before);
     risks
 }
 

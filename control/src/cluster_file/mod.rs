@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use milonga_tls::{Credentials, CredentialsError};
 use milonga_wire::{Address, ClusterId};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,9 @@ pub struct ClusterFile {
     /// How often every copy is checked in the background; zero for never.
     #[serde(with = "humantime_serde")]
     pub scrub_interval: Duration,
+    /// The folder of credentials on each machine, if the cluster uses TLS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<PathBuf>,
     /// Where layouts are kept.
     pub layouts: Layouts,
     /// Every sequencer. One is active, and the rest stand by.
@@ -58,6 +62,9 @@ pub enum Layouts {
 pub struct SequencerSpec {
     /// Where it listens.
     pub address: Address,
+    /// Where it serves metrics and its health.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Address>,
 }
 
 /// A `[[node]]` table.
@@ -66,6 +73,9 @@ pub struct SequencerSpec {
 pub struct NodeSpec {
     /// Where it listens.
     pub address: Address,
+    /// Where it serves metrics and its health.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Address>,
     /// Its rack; empty if it has none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rack: String,
@@ -116,6 +126,7 @@ impl ClusterFile {
             suspicion_timeout: Duration::from_secs(1),
             rebuild_delay: Duration::from_secs(60),
             scrub_interval: Duration::from_secs(7 * 24 * 3600),
+            tls: None,
             layouts,
             sequencers: Vec::new(),
             nodes: Vec::new(),
@@ -151,11 +162,31 @@ impl ClusterFile {
         sequencers.chain(self.nodes.iter().map(|node| &node.address)).cloned().collect()
     }
 
-    /// The cluster's layout store. Nothing is opened until it is called.
-    pub fn store(&self) -> Arc<dyn LayoutStore> {
+    /// Reads the folder that `tls` names.
+    pub fn credentials(&self) -> Result<Option<Credentials>, CredentialsError> {
+        self.tls.as_ref().map(Credentials::load).transpose()
+    }
+
+    /// The members of etcd, if the layouts are there.
+    pub fn etcd(&self) -> &[EtcdEndpoint] {
         match &self.layouts {
-            Layouts::Directory(path) => Arc::new(DirectoryStore::new(path, self.id())),
-            Layouts::Etcd(endpoints) => Arc::new(EtcdStore::new(endpoints.clone(), &self.name)),
+            Layouts::Directory(_) => &[],
+            Layouts::Etcd(endpoints) => endpoints,
         }
+    }
+
+    /// The cluster's layout store. Nothing but its credentials is opened until it is called.
+    pub fn store(
+        &self,
+        tls: Option<&Credentials>,
+    ) -> Result<Arc<dyn LayoutStore>, CredentialsError> {
+        Ok(match &self.layouts {
+            Layouts::Directory(path) => Arc::new(DirectoryStore::new(path, self.id())),
+            Layouts::Etcd(endpoints) => {
+                let tls = tls.filter(|_| endpoints.iter().any(|it| it.is_secure));
+                let tls = tls.map(Credentials::for_etcd).transpose()?;
+                Arc::new(EtcdStore::new(endpoints.clone(), &self.name, tls))
+            }
+        })
     }
 }

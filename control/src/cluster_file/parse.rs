@@ -1,6 +1,7 @@
 //! Reads a cluster file's text, and finds its mistakes.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -51,6 +52,7 @@ struct Written {
     suspicion_timeout: Option<Spanned<Human<Duration>>>,
     rebuild_delay: Option<Spanned<Human<Duration>>>,
     scrub_interval: Option<Spanned<Human<Duration>>>,
+    tls: Option<Spanned<PathBuf>>,
     layouts: Spanned<WrittenLayouts>,
     sequencer: Spanned<Vec<Spanned<SequencerSpec>>>,
     node: Spanned<Vec<Spanned<NodeSpec>>>,
@@ -73,6 +75,15 @@ impl Written {
             "a name is made of letters, digits, `-`, `_` and `.`",
         )?;
         let mut file = ClusterFile::new(name, self.layouts(folder)?);
+        if let Some(tls) = &self.tls {
+            require(!tls.get_ref().as_os_str().is_empty(), tls.span(), "`tls` is empty")?;
+            file.tls = Some(folder.join(tls.get_ref()));
+        }
+        require(
+            file.tls.is_some() || !file.etcd().iter().any(|endpoint| endpoint.is_secure),
+            self.layouts.span(),
+            "an https:// endpoint needs a certificate; name its folder with `tls`, above all tables",
+        )?;
         self.numbers(&mut file)?;
         self.durations(&mut file)?;
         self.servers(&mut file, folder)?;
@@ -140,10 +151,19 @@ impl Written {
         let mut claim = |address: &Address, span: Range<usize>| {
             let any_port = address.as_str().rsplit(':').next().map(str::parse) == Some(Ok(0_u16));
             require(!any_port, span.clone(), format!("{address} needs a port other than 0"))?;
+            let is_anywhere =
+                address.bare_host().parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+            require(
+                !is_anywhere,
+                span.clone(),
+                format!("others cannot reach {address}; name the host"),
+            )?;
             require(addresses.insert(address.clone()), span, format!("{address} is listed twice"))
         };
         for sequencer in sequencers {
-            claim(&sequencer.get_ref().address, sequencer.span())?;
+            let SequencerSpec { address, metrics } = sequencer.get_ref();
+            claim(address, sequencer.span())?;
+            metrics.iter().try_for_each(|it| claim(it, sequencer.span()))?;
             file.sequencers.push(sequencer.get_ref().clone());
         }
 
@@ -151,6 +171,7 @@ impl Written {
         for node in nodes {
             let (span, mut node) = (node.span(), node.get_ref().clone());
             claim(&node.address, span.clone())?;
+            node.metrics.iter().try_for_each(|it| claim(it, span.clone()))?;
             require(!node.drives.is_empty(), span.clone(), "this node has no drives")?;
             for drive in &mut node.drives {
                 require(!drive.as_os_str().is_empty(), span.clone(), "a drive's path is empty")?;

@@ -26,6 +26,7 @@ pub(super) enum Chore {
     Reconcile(UnitId),
     Copy(Copy),
     Scrub,
+    Pleas,
 }
 
 impl Chore {
@@ -44,6 +45,7 @@ impl Chore {
                 format!("the copy of offsets {offsets} to {}", name(unit))
             }
             Self::Scrub => "the scrub".into(),
+            Self::Pleas => "filling holes for read-only clients".into(),
         }
     }
 }
@@ -91,6 +93,7 @@ pub(super) async fn perform(
             }
         },
         Chore::FillHoles => mend::fill_holes(view).await?,
+        Chore::Pleas => mend::pleas::serve(view).await?,
         Chore::Reconcile(unit) => mend::reconcile::reconcile(view, unit).await?,
         Chore::Copy(copy) => {
             return mend::copy::copy(view, copy, &background.busy).await.map(Ending::Copied);

@@ -52,7 +52,11 @@ impl Chores {
     /// may be taken back.
     pub(super) fn start(&mut self, facts: &Facts, returned: &BTreeSet<UnitId>) {
         let layout = &self.view.layout;
-        let mut due = vec![Chore::FillHoles];
+        // Each would take the offsets that are not loaded yet for holes.
+        if layout.is_restoring() {
+            return;
+        }
+        let mut due = vec![Chore::FillHoles, Chore::Pleas];
         due.extend((!self.background.scrub_interval.is_zero()).then_some(Chore::Scrub));
         for member in &layout.members {
             let Some(unit) = facts.units.get(&member.id).filter(|unit| unit.epoch == layout.epoch)

@@ -100,6 +100,8 @@ struct Watch {
     complaints: Complaints,
     /// The last epoch that this controller set out to end.
     attempted: Epoch,
+    /// The last that it began, and logged as its own.
+    began: Epoch,
     /// The report that the others were last hurried to read, and when.
     reported: Option<(Report, Instant)>,
     next_hurry: Instant,
@@ -125,6 +127,7 @@ impl Watch {
             absences: Absences::default(),
             complaints: Complaints::default(),
             attempted: Epoch(0),
+            began: Epoch(0),
             reported: None,
             next_hurry: now,
             next_store_check: now,
@@ -140,6 +143,10 @@ impl Watch {
     async fn step(&mut self) {
         let latest = self.monitor.layout();
         if latest.epoch > self.layout.epoch {
+            if latest.epoch != self.began {
+                let (epoch, base) = (latest.epoch.0, latest.base.0);
+                tracing::info!(epoch, base, "another began this epoch: {}", latest.why);
+            }
             self.chores = None;
             self.peers.advance(&latest);
             self.bulk_peers.advance(&latest);
@@ -148,7 +155,7 @@ impl Watch {
         }
         let wake_at = self.share_suspicions();
         let result = match self.decide() {
-            Ok(Some((facts, causes))) => self.change_epoch(&facts, causes).await,
+            Ok(Some(facts)) => self.change_epoch(&facts).await,
             Ok(None) => self.keep_up_with_store().await,
             Err(error) => self.keep_up_with_store().await.and(Err(error)),
         };
@@ -219,9 +226,8 @@ impl Watch {
         })
     }
 
-    /// Keeps the chores going, and returns the facts for a new epoch if one is needed, with any
-    /// causes that its plan will not show.
-    fn decide(&mut self) -> Result<Option<(Facts, Vec<String>)>, ControlError> {
+    /// Keeps the chores going, and returns the facts for a new epoch if one is needed.
+    fn decide(&mut self) -> Result<Option<Facts>, ControlError> {
         let Some(mut facts) = self.facts() else { return Ok(None) };
         let (now, layout, settings) = (Instant::now(), &self.layout, &self.settings);
         self.absences.update(settings, layout, &facts, now);
@@ -244,9 +250,9 @@ impl Watch {
         facts.overdue = self.absences.overdue(settings.rebuild_delay, now);
 
         causes.extend(self.causes(&facts));
-        let is_needed =
-            !plan(layout, &facts, layout.base)?.reasons.is_empty() || !causes.is_empty();
-        Ok(is_needed.then_some((facts, causes)))
+        facts.causes = causes;
+        let is_needed = !plan(layout, &facts, layout.base)?.reasons.is_empty();
+        Ok(is_needed.then_some(facts))
     }
 
     /// Why the epoch must end even if the next layout is the same.
@@ -305,11 +311,7 @@ impl Watch {
         Ok(())
     }
 
-    async fn change_epoch(
-        &mut self,
-        facts: &Facts,
-        mut causes: Vec<String>,
-    ) -> Result<(), ControlError> {
+    async fn change_epoch(&mut self, facts: &Facts) -> Result<(), ControlError> {
         let began = Instant::now();
         if !self.check_store().await? {
             return Ok(());
@@ -322,11 +324,11 @@ impl Watch {
         let outcome =
             reconfigure(&*self.store, &mut self.peers, self.layout.clone(), facts, patience)
                 .await?;
-        if let Some(reasons) = outcome.reasons {
-            causes.extend(reasons);
+        if outcome.is_ours {
+            self.began = outcome.layout.epoch;
             let (epoch, base) = (outcome.layout.epoch.0, outcome.layout.base.0);
             let took_us = (outcome.started - began).as_micros() as u64;
-            tracing::info!(epoch, base, took_us, "new epoch: {}", causes.join("; "));
+            tracing::info!(epoch, base, took_us, "new epoch: {}", outcome.layout.why);
         }
         self.complaints = Complaints::default();
         self.monitor.offer(outcome.layout);

@@ -21,7 +21,7 @@ const FIRST_WINDOW: usize = 16;
 const WINDOW_BYTES: usize = 16 << 20;
 /// Each gap between copied entries is a range in the target's catalog until it is covered, and the
 /// survivors of stream trims could fill that.
-const GAPS_PER_COVER: usize = 512;
+pub(crate) const GAPS_PER_COVER: usize = 512;
 
 /// Copies what the unit lacks of a chain's range. `busy` says whether clients are appending.
 ///

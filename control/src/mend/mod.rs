@@ -1,12 +1,13 @@
 //! Making the units of a chain agree, while clients go on.
 //!
-//! Each procedure works in one epoch, and fails when that ends. All but the scrub work below the
-//! base, where no append can arrive. All are safe to repeat and to abandon.
+//! Each procedure works in one epoch, and fails when that ends. All but the scrub and the pleas work
+//! below the base, where no append can arrive. All are safe to repeat and to abandon.
 
 pub(crate) mod copy;
 pub(crate) mod damage;
 pub(crate) mod doubt;
 pub(crate) mod overflow;
+pub(crate) mod pleas;
 pub(crate) mod reconcile;
 pub(crate) mod scrub;
 pub(crate) mod write_off;
@@ -29,7 +30,7 @@ const MAX_RANGES: usize = 4;
 const NEAR: u64 = 256;
 
 /// Runs `calls`, many at a time, until one fails.
-async fn run_all<F>(calls: Vec<F>) -> Result<(), CallError>
+pub(crate) async fn run_all<F>(calls: Vec<F>) -> Result<(), CallError>
 where
     F: Future<Output = Result<(), CallError>>,
 {
@@ -64,7 +65,7 @@ async fn held(unit: &Unit, mut range: Range<Offset>) -> Result<BTreeMap<Offset, 
 
 /// Takes a page off the start of `range`, and returns the offsets there that the chain may hold:
 /// those that a unit lists, or else, if every index is damaged, all of them.
-async fn next_page(
+pub(crate) async fn next_page(
     share: &Share<'_>,
     chain: &Chain,
     range: &mut Range<Offset>,

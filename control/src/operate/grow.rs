@@ -32,7 +32,7 @@ impl Operator {
         undrain: bool,
     ) -> Result<Arc<Layout>, ControlError> {
         let status = self.open_drives(node).await?;
-        self.change(|layout, facts| {
+        self.change(&format!("added the drives of {}", node.address), |layout, facts| {
             for (found, unit) in
                 members_of(node, &status).zip(&status.units).filter(|(_, unit)| !unit.failed)
             {
@@ -103,7 +103,7 @@ impl Operator {
         if self.newcomer(address).await?.sequencer.is_none() {
             return Err(ControlError::Usage(format!("{address} is a node, not a sequencer")));
         }
-        self.change(|layout, _| {
+        self.change(&format!("added the sequencer {address}"), |layout, _| {
             if !layout.sequencers.contains(address) {
                 layout.sequencers.push(address.clone());
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use milonga_transport::{Dialer, Peers, View};
-use milonga_wire::{Epoch, Extent, Layout, Member, MemberState, Offset, Status};
+use milonga_wire::{Epoch, Extent, FORMAT, Layout, Member, MemberState, Offset, Status};
 
 use crate::plan::form_chains;
 use crate::reconfigure::hand_out;
@@ -56,9 +56,11 @@ pub async fn init(
         )));
     }
     let first = Layout {
+        format: FORMAT,
         cluster: file.id(),
         origin: members[0].id,
         epoch: Epoch(1),
+        why: "an operator made the cluster".into(),
         base: Offset(0),
         sequencer: None,
         sequencers: file.sequencers.iter().map(|sequencer| sequencer.address.clone()).collect(),

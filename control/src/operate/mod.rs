@@ -3,11 +3,13 @@
 //! A command changes the layout as a controller would, and races them for the slot in the same
 //! way. It evicts nobody, which takes the controllers' word, and it leaves the copying to them.
 
+mod follower;
 mod grow;
 mod init;
 mod recover;
 mod scrub;
 mod shrink;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use milonga_transport::{Dialer, Peers};
 use milonga_wire::{Layout, MemberState};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::follower::Follower;
 pub use self::init::init;
 pub use self::recover::{Acceptance, Recovery, Risk};
 pub use self::scrub::scrub;
@@ -44,7 +47,7 @@ impl Operator {
 
     /// Lets chains of `min_copies` units take appends when no stronger ones can be formed.
     pub async fn set_min_copies(&mut self, min_copies: usize) -> Result<Arc<Layout>, ControlError> {
-        self.change(|layout, _| {
+        self.change(&format!("set min_copies to {min_copies}"), |layout, _| {
             if !(1..=layout.copies).contains(&min_copies) {
                 return Err(ControlError::Usage(format!(
                     "the fewest copies must be from 1 to {}",
@@ -55,6 +58,10 @@ impl Operator {
             Ok(())
         })
         .await
+    }
+
+    pub(crate) async fn follow(&self) -> Result<Follower, ControlError> {
+        Ok(Follower::new(&self.dialer, self.layout().await?))
     }
 
     async fn layout(&self) -> Result<Arc<Layout>, ControlError> {
@@ -69,14 +76,16 @@ impl Operator {
         Facts { units, sequencer: layout.sequencer.clone(), ..Facts::default() }
     }
 
-    /// Starts an epoch whose layout has been through `edit`, unless that changes nothing.
-    async fn change(
+    /// Starts an epoch whose layout has been through `edit`, unless that changes nothing. `deed`
+    /// completes "an operator", for the logs.
+    pub(crate) async fn change(
         &mut self,
+        deed: &str,
         edit: impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
     ) -> Result<Arc<Layout>, ControlError> {
         let deadline = Instant::now() + PERSISTENCE;
         loop {
-            let setback = match self.try_change(&edit).await {
+            let setback = match self.try_change(deed, &edit).await {
                 Ok(Some(layout)) => return Ok(layout),
                 Ok(None) => ControlError::Timeout("the layout keeps changing; try again".into()),
                 Err(error @ (ControlError::Call(_) | ControlError::Timeout(_))) => error,
@@ -92,6 +101,7 @@ impl Operator {
     /// Returns none if another proposal won the epoch.
     async fn try_change(
         &mut self,
+        deed: &str,
         edit: &impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
     ) -> Result<Option<Arc<Layout>>, ControlError> {
         let current = self.layout().await?;
@@ -112,9 +122,10 @@ impl Operator {
                 "{silent} does not answer, and no controller has evicted it"
             )));
         }
+        facts.causes.push(format!("an operator {deed}"));
         probe(&*self.store, &current).await?;
         let outcome =
             reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;
-        Ok(outcome.reasons.map(|_| outcome.layout))
+        Ok(outcome.is_ours.then_some(outcome.layout))
     }
 }

@@ -9,9 +9,9 @@ use milonga_transport::View;
 use milonga_wire::{
     Address, Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, Wait, WriteOff,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use super::{Operator, PERSISTENCE, POLL};
+use super::Operator;
 use crate::mend::reconcile::reconcile;
 use crate::mend::write_off::write_off;
 use crate::plan::{Facts, name};
@@ -99,6 +99,12 @@ impl Operator {
         if store_was_lost {
             risks.extend(unheard(&current, &facts));
         }
+        if current.is_restoring() && !adoptions.is_empty() {
+            return Err(ControlError::Refused(
+                "a chain was lost during a restore; make the cluster anew, and restore again"
+                    .into(),
+            ));
+        }
         if risks.iter().any(|risk| risk.needs > accepted) || (risks.is_empty() && !store_was_lost) {
             return Ok(Recovery { store_was_lost, risks, epoch: None });
         }
@@ -118,6 +124,7 @@ impl Operator {
         {
             edited.base = edited.base.max(tail);
         }
+        facts.causes.push("an operator recovered from a loss".into());
         edited.write_offs.extend(adoptions);
         if store_was_lost {
             let highest =
@@ -126,7 +133,7 @@ impl Operator {
         }
         let outcome =
             reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;
-        if outcome.reasons.is_none() {
+        if !outcome.is_ours {
             return Err(ControlError::Refused(
                 "the cluster changed meanwhile; look at `milonga status`, and try again".into(),
             ));
@@ -137,14 +144,7 @@ impl Operator {
 
     /// A controller does the same, if one runs.
     async fn write_off(&mut self) -> Result<(), ControlError> {
-        let deadline = Instant::now() + PERSISTENCE;
-        loop {
-            match write_off(&View::new(self.layout().await?, &mut self.peers)).await {
-                Ok(()) => return Ok(()),
-                Err(error) if Instant::now() >= deadline => return Err(error.into()),
-                Err(_) => sleep(POLL).await,
-            }
-        }
+        self.follow().await?.persist(write_off).await
     }
 }
 

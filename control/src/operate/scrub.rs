@@ -1,12 +1,10 @@
 //! A scrub on demand.
 
-use milonga_transport::{Dialer, Peers, View};
+use milonga_transport::Dialer;
 use milonga_wire::{Address, Offset};
-use tokio::time::{Instant, sleep};
 
-use super::{PERSISTENCE, POLL};
+use super::Follower;
 use crate::mend::scrub as mend;
-use crate::status::latest_layout;
 use crate::{ControlError, ScrubReport};
 
 /// The log is checked in this many steps, so that a new epoch makes only one start again.
@@ -20,30 +18,18 @@ pub async fn scrub(
     seeds: &[Address],
     mut progress: impl FnMut(f64),
 ) -> Result<ScrubReport, ControlError> {
-    let mut peers = Peers::new(dialer.clone());
-    let (mut report, mut log, mut reached) = (ScrubReport::default(), None, Offset(0));
-    let mut deadline = Instant::now() + PERSISTENCE;
-    loop {
-        let view = View::new(latest_layout(dialer, seeds).await?, &mut peers);
-        let steps = async {
-            let log = match &log {
-                Some(log) => log,
-                None => &*log.insert(mend::extent_of_log(&view).await?),
-            };
-            let len = log.end.0.saturating_sub(log.start.0);
-            reached = reached.max(log.start);
-            while reached < log.end {
-                let to = Offset(reached.0 + MIN_STEP.max(len / STEPS)).min(log.end);
-                report.add(mend::scrub(&view, reached..to).await?);
-                (reached, deadline) = (to, Instant::now() + PERSISTENCE);
-                progress((reached.0 - log.start.0) as f64 / len as f64);
-            }
-            Ok(())
-        };
-        match steps.await {
-            Ok(()) => return Ok(report),
-            Err(error) if Instant::now() >= deadline => return Err(ControlError::Call(error)),
-            Err(_) => sleep(POLL).await,
-        }
+    let mut cluster = Follower::find(dialer, seeds).await?;
+    if cluster.layout().is_restoring() {
+        return Err(ControlError::Refused("a restore of this cluster has not ended".into()));
     }
+    let log = cluster.persist(mend::extent_of_log).await?;
+    let (mut report, mut reached) = (ScrubReport::default(), log.start);
+    let len = log.end.0.saturating_sub(log.start.0);
+    while reached < log.end {
+        let to = Offset(reached.0 + MIN_STEP.max(len / STEPS)).min(log.end);
+        report.add(cluster.persist(async |view| mend::scrub(view, reached..to).await).await?);
+        reached = to;
+        progress((reached.0 - log.start.0) as f64 / len as f64);
+    }
+    Ok(report)
 }

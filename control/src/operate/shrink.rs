@@ -86,7 +86,7 @@ impl Operator {
     }
 
     async fn start_draining(&mut self, units: &[UnitId]) -> Result<Arc<Layout>, ControlError> {
-        self.change(|layout, facts| {
+        self.change("began to drain drives", |layout, facts| {
             let is_needed = dependants(layout, units).next().is_some();
             layout
                 .members
@@ -143,7 +143,7 @@ impl Operator {
         let units = ids(members);
         self.start_draining(&units).await?;
         self.wait_until_drained(members, progress).await?;
-        self.change(|layout, _| {
+        self.change("removed drives", |layout, _| {
             if dependants(layout, &units).next().is_some() {
                 return Err(ControlError::Refused("the drives have been put to use again".into()));
             }
@@ -231,7 +231,7 @@ impl Operator {
             layout.sequencers.retain(|sequencer| sequencer != address);
             Ok(())
         };
-        self.change(edit).await.map(|_| true)
+        self.change(&format!("removed the sequencer {address}"), edit).await.map(|_| true)
     }
 }
 

@@ -9,6 +9,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use milonga_wire::limits::MAX_WHY;
 use milonga_wire::{
     Chain, Doubt, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
 };
@@ -28,6 +29,8 @@ pub(crate) struct Copy {
 /// What is known in the current epoch.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
+    /// Why the epoch must end, even if the next layout is the same.
+    pub(crate) causes: Vec<String>,
     /// The units that work. Every other member is evicted.
     pub(crate) units: BTreeMap<UnitId, UnitStatus>,
     /// The process that is to grant the next epoch's offsets.
@@ -75,7 +78,7 @@ pub(crate) fn name(member: &Member) -> String {
 /// Plans the epoch after `current`, to start at `base`.
 pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan, ControlError> {
     let layout = Layout { epoch: current.epoch.next(), base, ..current.clone() };
-    let mut plan = Plan { layout, reasons: Vec::new() };
+    let mut plan = Plan { layout, reasons: facts.causes.clone() };
     plan.promote(facts);
     plan.hold_back(current, facts);
     plan.shed(facts);
@@ -98,6 +101,8 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     {
         plan.layout.sequencers.push(active.address.clone());
     }
+    let why = plan.reasons.join("; ");
+    plan.layout.why = why[..why.floor_char_boundary(MAX_WHY)].into();
     plan.layout.validate()?;
     Ok(plan)
 }
@@ -206,11 +211,11 @@ impl Plan {
         let halt = chains
             .is_none()
             .then(|| if form(&is_staying).is_some() { Halt::Full } else { Halt::TooFewUnits });
-        if halt != layout.halt {
+        if halt != layout.halt && !layout.is_restoring() {
             self.reasons.push(match halt {
                 None => "appends can go on".into(),
                 Some(Halt::Full) => "every chain is full".into(),
-                Some(Halt::TooFewUnits) => "too few units are left for a chain".into(),
+                Some(_) => "too few units are left for a chain".into(),
             });
             layout.halt = halt;
         }

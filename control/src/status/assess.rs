@@ -14,6 +14,8 @@ impl Survey {
         let sequencers = layout.sequencers.iter().map(|address| self.sequencer(address));
         ClusterStatus {
             epoch: layout.epoch,
+            why: layout.why.clone(),
+            format: layout.format,
             tail: self.tail(),
             healthy: layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies),
             writable: layout.halt.is_none()
@@ -110,8 +112,9 @@ impl Survey {
         state: State,
         drives: Vec<DriveStatus>,
     ) -> MemberStatus {
-        let pid = self.answer(address).map(|answer| answer.status.pid);
-        MemberStatus { role, address: address.clone(), pid, state, drives }
+        let status = self.answer(address).map(|answer| &answer.status);
+        let (pid, version) = status.map(|it| (it.pid, it.version.clone())).unzip();
+        MemberStatus { role, address: address.clone(), pid, version, state, drives }
     }
 
     fn drive(&self, member: &Member) -> DriveStatus {
@@ -130,6 +133,11 @@ impl Survey {
             id: member.id,
             state,
             free_bytes: unit.map_or(0, |unit| unit.free_bytes),
+            capacity_bytes: unit.map_or(0, |unit| unit.capacity_bytes),
+            rebuilt_percent: self
+                .answer(&member.node)
+                .and_then(|it| it.rebuilt.get(&member.id).copied()),
+            reads: unit.map_or(0, |unit| unit.reads),
             full: unit.is_some_and(|unit| unit.full),
             written_bytes: unit.map_or(0, |unit| unit.written_bytes),
             moved_bytes: unit.map_or(0, |unit| unit.moved_bytes),

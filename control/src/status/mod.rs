@@ -21,6 +21,10 @@ use self::survey::Survey;
 pub struct ClusterStatus {
     /// The epoch of the latest layout that any server has.
     pub epoch: Epoch,
+    /// Why that epoch began.
+    pub why: String,
+    /// The generation of stored formats that is enabled.
+    pub format: u16,
     /// The next offset, from the sequencer, or from the units if it is down.
     pub tail: Offset,
     /// Whether every range has all its copies, each on a sound unit that serves this epoch.
@@ -42,6 +46,8 @@ pub struct MemberStatus {
     pub address: Address,
     /// Its process id on its machine, if it answered.
     pub pid: Option<u32>,
+    /// Its release, if it answered.
+    pub version: Option<String>,
     /// For a node, the first of rebuilding, active, spare and down that any of its drives is.
     pub state: State,
     /// A node's drives.
@@ -60,6 +66,12 @@ pub struct DriveStatus {
     pub state: State,
     /// The room for appends.
     pub free_bytes: u64,
+    /// That room, when it is empty.
+    pub capacity_bytes: u64,
+    /// While it is rebuilding, how much of the offsets that it is to hold it has been through.
+    pub rebuilt_percent: Option<u8>,
+    /// Entries read from it since its node started.
+    pub reads: u64,
     /// Whether it has only its reserve left.
     pub full: bool,
     /// Bytes written to it since its node started, of every kind.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{CallError, Dialer, Peer};
-use milonga_wire::{Address, Epoch, Layout, Offset, Status, Wait};
+use milonga_transport::{CallError, Dialer, Peer, Unit};
+use milonga_wire::{Address, Epoch, Layout, Offset, Status, UnitId, Wait};
 use tokio::time::timeout;
 
 use super::StatusError;
@@ -21,6 +21,8 @@ pub(super) struct Answer {
     pub(super) layout: Option<Arc<Layout>>,
     /// From a sequencer that is granting offsets.
     pub(super) tail: Option<Offset>,
+    /// How far each joining unit's copy has come, in percent.
+    pub(super) rebuilt: BTreeMap<UnitId, u8>,
 }
 
 pub(super) struct Survey {
@@ -94,5 +96,23 @@ async fn ask(peer: &Peer) -> Result<Answer, CallError> {
         Some(active) => peer.tail(active.epoch, None, Offset(0), Wait::NONE).await.ok(),
         None => None,
     };
-    Ok(Answer { status, layout, tail: tail.map(|(tail, _)| tail) })
+    let mut rebuilt = BTreeMap::new();
+    for (unit, layout) in status.units.iter().zip(layout.iter().cycle()) {
+        let unit = Unit { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
+        rebuilt.extend(progress(&unit, layout).await.map(|percent| (unit.id, percent)));
+    }
+    Ok(Answer { status, layout, tail: tail.map(|(tail, _)| tail), rebuilt })
+}
+
+/// A copy goes in log order, so a joining unit's first gap is how far it has come.
+async fn progress(unit: &Unit, layout: &Layout) -> Option<u8> {
+    let (mut done, mut all) = (0_u128, 0_u128);
+    for share in layout.shares().filter(|share| share.chain.joining.contains(&unit.id)) {
+        let Some(range) = share.clip(&(Offset(0)..layout.base)) else { continue };
+        let gaps = unit.gaps(range.clone()).await.ok()?;
+        let reached = gaps.offsets.first().map_or(gaps.end, |first| *first);
+        done += u128::from(reached.clamp(range.start, range.end).0 - range.start.0);
+        all += u128::from(range.end.0 - range.start.0);
+    }
+    (done * 100).checked_div(all).map(|percent| percent as u8)
 }

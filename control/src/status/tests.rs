@@ -43,6 +43,8 @@ struct Mock {
 impl Mock {
     fn new() -> Self {
         let status = |server: u8| Status {
+            version: "1".into(),
+            newest_format: milonga_wire::FORMAT,
             process: ProcessId::from_bytes([server; 16]),
             pid: server.into(),
             sequencer: (server < HEAD).then_some(SequencerStatus {
@@ -51,6 +53,8 @@ impl Mock {
                 exhausted: false,
             }),
             units: Vec::from_iter((server >= HEAD).then(|| UnitStatus {
+                reads: 0,
+                capacity_bytes: 0,
                 id: id(server),
                 path: "drive".into(),
                 origin: None,
@@ -80,6 +84,8 @@ impl Mock {
         };
         let chains = vec![Chain::new(vec![id(HEAD), id(MIRROR)])];
         let layout = Layout {
+            format: milonga_wire::FORMAT,
+            why: String::new(),
             cluster: ClusterId::named("test"),
             origin: UnitId::from_bytes([0; 16]),
             epoch: EPOCH,

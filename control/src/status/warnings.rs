@@ -18,6 +18,7 @@ impl Survey {
         warnings.extend(self.layout.members.iter().filter_map(|member| self.trouble(member)));
         warnings.extend(self.crowded_chains());
         warnings.extend(self.strangers());
+        warnings.extend(self.idle_format());
         warnings
     }
 
@@ -35,6 +36,10 @@ impl Survey {
             Some(Halt::TooFewUnits) => Some(
                 "appends are halted: too few drives are alive to form a chain; bring a node back, \
                  add one, or lower min_copies",
+            ),
+            Some(Halt::Restoring(_)) => Some(
+                "nothing is served: a backup is being loaded; if that was cut short, run `milonga \
+                 restore` again",
             ),
             None if self.granting().is_none() => Some(
                 "appends wait: no sequencer is active; start one, or see the log of one that runs",
@@ -104,6 +109,16 @@ impl Survey {
         };
         let chains = self.layout.shares().map(|share| self.members_of(share.chain).collect());
         chains.filter_map(crowded).collect()
+    }
+
+    fn idle_format(&self) -> Option<String> {
+        let known =
+            self.layout.servers().into_iter().map(|it| Some(self.answer(it)?.status.newest_format));
+        let format = known.min().flatten().filter(|format| *format > self.layout.format)?;
+        Some(format!(
+            "every server knows format {format}; `milonga cluster upgrade` enables it, after which \
+             there is no rolling back"
+        ))
     }
 
     /// By id, because a seed may be a second name for a server.

@@ -16,7 +16,7 @@ use crate::etcd_cluster::{EtcdCluster, LIMIT};
 use crate::{NAME, layout};
 
 fn store<'a>(urls: impl IntoIterator<Item = &'a str>) -> EtcdStore {
-    EtcdStore::new(urls.into_iter().map(|url| url.parse().unwrap()).collect(), NAME)
+    EtcdStore::new(urls.into_iter().map(|url| url.parse().unwrap()).collect(), NAME, None)
 }
 
 /// A store that tries the members in this order.
@@ -56,7 +56,7 @@ async fn clusters_share_an_etcd_without_meeting() {
     let etcd = EtcdCluster::start(1);
     etcd.open().propose(&layout(1, 0)).await.unwrap();
     for name in ["tes", "test2"] {
-        let other = EtcdStore::new(vec![etcd.url(0).parse().unwrap()], name);
+        let other = EtcdStore::new(vec![etcd.url(0).parse().unwrap()], name, None);
         assert_eq!(other.latest().await, Ok(None));
         let mut theirs = layout(1, 5);
         theirs.cluster = ClusterId::named(name);

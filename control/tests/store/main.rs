@@ -22,6 +22,8 @@ fn layout(epoch: u64, base: u64) -> Layout {
         state: MemberState::Current,
     };
     Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: ClusterId::named(NAME),
         origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),

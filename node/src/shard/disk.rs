@@ -22,6 +22,7 @@ const SMALL_WRITE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// What an I/O is for.
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each read")]
 pub(super) enum Purpose {
     Entry(Job, Location),
     /// The frame at this position of the open segment.

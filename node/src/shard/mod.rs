@@ -113,6 +113,7 @@ pub(crate) struct Shard {
     draining: Vec<Job>,
     /// Those who wait for the shard to stop for good, and to let go of the drive.
     retiring: Vec<Asker>,
+    reads: u64,
     corruptions: u64,
 }
 
@@ -134,6 +135,7 @@ impl Shard {
             readers: Waiters::default(),
             draining: Vec::new(),
             retiring: Vec::new(),
+            reads: 0,
             corruptions: 0,
             catalog,
             setup,
@@ -300,6 +302,7 @@ impl Shard {
         let zone_bytes = self.geometry().zone_bytes;
         let zones = self.catalog.zones.free.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
         let room = zones * u64::from(zone_bytes) + u64::from(self.writer.room(zone_bytes));
+        let usable = u64::from(self.geometry().zones) - Geometry::RESERVED_ZONES as u64;
         UnitStatus {
             id: self.setup.superblock.unit,
             path: self.setup.path.clone(),
@@ -316,6 +319,8 @@ impl Shard {
             tail: self.tail(),
             written_bytes: self.disk.written_bytes,
             moved_bytes: self.compactor.moved_bytes,
+            reads: self.reads,
+            capacity_bytes: usable * u64::from(zone_bytes),
             corruptions: self.corruptions,
         }
     }

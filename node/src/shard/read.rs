@@ -63,6 +63,7 @@ impl Shard {
             return self.entry_read(cx, job, location, Some(&[]));
         }
         job.indexes.clear();
+        self.reads += 1;
         let skipped = position % BLOCK as u32;
         let start = self.locate(location.zone, position - skipped);
         self.disk.read(start, (skipped + len) as usize, Purpose::Entry(job, location));

@@ -13,6 +13,9 @@ use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// Leaves room for more changes than any log will hold.
 const HIGHEST_START: i64 = 1 << 62;
+/// A restore leaves a gap in the offsets that is wider than this, and than the number of changes
+/// that were lost. The zxid leaps with it, so that none is given twice.
+const LEAP: u64 = 1 << 32;
 
 /// What a namespace knows of a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub struct View {
     nodes: Nodes,
     sessions: Leases<Seat>,
     zxid: i64,
+    /// The offset of the last update.
+    offset: u64,
 }
 
 impl View {
@@ -99,7 +104,11 @@ impl Object for View {
     type Update = Update;
     type Output = Output;
 
-    fn apply(&mut self, update: Update, _: Place) -> Output {
+    fn apply(&mut self, update: Update, place: Place) -> Output {
+        let offset = if place == Place::PENDING { self.offset } else { place.offset().0 };
+        if let gap @ LEAP.. = offset.saturating_sub(std::mem::replace(&mut self.offset, offset)) {
+            self.zxid = self.zxid.saturating_add_unsigned(gap);
+        }
         match update {
             Update::Batch(batch) => self.answer(batch),
             Update::Open(password, timeout) => {

@@ -48,6 +48,8 @@ impl History {
 }
 
 /// Drops the checkpoints that are not kept, and gives the offset that records can be trimmed to.
+///
+/// While a backup runs it drops none, and the next checkpoint catches up.
 pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offset>, Error> {
     let kept = replica.inspect(|playback| {
         let state = Some(&playback.state).filter(|state| !state.deleted)?;
@@ -66,6 +68,9 @@ pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offse
         oldest = Some((offset, next));
     }
     let Some((offset, oldest)) = oldest else { return Ok(None) };
+    if client.is_history_held().await? {
+        return Ok(None);
+    }
     // Anchors first, so that one which can be found can be loaded.
     client.trim_stream(slot.anchors(), offset).await?;
     try_join_all(slot.chunks().map(|chunks| client.trim_stream(chunks, oldest.first_chunk())))
@@ -87,7 +92,9 @@ pub(super) async fn forget_unfinished(replica: &Replica, claim: Position) -> Res
         has_turn.then(|| state.anchor.as_ref().map_or(0, |last| last.number))
     })?;
     let Some(last) = last else { return Ok(()) };
-    if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last) {
+    if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last)
+        && !client.is_history_held().await?
+    {
         client.trim_stream(replica.id.slot.chunks_of(last + 1), tail).await?;
     }
     Ok(())

@@ -59,7 +59,8 @@ fn due(replica: &Replica, closing: bool) -> Due {
         let is_due = waited >= pause || played.saturating_sub(state.turn.played) >= burst;
         if is_due { Due::Now } else { Due::Later }
     };
-    if replica.is_current() { replica.inspect(judge).unwrap_or(Due::No) } else { Due::No }
+    let may_write = replica.is_current() && !core.client.is_read_only();
+    if may_write { replica.inspect(judge).unwrap_or(Due::No) } else { Due::No }
 }
 
 async fn until_due(replica: &Replica) {

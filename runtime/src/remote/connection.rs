@@ -72,7 +72,10 @@ async fn converse(
 ) -> io::Result<()> {
     let dialer = core.client.dialer();
     let open = async {
-        let socket = dialer.network.connect(address).await?;
+        let mut socket = dialer.network.connect(address).await?;
+        if let Some(tls) = &dialer.tls {
+            socket = Box::new(tls.connect_to_host(address, socket).await?);
+        }
         protocol::greet(socket, dialer.cluster, MAX_REMOTE_READ).await
     };
     let (output, mut input) = timeout(PATIENCE, open).await??.split();

@@ -73,6 +73,7 @@ pub(super) async fn greet(
     let ours = [&MAGIC[..], &[VERSION], &cluster.map_or([0; 16], ClusterId::to_bytes)].concat();
     let mut theirs = vec![0; ours.len()];
     socket.write_all(&ours).await?;
+    socket.flush().await?;
     socket.read_exact(&mut theirs).await?;
     match ours.iter().zip(&theirs).position(|(a, b)| a != b) {
         None => {}

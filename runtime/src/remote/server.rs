@@ -42,7 +42,8 @@ type Offers = Mutex<BTreeMap<ObjectId, Offer>>;
 
 /// Answers other processes' reads of the objects that it offers, until it is dropped.
 ///
-/// Whoever can reach its address can read those objects.
+/// With TLS it answers every certificate that may read the log. Without, it answers whoever can
+/// reach its address.
 pub struct Server {
     runtime: Runtime,
     address: Address,
@@ -59,13 +60,29 @@ impl fmt::Debug for Server {
 impl Runtime {
     /// Listens for remote reads at `HOST:PORT`, which other processes must be able to reach under
     /// that name. Port 0 takes a free one.
+    ///
+    /// An address beyond loopback takes a client with [TLS](milonga_client::Config::tls).
     pub async fn listen(&self, address: &str) -> Result<Server, Error> {
+        self.listen_if(address, self.client().dialer().tls.is_some()).await
+    }
+
+    /// [`Runtime::listen`], on any address even without TLS.
+    pub async fn listen_insecure(&self, address: &str) -> Result<Server, Error> {
+        self.listen_if(address, true).await
+    }
+
+    async fn listen_if(&self, address: &str, may_be_public: bool) -> Result<Server, Error> {
         let asked: Address = address.parse().map_err(Error::Listen)?;
         let failed = |error| Error::Listen(format!("{asked}: {error}"));
         let listener = TcpListener::bind(asked.as_str()).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
         if bound.ip().is_unspecified() {
             return Err(Error::Listen(format!("others cannot connect to {asked}; name this host")));
+        }
+        if !may_be_public && !bound.ip().to_canonical().is_loopback() {
+            return Err(Error::Listen(format!(
+                "anyone who reaches {asked} could read the objects; use TLS, or `listen_insecure`"
+            )));
         }
         let address =
             format!("{}:{}", asked.host(), bound.port()).parse().map_err(Error::Listen)?;
@@ -147,7 +164,17 @@ async fn converse(
     offers: Arc<Offers>,
     socket: Box<dyn Socket>,
 ) -> io::Result<()> {
-    let greeting = protocol::greet(socket, runtime.client().dialer().cluster, MAX_REMOTE_READ);
+    let dialer = runtime.client().dialer();
+    let greeting = async {
+        let socket = match &dialer.tls {
+            None => socket,
+            Some(tls) => match tls.accept(socket).await? {
+                (socket, role) if role.rights().is_some() => Box::new(socket),
+                _ => return Err(io::ErrorKind::PermissionDenied.into()),
+            },
+        };
+        protocol::greet(socket, dialer.cluster, MAX_REMOTE_READ).await
+    };
     let (output, input) = timeout(PATIENCE, greeting).await??.split();
     let offers = &*offers;
     let questions = input.and_then(|frame| async move {

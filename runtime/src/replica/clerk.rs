@@ -24,13 +24,13 @@ const LINGER: Duration = Duration::from_secs(5);
 /// Runs until playback ends.
 pub(super) async fn serve(replica: &Replica) -> Result<Infallible, Error> {
     // A view of the past stops reading, so it cannot know what has been recorded since.
-    let is_live = replica.stop == Position::END;
+    let records = replica.stop == Position::END && !replica.core.client.is_read_only();
     tokio::select! {
         biased;
         result = consult(replica) => result,
         result = inquire(replica) => result,
-        result = answer_remote_readers(replica), if is_live => result,
-        result = record_overdue(replica), if is_live => result,
+        result = answer_remote_readers(replica), if records => result,
+        result = record_overdue(replica), if records => result,
     }
 }
 

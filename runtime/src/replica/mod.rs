@@ -190,7 +190,8 @@ impl Replica {
         for Decision { verdict, streams, ticket } in decisions {
             // On one stream, the verdict that led to the decision is all that anyone needs.
             let is_ours = ticket.is_some_and(|ticket| self.calls.has(ticket));
-            if streams.len() > 1 && (is_ours || verdict.commit < overdue) {
+            let is_due = is_ours || verdict.commit < overdue;
+            if streams.len() > 1 && is_due && !self.core.client.is_read_only() {
                 self.core.appender.submit(&streams, &verdict.encode(), Notice::Nobody);
             }
         }

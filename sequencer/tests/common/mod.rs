@@ -31,6 +31,8 @@ pub(crate) fn layout(epoch: u64, base: Offset, process: ProcessId) -> Arc<Layout
         state: MemberState::Current,
     };
     Arc::new(Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: CLUSTER,
         origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),

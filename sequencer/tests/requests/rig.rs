@@ -64,7 +64,12 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new(count: usize, max_streams: usize) -> Self {
-        let identity = Identity { cluster: CLUSTER, process: PROCESS, pid: 7 };
+        let identity = Identity {
+            cluster: CLUSTER,
+            process: PROCESS,
+            pid: 7,
+            newest_format: milonga_wire::FORMAT,
+        };
         let mut cores = milonga_sequencer::cores(identity, count, max_streams);
         let outputs = vec![Vec::new(); count];
         let mut world = World { now: Instant::now(), core: 0, outputs, mail: VecDeque::new() };

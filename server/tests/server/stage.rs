@@ -53,6 +53,8 @@ pub(crate) fn layout(epoch: u64, padding: usize) -> Layout {
         state: MemberState::Current,
     };
     Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: CLUSTER,
         origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),
@@ -144,7 +146,8 @@ impl Stage {
             held: Some(Vec::new()),
             entry_bytes: entry_bytes.clone(),
         };
-        let cores = Server::cores(CLUSTER, (0..cores).map(worker).collect());
+        let cores =
+            Server::cores(milonga_server::Identity::new(CLUSTER), (0..cores).map(worker).collect());
         let thread = Some(thread::spawn(move || reactor.run(&Default::default(), cores)));
         Self { address, entry_bytes, stopper, thread }
     }

@@ -78,7 +78,12 @@ impl Rig {
         let units = drives.iter().enumerate().map(recover).collect::<Result<_, _>>()?;
         let mut rng = Rng::with_seed(seed);
         let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-        let identity = Identity { cluster: config.cluster, process, pid: 1 };
+        let identity = Identity {
+            cluster: config.cluster,
+            process,
+            pid: 1,
+            newest_format: milonga_wire::FORMAT,
+        };
         let servers = milonga_node::cores(identity, units, config.cores, config.index_cache_bytes);
 
         let mut world = World::new(drives.to_vec(), config.cores);

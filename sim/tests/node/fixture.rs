@@ -59,6 +59,8 @@ pub(crate) fn layout(epoch: Epoch, base: Offset, extents: Vec<Extent>) -> Layout
     units.sort();
     units.dedup();
     Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: CLUSTER,
         origin: UnitId::from_bytes([0; 16]),
         epoch,

@@ -29,7 +29,7 @@ type Client = client::Client<DuplexStream>;
 struct Gateway {
     process: Process,
     door: mpsc::UnboundedSender<DuplexStream>,
-    task: JoinHandle<Error>,
+    task: JoinHandle<Result<(), Error>>,
 }
 
 impl Gateway {

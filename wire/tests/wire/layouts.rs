@@ -30,6 +30,8 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
         chains: (0..chains).map(|n| Chain::new(vec![unit(2 * n), unit(2 * n + 1)])).collect(),
     };
     Layout {
+        format: milonga_wire::FORMAT,
+        why: String::new(),
         cluster: ClusterId::named("test"),
         origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(1),

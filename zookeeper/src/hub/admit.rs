@@ -47,7 +47,11 @@ impl Hub {
             return Err(End::Restarted);
         }
         self.hand_over(id, buffers)?;
-        let wants_input = self.admit(id, view, buffers)?;
+        let link = &mut self.links[id];
+        if self.is_stopping && link.phase == Phase::Serving && link.queue.is_empty() {
+            link.phase = Phase::Draining(End::Stopping);
+        }
+        let wants_input = !self.is_stopping && self.admit(id, view, buffers)?;
         self.hand_over(id, buffers)?;
         Ok(wants_input)
     }

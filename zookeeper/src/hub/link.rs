@@ -29,6 +29,12 @@ pub(crate) enum End {
     Restarted,
     #[error("its client has seen zxid {0:#x}, which this namespace has not reached")]
     Ahead(i64),
+    #[error("the gateway is stopping")]
+    Stopping,
+    #[error("its TLS handshake failed: {0}")]
+    Tls(String),
+    #[error("a reader's certificate may send only four-letter words")]
+    ReadOnly,
     #[error("its credentials are refused")]
     AuthFailed,
     #[error(transparent)]

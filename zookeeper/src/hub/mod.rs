@@ -55,6 +55,7 @@ pub(crate) struct Hub {
     zxid: i64,
     /// The digest identity that no ACL binds.
     superuser: Option<String>,
+    is_stopping: bool,
 }
 
 impl Hub {
@@ -68,6 +69,12 @@ impl Hub {
         self.zxid = view.zxid();
         self.by_session.clear();
         self.links.iter_mut().for_each(|(_, link)| link.end(End::Restarted));
+    }
+
+    /// Has each link end once it has been answered all that it has asked.
+    pub(crate) fn stop(&mut self) {
+        self.is_stopping = true;
+        self.links.iter().for_each(|(_, link)| link.wake.notify_one());
     }
 
     pub(crate) fn join(&mut self, view: &View, link: Link) -> Result<LinkId, End> {

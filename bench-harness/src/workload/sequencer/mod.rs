@@ -75,8 +75,11 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
         count => new_streams(count).into_iter().map(Some).map(request).collect(),
     };
     let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
-    let pipeline =
-        Pipeline { address: sequencer.address.clone(), cluster: layout.cluster, requests };
+    let pipeline = Pipeline {
+        address: sequencer.address.clone(),
+        endpoint: testbed.endpoint.clone(),
+        requests,
+    };
     let measured = rig.measure(&plan.load, &plan.timing, &pipeline).await?;
 
     let (interval, mut grants) = (measured.interval, Grants::default());

@@ -8,17 +8,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::{Address, ClusterId, Reply, Request, frame};
+use milonga_transport::Socket;
+use milonga_wire::{Address, Reply, Request, frame};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::grants::Grants;
 use crate::crew::{Job, Post};
 use crate::load::Lane;
-use crate::{Error, Result};
+use crate::{Endpoint, Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const READ_WINDOW: usize = 16 << 10;
@@ -27,7 +26,7 @@ const READ_WINDOW: usize = 16 << 10;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pipeline {
     pub(super) address: Address,
-    pub(super) cluster: ClusterId,
+    pub(super) endpoint: Endpoint,
     /// They are sent in rotation.
     pub(super) requests: Vec<Request>,
 }
@@ -53,7 +52,8 @@ impl Job for Pipeline {
 
 impl Pipeline {
     async fn drive(&self, lane: &Lane) -> Result<Grants> {
-        let mut socket = self.io(self.connect()).await?;
+        let mut socket =
+            self.endpoint.dialer().open(&self.address).await.map_err(|why| self.spoiled(why))?;
         let mut pacer = lane.begin().await?;
         // A call's id is its place here, where the time that it was due is kept.
         let mut calls: Vec<Option<Instant>> = vec![None; lane.in_flight()];
@@ -72,7 +72,7 @@ impl Pipeline {
                 calls[id] = Some(due);
                 frame::encode(id as u64, request, &mut output);
             }
-            self.io(socket.write_all(&output)).await?;
+            self.io(async { socket.write_all(&output).await.and(socket.flush().await) }).await?;
             output.clear();
 
             let owed = unused.len() < calls.len();
@@ -104,18 +104,6 @@ impl Pipeline {
         Ok(grants)
     }
 
-    async fn connect(&self) -> io::Result<TcpStream> {
-        let mut socket = TcpStream::connect(self.address.as_str()).await?;
-        socket.set_nodelay(true)?;
-        let ours = Greeting::new(Role::Client, Some(self.cluster));
-        socket.write_all(&ours.encode()).await?;
-        let mut bytes = [0; Greeting::LEN];
-        socket.read_exact(&mut bytes).await?;
-        let theirs = Greeting::decode(&bytes).map_err(io::Error::other)?;
-        ours.agree(&theirs.expect("all of it was read")).map_err(io::Error::other)?;
-        Ok(socket)
-    }
-
     async fn io<T>(&self, step: impl Future<Output = io::Result<T>>) -> Result<T> {
         match timeout(PATIENCE, step).await {
             Ok(done) => done.map_err(|error| self.spoiled(error)),
@@ -128,7 +116,7 @@ impl Pipeline {
     }
 }
 
-async fn receive(socket: &mut TcpStream, input: &mut BytesMut) -> io::Result<()> {
+async fn receive(socket: &mut Box<dyn Socket>, input: &mut BytesMut) -> io::Result<()> {
     match socket.read_buf(input).await? {
         0 => Err(io::Error::other("it closed the connection")),
         _ => Ok(()),

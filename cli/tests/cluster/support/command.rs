@@ -13,7 +13,11 @@ use super::{BINARY, bounded, eventually};
 /// The binary, with no settings from the environment.
 pub(crate) fn milonga(arguments: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.args(arguments.split_whitespace()).env_remove("MILONGA_CLUSTER").env_remove("RUST_LOG");
+    command
+        .args(arguments.split_whitespace())
+        .env_remove("MILONGA_CLUSTER")
+        .env_remove("MILONGA_TLS")
+        .env_remove("RUST_LOG");
     command
 }
 

@@ -79,14 +79,20 @@ impl Site {
 
     pub(crate) fn list_sequencer(&mut self) -> Address {
         let address = self.new_address();
-        self.file.sequencers.push(SequencerSpec { address: address.clone() });
+        self.file.sequencers.push(SequencerSpec { address: address.clone(), metrics: None });
         self.save();
         address
     }
 
     pub(crate) fn list_node(&mut self, drives: &[&str]) -> Address {
         let (address, rack) = (self.new_address(), String::new());
-        let node = NodeSpec { address: address.clone(), rack, drives: Vec::new(), spare: false };
+        let node = NodeSpec {
+            address: address.clone(),
+            metrics: None,
+            rack,
+            drives: Vec::new(),
+            spare: false,
+        };
         self.file.nodes.push(node);
         self.list_drives(&address, drives);
         address
@@ -145,7 +151,7 @@ impl Site {
     }
 
     pub(crate) fn endpoint(&self) -> Endpoint {
-        Endpoint::from(&self.file)
+        Endpoint::try_from(&self.file).unwrap()
     }
 
     pub(crate) async fn ledger(&self) -> Ledger {

@@ -1,6 +1,6 @@
 //! Clients that send nonsense, too much, or never read.
 
-use milonga_zookeeper::client::four_letters;
+use super::four_letters;
 use milonga_zookeeper::protocol::{Code, Put, op};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use milonga_bench_harness::{LocalCluster, LocalOptions};
 use milonga_objects::{Config, Runtime};
-use milonga_zookeeper::client::{Client, Session, four_letters};
+use milonga_zookeeper::client::{Client, Session};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -103,4 +103,9 @@ impl Server {
     async fn attach(&self, session: Session) -> Option<Client> {
         bounded("a session", Client::connect(&self.address, session)).await.unwrap()
     }
+}
+
+async fn four_letters(address: &str, word: &str) -> std::io::Result<String> {
+    let dialer = milonga_transport::Dialer::new(milonga_wire::handshake::Role::Client, None);
+    milonga_zookeeper::client::four_letters(&dialer, &address.parse().unwrap(), word).await
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::four_letters;
 use milonga_bench_harness::Role;
 use milonga_control::{ClusterStatus, MemberRole, State};
 use milonga_objects::namespace::{Grant, Refusal};
-use milonga_zookeeper::client::{Session, four_letters};
+use milonga_zookeeper::client::Session;
 use milonga_zookeeper::protocol::{Code, Put, op};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

@@ -31,6 +31,8 @@ impl Standby {
             let now = self.detector.now + Duration::from_millis(100);
             self.detector.tick(now);
             let status = Status {
+                version: "1".into(),
+                newest_format: milonga_wire::FORMAT,
                 process: ProcessId::from_bytes([1; 16]),
                 pid: 1,
                 sequencer: None,

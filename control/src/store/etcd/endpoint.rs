@@ -6,10 +6,15 @@ use std::str::FromStr;
 use milonga_wire::Address;
 use serde::{Deserialize, Serialize};
 
-/// Where an etcd member serves clients, as `http://HOST:PORT`.
+/// Where an etcd member serves clients, as `https://HOST:PORT` or `http://HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct EtcdEndpoint(Address);
+pub struct EtcdEndpoint {
+    /// Its host and port.
+    pub address: Address,
+    /// Whether it speaks TLS.
+    pub is_secure: bool,
+}
 
 impl FromStr for EtcdEndpoint {
     type Err = String;
@@ -17,13 +22,13 @@ impl FromStr for EtcdEndpoint {
     /// As for `etcdctl`, the scheme can be left out.
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text));
-        if scheme.eq_ignore_ascii_case("https") {
-            return Err("TLS to etcd is not supported; give an http:// endpoint".into());
-        }
+        let is_secure = scheme.eq_ignore_ascii_case("https");
         match rest.trim_end_matches('/').parse() {
-            Ok(address) if scheme.eq_ignore_ascii_case("http") => Ok(Self(address)),
+            Ok(address) if is_secure || scheme.eq_ignore_ascii_case("http") => {
+                Ok(Self { address, is_secure })
+            }
             _ => Err(format!(
-                "{text:?} is not an etcd endpoint; write http://HOST:PORT, as in \
+                "{text:?} is not an etcd endpoint; write https://HOST:PORT or http://HOST:PORT, as in \
                  http://127.0.0.1:2379"
             )),
         }
@@ -32,7 +37,7 @@ impl FromStr for EtcdEndpoint {
 
 impl fmt::Display for EtcdEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}", self.0)
+        write!(f, "{}://{}", if self.is_secure { "https" } else { "http" }, self.address)
     }
 }
 

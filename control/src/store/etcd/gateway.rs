@@ -11,9 +11,11 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::Request;
 use hyper::body::Bytes;
 use hyper::header::CONTENT_TYPE;
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use milonga_tls::ClientConfig;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
@@ -35,18 +37,19 @@ pub(super) struct Gateway {
     /// The index of the last to answer, which is asked first.
     preferred: AtomicUsize,
     /// It keeps connections open, and takes no proxy from the environment.
-    http: Client<HttpConnector, Full<Bytes>>,
+    http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
 }
 
 impl Gateway {
-    pub(super) fn new(endpoints: Vec<EtcdEndpoint>) -> Self {
+    pub(super) fn new(endpoints: Vec<EtcdEndpoint>, tls: ClientConfig) -> Self {
         let mut connector = HttpConnector::new();
+        connector.enforce_http(false);
         connector.set_nodelay(true);
         connector.set_keepalive(Some(KEEPALIVE));
         let http = Client::builder(TokioExecutor::new())
             .pool_idle_timeout(None)
             .pool_max_idle_per_host(1)
-            .build(connector);
+            .build(HttpsConnector::from((connector, tls)));
         Self { endpoints, preferred: AtomicUsize::new(0), http }
     }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
+use milonga_tls::ClientConfig;
 use milonga_wire::{ClusterId, Epoch, Layout};
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -29,9 +30,10 @@ pub struct EtcdStore {
 
 impl EtcdStore {
     /// The store of the cluster with this name. Any member of the etcd cluster can be an endpoint.
-    pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str) -> Self {
+    /// Without `tls`, no https endpoint is trusted.
+    pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str, tls: Option<ClientConfig>) -> Self {
         Self {
-            gateway: Gateway::new(endpoints),
+            gateway: Gateway::new(endpoints, tls.unwrap_or_else(milonga_tls::trusting_nobody)),
             cluster: ClusterId::named(name),
             folder: format!("/milonga/{name}/layouts"),
         }

@@ -114,6 +114,7 @@ impl World {
     pub(super) fn spec(&self, node: usize) -> NodeSpec {
         let Chassis { shape, bays } = &self.nodes.borrow()[node];
         NodeSpec {
+            metrics: None,
             address: Machine::Node(node).address(),
             rack: shape.rack.clone(),
             drives: bays.iter().map(|bay| bay.path.clone().into()).collect(),
@@ -124,7 +125,8 @@ impl World {
     /// The cluster file as it would be now.
     pub(super) fn file(&self) -> ClusterFile {
         let Shape { copies, min_copies, stripe, rebuild_delay, scrub_interval, .. } = self.shape;
-        let sequencer = |number| SequencerSpec { address: Machine::Sequencer(number).address() };
+        let sequencer =
+            |number| SequencerSpec { metrics: None, address: Machine::Sequencer(number).address() };
         ClusterFile {
             copies,
             min_copies,

@@ -20,7 +20,12 @@ pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turm
     let starts = world.fabric.state().condition(machine).starts;
     let mut rng = world.seed.rng(format_args!("{machine}, run {starts}"));
     let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-    let identity = Identity { cluster: world.cluster_id(), process, pid: starts };
+    let identity = Identity {
+        cluster: world.cluster_id(),
+        process,
+        pid: starts,
+        newest_format: milonga_wire::FORMAT,
+    };
     match match machine {
         Machine::Node(number) => node(world, number, identity, rng).await,
         Machine::Sequencer(number) => sequencer(world, number, identity, rng).await,

@@ -150,7 +150,7 @@ impl Attempts {
         let mut server = None;
         if job.mix.remote_reads {
             let address = SocketAddr::new(own_address(&job.tenancy.endpoint).await?, 0).to_string();
-            let server = server.insert(view.runtime.listen(&address).await?);
+            let server = server.insert(view.runtime.listen_insecure(&address).await?);
             server.offer(view.maps[view.home].handle()).await?;
         }
         lane.repeat_through(view.clone(), self.clone()).await?;

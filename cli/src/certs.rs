@@ -1,0 +1,110 @@
+//! `milonga certs`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use milonga_control::ClusterFile;
+use milonga_tls::{Authority, Role};
+
+use crate::error::Error;
+use crate::{output, parse};
+
+/// Every server's certificate also has these, since etcd and a gateway call themselves there.
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// How long the certificates last [default: 2years]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse::duration)]
+    valid_for: Option<Duration>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make an authority, a folder for each host of a cluster file, and one for each other role
+    Init {
+        /// The cluster file
+        #[arg(long, env = "MILONGA_CLUSTER", value_name = "FILE")]
+        cluster: PathBuf,
+        /// A new folder for all of it
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Make one more folder, for a new host or user, or in place of one that will expire
+    Issue {
+        /// The `authority` folder that `certs init` made
+        #[arg(long, value_name = "DIR")]
+        authority: PathBuf,
+        /// An admin may do anything, a client may read and write, a reader may only read, and a
+        /// zk-client may use only the gateways
+        #[arg(long, value_parser = role())]
+        role: Role,
+        /// A name or an address that the server is called at; it can be repeated
+        #[arg(long = "host", value_name = "HOST", required_if_eq("role", "server"))]
+        hosts: Vec<String>,
+        /// A new folder for the certificate and its key
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(Role::ALL.map(Role::name))
+        .try_map(|name| Role::named(&name).ok_or("no such role"))
+}
+
+pub(crate) fn run(Args { command, valid_for }: Args) -> Result<(), Error> {
+    let life = valid_for.unwrap_or(Authority::USUAL_LIFE);
+    match command {
+        Command::Init { cluster, out } => init(&ClusterFile::load(cluster)?, life, &out),
+        Command::Issue { authority, role, hosts, out } => {
+            let hosts = Vec::from_iter(hosts.iter().map(|host| host.trim_matches(['[', ']'])));
+            issue(&Authority::open(&authority)?, role, &hosts, life, &out)?;
+            output::line(out.display())
+        }
+    }
+}
+
+fn init(file: &ClusterFile, life: Duration, out: &Path) -> Result<(), Error> {
+    let (servers, etcd) = (file.servers(), file.etcd().iter().map(|endpoint| &endpoint.address));
+    let hosts = BTreeSet::from_iter(servers.iter().chain(etcd).map(|it| it.bare_host()));
+    let mut made = vec![out.join("authority")];
+    let authority = Authority::create(&made[0])?;
+    for host in hosts {
+        let sequencers = file.sequencers.iter().map(|it| (&it.address, &it.metrics));
+        let listed = sequencers.chain(file.nodes.iter().map(|it| (&it.address, &it.metrics)));
+        let metrics = listed
+            .filter(|(at, _)| at.bare_host() == host)
+            .filter_map(|(_, at)| Some(at.as_ref()?.bare_host()));
+        let folder = out.join("hosts").join(host);
+        issue(&authority, Role::Server, &Vec::from_iter(metrics.chain([host])), life, &folder)?;
+        made.push(folder);
+    }
+    for role in Role::ALL.into_iter().filter(|role| *role != Role::Server) {
+        let folder = out.join(role.name());
+        issue(&authority, role, &[], life, &folder)?;
+        made.push(folder);
+    }
+    made.iter().try_for_each(|folder| output::line(folder.display()))?;
+    output::note(
+        "give each host its folder, at the path that `tls` names; keep `authority` off the servers",
+    );
+    Ok(())
+}
+
+fn issue(
+    authority: &Authority,
+    role: Role,
+    hosts: &[&str],
+    life: Duration,
+    folder: &Path,
+) -> Result<(), Error> {
+    let hosts = BTreeSet::from_iter(
+        hosts.iter().copied().chain(LOOPBACK.into_iter().filter(|_| role == Role::Server)),
+    );
+    Ok(authority.issue(role, &Vec::from_iter(hosts), life, folder)?)
+}

@@ -1,0 +1,60 @@
+//! Long work on a cluster whose epochs come and go.
+
+use std::sync::Arc;
+
+use milonga_transport::{CallError, Dialer, Peers, View};
+use milonga_wire::{Address, Layout, Refusal};
+use tokio::time::{Instant, sleep};
+
+use super::{PERSISTENCE, POLL};
+use crate::ControlError;
+use crate::status::latest_layout;
+
+/// A view that is renewed from the servers whenever a step fails. It needs no layout store.
+pub(crate) struct Follower {
+    dialer: Dialer,
+    peers: Peers,
+    view: View,
+}
+
+impl Follower {
+    pub(crate) fn new(dialer: &Dialer, layout: Arc<Layout>) -> Self {
+        let dialer = Dialer { cluster: Some(layout.cluster), ..dialer.clone() };
+        let mut peers = Peers::new(dialer.clone());
+        Self { view: View::new(layout, &mut peers), dialer, peers }
+    }
+
+    pub(crate) async fn find(dialer: &Dialer, seeds: &[Address]) -> Result<Self, ControlError> {
+        Ok(Self::new(dialer, latest_layout(dialer, seeds).await?))
+    }
+
+    pub(crate) fn layout(&self) -> Arc<Layout> {
+        self.view.layout.clone()
+    }
+
+    /// Repeats a step until it succeeds, or has failed for longer than a failover takes.
+    pub(crate) async fn persist<T>(
+        &mut self,
+        mut step: impl AsyncFnMut(&View) -> Result<T, CallError>,
+    ) -> Result<T, ControlError> {
+        let mut deadline = None;
+        loop {
+            let error = match step(&self.view).await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let now = Instant::now();
+            if now >= *deadline.get_or_insert(now + PERSISTENCE) || error.is(&Refusal::Forbidden) {
+                return Err(error.into());
+            }
+            let known = &self.view.layout;
+            let servers = Vec::from_iter(known.servers().into_iter().cloned());
+            match latest_layout(&self.dialer, &servers).await {
+                Ok(next) if next.epoch > known.epoch && next.origin == known.origin => {
+                    self.view = View::new(next, &mut self.peers);
+                }
+                _ => sleep(POLL).await,
+            }
+        }
+    }
+}

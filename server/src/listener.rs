@@ -1,0 +1,43 @@
+//! Running a server's cores on real sockets.
+
+use milonga_reactor::{Drives, Reactor, ReactorError};
+use milonga_tls::Credentials;
+
+use crate::secure::Secure;
+use crate::{Handler, Meters, Server};
+
+/// A reactor, and how its connections are admitted and counted.
+pub struct Listener {
+    reactor: Reactor,
+    tls: Option<Credentials>,
+    meters: Meters,
+}
+
+impl Listener {
+    /// With no credentials, every connection has every right.
+    pub fn new(reactor: Reactor, tls: Option<Credentials>) -> Self {
+        Self { meters: Meters::new(reactor.threads().count.get()), reactor, tls }
+    }
+
+    /// Its reactor.
+    pub fn reactor(&self) -> &Reactor {
+        &self.reactor
+    }
+
+    /// The counts that its cores will keep.
+    pub fn meters(&self) -> Meters {
+        self.meters.clone()
+    }
+
+    /// Serves until the reactor is stopped. See [`Reactor::run`].
+    pub fn run<H: Handler + Send>(
+        self,
+        drives: &Drives,
+        mut cores: Vec<Server<H>>,
+    ) -> Result<(), ReactorError> {
+        cores.iter_mut().zip(self.meters.0).for_each(|(core, meter)| core.sessions.meter = meter);
+        let Some(tls) = self.tls else { return self.reactor.run(drives, cores) };
+        let secure = |core| Secure::new(core, tls.accepting());
+        self.reactor.run(drives, cores.into_iter().map(secure).collect())
+    }
+}

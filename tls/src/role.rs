@@ -1,0 +1,78 @@
+//! What a certificate's holder may do.
+
+use std::fmt;
+
+use milonga_wire::Rights;
+use rustls::CommonState;
+use rustls::pki_types::CertificateDer;
+use webpki::EndEntityCert;
+
+/// A certificate names its role in a URI among its subject's alternative names: this, and then the
+/// role's name.
+pub(crate) const URI_PREFIX: &str = "urn:milonga:role:";
+
+/// Who holds a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A node, a sequencer with its controller, or a gateway.
+    Server,
+    /// An operator.
+    Admin,
+    /// An application.
+    Client,
+    /// An application or a monitor that only reads.
+    Reader,
+    /// A ZooKeeper client. It has no way to the log, where it could go around the ACLs.
+    ZkClient,
+}
+
+impl Role {
+    /// Every role.
+    pub const ALL: [Self; 5] =
+        [Self::Server, Self::Admin, Self::Client, Self::Reader, Self::ZkClient];
+
+    /// Its name, in certificates and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Server => "server",
+            Self::Admin => "admin",
+            Self::Client => "client",
+            Self::Reader => "reader",
+            Self::ZkClient => "zk-client",
+        }
+    }
+
+    /// The role with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name)
+    }
+
+    /// What it may ask of nodes and sequencers.
+    pub fn rights(self) -> Option<Rights> {
+        match self {
+            Self::Server | Self::Admin => Some(Rights::Admin),
+            Self::Client => Some(Rights::Write),
+            Self::Reader => Some(Rights::Read),
+            Self::ZkClient => None,
+        }
+    }
+
+    /// The role of a connection's other end, once its handshake is over.
+    pub fn of_peer(connection: &CommonState) -> Option<Self> {
+        Self::of(connection.peer_certificates()?.first()?)
+    }
+
+    /// The role that a certificate names, if it names exactly one.
+    pub(crate) fn of(certificate: &CertificateDer) -> Option<Self> {
+        let certificate = EndEntityCert::try_from(certificate).ok()?;
+        let mut names =
+            certificate.valid_uri_names().filter_map(|uri| uri.strip_prefix(URI_PREFIX));
+        Self::named(names.next().filter(|_| names.next().is_none())?)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

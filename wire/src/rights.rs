@@ -1,0 +1,48 @@
+//! Who may ask what.
+
+use std::fmt;
+
+use crate::{Request, UnitOp, Wait};
+
+/// What a connection may do. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rights {
+    /// Read, and ask a controller to settle a hole.
+    Read,
+    /// Append, fill, repair, trim a stream, and hold off forgetting.
+    Write,
+    /// Seal, reconfigure, and trim the whole log.
+    Admin,
+}
+
+impl fmt::Display for Rights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Admin => "administer",
+        })
+    }
+}
+
+impl Request {
+    /// The rights that it takes. No arm is a wildcard, so that a new request must be given some.
+    pub fn needs(&self) -> Rights {
+        use UnitOp::*;
+        match self {
+            Self::Layout { .. } | Self::Status | Self::Tail { .. } | Self::Plead(_) => Rights::Read,
+            Self::Hold(Wait::NONE) => Rights::Read,
+            Self::Hold(_) | Self::Tokens { .. } => Rights::Write,
+            Self::Gossip(_) | Self::Announce(_) | Self::Pleas(_) => Rights::Admin,
+            Self::Attach(_) | Self::Detach(_) => Rights::Admin,
+            Self::Unit { op, .. } => match op {
+                Read { .. } | Verify(_) | Confirm | List { .. } | Gaps(_) | Marks(_) => {
+                    Rights::Read
+                }
+                Write { .. } | Trim { stream: Some(_), .. } => Rights::Write,
+                Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
+                Vouch { .. } | Discard(_) | Cover(_) => Rights::Admin,
+            },
+        }
+    }
+}
