@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BedSetup, Cost, Error, Latency, Limit, Load, LocalCluster, Result, Shape, Step, Strain,
+    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Shape, Step, Strain,
     Timeline,
 };
 
@@ -168,6 +168,10 @@ pub struct Setup {
     pub streams: usize,
     /// How long the load ran before it was measured.
     pub warmup_s: f64,
+    /// The connections to each server that did no work.
+    pub crowd: Crowd,
+    /// Whether connections used TLS.
+    pub tls: bool,
     /// The cluster, if it was started for the run.
     pub temporary: Option<LocalSetup>,
     /// The generator's machine.

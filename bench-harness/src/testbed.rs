@@ -1,15 +1,16 @@
 //! The cluster that a workload runs against.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use milonga_transport::Socket;
 use milonga_wire::{Layout, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
 use crate::patience::retry;
-use crate::{Bed, Endpoint, Error, LocalCluster, LocalOptions, Machine, Result};
+use crate::{Bed, Crowd, Endpoint, Error, LocalCluster, LocalOptions, Machine, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -19,20 +20,31 @@ pub struct Testbed {
     pub(crate) endpoint: Endpoint,
     pub(crate) local: Option<LocalCluster>,
     pub(crate) stop: CancellationToken,
+    pub(crate) crowd: Crowd,
+    /// They are only held. The lock lets threads share the testbed.
+    _bystanders: Mutex<Vec<Box<dyn Socket>>>,
 }
 
 impl Testbed {
     /// Starts a cluster that workloads may do anything to.
     pub async fn temporary(options: LocalOptions) -> Result<Self> {
         let cluster = LocalCluster::start(options).await?;
-        let stop = CancellationToken::new();
-        Ok(Self { endpoint: cluster.endpoint(), local: Some(cluster), stop })
+        let guest = Self::given(cluster.endpoint(), CancellationToken::new());
+        Ok(Self { local: Some(cluster), ..guest })
     }
 
     /// A cluster that others use too. Cancelling `stop` ends a workload early and tidily, with
     /// [`Error::Interrupted`]. Dropping the workload instead would leave entries and holes.
     pub fn given(endpoint: Endpoint, stop: CancellationToken) -> Self {
-        Self { endpoint, local: None, stop }
+        Self { endpoint, local: None, stop, crowd: Crowd::default(), _bystanders: Mutex::default() }
+    }
+
+    /// This testbed, with a crowd at each of its servers for as long as it lasts.
+    pub async fn crowded(self, crowd: Crowd) -> Result<Self> {
+        if crowd == Crowd::default() {
+            return Ok(self);
+        }
+        Ok(Self { crowd, _bystanders: crowd.gather(&self.endpoint).await?.into(), ..self })
     }
 
     /// Where the cluster runs, if it was started for the run.

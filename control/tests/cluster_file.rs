@@ -112,7 +112,7 @@ fn a_mistake_is_reported_with_its_line() {
         ("\"5m\"", "300", 6, "duration"),
         ("5m", "5000years", 6, "ten years"),
         ("[layouts]", "[layouts]\ndirectory = \"d\"", 9, "exactly one"),
-        ("http://127", "https://127", 10, "TLS"),
+        ("http://127", "https://127", 9, "needs a certificate"),
         ("localhost:2380", "localhost", 10, "not an etcd endpoint"),
         (":7400", ":0", 12, "other than 0"),
         (":7400", "", 13, "HOST:PORT"),

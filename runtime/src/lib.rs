@@ -46,6 +46,8 @@ mod delete;
 mod directory;
 pub mod encoding;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handle;
 mod ids;
 mod key_index;

@@ -15,6 +15,8 @@
 
 pub mod client;
 mod connection;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gateway;
 mod handshake;
 mod hub;

@@ -66,6 +66,8 @@ impl Testbed {
             size,
             streams,
             warmup_s: warmup.as_secs_f64(),
+            crowd: self.crowd,
+            tls: self.endpoint.tls.is_some(),
             temporary: self.local.as_ref().map(Into::into),
             host: Host::current(),
         }

@@ -15,9 +15,9 @@ use crate::document::Document;
 use crate::{Error, Result};
 
 const BUILT_IN: [(&str, &str); 3] = [
-    ("tango-2013", include_str!("../../../hw-profiles/tango-2013.toml")),
-    ("nvme-25gbe", include_str!("../../../hw-profiles/nvme-25gbe.toml")),
-    ("nvme-100gbe", include_str!("../../../hw-profiles/nvme-100gbe.toml")),
+    ("tango-2013", include_str!("../../hw-profiles/tango-2013.toml")),
+    ("nvme-25gbe", include_str!("../../hw-profiles/nvme-25gbe.toml")),
+    ("nvme-100gbe", include_str!("../../hw-profiles/nvme-100gbe.toml")),
 ];
 
 /// The most machines of one kind.

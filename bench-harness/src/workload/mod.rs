@@ -12,5 +12,6 @@ mod payload;
 pub mod read;
 pub mod restart;
 pub mod sequencer;
+pub mod soak;
 
 pub use appender::Entries;

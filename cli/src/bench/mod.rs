@@ -8,6 +8,7 @@ mod paper;
 mod print;
 mod progress;
 mod saved;
+mod soak;
 mod steady;
 mod text;
 
@@ -44,6 +45,8 @@ enum Workload {
     Sequencer(Sequencer),
     /// Kill, pause or cut off each role under load, time the recovery, and check every entry
     Failover(failover::Args),
+    /// Kill servers at random for a long time, check that nothing is lost, and watch memory
+    Soak(soak::Args),
     /// Store data, then measure the nodes' memory and the time to serve after kill -9
     Restart(Restart),
     /// Read a register linearizably, or write it, and check every read
@@ -174,6 +177,7 @@ impl Workload {
             Self::Read(args) => args.run(stop).await,
             Self::Sequencer(args) => args.run(stop).await,
             Self::Restart(args) => args.print.run(args.run()).await.map(drop),
+            Self::Soak(args) => args.print.run(args.run()).await.map(drop),
             Self::Register(args) => args.run(stop).await,
             Self::Tx(args) => args.run(stop).await,
             Self::Ledger(args) => args.run(stop).await,

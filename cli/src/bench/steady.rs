@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use futures_util::future::try_join_all;
-use milonga_bench_harness::{Findings, Load, Machine, Report, Rig, Search, Slo};
+use milonga_bench_harness::{Crowd, Findings, Load, Machine, Report, Rig, Search, Slo};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -67,6 +67,12 @@ pub(super) struct SteadyFlags {
     /// Find the highest rate that meets a target such as 'p99<2ms'; the status is 1 if none does
     #[arg(long, value_name = "TARGET", conflicts_with = "rate", help_heading = "Load")]
     slo: Option<Slo>,
+    /// Also hold this many connections to each server that say nothing
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Load")]
+    idle_connections: u16,
+    /// And this many that stop in the middle of a request, or never read their replies
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Load")]
+    stalled_connections: u16,
     #[command(flatten)]
     pub(super) cluster: ClusterFlags,
     #[command(flatten)]
@@ -139,7 +145,9 @@ impl SteadyFlags {
         }
         let (testbed, binary) =
             (self.cluster.testbed(room, stop).await?, dev::local_options()?.binary);
-        let mut rig = Rig::new(testbed, &binary);
+        let crowd =
+            Crowd { idle: self.idle_connections.into(), stalled: self.stalled_connections.into() };
+        let mut rig = Rig::new(testbed.crowded(crowd).await?, &binary);
         rig.generators = self.generators.as_ref().map_or(rig.generators, Generators::count);
         if let Some(Generators::Hosts(hosts)) = &self.generators {
             let machine = async |host: &String| match host == THIS_MACHINE {

@@ -52,6 +52,24 @@ async fn fail_each_role(fault: &str) {
 }
 
 #[tokio::test]
+async fn a_secured_cluster_serves_beside_idle_and_stalled_connections() {
+    for workload in ["append --idle-connections 10 --stalled-connections 2", "sequencer"] {
+        let report = on_temporary_cluster(&format!(
+            "{workload} --secure --clients 1 --in-flight 4 --drive-size 64MiB"
+        ))
+        .await;
+        assert_eq!(report["setup"]["tls"], true);
+    }
+}
+
+#[tokio::test]
+async fn a_soak_disturbs_a_server_and_reads_everything_back() {
+    let report = to_its_end("soak --duration 1ms --rate 50 --drive-size 64MiB --json").await;
+    let faults = ["kills", "stops", "pauses"].map(|it| report[it].as_u64().unwrap());
+    assert_eq!((faults.iter().sum(), &report["verified"]), (1_u64, &json!(200)), "{report}");
+}
+
+#[tokio::test]
 async fn a_workload_runs_on_a_cluster_of_its_own() {
     for workload in ["append --in-flight 16", "read --data 1MiB", "sequencer --clients 2"] {
         on_temporary_cluster(&format!("{workload} --drive-size 64MiB")).await;
@@ -195,7 +213,8 @@ async fn a_reader_of_one_map_fetches_its_entries_and_not_the_others() {
 
 #[tokio::test]
 async fn overwriting_a_map_writes_more_than_the_drives_hold() {
-    let flags = "--times 1 --size 16KiB --in-flight 8 --drive-size 256MiB";
+    // A fast writer gets 64 MiB between checkpoints, which smaller drives have no room for.
+    let flags = "--times 1 --size 16KiB --in-flight 8 --drive-size 512MiB";
     let report = to_its_end(&format!("churn {flags} --json")).await;
     let [written, room] =
         ["payload_bytes", "capacity_bytes"].map(|it| report[it].as_u64().unwrap());

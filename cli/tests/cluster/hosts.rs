@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nix::unistd::geteuid;
 
-use crate::support::Site;
+use crate::support::{Site, run};
 
 const NOBODY: u32 = 65_534;
 
@@ -25,7 +25,7 @@ fn as_root(arguments: &[&str]) -> Result<String, String> {
 struct LoopDevice(String);
 
 impl LoopDevice {
-    fn attach(image: &Path) -> Self {
+    fn attach(image: &Path, owner: u32) -> Self {
         File::create(image).unwrap().set_len(64 << 20).unwrap();
         let attached = as_root(&["losetup", "--find", "--show", image.to_str().unwrap()]);
         let device = Self(attached.unwrap_or_else(|cause| {
@@ -34,7 +34,7 @@ impl LoopDevice {
                  sudo, where losetup is installed and /dev/loop-control exists"
             )
         }));
-        as_root(&["chown", &geteuid().to_string(), &device.0]).unwrap();
+        as_root(&["chown", &owner.to_string(), &device.0]).unwrap();
         device
     }
 }
@@ -50,7 +50,7 @@ impl Drop for LoopDevice {
 #[tokio::test]
 async fn a_node_keeps_entries_on_a_block_device() {
     let mut site = Site::empty();
-    let device = LoopDevice::attach(&site.path("image"));
+    let device = LoopDevice::attach(&site.path("image"), geteuid().as_raw());
     (site.file.copies, site.file.min_copies) = (1, 1);
     site.list_sequencer();
     let node = site.list_node(&[&device.0]);
@@ -102,4 +102,37 @@ async fn a_node_needs_no_privileges_and_little_locked_memory() {
     let ledger = site.ledger().await;
     ledger.append(1000).await;
     ledger.verify().await;
+}
+
+#[tokio::test]
+async fn the_manual_brings_up_a_secured_and_watched_cluster_on_three_machines() {
+    let (folder, source) =
+        (tempfile::tempdir_in("/var/tmp").unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")));
+    let mut build = tokio::process::Command::new(source.join("../scripts/build-deb"));
+    let package = run(build.arg(env!("CARGO_BIN_EXE_milonga")).arg(folder.path()), b"").await.ok();
+    fs::rename(package.trim(), folder.path().join("milonga.deb")).unwrap();
+    fs::copy(source.join("tests/cluster/three-machines"), folder.path().join("walk")).unwrap();
+
+    let user = if geteuid().is_root() { NOBODY } else { geteuid().as_raw() };
+    let drives = ["a", "b", "c"].map(|image| LoopDevice::attach(&folder.path().join(image), user));
+    let mut walk = tokio::process::Command::new("unshare");
+    walk.args([
+        "--map-root-user",
+        "--net",
+        "--mount",
+        "--pid",
+        "--kill-child",
+        "--mount-proc",
+        "./walk",
+    ]);
+    walk.args(drives.iter().map(|drive| &drive.0)).current_dir(&folder).kill_on_drop(true);
+    walk.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    if geteuid().is_root() {
+        chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+        walk.uid(NOBODY).gid(NOBODY);
+    }
+    // Each wait of the script has a limit of its own.
+    let output = walk.output().await.unwrap();
+    let [said, complained] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success() && said.ends_with("done\n"), "{said}\n{complained}");
 }

@@ -1,5 +1,6 @@
 //! The whole product as real processes on loopback, through the client library and the binary.
 
+mod backups;
 mod bad_input;
 mod bench;
 mod dev;
@@ -15,8 +16,11 @@ mod planning;
 mod recovering;
 mod repair;
 mod restart;
+mod security;
 mod shrinking;
 mod space;
 mod support;
 mod testbeds;
+mod upgrades;
+mod watching;
 mod zookeeper;

@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -25,7 +24,7 @@ use tokio::time::{interval, sleep, timeout};
 use super::file::Writer;
 use super::{Archive, BackupError, Manifest, TrimMarks, at};
 use crate::ControlError;
-use crate::mend::next_page;
+use crate::mend::first_page;
 use crate::operate::Follower;
 
 /// How long a hold lasts, and so how long a backup that dies delays forgetting.
@@ -133,7 +132,7 @@ impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
         end: Offset,
     ) -> Result<Result<(), BackupError>, CallError> {
         self.next = self.next.max(view.layout.start()).min(end);
-        let (offsets, page_end) = list(view, self.next..end).await?;
+        let (offsets, page_end) = first_page(view, self.next..end).await?;
         let read = async |offset| match view.chain(offset) {
             Some(chain) => (offset, chain.read(offset, Wait::NONE).await),
             None => (offset, Ok(Found::Trimmed)),
@@ -204,21 +203,4 @@ async fn settle_tail(view: &View, start: Offset) -> Result<Offset, CallError> {
     try_join_all(shares.iter().map(|(share, chain)| chain.fill_holes(share, start..tail))).await?;
     // The sequencer may have been deposed, and its tail be below what was acknowledged.
     view.open_chains()[0].confirm().await.map(|()| tail)
-}
-
-/// The first offsets in `range` that hold something, and where that page ends.
-async fn list(view: &View, mut range: Range<Offset>) -> Result<(Vec<Offset>, Offset), CallError> {
-    range.end =
-        view.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
-    let shares = view.shares().filter(|(share, _)| share.clip(&range).is_some());
-    let pages = shares.map(async |(share, chain)| {
-        let mut rest = range.clone();
-        next_page(&share, chain, &mut rest).await.map(|offsets| (offsets, rest.start))
-    });
-    let pages = try_join_all(pages).await?;
-    let end = pages.iter().map(|(_, end)| *end).fold(range.end, Offset::min);
-    let mut offsets =
-        Vec::from_iter(pages.into_iter().flat_map(|(it, _)| it).filter(|at| *at < end));
-    offsets.sort_unstable();
-    Ok((offsets, end))
 }

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Failure, Unit, View};
 use milonga_wire::limits::PAGE;
@@ -65,7 +66,7 @@ async fn held(unit: &Unit, mut range: Range<Offset>) -> Result<BTreeMap<Offset, 
 
 /// Takes a page off the start of `range`, and returns the offsets there that the chain may hold:
 /// those that a unit lists, or else, if every index is damaged, all of them.
-pub(crate) async fn next_page(
+async fn next_page(
     share: &Share<'_>,
     chain: &Chain,
     range: &mut Range<Offset>,
@@ -86,6 +87,26 @@ pub(crate) async fn next_page(
     let offsets: Vec<_> = all.take_while(|offset| *offset < range.end).take(PAGE).collect();
     range.start = offsets.last().map_or(range.end, |last| last.next());
     Ok(offsets)
+}
+
+/// The first offsets in `range` that hold something, and where that page ends.
+pub(crate) async fn first_page(
+    view: &View,
+    mut range: Range<Offset>,
+) -> Result<(Vec<Offset>, Offset), CallError> {
+    range.end =
+        view.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
+    let shares = view.shares().filter(|(share, _)| share.clip(&range).is_some());
+    let pages = shares.map(async |(share, chain)| {
+        let mut rest = range.clone();
+        next_page(&share, chain, &mut rest).await.map(|offsets| (offsets, rest.start))
+    });
+    let pages = try_join_all(pages).await?;
+    let end = pages.iter().map(|(_, end)| *end).fold(range.end, Offset::min);
+    let mut offsets =
+        Vec::from_iter(pages.into_iter().flat_map(|(it, _)| it).filter(|at| *at < end));
+    offsets.sort_unstable();
+    Ok((offsets, end))
 }
 
 /// A few ranges around rising offsets, with as little else in them as can be.

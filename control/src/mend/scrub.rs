@@ -12,7 +12,7 @@ use milonga_wire::{Offset, Refusal, Share, Wait};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::{IN_FLIGHT, next_page};
+use super::{IN_FLIGHT, first_page, next_page};
 
 /// The most offsets that a report names.
 const MAX_NAMED: usize = 1000;
@@ -140,8 +140,17 @@ pub(crate) async fn patrol(
         let len = log.end.0.saturating_sub(log.start.0);
         let step = (len as f64 * pause.div_duration_f64(interval)).ceil() as u64;
         let to = Offset(from.0.saturating_add(step)).min(log.end);
-        let report = scrub(view, from..to).await?;
-        reached.store(to.0, Relaxed);
+        let (mut report, mut at) = (ScrubReport::default(), from);
+        while at < to {
+            // After a restore most offsets are empty, and one step can hold the whole log.
+            let (_, end) = first_page(view, at..to).await?;
+            report.add(scrub(view, at..end).await?);
+            reached.store(end.0, Relaxed);
+            at = end;
+            if at < to {
+                sleep(MIN_PAUSE).await;
+            }
+        }
         if report.repaired > 0 {
             tracing::warn!("the scrub repaired {} damaged copies", report.repaired);
         }

@@ -175,12 +175,15 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
     json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
     let expected = serde_json::json!({
         "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
+        "format": 1, "why": "",
         "members": [
-            { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby" },
-            { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "drives": [{
+            { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby",
+              "version": "1" },
+            { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "version": "1",
+              "drives": [{
                 "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
                 "free_bytes": 1000, "full": false, "written_bytes": 20, "moved_bytes": 7,
-                "corruptions": 1,
+                "corruptions": 1, "capacity_bytes": 0, "rebuilt_percent": null, "reads": 0,
             }] },
         ],
     });

@@ -265,6 +265,8 @@ fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_th
             let kept = append_many(&user, &[], 3).await;
             let ended = join_all((0..40).map(|_| user.append_sized(&[], 20_000))).await;
             if is_in_doubt {
+                // An eviction would make it a joining unit, which is another case.
+                let _frozen = freeze(cluster);
                 reboot(cluster, &[last]).await;
             }
             let is_shed = |layout: &Layout| layout.shares().any(|it| it.chain.units.len() == 1);

@@ -65,7 +65,7 @@ fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut Lines) {
     }
 }
 
-fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines) {
+fn setup(Setup { load, size, streams, temporary, crowd, tls, .. }: &Setup, lines: &mut Lines) {
     let cluster = temporary.as_ref().map_or("given".into(), |cluster| {
         format!(
             "temporary, {} of {} on drives of {}{}, {}",
@@ -86,6 +86,9 @@ fn setup(Setup { load, size, streams, temporary, .. }: &Setup, lines: &mut Lines
     parts.push(load.rate.map_or("closed loop".into(), |rate| format!("{open} at {rate}/s")));
     parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));
     parts.extend((*streams > 0).then(|| counted(*streams as u64, "stream")));
+    parts.extend(tls.then(|| "over TLS".into()));
+    let beside = format!("beside {} idle and {} stalled connections", crowd.idle, crowd.stalled);
+    parts.extend((crowd.idle + crowd.stalled > 0).then_some(beside));
     lines.add("load", parts.join(", "));
 }
 

@@ -5,6 +5,7 @@ use milonga_bench_harness::Summary;
 use milonga_bench_harness::workload::objects::{
     churn, ledger, lock, open, queue, register, select, tx,
 };
+use milonga_bench_harness::workload::soak;
 
 use super::{Describe, Lines, counted, grouped, millis, rounded, throughput};
 
@@ -125,5 +126,31 @@ impl Describe for churn::Details {
         lines.add("node memory", course(|it| it.node_rss_bytes, self.node_rss_growth));
         lines.add("host memory", course(|it| it.host_rss_bytes, self.host_rss_growth));
         lines.add("verified", "new views of the busy map and the idle one, against the writers'");
+    }
+}
+
+impl Describe for soak::Details {
+    fn describe(&self, summary: &Summary, lines: &mut Lines) {
+        throughput(summary, "appends", None, lines);
+        let Self { kills, stops, pauses, seed, failed_commits, .. } = self;
+        lines.add(
+            "faults",
+            format!("{kills} kills, {stops} stops and {pauses} pauses, by seed {seed}"),
+        );
+        lines.add(
+            "verified",
+            format!(
+                "{} reads of acknowledged entries; none lost or doubled",
+                grouped(self.verified)
+            ),
+        );
+        lines.add(
+            "transactions",
+            format!("{} in every new view; {failed_commits} failed", grouped(self.commits)),
+        );
+        for soak::Memory { process, peak_bytes, .. } in &self.memory {
+            let peaks = peak_bytes.map(|bytes| ByteSize(bytes).to_string()).join(", ");
+            lines.add("memory", format!("{process}, at most, in each quarter: {peaks}"));
+        }
     }
 }

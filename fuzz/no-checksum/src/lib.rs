@@ -1,0 +1,21 @@
+//! Stands in for `crc32fast` while fuzzing. Every checksum is zero, so that changed bytes reach the
+//! parsers behind the checksums.
+
+pub fn hash(_: &[u8]) -> u32 {
+    0
+}
+
+#[derive(Clone, Default)]
+pub struct Hasher(());
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self(())
+    }
+
+    pub fn update(&mut self, _: &[u8]) {}
+
+    pub fn finalize(self) -> u32 {
+        0
+    }
+}
