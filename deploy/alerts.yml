@@ -11,12 +11,20 @@ groups:
           description: '`milonga status` says why.'
 
       - alert: MilongaNoSequencer
-        expr: absent(milonga_cluster_writable)
+        expr: count by (job) (up{job=~"milonga.*"}) unless count by (job) (milonga_cluster_writable)
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: 'No sequencer gives metrics.'
           description: 'Start one. Without one there are no appends and no failover.'
+
+      - alert: MilongaLayoutStoreDown
+        expr: max by (job) (milonga_layout_store_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No sequencer can read the layout store, so nothing can fail over.'
+          description: 'Run `milonga doctor` on a sequencer''s machine.'
 
       - alert: MilongaCopiesMissing
         expr: max by (job) (milonga_cluster_healthy) == 0

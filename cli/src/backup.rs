@@ -37,7 +37,7 @@ pub(crate) struct RestoreArgs {
     #[arg(long)]
     check: bool,
     /// Where the log goes on, which must be above every offset that the old cluster granted
-    /// [default: 2^40 above the backup's end, and 2^22 more for each second of its age]
+    /// [default: 2^20 for each second since the start of 2026, or more if the backup needs it]
     #[arg(long, value_name = "OFFSET", conflicts_with = "check")]
     base: Option<Offset>,
     #[command(flatten)]

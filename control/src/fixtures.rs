@@ -47,6 +47,7 @@ pub(crate) fn layout(units: &str) -> Layout {
         copies: 2,
         min_copies: 2,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members,
         extents: vec![Extent { start: Offset(0), stripe: 1, chains }],

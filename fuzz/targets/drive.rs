@@ -59,6 +59,7 @@ fn crashed() -> SimDrive {
         copies: 1,
         min_copies: 1,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members: vec![Member { id: UNIT, node, rack, path, spare, draining, state }],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],

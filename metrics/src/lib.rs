@@ -11,8 +11,10 @@ mod page;
 mod process;
 mod server;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use milonga_control::LayoutStore;
 use milonga_server::Meters;
 use milonga_transport::Dialer;
 use milonga_wire::Address;
@@ -38,8 +40,8 @@ pub struct Subject {
 pub enum Kind {
     /// A node.
     Node(Meters),
-    /// A sequencer, which also tells of the whole cluster.
-    Sequencer(Meters),
+    /// A sequencer, which also tells of the whole cluster, and of its layout store.
+    Sequencer(Meters, Arc<dyn LayoutStore>),
     /// A gateway for ZooKeeper's clients.
     Gateway,
 }
@@ -49,7 +51,7 @@ impl Subject {
     async fn examine(&self, page: &mut Page) -> Result<(), String> {
         let ask = async {
             match &self.kind {
-                Kind::Node(_) | Kind::Sequencer(_) => server::examine(self, page).await,
+                Kind::Node(_) | Kind::Sequencer(..) => server::examine(self, page).await,
                 Kind::Gateway => gateway::examine(self, page).await,
             }
         };
@@ -60,7 +62,7 @@ impl Subject {
     async fn describe(&self, page: &mut Page) {
         let role = match &self.kind {
             Kind::Node(_) => "node",
-            Kind::Sequencer(_) => "sequencer",
+            Kind::Sequencer(..) => "sequencer",
             Kind::Gateway => "zk",
         };
         let about = [("role", role), ("version", env!("CARGO_PKG_VERSION"))];
@@ -68,10 +70,16 @@ impl Subject {
         let is_healthy = self.examine(page).await.is_ok();
         page.gauge("milonga_healthy", "Whether the server passes its health check.")
             .flag(is_healthy);
-        if let Kind::Node(meters) | Kind::Sequencer(meters) = &self.kind {
+        if let Kind::Node(meters) | Kind::Sequencer(meters, _) = &self.kind {
             server::count(meters, page);
         }
-        if let Kind::Sequencer(_) = self.kind {
+        if let Kind::Sequencer(_, store) = &self.kind {
+            let is_up = matches!(timeout(PATIENCE, store.latest()).await, Ok(Ok(Some(_))));
+            page.gauge(
+                "milonga_layout_store_up",
+                "Whether the store gives this sequencer a layout.",
+            )
+            .flag(is_up);
             cluster::describe(self, page).await;
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use milonga_wire::handshake::HandshakeError;
 use milonga_wire::{Address, Offset, Refusal};
@@ -34,6 +35,9 @@ pub enum Failure {
     /// The connection broke or fell silent.
     #[error("the connection was lost: {0}")]
     Lost(Arc<io::Error>),
+    /// The caller stopped waiting after this long.
+    #[error("no answer in {0:?}")]
+    Silent(Duration),
     /// The caller stopped waiting, because it learned of a later epoch.
     #[error("the epoch ended during the call")]
     Superseded,
@@ -52,7 +56,9 @@ impl CallError {
             Failure::Refused(Refusal::OutOfService) => true,
             Failure::Connect(_) | Failure::Handshake(_) | Failure::Refused(_) => false,
             Failure::Tls(_) | Failure::Unsettled(_) => false,
-            Failure::Lost(_) | Failure::Superseded | Failure::Unexpected => true,
+            Failure::Lost(_) | Failure::Silent(_) | Failure::Superseded | Failure::Unexpected => {
+                true
+            }
         }
     }
 

@@ -43,6 +43,9 @@ pub struct Layout {
     pub extents: Vec<Extent>,
     /// The losses that an operator has accepted, until the units have recorded them.
     pub write_offs: Vec<WriteOff>,
+    /// How many times an operator has accepted a loss. What was copied before one is no longer the
+    /// start of this log.
+    pub losses: u32,
 }
 
 /// Offsets below the base that a unit is to call trimmed wherever it lacks them.

@@ -59,7 +59,7 @@ impl ServerArgs {
         &self,
         file: &ClusterFile,
         at: &Addresses,
-        kind: fn(Meters) -> Kind,
+        kind: impl FnOnce(Meters) -> Kind,
     ) -> Result<Listener, Error> {
         let tls = file.credentials()?;
         self.exposure.allow(at.listen, tls.as_ref())?;

@@ -34,7 +34,9 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     })?;
     let at =
         Addresses { listen: args.listen.as_ref().unwrap_or(own), own, metrics: metrics.as_ref() };
-    let listener = args.server.bind(&file, &at, Kind::Sequencer)?;
+    // It has connections of its own, since it is called from another thread's runtime.
+    let watched = file.store(file.credentials()?.as_ref())?;
+    let listener = args.server.bind(&file, &at, |meters| Kind::Sequencer(meters, watched))?;
     for endpoint in file.etcd().iter().filter(|endpoint| !endpoint.is_secure) {
         args.server.exposure.allow_plain("call etcd at", &endpoint.address)?;
     }

@@ -5,7 +5,7 @@ mod serve;
 
 use std::time::Duration;
 
-use futures_util::future::{TryFutureExt, join_all};
+use futures_util::future::join_all;
 use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
 use milonga_objects::{Config, Runtime};
 use milonga_zookeeper::roster;
@@ -54,9 +54,10 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
     if !status.members.iter().any(is_sequencing) {
         return;
     }
-    let list = target
-        .connect(ROSTER_TIME)
-        .and_then(async |client| Ok(roster::list(&Runtime::new(client, Config::default())).await?));
+    let list = async {
+        let runtime = Runtime::new(target.connect(ROSTER_TIME).await?, Config::default());
+        Ok(roster::list(&runtime).await?)
+    };
     let late = |_| Err(Error::not_done(format!("the log did not answer in {ROSTER_TIME:?}")));
     let addresses = match timeout(ROSTER_TIME, list).await.unwrap_or_else(late) {
         Ok(addresses) => addresses,

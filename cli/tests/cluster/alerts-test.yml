@@ -8,6 +8,8 @@ tests:
         values: 1x40
       - series: 'milonga_cluster_healthy{job="milonga",instance="a"}'
         values: 1x40
+      - series: 'milonga_layout_store_up{job="milonga",instance="a"}'
+        values: 1x40
       - series: 'milonga_cluster_member_up{job="milonga",instance="a",member="b"}'
         values: 1x40
       - series: 'up{job="milonga",instance="a"}'
@@ -44,6 +46,8 @@ tests:
         values: 0x40
       - series: 'milonga_cluster_healthy{job="milonga",instance="a"}'
         values: 0x40
+      - series: 'milonga_layout_store_up{job="milonga",instance="a"}'
+        values: 0x40
       - series: 'milonga_cluster_member_up{job="milonga",instance="a",member="b"}'
         values: 0x40
       - series: 'up{job="milonga",instance="a"}'
@@ -71,11 +75,15 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 30m
-        exp_samples: [{value: 11}]
+        exp_samples: [{value: 12}]
 
-  - name: silence raises the one that is left
+  - name: a cluster with no sequencer raises the one that is left
     interval: 1m
-    input_series: []
+    input_series:
+      - series: 'up{job="milonga",instance="a"}'
+        values: 1x40
+      - series: 'milonga_cluster_writable{job="milonga-other",instance="b"}'
+        values: 1x40
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 30m

@@ -9,7 +9,9 @@ use milonga_objects::namespace::Mode;
 use milonga_objects::{Config, Counter, Locks, Map, Namespace, Runtime};
 use serde_json::Value;
 
-use crate::support::{Cli, Ledger, leave_hole, noise, one_thread, read_all, run, start, wide};
+use crate::support::{
+    Cli, Ledger, Ran, Site, eventually, leave_hole, noise, one_thread, read_all, run, start, wide,
+};
 
 async fn back_up(cluster: &LocalCluster, arguments: &str) -> Offset {
     let manifest =
@@ -17,7 +19,7 @@ async fn back_up(cluster: &LocalCluster, arguments: &str) -> Offset {
     Offset(manifest["end"].as_u64().unwrap())
 }
 
-async fn restore(cluster: &LocalCluster, folder: &Path, files: &str) -> crate::support::Ran {
+async fn restore(cluster: &LocalCluster, folder: &Path, files: &str) -> Ran {
     run(
         Cli(cluster.cluster_file_path())
             .command(&format!("restore --json {files}"))
@@ -64,7 +66,7 @@ async fn offsets_and_trim_marks_come_back_in_a_cluster_of_another_shape() {
     }
 
     expected.push((client.multiappend(&[stream], "new").await.unwrap(), "new".into()));
-    assert!(expected.last().unwrap().0 >= base && base.0 >= end.0 + (1 << 40));
+    assert!(expected.last().unwrap().0 >= base && base.0 >= end.0 + (1 << 32));
     assert_eq!(read_all(client.read_stream(stream, None)).await, expected);
     assert!(read_all(client.read_log(None)).await[1..] == expected);
     Cli(new.cluster_file_path()).run("scrub").await.ok();
@@ -166,4 +168,26 @@ async fn a_restore_that_is_cut_short_serves_nothing_and_can_be_run_again() {
     cli.run("log append --timeout 1s").await.fails(3, "being restored");
     assert_eq!(base(&restore(&new, old.directory(), "whole").await.json()), chosen);
     assert_eq!(read_all(new.client().await.unwrap().read_log(None)).await, ledger.entries());
+}
+
+#[tokio::test]
+async fn no_backup_extends_one_from_before_an_accepted_loss() {
+    let (mut site, nodes) = Site::with_nodes::<2>().await;
+    site.ledger().await.append(10).await;
+    site.cli.run("backup whole").await.ok();
+    for drive in ["new-0", "new-1"] {
+        let node = site.list_node(&[drive]);
+        site.file.nodes.last_mut().unwrap().spare = true;
+        site.save();
+        site.commission(&node).await;
+        site.cli.run(&format!("cluster add {node}")).await.ok();
+    }
+    nodes.iter().for_each(|node| site.kill(node));
+    eventually(async || {
+        Some(site.cli.run("cluster recover --accept-loss").await).filter(Ran::succeeded).ok_or(())
+    })
+    .await
+    .ok();
+    site.cli.until(|status| status.writable).await;
+    site.cli.run("backup later --since whole").await.fails(3, "a loss was accepted");
 }

@@ -116,6 +116,14 @@ async fn a_reader_writes_nothing_and_gets_past_a_dead_writers_hole() {
     assert!(matches!(to.put(&1, &3).await, Err(milonga_objects::Error::Log(Error::Denied(_)))));
     runtime.close().await;
     assert_eq!(writer.check().await, Ok(tail));
+
+    secured.cli.run("queue push jobs one").await.ok();
+    for command in [
+        "queue work jobs --until-empty --tls certs/reader -- cat",
+        "lock run l --tls certs/reader -- true",
+    ] {
+        secured.cli.run(command).await.fails(3, "permission denied");
+    }
 }
 
 #[tokio::test]
@@ -123,6 +131,7 @@ async fn a_wrong_certificate_or_none_is_told_what_is_wrong() {
     let secured = Secured::start().await;
     let (cli, server) = (&secured.cli, &secured.cluster.cluster_file().nodes[0].address);
     cli.run(&format!("log check --cluster {server}")).await.fails(3, "TLS");
+    cli.run("status --tls certs/zk-client").await.fails(3, "the servers refuse this client");
     cli.run("certs init --out other").await.ok();
     cli.run("certs init --out other").await.fails(3, "keys are never replaced");
     cli.run("log check --tls other/client").await.fails(3, "another authority");

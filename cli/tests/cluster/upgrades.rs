@@ -23,7 +23,7 @@ async fn restart(site: &mut Site, server: &Address, format: u16) {
 #[tokio::test]
 async fn no_call_fails_and_a_release_can_be_rolled_back_until_its_format_is_enabled() {
     let mut site = Site::empty();
-    let [node, ..] = ["a", "b", "c"].map(|drive| site.list_node(&[drive]));
+    let [node, other, _] = ["a", "b", "c"].map(|drive| site.list_node(&[drive]));
     let [_, _] = [(); 2].map(|()| site.list_sequencer());
     site.bring_up().await;
     let ledger = site.ledger().await;
@@ -33,21 +33,23 @@ async fn no_call_fails_and_a_release_can_be_rolled_back_until_its_format_is_enab
             restart(&mut site, &server, 2).await;
         }
         site.cli.run("status").await.fails(0, "every server knows format 2");
-        restart(&mut site, &node, 1).await;
-        restart(&mut site, &node, 2).await;
-        assert_eq!(site.cli.healthy().await.format, 1);
+        // This does not wait for the node to be taken back, which a flapping one is only slowly.
+        for format in [1, 2] {
+            site.stop(&node).await;
+            site.start_as(&node, &mut command(&site, &node, format)).await;
+        }
+        site.cli.until(|status| status.format == 1 && status.writable).await;
         site.cli.run("cluster upgrade --format 2").await.ok();
     };
     ledger.during(upgrade).await;
     ledger.verify().await;
-    let status = site.cli.healthy().await;
-    assert_eq!(status.format, 2);
+    let status = site.cli.until(|status| status.format == 2).await;
     assert!(
         status.members.iter().all(|it| it.version.as_deref() == Some(env!("CARGO_PKG_VERSION")))
     );
 
-    site.stop(&node).await;
-    site.cli.run(&format!("node --listen {node}")).await.fails(3, "has format 2 enabled");
+    site.stop(&other).await;
+    site.cli.run(&format!("node --listen {other}")).await.fails(3, "has format 2 enabled");
     site.cli.run("status --wait 0s").await.fails(3, "not whole");
 }
 

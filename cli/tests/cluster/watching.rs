@@ -82,6 +82,11 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         ["milonga_certificate_expiry_timestamp_seconds", "milonga_cluster_drive_rebuilt_ratio"]
     );
 
+    assert_eq!(sample(&pages, "milonga_layout_store_up"), Some(1.0));
+    fs::rename(site.path("layouts"), site.path("away")).unwrap();
+    assert_eq!(sample(&get(&sequencer, "/metrics").await.1, "milonga_layout_store_up"), Some(0.0));
+    fs::rename(site.path("away"), site.path("layouts")).unwrap();
+
     site.kill(&tail);
     let is_up = format!("milonga_cluster_member_up{{member=\"{tail}\",role=\"node\"}}");
     let page = get(&sequencer, "/metrics").await.1;

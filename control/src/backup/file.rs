@@ -13,7 +13,7 @@ use super::TrimMarks;
 
 const MAGIC: [u8; 14] = *b"milonga backup";
 const FORMAT: u16 = 1;
-const HEADER: usize = 100;
+const HEADER: usize = 104;
 const ENTRY_HEADER: usize = 25;
 const MARK: usize = 24;
 const BUFFER_BYTES: usize = 1 << 20;
@@ -23,6 +23,8 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub struct Manifest {
     /// The [origin](milonga_wire::Layout::origin) of the cluster that it was taken from.
     pub origin: UnitId,
+    /// That cluster's [losses](milonga_wire::Layout::losses).
+    pub losses: u32,
     /// Zero, or the end of the backup that it follows.
     pub from: Offset,
     /// It holds the log as it was when this was the next offset.
@@ -57,11 +59,12 @@ fn take_id(bytes: &mut &[u8]) -> [u8; 16] {
 
 impl Header {
     fn encode(&self) -> Vec<u8> {
-        let Manifest { origin, from, end, time, entries, bytes: length } = self.manifest;
+        let Manifest { origin, losses, from, end, time, entries, bytes: length } = self.manifest;
         let mut bytes = [&MAGIC[..], &FORMAT.to_le_bytes(), &origin.to_bytes()].concat();
         for number in [from.0, end.0, time, entries, length, self.log_mark.0, self.stream_marks] {
             bytes.put_u64_le(number);
         }
+        bytes.put_u32_le(losses);
         bytes.put_u32_le(self.entries_checksum);
         bytes.put_u32_le(self.marks_checksum);
         bytes.put_u32_le(crc32fast::hash(&bytes));
@@ -83,13 +86,14 @@ impl Header {
         let origin = UnitId::from_bytes(take_id(bytes));
         let [from, end, time, entries, length, log_mark, stream_marks] =
             [(); 7].map(|()| bytes.get_u64_le());
-        let [entries_checksum, marks_checksum, checksum] = [(); 3].map(|()| bytes.get_u32_le());
+        let [losses, entries_checksum, marks_checksum, checksum] =
+            [(); 4].map(|()| bytes.get_u32_le());
         let [from, end, log_mark] = [from, end, log_mark].map(Offset);
         let is_sane = from.max(log_mark) <= end && end < Offset::END;
         if checksum != crc32fast::hash(&whole[..HEADER - 4]) || !is_sane {
             return Err(damaged("its header"));
         }
-        let manifest = Manifest { origin, from, end, time, entries, bytes: length };
+        let manifest = Manifest { origin, losses, from, end, time, entries, bytes: length };
         Ok(Self { manifest, log_mark, stream_marks, entries_checksum, marks_checksum })
     }
 }
@@ -274,7 +278,7 @@ mod tests {
         let mut writer = Writer::new(&mut file).unwrap();
         entries.iter().for_each(|(offset, entry)| writer.push(*offset, entry).unwrap());
         let (origin, from, end) = (UnitId::from_bytes([7; 16]), Offset(0), Offset(10));
-        let blank = Manifest { origin, from, end, time: 1, entries: 0, bytes: 0 };
+        let blank = Manifest { origin, losses: 1, from, end, time: 1, entries: 0, bytes: 0 };
         writer.finish(blank, &marks).unwrap();
         (file.into_inner(), (entries, marks))
     }

@@ -2,19 +2,21 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use milonga_wire::{Entry, Offset};
 
 use super::{Archive, BackupError, Manifest, TrimMarks, at};
 
-/// A new base is this far above a backup's end, and further by a rate that no sequencer keeps up
-/// for each second of the backup's age. So it is above whatever the lost cluster went on to grant,
-/// and above what an earlier restore of the same backup has.
-const LEAP: u64 = 1 << 40;
-const OFFSETS_A_SECOND: u64 = 1 << 22;
-/// JSON's numbers are exact to twice this.
-const HIGHEST_BASE: Offset = Offset(1 << 52);
+/// A new base is at least this far above a backup's end, which tells a namespace to leap its zxid.
+const LEAP: u64 = 1 << 32;
+/// A new base also follows the clock, at more than a cluster grants over months. So it is above what
+/// the lost cluster went on to grant, and above the base of any earlier restore.
+const OFFSETS_A_SECOND: u64 = 1 << 20;
+/// The start of 2026, from which that is counted.
+const FIRST_SECOND: u64 = 1_767_225_600;
+/// A fencing token is 4,096 times its offset, and must fit a signed 64-bit integer.
+const HIGHEST_BASE: Offset = Offset((1 << 51) - (1 << 48));
 /// What a drive spends on an entry beyond its body: its record, and its place in the index.
 const ENTRY_OVERHEAD: u64 = 64;
 
@@ -47,9 +49,11 @@ impl BackupSet {
             return Err(BackupError::Mismatch("no backup was named".into()));
         };
         let mut reached = Offset(0);
-        for (Manifest { origin, from, end, .. }, path) in &files {
+        for (Manifest { origin, losses, from, end, .. }, path) in &files {
             let problem = if *origin != first.origin {
                 format!("is of another cluster than {}", whole.display())
+            } else if *losses != first.losses {
+                format!("is from after a loss that {} is from before", whole.display())
             } else if *from > reached {
                 format!("starts at offset {from}; name the backup that holds those from {reached}")
             } else if *from < reached {
@@ -75,10 +79,10 @@ impl BackupSet {
 
     /// Where a restored log goes on, unless the operator knows better.
     pub fn usual_base(&self, now: SystemTime) -> Offset {
-        let taken = Duration::from_secs(self.manifest.time);
-        let age =
-            now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(taken);
-        Offset(self.least_base().0.saturating_add(age.as_secs().saturating_mul(OFFSETS_A_SECOND)))
+        base_at(
+            &self.manifest,
+            now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+        )
     }
 
     fn least_base(&self) -> Offset {
@@ -116,5 +120,43 @@ impl BackupSet {
             }
         };
         std::iter::from_fn(move || next().transpose())
+    }
+}
+
+fn base_at(backup: &Manifest, now: u64) -> Offset {
+    let granted_since = |then| now.saturating_sub(then).saturating_mul(OFFSETS_A_SECOND);
+    Offset(
+        granted_since(FIRST_SECOND)
+            .max(granted_since(backup.time).saturating_add(backup.end.0 + LEAP)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use milonga_wire::UnitId;
+
+    use super::*;
+
+    #[test]
+    fn a_later_restore_starts_higher_even_from_an_older_backup() {
+        let day = |number: u64| FIRST_SECOND + (400 + number) * 86_400;
+        let taken = |time, end| {
+            let origin = UnitId::from_bytes([0; 16]);
+            Manifest {
+                origin,
+                losses: 0,
+                from: Offset(0),
+                end: Offset(end),
+                time,
+                entries: 0,
+                bytes: 0,
+            }
+        };
+        let original = taken(day(0), 1000);
+        let first = base_at(&original, day(1));
+        let second = base_at(&taken(day(2), first.0 + 1000), day(3));
+        let fallback = base_at(&original, day(3) + 60);
+        assert!(first < second && second < fallback, "{first} {second} {fallback}");
+        assert_eq!(base_at(&original, 0), Offset(1000 + LEAP), "a clock that is far behind");
     }
 }

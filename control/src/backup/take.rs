@@ -62,6 +62,11 @@ pub async fn backup(
                 .into(),
         ));
     }
+    if earlier.is_some_and(|earlier| earlier.losses != layout.losses) {
+        return Err(BackupError::Mismatch(
+            "a loss was accepted since the earlier backup; take a whole one".into(),
+        ));
+    }
     let mut holder = JoinSet::new();
     holder.spawn(hold(dialer.clone(), layout));
 
@@ -101,10 +106,17 @@ struct Copy<'a, W: Write, P> {
 
 impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
     async fn run(mut self, cluster: &mut Follower) -> Result<Manifest, BackupError> {
+        let Layout { origin, losses, .. } = *cluster.layout();
         let (from, mut marks) = (self.next, cluster.persist(read_marks).await?);
         for _ in 0..MAX_ROUNDS {
             let (start, time) = (self.next, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            let end = cluster.persist(async |view| settle_tail(view, start).await).await?;
+            let end = cluster.persist(async |view| settle_tail(view, start).await).await.map_err(
+                |why| {
+                    ControlError::Refused(format!(
+                        "a backup needs a sequencer, and a unit of every chain: {why}"
+                    ))
+                },
+            )?;
             if end < start {
                 return Err(BackupError::Mismatch(format!(
                     "the log ends at offset {end}, below the earlier backup; take a whole one"
@@ -114,9 +126,23 @@ impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
                 cluster.persist(async |view| self.copy_page(view, end).await).await??;
             }
             let later = cluster.persist(read_marks).await?;
+            if cluster.layout().losses != losses {
+                return Err(BackupError::Mismatch(
+                    "a loss was accepted meanwhile; take a whole backup".into(),
+                ));
+            }
             if !later.have_passed(start, &marks) {
-                let (origin, time) = (cluster.layout().origin, time.as_secs());
-                let blank = Manifest { origin, from, end, time, entries: 0, bytes: 0 };
+                // Only a client that breaks the protocol trims beyond the tail.
+                marks.streams.values_mut().for_each(|mark| *mark = end.min(*mark));
+                let blank = Manifest {
+                    origin,
+                    losses,
+                    from,
+                    end,
+                    time: time.as_secs(),
+                    entries: 0,
+                    bytes: 0,
+                };
                 return self.writer.finish(blank, &marks).map_err(at(self.path));
             }
             marks = later;

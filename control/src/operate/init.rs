@@ -67,6 +67,7 @@ pub async fn init(
         copies: file.copies,
         min_copies: file.min_copies,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members,
         extents: vec![Extent { start: Offset(0), stripe: file.stripe, chains }],

@@ -125,6 +125,7 @@ impl Operator {
             edited.base = edited.base.max(tail);
         }
         facts.causes.push("an operator recovered from a loss".into());
+        edited.losses = edited.losses.saturating_add((!risks.is_empty()).into());
         edited.write_offs.extend(adoptions);
         if store_was_lost {
             let highest =

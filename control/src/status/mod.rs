@@ -116,6 +116,9 @@ pub enum StatusError {
     /// No server answered, for these reasons.
     #[error("no server answered: {0}")]
     Unreachable(String),
+    /// The servers that are running will not talk to this caller, for this reason.
+    #[error("the servers refuse this client: {0}")]
+    Refused(String),
     /// Those that answered have no layout.
     #[error("no server has a layout yet; run `milonga cluster init` and start a sequencer")]
     NoLayout,

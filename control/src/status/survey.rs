@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{CallError, Dialer, Peer, Unit};
+use milonga_transport::{CallError, Dialer, Failure, Peer, Unit};
 use milonga_wire::{Address, Epoch, Layout, Offset, Status, UnitId, Wait};
 use tokio::time::timeout;
 
@@ -39,8 +39,14 @@ impl Survey {
         let mut pending: FuturesUnordered<_> =
             asked.iter().map(|seed| probe(dialer.peer(seed.clone()))).collect();
         let (mut latest, mut answers) = (None::<Arc<Layout>>, BTreeMap::new());
-        let mut source = None;
-        while let Some((address, mut answer)) = pending.next().await {
+        let (mut source, mut refusal) = (None, None);
+        while let Some((address, answer)) = pending.next().await {
+            if let Err(why @ (Failure::Tls(_) | Failure::Handshake(_) | Failure::Refused(_))) =
+                &answer
+            {
+                refusal.get_or_insert_with(|| format!("{address}: {why}"));
+            }
+            let mut answer = answer.map_err(|failure| failure.to_string());
             match (answer.as_ref().ok().and_then(|answer| answer.layout.clone()), &latest) {
                 (Some(layout), Some(latest)) if layout.cluster != latest.cluster => {
                     answer = Err("it belongs to another cluster".into());
@@ -69,7 +75,10 @@ impl Survey {
                 let cause =
                     |(at, answer): (_, Result<_, _>)| Some(format!("{at}: {}", answer.err()?));
                 let causes: Vec<_> = answers.into_iter().filter_map(cause).collect();
-                Err(StatusError::Unreachable(causes.join("; ")))
+                Err(refusal.map_or_else(
+                    || StatusError::Unreachable(causes.join("; ")),
+                    StatusError::Refused,
+                ))
             }
         }
     }
@@ -80,10 +89,10 @@ impl Survey {
     }
 }
 
-async fn probe(peer: Peer) -> (Address, Result<Answer, String>) {
+async fn probe(peer: Peer) -> (Address, Result<Answer, Failure>) {
     let answer = match timeout(PATIENCE, ask(&peer)).await {
-        Ok(answer) => answer.map_err(|error| error.failure.to_string()),
-        Err(_) => Err(format!("no answer in {PATIENCE:?}")),
+        Ok(answer) => answer.map_err(|error| error.failure),
+        Err(_) => Err(Failure::Silent(PATIENCE)),
     };
     (peer.address().clone(), answer)
 }

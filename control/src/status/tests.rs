@@ -95,6 +95,7 @@ impl Mock {
             copies: 2,
             min_copies: 2,
             halt: None,
+            losses: 0,
             write_offs: Vec::new(),
             members: [HEAD, MIRROR, SPARE].map(member).into(),
             extents: vec![Extent { start: Offset(0), stripe: 1, chains }],

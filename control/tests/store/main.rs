@@ -33,6 +33,7 @@ fn layout(epoch: u64, base: u64) -> Layout {
         copies: 1,
         min_copies: 1,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members: vec![member],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![id])] }],

@@ -50,7 +50,10 @@ pub trait Leased: Object {
 
 /// Whether the same call may succeed once the log is back.
 pub(crate) fn is_passing(error: &Error) -> bool {
-    matches!(error, Error::Log(_) | Error::OutcomeUnknown(_))
+    match error {
+        Error::Log(error) => !matches!(error, milonga_runtime::client::Error::Denied(_)),
+        _ => matches!(error, Error::OutcomeUnknown(_)),
+    }
 }
 
 /// Repeats a call for as long as the log fails it.

@@ -64,6 +64,7 @@ pub(crate) fn layout(epoch: u64, padding: usize) -> Layout {
         copies: 1,
         min_copies: 1,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members: vec![member],
         extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],

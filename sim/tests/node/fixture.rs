@@ -70,6 +70,7 @@ pub(crate) fn layout(epoch: Epoch, base: Offset, extents: Vec<Extent>) -> Layout
         copies: 1,
         min_copies: 1,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members: units.into_iter().map(|unit| member(unit, MemberState::Current)).collect(),
         extents,

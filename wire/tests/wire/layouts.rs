@@ -41,6 +41,7 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
         copies: 2,
         min_copies: 1,
         halt: None,
+        losses: 0,
         write_offs: Vec::new(),
         members: (0..UNITS).map(member).collect(),
         extents: extents.iter().map(extent).collect(),

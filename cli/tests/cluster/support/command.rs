@@ -44,6 +44,10 @@ pub(crate) struct Ran {
 }
 
 impl Ran {
+    pub(crate) fn succeeded(&self) -> bool {
+        self.status == Some(0)
+    }
+
     /// Checks that it succeeded, and gives its output.
     #[track_caller]
     pub(crate) fn ok(&self) -> String {
