@@ -46,7 +46,7 @@ pub use load::{Arrivals, Limit, Load, Operation, Outcome, Step, Strain, Timing};
 pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 pub use meter::{Cost, ServerCpu};
 pub use profile::Profile;
-pub use report::{Host, LocalSetup, Report, Setup, Share, Summary};
+pub use report::{Host, LocalSetup, Report, ServerSetup, Setup, Share, Summary};
 pub use saved::{Comparison, Difference, Measure, Run};
 pub use search::{Attained, Findings, Search, Slo, Trial};
 pub use testbed::Testbed;

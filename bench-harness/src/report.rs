@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Shape, Step, Strain,
+    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Server, Shape, Step, Strain,
     Timeline,
 };
 
@@ -208,6 +208,32 @@ pub struct LocalSetup {
     pub directory: PathBuf,
     /// Whether that was a tmpfs, which makes every figure meaningless for a drive.
     pub in_memory: bool,
+    /// Its processes.
+    pub servers: Vec<ServerSetup>,
+}
+
+/// One process of a temporary cluster.
+#[derive(Clone, Debug, Serialize)]
+pub struct ServerSetup {
+    /// What it was.
+    pub role: String,
+    /// Where it listened.
+    pub address: String,
+    /// What it ran on.
+    pub machine: String,
+    /// A node's drives.
+    pub drives: Vec<PathBuf>,
+}
+
+impl From<&Server> for ServerSetup {
+    fn from(server: &Server) -> Self {
+        Self {
+            role: server.role.to_string(),
+            address: server.address.to_string(),
+            machine: server.machine().name().to_string(),
+            drives: server.drives.clone(),
+        }
+    }
 }
 
 impl From<&LocalCluster> for LocalSetup {
@@ -219,6 +245,7 @@ impl From<&LocalCluster> for LocalSetup {
             pinned: cluster.is_pinned(),
             directory: cluster.directory().into(),
             in_memory: cluster.is_in_memory(),
+            servers: cluster.servers().iter().map(Into::into).collect(),
         }
     }
 }

@@ -34,6 +34,9 @@ pub(crate) struct BedFlags {
     /// The machines for --testbed ssh
     #[arg(long, value_name = "FILE", required_if_eq("testbed", "ssh"))]
     inventory: Option<PathBuf>,
+    /// Keep the servers' logs in this directory, in a numbered folder for each cluster
+    #[arg(long, value_name = "DIR")]
+    pub(crate) logs: Option<PathBuf>,
     #[arg(skip)]
     opened: OnceLock<Bed>,
 }

@@ -92,10 +92,21 @@ impl Directory {
         self.path.join(CLUSTER_FILE)
     }
 
-    pub(super) fn log(&self, server: &str) -> Result<PathBuf> {
-        let logs = self.path.join(LOGS);
-        fs::create_dir_all(&logs).doing_to("create", &logs)?;
-        Ok(logs.join(format!("{server}.log")))
+    /// Makes the folder for the servers' logs: its own, or a new numbered one under `kept`.
+    pub(super) fn logs(&self, kept: Option<&Path>) -> Result<PathBuf> {
+        let parent = kept.map_or_else(|| self.path.join(LOGS), Path::to_owned);
+        fs::create_dir_all(&parent).doing_to("create", &parent)?;
+        if kept.is_none() {
+            return Ok(parent);
+        }
+        let mut number = 1;
+        loop {
+            let folder = parent.join(number.to_string());
+            match fs::create_dir(&folder) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+                made => return made.doing_to("create", &folder).map(|()| folder),
+            }
+        }
     }
 
     /// A file that keeps the directory locked for as long as it is open, in any process.

@@ -86,7 +86,7 @@ impl LocalCluster {
         let sequencers = iter::repeat_n((Role::Sequencer, &site.sequencer), SEQUENCERS);
         let seats = sequencers.chain(site.nodes.iter().map(|seat| (Role::Node, seat)));
         let gateway = options.zk_port.map(|port| ((Role::Zk, &site.sequencer), port));
-        let mut servers = Vec::new();
+        let (logs, mut servers) = (directory.logs(options.logs.as_deref())?, Vec::new());
         for ((role, seat), port) in seats.zip(ports.first..=u16::MAX).chain(gateway) {
             let address = seat.address(port)?;
             let mut flags = vec![format!("--listen={address}")];
@@ -116,7 +116,7 @@ impl LocalCluster {
                     .chain(flags.into_iter().map(OsString::from))
                     .collect(),
                 cpus: shares.next().filter(|_| role != Role::Zk).map(Vec::from),
-                log: directory.log(&format!("{role}-{port}"))?,
+                log: logs.join(format!("{role}-{port}.log")),
             };
             let node = file.nodes.iter().find(|node| node.address == address);
             let drives = node.map(|node| node.drives.clone()).unwrap_or_default();

@@ -139,6 +139,9 @@ pub struct LocalOptions {
     pub bed: Bed,
     /// Where its files go.
     pub place: Place,
+    /// A directory that keeps its servers' logs after it is gone, in the next free one of the
+    /// folders `1`, `2` and so on.
+    pub logs: Option<PathBuf>,
     /// The sequencer's port, which the standby's and the nodes' follow. With none, a cluster keeps
     /// the ports that it has, and a new one gets free ports.
     pub first_port: Option<u16>,
@@ -173,6 +176,7 @@ impl LocalOptions {
             binary: binary.into(),
             bed: Bed::default(),
             place: Place::default(),
+            logs: None,
             first_port: None,
             zk_port: None,
             metrics_port: None,

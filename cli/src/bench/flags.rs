@@ -184,6 +184,7 @@ impl TemporaryFlags {
             shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },
             threads,
             secure: self.secure,
+            logs: self.bed.logs.clone(),
             ..dev::local_options()?
         })
     }

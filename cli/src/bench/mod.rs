@@ -116,9 +116,12 @@ struct Sequencer {
     /// Tokens that each request takes
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "cluster")]
     batch: u32,
-    /// Deal the requests to this many streams, one each
+    /// Deal the requests to this many streams
     #[arg(long, value_name = "N", default_value_t = 0)]
     streams: usize,
+    /// How many of those each request names
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "cluster")]
+    streams_each: usize,
     #[command(flatten)]
     flags: SteadyFlags,
 }
@@ -223,8 +226,8 @@ impl Read {
 
 impl Sequencer {
     async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
-        let (timing, Self { batch, streams, .. }) = (self.timing.resolve(), self);
-        let plan = |load| sequencer::Plan { load, timing, batch: *batch, streams: *streams };
+        let (timing, &Self { batch, streams, streams_each, .. }) = (self.timing.resolve(), self);
+        let plan = |load| sequencer::Plan { load, timing, batch, streams, streams_each };
         let run = async |rig: &_, load| sequencer::run(rig, &plan(load)).await;
         self.flags.run((self.flags.load(32, 32 * 64)?, 0), stop, run).await
     }

@@ -45,8 +45,9 @@ impl Args {
         let (experiments, bed) = (Experiment::select(&self.figures)?, self.bed.open()?);
         self.print.prepare()?;
         let place = self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn);
+        let logs = self.bed.logs.clone();
         let mut study =
-            Study::new(LocalOptions { bed, place, ..dev::local_options()? }, self.quick);
+            Study::new(LocalOptions { bed, place, logs, ..dev::local_options()? }, self.quick);
         let progress = Progress::default();
         for (number, experiment) in (1..).zip(&experiments) {
             let title = format!("[{number}/{}] {}", experiments.len(), experiment.id);

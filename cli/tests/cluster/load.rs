@@ -190,6 +190,7 @@ async fn a_load_that_cannot_be_made_is_wrong_usage() {
         ("append --generators 3 --clients 2", "each generator needs a client"),
         ("tx --protocol 2pl --views 2", "each client owns one partition"),
         ("append --generators local --testbed netns", "its testbed's client hosts"),
+        ("sequencer --streams 2 --streams-each 3", "names from 1 to 2"),
         ("paper 11", "choose from 2, 8-left"),
         ("merge . .", "holds 0 saved runs"),
     ] {

@@ -196,10 +196,16 @@ async fn real_machines_are_set_up_faulted_and_left_as_they_were_but_for_the_name
     let named = lab.home.path().join("named");
     fs::write(&named, "old data").unwrap();
 
-    let flags = format!("{FAILOVER} --fault kill,pause --role tail {BRIEFLY}");
+    let logs = lab.home.path().join("logs");
+    let flags =
+        format!("{FAILOVER} --fault kill,pause --role tail {BRIEFLY} --logs {}", logs.display());
     let report = run(&mut lab.bench(&flags, &format!("erase = [{named:?}]")), b"").await.json();
     assert_lost_nothing(&report, 2);
     assert_eq!(report["setup"]["temporary"]["bed"]["testbed"], "ssh");
+    let servers = report["setup"]["temporary"]["servers"].as_array().unwrap();
+    assert_eq!(servers.iter().filter(|it| it["drives"][0] == named.to_str().unwrap()).count(), 1);
+    let kept = fs::read_to_string(logs.join("1/sequencer-7400.log")).unwrap();
+    assert!(kept.contains("epoch"), "{kept}");
     assert_eq!(named.metadata().unwrap().len(), 64 << 20);
     assert_eq!(fs::read_dir(lab.remote()).unwrap().count(), 0);
 

@@ -1,6 +1,6 @@
 //! Figure 9: transactions on one map.
 
-use super::{COMMITS, GOODPUT, KEYS, WINDOW};
+use super::{COMMITS, GOODPUT, KEYS};
 use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
@@ -9,11 +9,14 @@ use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, percent};
 use crate::workload::objects::tx::{Distribution, Mix};
 
+/// Enough that three nodes wait for playback, and not for round trips.
+const IN_FLIGHT: usize = 192;
+
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "9",
     title: "Transactions on one map",
     method: "Every node hosts one map. A transaction reads three keys and writes three others. \
-             Throughput is of 2 to 8 nodes with 64 in flight each, on 100K keys. Goodput is of 3 \
+             Throughput is of 2 to 8 nodes with 192 in flight each, on 100K keys. Goodput is of 3 \
              nodes with 1 or 16 in flight each, on 10 to 10M keys.",
     in_paper: true,
     run: |lab| Box::pin(run(lab)),
@@ -28,7 +31,7 @@ async fn throughput(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("commits");
     for nodes in lab.axis(&[2, 3, 5, 8], &[2, 3, 4, 5, 6, 7, 8]) {
-        let plan = lab.transactions(nodes, WINDOW, Mix::local(KEYS, 1));
+        let plan = lab.transactions(nodes, IN_FLIGHT, Mix::local(KEYS, 1));
         lab.transact(&rig, &plan, &mut curve, nodes as f64).await?;
     }
     let attempts = curve.samples.iter().map(|it| (it.x, it.rate() / it.goodput));

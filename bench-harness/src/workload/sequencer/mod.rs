@@ -5,7 +5,7 @@
 mod grants;
 mod pipeline;
 
-use milonga_wire::limits::MAX_TOKENS;
+use milonga_wire::limits::{MAX_STREAMS, MAX_TOKENS};
 use milonga_wire::{Offset, Request, Wait};
 use serde::Serialize;
 
@@ -24,8 +24,10 @@ pub struct Plan {
     pub timing: Timing,
     /// Tokens that each request takes.
     pub batch: u32,
-    /// The streams that requests are dealt to, one each.
+    /// The streams that requests are dealt to.
     pub streams: usize,
+    /// How many of those each request for tokens names.
+    pub streams_each: usize,
 }
 
 /// What each request asked for.
@@ -58,6 +60,13 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     if !(1..=MAX_TOKENS).contains(&plan.batch) {
         return Err(Error::Settings(format!("a request takes from 1 to {MAX_TOKENS} tokens")));
     }
+    let most = MAX_STREAMS.min(plan.streams.max(1));
+    if !(1..=most).contains(&plan.streams_each) {
+        return Err(Error::Settings(format!(
+            "with {} streams in all, a request names from 1 to {most}",
+            plan.streams
+        )));
+    }
     let (asked, batch) = match testbed.is_shared() {
         true => (Asked::Tail, 0),
         false => (Asked::Tokens, plan.batch),
@@ -66,14 +75,18 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let (layout, start) = (testbed.layout().await?, client.check().await?);
 
     let epoch = layout.epoch;
-    let request = |stream: Option<_>| match asked {
-        Asked::Tokens => Request::Tokens { epoch, count: batch, streams: Vec::from_iter(stream) },
-        Asked::Tail => Request::Tail { epoch, stream, from: Offset(0), wait: Wait::NONE },
+    let request = |mut streams: Vec<_>| {
+        streams.sort_unstable();
+        match asked {
+            Asked::Tokens => Request::Tokens { epoch, count: batch, streams },
+            Asked::Tail => {
+                Request::Tail { epoch, stream: streams.pop(), from: Offset(0), wait: Wait::NONE }
+            }
+        }
     };
-    let requests = match plan.streams {
-        0 => vec![request(None)],
-        count => new_streams(count).into_iter().map(Some).map(request).collect(),
-    };
+    let all = new_streams(plan.streams);
+    let from = |first| all.iter().cycle().skip(first).take(plan.streams_each).copied().collect();
+    let requests = (0..all.len().max(1)).map(from).map(request).collect();
     let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
     let pipeline = Pipeline {
         address: sequencer.address.clone(),
