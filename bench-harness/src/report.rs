@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Server, Shape, Step, Strain,
-    Timeline,
+    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Server, Shape, Step,
+    Strain, Timeline,
 };
 
 /// With more of the CPU stolen than this, a run says more about the hypervisor than the cluster.

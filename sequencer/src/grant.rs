@@ -1,9 +1,10 @@
 //! The offsets that one compare-and-swap hands out.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use milonga_wire::limits::BACKPOINTERS;
 use milonga_wire::{Backpointers, Offset, Reply, StreamId};
 
@@ -35,7 +36,7 @@ impl Claim {
 pub(crate) struct Plan {
     count: u64,
     /// Each stream's slot, and its last offsets in the batch.
-    streams: BTreeMap<StreamId, (Arc<Slot>, Backpointers)>,
+    streams: IndexMap<StreamId, (Arc<Slot>, Backpointers), RandomState>,
 }
 
 impl Plan {
@@ -96,25 +97,26 @@ impl Grant {
     }
 
     /// Splits it into tokens.
-    pub(crate) fn dealer(&self) -> Dealer {
-        let streams = self.streams().map(|(stream, _, before)| (stream, before)).collect();
-        Dealer { next: self.first, streams }
+    pub(crate) fn dealer(&self) -> Dealer<'_> {
+        Dealer { plan: &self.plan, next: self.first, backpointers: self.before().to_vec() }
     }
 }
 
 /// Answers the claims of a grant, in the order in which they were added to its plan.
-pub(crate) struct Dealer {
+pub(crate) struct Dealer<'a> {
+    plan: &'a Plan,
     next: Offset,
-    /// The backpointers just before `next`.
-    streams: BTreeMap<StreamId, Backpointers>,
+    /// Those of the plan's streams, just before `next`.
+    backpointers: Vec<Backpointers>,
 }
 
-impl Dealer {
+impl Dealer<'_> {
     pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
         let first = self.next;
         self.next.0 += u64::from(claim.count);
         let backpointers = claim.streams.iter().map(|stream| {
-            let backpointers = self.streams.get_mut(stream).expect("the claim is in the plan");
+            let index = self.plan.streams.get_index_of(stream).expect("the claim is in the plan");
+            let backpointers = &mut self.backpointers[index];
             let before = *backpointers;
             claim.record(first, backpointers);
             before

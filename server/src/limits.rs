@@ -8,6 +8,9 @@ pub const MAX_CONNECTIONS: usize = 16_384;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bytes of a connection's requests, allowances and unsent replies at which reading it stops.
 pub const BUDGET: usize = 12 << 20;
+/// Bytes of unsent replies alone at which it stops. Small requests can have large replies, and
+/// making a whole budget of those at once would keep the core from everyone else.
+pub const MAX_UNSENT: usize = 1 << 20;
 /// Bytes of requests in progress, on one core, whose connections have closed. Above this, new
 /// clients are turned away, so that reconnecting is no way around [`BUDGET`].
 pub const MAX_ORPHANED: usize = 4 * BUDGET;

@@ -10,7 +10,7 @@ use milonga_wire::limits::MAX_LAYOUT;
 use milonga_wire::{Request, Rights, UnitOp, Wait};
 
 use crate::Caller;
-use crate::limits::{ALLOWANCE, BUDGET, MAX_WAITING};
+use crate::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, MAX_WAITING};
 use crate::meter::Kind;
 
 /// What any request in progress costs, beyond its entry and its reply.
@@ -39,7 +39,7 @@ impl Default for Session {
 impl Session {
     /// Whether another request can be admitted.
     pub(crate) fn has_room(&self, unsent: usize) -> bool {
-        self.deferred.is_empty() && self.charged + unsent < BUDGET
+        self.deferred.is_empty() && unsent < MAX_UNSENT && self.charged + unsent < BUDGET
     }
 
     /// Charges for a request until [`Session::release`].
@@ -114,5 +114,17 @@ fn cost(request: &Request) -> usize {
         Request::Layout { .. }
         | Request::Unit { op: UnitOp::Read { .. } | UnitOp::Verify(_), .. } => ALLOWANCE,
         _ => MAX_LAYOUT,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replies_that_pile_up_stop_a_connection_long_before_its_budget_does() {
+        let session = Session::default();
+        assert!(session.has_room(MAX_UNSENT - 1));
+        assert!(!session.has_room(MAX_UNSENT));
     }
 }

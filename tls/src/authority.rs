@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SanType,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SanType,
 };
 use rustls::pki_types::ServerName;
 
@@ -45,6 +45,11 @@ pub enum AuthorityError {
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> AuthorityError {
     |cause| AuthorityError::File { path: path.into(), cause }
+}
+
+/// A server shakes hands on the core that serves, and P-384 takes it ten times as long.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// The cluster's authority and etcd's.
@@ -122,7 +127,7 @@ impl Signer {
     }
 
     fn create(folder: &Path, files: &Files) -> Result<(), AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         write(&Self::key_path(folder, files), &key.serialize_pem())?;
         write(&folder.join(files.authority), &Self::identity(files)?.self_signed(&key)?.pem())
     }
@@ -136,7 +141,7 @@ impl Signer {
     }
 
     fn sign(&self, subject: &CertificateParams, folder: &Path) -> Result<(), AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         write(&folder.join(self.files.key), &key.serialize_pem())?;
         write(&folder.join(self.files.certificate), &subject.signed_by(&key, &self.issuer)?.pem())?;
         write(&folder.join(self.files.authority), &self.certificate)

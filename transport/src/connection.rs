@@ -1,25 +1,25 @@
 //! The task that moves one connection's bytes.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use bytes::BytesMut;
+use foldhash::fast::FixedState;
 use milonga_wire::frame::{self, CallId, FrameError};
 use milonga_wire::{Address, Epoch, Reply, Request};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::dialer::hung_up;
+use crate::output::Output;
 use crate::{Dialer, Failure, Socket};
 
 /// The room offered to a read follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 256 << 10;
-/// An output buffer that grew past this is not kept.
-const MAX_KEPT_OUTPUT: usize = 8 << 20;
 
 type Outcome = Result<Reply, Failure>;
 
@@ -31,13 +31,23 @@ struct Call {
 }
 
 struct State {
-    /// Frames that have not been written.
-    output: Vec<u8>,
-    calls: BTreeMap<CallId, Call>,
+    output: Output,
+    calls: HashMap<CallId, Call, FixedState>,
     last_id: CallId,
     fence: Epoch,
     /// When bytes last came.
     heard: Instant,
+}
+
+impl State {
+    /// Fails the calls that `fails` picks, in the order in which they were made.
+    fn fail(&mut self, failure: &Failure, fails: impl Fn(&Call) -> bool) {
+        let mut failed = Vec::from_iter(self.calls.extract_if(|_, call| fails(call)));
+        failed.sort_unstable_by_key(|(id, _)| *id);
+        for (_, call) in failed {
+            let _ = call.reply.send(Err(failure.clone()));
+        }
+    }
 }
 
 pub(crate) struct Connection {
@@ -50,8 +60,8 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
         let state = State {
-            output: Vec::new(),
-            calls: BTreeMap::new(),
+            output: Output::default(),
+            calls: HashMap::default(),
             last_id: 0,
             fence: Epoch(0),
             heard: Instant::now(),
@@ -75,7 +85,7 @@ impl Connection {
         }
         state.last_id += 1;
         let (id, was_idle) = (state.last_id, state.output.is_empty());
-        frame::encode(id, &request, &mut state.output);
+        state.output.push(id, request);
         state.calls.insert(id, Call { reply, epoch, due });
         drop(state);
         if was_idle {
@@ -87,10 +97,7 @@ impl Connection {
     pub(crate) fn fence(&self, epoch: Epoch) {
         let mut state = self.state();
         state.fence = state.fence.max(epoch);
-        for (_, call) in state.calls.extract_if(.., |_, call| call.epoch.is_some_and(|e| e < epoch))
-        {
-            let _ = call.reply.send(Err(Failure::Superseded));
-        }
+        state.fail(&Failure::Superseded, |call| call.epoch.is_some_and(|its| its < epoch));
     }
 
     pub(crate) async fn run(self: Arc<Self>) {
@@ -101,10 +108,8 @@ impl Connection {
                 Err(failure) => failure,
             };
             let mut state = self.state();
-            state.output = Vec::new();
-            for call in mem::take(&mut state.calls).into_values() {
-                let _ = call.reply.send(Err(failure.clone()));
-            }
+            state.output = Output::default();
+            state.fail(&failure, |_| true);
         }
     }
 
@@ -128,14 +133,11 @@ impl Connection {
     }
 
     async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
-        let mut batch = Vec::new();
+        let mut batch = Output::default();
         loop {
             self.wait_for_output().await;
             mem::swap(&mut batch, &mut self.state().output);
-            socket.write_all(&batch).await?;
-            socket.flush().await?;
-            batch.clear();
-            batch.shrink_to(MAX_KEPT_OUTPUT);
+            batch.drain(&mut socket).await?;
         }
     }
 

@@ -15,6 +15,7 @@ mod dialer;
 mod error;
 mod latest;
 mod network;
+mod output;
 mod peer;
 mod unit;
 mod view;

@@ -72,11 +72,16 @@ pub fn encode(id: CallId, message: &impl Message, output: &mut Vec<u8>) {
 
 /// Adds a frame whose entry has `body` in place of its own, which saves copying it there first.
 pub fn encode_with_body(id: CallId, message: &impl Message, body: &[u8], output: &mut Vec<u8>) {
+    encode_head(id, message, body.len(), output);
+    output.extend_from_slice(body);
+}
+
+/// Adds all of a frame but the `body_len` bytes of its entry's body, which must be sent next.
+pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: &mut Vec<u8>) {
     let start = output.len();
     output.extend_from_slice(&[0; LENGTH]);
     postcard::to_io(&(id, message), &mut *output).expect("a vector takes every write");
-    output.extend_from_slice(body);
-    let length = (output.len() - start - LENGTH) as u32;
+    let length = (output.len() - start - LENGTH + body_len) as u32;
     output[start..start + LENGTH].copy_from_slice(&length.to_le_bytes());
 }
 

@@ -18,6 +18,9 @@ const FILE_BYTES: u64 = 256 << 20;
 /// A buffer of this size is one huge page, as a node's are.
 const HUGE_PAGE: usize = 2 << 20;
 
+/// How many measurements' time of writing comes before that of the bandwidth.
+const BURST: u32 = 3;
+
 /// Writes go round the file in order, and reads are at random.
 #[derive(Clone, Copy)]
 struct Pattern {
@@ -50,10 +53,15 @@ fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {
 
     let run = |pattern| drill(&drives, pattern, each, 1);
     let (one_write, disk) = (run(ONE_WRITE)?.1, statvfs(path)?);
+    // A disk that has rested allows a burst, which says nothing of what it keeps up.
+    let sustained = |pattern| {
+        drill(&drives, pattern, each * BURST, 1)?;
+        drill(&drives, pattern, each * 2, 1).map(|(rate, _)| rate * pattern.bytes as f64)
+    };
     Ok(Drive {
         capacity: disk.blocks() as f64 * disk.fragment_size() as f64,
         endurance: None,
-        write_bandwidth: run(LARGE_WRITES)?.0 * LARGE_WRITES.bytes as f64,
+        write_bandwidth: sustained(LARGE_WRITES)?,
         read_bandwidth: run(LARGE_READS)?.0 * LARGE_READS.bytes as f64,
         read_iops: run(SMALL_READS)?.0,
         write_latency: one_write.quantile(0.5).as_secs_f64(),

@@ -19,6 +19,7 @@ mod restart;
 mod security;
 mod shrinking;
 mod space;
+mod stored;
 mod support;
 mod testbeds;
 mod upgrades;

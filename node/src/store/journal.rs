@@ -203,3 +203,51 @@ impl Half<'_> {
             .any(|at| self.record(at).is_some_and(|(found, _)| found >= generation))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// A new kind of change does not compile until it is here, and then needs a stored drive.
+    fn number(change: &Change) -> u8 {
+        match change {
+            Change::Opened(_) => 0,
+            Change::Closed(_) => 1,
+            Change::Freed(_) => 2,
+            Change::Moved(_) => 3,
+            Change::Partial(..) => 4,
+            Change::Groomed(_) => 5,
+            Change::Trimmed(..) => 6,
+            Change::Sealed(_) => 7,
+            Change::Installed(_) => 8,
+            Change::Crashed(_) => 9,
+            Change::Vouched { .. } => 10,
+            Change::Discarded(_) => 11,
+            Change::Covered(_) => 12,
+            Change::Witness => 13,
+        }
+    }
+
+    #[test]
+    fn the_stored_drive_has_every_kind_of_change_and_each_still_has_the_same_bytes() {
+        let image = std::fs::read("tests/stored/format-1.drive").unwrap();
+        let record_at = |at: usize| {
+            let record = image[at..].get(..(&image[at + HEADER - 4..]).get_u32_le() as usize)?;
+            let is_whole = (&image[at..]).get_u32_le() == crc32fast::hash(record.get(CHECKSUM..)?);
+            record.get(HEADER..).filter(|_| is_whole)
+        };
+        let mut kinds = BTreeSet::new();
+        for bytes in (0..image.len()).step_by(BLOCK).filter_map(record_at) {
+            let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
+                postcard::from_bytes(bytes).unwrap();
+            assert!(encode(snapshot.as_ref(), &changes)[HEADER..] == *bytes);
+            for change in &changes {
+                assert_eq!(postcard::to_stdvec(change).unwrap()[0], number(change));
+                kinds.insert(number(change));
+            }
+        }
+        assert_eq!(kinds, (0..=number(&Change::Witness)).collect());
+    }
+}

@@ -3,7 +3,7 @@ use std::iter::repeat_n;
 use std::thread;
 use std::time::Duration;
 
-use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_WAITING};
+use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_UNSENT, MAX_WAITING};
 use milonga_wire::Reply;
 use milonga_wire::handshake::Role;
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_WAIT};
@@ -21,7 +21,7 @@ fn unread_replies_are_bounded_and_none_is_lost(len: usize) {
         let mut sender = hog.sender();
         thread::scope(|scope| {
             scope.spawn(|| sender.send(repeat_n(read(len, Duration::ZERO), count)));
-            let made = stage.settled_entry_bytes(BUDGET / 2);
+            let made = stage.settled_entry_bytes(MAX_UNSENT);
             assert!(made <= BUDGET + len + SOCKET_BUFFERS, "{made} bytes of replies were made");
 
             let answered = (0..count).map(|_| match hog.receive().unwrap() {

@@ -14,5 +14,6 @@ mod reads;
 mod reconciling;
 mod sealing;
 mod space;
+mod stored;
 mod trial;
 mod workload;

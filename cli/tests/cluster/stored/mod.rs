@@ -1,0 +1,117 @@
+//! The backups that releases have stored, which every later one must restore whole.
+//!
+//! Each object is there twice: as records alone, and from a checkpoint. For a new format, add to
+//! [`history`] and run this with `MILONGA_STORE` set to a new file's path.
+
+mod history;
+
+use std::env;
+use std::path::Path;
+
+use milonga_client::{Client, Slot, StreamId};
+use milonga_objects::{
+    Columns, Config, Counter, Ledger, Locks, LogMap, Map, Namespace, Queue, Register, Runtime, Set,
+};
+
+use crate::support::{Cli, bounded, one_thread, read_all, run, start};
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+const TWINS: [&str; 2] = ["played", "checkpointed"];
+
+/// One of each kind.
+struct Objects {
+    map: Map<(String, i64), Option<f64>>,
+    log_map: LogMap<u8, String>,
+    set: Set<char>,
+    register: Register<Vec<bool>>,
+    counter: Counter,
+    columns: Columns,
+    ledger: Ledger,
+    locks: Locks,
+    queue: Queue<String>,
+    namespace: Namespace,
+}
+
+impl Objects {
+    async fn open(runtime: &Runtime, twin: &str) -> Outcome<Self> {
+        let name = |kind| format!("{twin}-{kind}");
+        Ok(Self {
+            map: runtime.open(&name("map")).await?,
+            log_map: runtime.open(&name("log-map")).await?,
+            set: runtime.open(&name("set")).await?,
+            register: runtime.open(&name("register")).await?,
+            counter: runtime.open(&name("counter")).await?,
+            columns: runtime.open(&name("columns")).await?,
+            ledger: runtime.open(&name("ledger")).await?,
+            locks: runtime.open(&name("locks")).await?,
+            queue: runtime.open(&name("queue")).await?,
+            namespace: runtime.open(&name("namespace")).await?,
+        })
+    }
+
+    async fn assert_whole(&self) -> Outcome {
+        let key = |name: &str, number| (name.to_owned(), number);
+        let expected =
+            [(key("a\0", -300), Some(0.5)), (key("b", 0), None), (key("c", 7), Some(2.0))];
+        assert_eq!(self.map.range(..).await?, expected);
+        assert_eq!(self.log_map.keys(.., 9).await?, [2]);
+        assert_eq!(self.log_map.get(&2).await?.as_deref(), Some("two"));
+        assert_eq!(self.set.scan(.., 9).await?, ['é']);
+        assert_eq!(self.register.get().await?, Some(vec![true, false]));
+        assert_eq!(self.counter.get().await?, 107);
+
+        let columns = self.columns.get("row").await?.into_iter();
+        let columns = Vec::from_iter(columns.map(|it| (it.name, it.value, it.timestamp)));
+        assert_eq!(columns, [("kept".into(), b"2".to_vec(), 20)]);
+        assert_eq!(self.columns.horizon().await?, Some(5));
+
+        assert!(self.ledger.status().await?.is_closed);
+        let mut entries = self.ledger.read(..).await?;
+        for expected in [Some((0, b"first".to_vec())), Some((1, b"second".to_vec())), None] {
+            assert_eq!(entries.next().await?, expected);
+        }
+
+        assert_eq!(self.locks.list().await?.len(), 1);
+        let dead = self.queue.dead_letters(0, 9).await?.into_iter();
+        let dead = Vec::from_iter(dead.map(|(info, body)| (info.group, body.ok())));
+        assert_eq!(dead, [(Some("g".into()), Some("abandoned".into()))]);
+        assert_eq!(
+            (self.queue.status().await?.ready, self.queue.settings().await?.attempts),
+            (1, 1)
+        );
+
+        assert_eq!(self.namespace.children("/n").await?, ["s0000000000"]);
+        let (data, stat) = self.namespace.get("/n").await?;
+        assert_eq!((data, stat.version), (vec![7; 2000], 1));
+        Ok(())
+    }
+}
+
+async fn assert_whole(client: &Client) -> Outcome {
+    let plain = read_all(client.read_stream(StreamId::named("plain"), None)).await;
+    let [(offset, payload)] = &plain[..] else { panic!("{plain:?}") };
+    assert_eq!((offset.0, &payload[..]), (2, &b"kept"[..]));
+    for (offset, slot) in [(0, Slot::Trimmed), (3, Slot::Junk), (4, Slot::Data("bare".into()))] {
+        assert_eq!(client.read(milonga_client::Offset(offset)).await?, slot);
+    }
+    let runtime = Runtime::new(client.clone(), Config::default());
+    assert_eq!(runtime.list().await?.len(), 10 * TWINS.len());
+    for twin in TWINS {
+        Objects::open(&runtime, twin).await?.assert_whole().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_of_each_format_restores_whole() {
+    if let Some(path) = env::var_os("MILONGA_STORE") {
+        let (cluster, client) = start(one_thread()).await;
+        Box::pin(history::write(&cluster.endpoint(), &client)).await.unwrap();
+        run(Cli(cluster.cluster_file_path()).command("backup").arg(path), b"").await.ok();
+    }
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored/format-1.backup");
+    let (cluster, client) = start(one_thread()).await;
+    run(Cli(cluster.cluster_file_path()).command("restore").arg(stored), b"").await.ok();
+    bounded("the objects", Box::pin(assert_whole(&client))).await.unwrap();
+}

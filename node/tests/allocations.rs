@@ -1,0 +1,105 @@
+//! What a real node asks of the heap. It is alone in its process, so that the count is its own.
+
+use std::alloc::System;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread;
+
+use bytes::BytesMut;
+use milonga_node::{FormatOptions, Node, format};
+use milonga_reactor::{Reactor, Threads};
+use milonga_server::{Identity, Listener};
+use milonga_wire::handshake::{Greeting, Role};
+use milonga_wire::*;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);
+const EPOCH: Epoch = Epoch(1);
+const ENTRIES: u64 = 20_000;
+const IN_FLIGHT: usize = 100;
+
+fn layout(id: UnitId) -> Layout {
+    let (node, state) = ("127.0.0.1:1".parse().unwrap(), MemberState::Current);
+    let (rack, path, why, spare, draining) = Default::default();
+    Layout {
+        format: FORMAT,
+        cluster: CLUSTER,
+        origin: id,
+        epoch: EPOCH,
+        why,
+        base: Offset(0),
+        sequencer: None,
+        sequencers: Vec::new(),
+        copies: 1,
+        min_copies: 1,
+        halt: None,
+        losses: 0,
+        write_offs: Vec::new(),
+        members: vec![Member { id, node, rack, path, spare, draining, state }],
+        extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![id])] }],
+    }
+}
+
+/// Makes the calls, none of which may be refused, and counts the process's allocations meanwhile.
+fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = UnitOp>) -> usize {
+    let requests = Vec::from_iter(ops.map(|op| Request::Unit { unit, epoch: EPOCH, op }));
+    let (mut output, mut input) = (Vec::with_capacity(1 << 20), BytesMut::with_capacity(1 << 20));
+    let (region, mut chunk) = (Region::new(HEAP), [0; 16 << 10]);
+    for batch in requests.chunks(IN_FLIGHT) {
+        output.clear();
+        batch.iter().for_each(|request| frame::encode(0, request, &mut output));
+        socket.write_all(&output).unwrap();
+        let mut owed = batch.len();
+        while owed > 0 {
+            match frame::decode(&mut input).unwrap() {
+                Some((_, Reply::Done | Reply::Held(_) | Reply::Entry(_))) => owed -= 1,
+                Some((_, other)) => panic!("{other:?}"),
+                None => match socket.read(&mut chunk).unwrap() {
+                    0 => panic!("the node hung up"),
+                    count => input.extend_from_slice(&chunk[..count]),
+                },
+            }
+        }
+    }
+    region.change().allocations + region.change().reallocations
+}
+
+#[test]
+fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let paths = [folder.path().join("drive")];
+    let options =
+        FormatOptions { cluster: CLUSTER, size: Some(128 << 20), shards: 1, force: false };
+    let unit = format(&paths[0], &options).unwrap().id;
+    let node = Node::open(Identity::new(CLUSTER), &paths, 1, 16 << 20, None).unwrap();
+    let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
+    let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
+    let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
+    let serving = thread::spawn(move || node.serve(Listener::new(reactor, None)));
+
+    let socket = &mut TcpStream::connect(address).unwrap();
+    socket.set_nodelay(true).unwrap();
+    socket.write_all(&Greeting::new(Role::Control, Some(CLUSTER)).encode()).unwrap();
+    socket.read_exact(&mut [0; Greeting::LEN]).unwrap();
+    allocations(socket, unit, [UnitOp::Install(Arc::new(layout(unit)))].into_iter());
+
+    let offsets = (0..ENTRIES).map(Offset);
+    let write = |offset: Offset| {
+        let links = [(StreamId::named("s"), Backpointers::default())];
+        let entry =
+            Entry::data(offset, EPOCH, &links[..offset.0 as usize % 2], vec![1; 500].into());
+        UnitOp::Write { offset, mode: WriteMode::Propose, entry }
+    };
+    let writes = allocations(socket, unit, offsets.clone().map(write));
+    let reads = offsets.map(|offset| UnitOp::Read { offset, wait: Wait::NONE });
+    let reads = allocations(socket, unit, reads);
+    stopper.stop();
+    serving.join().unwrap().unwrap();
+    println!("{writes} allocations for {ENTRIES} writes, and {reads} for as many reads");
+    assert!(writes.max(reads) < ENTRIES as usize / 4);
+}
