@@ -35,7 +35,9 @@ fn history() -> (Node, Vec<Appended>) {
     let mut node = Node::new(GEOMETRY, config(1), 0);
     let oldest = [(); 3].map(|()| put(&mut node, BLOCK, &[]));
     node.stop();
-    [node.frame_of(&oldest[1]), node.index_after(&oldest[2])].map(|at| node.damage(at));
+    for at in [node.frame_of(&oldest[1]), node.index_after(&oldest[2])] {
+        node.damage(at);
+    }
     node.drive.set_thin(true);
     node.reboot();
     assert_eq!(node.read(oldest[1].0), Refusal::Corrupt.into());

@@ -51,7 +51,7 @@ impl Objects {
         self.map.put(&key("deleted", 0), &None).await?;
         self.map.delete(&key("deleted", 0)).await?;
         self.map.compare_and_swap(&key("a\0", -300), None, Some(&Some(0.5))).await?;
-        self.map.ordered()?.put(&key("b", 0), &None)?.await?;
+        self.map.ordered()?.put(&key("b", 0), &None).await?;
         self.log_map.put(&1, "one").await?;
         self.log_map.put(&2, "two").await?;
         self.log_map.delete(&1).await?;
@@ -97,9 +97,9 @@ impl Objects {
 
     async fn keep_ledger(&self) -> Outcome {
         let mut writer = self.ledger.writer().await?;
-        writer.add("first")?.await?;
+        writer.add("first").await?;
         writer.release().await?;
-        self.ledger.writer().await?.add("second")?.await?;
+        self.ledger.writer().await?.add("second").await?;
         self.ledger.recover().await?;
         Ok(self.ledger.close().await.map(drop)?)
     }
