@@ -17,6 +17,7 @@ pub mod capacity;
 mod crew;
 mod crowd;
 mod document;
+mod echo;
 mod endpoint;
 mod error;
 mod html;

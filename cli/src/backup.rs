@@ -77,7 +77,7 @@ pub(crate) fn backup(BackupArgs { path, since, target, json }: BackupArgs) -> Re
                 error => error.into(),
             }),
             // Dropping the copy removes its unfinished file.
-            () = interrupts.next() => Err(Error::not_done("interrupted; no backup was written")),
+            _ = interrupts.next() => Err(Error::not_done("interrupted; no backup was written")),
         }
     })?;
     if json {

@@ -100,16 +100,16 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
         let mut interrupts = Interrupts::catch()?;
         let mut cluster = tokio::select! {
             opened = LocalCluster::open(options) => opened?,
-            () = interrupts.next() => return Ok(()),
+            _ = interrupts.next() => return Ok(()),
         };
         let ended = tokio::select! {
             ended = serve(&mut cluster) => ended,
-            () = interrupts.next() => Ok(()),
+            _ = interrupts.next() => Ok(()),
         };
         // A second signal drops the cluster, which kills what has not yet stopped.
         tokio::select! {
             stopped = cluster.stop_all() => stopped.unwrap_or_else(warn),
-            () = interrupts.next() => {}
+            _ = interrupts.next() => {}
         }
         ended
     })

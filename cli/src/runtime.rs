@@ -1,6 +1,12 @@
 //! The runtime of a command that calls a cluster, and the signals that interrupt it.
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use nix::sys::signal::Signal;
+use procfs::process::Process;
+use tokio::signal::unix;
 
 use crate::error::Error;
 
@@ -16,22 +22,36 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Re
     result
 }
 
-/// SIGINT and SIGTERM, which no longer end the process once this is made.
-pub(crate) struct Interrupts([Signal; 2]);
+/// Signals that no longer have their usual effect once this is made.
+pub(crate) struct Interrupts(Vec<(Signal, unix::Signal)>);
 
 impl Interrupts {
+    /// SIGINT and SIGTERM.
     pub(crate) fn catch() -> Result<Self, Error> {
-        let catch = |kind| {
-            signal(kind).map_err(|error| Error::not_done(format!("cannot catch signals: {error}")))
-        };
-        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
+        Self::of([Signal::SIGINT, Signal::SIGTERM])
     }
 
-    pub(crate) async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+    /// One that is ignored, as under `nohup`, stays so, for this process and its children.
+    pub(crate) fn catch_unless_ignored(signals: &[Signal]) -> Result<Self, Error> {
+        let ignored = Process::myself().and_then(|it| it.status()).map_err(cannot_catch)?.sigign;
+        Self::of(signals.iter().copied().filter(|it| ignored & 1 << (*it as u32 - 1) == 0))
     }
+
+    fn of(signals: impl IntoIterator<Item = Signal>) -> Result<Self, Error> {
+        let catch = |it| Ok((it, unix::signal(unix::SignalKind::from_raw(it as i32))?));
+        signals.into_iter().map(catch).collect::<io::Result<_>>().map(Self).map_err(cannot_catch)
+    }
+
+    pub(crate) async fn next(&mut self) -> Signal {
+        poll_fn(|cx| {
+            let mut all = self.0.iter_mut();
+            let first = all.find_map(|(it, stream)| stream.poll_recv(cx).is_ready().then_some(*it));
+            first.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
+fn cannot_catch(why: impl std::fmt::Display) -> Error {
+    Error::not_done(format!("cannot catch signals: {why}"))
 }

@@ -96,6 +96,28 @@ clean_up() {
     [[ -z $work ]] || rm -rf -- "$work"
 }
 
+# The first of ten ports that no socket has, below those that the kernel hands out.
+free_ports() {
+    local attempt tens
+    for ((attempt = 0; attempt < 100; attempt++)); do
+        tens=$((1000 + RANDOM % 2000))
+        if ! grep -qsF -f <(printf ':%04X \n' "$tens"{0..9}) /proc/net/tcp /proc/net/tcp6; then
+            echo "${tens}0" && return
+        fi
+    done
+    fail 3 "no ports are free"
+}
+
+# start_dev FLAG...: a mirrored pair, whose cluster file is milonga/cluster.toml.
+start_dev() {
+    "${path[binary]}" dev --dir milonga --spares 0 "$@" >milonga.output 2>&1 &
+    servers+=($!)
+    until grep -qs ^ready milonga.output; do
+        kill -0 "${servers[-1]}" 2>/dev/null || fail 3 "Milonga does not start: $(cat milonga.output)"
+        sleep 0.2
+    done
+}
+
 # Calls a function once for each round.
 each_round() {
     for ((round = 1; round <= number[rounds]; round++)); do "$1"; done
@@ -138,12 +160,23 @@ measure() {
         fail 3 "the output of $* cannot be used: $(cat output)"
 }
 
+# latest FIELD: of the last result.
+latest() {
+    tail -n 1 results | jq --exit-status ".$1"
+}
+
+# A filter for the CPU time of each call, in µs.
+# shellcheck disable=SC2016
+readonly CPU='def servers($role): [.server_cpu[]? | select(.role == $role).us_per_op] | add;
+    {client_cpu: .generator_cpu_us_per_op, node_cpu: servers("node"), sequencer_cpu: servers("sequencer")}
+    | .cpu = add'
+
 # A filter for a report of `milonga bench` in which no call may have failed.
 readonly NO_ERRORS='if .errors > 0 then error(.first_error) else . end'
 
 # measure_workload SERIES FILTER WORKLOAD FLAG...
 measure_workload() {
-    measure "$1" "fromjson | ($2) + {debug: .setup.host.debug_build}" \
+    measure "$1" "fromjson | ($2) + ($CPU) + {debug: .setup.host.debug_build}" \
         "${path[binary]}" bench "${@:3}" --copies 2 --dir . --json
 }
 

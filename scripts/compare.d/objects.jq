@@ -12,7 +12,7 @@ def goodput($keys; $in_flight):
     measured: figure("goodput-\($keys)-\($in_flight)"; .value), scale: 0.01, unit: "%" };
 
 def lines($row):
-  if $row == "tx" then rate("tx"; "write"; 10)
+  if $row == "tx" then rate("tx"; "write"; 20), cpu("tx")
   elif $row == "read" then rate("read"; "read"; 40)
   elif $row == "goodput" then
     goodput("uniform"; 1) + {at_least: 99}, goodput("zipf"; 1) + {at_least: 70}

@@ -20,6 +20,14 @@ def figure($series; field):
 # The sum of one field over some runs, for what must never happen.
 def total(field): {value: (numbers_of(field) | add), stolen: any(.stolen)};
 
+# The lines for the CPU time that each call of a series took.
+def cpu($series):
+  ( { name: "  CPU time in all", measured: figure($series; .cpu) },
+    { name: "    client", measured: figure($series; .client_cpu) },
+    { name: "    nodes", measured: figure($series; .node_cpu) },
+    { name: "    sequencers", measured: figure($series; .sequencer_cpu) } )
+  | .unit = " µs";
+
 def digits($count):
   if . == 0 then 0 else
     ($count - 1 - (log10 | floor)) as $places

@@ -11,9 +11,9 @@ def rate($row; $name; $at_least):
   both($row; .generator_busy) + { name: "  generator's CPU, of one core", scale: 0.01, unit: "%" };
 
 def lines($row):
-  if $row == "write" then rate($row; "setData, 100 B"; 5)
+  if $row == "write" then rate($row; "setData, 100 B"; 10)
   elif $row == "large" then rate($row; "setData, 4 KiB"; 3)
-  elif $row == "read" then rate($row; "getData"; 3)
+  elif $row == "read" then rate($row; "getData"; 5)
   elif $row == "single" then
     both($row; .p50) + { name: "one write at a time, median", at_most: 1 },
     both($row; .p99) + { name: "  p99" }

@@ -14,18 +14,6 @@ need_zookeeper() {
     need java default-jre-headless
 }
 
-# The first of ten ports that no socket has, below those that the kernel hands out.
-free_ports() {
-    local attempt tens
-    for ((attempt = 0; attempt < 100; attempt++)); do
-        tens=$((1000 + RANDOM % 2000))
-        if ! grep -qsF -f <(printf ':%04X \n' "$tens"{0..9}) /proc/net/tcp /proc/net/tcp6; then
-            echo "${tens}0" && return
-        fi
-    done
-    fail 3 "no ports are free for ZooKeeper"
-}
-
 # zookeeper_serves PORT [MODE]: whether that server is part of a quorum, in that mode.
 zookeeper_serves() {
     (exec 3<>"/dev/tcp/127.0.0.1/$1" && echo srvr >&3 && timeout 5 grep -q "^Mode: ${2-}" <&3) \

@@ -10,7 +10,7 @@ use milonga_wire::limits::MAX_LAYOUT;
 use milonga_wire::{Request, Rights, UnitOp, Wait};
 
 use crate::Caller;
-use crate::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, MAX_WAITING};
+use crate::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
 use crate::meter::Kind;
 
 /// What any request in progress costs, beyond its entry and its reply.
@@ -22,6 +22,7 @@ pub(crate) struct Session {
     /// None for a certificate that has no business with the log.
     pub(crate) rights: Option<Rights>,
     charged: usize,
+    /// The allowances of the requests that wait for news.
     waiting: usize,
     /// Requests whose replies outgrew their allowance, each with the bytes that it needs.
     deferred: VecDeque<(Caller, Request, usize)>,
@@ -55,14 +56,14 @@ impl Session {
             core,
             connection,
             id,
-            allowance: ALLOWANCE,
+            allowance: if let Request::Tail { .. } = request { TAIL_ALLOWANCE } else { ALLOWANCE },
             charge: 0,
             kind: Kind::Wait,
             since,
         };
         match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
-            Some(_) if self.waiting < MAX_WAITING => {
-                self.waiting += 1;
+            Some(_) if self.waiting + caller.allowance <= WAITING_BUDGET => {
+                self.waiting += caller.allowance;
                 return caller;
             }
             Some(wait) => *wait = Wait::NONE,
@@ -75,8 +76,10 @@ impl Session {
     }
 
     pub(crate) fn release(&mut self, caller: &Caller) {
-        self.charged -= caller.charge;
-        self.waiting -= usize::from(caller.charge == 0);
+        match caller.charge {
+            0 => self.waiting -= caller.allowance,
+            charge => self.charged -= charge,
+        }
     }
 
     /// What it is charged for requests that a handler has.
@@ -119,7 +122,24 @@ fn cost(request: &Request) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use milonga_wire::{Epoch, Offset, limits::MAX_WAIT};
+
     use super::*;
+
+    #[test]
+    fn a_connection_can_follow_32_768_streams_and_each_answer_makes_room_for_another() {
+        let follow = |session: &mut Session| {
+            let (epoch, from, wait) = (Epoch(1), Offset(0), MAX_WAIT.into());
+            let mut request = Request::Tail { epoch, stream: None, from, wait };
+            let caller = session.admit(0, ConnectionId(1), 0, Instant::now(), &mut request);
+            (request.wait_mut().copied() == Some(wait)).then_some(caller)
+        };
+        let mut session = Session::default();
+        let waiting = Vec::from_iter(std::iter::from_fn(|| follow(&mut session)));
+        assert_eq!(waiting.len(), 32_768);
+        session.release(&waiting[0]);
+        assert!(follow(&mut session).is_some() && follow(&mut session).is_none());
+    }
 
     #[test]
     fn replies_that_pile_up_stop_a_connection_long_before_its_budget_does() {

@@ -17,14 +17,8 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    /// Its report, with the size of what each call wrote or read.
-    pub(crate) fn report<T>(
-        self,
-        workload: &'static str,
-        details: T,
-        (testbed, load, size): (&Testbed, &Load, Option<usize>),
-    ) -> Report<T> {
-        let setup = testbed.setup(load, size, 0, self.warmup);
+    pub(crate) fn report<T>(self, workload: &'static str, details: T, setup: Setup) -> Report<T> {
+        let setup = Setup { warmup_s: self.warmup.as_secs_f64(), ..setup };
         Report { workload, summary: self.summary, details, cost: Some(self.cost), setup }
     }
 }
@@ -54,18 +48,13 @@ impl Testbed {
         Ok(Interval { summary, cost, warmup })
     }
 
-    pub(crate) fn setup(
-        &self,
-        load: &Load,
-        size: Option<usize>,
-        streams: usize,
-        warmup: Duration,
-    ) -> Setup {
+    /// With the size of what each call wrote or read, and no warm-up.
+    pub(crate) fn setup(&self, load: &Load, size: Option<usize>, streams: usize) -> Setup {
         Setup {
             load: *load,
             size,
             streams,
-            warmup_s: warmup.as_secs_f64(),
+            warmup_s: 0.0,
             crowd: self.crowd,
             tls: self.endpoint.tls.is_some(),
             temporary: self.local.as_ref().map(Into::into),

@@ -103,8 +103,7 @@ impl Lab {
         };
         adjust(&mut options);
         let rig = Rig::new(Testbed::temporary(options).await?, &self.options.binary);
-        self.warnings
-            .extend(rig.testbed.setup(&Load::closed(1, 1), None, 0, Duration::ZERO).warnings());
+        self.warnings.extend(rig.testbed.setup(&Load::closed(1, 1), None, 0).warnings());
         Ok(Rig { generators: usize::MAX, progress: self.progress.clone(), ..rig })
     }
 

@@ -77,7 +77,8 @@ fn drill(
     time: Duration,
     least: u64,
 ) -> io::Result<(f64, Latency)> {
-    let (reactor, start, mut found) = (super::reactor()?, Instant::now(), Ok(Latency::default()));
+    let (reactor, start, mut found) =
+        (crate::echo::one_loop()?, Instant::now(), Ok(Latency::default()));
     let drill = Drill {
         pattern,
         until: start + time,

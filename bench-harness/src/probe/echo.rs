@@ -6,11 +6,10 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use bytes::BytesMut;
-use milonga_reactor::{ConnectionId, DriveIo, Drives, Flow, Host, Service, Stopper};
 use nix::time::ClockId;
 use serde::Serialize;
 
+use crate::echo::EchoServer;
 use crate::error::Doing;
 use crate::profile::Network;
 use crate::{Latency, Result};
@@ -121,53 +120,7 @@ fn others_cpu() -> io::Result<Duration> {
 }
 
 fn on_reactor(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
-    let reactor = super::reactor()?;
-    announce.send(reactor.address()?).map_err(io::Error::other)?;
-    let echo = Echo { left: connections, stopper: reactor.stopper() };
-    reactor.run(&Drives::default(), vec![echo]).map_err(io::Error::other)
-}
-
-struct Echo {
-    left: usize,
-    stopper: Stopper,
-}
-
-impl Service for Echo {
-    type Mail = ();
-
-    fn received(
-        &mut self,
-        host: &mut impl Host<()>,
-        id: ConnectionId,
-        input: &mut BytesMut,
-    ) -> Flow {
-        if let Some(output) = host.output(id) {
-            output.extend_from_slice(input);
-        }
-        input.clear();
-        Flow::Read
-    }
-
-    fn closed(&mut self, _: ConnectionId) {
-        self.left = self.left.saturating_sub(1);
-        if self.left == 0 {
-            self.stopper.stop();
-        }
-    }
-
-    fn stop(&mut self) -> bool {
-        true
-    }
-
-    fn turn(&mut self, _: &mut impl Host<()>) -> Option<Instant> {
-        None
-    }
-
-    fn opened(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
-
-    fn sent(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
-
-    fn mail(&mut self, _: &mut impl Host<()>, (): ()) {}
-
-    fn completed(&mut self, _: &mut impl Host<()>, _: DriveIo, _: io::Result<()>) {}
+    let server = EchoServer::bind()?;
+    announce.send(server.address).map_err(io::Error::other)?;
+    server.serve(connections)
 }

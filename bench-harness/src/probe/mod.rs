@@ -7,11 +7,9 @@ mod echo;
 mod reference;
 mod text;
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
-use milonga_reactor::{Reactor, Threads};
 use procfs::{Current, Meminfo};
 use serde::Serialize;
 
@@ -59,10 +57,4 @@ pub async fn run(
     let profile = Profile::parse("probe".into(), Document { origin: "the profile".into(), text });
     let profile = profile.map_err(|error| Error::Spoiled(error.to_string()))?;
     Ok(Probe { profile, loops, in_memory: scratch.is_in_memory(), host })
-}
-
-/// One loop of the kind that servers run, on a free port of loopback.
-fn reactor() -> std::io::Result<Reactor> {
-    let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
-    Reactor::bind("127.0.0.1:0", threads).map_err(std::io::Error::other)
 }

@@ -118,13 +118,8 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
         live_bytes: (window * generators * size) as u64,
         verified,
     };
-    Ok(Report {
-        workload: "append",
-        setup: testbed.setup(&plan.load, Some(size), entries.streams * generators, interval.warmup),
-        summary: interval.summary,
-        details,
-        cost: Some(interval.cost),
-    })
+    let setup = testbed.setup(&load, Some(size), entries.streams * generators);
+    Ok(interval.report("append", details, setup))
 }
 
 /// Trims all but the last `window` entries, until it fails.

@@ -91,11 +91,7 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     };
     let interval = appender.leave(measured.await).await?.interval;
 
-    Ok(Report {
-        workload: "read",
-        setup: testbed.setup(&plan.load, Some(size), appender.streams.len(), interval.warmup),
-        details: Details { payload_bytes_per_s: interval.summary.ops_per_s * size as f64, entries },
-        summary: interval.summary,
-        cost: Some(interval.cost),
-    })
+    let payload_bytes_per_s = interval.summary.ops_per_s * size as f64;
+    let setup = testbed.setup(&plan.load, Some(size), appender.streams.len());
+    Ok(interval.report("read", Details { payload_bytes_per_s, entries }, setup))
 }

@@ -1,7 +1,7 @@
 //! A node's memory, and the time that a cluster takes to serve after `kill -9`, for an amount of
 //! stored data.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 
@@ -82,6 +82,6 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
         verified,
     };
     let size = Some(plan.entries.size);
-    let setup = testbed.setup(&plan.load, size, appender.streams.len(), Duration::ZERO);
+    let setup = testbed.setup(&plan.load, size, appender.streams.len());
     Ok(Report { workload: "restart", summary, details, cost: None, setup })
 }

@@ -145,6 +145,9 @@ pub(super) struct TemporaryFlags {
     /// Threads in each server, and shards in each drive [default: 1, or the inventory's]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+    /// Each node's memory for indexes; reads at random need 16 bytes an entry [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    index_cache: Option<u64>,
     /// Give the temporary cluster mutual TLS
     #[arg(long)]
     secure: bool,
@@ -183,6 +186,7 @@ impl TemporaryFlags {
             place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
             shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },
             threads,
+            index_cache: self.index_cache,
             secure: self.secure,
             logs: self.bed.logs.clone(),
             ..dev::local_options()?
@@ -196,6 +200,7 @@ pub(super) struct ClusterFlags {
     /// Use this running cluster; MILONGA_CLUSTER is never read
     #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "BedFlags")]
     #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads", "secure"])]
+    #[arg(conflicts_with = "index_cache")]
     cluster: Option<String>,
     /// The credentials for --cluster [default: MILONGA_TLS, or the cluster file's `tls`]
     #[arg(long, value_name = "DIR", requires = "cluster")]

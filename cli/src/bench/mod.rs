@@ -122,6 +122,9 @@ struct Sequencer {
     /// How many of those each request names
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "cluster")]
     streams_each: usize,
+    /// Send the same requests to a bare io_uring echo server, as a baseline
+    #[arg(long, conflicts_with_all = ["cluster", "secure", "testbed", "batch"])]
+    echo: bool,
     #[command(flatten)]
     flags: SteadyFlags,
 }
@@ -226,8 +229,9 @@ impl Read {
 
 impl Sequencer {
     async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
-        let (timing, &Self { batch, streams, streams_each, .. }) = (self.timing.resolve(), self);
-        let plan = |load| sequencer::Plan { load, timing, batch, streams, streams_each };
+        let (timing, &Self { batch, streams, streams_each, echo, .. }) =
+            (self.timing.resolve(), self);
+        let plan = |load| sequencer::Plan { load, timing, batch, streams, streams_each, echo };
         let run = async |rig: &_, load| sequencer::run(rig, &plan(load)).await;
         self.flags.run((self.flags.load(32, 32 * 64)?, 0), stop, run).await
     }

@@ -156,6 +156,10 @@ pub(super) fn room_for(data: u64) -> u64 {
 pub(super) struct Register {
     #[command(flatten)]
     timing: TimingFlags,
+    /// Registers, which every view hosts; each call picks one at random
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    objects: u32,
     /// The share of calls that are linearizable reads; the rest are writes
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     read_share: f64,
@@ -173,6 +177,7 @@ impl Register {
             load: self.flags.load(1, IN_FLIGHT)?,
             timing: self.timing.resolve(),
             size: self.values.size(),
+            objects: self.objects as usize,
             read_share: self.read_share,
             packing: self.packing.resolve(),
         };

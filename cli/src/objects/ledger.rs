@@ -124,7 +124,7 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
             let unprinted = "interrupted; lines after those printed may have been added too";
             tokio::select! {
                 added = pipeline::run(lines, args.in_flight, add, print, place) => added,
-                () = interrupts.next() => Err(Error::new(Status::OutcomeUnknown, unprinted)),
+                _ = interrupts.next() => Err(Error::new(Status::OutcomeUnknown, unprinted)),
             }
         }
     };

@@ -1,9 +1,6 @@
 //! `milonga lock`.
 
-use std::future::poll_fn;
-use std::io;
 use std::process::ExitStatus;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,9 +10,7 @@ use milonga_objects::{
 };
 use nix::sys::signal::Signal;
 use nix::unistd::gethostname;
-use procfs::process::Process;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::datum::field;
 use crate::error::{Error, Status};
@@ -23,6 +18,7 @@ use crate::job::{self, CommandLine, Job};
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 use crate::parse;
+use crate::runtime::Interrupts;
 
 /// `EX_TEMPFAIL`.
 const BUSY_OR_LOST: Status = Status::Passed(75);
@@ -106,33 +102,11 @@ impl RunArgs {
     }
 }
 
-/// Gives each signal that comes, in place of its usual effect. One that is ignored, as under
-/// `nohup`, stays so for the command too.
-fn catch_signals() -> Result<impl AsyncFnMut() -> Signal, Error> {
-    let catch = || {
-        let ignored =
-            Process::myself().and_then(|it| it.status()).map_err(io::Error::other)?.sigign;
-        let wanted = PASSED_ON.into_iter().filter(|it| ignored & 1 << (*it as u32 - 1) == 0);
-        wanted.map(|it| Ok((it, signal(SignalKind::from_raw(it as i32))?))).collect()
-    };
-    let caught: io::Result<Vec<_>> = catch();
-    let mut caught =
-        caught.map_err(|why| Error::not_done(format!("cannot catch signals: {why}")))?;
-    Ok(async move || {
-        let arrived = |cx: &mut Context<'_>| {
-            let mut all = caught.iter_mut();
-            let first = all.find_map(|(it, stream)| stream.poll_recv(cx).is_ready().then_some(*it));
-            first.map_or(Poll::Pending, Poll::Ready)
-        };
-        poll_fn(arrived).await
-    })
-}
-
 async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
-    let mut signals = catch_signals()?;
+    let mut signals = Interrupts::catch_unless_ignored(&PASSED_ON)?;
     let guard = tokio::select! {
         guard = args.take(locks) => guard?,
-        signal = signals() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
+        signal = signals.next() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
     };
     let guard =
         guard.ok_or_else(|| Error::new(BUSY_OR_LOST, "the lock is busy; see `lock list`"))?;
@@ -157,7 +131,7 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
 async fn supervise(
     guard: &LockGuard,
     line: &CommandLine,
-    mut signals: impl AsyncFnMut() -> Signal,
+    mut signals: Interrupts,
 ) -> Result<Result<ExitStatus, Lapse>, Error> {
     let mut job =
         Job::start(line.command().env("MILONGA_FENCE", guard.token().to_string())).await?;
@@ -171,7 +145,7 @@ async fn supervise(
                 let (status, lapse) = (status?, guard.lapsed().now_or_never());
                 return Ok(lapse.filter(|_| status.code().is_none()).map_or(Ok(status), Err));
             }
-            signal = signals() => job.signal(signal),
+            signal = signals.next() => job.signal(signal),
         }
     }
 }

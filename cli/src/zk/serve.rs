@@ -116,7 +116,7 @@ pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> 
         let mut stop = std::pin::pin!(async {
             let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
             tokio::select! {
-                () = interrupts.next() => info!("stopping on a signal"),
+                _ = interrupts.next() => info!("stopping on a signal"),
                 _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.process.stop_with_stdin => {}
             }
         });

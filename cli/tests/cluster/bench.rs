@@ -71,7 +71,12 @@ async fn a_soak_disturbs_a_server_and_reads_everything_back() {
 
 #[tokio::test]
 async fn a_workload_runs_on_a_cluster_of_its_own() {
-    for workload in ["append --in-flight 16", "read --data 1MiB", "sequencer --clients 2"] {
+    for workload in [
+        "append --in-flight 16",
+        "read --data 1MiB --index-cache 1MiB",
+        "sequencer --clients 2 --streams 5 --streams-each 4",
+        "sequencer --clients 2 --echo",
+    ] {
         on_temporary_cluster(&format!("{workload} --drive-size 64MiB")).await;
     }
 }

@@ -79,7 +79,7 @@ async fn several_generators_make_one_checked_run() {
         "append --size 64",
         "read --data 1MiB",
         "sequencer",
-        "register --read-share 0.5 --paper-entries",
+        "register --read-share 0.5 --paper-entries --objects 3",
         "ledger --size 1KiB",
         "lock --locks 2",
         "queue --groups 5 --backlog 20",

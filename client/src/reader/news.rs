@@ -8,17 +8,21 @@ use tokio::time::{Instant, sleep_until};
 use super::FOLLOW_WAIT;
 use crate::Client;
 
-/// The least time between two requests, for a sequencer that has too many waiting already.
-const RETRY: Duration = Duration::from_millis(50);
+/// The least time between two requests, for a sequencer that has too many waiting already. It
+/// doubles, so that thousands of idle followers do not keep it busy.
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(1);
 
 /// Ends once `epoch` has granted an offset at or above `from`, is over, or cannot be asked.
 pub(super) async fn wait(client: Client, stream: Option<StreamId>, epoch: Epoch, from: Offset) {
+    let mut retry = FIRST_RETRY;
     loop {
         let view = client.view();
         let Some(sequencer) = view.sequencer.as_ref().filter(|_| view.layout.epoch == epoch) else {
             return;
         };
-        let again = Instant::now() + RETRY;
+        let again = Instant::now() + retry;
+        retry = LAST_RETRY.min(2 * retry);
         let Ok((tail, backpointers)) =
             sequencer.tail(epoch, stream, from, FOLLOW_WAIT.into()).await
         else {

@@ -38,7 +38,13 @@ impl Keeper {
             // Most leases are over by then, and have cost no look at the log.
             sleep_until(asked + ttl / RENEWALS_PER_LEASE).await;
             let confirmed = |sent| drop(tell.send_replace(Ok(sent + usable)));
-            let end = Box::pin(Tenure::new(object, lease, ttl, asked).persist(confirmed)).await;
+            let mut tenure = Tenure::new(object, lease, ttl, asked);
+            let end = loop {
+                match Box::pin(tenure.keep_and_tell(&confirmed)).await {
+                    Lapse::Unconfirmed => {}
+                    end => break end,
+                }
+            };
             drop(tell.send_replace(Err(end)));
         };
         Self { term, renewals: AbortOnDropHandle::new(tokio::spawn(renew)), limit: None }

@@ -51,32 +51,22 @@ impl<O: Leased> Tenure<O> {
     ///
     /// After [`Lapse::Unconfirmed`] it can be called again, and tries for as long again.
     pub async fn keep(&mut self) -> Lapse {
+        self.keep_and_tell(|_| {}).await
+    }
+
+    /// The same, and tells `confirmed` when each renewal that took effect was sent.
+    pub(super) async fn keep_and_tell(&mut self, confirmed: impl Fn(Instant)) -> Lapse {
         let (object, lease) = (self.object.clone(), self.lease);
-        unless_ended(&object, lease, self.renew_until_lapse()).await
+        let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
+        tokio::select! {
+            biased;
+            // If this fails, the renewals tell why.
+            Ok(()) = ended => Lapse::Ended,
+            lapse = self.renew_until_lapse(confirmed) => lapse,
+        }
     }
 
-    /// Renews the lease for as long as it stands, however late, and tells `confirmed` when each
-    /// renewal that took effect was sent.
-    pub(super) async fn persist(self, confirmed: impl Fn(Instant)) -> Lapse {
-        let renew = async {
-            loop {
-                let sent = Instant::now();
-                let pause = match self.renew().await {
-                    Ok(true) => {
-                        confirmed(sent);
-                        self.ttl / RENEWALS_PER_LEASE
-                    }
-                    Ok(false) => return Lapse::Ended,
-                    Err(error) if is_passing(&error) => RETRY,
-                    Err(error) => return Lapse::Failed(error),
-                };
-                sleep_until(sent + pause).await;
-            }
-        };
-        unless_ended(&self.object, self.lease, renew).await
-    }
-
-    async fn renew_until_lapse(&mut self) -> Lapse {
+    async fn renew_until_lapse(&mut self, confirmed: impl Fn(Instant)) -> Lapse {
         loop {
             sleep_until(self.confirmed + self.ttl / RENEWALS_PER_LEASE).await;
             let sent = Instant::now();
@@ -85,7 +75,10 @@ impl<O: Leased> Tenure<O> {
                 return Lapse::Unconfirmed;
             }
             match timeout_at(self.deadline, self.renew()).await {
-                Ok(Ok(true)) => (self.confirmed, self.deadline) = (sent, sent + self.ttl),
+                Ok(Ok(true)) => {
+                    (self.confirmed, self.deadline) = (sent, sent + self.ttl);
+                    confirmed(sent);
+                }
                 Ok(Ok(false)) => return Lapse::Ended,
                 Ok(Err(error)) if !is_passing(&error) => return Lapse::Failed(error),
                 Ok(Err(_)) | Err(_) => sleep_until(self.deadline.min(Instant::now() + RETRY)).await,
@@ -96,19 +89,5 @@ impl<O: Leased> Tenure<O> {
     async fn renew(&self) -> Result<bool, Error> {
         self.object.update(O::renewal(vec![self.lease])).await?;
         self.object.read_stale(|view| view.leases().get(self.lease).is_some())
-    }
-}
-
-async fn unless_ended<O: Leased>(
-    object: &Handle<O>,
-    lease: LeaseId,
-    renewals: impl Future<Output = Lapse>,
-) -> Lapse {
-    let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
-    tokio::select! {
-        biased;
-        // If this fails, the renewals tell why.
-        Ok(()) = ended => Lapse::Ended,
-        lapse = renewals => lapse,
     }
 }

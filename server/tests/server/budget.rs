@@ -3,7 +3,7 @@ use std::iter::repeat_n;
 use std::thread;
 use std::time::Duration;
 
-use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_UNSENT, MAX_WAITING};
+use milonga_server::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_UNSENT, WAITING_BUDGET};
 use milonga_wire::Reply;
 use milonga_wire::handshake::Role;
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_WAIT};
@@ -12,6 +12,7 @@ use crate::stage::{Stage, ping, read, release, write};
 
 /// More than the kernel keeps for a loopback connection that is not being read.
 const SOCKET_BUFFERS: usize = 16 << 20;
+const MAX_WAITING: usize = WAITING_BUDGET / ALLOWANCE;
 
 fn unread_replies_are_bounded_and_none_is_lost(len: usize) {
     let count = 8 * BUDGET / len;

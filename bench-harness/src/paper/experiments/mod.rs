@@ -62,6 +62,7 @@ fn accesses(lab: &Lab, load: Load, read_share: f64) -> register::Plan {
         load,
         timing: lab.timing(),
         size: VALUE_SIZE,
+        objects: 1,
         read_share,
         packing: Packing::PAPER,
     }

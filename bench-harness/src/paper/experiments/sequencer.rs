@@ -23,7 +23,8 @@ async fn run(lab: &mut Lab) -> Result<()> {
     for (curve, batch) in curves.iter_mut().zip([1, 4]) {
         for clients in lab.axis(&[1, 2, 6, 18, 36], &[1, 2, 4, 6, 9, 12, 18, 27, 36]) {
             let (load, timing) = (Load::closed(clients, 32), lab.timing());
-            let plan = sequencer::Plan { load, timing, batch, streams: 0, streams_each: 1 };
+            let plan =
+                sequencer::Plan { load, timing, batch, streams: 0, streams_each: 1, echo: false };
             let report = sequencer::run(&rig, &plan).await?;
             lab.record(curve, clients as f64, &report.summary, report.details.tokens_per_s);
         }

@@ -38,7 +38,8 @@ impl Plan {
     /// How the plan runs on `testbed`.
     pub fn setup(&self, testbed: &Testbed) -> Setup {
         let Entries { size, streams } = self.entries;
-        testbed.setup(&self.load, Some(size), streams, self.timing.warmup)
+        let warmup_s = self.timing.warmup.as_secs_f64();
+        Setup { warmup_s, ..testbed.setup(&self.load, Some(size), streams) }
     }
 }
 

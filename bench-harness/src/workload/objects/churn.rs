@@ -130,7 +130,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
         host_rss_growth: growth(&stretches, |stretch| stretch.host_rss_bytes),
         stretches,
     };
-    let setup = testbed.setup(&load, Some(size), 0, Duration::ZERO);
+    let setup = testbed.setup(&load, Some(size), 0);
     Ok(Report { workload: "churn", summary, details, cost: Some(cost), setup })
 }
 

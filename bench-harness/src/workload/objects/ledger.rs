@@ -144,5 +144,5 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let measured = job.tenancy.leave(rig.measure(&load, &plan.timing, &job).await).await?;
     let payload_bytes_per_s = measured.interval.summary.ops_per_s * size as f64;
     let details = Details { payload_bytes_per_s, verified: measured.evidence.iter().sum() };
-    Ok(measured.interval.report("ledger", details, (&rig.testbed, &load, Some(size))))
+    Ok(measured.interval.report("ledger", details, rig.testbed.setup(&load, Some(size), 0)))
 }

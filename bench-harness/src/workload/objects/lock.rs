@@ -75,5 +75,5 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let Plan { load, locks, .. } = *plan;
     let job = Acquires { tenancy: Tenancy::new(&rig.testbed, Packing::default()), locks };
     let measured = job.tenancy.leave(rig.measure(&load, &plan.timing, &job).await).await?;
-    Ok(measured.interval.report("lock", Details { locks }, (&rig.testbed, &load, None)))
+    Ok(measured.interval.report("lock", Details { locks }, rig.testbed.setup(&load, None, 0)))
 }

@@ -70,7 +70,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
         contents.confirm(&found, "the writer and a new view")?;
         openings.push(Opening { history: passes.end, writer, open_ms: millis(took) });
     }
-    let setup = testbed.setup(&load, Some(size), 0, Duration::ZERO);
+    let setup = testbed.setup(&load, Some(size), 0);
     Ok(Report { workload: "open", summary, details: Details { keys, openings }, cost: None, setup })
 }
 

@@ -146,5 +146,5 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Work>> {
         rig.measure(&load, &plan.timing, &job).await
     };
     let measured = job.tenancy.leave(measured.await).await?;
-    Ok(measured.interval.report("queue", work, (&rig.testbed, &load, Some(size))))
+    Ok(measured.interval.report("queue", work, rig.testbed.setup(&load, Some(size), 0)))
 }

@@ -13,6 +13,9 @@ use self::grants::Grants;
 pub(crate) use self::pipeline::Pipeline;
 use super::Entries;
 use super::appender::new_streams;
+use crate::crew::Measured;
+use crate::echo::EchoServer;
+use crate::error::Doing;
 use crate::{Error, Load, Report, Result, Rig, Timing};
 
 /// What to run.
@@ -28,6 +31,8 @@ pub struct Plan {
     pub streams: usize,
     /// How many of those each request for tokens names.
     pub streams_each: usize,
+    /// Whether the requests go to a bare echo server in this process, as a baseline.
+    pub echo: bool,
 }
 
 /// What each request asked for.
@@ -38,6 +43,8 @@ pub enum Asked {
     Tokens,
     /// The tail, which takes none.
     Tail,
+    /// Only its own bytes back.
+    Echo,
 }
 
 /// What it found.
@@ -67,9 +74,10 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
             plan.streams
         )));
     }
-    let (asked, batch) = match testbed.is_shared() {
-        true => (Asked::Tail, 0),
-        false => (Asked::Tokens, plan.batch),
+    let (asked, batch) = match (plan.echo, testbed.is_shared()) {
+        (true, _) => (Asked::Echo, 0),
+        (false, true) => (Asked::Tail, 0),
+        (false, false) => (Asked::Tokens, plan.batch),
     };
     let client = testbed.endpoint.client().await?;
     let (layout, start) = (testbed.layout().await?, client.check().await?);
@@ -78,7 +86,7 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let request = |mut streams: Vec<_>| {
         streams.sort_unstable();
         match asked {
-            Asked::Tokens => Request::Tokens { epoch, count: batch, streams },
+            Asked::Tokens | Asked::Echo => Request::Tokens { epoch, count: batch, streams },
             Asked::Tail => {
                 Request::Tail { epoch, stream: streams.pop(), from: Offset(0), wait: Wait::NONE }
             }
@@ -92,21 +100,31 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
         address: sequencer.address.clone(),
         endpoint: testbed.endpoint.clone(),
         requests,
+        is_echoed: false,
     };
-    let measured = rig.measure(&plan.load, &plan.timing, &pipeline).await?;
+    let measured = match asked {
+        Asked::Echo => against_echo(rig, plan, pipeline).await?,
+        Asked::Tokens | Asked::Tail => rig.measure(&plan.load, &plan.timing, &pipeline).await?,
+    };
 
     let (interval, mut grants) = (measured.interval, Grants::default());
     measured.evidence.into_iter().for_each(|granted| grants.merge(granted));
     let verified = match asked {
         Asked::Tokens => grants.check(start..client.check().await?, batch)?,
-        Asked::Tail => 0,
+        Asked::Tail | Asked::Echo => 0,
     };
     let tokens_per_s = interval.summary.ops_per_s * f64::from(batch);
-    Ok(Report {
-        workload: "sequencer",
-        setup: testbed.setup(&plan.load, None, plan.streams, interval.warmup),
-        details: Details { request: asked, batch, tokens_per_s, verified },
-        summary: interval.summary,
-        cost: Some(interval.cost),
-    })
+    let details = Details { request: asked, batch, tokens_per_s, verified };
+    Ok(interval.report("sequencer", details, testbed.setup(&plan.load, None, plan.streams)))
+}
+
+async fn against_echo(rig: &Rig, plan: &Plan, pipeline: Pipeline) -> Result<Measured<Grants>> {
+    let server = EchoServer::bind().doing("start an echo server")?;
+    let pipeline = Pipeline { address: server.address.into(), is_echoed: true, ..pipeline };
+    let (stopper, clients) = (server.reactor.stopper(), plan.load.clients);
+    let serving = tokio::task::spawn_blocking(move || server.serve(clients));
+    let measured = rig.measure(&plan.load, &plan.timing, &pipeline).await;
+    stopper.stop();
+    serving.await.unwrap_or_else(|why| Err(why.into())).doing("run an echo server")?;
+    measured
 }

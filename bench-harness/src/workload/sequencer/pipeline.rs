@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_transport::Socket;
-use milonga_wire::{Address, Reply, Request, frame};
+use milonga_transport::{Network, Socket, Tcp};
+use milonga_wire::frame::{self, CallId};
+use milonga_wire::{Address, Reply, Request};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -29,6 +30,8 @@ pub(crate) struct Pipeline {
     pub(super) endpoint: Endpoint,
     /// They are sent in rotation.
     pub(super) requests: Vec<Request>,
+    /// Whether the address is of an echo server, which has no handshake.
+    pub(super) is_echoed: bool,
 }
 
 impl Job for Pipeline {
@@ -52,8 +55,12 @@ impl Job for Pipeline {
 
 impl Pipeline {
     async fn drive(&self, lane: &Lane) -> Result<Grants> {
-        let mut socket =
-            self.endpoint.dialer().open(&self.address).await.map_err(|why| self.spoiled(why))?;
+        let mut socket = match self.is_echoed {
+            true => self.io(Tcp.connect(&self.address)).await?,
+            false => {
+                self.endpoint.dialer().open(&self.address).await.map_err(|why| self.spoiled(why))?
+            }
+        };
         let mut pacer = lane.begin().await?;
         // A call's id is its place here, where the time that it was due is kept.
         let mut calls: Vec<Option<Instant>> = vec![None; lane.in_flight()];
@@ -86,13 +93,14 @@ impl Pipeline {
             }
 
             let mut recorder = lane.recorder();
-            while let Some((id, reply)) = frame::decode(&mut input).map_err(|e| self.spoiled(e))? {
+            while let Some((id, reply)) = self.decode(&mut input)? {
                 let due = calls.get_mut(id as usize).and_then(Option::take);
                 let due =
                     due.ok_or_else(|| self.spoiled("it answered a call that was not made"))?;
                 match reply {
                     Reply::Granted { first, .. } => grants.add(first),
                     Reply::Tail { .. } => {}
+                    Reply::Done if self.is_echoed => {}
                     Reply::Refused(refusal) => return Err(self.spoiled(refusal)),
                     _ => return Err(self.spoiled("its reply does not fit the request")),
                 }
@@ -102,6 +110,14 @@ impl Pipeline {
         }
         pacer.inspect(|pacer| lane.end(pacer));
         Ok(grants)
+    }
+
+    fn decode(&self, input: &mut BytesMut) -> Result<Option<(CallId, Reply)>> {
+        let answer = match self.is_echoed {
+            true => frame::decode::<Request>(input).map(|it| it.map(|(id, _)| (id, Reply::Done))),
+            false => frame::decode(input),
+        };
+        answer.map_err(|why| self.spoiled(why))
     }
 
     async fn io<T>(&self, step: impl Future<Output = io::Result<T>>) -> Result<T> {

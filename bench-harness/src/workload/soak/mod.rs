@@ -109,7 +109,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
     (details.commits, details.failed_commits) = bank.close().await;
     let names = ["node", "sequencer", "client"].into_iter().enumerate();
     details.memory = names.map(|(index, name)| memory(name, &samples, index)).collect();
-    let setup = testbed.setup(&plan.load, Some(plan.size), 1, Duration::ZERO);
+    let setup = testbed.setup(&plan.load, Some(plan.size), 1);
     Ok(Report { workload: "soak", summary, details, cost: None, setup })
 }
 

@@ -161,17 +161,19 @@ impl Describe for read::Details {
 
 impl Describe for sequencer::Details {
     fn describe(&self, summary: &Summary, lines: &mut Lines) {
-        if self.request == sequencer::Asked::Tail {
-            let why = "since tokens would leave holes in this log".into();
-            return throughput(summary, "tail queries", Some(why), lines);
+        let (what, remark) = match self.request {
+            sequencer::Asked::Tokens => {
+                ("requests", format!("{} tokens/s", rounded(self.tokens_per_s)))
+            }
+            sequencer::Asked::Tail => {
+                ("tail queries", "since tokens would leave holes in this log".into())
+            }
+            sequencer::Asked::Echo => ("echoes", "from a bare server, as a baseline".into()),
+        };
+        throughput(summary, what, Some(remark), lines);
+        if self.request == sequencer::Asked::Tokens {
+            lines.add("verified", format!("{} tokens, each granted once", grouped(self.verified)));
         }
-        throughput(
-            summary,
-            "requests",
-            Some(format!("{} tokens/s", rounded(self.tokens_per_s))),
-            lines,
-        );
-        lines.add("verified", format!("{} tokens, each granted once", grouped(self.verified)));
     }
 }
 

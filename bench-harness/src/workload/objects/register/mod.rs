@@ -1,4 +1,4 @@
-//! Linearizable reads and writes of one register, each read checked for staleness.
+//! Linearizable reads and writes of registers, each read checked for staleness.
 
 mod writes;
 
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_objects::Register;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,7 @@ use crate::{Error, Load, Report, Result, Rig, Summary, Timing};
 type Value = (Stamp, Bytes);
 /// About what a stamp takes, once encoded.
 const STAMP_SIZE: usize = 12;
+const OPENED_AT_ONCE: usize = 256;
 
 /// What to run.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub struct Plan {
     pub timing: Timing,
     /// Bytes in a value, of which 12 number it.
     pub size: usize,
+    /// The registers. Every view hosts them all, and each call picks one at random.
+    pub objects: usize,
     /// The share of calls that are reads, from 0 to 1.
     pub read_share: f64,
     /// How writes share entries.
@@ -40,6 +44,8 @@ pub struct Plan {
 /// What it found.
 #[derive(Debug, Serialize)]
 pub struct Details {
+    /// The registers.
+    pub objects: usize,
     /// The chance that each call had of being a read.
     pub read_share: f64,
     /// How writes shared entries.
@@ -53,6 +59,7 @@ pub(crate) struct Accesses {
     tenancy: Tenancy,
     size: usize,
     seed: u64,
+    objects: usize,
     read_share: f64,
     /// The writes that one call makes at once.
     burst: usize,
@@ -64,7 +71,7 @@ impl Job for Accesses {
 
     async fn work(self, post: &mut Post) -> Result<()> {
         let fillers = Payloads::seeded(self.size.saturating_sub(STAMP_SIZE), self.seed);
-        let writes = Writes::new(fastrand::u32(..));
+        let writes = (0..self.objects).map(|_| Writes::new(fastrand::u32(..))).collect();
         let calls = Arc::new(Calls { job: self, fillers, writes });
         post.serve(|lane| calls.clone().drive(lane)).await
     }
@@ -73,25 +80,30 @@ impl Job for Accesses {
 struct Calls {
     job: Accesses,
     fillers: Payloads,
-    writes: Writes,
+    /// Of each register.
+    writes: Vec<Writes>,
 }
 
-impl Operation<Register<Value>> for Calls {
-    async fn perform(&self, register: &Register<Value>) -> Result<Outcome> {
+impl Operation<Vec<Register<Value>>> for Calls {
+    async fn perform(&self, registers: &Vec<Register<Value>>) -> Result<Outcome> {
+        let chosen = fastrand::usize(..registers.len());
+        let (register, writes) = (&registers[chosen], &self.writes[chosen]);
         if fastrand::f64() >= self.job.read_share {
             let written = match self.job.burst {
-                1 => self.write(register).await,
-                burst => try_join_all((0..burst).map(|_| self.write(register))).await.map(drop),
+                1 => self.write(register, writes).await,
+                burst => {
+                    try_join_all((0..burst).map(|_| self.write(register, writes))).await.map(drop)
+                }
             };
             return Ok(written.map_or_else(Outcome::failure, |()| Outcome::Acknowledged));
         }
-        let floors = self.writes.floors();
+        let floors = writes.floors();
         match register.get().await {
             Ok(Some((stamp, filler)))
                 if stamp.is_fresh(&floors)
                     && self.fillers.matches_at_a_glance(stamp.1, &filler) =>
             {
-                self.writes.learn(stamp);
+                writes.learn(stamp);
                 Ok(Outcome::Acknowledged)
             }
             Ok(found) => Err(Error::Violation(format!(
@@ -104,18 +116,27 @@ impl Operation<Register<Value>> for Calls {
 }
 
 impl Calls {
-    async fn write(&self, register: &Register<Value>) -> Result<(), milonga_runtime::Error> {
-        let stamp = self.writes.begin();
+    async fn write(
+        &self,
+        register: &Register<Value>,
+        writes: &Writes,
+    ) -> Result<(), milonga_runtime::Error> {
+        let stamp = writes.begin();
         register.set(&(stamp, self.fillers.get(stamp.1))).await?;
-        self.writes.acknowledge(stamp);
+        writes.acknowledge(stamp);
         Ok(())
     }
 
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
         let (runtime, aftermath) = (self.job.tenancy.runtime().await?, lane.aftermath());
-        let register = runtime.open(&self.job.tenancy.name(0)).await?;
-        self.write(&register).await?;
-        lane.repeat_through(Arc::new(register), self).await?;
+        let (calls, host) = (&*self, &runtime);
+        let open = move |index: usize| async move {
+            let register = host.open(&calls.job.tenancy.name(index)).await?;
+            calls.write(&register, &calls.writes[index]).await.map(|()| register)
+        };
+        let opening = stream::iter(0..self.job.objects).map(open).buffered(OPENED_AT_ONCE);
+        let registers: Vec<_> = opening.try_collect().await?;
+        lane.repeat_through(Arc::new(registers), self.clone()).await?;
         aftermath.await;
         runtime.close().await;
         Ok(())
@@ -124,10 +145,10 @@ impl Calls {
 
 impl Plan {
     fn job(&self, rig: &Rig) -> Result<Accesses> {
-        let Self { size, read_share, packing, .. } = *self;
+        let Self { size, objects, read_share, packing, .. } = *self;
         items::check_size(size)?;
         let tenancy = Tenancy::new(&rig.testbed, packing);
-        Ok(Accesses { tenancy, size, seed: fastrand::u64(..), read_share, burst: 1 })
+        Ok(Accesses { tenancy, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
     }
 }
 
@@ -136,8 +157,9 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let job = plan.job(rig)?;
     let measured = rig.measure(&plan.load, &plan.timing, &job).await;
     let interval = job.tenancy.leave(measured).await?.interval;
-    let details = Details { read_share: plan.read_share, packing: plan.packing };
-    Ok(interval.report("register", details, (&rig.testbed, &plan.load, Some(plan.size))))
+    let details =
+        Details { objects: plan.objects, read_share: plan.read_share, packing: plan.packing };
+    Ok(interval.report("register", details, rig.testbed.setup(&plan.load, Some(plan.size), 0)))
 }
 
 /// Runs the plan beside a view that only writes, `burst` times in each call of `writer`. Gives the

@@ -121,9 +121,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
         following: fetched(following),
         opening: fetched(opening),
     };
-    let setup = testbed.setup(&load, Some(size), 0, Duration::ZERO);
-    let (summary, cost) = (interval.summary, Some(interval.cost));
-    Ok(Report { workload: "select", summary, details, cost, setup })
+    Ok(interval.report("select", details, testbed.setup(&load, Some(size), 0)))
 }
 
 /// Gives the stream of the chosen map's updates, and where they start. The map keeps them all, so

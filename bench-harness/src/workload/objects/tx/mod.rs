@@ -134,8 +134,9 @@ pub(crate) async fn run_losing(
         Protocol::Tango => with_commit_records(rig, plan, &tenancy, seats).await,
         Protocol::TwoPhaseLocking => with_locks(rig, plan, &tenancy, seats).await,
     };
-    let (Interval { summary, cost, warmup }, check) = tenancy.leave(measured).await?;
+    let (interval, check) = tenancy.leave(measured).await?;
 
+    let summary = &interval.summary;
     let attempts = summary.ops + summary.aborts + summary.errors;
     let attempts_per_s = ratio(attempts as f64, summary.duration_s);
     let details = Details {
@@ -147,8 +148,7 @@ pub(crate) async fn run_losing(
         goodput: summary.goodput(),
         check,
     };
-    let setup = rig.testbed.setup(&load, Some(size), 0, warmup);
-    Ok(Report { workload: "tx", summary, details, cost: Some(cost), setup })
+    Ok(interval.report("tx", details, rig.testbed.setup(&load, Some(size), 0)))
 }
 
 async fn with_commit_records(
