@@ -10,7 +10,8 @@ use milonga_reactor::{BLOCK, Buffer, Medium};
 use milonga_sim::{Rig, RigConfig, SimDrive};
 use milonga_wire::*;
 
-const CONFIG: RigConfig = RigConfig { cluster: ClusterId::from_bytes([1; 16]), cores: 1, index_cache_bytes: 1 << 20 };
+const CONFIG: RigConfig =
+    RigConfig { cluster: ClusterId::from_bytes([1; 16]), cores: 1, index_cache_bytes: 1 << 20 };
 const UNIT: UnitId = UnitId::from_bytes([2; 16]);
 const STREAM: StreamId = StreamId::from_bytes([3; 16]);
 const EPOCH: Epoch = Epoch(1);
@@ -20,7 +21,11 @@ static BASE: LazyLock<(SimDrive, Vec<u64>)> = LazyLock::new(|| {
     let drive = crashed();
     let mut structure = Vec::new();
     for block in drive.written_blocks() {
-        let end = drive.peek(block).iter().rposition(|byte| *byte != 0).map_or(0, |last| BLOCK.min(last + 8));
+        let end = drive
+            .peek(block)
+            .iter()
+            .rposition(|byte| *byte != 0)
+            .map_or(0, |last| BLOCK.min(last + 8));
         structure.extend(block..block + end as u64);
     }
     (drive, structure)
@@ -44,7 +49,8 @@ fn write(offset: u64) -> UnitOp {
 fn crashed() -> SimDrive {
     let geometry = Geometry { shards: 1, zones: 8, zone_bytes: 48 << 10, journal_bytes: 48 << 10 };
     let drive = SimDrive::new(geometry.size(), 0);
-    format_medium(&drive, Superblock { cluster: CONFIG.cluster, unit: UNIT, salt: 4, geometry }).unwrap();
+    format_medium(&drive, Superblock { cluster: CONFIG.cluster, unit: UNIT, salt: 4, geometry })
+        .unwrap();
     let (node, state) = ("a:1".parse().unwrap(), MemberState::Current);
     let (rack, path, why, spare, draining) = Default::default();
     let layout = Layout {
@@ -85,7 +91,8 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u16, &[u8])>| {
     let _ = inspect(&drive);
     let Ok(rig) = &mut Rig::start(&[drive], CONFIG, 0) else { return };
     let everything = Offset(0)..Offset::END;
-    (0..ENTRIES).for_each(|offset| ask(rig, UnitOp::Read { offset: Offset(offset), wait: Wait::NONE }));
+    (0..ENTRIES)
+        .for_each(|offset| ask(rig, UnitOp::Read { offset: Offset(offset), wait: Wait::NONE }));
     ask(rig, UnitOp::List { range: everything.clone(), stream: Some(STREAM) });
     ask(rig, UnitOp::Gaps(everything));
     ask(rig, UnitOp::Vouch { complete: true });

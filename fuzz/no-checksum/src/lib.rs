@@ -13,6 +13,10 @@ impl Hasher {
         Self(())
     }
 
+    pub fn new_with_initial(_: u32) -> Self {
+        Self(())
+    }
+
     pub fn update(&mut self, _: &[u8]) {}
 
     pub fn finalize(self) -> u32 {

@@ -73,7 +73,7 @@ pub(super) fn find(
     offset: Offset,
 ) -> Lookup {
     let next_holder = |tried: Option<_>| {
-        let holders = catalog.holders(offset..=offset).map(|(_, id)| catalog.precedence(id));
+        let holders = catalog.holders_of(offset).map(|id| catalog.precedence(id));
         holders.filter(|holder| tried.is_none_or(|tried| *holder < tried)).max()
     };
     let (mut tried, mut verdict) = (None, Lookup::Dropped);

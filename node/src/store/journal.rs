@@ -239,7 +239,8 @@ mod tests {
             record.get(HEADER..).filter(|_| is_whole)
         };
         let mut kinds = BTreeSet::new();
-        for bytes in (0..image.len()).step_by(BLOCK).filter_map(record_at) {
+        // It ends with a copy of its journal, whose halves have 384 KiB.
+        for bytes in (image.len() - 2 * (384 << 10)..image.len()).step_by(BLOCK).filter_map(record_at) {
             let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
                 postcard::from_bytes(bytes).unwrap();
             assert!(encode(snapshot.as_ref(), &changes)[HEADER..] == *bytes);

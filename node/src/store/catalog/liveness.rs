@@ -71,12 +71,9 @@ impl Catalog {
 
     /// Notes that the entries in `range`, of one stream or of all, may have died.
     pub(super) fn mark_stale(&mut self, range: Range<Offset>, stream: Option<StreamId>) {
-        if range.is_empty() {
-            return;
-        }
         let stream = stream.and_then(|stream| self.streams.get(&stream));
-        for id in self.spans.values(range).filter(|id| stream.is_none_or(|it| it.is_in(**id))) {
-            self.segments.entry(*id).and_modify(|segment| segment.stale = true);
+        for id in self.spans.meeting(range).filter(|id| stream.is_none_or(|it| it.is_in(*id))) {
+            self.segments.entry(id).and_modify(|segment| segment.stale = true);
         }
     }
 }

@@ -4,18 +4,19 @@
 //! is answered from it survives a crash.
 
 mod liveness;
+mod spans;
 mod stream;
 mod zones;
 
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeBounds};
+use std::ops::Range;
 use std::sync::Arc;
 
-use iset::IntervalMap;
 use milonga_wire::{Doubt, Epoch, Layout, Offset, StreamId};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
+use self::spans::Spans;
 use self::stream::Stream;
 use self::zones::Zones;
 use super::Geometry;
@@ -94,7 +95,7 @@ pub(crate) struct Catalog {
     pub(crate) zones: Zones,
     pub(crate) groomed: u32,
     #[serde(skip)]
-    spans: IntervalMap<Offset, SegmentId>,
+    spans: Spans,
 }
 
 impl Catalog {
@@ -114,7 +115,7 @@ impl Catalog {
             next_moved: SegmentId::FIRST_MOVED,
             zones: Zones::default(),
             groomed: 0,
-            spans: IntervalMap::default(),
+            spans: Spans::default(),
         }
     }
 
@@ -124,7 +125,7 @@ impl Catalog {
         let places: Vec<_> =
             self.segments.values().map(|segment| segment.place).chain(self.open).collect();
         places.into_iter().for_each(|place| self.zones.occupy(place.zone));
-        self.segments.values().for_each(|segment| add_spans(&mut self.spans, segment));
+        self.segments.values().for_each(|it| self.spans.add(it.place.id, &it.spans));
     }
 
     pub(crate) fn apply(&mut self, change: Change) {
@@ -187,7 +188,7 @@ impl Catalog {
         }
         let highest_mark = self.trimmed.max(self.highest_stream_mark);
         segment.stale = segment.spans.first().is_some_and(|span| span.start < highest_mark);
-        add_spans(&mut self.spans, &segment);
+        self.spans.add(id, &segment.spans);
         self.segments.insert(id, segment);
     }
 
@@ -205,9 +206,7 @@ impl Catalog {
 
     fn free(&mut self, id: SegmentId) {
         let Some(segment) = self.segments.remove(&id) else { return };
-        for span in segment.spans.into_iter().filter(|span| !span.is_empty()) {
-            self.spans.remove_where(span, |holder| *holder == id);
-        }
+        self.spans.remove(id, &segment.spans);
         self.zones.thinned.insert(segment.place.zone);
         self.zones.vacate(segment.place.zone);
     }
@@ -235,8 +234,8 @@ impl Catalog {
             return;
         }
         self.written.remove(range.clone());
-        for id in self.spans.values(range.clone()) {
-            self.segments.entry(*id).and_modify(|segment| segment.forget(range.clone()));
+        for id in self.spans.meeting(range.clone()) {
+            self.segments.entry(id).and_modify(|segment| segment.forget(range.clone()));
         }
     }
 
@@ -309,22 +308,18 @@ impl Catalog {
         }
     }
 
-    /// The segments that may hold offsets in a range that is not empty, by where each span starts.
-    pub(crate) fn holders(
-        &self,
-        range: impl RangeBounds<Offset>,
-    ) -> impl Iterator<Item = (Offset, SegmentId)> {
-        self.spans.iter(range).map(|(span, id)| (span.start, *id))
+    /// The segments that may hold an offset.
+    pub(crate) fn holders_of(&self, offset: Offset) -> impl Iterator<Item = SegmentId> {
+        self.spans.meeting(offset..offset.next())
+    }
+
+    /// The segments that may hold offsets in a range, by where each span starts.
+    pub(crate) fn holders(&self, range: Range<Offset>) -> impl Iterator<Item = (Offset, SegmentId)> {
+        self.spans.in_order(range)
     }
 
     /// Of two segments that hold one offset, the greater by this is the one that counts.
     pub(crate) fn precedence(&self, id: SegmentId) -> (SegmentId, SegmentId) {
         (self.segments.get(&id).map_or(id, |segment| segment.rank), id)
-    }
-}
-
-fn add_spans(spans: &mut IntervalMap<Offset, SegmentId>, segment: &Segment) {
-    for span in segment.spans.iter().filter(|span| !span.is_empty()) {
-        spans.force_insert(span.clone(), segment.place.id);
     }
 }
