@@ -17,7 +17,7 @@ pub fn converse(packets: &[&[u8]]) {
         if let Request::Write(_, steps) = request {
             let batch =
                 Batch { by: Some(session), ids: Vec::new(), time: 0, requests: vec![steps] };
-            View::keys(&Update::Batch(batch.clone()));
+            let _ = View::keys(&Update::Batch(batch.clone()));
             view.apply(Update::Batch(batch), Place::PENDING);
         }
     }

@@ -115,24 +115,27 @@ impl Comparison {
 }
 
 /// The settings that workloads report beside their findings, outside `setup`.
-const OWN_SETTINGS: [&str; 12] = [
+const OWN_SETTINGS: [&str; 14] = [
     "batch",
     "common",
     "copies",
     "cross",
     "distribution",
     "keys",
+    "objects",
     "pad_to",
     "partitions",
     "protocol",
     "read_share",
     "records_per_entry",
     "remote_reads",
+    "request",
 ];
 
-/// Two runs never have the same temporary directory, or quite the same warm-up.
+/// Two runs never have the same temporary directory or ports, or quite the same warm-up.
 pub(super) fn is_setting(path: &str) -> bool {
-    let is_incidental = path.ends_with(".directory") || path.ends_with(".warmup_s");
+    let is_incidental =
+        path.ends_with(".directory") || path.ends_with(".warmup_s") || path.contains(".servers[");
     OWN_SETTINGS.contains(&path) || path.starts_with("setup.") && !is_incidental
 }
 

@@ -94,8 +94,9 @@ impl Index {
         postcard::to_stdvec(self).expect("a vector takes every write")
     }
 
-    /// The index in `bytes`, if every number in it points where it should.
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+    /// The index in `bytes`, if every number in it points where it should, and every body ends
+    /// by `frames_end`.
+    pub(crate) fn decode(bytes: &[u8], frames_end: u32) -> Option<Self> {
         let mut index: Self = postcard::from_bytes(bytes).ok()?;
         index.slots.shrink_to_fit();
         index.members.shrink_to_fit();
@@ -106,6 +107,10 @@ impl Index {
                 .runs
                 .iter()
                 .all(|run| (run.first_slot as usize) < slots && run.first_offset < Offset::END)
+            && index
+                .slots
+                .iter()
+                .all(|slot| slot.position.saturating_add(slot.kind_and_len & !VOID) <= frames_end)
             && index.members.iter().all(|slot| (*slot as usize) < slots)
             && index.streams.iter().all(|(_, part)| {
                 part.start <= part.end && part.end as usize <= index.members.len()
@@ -224,5 +229,21 @@ impl Index {
         for number in self.slot_from(range.start)..self.slot_from(range.end) {
             self.slots[number].kind_and_len = VOID;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_whose_entry_reaches_past_its_frames_is_damaged() {
+        let decodes = |position, len| {
+            let (offset, stamp) = (Offset(5), Stamp::Data(Epoch(1)));
+            let record = Record { offset, stamp, linked: false, checksum: 0, position, len };
+            Index::decode(&Index::new(&[record], [].into_iter()).encode(), 8192).is_some()
+        };
+        assert!(decodes(4096, 4096) && decodes(8192, 0));
+        assert!(!decodes(4096, 4097) && !decodes(0, (1 << 30) - 1) && !decodes(u32::MAX, 1));
     }
 }

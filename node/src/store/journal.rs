@@ -240,7 +240,9 @@ mod tests {
         };
         let mut kinds = BTreeSet::new();
         // It ends with a copy of its journal, whose halves have 384 KiB.
-        for bytes in (image.len() - 2 * (384 << 10)..image.len()).step_by(BLOCK).filter_map(record_at) {
+        for bytes in
+            (image.len() - 2 * (384 << 10)..image.len()).step_by(BLOCK).filter_map(record_at)
+        {
             let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
                 postcard::from_bytes(bytes).unwrap();
             assert!(encode(snapshot.as_ref(), &changes)[HEADER..] == *bytes);

@@ -126,7 +126,8 @@ impl Segment {
 
     /// Its index, from the blocks at `index_at`.
     pub(crate) fn decode_index(&self, bytes: &[u8]) -> Option<Index> {
-        self.has_index(bytes).then(|| Index::decode(bytes))?.map(|index| self.without_void(index))
+        let index = self.has_index(bytes).then(|| Index::decode(bytes, self.index_at))?;
+        index.map(|index| self.without_void(index))
     }
 
     pub(crate) fn without_void(&self, mut index: Index) -> Index {

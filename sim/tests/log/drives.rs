@@ -268,6 +268,7 @@ fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_th
                 // An eviction would make it a joining unit, which is another case.
                 let _frozen = freeze(cluster);
                 reboot(cluster, &[last]).await;
+                sleep(SUSPICION).await;
             }
             let is_shed = |layout: &Layout| layout.shares().any(|it| it.chain.units.len() == 1);
             cluster.until("the mirror has left a range", is_shed).await;

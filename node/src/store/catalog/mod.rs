@@ -9,7 +9,7 @@ mod stream;
 mod zones;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use milonga_wire::{Doubt, Epoch, Layout, Offset, StreamId};
@@ -314,7 +314,10 @@ impl Catalog {
     }
 
     /// The segments that may hold offsets in a range, by where each span starts.
-    pub(crate) fn holders(&self, range: Range<Offset>) -> impl Iterator<Item = (Offset, SegmentId)> {
+    pub(crate) fn holders(
+        &self,
+        range: Range<Offset>,
+    ) -> impl Iterator<Item = (Offset, SegmentId)> {
         self.spans.in_order(range)
     }
 

@@ -36,7 +36,10 @@ impl Spans {
         self.0.retain(|_, alike| !alike.is_empty());
     }
 
-    fn by_length(&self, range: Range<Offset>) -> impl Iterator<Item = impl Iterator<Item = Holder>> {
+    fn by_length(
+        &self,
+        range: Range<Offset>,
+    ) -> impl Iterator<Item = impl Iterator<Item = Holder>> {
         let Range { start, end } = range;
         self.0.iter().filter(move |_| start < end).map(move |(bits, alike)| {
             let earliest = Offset(start.0.saturating_sub(u64::MAX >> (u64::BITS - bits)));
@@ -71,7 +74,7 @@ mod tests {
             let (start, bits) = (random.u64(..300), [random.u32(..9), 63][random.usize(..40) / 39]);
             Offset(start)..Offset(start + random.u64(..=1 << bits))
         };
-        let (mut spans, mut all) = (Spans::default(), Vec::new());
+        let (mut spans, mut all) = (Spans::default(), Vec::<(_, [Range<Offset>; 1])>::new());
         for number in 0..400 {
             all.push((SegmentId(number), [range()]));
             spans.add(SegmentId(number), &all[all.len() - 1].1);
@@ -80,7 +83,7 @@ mod tests {
                 spans.remove(id, &gone);
             }
             let asked = range();
-            let meets = |it: &Range<_>| it.start.max(asked.start) < it.end.min(asked.end);
+            let meets = |it: &Range<Offset>| it.start.max(asked.start) < it.end.min(asked.end);
             let met = all.iter().filter(|(_, [span])| meets(span));
             let mut expected = Vec::from_iter(met.map(|(id, [span])| (span.start, *id)));
             expected.sort_unstable();
