@@ -34,7 +34,7 @@ pub(crate) fn study(study: &Study) -> String {
     let mut lines = Vec::new();
     for figure in &study.figures {
         lines.push(format!("\n{}  {}: {figure}", figure.experiment.id, figure.experiment.title));
-        lines.push(format!("  on {}", figure.label));
+        lines.extend((!figure.label.is_empty()).then(|| format!("  on {}", figure.label)));
         lines.extend(figure.error.iter().chain(&figure.caveat).map(|note| format!("  {note}")));
         for claim in &figure.claims {
             lines.push(format!("  {:<5}{}", if claim.holds { "yes" } else { "NO" }, claim.claim));
