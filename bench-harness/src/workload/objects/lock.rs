@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use milonga_objects::{LockError, Locks};
+use milonga_objects::{LockError, Locks, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::tenancy::{Packing, Tenancy};
@@ -46,7 +46,12 @@ impl Job for Acquires {
     async fn work(self, post: &mut Post) -> Result<()> {
         let tokens = (0..self.locks).map(|_| AtomicU64::new(0)).collect();
         let calls = Arc::new(Calls { tokens, turn: AtomicUsize::new(0) });
-        post.serve(|lane| self.tenancy.clone().repeat::<Locks>(lane, calls.clone())).await
+        let drive = |lane| {
+            let name = self.tenancy.name(0);
+            let open = |runtime: Runtime| async move { Ok(runtime.open::<Locks>(&name).await?) };
+            self.tenancy.clone().repeat(lane, calls.clone(), open)
+        };
+        post.serve(drive).await
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_objects::{Envelope, Queue, QueueError, Worker};
+use milonga_objects::{Envelope, Queue, QueueError, Runtime, Worker};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -116,13 +116,12 @@ impl Calls {
     }
 
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (runtime, aftermath) = (self.job.tenancy.runtime().await?, lane.aftermath());
-        let queue: Queue<Bytes> = runtime.open(&self.job.tenancy.name(0)).await?;
-        let worker = queue.worker(TTL)?;
-        lane.repeat_through(Arc::new((queue, worker)), self).await?;
-        aftermath.await;
-        runtime.close().await;
-        Ok(())
+        let (tenancy, name) = (self.job.tenancy.clone(), self.job.tenancy.name(0));
+        let open = |runtime: Runtime| async move {
+            let queue: Queue<Bytes> = runtime.open(&name).await?;
+            Ok((queue.clone(), queue.worker(TTL)?))
+        };
+        tenancy.repeat(lane, self, open).await
     }
 
     async fn load(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_client::Client;
-use milonga_runtime::{Config, Open, Runtime};
+use milonga_runtime::{Config, Runtime};
 use serde::{Deserialize, Serialize};
 
 use crate::load::{Lane, Operation};
@@ -71,14 +71,15 @@ impl Tenancy {
         Ok(Runtime::new(client, config))
     }
 
-    /// Repeats an operation through a view of the run's first object.
-    pub(super) async fn repeat<T: Open + Send + Sync + 'static>(
+    /// Repeats an operation through what `open` makes of a runtime of its own.
+    pub(super) async fn repeat<T: Send + Sync + 'static, F: Future<Output = Result<T>>>(
         self,
         lane: Lane,
         operation: Arc<impl Operation<T>>,
+        open: impl FnOnce(Runtime) -> F,
     ) -> Result<()> {
         let (runtime, aftermath) = (self.runtime().await?, lane.aftermath());
-        lane.repeat_through(Arc::new(runtime.open(&self.name(0)).await?), operation).await?;
+        lane.repeat_through(Arc::new(open(runtime.clone()).await?), operation).await?;
         aftermath.await;
         runtime.close().await;
         Ok(())

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::try_join_all;
-use milonga_objects::Namespace;
 use milonga_objects::namespace::{Error as Refusal, Mode};
+use milonga_objects::{Namespace, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::tenancy::{Packing, Tenancy};
@@ -66,21 +66,21 @@ impl Operation<Client> for Edits {
 
 impl Edits {
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (runtime, aftermath) = (self.tenancy.runtime().await?, lane.aftermath());
+        let (index, in_flight) = (lane.index(), lane.in_flight());
+        let open = |runtime| self.open(runtime, index, in_flight);
+        self.tenancy.clone().repeat(lane, self.clone(), open).await
+    }
+
+    async fn open(&self, runtime: Runtime, index: usize, in_flight: usize) -> Result<Client> {
         let mut namespaces = Vec::<Namespace>::new();
-        for number in lane.index()..=lane.index() + usize::from(self.moves) {
+        for number in index..=index + usize::from(self.moves) {
             namespaces.push(runtime.open(&self.tenancy.name(number % self.namespaces)).await?);
         }
-        let idle = Vec::from_iter(
-            (0..lane.in_flight()).map(|nth| (format!("/{}-{nth}", lane.index()), 0)),
-        );
+        let idle = Vec::from_iter((0..in_flight).map(|nth| (format!("/{index}-{nth}"), 0)));
         let creates =
             idle.iter().map(|(path, _)| namespaces[0].create(path, DATA, Mode::default()));
         try_join_all(Vec::from_iter(creates)).await.map_err(violation)?;
-        lane.repeat_through(Arc::new(Client { namespaces, idle: Mutex::new(idle) }), self).await?;
-        aftermath.await;
-        runtime.close().await;
-        Ok(())
+        Ok(Client { namespaces, idle: Mutex::new(idle) })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_objects::Register;
+use milonga_objects::{Register, Runtime};
 use serde::{Deserialize, Serialize};
 
 use self::writes::{Stamp, Writes};
@@ -128,18 +128,22 @@ impl Calls {
     }
 
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (runtime, aftermath) = (self.job.tenancy.runtime().await?, lane.aftermath());
-        let (calls, host) = (&*self, &runtime);
-        let open = move |index: usize| async move {
-            let register = host.open(&calls.job.tenancy.name(index)).await?;
-            calls.write(&register, &calls.writes[index]).await.map(|()| register)
+        let calls = &*self;
+        let open_all = |runtime: Runtime| {
+            let open = move |index: usize| {
+                let runtime = runtime.clone();
+                async move {
+                    let register = runtime.open(&calls.job.tenancy.name(index)).await?;
+                    calls.write(&register, &calls.writes[index]).await?;
+                    Ok(register)
+                }
+            };
+            stream::iter(0..calls.job.objects)
+                .map(open)
+                .buffered(OPENED_AT_ONCE)
+                .try_collect::<Vec<_>>()
         };
-        let opening = stream::iter(0..self.job.objects).map(open).buffered(OPENED_AT_ONCE);
-        let registers: Vec<_> = opening.try_collect().await?;
-        lane.repeat_through(Arc::new(registers), self.clone()).await?;
-        aftermath.await;
-        runtime.close().await;
-        Ok(())
+        self.job.tenancy.clone().repeat(lane, self.clone(), open_all).await
     }
 }
 
