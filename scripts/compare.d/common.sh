@@ -176,7 +176,7 @@ readonly NO_ERRORS='if .errors > 0 then error(.first_error) else . end'
 
 # measure_workload SERIES FILTER WORKLOAD FLAG...
 measure_workload() {
-    measure "$1" "fromjson | ($2) + ($CPU) + {debug: .setup.host.debug_build}" \
+    measure "$1" "fromjson | ($2) + ($CPU) + {limit, debug: .setup.host.debug_build}" \
         "${path[binary]}" bench "${@:3}" --copies 2 --dir . --json
 }
 
@@ -194,9 +194,10 @@ measure_fio() {
 }
 
 # measure_fio_write MIB: durable sequential writes, round and round the start of the file.
+# It has the 4 MiB in flight that two copies of 512 appends have.
 measure_fio_write() {
     measure_fio fio-write '{value: .write.bw_bytes}' \
-        --size="${1}M" --rw=write --bs=256k --iodepth=4 --sync=dsync
+        --size="${1}M" --rw=write --bs=256k --iodepth=16 --sync=dsync
 }
 
 # prepare_fio MIB: writes every block of fio's file once, since the first write of one costs more.
@@ -209,5 +210,5 @@ print_table() {
     echo "$(nproc) CPUs, Linux $(uname -r), $(df --output=fstype . | tail -n 1) at ${path[dir]};" \
         "± is half the range around a median of ${number[rounds]} runs"
     jq --slurp --raw-output -L "$library" --from-file "$library/$1.jq" "${@:2}" \
-        --arg rows "${rows[*]}" results
+        --arg rows "${rows[*]}" results || exit $(($? == 1 ? 1 : 3))
 }

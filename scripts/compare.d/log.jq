@@ -26,7 +26,8 @@ def row($name):
       against: "fio", scale: 1e3, unit: " ms", at_most: 3 }
   elif $name == "echo" then
     { measured: figure("unpipelined"; .value), baseline: figure("echo"; .value),
-      against: "echo", scale: 1e3, unit: "K/s", at_least: 0.9 }
+      against: "echo", scale: 1e3, unit: "K/s", at_least: 0.9,
+      note: (runs("echo") | map(.limit // empty) | unique[0] | if . then "echo: the \(.) was the limit." else null end) }
   elif $name == "sequencer" then
     { measured: figure("sequencer"; .value), baseline: figure("redis"; .value),
       against: "Redis", scale: 1e6, unit: "M/s", at_least: 3 }

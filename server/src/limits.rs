@@ -16,12 +16,12 @@ pub const MAX_UNSENT: usize = 1 << 20;
 pub const MAX_ORPHANED: usize = 4 * BUDGET;
 /// Bytes set aside for a reply whose size is not known when its request is admitted.
 pub const ALLOWANCE: usize = 8 << 10;
-/// The same for a tail, so that a client can follow tens of thousands of streams.
-pub const TAIL_ALLOWANCE: usize = 256;
+/// The same for a tail: about the memory that it takes while it waits.
+pub const TAIL_ALLOWANCE: usize = 512;
 /// The allowances of a connection's requests that wait for news. They are outside its budget, so
 /// that they cannot hold up the writes that they wait for. Any more are answered without waiting.
 pub const WAITING_BUDGET: usize = 8 << 20;
 /// Requests that wait in one place, over all connections, closed ones included.
-pub const MAX_WAITERS: usize = 1 << 18;
+pub const MAX_WAITERS: usize = 1 << 17;
 /// Controllers whose reports are kept.
 pub const MAX_REPORTS: usize = 16;

@@ -127,7 +127,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_connection_can_follow_32_768_streams_and_each_answer_makes_room_for_another() {
+    fn a_connection_can_follow_16_384_streams_and_each_answer_makes_room_for_another() {
         let follow = |session: &mut Session| {
             let (epoch, from, wait) = (Epoch(1), Offset(0), MAX_WAIT.into());
             let mut request = Request::Tail { epoch, stream: None, from, wait };
@@ -136,7 +136,7 @@ mod tests {
         };
         let mut session = Session::default();
         let waiting = Vec::from_iter(std::iter::from_fn(|| follow(&mut session)));
-        assert_eq!(waiting.len(), 32_768);
+        assert_eq!(waiting.len(), 16_384);
         session.release(&waiting[0]);
         assert!(follow(&mut session).is_some() && follow(&mut session).is_none());
     }

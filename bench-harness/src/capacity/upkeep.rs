@@ -10,7 +10,7 @@ use crate::Profile;
 pub const YEAR_S: f64 = 365.25 * 24.0 * 3600.0;
 /// How long a drive's rated writes have to last, which is the usual warranty.
 const LIFE_YEARS: f64 = 5.0;
-/// An entry in the index cache.
+/// An entry in the index cache, if it is on no stream.
 const INDEX_BYTES: f64 = 16.0;
 /// A node's default index cache, and about what each of its shards holds in buffers.
 const LEAST_CACHE: f64 = (16 << 20) as f64;

@@ -122,7 +122,7 @@ struct Sequencer {
     /// How many of those each request names
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "cluster")]
     streams_each: usize,
-    /// Send the same requests to a bare io_uring echo server, as a baseline
+    /// Send the same requests to an echo server on the servers' own loop, as a baseline
     #[arg(long, conflicts_with_all = ["cluster", "secure", "testbed", "batch"])]
     echo: bool,
     #[command(flatten)]

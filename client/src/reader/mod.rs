@@ -83,9 +83,14 @@ impl Reader {
 
     /// The next entry, waiting for one to be appended if need be. It does not poll.
     pub async fn follow(&mut self) -> Result<Record, Error> {
+        let mut was_empty = false;
         loop {
             if let Some(record) = self.read(FOLLOW_WAIT).await? {
                 return Ok(record);
+            }
+            // The first may only have ended a pass. The second may have been refused its wait.
+            if std::mem::replace(&mut was_empty, true) {
+                self.news().await;
             }
         }
     }

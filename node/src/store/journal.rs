@@ -251,6 +251,8 @@ mod tests {
                 kinds.insert(number(change));
             }
         }
-        assert_eq!(kinds, (0..=number(&Change::Witness)).collect());
+        assert_eq!(kinds, (0..kinds.len() as u8).collect());
+        let next_kind = postcard::from_bytes::<Change>(&[kinds.len() as u8]);
+        assert_eq!(next_kind.err(), Some(postcard::Error::SerdeDeCustom), "it must be unknown");
     }
 }
