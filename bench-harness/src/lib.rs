@@ -1,9 +1,9 @@
-//! Local clusters, load, and the reports of benchmarks.
+//! Clusters for a run, load, and the reports of benchmarks.
 //!
 //! This crate is internal: it serves the `milonga` command and its tests. It prints nothing, and
 //! starts servers only by running the binary.
 //!
-//! - No server of a [`LocalCluster`] outlives it, however it or its process ends.
+//! - No server of an [`OwnedCluster`] outlives it, however it or its process ends.
 //! - Only acknowledged calls are counted, and warm-up never is. In an open loop a call is timed
 //!   from when it was due, so a stall shows in full.
 //! - Histograms are merged, and percentiles never are.
@@ -23,8 +23,8 @@ mod error;
 mod html;
 mod latency;
 mod load;
-mod local;
 mod meter;
+mod owned;
 pub mod paper;
 mod patience;
 pub mod probe;
@@ -44,10 +44,10 @@ pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use latency::{Band, Latency, Percentiles, Timeline};
 pub use load::{Arrivals, Limit, Load, Operation, Outcome, Step, Strain, Timing};
-pub use local::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
 pub use meter::{Cost, ServerCpu};
+pub use owned::{ClusterOptions, OwnedCluster, Place, Record, Role, Server, Shape};
 pub use profile::Profile;
-pub use report::{Host, LocalSetup, Report, ServerSetup, Setup, Share, Summary};
+pub use report::{ClusterSetup, Host, Report, ServerSetup, Setup, Share, Summary};
 pub use saved::{Comparison, Difference, Measure, Run};
 pub use search::{Attained, Findings, Search, Slo, Trial};
 pub use testbed::Testbed;

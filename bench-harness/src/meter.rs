@@ -57,7 +57,7 @@ impl Reading {
     pub(crate) async fn take(testbed: &Testbed) -> Result<Self> {
         let layout = testbed.layout().await?;
         let units = testbed.units(&layout).await;
-        let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
+        let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
         Ok(Self {
             epoch: layout.epoch,
             units,
@@ -140,7 +140,7 @@ impl HostTime {
 
 /// The bytes of memory that the largest node of a temporary cluster holds.
 pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
-    let servers = testbed.local.iter().flat_map(|cluster| cluster.servers());
+    let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
     let nodes = servers.filter(|server| server.role == Role::Node);
     let largest = nodes.map(Server::resident_bytes).collect::<Option<Vec<_>>>();
     let largest = largest.and_then(|sizes| sizes.into_iter().max());

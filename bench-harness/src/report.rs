@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, LocalCluster, Result, Server, Shape, Step,
+    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, OwnedCluster, Result, Server, Shape, Step,
     Strain, Timeline,
 };
 
@@ -173,7 +173,7 @@ pub struct Setup {
     /// Whether connections used TLS.
     pub tls: bool,
     /// The cluster, if it was started for the run.
-    pub temporary: Option<LocalSetup>,
+    pub temporary: Option<ClusterSetup>,
     /// The generator's machine.
     pub host: Host,
 }
@@ -194,7 +194,7 @@ impl Setup {
 
 /// A temporary cluster.
 #[derive(Clone, Debug, Serialize)]
-pub struct LocalSetup {
+pub struct ClusterSetup {
     /// Where it ran.
     pub bed: BedSetup,
     /// Its nodes and drives.
@@ -236,8 +236,8 @@ impl From<&Server> for ServerSetup {
     }
 }
 
-impl From<&LocalCluster> for LocalSetup {
-    fn from(cluster: &LocalCluster) -> Self {
+impl From<&OwnedCluster> for ClusterSetup {
+    fn from(cluster: &OwnedCluster) -> Self {
         Self {
             bed: cluster.options().bed.describe(),
             shape: cluster.options().shape,

@@ -10,7 +10,7 @@ use milonga_wire::{Layout, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
 use crate::patience::retry;
-use crate::{Bed, Crowd, Endpoint, Error, LocalCluster, LocalOptions, Machine, Result};
+use crate::{Bed, ClusterOptions, Crowd, Endpoint, Error, Machine, OwnedCluster, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
 /// A cluster that was started for a run, or one that the run is a guest on.
 pub struct Testbed {
     pub(crate) endpoint: Endpoint,
-    pub(crate) local: Option<LocalCluster>,
+    pub(crate) owned: Option<OwnedCluster>,
     pub(crate) stop: CancellationToken,
     pub(crate) crowd: Crowd,
     /// They are only held. The lock lets threads share the testbed.
@@ -27,16 +27,16 @@ pub struct Testbed {
 
 impl Testbed {
     /// Starts a cluster that workloads may do anything to.
-    pub async fn temporary(options: LocalOptions) -> Result<Self> {
-        let cluster = LocalCluster::start(options).await?;
+    pub async fn temporary(options: ClusterOptions) -> Result<Self> {
+        let cluster = OwnedCluster::start(options).await?;
         let guest = Self::given(cluster.endpoint(), CancellationToken::new());
-        Ok(Self { local: Some(cluster), ..guest })
+        Ok(Self { owned: Some(cluster), ..guest })
     }
 
     /// A cluster that others use too. Cancelling `stop` ends a workload early and tidily, with
     /// [`Error::Interrupted`]. Dropping the workload instead would leave entries and holes.
     pub fn given(endpoint: Endpoint, stop: CancellationToken) -> Self {
-        Self { endpoint, local: None, stop, crowd: Crowd::default(), _bystanders: Mutex::default() }
+        Self { endpoint, owned: None, stop, crowd: Crowd::default(), _bystanders: Mutex::default() }
     }
 
     /// This testbed, with a crowd at each of its servers for as long as it lasts.
@@ -49,22 +49,22 @@ impl Testbed {
 
     /// Where the cluster runs, if it was started for the run.
     pub fn bed(&self) -> Option<&Bed> {
-        self.local.as_ref().map(|cluster| &cluster.options().bed)
+        self.owned.as_ref().map(|cluster| &cluster.options().bed)
     }
 
     /// The machines for load to come from. A cluster that was given has none.
     pub fn client_hosts(&self) -> &[Machine] {
-        self.local.as_ref().map_or(&[], LocalCluster::client_hosts)
+        self.owned.as_ref().map_or(&[], OwnedCluster::client_hosts)
     }
 
     pub(crate) fn is_shared(&self) -> bool {
-        self.local.is_none()
+        self.owned.is_none()
     }
 
     /// The cluster, for a workload that kills servers or takes tokens without writing them.
-    pub(crate) fn own(&mut self) -> Result<&mut LocalCluster> {
+    pub(crate) fn own(&mut self) -> Result<&mut OwnedCluster> {
         let shared = || Error::Settings("this workload runs only on a temporary cluster".into());
-        self.local.as_mut().ok_or_else(shared)
+        self.owned.as_mut().ok_or_else(shared)
     }
 
     /// The layout that is being served.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use milonga_bench_harness::{LocalCluster, LocalOptions, Place, Record, Role, Shape};
+use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place, Record, Role, Shape};
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
@@ -63,12 +63,12 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn options(self) -> Result<LocalOptions, Error> {
+    fn options(self) -> Result<ClusterOptions, Error> {
         let dir = self.dir.or_else(default_dir);
         let dir = dir.ok_or_else(|| Error::usage("there is no home directory; give --dir"))?;
         let new = Record { first_port: DEFAULT_PORT, shape: Shape::default() };
         let Record { first_port, shape } = Record::read(&dir)?.unwrap_or(new);
-        Ok(LocalOptions {
+        Ok(ClusterOptions {
             place: Place::Kept(dir),
             first_port: Some(self.port.unwrap_or(first_port)),
             zk_port: self.zk_port,
@@ -99,7 +99,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     runtime::block_on(async {
         let mut interrupts = Interrupts::catch()?;
         let mut cluster = tokio::select! {
-            opened = LocalCluster::open(options) => opened?,
+            opened = OwnedCluster::open(options) => opened?,
             _ = interrupts.next() => return Ok(()),
         };
         let ended = tokio::select! {
@@ -120,7 +120,7 @@ fn warn(error: milonga_bench_harness::Error) {
 }
 
 /// Starts what can start, and tells of each server's end, for as long as any is left.
-async fn serve(cluster: &mut LocalCluster) -> Result<(), Error> {
+async fn serve(cluster: &mut OwnedCluster) -> Result<(), Error> {
     let failures = cluster.start_what_can().await;
     let runs = |role| cluster.running().any(|server| server.role == role);
     if !(runs(Role::Node) && runs(Role::Sequencer)) {
@@ -146,7 +146,7 @@ async fn serve(cluster: &mut LocalCluster) -> Result<(), Error> {
     Err(Error::not_done("every server has ended; run this again to start them"))
 }
 
-fn describe(cluster: &LocalCluster) {
+fn describe(cluster: &OwnedCluster) {
     let directory = cluster.directory().display();
     if cluster.is_in_memory() {
         output::note(format_args!("warning: {directory} is a tmpfs, so nothing is durable"));
@@ -162,7 +162,7 @@ fn describe(cluster: &LocalCluster) {
 
 /// Prints `ready` once an epoch is served. One that refuses appends counts, since reading,
 /// trimming and mending a cluster all need it to be running.
-fn announce(cluster: &LocalCluster) -> impl Future<Output = Result<(), Error>> + use<> {
+fn announce(cluster: &OwnedCluster) -> impl Future<Output = Result<(), Error>> + use<> {
     let (endpoint, file) = (cluster.endpoint(), cluster.cluster_file_path());
     async move {
         let mut serving = pin!(endpoint.until_serving());
@@ -177,7 +177,7 @@ fn announce(cluster: &LocalCluster) -> impl Future<Output = Result<(), Error>> +
         };
         while let Some(halt) = layout.halt {
             if timeout(HALT_GRACE, endpoint.layout_after(layout.epoch)).await.is_err() {
-                let why = milonga_client::Error::from(halt);
+                let why = milonga_client::Error::halted(halt);
                 output::note(format_args!("warning: appends are refused: {why}"));
                 break;
             }
@@ -188,7 +188,7 @@ fn announce(cluster: &LocalCluster) -> impl Future<Output = Result<(), Error>> +
 }
 
 /// The default settings of a cluster whose servers are this very program.
-pub(crate) fn local_options() -> Result<LocalOptions, Error> {
+pub(crate) fn local_options() -> Result<ClusterOptions, Error> {
     let unknown = |error| Error::not_done(format!("cannot find this program's own file: {error}"));
-    Ok(LocalOptions::new(env::current_exe().map_err(unknown)?))
+    Ok(ClusterOptions::new(env::current_exe().map_err(unknown)?))
 }

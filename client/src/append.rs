@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use milonga_transport::View;
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-use milonga_wire::{Entry, Offset, Stamp, StreamId, WriteMode};
+use milonga_wire::{Entry, Offset, Stamp, StreamId, Streams, WriteMode};
 
 use crate::Error;
 use crate::echo::Echo;
@@ -20,7 +20,7 @@ struct Token {
 
 pub(crate) struct Append<'a> {
     echo: Option<&'a Echo>,
-    streams: Vec<StreamId>,
+    streams: Streams,
     payload: Bytes,
     token: Option<Token>,
 }
@@ -34,7 +34,7 @@ impl<'a> Append<'a> {
         if payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(payload.len()));
         }
-        let mut streams = streams.to_vec();
+        let mut streams = Streams::from_slice(streams);
         streams.sort_unstable();
         streams.dedup();
         if streams.len() > MAX_STREAMS {

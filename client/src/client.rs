@@ -201,6 +201,8 @@ impl Client {
 
     /// Drops every entry below an offset, which can be at most the tail. With TLS, this takes an
     /// admin's certificate.
+    ///
+    /// Objects are entries too. Ask `Runtime::prepare_trim` first which of them this would destroy.
     pub async fn trim(&self, below: Offset) -> Result<(), Error> {
         self.trim_below(None, below).await
     }
@@ -212,7 +214,9 @@ impl Client {
     }
 
     /// Makes sure that no offset below this one, which can be at most the tail, is granted again.
-    /// From then on, every reader that goes up to it finds the same entries.
+    /// From then on, every reader that goes up to it finds the same entries. For
+    /// `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub async fn pin(&self, below: Offset) -> Result<(), Error> {
         let wait = self.hole_timeout;
         let pin = |view: Arc<View>| async move { trim::prepare(&view, below, wait).await };

@@ -25,6 +25,12 @@ pub struct Config {
     pub(crate) hole_timeout: Duration,
 }
 
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Config").field("servers", &self.servers).finish_non_exhaustive()
+    }
+}
+
 impl Config {
     /// Settings for the cluster of these servers, written `HOST:PORT,HOST:PORT,…`. One live node
     /// or sequencer is enough to find the rest.

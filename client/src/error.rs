@@ -73,17 +73,17 @@ pub enum Error {
     },
 }
 
-impl From<Halt> for Error {
-    fn from(halt: Halt) -> Self {
+impl Error {
+    /// For Milonga's benchmarks: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn halted(halt: Halt) -> Self {
         match halt {
             Halt::Full => Self::Full,
             Halt::TooFewUnits => Self::TooFewUnits,
             Halt::Restoring(_) => Self::Restoring,
         }
     }
-}
 
-impl Error {
     /// This error, for a call that may have taken effect at `offset`.
     pub(crate) fn unknown_at(self, offset: Offset) -> Self {
         match self {

@@ -9,8 +9,8 @@
 //! let offset = client.multiappend(&[orders], "two coffees").await?;
 //!
 //! let mut reader = client.read_stream(orders, Some(offset));
-//! while let Some(record) = reader.next().await? {
-//!     println!("{}: {:?}", record.offset, record.payload);
+//! while let Some(entry) = reader.next().await? {
+//!     println!("{}: {:?}", entry.offset, entry.payload);
 //! }
 //! # Ok(())
 //! # }
@@ -46,7 +46,7 @@ pub use config::Config;
 pub use error::Error;
 pub use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 pub use milonga_wire::{Offset, StreamId};
-pub use reader::{Reader, Record};
+pub use reader::{Entry, Reader};
 #[doc(hidden)]
 pub use stopwatch::Laps;
 

@@ -51,7 +51,7 @@ impl Setback {
     fn judge(self) -> (Error, bool) {
         match self {
             Self::Final(error) => (error, true),
-            Self::Halted(halt) => (halt.into(), false),
+            Self::Halted(halt) => (Error::halted(halt), false),
             Self::NoSequencer => (Error::Unavailable("no sequencer has started".into()), false),
             Self::Call(error) => match error.failure {
                 Failure::Refused(Refusal::Full) => (Error::Full, false),

@@ -36,21 +36,12 @@ pub(crate) fn layout(units: &str) -> Layout {
     let members: Vec<_> = units.split(' ').map(member).collect();
     let chains = form_chains(&Vec::from_iter(members.iter().filter(|it| !it.spare)), 2, &[]);
     Layout {
-        format: milonga_wire::FORMAT,
-        why: String::new(),
-        cluster: ClusterId::named("test"),
-        origin: UnitId::from_bytes([0; 16]),
-        epoch: Epoch(1),
-        base: Offset(0),
-        sequencer: None,
         sequencers: vec![address('p'), address('q')],
         copies: 2,
         min_copies: 2,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
         members,
         extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+        ..Layout::of_one(ClusterId::named("test"), UnitId::from_bytes([0; 16]), address('a'))
     }
 }
 

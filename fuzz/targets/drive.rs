@@ -51,25 +51,7 @@ fn crashed() -> SimDrive {
     let drive = SimDrive::new(geometry.size(), 0);
     format_medium(&drive, Superblock { cluster: CONFIG.cluster, unit: UNIT, salt: 4, geometry })
         .unwrap();
-    let (node, state) = ("a:1".parse().unwrap(), MemberState::Current);
-    let (rack, path, why, spare, draining) = Default::default();
-    let layout = Layout {
-        format: FORMAT,
-        cluster: CONFIG.cluster,
-        origin: UNIT,
-        epoch: EPOCH,
-        why,
-        base: Offset(0),
-        sequencer: None,
-        sequencers: Vec::new(),
-        copies: 1,
-        min_copies: 1,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
-        members: vec![Member { id: UNIT, node, rack, path, spare, draining, state }],
-        extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],
-    };
+    let layout = Layout::of_one(CONFIG.cluster, UNIT, "a:1".parse().unwrap());
     let rig = &mut Rig::start(std::slice::from_ref(&drive), CONFIG, 0).unwrap();
     ask(rig, UnitOp::Install(Arc::new(layout)));
     (0..ENTRIES).for_each(|offset| ask(rig, write(offset)));

@@ -21,29 +21,8 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);
 const EPOCH: Epoch = Epoch(1);
 const ENTRIES: u64 = 20_000;
+const STREAMS: u64 = 4000;
 const IN_FLIGHT: usize = 100;
-
-fn layout(id: UnitId) -> Layout {
-    let (node, state) = ("127.0.0.1:1".parse().unwrap(), MemberState::Current);
-    let (rack, path, why, spare, draining) = Default::default();
-    Layout {
-        format: FORMAT,
-        cluster: CLUSTER,
-        origin: id,
-        epoch: EPOCH,
-        why,
-        base: Offset(0),
-        sequencer: None,
-        sequencers: Vec::new(),
-        copies: 1,
-        min_copies: 1,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
-        members: vec![Member { id, node, rack, path, spare, draining, state }],
-        extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![id])] }],
-    }
-}
 
 /// Makes the calls, none of which may be refused, and counts the process's allocations meanwhile.
 fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = UnitOp>) -> usize {
@@ -86,11 +65,12 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
     socket.set_nodelay(true).unwrap();
     socket.write_all(&Greeting::new(Role::Control, Some(CLUSTER)).encode()).unwrap();
     socket.read_exact(&mut [0; Greeting::LEN]).unwrap();
-    allocations(socket, unit, [UnitOp::Install(Arc::new(layout(unit)))].into_iter());
+    let layout = Layout::of_one(CLUSTER, unit, address.into());
+    allocations(socket, unit, [UnitOp::Install(Arc::new(layout))].into_iter());
 
     let offsets = (0..ENTRIES).map(Offset);
     let write = |offset: Offset| {
-        let links = [(StreamId::named("s"), Backpointers::default())];
+        let links = [(StreamId::named((offset.0 % STREAMS).to_string()), Backpointers::default())];
         let entry =
             Entry::data(offset, EPOCH, &links[..offset.0 as usize % 2], vec![1; 500].into());
         UnitOp::Write { offset, mode: WriteMode::Propose, entry }

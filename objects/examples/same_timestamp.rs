@@ -1,7 +1,7 @@
 //! Two writers with one timestamp: column by column they leave a mix, and as replacements they do
 //! not.
 
-use milonga_objects::{Batch, Columns, ColumnsError, Runtime};
+use milonga_objects::{ColumnBatch, Columns, ColumnsError, Runtime};
 
 const TABLE: &str = "example/addresses";
 const ADDRESSES: [[(&str, &str); 2]; 2] =
@@ -19,8 +19,9 @@ pub(crate) async fn run(servers: &str) -> Result<(), ColumnsError> {
     // Cassandra's rule: on a tie, each column takes the greater value.
     let mut won = Vec::new();
     for columns in ADDRESSES {
-        let puts =
-            columns.iter().fold(Batch::at(100), |it, (name, value)| it.put("a", name, *value));
+        let puts = columns
+            .iter()
+            .fold(ColumnBatch::at(100), |it, (name, value)| it.put("a", name, *value));
         won.push(table.write(puts).await?);
     }
     assert_eq!(won, [[true, true], [false, true]]);
@@ -28,7 +29,7 @@ pub(crate) async fn run(servers: &str) -> Result<(), ColumnsError> {
     println!("column by column: {}", address(&table, "a").await?);
 
     for columns in ADDRESSES {
-        let replacement = Batch::at(100).replace("b", columns);
+        let replacement = ColumnBatch::at(100).replace("b", columns);
         runtime.transact(async |tx| table.write_in(tx, replacement.clone()).await).await?;
     }
     assert_eq!(address(&table, "b").await?, "Montevideo, Sarandí");

@@ -50,7 +50,7 @@ mod value;
 
 pub use milonga_runtime::*;
 
-pub use self::columns::{Batch, Column, Columns, ColumnsError, Scope};
+pub use self::columns::{Column, ColumnBatch, ColumnScope, Columns, ColumnsError};
 pub use self::counter::Counter;
 pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWriter};
 pub use self::like::Like;
@@ -59,7 +59,8 @@ pub use self::log_map::LogMap;
 pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
 pub use self::namespace::Namespace;
 pub use self::queue::{
-    Delivery, Envelope, MessageInfo, Pusher, Queue, QueueError, QueueSettings, QueueStatus, Worker,
+    Delivery, Envelope, MessageInfo, Queue, QueueError, QueueSettings, QueueStatus, QueueWriter,
+    Worker,
 };
 pub use self::register::Register;
 pub use self::set::Set;
@@ -77,6 +78,7 @@ macro_rules! wrapper {
 
         impl$(<$($parameter),+>)? $name$(<$($parameter),+>)? {
             /// The handle beneath, for checkpoints, history and offering it to remote readers.
+            /// Its view, update and output types are not part of the stable interface.
             pub fn handle(&self) -> &milonga_runtime::Handle<$view> {
                 &self.handle
             }

@@ -94,6 +94,16 @@ impl Ordered for Index {
 /// A map for data larger than memory. Its view holds only keys, and each `get` reads the log.
 ///
 /// It takes about twice the size of its values in the log.
+///
+/// ```no_run
+/// # use milonga_objects::{Error, LogMap, Runtime};
+/// # async fn example(runtime: Runtime) -> Result<(), Error> {
+/// let pages: LogMap<u64, String> = runtime.open("pages").await?;
+/// pages.put(&7, "a long text").await?;
+/// let page = pages.get(&7).await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct LogMap<K, V> {
     handle: Handle<Index>,
     types: PhantomData<fn() -> (K, V)>,
@@ -124,7 +134,9 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         loop {
             let find = |index: &Index| index.place(key);
             let place = match &mut transaction {
-                Some(transaction) => transaction.read_committed(&self.handle, &keys, find).await?,
+                Some(transaction) => {
+                    transaction.read_without_pending(&self.handle, &keys, find).await?
+                }
                 None => self.handle.read_keys(&keys, find).await?,
             };
             let Some(place) = place else { return Ok(None) };

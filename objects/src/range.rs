@@ -90,7 +90,7 @@ impl Range {
             let peek =
                 |view: &O| self.iter(view.tree()).nth(reach - 1).map(|(key, _)| Key::from(key));
             let last = match is_hosted && limit < usize::MAX {
-                true => transaction.read_committed(object, &Keys::none(), peek).await?,
+                true => transaction.read_without_pending(object, &Keys::none(), peek).await?,
                 false => None,
             };
             let part = Self(self.0, last.clone().map_or(self.1.clone(), Bound::Included));

@@ -39,6 +39,16 @@ impl Object for Cell {
 }
 
 /// A value, or none until it is first set.
+///
+/// ```no_run
+/// # use milonga_objects::{Error, Register, Runtime};
+/// # async fn example(runtime: Runtime) -> Result<(), Error> {
+/// let limit: Register<u32> = runtime.open("limit").await?;
+/// limit.set(&10).await?;
+/// println!("{:?}", limit.get().await?);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Register<V> {
     handle: Handle<Cell>,
     types: PhantomData<fn() -> V>,

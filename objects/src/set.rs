@@ -46,6 +46,15 @@ impl Ordered for Members {
 }
 
 /// A set in the order of its [keys](crate::key). Transactions conflict by key and by range.
+///
+/// ```no_run
+/// # use milonga_objects::{Error, Runtime, Set};
+/// # async fn example(runtime: Runtime) -> Result<(), Error> {
+/// let seen: Set<String> = runtime.open("seen").await?;
+/// let is_new = seen.insert("invoice 12").await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Set<K> {
     handle: Handle<Members>,
     types: PhantomData<fn() -> K>,

@@ -1,6 +1,6 @@
 //! The loop of one core.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::mem;
 use std::net::{TcpListener, TcpStream};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use foldhash::HashMap;
 
 use crate::connection::Connection;
 use crate::mailbox::{Inbox, Letter};
@@ -37,7 +38,7 @@ pub(crate) struct Shared<'a, M> {
 /// goes to the kernel in one system call.
 struct Core<M> {
     now: Instant,
-    connections: BTreeMap<ConnectionId, Connection>,
+    connections: HashMap<ConnectionId, Connection>,
     with_output: Vec<ConnectionId>,
     to_close: Vec<ConnectionId>,
     to_submit: Vec<DriveIo>,
@@ -106,7 +107,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
         let now = Instant::now();
         let core = Core {
             now,
-            connections: BTreeMap::new(),
+            connections: HashMap::default(),
             with_output: Vec::new(),
             to_close: Vec::new(),
             to_submit: Vec::new(),

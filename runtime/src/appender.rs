@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Offset};
+use milonga_wire::Streams;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::ids::{Origin, Streams, Ticket};
+use crate::ids::{Origin, Ticket};
 use crate::replica::Calls;
 use crate::{Config, Error, lock, record};
 

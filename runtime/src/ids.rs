@@ -2,7 +2,6 @@
 
 use milonga_client::{Offset, StreamId};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 /// Where a record is: an entry, and a place among the records that share it.
 #[derive(
@@ -74,9 +73,6 @@ impl Slot {
         StreamId::from_bytes(bytes)
     }
 }
-
-/// The streams of one record, in rising order.
-pub(crate) type Streams = SmallVec<[StreamId; 2]>;
 
 /// One object, from its creation to its deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -80,7 +80,7 @@ pub use self::object::{Object, Place};
 pub use self::ordered::OrderedWriter;
 pub use self::remote::Server;
 pub use self::replay::Replay;
-pub use self::runtime::{ObjectInfo, Runtime};
+pub use self::runtime::{Endangered, ObjectInfo, Runtime};
 pub use self::subscription::{Change, Subscription};
 pub use self::transaction::Transaction;
 

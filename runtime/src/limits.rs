@@ -1,4 +1,4 @@
-//! Every limit that the runtime enforces.
+//! Limits on names, updates and reads.
 
 /// Bytes in an object's name.
 pub const MAX_NAME: usize = 1024;

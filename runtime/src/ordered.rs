@@ -76,7 +76,7 @@ impl<O: Object> OrderedWriter<O> {
     }
 
     /// Refuses every later update. An object calls this when it cannot even build one.
-    pub fn abort(&mut self) {
+    pub fn refuse_more(&mut self) {
         self.queue = None;
     }
 }

@@ -4,11 +4,12 @@
 //! record is a little-endian `u32` length and that much postcard, so the order of fields and
 //! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
 
+use milonga_wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use crate::checkpoint::{Anchor, History};
-use crate::ids::{ObjectId, Origin, Position, Streams, Ticket};
+use crate::ids::{ObjectId, Origin, Position, Ticket};
 use crate::keys::Packed;
 use crate::limits::MAX_RECORD;
 use crate::{Error, Keys, Object, encoding};
@@ -148,7 +149,7 @@ impl<'a> Record<'a> {
     pub(crate) fn encode(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::with_capacity(self.size_hint());
         bytes.extend_from_slice(&[0; LENGTH]);
-        postcard::to_io(self, &mut bytes).expect("a vector takes every write");
+        milonga_wire::pack(self, &mut bytes);
         let length = bytes.len() - LENGTH;
         if length > MAX_RECORD {
             return Err(Error::TooLarge(length));

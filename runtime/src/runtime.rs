@@ -50,6 +50,16 @@ impl fmt::Debug for Runtime {
     }
 }
 
+/// An object that a trim of the whole log would destroy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endangered {
+    /// Its name.
+    pub name: String,
+    /// The highest offset that the log can be trimmed to without that.
+    pub needs: Offset,
+}
+
 impl Runtime {
     /// Connects, with default settings, to the cluster of these servers, written `HOST:PORT,…`.
     pub async fn connect(servers: impl Into<String>) -> Result<Self, Error> {
@@ -154,11 +164,11 @@ impl Runtime {
     }
 
     /// Readies the objects for a trim of the whole log, and names those whose present state it
-    /// would drop, each with the offset that it needs.
+    /// would drop, the one that needs the lowest offset first.
     ///
-    /// A checkpoint raises that offset. The directory of objects gets one here if it needs it,
+    /// A checkpoint raises what an object needs. The directory of objects gets one here if it must,
     /// and is itself named if the log is too full for that.
-    pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<(String, Offset)>, Error> {
+    pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<Endangered>, Error> {
         let core = self.core();
         let needs = |id: ObjectId| async move {
             let anchor = checkpoint::last_anchor(&core.client, id, Position::END).await?;
@@ -177,11 +187,11 @@ impl Runtime {
         needed.extend(directory);
         needed.retain(|(_, offset)| *offset < below);
         needed.sort_unstable_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)));
-        Ok(needed)
+        Ok(needed.into_iter().map(|(name, needs)| Endangered { name, needs }).collect())
     }
 
-    /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and ends every handle
-    /// of this runtime and its clones.
+    /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and
+    /// ends every handle of this runtime and its clones.
     pub async fn close(&self) {
         self.core().closing.cancel();
         self.core().closed.cancelled().await;

@@ -31,6 +31,9 @@ impl<O: Object> Handle<O> {
     ///
     /// It goes on until the future is dropped or ends. That gives [`Error::Lagged`] if the view has
     /// started again from a checkpoint, and so has passed over some updates.
+    ///
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub fn witness<F: FnMut(&O, &O::Output) + Send + 'static, S: FnOnce(&O)>(
         &self,
         start: S,

@@ -1,12 +1,13 @@
 //! The offsets that one compare-and-swap hands out.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use milonga_wire::limits::BACKPOINTERS;
-use milonga_wire::{Backpointers, Offset, Reply, StreamId};
+use milonga_wire::{Backpointers, Offset, Reply, StreamId, Streams};
 
 use crate::slot::Slot;
 use crate::sync::{AtomicBool, OnceBox};
@@ -15,7 +16,7 @@ use crate::table::Table;
 /// One request for tokens.
 pub(crate) struct Claim {
     pub(crate) count: u32,
-    pub(crate) streams: Vec<StreamId>,
+    pub(crate) streams: Streams,
 }
 
 impl Claim {
@@ -37,13 +38,17 @@ pub(crate) struct Plan {
     count: u64,
     /// Each stream's slot, and its last offsets in the batch.
     streams: IndexMap<StreamId, (Arc<Slot>, Backpointers), RandomState>,
+    /// Where each stream of each claim is in `streams`, so that dealing hashes nothing again.
+    places: Vec<usize>,
 }
 
 impl Plan {
     pub(crate) fn add(&mut self, claim: &Claim, table: &Table) {
         for &stream in &claim.streams {
             let unplanned = || (table.get_or_insert(stream), Backpointers::default());
-            let (_, offsets) = self.streams.entry(stream).or_insert_with(unplanned);
+            let entry = self.streams.entry(stream);
+            self.places.push(entry.index());
+            let (_, offsets) = entry.or_insert_with(unplanned);
             claim.record(Offset(self.count), offsets);
         }
         self.count += u64::from(claim.count);
@@ -98,13 +103,14 @@ impl Grant {
 
     /// Splits it into tokens.
     pub(crate) fn dealer(&self) -> Dealer<'_> {
-        Dealer { plan: &self.plan, next: self.first, backpointers: self.before().to_vec() }
+        let (places, backpointers) = (self.plan.places.iter(), self.before().to_vec());
+        Dealer { places, next: self.first, backpointers }
     }
 }
 
 /// Answers the claims of a grant, in the order in which they were added to its plan.
 pub(crate) struct Dealer<'a> {
-    plan: &'a Plan,
+    places: slice::Iter<'a, usize>,
     next: Offset,
     /// Those of the plan's streams, just before `next`.
     backpointers: Vec<Backpointers>,
@@ -114,9 +120,8 @@ impl Dealer<'_> {
     pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
         let first = self.next;
         self.next.0 += u64::from(claim.count);
-        let backpointers = claim.streams.iter().map(|stream| {
-            let index = self.plan.streams.get_index_of(stream).expect("the claim is in the plan");
-            let backpointers = &mut self.backpointers[index];
+        let backpointers = self.places.by_ref().take(claim.streams.len()).map(|place| {
+            let backpointers = &mut self.backpointers[*place];
             let before = *backpointers;
             claim.record(first, backpointers);
             before

@@ -91,10 +91,10 @@ impl Sequencer {
         let Some(issuer) = self.term.issuer.as_ref().filter(|_| !self.claims.is_empty()) else {
             return;
         };
-        let mut news = News::new();
-        for (caller, reply) in self.claimants.drain(..).zip(issuer.grant(&self.claims, &mut news)) {
-            cx.reply(caller, reply);
-        }
+        let (mut news, mut claimants) = (News::new(), self.claimants.drain(..));
+        issuer.grant(&self.claims, &mut news, &mut |reply| {
+            cx.reply(claimants.next().expect("each claim has its claimant"), reply);
+        });
         self.claims.clear();
         for (core, topics) in news {
             if core == self.core {

@@ -5,7 +5,6 @@
 //! So there is one atomic step, the swap of the pointer to the latest [`Grant`]. The table trails
 //! that pointer by at most one grant, because a core installs a grant before it replaces it.
 
-use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -46,26 +45,23 @@ impl Issuer {
         }
     }
 
-    /// Answers a batch of claims with one grant, and adds to `news` who must hear of it.
-    pub(crate) fn grant(&self, claims: &[Claim], news: &mut News) -> Vec<Reply> {
+    /// Answers a batch of claims, in order, with one grant, and adds to `news` who must hear of it.
+    pub(crate) fn grant(&self, claims: &[Claim], news: &mut News, answer: &mut impl FnMut(Reply)) {
         let mut plan = Plan::default();
         let admitted: Vec<bool> = claims.iter().map(|claim| self.admit(claim, &mut plan)).collect();
         let Some(grant) = self.append(Arc::new(plan)) else {
             // The log ends within the batch, so each claim is on its own.
-            let alone = |claim| self.grant(slice::from_ref(claim), news);
             return match claims {
-                [_] => vec![Refusal::Full.into()],
-                _ => claims.iter().flat_map(alone).collect(),
+                [_] => answer(Refusal::Full.into()),
+                _ => claims.chunks(1).for_each(|alone| self.grant(alone, news, answer)),
             };
         };
         grant.install();
         self.collect_news(&grant, news);
         let mut dealer = grant.dealer();
-        let answer = |(claim, admitted)| match admitted {
-            true => dealer.deal(claim),
-            false => Refusal::Full.into(),
-        };
-        claims.iter().zip(admitted).map(answer).collect()
+        for (claim, admitted) in claims.iter().zip(admitted) {
+            answer(if admitted { dealer.deal(claim) } else { Refusal::Full.into() });
+        }
     }
 
     /// Adds a claim to the plan, if the table has room for all of its streams.

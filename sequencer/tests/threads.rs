@@ -183,7 +183,7 @@ fn followers_on_other_threads_miss_no_grant_and_no_announcement() {
         for (index, follower) in followers.iter_mut().enumerate() {
             follower.send(&[follow((index > 1).then_some(stream), offset)]);
         }
-        writer.call(Request::Tokens { epoch: EPOCH, count: 1, streams: vec![stream] });
+        writer.call(Request::Tokens { epoch: EPOCH, count: 1, streams: vec![stream].into() });
         for follower in &mut followers {
             let (_, reply) = follower.receive();
             assert!(

@@ -1,18 +1,17 @@
 //! The task that moves one connection's bytes.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use bytes::BytesMut;
-use foldhash::fast::FixedState;
-use milonga_wire::frame::{self, CallId, FrameError};
+use milonga_wire::frame::{self, FrameError};
 use milonga_wire::{Address, Epoch, Reply, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 
+use crate::calls::{Call, Calls, Outcome};
 use crate::dialer::hung_up;
 use crate::output::Output;
 use crate::{Dialer, Failure, Socket};
@@ -21,33 +20,12 @@ use crate::{Dialer, Failure, Socket};
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 256 << 10;
 
-type Outcome = Result<Reply, Failure>;
-
-struct Call {
-    reply: oneshot::Sender<Outcome>,
-    epoch: Option<Epoch>,
-    /// When the server will have stopped waiting for news.
-    due: Instant,
-}
-
 struct State {
     output: Output,
-    calls: HashMap<CallId, Call, FixedState>,
-    last_id: CallId,
+    calls: Calls,
     fence: Epoch,
     /// When bytes last came.
     heard: Instant,
-}
-
-impl State {
-    /// Fails the calls that `fails` picks, in the order in which they were made.
-    fn fail(&mut self, failure: &Failure, fails: impl Fn(&Call) -> bool) {
-        let mut failed = Vec::from_iter(self.calls.extract_if(|_, call| fails(call)));
-        failed.sort_unstable_by_key(|(id, _)| *id);
-        for (_, call) in failed {
-            let _ = call.reply.send(Err(failure.clone()));
-        }
-    }
 }
 
 pub(crate) struct Connection {
@@ -61,8 +39,7 @@ impl Connection {
     pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
         let state = State {
             output: Output::default(),
-            calls: HashMap::default(),
-            last_id: 0,
+            calls: Calls::default(),
             fence: Epoch(0),
             heard: Instant::now(),
         };
@@ -83,10 +60,8 @@ impl Connection {
             let _ = reply.send(Err(Failure::Superseded));
             return receiver;
         }
-        state.last_id += 1;
-        let (id, was_idle) = (state.last_id, state.output.is_empty());
+        let (id, was_idle) = (state.calls.add(Call { reply, epoch, due }), state.output.is_empty());
         state.output.push(id, request);
-        state.calls.insert(id, Call { reply, epoch, due });
         drop(state);
         if was_idle {
             self.has_output.notify_one();
@@ -97,7 +72,7 @@ impl Connection {
     pub(crate) fn fence(&self, epoch: Epoch) {
         let mut state = self.state();
         state.fence = state.fence.max(epoch);
-        state.fail(&Failure::Superseded, |call| call.epoch.is_some_and(|its| its < epoch));
+        state.calls.fail(&Failure::Superseded, |call| call.epoch.is_some_and(|its| its < epoch));
     }
 
     pub(crate) async fn run(self: Arc<Self>) {
@@ -109,7 +84,7 @@ impl Connection {
             };
             let mut state = self.state();
             state.output = Output::default();
-            state.fail(&failure, |_| true);
+            state.calls.fail(&failure, |_| true);
         }
     }
 
@@ -175,7 +150,7 @@ impl Connection {
         let mut state = self.state();
         state.heard = Instant::now();
         while let Some((id, reply)) = frame::decode(input)? {
-            answered.extend(state.calls.remove(&id).zip(Some(reply)));
+            answered.extend(state.calls.take(id).zip(Some(reply)));
         }
         Ok(())
     }
@@ -186,7 +161,7 @@ impl Connection {
         loop {
             sleep(patience / 4).await;
             let state = self.state();
-            let owed_since = state.calls.values().map(|call| call.due).min();
+            let owed_since = state.calls.owed_since();
             if owed_since.is_some_and(|due| due.max(state.heard).elapsed() >= patience) {
                 return Err(self.dialer.silence());
             }

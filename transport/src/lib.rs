@@ -9,6 +9,7 @@
 //! Sockets come from a [`Network`], time from tokio's clock, and nothing is random, so a
 //! simulation can replace all three.
 
+mod calls;
 mod chain;
 mod connection;
 mod dialer;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use milonga_wire::{
-    Address, Backpointers, Epoch, Layout, Offset, Reply, Request, Rights, Status, StreamId, Wait,
+    Address, Backpointers, Epoch, Layout, Offset, Reply, Request, Rights, Status, StreamId,
+    Streams, Wait,
 };
 use tokio::task::JoinHandle;
 
@@ -87,7 +88,10 @@ impl Peer {
         count: u32,
         streams: &[StreamId],
     ) -> Result<(Offset, Vec<Backpointers>), CallError> {
-        match self.call(Request::Tokens { epoch, count, streams: streams.to_vec() }).await? {
+        match self
+            .call(Request::Tokens { epoch, count, streams: Streams::from_slice(streams) })
+            .await?
+        {
             Reply::Granted { first, backpointers } if backpointers.len() == streams.len() => {
                 Ok((first, backpointers))
             }

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{BACKPOINTERS, MAX_BODY, MAX_STREAMS};
-use crate::{Epoch, Offset, StreamId};
+use crate::{Backpointers, Epoch, Offset, StreamId, pack};
 
 /// Tells apart the entries that could ever be at one offset.
 ///
@@ -16,35 +16,6 @@ pub enum Stamp {
     Junk,
     /// The append that was granted the offset in this epoch.
     Data(Epoch),
-}
-
-/// The last offsets granted to a stream, newest first.
-///
-/// Fewer than [`BACKPOINTERS`] means that the epoch has no others: the rest are below its base.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Backpointers([Option<Offset>; BACKPOINTERS]);
-
-impl Backpointers {
-    /// Records a newer offset, and forgets the oldest if there is no room.
-    pub fn push(&mut self, offset: Offset) {
-        self.0.rotate_right(1);
-        self.0[0] = Some(offset);
-    }
-
-    /// The offsets, newest first.
-    pub fn iter(&self) -> impl Iterator<Item = Offset> + use<> {
-        self.0.into_iter().flatten()
-    }
-
-    /// The newest offset.
-    pub fn newest(&self) -> Option<Offset> {
-        self.0[0]
-    }
-
-    /// The offset below which this epoch may have granted others, if there is one.
-    pub fn horizon(&self) -> Option<Offset> {
-        self.0[BACKPOINTERS - 1]
-    }
 }
 
 /// An entry's streams, each with the offsets that were granted to it just before.
@@ -97,9 +68,7 @@ impl Entry {
             body.put_slice(&stream.to_bytes());
         }
         for (_, backpointers) in links {
-            let distances =
-                backpointers.0.map(|at| at.map_or(0, |at| offset.0.saturating_sub(at.0)));
-            postcard::to_io(&distances, &mut body).expect("a vector takes every write");
+            pack(&backpointers.distances(offset), &mut body);
         }
         body.put_slice(&payload);
         Self::new(offset, Stamp::Data(epoch), true, body.into())

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::limits::{MAX_FRAME, MAX_MESSAGE};
-use crate::{Entry, Reply, Request, UnitOp};
+use crate::{Entry, Reply, Request, UnitOp, pack};
 
 const LENGTH: usize = size_of::<u32>();
 
@@ -80,12 +80,13 @@ pub fn encode_with_body(id: CallId, message: &impl Message, body: &[u8], output:
 pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: &mut Vec<u8>) {
     let start = output.len();
     output.extend_from_slice(&[0; LENGTH]);
-    postcard::to_io(&(id, message), &mut *output).expect("a vector takes every write");
+    pack(&(id, message), output);
     let length = (output.len() - start - LENGTH + body_len) as u32;
     output[start..start + LENGTH].copy_from_slice(&length.to_le_bytes());
 }
 
 /// Takes the first frame out of `input`, if all of it has arrived.
+#[inline]
 pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, FrameError> {
     let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };
     let length = u32::from_le_bytes(*length) as usize;

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 macro_rules! counter {
@@ -111,6 +112,9 @@ identity! {
     /// One run of a server. A restarted server has a new id.
     ProcessId
 }
+
+/// The streams of one entry, which need no allocation at the usual count.
+pub type Streams = SmallVec<[StreamId; 4]>;
 
 const STREAM_NAMES: Uuid = Uuid::from_bytes(*b"milonga:streams.");
 const CLUSTER_NAMES: Uuid = Uuid::from_bytes(*b"milonga:clusters");

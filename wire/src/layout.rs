@@ -97,6 +97,14 @@ pub struct Member {
     pub state: MemberState,
 }
 
+impl Member {
+    /// A unit in good standing, with no rack or path.
+    pub fn new(id: UnitId, node: Address) -> Self {
+        let (rack, path, spare, draining) = Default::default();
+        Self { id, node, rack, path, spare, draining, state: MemberState::Current }
+    }
+}
+
 /// Whether a unit took part in every seal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemberState {
@@ -196,6 +204,28 @@ impl Share<'_> {
 pub struct InvalidLayout(&'static str);
 
 impl Layout {
+    /// A cluster's first layout, if all it has is this one unit.
+    pub fn of_one(cluster: ClusterId, unit: UnitId, node: Address) -> Self {
+        let chains = vec![Chain::new(vec![unit])];
+        Self {
+            format: FORMAT,
+            cluster,
+            origin: unit,
+            epoch: Epoch(1),
+            why: String::new(),
+            base: Offset(0),
+            sequencer: None,
+            sequencers: Vec::new(),
+            copies: 1,
+            min_copies: 1,
+            halt: None,
+            members: vec![Member::new(unit, node)],
+            extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+            write_offs: Vec::new(),
+            losses: 0,
+        }
+    }
+
     /// The offset below which everything is trimmed and has no chain.
     pub fn start(&self) -> Offset {
         self.extents.first().map_or(self.base, |extent| extent.start)

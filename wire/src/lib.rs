@@ -6,6 +6,7 @@
 //! variants at the end, and raise [`handshake::VERSION`] for any other change. Decoding never
 //! panics, and refuses anything past [`limits`].
 
+mod backpointers;
 mod entry;
 pub mod frame;
 pub mod handshake;
@@ -13,15 +14,18 @@ mod ids;
 mod layout;
 pub mod limits;
 mod message;
+mod pack;
 mod rights;
 mod status;
 
-pub use entry::{Backpointers, Entry, Links, MalformedEntry, Stamp};
-pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, UnitId};
+pub use backpointers::Backpointers;
+pub use entry::{Entry, Links, MalformedEntry, Stamp};
+pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
     Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
     WriteOff,
 };
 pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
+pub use pack::pack;
 pub use rights::Rights;
 pub use status::{Doubt, Report, SequencerStatus, Status, UnitStatus};

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_WAIT;
-use crate::{Backpointers, Entry, Epoch, Layout, Offset, Report, Stamp, Status, StreamId, UnitId};
+use crate::{
+    Backpointers, Entry, Epoch, Layout, Offset, Report, Stamp, Status, StreamId, Streams, UnitId,
+};
 
 /// How long a request may wait at the server for news. The server may answer sooner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +59,7 @@ pub enum Request {
         /// From 1 to [`MAX_TOKENS`](crate::limits::MAX_TOKENS).
         count: u32,
         /// Without repeats, in rising order.
-        streams: Vec<StreamId>,
+        streams: Streams,
     },
     /// To the sequencer: the next offset, and a stream's last ones. Gives [`Reply::Tail`].
     Tail {

@@ -57,7 +57,7 @@ impl Testbed {
             warmup_s: 0.0,
             crowd: self.crowd,
             tls: self.endpoint.tls.is_some(),
-            temporary: self.local.as_ref().map(Into::into),
+            temporary: self.owned.as_ref().map(Into::into),
             host: Host::current(),
         }
     }

@@ -8,7 +8,7 @@ use super::figure::{Curve, Sample};
 use super::{Claim, Experiment, Figure, Verdict};
 use crate::html::Chart;
 use crate::workload::objects::{Packing, tx};
-use crate::{Bed, BedKind, Load, LocalOptions, Progress, Result, Rig, Summary, Testbed, Timing};
+use crate::{Bed, BedKind, ClusterOptions, Load, Progress, Result, Rig, Summary, Testbed, Timing};
 
 /// The pairs of servers in the paper's log.
 pub(super) const PAIRS: usize = 9;
@@ -33,7 +33,7 @@ pub(super) enum Speed {
 }
 
 pub(super) struct Lab {
-    options: LocalOptions,
+    options: ClusterOptions,
     quick: bool,
     progress: Progress,
     /// That of the latest cluster.
@@ -45,7 +45,7 @@ pub(super) struct Lab {
 }
 
 impl Lab {
-    pub(super) fn new(options: LocalOptions, quick: bool, progress: Progress) -> Self {
+    pub(super) fn new(options: ClusterOptions, quick: bool, progress: Progress) -> Self {
         let (charts, claims, runs, warnings) = Default::default();
         Self { bed: options.bed.clone(), options, quick, progress, charts, claims, runs, warnings }
     }
@@ -88,14 +88,14 @@ impl Lab {
         &mut self,
         pairs: usize,
         speed: Speed,
-        adjust: impl FnOnce(&mut LocalOptions),
+        adjust: impl FnOnce(&mut ClusterOptions),
     ) -> Result<Rig> {
         self.bed = match speed {
             Speed::Scaled => self.options.bed.clone(),
             Speed::Full => self.options.bed.at_full_speed(),
         };
         let shape = self.bed.shape(pairs, self.drive_size(pairs));
-        let mut options = LocalOptions {
+        let mut options = ClusterOptions {
             bed: self.bed.clone(),
             shape,
             threads: self.bed.threads(),

@@ -17,7 +17,7 @@ use serde::Serialize;
 pub use self::figure::{Claim, Figure, Verdict};
 use self::lab::Lab;
 use crate::saved::{FORMAT, pretty, write};
-use crate::{BedSetup, Error, Host, LocalOptions, Profile, Progress, Result};
+use crate::{BedSetup, ClusterOptions, Error, Host, Profile, Progress, Result};
 
 /// What an entry of four transactions costs the host, in plain appends.
 const CPU_PER_ENTRY: f64 = 2.0;
@@ -80,12 +80,12 @@ pub struct Study {
     /// In the order that they were run.
     pub figures: Vec<Figure>,
     #[serde(skip)]
-    options: LocalOptions,
+    options: ClusterOptions,
 }
 
 impl Study {
     /// With no figure yet. Its clusters are started as `options` say, in shapes of their own.
-    pub fn new(mut options: LocalOptions, quick: bool) -> Self {
+    pub fn new(mut options: ClusterOptions, quick: bool) -> Self {
         options.bed = options.bed.for_heavier_load(CPU_PER_ENTRY);
         let (testbed, profile) = (options.bed.describe(), options.bed.profile().cloned());
         let (warnings, figures) = (Vec::new(), Vec::new());

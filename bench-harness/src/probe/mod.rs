@@ -17,7 +17,7 @@ pub use self::echo::Loop;
 use crate::document::Document;
 use crate::error::Doing;
 use crate::load::apart;
-use crate::local::Scratch;
+use crate::owned::Scratch;
 use crate::{Error, Host, Profile, Result};
 
 /// What a probe found.

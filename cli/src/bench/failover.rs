@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::GIB;
 use milonga_bench_harness::workload::failover::{self, Details, Fault, Plan, Victim};
 use milonga_bench_harness::workload::holes;
-use milonga_bench_harness::{LocalOptions, PrivateNetwork, Report, Testbed};
+use milonga_bench_harness::{ClusterOptions, PrivateNetwork, Report, Testbed};
 
 use super::flags::{self, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use super::print::PrintFlags;
@@ -131,7 +131,7 @@ impl Args {
         Ok(details.into_report(setup.expect("there is at least one fault and one role")))
     }
 
-    fn options(&self) -> Result<LocalOptions, Error> {
+    fn options(&self) -> Result<ClusterOptions, Error> {
         let room = LEAST_ROOM.max(self.data.saturating_mul(ROOM_PER_DATA));
         let mut options = self.temporary.options(room)?;
         let loses_a_node = self.fault.iter().any(|fault| *fault != FaultName::Holes)

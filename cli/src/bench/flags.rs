@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::MIB;
 use milonga_bench_harness::workload::Entries;
 use milonga_bench_harness::{
-    Arrivals, BedKind, Host, Load, LocalOptions, Place, Shape, Testbed, Timing,
+    Arrivals, BedKind, ClusterOptions, Host, Load, Place, Shape, Testbed, Timing,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -158,7 +158,7 @@ pub(super) struct TemporaryFlags {
 impl TemporaryFlags {
     /// The clients, and the calls in flight over them all, that keep the cluster's hardware busy.
     pub(super) fn full_load(&self, entries: &Entries) -> Result<(usize, usize), Error> {
-        let LocalOptions { bed, shape, .. } = self.options(0)?;
+        let ClusterOptions { bed, shape, .. } = self.options(0)?;
         if bed.kind() == BedKind::Local {
             return Ok((1, in_flight_for(entries)));
         }
@@ -175,13 +175,13 @@ impl TemporaryFlags {
     }
 
     /// A cluster with no spare, whose log by default has about `room` bytes.
-    pub(super) fn options(&self, room: u64) -> Result<LocalOptions, Error> {
+    pub(super) fn options(&self, room: u64) -> Result<ClusterOptions, Error> {
         let (Self { chains, copies, .. }, bed) = (self, self.bed.open()?);
         let (shape, threads) = (bed.shape(*chains, 0), self.threads.unwrap_or(bed.threads()));
         let least = SMALLEST_DEFAULT_DRIVE.saturating_mul(threads as u64);
         let share = room / chains.saturating_mul(shape.drives).max(1) as u64;
         let drive_size = self.drive_size.unwrap_or(least.max(share));
-        Ok(LocalOptions {
+        Ok(ClusterOptions {
             bed,
             place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
             shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use milonga_bench_harness::paper::{Experiment, Study};
-use milonga_bench_harness::{LocalOptions, Place, Progress};
+use milonga_bench_harness::{ClusterOptions, Place, Progress};
 
 use super::print::PrintFlags;
 use super::{progress, text};
@@ -47,7 +47,7 @@ impl Args {
         let place = self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn);
         let logs = self.bed.logs.clone();
         let mut study =
-            Study::new(LocalOptions { bed, place, logs, ..dev::local_options()? }, self.quick);
+            Study::new(ClusterOptions { bed, place, logs, ..dev::local_options()? }, self.quick);
         let progress = Progress::default();
         for (number, experiment) in (1..).zip(&experiments) {
             let title = format!("[{number}/{}] {}", experiments.len(), experiment.id);

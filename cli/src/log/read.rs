@@ -1,6 +1,6 @@
 //! The commands that print what offsets hold.
 
-use milonga_client::{Client, Offset, Reader, Record, Slot, StreamId};
+use milonga_client::{Client, Entry, Offset, Reader, Slot, StreamId};
 use serde::Serialize;
 
 use crate::error::{Error, Status};
@@ -81,7 +81,7 @@ async fn print_all(mut reader: Reader, follow: bool, json: bool) -> Result<(), E
     loop {
         let next =
             async { if follow { reader.follow().await.map(Some) } else { reader.next().await } };
-        let Some(Record { offset, payload, .. }) = out.flushing(next).await?? else {
+        let Some(Entry { offset, payload, .. }) = out.flushing(next).await?? else {
             return out.flush();
         };
         if json {

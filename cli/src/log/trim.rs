@@ -42,8 +42,8 @@ async fn check_objects(client: &Client, offset: Offset, force: bool) -> Result<(
     runtime.close().await;
     let (danger, advice) = match endangered {
         Ok(objects) => {
-            let Some((_, safe)) = objects.first() else { return Ok(()) };
-            let names: Vec<_> = objects.iter().map(|(name, _)| format!("{name:?}")).collect();
+            let Some(safe) = objects.first().map(|first| first.needs) else { return Ok(()) };
+            let names: Vec<_> = objects.iter().map(|it| format!("{:?}", it.name)).collect();
             let names = output::some_of(&names, names.len() as u64);
             (
                 format!("a trim to {offset} drops the live state of {names}"),

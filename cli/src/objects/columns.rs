@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use milonga_objects::limits::MAX_RECORD;
-use milonga_objects::{Batch, Column, Columns, Scope};
+use milonga_objects::{Column, ColumnBatch, ColumnScope, Columns};
 use serde_json::json;
 
 use super::datum::{Datum, field};
@@ -101,14 +101,14 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
 }
 
 impl Row {
-    fn scope(&self) -> Scope {
+    fn scope(&self) -> ColumnScope {
         self.group.as_deref().map_or(self.row.as_str().into(), |group| (&*self.row, group).into())
     }
 }
 
 impl Stamp {
-    fn batch(&self) -> Batch {
-        self.timestamp.map_or_else(Batch::now, Batch::at)
+    fn batch(&self) -> ColumnBatch {
+        self.timestamp.map_or_else(ColumnBatch::now, ColumnBatch::at)
     }
 }
 
@@ -148,11 +148,11 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
 }
 
 async fn put(
-    batch: Batch,
-    scope: Scope,
+    batch: ColumnBatch,
+    scope: ColumnScope,
     columns: Vec<(String, OsString)>,
     replace: bool,
-) -> Result<Batch, Error> {
+) -> Result<ColumnBatch, Error> {
     if columns.iter().filter(|(_, value)| value == "-").count() > 1 {
         return Err(Error::usage("only one value can be standard input"));
     }
@@ -167,7 +167,7 @@ async fn put(
     })
 }
 
-async fn write(table: &Columns, batch: Batch, json: bool) -> Result<(), Error> {
+async fn write(table: &Columns, batch: ColumnBatch, json: bool) -> Result<(), Error> {
     let timestamp = batch.timestamp();
     let won = table.write(batch).await?;
     if json {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use milonga_bench_harness::LocalCluster;
+use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
 use milonga_objects::namespace::Mode;
 use milonga_objects::{Config, Counter, Locks, Map, Namespace, Runtime};
@@ -13,13 +13,13 @@ use crate::support::{
     Cli, Ledger, Ran, Site, eventually, leave_hole, noise, one_thread, read_all, run, start, wide,
 };
 
-async fn back_up(cluster: &LocalCluster, arguments: &str) -> Offset {
+async fn back_up(cluster: &OwnedCluster, arguments: &str) -> Offset {
     let manifest =
         Cli(cluster.cluster_file_path()).run(&format!("backup --json {arguments}")).await.json();
     Offset(manifest["end"].as_u64().unwrap())
 }
 
-async fn restore(cluster: &LocalCluster, folder: &Path, files: &str) -> Ran {
+async fn restore(cluster: &OwnedCluster, folder: &Path, files: &str) -> Ran {
     run(
         Cli(cluster.cluster_file_path())
             .command(&format!("restore --json {files}"))

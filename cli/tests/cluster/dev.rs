@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpStream;
 use std::path::Path;
 
-use milonga_bench_harness::{LocalCluster, LocalOptions, Place};
+use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place};
 use milonga_control::{ClusterFile, State};
 use tempfile::TempDir;
 
@@ -12,9 +12,9 @@ use crate::support::{Cli, Process, SCRATCH, eventually, milonga, one_thread, run
 
 /// The first of some ports that a local cluster found free.
 async fn free_port() -> String {
-    let mut options = LocalOptions { place: Place::TemporaryIn(SCRATCH.into()), ..one_thread() };
+    let mut options = ClusterOptions { place: Place::TemporaryIn(SCRATCH.into()), ..one_thread() };
     options.shape.spares = 1;
-    let cluster = LocalCluster::open(options).await.unwrap();
+    let cluster = OwnedCluster::open(options).await.unwrap();
     cluster.servers()[0].address.as_str().rsplit_once(':').unwrap().1.into()
 }
 

@@ -1,6 +1,6 @@
 //! What scripts rely on in `milonga log` and `milonga status`: output, JSON and exit statuses.
 
-use milonga_bench_harness::LocalCluster;
+use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, MAX_PAYLOAD};
 use serde_json::json;
 
@@ -13,7 +13,7 @@ on_every_shape!(
     a_follower_prints_each_entry_as_it_comes,
 );
 
-async fn an_entry_comes_back_byte_for_byte(cluster: &mut LocalCluster, _: Client) {
+async fn an_entry_comes_back_byte_for_byte(cluster: &mut OwnedCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     let largest = noise(0, MAX_PAYLOAD);
     assert_eq!(cli.feed("log append", &largest).await.ok(), "0\n");
@@ -30,7 +30,7 @@ async fn an_entry_comes_back_byte_for_byte(cluster: &mut LocalCluster, _: Client
     assert_eq!(cli.run("log check --json").await.json(), json!({ "tail": 2 }));
 }
 
-async fn lines_get_their_offsets_in_input_order(cluster: &mut LocalCluster, _: Client) {
+async fn lines_get_their_offsets_in_input_order(cluster: &mut OwnedCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     assert_eq!(cli.feed("log append --lines --stream s", "a\n\nb").await.ok(), "0\n1\n2\n");
 
@@ -46,7 +46,7 @@ async fn lines_get_their_offsets_in_input_order(cluster: &mut LocalCluster, _: C
     assert_eq!(cli.run("log cat --stream s").await.ok(), "a\n\nb\n");
 }
 
-async fn an_offset_without_data_is_status_1(cluster: &mut LocalCluster, _: Client) {
+async fn an_offset_without_data_is_status_1(cluster: &mut OwnedCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     cli.feed("log append --lines", "a\nb").await.ok();
     assert_eq!(leave_hole(&cluster.endpoint(), &[]).await.0, 2);
@@ -66,7 +66,7 @@ async fn an_offset_without_data_is_status_1(cluster: &mut LocalCluster, _: Clien
     }
 }
 
-async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut LocalCluster, _: Client) {
+async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut OwnedCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     let mut follower = Process::spawn(&mut cli.command("log cat --follow --stream s"));
     for line in ["first", "second"] {

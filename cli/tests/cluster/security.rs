@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use milonga_bench_harness::{Endpoint, LocalCluster, LocalOptions};
+use milonga_bench_harness::{ClusterOptions, Endpoint, OwnedCluster};
 use milonga_client::{Error, MAX_PAYLOAD, Offset, StreamId};
 use milonga_objects::{Config, Map, Runtime};
 use milonga_tls::{Authority, Credentials, Role};
@@ -20,14 +20,14 @@ use crate::support::{
 };
 
 struct Secured {
-    cluster: LocalCluster,
+    cluster: OwnedCluster,
     cli: Cli,
 }
 
 impl Secured {
     async fn start() -> Self {
         let cluster =
-            LocalCluster::start(LocalOptions { secure: true, ..eight_threads() }).await.unwrap();
+            OwnedCluster::start(ClusterOptions { secure: true, ..eight_threads() }).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 
@@ -60,7 +60,7 @@ async fn the_servers_hold_each_role_to_its_rights() {
         of_sequencer(Request::Announce(layout.clone())),
     ];
     let writing = [
-        of_sequencer(Request::Tokens { epoch, count: 1, streams: Vec::new() }),
+        of_sequencer(Request::Tokens { epoch, count: 1, streams: Default::default() }),
         of_unit(UnitOp::Write { offset, mode: WriteMode::Propose, entry: Entry::junk(offset) }),
         of_unit(UnitOp::Trim { stream: Some(stream), below }),
     ];

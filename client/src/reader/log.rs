@@ -5,7 +5,7 @@ use milonga_wire::{Offset, Stamp};
 
 use super::fetch::{fetch, next_window};
 use super::pass::Pass;
-use super::{Page, Record, index};
+use super::{Entry, Page, index};
 use crate::client::open;
 use crate::retry::Setback;
 
@@ -18,11 +18,11 @@ pub(super) async fn page(view: &View, pass: &mut Pass, from: Offset) -> Result<P
         end = index::skip_dropped(view, end..pass.tail).await?;
     }
     pass.window = next_window(pass.window, &fetched);
-    let mut records = Vec::with_capacity(fetched.len());
+    let mut entries = Vec::with_capacity(fetched.len());
     for (offset, entry) in fetched {
         if let Some(entry) = entry.filter(|entry| entry.stamp != Stamp::Junk) {
-            records.push(Record { offset, payload: open(offset, &entry)?.1 });
+            entries.push(Entry { offset, payload: open(offset, &entry)?.1 });
         }
     }
-    Ok(Page { records, end })
+    Ok(Page { entries, end })
 }

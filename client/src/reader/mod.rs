@@ -24,16 +24,16 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(5);
 /// An entry, as a [`Reader`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Record {
+pub struct Entry {
     /// Where it is in the log.
     pub offset: Offset,
     /// What was appended.
     pub payload: Bytes,
 }
 
-/// All the records from a reader's position up to `end`.
+/// All the entries from a reader's position up to `end`.
 struct Page {
-    records: Vec<Record>,
+    entries: Vec<Entry>,
     end: Offset,
 }
 
@@ -52,7 +52,7 @@ struct Cursor {
     stream: Option<StreamId>,
     position: Position,
     pass: Option<Pass>,
-    ready: VecDeque<Record>,
+    ready: VecDeque<Entry>,
     /// The epoch of the last pass that was finished, and where it ended.
     caught_up: Option<(Epoch, Offset)>,
     /// Whether the reader is still looking for the oldest entry, so that a trim only moves it on.
@@ -77,16 +77,16 @@ impl Reader {
     ///
     /// The tail is checked by the first call, and again by the first after each `None`. So a loop
     /// over this ends however busy the log is, and sees every append that returned before it began.
-    pub async fn next(&mut self) -> Result<Option<Record>, Error> {
+    pub async fn next(&mut self) -> Result<Option<Entry>, Error> {
         self.read(Duration::ZERO).await
     }
 
     /// The next entry, waiting for one to be appended if need be. It does not poll.
-    pub async fn follow(&mut self) -> Result<Record, Error> {
+    pub async fn follow(&mut self) -> Result<Entry, Error> {
         let mut was_empty = false;
         loop {
-            if let Some(record) = self.read(FOLLOW_WAIT).await? {
-                return Ok(record);
+            if let Some(entry) = self.read(FOLLOW_WAIT).await? {
+                return Ok(entry);
             }
             // The first may only have ended a pass. The second may have been refused its wait.
             if std::mem::replace(&mut was_empty, true) {
@@ -96,7 +96,9 @@ impl Reader {
     }
 
     /// Ends when the reader may have more to give than when [`Reader::next`] last returned none.
-    /// It does not borrow the reader, so it can stay in flight across calls to `next`.
+    /// It does not borrow the reader, so it can stay in flight across calls to `next`. For
+    /// `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
         let (client, stream) = (self.client.clone(), self.cursor.stream);
         let caught_up = self.cursor.caught_up;
@@ -107,12 +109,12 @@ impl Reader {
         }
     }
 
-    async fn read(&mut self, wait: Duration) -> Result<Option<Record>, Error> {
+    async fn read(&mut self, wait: Duration) -> Result<Option<Entry>, Error> {
         let Self { client, cursor } = self;
         let mut attempts = None;
         loop {
-            if let Some(record) = cursor.ready.pop_front() {
-                return Ok(Some(record));
+            if let Some(entry) = cursor.ready.pop_front() {
+                return Ok(Some(entry));
             }
             if let Some(pass) = cursor.pass.take_if(|pass| cursor.position.next() >= pass.tail) {
                 cursor.caught_up = Some((pass.epoch, cursor.position.next()));
@@ -157,8 +159,8 @@ impl Cursor {
             None => log::page(view, pass, from).await?,
         };
         self.position.advance(&view.layout, &page);
-        self.seeking &= page.records.is_empty();
-        self.ready.extend(page.records);
+        self.seeking &= page.entries.is_empty();
+        self.ready.extend(page.entries);
         Ok(())
     }
 }

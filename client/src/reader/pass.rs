@@ -88,8 +88,8 @@ impl Position {
     }
 
     pub(super) fn advance(&mut self, layout: &Layout, page: &Page) {
-        let past_records = page.records.last().map(|record| record.offset.next());
-        self.firm = self.firm.max(page.end.min(layout.base)).max(past_records.unwrap_or_default());
+        let past_entries = page.entries.last().map(|entry| entry.offset.next());
+        self.firm = self.firm.max(page.end.min(layout.base)).max(past_entries.unwrap_or_default());
         self.claimed = Some((layout.epoch, page.end));
         self.new = false;
     }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::fetch::{Fetched, fetch, next_window};
 use super::pass::Pass;
-use super::{Page, Record, index};
+use super::{Entry, Page, index};
 use crate::client::open;
 use crate::echo::Echo;
 use crate::retry::Setback;
@@ -60,11 +60,11 @@ pub(super) async fn page(
             found.sweep(end).await?;
         }
     }
-    let records = found
+    let entries = found
         .slots
         .into_iter()
-        .filter_map(|(offset, slot)| Some(Record { offset, payload: slot?.1 }));
-    Ok(Page { records: records.collect(), end })
+        .filter_map(|(offset, slot)| Some(Entry { offset, payload: slot?.1 }));
+    Ok(Page { entries: entries.collect(), end })
 }
 
 /// The offsets of a page that have been settled.

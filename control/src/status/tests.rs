@@ -84,21 +84,15 @@ impl Mock {
         };
         let chains = vec![Chain::new(vec![id(HEAD), id(MIRROR)])];
         let layout = Layout {
-            format: milonga_wire::FORMAT,
-            why: String::new(),
-            cluster: ClusterId::named("test"),
-            origin: UnitId::from_bytes([0; 16]),
             epoch: EPOCH,
             base: Offset(25),
             sequencer: Some(Sequencer { address: at(1), process: status(1).process }),
             sequencers: vec![at(1), at(2)],
             copies: 2,
             min_copies: 2,
-            halt: None,
-            losses: 0,
-            write_offs: Vec::new(),
             members: [HEAD, MIRROR, SPARE].map(member).into(),
             extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+            ..Layout::of_one(ClusterId::named("test"), UnitId::from_bytes([0; 16]), at(1))
         };
         let servers = (1..=SPARE).map(|server| (at(server), status(server))).collect();
         Self { layout, servers, paused: Vec::new(), behind: Vec::new() }

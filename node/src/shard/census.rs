@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use milonga_wire::StreamId;
+use milonga_wire::{StreamId, Streams};
 
 use super::Shard;
 use crate::store::catalog::Catalog;
@@ -46,7 +46,7 @@ impl Shard {
         let limit = self.geometry().max_streams() * if owed { 2 } else { 1 };
         loop {
             let (known, new) = (&self.catalog.streams, &mut self.census.new);
-            let unknown: Vec<_> =
+            let unknown: Streams =
                 streams().filter(|id| !known.contains_key(id) && !new.contains(id)).collect();
             if unknown.is_empty() || known.len() + new.len() + unknown.len() <= limit {
                 new.extend(unknown);

@@ -49,7 +49,7 @@ impl Index {
     /// `records` is in order of offset, and `streams` in order of stream.
     pub(crate) fn new(
         records: &[Record],
-        streams: impl Iterator<Item = (StreamId, Vec<Offset>)>,
+        streams: impl Iterator<Item = (StreamId, impl Iterator<Item = Offset>)>,
     ) -> Self {
         let mut index = Self { slots: Vec::with_capacity(records.len()), ..Self::default() };
         for record in records {
@@ -68,13 +68,15 @@ impl Index {
                 checksum: record.checksum,
             });
         }
-        for (stream, offsets) in streams.filter(|(_, offsets)| !offsets.is_empty()) {
+        for (stream, offsets) in streams {
             let start = index.members.len();
-            let slots: Vec<_> =
-                offsets.into_iter().map(|offset| index.slot_from(offset) as u32).collect();
-            index.members.extend(slots);
-            index.members[start..].sort_unstable();
-            index.streams.push((stream, start as u32..index.members.len() as u32));
+            for offset in offsets {
+                index.members.push(index.slot_from(offset) as u32);
+            }
+            if index.members.len() > start {
+                index.members[start..].sort_unstable();
+                index.streams.push((stream, start as u32..index.members.len() as u32));
+            }
         }
         index
     }
@@ -234,6 +236,8 @@ impl Index {
 
 #[cfg(test)]
 mod tests {
+    use std::iter;
+
     use super::*;
 
     #[test]
@@ -241,9 +245,26 @@ mod tests {
         let decodes = |position, len| {
             let (offset, stamp) = (Offset(5), Stamp::Data(Epoch(1)));
             let record = Record { offset, stamp, linked: false, checksum: 0, position, len };
-            Index::decode(&Index::new(&[record], [].into_iter()).encode(), 8192).is_some()
+            Index::decode(
+                &Index::new(&[record], iter::empty::<(_, iter::Empty<_>)>()).encode(),
+                8192,
+            )
+            .is_some()
         };
         assert!(decodes(4096, 4096) && decodes(8192, 0));
         assert!(!decodes(4096, 4097) && !decodes(0, (1 << 30) - 1) && !decodes(u32::MAX, 1));
+    }
+
+    #[test]
+    fn an_entry_takes_16_bytes_of_memory_and_4_more_on_a_stream() {
+        let bytes = |entries: u64, linked: u64| {
+            let (stamp, checksum, position, len) = (Stamp::Data(Epoch(1)), 0, 0, 0);
+            let record = |offset| Record { offset, stamp, linked: true, checksum, position, len };
+            let records = Vec::from_iter((0..entries).map(Offset).map(record));
+            let stream = (StreamId::named("s"), (0..linked).map(Offset));
+            Index::new(&records, iter::once(stream)).bytes()
+        };
+        assert_eq!(bytes(2000, 1) - bytes(1000, 1), 1000 * 16);
+        assert_eq!(bytes(2000, 2000) - bytes(2000, 1000), 1000 * 4);
     }
 }

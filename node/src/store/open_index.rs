@@ -1,6 +1,6 @@
 //! The index of a segment that is still being written.
 
-use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -15,9 +15,19 @@ pub(crate) struct OpenIndex {
     records: Vec<Record>,
     /// The latest record of each offset.
     by_offset: HashMap<Offset, u32>,
-    by_stream: BTreeMap<StreamId, Vec<u32>>,
-    links: usize,
+    /// Each stream's last link. A list for each would be an allocation for most entries, when
+    /// streams are many.
+    by_stream: HashMap<StreamId, u32>,
+    links: Vec<Link>,
     tail: Offset,
+}
+
+/// One record's place on one stream.
+#[derive(Clone, Copy)]
+struct Link {
+    record: u32,
+    /// The stream's link before this one.
+    earlier: Option<u32>,
 }
 
 impl OpenIndex {
@@ -27,13 +37,21 @@ impl OpenIndex {
         self.by_offset.insert(record.offset, number);
         self.tail = self.tail.max(record.offset.next());
         for stream in streams {
-            let members = self.by_stream.entry(stream).or_default();
-            // An entry may name a stream twice, and must not then count twice towards a page.
-            if members.last() != Some(&number) {
-                members.push(number);
-                self.links += 1;
-            }
+            let link = self.links.len() as u32;
+            let earlier = self.by_stream.insert(stream, link);
+            self.links.push(Link { record: number, earlier });
         }
+    }
+
+    /// The records of a stream, the last first.
+    fn members(&self, stream: StreamId) -> impl Iterator<Item = u32> {
+        let link = |number: u32| self.links[number as usize];
+        let last = self.by_stream.get(&stream).copied().map(link);
+        // An entry may name a stream twice, and must not then count twice towards a page.
+        let mut later = None;
+        iter::successors(last, move |it| it.earlier.map(link))
+            .map(|link| link.record)
+            .filter(move |record| later.replace(*record) != Some(*record))
     }
 
     pub(crate) fn get(&self, offset: Offset) -> Option<Record> {
@@ -42,6 +60,7 @@ impl OpenIndex {
         Some(self.records[*number as usize])
     }
 
+    /// In no order.
     pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> {
         self.by_stream.keys().copied()
     }
@@ -49,8 +68,7 @@ impl OpenIndex {
     /// The streams of the entry at `offset`.
     pub(crate) fn streams_of(&self, offset: Offset) -> Vec<StreamId> {
         let Some(number) = self.by_offset.get(&offset) else { return Vec::new() };
-        let streams = self.by_stream.iter().filter(|(_, all)| all.binary_search(number).is_ok());
-        streams.map(|(stream, _)| *stream).collect()
+        self.streams().filter(|stream| self.members(*stream).any(|it| it == *number)).collect()
     }
 
     /// One past the highest offset.
@@ -62,12 +80,13 @@ impl OpenIndex {
     /// would give the segment more than `max_entries`.
     pub(crate) fn stored_len_with(&self, frame: Shape, max_entries: usize) -> Option<usize> {
         let entries = self.records.len() + frame.entries;
-        (entries <= max_entries).then(|| Index::max_len(entries, self.links + frame.links))
+        (entries <= max_entries).then(|| Index::max_len(entries, self.links.len() + frame.links))
     }
 
     fn latest(&self, number: u32) -> Option<&Record> {
+        let none_replaced = self.by_offset.len() == self.records.len();
         Some(&self.records[number as usize])
-            .filter(|record| self.by_offset[&record.offset] == number)
+            .filter(|record| none_replaced || self.by_offset[&record.offset] == number)
     }
 
     /// The entries in `range`, of one stream or of all, in no order.
@@ -82,14 +101,7 @@ impl OpenIndex {
         };
         match stream {
             _ if range.start >= self.tail => Vec::new(),
-            Some(stream) => self
-                .by_stream
-                .get(&stream)
-                .into_iter()
-                .flatten()
-                .copied()
-                .filter_map(listed)
-                .collect(),
+            Some(stream) => self.members(stream).filter_map(listed).collect(),
             None => (0..self.records.len() as u32).filter_map(listed).collect(),
         }
     }
@@ -99,12 +111,9 @@ impl OpenIndex {
         let latest = |number| self.latest(number).copied();
         let mut records: Vec<_> = (0..self.records.len() as u32).filter_map(latest).collect();
         records.sort_by_key(|record| record.offset);
-        let members = |numbers: &Vec<u32>| -> Vec<Offset> {
-            numbers.iter().filter_map(|number| Some(latest(*number)?.offset)).collect()
-        };
-        Index::new(
-            &records,
-            self.by_stream.iter().map(|(stream, numbers)| (*stream, members(numbers))),
-        )
+        let mut streams = Vec::from_iter(self.streams());
+        streams.sort_unstable();
+        let offsets = |stream| self.members(stream).filter_map(latest).map(|record| record.offset);
+        Index::new(&records, streams.into_iter().map(|stream| (stream, offsets(stream))))
     }
 }

@@ -8,21 +8,21 @@ use crate::value::Blob;
 
 /// A row, as `"row"`, or a super column in one, as `("row", "super")`.
 #[derive(Clone, Debug)]
-pub struct Scope(pub(super) Path);
+pub struct ColumnScope(pub(super) Path);
 
-impl From<&str> for Scope {
+impl From<&str> for ColumnScope {
     fn from(row: &str) -> Self {
         Self(Path { row: row.into(), group: None, name: None })
     }
 }
 
-impl From<(&str, &str)> for Scope {
+impl From<(&str, &str)> for ColumnScope {
     fn from((row, super_column): (&str, &str)) -> Self {
         Self(Path { row: row.into(), group: Some(super_column.into()), name: None })
     }
 }
 
-impl Scope {
+impl ColumnScope {
     fn column(&self, name: &str) -> Path {
         Path { name: Some(name.into()), ..self.0.clone() }
     }
@@ -30,16 +30,16 @@ impl Scope {
 
 /// Writes to any rows of a table, which are applied together, in order.
 ///
-/// Without [`Batch::replace`], batches give the same result in any order, however often each is
+/// Without [`ColumnBatch::replace`], batches give the same result in any order, however often each is
 /// applied.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Batch {
+pub struct ColumnBatch {
     timestamp: i64,
     pub(super) writes: Vec<Write>,
 }
 
-impl Batch {
+impl ColumnBatch {
     /// A batch whose writes have this timestamp.
     pub fn at(timestamp: i64) -> Self {
         Self { timestamp, writes: Vec::new() }
@@ -61,17 +61,17 @@ impl Batch {
     }
 
     /// Sets a column.
-    pub fn put(self, scope: impl Into<Scope>, name: &str, value: impl Into<Vec<u8>>) -> Self {
+    pub fn put(self, scope: impl Into<ColumnScope>, name: &str, value: impl Into<Vec<u8>>) -> Self {
         self.with(scope.into().column(name), Action::Put(Blob(value.into())))
     }
 
     /// Deletes a column.
-    pub fn delete(self, scope: impl Into<Scope>, name: &str) -> Self {
+    pub fn delete(self, scope: impl Into<ColumnScope>, name: &str) -> Self {
         self.with(scope.into().column(name), Action::Delete)
     }
 
     /// Deletes a row or a super column: all that it has or will get, at or below the timestamp.
-    pub fn delete_all(self, scope: impl Into<Scope>) -> Self {
+    pub fn delete_all(self, scope: impl Into<ColumnScope>) -> Self {
         self.with(scope.into().0, Action::Delete)
     }
 
@@ -79,7 +79,7 @@ impl Batch {
     /// or a delete with this one. Of two with one timestamp, the later in the log wins whole.
     pub fn replace<'a, V: Into<Vec<u8>>>(
         self,
-        scope: impl Into<Scope>,
+        scope: impl Into<ColumnScope>,
         columns: impl IntoIterator<Item = (&'a str, V)>,
     ) -> Self {
         let scope = scope.into();

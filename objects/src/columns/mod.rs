@@ -10,11 +10,22 @@ use std::marker::PhantomData;
 
 use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
 
-pub use self::batch::{Batch, Scope};
+pub use self::batch::{ColumnBatch, ColumnScope};
 use self::view::{Cells, Change, Update};
 
 /// A table of rows. Each column keeps only its winner: the higher timestamp, on a tie a delete, and
 /// then the greater value as unsigned bytes. Transactions conflict by row.
+///
+/// ```no_run
+/// # use milonga_objects::{ColumnBatch, Columns, ColumnsError, Runtime};
+/// # async fn example(runtime: Runtime) -> Result<(), ColumnsError> {
+/// let users: Columns = runtime.open("users").await?;
+/// let batch = ColumnBatch::now().put("u7", "city", "Rosario").delete(("u7", "phones"), "old");
+/// users.write(batch).await?;
+/// let columns = users.get("u7").await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Columns {
     handle: Handle<Cells>,
     types: PhantomData<()>,
@@ -51,8 +62,8 @@ pub enum ColumnsError {
 impl Columns {
     /// The live columns of a row or a super column: those in no super column first, and each lot in
     /// the order of their names' bytes.
-    pub async fn get(&self, scope: impl Into<Scope>) -> Result<Vec<Column>, Error> {
-        let Scope(path) = scope.into();
+    pub async fn get(&self, scope: impl Into<ColumnScope>) -> Result<Vec<Column>, Error> {
+        let ColumnScope(path) = scope.into();
         self.handle.read_keys(&Keys::one(path.row_key()), |cells| cells.columns(&path)).await
     }
 
@@ -60,16 +71,16 @@ impl Columns {
     pub async fn get_in(
         &self,
         transaction: &mut Transaction,
-        scope: impl Into<Scope>,
+        scope: impl Into<ColumnScope>,
     ) -> Result<Vec<Column>, Error> {
-        let Scope(path) = scope.into();
+        let ColumnScope(path) = scope.into();
         transaction
             .read(&self.handle, &Keys::one(path.row_key()), |cells| cells.columns(&path))
             .await
     }
 
     /// Applies a batch, and says of each write whether it won. One that is there already has.
-    pub async fn write(&self, batch: Batch) -> Result<Vec<bool>, ColumnsError> {
+    pub async fn write(&self, batch: ColumnBatch) -> Result<Vec<bool>, ColumnsError> {
         self.change(Change::Write(batch.writes)).await
     }
 
@@ -78,7 +89,7 @@ impl Columns {
     pub async fn write_in(
         &self,
         transaction: &mut Transaction,
-        batch: Batch,
+        batch: ColumnBatch,
     ) -> Result<Vec<bool>, ColumnsError> {
         let update = Update(Change::Write(batch.writes));
         let rows = Cells::keys(&update);

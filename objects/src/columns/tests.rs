@@ -3,7 +3,7 @@ use milonga_runtime::encoding::encode;
 
 use super::*;
 
-fn apply(cells: &mut Cells, batch: Batch) -> Result<Vec<bool>, i64> {
+fn apply(cells: &mut Cells, batch: ColumnBatch) -> Result<Vec<bool>, i64> {
     cells.apply(Update(Change::Write(batch.writes)), Place::PENDING)
 }
 
@@ -13,16 +13,17 @@ fn show(cells: &Cells, row: &str) -> String {
         let group = super_column.map_or(String::new(), |group| group + "/");
         format!("{group}{name}={}@{timestamp}", value.escape_ascii())
     };
-    Vec::from_iter(cells.columns(&Scope::from(row).0).into_iter().map(show)).join(" ")
+    Vec::from_iter(cells.columns(&ColumnScope::from(row).0).into_iter().map(show)).join(" ")
 }
 
 #[test]
 fn the_higher_timestamp_wins_then_a_delete_and_then_the_greater_unsigned_value() {
     let mut cells = Cells::default();
-    let ties = Batch::at(-1).put("r", "a", [0x7f]).put("r", "a", [0x80]).put("r", "a", [0x7f, 0]);
+    let ties =
+        ColumnBatch::at(-1).put("r", "a", [0x7f]).put("r", "a", [0x80]).put("r", "a", [0x7f, 0]);
     assert_eq!(apply(&mut cells, ties), Ok(vec![true, true, false]));
     assert_eq!(show(&cells, "r"), r"a=\x80@-1");
-    let later = Batch::at(1).delete("r", "a").put("r", "a", "x").then_at(2).put("r", "a", "");
+    let later = ColumnBatch::at(1).delete("r", "a").put("r", "a", "x").then_at(2).put("r", "a", "");
     assert_eq!(apply(&mut cells, later), Ok(vec![true, false, true]));
     assert_eq!(show(&cells, "r"), "a=@2");
 }
@@ -30,20 +31,21 @@ fn the_higher_timestamp_wins_then_a_delete_and_then_the_greater_unsigned_value()
 #[test]
 fn a_delete_of_a_row_or_super_column_hides_all_at_or_below_it_and_nothing_beside_it() {
     let mut cells = Cells::default();
-    let mut batch = Batch::at(5).put("r", "a", "1").put(("r", "s"), "b", "2");
+    let mut batch = ColumnBatch::at(5).put("r", "a", "1").put(("r", "s"), "b", "2");
     batch = batch.put(("r", "s\0"), "c", "3").put("r\0", "列", "4");
     batch = batch.then_at(7).put(("r", "s"), "d", "5").then_at(5).delete_all(("r", "s"));
     apply(&mut cells, batch).unwrap();
     assert_eq!(show(&cells, "r"), "a=1@5 s/d=5@7 s\0/c=3@5");
-    let late = Batch::at(6).delete_all("r").put(("r", "t"), "e", "6");
+    let late = ColumnBatch::at(6).delete_all("r").put(("r", "t"), "e", "6");
     assert_eq!(apply(&mut cells, late), Ok(vec![true, false]));
     assert_eq!([show(&cells, "r"), show(&cells, "r\0")], ["s/d=5@7", "列=4@5"]);
 }
 
-fn draw(rng: &mut Rng) -> Batch {
-    (0..rng.usize(1..4)).fold(Batch::at(0), |batch, _| {
+fn draw(rng: &mut Rng) -> ColumnBatch {
+    (0..rng.usize(1..4)).fold(ColumnBatch::at(0), |batch, _| {
         let [row, group, name] = [(); 3].map(|()| ["", "a", "a\0"][rng.usize(..3)]);
-        let scope = if rng.bool() { Scope::from(row) } else { Scope::from((row, group)) };
+        let scope =
+            if rng.bool() { ColumnScope::from(row) } else { ColumnScope::from((row, group)) };
         let batch = batch.then_at(rng.i64(-2..3));
         match rng.u8(..8) {
             0 => batch.delete_all(scope),
@@ -58,7 +60,7 @@ fn batches_leave_the_same_bytes_in_any_order_however_often_they_are_applied() {
     let mut rng = Rng::with_seed(0);
     for _ in 0..500 {
         let mut batches = Vec::from_iter((0..rng.usize(..20)).map(|_| draw(&mut rng)));
-        let result = |batches: &[Batch]| {
+        let result = |batches: &[ColumnBatch]| {
             let mut cells = Cells::default();
             batches.iter().for_each(|batch| drop(apply(&mut cells, batch.clone())));
             encode(&cells).unwrap()
@@ -73,19 +75,19 @@ fn batches_leave_the_same_bytes_in_any_order_however_often_they_are_applied() {
 #[test]
 fn a_replacement_wins_or_loses_whole() {
     let mut cells = Cells::default();
-    let mut batch = Batch::at(5).replace("r", [("a", "9"), ("b", "1")]);
+    let mut batch = ColumnBatch::at(5).replace("r", [("a", "9"), ("b", "1")]);
     batch = batch.replace("r", [("a", "1"), ("c", "9")]).then_at(4).put("r", "d", "late");
     batch = batch.replace("r", [("e", "late")]);
     assert_eq!(apply(&mut cells, batch), Ok(vec![true, true, false, false]));
     assert_eq!(show(&cells, "r"), "a=1@5 c=9@5");
-    let deleted = Batch::at(6).delete("r", "a").replace("r", [("f", "tie")]);
+    let deleted = ColumnBatch::at(6).delete("r", "a").replace("r", [("f", "tie")]);
     assert_eq!(apply(&mut cells, deleted), Ok(vec![true, false]));
 }
 
 #[test]
 fn a_horizon_drops_only_the_tombstones_below_it_and_refuses_a_batch_whole() {
     let horizon = |cells: &mut Cells, at| cells.apply(Update(Change::Horizon(at)), Place::PENDING);
-    let kept = Batch::at(1).put("r", "a", "1").then_at(5).delete("r", "b");
+    let kept = ColumnBatch::at(1).put("r", "a", "1").then_at(5).delete("r", "b");
     let (mut cells, mut expected) = (Cells::default(), Cells::default());
     apply(&mut cells, kept.clone().then_at(4).delete("r", "c").delete_all("gone")).unwrap();
     apply(&mut expected, kept).unwrap();
@@ -93,7 +95,7 @@ fn a_horizon_drops_only_the_tombstones_below_it_and_refuses_a_batch_whole() {
     horizon(&mut cells, 5).unwrap();
     assert_eq!(horizon(&mut cells, 4), Err(5));
     assert_eq!(
-        apply(&mut cells, Batch::at(9).put("r", "d", "").then_at(4).put("r", "c", "")),
+        apply(&mut cells, ColumnBatch::at(9).put("r", "d", "").then_at(4).put("r", "c", "")),
         Err(5)
     );
     assert_eq!(encode(&cells), encode(&expected));

@@ -1,7 +1,8 @@
 //! Leases: what an object lends to a process for as long as that process shows that it lives.
 //!
 //! An object keeps [`Leases`] in its view, and implements [`Leased`]. A holder renews through a
-//! [`Tenure`], and anyone who wants a dead holder gone runs [`police`] or [`outlast`].
+//! [`Tenure`], and anyone who wants a dead holder gone runs [`expire_overdue`] or
+//! [`expire_unless_renewed`].
 //!
 //! - An expiry is an update that names the last renewal its writer saw, and loses to a later one.
 //!   So all views agree on who holds what, and none reads a clock.
@@ -24,7 +25,7 @@ use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::keeper::Keeper;
-pub use self::observer::{outlast, police};
+pub use self::observer::{expire_overdue, expire_unless_renewed};
 pub use self::table::{Expiry, LeaseId, Leases};
 pub use self::tenure::{Lapse, Tenure};
 
@@ -70,10 +71,10 @@ pub(crate) async fn outwait<T, F: Future<Output = Result<T, Error>>>(
     }
 }
 
-/// [`police`], in a task of its own.
+/// [`expire_overdue`], in a task of its own.
 pub(crate) fn patrol<O: Leased>(object: &Handle<O>) -> AbortOnDropHandle<Error> {
     let object = object.clone();
-    AbortOnDropHandle::new(tokio::spawn(async move { police(&object).await }))
+    AbortOnDropHandle::new(tokio::spawn(async move { expire_overdue(&object).await }))
 }
 
 pub(crate) fn check_ttl(ttl: Duration) -> Result<(), String> {
@@ -96,7 +97,7 @@ impl LeaseId {
         object: &Handle<O>,
     ) -> Result<bool, Error> {
         let stands = |view: &O| view.leases().get(self).is_some();
-        let stands = transaction.read_committed(object, &self.key(), stands).await?;
+        let stands = transaction.read_without_pending(object, &self.key(), stands).await?;
         if !stands {
             transaction.abort(Error::Aborted(format!("a lease on {:?} has ended", object.name())));
         }

@@ -15,7 +15,7 @@ const RETRY: Duration = Duration::from_millis(100);
 
 /// Expires the object's leases as they run out, for as long as it is polled. Any number of
 /// processes may do so at once. It outlasts failures of the log, and ends only with the handle.
-pub async fn police<O: Leased>(object: &Handle<O>) -> Error {
+pub async fn expire_overdue<O: Leased>(object: &Handle<O>) -> Error {
     let mut timers = Timers::default();
     let terms = |view: &O| Some(view.leases().terms().collect()).filter(|t: &Vec<_>| !t.is_empty());
     let mut plan = None;
@@ -36,7 +36,10 @@ pub async fn police<O: Leased>(object: &Handle<O>) -> Error {
 /// Watches one lease until it is renewed or has ended, expires it if it runs out first, and says
 /// whether it has ended. This is for a caller that will not stay, so that a dead holder does not
 /// keep out one such caller after another.
-pub async fn outlast<O: Leased>(object: &Handle<O>, lease: LeaseId) -> Result<bool, Error> {
+pub async fn expire_unless_renewed<O: Leased>(
+    object: &Handle<O>,
+    lease: LeaseId,
+) -> Result<bool, Error> {
     let (mut timers, term) = (Timers::default(), |view: &O| view.leases().term(lease));
     let Some(first) = object.read(term).await? else { return Ok(true) };
     loop {

@@ -15,6 +15,23 @@ pub use self::writer::LedgerWriter;
 
 /// Entries that are numbered from zero, as in BookKeeper. They stay in the log, and the view holds
 /// only a sparse index. [`Runtime::delete`] frees their space.
+///
+/// ```no_run
+/// # use milonga_objects::{Ledger, LedgerError, Runtime};
+/// # async fn example(runtime: Runtime) -> Result<(), LedgerError> {
+/// let mut writer = Ledger::create(&runtime, "edits").await?.writer().await?;
+/// writer.add("mkdir /a").await?;
+///
+/// // In the successor.
+/// let ledger: Ledger = runtime.open_existing("edits").await?;
+/// ledger.recover().await?;
+/// let mut edits = ledger.read(..).await?;
+/// while let Some((number, edit)) = edits.next().await? {
+///     println!("{number}: {edit:?}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub struct Ledger {
     handle: Handle<Book>,
     types: PhantomData<()>,

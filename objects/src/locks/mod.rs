@@ -24,6 +24,22 @@ use crate::lease::{self, LeaseId};
 type Patrol = OnceLock<AbortOnDropHandle<Error>>;
 
 /// A table of locks, each known by its name. Callers are served in the order that they asked.
+///
+/// ```no_run
+/// # use milonga_objects::{Counter, LockError, Locks, Runtime};
+/// # async fn example(runtime: Runtime, runs: Counter) -> Result<(), LockError> {
+/// let locks: Locks = runtime.open("locks").await?;
+/// let guard = locks.acquire("nightly").await?;
+/// runtime
+///     .transact(async |tx| {
+///         guard.require_in(tx).await?;
+///         Ok::<_, LockError>(runs.add_in(tx, 1)?)
+///     })
+///     .await?;
+/// guard.release().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Locks {
     handle: Handle<Table>,
@@ -71,6 +87,7 @@ pub struct LockClaim {
 
 impl Locks {
     /// The handle beneath, for checkpoints and history.
+    /// Its view, update and output types are not part of the stable interface.
     pub fn handle(&self) -> &Handle<Table> {
         &self.handle
     }
@@ -105,7 +122,7 @@ impl Locks {
     ) -> Result<Option<LockGuard>, LockError> {
         let request = request.into();
         let asked = match self.ask(&request, false).await? {
-            Err(blockers) if outlast(&self.handle, &blockers).await? => {
+            Err(blockers) if expire_unless_renewed(&self.handle, &blockers).await? => {
                 self.ask(&request, false).await?
             }
             asked => asked,
@@ -166,9 +183,10 @@ impl Locks {
 }
 
 /// Says whether all these claims end before any is renewed.
-async fn outlast(handle: &Handle<Table>, claims: &[LeaseId]) -> Result<bool, Error> {
-    let mut watches =
-        FuturesUnordered::from_iter(claims.iter().map(|id| lease::outlast(handle, *id)));
+async fn expire_unless_renewed(handle: &Handle<Table>, claims: &[LeaseId]) -> Result<bool, Error> {
+    let mut watches = FuturesUnordered::from_iter(
+        claims.iter().map(|id| lease::expire_unless_renewed(handle, *id)),
+    );
     while let Some(has_ended) = watches.next().await {
         if !has_ended? {
             return Ok(false);

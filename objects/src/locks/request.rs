@@ -15,6 +15,7 @@ const MAX_LOCKS: usize = 1024;
 /// How a lock is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum LockMode {
     /// Beside any others who share it.
     Shared,

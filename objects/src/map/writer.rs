@@ -50,8 +50,9 @@ impl<K, V> MapWriter<K, V> {
         &mut self,
         update: Result<Update, Error>,
     ) -> impl Future<Output = Result<(), Error>> + use<K, V> {
-        let sent =
-            update.map(|update| self.writer.send(update)).inspect_err(|_| self.writer.abort());
+        let sent = update
+            .map(|update| self.writer.send(update))
+            .inspect_err(|_| self.writer.refuse_more());
         async { sent?.await.map(drop) }
     }
 }

@@ -42,7 +42,7 @@ impl BitOr for Rights {
 /// Who a caller is, or whom an ACL names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
-    /// `world`, `auth`, `digest` or `ip`.
+    /// `world`, `auth`, `digest`, `ip` or `super`.
     pub scheme: String,
     /// `anyone`; nothing; a user and a hash; an address, which in an ACL can have a prefix length.
     pub id: String,

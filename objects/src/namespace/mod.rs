@@ -3,12 +3,15 @@
 //! ```no_run
 //! use std::time::Duration;
 //!
-//! use milonga_objects::namespace::{Error, Lifetime, Mode};
+//! use milonga_objects::namespace::{Error, Lifetime, Mode, Refusal};
 //! use milonga_objects::{Namespace, Runtime};
 //!
 //! # async fn example(runtime: Runtime) -> Result<(), Error> {
 //! let tree: Namespace = runtime.open("zookeeper").await?;
-//! tree.create("/voters", "", Mode::default()).await?;
+//! match tree.create("/voters", "", Mode::default()).await {
+//!     Ok(_) | Err(Error::Refused { why: Refusal::NodeExists, .. }) => {}
+//!     Err(error) => return Err(error),
+//! }
 //!
 //! let session = tree.session(Duration::from_secs(10)).await?;
 //! let mode = Mode::new(Lifetime::Ephemeral).sequential();
@@ -78,6 +81,7 @@ impl Open for Namespace {
 
 impl Namespace {
     /// The handle beneath, for checkpoints and history.
+    /// Its view, update and output types are not part of the stable interface.
     pub fn handle(&self) -> &Handle<View> {
         &self.handle
     }

@@ -116,6 +116,8 @@ impl<'a> Node<'a> {
     }
 
     /// The node, if the caller has any of these rights to it.
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub fn open_to(self, caller: &[Identity], wanted: Rights) -> Result<Self, Refusal> {
         if self.acl.permits(caller, wanted) { Ok(self) } else { Err(Refusal::NoAuth) }
     }

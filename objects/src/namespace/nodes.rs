@@ -89,6 +89,8 @@ impl Nodes {
     }
 
     /// How many nodes are ephemeral.
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub fn ephemerals(&self) -> usize {
         self.owned.len()
     }

@@ -126,6 +126,8 @@ impl Effect {
     }
 
     /// If the node was created or deleted, its parent's ACL.
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
     pub fn parent_acl(&self) -> Option<Acl<'_>> {
         matches!(self.action, Action::Created | Action::Deleted).then_some(Acl(&self.parent_acl))
     }

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Attachment, Output, Update};
 use super::{Error, Namespace, Refusal, View, conflict};
-use crate::lease::{Lapse, LeaseId, Tenure, check_ttl, police};
+use crate::lease::{Lapse, LeaseId, Tenure, check_ttl, expire_overdue};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
 ///
@@ -52,7 +52,7 @@ async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: Cancella
     tokio::select! {
         biased;
         () = renew => {}
-        _ = police(&namespace) => {}
+        _ = expire_overdue(&namespace) => {}
     }
 }
 
@@ -73,12 +73,16 @@ impl Session {
         }
     }
 
-    /// Lets a transaction, on any objects, commit only while the session stands.
-    pub async fn guard(&self, transaction: &mut Transaction) -> Result<(), Error> {
+    /// Lets a transaction, on any objects, commit only while the session stands. If that has
+    /// ended already, the transaction is aborted.
+    pub async fn require_in(&self, transaction: &mut Transaction) -> Result<(), Error> {
         let admits = |view: &View| view.admits(self.attachment);
         let admitted =
-            transaction.read_committed(&self.handle, &conflict::sessions(), admits).await?;
-        admitted.map_err(|why: Refusal| Error::refused(why, "/"))
+            transaction.read_without_pending(&self.handle, &conflict::sessions(), admits).await?;
+        admitted.map_err(|why: Refusal| {
+            transaction.abort(milonga_runtime::Error::Aborted(why.to_string()));
+            Error::refused(why, "/")
+        })
     }
 
     /// Ends the session now, and deletes its ephemeral nodes.

@@ -74,7 +74,7 @@ impl Namespace {
 
     /// The view, with the transaction's own updates.
     async fn draft(&self, transaction: &mut Transaction, keys: &Keys) -> Result<View, Error> {
-        let mut draft = transaction.read_committed(&self.handle, keys, View::clone).await?;
+        let mut draft = transaction.read_without_pending(&self.handle, keys, View::clone).await?;
         for update in transaction.pending(&self.handle, &Keys::all())? {
             draft.apply(update?, Place::PENDING);
         }

@@ -6,15 +6,15 @@ use tokio::time::sleep;
 
 use super::record::{Update, wall_clock};
 use super::{Error, Namespace, Nodes};
-use crate::lease::{is_passing, police};
+use crate::lease::{expire_overdue, is_passing};
 
 /// A sweep takes no more paths once they have this many bytes. The rest follow at once.
 const SWEEP_BYTES: usize = 64 << 10;
 
 impl Namespace {
-    /// Expires sessions as they run out, and [sweeps](Namespace::sweep) at this interval, for as
-    /// long as it is polled. Gateways do this, and any number of processes may. It outlasts
-    /// failures of the log.
+    /// Expires sessions as they run out, and at this interval deletes the container and TTL nodes
+    /// that are due, for as long as it is polled. Gateways do this, and any number of processes
+    /// may. It outlasts failures of the log.
     pub async fn upkeep(&self, sweep_interval: Duration) -> Error {
         let sweeps = async {
             loop {
@@ -28,13 +28,13 @@ impl Namespace {
         };
         tokio::select! {
             biased;
-            error = police(&self.handle) => error.into(),
+            error = expire_overdue(&self.handle) => error.into(),
             error = sweeps => error,
         }
     }
 
-    /// Deletes the container and TTL nodes that are due. A node that changes meanwhile stays.
-    pub async fn sweep(&self) -> Result<(), Error> {
+    /// A node that changes meanwhile stays.
+    async fn sweep(&self) -> Result<(), Error> {
         let time = wall_clock();
         loop {
             let paths = self.handle.read(|view| first_due(view.nodes(), time)).await?;

@@ -26,6 +26,25 @@ use crate::{Like, lease};
 
 /// Messages that workers claim and acknowledge. Those of one group run one at a time, in order,
 /// across all processes. Other groups, and messages with none, run beside them.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use milonga_objects::{Counter, Envelope, Queue, QueueError, Runtime};
+/// # async fn example(runtime: Runtime, total: Counter) -> Result<(), QueueError> {
+/// let payments: Queue<i64> = runtime.open("payments").await?;
+/// payments.push(Envelope::group("account 7").key("invoice 12"), &250).await?;
+///
+/// let worker = payments.worker(Duration::from_secs(10))?;
+/// let delivery = worker.claim().await?;
+/// runtime
+///     .transact(async |tx| {
+///         total.add_in(tx, delivery.body()?)?;
+///         delivery.ack_in(tx).await
+///     })
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Queue<T> {
     handle: Handle<Work>,
     types: PhantomData<fn() -> T>,
@@ -40,6 +59,9 @@ pub enum QueueError {
     /// The claim on the message with this id ran out, and the answer was refused.
     #[error("the claim on message {0} ran out, so it is delivered again")]
     Lost(u64),
+    /// [`Worker::stop`] was called.
+    #[error("the worker has been stopped")]
+    Stopped,
     /// No dead letter has this id.
     #[error("message {0} is not a dead letter")]
     NotDead(u64),
@@ -122,9 +144,9 @@ impl<T> Queue<T> {
         Ok(transaction.write(&self.handle, push)?)
     }
 
-    /// A pusher whose messages keep the order sent, without waiting for one another.
-    pub fn ordered(&self) -> Result<Pusher<T>, Error> {
-        Ok(Pusher { updates: self.handle.ordered()?, types: PhantomData })
+    /// A writer whose messages keep the order sent, without waiting for one another.
+    pub fn ordered(&self) -> Result<QueueWriter<T>, Error> {
+        Ok(QueueWriter { updates: self.handle.ordered()?, types: PhantomData })
     }
 
     /// A worker whose claims outlast it by `ttl`, from 10 ms to a day.
@@ -163,12 +185,12 @@ impl<T> Queue<T> {
 
 /// Pushes messages once each, in the order of the calls. After a failure it takes no more.
 #[derive(Debug)]
-pub struct Pusher<T> {
+pub struct QueueWriter<T> {
     updates: OrderedWriter<Work>,
     types: PhantomData<fn(T)>,
 }
 
-impl<T> Pusher<T> {
+impl<T> QueueWriter<T> {
     /// Queues a message during this call, and gives a future of its id.
     pub fn push<B: Serialize + ?Sized>(
         &mut self,
@@ -178,7 +200,7 @@ impl<T> Pusher<T> {
     where
         T: Like<B>,
     {
-        let push = envelope.seal(body).inspect_err(|_| self.updates.abort());
+        let push = envelope.seal(body).inspect_err(|_| self.updates.refuse_more());
         let answer = push.map(|push| self.updates.send(push));
         async { Ok(pushed(answer?.await?)) }
     }

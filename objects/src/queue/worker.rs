@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Delivery;
 use super::view::{Answer, Change, Update, Work};
+use super::{Delivery, QueueError};
 use crate::lease::{self, Keeper};
 
 /// Claims the messages of a [`Queue`](super::Queue). While it lives, it also takes back those of
@@ -63,8 +63,8 @@ impl<T> Worker<T> {
     /// Waits for a message, without polling and through any failure of the log.
     ///
     /// If the future is dropped just as it gets one, that is delivered again when its claim runs out.
-    pub async fn claim(&self) -> Result<Delivery<T>, Error> {
-        self.next(false).await?.ok_or(Error::Closed)
+    pub async fn claim(&self) -> Result<Delivery<T>, QueueError> {
+        self.next(false).await?.ok_or(QueueError::Stopped)
     }
 
     /// The same, but it gives none once no message is ready, claimed or due for a retry.
@@ -72,7 +72,7 @@ impl<T> Worker<T> {
         self.next(true).await
     }
 
-    /// Has every claim that waits, now or later, give none or [`Error::Closed`]. Unlike dropping
+    /// Has every claim that waits, now or later, give none or [`QueueError::Stopped`]. Unlike dropping
     /// them, it loses no message that is on its way.
     pub fn stop(&self) {
         self.shared.stopped.cancel();

@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use milonga_wire::Streams;
 use smallvec::SmallVec;
 
-use crate::ids::{Cursor, ObjectId, Origin, Position, Streams, Ticket};
+use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};
 use crate::key_index::KeyIndex;
 use crate::keys::Packed;
 use crate::record::Verdict;

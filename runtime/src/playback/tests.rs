@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use milonga_wire::Streams;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::ids::{Slot, Streams};
+use crate::ids::Slot;
 use crate::record::{Order, Read, Write};
 use crate::{Keys, Object, encoding};
 

@@ -44,6 +44,19 @@ type Offers = Mutex<BTreeMap<ObjectId, Offer>>;
 ///
 /// With TLS it answers every certificate that may read the log. Without, it answers whoever can
 /// reach its address.
+///
+/// ```no_run
+/// # use milonga_runtime::{Error, Handle, Object, Runtime};
+/// # async fn example<O: Object>(runtime: Runtime) -> Result<(), Error> {
+/// // The host. Others must be able to reach it under this name.
+/// let server = runtime.listen("10.0.0.5:7500").await?;
+/// server.offer(&runtime.open::<Handle<O>>("stock").await?).await?;
+///
+/// // Any other process, which finds the offer in the log.
+/// let stock: Handle<O> = runtime.open_remote("stock").await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Server {
     runtime: Runtime,
     address: Address,

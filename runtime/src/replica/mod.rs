@@ -12,13 +12,14 @@ use std::sync::{Arc, RwLock, RwLockReadGuard};
 
 use futures_util::future::try_join_all;
 use milonga_client::Offset;
+use milonga_wire::Streams;
 use smallvec::smallvec;
 
 pub(crate) use self::calls::Calls;
 pub(crate) use self::registry::{Lease, Registry, Role};
 use crate::appender::Notice;
 use crate::core::Core;
-use crate::ids::{ObjectId, Position, Streams};
+use crate::ids::{ObjectId, Position};
 use crate::playback::{Blank, Decision, Owed, Playback, Played, Typed};
 use crate::record::{Body, Chore, Commit, Encoded, Record, Verdict};
 use crate::signal::{Changes, Signal};

@@ -91,7 +91,7 @@ impl Transaction {
     ///
     /// With [`Transaction::pending`], this lets an object read its own writes more cheaply than
     /// [`Transaction::read`] can.
-    pub async fn read_committed<O: Object, R>(
+    pub async fn read_without_pending<O: Object, R>(
         &mut self,
         object: &Handle<O>,
         keys: &Keys,

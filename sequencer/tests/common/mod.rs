@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use milonga_wire::limits::BACKPOINTERS;
 use milonga_wire::{
-    Backpointers, Chain, ClusterId, Epoch, Extent, Layout, Member, MemberState, Offset, ProcessId,
-    Reply, Sequencer, StreamId, UnitId,
+    Backpointers, ClusterId, Epoch, Layout, Offset, ProcessId, Reply, Sequencer, StreamId, UnitId,
 };
 
 pub(crate) const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);
@@ -21,31 +20,11 @@ pub(crate) const fn stream(number: u128) -> StreamId {
 }
 
 pub(crate) fn layout(epoch: u64, base: Offset, process: ProcessId) -> Arc<Layout> {
-    let member = Member {
-        id: UNIT,
-        node: "127.0.0.1:1".parse().unwrap(),
-        rack: String::new(),
-        path: String::new(),
-        spare: false,
-        draining: false,
-        state: MemberState::Current,
-    };
     Arc::new(Layout {
-        format: milonga_wire::FORMAT,
-        why: String::new(),
-        cluster: CLUSTER,
-        origin: UnitId::from_bytes([0; 16]),
         epoch: Epoch(epoch),
         base,
         sequencer: Some(Sequencer { address: "127.0.0.1:2".parse().unwrap(), process }),
-        sequencers: Vec::new(),
-        copies: 1,
-        min_copies: 1,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
-        members: vec![member],
-        extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],
+        ..Layout::of_one(CLUSTER, UNIT, "127.0.0.1:1".parse().unwrap())
     })
 }
 

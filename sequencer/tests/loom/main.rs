@@ -57,13 +57,18 @@ fn issuer() -> Arc<Issuer> {
 }
 
 fn claim(count: u32, streams: &[StreamId]) -> Claim {
-    Claim { count, streams: streams.to_vec() }
+    Claim { count, streams: streams.into() }
+}
+
+fn replies(issuer: &Issuer, claims: &[Claim]) -> Vec<Reply> {
+    let mut replies = Vec::new();
+    issuer.grant(claims, &mut News::new(), &mut |reply| replies.push(reply));
+    replies
 }
 
 fn take(issuer: &Issuer, claims: &[Claim]) -> Vec<Token> {
-    let replies = issuer.grant(claims, &mut News::new());
     let token = |(claim, reply): (&Claim, _)| Token::new(claim.count, &claim.streams, reply);
-    claims.iter().zip(replies).map(token).collect()
+    claims.iter().zip(replies(issuer, claims)).map(token).collect()
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn no_wake_up_is_lost(topic: Topic, earlier: u64, grants: u64) {
         (0..earlier).for_each(|_| drop(take(&issuer, &[claim(1, &[A])])));
         let follower = spawn(&issuer, move |issuer| issuer.watch(topic, FOLLOWER));
         let mut news = News::new();
-        (0..grants).for_each(|_| drop(issuer.grant(&[claim(1, &[A])], &mut news)));
+        (0..grants).for_each(|_| issuer.grant(&[claim(1, &[A])], &mut news, &mut drop));
         if follower.join().unwrap() != issuer.tail(topic) {
             assert!(news.get(&FOLLOWER).is_some_and(|topics| topics.contains(&topic)));
         }
@@ -158,7 +163,7 @@ fn cores_that_race_to_add_the_last_stream_are_both_served() {
         let mut tokens = take(&issuer, &[claim(1, &[A])]);
         tokens.extend(other.join().unwrap());
         History::check(tokens);
-        assert_eq!(issuer.grant(&[claim(1, &[B])], &mut News::new()), [Refusal::Full.into()]);
+        assert_eq!(replies(&issuer, &[claim(1, &[B])]), [Refusal::Full.into()]);
     });
 }
 

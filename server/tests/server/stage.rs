@@ -43,32 +43,9 @@ pub(crate) fn release() -> Request {
 
 /// A valid layout, of a little over `padding` bytes.
 pub(crate) fn layout(epoch: u64, padding: usize) -> Layout {
-    let member = Member {
-        id: UNIT,
-        node: "127.0.0.1:1".parse().unwrap(),
-        rack: String::new(),
-        path: "x".repeat(padding),
-        spare: false,
-        draining: false,
-        state: MemberState::Current,
-    };
-    Layout {
-        format: milonga_wire::FORMAT,
-        why: String::new(),
-        cluster: CLUSTER,
-        origin: UnitId::from_bytes([0; 16]),
-        epoch: Epoch(epoch),
-        base: Offset(0),
-        sequencer: None,
-        sequencers: Vec::new(),
-        copies: 1,
-        min_copies: 1,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
-        members: vec![member],
-        extents: vec![Extent { start: Offset(0), stripe: 1, chains: vec![Chain::new(vec![UNIT])] }],
-    }
+    let mut layout = Layout::of_one(CLUSTER, UNIT, "127.0.0.1:1".parse().unwrap());
+    layout.members[0].path = "x".repeat(padding);
+    Layout { epoch: Epoch(epoch), ..layout }
 }
 
 /// Does all of its work on the last core, as a node does on a shard's.

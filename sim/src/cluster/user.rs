@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use milonga_client::{Client, Config, Error, Reader, Record, Slot};
+use milonga_client::{Client, Config, Entry, Error, Reader, Slot};
 use milonga_wire::{Offset, StreamId};
 
 use super::history::{Answer, Call, ReaderSpec, payload};
@@ -162,10 +162,10 @@ impl UserReader {
 
     async fn step(
         &mut self,
-        step: impl AsyncFnOnce(&mut Reader) -> Result<Option<Record>, Error>,
+        step: impl AsyncFnOnce(&mut Reader) -> Result<Option<Entry>, Error>,
     ) -> Result<Option<Offset>, Error> {
         let Self { reader, number, machine, world } = self;
-        let answer = |record: &Option<Record>| match record {
+        let answer = |record: &Option<Entry>| match record {
             Some(record) => {
                 Answer::Record(record.offset, world.history.borrow().identify(&record.payload))
             }

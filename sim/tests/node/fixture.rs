@@ -10,8 +10,8 @@ use milonga_reactor::BLOCK;
 use milonga_sim::{Rig, RigConfig, SimDrive};
 use milonga_wire::frame::CallId;
 use milonga_wire::{
-    Backpointers, Chain, ClusterId, Entry, Epoch, Extent, Layout, Member, MemberState, Offset,
-    Reply, Request, Stamp, StreamId, UnitId, UnitOp, UnitStatus, Wait, WriteMode,
+    Address, Backpointers, Chain, ClusterId, Entry, Epoch, Extent, Layout, Member, MemberState,
+    Offset, Reply, Request, Stamp, StreamId, UnitId, UnitOp, UnitStatus, Wait, WriteMode,
 };
 
 pub(crate) const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
@@ -58,22 +58,13 @@ pub(crate) fn layout(epoch: Epoch, base: Offset, extents: Vec<Extent>) -> Layout
     let mut units: Vec<_> = chains.flat_map(Chain::holders).collect();
     units.sort();
     units.dedup();
+    let members = units.into_iter().map(|unit| member(unit, MemberState::Current)).collect();
     Layout {
-        format: milonga_wire::FORMAT,
-        why: String::new(),
-        cluster: CLUSTER,
-        origin: UnitId::from_bytes([0; 16]),
         epoch,
         base,
-        sequencer: None,
-        sequencers: Vec::new(),
-        copies: 1,
-        min_copies: 1,
-        halt: None,
-        losses: 0,
-        write_offs: Vec::new(),
-        members: units.into_iter().map(|unit| member(unit, MemberState::Current)).collect(),
+        members,
         extents,
+        ..Layout::of_one(CLUSTER, UnitId::from_bytes([0; 16]), node())
     }
 }
 
@@ -85,8 +76,11 @@ pub(crate) fn layout_without(evicted: UnitId, epoch: Epoch, base: Offset) -> Lay
 }
 
 fn member(id: UnitId, state: MemberState) -> Member {
-    let (node, rack, path) = ("127.0.0.1:1".parse().unwrap(), String::new(), String::new());
-    Member { id, node, rack, path, spare: false, draining: false, state }
+    Member { state, ..Member::new(id, node()) }
+}
+
+fn node() -> Address {
+    "127.0.0.1:1".parse().unwrap()
 }
 
 /// An entry whose payload is random, and is the same whenever these arguments are.

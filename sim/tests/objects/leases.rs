@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use milonga_objects::lease::{Expiry, Lapse, LeaseId, Leased, Leases, Tenure, outlast, police};
+use milonga_objects::lease::{
+    Expiry, Lapse, LeaseId, Leased, Leases, Tenure, expire_overdue, expire_unless_renewed,
+};
 use milonga_runtime::{Handle, Object, Place};
 use milonga_sim::cluster::Cluster;
 use milonga_sim::objects::Process;
@@ -70,8 +72,8 @@ async fn host(cluster: &Cluster) -> (Process, Handle<Pool>) {
 
 async fn observer(cluster: &Cluster) -> (Process, Handle<Pool>) {
     let (process, pool) = host(cluster).await;
-    let policed = pool.clone();
-    spawn_local(async move { police(&policed).await });
+    let observed = pool.clone();
+    spawn_local(async move { expire_overdue(&observed).await });
     (process, pool)
 }
 
@@ -139,7 +141,7 @@ fn an_expiry_loses_to_a_renewal_that_its_observer_never_saw() {
         // A second pool, which never hears of the renewal, stands for a view that lags.
         let lagging: Handle<Pool> = pool.runtime().open("lagging").await.unwrap();
         assert_eq!(take(&lagging).await.0, lease);
-        assert!(outlast(&lagging, lease).await.unwrap());
+        assert!(expire_unless_renewed(&lagging, lease).await.unwrap());
         let expiries = lagging.read(|pool| pool.expiries.clone()).await.unwrap();
 
         pool.update(Update::Renew(vec![lease])).await.unwrap();
@@ -200,10 +202,10 @@ fn a_caller_that_will_not_stay_expires_a_dead_holder_and_no_living_one() {
         let (holder, own) = host(cluster).await;
         let (lease, tenure) = take(&own).await;
         hold(tenure);
-        assert!(!outlast(&host(cluster).await.1, lease).await.unwrap());
+        assert!(!expire_unless_renewed(&host(cluster).await.1, lease).await.unwrap());
         holder.power_cut();
         let ((_caller, pool), since) = (host(cluster).await, Instant::now());
-        assert!(outlast(&pool, lease).await.unwrap());
+        assert!(expire_unless_renewed(&pool, lease).await.unwrap());
         assert!(since.elapsed() >= TTL && !stands(&pool, lease).await);
     });
 }

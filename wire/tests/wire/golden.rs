@@ -40,12 +40,13 @@ fn greeting() {
 #[test]
 fn tokens_and_their_grant() {
     assert_frame(
-        Request::Tokens { epoch: Epoch(2), count: 1, streams: vec![STREAM] },
+        Request::Tokens { epoch: Epoch(2), count: 1, streams: vec![STREAM].into() },
         "16000000 07 04 02 01 01 10aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
     );
     assert_frame(
         Reply::Granted { first: Offset(300), backpointers: vec![backpointers()] },
-        "0c000000 07 05 ac02 01 01ab02 0100 00 00",
+        "26000000 07 05 ac02 01 20 2c01000000000000 0100000000000000
+         0000000000000000 0000000000000000",
     );
 }
 

@@ -103,7 +103,9 @@ pub(crate) fn request() -> impl Strategy<Value = Request> {
         1 => report().prop_map(Request::Gossip),
         1 => (epoch(), wait()).prop_map(|(after, wait)| Request::Layout { after, wait }),
         1 => (epoch(), any::<u32>(), vec(stream(), 0..4))
-            .prop_map(|(epoch, count, streams)| Request::Tokens { epoch, count, streams }),
+            .prop_map(|(epoch, count, streams)| {
+                Request::Tokens { epoch, count, streams: streams.into() }
+            }),
         1 => (epoch(), option::of(stream()), offset(), wait())
             .prop_map(|(epoch, stream, from, wait)| Request::Tail { epoch, stream, from, wait }),
         6 => (unit, epoch(), unit_op())

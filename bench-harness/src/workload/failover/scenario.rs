@@ -13,7 +13,7 @@ use super::{Fault, Plan, Rebuild, Recovery, Verdict, Victim, reconfiguration_tim
 use crate::report::{millis, ratio};
 use crate::workload::appender::{Appender, POLL, WhenSpent};
 use crate::workload::audit::Audit;
-use crate::{Endpoint, Error, LocalCluster, Result, Role, Server, Testbed};
+use crate::{Endpoint, Error, OwnedCluster, Result, Role, Server, Testbed};
 
 /// Shares of the drives' free space: what may have been used by the end of the stored data, of the
 /// warm-up, of the load before the fault, and of all the load.
@@ -214,11 +214,11 @@ impl Watch<'_> {
     }
 }
 
-fn sequencers(cluster: &LocalCluster) -> impl Iterator<Item = &Server> {
+fn sequencers(cluster: &OwnedCluster) -> impl Iterator<Item = &Server> {
     cluster.servers().iter().filter(|server| server.role == Role::Sequencer)
 }
 
-fn controller_logs(cluster: &LocalCluster) -> Result<Vec<String>> {
+fn controller_logs(cluster: &OwnedCluster) -> Result<Vec<String>> {
     sequencers(cluster).map(Server::log).collect()
 }
 

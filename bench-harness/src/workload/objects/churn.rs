@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use super::items::{Contents, KEY_SIZE};
 use super::puts::{Ending, FILLING, Puts, require_all};
 use super::tenancy::{Packing, Tenancy};
+use crate::load::Interval;
 use crate::meter::{Reading, largest_node_bytes, own_resident_bytes};
 use crate::report::ratio;
 use crate::{Load, Report, Result, Testbed};
@@ -130,8 +131,8 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
         host_rss_growth: growth(&stretches, |stretch| stretch.host_rss_bytes),
         stretches,
     };
-    let setup = testbed.setup(&load, Some(size), 0);
-    Ok(Report { workload: "churn", summary, details, cost: Some(cost), setup })
+    let interval = Interval { summary, cost, warmup: Duration::ZERO };
+    Ok(interval.report("churn", details, testbed.setup(&load, Some(size), 0)))
 }
 
 /// Looks at the drives and at memory, until that fails.

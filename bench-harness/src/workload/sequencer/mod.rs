@@ -6,7 +6,7 @@ mod grants;
 mod pipeline;
 
 use milonga_wire::limits::{MAX_STREAMS, MAX_TOKENS};
-use milonga_wire::{Offset, Request, Wait};
+use milonga_wire::{Offset, Request, Streams, Wait};
 use serde::Serialize;
 
 use self::grants::Grants;
@@ -83,7 +83,7 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let (layout, start) = (testbed.layout().await?, client.check().await?);
 
     let epoch = layout.epoch;
-    let request = |mut streams: Vec<_>| {
+    let request = |mut streams: Streams| {
         streams.sort_unstable();
         match asked {
             Asked::Tokens | Asked::Echo => Request::Tokens { epoch, count: batch, streams },

@@ -18,7 +18,7 @@ use super::appender::{Appender, WhenSpent};
 use super::audit::Audit;
 use crate::meter::own_resident_bytes;
 use crate::report::ratio;
-use crate::{Error, Load, LocalCluster, Report, Result, Role, Summary, Testbed};
+use crate::{Error, Load, OwnedCluster, Report, Result, Role, Summary, Testbed};
 
 const ROUND: Duration = Duration::from_secs(4);
 /// An entry is read back after the fault of its own round, and after those of the next two.
@@ -114,7 +114,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
 }
 
 async fn disturb(
-    cluster: &mut LocalCluster,
+    cluster: &mut OwnedCluster,
     elders: &[Address],
     rng: &mut Rng,
     details: &mut Details,

@@ -50,9 +50,9 @@ pub(super) async fn run(queue: &Queue, args: &Args) -> Result<(), Error> {
 
 async fn work(worker: &Worker<Datum>, args: &Args) -> Result<(), Error> {
     let claim = async || match args.until_empty {
-        true => worker.claim_until_drained().await,
+        true => Ok(worker.claim_until_drained().await?),
         false => match worker.claim().await {
-            Err(milonga_objects::Error::Closed) => Ok(None),
+            Err(QueueError::Stopped) => Ok(None),
             claimed => claimed.map(Some),
         },
     };

@@ -14,7 +14,7 @@ mod remote;
 mod transactions;
 mod trims;
 
-use milonga_bench_harness::LocalCluster;
+use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Offset, Slot};
 use milonga_objects::{Config, Error, Runtime};
 
@@ -22,13 +22,13 @@ use crate::support::{Cli, LIMIT, connect, eventually, one_thread};
 
 /// A mirrored pair, and the ways to it.
 struct World {
-    cluster: LocalCluster,
+    cluster: OwnedCluster,
     cli: Cli,
 }
 
 impl World {
     async fn start() -> Self {
-        let cluster = LocalCluster::start(one_thread()).await.unwrap();
+        let cluster = OwnedCluster::start(one_thread()).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 

@@ -6,7 +6,7 @@ use milonga_bench_harness::Endpoint;
 use milonga_client::{Client, StreamId};
 use milonga_objects::namespace::{Grant, Lifetime, Mode, Op};
 use milonga_objects::{
-    Batch, Config, Counter, Envelope, History, Ledger, LockMode, LockRequest, Map, Runtime,
+    ColumnBatch, Config, Counter, Envelope, History, Ledger, LockMode, LockRequest, Map, Runtime,
 };
 
 use super::{Objects, Outcome, TWINS};
@@ -65,7 +65,7 @@ impl Objects {
         for history in [History::For(TTL), History::Bytes(1), History::All] {
             self.counter.handle().keep_history(history).await?;
         }
-        let batch = Batch::at(10).put("row", "replaced", "0").put("other", "dropped", "0");
+        let batch = ColumnBatch::at(10).put("row", "replaced", "0").put("other", "dropped", "0");
         let batch = batch.then_at(20).replace("row", [("deleted", "1"), ("kept", "2")]);
         self.columns.write(batch.then_at(30).delete("row", "deleted").delete_all("other")).await?;
         Ok(self.columns.raise_horizon(5).await?)

@@ -1,7 +1,7 @@
 //! Clusters of a fixed shape.
 
 use bytesize::MIB;
-use milonga_bench_harness::{LocalCluster, LocalOptions, Place, Shape};
+use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place, Shape};
 use milonga_client::Client;
 
 use super::{BINARY, SCRATCH, SUSPICION_TIMEOUT, connect};
@@ -10,34 +10,34 @@ const PAIR: Shape =
     Shape { chains: 1, copies: 2, spares: 0, drives: 1, drive_size: 64 * MIB, shards: 1 };
 
 /// A mirrored pair.
-pub(crate) fn one_thread() -> LocalOptions {
-    LocalOptions {
+pub(crate) fn one_thread() -> ClusterOptions {
+    ClusterOptions {
         place: Place::TemporaryIn(SCRATCH.into()),
         shape: PAIR,
         suspicion_timeout: Some(SUSPICION_TIMEOUT),
-        ..LocalOptions::new(BINARY)
+        ..ClusterOptions::new(BINARY)
     }
 }
 
 /// A mirrored pair whose requests cross cores to reach their shards.
-pub(crate) fn eight_threads() -> LocalOptions {
+pub(crate) fn eight_threads() -> ClusterOptions {
     let shape = Shape { shards: 3, drive_size: 3 * 48 * MIB, ..PAIR };
-    LocalOptions { shape, threads: 8, ..one_thread() }
+    ClusterOptions { shape, threads: 8, ..one_thread() }
 }
 
 /// Two chains of three copies, on nodes that have a drive in each.
-pub(crate) fn wide() -> LocalOptions {
+pub(crate) fn wide() -> ClusterOptions {
     let shape = Shape { copies: 3, drives: 2, ..PAIR };
-    LocalOptions { shape, threads: 8, stripe: Some(4), ..one_thread() }
+    ClusterOptions { shape, threads: 8, stripe: Some(4), ..one_thread() }
 }
 
-pub(crate) async fn start(options: LocalOptions) -> (LocalCluster, Client) {
-    let cluster = LocalCluster::start(options).await.unwrap();
+pub(crate) async fn start(options: ClusterOptions) -> (OwnedCluster, Client) {
+    let cluster = OwnedCluster::start(options).await.unwrap();
     let client = connect(&cluster.endpoint()).await;
     (cluster, client)
 }
 
-/// Makes a test on each shape of each `async fn(&mut LocalCluster, Client)`.
+/// Makes a test on each shape of each `async fn(&mut OwnedCluster, Client)`.
 macro_rules! on_every_shape {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {

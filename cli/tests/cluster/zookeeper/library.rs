@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use milonga_objects::namespace::record::{Attachment, Update};
 use milonga_objects::namespace::{
     Action, Depth, Error, Grant, Identity, Lifetime, Mode, Op, Refusal, Rights,
 };
@@ -46,12 +47,18 @@ async fn a_program_and_a_gateway_share_one_namespace() -> Result<(), Error> {
     assert_eq!(refusal(tree.get("/jobs/private").await), Refusal::NoAuth);
 
     let (counter, mut guarded) = (runtime.open::<Counter>("done").await?, runtime.begin());
-    session.guard(&mut guarded).await?;
+    session.require_in(&mut guarded).await?;
     counter.add_in(&mut guarded, 1)?;
     let ended = Namespace::clone(&session);
     session.close().await?;
     assert_eq!(guarded.commit().await, Err(RuntimeError::Conflict));
     assert_eq!(refusal(ended.set("/jobs", "late", None).await), Refusal::SessionExpired);
+
+    let (session, mut careless) = (tree.session(LIMIT).await?, runtime.begin());
+    tree.handle().update(Update::Close(Attachment(session.id(), 0))).await?;
+    counter.add_in(&mut careless, 1)?;
+    assert_eq!(refusal(session.require_in(&mut careless).await), Refusal::SessionExpired);
+    assert!(matches!(careless.commit().await, Err(RuntimeError::Aborted(_))));
 
     assert_eq!(watch.next().await?.path, "/jobs");
     for action in [Action::Created, Action::DataSet, Action::Deleted] {

@@ -11,7 +11,7 @@ mod sessions;
 
 use std::time::Duration;
 
-use milonga_bench_harness::{LocalCluster, LocalOptions};
+use milonga_bench_harness::{ClusterOptions, OwnedCluster};
 use milonga_objects::{Config, Runtime};
 use milonga_zookeeper::client::{Client, Session};
 use tempfile::TempDir;
@@ -27,7 +27,7 @@ const QUICK_JVM: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-X
 
 /// A mirrored pair, on which gateways can be started.
 struct Site {
-    cluster: LocalCluster,
+    cluster: OwnedCluster,
     cli: Cli,
 }
 
@@ -36,8 +36,8 @@ impl Site {
         Self::start_with(one_thread()).await
     }
 
-    async fn start_with(options: LocalOptions) -> Self {
-        let cluster = LocalCluster::start(options).await.unwrap();
+    async fn start_with(options: ClusterOptions) -> Self {
+        let cluster = OwnedCluster::start(options).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 

@@ -130,9 +130,9 @@ pub enum Place {
     Kept(PathBuf),
 }
 
-/// The settings of a [`LocalCluster`](crate::LocalCluster).
+/// The settings of a [`OwnedCluster`](crate::OwnedCluster).
 #[derive(Clone, Debug)]
-pub struct LocalOptions {
+pub struct ClusterOptions {
     /// The `milonga` program.
     pub binary: PathBuf,
     /// Where it runs. Only a cluster on loopback can be kept.
@@ -169,7 +169,7 @@ pub struct LocalOptions {
     pub scrub_interval: Option<Duration>,
 }
 
-impl LocalOptions {
+impl ClusterOptions {
     /// A temporary cluster of the default shape, on free ports.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {

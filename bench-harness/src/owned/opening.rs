@@ -12,15 +12,15 @@ use super::directory::{DRIVES, Directory};
 use super::options::SEQUENCERS;
 use super::ports::Ports;
 use super::server::Launch;
-use super::{LocalCluster, LocalOptions, Place, Record, Role, Server, Shape};
+use super::{ClusterOptions, OwnedCluster, Place, Record, Role, Server, Shape};
 use crate::bed::{Seat, Site};
 use crate::error::Doing;
 use crate::{BedKind, Endpoint, Error, Result};
 
-impl LocalCluster {
+impl OwnedCluster {
     /// Opens the cluster in a directory, or makes one there. The nodes of a new cluster are left
     /// running, and nothing else is started.
-    pub async fn open(options: LocalOptions) -> Result<Self> {
+    pub async fn open(options: ClusterOptions) -> Result<Self> {
         options.shape.validate()?;
         if options.threads == 0 {
             return Err(Error::Settings("a server needs at least 1 thread".into()));
@@ -72,7 +72,7 @@ impl LocalCluster {
         site: Site,
         ports: Ports,
         file: ClusterFile,
-        options: LocalOptions,
+        options: ClusterOptions,
     ) -> Result<Self> {
         // With fewer CPUs than threads, pinned servers would wait for each other beside idle ones.
         let cpus = milonga_reactor::allowed_cpus().doing("list this process's CPUs")?;
@@ -173,7 +173,7 @@ impl LocalCluster {
 }
 
 /// Checks that the options describe the cluster that a directory holds.
-fn agree(directory: &Path, record: &Record, options: &LocalOptions) -> Result<()> {
+fn agree(directory: &Path, record: &Record, options: &ClusterOptions) -> Result<()> {
     let port = options.first_port.filter(|port| *port != record.first_port);
     let port = port.map(|port| format!("port {}, not {port}", record.first_port));
     match record.shape.difference(&options.shape).or(port) {

@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::directory::Directory;
 pub use self::directory::Record;
-pub use self::options::{LocalOptions, Place, Shape};
+pub use self::options::{ClusterOptions, Place, Shape};
 use self::ports::Ports;
 pub(crate) use self::scratch::Scratch;
 pub use self::server::{Role, Server};
@@ -33,7 +33,7 @@ use crate::{Endpoint, Error, Machine, Result};
 const READY_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Two sequencers and some nodes, each a process. None outlives this value or its process.
-pub struct LocalCluster {
+pub struct OwnedCluster {
     // Fields are dropped in this order: the servers end before their ports and files are let go.
     servers: Vec<Server>,
     _ports: Ports,
@@ -41,13 +41,13 @@ pub struct LocalCluster {
     directory: Directory,
     file: ClusterFile,
     endpoint: Endpoint,
-    options: LocalOptions,
+    options: ClusterOptions,
     pinned: bool,
 }
 
-impl LocalCluster {
+impl OwnedCluster {
     /// Makes or opens a cluster, starts every server, and waits until it is [ready](Self::ready).
-    pub async fn start(options: LocalOptions) -> Result<Self> {
+    pub async fn start(options: ClusterOptions) -> Result<Self> {
         let mut cluster = Self::open(options).await?;
         cluster.start_all().await?;
         Ok(cluster)
@@ -83,7 +83,7 @@ impl LocalCluster {
             let layout = endpoint.serving().await?;
             match layout.halt {
                 None => Ok(layout),
-                Some(halt) => Err(milonga_client::Error::from(halt).to_string()),
+                Some(halt) => Err(milonga_client::Error::halted(halt).to_string()),
             }
         };
         retry(READY_PATIENCE, attempt).await.map_err(|why| Error::TimedOut {
@@ -210,7 +210,7 @@ impl LocalCluster {
     }
 
     /// What it was started with.
-    pub fn options(&self) -> &LocalOptions {
+    pub fn options(&self) -> &ClusterOptions {
         &self.options
     }
 
