@@ -43,6 +43,8 @@ def lines($name):
   row($name),
   if $name == "append" then [cpu($name)] | .[0].at_most = 8 | .[]
   elif $name == "read" then cpu($name)
+  elif $name == "single" then
+    row($name) + { name: "  on new files", measured: figure("single-new"; .value) } | del(.at_most)
   elif $name == "sequencer" then
     cpu($name),
     row($name) + { name: "  on four streams", measured: figure("four-streams"; .value), at_least: 1.5 }
