@@ -2,19 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use milonga_reactor::{
-    ConnectionId, DriveIo, Drives, Flow, Host, Reactor, Service, Stopper, Threads,
-};
+use milonga_reactor::{ConnectionId, DriveIo, Drives, Flow, Host, Reactor, Service, Stopper};
 
-/// One loop, on a free port of loopback.
-pub(crate) fn one_loop() -> io::Result<Reactor> {
-    let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
-    Reactor::bind("127.0.0.1:0", threads).map_err(io::Error::other)
-}
+use crate::loopback::one_loop;
 
 pub(crate) struct EchoServer {
     pub(crate) address: SocketAddr,

@@ -16,7 +16,7 @@ pub enum Error {
     /// The settings cannot work, or contradict what a directory holds.
     #[error("{0}")]
     Settings(String),
-    /// Another local cluster has the directory.
+    /// Another cluster has the directory.
     #[error("{} is in use by a running cluster; stop it, or use another directory", .0.display())]
     DirectoryInUse(PathBuf),
     /// A port cannot be listened on.

@@ -23,6 +23,7 @@ mod error;
 mod html;
 mod latency;
 mod load;
+mod loopback;
 mod meter;
 mod owned;
 pub mod paper;

@@ -66,8 +66,8 @@ impl Args {
     fn options(self) -> Result<ClusterOptions, Error> {
         let dir = self.dir.or_else(default_dir);
         let dir = dir.ok_or_else(|| Error::usage("there is no home directory; give --dir"))?;
-        let new = Record { first_port: DEFAULT_PORT, shape: Shape::default() };
-        let Record { first_port, shape } = Record::read(&dir)?.unwrap_or(new);
+        let new = Record::new(DEFAULT_PORT, Shape::default());
+        let Record { first_port, shape, .. } = Record::read(&dir)?.unwrap_or(new);
         Ok(ClusterOptions {
             place: Place::Kept(dir),
             first_port: Some(self.port.unwrap_or(first_port)),

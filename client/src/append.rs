@@ -6,7 +6,7 @@ use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 use milonga_wire::{Entry, Offset, Stamp, StreamId, Streams, WriteMode};
 
 use crate::Error;
-use crate::echo::Echo;
+use crate::own_appends::OwnAppends;
 use crate::retry::{Attempts, Setback};
 use crate::stopwatch::{Step, Stopwatch};
 
@@ -19,7 +19,7 @@ struct Token {
 }
 
 pub(crate) struct Append<'a> {
-    echo: Option<&'a Echo>,
+    own: Option<&'a OwnAppends>,
     streams: Streams,
     payload: Bytes,
     token: Option<Token>,
@@ -29,7 +29,7 @@ impl<'a> Append<'a> {
     pub(crate) fn new(
         streams: &[StreamId],
         payload: Bytes,
-        echo: Option<&'a Echo>,
+        own: Option<&'a OwnAppends>,
     ) -> Result<Self, Error> {
         if payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(payload.len()));
@@ -40,7 +40,7 @@ impl<'a> Append<'a> {
         if streams.len() > MAX_STREAMS {
             return Err(Error::TooManyStreams(streams.len()));
         }
-        Ok(Self { echo, streams, payload, token: None })
+        Ok(Self { own, streams, payload, token: None })
     }
 
     pub(crate) async fn run(
@@ -66,8 +66,8 @@ impl<'a> Append<'a> {
                 none => none.insert(Token::take(view, &self.streams, &self.payload).await?),
             };
             let is_current = token.entry.stamp == Stamp::Data(view.layout.epoch);
-            let echo = self.echo.filter(|_| is_current);
-            let expected = echo.map(|echo| echo.expect(token.offset, &token.entry));
+            let own = self.own.filter(|_| is_current);
+            let expected = own.map(|own| own.expect(token.offset, &token.entry));
             let landed = if is_current {
                 token.write(view, watch).await?
             } else {

@@ -9,7 +9,7 @@ use milonga_transport::{Dialer, Found, View};
 use milonga_wire::{Entry, Links, Offset, Rights, Stamp, StreamId, Wait};
 
 use crate::append::Append;
-use crate::echo::Echo;
+use crate::own_appends::OwnAppends;
 use crate::retry::{Attempts, Setback};
 use crate::stopwatch::{Laps, Stopwatch};
 use crate::tracker::Tracker;
@@ -54,7 +54,7 @@ pub struct Client {
     tracker: Arc<Tracker>,
     timeout: Duration,
     pub(crate) hole_timeout: Duration,
-    pub(crate) echo: Option<Arc<Echo>>,
+    pub(crate) own: Option<Arc<OwnAppends>>,
 }
 
 impl fmt::Debug for Client {
@@ -75,15 +75,15 @@ impl Client {
     /// Connects with these settings.
     pub async fn connect_with(config: Config) -> Result<Self, Error> {
         let tracker = Arc::new(tracker::track(&config).await?);
-        Ok(Self { tracker, timeout: config.timeout, hole_timeout: config.hole_timeout, echo: None })
+        Ok(Self { tracker, timeout: config.timeout, hole_timeout: config.hole_timeout, own: None })
     }
 
     /// A clone whose readers get its own recent appends from memory, even if they have since been
     /// trimmed. For `milonga-runtime`: this is not part of the stable interface.
     #[doc(hidden)]
     #[must_use]
-    pub fn echoing(&self) -> Self {
-        Self { echo: Some(Arc::default()), ..self.clone() }
+    pub fn remembering(&self) -> Self {
+        Self { own: Some(Arc::default()), ..self.clone() }
     }
 
     /// How this client connects. For `milonga-runtime`: this is not part of the stable interface.
@@ -138,7 +138,7 @@ impl Client {
         payload: impl Into<Bytes>,
     ) -> Result<Offset, Error> {
         self.require(Rights::Write)?;
-        Append::new(streams, payload.into(), self.echo.as_deref())?
+        Append::new(streams, payload.into(), self.own.as_deref())?
             .run(self.attempts(Duration::ZERO), &mut Stopwatch::default())
             .await
     }
@@ -153,7 +153,7 @@ impl Client {
     ) -> Result<(Offset, Laps), Error> {
         self.require(Rights::Write)?;
         let mut watch = Stopwatch::started();
-        let append = Append::new(streams, payload, self.echo.as_deref())?;
+        let append = Append::new(streams, payload, self.own.as_deref())?;
         Ok((append.run(self.attempts(Duration::ZERO), &mut watch).await?, watch.stop()))
     }
 

@@ -30,8 +30,8 @@
 mod append;
 mod client;
 mod config;
-mod echo;
 mod error;
+mod own_appends;
 mod reader;
 mod retry;
 mod settle;

@@ -20,7 +20,7 @@ use crate::{Config, lock};
 pub(crate) struct Core {
     pub(crate) client: Client,
     /// The client for records, which playback then takes from memory.
-    pub(crate) echoing: Client,
+    pub(crate) remembering: Client,
     pub(crate) config: Config,
     pub(crate) origin: Origin,
     pub(crate) appender: Appender,
@@ -50,7 +50,7 @@ impl Core {
         let mut random = fastrand::Rng::with_seed(seed);
         let origin = random.u64(..);
         let core = Arc::new(Self {
-            echoing: client.echoing(),
+            remembering: client.remembering(),
             client,
             origin,
             appender: Appender::new(origin, &config),
@@ -85,7 +85,7 @@ impl Core {
             self.hosts.wait().await;
             self.stopped.cancel();
         };
-        let append = self.appender.run(&self.echoing, &self.stopped);
+        let append = self.appender.run(&self.remembering, &self.stopped);
         futures_util::future::join(append, stop).await;
     }
 

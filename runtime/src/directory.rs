@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::Core;
 use crate::ids::{ObjectId, Slot};
-use crate::replica::{Lease, Role};
+use crate::replica::{ReplicaHandle, Role};
 use crate::{Error, Object, Place};
 
 /// What the directory is called in errors.
@@ -137,7 +137,7 @@ impl Directory {
 }
 
 impl Core {
-    pub(crate) fn directory(self: &Arc<Self>) -> Arc<Lease> {
+    pub(crate) fn directory(self: &Arc<Self>) -> Arc<ReplicaHandle> {
         self.replica(ObjectId::DIRECTORY, NAME, Role::host::<Directory>())
     }
 

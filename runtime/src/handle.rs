@@ -10,7 +10,7 @@ use milonga_wire::Address;
 use crate::ids::{ObjectId, Position};
 use crate::playback::Played;
 use crate::record::{Body, Chore, Commit, Encoded, Record};
-use crate::replica::{Lease, Replica};
+use crate::replica::{Replica, ReplicaHandle};
 use crate::{
     Error, History, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription, checkpoint,
     encoding, recall, remote,
@@ -43,14 +43,14 @@ pub(crate) struct Site {
 }
 
 pub(crate) enum Access {
-    Hosted(Arc<Lease>),
-    Past(Arc<Lease>),
+    Hosted(Arc<ReplicaHandle>),
+    Past(Arc<ReplicaHandle>),
     /// With the offer that last answered.
     Remote(Mutex<Option<Address>>),
 }
 
 impl Site {
-    pub(crate) fn hosted(&self) -> Result<&Arc<Lease>, Error> {
+    pub(crate) fn hosted(&self) -> Result<&Arc<ReplicaHandle>, Error> {
         match &self.access {
             Access::Hosted(replica) => Ok(replica),
             _ => Err(self.not_hosted()),

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::playback::Played;
 use crate::record::{Commit, Encoded, Order};
-use crate::replica::Lease;
+use crate::replica::ReplicaHandle;
 use crate::{Error, Object, Runtime};
 
 /// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
@@ -31,7 +31,7 @@ struct Queued {
 ///
 /// If one fails, none after it is applied unless that one was, and the writer takes no more.
 pub struct OrderedWriter<O> {
-    replica: Arc<Lease>,
+    replica: Arc<ReplicaHandle>,
     /// None once an update could not be encoded.
     queue: Option<mpsc::UnboundedSender<Queued>>,
     object: PhantomData<fn() -> O>,
@@ -44,7 +44,7 @@ impl<O> fmt::Debug for OrderedWriter<O> {
 }
 
 impl<O: Object> OrderedWriter<O> {
-    pub(crate) fn new(runtime: Runtime, replica: Arc<Lease>) -> Self {
+    pub(crate) fn new(runtime: Runtime, replica: Arc<ReplicaHandle>) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
         let order = Order { writer: replica.core.random(), number: 0, starts_run: true };
         let pipeline =
@@ -82,7 +82,7 @@ impl<O: Object> OrderedWriter<O> {
 }
 
 struct Pipeline {
-    replica: Arc<Lease>,
+    replica: Arc<ReplicaHandle>,
     /// The next update's.
     order: Order,
     sent: VecDeque<(Queued, BoxFuture<'static, Result<Played, Error>>)>,

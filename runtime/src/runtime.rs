@@ -13,7 +13,7 @@ use crate::handle::{Access, Site};
 use crate::ids::{ObjectId, Position};
 use crate::limits::MAX_NAME;
 use crate::playback::Typed;
-use crate::replica::{Lease, Role};
+use crate::replica::{ReplicaHandle, Role};
 use crate::{Config, Error, Handle, Object, Open, checkpoint, delete};
 
 /// How many objects' anchors are read at once.
@@ -40,7 +40,7 @@ pub struct Runtime(Arc<Inner>);
 
 struct Inner {
     core: Arc<Core>,
-    directory: Arc<Lease>,
+    directory: Arc<ReplicaHandle>,
     _close: DropGuard,
 }
 

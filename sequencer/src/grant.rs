@@ -120,6 +120,10 @@ impl Dealer<'_> {
     pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
         let first = self.next;
         self.next.0 += u64::from(claim.count);
+        if claim.streams.is_empty() {
+            // The usual case, in which even an empty `collect` shows in a profile.
+            return Reply::Granted { first, backpointers: Vec::new() };
+        }
         let backpointers = self.places.by_ref().take(claim.streams.len()).map(|place| {
             let backpointers = &mut self.backpointers[*place];
             let before = *backpointers;

@@ -2,9 +2,9 @@
 //!
 //! This crate is internal: applications use `milonga-client`.
 //!
-//! Messages are [postcard], so the order of fields and variants here *is* the protocol: add
-//! variants at the end, and raise [`handshake::VERSION`] for any other change. Decoding never
-//! panics, and refuses anything past [`limits`].
+//! Messages are [postcard], so the order of fields and variants here *is* the protocol. Any
+//! change raises [`handshake::VERSION`], a new variant too: an older peer would hang up on it.
+//! Decoding never panics, and refuses anything past [`limits`].
 
 mod backpointers;
 mod entry;

@@ -1,4 +1,4 @@
-//! A local cluster's files.
+//! An owned cluster's files.
 //!
 //! | Holds | Means | On opening |
 //! |---|---|---|
@@ -39,6 +39,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
+    format: i64,
     /// The sequencer's port. Layouts name servers by address, so it cannot change.
     pub first_port: u16,
     /// Its nodes and drives.
@@ -46,6 +47,13 @@ pub struct Record {
 }
 
 impl Record {
+    const FORMAT: i64 = 1;
+
+    /// The record of a new cluster.
+    pub fn new(first_port: u16, shape: Shape) -> Self {
+        Self { format: Self::FORMAT, first_port, shape }
+    }
+
     /// The record of the cluster in `directory`, if a whole one is there.
     pub fn read(directory: &Path) -> Result<Option<Self>> {
         let path = directory.join(RECORD);
@@ -53,13 +61,23 @@ impl Record {
             return Ok(None);
         }
         let text = fs::read_to_string(&path).doing_to("read", &path)?;
-        let record: Self =
-            toml::from_str(&text).map_err(io::Error::other).doing_to("read", &path)?;
+        let record = Self::parse(&text).doing_to("read", &path)?;
         record.shape.validate().map(|()| Some(record))
+    }
+
+    fn parse(text: &str) -> io::Result<Self> {
+        let table: toml::Table = toml::from_str(text).map_err(io::Error::other)?;
+        match table.get("format").and_then(toml::Value::as_integer) {
+            Some(format) if format != Self::FORMAT => Err(io::Error::other(format!(
+                "it has format {format} and this build reads format {}; upgrade Milonga",
+                Self::FORMAT
+            ))),
+            _ => table.try_into().map_err(io::Error::other),
+        }
     }
 }
 
-/// A directory that no other local cluster has.
+/// A directory that no other cluster has.
 pub(super) struct Directory {
     path: PathBuf,
     lock: File,
@@ -223,9 +241,18 @@ impl Directory {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_record_of_format_1_reads_and_a_later_one_says_so() {
+        let text = "format = 1\nfirst_port = 7400\n[shape]\nchains = 1\ncopies = 2\nspares = 3\n\
+                    drives = 4\ndrive_size = 5\nshards = 6\n";
+        let shape = Shape { chains: 1, copies: 2, spares: 3, drives: 4, drive_size: 5, shards: 6 };
+        assert_eq!(Record::parse(text).unwrap(), Record::new(7400, shape));
+        assert!(Record::parse("format = 2\nnew = 1").unwrap_err().to_string().contains("upgrade"));
+    }
+
     async fn started() -> (Directory, Record) {
         let directory = Directory::open(&Place::Temporary).await.unwrap();
-        let record = Record { first_port: 7400, shape: Shape::default() };
+        let record = Record::new(7400, Shape::default());
         directory.begin().unwrap();
         directory.save(record.shape.cluster_file(record.first_port)).unwrap();
         (directory, record)

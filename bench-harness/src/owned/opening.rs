@@ -53,7 +53,7 @@ impl OwnedCluster {
             (None, Some(first)) => Ports::exactly(first, count).await?,
             (None, None) => Ports::free(count)?,
         };
-        let record = Record { first_port: ports.first, shape: options.shape };
+        let record = Record::new(ports.first, options.shape);
         directory.begin()?;
         if site.is_here() {
             directory.check_room(&record.shape)?;

@@ -1,4 +1,4 @@
-//! What a local cluster is made of.
+//! What an owned cluster is made of.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

@@ -20,7 +20,7 @@ const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
 /// How long the servers that it left have to notice, and stop.
 const LISTEN_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Consecutive ports that no other local cluster will use.
+/// Consecutive ports that no other cluster will use.
 ///
 /// Each is claimed by the name of an abstract socket. Like the port, the name belongs to the
 /// network namespace, and the kernel frees it however its holder ends.

@@ -10,6 +10,7 @@ use milonga_reactor::{BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Host, 
 use nix::sys::statvfs::statvfs;
 
 use crate::error::Doing;
+use crate::loopback::one_loop;
 use crate::profile::Drive;
 use crate::{Latency, Result};
 
@@ -77,8 +78,7 @@ fn drill(
     time: Duration,
     least: u64,
 ) -> io::Result<(f64, Latency)> {
-    let (reactor, start, mut found) =
-        (crate::echo::one_loop()?, Instant::now(), Ok(Latency::default()));
+    let (reactor, start, mut found) = (one_loop()?, Instant::now(), Ok(Latency::default()));
     let drill = Drill {
         pattern,
         until: start + time,

@@ -5,7 +5,7 @@ use milonga_transport::View;
 use milonga_wire::{Entry, Offset, StreamId};
 use tokio::time::{Instant, timeout_at};
 
-use crate::echo::Echo;
+use crate::own_appends::OwnAppends;
 use crate::retry::Setback;
 use crate::settle::settle;
 use crate::{Error, trim};
@@ -27,11 +27,11 @@ pub(super) async fn fetch(
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
-    echo: Option<&Echo>,
+    own: Option<&OwnAppends>,
 ) -> Result<Fetched, Setback> {
     let read = |offset| async move {
-        if let Some(echo) = echo
-            && let Ok(Some(entry)) = timeout_at(fill_at, echo.hear(offset)).await
+        if let Some(own) = own
+            && let Ok(Some(entry)) = timeout_at(fill_at, own.hear(offset)).await
         {
             return (offset, Ok(Some(entry)));
         }

@@ -11,7 +11,7 @@ use crate::retry::Setback;
 
 pub(super) async fn page(view: &View, pass: &mut Pass, from: Offset) -> Result<Page, Setback> {
     let offsets = (from.0..pass.tail.0).take(pass.window).map(Offset).collect();
-    let fetched = fetch(view, None, offsets, pass.fill_at, pass.echo.as_deref()).await?;
+    let fetched = fetch(view, None, offsets, pass.fill_at, pass.own.as_deref()).await?;
     let mut end = fetched.last().map_or(pass.tail, |(offset, _)| offset.next());
     if end < pass.tail && fetched.iter().all(|(_, entry)| entry.is_none()) {
         // Stream trims can drop billions of entries in a row.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Page;
 use super::fetch::FIRST_WINDOW;
-use crate::echo::Echo;
+use crate::own_appends::OwnAppends;
 use crate::retry::Setback;
 use crate::{Client, tail};
 
@@ -29,7 +29,7 @@ pub(super) struct Pass {
     pub(super) listed_end: Offset,
     /// How many entries to read at once.
     pub(super) window: usize,
-    pub(super) echo: Option<Arc<Echo>>,
+    pub(super) own: Option<Arc<OwnAppends>>,
 }
 
 impl Pass {
@@ -49,7 +49,7 @@ impl Pass {
             listed: VecDeque::new(),
             listed_end: Offset(0),
             window: FIRST_WINDOW,
-            echo: client.echo.clone(),
+            own: client.own.clone(),
         })
     }
 }

@@ -15,7 +15,7 @@ use super::fetch::{Fetched, fetch, next_window};
 use super::pass::Pass;
 use super::{Entry, Page, index};
 use crate::client::open;
-use crate::echo::Echo;
+use crate::own_appends::OwnAppends;
 use crate::retry::Setback;
 
 /// `check_mark` makes sure that the index is asked, and with it the stream's trim mark.
@@ -40,11 +40,11 @@ pub(super) async fn page(
     }
     pass.listed.drain(..pass.listed.partition_point(|offset| *offset < from));
 
-    let echo = pass.echo.as_deref();
+    let own = pass.own.as_deref();
     let mut found =
-        Settled { view, stream, from, fill_at: pass.fill_at, echo, slots: BTreeMap::new() };
+        Settled { view, stream, from, fill_at: pass.fill_at, own, slots: BTreeMap::new() };
     let batch = pass.listed.iter().copied().take(pass.window).collect();
-    let fetched = fetch(view, Some(stream), batch, pass.fill_at, echo).await?;
+    let fetched = fetch(view, Some(stream), batch, pass.fill_at, own).await?;
     let mut end = pass.listed.get(fetched.len()).copied().unwrap_or(pass.listed_end);
     pass.window = next_window(pass.window, &fetched);
     found.add(fetched)?;
@@ -73,7 +73,7 @@ struct Settled<'a> {
     stream: StreamId,
     from: Offset,
     fill_at: Instant,
-    echo: Option<&'a Echo>,
+    own: Option<&'a OwnAppends>,
     /// None for an offset that holds no entry of the stream.
     slots: BTreeMap<Offset, Option<(Backpointers, Bytes)>>,
 }
@@ -101,7 +101,7 @@ impl Settled<'_> {
         offsets.retain(|offset| *offset >= self.from && !self.slots.contains_key(offset));
         let any = !offsets.is_empty();
         let offsets = Vec::from_iter(offsets);
-        self.add(fetch(self.view, Some(self.stream), offsets, self.fill_at, self.echo).await?)?;
+        self.add(fetch(self.view, Some(self.stream), offsets, self.fill_at, self.own).await?)?;
         Ok(any)
     }
 

@@ -74,3 +74,21 @@ pub(super) fn decode(
     }
     Ok(Arc::new(layout))
 }
+
+#[cfg(test)]
+mod tests {
+    use milonga_wire::Halt;
+
+    use super::*;
+
+    /// The names of a layout's fields and variants are part of the format.
+    #[test]
+    fn a_stored_slot_of_format_1_reads_whole() {
+        let (stored, cluster) =
+            (include_bytes!("format-1.slot"), ClusterId::from_bytes([0xc1; 16]));
+        let layout = decode(stored, cluster, Epoch(5), "the slot").unwrap();
+        assert_eq!(encode(&layout, cluster).unwrap(), stored);
+        let halts = serde_json::from_str::<[Halt; 2]>(r#"["Full", "TooFewUnits"]"#).unwrap();
+        assert_eq!(halts, [Halt::Full, Halt::TooFewUnits]);
+    }
+}

@@ -18,6 +18,7 @@ pub(crate) struct OpenIndex {
     /// Each stream's last link. A list for each would be an allocation for most entries, when
     /// streams are many.
     by_stream: HashMap<StreamId, u32>,
+    /// In order of record.
     links: Vec<Link>,
     tail: Offset,
 }
@@ -25,6 +26,7 @@ pub(crate) struct OpenIndex {
 /// One record's place on one stream.
 #[derive(Clone, Copy)]
 struct Link {
+    stream: StreamId,
     record: u32,
     /// The stream's link before this one.
     earlier: Option<u32>,
@@ -39,7 +41,7 @@ impl OpenIndex {
         for stream in streams {
             let link = self.links.len() as u32;
             let earlier = self.by_stream.insert(stream, link);
-            self.links.push(Link { record: number, earlier });
+            self.links.push(Link { stream, record: number, earlier });
         }
     }
 
@@ -68,7 +70,8 @@ impl OpenIndex {
     /// The streams of the entry at `offset`.
     pub(crate) fn streams_of(&self, offset: Offset) -> Vec<StreamId> {
         let Some(number) = self.by_offset.get(&offset) else { return Vec::new() };
-        self.streams().filter(|stream| self.members(*stream).any(|it| it == *number)).collect()
+        let links = &self.links[self.links.partition_point(|link| link.record < *number)..];
+        links.iter().take_while(|link| link.record == *number).map(|link| link.stream).collect()
     }
 
     /// One past the highest offset.

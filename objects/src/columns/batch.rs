@@ -30,8 +30,8 @@ impl ColumnScope {
 
 /// Writes to any rows of a table, which are applied together, in order.
 ///
-/// Without [`ColumnBatch::replace`], batches give the same result in any order, however often each is
-/// applied.
+/// Without [`ColumnBatch::replace`], batches give the same result in any order, however often each
+/// is applied.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ColumnBatch {

@@ -122,7 +122,7 @@ impl Locks {
     ) -> Result<Option<LockGuard>, LockError> {
         let request = request.into();
         let asked = match self.ask(&request, false).await? {
-            Err(blockers) if expire_unless_renewed(&self.handle, &blockers).await? => {
+            Err(blockers) if all_expire(&self.handle, &blockers).await? => {
                 self.ask(&request, false).await?
             }
             asked => asked,
@@ -183,7 +183,7 @@ impl Locks {
 }
 
 /// Says whether all these claims end before any is renewed.
-async fn expire_unless_renewed(handle: &Handle<Table>, claims: &[LeaseId]) -> Result<bool, Error> {
+async fn all_expire(handle: &Handle<Table>, claims: &[LeaseId]) -> Result<bool, Error> {
     let mut watches = FuturesUnordered::from_iter(
         claims.iter().map(|id| lease::expire_unless_renewed(handle, *id)),
     );

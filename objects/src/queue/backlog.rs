@@ -17,7 +17,7 @@ pub(super) type Id = u64;
 pub(super) struct Letter {
     pub(super) group: Option<String>,
     pub(super) body: Value,
-    /// Milliseconds since 1970, by its pusher's clock. It is only shown.
+    /// Milliseconds since 1970, by its writer's clock. It is only shown.
     pub(super) pushed: u64,
     pub(super) failures: u32,
     /// Why it last failed.

@@ -35,7 +35,7 @@ pub struct MessageInfo {
     pub id: u64,
     /// Its group.
     pub group: Option<String>,
-    /// When it was pushed, by its pusher's clock.
+    /// When it was pushed, by its writer's clock.
     pub pushed: SystemTime,
     /// How many of its deliveries have failed.
     pub failures: u32,

@@ -72,8 +72,8 @@ impl<T> Worker<T> {
         self.next(true).await
     }
 
-    /// Has every claim that waits, now or later, give none or [`QueueError::Stopped`]. Unlike dropping
-    /// them, it loses no message that is on its way.
+    /// Has every claim that waits, now or later, give none or [`QueueError::Stopped`]. Unlike
+    /// dropping them, it loses no message that is on its way.
     pub fn stop(&self) {
         self.shared.stopped.cancel();
     }

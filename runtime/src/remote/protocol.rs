@@ -1,7 +1,8 @@
 //! The messages of remote reads, and their bytes.
 //!
-//! Each end first sends the magic, a version byte and its cluster's id. After that, a frame is a
-//! big-endian `u32` length, and a call id and a message in postcard.
+//! Each end first sends the magic, its oldest and newest version, and its cluster's id. They speak
+//! the newest that both know. After that, a frame is a big-endian `u32` length, and a call id and a
+//! message in postcard.
 
 use std::io;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::replica::Shared;
 
 const MAGIC: [u8; 8] = *b"tangoRPC";
 const VERSION: u8 = 1;
+const GREETING: usize = MAGIC.len() + 2 + 16;
 /// How long the other end has to greet, or to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// Room in a frame for what surrounds the keys or the view.
@@ -70,20 +72,26 @@ pub(super) async fn greet(
     cluster: Option<ClusterId>,
     limit: usize,
 ) -> io::Result<Frames> {
-    let ours = [&MAGIC[..], &[VERSION], &cluster.map_or([0; 16], ClusterId::to_bytes)].concat();
-    let mut theirs = vec![0; ours.len()];
-    socket.write_all(&ours).await?;
+    let cluster = cluster.map_or([0; 16], ClusterId::to_bytes);
+    socket.write_all(&[&MAGIC[..], &[VERSION, VERSION], &cluster].concat()).await?;
     socket.flush().await?;
+    let mut theirs = [0; GREETING];
     socket.read_exact(&mut theirs).await?;
-    match ours.iter().zip(&theirs).position(|(a, b)| a != b) {
-        None => {}
-        Some(..8) => return Err(io::Error::other("it does not serve remote reads")),
-        Some(8) => return Err(io::Error::other("it speaks another version of the protocol")),
-        Some(_) => return Err(io::Error::other("it belongs to another cluster")),
-    }
+    agree(theirs, cluster).map_err(io::Error::other)?;
     let mut codec = LengthDelimitedCodec::new();
     codec.set_max_frame_length(limit + ENVELOPE);
     Ok(Framed::new(socket, codec))
+}
+
+fn agree(theirs: [u8; GREETING], cluster: [u8; 16]) -> Result<(), &'static str> {
+    match theirs.strip_prefix(&MAGIC) {
+        Some(&[oldest, newest, ..]) if !(oldest..=newest).contains(&VERSION) => {
+            Err("it speaks another version of the protocol")
+        }
+        Some(rest) if rest.ends_with(&cluster) => Ok(()),
+        Some(_) => Err("it belongs to another cluster"),
+        None => Err("it does not serve remote reads"),
+    }
 }
 
 pub(super) fn encode(call: u64, message: &impl Serialize) -> Bytes {
@@ -92,4 +100,20 @@ pub(super) fn encode(call: u64, message: &impl Serialize) -> Bytes {
 
 pub(super) fn decode<M: DeserializeOwned>(frame: &[u8]) -> io::Result<(u64, M)> {
     postcard::from_bytes(frame).map_err(|_| io::Error::other("it sent a malformed frame"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_release_is_served_while_it_knows_this_version() {
+        let greeted = |start: &[u8], cluster| {
+            agree([start, &[cluster; 16]].concat().try_into().unwrap(), [7; 16])
+        };
+        assert_eq!(greeted(b"tangoRPC\x01\x09", 7), Ok(()));
+        assert!(greeted(b"tangoRPC\x02\x09", 7).unwrap_err().contains("version"));
+        assert!(greeted(b"tangoRPC\x01\x01", 8).unwrap_err().contains("cluster"));
+        assert!(greeted(b"GET / HTTP", 7).unwrap_err().contains("remote reads"));
+    }
 }

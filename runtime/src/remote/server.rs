@@ -19,7 +19,7 @@ use crate::checkpoint::ChunkWriter;
 use crate::directory::{Change, Directory};
 use crate::ids::ObjectId;
 use crate::limits::{MAX_RECORD, MAX_REMOTE_READ};
-use crate::replica::Lease;
+use crate::replica::ReplicaHandle;
 use crate::{Error, Handle, Object, Runtime, lock};
 
 /// Further connections are closed.
@@ -30,7 +30,7 @@ const QUESTIONS_IN_FLIGHT: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Marks a replica as offered while it lives.
-struct Offer(Arc<Lease>);
+struct Offer(Arc<ReplicaHandle>);
 
 impl Drop for Offer {
     fn drop(&mut self) {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Lease, Replica, Shared};
+use super::{Replica, ReplicaHandle, Shared};
 use crate::Error;
 use crate::ids::{ObjectId, Position};
 use crate::playback::Playback;
@@ -79,7 +79,7 @@ async fn consult(replica: &Replica) -> Result<Infallible, Error> {
 
 /// Keeps a replica running for each object whose verdict is overdue.
 async fn inquire(replica: &Replica) -> Result<Infallible, Error> {
-    let mut judges = BTreeMap::<ObjectId, (Arc<Lease>, Instant)>::new();
+    let mut judges = BTreeMap::<ObjectId, (Arc<ReplicaHandle>, Instant)>::new();
     loop {
         let blocked =
             until(replica, |shared| shared.playback.is_blocked().then(|| shared.playback.fed()));

@@ -16,7 +16,7 @@ use milonga_wire::Streams;
 use smallvec::smallvec;
 
 pub(crate) use self::calls::Calls;
-pub(crate) use self::registry::{Lease, Registry, Role};
+pub(crate) use self::registry::{Registry, ReplicaHandle, Role};
 use crate::appender::Notice;
 use crate::core::Core;
 use crate::ids::{ObjectId, Position};

@@ -69,7 +69,7 @@ async fn start(replica: &Replica, role: Role, floor: Offset) -> Result<(), Error
 
 async fn follow(replica: &Replica) -> Result<Infallible, Error> {
     let from = replica.inspect(Playback::fed)?.offset;
-    let mut reader = replica.core.echoing.read_stream(replica.id.slot.records(), Some(from));
+    let mut reader = replica.core.remembering.read_stream(replica.id.slot.records(), Some(from));
     // One request for news stays at the sequencer across passes, which cannot be called back.
     let mut news = None;
     loop {

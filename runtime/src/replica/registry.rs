@@ -32,12 +32,12 @@ impl Role {
 }
 
 /// Keeps a replica running.
-pub(crate) struct Lease {
+pub(crate) struct ReplicaHandle {
     replica: Arc<Replica>,
     _retire: DropGuard,
 }
 
-impl std::ops::Deref for Lease {
+impl std::ops::Deref for ReplicaHandle {
     type Target = Replica;
 
     fn deref(&self) -> &Replica {
@@ -50,47 +50,52 @@ type Name = (ObjectId, Option<TypeId>);
 
 /// The live replicas of one runtime.
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<BTreeMap<Name, Weak<Lease>>>);
+pub(crate) struct Registry(Mutex<BTreeMap<Name, Weak<ReplicaHandle>>>);
 
 impl Registry {
     /// Every replica that may have the object's verdicts.
-    pub(crate) fn judges(&self, id: ObjectId) -> Vec<Arc<Lease>> {
-        let leases = lock(&self.0);
-        let of_object = leases.range((id, None)..).take_while(|((other, _), _)| *other == id);
-        of_object.filter_map(|(_, lease)| lease.upgrade()).collect()
+    pub(crate) fn judges(&self, id: ObjectId) -> Vec<Arc<ReplicaHandle>> {
+        let handles = lock(&self.0);
+        let of_object = handles.range((id, None)..).take_while(|((other, _), _)| *other == id);
+        of_object.filter_map(|(_, handle)| handle.upgrade()).collect()
     }
 }
 
 impl Core {
     /// The running replica of the object in this role, or else a new one.
-    pub(crate) fn replica(self: &Arc<Self>, id: ObjectId, name: &str, role: Role) -> Arc<Lease> {
+    pub(crate) fn replica(
+        self: &Arc<Self>,
+        id: ObjectId,
+        name: &str,
+        role: Role,
+    ) -> Arc<ReplicaHandle> {
         let key = match role {
             Role::Host(view, _) => (id, Some(view)),
             Role::Past(..) => {
-                let (lease, launch) = self.prepare(id, name, role, None);
+                let (handle, launch) = self.prepare(id, name, role, None);
                 launch();
-                return lease;
+                return handle;
             }
             Role::Shadow => (id, None),
             // No record names this id, so the listener judges and applies none.
             Role::Listener => (ObjectId { born: milonga_client::Offset::END, ..id }, None),
         };
-        let mut leases = lock(&self.registry.0);
-        let running = leases.get(&key).and_then(Weak::upgrade);
-        if let Some(running) = running.filter(|lease| !lease.calls.has_ended()) {
+        let mut handles = lock(&self.registry.0);
+        let running = handles.get(&key).and_then(Weak::upgrade);
+        if let Some(running) = running.filter(|handle| !handle.calls.has_ended()) {
             return running;
         }
-        let (lease, launch) = self.prepare(key.0, name, role, Some(key));
-        leases.insert(key, Arc::downgrade(&lease));
+        let (handle, launch) = self.prepare(key.0, name, role, Some(key));
+        handles.insert(key, Arc::downgrade(&handle));
         // An executor that has shut down drops the task in this thread, and that takes the lock.
-        drop(leases);
+        drop(handles);
         launch();
-        lease
+        handle
     }
 
     /// Some running replica that gives the object's verdicts.
-    pub(crate) fn judge(self: &Arc<Self>, id: ObjectId) -> Arc<Lease> {
-        let running = self.registry.judges(id).into_iter().find(|lease| !lease.calls.has_ended());
+    pub(crate) fn judge(self: &Arc<Self>, id: ObjectId) -> Arc<ReplicaHandle> {
+        let running = self.registry.judges(id).into_iter().find(|handle| !handle.calls.has_ended());
         running.unwrap_or_else(|| self.replica(id, &self.name_of(id), Role::Shadow))
     }
 
@@ -101,7 +106,7 @@ impl Core {
         name: &str,
         role: Role,
         key: Option<Name>,
-    ) -> (Arc<Lease>, impl FnOnce()) {
+    ) -> (Arc<ReplicaHandle>, impl FnOnce()) {
         let (blank, stop) = match role {
             Role::Host(_, blank) => (Some(blank), Position::END),
             Role::Past(stop, blank) => (Some(blank), stop),
@@ -131,7 +136,7 @@ impl Core {
             true => drop(self.hosts.spawn_on(task, &self.executor)),
             false => drop(self.executor.spawn(task)),
         };
-        (Arc::new(Lease { replica, _retire: retire.drop_guard() }), launch)
+        (Arc::new(ReplicaHandle { replica, _retire: retire.drop_guard() }), launch)
     }
 }
 
@@ -145,12 +150,12 @@ impl Drop for Running {
     fn drop(&mut self) {
         let replica = &self.replica;
         replica.end(if std::thread::panicking() { replica.panicked() } else { Error::Closed });
-        let mut leases = lock(&replica.core.registry.0);
-        let is_ours = |lease: &Weak<Lease>| {
-            lease.upgrade().is_none_or(|lease| Arc::ptr_eq(&lease.replica, replica))
+        let mut handles = lock(&replica.core.registry.0);
+        let is_ours = |handle: &Weak<ReplicaHandle>| {
+            handle.upgrade().is_none_or(|handle| Arc::ptr_eq(&handle.replica, replica))
         };
-        if let Some(key) = self.key.filter(|key| leases.get(key).is_some_and(is_ours)) {
-            leases.remove(&key);
+        if let Some(key) = self.key.filter(|key| handles.get(key).is_some_and(is_ours)) {
+            handles.remove(&key);
         }
     }
 }

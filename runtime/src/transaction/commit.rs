@@ -9,7 +9,7 @@ use super::Transaction;
 use crate::handle::Access;
 use crate::playback::Played;
 use crate::record::{Body, Commit, Read, Record};
-use crate::replica::{Lease, Role};
+use crate::replica::{ReplicaHandle, Role};
 use crate::{Error, Keys};
 
 /// A read set of more bytes than this is worth clearing of repeats.
@@ -48,7 +48,7 @@ impl Transaction {
     }
 
     /// Gives the replica that will tell the outcome, or none if there is nothing to decide.
-    fn prepare(&mut self) -> Result<Option<Arc<Lease>>, Error> {
+    fn prepare(&mut self) -> Result<Option<Arc<ReplicaHandle>>, Error> {
         let mut lead = None;
         for part in &mut self.parts {
             if !part.pending.updates.is_empty() {

@@ -5,4 +5,5 @@ mod frames;
 mod golden;
 mod handshakes;
 mod layouts;
+mod stored;
 mod strategies;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use milonga_bench_harness::Endpoint;
 use milonga_client::{Client, StreamId};
-use milonga_objects::namespace::{Grant, Lifetime, Mode, Op};
+use milonga_objects::namespace::record::Update;
+use milonga_objects::namespace::{Grant, Identity, Image, Lifetime, Mode, Op};
 use milonga_objects::{
-    ColumnBatch, Config, Counter, Envelope, History, Ledger, LockMode, LockRequest, Map, Runtime,
+    ColumnBatch, Config, Counter, Envelope, History, Ledger, LockMode, LockRequest, LogMap, Map,
+    Runtime,
 };
 
 use super::{Objects, Outcome, TWINS};
@@ -25,6 +27,9 @@ pub(super) async fn write(endpoint: &Endpoint, client: &Client) -> Outcome {
     client.trim_stream(plain, kept).await?;
 
     let runtime = Runtime::new(client.clone(), Config::default());
+    write_strays(&runtime, endpoint).await?;
+    // This gives the directory of objects a checkpoint.
+    runtime.prepare_trim(client.check().await?).await?;
     runtime.open::<Counter>("deleted").await?.add(1).await?;
     runtime.delete("deleted").await?;
     for twin in TWINS {
@@ -40,6 +45,24 @@ pub(super) async fn write(endpoint: &Endpoint, client: &Client) -> Outcome {
             objects.checkpoint().await?;
         }
     }
+    Ok(())
+}
+
+/// What one object of each kind cannot hold at once.
+async fn write_strays(runtime: &Runtime, endpoint: &Endpoint) -> Outcome {
+    Ledger::create(runtime, "idle").await?.handle().checkpoint().await?;
+    Ledger::create(runtime, "closed").await?.writer().await?.close().await?;
+    let owned = Ledger::create(runtime, "owned").await?;
+    std::mem::forget(owned.writer().await?);
+    owned.handle().checkpoint().await?;
+
+    let eager = Runtime::new(connect(endpoint).await, Config::default().checkpoint_after(1));
+    let renewed: LogMap<u8, String> = eager.open("renewed").await?;
+    for key in [0, 1, 1, 1, 1] {
+        renewed.put(&key, "old").await?;
+    }
+    renewed.handle().checkpoint().await?;
+    eager.close().await;
     Ok(())
 }
 
@@ -129,6 +152,22 @@ impl Objects {
         namespace.create("/brief", "", Mode::new(Lifetime::Ttl { millis: 1 })).await?;
         let check = Op::Check { path: "/n".into(), version: Some(1) };
         namespace.multi([check, Op::Delete { path: "/container".into(), version: None }]).await?;
+        let swept =
+            eventually(async || namespace.stat("/brief").await.unwrap().map_or(Ok(()), Err));
+        tokio::select! {
+            () = swept => {}
+            error = namespace.upkeep(Duration::from_millis(10)) => return Err(error.into()),
+        }
+        let image = Box::new(Image { acl: Grant::open(), ..Image::default() });
+        let restore = Op::Restore { path: "/restored".into(), image };
+        namespace.acting_as([Identity::superuser()]).multi([restore]).await?;
+        namespace.move_to("/restored", namespace, "/moved").await?;
+        namespace.create("/empty", "", Mode::new(Lifetime::Container)).await?;
+        let lasting = namespace.session(Duration::from_secs(3600)).await?;
+        lasting.create("/e", "", Mode::new(Lifetime::Ephemeral)).await?;
+        for update in [Update::Attach(lasting.id(), [0; 16]), Update::Surpass(1000)] {
+            namespace.handle().update(update).await?;
+        }
         Ok(namespace.session(2 * TTL).await?.close().await?)
     }
 

@@ -82,6 +82,7 @@ impl Objects {
         );
 
         assert_eq!(self.namespace.children("/n").await?, ["s0000000000"]);
+        assert_eq!(self.namespace.children("/").await?, ["e", "empty", "moved", "n", "zookeeper"]);
         let (data, stat) = self.namespace.get("/n").await?;
         assert_eq!((data, stat.version), (vec![7; 2000], 1));
         Ok(())
@@ -96,7 +97,12 @@ async fn assert_whole(client: &Client) -> Outcome {
         assert_eq!(client.read(milonga_client::Offset(offset)).await?, slot);
     }
     let runtime = Runtime::new(client.clone(), Config::default());
-    assert_eq!(runtime.list().await?.len(), 10 * TWINS.len());
+    assert_eq!(runtime.list().await?.len(), 10 * TWINS.len() + 4);
+    for (name, is_closed) in [("idle", false), ("owned", false), ("closed", true)] {
+        assert_eq!(runtime.open::<Ledger>(name).await?.status().await?.is_closed, is_closed);
+    }
+    let renewed: LogMap<u8, String> = runtime.open("renewed").await?;
+    assert_eq!(renewed.get(&0).await?.as_deref(), Some("old"));
     for twin in TWINS {
         Objects::open(&runtime, twin).await?.assert_whole().await?;
     }

@@ -15,7 +15,7 @@ const OVERHEAD: usize = 256;
 type Landing = Arc<SetOnce<Option<Entry>>>;
 
 #[derive(Debug, Default)]
-pub(crate) struct Echo(Mutex<Recent>);
+pub(crate) struct OwnAppends(Mutex<Recent>);
 
 #[derive(Debug, Default)]
 struct Recent {
@@ -38,7 +38,7 @@ impl Drop for Expected {
     }
 }
 
-impl Echo {
+impl OwnAppends {
     fn recent(&self) -> MutexGuard<'_, Recent> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
