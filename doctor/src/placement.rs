@@ -43,8 +43,10 @@ pub(crate) fn interrupts(kernel: &Kernel, device: &Path, cpus: &[usize]) -> Find
     if targets.is_empty() {
         return Finding::ok("interrupts", "it has none of its own");
     }
-    let found =
-        Finding::ok("interrupts", format!("{} lines, on {} CPUs", lines.len(), targets.len()));
+    let found = Finding::ok(
+        "interrupts",
+        format!("lines: {}; CPUs that take them: {}", lines.len(), targets.len()),
+    );
     let spread = "run irqbalance, or set /proc/irq/*/smp_affinity_list";
     match home(kernel, device) {
         Some((node, near)) if !targets.iter().any(|cpu| near.contains(cpu)) => {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use milonga_bench_harness::words::counted;
 use milonga_objects::{Config, Runtime};
 use milonga_wire::Address;
 use milonga_zookeeper::import::{self, Import, Report};
@@ -96,8 +97,8 @@ fn print(report: Report, json: bool) -> Result<(), Error> {
             "nodes": nodes, "bytes": bytes, "ephemerals": ephemerals, "source_changed": source_changed,
         }));
     }
-    let bytes = ByteSize(bytes);
+    let (nodes, bytes) = (counted(nodes as u64, "node"), ByteSize(bytes));
     output::line(format_args!(
-        "copied {nodes} nodes with {bytes} of data, and left out {ephemerals} ephemeral"
+        "copied {nodes} with {bytes} of data, and left out {ephemerals} ephemeral"
     ))
 }

@@ -225,7 +225,8 @@ impl Plan {
             .map(|chain| &chain.units)
             .eq(last.chains.iter().map(|chain| &chain.units));
         if !unchanged || last.chains.iter().any(|chain| !chain.joining.is_empty()) {
-            self.reasons.push(format!("new entries go to {} new or kept chains", chains.len()));
+            self.reasons
+                .push(format!("the chains for new entries change, and number {}", chains.len()));
             let extent = Extent { start: layout.base, stripe: last.stripe, chains };
             layout.extents.pop_if(|last| last.start == extent.start);
             layout.extents.push(extent);

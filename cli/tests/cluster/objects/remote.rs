@@ -16,7 +16,7 @@ in_a_world!(
     bad_input_closes_only_its_own_connection,
 );
 
-const GREETING: usize = 25;
+const GREETING: usize = 26;
 
 async fn offer(world: &World) -> Result<(Map<u8, u8>, Server), Error> {
     let host = world.runtime().await;
