@@ -97,7 +97,7 @@ fn print(report: Report, json: bool) -> Result<(), Error> {
             "nodes": nodes, "bytes": bytes, "ephemerals": ephemerals, "source_changed": source_changed,
         }));
     }
-    let (nodes, bytes) = (counted(nodes as u64, "node"), ByteSize(bytes));
+    let (nodes, bytes) = (counted(nodes, "node"), ByteSize(bytes));
     output::line(format_args!(
         "copied {nodes} with {bytes} of data, and left out {ephemerals} ephemeral"
     ))
