@@ -25,6 +25,8 @@ pub(super) enum Chore {
     FillHoles,
     Reconcile(UnitId),
     Copy(Copy),
+    /// For a full unit that is in no chain, and so hears of no trim.
+    Trim(UnitId),
     Scrub,
     Pleas,
 }
@@ -44,6 +46,7 @@ impl Chore {
                 let offsets = Offsets(layout.extents[extent].start..end);
                 format!("the copy of offsets {offsets} to {}", name(unit))
             }
+            Self::Trim(unit) => format!("trimming {}", name(unit)),
             Self::Scrub => "the scrub".into(),
             Self::Pleas => "filling holes for read-only clients".into(),
         }
@@ -97,6 +100,13 @@ pub(super) async fn perform(
         Chore::Reconcile(unit) => mend::reconcile::reconcile(view, unit).await?,
         Chore::Copy(copy) => {
             return mend::copy::copy(view, copy, &background.busy).await.map(Ending::Copied);
+        }
+        Chore::Trim(unit) => {
+            for chain in view.open_chains() {
+                view.unit(unit).take_marks(chain.last()).await?;
+            }
+            sleep(STALE_NEWS).await;
+            return Ok(Ending::Needless);
         }
         Chore::Scrub => {
             mend::scrub::patrol(view, background.scrub_interval, &background.scrubbed).await?;

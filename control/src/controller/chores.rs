@@ -76,6 +76,11 @@ impl Chores {
                     (doubt != Doubt::None || unit.damaged).then_some(Chore::Vouch(unit.id))
                 }
             });
+            let is_idle =
+                || layout.shares().all(|share| share.chain.holders().all(|it| it != unit.id));
+            if unit.full && member.state == MemberState::Current && is_idle() {
+                due.push(Chore::Trim(unit.id));
+            }
         }
         for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
             for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {

@@ -242,6 +242,23 @@ fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_
 }
 
 #[test]
+fn a_full_unit_that_is_in_no_chain_gets_its_room_back_by_a_trim() {
+    let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(1).geometry };
+    run(Shape { geometry, ..Shape::mirrored(1).with_spare() }, async |cluster| {
+        let (user, [left, _]) = (cluster.user().await, first_chain(cluster));
+        let is_full = async || unit(cluster, left).peer.status().await.unwrap().units[0].full;
+        while user.append_sized(&[], 20_000).await.is_ok() {}
+        cluster.operator().drain(&Selection { node: left.address(), drive: None }).await.unwrap();
+        cluster.steadied().await;
+        assert!(!cluster.chain(Offset(0)).contains(&left) && is_full().await);
+
+        user.trim(None, cluster.layout().base).await.unwrap();
+        sleep(SUSPICION * 15).await;
+        assert!(!is_full().await);
+    });
+}
+
+#[test]
 fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_that_range() {
     let geometry = Geometry { shards: 1, zones: 24, ..Shape::mirrored(1).geometry };
     for is_in_doubt in [false, true] {
