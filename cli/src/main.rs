@@ -107,6 +107,9 @@ enum Command {
     /// Kill a job of the process that holds standard input, when that cannot
     #[command(hide = true)]
     Warden,
+    /// Become a job's command, once its warden watches it
+    #[command(hide = true)]
+    Gate(job::gate::Args),
     /// Measure a cluster
     Bench(Box<bench::Args>),
     /// Work out, on paper, the machines that a workload needs and what saturates first
@@ -143,6 +146,7 @@ fn main() -> ExitCode {
         Command::Columns(args) => objects::columns::run(args),
         Command::Object(args) => objects::upkeep::run(args),
         Command::Warden => job::warden::run(),
+        Command::Gate(args) => job::gate::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),
         Command::Completions { shell } => help::completions(shell),

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use milonga_wire::{
-    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, MemberState, Offset, UnitId,
-    UnitStatus,
+    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, Offset, UnitId, UnitStatus,
 };
 
 use crate::plan::form_chains;
@@ -24,13 +23,10 @@ pub(crate) fn layout(units: &str) -> Layout {
     let member = |word: &str| {
         let letter = word.chars().next().unwrap();
         Member {
-            id: unit(letter),
-            node: address(letter),
             rack: word[1..2].into(),
             path: "drive".into(),
             spare: word.ends_with('?'),
-            draining: false,
-            state: MemberState::Current,
+            ..Member::new(unit(letter), address(letter))
         }
     };
     let members: Vec<_> = units.split(' ').map(member).collect();

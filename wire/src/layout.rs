@@ -150,6 +150,11 @@ impl Chain {
     pub fn holders(&self) -> impl Iterator<Item = UnitId> {
         self.units.iter().chain(&self.joining).copied()
     }
+
+    /// Whether `unit` is one of its [holders](Chain::holders).
+    pub fn is_held_by(&self, unit: UnitId) -> bool {
+        self.holders().any(|holder| holder == unit)
+    }
 }
 
 /// The offsets of one chain in one extent.

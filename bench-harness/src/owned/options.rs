@@ -130,7 +130,7 @@ pub enum Place {
     Kept(PathBuf),
 }
 
-/// The settings of a [`OwnedCluster`](crate::OwnedCluster).
+/// The settings of an [`OwnedCluster`](crate::OwnedCluster).
 #[derive(Clone, Debug)]
 pub struct ClusterOptions {
     /// The `milonga` program.

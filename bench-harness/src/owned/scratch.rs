@@ -1,5 +1,6 @@
 //! A directory on a real disk that goes away however its owner ends.
 
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -10,6 +11,10 @@ use tempfile::TempDir;
 use crate::error::Doing;
 use crate::{Error, Result};
 
+/// Removes its argument after a line of input. If the input just ends, the owner was killed, and the
+/// servers that write there are first given a moment to die too.
+const JANITOR: &str = r#"read -r _ || sleep 1; exec rm -rf -- "$1""#;
+
 /// Whether files under `path` live in memory. A tmpfs accepts O_DIRECT, and ignores it.
 pub(super) fn is_in_memory(path: &Path) -> bool {
     statfs(path).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC)
@@ -17,8 +22,8 @@ pub(super) fn is_in_memory(path: &Path) -> bool {
 
 pub(crate) struct Scratch {
     directory: TempDir,
-    /// Removes the directory when its input ends. A signal runs no destructor, and what would be
-    /// left behind is gigabytes of preallocated drives.
+    /// A signal runs no destructor, and what would be left behind is gigabytes of preallocated
+    /// drives.
     janitor: Child,
 }
 
@@ -42,7 +47,7 @@ impl Scratch {
 
     fn watch(directory: TempDir) -> Result<Self> {
         let janitor = Command::new("/bin/sh")
-            .args(["-c", r#"read -r _; exec rm -rf -- "$1""#, "milonga-janitor"])
+            .args(["-c", JANITOR, "milonga-janitor"])
             .arg(directory.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -69,7 +74,8 @@ fn create(parent: &Path) -> Result<TempDir> {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // Waiting closes the janitor's input. Should it have been killed, `TempDir` does its work.
+        // Should the janitor have been killed, `TempDir` does its work.
+        let _ = self.janitor.stdin.as_mut().map(|input| input.write_all(b"\n"));
         let _ = self.janitor.wait();
     }
 }

@@ -56,7 +56,7 @@ pub(super) struct Launch {
     pub(super) log: PathBuf,
 }
 
-/// A server of a [`OwnedCluster`](crate::OwnedCluster), running or not.
+/// A server of an [`OwnedCluster`](crate::OwnedCluster), running or not.
 pub struct Server {
     /// What it is.
     pub role: Role,

@@ -1,18 +1,20 @@
 //! A user's command, in a process group that outlives neither this process nor its lease.
 
+pub(crate) mod gate;
 pub(crate) mod warden;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use milonga_objects::lease::Lapse;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::{Child, Command};
-use tokio::time::timeout;
+use tokio::process::{Child, ChildStdin, Command};
 
+use self::gate::Gate;
 use self::warden::Warden;
 use crate::error::{Error, Status};
 
@@ -24,35 +26,37 @@ pub(crate) struct CommandLine {
     words: Vec<OsString>,
 }
 
-impl CommandLine {
-    pub(crate) fn command(&self) -> Command {
-        let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]);
-        command
-    }
-}
-
 /// Dropping it kills the command, and all that it started and left in its group.
 pub(crate) struct Job {
-    pub(crate) child: Child,
+    /// The command's, if it is piped. It is kept apart, since waiting for a child closes it.
+    pub(crate) input: Option<ChildStdin>,
+    child: Child,
     /// The command leads it, and so cannot leave it.
     group: Pid,
     warden: Warden,
 }
 
 impl Job {
-    pub(crate) async fn start(command: &mut Command) -> Result<Self, Error> {
-        let warden = Warden::start();
-        let warden =
-            warden.map_err(|why| Error::not_done(format!("cannot start a warden: {why}")))?;
-        let child = command.process_group(0).spawn().map_err(|error| {
-            let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-            let program = command.as_std().get_program().display();
-            Error::new(Status::Passed(status), format!("cannot run {program}: {error}"))
-        })?;
+    /// Starts `line` as `prepare` sets it up. It is killed at `deadline`, unless that moves on.
+    pub(crate) async fn start(
+        line: &CommandLine,
+        prepare: impl FnOnce(&mut Command) -> &mut Command,
+        deadline: impl Fn() -> Option<Instant>,
+    ) -> Result<Self, Error> {
+        let cannot_watch = |why| Error::not_done(format!("cannot start a warden: {why}"));
+        let cannot_run = |why: std::io::Error| {
+            let status = if why.kind() == ErrorKind::NotFound { 127 } else { 126 };
+            let program = line.words[0].display();
+            Error::new(Status::Passed(status), format!("cannot run {program}: {why}"))
+        };
+        let (warden, gate) =
+            (Warden::start().map_err(cannot_watch)?, Gate::new().map_err(cannot_watch)?);
+        let mut child = prepare(&mut gate.command(line)).spawn().map_err(cannot_run)?;
         let group = Pid::from_raw(child.id().expect("it has not been waited for").cast_signed());
-        let mut job = Self { child, group, warden };
+        let mut job = Self { input: child.stdin.take(), child, group, warden };
         job.warden.watch(group).await;
+        let opening = gate.open(&mut job.child, || deadline().is_some());
+        job.warden.during(&deadline, opening).await.map_err(cannot_run)?;
         Ok(job)
     }
 
@@ -66,15 +70,13 @@ impl Job {
     pub(crate) async fn wait(
         &mut self,
         deadline: impl Fn() -> Option<Instant>,
-    ) -> Result<ExitStatus, Error> {
-        let left = || deadline().map_or(Duration::ZERO, |end| end.duration_since(Instant::now()));
-        loop {
-            self.warden.allow(left).await;
-            if let Ok(status) = timeout(left() / 2, self.child.wait()).await {
-                let lost = |why| Error::new(Status::OutcomeUnknown, format!("cannot wait: {why}"));
-                return status.map_err(lost);
-            }
-        }
+    ) -> Result<Result<ExitStatus, Lapse>, Error> {
+        let lost = |why| Error::new(Status::OutcomeUnknown, format!("cannot wait: {why}"));
+        let status = self.warden.during(deadline, self.child.wait()).await.map_err(lost)?;
+        // The warden may have missed the last renewal, so only it knows why it killed.
+        let ran_out =
+            status.signal() == Some(Signal::SIGKILL as i32) && self.warden.dismiss().await;
+        Ok(if ran_out { Err(Lapse::Unconfirmed) } else { Ok(status) })
     }
 }
 
@@ -82,6 +84,13 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
     }
+}
+
+/// A hidden command of this very binary, which leads a process group of its own.
+fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(subcommand).process_group(0);
+    command
 }
 
 /// As a shell gives it: 128 more than the number of a signal that ended the command.

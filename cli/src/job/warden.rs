@@ -1,25 +1,28 @@
 //! A process that kills a job when its holder cannot: after `kill -9`, or while it is stopped.
 //!
 //! It reads the job's process group, and then deadlines on the monotonic clock, each in a line. It
-//! kills the group when its input ends or the last deadline passes.
+//! kills the group when its input ends, or when the last deadline passes, which its status tells.
 
 use std::io::{self, BufRead};
 use std::process::Stdio;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::Child;
+use tokio::time::timeout;
 
-use crate::error::Error;
+use super::this_program;
+use crate::error::{Error, Status};
 
-pub(super) struct Warden {
-    orders: ChildStdin,
-    _process: Child,
-}
+const RAN_OUT: u8 = 75;
+/// The warden's deadline trails the lease's by no more than this share of what is left.
+const WORDS_PER_TERM: u32 = 16;
+
+pub(super) struct Warden(Child);
 
 fn clock() -> Duration {
     ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock").into()
@@ -28,25 +31,42 @@ fn clock() -> Duration {
 impl Warden {
     /// It has a group of its own, so that no signal for the job or from the terminal reaches it.
     pub(super) fn start() -> io::Result<Self> {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg("warden").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
-        let mut process = command.kill_on_drop(true).spawn()?;
-        Ok(Self { orders: process.stdin.take().expect("it is piped"), _process: process })
+        let mut command = this_program("warden");
+        command.stdin(Stdio::piped()).stdout(Stdio::null());
+        command.kill_on_drop(true).spawn().map(Self)
     }
 
     pub(super) async fn watch(&mut self, group: Pid) {
         self.tell(group).await;
     }
 
-    /// Gives the job as long as `left` then says. The clock is read first, so a pause between the
-    /// two only shortens that.
-    pub(super) async fn allow(&mut self, left: impl FnOnce() -> Duration) {
-        self.tell((clock() + left()).as_micros()).await;
+    /// Tells it the `deadline` before `work` begins, and again in good time until that ends.
+    pub(super) async fn during<T>(
+        &mut self,
+        deadline: impl Fn() -> Option<Instant>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let left = || deadline().map_or(Duration::ZERO, |end| end.duration_since(Instant::now()));
+        let mut work = std::pin::pin!(work);
+        loop {
+            // The clock is read first, so a pause between the two only shortens the job's time.
+            self.tell((clock() + left()).as_micros()).await;
+            if let Ok(done) = timeout(left() / WORDS_PER_TERM, &mut work).await {
+                return done;
+            }
+        }
+    }
+
+    /// Ends it, and the job with it, and says whether a deadline had passed before.
+    pub(super) async fn dismiss(&mut self) -> bool {
+        // Waiting closes its input.
+        self.0.wait().await.is_ok_and(|status| status.code() == Some(RAN_OUT.into()))
     }
 
     async fn tell(&mut self, number: impl std::fmt::Display) {
+        let Some(orders) = &mut self.0.stdin else { return };
         // It has ended only if it has killed the job, which its holder will see.
-        let _ = self.orders.write_all(format!("{number}\n").as_bytes()).await;
+        let _ = orders.write_all(format!("{number}\n").as_bytes()).await;
     }
 }
 
@@ -58,10 +78,13 @@ pub(crate) fn run() -> Result<(), Error> {
     });
     // 0 and 1 would mean its own group, and every process.
     let Ok(Ok(group @ 2..)) = numbers.recv().map(i32::try_from) else { return Ok(()) };
-    let mut deadline = numbers.recv().ok();
-    while let Some(micros) = deadline {
-        deadline = numbers.recv_timeout(Duration::from_micros(micros).saturating_sub(clock())).ok();
+    let mut deadline = numbers.recv().map_err(RecvTimeoutError::from);
+    while let Ok(micros) = deadline {
+        deadline = numbers.recv_timeout(Duration::from_micros(micros).saturating_sub(clock()));
     }
     let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
-    Ok(())
+    match deadline {
+        Err(RecvTimeoutError::Timeout) => Err(Error::quiet(Status::Passed(RAN_OUT))),
+        _ => Ok(()),
+    }
 }

@@ -3,7 +3,6 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use milonga_objects::lease::Lapse;
 use milonga_objects::{
     Error as ObjectError, LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks, Runtime,
@@ -133,18 +132,15 @@ async fn supervise(
     line: &CommandLine,
     mut signals: Interrupts,
 ) -> Result<Result<ExitStatus, Lapse>, Error> {
+    let fence = guard.token().to_string();
     let mut job =
-        Job::start(line.command().env("MILONGA_FENCE", guard.token().to_string())).await?;
+        Job::start(line, |it| it.env("MILONGA_FENCE", fence), || guard.deadline()).await?;
     let mut lapsed = std::pin::pin!(guard.lapsed());
     loop {
         tokio::select! {
             biased;
             lapse = &mut lapsed => return Ok(Err(lapse)),
-            status = job.wait(|| guard.deadline()) => {
-                // The warden's timer can be ahead of this process's.
-                let (status, lapse) = (status?, guard.lapsed().now_or_never());
-                return Ok(lapse.filter(|_| status.code().is_none()).map_or(Ok(status), Err));
-            }
+            ended = job.wait(|| guard.deadline()) => return ended,
             signal = signals.next() => job.signal(signal),
         }
     }

@@ -164,8 +164,8 @@ async fn a_restore_that_is_cut_short_serves_nothing_and_can_be_run_again() {
         () = begun.notified() => {}
         ended = operator.restore(&set, chosen, |_| begun.notify_one()) => panic!("{ended:?}"),
     }
-    cli.run("log cat --timeout 1s").await.fails(3, "being restored");
-    cli.run("log append --timeout 1s").await.fails(3, "being restored");
+    cli.run("log cat").await.fails(3, "being restored");
+    cli.run("log append").await.fails(3, "being restored");
     assert_eq!(base(&restore(&new, old.directory(), "whole").await.json()), chosen);
     assert_eq!(read_all(new.client().await.unwrap().read_log(None)).await, ledger.entries());
 }

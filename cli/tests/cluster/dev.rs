@@ -1,21 +1,24 @@
 //! `milonga dev`.
 
 use std::fs::{self, File};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
-use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place};
 use milonga_control::{ClusterFile, State};
 use tempfile::TempDir;
 
-use crate::support::{Cli, Process, SCRATCH, eventually, milonga, one_thread, run, state_of};
+use crate::support::{Cli, Process, SCRATCH, eventually, milonga, run, state_of};
 
-/// The first of some ports that a local cluster found free.
-async fn free_port() -> String {
-    let mut options = ClusterOptions { place: Place::TemporaryIn(SCRATCH.into()), ..one_thread() };
-    options.shape.spares = 1;
-    let cluster = OwnedCluster::open(options).await.unwrap();
-    cluster.servers()[0].address.as_str().rsplit_once(':').unwrap().1.into()
+/// The first of some ports that no other test takes, even while `dev` is down. They are above the
+/// ports of local clusters, and below those that the kernel hands out.
+fn free_port() -> u16 {
+    const BLOCK: u16 = 16;
+    static NEXT: AtomicU16 = AtomicU16::new(32_100);
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let blocks = std::iter::repeat_with(|| NEXT.fetch_add(BLOCK, Relaxed));
+    let mut blocks = blocks.take_while(|first| first + BLOCK <= 32_300);
+    blocks.find(|&first| (first..first + BLOCK).all(is_free)).unwrap()
 }
 
 async fn dev(dir: &Path, flags: &str) -> (Process, Cli) {
@@ -30,7 +33,7 @@ async fn dev(dir: &Path, flags: &str) -> (Process, Cli) {
 /// A new cluster that holds one entry.
 async fn first_run() -> (TempDir, Process, Cli) {
     let dir = TempDir::new_in(SCRATCH).unwrap();
-    let flags = format!("--drive-size 64MiB --rebuild-delay 0s --port {}", free_port().await);
+    let flags = format!("--drive-size 64MiB --rebuild-delay 0s --port {}", free_port());
     let (dev, cli) = dev(dir.path(), &flags).await;
     cli.feed("log append", "kept").await.ok();
     (dir, dev, cli)

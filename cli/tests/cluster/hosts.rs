@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nix::unistd::geteuid;
 
-use crate::support::{Site, run};
+use crate::support::{Site, copy_program, run};
 
 const NOBODY: u32 = 65_534;
 
@@ -76,7 +76,7 @@ async fn a_node_needs_no_privileges_and_little_locked_memory() {
     site.list_sequencer();
     let node = site.list_node(&["drive"]);
     site.format("drive").await;
-    fs::copy(env!("CARGO_BIN_EXE_milonga"), site.path("milonga")).unwrap();
+    copy_program(env!("CARGO_BIN_EXE_milonga"), &site.path("milonga")).await;
 
     let mut command = tokio::process::Command::new("prlimit");
     command.args([
@@ -111,7 +111,7 @@ async fn the_manual_brings_up_a_secured_and_watched_cluster_on_three_machines() 
     let mut build = tokio::process::Command::new(source.join("../scripts/build-deb"));
     let package = run(build.arg(env!("CARGO_BIN_EXE_milonga")).arg(folder.path()), b"").await.ok();
     fs::rename(package.trim(), folder.path().join("milonga.deb")).unwrap();
-    fs::copy(source.join("tests/cluster/three-machines"), folder.path().join("walk")).unwrap();
+    copy_program(source.join("tests/cluster/three-machines"), &folder.path().join("walk")).await;
 
     let user = if geteuid().is_root() { NOBODY } else { geteuid().as_raw() };
     let drives = ["a", "b", "c"].map(|image| LoopDevice::attach(&folder.path().join(image), user));

@@ -80,7 +80,7 @@ async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut OwnedCluster, _:
 async fn the_status_has_the_fields_that_scripts_read() {
     let (site, [node, _]) = Site::with_nodes().await;
     site.cli.feed("log append", "").await.ok();
-    let status = site.cli.run("status --json").await.json();
+    let status = site.cli.run("status --json --wait 80s").await.json();
     let (sequencer, member) = (&status["members"][0], &status["members"][1]);
     let drive = &member["drives"][0];
     assert_eq!(

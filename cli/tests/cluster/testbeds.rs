@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::support::{Process, SCRATCH, eventually, milonga, run};
+use crate::support::{Process, SCRATCH, copy_program, eventually, milonga, run};
 
 const NOBODY: u32 = 65_534;
 const BRIEFLY: &str = "--drive-size 64MiB --duration 300ms --warmup 0s --json";
@@ -114,9 +114,7 @@ async fn an_emulation_needs_no_root_and_leaves_nothing_when_it_is_killed() {
     // The build's folder may be closed to other users.
     let home = TempDir::new_in("/var/tmp").unwrap();
     let (binary, directory) = (home.path().join("milonga"), home.path().join("run"));
-    // A copy that this process wrote could be open in a child that another test is starting.
-    let mut copy = Command::new("cp");
-    run(copy.arg(env!("CARGO_BIN_EXE_milonga")).arg(&binary), b"").await.ok();
+    copy_program(env!("CARGO_BIN_EXE_milonga"), &binary).await;
     fs::create_dir(&directory).unwrap();
     for (path, mode) in [(home.path(), 0o755), (&binary, 0o755), (&directory, 0o777)] {
         fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();

@@ -76,8 +76,7 @@ impl Chores {
                     (doubt != Doubt::None || unit.damaged).then_some(Chore::Vouch(unit.id))
                 }
             });
-            let is_idle =
-                || layout.shares().all(|share| share.chain.holders().all(|it| it != unit.id));
+            let is_idle = || !layout.shares().any(|share| share.chain.is_held_by(unit.id));
             if unit.full && member.state == MemberState::Current && is_idle() {
                 due.push(Chore::Trim(unit.id));
             }

@@ -182,9 +182,7 @@ fn assess(
         return Ok(Some((copy.id, risk(from, Acceptance::Copy, why))));
     }
     let is_in_extent = |member: &Member| {
-        layout.shares().any(|other| {
-            other.range == share.range && other.chain.holders().any(|unit| unit == member.id)
-        })
+        layout.shares().any(|other| other.range == share.range && other.chain.is_held_by(member.id))
     };
     let candidates =
         layout.members.iter().filter(|member| working(&member.id).is_some() && !member.draining);

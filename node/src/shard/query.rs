@@ -82,7 +82,7 @@ impl Shard {
         };
         let shares = self.catalog.layout.iter().flat_map(|layout| layout.shares());
         let mut gaps = Vec::new();
-        for share in shares.filter(|share| share.chain.holders().any(|holder| holder == unit)) {
+        for share in shares.filter(|share| share.chain.is_held_by(unit)) {
             let Some(part) = share.clip(&range) else { continue };
             let offsets =
                 self.catalog.written.gaps(&part).flat_map(|gap| self.owner().offsets(&share, gap));

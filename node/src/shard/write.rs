@@ -110,10 +110,7 @@ impl Shard {
         let unit = self.setup.superblock.unit;
         if offset.next() >= Offset::END {
             Err("the offset is past the end of the log")
-        } else if layout
-            .share_of(offset)
-            .is_some_and(|share| share.chain.holders().all(|id| id != unit))
-        {
+        } else if layout.share_of(offset).is_some_and(|share| !share.chain.is_held_by(unit)) {
             Err("the unit is not in the chain of that offset")
         } else if mode == WriteMode::Propose && entry.stamp != Stamp::Junk && !is_token {
             Err("a head takes only junk, or data with a token of its epoch")

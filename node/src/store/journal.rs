@@ -137,7 +137,9 @@ impl Journal {
 
 /// A record, with room for its header.
 fn encode(snapshot: Option<&Catalog>, changes: &[Change]) -> Vec<u8> {
-    postcard::to_io(&(snapshot, changes), vec![0; HEADER]).expect("a vector takes every write")
+    let mut record = vec![0; HEADER];
+    milonga_wire::pack(&(snapshot, changes), &mut record);
+    record
 }
 
 /// Whether a catalog can be used without reaching outside its shard.

@@ -89,22 +89,30 @@ async fn handle(
         Ok(body) => body,
         Err(why) => return Ok(Err(why.to_string())),
     };
-    let mut command = line.command();
-    command.stdin(Stdio::piped()).env("MILONGA_GROUP", delivery.group().unwrap_or_default());
-    command.env("MILONGA_MESSAGE", delivery.id().to_string());
-    command.env("MILONGA_ATTEMPT", delivery.attempt().to_string());
-    let mut job = Job::start(&mut command).await?;
-    let input = job.child.stdin.take();
+    let variables = [
+        ("MILONGA_GROUP", delivery.group().unwrap_or_default().to_owned()),
+        ("MILONGA_MESSAGE", delivery.id().to_string()),
+        ("MILONGA_ATTEMPT", delivery.attempt().to_string()),
+    ];
+    let job =
+        Job::start(line, |it| it.stdin(Stdio::piped()).envs(variables), || delivery.deadline());
+    let mut job = job.await?;
+    let input = job.input.take();
     // A command may end without reading it all, or leave a child that never does.
     let feed = async {
         if let Some(mut input) = input {
             let _ = input.write_all(&body.bytes()).await;
         }
     };
-    tokio::select! {
+    let ended = tokio::select! {
         biased;
-        lapse = delivery.lapsed() => Ok(Err(format!("it was killed, because its claim {lapse}"))),
-        status = job.wait(|| delivery.deadline()) => status.map(|it| if it.success() { Ok(()) } else { Err(it.to_string()) }),
+        lapse = delivery.lapsed() => Err(lapse),
+        ended = job.wait(|| delivery.deadline()) => ended?,
         _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
-    }
+    };
+    Ok(match ended {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(status.to_string()),
+        Err(lapse) => Err(format!("it was killed, because its claim {lapse}")),
+    })
 }

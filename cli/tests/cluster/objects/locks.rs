@@ -10,6 +10,8 @@ use crate::support::{Cli, Process, eventually, run};
 in_a_world!(
     commands_exclude_each_other_and_pass_on_their_status,
     signals_reach_the_command_and_nothing_outlives_its_holder,
+    a_command_dies_with_a_holder_that_has_only_just_started_it,
+    a_kill_by_the_warden_is_a_lost_lock_even_if_the_lease_stands,
     a_paused_holder_is_replaced_and_its_command_killed,
     a_command_is_killed_when_the_cluster_stops_answering,
 );
@@ -77,11 +79,38 @@ async fn signals_reach_the_command_and_nothing_outlives_its_holder(
     Ok(())
 }
 
+async fn a_command_dies_with_a_holder_that_has_only_just_started_it(
+    world: &mut World,
+) -> Result<(), Error> {
+    let holder = locked(&world.cli, "a", "sleep 600 & echo started; kill -9 $PPID; wait");
+    // The holder is held up after each process that it starts, as on a busy machine.
+    let mut slowed = Command::new("strace");
+    slowed.args(["--output=/dev/null", "--inject=/^(clone3?|v?fork)$:delay_exit=300ms"]);
+    slowed.arg(holder.as_std().get_program()).args(holder.as_std().get_args());
+    let mut slowed = Process::spawn(slowed.env("MILONGA_CLUSTER", &world.cli.0));
+    assert_eq!(slowed.line().await.unwrap(), "started");
+    assert_eq!(slowed.line().await, None);
+    Ok(())
+}
+
+async fn a_kill_by_the_warden_is_a_lost_lock_even_if_the_lease_stands(
+    world: &mut World,
+) -> Result<(), Error> {
+    let (holder, _) = holder(&world.cli, "a --ttl 1h").await;
+    let children = format!("/proc/{0}/task/{0}/children", holder.pid());
+    let children = std::fs::read_to_string(children).unwrap();
+    let warden = children.split(' ').next().unwrap();
+    // A deadline that has passed, as it has if its holder was paused just after a renewal.
+    std::fs::write(format!("/proc/{warden}/fd/0"), "0\n").unwrap();
+    assert_eq!(holder.wait().await.code(), Some(75));
+    Ok(())
+}
+
 async fn a_paused_holder_is_replaced_and_its_command_killed(
     world: &mut World,
 ) -> Result<(), Error> {
     let cli = &world.cli;
-    let (mut paused, token) = holder(cli, "a --ttl 2s").await;
+    let (mut paused, token) = holder(cli, "a --ttl 5s").await;
     let child = paused.line().await.unwrap();
     paused.signal(Signal::SIGSTOP);
     let successor = run(&mut locked(cli, "a --wait 10ms", "echo $MILONGA_FENCE"), b"").await;
@@ -97,7 +126,7 @@ async fn a_paused_holder_is_replaced_and_its_command_killed(
 async fn a_command_is_killed_when_the_cluster_stops_answering(
     world: &mut World,
 ) -> Result<(), Error> {
-    let (mut holder, _) = holder(&world.cli, "a --ttl 2s --timeout 1s").await;
+    let (mut holder, _) = holder(&world.cli, "a --ttl 5s --timeout 4s").await;
     holder.line().await.unwrap();
     world.cluster.kill_all();
     assert_eq!(holder.line().await, None);

@@ -67,7 +67,9 @@ macro_rules! in_a_world {
             async fn $test() {
                 let mut world = $crate::objects::World::start().await;
                 let test = Box::pin(super::$test(&mut world));
-                $crate::support::bounded("the test", test).await.unwrap();
+                // Longer than any one step may take, so that a step which hangs is named.
+                let ended = tokio::time::timeout(2 * $crate::support::LIMIT, test).await;
+                ended.expect("the test hangs").unwrap();
             })+
         }
     };

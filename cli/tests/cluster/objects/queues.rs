@@ -64,7 +64,7 @@ async fn a_dead_letter_holds_its_group_until_it_is_requeued(
 async fn a_paused_workers_message_goes_to_another(world: &mut World) -> Result<(), Error> {
     let cli = &world.cli;
     cli.feed("queue push jobs --group g --lines", "a\nb\n").await.ok();
-    let mut paused = Process::spawn(&mut work(cli, "--until-empty --ttl 2s", "echo; sleep 600"));
+    let mut paused = Process::spawn(&mut work(cli, "--until-empty --ttl 5s", "echo; sleep 600"));
     paused.line().await.unwrap();
     paused.signal(Signal::SIGSTOP);
     assert_eq!(cli.run("queue work jobs --until-empty -- cat").await.ok(), "ab");

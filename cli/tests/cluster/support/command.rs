@@ -1,6 +1,6 @@
 //! Running the binary to its end.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use milonga_control::ClusterStatus;
@@ -32,6 +32,12 @@ pub(crate) async fn run(command: &mut Command, input: &[u8]) -> Ran {
     let output = output.unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into();
     Ran { name, status: output.status.code(), stdout: output.stdout, stderr }
+}
+
+/// A copy that this process wrote could not be run while it is open in a child that another test
+/// is starting.
+pub(crate) async fn copy_program(from: impl AsRef<Path>, to: &Path) {
+    run(Command::new("cp").arg(from.as_ref()).arg(to), b"").await.ok();
 }
 
 /// A command that has ended.

@@ -15,7 +15,7 @@ use milonga_control::{ClusterStatus, State};
 use milonga_wire::Address;
 use tokio::time::{Instant, sleep, timeout};
 
-pub(crate) use self::command::{Cli, Ran, milonga, run};
+pub(crate) use self::command::{Cli, Ran, copy_program, milonga, run};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::local::{eight_threads, on_every_shape, one_thread, start, wide};
 pub(crate) use self::process::Process;

@@ -34,7 +34,7 @@ async fn pipelined_requests_keep_their_order_through_a_failover_of_the_log() {
     let gateway = site.gateway("").await;
     let mut client = gateway.client().await;
     client.create("/n", b"", EPHEMERAL).ok().await;
-    let status = site.cluster.status().await.unwrap();
+    let status = site.cluster.healthy().await.unwrap();
     let active = status
         .members
         .iter()
