@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_and_every_example_is_understood() {
-        for command in command().get_subcommands().filter(|command| !command.is_hide_set()) {
+        for command in command().get_subcommands() {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains("Examples:"), "{}", command.get_name());
         }

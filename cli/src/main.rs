@@ -104,12 +104,6 @@ enum Command {
     Columns(objects::columns::Args),
     /// List and delete objects, and manage their history
     Object(objects::upkeep::Args),
-    /// Kill a job of the process that holds standard input, when that cannot
-    #[command(hide = true)]
-    Warden,
-    /// Become a job's command, once its warden watches it
-    #[command(hide = true)]
-    Gate(job::gate::Args),
     /// Measure a cluster
     Bench(Box<bench::Args>),
     /// Work out, on paper, the machines that a workload needs and what saturates first
@@ -122,8 +116,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let result = job::warden::run_if_called().unwrap_or_else(run);
+    result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<(), error::Error> {
     let command = Command::from_arg_matches(&help::command().get_matches());
-    let result = match command.unwrap_or_else(|error| error.exit()) {
+    match command.unwrap_or_else(|error| error.exit()) {
         Command::Dev(args) => dev::run(args),
         Command::Certs(args) => certs::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -145,11 +144,8 @@ fn main() -> ExitCode {
         Command::Queue(args) => objects::queue::run(args),
         Command::Columns(args) => objects::columns::run(args),
         Command::Object(args) => objects::upkeep::run(args),
-        Command::Warden => job::warden::run(),
-        Command::Gate(args) => job::gate::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Plan(args) => plan::run(args),
         Command::Completions { shell } => help::completions(shell),
-    };
-    result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+    }
 }

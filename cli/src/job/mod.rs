@@ -1,10 +1,10 @@
 //! A user's command, in a process group that outlives neither this process nor its lease.
 
-pub(crate) mod gate;
+mod link;
 pub(crate) mod warden;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Instant;
@@ -13,10 +13,18 @@ use milonga_objects::lease::Lapse;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, ChildStdin, Command};
+use tokio::time::timeout;
 
-use self::gate::Gate;
-use self::warden::Warden;
+use self::link::{Deadline, Link, Listener, Report};
 use crate::error::{Error, Status};
+
+/// The signals that are for the command, and end neither a lock's holder nor a warden.
+pub(crate) const PASSED_ON: [Signal; 6] = {
+    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+};
+/// The warden is told the deadline this often in the time that is left, so it soon knows of a renewal.
+const REMINDERS: u32 = 16;
 
 /// The program and its arguments, from after `--`.
 #[derive(clap::Args)]
@@ -26,71 +34,101 @@ pub(crate) struct CommandLine {
     words: Vec<OsString>,
 }
 
-/// Dropping it kills the command, and all that it started and left in its group.
-pub(crate) struct Job {
-    /// The command's, if it is piped. It is kept apart, since waiting for a child closes it.
-    pub(crate) input: Option<ChildStdin>,
-    child: Child,
-    /// The command leads it, and so cannot leave it.
-    group: Pid,
-    warden: Warden,
-}
+/// A command's process group, which is killed when this is dropped. The command leads it, and so
+/// cannot leave it.
+struct Group(i32);
 
-impl Job {
-    /// Starts `line` as `prepare` sets it up. It is killed at `deadline`, unless that moves on.
-    pub(crate) async fn start(
-        line: &CommandLine,
-        prepare: impl FnOnce(&mut Command) -> &mut Command,
-        deadline: impl Fn() -> Option<Instant>,
-    ) -> Result<Self, Error> {
-        let cannot_watch = |why| Error::not_done(format!("cannot start a warden: {why}"));
-        let cannot_run = |why: std::io::Error| {
-            let status = if why.kind() == ErrorKind::NotFound { 127 } else { 126 };
-            let program = line.words[0].display();
-            Error::new(Status::Passed(status), format!("cannot run {program}: {why}"))
-        };
-        let (warden, gate) =
-            (Warden::start().map_err(cannot_watch)?, Gate::new().map_err(cannot_watch)?);
-        let mut child = prepare(&mut gate.command(line)).spawn().map_err(cannot_run)?;
-        let group = Pid::from_raw(child.id().expect("it has not been waited for").cast_signed());
-        let mut job = Self { input: child.stdin.take(), child, group, warden };
-        job.warden.watch(group).await;
-        let opening = gate.open(&mut job.child, || deadline().is_some());
-        job.warden.during(&deadline, opening).await.map_err(cannot_run)?;
-        Ok(job)
-    }
-
-    /// It also wakes a command that has been stopped, as one is that reads the terminal.
-    pub(crate) fn signal(&self, signal: Signal) {
-        // These fail only if nothing is left to signal.
-        let _ = (killpg(self.group, signal), killpg(self.group, Signal::SIGCONT));
-    }
-
-    /// Waits for the command, which is killed at `deadline` unless that moves on.
-    pub(crate) async fn wait(
-        &mut self,
-        deadline: impl Fn() -> Option<Instant>,
-    ) -> Result<Result<ExitStatus, Lapse>, Error> {
-        let lost = |why| Error::new(Status::OutcomeUnknown, format!("cannot wait: {why}"));
-        let status = self.warden.during(deadline, self.child.wait()).await.map_err(lost)?;
-        // The warden may have missed the last renewal, so only it knows why it killed.
-        let ran_out =
-            status.signal() == Some(Signal::SIGKILL as i32) && self.warden.dismiss().await;
-        Ok(if ran_out { Err(Lapse::Unconfirmed) } else { Ok(status) })
+impl Group {
+    fn signal(&self, signal: Signal) {
+        // This fails only if nothing is left to signal.
+        let _ = killpg(Pid::from_raw(self.0), signal);
     }
 }
 
-impl Drop for Job {
+impl Drop for Group {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
     }
 }
 
-/// A hidden command of this very binary, which leads a process group of its own.
-fn this_program(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(subcommand).process_group(0);
-    command
+/// Dropping it kills the command, and all that it started and left in its group.
+pub(crate) struct Job {
+    /// The command's, if it is piped.
+    pub(crate) input: Option<ChildStdin>,
+    group: Group,
+    link: Link,
+    _warden: Child,
+}
+
+impl Job {
+    /// Starts `line`, with the streams and environment that `prepare` sets, unless `deadline` has
+    /// passed. It is killed at `deadline`, unless that moves on.
+    pub(crate) async fn start(
+        line: &CommandLine,
+        prepare: impl FnOnce(&mut Command) -> &mut Command,
+        deadline: impl Fn() -> Option<Instant>,
+    ) -> Result<Result<Self, Lapse>, Error> {
+        let program = line.words[0].display();
+        let no_warden =
+            |why| Error::not_done(format!("cannot start a warden for {program}: {why}"));
+        let listener = Listener::bind().map_err(no_warden)?;
+        let mut warden =
+            prepare(&mut warden::command(&listener.name, line)).spawn().map_err(no_warden)?;
+        // Waiting for a child would close this.
+        let (input, pid) = (warden.stdin.take(), warden.id());
+        let link = tokio::select! {
+            link = listener.accept(pid) => link,
+            ended = warden.wait() => ended.and_then(|it| Err(io::Error::other(it.to_string()))),
+        };
+        let mut link = link.map_err(no_warden)?;
+        match next_report(&mut link, deadline).await {
+            Some(Report::Started { group }) => {
+                Ok(Ok(Self { input, group: Group(group), link, _warden: warden }))
+            }
+            Some(Report::CannotRun { errno }) => {
+                let why = io::Error::from_raw_os_error(errno);
+                let status = if why.kind() == ErrorKind::NotFound { 127 } else { 126 };
+                Err(Error::new(Status::Passed(status), format!("cannot run {program}: {why}")))
+            }
+            Some(Report::RanOut) => Ok(Err(Lapse::Unconfirmed)),
+            _ => {
+                Err(Error::new(Status::OutcomeUnknown, format!("the warden of {program} has died")))
+            }
+        }
+    }
+
+    /// It also wakes a command that has been stopped, as one is that reads the terminal.
+    pub(crate) fn signal(&self, signal: Signal) {
+        self.group.signal(signal);
+        self.group.signal(Signal::SIGCONT);
+    }
+
+    /// Waits for the command, which is killed at `deadline` unless that moves on. Its future can be
+    /// dropped.
+    pub(crate) async fn wait(
+        &mut self,
+        deadline: impl Fn() -> Option<Instant>,
+    ) -> Result<Result<ExitStatus, Lapse>, Error> {
+        match next_report(&mut self.link, deadline).await {
+            Some(Report::Ended { wait_status }) => Ok(Ok(ExitStatus::from_raw(wait_status))),
+            Some(Report::RanOut) => Ok(Err(Lapse::Unconfirmed)),
+            _ => Err(Error::new(
+                Status::OutcomeUnknown,
+                "the command was killed, because its warden died",
+            )),
+        }
+    }
+}
+
+/// Keeps the warden told of the deadline until it has something to say, or has died.
+async fn next_report(link: &mut Link, deadline: impl Fn() -> Option<Instant>) -> Option<Report> {
+    loop {
+        let deadline = Deadline::at(deadline());
+        link.say(&deadline).await;
+        if let Ok(report) = timeout(deadline.left() / REMINDERS, link.hear()).await {
+            return report;
+        }
+    }
 }
 
 /// As a shell gives it: 128 more than the number of a signal that ended the command.

@@ -1,90 +1,74 @@
-//! A process that kills a job when its holder cannot: after `kill -9`, or while it is stopped.
+//! The process that starts a job's command, and kills it when its holder cannot: after `kill -9`,
+//! or while it is stopped.
 //!
-//! It reads the job's process group, and then deadlines on the monotonic clock, each in a line. It
-//! kills the group when its input ends, or when the last deadline passes, which its status tells.
+//! It has its first deadline before the command exists, so the holder may stop at any moment.
 
-use std::io::{self, BufRead};
-use std::process::Stdio;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::ExitStatusExt;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::time::ClockId;
-use nix::unistd::Pid;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Child;
-use tokio::time::timeout;
+use tokio::process::Command;
+use tokio::time::sleep;
 
-use super::this_program;
-use crate::error::{Error, Status};
+use super::link::{Deadline, Link, Report};
+use super::{CommandLine, Group, PASSED_ON};
+use crate::error::Error;
+use crate::runtime::Interrupts;
 
-const RAN_OUT: u8 = 75;
-/// The warden's deadline trails the lease's by no more than this share of what is left.
-const WORDS_PER_TERM: u32 = 16;
+/// This binary is a warden when it is started under this name.
+const NAME: &str = "milonga-warden";
 
-pub(super) struct Warden(Child);
-
-fn clock() -> Duration {
-    ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock").into()
+/// It has a group of its own, so that no signal for the job or from the terminal reaches it.
+pub(super) fn command(link: &OsStr, line: &CommandLine) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(NAME).arg(link).args(&line.words).process_group(0);
+    command
 }
 
-impl Warden {
-    /// It has a group of its own, so that no signal for the job or from the terminal reaches it.
-    pub(super) fn start() -> io::Result<Self> {
-        let mut command = this_program("warden");
-        command.stdin(Stdio::piped()).stdout(Stdio::null());
-        command.kill_on_drop(true).spawn().map(Self)
+/// Does a warden's work, if this process was started as one.
+pub(crate) fn run_if_called() -> Option<Result<(), Error>> {
+    match &Vec::from_iter(std::env::args_os())[..] {
+        [name, link, program, arguments @ ..] if name == NAME => {
+            Some(run(link, program, arguments))
+        }
+        _ => None,
     }
+}
 
-    pub(super) async fn watch(&mut self, group: Pid) {
-        self.tell(group).await;
+fn run(link: &OsStr, program: &OsStr, arguments: &[OsString]) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|why| Error::not_done(format!("cannot start: {why}")))?;
+    runtime.block_on(async {
+        // A service manager signals every process of a service, and the command may take its time.
+        let _caught = Interrupts::catch_unless_ignored(&PASSED_ON)?;
+        let holder = Link::connect(link);
+        let mut holder =
+            holder.map_err(|why| Error::not_done(format!("cannot reach the holder: {why}")))?;
+        if let Some(report) = watch(&mut holder, Command::new(program).args(arguments)).await {
+            holder.say(&report).await;
+        }
+        Ok(())
+    })
+}
+
+/// Leaves nothing of the command's group. It has no last report if the holder has gone.
+async fn watch(holder: &mut Link, command: &mut Command) -> Option<Report> {
+    let mut deadline: Deadline = holder.hear().await?;
+    if deadline.left().is_zero() {
+        return Some(Report::RanOut);
     }
-
-    /// Tells it the `deadline` before `work` begins, and again in good time until that ends.
-    pub(super) async fn during<T>(
-        &mut self,
-        deadline: impl Fn() -> Option<Instant>,
-        work: impl Future<Output = T>,
-    ) -> T {
-        let left = || deadline().map_or(Duration::ZERO, |end| end.duration_since(Instant::now()));
-        let mut work = std::pin::pin!(work);
-        loop {
-            // The clock is read first, so a pause between the two only shortens the job's time.
-            self.tell((clock() + left()).as_micros()).await;
-            if let Ok(done) = timeout(left() / WORDS_PER_TERM, &mut work).await {
-                return done;
-            }
+    let mut child = match command.process_group(0).spawn() {
+        Ok(child) => child,
+        Err(why) => return Some(Report::CannotRun { errno: why.raw_os_error()? }),
+    };
+    let group = Group(child.id()?.cast_signed());
+    holder.say(&Report::Started { group: group.0 }).await;
+    while !deadline.left().is_zero() {
+        tokio::select! {
+            biased;
+            status = child.wait() => return Some(Report::Ended { wait_status: status.ok()?.into_raw() }),
+            later = holder.hear() => deadline = later?,
+            () = sleep(deadline.left()) => {}
         }
     }
-
-    /// Ends it, and the job with it, and says whether a deadline had passed before.
-    pub(super) async fn dismiss(&mut self) -> bool {
-        // Waiting closes its input.
-        self.0.wait().await.is_ok_and(|status| status.code() == Some(RAN_OUT.into()))
-    }
-
-    async fn tell(&mut self, number: impl std::fmt::Display) {
-        let Some(orders) = &mut self.0.stdin else { return };
-        // It has ended only if it has killed the job, which its holder will see.
-        let _ = orders.write_all(format!("{number}\n").as_bytes()).await;
-    }
-}
-
-pub(crate) fn run() -> Result<(), Error> {
-    let (sender, numbers) = mpsc::channel::<u64>();
-    std::thread::spawn(move || {
-        let mut read = io::stdin().lock().lines().map_while(|line| line.ok()?.parse().ok());
-        read.try_for_each(|number| sender.send(number))
-    });
-    // 0 and 1 would mean its own group, and every process.
-    let Ok(Ok(group @ 2..)) = numbers.recv().map(i32::try_from) else { return Ok(()) };
-    let mut deadline = numbers.recv().map_err(RecvTimeoutError::from);
-    while let Ok(micros) = deadline {
-        deadline = numbers.recv_timeout(Duration::from_micros(micros).saturating_sub(clock()));
-    }
-    let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
-    match deadline {
-        Err(RecvTimeoutError::Timeout) => Err(Error::quiet(Status::Passed(RAN_OUT))),
-        _ => Ok(()),
-    }
+    Some(Report::RanOut)
 }

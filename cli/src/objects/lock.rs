@@ -7,7 +7,6 @@ use milonga_objects::lease::Lapse;
 use milonga_objects::{
     Error as ObjectError, LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks, Runtime,
 };
-use nix::sys::signal::Signal;
 use nix::unistd::gethostname;
 use serde_json::json;
 
@@ -21,10 +20,6 @@ use crate::runtime::Interrupts;
 
 /// `EX_TEMPFAIL`.
 const BUSY_OR_LOST: Status = Status::Passed(75);
-const PASSED_ON: [Signal; 6] = {
-    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
-};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -102,7 +97,7 @@ impl RunArgs {
 }
 
 async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
-    let mut signals = Interrupts::catch_unless_ignored(&PASSED_ON)?;
+    let mut signals = Interrupts::catch_unless_ignored(&job::PASSED_ON)?;
     let guard = tokio::select! {
         guard = args.take(locks) => guard?,
         signal = signals.next() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
@@ -133,8 +128,11 @@ async fn supervise(
     mut signals: Interrupts,
 ) -> Result<Result<ExitStatus, Lapse>, Error> {
     let fence = guard.token().to_string();
-    let mut job =
-        Job::start(line, |it| it.env("MILONGA_FENCE", fence), || guard.deadline()).await?;
+    let job = Job::start(line, |it| it.env("MILONGA_FENCE", fence), || guard.deadline());
+    let mut job = match job.await? {
+        Ok(job) => job,
+        Err(lapse) => return Ok(Err(lapse)),
+    };
     let mut lapsed = std::pin::pin!(guard.lapsed());
     loop {
         tokio::select! {

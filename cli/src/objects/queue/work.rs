@@ -96,7 +96,10 @@ async fn handle(
     ];
     let job =
         Job::start(line, |it| it.stdin(Stdio::piped()).envs(variables), || delivery.deadline());
-    let mut job = job.await?;
+    let mut job = match job.await? {
+        Ok(job) => job,
+        Err(lapse) => return Ok(Err(format!("it was not started, because its claim {lapse}"))),
+    };
     let input = job.input.take();
     // A command may end without reading it all, or leave a child that never does.
     let feed = async {

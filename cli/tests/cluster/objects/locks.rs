@@ -12,6 +12,7 @@ in_a_world!(
     signals_reach_the_command_and_nothing_outlives_its_holder,
     a_command_dies_with_a_holder_that_has_only_just_started_it,
     a_kill_by_the_warden_is_a_lost_lock_even_if_the_lease_stands,
+    a_warden_outlasts_a_stop_of_its_service_and_no_command_outlasts_its_warden,
     a_paused_holder_is_replaced_and_its_command_killed,
     a_command_is_killed_when_the_cluster_stops_answering,
 );
@@ -46,6 +47,9 @@ async fn commands_exclude_each_other_and_pass_on_their_status(
     assert_eq!(run(&mut locked(cli, "a b", "cat; exit 9"), b"in").await.fails(9, ""), "in");
     run(&mut locked(cli, "a", "kill -9 $$"), b"").await.fails(137, "");
     cli.run("lock run a -- ./absent").await.fails(127, "cannot run ./absent");
+    let garbled = "echo exit >garbled && chmod +x garbled";
+    run(&mut locked(cli, "a", garbled), b"").await.ok();
+    cli.run("lock run a -- ./garbled").await.fails(126, "Exec format error");
     cli.run("lock run a --ttl 0s -- true").await.fails(2, "from 10 ms to a day");
     cli.run("lock run a --ttl soon -- true").await.fails(2, "a number and a unit");
     cli.run("lock run a --longest-hold 50ms -- timeout 600 sleep 600")
@@ -79,30 +83,53 @@ async fn signals_reach_the_command_and_nothing_outlives_its_holder(
     Ok(())
 }
 
+/// `lock run` of a shell script, whose main thread is held up after each of these system calls, as
+/// it may be on a busy machine.
+fn held_up(cli: &Cli, calls: &str, delay: &str, arguments: &str, script: &str) -> Process {
+    let (holder, mut strace) = (locked(cli, arguments, script), Command::new("strace"));
+    strace.args([
+        "--daemonize",
+        "--output=/dev/null",
+        &format!("--inject={calls}:delay_exit={delay}"),
+    ]);
+    strace.arg(holder.as_std().get_program()).args(holder.as_std().get_args());
+    Process::spawn(strace.env("MILONGA_CLUSTER", &cli.0))
+}
+
 async fn a_command_dies_with_a_holder_that_has_only_just_started_it(
     world: &mut World,
 ) -> Result<(), Error> {
-    let holder = locked(&world.cli, "a", "sleep 600 & echo started; kill -9 $PPID; wait");
-    // The holder is held up after each process that it starts, as on a busy machine.
-    let mut slowed = Command::new("strace");
-    slowed.args(["--output=/dev/null", "--inject=/^(clone3?|v?fork)$:delay_exit=300ms"]);
-    slowed.arg(holder.as_std().get_program()).args(holder.as_std().get_args());
-    let mut slowed = Process::spawn(slowed.env("MILONGA_CLUSTER", &world.cli.0));
-    assert_eq!(slowed.line().await.unwrap(), "started");
-    assert_eq!(slowed.line().await, None);
+    let mut holder =
+        held_up(&world.cli, "/^(clone3?|v?fork)$", "500ms", "a", "echo started; sleep 600");
+    assert_eq!(holder.line().await.unwrap(), "started");
+    holder.signal(Signal::SIGKILL);
+    assert_eq!(holder.line().await, None);
     Ok(())
 }
 
 async fn a_kill_by_the_warden_is_a_lost_lock_even_if_the_lease_stands(
     world: &mut World,
 ) -> Result<(), Error> {
-    let (holder, _) = holder(&world.cli, "a --ttl 1h").await;
-    let children = format!("/proc/{0}/task/{0}/children", holder.pid());
-    let children = std::fs::read_to_string(children).unwrap();
-    let warden = children.split(' ').next().unwrap();
-    // A deadline that has passed, as it has if its holder was paused just after a renewal.
-    std::fs::write(format!("/proc/{warden}/fd/0"), "0\n").unwrap();
+    // Another thread renews the lease, and the warden is told too late.
+    let holder = held_up(&world.cli, "sendto", "1500ms", "a --ttl 1s", "sleep 600");
     assert_eq!(holder.wait().await.code(), Some(75));
+    Ok(())
+}
+
+async fn a_warden_outlasts_a_stop_of_its_service_and_no_command_outlasts_its_warden(
+    world: &mut World,
+) -> Result<(), Error> {
+    for (signal, status) in [("TERM", 7), ("KILL", 4)] {
+        let script =
+            format!("sleep 600 & kill -{signal} $PPID; [ {signal} = KILL ] && wait; exit 7");
+        // The warden has told the holder of the group by the time that a signal is passed on.
+        let script = format!("trap '{script}' USR1; echo started; sleep 600 & wait");
+        let mut holder = Process::spawn(&mut locked(&world.cli, "a", &script));
+        assert_eq!(holder.line().await.unwrap(), "started");
+        holder.signal(Signal::SIGUSR1);
+        assert_eq!(holder.line().await, None);
+        assert_eq!(holder.wait().await.code(), Some(status));
+    }
     Ok(())
 }
 
