@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Offset};
+use milonga_transport::answer;
 use milonga_wire::Streams;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -108,7 +109,7 @@ impl Appender {
     ) -> impl Future<Output = Result<Offset, Error>> + use<> {
         let (caller, result) = oneshot::channel();
         self.submit(streams, record, Notice::Caller(caller));
-        async { result.await.unwrap_or_else(|_| Err(Error::Closed.unknown())) }
+        async { answer(result).await.unwrap_or_else(|_| Err(Error::Closed.unknown())) }
     }
 
     /// Appends until `stop`, and then until all that was queued has been answered.

@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
+use milonga_transport::answer;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::playback::Played;
@@ -70,7 +71,7 @@ impl<O: Object> OrderedWriter<O> {
         let replica = self.replica.clone();
         async move {
             queued?;
-            let played = played.await.unwrap_or_else(|_| Err(Error::Closed.unknown()))?;
+            let played = answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown()))?;
             Ok(replica.output::<O>(played)?.1)
         }
     }

@@ -9,6 +9,7 @@
 //! Sockets come from a [`Network`], time from tokio's clock, and nothing is random, so a
 //! simulation can replace all three.
 
+mod answer;
 mod calls;
 mod chain;
 mod connection;
@@ -21,6 +22,7 @@ mod peer;
 mod unit;
 mod view;
 
+pub use answer::answer;
 pub use chain::Chain;
 pub use dialer::Dialer;
 pub use error::{CallError, Failure};

@@ -7,10 +7,10 @@ use milonga_wire::{
     Address, Backpointers, Epoch, Layout, Offset, Reply, Request, Rights, Status, StreamId,
     Streams, Wait,
 };
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, coop};
 
 use crate::connection::Connection;
-use crate::{CallError, Dialer, Failure};
+use crate::{CallError, Dialer, Failure, answer};
 
 struct Handle {
     connection: Arc<Connection>,
@@ -43,9 +43,14 @@ impl Peer {
     ///
     /// Calls that are made together leave in one write.
     pub async fn call(&self, request: Request) -> Result<Reply, CallError> {
-        let reply = self.0.connection.send(request).await;
         // The sender is dropped only with the runtime.
-        match reply.unwrap_or(Err(Failure::Superseded)) {
+        let reply =
+            answer(self.0.connection.send(request)).await.unwrap_or(Err(Failure::Superseded));
+        if reply.is_err() {
+            // A failure can come at once, and a caller that repeats it must let others run.
+            coop::consume_budget().await;
+        }
+        match reply {
             Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
             reply => reply.map_err(|failure| self.error(failure)),
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
+use milonga_transport::answer;
 
 use crate::error::{Error, Status};
 use crate::input::{
@@ -55,7 +56,7 @@ async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
     // Spawned, so that appends go on while this thread is blocked on its output.
     let append = |payload| {
         let (client, streams) = (client.clone(), streams.clone());
-        tokio::spawn(async move { client.multiappend(&streams, payload).await })
+        answer(tokio::spawn(async move { client.multiappend(&streams, payload).await }))
             .map(|joined| joined.unwrap_or_else(|error| panic::resume_unwind(error.into_panic())))
             .map(|appended| appended.map(|offset| offset.0).map_err(miss))
     };

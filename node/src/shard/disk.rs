@@ -15,6 +15,10 @@ use crate::store::segment::SegmentId;
 /// Reads in flight, and their bytes, beyond which more must queue.
 const MAX_READS: usize = 256;
 const MAX_READ_BYTES: usize = 32 << 20;
+/// Reads that follow each other share an I/O of up to this size, if no more than a block lies
+/// between them. That block is the table of a frame, for a reader that goes through the log.
+const MAX_SHARED_READ: u64 = 128 << 10;
+const MAX_GAP: u64 = BLOCK as u64;
 /// Bytes of buffers that are kept for reuse.
 const MAX_POOLED_BYTES: usize = 12 << 20;
 /// A write over this size gets a huge page, which the kernel can hand to the drive in one piece.
@@ -45,11 +49,40 @@ pub(crate) fn slot_of(io: &DriveIo) -> usize {
     (io.tag >> 32) as usize
 }
 
+struct QueuedRead {
+    blocks: Range<u64>,
+    purpose: Purpose,
+    /// It has shared an I/O that failed, perhaps at another's block.
+    goes_alone: bool,
+}
+
+impl QueuedRead {
+    /// The blocks of an I/O that serves this too, unless it is better off with its own.
+    fn join(&self, io: &Range<u64>) -> Option<Range<u64>> {
+        let Range { start, end } = self.blocks;
+        let joint = start.min(io.start)..end.max(io.end);
+        let is_near = start <= io.end + MAX_GAP && io.start <= end + MAX_GAP;
+        (is_near && !self.goes_alone && joint.end - joint.start <= MAX_SHARED_READ).then_some(joint)
+    }
+}
+
+/// One purpose of an I/O in flight.
+struct Part {
+    blocks: Range<u64>,
+    purpose: Purpose,
+    since: Instant,
+    next: Parts,
+}
+
+/// A list of the parts of one I/O, linked through the slab so that it needs no allocation.
+#[derive(Default)]
+pub(super) struct Parts(Option<usize>);
+
 pub(super) struct Disk {
     drive: usize,
     slot: usize,
-    in_flight: Slab<(Purpose, Instant)>,
-    queued_reads: VecDeque<(u64, usize, Purpose)>,
+    in_flight: Slab<Part>,
+    queued_reads: VecDeque<QueuedRead>,
     reads: usize,
     read_bytes: usize,
     /// By the logarithm of their capacity.
@@ -94,14 +127,19 @@ impl Disk {
         }
     }
 
-    fn submit(&mut self, cx: Cx, write: bool, position: u64, buffer: Buffer, purpose: Purpose) {
-        let tag = (self.slot as u64) << 32 | self.in_flight.insert((purpose, cx.now())) as u64;
+    fn add_part(&mut self, cx: Cx, blocks: Range<u64>, purpose: Purpose) -> usize {
+        self.in_flight.insert(Part { blocks, purpose, since: cx.now(), next: Parts::default() })
+    }
+
+    fn submit(&mut self, cx: Cx, write: bool, position: u64, buffer: Buffer, first_part: usize) {
+        let tag = (self.slot as u64) << 32 | first_part as u64;
         cx.submit(DriveIo { drive: self.drive, position, write, buffer, tag });
     }
 
     pub(super) fn write(&mut self, cx: Cx, position: u64, buffer: Buffer, purpose: Purpose) {
         self.written_bytes += buffer.len() as u64;
-        self.submit(cx, true, position, buffer, purpose);
+        let part = self.add_part(cx, position..position + buffer.len() as u64, purpose);
+        self.submit(cx, true, position, buffer, part);
     }
 
     /// Writes `bytes`, padded with zeros.
@@ -115,27 +153,68 @@ impl Disk {
 
     /// Queues a read of the blocks that hold `len` bytes from `position`, which starts a block.
     pub(super) fn read(&mut self, position: u64, len: usize, purpose: Purpose) {
-        self.queued_reads.push_back((position, len, purpose));
+        let blocks = position..position + len.next_multiple_of(BLOCK) as u64;
+        self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: false });
     }
 
     pub(super) fn start_reads(&mut self, cx: Cx) {
         while self.reads < MAX_READS
             && self.read_bytes < MAX_READ_BYTES
-            && let Some((position, len, purpose)) = self.queued_reads.pop_front()
+            && let Some(QueuedRead { mut blocks, purpose, goes_alone }) =
+                self.queued_reads.pop_front()
         {
+            let first = self.add_part(cx, blocks.clone(), purpose);
+            let mut last = first;
+            while !goes_alone
+                && let Some(joint) = self.queued_reads.front().and_then(|next| next.join(&blocks))
+                && let Some(next) = self.queued_reads.pop_front()
+            {
+                let part = self.add_part(cx, next.blocks, next.purpose);
+                self.in_flight[last].next = Parts(Some(part));
+                (blocks, last) = (joint, part);
+            }
+            let len = (blocks.end - blocks.start) as usize;
             let buffer = self.buffer(len, len);
             self.reads += 1;
-            self.read_bytes += buffer.len();
-            self.submit(cx, false, position, buffer, purpose);
+            self.read_bytes += len;
+            self.submit(cx, false, blocks.start, buffer, first);
         }
     }
 
-    pub(super) fn completed(&mut self, io: &DriveIo) -> Purpose {
+    /// The parts of an I/O that has ended, each of which must be taken or retried.
+    pub(super) fn completed(&mut self, io: &DriveIo) -> Parts {
         if !io.write {
             self.reads -= 1;
             self.read_bytes -= io.buffer.len();
         }
-        self.in_flight.remove(io.tag as u32 as usize).0
+        Parts(Some(io.tag as u32 as usize))
+    }
+
+    /// The purpose of the next part, and its blocks in the buffer.
+    pub(super) fn take<'a>(
+        &mut self,
+        parts: &mut Parts,
+        io: &'a DriveIo,
+    ) -> Option<(Purpose, &'a [u8])> {
+        let (blocks, purpose) = self.unlink(parts)?;
+        let [start, end] = [blocks.start, blocks.end].map(|at| (at - io.position) as usize);
+        Some((purpose, &io.buffer[start..end]))
+    }
+
+    /// Queues each part of a failed read by itself, if it had several, so that a bad block costs
+    /// only what lies in it.
+    pub(super) fn retry_apart(&mut self, parts: &mut Parts) {
+        if parts.0.is_some_and(|first| self.in_flight[first].next.0.is_some()) {
+            while let Some((blocks, purpose)) = self.unlink(parts) {
+                self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: true });
+            }
+        }
+    }
+
+    fn unlink(&mut self, parts: &mut Parts) -> Option<(Range<u64>, Purpose)> {
+        let part = self.in_flight.remove(parts.0?);
+        *parts = part.next;
+        Some((part.blocks, part.purpose))
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -148,12 +227,12 @@ impl Disk {
 
     /// The age of the oldest I/O in flight.
     pub(super) fn stalled(&self, now: Instant) -> Duration {
-        self.in_flight.iter().map(|(_, (_, since))| now - *since).max().unwrap_or_default()
+        self.in_flight.iter().map(|(_, part)| now - part.since).max().unwrap_or_default()
     }
 
     /// Drops the reads that have not started, and returns their jobs.
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = Job> {
-        self.queued_reads.drain(..).filter_map(|(_, _, purpose)| match purpose {
+        self.queued_reads.drain(..).filter_map(|read| match read.purpose {
             Purpose::Entry(job, _) => Some(job),
             _ => None,
         })

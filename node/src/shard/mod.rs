@@ -191,7 +191,7 @@ impl Shard {
     }
 
     pub(crate) fn completed(&mut self, cx: Cx, io: DriveIo, result: io::Result<()>) {
-        let purpose = self.disk.completed(&io);
+        let mut parts = self.disk.completed(&io);
         if let Err(error) = &result {
             let verb = if io.write { "write" } else { "read" };
             tracing::error!("{}: cannot {verb} at byte {}: {error}", self.setup.path, io.position);
@@ -199,9 +199,18 @@ impl Shard {
             // can be trusted. A failed read is damage like any other.
             if io.write {
                 self.fail(cx);
+            } else if !self.has_failed() {
+                self.disk.retry_apart(&mut parts);
             }
         }
-        let bytes = result.is_ok().then_some(&*io.buffer);
+        while let Some((purpose, bytes)) = self.disk.take(&mut parts, &io) {
+            self.fulfil(cx, purpose, result.is_ok().then_some(bytes));
+        }
+        self.disk.recycle(io.buffer);
+    }
+
+    /// Goes on with what an I/O was for. It has no bytes if it failed.
+    fn fulfil(&mut self, cx: Cx, purpose: Purpose, bytes: Option<&[u8]>) {
         match purpose {
             Purpose::Entry(job, ..) if self.has_failed() => job.answer(cx, Refusal::OutOfService),
             _ if self.has_failed() => {}
@@ -215,7 +224,6 @@ impl Shard {
             Purpose::Copy => self.move_io_ended(cx.now()),
             Purpose::Upkeep => self.groomer.writes -= 1,
         }
-        self.disk.recycle(io.buffer);
     }
 
     /// Starts all that the batch of events made due.

@@ -12,6 +12,7 @@ use std::sync::{Arc, RwLock, RwLockReadGuard};
 
 use futures_util::future::try_join_all;
 use milonga_client::Offset;
+use milonga_transport::answer;
 use milonga_wire::Streams;
 use smallvec::smallvec;
 
@@ -119,7 +120,7 @@ impl Replica {
         let record = Record { ticket: Some(ticket), body }.encode()?;
         let played = self.calls.expect(ticket)?;
         self.core.appender.submit(streams, &record, Notice::Ticket(self.calls.clone(), ticket));
-        Ok(async { played.await.unwrap_or_else(|_| Err(Error::Closed.unknown())) })
+        Ok(async { answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown())) })
     }
 
     pub(crate) fn commit(

@@ -62,6 +62,18 @@ fn an_unreadable_entry_is_corrupt_and_the_drive_stays_in_service() {
 }
 
 #[test]
+fn an_unreadable_block_costs_none_of_the_entries_that_were_read_with_it() {
+    let mut node = Node::small();
+    let entries = node.append_many(3, &[]);
+    let position = node.position_of(&entries[1]);
+    node.drive.make_unreadable(position..position + 1);
+    let before = node.drive.counters().reads;
+    let [first, _, last] = [0, 1, 2].map(|nth| Reply::Entry(entries[nth].1.clone()));
+    assert!(node.read_together(offsets(&entries).into_iter()) == [first, CORRUPT, last]);
+    assert_eq!(node.drive.counters().reads - before, 4, "together, and then each by itself");
+}
+
+#[test]
 fn a_repair_leaves_an_intact_entry_alone() {
     let mut node = Node::small();
     let entries = node.append_many(1, &[]);

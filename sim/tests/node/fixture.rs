@@ -154,6 +154,13 @@ impl Node {
         self.call(read(offset))
     }
 
+    /// Sends all the reads before the node takes any.
+    pub(crate) fn read_together(&mut self, offsets: impl Iterator<Item = Offset>) -> Vec<Reply> {
+        let calls = Vec::from_iter(offsets.map(|offset| self.send(read(offset))));
+        self.rig.settle();
+        calls.into_iter().map(|call| self.rig.take_reply(call).unwrap()).collect()
+    }
+
     pub(crate) fn write(&mut self, offset: Offset, mode: WriteMode, entry: &Entry) -> Reply {
         self.call(UnitOp::Write { offset, mode, entry: entry.clone() })
     }

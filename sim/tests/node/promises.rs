@@ -30,6 +30,22 @@ fn a_read_is_one_device_read_once_its_index_is_cached() {
 }
 
 #[test]
+fn neighbours_that_are_read_together_share_one_device_read() {
+    let mut node = Node::new(Geometry { zone_bytes: 1 << 20, ..tiny(1, 4) }, config(1), 0);
+    // Each follows the block of its frame's table.
+    let entries = node.append_many(32, &[]);
+    let mut cost = |step| {
+        let wanted = Vec::from_iter(entries.iter().step_by(step));
+        let expected = Vec::from_iter(wanted.iter().map(|it| Reply::Entry(it.1.clone())));
+        reads_of(&mut node, |node| {
+            assert!(node.read_together(wanted.iter().map(|it| it.0)) == expected);
+        })
+    };
+    assert_eq!(cost(1), (2, 62 * 4096), "16 entries and 15 tables fit in one read");
+    assert_eq!(cost(2), (16, 16 * 4096), "what lies between is not worth reading");
+}
+
+#[test]
 fn the_index_cache_keeps_to_its_size() {
     let mut node = Node::new(tiny(1, 16), RigConfig { index_cache_bytes: 600, ..config(1) }, 0);
     let entries = node.append_many(70, &[]);

@@ -1,0 +1,40 @@
+//! Waiting for what another task will give.
+
+use tokio::task::coop::unconstrained;
+
+/// Waits for another task's answer, outside tokio's budget for this one.
+///
+/// That budget lets a task take 128 answers a turn. One that has N calls in flight, as in
+/// `FuturesUnordered`, would poll all the rest in vain each time, at a cost of N² / 256. No other
+/// task is starved: the answers run out, since only another task can give more.
+pub fn answer<F: Future>(pending: F) -> impl Future<Output = F::Output> {
+    unconstrained(pending)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::poll_fn;
+
+    use futures_util::stream::FuturesUnordered;
+    use futures_util::{FutureExt, StreamExt};
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn answers_that_come_together_are_polled_once_each() {
+        const CALLS: usize = 4096;
+        let polls = &Cell::new(0);
+        let call = |_| {
+            let (sender, mut receiver) = oneshot::channel();
+            sender.send(()).unwrap();
+            answer(poll_fn(move |cx| {
+                polls.set(polls.get() + 1);
+                receiver.poll_unpin(cx)
+            }))
+        };
+        assert_eq!((0..CALLS).map(call).collect::<FuturesUnordered<_>>().count().await, CALLS);
+        assert_eq!(polls.get(), CALLS);
+    }
+}
