@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Offset};
-use milonga_transport::answer;
+use milonga_transport::{answer, gather};
 use milonga_wire::Streams;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -133,7 +133,7 @@ impl Appender {
             tokio::select! {
                 biased;
                 Some(()) = in_flight.next() => {}
-                () = self.wake.notified() => {}
+                () = self.wake.notified() => gather().await,
                 () = stop.cancelled(), if !stopping => {
                     stopping = true;
                     lock(&self.lanes).closed = true;

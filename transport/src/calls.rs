@@ -53,6 +53,10 @@ impl Calls {
         }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     /// Since when the server has owed an answer.
     pub(crate) fn owed_since(&self) -> Option<Instant> {
         self.slots.iter().map(|(_, (_, call))| call.due).min()

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::calls::{Call, Calls, Outcome};
 use crate::dialer::hung_up;
 use crate::output::Output;
-use crate::{Dialer, Failure, Socket};
+use crate::{Dialer, Failure, Socket, gather};
 
 /// The room offered to a read follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
@@ -111,6 +111,9 @@ impl Connection {
         let mut batch = Output::default();
         loop {
             self.wait_for_output().await;
+            if self.state().calls.len() > 1 {
+                gather().await;
+            }
             mem::swap(&mut batch, &mut self.state().output);
             batch.drain(&mut socket).await?;
         }
@@ -166,5 +169,40 @@ impl Connection {
                 return Err(self.dialer.silence());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use milonga_wire::handshake::Role;
+    use tokio::io::duplex;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn callers_that_are_ready_together_share_their_writes() {
+        const CALLERS: usize = 200;
+        let address = "127.0.0.1:1".parse().unwrap();
+        let connection = Arc::new(Connection::new(address, Dialer::new(Role::Control, None)));
+        // All on the one worker, where the server reads after each write.
+        let writes = tokio::spawn(async move {
+            let ((near, mut far), writer) = (duplex(1 << 20), connection.clone());
+            tokio::spawn(async move { writer.write(near).await });
+            gather().await;
+            for connection in vec![connection; CALLERS] {
+                tokio::spawn(async move { drop(connection.send(Request::Status)) });
+            }
+            let (mut input, mut calls, mut writes) = (BytesMut::with_capacity(1 << 20), 0, 0);
+            while calls < CALLERS {
+                far.read_buf(&mut input).await.unwrap();
+                writes += 1;
+                while frame::decode::<Request>(&mut input).unwrap().is_some() {
+                    calls += 1;
+                }
+            }
+            writes
+        });
+        let writes = writes.await.unwrap();
+        assert!(writes <= CALLERS / 20, "{writes} writes");
     }
 }

@@ -9,7 +9,6 @@
 //! Sockets come from a [`Network`], time from tokio's clock, and nothing is random, so a
 //! simulation can replace all three.
 
-mod answer;
 mod calls;
 mod chain;
 mod connection;
@@ -19,15 +18,16 @@ mod latest;
 mod network;
 mod output;
 mod peer;
+mod turns;
 mod unit;
 mod view;
 
-pub use answer::answer;
 pub use chain::Chain;
 pub use dialer::Dialer;
 pub use error::{CallError, Failure};
 pub use latest::Latest;
 pub use network::{Network, Socket, Tcp};
 pub use peer::{Peer, Peers};
+pub use turns::{answer, gather};
 pub use unit::{Found, Unit};
 pub use view::View;

@@ -1,6 +1,14 @@
-//! Waiting for what another task will give.
+//! How callers, and the task that serves them, take turns on tokio's scheduler.
 
 use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
+
+/// For a task that has been woken to serve a caller: lets the others who are ready ask first.
+///
+/// The multi-threaded runtime runs a woken task next, ahead of them, so each would be a batch.
+pub async fn gather() {
+    yield_now().await;
+}
 
 /// Waits for another task's answer, outside tokio's budget for this one.
 ///
