@@ -92,7 +92,8 @@ async fn links_and_drives_are_no_faster_than_the_profile_says() {
         ("append", "1 Gbit/s", "0.8 MB/s"),
         ("read --data 64KiB", "1 Gbit/s", "0.8 MB/s"),
         ("append", "45 MB/s", "0.4 MB/s"),
-        ("read --data 64KiB", "25_000", "95"),
+        // Among few entries, many reads would be neighbours and share an I/O.
+        ("read --data 4MiB", "25_000", "75"),
     ] {
         let profile = printed.replace(fast, slow).replace("machines = 18", "machines = 2");
         fs::write(directory.path().join("slow.toml"), profile).unwrap();
