@@ -13,6 +13,7 @@ use milonga_client::{Client, Offset};
 use milonga_transport::{answer, gather};
 use milonga_wire::Streams;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
 
 use crate::ids::{Origin, Ticket};
@@ -109,7 +110,13 @@ impl Appender {
     ) -> impl Future<Output = Result<Offset, Error>> + use<> {
         let (caller, result) = oneshot::channel();
         self.submit(streams, record, Notice::Caller(caller));
-        async { answer(result).await.unwrap_or_else(|_| Err(Error::Closed.unknown())) }
+        async {
+            let result = answer(result).await.unwrap_or_else(|_| Err(Error::Closed.unknown()));
+            if result.is_err() {
+                coop::consume_budget().await;
+            }
+            result
+        }
     }
 
     /// Appends until `stop`, and then until all that was queued has been answered.

@@ -47,7 +47,6 @@ impl Peer {
         let reply =
             answer(self.0.connection.send(request)).await.unwrap_or(Err(Failure::Superseded));
         if reply.is_err() {
-            // A failure can come at once, and a caller that repeats it must let others run.
             coop::consume_budget().await;
         }
         match reply {

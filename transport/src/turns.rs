@@ -14,7 +14,8 @@ pub async fn gather() {
 ///
 /// That budget lets a task take 128 answers a turn. One that has N calls in flight, as in
 /// `FuturesUnordered`, would poll all the rest in vain each time, at a cost of N² / 256. No other
-/// task is starved: the answers run out, since only another task can give more.
+/// task is starved: the answers run out, since only another task can give more. A failure can come
+/// at once, so its caller must spend some budget on it.
 pub fn answer<F: Future>(pending: F) -> impl Future<Output = F::Output> {
     unconstrained(pending)
 }

@@ -1,5 +1,6 @@
 //! A user's command, in a process group that outlives neither this process nor its lease.
 
+mod group;
 mod link;
 pub(crate) mod warden;
 
@@ -10,11 +11,11 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use milonga_objects::lease::Lapse;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use tokio::process::{Child, ChildStdin, Command};
+use nix::sys::signal::Signal;
+use tokio::process::{ChildStdin, Command};
 use tokio::time::timeout;
 
+use self::group::Group;
 use self::link::{Deadline, Link, Listener, Report};
 use crate::error::{Error, Status};
 
@@ -34,30 +35,12 @@ pub(crate) struct CommandLine {
     words: Vec<OsString>,
 }
 
-/// A command's process group, which is killed when this is dropped. The command leads it, and so
-/// cannot leave it.
-struct Group(i32);
-
-impl Group {
-    fn signal(&self, signal: Signal) {
-        // This fails only if nothing is left to signal.
-        let _ = killpg(Pid::from_raw(self.0), signal);
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
-    }
-}
-
 /// Dropping it kills the command, and all that it started and left in its group.
 pub(crate) struct Job {
     /// The command's, if it is piped.
     pub(crate) input: Option<ChildStdin>,
     group: Group,
     link: Link,
-    _warden: Child,
 }
 
 impl Job {
@@ -83,7 +66,7 @@ impl Job {
         let mut link = link.map_err(no_warden)?;
         match next_report(&mut link, deadline).await {
             Some(Report::Started { group }) => {
-                Ok(Ok(Self { input, group: Group(group), link, _warden: warden }))
+                Ok(Ok(Self { input, group: Group::new(group, Some(warden)), link }))
             }
             Some(Report::CannotRun { errno }) => {
                 let why = io::Error::from_raw_os_error(errno);
@@ -98,7 +81,7 @@ impl Job {
     }
 
     /// It also wakes a command that has been stopped, as one is that reads the terminal.
-    pub(crate) fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
         self.group.signal(signal);
         self.group.signal(Signal::SIGCONT);
     }

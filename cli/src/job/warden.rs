@@ -3,14 +3,16 @@
 //!
 //! It has its first deadline before the command exists, so the holder may stop at any moment.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::process::ExitStatusExt;
 
+use nix::sys::prctl;
 use tokio::process::Command;
 use tokio::time::sleep;
 
+use super::group::Group;
 use super::link::{Deadline, Link, Report};
-use super::{CommandLine, Group, PASSED_ON};
+use super::{CommandLine, PASSED_ON};
 use crate::error::Error;
 use crate::runtime::Interrupts;
 
@@ -35,6 +37,8 @@ pub(crate) fn run_if_called() -> Option<Result<(), Error>> {
 }
 
 fn run(link: &OsStr, program: &OsStr, arguments: &[OsString]) -> Result<(), Error> {
+    // Else `top` would show it as `exe`.
+    let _ = CString::new(NAME).map(|name| prctl::set_name(&name));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|why| Error::not_done(format!("cannot start: {why}")))?;
     runtime.block_on(async {
@@ -60,8 +64,9 @@ async fn watch(holder: &mut Link, command: &mut Command) -> Option<Report> {
         Ok(child) => child,
         Err(why) => return Some(Report::CannotRun { errno: why.raw_os_error()? }),
     };
-    let group = Group(child.id()?.cast_signed());
-    holder.say(&Report::Started { group: group.0 }).await;
+    let group = child.id()?.cast_signed();
+    let _killed_at_the_end = Group::new(group, None);
+    holder.say(&Report::Started { group }).await;
     while !deadline.left().is_zero() {
         tokio::select! {
             biased;

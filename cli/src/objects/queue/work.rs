@@ -58,7 +58,12 @@ async fn work(worker: &Worker<Datum>, args: &Args) -> Result<(), Error> {
     };
     while let Some(delivery) = claim().await? {
         let id = delivery.id();
-        let answered = match handle(&delivery, &args.line).await {
+        let handled = match handle(&delivery, &args.line).await {
+            // It may have run, so the attempt counts.
+            Err(error) if error.status() == Status::OutcomeUnknown => Ok(Err(error.to_string())),
+            handled => handled,
+        };
+        let answered = match handled {
             // A command that cannot be run is no fault of the message.
             Err(error) => {
                 worker.stop();

@@ -11,6 +11,7 @@ in_a_world!(
     groups_keep_their_order_across_processes,
     a_dead_letter_holds_its_group_until_it_is_requeued,
     a_paused_workers_message_goes_to_another,
+    an_attempt_whose_warden_is_killed_counts,
 );
 
 /// `queue work` with a shell script.
@@ -71,5 +72,13 @@ async fn a_paused_workers_message_goes_to_another(world: &mut World) -> Result<(
     paused.signal(Signal::SIGCONT);
     assert_eq!(paused.line().await, None);
     assert!(paused.wait().await.success());
+    Ok(())
+}
+
+async fn an_attempt_whose_warden_is_killed_counts(world: &mut World) -> Result<(), Error> {
+    world.cli.run("queue push jobs a").await.ok();
+    let script = "echo $MILONGA_ATTEMPT; [ $MILONGA_ATTEMPT = 2 ] || kill -9 $PPID";
+    let ran = run(&mut work(&world.cli, "--until-empty", script), b"").await;
+    assert_eq!(ran.fails(0, "warden"), "1\n2\n");
     Ok(())
 }
