@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use milonga_client::{Error as LogError, Offset, Reader};
-use milonga_transport::gather;
 use tokio::time::sleep;
 
 use super::{Replica, Role};
@@ -83,7 +82,7 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
         news.take_if(|news: &mut _| FutureExt::now_or_never(news).is_some());
         tokio::select! {
             biased;
-            () = replica.calls.demand(fed) => gather().await,
+            () = replica.calls.demand(fed) => {}
             () = news.get_or_insert_with(|| Box::pin(reader.news())) => news = None,
         }
     }
