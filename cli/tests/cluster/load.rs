@@ -60,11 +60,13 @@ async fn a_paused_server_shows_in_every_call_that_fell_due() {
         let report = ran.json();
         let (whole, steps) = (&report["latency_us"], &report["steps_us"]);
         assert!(
-            number(&whole["p99"]) > 500e3 && number(&steps["queue"]["p99"]) > 500e3,
+            number(&whole["p99"]) > 800e3 && number(&steps["queue"]["p99"]) > 800e3,
             "{report}"
         );
-        let slowest = ["token", "head", "tail"].map(|step| number(&steps[step]["max"]));
-        assert!(slowest.iter().sum::<f64>() > 500e3, "{report}");
+        assert!(
+            number(&steps["head"]["max"]).max(number(&steps["tail"]["max"])) > 900e3,
+            "{report}"
+        );
         let due = number(&report["ops"]) + number(&report["unsent"]);
         assert!((480.0..240.0 * number(&report["duration_s"])).contains(&due), "{report}");
     }
@@ -210,8 +212,10 @@ async fn the_small_log_of_figure_10_stops_at_what_its_drives_allow() {
     let ceiling = 6.0 * 45e6 / 4096.0 * 4.0;
     let figure = &printed["figures"][0];
     let small = figure["charts"][0]["series"][1]["points"].as_array().unwrap();
-    let highest = small.iter().map(|point| number(&point[1])).fold(0.0, f64::max);
-    assert!(small.len() == 4 && (1.0..1.15 * ceiling).contains(&highest), "{figure}");
+    assert!(
+        small.len() == 4 && small.iter().all(|it| (1.0..1.15 * ceiling).contains(&number(&it[1]))),
+        "{figure}"
+    );
     assert!(figure["runs"].as_array().unwrap().iter().all(|run| run["errors"] == 0), "{figure}");
     let all_hold = figure["claims"].as_array().unwrap().iter().all(|claim| claim["holds"] == true);
     assert_eq!(figure["verdict"] == "reproduced", all_hold);
