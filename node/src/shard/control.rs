@@ -71,14 +71,13 @@ impl Shard {
         self.commits.push(Change::Vouched { complete }, Some(asker));
     }
 
-    /// An evicted unit takes no writes, so a discard that arrives late or twice undoes nothing.
+    /// An evicted unit takes no writes, and a restore makes none in the epoch of its discard. So a
+    /// discard that arrives late or twice undoes nothing.
     pub(super) fn discard(&mut self, cx: Cx, asker: Asker, ranges: Vec<Range<Offset>>) {
-        let member = self
-            .catalog
-            .layout
-            .as_ref()
-            .and_then(|layout| layout.member(self.setup.superblock.unit));
-        if member.is_none_or(|member| member.state == MemberState::Current) {
+        let layout = self.catalog.layout.as_ref();
+        let member = layout.and_then(|layout| layout.member(self.setup.superblock.unit));
+        let is_restoring = layout.is_some_and(|layout| layout.is_restoring());
+        if member.is_none_or(|member| member.state == MemberState::Current && !is_restoring) {
             asker.answer(cx, Reply::invalid("only an evicted unit discards entries"));
         } else if ranges.len() > PAGE {
             asker.answer(cx, Reply::invalid("the discard has too many ranges"));
