@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use milonga_transport::answer;
 
+use super::stream::Stream;
 use crate::error::{Error, Status};
 use crate::input::{
     self,
@@ -18,8 +19,8 @@ use crate::output::Results;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Put the entry on this stream; repeat it to append to several at once, atomically
-    #[arg(long = "stream", value_name = "NAME", value_parser = super::stream_name())]
-    streams: Vec<StreamId>,
+    #[arg(long = "stream", value_name = "NAME")]
+    streams: Vec<Stream>,
     /// Append each line as an entry, and print the offsets in input order
     ///
     /// A line ends with LF or CRLF, which is not stored; the last line needs neither. A UTF-8 byte
@@ -41,7 +42,8 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
 
 async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
     let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
-    let offset = client.multiappend(&args.streams, payload).await.map_err(|error| match error {
+    let streams = Vec::from_iter(args.streams.iter().map(Stream::id));
+    let offset = client.multiappend(&streams, payload).await.map_err(|error| match error {
         milonga_client::Error::OutcomeUnknown { offset, .. } => {
             Error::new(Status::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
         }
@@ -52,7 +54,7 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
 }
 
 async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let streams: Arc<[StreamId]> = args.streams.into();
+    let streams: Arc<[StreamId]> = args.streams.iter().map(Stream::id).collect();
     // Spawned, so that appends go on while this thread is blocked on its output.
     let append = |payload| {
         let (client, streams) = (client.clone(), streams.clone());

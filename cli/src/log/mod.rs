@@ -2,10 +2,10 @@
 
 mod append;
 mod read;
+mod stream;
 mod trim;
 
-use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
-use milonga_client::{Offset, StreamId};
+use milonga_client::Offset;
 use serde_json::json;
 
 use crate::error::Error;
@@ -50,13 +50,9 @@ enum Command {
     },
     /// Drop every entry below an offset
     ///
-    /// A trim of the whole log that would drop an object's live state is refused with status 3.
+    /// A trim of the whole log that would drop an object's live state is refused with status 3. A
+    /// trim of a stream that has no entries says so, and succeeds.
     Trim(trim::Args),
-}
-
-/// An empty name is refused, since it is most likely a script's unset variable.
-fn stream_name() -> impl TypedValueParser<Value = StreamId> {
-    NonEmptyStringValueParser::new().map(StreamId::named)
 }
 
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {

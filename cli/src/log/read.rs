@@ -1,16 +1,17 @@
 //! The commands that print what offsets hold.
 
-use milonga_client::{Client, Entry, Offset, Reader, Slot, StreamId};
+use milonga_client::{Client, Entry, Offset, Slot};
 use serde::Serialize;
 
+use super::stream::{Kept, Stream};
 use crate::error::{Error, Status};
 use crate::output::{self, Exact, Results};
 
 #[derive(clap::Args)]
 pub(super) struct CatArgs {
     /// Print only the entries of this stream
-    #[arg(long, value_name = "NAME", value_parser = super::stream_name())]
-    stream: Option<StreamId>,
+    #[arg(long, value_name = "NAME")]
+    stream: Option<Stream>,
     /// Start here, instead of at the oldest entry that is kept
     #[arg(long, value_name = "OFFSET")]
     from: Option<Offset>,
@@ -66,30 +67,36 @@ pub(super) async fn fill(client: &Client, offset: Offset, json: bool) -> Result<
 }
 
 pub(super) async fn cat(client: &Client, args: CatArgs, json: bool) -> Result<(), Error> {
-    let reader = match args.stream {
-        Some(stream) => client.read_stream(stream, args.from),
-        None => client.read_log(args.from),
-    };
     tokio::select! {
-        result = print_all(reader, args.follow, json) => result,
+        result = print_all(client, args, json) => result,
         closed = output::closed() => Err(closed),
     }
 }
 
-async fn print_all(mut reader: Reader, follow: bool, json: bool) -> Result<(), Error> {
-    let mut out = Results::new();
+async fn print_all(client: &Client, args: CatArgs, json: bool) -> Result<(), Error> {
+    let CatArgs { stream, from, follow } = args;
+    let mut reader = match &stream {
+        Some(stream) => client.read_stream(stream.id(), from),
+        None => client.read_log(from),
+    };
+    let (mut out, mut next) = (Results::new(), reader.next().await?);
+    if let Some(stream) = stream.filter(|_| next.is_none())
+        && (from.is_none() || stream.kept(client).await? != Kept::Entries)
+    {
+        stream.warn_of_no_entries();
+    }
     loop {
-        let next =
-            async { if follow { reader.follow().await.map(Some) } else { reader.next().await } };
-        let Some(Entry { offset, payload, .. }) = out.flushing(next).await?? else {
-            return out.flush();
-        };
-        if json {
-            out.json(&describe(offset, &Slot::Data(payload)))?;
-        } else {
-            out.bytes(&payload)?;
-            out.bytes(b"\n")?;
+        match next {
+            Some(Entry { offset, payload, .. }) if json => {
+                out.json(&describe(offset, &Slot::Data(payload)))?;
+            }
+            Some(entry) => out.bytes(&entry.payload).and_then(|()| out.bytes(b"\n"))?,
+            None if follow => {}
+            None => return out.flush(),
         }
+        let read =
+            async { if follow { reader.follow().await.map(Some) } else { reader.next().await } };
+        next = out.flushing(read).await??;
     }
 }
 

@@ -1,9 +1,10 @@
 //! `milonga log trim`.
 
-use milonga_client::{Client, Offset, StreamId};
+use milonga_client::{Client, Offset};
 use milonga_objects::{Config, Runtime};
 use serde_json::json;
 
+use super::stream::{Kept, Stream};
 use crate::error::Error;
 use crate::output;
 use crate::target::require_admin;
@@ -11,8 +12,8 @@ use crate::target::require_admin;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Drop them from this stream only
-    #[arg(long, value_name = "NAME", value_parser = super::stream_name())]
-    stream: Option<StreamId>,
+    #[arg(long, value_name = "NAME")]
+    stream: Option<Stream>,
     /// Trim the whole log even if that destroys objects
     #[arg(long)]
     force: bool,
@@ -22,17 +23,37 @@ pub(super) struct Args {
 
 pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), Error> {
     let Args { stream, force, offset } = args;
-    if let Some(stream) = stream {
-        // No name leads to an object's streams.
-        client.trim_stream(stream, offset).await?;
+    let report = if let Some(stream) = stream {
+        json!({ "offset": offset, "empty": !trim_stream(client, &stream, offset).await? })
     } else {
         require_admin(client.dialer())?;
         // An offset beyond the tail is refused as such, before any object is blamed.
         client.pin(offset).await?;
         check_objects(client, offset, force).await?;
         client.trim(offset).await?;
+        json!({ "offset": offset })
+    };
+    if json { output::json(&report) } else { Ok(()) }
+}
+
+/// Says whether the stream had entries. No name leads to an object's streams.
+///
+/// It is no failure to have none: once the log is trimmed past a stream, nothing tells it from a
+/// misspelt one, and a script that trims it every night must go on working.
+async fn trim_stream(client: &Client, stream: &Stream, offset: Offset) -> Result<bool, Error> {
+    // From here on, no entry can turn up below the offset that the look at the stream misses.
+    client.pin(offset).await?;
+    match stream.kept(client).await? {
+        Kept::Entries => client.trim_stream(stream.id(), offset).await?,
+        Kept::Nothing { mark } => {
+            // An earlier trim may have reached only some units, so it is finished. Units store
+            // nothing for a stream's mark that is not above the log's.
+            client.trim_stream(stream.id(), mark.min(offset)).await?;
+            stream.warn_of_no_entries();
+            return Ok(false);
+        }
     }
-    if json { output::json(&json!({ "offset": offset })) } else { Ok(()) }
+    Ok(true)
 }
 
 /// A forced trim comes here too, so that the directory and the other objects outlive it.

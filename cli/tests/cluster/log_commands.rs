@@ -1,7 +1,9 @@
 //! What scripts rely on in `milonga log` and `milonga status`: output, JSON and exit statuses.
 
 use milonga_bench_harness::OwnedCluster;
-use milonga_client::{Client, MAX_PAYLOAD};
+use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
+use milonga_transport::{Peers, View};
+use milonga_wire::UnitOp;
 use serde_json::json;
 
 use crate::support::{Cli, Process, Site, leave_hole, noise, on_every_shape};
@@ -11,6 +13,7 @@ on_every_shape!(
     lines_get_their_offsets_in_input_order,
     an_offset_without_data_is_status_1,
     a_follower_prints_each_entry_as_it_comes,
+    a_stream_with_no_entries_is_named_and_gets_no_mark,
 );
 
 async fn an_entry_comes_back_byte_for_byte(cluster: &mut OwnedCluster, _: Client) {
@@ -73,6 +76,32 @@ async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut OwnedCluster, _:
         cli.feed("log append --stream other", "noise").await.ok();
         cli.feed("log append --stream s", line).await.ok();
         assert_eq!(follower.line().await.unwrap(), line);
+    }
+}
+
+async fn a_stream_with_no_entries_is_named_and_gets_no_mark(cluster: &mut OwnedCluster, _: Client) {
+    let (cli, endpoint) = (Cli(cluster.cluster_file_path()), cluster.endpoint());
+    cli.feed("log append --lines --stream orders", "a\nb\nc\nd").await.ok();
+    cli.run("log trim 1").await.ok();
+    for command in ["log trim 3", "log cat", "log cat --from 4"] {
+        let ran = cli.run(&format!("{command} --stream ordrs")).await;
+        assert_eq!(ran.fails(0, "the stream \"ordrs\" has no entries"), "");
+    }
+    cli.run("log trim --stream ordrs 5").await.fails(3, "the log's next offset is 4");
+    assert_eq!(cli.run("log cat --stream orders --from 4").await.stderr, "");
+    let trim = cli.run("log trim --stream orders --json 2").await;
+    assert_eq!((trim.json(), &*trim.stderr), (json!({ "offset": 2, "empty": false }), ""));
+
+    // A trim of all the rest is cut short once it has reached the heads, and is run again.
+    let view = View::new(endpoint.until_serving().await, &mut Peers::new(endpoint.dialer()));
+    let (orders, below) = (StreamId::named("orders"), Offset(4));
+    for (_, chain) in view.shares() {
+        chain.head().perform(UnitOp::Trim { stream: Some(orders), below }).await.unwrap();
+    }
+    let trim = cli.run("log trim --stream orders --json 4").await;
+    assert_eq!(trim.json(), json!({ "offset": 4, "empty": true }));
+    for unit in view.shares().flat_map(|(_, chain)| chain.units()) {
+        assert_eq!(unit.marks(None).await.unwrap().streams, [(orders, below)]);
     }
 }
 
