@@ -1,11 +1,11 @@
 //! `milonga backup` and `milonga restore`.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use milonga_client::Offset;
-use milonga_control::{BackupError, BackupSet, Manifest};
+use milonga_control::{BackupError, BackupSet, Contents, Destination, Manifest, RestoreProgress};
 use serde_json::json;
 
 use crate::error::Error;
@@ -16,24 +16,25 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub(crate) struct BackupArgs {
-    /// A new file
+    /// A new file, a pipe, or - for standard output
     path: PathBuf,
-    /// Copy only what follows this earlier backup
+    /// Copy only what follows this earlier backup: a file, a pipe, or - for standard input
     #[arg(long, value_name = "FILE")]
     since: Option<PathBuf>,
     #[command(flatten)]
     target: TargetArg,
-    /// Print one JSON object
+    /// Print one JSON object; on standard error, if the backup goes to standard output
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct RestoreArgs {
-    /// A whole backup, and those that follow it, in any order
+    /// A whole backup, and those that follow it, in any order: files, pipes, or - for standard
+    /// input
     #[arg(value_name = "FILE", required = true)]
     paths: Vec<PathBuf>,
-    /// Only check the files; this needs no cluster
+    /// Only check the backups; this needs no cluster
     #[arg(long)]
     check: bool,
     /// Where the log goes on, which must be above every offset that the old cluster granted
@@ -48,9 +49,9 @@ pub(crate) struct RestoreArgs {
 }
 
 /// Tells now and then how many entries are done.
-fn progress(verb: &str) -> impl FnMut(u64) {
+fn progress() -> impl FnMut(&str, u64) {
     let mut told = Instant::now();
-    move |entries| {
+    move |verb, entries| {
         if told.elapsed() >= PROGRESS_INTERVAL {
             output::note(format_args!("{verb} {entries} entries"));
             told = Instant::now();
@@ -62,33 +63,36 @@ pub(crate) fn backup(BackupArgs { path, since, target, json }: BackupArgs) -> Re
     let target = target.resolve()?;
     let dialer = target.dialer();
     target::require_admin(&dialer)?;
+    // These can wait for the other end of a pipe, so they come while a signal still ends the process.
+    let destination = Destination::open(&path)?;
+    let earlier = since.as_deref().map(Manifest::read).transpose()?;
+    let (name, is_printed) = (destination.name().to_owned(), destination.is_standard_output());
     let manifest = runtime::block_on(async {
-        let mut interrupts = runtime::Interrupts::catch()?;
-        let copy = milonga_control::backup(
-            &dialer,
-            &target.servers,
-            &path,
-            since.as_deref(),
-            progress("copied"),
-        );
+        let (mut interrupts, mut tell) = (runtime::Interrupts::catch()?, progress());
+        let copied = |entries| tell("copied", entries);
+        let copy = milonga_control::backup(&dialer, &target.servers, destination, earlier, copied);
         tokio::select! {
             copied = copy => copied.map_err(|error| match error {
                 BackupError::Cluster(error) => target.explain(error),
                 error => error.into(),
             }),
             // Dropping the copy removes its unfinished file.
-            _ = interrupts.next() => Err(Error::not_done("interrupted; no backup was written")),
+            _ = interrupts.next() => Err(Error::not_done("interrupted; no whole backup was written")),
         }
     })?;
-    if json {
-        return output::json(&manifest);
-    }
     let Manifest { from, end, entries, bytes, .. } = manifest;
-    output::line(format_args!(
-        "{} holds the log from offset {from} up to {end}; entries: {entries}, size: {}",
-        path.display(),
-        ByteSize(bytes)
-    ))
+    let report = match json {
+        true => serde_json::to_string(&manifest).expect("a manifest is plain data"),
+        false => format!(
+            "{name} holds the log from offset {from} up to {end}; entries: {entries}, size: {}",
+            ByteSize(bytes)
+        ),
+    };
+    if is_printed {
+        output::note(report);
+        return Ok(());
+    }
+    output::line(report)
 }
 
 pub(crate) fn restore(
@@ -98,16 +102,20 @@ pub(crate) fn restore(
     let operator = (!check)
         .then(|| file.load().and_then(|it| target::operator(&it, &target::control_dialer(&it)?)));
     let operator = operator.transpose()?;
-    let set = BackupSet::check(&paths, progress("checked"))?;
-    let (end, entries) = (set.manifest.end, set.entries);
-    let restore = |mut operator: milonga_control::Operator| {
-        let base = base.unwrap_or_else(|| set.usual_base(SystemTime::now()));
-        runtime::block_on(async {
-            Ok(operator.restore(&set, base, progress("loaded")).await?.base)
-        })
+    let (set, mut tell) = (BackupSet::open(&paths)?, progress());
+    let (Contents { end, entries }, base) = match operator {
+        None => (set.check(|entries| tell("checked", entries))?, None),
+        Some(mut operator) => runtime::block_on(async {
+            let progress = |progress| match progress {
+                RestoreProgress::Checked(entries) => tell("checked", entries),
+                RestoreProgress::Loaded(entries) => tell("loaded", entries),
+            };
+            let restored = operator.restore(set, base, progress).await?;
+            Ok((restored.contents, Some(restored.base)))
+        })?,
     };
-    match operator.map(restore).transpose()? {
-        base if json => output::json(&json!({ "end": end, "entries": entries, "base": base })),
+    match base {
+        _ if json => output::json(&json!({ "end": end, "entries": entries, "base": base })),
         Some(base) => output::line(format_args!(
             "restored {entries} entries below offset {end}; the log goes on from {base}"
         )),

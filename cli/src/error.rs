@@ -180,6 +180,7 @@ impl From<milonga_control::BackupError> for Error {
     fn from(error: milonga_control::BackupError) -> Self {
         match error {
             milonga_control::BackupError::Cluster(error) => error.into(),
+            milonga_control::BackupError::Usage(_) => Self::usage(error),
             _ => Self::not_done(error),
         }
     }

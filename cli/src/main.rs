@@ -82,11 +82,12 @@ enum Command {
     ///
     /// The exit status is 3 if it is damaged.
     Inspect(inspect::Args),
-    /// Copy a live cluster to a file, as it was at one moment
+    /// Copy a live cluster to a file or a pipe, as it was at one moment
     Backup(backup::BackupArgs),
     /// Load backups into a new cluster of any shape
     ///
-    /// Every byte is checked before anything is written. If it is cut short, run it again.
+    /// Files are checked before anything is written, and pipes as they are loaded. The cluster
+    /// serves nothing until all is found whole. If it fails, run it again, with any backup.
     Restore(backup::RestoreArgs),
     /// Append to the log, read it and trim it
     Log(log::Args),

@@ -22,7 +22,10 @@ mod status;
 mod store;
 mod survey;
 
-pub use backup::{Archive, BackupError, BackupSet, Manifest, backup};
+pub use backup::{
+    Archive, BackupError, BackupSet, Contents, Destination, Manifest, RestoreProgress, Restored,
+    backup,
+};
 pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
 pub use controller::{Controller, Settings};
 pub use error::{ControlError, Offsets};

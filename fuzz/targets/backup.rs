@@ -1,4 +1,4 @@
-//! A backup's file.
+//! A backup, as a file and as a pipe.
 
 #![no_main]
 
@@ -6,25 +6,44 @@ use std::io::Cursor;
 
 use milonga_control::Archive;
 
-/// The magic and the format.
-const START: &[u8] = b"milonga backup\x01\x00";
-/// Where the header holds the file's length.
+const MAGIC: &[u8] = b"milonga backup";
+/// The size of a header, and of a trailer.
+const SUMMARY: usize = 104;
+/// Where those hold the backup's length.
 const LENGTH_AT: usize = 64;
 
-fn read(file: &[u8]) {
-    let Ok(mut archive) = Archive::open(Cursor::new(file)) else { return };
-    while let Ok(Some((offset, entry))) = archive.next_entry() {
-        assert!(offset < archive.manifest().end);
-        let _ = (entry.streams().count(), entry.open(offset));
+fn read(backup: &[u8]) {
+    if let Ok(mut file) = Archive::open(Cursor::new(backup)) {
+        let _ = file.skip_to_end();
+    }
+    let Ok(mut pipe) = Archive::open(backup) else { return };
+    let mut last = None;
+    loop {
+        match pipe.next_entry() {
+            Ok(Some((offset, entry))) => {
+                assert!(last.replace(offset) < Some(offset));
+                let _ = (entry.streams().count(), entry.open(offset));
+            }
+            Ok(None) => return assert!(last < Some(pipe.manifest().end)),
+            Err(_) => return,
+        }
     }
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes);
-    let mut file = [START, bytes].concat();
-    let length = (file.len() as u64).to_le_bytes();
-    if let Some(field) = file.get_mut(LENGTH_AT..LENGTH_AT + length.len()) {
-        field.copy_from_slice(&length);
-        read(&file);
+    for format in [1_u16, 2] {
+        let mut backup = [MAGIC, &format.to_le_bytes(), bytes].concat();
+        if backup.len() < SUMMARY {
+            return;
+        }
+        let mut counts_at = 0;
+        if format == 2 {
+            counts_at = backup.len();
+            backup.extend_from_within(..SUMMARY);
+        }
+        let length = (backup.len() as u64).to_le_bytes();
+        backup[counts_at + LENGTH_AT..][..length.len()].copy_from_slice(&length);
+        read(&backup);
     }
 });

@@ -1,117 +1,309 @@
 //! Loading backups into a new cluster.
+//!
+//! A pipe shows only at its end whether it was whole, so no run trusts what an earlier one loaded.
+//! It puts a number of its own in the layout's halt, which stops any other run, and has the units
+//! discard all that they hold. Trim marks cannot be taken back, so they come after the last check.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use milonga_transport::{CallError, Failure, Unit, View};
-use milonga_wire::{Entry, Halt, Layout, Offset, UnitOp, WriteMode};
+use milonga_wire::{Entry, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode};
 
-use super::{BackupError, BackupSet};
+use super::base::{self, LEAP};
+use super::marks::TrimMarks;
+use super::set::room_for;
+use super::{BackupError, BackupSet, Contents, Manifest, now, serving};
 use crate::mend::copy::GAPS_PER_COVER;
 use crate::mend::run_all;
 use crate::operate::Follower;
+use crate::plan::{Facts, name};
 use crate::{ControlError, Operator};
 
 /// What is written at once.
 const BATCH_ENTRIES: usize = 2048;
 const BATCH_BYTES: usize = 16 << 20;
 
+/// How many entries a restore has been through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestoreProgress {
+    /// Of the files, before anything is written.
+    Checked(u64),
+    /// Into the cluster.
+    Loaded(u64),
+}
+
+/// What came of a restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restored {
+    /// What was loaded.
+    pub contents: Contents,
+    /// Where the log goes on.
+    pub base: Offset,
+}
+
 impl Operator {
-    /// Loads backups into a cluster that has never been written to, whose log then goes on from
-    /// `base`. If it is cut short, it can be run again, and keeps the first run's base. `progress`
-    /// is told the entries so far.
+    /// Loads backups into a cluster that has never been written to, or whose restore did not end.
+    /// The log then goes on from `base`, or from one that follows the clock, or from an earlier
+    /// run's if that is higher.
+    ///
+    /// It blocks its thread while it reads the backups, with no call in flight.
     pub async fn restore(
         &mut self,
-        set: &BackupSet,
-        base: Offset,
-        mut progress: impl FnMut(u64),
-    ) -> Result<Arc<Layout>, BackupError> {
-        set.check_base(base).map_err(ControlError::Usage)?;
-        self.close_for(set, base).await?;
-        let mut cluster = self.follow().await?;
-        let trim = |stream, below| UnitOp::Trim { stream, below };
-        cluster.persist(async |view| tell_all(view, [trim(None, set.marks.log)]).await).await?;
-
-        let (mut entries, mut loaded) = (set.live_entries().peekable(), 0);
-        let (mut next, mut gaps) = (Offset(0), 0);
-        while entries.peek().is_some() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES && gaps < GAPS_PER_COVER {
-                let Some((offset, entry)) = entries.next().transpose()? else { break };
-                (gaps, bytes) = (gaps + usize::from(offset != next), bytes + entry.body.len());
-                next = offset.next();
-                batch.push((offset, entry));
-            }
-            cluster.persist(async |view| write(view, &batch).await).await?;
-            if gaps >= GAPS_PER_COVER {
-                cover(&mut cluster, Some(next)).await?;
-                gaps = 0;
-            }
-            loaded += batch.len() as u64;
-            progress(loaded);
+        mut set: BackupSet,
+        base: Option<Offset>,
+        mut progress: impl FnMut(RestoreProgress),
+    ) -> Result<Restored, BackupError> {
+        let needed = set.check_files(|entries| progress(RestoreProgress::Checked(entries)))?;
+        let mut run = Run::begin(self, set.manifest(), needed, base).await?;
+        for part in 0..set.len() {
+            run.load(set.read(part)?, |entries| progress(RestoreProgress::Loaded(entries))).await?;
         }
-        let marks = set.marks.streams.iter().map(|(stream, mark)| trim(Some(*stream), *mark));
-        cluster.persist(async |view| tell_all(view, marks.clone()).await).await?;
-        cover(&mut cluster, None).await?;
-        Ok(self.lift_halt("restored a backup").await?)
+        let contents = Contents { end: set.manifest().end, entries: run.entries };
+        Ok(Restored { contents, base: run.finish(set.manifest(), &set.marks).await? })
     }
+}
 
-    /// The base rises only once the seal has shown the log to be empty. It can never fall again,
-    /// and in a log that went on, all below it would be holes.
-    async fn close_for(&mut self, set: &BackupSet, base: Offset) -> Result<(), ControlError> {
-        let halt = Some(Halt::Restoring(set.fingerprint));
-        let not_empty = || {
-            ControlError::Refused(
-                "this cluster has been written to; restore into a new one, before any gateway or \
-                 application starts"
-                    .into(),
-            )
+/// One run of a restore.
+struct Run<'a> {
+    operator: &'a mut Operator,
+    cluster: Follower,
+    /// The cluster is this run's for as long as its layout has this number.
+    number: u32,
+    /// The newest backup, as it was known at the start.
+    backup: Manifest,
+    wanted_base: Option<Offset>,
+    began: u64,
+    /// The room that the cluster has for one copy, and how much of it is taken.
+    room: u64,
+    taken: u64,
+    entries: u64,
+}
+
+impl<'a> Run<'a> {
+    /// Leaves the cluster halted and empty, with its base raised.
+    async fn begin(
+        operator: &'a mut Operator,
+        backup: Manifest,
+        needed: u64,
+        wanted_base: Option<Offset>,
+    ) -> Result<Self, ControlError> {
+        let (began, number) = (now(), RandomState::new().hash_one(()) as u32);
+        let base = base::choose(wanted_base, &backup, began)?;
+        let claim = |layout: &mut Layout, facts: &mut Facts| {
+            if !layout.is_restoring() {
+                let tails = facts.units.values().map(|unit| unit.tail);
+                if tails.fold(layout.base, Offset::max) > Offset(0) {
+                    return Err(not_empty());
+                }
+                check_room(needed, room(layout, facts))?;
+            }
+            layout.halt = Some(Halt::Restoring(number));
+            Ok(())
         };
-        let closed = self.change("began to restore a backup", |layout, facts| {
-            if layout.halt == halt {
-                return Ok(());
-            }
-            if layout.is_restoring() {
-                return Err(ControlError::Refused(
-                    "another backup is partly loaded; finish that, or make the cluster anew".into(),
-                ));
-            }
-            if facts.units.values().map(|unit| unit.tail).fold(layout.base, Offset::max) > Offset(0)
-            {
+        let closed = operator.change("began to restore a backup", claim).await?;
+        let (cluster, taken, entries) = (operator.follow().await?, 0, 0);
+        let mut run =
+            Self { operator, cluster, number, backup, wanted_base, began, room: 0, taken, entries };
+
+        // The base rises only once the seal has shown the log to be empty. It can never fall again,
+        // and in a log that went on, all below it would be holes.
+        match closed.base.0 {
+            0 => {}
+            1..LEAP => {
+                run.change("called off a restore", None, |_, _| Ok(())).await?;
                 return Err(not_empty());
             }
-            let chains = &layout.extents[layout.extents.len() - 1].chains;
-            let free = chains.iter().flat_map(|it| &it.units).filter_map(|it| facts.units.get(it));
-            let room = free.map(|unit| unit.free_bytes).min().unwrap_or(0) * chains.len() as u64;
-            if set.bytes > room {
-                return Err(ControlError::Refused(format!(
-                    "the backup needs {} bytes and the cluster has room for {room}; add drives",
-                    set.bytes
-                )));
-            }
-            layout.halt = halt;
-            Ok(())
-        });
-        match closed.await?.base {
-            Offset(0) => {}
-            raised if set.check_base(raised).is_ok() => return Ok(()),
-            _ => return self.lift_halt("called off a restore").await.and(Err(not_empty())),
+            _ => run.discard_earlier_runs().await?,
         }
-        let raise = self.change("raised the base above a backup", |layout, _| {
-            layout.base = layout.base.max(base);
-            Ok(())
-        });
-        raise.await.map(drop)
+        let found = Cell::new(0);
+        let raise = |layout: &mut Layout, facts: &Facts| {
+            // The log is empty, so all of it can go to the chains that there are now, with any
+            // drives that were added after an earlier run.
+            let start = layout.start();
+            layout.extents.drain(..layout.extents.len() - 1);
+            (layout.extents[0].start, layout.base) = (start, layout.base.max(base));
+            found.set(room(layout, facts));
+            check_room(needed, found.get())
+        };
+        run.change("raised the base above a backup", Some(run.number), raise).await?;
+        Ok(Self { room: found.get(), ..run })
     }
 
-    async fn lift_halt(&mut self, deed: &str) -> Result<Arc<Layout>, ControlError> {
-        self.change(deed, |layout, _| {
-            layout.halt.take_if(|halt| matches!(halt, Halt::Restoring(_)));
+    async fn discard_earlier_runs(&mut self) -> Result<(), ControlError> {
+        self.step(discard_all).await?;
+        let conclude = |layout: &mut Layout, facts: &Facts| {
+            for member in &mut layout.members {
+                if let MemberState::Evicted { base } = &mut member.state {
+                    // It missed the discard, and makes up for that when it returns.
+                    *base = Offset(0);
+                } else if facts.units.get(&member.id).is_some_and(|unit| unit.full) {
+                    // It would be left out of the next epoch's chains.
+                    let why = format!("{} is still freeing space; try again", name(member));
+                    return Err(ControlError::Timeout(why));
+                }
+            }
             Ok(())
-        })
-        .await
+        };
+        // A new number makes sure of a new epoch, in which a discard that comes late is refused.
+        let next = Some(self.number.wrapping_add(1));
+        self.change("discarded a partly loaded backup", next, conclude).await.map(drop)
     }
+
+    /// Loads the entries of one backup.
+    async fn load(
+        &mut self,
+        entries: impl Iterator<Item = Result<(Offset, Entry), BackupError>>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<(), BackupError> {
+        let mut entries = entries.peekable();
+        let start = match entries.peek() {
+            Some(Ok((first, _))) => *first,
+            _ => return entries.next().transpose().map(drop),
+        };
+        let (mut next, mut gaps, mut has_ended) = (start, 0, false);
+        while !has_ended {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES && gaps < GAPS_PER_COVER {
+                let Some((offset, entry)) = entries.next().transpose()? else {
+                    has_ended = true;
+                    break;
+                };
+                (gaps, bytes) = (gaps + usize::from(offset != next), bytes + entry.body.len());
+                (next, self.taken) = (offset.next(), self.taken + room_for(&entry));
+                batch.push((offset, entry));
+            }
+            check_room(self.taken, self.room)?;
+            // Only a pipe's entries can pass the end that the base was chosen for.
+            if next > self.cluster.layout().base {
+                self.raise_base(&Manifest { end: next, ..self.backup }).await?;
+            }
+            self.step(async |view| write(view, &batch).await).await.map_err(explain_full)?;
+            if gaps >= GAPS_PER_COVER || has_ended {
+                self.cover(start..next).await?;
+                gaps = 0;
+            }
+            self.entries += batch.len() as u64;
+            progress(self.entries);
+        }
+        Ok(())
+    }
+
+    /// Opens the cluster, and gives its base. Every backup must have been found whole.
+    async fn finish(mut self, backup: Manifest, marks: &TrimMarks) -> Result<Offset, ControlError> {
+        if self.step(TrimMarks::read).await?.have_passed(Offset(0), marks) {
+            return Err(ControlError::Refused(
+                "the trim marks of another backup are loaded, and cannot be taken back; restore \
+                 that backup, or make the cluster anew"
+                    .into(),
+            ));
+        }
+        let base = self.raise_base(&backup).await?;
+        let streams = marks.streams.iter().map(|(stream, mark)| (Some(*stream), *mark));
+        let trims = [(None, marks.log)].into_iter().chain(streams);
+        let trims = trims.map(|(stream, below)| UnitOp::Trim { stream, below });
+        self.step(async |view| tell(view, serving(view), trims.clone()).await).await?;
+        self.cover(Offset(0)..base).await?;
+        Ok(self.change("restored a backup", None, |_, _| Ok(())).await?.base)
+    }
+
+    async fn raise_base(&mut self, backup: &Manifest) -> Result<Offset, ControlError> {
+        let base = base::choose(self.wanted_base, backup, self.began)?;
+        let raise = |layout: &mut Layout, _: &Facts| {
+            layout.base = layout.base.max(base);
+            Ok(())
+        };
+        Ok(self.change("raised the base above a backup", Some(self.number), raise).await?.base)
+    }
+
+    /// Has the units count all that they lack in a range as trimmed.
+    async fn cover(&mut self, range: Range<Offset>) -> Result<(), ControlError> {
+        self.step(async |view| tell(view, serving(view), [UnitOp::Cover(range.clone())]).await)
+            .await
+    }
+
+    /// Calls the units, which refuse the epoch once another run has taken over.
+    async fn step<T>(
+        &mut self,
+        step: impl AsyncFn(&View) -> Result<T, CallError>,
+    ) -> Result<T, ControlError> {
+        let halt = Some(Halt::Restoring(self.number));
+        let guarded = async |view: &View| match view.layout.halt == halt {
+            true => step(view).await.map(Some),
+            false => Ok(None),
+        };
+        self.cluster.persist(guarded).await?.ok_or_else(superseded)
+    }
+
+    /// Edits the layout, and gives this run its next number, or with none lifts the halt.
+    async fn change(
+        &mut self,
+        deed: &str,
+        next: Option<u32>,
+        edit: impl Fn(&mut Layout, &Facts) -> Result<(), ControlError>,
+    ) -> Result<Arc<Layout>, ControlError> {
+        let (before, after) = (Some(Halt::Restoring(self.number)), next.map(Halt::Restoring));
+        let was_proposed = Cell::new(false);
+        let guarded = |layout: &mut Layout, facts: &mut Facts| {
+            if layout.halt == before {
+                edit(layout, facts)?;
+                layout.halt = after;
+                was_proposed.set(true);
+            }
+            // An attempt that seemed to fail may have been stored.
+            let is_done =
+                was_proposed.get() && layout.halt.filter(|_| layout.is_restoring()) == after;
+            if is_done { Ok(()) } else { Err(superseded()) }
+        };
+        let layout = self.operator.change(deed, guarded).await?;
+        if let Some(number) = next {
+            (self.number, self.cluster) = (number, self.operator.follow().await?);
+        }
+        Ok(layout)
+    }
+}
+
+/// What the chains of the first extent can hold when they are empty.
+fn room(layout: &Layout, facts: &Facts) -> u64 {
+    let chains = &layout.extents[0].chains;
+    let units = chains.iter().flat_map(|it| &it.units).filter_map(|it| facts.units.get(it));
+    units.map(|unit| unit.capacity_bytes).min().unwrap_or(0) * chains.len() as u64
+}
+
+fn check_room(needed: u64, room: u64) -> Result<(), ControlError> {
+    match needed <= room {
+        true => Ok(()),
+        false => Err(ControlError::Refused(format!(
+            "the backup needs at least {needed} bytes and the cluster has room for {room}; add \
+             drives"
+        ))),
+    }
+}
+
+/// Entries need not be spread evenly, so a drive can fill though the cluster has room.
+fn explain_full(error: ControlError) -> ControlError {
+    match error {
+        ControlError::Call(error) if error.is(&Refusal::Full) => {
+            ControlError::Refused(format!("the backup does not fit ({error}); add drives"))
+        }
+        error => error,
+    }
+}
+
+fn not_empty() -> ControlError {
+    ControlError::Refused(
+        "this cluster has been written to; restore into a new one, before any gateway or \
+         application starts"
+            .into(),
+    )
+}
+
+fn superseded() -> ControlError {
+    ControlError::Refused("another restore has taken this cluster over".into())
 }
 
 /// Nobody reads yet, so all of a chain's units are written at once.
@@ -130,17 +322,17 @@ async fn write(view: &View, batch: &[(Offset, Entry)]) -> Result<(), CallError> 
     try_join_all(writes).await.map(drop)
 }
 
-/// Has the units count all that they lack below an offset, or below the base, as trimmed.
-async fn cover(cluster: &mut Follower, below: Option<Offset>) -> Result<(), ControlError> {
-    let cover = |layout: &Layout| UnitOp::Cover(Offset(0)..below.unwrap_or(layout.base));
-    cluster.persist(async |view| tell_all(view, [cover(&view.layout)]).await).await
+async fn discard_all(view: &View) -> Result<(), CallError> {
+    let current = view.layout.members.iter().filter(|it| it.state == MemberState::Current);
+    let all = Range { start: Offset(0), end: Offset::END };
+    tell(view, current.map(|member| member.id).collect(), [UnitOp::Discard(vec![all])]).await
 }
 
-async fn tell_all(
+async fn tell(
     view: &View,
+    units: BTreeSet<UnitId>,
     ops: impl IntoIterator<Item = UnitOp> + Clone,
 ) -> Result<(), CallError> {
-    let units = BTreeSet::from_iter(view.layout.shares().flat_map(|it| it.chain.units.clone()));
     let tell =
         |unit| run_all(ops.clone().into_iter().map(|op| view.unit(unit).perform(op)).collect());
     try_join_all(units.into_iter().map(tell)).await.map(drop)

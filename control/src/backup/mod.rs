@@ -1,38 +1,54 @@
-//! Copying a live log to a file, and loading such files into a new cluster.
+//! Copying a live log to a file or a pipe, and loading such backups into a new cluster.
 //!
 //! - A backup holds the log as it was at one moment: every entry below its end that was not
 //!   trimmed, and trim marks that were all raised before that end was chosen.
-//! - Nothing is written to a cluster before every file has been read and checked.
+//! - Nothing is written to a cluster before every file has been read and checked. A pipe can be
+//!   read only once, so until it has ended well nothing is written that the next run cannot undo.
 //! - A cluster serves nothing from the first entry that is loaded until the last.
 
-mod file;
+mod base;
+mod destination;
+mod format;
 mod load;
+mod marks;
 mod set;
+mod source;
 mod take;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
-use milonga_wire::{Entry, Offset, StreamId};
+use milonga_transport::View;
+use milonga_wire::UnitId;
 
-pub use self::file::{Archive, Manifest};
-pub use self::set::BackupSet;
+pub use self::destination::Destination;
+pub use self::format::{Archive, Manifest};
+pub use self::load::{RestoreProgress, Restored};
+pub use self::set::{BackupSet, Contents};
 pub use self::take::backup;
 use crate::ControlError;
+
+/// The path that stands for standard input or output.
+const STANDARD: &str = "-";
 
 /// Why a backup was not taken, or not restored.
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
-    /// A file cannot be written, or read, or is not a whole backup.
-    #[error("{}: {cause}", path.display())]
+    /// A file or a pipe cannot be written, or read, or is not a whole backup.
+    #[error("{name}: {cause}")]
     File {
-        /// The file.
-        path: PathBuf,
+        /// Its path, or which standard stream it is.
+        name: String,
         /// What is wrong.
         cause: io::Error,
     },
-    /// The files do not belong together, or to the cluster.
+    /// What was named is no place for a backup.
+    #[error("{0}")]
+    Usage(String),
+    /// The backups do not belong together, or to the cluster.
     #[error("{0}")]
     Mismatch(String),
     /// The cluster failed or refused.
@@ -40,29 +56,20 @@ pub enum BackupError {
     Cluster(#[from] ControlError),
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> BackupError {
-    |cause| BackupError::File { path: path.into(), cause }
+fn at(name: &str) -> impl Fn(io::Error) -> BackupError {
+    |cause| BackupError::File { name: name.into(), cause }
 }
 
-/// Every trim mark of a log.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct TrimMarks {
-    log: Offset,
-    streams: BTreeMap<StreamId, Offset>,
+fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-impl TrimMarks {
-    fn of(&self, stream: StreamId) -> Offset {
-        self.streams.get(&stream).map_or(self.log, |mark| self.log.max(*mark))
-    }
+/// The units that serve any chain.
+fn serving(view: &View) -> BTreeSet<UnitId> {
+    view.layout.shares().flat_map(|it| it.chain.units.clone()).collect()
+}
 
-    fn have_dropped(&self, offset: Offset, entry: &Entry) -> bool {
-        offset < entry.streams().map(|stream| self.of(stream)).min().unwrap_or(self.log)
-    }
-
-    /// Whether a trim since `earlier` may have dropped something at or above `offset`.
-    fn have_passed(&self, offset: Offset, earlier: &Self) -> bool {
-        self.log > earlier.log.max(offset)
-            || self.streams.iter().any(|(stream, mark)| *mark > earlier.of(*stream).max(offset))
-    }
+/// In seconds since 1970.
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

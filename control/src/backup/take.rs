@@ -4,25 +4,22 @@
 //! end. The copy would then hold neither. So runtimes are asked to hold off, and since nothing makes
 //! them, the copy goes on to a later end for as long as a trim has overtaken it.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{Seek, Write};
-use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesOrdered;
 use milonga_transport::{CallError, Dialer, Failure, Found, View};
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Address, Layout, Offset, Refusal, UnitId, Wait};
-use tempfile::NamedTempFile;
+use milonga_wire::{Address, Layout, Offset, Refusal, Wait};
+use tokio::fs::File;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 
-use super::file::Writer;
-use super::{Archive, BackupError, Manifest, TrimMarks, at};
+use super::destination::unwritten;
+use super::format::Writer;
+use super::marks::TrimMarks;
+use super::{BackupError, Destination, Manifest, now};
 use crate::ControlError;
 use crate::mend::first_page;
 use crate::operate::Follower;
@@ -37,20 +34,15 @@ const FIRST_WINDOW: usize = 16;
 const MAX_WINDOW: usize = 256;
 const WINDOW_BYTES: usize = 16 << 20;
 
-/// Writes a backup to a new file: of the whole log, or of what follows the backup in `since`.
-/// `progress` is told the entries so far.
+/// Writes a backup: of the whole log, or of what follows the `earlier` one. `progress` is told the
+/// entries so far.
 pub async fn backup(
     dialer: &Dialer,
     seeds: &[Address],
-    path: &Path,
-    since: Option<&Path>,
+    destination: Destination,
+    earlier: Option<Manifest>,
     progress: impl FnMut(u64),
 ) -> Result<Manifest, BackupError> {
-    if path.symlink_metadata().is_ok() {
-        return Err(at(path)(std::io::Error::other("it exists, and no backup is written over")));
-    }
-    let earlier = since.map(|path| File::open(path).and_then(Archive::open).map_err(at(path)));
-    let earlier = earlier.transpose()?.map(|archive| archive.manifest());
     let mut cluster = Follower::find(dialer, seeds).await?;
     let layout = cluster.layout();
     if layout.is_restoring() {
@@ -67,22 +59,21 @@ pub async fn backup(
             "a loss was accepted since the earlier backup; take a whole one".into(),
         ));
     }
+    let Layout { origin, losses, .. } = *layout;
     let mut holder = JoinSet::new();
     holder.spawn(hold(dialer.clone(), layout));
 
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file =
-        NamedTempFile::with_prefix_in(".unfinished-backup-", folder).map_err(at(path))?;
-    let writer = Writer::new(file.as_file_mut()).map_err(at(path))?;
+    let name = &destination.name().to_owned();
+    let mut output = destination.begin().map_err(unwritten(name))?;
     let from = earlier.map_or(Offset(0), |earlier| earlier.end);
-    let manifest =
-        Copy { path, writer, next: from, entries: 0, progress }.run(&mut cluster).await?;
-    let keep = || {
-        file.as_file().sync_all()?;
-        file.persist_noclobber(path)?;
-        File::open(folder)?.sync_all()
-    };
-    keep().map(|()| manifest).map_err(at(path))
+    let marks = cluster.persist(TrimMarks::read).await?;
+    let (time, end) = (now(), choose_end(&mut cluster, from).await?);
+    let first = Manifest { origin, losses, from, end, time, entries: 0, bytes: 0 };
+    let writer = Writer::begin(&mut output.file, first).await.map_err(unwritten(name))?;
+    let copy = Copy { name, writer, marks, next: from, progress };
+    let manifest = copy.run(&mut cluster, first).await?;
+    drop(holder);
+    output.finish().await.map(|()| manifest).map_err(unwritten(name))
 }
 
 /// Every sequencer is told, so that the hold outlasts a failover.
@@ -95,60 +86,77 @@ async fn hold(dialer: Dialer, layout: Arc<Layout>) {
     }
 }
 
-struct Copy<'a, W: Write, P> {
-    path: &'a Path,
-    writer: Writer<W>,
+/// The end of a round that copies from `start`.
+async fn choose_end(cluster: &mut Follower, start: Offset) -> Result<Offset, BackupError> {
+    let end =
+        cluster.persist(async |view| settle_tail(view, start).await).await.map_err(|why| {
+            ControlError::Refused(format!(
+                "a backup needs a sequencer, and a unit of every chain: {why}"
+            ))
+        })?;
+    if end < start {
+        return Err(BackupError::Mismatch(format!(
+            "the log ends at offset {end}, below the earlier backup; take a whole one"
+        )));
+    }
+    Ok(end)
+}
+
+struct Copy<'a, P> {
+    /// The destination's.
+    name: &'a str,
+    writer: Writer<&'a mut File>,
+    /// As they were before this round's end was chosen.
+    marks: TrimMarks,
     /// All below it has been copied.
     next: Offset,
-    entries: u64,
     progress: P,
 }
 
-impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
-    async fn run(mut self, cluster: &mut Follower) -> Result<Manifest, BackupError> {
-        let Layout { origin, losses, .. } = *cluster.layout();
-        let (from, mut marks) = (self.next, cluster.persist(read_marks).await?);
+impl<P: FnMut(u64)> Copy<'_, P> {
+    /// `first` has the end of the first round.
+    async fn run(
+        mut self,
+        cluster: &mut Follower,
+        first: Manifest,
+    ) -> Result<Manifest, BackupError> {
+        let Manifest { losses, mut end, mut time, .. } = first;
         for _ in 0..MAX_ROUNDS {
-            let (start, time) = (self.next, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            let end = cluster.persist(async |view| settle_tail(view, start).await).await.map_err(
-                |why| {
-                    ControlError::Refused(format!(
-                        "a backup needs a sequencer, and a unit of every chain: {why}"
-                    ))
-                },
-            )?;
-            if end < start {
-                return Err(BackupError::Mismatch(format!(
-                    "the log ends at offset {end}, below the earlier backup; take a whole one"
-                )));
-            }
+            let start = self.next;
             while self.next < end {
-                cluster.persist(async |view| self.copy_page(view, end).await).await??;
+                cluster.persist(async |view| self.advance(view, end).await).await??;
             }
-            let later = cluster.persist(read_marks).await?;
+            let later = cluster.persist(TrimMarks::read).await?;
             if cluster.layout().losses != losses {
                 return Err(BackupError::Mismatch(
                     "a loss was accepted meanwhile; take a whole backup".into(),
                 ));
             }
-            if !later.have_passed(start, &marks) {
+            if !later.have_passed(start, &self.marks) {
                 // Only a client that breaks the protocol trims beyond the tail.
-                marks.streams.values_mut().for_each(|mark| *mark = end.min(*mark));
-                let blank = Manifest {
-                    origin,
-                    losses,
-                    from,
-                    end,
-                    time: time.as_secs(),
-                    entries: 0,
-                    bytes: 0,
-                };
-                return self.writer.finish(blank, &marks).map_err(at(self.path));
+                self.marks.streams.values_mut().for_each(|mark| *mark = end.min(*mark));
+                let finished = self.writer.finish(end, time, &self.marks).await;
+                return finished.map_err(unwritten(self.name));
             }
-            marks = later;
+            self.marks.merge(later);
+            (time, end) = (now(), choose_end(cluster, end).await?);
         }
         Err(ControlError::Refused("trims keep overtaking the backup; pause whatever trims".into())
             .into())
+    }
+
+    /// A slow reader can make a page last for hours. So a call that fails after some headway is
+    /// only made again, and patience runs from the first attempt that gets nowhere.
+    async fn advance(
+        &mut self,
+        view: &View,
+        end: Offset,
+    ) -> Result<Result<(), BackupError>, CallError> {
+        let before = self.next;
+        match self.copy_page(view, end).await {
+            Err(_) if self.next > before => Ok(Ok(())),
+            outcome => outcome,
+        }
     }
 
     /// The outer error is worth another try, which goes on from the last entry that was written.
@@ -172,11 +180,13 @@ impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
                 Ok(Found::Entry(entry)) => {
                     window = (WINDOW_BYTES / entry.body.len().max(1))
                         .clamp(1, MAX_WINDOW.min(window + 1));
-                    if let Err(error) = self.writer.push(offset, &entry) {
-                        return Ok(Err(at(self.path)(error)));
+                    // A unit keeps what streams have dropped until it needs the room.
+                    if !self.marks.have_dropped(offset, &entry) {
+                        match self.writer.push(offset, &entry).await {
+                            Ok(entries) => (self.progress)(entries),
+                            Err(error) => return Ok(Err(unwritten(self.name)(error))),
+                        }
                     }
-                    self.entries += 1;
-                    (self.progress)(self.entries);
                 }
                 Ok(Found::Trimmed) => {}
                 Ok(Found::Unwritten) => return Ok(Err(lost(offset, "is missing"))),
@@ -194,28 +204,6 @@ impl<W: Write + Seek, P: FnMut(u64)> Copy<'_, W, P> {
 
 fn lost(offset: Offset, how: &str) -> BackupError {
     ControlError::Refused(format!("the entry at offset {offset} {how}; see `milonga scrub`")).into()
-}
-
-/// The highest of each mark on any unit that serves.
-async fn read_marks(view: &View) -> Result<TrimMarks, CallError> {
-    let units: BTreeSet<UnitId> =
-        view.layout.shares().flat_map(|it| it.chain.units.clone()).collect();
-    let mut marks = TrimMarks { log: view.layout.start(), ..TrimMarks::default() };
-    for unit in units {
-        let mut after = None;
-        loop {
-            let page = view.unit(unit).marks(after).await?;
-            marks.log = marks.log.max(page.log);
-            after = page.streams.get(PAGE - 1).map(|(last, _)| *last);
-            for (stream, mark) in page.streams {
-                marks.streams.entry(stream).and_modify(|it| *it = mark.max(*it)).or_insert(mark);
-            }
-            if after.is_none() {
-                break;
-            }
-        }
-    }
-    Ok(marks)
 }
 
 /// The tail, once every offset from `start` up to it is settled. No later base can be below it.

@@ -5,8 +5,8 @@
 
 mod history;
 
-use std::env;
 use std::path::Path;
+use std::{env, fs};
 
 use milonga_client::{Client, Slot, StreamId};
 use milonga_objects::{
@@ -116,8 +116,17 @@ async fn a_backup_of_each_format_restores_whole() {
         Box::pin(history::write(&cluster.endpoint(), &client)).await.unwrap();
         run(Cli(cluster.cluster_file_path()).command("backup").arg(path), b"").await.ok();
     }
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored/format-1.backup");
-    let (cluster, client) = start(one_thread()).await;
-    run(Cli(cluster.cluster_file_path()).command("restore").arg(stored), b"").await.ok();
-    bounded("the objects", Box::pin(assert_whole(&client))).await.unwrap();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored");
+    for stored in ["format-1.backup", "format-2.backup"].map(|name| folder.join(name)) {
+        let bytes = fs::read(&stored).unwrap();
+        for (path, input) in [(&*stored, &[][..]), (Path::new("-"), &bytes)] {
+            let (cluster, client) = start(one_thread()).await;
+            let cli = Cli(cluster.cluster_file_path());
+            run(cli.command("restore").arg(path), input).await.ok();
+            bounded("the objects", Box::pin(assert_whole(&client))).await.unwrap();
+            // It is read as the earlier backup, and only then found to be another cluster's.
+            let later = run(cli.command("backup later --since").arg(path), input).await;
+            later.fails(3, "from before a restore");
+        }
+    }
 }

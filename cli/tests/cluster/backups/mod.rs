@@ -1,10 +1,13 @@
 //! Backups of a live cluster, and what a new one has after restoring them.
 
+mod pipes;
+
 use std::fs;
 use std::path::Path;
 
 use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
+use milonga_control::{BackupSet, RestoreProgress};
 use milonga_objects::namespace::Mode;
 use milonga_objects::{Config, Counter, Locks, Map, Namespace, Runtime};
 use serde_json::Value;
@@ -157,12 +160,17 @@ async fn a_restore_that_is_cut_short_serves_nothing_and_can_be_run_again() {
     let (file, cli) = (new.cluster_file(), Cli(new.cluster_file_path()));
     let dialer = milonga_transport::Dialer::new(milonga_wire::handshake::Role::Control, None);
     let mut operator = milonga_control::Operator::new(file.store(None).unwrap(), dialer);
-    let set = milonga_control::BackupSet::check(&[old.directory().join("whole")], drop).unwrap();
-    let (chosen, begun) = (Offset(1 << 41), tokio::sync::Notify::new());
+    let set = BackupSet::open(&[old.directory().join("whole")]).unwrap();
+    let (chosen, begun) = (Offset(1 << 50), tokio::sync::Notify::new());
+    let progress = |progress| {
+        if let RestoreProgress::Loaded(_) = progress {
+            begun.notify_one();
+        }
+    };
     tokio::select! {
         biased;
         () = begun.notified() => {}
-        ended = operator.restore(&set, chosen, |_| begun.notify_one()) => panic!("{ended:?}"),
+        ended = operator.restore(set, Some(chosen), progress) => panic!("{ended:?}"),
     }
     cli.run("log cat").await.fails(3, "being restored");
     cli.run("log append").await.fails(3, "being restored");

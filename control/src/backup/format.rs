@@ -1,0 +1,500 @@
+//! The bytes of a backup: a header, the entries in log order, the streams' trim marks and a trailer.
+//! `docs/formats.md` lays them out.
+//!
+//! Format 2 is written in one pass, so its counts and checksums are in the trailer. Format 1 has
+//! them in the header, and no trailer. Either can be read in one pass.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+
+use bytes::{Buf, BufMut};
+use crc32fast::Hasher;
+use milonga_wire::limits::MAX_BODY;
+use milonga_wire::{Entry, Epoch, Offset, Stamp, StreamId, UnitId};
+use serde::Serialize;
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+
+use super::marks::TrimMarks;
+
+const MAGIC: [u8; 14] = *b"milonga backup";
+const FORMAT: u16 = 2;
+const SUMMARY: usize = 104;
+const RECORD: usize = 25;
+const MARK: usize = 24;
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// The kinds of record.
+const JUNK: u8 = 0;
+const DATA: u8 = 1;
+const LINKED_DATA: u8 = 2;
+const END_OF_ENTRIES: u8 = 3;
+
+/// What a backup says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Manifest {
+    /// The [origin](milonga_wire::Layout::origin) of the cluster that it was taken from.
+    pub origin: UnitId,
+    /// That cluster's [losses](milonga_wire::Layout::losses).
+    pub losses: u32,
+    /// Zero, or the end of the backup that it follows.
+    pub from: Offset,
+    /// It holds the log as it was when this was the next offset.
+    pub end: Offset,
+    /// When that was, in seconds since 1970.
+    pub time: u64,
+    /// Its entries, filled holes among them.
+    pub entries: u64,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// A header or a trailer.
+#[derive(Clone, Copy)]
+struct Summary {
+    format: u16,
+    manifest: Manifest,
+    log_mark: Offset,
+    stream_marks: u64,
+    entries_checksum: u32,
+    marks_checksum: u32,
+}
+
+/// What comes before an entry's body.
+#[derive(PartialEq, Eq)]
+struct Record {
+    offset: u64,
+    kind: u8,
+    epoch: u64,
+    checksum: u32,
+    len: u32,
+}
+
+fn refused(why: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, why.to_string())
+}
+
+fn damaged(part: impl std::fmt::Display) -> io::Error {
+    refused(format!("the backup is damaged in {part}; use another copy of it"))
+}
+
+fn take_id(bytes: &mut &[u8]) -> [u8; 16] {
+    bytes.get_u128().to_be_bytes()
+}
+
+impl Summary {
+    fn encode(&self) -> Vec<u8> {
+        let Manifest { origin, losses, from, end, time, entries, bytes: length } = self.manifest;
+        let mut bytes = [&MAGIC[..], &self.format.to_le_bytes(), &origin.to_bytes()].concat();
+        for number in [from.0, end.0, time, entries, length, self.log_mark.0, self.stream_marks] {
+            bytes.put_u64_le(number);
+        }
+        bytes.put_u32_le(losses);
+        bytes.put_u32_le(self.entries_checksum);
+        bytes.put_u32_le(self.marks_checksum);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        bytes
+    }
+
+    /// None if it is damaged.
+    fn decode(whole: &[u8; SUMMARY]) -> Option<Self> {
+        let bytes = &mut whole.strip_prefix(&MAGIC)?;
+        let (format, origin) = (bytes.get_u16_le(), UnitId::from_bytes(take_id(bytes)));
+        let [from, end, time, entries, length, log_mark, stream_marks] =
+            [(); 7].map(|()| bytes.get_u64_le());
+        let [losses, entries_checksum, marks_checksum, checksum] =
+            [(); 4].map(|()| bytes.get_u32_le());
+        let [from, end, log_mark] = [from, end, log_mark].map(Offset);
+        let is_sane = from.max(log_mark) <= end && end < Offset::END;
+        let manifest = Manifest { origin, losses, from, end, time, entries, bytes: length };
+        (is_sane && checksum == crc32fast::hash(&whole[..SUMMARY - 4])).then_some(Self {
+            format,
+            manifest,
+            log_mark,
+            stream_marks,
+            entries_checksum,
+            marks_checksum,
+        })
+    }
+
+    fn decode_header(bytes: &[u8]) -> io::Result<Self> {
+        if bytes.is_empty() {
+            return Err(refused("it is empty, and so not a Milonga backup"));
+        }
+        let Some(mut rest) = bytes.strip_prefix(&MAGIC) else {
+            return Err(refused("it is not a Milonga backup; if it is compressed, unpack it"));
+        };
+        let whole = bytes.try_into().map_err(|_| refused("the backup is cut off in its header"))?;
+        match rest.get_u16_le() {
+            ..=FORMAT => Self::decode(whole)
+                .filter(|header| header.format > 0)
+                .ok_or_else(|| damaged("its header")),
+            format => Err(refused(format!(
+                "the backup has format {format} and this build reads up to format {FORMAT}; \
+                 upgrade Milonga"
+            ))),
+        }
+    }
+
+    /// None unless it is intact, and of the backup that this is the header of.
+    fn decode_trailer(&self, bytes: &[u8; SUMMARY]) -> Option<Self> {
+        let identity =
+            |it: &Self| (it.format, it.manifest.origin, it.manifest.losses, it.manifest.from);
+        Self::decode(bytes)
+            .filter(|it| identity(it) == identity(self) && it.manifest.end >= self.manifest.end)
+    }
+
+    fn has_trailer(&self) -> bool {
+        self.format > 1
+    }
+
+    /// Where the streams' marks start, by its counts.
+    fn marks_at(&self) -> io::Result<u64> {
+        let trailer = if self.has_trailer() { SUMMARY as u64 } else { 0 };
+        let marks = self.stream_marks.saturating_mul(MARK as u64);
+        let at = self.manifest.bytes.checked_sub(marks.saturating_add(trailer));
+        at.filter(|at| *at >= SUMMARY as u64).ok_or_else(|| damaged("its counts"))
+    }
+}
+
+impl Record {
+    fn of(offset: Offset, entry: &Entry) -> Self {
+        let (kind, Epoch(epoch)) = match entry.stamp {
+            Stamp::Junk => (JUNK, Epoch(0)),
+            Stamp::Data(epoch) => (if entry.linked { LINKED_DATA } else { DATA }, epoch),
+        };
+        let (checksum, len) = (entry.checksum, entry.body.len() as u32);
+        Self { offset: offset.0, kind, epoch, checksum, len }
+    }
+
+    /// The count has a checksum of its own, since a reader keeps that many marks in memory.
+    fn end_of_entries(stream_marks: u64) -> Self {
+        let checksum = crc32fast::hash(&stream_marks.to_le_bytes());
+        Self { offset: stream_marks, kind: END_OF_ENTRIES, epoch: 0, checksum, len: 0 }
+    }
+
+    fn encode(&self) -> [u8; RECORD] {
+        let mut bytes = [0; RECORD];
+        let fields = &mut &mut bytes[..];
+        fields.put_u64_le(self.offset);
+        fields.put_u8(self.kind);
+        fields.put_u64_le(self.epoch);
+        fields.put_u32_le(self.checksum);
+        fields.put_u32_le(self.len);
+        bytes
+    }
+
+    fn decode(bytes: &[u8; RECORD]) -> Self {
+        let fields = &mut &bytes[..];
+        let (offset, kind, epoch) = (fields.get_u64_le(), fields.get_u8(), fields.get_u64_le());
+        Self { offset, kind, epoch, checksum: fields.get_u32_le(), len: fields.get_u32_le() }
+    }
+}
+
+/// Writes a backup. The trailer comes last, so one that was cut short is no backup at all.
+pub(super) struct Writer<W> {
+    sink: BufWriter<W>,
+    /// The header, with the counts so far.
+    summary: Summary,
+    /// Of the part that is being written.
+    checksum: Hasher,
+}
+
+impl<W: AsyncWrite + Unpin> Writer<W> {
+    /// `first` has the least end that the backup will have, and no counts.
+    pub(super) async fn begin(sink: W, first: Manifest) -> io::Result<Self> {
+        let summary = Summary {
+            format: FORMAT,
+            manifest: first,
+            log_mark: Offset(0),
+            stream_marks: 0,
+            entries_checksum: 0,
+            marks_checksum: 0,
+        };
+        let sink = BufWriter::with_capacity(BUFFER_BYTES, sink);
+        let mut writer = Self { sink, summary, checksum: Hasher::new() };
+        writer.write(&summary.encode()).await?;
+        writer.checksum = Hasher::new();
+        // Whoever reads a pipe can get ready meanwhile.
+        writer.sink.flush().await.map(|()| writer)
+    }
+
+    /// Entries must come in log order. Gives their number so far.
+    pub(super) async fn push(&mut self, offset: Offset, entry: &Entry) -> io::Result<u64> {
+        self.write(&Record::of(offset, entry).encode()).await?;
+        self.write(&entry.body).await?;
+        self.summary.manifest.entries += 1;
+        Ok(self.summary.manifest.entries)
+    }
+
+    pub(super) async fn finish(
+        mut self,
+        end: Offset,
+        time: u64,
+        marks: &TrimMarks,
+    ) -> io::Result<Manifest> {
+        let (entries_checksum, stream_marks) =
+            (self.checksum.clone().finalize(), marks.streams.len() as u64);
+        self.write(&Record::end_of_entries(stream_marks).encode()).await?;
+        self.checksum = Hasher::new();
+        for (stream, mark) in &marks.streams {
+            self.write(&[&stream.to_bytes()[..], &mark.0.to_le_bytes()].concat()).await?;
+        }
+        let bytes = self.summary.manifest.bytes + SUMMARY as u64;
+        let trailer = Summary {
+            format: FORMAT,
+            manifest: Manifest { end, time, bytes, ..self.summary.manifest },
+            log_mark: marks.log,
+            stream_marks,
+            entries_checksum,
+            marks_checksum: self.checksum.clone().finalize(),
+        };
+        self.write(&trailer.encode()).await?;
+        self.sink.flush().await.map(|()| trailer.manifest)
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.checksum.update(bytes);
+        self.summary.manifest.bytes += bytes.len() as u64;
+        self.sink.write_all(bytes).await
+    }
+}
+
+/// A backup that is being read. Only one that has given its last entry is known to be whole.
+pub struct Archive<R> {
+    source: BufReader<R>,
+    position: u64,
+    /// The header, until the trailer has been read.
+    summary: Summary,
+    /// None until the end has been read.
+    marks: Option<TrimMarks>,
+    checksum: Hasher,
+    entries: u64,
+    next: Offset,
+}
+
+impl<R: Read> Archive<R> {
+    /// Reads the header.
+    pub fn open(source: R) -> io::Result<Self> {
+        let (mut source, mut bytes) = (BufReader::with_capacity(BUFFER_BYTES, source), Vec::new());
+        source.by_ref().take(SUMMARY as u64).read_to_end(&mut bytes)?;
+        let summary = Summary::decode_header(&bytes)?;
+        let (position, next) = (SUMMARY as u64, summary.manifest.from);
+        let checksum = Hasher::new();
+        Ok(Self { source, position, summary, marks: None, checksum, entries: 0, next })
+    }
+
+    /// What it says of itself. Until its end has been read, the counts may be missing, and the
+    /// true end and time may be later.
+    pub fn manifest(&self) -> Manifest {
+        self.summary.manifest
+    }
+
+    /// Its trim marks, which it has once its end has been read.
+    pub(super) fn into_marks(self) -> TrimMarks {
+        self.marks.unwrap_or_default()
+    }
+
+    /// The next entry, checked against its writer's checksum, or none once all of the backup is
+    /// accounted for.
+    pub fn next_entry(&mut self) -> io::Result<Option<(Offset, Entry)>> {
+        if self.marks.is_some() {
+            return Ok(None);
+        }
+        if !self.summary.has_trailer() && self.position >= self.summary.marks_at()? {
+            return self.finish(self.summary.stream_marks).map(|()| None);
+        }
+        let bytes = self.read_array()?;
+        let record = Record::decode(&bytes);
+        if self.summary.has_trailer() && record == Record::end_of_entries(record.offset) {
+            return self.finish(record.offset).map(|()| None);
+        }
+        let Record { offset, kind, epoch, checksum, len } = record;
+        let offset = Offset(offset);
+        let end = if self.summary.has_trailer() { Offset::END } else { self.summary.manifest.end };
+        if !(self.next..end).contains(&offset) || kind > LINKED_DATA || len as usize > MAX_BODY {
+            return Err(self.damaged_here());
+        }
+        let mut body = vec![0; len as usize];
+        self.read(&mut body)?;
+        self.checksum.update(&bytes);
+        self.checksum.update(&body);
+        let stamp = if kind == JUNK { Stamp::Junk } else { Stamp::Data(Epoch(epoch)) };
+        let entry = Entry { stamp, linked: kind == LINKED_DATA, checksum, body: body.into() };
+        entry.verify(offset).map_err(|_| self.damaged_here())?;
+        (self.next, self.entries) = (offset.next(), self.entries + 1);
+        Ok(Some((offset, entry)))
+    }
+
+    /// Reads what follows the entries, and checks them against it.
+    fn finish(&mut self, stream_marks: u64) -> io::Result<()> {
+        let marks = self.read_end(stream_marks)?;
+        let Summary { manifest, entries_checksum, .. } = self.summary;
+        let read = (self.entries, self.position, self.checksum.clone().finalize());
+        if read != (manifest.entries, manifest.bytes, entries_checksum) || self.next > manifest.end
+        {
+            return Err(damaged("its entries"));
+        }
+        if !self.source.fill_buf()?.is_empty() {
+            return Err(refused(
+                "the backup has bytes after its end; give each backup a file or a pipe of its own",
+            ));
+        }
+        self.marks = Some(marks);
+        Ok(())
+    }
+
+    /// Reads the marks, and the trailer if there is one.
+    fn read_end(&mut self, count: u64) -> io::Result<TrimMarks> {
+        let (mut marks, mut checksum) = (TrimMarks::default(), Hasher::new());
+        for _ in 0..count {
+            let bytes = self.read_array::<MARK>()?;
+            checksum.update(&bytes);
+            let fields = &mut &bytes[..];
+            let stream = StreamId::from_bytes(take_id(fields));
+            marks.streams.insert(stream, Offset(fields.get_u64_le()));
+        }
+        if self.summary.has_trailer() {
+            let bytes = self.read_array()?;
+            let trailer = self.summary.decode_trailer(&bytes);
+            self.summary = trailer.ok_or_else(|| damaged("its trailer"))?;
+        }
+        let Summary { manifest, log_mark, stream_marks, marks_checksum, .. } = self.summary;
+        let is_sane = marks.streams.values().all(|mark| *mark <= manifest.end);
+        match is_sane && (count, checksum.finalize()) == (stream_marks, marks_checksum) {
+            true => Ok(TrimMarks { log: log_mark, ..marks }),
+            false => Err(damaged("its trim marks")),
+        }
+    }
+
+    fn read_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(&mut bytes).map(|()| bytes)
+    }
+
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        self.source.read_exact(bytes).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => {
+                refused(format!("the backup is cut off after the entries below {}", self.next))
+            }
+            _ => error,
+        })?;
+        self.position += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn damaged_here(&self) -> io::Error {
+        damaged(format_args!("its first entry from offset {} on", self.next))
+    }
+}
+
+impl<R: Read + Seek> Archive<R> {
+    /// Checks the length, the trim marks and the trailer, and passes over the entries unchecked.
+    pub fn skip_to_end(&mut self) -> io::Result<()> {
+        let (length, mut last) = (self.source.seek(SeekFrom::End(0))?, self.summary);
+        if last.has_trailer() {
+            self.source.seek(SeekFrom::End(-(SUMMARY as i64)))?;
+            let trailer = last.decode_trailer(&self.read_array()?);
+            last = trailer.filter(|it| it.manifest.bytes == length).ok_or_else(|| {
+                refused("the backup is cut off, or damaged, or has bytes after its end")
+            })?;
+        }
+        let wanted = last.manifest.bytes;
+        if length != wanted {
+            let how = if length < wanted { "is cut off" } else { "has bytes after its end" };
+            return Err(refused(format!("the backup {how}: it has {length} bytes, not {wanted}")));
+        }
+        self.position = self.source.seek(SeekFrom::Start(last.marks_at()?))?;
+        self.marks = Some(self.read_end(last.stream_marks)?);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use futures_util::FutureExt;
+    use milonga_wire::Backpointers;
+
+    use super::*;
+
+    type Contents = (Vec<(Offset, Entry)>, TrimMarks);
+
+    /// It ends later than its header says, as when a trim overtakes a backup.
+    fn sample() -> (Vec<u8>, Contents) {
+        let stream = StreamId::named("s");
+        let links = [(stream, Backpointers::default())];
+        let entries = vec![
+            (Offset(3), Entry::data(Offset(3), Epoch(2), &[], "plain".into())),
+            (Offset(4), Entry::junk(Offset(4))),
+            (Offset(9), Entry::data(Offset(9), Epoch(5), &links, "linked".into())),
+        ];
+        let marks = TrimMarks { log: Offset(2), streams: [(stream, Offset(7))].into() };
+        let (origin, from, end) = (UnitId::from_bytes([7; 16]), Offset(0), Offset(5));
+        let first = Manifest { origin, losses: 1, from, end, time: 1, entries: 0, bytes: 0 };
+        let mut bytes = Vec::new();
+        let write = async {
+            let mut writer = Writer::begin(&mut bytes, first).await?;
+            for (offset, entry) in &entries {
+                writer.push(*offset, entry).await?;
+            }
+            writer.finish(Offset(10), 2, &marks).await
+        };
+        let manifest = write.now_or_never().unwrap().unwrap();
+        assert_eq!((manifest.entries, manifest.bytes), (3, bytes.len() as u64));
+        (bytes, (entries, marks))
+    }
+
+    /// The sample in each format.
+    fn samples() -> [(Vec<u8>, Contents); 2] {
+        let (bytes, contents) = sample();
+        let (rest, trailer) = bytes.split_last_chunk().unwrap();
+        let (entries, marks) = rest[SUMMARY..].split_at(rest.len() - SUMMARY - RECORD - MARK);
+        let mut header = Summary { format: 1, ..Summary::decode(trailer).unwrap() };
+        header.manifest.bytes -= (RECORD + SUMMARY) as u64;
+        let first = [&header.encode(), entries, &marks[RECORD..]].concat();
+        [(first, contents.clone()), (bytes, contents)]
+    }
+
+    fn read(bytes: &[u8]) -> io::Result<(Manifest, Contents)> {
+        let mut archive = Archive::open(bytes)?;
+        let entries = std::iter::from_fn(|| archive.next_entry().transpose());
+        let entries = entries.collect::<Result<_, _>>()?;
+        Ok((archive.manifest(), (entries, archive.into_marks())))
+    }
+
+    fn skip(bytes: &[u8]) -> io::Result<(Manifest, TrimMarks)> {
+        let mut archive = Archive::open(Cursor::new(bytes))?;
+        archive.skip_to_end().map(|()| (archive.manifest(), archive.into_marks()))
+    }
+
+    #[test]
+    fn a_backup_reads_back_only_while_every_bit_is_as_written() {
+        for (bytes, contents) in samples() {
+            let (manifest, found) = read(&bytes).unwrap();
+            assert_eq!((manifest.end, manifest.time, &found), (Offset(10), 2, &contents));
+            let end = (manifest, contents.1);
+            assert_eq!(skip(&bytes).unwrap(), end);
+            for bit in 0..bytes.len() * 8 {
+                let mut flipped = bytes.clone();
+                flipped[bit / 8] ^= 1 << (bit % 8);
+                assert_eq!(read(&flipped).unwrap_err().kind(), ErrorKind::InvalidData, "bit {bit}");
+                assert!(skip(&flipped).ok().is_none_or(|it| it == end), "bit {bit}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_backup_of_another_length_is_refused() {
+        let refuses = |bytes: &[u8], complaint| {
+            for error in [read(bytes).unwrap_err(), skip(bytes).unwrap_err()] {
+                assert!(error.to_string().contains(complaint), "{}: {error}", bytes.len());
+            }
+        };
+        for (bytes, _) in samples() {
+            refuses(&[], "empty");
+            (MAGIC.len()..bytes.len()).for_each(|length| refuses(&bytes[..length], "cut off"));
+            refuses(&[&bytes[..], b"\n"].concat(), "bytes after its end");
+            refuses(&bytes.repeat(2), "bytes after its end");
+        }
+    }
+}
