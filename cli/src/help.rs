@@ -1,12 +1,16 @@
 //! The examples at the end of each command's help, and the scripts that complete commands.
 
+use std::any::TypeId;
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use clap::CommandFactory;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap_complete::Shell;
 
 use crate::error::Error;
 use crate::output::Results;
+use crate::parse;
 
 /// Each is shown in the help of every command that it starts with.
 const EXAMPLES: &[&str] = &[
@@ -34,8 +38,10 @@ const EXAMPLES: &[&str] = &[
     "inspect /dev/nvme0n1",
     "backup sunday.backup",
     "backup monday.backup --since sunday.backup",
+    "backup - --since sunday.backup",
     "restore sunday.backup monday.backup --cluster new.toml",
     "restore --check sunday.backup",
+    "restore --check -",
     "log append --lines --stream orders",
     "log cat --stream orders --follow",
     "log trim --stream orders 1000",
@@ -59,7 +65,23 @@ const EXAMPLES: &[&str] = &[
 
 /// The whole command line.
 pub(crate) fn command() -> clap::Command {
-    crate::Command::command().mut_subcommands(|command| with_examples(command, ""))
+    crate::Command::command()
+        .mut_subcommands(|command| with_examples(command, ""))
+        .mut_subcommands(refusing_dash)
+}
+
+/// Many programs take `-` for standard input or output. A command that does not must not make a
+/// file or a folder of that name instead.
+fn refusing_dash(command: clap::Command) -> clap::Command {
+    let takes_pipes = ["backup", "restore"].contains(&command.get_name());
+    command.mut_subcommands(refusing_dash).mut_args(|arg| {
+        let is_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>();
+        let is_backup = takes_pipes && (arg.is_positional() || arg.get_id() == "since");
+        match is_path && !is_backup {
+            true => arg.value_parser(PathBufValueParser::new().try_map(parse::path)),
+            false => arg,
+        }
+    })
 }
 
 fn with_examples(command: clap::Command, parents: &str) -> clap::Command {

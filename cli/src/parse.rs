@@ -1,5 +1,6 @@
 //! Values as people type them, for clap's `value_parser`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -23,6 +24,16 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
         Ok(ByteSize(u64::MAX)) => Err("it is too large".into()),
         Ok(ByteSize(bytes)) => Ok(bytes),
         Err(_) => Err("write bytes, or a number and a unit, as in 4096, 4KiB or 2GiB".into()),
+    }
+}
+
+/// A file or a folder, for which standard input or output cannot stand.
+pub(crate) fn path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    match path.as_os_str() == "-" {
+        true => {
+            Err("standard input or output will not do here; for a path of that name, write ./-")
+        }
+        false => Ok(path),
     }
 }
 

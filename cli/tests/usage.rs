@@ -45,6 +45,19 @@ fn wrong_usage_is_status_2_and_names_the_mistake() {
 }
 
 #[test]
+fn no_command_makes_a_file_or_a_folder_named_dash() {
+    let folder = tempdir().unwrap();
+    for arguments in [
+        "format - --size 64MiB",
+        "certs init --cluster cluster.toml --out -",
+        "bench compare one other --out -",
+        "dev --dir -",
+    ] {
+        assert_fails(milonga(arguments).current_dir(&folder), 2, "write ./-");
+    }
+}
+
+#[test]
 fn a_mistake_in_the_cluster_file_is_told_with_its_line() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("c.toml"), "name = \"x\"\ncopys = 2\n").unwrap();
