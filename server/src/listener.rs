@@ -36,7 +36,10 @@ impl Listener {
         mut cores: Vec<Server<H>>,
     ) -> Result<(), ReactorError> {
         cores.iter_mut().zip(self.meters.0).for_each(|(core, meter)| core.sessions.meter = meter);
-        let Some(tls) = self.tls else { return self.reactor.run(drives, cores) };
+        let Some(tls) = self.tls else {
+            cores.iter_mut().for_each(Server::open_to_all);
+            return self.reactor.run(drives, cores);
+        };
         let secure = |core| Secure::new(core, tls.accepting());
         self.reactor.run(drives, cores.into_iter().map(secure).collect())
     }

@@ -144,7 +144,7 @@ impl<H: Handler> Secure<H> {
         }
         if !mem::replace(&mut link.is_admitted, true) {
             let role = Role::of_peer(&link.tls);
-            self.server.restrict(connection, role.and_then(Role::rights));
+            self.server.grant(connection, role.and_then(Role::rights));
         }
         let mut input = mem::take(&mut link.input);
         let plain = &mut Plain { host, links: &mut self.links };

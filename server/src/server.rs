@@ -38,12 +38,15 @@ pub trait Handler {
     }
 }
 
-/// One core of a server.
+/// One core of a server. A connection has no rights until its certificate grants some, or
+/// [`Server::open_to_all`] does.
 pub struct Server<H> {
     handler: H,
     greeting: Greeting,
     newest_format: u16,
     max_connections: usize,
+    /// What a connection is granted for merely connecting.
+    public_rights: Option<Rights>,
     pub(crate) sessions: Sessions,
     /// New connections, by when they must have sent their greeting.
     handshakes: VecDeque<(Instant, ConnectionId)>,
@@ -59,6 +62,7 @@ impl<H: Handler> Server<H> {
             greeting: Greeting::new(Role::Server, Some(identity.cluster)),
             newest_format: identity.newest_format,
             max_connections,
+            public_rights: None,
             sessions: Sessions {
                 core,
                 open: Default::default(),
@@ -71,8 +75,12 @@ impl<H: Handler> Server<H> {
         handlers.into_iter().enumerate().map(core).collect()
     }
 
-    /// Limits a connection, which has every right until then.
-    pub(crate) fn restrict(&mut self, connection: ConnectionId, rights: Option<Rights>) {
+    /// Grants every right to whoever connects, as there is no telling peers apart without TLS.
+    pub fn open_to_all(&mut self) {
+        self.public_rights = Some(Rights::Admin);
+    }
+
+    pub(crate) fn grant(&mut self, connection: ConnectionId, rights: Option<Rights>) {
         self.sessions.open.entry(connection).and_modify(|session| session.rights = rights);
     }
 
@@ -161,6 +169,7 @@ impl<H: Handler> Service for Server<H> {
     fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
         if self.sessions.open.len() < self.max_connections {
             self.sessions.open.insert(connection, Session::default());
+            self.grant(connection, self.public_rights);
             self.sessions.meter.opened.add(1);
             self.handshakes.push_back((host.now() + HANDSHAKE_TIMEOUT, connection));
         } else {
@@ -177,9 +186,14 @@ impl<H: Handler> Service for Server<H> {
     ) -> Flow {
         while let Some(session) = self.sessions.open.get_mut(&connection) {
             let Some(role) = session.role else {
+                // Any peer can greet as a controller.
+                let may_control = session.rights >= Some(Rights::Admin);
                 match self.greet(host, connection, input) {
                     Ok(None) => return Flow::Read,
-                    Ok(Some(Role::Client)) if self.sessions.orphaned > MAX_ORPHANED => {
+                    Ok(Some(role))
+                        if self.sessions.orphaned > MAX_ORPHANED
+                            && !(role == Role::Control && may_control) =>
+                    {
                         return self.hang_up(&"closed connections still hold too much");
                     }
                     Ok(role) => self.sessions.open.entry(connection).or_default().role = role,

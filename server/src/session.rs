@@ -16,10 +16,11 @@ use crate::meter::Kind;
 /// What any request in progress costs, beyond its entry and its reply.
 const OVERHEAD: usize = 256;
 
+#[derive(Default)]
 pub(crate) struct Session {
     /// None until the handshake.
     pub(crate) role: Option<Role>,
-    /// None for a certificate that has no business with the log.
+    /// None until some are granted.
     pub(crate) rights: Option<Rights>,
     charged: usize,
     /// The allowances of the requests that wait for news.
@@ -28,13 +29,6 @@ pub(crate) struct Session {
     deferred: VecDeque<(Caller, Request, usize)>,
     /// The part of `charged` that is for those, and so is not yet in use.
     deferred_charge: usize,
-}
-
-impl Default for Session {
-    fn default() -> Self {
-        let (rights, deferred) = (Some(Rights::Admin), VecDeque::new());
-        Self { role: None, rights, charged: 0, waiting: 0, deferred, deferred_charge: 0 }
-    }
 }
 
 impl Session {

@@ -75,6 +75,7 @@ impl Rig {
         let mut world = World { now: Instant::now(), core: 0, outputs, mail: VecDeque::new() };
         for (index, core) in cores.iter_mut().enumerate() {
             world.core = index;
+            core.open_to_all();
             core.opened(&mut world, CONNECTION);
             let greeting = Greeting::new(Role::Control, Some(CLUSTER)).encode();
             core.received(&mut world, CONNECTION, &mut greeting[..].into());

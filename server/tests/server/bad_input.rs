@@ -10,6 +10,15 @@ fn is_invalid(reply: Reply) -> bool {
 }
 
 #[test]
+fn a_connection_may_ask_nothing_until_it_is_granted_rights() {
+    let stage = Stage::start_closed();
+    let mut peer = stage.connect(Role::Control);
+    for request in [Request::Status, ping(), write(1), unit(UnitOp::Seal)] {
+        assert_eq!(peer.call(request), Reply::Refused(Refusal::Forbidden));
+    }
+}
+
+#[test]
 fn a_bad_frame_ends_its_connection_and_no_other() {
     let stage = Stage::start(1);
     let mut bystander = stage.connect(Role::Client);

@@ -115,6 +115,15 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn start(cores: usize) -> Self {
+        Self::start_with(cores, Server::open_to_all)
+    }
+
+    /// One that was never told to grant anything.
+    pub(crate) fn start_closed() -> Self {
+        Self::start_with(1, |_| ())
+    }
+
+    fn start_with(cores: usize, prepare: fn(&mut Server<Worker>)) -> Self {
         let threads = Threads { count: cores.try_into().unwrap(), cpus: Vec::new() };
         let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
@@ -124,8 +133,9 @@ impl Stage {
             held: Some(Vec::new()),
             entry_bytes: entry_bytes.clone(),
         };
-        let cores =
+        let mut cores =
             Server::cores(milonga_server::Identity::new(CLUSTER), (0..cores).map(worker).collect());
+        cores.iter_mut().for_each(prepare);
         let thread = Some(thread::spawn(move || reactor.run(&Default::default(), cores)));
         Self { address, entry_bytes, stopper, thread }
     }

@@ -90,6 +90,7 @@ impl Rig {
         let greeting = Greeting::new(Role::Control, Some(config.cluster));
         let connect = |(core, mut server): (usize, Server<Router>)| {
             world.core = core;
+            server.open_to_all();
             server.opened(&mut world, CONNECTION);
             server.received(&mut world, CONNECTION, &mut greeting.encode()[..].into());
             assert_eq!(mem::take(&mut world.port().output).len(), Greeting::LEN);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use milonga_control::{Controller, Settings};
 use milonga_node::Unit;
-use milonga_server::Identity;
+use milonga_server::{Identity, Server};
 use milonga_wire::ProcessId;
 use tokio::task::spawn_local;
 
@@ -42,8 +42,9 @@ async fn node(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> 
             .inspect_err(|error| tracing::error!("{}: {error}", bay.path))
             .is_ok()
     });
-    let cores =
+    let mut cores =
         milonga_node::cores(identity, units, world.shape.cores, world.shape.index_cache_bytes);
+    cores.iter_mut().for_each(Server::open_to_all);
     serve(world, Machine::Node(number), cores, SimHost::new(bays, rng)).await
 }
 
@@ -56,8 +57,9 @@ async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng
     spawn_local(async move { fabric.while_awake(machine, controller.run()).await });
     spawn_local(leap(world.clone(), number));
 
-    let cores =
+    let mut cores =
         milonga_sequencer::cores(identity, world.shape.cores, world.shape.streams_per_epoch);
+    cores.iter_mut().for_each(Server::open_to_all);
     serve(world, machine, cores, SimHost::new(Vec::new(), rng)).await
 }
 
