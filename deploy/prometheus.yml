@@ -8,9 +8,9 @@ scrape_configs:
   - job_name: milonga
     scheme: https
     tls_config:
-      ca_file: reader/ca.pem
-      cert_file: reader/cert.pem
-      key_file: reader/key.pem
+      ca_file: monitor/ca.pem
+      cert_file: monitor/cert.pem
+      key_file: monitor/key.pem
     static_configs:
       - targets: ["10.0.0.1:7401", "10.0.0.2:7401", "10.0.0.3:7401"]
       - targets: ["10.0.0.1:7403", "10.0.0.2:7403", "10.0.0.3:7403"]

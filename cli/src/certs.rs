@@ -39,8 +39,8 @@ enum Command {
         /// The `authority` folder that `certs init` made
         #[arg(long, value_name = "DIR")]
         authority: PathBuf,
-        /// An admin may do anything, a client may read and write, a reader may only read, and a
-        /// zk-client may use only the gateways
+        /// An admin may do anything, a client may read and write, a reader may only read, a
+        /// monitor sees only metrics, health and `status`, and a zk-client may use only the gateways
         #[arg(long, value_parser = role())]
         role: Role,
         /// A name or an address that the server is called at; it can be repeated

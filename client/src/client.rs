@@ -94,7 +94,7 @@ impl Client {
 
     /// Whether it has a reader's certificate, or was [told](Config::read_only) to write nothing.
     pub fn is_read_only(&self) -> bool {
-        self.dialer().rights == Rights::Read
+        self.dialer().rights < Rights::Write
     }
 
     /// Whether a backup has asked that no history be forgotten. For `milonga-runtime`: this is not
@@ -112,7 +112,8 @@ impl Client {
         let why = match rights {
             _ if self.dialer().rights >= rights => return Ok(()),
             Rights::Admin => "a trim of the whole log takes an admin's certificate",
-            Rights::Read | Rights::Write => "this client may only read",
+            _ if self.dialer().rights < Rights::Read => "a monitor's certificate only sees status",
+            Rights::Monitor | Rights::Read | Rights::Write => "this client may only read",
         };
         Err(Error::Denied(why.into()))
     }

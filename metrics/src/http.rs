@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use milonga_reactor::Quota;
 use milonga_tls::Credentials;
 use milonga_transport::Socket;
-use milonga_wire::Address;
+use milonga_wire::{Address, Rights};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
@@ -37,7 +37,7 @@ struct Exporter {
 }
 
 /// Serves at `address` for the rest of the process's life. With credentials, it takes only the
-/// certificates that may read the log.
+/// certificates that may monitor the cluster.
 pub fn export(address: &Address, tls: Option<Credentials>, subject: Subject) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = std::net::TcpListener::bind(address.as_str())?;
@@ -75,7 +75,7 @@ impl Exporter {
         let socket: Box<dyn Socket> = match &self.tls {
             None => Box::new(socket),
             Some(tls) => match tls.accept(socket).await? {
-                (socket, role) if role.rights().is_some() => Box::new(socket),
+                (socket, role) if role.may(Rights::Monitor) => Box::new(socket),
                 (_, role) => return Err(io::Error::other(format!("a {role} may not read them"))),
             },
         };

@@ -20,16 +20,18 @@ pub enum Role {
     Admin,
     /// An application.
     Client,
-    /// An application or a monitor that only reads.
+    /// An application that only reads.
     Reader,
+    /// Something that watches the cluster, and sees none of its data.
+    Monitor,
     /// A ZooKeeper client. It has no way to the log, where it could go around the ACLs.
     ZkClient,
 }
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 5] =
-        [Self::Server, Self::Admin, Self::Client, Self::Reader, Self::ZkClient];
+    pub const ALL: [Self; 6] =
+        [Self::Server, Self::Admin, Self::Client, Self::Reader, Self::Monitor, Self::ZkClient];
 
     /// Its name, in certificates and on the command line.
     pub fn name(self) -> &'static str {
@@ -38,6 +40,7 @@ impl Role {
             Self::Admin => "admin",
             Self::Client => "client",
             Self::Reader => "reader",
+            Self::Monitor => "monitor",
             Self::ZkClient => "zk-client",
         }
     }
@@ -53,8 +56,14 @@ impl Role {
             Self::Server | Self::Admin => Some(Rights::Admin),
             Self::Client => Some(Rights::Write),
             Self::Reader => Some(Rights::Read),
+            Self::Monitor => Some(Rights::Monitor),
             Self::ZkClient => None,
         }
+    }
+
+    /// Whether it has at least these rights.
+    pub fn may(self, rights: Rights) -> bool {
+        self.rights() >= Some(rights)
     }
 
     /// The role of a connection's other end, once its handshake is over.

@@ -21,7 +21,8 @@ pub struct Dialer {
     pub role: Role,
     /// What to show and to trust, if the cluster uses TLS.
     pub tls: Option<Credentials>,
-    /// What its user will ask for. The servers go by the certificate.
+    /// The most that its user will ask for. This grants nothing: the servers go by the certificate,
+    /// and those without TLS allow everything.
     pub rights: Rights,
     /// The cluster that servers must belong to, if it is known.
     pub cluster: Option<ClusterId>,
@@ -39,7 +40,7 @@ impl Dialer {
     /// This dialer, with these credentials and no more rights than they give.
     #[must_use]
     pub fn with_tls(self, tls: Option<Credentials>) -> Self {
-        let given = |tls: &Credentials| tls.role().rights().unwrap_or(Rights::Read);
+        let given = |tls: &Credentials| tls.role().rights().unwrap_or(Rights::Monitor);
         Self { rights: tls.iter().map(given).fold(self.rights, Rights::min), tls, ..self }
     }
 

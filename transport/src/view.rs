@@ -34,7 +34,7 @@ impl View {
             .collect();
         let sequencer = layout.sequencer.as_ref().map(|sequencer| peers.get(&sequencer.address));
         let filler = match peers.rights() {
-            Rights::Read => Filler::Controller(sequencer.clone()),
+            Rights::Monitor | Rights::Read => Filler::Controller(sequencer.clone()),
             Rights::Write | Rights::Admin => Filler::Caller,
         };
         let chain = |chain: &milonga_wire::Chain| Chain {

@@ -19,15 +19,39 @@ const READ_BYTES: usize = 64 << 10;
 /// An empty buffer that has grown past this is freed.
 const KEPT_BYTES: usize = 256 << 10;
 
+/// What a client may do at a gateway.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    /// Send four-letter words.
+    Words,
+    /// Also have a session, in which ACLs decide.
+    Sessions,
+}
+
+impl Access {
+    /// No arm is a wildcard, so that a new role gets nothing by oversight.
+    fn of(role: Role) -> Option<Self> {
+        match role {
+            Role::Server | Role::Admin | Role::Client | Role::ZkClient => Some(Self::Sessions),
+            // Even a session is a write.
+            Role::Reader => Some(Self::Words),
+            Role::Monitor => None,
+        }
+    }
+}
+
 pub(crate) async fn serve(
     gateway: Gateway,
     socket: impl AsyncRead + AsyncWrite + Unpin,
     peer: SocketAddr,
 ) {
     let ended = match gateway.settings.tls.clone() {
-        None => Connection::new(gateway, socket).run(peer, None).await,
+        None => Connection::new(gateway, socket).run(peer, Access::Sessions).await,
         Some(tls) => match timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await {
-            Ok(Ok((socket, role))) => Connection::new(gateway, socket).run(peer, Some(role)).await,
+            Ok(Ok((socket, role))) => match Access::of(role) {
+                Some(access) => Connection::new(gateway, socket).run(peer, access).await,
+                None => Err(End::Role(role)),
+            },
             Ok(Err(error)) => Err(End::Tls(error.to_string())),
             Err(_) => Err(End::Over("the time for a TLS handshake")),
         },
@@ -92,13 +116,12 @@ impl<S: AsyncRead + AsyncWrite> Connection<S> {
         Self { gateway, source, sink, buffers: Buffers::default() }
     }
 
-    async fn run(mut self, peer: SocketAddr, role: Option<Role>) -> Result<(), End> {
+    async fn run(mut self, peer: SocketAddr, access: Access) -> Result<(), End> {
         let too_slow = |_| End::Over("the time to ask for a session");
         if let Some(length) =
             timeout(GREETING_TIME, self.first_packet()).await.map_err(too_slow)??
         {
-            // Even a session is a write.
-            if role == Some(Role::Reader) {
+            if access != Access::Sessions {
                 return Err(End::ReadOnly);
             }
             let Buffers { input, output, .. } = &mut self.buffers;

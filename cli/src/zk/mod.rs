@@ -3,15 +3,18 @@
 mod import;
 mod serve;
 
+use std::sync::Once;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
 use milonga_objects::{Config, Runtime};
+use milonga_wire::Rights;
 use milonga_zookeeper::roster;
 use tokio::time::timeout;
 
 use crate::error::Error;
+use crate::output;
 use crate::target::{Target, TargetArg};
 
 /// How long `status` waits for the list of gateways.
@@ -47,8 +50,16 @@ pub(crate) fn run(Args { command, target, namespace, serve }: Args) -> Result<()
     }
 }
 
-/// Adds the gateways to a status. They are listed in the log, so that takes a sequencer.
+/// Adds the gateways to a status. They are listed in the log, so that takes a sequencer and the
+/// right to read.
 pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
+    if target.dialer().rights < Rights::Read {
+        // Nothing is wrong with the cluster, so this is not among the status's warnings.
+        static NOTE: Once = Once::new();
+        return NOTE.call_once(|| {
+            output::note("any gateways are left out, since a monitor may not read their list");
+        });
+    }
     let is_sequencing =
         |it: &MemberStatus| (it.role, it.state) == (MemberRole::Sequencer, State::Active);
     if !status.members.iter().any(is_sequencing) {

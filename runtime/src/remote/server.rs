@@ -8,7 +8,7 @@ use std::{fmt, io};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use milonga_transport::Socket;
-use milonga_wire::Address;
+use milonga_wire::{Address, Rights};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -182,7 +182,7 @@ async fn converse(
         let socket = match &dialer.tls {
             None => socket,
             Some(tls) => match tls.accept(socket).await? {
-                (socket, role) if role.rights().is_some() => Box::new(socket),
+                (socket, role) if role.may(Rights::Read) => Box::new(socket),
                 _ => return Err(io::ErrorKind::PermissionDenied.into()),
             },
         };

@@ -35,6 +35,8 @@ pub(crate) enum End {
     Tls(String),
     #[error("a reader's certificate may send only four-letter words")]
     ReadOnly,
+    #[error("a {0}'s certificate may not use a gateway")]
+    Role(milonga_tls::Role),
     #[error("its credentials are refused")]
     AuthFailed,
     #[error(transparent)]
