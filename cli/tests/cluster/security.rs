@@ -10,8 +10,8 @@ use milonga_client::{Error, MAX_PAYLOAD, Offset, StreamId};
 use milonga_objects::{Config, Map, Runtime};
 use milonga_tls::{Authority, Credentials, Role};
 use milonga_transport::Dialer;
-use milonga_wire::{Entry, Refusal, Request, UnitOp, WriteMode, handshake};
-use milonga_zookeeper::client::{Client, Session};
+use milonga_wire::{Entry, Refusal, Request, UnitOp, Wait, WriteMode, handshake};
+use milonga_zookeeper::client::{Client, Session, four_letters};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -64,11 +64,25 @@ async fn the_servers_hold_each_role_to_its_rights() {
         of_unit(UnitOp::Write { offset, mode: WriteMode::Propose, entry: Entry::junk(offset) }),
         of_unit(UnitOp::Trim { stream: Some(stream), below }),
     ];
-    let reading = [of_unit(UnitOp::Confirm), of_sequencer(Request::Status)];
-    for (role, allowed) in [(Role::ZkClient, 0), (Role::Reader, 1), (Role::Client, 2)] {
+    let tail = |stream| Request::Tail { epoch, stream, from: offset, wait: Wait::NONE };
+    let reading = [
+        of_unit(UnitOp::Confirm),
+        of_unit(UnitOp::Read { offset, wait: Wait::NONE }),
+        of_unit(UnitOp::List { range: offset..below, stream: None }),
+        of_sequencer(tail(Some(stream))),
+        of_sequencer(Request::Plead(offset)),
+    ];
+    let monitoring = [
+        of_sequencer(Request::Status),
+        of_sequencer(tail(None)),
+        of_unit(UnitOp::Gaps(offset..below)),
+    ];
+    let levels = [&monitoring[..], &reading, &writing, &administering];
+    let roles = [Role::ZkClient, Role::Monitor, Role::Reader, Role::Client];
+    for (allowed, role) in roles.into_iter().enumerate() {
         // It greets as a controller, which must gain it nothing.
         let dialer = Dialer { role: handshake::Role::Control, ..secured.endpoint(role).dialer() };
-        for (level, calls) in [&reading[..], &writing, &administering].into_iter().enumerate() {
+        for (level, calls) in levels.into_iter().enumerate() {
             for (server, request) in calls {
                 let reply = dialer.peer((*server).clone()).call(request.clone()).await;
                 let is_forbidden = reply.as_ref().is_err_and(|error| error.is(&Refusal::Forbidden));
@@ -123,6 +137,42 @@ async fn a_reader_writes_nothing_and_gets_past_a_dead_writers_hole() {
         "lock run l --tls certs/reader -- true",
     ] {
         secured.cli.run(command).await.fails(3, "permission denied");
+    }
+}
+
+#[tokio::test]
+async fn a_monitor_sees_the_status_and_no_data() {
+    let secured = Secured::start().await;
+    let (cli, monitor) = (&secured.cli, secured.endpoint(Role::Monitor));
+    let host = Runtime::new(connect(&secured.endpoint(Role::Client)).await, Config::default());
+    let map: Map<u8, u8> = host.open("m").await.unwrap();
+    map.put(&1, &2).await.unwrap();
+
+    let ran = cli.run("status --wait 60s --json --tls certs/monitor").await;
+    ran.fails(0, "gateways are left out");
+    assert!(ran.json()["tail"].as_u64() > Some(0));
+    assert_eq!(ran.json()["warnings"], cli.run("status --json").await.json()["warnings"]);
+    for command in ["log read 0", "log cat", "log append", "map get m 1", "object list"] {
+        cli.run(&format!("{command} --tls certs/monitor")).await.fails(3, "permission denied");
+    }
+
+    // A host greets only those whom it admits.
+    let server = host.listen("127.0.0.1:0").await.unwrap();
+    for (role, is_admitted) in [(Role::Reader, true), (Role::Monitor, false)] {
+        let (tls, address) = (secured.endpoint(role).tls.unwrap(), server.address());
+        let socket = TcpStream::connect(address).await.unwrap();
+        let mut socket = tls.connect_to_host(&address.parse().unwrap(), socket).await.unwrap();
+        assert_eq!(bounded("a greeting", socket.read_u8()).await.is_ok(), is_admitted, "{role}");
+    }
+
+    let mut gateway = Process::spawn(&mut cli.command("zk --listen 127.0.0.1:0 --stop-with-stdin"));
+    let address = gateway.line().await.unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+    let reader = secured.endpoint(Role::Reader).dialer();
+    assert_eq!(four_letters(&reader, &address, "ruok").await.unwrap(), "imok");
+    assert_eq!(four_letters(&monitor.dialer(), &address, "ruok").await.unwrap_or_default(), "");
+    for dialer in [reader, monitor.dialer()] {
+        let socket = dialer.connect(&address).await.unwrap();
+        assert!(Client::greet(socket, Session::default()).await.is_err());
     }
 }
 
