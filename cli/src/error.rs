@@ -195,7 +195,9 @@ impl From<milonga_tls::CredentialsError> for Error {
 impl From<milonga_tls::AuthorityError> for Error {
     fn from(error: milonga_tls::AuthorityError) -> Self {
         match error {
-            milonga_tls::AuthorityError::Host(_) => Self::usage(error),
+            milonga_tls::AuthorityError::Host(_) | milonga_tls::AuthorityError::Unusable(_) => {
+                Self::usage(error)
+            }
             _ => Self::not_done(error),
         }
     }

@@ -54,6 +54,9 @@ impl Config {
     /// Connects with mutual TLS. The folder is one that `milonga certs` made, with `ca.pem`,
     /// `cert.pem` and `key.pem`. A reader's certificate makes the client
     /// [read-only](Config::read_only).
+    ///
+    /// A thread reads the folder every second, so a renewed certificate or a revocation list takes
+    /// effect with no new client.
     pub fn tls(mut self, folder: impl Into<PathBuf>) -> Self {
         self.tls = Some(folder.into());
         self

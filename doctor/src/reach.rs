@@ -22,10 +22,15 @@ pub fn certificate(loaded: &Result<Option<Credentials>, CredentialsError>) -> Fi
     match loaded {
         Ok(Some(tls)) => {
             let end = humantime::format_rfc3339_seconds(tls.expiry());
-            Finding::ok("TLS", format!("a certificate of the role {}, valid until {end}", tls.role())).warn_if(
-                tls.expiry() < SystemTime::now() + RENEWAL_NOTICE,
-                "make a new one with `milonga certs issue`, and restart what uses it",
-            )
+            let (role, revoked) = (tls.role(), tls.revocations());
+            let found = format!("a certificate of the role {role}, valid until {end}; revocations: {revoked}");
+            match tls.problems().first() {
+                Some(problem) => Finding::ok("TLS", format!("{found}; {problem}")).warn("put the right file there"),
+                None => Finding::ok("TLS", found).warn_if(
+                    tls.expiry() < SystemTime::now() + RENEWAL_NOTICE,
+                    "make a new folder with `milonga certs issue`, and copy its files over these",
+                ),
+            }
         }
         Ok(None) => Finding::ok("TLS", "not used").warn(
             "whoever reaches a port can change the log; run `milonga certs init`, and set `tls` in the cluster file",

@@ -112,6 +112,15 @@ impl Exporter {
     async fn scrape(&self) -> prometheus::Result<String> {
         let (_alone, mut page) = (self.scraping.lock().await, Page::default());
         self.subject.describe(&mut page).await;
+        if let Some(tls) = &self.tls {
+            page.gauge("milonga_certificates_revoked", "Certificates that it knows to be revoked.")
+                .set(tls.revocations() as u64);
+            page.gauge(
+                "milonga_credentials_ok",
+                "Whether it can use all of its folder as it is now.",
+            )
+            .flag(tls.problems().is_empty());
+        }
         if let Err(error) = process::describe(self.tls.as_ref(), &mut page) {
             tracing::warn!("the process's own metrics are left out: {error}");
         }

@@ -40,7 +40,7 @@ impl Listener {
             cores.iter_mut().for_each(Server::open_to_all);
             return self.reactor.run(drives, cores);
         };
-        let secure = |core| Secure::new(core, tls.accepting());
+        let secure = |core| Secure::new(core, tls.clone());
         self.reactor.run(drives, cores.into_iter().map(secure).collect())
     }
 }

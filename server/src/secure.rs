@@ -1,30 +1,36 @@
 //! TLS, between a server and its host. The server sees only plain bytes, and none of a connection
-//! until its certificate has set its rights.
+//! until its certificate has set its rights, or after that certificate has been revoked.
 
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::mem;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use foldhash::HashMap;
 use milonga_reactor::{ConnectionId, DriveIo, Flow, Host, Service};
-use milonga_tls::Role;
-use rustls::{ServerConfig, ServerConnection};
+use milonga_tls::{Admission, Credentials, Handshake, Role};
+use rustls::ServerConnection;
 
 use crate::{Handler, Mail, Server};
 
 /// An output buffer that grew past this is not kept.
 const MAX_KEPT_OUTPUT: usize = 1 << 20;
+/// The longest that an idle core keeps a connection whose certificate is no longer trusted.
+const WITHDRAWAL_DELAY: Duration = Duration::from_secs(1);
+
+enum Stage {
+    Handshake(Handshake),
+    Admitted(Admission),
+}
 
 struct Link {
     tls: ServerConnection,
+    stage: Stage,
     /// Decrypted, and not yet taken by the server. It leaves while the server reads it.
     input: BytesMut,
     /// Written by the server, and not yet encrypted.
     output: Vec<u8>,
     is_listed: bool,
-    is_admitted: bool,
 }
 
 impl Link {
@@ -122,13 +128,30 @@ impl<M, H: Host<M>> Host<M> for Plain<'_, H> {
 /// to greet cover the handshake.
 pub(crate) struct Secure<H> {
     server: Server<H>,
-    config: Arc<ServerConfig>,
+    credentials: Credentials,
+    /// What [`Credentials::withdrawals`] was when the links were last checked.
+    withdrawals: u64,
     links: Links,
 }
 
 impl<H: Handler> Secure<H> {
-    pub(crate) fn new(server: Server<H>, config: Arc<ServerConfig>) -> Self {
-        Self { server, config, links: Links::default() }
+    pub(crate) fn new(server: Server<H>, credentials: Credentials) -> Self {
+        Self { server, credentials, withdrawals: 0, links: Links::default() }
+    }
+
+    fn close_withdrawn(&mut self, host: &mut impl Host<Mail<H::Mail>>) {
+        let withdrawals = self.credentials.withdrawals();
+        if mem::replace(&mut self.withdrawals, withdrawals) == withdrawals {
+            return;
+        }
+        for (connection, link) in &self.links.open {
+            if let Stage::Admitted(admission) = &link.stage
+                && let Err(error) = admission.check()
+            {
+                self.server.hang_up(&error);
+                host.close(*connection);
+            }
+        }
     }
 
     fn receive(
@@ -139,12 +162,14 @@ impl<H: Handler> Secure<H> {
     ) -> io::Result<Flow> {
         let link = self.links.open.get_mut(&connection).ok_or(ErrorKind::NotConnected)?;
         link.decrypt(received)?;
-        if link.tls.is_handshaking() {
-            return Ok(Flow::Read);
-        }
-        if !mem::replace(&mut link.is_admitted, true) {
-            let role = Role::of_peer(&link.tls);
-            self.server.grant(connection, role.and_then(Role::rights));
+        match &link.stage {
+            Stage::Handshake(_) if link.tls.is_handshaking() => return Ok(Flow::Read),
+            Stage::Handshake(handshake) => {
+                let admission = handshake.admit_client(&link.tls)?;
+                self.server.grant(connection, admission.role().and_then(Role::rights));
+                link.stage = Stage::Admitted(admission);
+            }
+            Stage::Admitted(admission) => admission.check()?,
         }
         let mut input = mem::take(&mut link.input);
         let plain = &mut Plain { host, links: &mut self.links };
@@ -158,13 +183,15 @@ impl<H: Handler> Service for Secure<H> {
     type Mail = Mail<H::Mail>;
 
     fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
-        let Ok(mut tls) = ServerConnection::new(self.config.clone()) else {
+        let handshake = self.credentials.handshake();
+        let Ok(mut tls) = ServerConnection::new(handshake.accepting()) else {
             return host.close(connection);
         };
         // The connection's budget bounds what is unsent.
         tls.set_buffer_limit(None);
         let (input, output) = Default::default();
-        let link = Link { tls, input, output, is_listed: false, is_admitted: false };
+        let link =
+            Link { tls, stage: Stage::Handshake(handshake), input, output, is_listed: false };
         self.links.open.insert(connection, link);
         self.server.opened(&mut Plain { host, links: &mut self.links }, connection);
     }
@@ -205,12 +232,14 @@ impl<H: Handler> Service for Secure<H> {
     /// All of a batch's replies to one connection are encrypted together, so that they share
     /// records.
     fn turn(&mut self, host: &mut impl Host<Self::Mail>) -> Option<Instant> {
+        self.close_withdrawn(host);
+        let next_check = (!self.links.open.is_empty()).then(|| host.now() + WITHDRAWAL_DELAY);
         let mut plain = Plain { host, links: &mut self.links };
         let deadline = self.server.turn(&mut plain);
         while let Some(connection) = plain.links.listed.pop() {
             plain.flush(connection);
         }
-        deadline
+        deadline.into_iter().chain(next_check).min()
     }
 
     fn stop(&mut self) -> bool {

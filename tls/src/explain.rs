@@ -19,6 +19,9 @@ pub fn explain(error: &io::Error) -> Option<String> {
         Error::InvalidCertificate(ApplicationVerificationFailure) => {
             "its certificate does not have the role to serve".into()
         }
+        Error::InvalidCertificate(Revoked) => {
+            "its certificate is revoked; give it a new one with `milonga certs issue`".into()
+        }
         Error::InvalidCertificate(why) => {
             format!(
                 "its certificate is refused: {why}; give it a new one with `milonga certs issue`"
@@ -26,6 +29,9 @@ pub fn explain(error: &io::Error) -> Option<String> {
         }
         Error::AlertReceived(AlertDescription::CertificateExpired) => {
             "it refuses this certificate as expired; check both clocks, or issue a new one".into()
+        }
+        Error::AlertReceived(AlertDescription::CertificateRevoked) => {
+            format!("it refuses this certificate as revoked; {}", crate::ISSUE_ADVICE)
         }
         Error::AlertReceived(alert) => format!("it refuses this certificate ({alert:?})"),
         other => format!("TLS failed: {other}"),

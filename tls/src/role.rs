@@ -3,7 +3,6 @@
 use std::fmt;
 
 use milonga_wire::Rights;
-use rustls::CommonState;
 use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
 
@@ -66,9 +65,9 @@ impl Role {
         self.rights() >= Some(rights)
     }
 
-    /// The role of a connection's other end, once its handshake is over.
-    pub fn of_peer(connection: &CommonState) -> Option<Self> {
-        Self::of(connection.peer_certificates()?.first()?)
+    /// Whether its folder also has a certificate for etcd.
+    pub fn uses_etcd(self) -> bool {
+        matches!(self, Self::Server | Self::Admin)
     }
 
     /// The role that a certificate names, if it names exactly one.

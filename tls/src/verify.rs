@@ -1,36 +1,83 @@
-//! Whom a process that dials will talk to.
+//! Whom a handshake accepts, and the settings for rustls that say so.
 
 use std::sync::Arc;
 
 use milonga_wire::Rights;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{Resumption, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::server::danger::ClientCertVerifier;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
+use rustls::sign::SingleCertAndKey;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    ServerConfig, SignatureScheme,
+};
 
 use crate::Role;
-use crate::credentials::provider;
+use crate::material::provider;
+use crate::trust::{Trust, Usage};
 
-/// Each holds the check of any certificate of the cluster, which also checks signatures.
-#[derive(Debug)]
-pub(crate) enum Verifier {
+const HAS_SUITES: &str = "ring has suites for the default versions";
+
+/// Who is dialled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Callee {
     /// A server, under the name that was dialled.
-    Server(Arc<RootCertStore>, Arc<dyn ClientCertVerifier>),
+    Server,
     /// An application that hosts an object. Its certificate names no machine, so it is trusted as
     /// far as one that could have written the object anyway.
-    Host(Arc<dyn ClientCertVerifier>),
+    Host,
+    /// A member of etcd, under the name that was dialled. It has no role.
+    Etcd,
 }
 
-impl Verifier {
-    fn members(&self) -> &dyn ClientCertVerifier {
-        let (Self::Server(_, members) | Self::Host(members)) = self;
-        &**members
+impl Callee {
+    pub(crate) fn usage(self) -> Usage {
+        match self {
+            Self::Server | Self::Etcd => Usage::Server,
+            Self::Host => Usage::Client,
+        }
     }
 }
 
-impl ServerCertVerifier for Verifier {
+/// No session is resumed, by either end: that would skip the check of the certificate, which may
+/// have been revoked since. Connections last, so it would save little.
+pub(crate) fn dialling(trust: &Trust, callee: Callee) -> Arc<ClientConfig> {
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_SUITES)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(OfCallees(trust.clone(), callee)))
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(trust.material.own.clone())));
+    config.resumption = Resumption::disabled();
+    Arc::new(config)
+}
+
+pub(crate) fn accepting(trust: &Trust) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_SUITES)
+        .with_client_cert_verifier(Arc::new(OfCallers(trust.clone())))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(trust.material.own.clone())));
+    config.send_tls13_tickets = 0;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    Arc::new(config)
+}
+
+/// Settings for a client that needs some, and has no credentials. Every handshake fails.
+pub fn trusting_nobody() -> ClientConfig {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_SUITES)
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth()
+}
+
+#[derive(Debug)]
+struct OfCallees(Trust, Callee);
+
+impl ServerCertVerifier for OfCallees {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -39,25 +86,16 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let Self(trust, callee) = self;
+        trust.check(certificate, intermediates, callee.usage(), now)?;
+        if let Usage::Server = callee.usage() {
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+        }
         let role = Role::of(certificate);
-        let has_role = match self {
-            Self::Server(roots, _) => {
-                let parsed = &ParsedCertificate::try_from(certificate)?;
-                let algorithms = provider().signature_verification_algorithms.all;
-                verify_server_cert_signed_by_trust_anchor(
-                    parsed,
-                    roots,
-                    intermediates,
-                    now,
-                    algorithms,
-                )?;
-                verify_server_name(parsed, name)?;
-                role == Some(Role::Server)
-            }
-            Self::Host(members) => {
-                members.verify_client_cert(certificate, intermediates, now)?;
-                role.and_then(Role::rights) >= Some(Rights::Write)
-            }
+        let has_role = match callee {
+            Callee::Server => role == Some(Role::Server),
+            Callee::Host => role.is_some_and(|role| role.may(Rights::Write)),
+            Callee::Etcd => true,
         };
         match has_role {
             true => Ok(ServerCertVerified::assertion()),
@@ -71,7 +109,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.members().verify_tls12_signature(message, certificate, signature)
+        self.0.material.members.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -80,10 +118,51 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.members().verify_tls13_signature(message, certificate, signature)
+        self.0.material.members.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.members().supported_verify_schemes()
+        self.0.material.members.supported_verify_schemes()
+    }
+}
+
+#[derive(Debug)]
+struct OfCallers(Trust);
+
+impl ClientCertVerifier for OfCallers {
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.0.check(certificate, intermediates, Usage::Client, now)?;
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.material.members.root_hint_subjects()
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.material.members.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.material.members.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.material.members.supported_verify_schemes()
     }
 }

@@ -16,6 +16,7 @@ mod planning;
 mod recovering;
 mod repair;
 mod restart;
+mod revoking;
 mod security;
 mod shrinking;
 mod space;

@@ -184,8 +184,8 @@ impl ClusterFile {
             Layouts::Directory(path) => Arc::new(DirectoryStore::new(path, self.id())),
             Layouts::Etcd(endpoints) => {
                 let tls = tls.filter(|_| endpoints.iter().any(|it| it.is_secure));
-                let tls = tls.map(Credentials::for_etcd).transpose()?;
-                Arc::new(EtcdStore::new(endpoints.clone(), &self.name, tls))
+                tls.map(Credentials::for_etcd).transpose()?;
+                Arc::new(EtcdStore::new(endpoints.clone(), &self.name, tls.cloned()))
             }
         })
     }

@@ -11,22 +11,17 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::Request;
 use hyper::body::Bytes;
 use hyper::header::CONTENT_TYPE;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
-use milonga_tls::ClientConfig;
+use milonga_tls::Credentials;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::EtcdEndpoint;
+use super::pool::Pool;
 use crate::store::{PATIENCE, StoreError};
 
 /// How long a member can be silent before the next is asked as well.
 const HEDGE_DELAY: Duration = Duration::from_millis(150);
-/// Keeps a firewall from forgetting a connection that is idle between failovers.
-const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Above etcd's limit on a value, in base64.
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
@@ -36,21 +31,12 @@ pub(super) struct Gateway {
     endpoints: Vec<EtcdEndpoint>,
     /// The index of the last to answer, which is asked first.
     preferred: AtomicUsize,
-    /// It keeps connections open, and takes no proxy from the environment.
-    http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pool: Pool,
 }
 
 impl Gateway {
-    pub(super) fn new(endpoints: Vec<EtcdEndpoint>, tls: ClientConfig) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.enforce_http(false);
-        connector.set_nodelay(true);
-        connector.set_keepalive(Some(KEEPALIVE));
-        let http = Client::builder(TokioExecutor::new())
-            .pool_idle_timeout(None)
-            .pool_max_idle_per_host(1)
-            .build(HttpsConnector::from((connector, tls)));
-        Self { endpoints, preferred: AtomicUsize::new(0), http }
+    pub(super) fn new(endpoints: Vec<EtcdEndpoint>, tls: Option<Credentials>) -> Self {
+        Self { endpoints, preferred: AtomicUsize::new(0), pool: Pool::new(tls) }
     }
 
     /// Makes a request that is safe to repeat, and returns the first good reply.
@@ -95,7 +81,7 @@ impl Gateway {
         let request = Request::post(format!("{endpoint}{path}"))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::new(body))?;
-        let (head, body) = self.http.request(request).await?.into_parts();
+        let (head, body) = self.pool.client().request(request).await?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
         if !head.status.is_success() {
             let text = String::from_utf8_lossy(&body);

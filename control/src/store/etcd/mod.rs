@@ -5,12 +5,13 @@
 
 mod endpoint;
 mod gateway;
+mod pool;
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
-use milonga_tls::ClientConfig;
+use milonga_tls::Credentials;
 use milonga_wire::{ClusterId, Epoch, Layout};
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -31,9 +32,9 @@ pub struct EtcdStore {
 impl EtcdStore {
     /// The store of the cluster with this name. Any member of the etcd cluster can be an endpoint.
     /// Without `tls`, no https endpoint is trusted.
-    pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str, tls: Option<ClientConfig>) -> Self {
+    pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str, tls: Option<Credentials>) -> Self {
         Self {
-            gateway: Gateway::new(endpoints, tls.unwrap_or_else(milonga_tls::trusting_nobody)),
+            gateway: Gateway::new(endpoints, tls),
             cluster: ClusterId::named(name),
             folder: format!("/milonga/{name}/layouts"),
         }

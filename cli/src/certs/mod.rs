@@ -1,18 +1,18 @@
 //! `milonga certs`.
 
+mod list;
+mod revoke;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use milonga_control::ClusterFile;
-use milonga_tls::{Authority, Role};
+use milonga_tls::{Authority, AuthorityError, LOOPBACK, Role};
 
 use crate::error::Error;
 use crate::{output, parse};
-
-/// Every server's certificate also has these, since etcd and a gateway call themselves there.
-const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -50,6 +50,14 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
+    /// Show what an authority has issued and revoked, with each certificate's serial
+    List(list::Args),
+    /// Shut out certificates, by adding them to the authority's revocation lists
+    ///
+    /// Then copy crl.pem and etcd-crl.der to the folder of every server and client, and
+    /// etcd-crl.der to every member of etcd. A process takes up its list within seconds, and ends
+    /// the connections of those certificates.
+    Revoke(revoke::Args),
 }
 
 fn role() -> impl TypedValueParser<Value = Role> {
@@ -66,6 +74,8 @@ pub(crate) fn run(Args { command, valid_for }: Args) -> Result<(), Error> {
             issue(&Authority::open(&authority)?, role, &hosts, life, &out)?;
             output::line(out.display())
         }
+        Command::List(args) => list::run(args),
+        Command::Revoke(args) => revoke::run(args),
     }
 }
 
@@ -106,5 +116,12 @@ fn issue(
     let hosts = BTreeSet::from_iter(
         hosts.iter().copied().chain(LOOPBACK.into_iter().filter(|_| role == Role::Server)),
     );
-    Ok(authority.issue(role, &Vec::from_iter(hosts), life, folder)?)
+    match authority.issue(role, &Vec::from_iter(hosts), life, folder) {
+        // An authority may be kept where it cannot be written.
+        Err(warning @ AuthorityError::Unrecorded(..)) => {
+            output::note(format_args!("warning: {warning}"));
+            Ok(())
+        }
+        result => Ok(result?),
+    }
 }

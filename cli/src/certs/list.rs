@@ -1,0 +1,75 @@
+//! `milonga certs list`.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use comfy_table::{Table, presets};
+use milonga_tls::{Authority, Issued, Role};
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The `authority` folder that `certs init` made
+    #[arg(long, value_name = "DIR")]
+    authority: PathBuf,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// Of a certificate that was revoked with no record of it, only the serial is known.
+#[derive(Default, Serialize)]
+struct Row {
+    serial: String,
+    role: Option<&'static str>,
+    hosts: Vec<String>,
+    expires: Option<String>,
+    revoked: Option<String>,
+    folder: Option<String>,
+}
+
+fn date(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+pub(super) fn run(Args { authority, json }: Args) -> Result<(), Error> {
+    let authority = Authority::open(&authority)?;
+    let mut revocations = authority.revocations()?;
+    let row = |Issued { serial, role, hosts, expiry, folder }| Row {
+        revoked: revocations.remove(&serial).map(date),
+        serial: serial.to_string(),
+        role: role.map(Role::name),
+        hosts,
+        expires: Some(date(expiry)),
+        folder,
+    };
+    let mut rows = Vec::from_iter(authority.issued()?.into_iter().map(row));
+    rows.extend(revocations.into_iter().map(|(serial, time)| Row {
+        serial: serial.to_string(),
+        revoked: Some(date(time)),
+        ..Row::default()
+    }));
+    match json {
+        true => rows.iter().try_for_each(output::json),
+        false => output::line(table(rows).trim_fmt()),
+    }
+}
+
+fn table(rows: Vec<Row>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header(["SERIAL", "ROLE", "HOSTS", "EXPIRES", "REVOKED", "FOLDER"]);
+    let day = |date: Option<String>| Some(date?.split_once('T')?.0.to_owned());
+    for Row { serial, role, hosts, expires, revoked, folder } in rows {
+        let hosts = Some(hosts.join(",")).filter(|it| !it.is_empty());
+        let cells = [Some(serial), role.map(Into::into), hosts, day(expires), day(revoked), folder];
+        table.add_row(cells.map(|cell| cell.unwrap_or("-".into())));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 1));
+    }
+    table
+}
