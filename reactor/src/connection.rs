@@ -3,7 +3,7 @@
 use std::io;
 use std::mem;
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -22,7 +22,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Connection {
-    stream: TcpStream,
+    stream: Rc<TcpStream>,
     _permit: Permit,
     window: usize,
     /// The input while the service has paused it. Otherwise the kernel has it.
@@ -42,7 +42,7 @@ impl Connection {
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
         Ok(Self {
-            stream,
+            stream: Rc::new(stream),
             _permit: permit,
             window: MIN_WINDOW,
             paused: None,
@@ -53,8 +53,9 @@ impl Connection {
         })
     }
 
-    pub(crate) fn fd(&self) -> RawFd {
-        self.stream.as_raw_fd()
+    /// For an operation, which keeps the descriptor from being closed and reused under it.
+    pub(crate) fn socket(&self) -> Rc<TcpStream> {
+        self.stream.clone()
     }
 
     /// Notes that a receive brought `count` bytes.
@@ -91,7 +92,7 @@ impl Connection {
         // Either call fails only if the peer is gone or is not reading, which is its own loss.
         if self.sending == 0 && !self.output.is_empty() {
             let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            let _ = SockRef::from(&self.stream).send_with_flags(&self.output, flags);
+            let _ = SockRef::from(&*self.stream).send_with_flags(&self.output, flags);
         }
         let _ = self.stream.shutdown(Shutdown::Both);
     }

@@ -5,14 +5,17 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
 use crate::pace::Pacer;
-use crate::{Buffer, Pace};
+use crate::{Buffer, Pace, Transfer};
 
 /// Blocking access to a drive, for formatting and recovery.
+///
+/// A read or a write is a whole [`Transfer`], so an error means that the drive has failed it.
 pub trait Medium {
     /// Its size in bytes.
     fn size(&self) -> u64;
@@ -62,7 +65,7 @@ impl Drive {
         loop {
             match Self::try_open(path, true) {
                 Err(DriveError::Busy) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(2));
+                    thread::sleep(Duration::from_millis(2));
                 }
                 result => return result,
             }
@@ -137,14 +140,20 @@ impl Medium for Drive {
     }
 
     fn read(&self, position: u64, buffer: &mut Buffer) -> io::Result<()> {
-        self.file.read_exact_at(buffer, position)
+        Transfer::run(buffer.len(), thread::sleep, |done| {
+            self.file.read_at(&mut buffer[done..], position + done as u64)
+        })
     }
 
     fn write(&self, position: u64, buffer: &Buffer) -> io::Result<()> {
-        self.file.write_all_at(buffer, position)
+        Transfer::run(buffer.len(), thread::sleep, |done| {
+            self.file.write_at(&buffer[done..], position + done as u64)
+        })
     }
 
     fn flush(&self) -> io::Result<()> {
+        // This repeats only an interrupted call. The kernel reports a lost write once, so after
+        // any other error a second flush could succeed for nothing.
         self.file.sync_data()
     }
 }

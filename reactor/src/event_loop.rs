@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::mem;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Arc, Weak};
+use std::os::fd::AsRawFd;
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -85,11 +85,7 @@ pub(crate) struct EventLoop<'a, S: Service> {
     ring: Ring,
     core: Core<S::Mail>,
     service: S,
-    /// Closed connections, whose descriptors a queued operation may still name.
-    closed: Vec<Connection>,
     known_drives: Vec<Weak<Drive>>,
-    /// Drives that a queued operation names.
-    used_drives: Vec<Arc<Drive>>,
     held: Held,
     opened: u64,
     accepted: usize,
@@ -120,9 +116,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
             ring,
             core,
             service,
-            closed: Vec::new(),
             known_drives: Vec::new(),
-            used_drives: Vec::new(),
             held: Held::default(),
             opened: 0,
             accepted: 0,
@@ -133,14 +127,14 @@ impl<'a, S: Service> EventLoop<'a, S> {
     pub(crate) fn run(mut self) -> io::Result<()> {
         let Shared { stopper, inboxes, .. } = self.shared;
         let (bell, inbox) = (stopper.bell(self.index), &inboxes[self.index]);
-        self.ring.start(bell.fd(), Operation::Bell(Box::default()))?;
+        self.ring.start(Operation::Bell(bell.fd(), Box::default()));
         loop {
             let stopping = stopper.is_stopping();
             if stopping && self.service.stop() {
                 return Ok(());
             }
             let deadline = self.service.turn(&mut self.core);
-            self.act()?;
+            self.act();
             let mail_is_stuck = self.send_mail();
 
             let retry = mail_is_stuck.then(|| self.core.now + MAIL_RETRY);
@@ -150,20 +144,18 @@ impl<'a, S: Service> EventLoop<'a, S> {
             let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             self.ring.wait(if idle { timeout } else { Some(Duration::ZERO) })?;
             bell.awake();
-            self.closed.clear();
-            self.used_drives.clear();
 
             self.core.now = Instant::now();
             for _ in 0..BATCH {
                 let Some((operation, result)) = self.ring.completion() else { break };
-                self.complete(operation, result, bell.fd())?;
+                self.complete(operation, result)?;
             }
             while let Some(io) = self.held.release(self.core.now) {
                 self.service.completed(&mut self.core, io, Ok(()));
             }
             for letter in (0..inbox.len()).map_while(|_| inbox.pop()) {
                 match letter {
-                    Letter::Connection(stream, permit) => self.adopt(stream, permit)?,
+                    Letter::Connection(stream, permit) => self.adopt(stream, permit),
                     Letter::Mail(mail) => self.service.mail(&mut self.core, mail),
                 }
             }
@@ -171,14 +163,13 @@ impl<'a, S: Service> EventLoop<'a, S> {
     }
 
     /// Carries out what the service asked for.
-    fn act(&mut self) -> io::Result<()> {
+    fn act(&mut self) {
         if self.accept_at.take_if(|at| *at <= self.core.now).is_some() {
-            self.ring.start(self.shared.listener.as_raw_fd(), Operation::Accept(None))?;
+            self.ring.start(Operation::Accept(self.shared.listener.as_raw_fd(), None));
         }
         for id in self.core.to_close.drain(..) {
             if let Some(connection) = self.core.connections.remove(&id) {
                 connection.shut_down();
-                self.closed.push(connection);
                 self.service.closed(id);
             }
         }
@@ -186,19 +177,15 @@ impl<'a, S: Service> EventLoop<'a, S> {
             let Some(connection) = self.core.connections.get_mut(&id) else { continue };
             connection.listed = false;
             if let Some(output) = connection.take_output() {
-                self.ring.start(connection.fd(), Operation::Send(id, output, 0))?;
+                self.ring.start(Operation::Send(id, connection.socket(), output, 0));
             }
         }
         for io in self.core.to_submit.drain(..) {
             let drive = self.shared.drives.get(&mut self.known_drives, io.drive);
             let pacer = drive.as_ref().and_then(|drive| drive.pacer());
             let due = pacer.map(|pacer| pacer.book(self.core.now, io.write, io.buffer.len()));
-            // The kernel fails an I/O on a closed drive as it does any other, with EBADF.
-            self.ring
-                .start(drive.as_ref().map_or(-1, |drive| drive.fd()), Operation::Drive(io, due))?;
-            self.used_drives.extend(drive);
+            self.ring.start(Operation::Drive(io, drive, due));
         }
-        Ok(())
     }
 
     /// Moves letters to their inboxes, and says whether any did not fit.
@@ -220,38 +207,26 @@ impl<'a, S: Service> EventLoop<'a, S> {
         stuck
     }
 
-    fn complete(
-        &mut self,
-        operation: Operation,
-        result: io::Result<usize>,
-        bell: RawFd,
-    ) -> io::Result<()> {
+    fn complete(&mut self, operation: Operation, result: io::Result<usize>) -> io::Result<()> {
         match (operation, result) {
-            (Operation::Accept(stream), result) => self.accepted(stream, result),
-            (operation @ Operation::Bell(_), result) => {
+            (Operation::Accept(_, stream), result) => self.accepted(stream, result),
+            (operation @ Operation::Bell(..), result) => {
                 result?;
-                self.ring.start(bell, operation)?;
+                self.ring.start(operation);
             }
-            (Operation::Receive(id, input), Ok(count @ 1..)) => {
+            (Operation::Receive(id, _, input), Ok(count @ 1..)) => {
                 if let Some(connection) = self.core.connections.get_mut(&id) {
                     connection.received(count);
-                    self.offer(id, input)?;
+                    self.offer(id, input);
                 }
             }
-            (Operation::Send(id, output, from), Ok(count @ 1..)) => {
-                self.sent(id, output, from + count)?
+            (Operation::Send(id, _, output, from), Ok(count @ 1..)) => {
+                self.sent(id, output, from + count);
             }
-            (Operation::Receive(id, _) | Operation::Send(id, ..), _) => self.core.close(id),
-            (Operation::Drive(io, due), result) => {
-                let wanted = io.buffer.len();
-                let result = result.and_then(|moved| match moved == wanted {
-                    true => Ok(()),
-                    false => Err(io::Error::other(format!("moved {moved} of {wanted} bytes"))),
-                });
-                match (result, due) {
-                    (Ok(()), Some(due)) => self.held.hold(io, due),
-                    (result, _) => self.service.completed(&mut self.core, io, result),
-                }
+            (Operation::Receive(id, ..) | Operation::Send(id, ..), _) => self.core.close(id),
+            (Operation::Drive(io, _, Some(due)), Ok(_)) => self.held.hold(io, due),
+            (Operation::Drive(io, ..), result) => {
+                self.service.completed(&mut self.core, io, result.map(drop));
             }
         }
         Ok(())
@@ -274,42 +249,43 @@ impl<'a, S: Service> EventLoop<'a, S> {
         }
     }
 
-    fn adopt(&mut self, stream: TcpStream, permit: Permit) -> io::Result<()> {
+    fn adopt(&mut self, stream: TcpStream, permit: Permit) {
         // Setting options fails only on a socket that its peer has already reset.
-        let Ok(connection) = Connection::new(stream, permit) else { return Ok(()) };
+        let Ok(connection) = Connection::new(stream, permit) else { return };
         self.opened += 1;
         let id = ConnectionId(self.opened);
         self.core.connections.insert(id, connection);
         self.service.opened(&mut self.core, id);
-        self.offer(id, BytesMut::new())
+        self.offer(id, BytesMut::new());
     }
 
-    fn offer(&mut self, id: ConnectionId, mut input: BytesMut) -> io::Result<()> {
+    fn offer(&mut self, id: ConnectionId, mut input: BytesMut) {
         let flow = self.service.received(&mut self.core, id, &mut input);
-        let Some(connection) = self.core.connections.get_mut(&id) else { return Ok(()) };
+        let Some(connection) = self.core.connections.get_mut(&id) else { return };
         match flow {
             Flow::Read => {
                 connection.make_room(&mut input);
-                self.ring.start(connection.fd(), Operation::Receive(id, input))?;
+                self.ring.start(Operation::Receive(id, connection.socket(), input));
             }
             Flow::Pause => connection.paused = Some(input),
             Flow::Close => self.core.close(id),
         }
-        Ok(())
     }
 
-    fn sent(&mut self, id: ConnectionId, output: Vec<u8>, done: usize) -> io::Result<()> {
-        let Some(connection) = self.core.connections.get_mut(&id) else { return Ok(()) };
+    fn sent(&mut self, id: ConnectionId, output: Vec<u8>, done: usize) {
+        let Some(connection) = self.core.connections.get_mut(&id) else { return };
         connection.sending = output.len() - done;
         let paused = connection.paused.take();
         if connection.sending > 0 {
-            self.ring.start(connection.fd(), Operation::Send(id, output, done))?;
+            self.ring.start(Operation::Send(id, connection.socket(), output, done));
         } else {
             connection.recycle(output);
             // Lists the connection, for whatever was added while this send was in flight.
             self.core.output(id);
         }
         self.service.sent(&mut self.core, id);
-        paused.map_or(Ok(()), |input| self.offer(id, input))
+        if let Some(input) = paused {
+            self.offer(id, input);
+        }
     }
 }

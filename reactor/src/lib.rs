@@ -19,6 +19,7 @@ mod quota;
 mod ring;
 mod service;
 mod threads;
+mod transfer;
 
 pub use buffer::{BLOCK, Buffer};
 pub use drive::{Drive, DriveError, Medium};
@@ -27,3 +28,4 @@ pub use pace::Pace;
 pub use quota::{Permit, Quota};
 pub use service::{ConnectionId, DriveIo, Flow, Host, Service};
 pub use threads::{Reactor, ReactorError, Stopper, Threads, allowed_cpus, check_io_uring};
+pub use transfer::Transfer;

@@ -78,7 +78,8 @@ pub trait Service {
     /// Mail has come.
     fn mail(&mut self, host: &mut impl Host<Self::Mail>, mail: Self::Mail);
 
-    /// An I/O has ended. One that moved fewer bytes than were asked has failed.
+    /// An I/O has moved all of its bytes, or has failed for good. The host has already seen it
+    /// through any short transfer or transient error, as [`Transfer`](crate::Transfer) does.
     fn completed(&mut self, host: &mut impl Host<Self::Mail>, io: DriveIo, result: io::Result<()>);
 
     /// A batch of events has ended, so what they asked for can now be done together. Returns the

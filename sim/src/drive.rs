@@ -6,9 +6,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use milonga_reactor::{BLOCK, Buffer, DriveIo, Medium};
+use milonga_reactor::{BLOCK, Buffer, DriveIo, Medium, Transfer};
 
-use crate::media::{Media, Write};
+use crate::media::{Media, SECTOR, Write};
+
+/// Linux's `EINTR`, `EAGAIN` and `ENOMEM`.
+const TRANSIENT_ERRORS: [i32; 3] = [4, 11, 12];
 
 /// A sparse, deterministic drive. Its clones are handles to the same drive.
 ///
@@ -21,6 +24,8 @@ use crate::media::{Media, Write};
 ///   land, or becomes garbage, whatever the others do. No other sector changes.
 /// - When the process dies, each write in flight reaches the cache wholly or not at all. So the
 ///   next process can read what a later power cut takes away.
+/// - Any attempt at a read or write can be put off with a transient error, or stop at any sector.
+///   The [`Transfer`] that real drives use then submits the rest.
 /// - A write that fails is torn as by a power cut. A flush that fails makes nothing durable.
 /// - A block can become unreadable until it is next written, and bytes can change unannounced.
 ///
@@ -42,6 +47,8 @@ pub struct Counters {
     pub bytes_written: u64,
     /// Flushes.
     pub flushes: u64,
+    /// Attempts at reads and writes that it put off or cut short.
+    pub interruptions: u64,
 }
 
 /// An I/O that has begun. Give it to [`SimDrive::complete`].
@@ -63,6 +70,8 @@ struct State {
     size: u64,
     thin: bool,
     rng: Rng,
+    /// Apart from `rng`, so that interruptions change nothing else in a seed's run.
+    interrupter: Rng,
     media: Media,
     /// By ticket, with the bytes of those that write.
     in_flight: BTreeMap<u64, Option<Write>>,
@@ -75,7 +84,7 @@ struct State {
 #[derive(Clone, Default)]
 struct Faults {
     failed_write: Fuse,
-    short_write: Fuse,
+    failed_rest: Fuse,
     failed_flush: Fuse,
     power_cut: Fuse,
     unreadable: BTreeSet<u64>,
@@ -101,6 +110,7 @@ impl SimDrive {
             size,
             thin: false,
             rng: Rng::with_seed(seed),
+            interrupter: Rng::with_seed(!seed),
             media: Media::default(),
             in_flight: BTreeMap::new(),
             next_ticket: 0,
@@ -170,9 +180,10 @@ impl SimDrive {
         self.state().faults.failed_write = Fuse(Some(writes));
     }
 
-    /// Makes one write stop before its last block, after `writes` more have ended.
-    pub fn short_write_after(&self, writes: u64) {
-        self.state().faults.short_write = Fuse(Some(writes));
+    /// Makes one write stop before its last block and fails its rest, after `writes` more have
+    /// ended.
+    pub fn fail_rest_of_write_after(&self, writes: u64) {
+        self.state().faults.failed_rest = Fuse(Some(writes));
     }
 
     /// Fails one flush, after `flushes` more.
@@ -315,7 +326,11 @@ impl State {
         if self.faults.unreadable.range(blocks(position..end)).next().is_some() {
             return Err(io::Error::other("a block is unreadable"));
         }
-        self.media.read(position, bytes);
+        Transfer::run(bytes.len(), drop, |done| {
+            let moved = self.attempt(bytes.len() - done)?;
+            self.media.read(position + done as u64, &mut bytes[done..][..moved]);
+            Ok(moved)
+        })?;
         for write in self.in_flight.values().flatten() {
             if self.rng.bool() {
                 write.overlay(position, bytes);
@@ -326,7 +341,7 @@ impl State {
 
     fn write(&mut self, position: u64, bytes: &[u8], durably: bool) -> io::Result<()> {
         self.check_power()?;
-        let (failed, short) = (self.faults.failed_write.blows(), self.faults.short_write.blows());
+        let (failed, short) = (self.faults.failed_write.blows(), self.faults.failed_rest.blows());
         if failed {
             self.media.tear(Write::new(position, bytes), &mut self.rng);
             return Err(io::Error::other("the write failed"));
@@ -334,13 +349,31 @@ impl State {
         let len = if short { self.rng.usize(..bytes.len() / BLOCK) * BLOCK } else { bytes.len() };
         let healed = blocks(position..position + len as u64);
         self.faults.unreadable.retain(|block| !healed.contains(block));
-        let write = Write::new(position, &bytes[..len]);
-        if durably && !self.faults.lies_about_flush {
-            self.media.write_through(write);
-        } else {
-            self.media.write_to_cache(write);
-        }
-        if short { Err(io::ErrorKind::WriteZero.into()) } else { Ok(()) }
+        Transfer::run(bytes.len(), drop, |done| {
+            if short && done == len {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            let moved = self.attempt(len - done)?;
+            let write = Write::new(position + done as u64, &bytes[done..][..moved]);
+            if durably && !self.faults.lies_about_flush {
+                self.media.write_through(write);
+            } else {
+                self.media.write_to_cache(write);
+            }
+            Ok(moved)
+        })
+    }
+
+    /// How many of `len` bytes one attempt moves.
+    fn attempt(&mut self, len: usize) -> io::Result<usize> {
+        let rng = &mut self.interrupter;
+        let outcome = match rng.u8(..16) {
+            0 => Err(io::Error::from_raw_os_error(TRANSIENT_ERRORS[rng.usize(..3)])),
+            1 if len > SECTOR => Ok(rng.usize(1..len / SECTOR) * SECTOR),
+            _ => return Ok(len),
+        };
+        self.counters.interruptions += 1;
+        outcome
     }
 
     fn lose_power(&mut self) {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use milonga_reactor::BLOCK;
 
 /// The most that a drive writes atomically.
-const SECTOR: usize = 512;
+pub(crate) const SECTOR: usize = 512;
 
 /// Shared, so that a copy of a drive costs a pointer for each block.
 type Block = Arc<[u8; BLOCK]>;

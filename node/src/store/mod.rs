@@ -63,7 +63,7 @@ pub enum StoreError {
 }
 
 /// Reads whole blocks. One that cannot be read comes back as zeros, so that it fails its
-/// checksum as any other damage does.
+/// checksum as any other damage does. A [`Medium`] retries transient errors, so none gets here.
 pub(crate) fn read_blocks(medium: &dyn Medium, position: u64, len: usize) -> Buffer {
     let mut buffer = Buffer::zeroed(len);
     if let Err(error) = medium.read(position, &mut buffer) {

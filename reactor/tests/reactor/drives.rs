@@ -76,7 +76,7 @@ fn a_paced_drive_does_every_write_and_ends_none_early() {
 }
 
 #[test]
-fn a_short_read_is_a_failure() {
+fn a_read_past_the_end_is_a_failure() {
     let path = file(2);
     assert!(open(&path).read(BLOCK as u64, &mut Buffer::zeroed(2 * BLOCK)).is_err());
     let reads = (0..3).map(|block| io(0, block, false, Buffer::zeroed(2 * BLOCK))).collect();

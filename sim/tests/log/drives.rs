@@ -146,9 +146,9 @@ fn units_in_doubt_wait_neither_for_each_other_nor_for_a_mirror_that_they_lack() 
 }
 
 #[test]
-fn a_write_that_fails_or_is_short_takes_its_drive_out_of_service_and_no_other() {
+fn a_write_that_fails_in_whole_or_part_takes_its_drive_out_of_service_and_no_other() {
     let node = NodeShape { drives: 2, ..NodeShape::default() };
-    for fault in [SimDrive::fail_write_after, SimDrive::short_write_after] {
+    for fault in [SimDrive::fail_write_after, SimDrive::fail_rest_of_write_after] {
         let shape = Shape { nodes: vec![node.clone(); 2], ..Shape::mirrored(2) };
         run_unaudited(shape, async move |cluster| {
             let (user, node) = (cluster.user().await, Machine::Node(1));

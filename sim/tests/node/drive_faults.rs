@@ -1,4 +1,5 @@
 //! A write or a flush fails: no retry and no acknowledgement, and the drive is out of service.
+//! One that is only put off or cut short is no failure.
 
 use milonga_node::{StoreError, Unit};
 use milonga_reactor::BLOCK;
@@ -58,8 +59,19 @@ fn a_failed_write_takes_every_shard_out_of_service() {
 }
 
 #[test]
-fn a_short_write_is_not_a_success() {
-    every_shard_leaves_service(SimDrive::short_write_after);
+fn a_short_write_whose_rest_fails_is_not_a_success() {
+    every_shard_leaves_service(SimDrive::fail_rest_of_write_after);
+}
+
+#[test]
+fn io_that_is_put_off_or_cut_short_costs_neither_the_drive_nor_an_entry() {
+    let (mut node, mut entries) = (Node::new(tiny(1, 64), config(1), 0), Vec::new());
+    for _ in 0..20 {
+        entries.extend(node.append_many(5, &[]));
+        node.reboot();
+        node.assert_holds(&entries);
+    }
+    assert!(node.drive.counters().interruptions > 100 && !node.status().failed);
 }
 
 #[test]

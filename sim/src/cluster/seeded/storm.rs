@@ -141,11 +141,11 @@ impl Storm<'_> {
                 if rng.bool() {
                     drive.fail_write_after(rng.u64(..4))
                 } else {
-                    drive.short_write_after(rng.u64(..4))
+                    drive.fail_rest_of_write_after(rng.u64(..4))
                 }
                 sleep(duration).await;
                 drive.fail_write_after(u64::MAX);
-                drive.short_write_after(u64::MAX);
+                drive.fail_rest_of_write_after(u64::MAX);
                 self.crash(&[node], TICK, rng).await;
             }
             Fault::Ambush => {
