@@ -186,7 +186,7 @@ impl Setup {
             self.host
                 .debug_build
                 .then_some("this is a debug build; measure with `cargo run --release`"),
-            in_memory.then_some("the drives were on a tmpfs, so no disk was measured; see --dir"),
+            in_memory.then_some("the drives were in memory, so no disk was measured; see --dir"),
         ];
         all.into_iter().flatten().map(Into::into).collect()
     }
@@ -206,7 +206,9 @@ pub struct ClusterSetup {
     pub pinned: bool,
     /// Where its drives were.
     pub directory: PathBuf,
-    /// Whether that was a tmpfs, which makes every figure meaningless for a drive.
+    /// What that was on, such as `ext4 on nvme0n1`, unless they were on other machines.
+    pub backing: Option<String>,
+    /// Whether that was memory, which makes every figure meaningless for a drive.
     pub in_memory: bool,
     /// Its processes.
     pub servers: Vec<ServerSetup>,
@@ -238,13 +240,15 @@ impl From<&Server> for ServerSetup {
 
 impl From<&OwnedCluster> for ClusterSetup {
     fn from(cluster: &OwnedCluster) -> Self {
+        let backing = cluster.backing();
         Self {
             bed: cluster.options().bed.describe(),
             shape: cluster.options().shape,
             server_threads: cluster.options().threads,
             pinned: cluster.is_pinned(),
             directory: cluster.directory().into(),
-            in_memory: cluster.is_in_memory(),
+            backing: backing.as_ref().map(ToString::to_string),
+            in_memory: backing.is_some_and(|backing| backing.is_volatile()),
             servers: cluster.servers().iter().map(Into::into).collect(),
         }
     }

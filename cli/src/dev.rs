@@ -148,11 +148,14 @@ async fn serve(cluster: &mut OwnedCluster) -> Result<(), Error> {
 
 fn describe(cluster: &OwnedCluster) {
     let directory = cluster.directory().display();
-    if cluster.is_in_memory() {
-        output::note(format_args!("warning: {directory} is a tmpfs, so nothing is durable"));
+    let backing = cluster.backing().unwrap_or_default();
+    if backing.is_volatile() {
+        output::note(format_args!("warning: {directory} is on {backing}, so nothing is durable"));
     }
     let pinned = if cluster.is_pinned() { "pinned" } else { "not pinned, for want of CPUs" };
-    output::note(format_args!("data and logs are in {directory}; threads are {pinned}"));
+    output::note(format_args!(
+        "data and logs are in {directory}, on {backing}; threads are {pinned}"
+    ));
     for server in cluster.servers() {
         if let Some(pid) = server.pid() {
             output::note(format_args!("  {:<9} {}  pid {pid}", server.role, server.address));

@@ -23,14 +23,19 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     shards: u32,
-    /// Destroy the data that the drive holds
+    /// Destroy the data that the drive holds, and the signatures of whatever used it before
     #[arg(long)]
     force: bool,
+    /// Take a drive in memory, for `dev` and `bench`
+    #[arg(long, hide = true)]
+    allow_volatile: bool,
 }
 
-pub(crate) fn run(Args { path, file, size, shards, force }: Args) -> Result<(), Error> {
+pub(crate) fn run(
+    Args { path, file, size, shards, force, allow_volatile }: Args,
+) -> Result<(), Error> {
     let file = file.load()?;
-    let options = FormatOptions { cluster: file.id(), size, shards, force };
+    let options = FormatOptions { cluster: file.id(), size, shards, force, allow_volatile };
     let drive = milonga_node::format(&path, &options)?;
     output::line(format_args!(
         "formatted {} for cluster {}; id: {}, shards: {}, capacity: {}",

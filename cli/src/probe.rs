@@ -35,9 +35,10 @@ impl Args {
             output::note("warning: this is a debug build; measure with `cargo run --release`");
         }
         if probe.in_memory {
-            output::note(
-                "warning: the directory is on a tmpfs, so no disk was measured; see --dir",
-            );
+            output::note(format_args!(
+                "warning: the directory is on {}, so no disk was measured; see --dir",
+                probe.backing
+            ));
         }
         match self.json {
             true => output::json(&probe),

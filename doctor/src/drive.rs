@@ -6,9 +6,8 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use milonga_reactor::{BLOCK, Buffer, Drive, DriveError, Medium};
+use milonga_reactor::{BLOCK, Backing, Buffer, Drive, DriveError, Medium};
 use nix::fcntl::OFlag;
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use tempfile::NamedTempFile;
 
@@ -46,12 +45,19 @@ fn locate(path: &Path) -> Result<(PathBuf, Metadata), Finding> {
     let unusable = |why: &dyn std::fmt::Display| Finding::ok("access", why);
     let missing = |error: io::Error| unusable(&error).fail("correct its path, or attach the drive");
     let path = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(missing)?;
+    let durable = || match Backing::of(&path) {
+        backing if backing.is_volatile() => {
+            Err(unusable(&format_args!("it is on {backing}, so nothing is durable"))
+                .fail("put it on a disk"))
+        }
+        _ => Ok(()),
+    };
     if let Ok(about) = path.metadata() {
         access(&path, AccessFlags::R_OK | AccessFlags::W_OK).map_err(|error| {
             unusable(&error.desc()).fail("give it to the node's user, and run this as that user")
         })?;
         match about.file_type() {
-            kind if kind.is_block_device() => return Ok((path, about)),
+            kind if kind.is_block_device() => return durable().map(|()| (path.clone(), about)),
             kind if kind.is_file() => {}
             _ => return Err(unusable(&DriveError::NotADrive).fail("correct its path")),
         }
@@ -59,9 +65,7 @@ fn locate(path: &Path) -> Result<(PathBuf, Metadata), Finding> {
         return Err(missing(io::ErrorKind::NotFound.into()));
     }
     let folder = path.parent().unwrap_or(&path);
-    if statfs(folder).is_ok_and(|it| it.filesystem_type() == TMPFS_MAGIC) {
-        return Err(unusable(&"it is on a tmpfs, so nothing is durable").fail("put it on a disk"));
-    }
+    durable()?;
     Ok((folder.into(), folder.metadata().map_err(missing)?))
 }
 

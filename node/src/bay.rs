@@ -12,6 +12,18 @@ use milonga_wire::{ClusterId, UnitId};
 use crate::store::recovery::{Recovered, recover};
 use crate::{StoreError, Superblock};
 
+/// How long a process that was just killed has to let go of a drive.
+pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How the drives of a node that is only for trying or measuring differ.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DriveOptions {
+    /// The modelled speed to slow them to.
+    pub pace: Option<Pace>,
+    /// Whether they may be in memory.
+    pub allow_volatile: bool,
+}
+
 /// A drive that has been recovered, and is ready to serve.
 pub struct Unit {
     pub(crate) superblock: Superblock,
@@ -98,7 +110,7 @@ pub(crate) type Arrival = mpsc::Receiver<Result<Unit, OpenError>>;
 pub(crate) struct Bay {
     pub(crate) identity: Identity,
     pub(crate) drives: Drives,
-    pub(crate) pace: Option<Pace>,
+    pub(crate) options: DriveOptions,
 }
 
 impl Bay {
@@ -113,10 +125,15 @@ impl Bay {
         arrival
     }
 
-    fn open_now(&self, path: &Path, patience: Duration) -> Result<Unit, OpenError> {
-        let drive = Drive::open(path, patience)
-            .map_err(|cause| OpenError::Drive { path: path.into(), cause })?
-            .paced(self.pace);
+    pub(crate) fn open_now(&self, path: &Path, patience: Duration) -> Result<Unit, OpenError> {
+        let open = || {
+            // Until its own file system is mounted, a drive's path may well lead into a tmpfs.
+            if !self.options.allow_volatile && path.exists() {
+                Drive::check_durable(path)?;
+            }
+            Ok(Drive::open(path, patience)?.paced(self.options.pace))
+        };
+        let drive = open().map_err(|cause| OpenError::Drive { path: path.into(), cause })?;
         let unit = Unit::recover(&drive, &path.to_string_lossy(), self.identity.cluster)
             .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
         let layouts = unit.shards.iter().filter_map(|shard| shard.catalog.layout.as_ref());

@@ -9,13 +9,10 @@ use std::time::Duration;
 use milonga_reactor::{BLOCK, Buffer, Drive, DriveError, Medium};
 use milonga_wire::{ClusterId, ProcessId, UnitId};
 
+use crate::signatures;
 use crate::store::catalog::Catalog;
 use crate::store::journal::Journal;
 use crate::store::{Geometry, StoreError, Superblock};
-
-/// A drive counts as empty if this much of its start is zero. Partition tables and file systems
-/// have their signatures there.
-const PROBE_BYTES: u64 = 1 << 20;
 
 /// How to format a drive.
 #[derive(Clone, Debug)]
@@ -28,6 +25,8 @@ pub struct FormatOptions {
     pub shards: u32,
     /// Whether to destroy what it holds.
     pub force: bool,
+    /// Whether it may be in memory, for a cluster that is only for trying or measuring.
+    pub allow_volatile: bool,
 }
 
 /// A new unit.
@@ -79,16 +78,20 @@ enum Cause {
 
 /// Formats a file, which is created if need be, or a block device.
 pub fn format(path: &Path, options: &FormatOptions) -> Result<Formatted, FormatError> {
-    let result = match path.try_exists() {
-        Ok(true) => format_existing(path, options),
-        Ok(false) => format_new(path, options),
-        Err(error) => Err(error.into()),
+    let format = || {
+        let exists = path.try_exists()?;
+        if !exists && options.size.is_none() {
+            return Err(Cause::Missing);
+        }
+        if !options.allow_volatile {
+            Drive::check_durable(path)?;
+        }
+        if exists { format_existing(path, options) } else { format_new(path, options) }
     };
-    result.map_err(|cause| FormatError { path: path.into(), cause })
+    format().map_err(|cause| FormatError { path: path.into(), cause })
 }
 
 fn format_new(path: &Path, options: &FormatOptions) -> Result<Formatted, Cause> {
-    options.size.ok_or(Cause::Missing)?;
     File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let formatted = format_existing(path, options).inspect_err(|_| drop(fs::remove_file(path)))?;
     // Until its folder is synced, a power cut can take the whole file.
@@ -103,7 +106,8 @@ fn format_existing(path: &Path, options: &FormatOptions) -> Result<Formatted, Ca
     }
     let size = options.size.unwrap_or(drive.size());
     let geometry = Geometry::for_drive(size, options.shards).ok_or(Cause::TooSmall(size))?;
-    if !options.force && holds_data(&drive)? {
+    let old_size = drive.size();
+    if !options.force && drive.buffered(|file| signatures::may_have_any(file, old_size))? {
         return Err(Cause::HoldsData);
     }
     if drive.is_file() {
@@ -111,6 +115,10 @@ fn format_existing(path: &Path, options: &FormatOptions) -> Result<Formatted, Ca
     } else if size > drive.size() {
         return Err(Cause::DeviceTooSmall(drive.size()));
     }
+    // The whole device, since those who look for signatures know nothing of `size`.
+    let whole = drive.size();
+    erase_superblocks(&drive)?;
+    drive.buffered(|file| signatures::erase(file, whole))?;
     let salt = u128::from_le_bytes(ProcessId::random().to_bytes()) as u64;
     let superblock =
         Superblock { cluster: options.cluster, unit: UnitId::random(), salt, geometry };
@@ -122,20 +130,16 @@ fn format_existing(path: &Path, options: &FormatOptions) -> Result<Formatted, Ca
     })
 }
 
-fn holds_data(drive: &Drive) -> io::Result<bool> {
-    if drive.size() < PROBE_BYTES {
-        return Ok(drive.size() > 0);
-    }
-    let mut start = Buffer::zeroed(PROBE_BYTES as usize);
-    drive.read(0, &mut start)?;
-    Ok(start.iter().any(|byte| *byte != 0))
+/// From here on the drive is no unit, whatever else of it is lost.
+fn erase_superblocks(medium: &dyn Medium) -> io::Result<()> {
+    let blank = Buffer::zeroed(BLOCK);
+    Superblock::COPIES.into_iter().try_for_each(|position| medium.write(position, &blank))?;
+    medium.flush()
 }
 
 /// Writes an empty unit. If this is cut short, the drive is the old unit or none.
 pub fn format_medium(medium: &dyn Medium, superblock: Superblock) -> Result<(), StoreError> {
-    let blank = Buffer::zeroed(BLOCK);
-    Superblock::COPIES.into_iter().try_for_each(|position| medium.write(position, &blank))?;
-    medium.flush()?;
+    erase_superblocks(medium)?;
     for shard in 0..superblock.geometry.shards {
         let snapshot = Journal::new(superblock, shard).append(&mut Catalog::empty(), &[]);
         snapshot.ok_or(StoreError::Corrupt("journal"))?.durably(medium)?;

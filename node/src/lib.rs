@@ -15,12 +15,14 @@ mod deal;
 mod format;
 mod gather;
 mod inspect;
+mod late;
 mod node;
 mod router;
 mod shard;
+mod signatures;
 mod store;
 
-pub use bay::{OpenError, Unit};
+pub use bay::{DriveOptions, OpenError, Unit};
 pub use format::{FormatError, FormatOptions, Formatted, format, format_medium};
 pub use inspect::{Inspection, ShardInspection, inspect};
 pub use node::Node;

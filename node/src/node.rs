@@ -1,17 +1,14 @@
 //! A node on real drives.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use milonga_reactor::{DriveError, Drives, Pace, ReactorError};
+use milonga_reactor::{DriveError, Drives, ReactorError};
 use milonga_server::{Identity, Listener, Server};
 
-use crate::bay::Bay;
+use crate::bay::{Bay, LOCK_PATIENCE};
+use crate::late::LateDrive;
 use crate::router::routers;
-use crate::{OpenError, Router, Unit};
-
-/// How long a process that was just killed has to let go of a drive.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+use crate::{DriveOptions, OpenError, Router, Unit};
 
 /// A node whose drives are locked and recovered.
 pub struct Node {
@@ -22,15 +19,16 @@ pub struct Node {
 
 impl Node {
     /// Opens and recovers drives, all at once. A bad one is logged and left out, so that it does
-    /// not take the others down, unless it is the last or another process has it.
+    /// not take the others down, unless it is the last or another process has it. One that is not
+    /// there yet is served once it is.
     pub fn open(
         identity: Identity,
         paths: &[PathBuf],
         threads: usize,
         index_cache_bytes: usize,
-        pace: Option<Pace>,
+        options: DriveOptions,
     ) -> Result<Self, OpenError> {
-        let bay = Bay { identity, drives: Drives::default(), pace };
+        let bay = Bay { identity, drives: Drives::default(), options };
         let arrivals: Vec<_> =
             paths.iter().map(|path| bay.open(path.clone(), LOCK_PATIENCE)).collect();
         let results: Vec<_> = arrivals.into_iter().flatten().collect();
@@ -50,11 +48,12 @@ impl Node {
         if let Some(error) = fatal {
             return Err(error);
         }
+        let late = errors.iter().filter_map(|error| LateDrive::after(error, &bay)).collect();
         let (drives, opened) = (bay.drives.clone(), units.len());
         Ok(Self {
             drives,
             opened,
-            cores: routers(identity, units, threads, index_cache_bytes, Some(bay)),
+            cores: routers(identity, units, threads, index_cache_bytes, Some(bay), late),
         })
     }
 

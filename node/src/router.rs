@@ -13,6 +13,7 @@ use slab::Slab;
 use crate::bay::{Arrival, Bay};
 use crate::deal::{Berth, Dealer, Hand, Home};
 use crate::gather::Gather;
+use crate::late::LateDrive;
 use crate::shard::{Job, Shard, disk};
 use crate::store::ownership::shard_of;
 use crate::{OpenError, Unit};
@@ -20,6 +21,8 @@ use crate::{OpenError, Unit};
 /// Drives that one core can be opening at once, and how often it looks whether they are ready.
 const MAX_ARRIVALS: usize = 32;
 const ARRIVAL_POLL: Duration = Duration::from_millis(5);
+/// How often it looks for a late drive, which may never come.
+const LATE_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) type Cx<'a, 'b> = &'a mut Context<'b, Mail>;
 
@@ -64,6 +67,8 @@ pub struct Router {
     dealer: Dealer,
     bay: Option<Bay>,
     arrivals: Vec<(Caller, Arrival)>,
+    /// Only the first core has any.
+    late: Vec<LateDrive>,
 }
 
 /// The cores of a node that has only `units`, with their shards dealt among them.
@@ -75,7 +80,7 @@ pub fn cores(
     count: usize,
     index_cache_bytes: usize,
 ) -> Vec<Server<Router>> {
-    routers(identity, units, count, index_cache_bytes, None)
+    routers(identity, units, count, index_cache_bytes, None, Vec::new())
 }
 
 pub(crate) fn routers(
@@ -84,6 +89,7 @@ pub(crate) fn routers(
     cores: usize,
     index_cache_bytes: usize,
     bay: Option<Bay>,
+    late: Vec<LateDrive>,
 ) -> Vec<Server<Router>> {
     let shards: usize = units.iter().map(|unit| unit.shards.len()).sum();
     let dealer = Dealer { cores, cache_bytes: index_cache_bytes / shards.max(1) };
@@ -96,12 +102,14 @@ pub(crate) fn routers(
         dealer,
         bay: bay.clone(),
         arrivals: Vec::new(),
+        late: Vec::new(),
     };
     let mut routers: Vec<_> = (0..cores).map(router).collect();
     for unit in units {
         let hands = dealer.deal(unit, &routers[0].units);
         routers.iter_mut().zip(hands).for_each(|(router, hand)| router.take(hand));
     }
+    routers[0].late = late;
     Server::cores(identity, routers)
 }
 
@@ -153,6 +161,16 @@ impl Router {
                 Ok(result) => {
                     cx.reply(caller, result.map_or_else(Reply::invalid, |()| Reply::Done))
                 }
+            }
+        }
+    }
+
+    fn welcome_late_drives(&mut self, cx: Cx) {
+        for late in std::mem::take(&mut self.late) {
+            match late.arrival.try_recv().map(|unit| self.welcome(cx, unit?)) {
+                Err(TryRecvError::Empty) => self.late.push(late),
+                Ok(Err(error)) => tracing::error!("{error}"),
+                Ok(Ok(())) | Err(TryRecvError::Disconnected) => {}
             }
         }
     }
@@ -254,7 +272,9 @@ impl Handler for Router {
 
     fn turn(&mut self, cx: Cx) -> Option<Instant> {
         self.welcome_arrivals(cx);
+        self.welcome_late_drives(cx);
         let poll = (!self.arrivals.is_empty()).then(|| cx.now() + ARRIVAL_POLL);
+        let poll = poll.or((!self.late.is_empty()).then(|| cx.now() + LATE_POLL));
         let turn = |shard| work(cx, &self.units, shard, |cx, shard| shard.turn(cx));
         self.shards.values_mut().filter_map(turn).chain(poll).min()
     }

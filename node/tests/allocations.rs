@@ -52,10 +52,15 @@ fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = U
 fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let paths = [folder.path().join("drive")];
-    let options =
-        FormatOptions { cluster: CLUSTER, size: Some(128 << 20), shards: 1, force: false };
+    let options = FormatOptions {
+        cluster: CLUSTER,
+        size: Some(128 << 20),
+        shards: 1,
+        force: false,
+        allow_volatile: false,
+    };
     let unit = format(&paths[0], &options).unwrap().id;
-    let node = Node::open(Identity::new(CLUSTER), &paths, 1, 16 << 20, None).unwrap();
+    let node = Node::open(Identity::new(CLUSTER), &paths, 1, 16 << 20, Default::default()).unwrap();
     let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
     let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
     let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());

@@ -1,11 +1,13 @@
 //! Formatting and opening real files.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use milonga_node::{FormatOptions, Geometry, Node, OpenError, StoreError, format, inspect};
+use milonga_node::{
+    DriveOptions, FormatOptions, Geometry, Node, OpenError, StoreError, format, inspect,
+};
 use milonga_reactor::{Drive, DriveError};
 use milonga_server::Identity;
 use milonga_wire::{ClusterId, UnitId};
@@ -17,6 +19,7 @@ const OPTIONS: FormatOptions = FormatOptions {
     size: Some(Geometry::MIN_SHARD_BYTES),
     shards: 1,
     force: false,
+    allow_volatile: false,
 };
 
 /// Two paths in a new folder. It is beside the build, since `/tmp` may refuse O_DIRECT.
@@ -37,7 +40,7 @@ fn unit_on(path: &Path) -> UnitId {
 }
 
 fn open(paths: &[PathBuf]) -> Result<Node, OpenError> {
-    Node::open(Identity::new(CLUSTER), paths, 1, 1 << 20, None)
+    Node::open(Identity::new(CLUSTER), paths, 1, 1 << 20, DriveOptions::default())
 }
 
 #[test]
@@ -67,6 +70,31 @@ fn format_on_a_file_with_other_data_is_refused_and_leaves_it_alone() {
         fs::write(&path, &contents).unwrap();
         assert_refused(&path, OPTIONS, "holds data");
         assert!(fs::read(&path).unwrap() == contents);
+    }
+}
+
+#[test]
+fn a_signature_counts_as_data_and_is_erased_wherever_it_lives() {
+    // The end is in the middle of a sector, where no direct write reaches.
+    const SIZE: u64 = (100 << 20) + 700;
+    let (_folder, [path, _]) = scratch();
+    for (what, at) in [
+        ("md 1.2", 4 << 10),
+        ("LUKS2's second header", 4 << 20),
+        ("btrfs's mirror", (64 << 20) + 64),
+        ("Promise RAID", SIZE - 3087 * 512),
+        ("ZFS's third label", SIZE - (512 << 10)),
+        ("md 0.90", (100 << 20) - (64 << 10)),
+        ("the last bytes", SIZE - 9),
+    ] {
+        let file = fs::File::options().read(true).write(true).create_new(true).open(&path).unwrap();
+        file.set_len(SIZE).and_then(|()| file.write_all_at(b"signature", at)).unwrap();
+        assert_refused(&path, FormatOptions { size: None, ..OPTIONS }, "holds data");
+        format(&path, &FormatOptions { size: None, force: true, ..OPTIONS }).unwrap();
+        let mut found = [1; 9];
+        file.read_exact_at(&mut found, at).unwrap();
+        assert_eq!(found, [0; 9], "{what}");
+        fs::remove_file(&path).unwrap();
     }
 }
 

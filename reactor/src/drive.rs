@@ -8,10 +8,12 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::fcntl::{
+    FallocateFlags, FcntlArg, OFlag, PosixFadviseAdvice, fallocate, fcntl, posix_fadvise,
+};
 
 use crate::pace::Pacer;
-use crate::{Buffer, Pace, Transfer};
+use crate::{Backing, Buffer, Pace, Transfer};
 
 /// Blocking access to a drive, for formatting and recovery.
 ///
@@ -38,6 +40,11 @@ pub enum DriveError {
     /// Its file system refuses O_DIRECT.
     #[error("its file system refuses O_DIRECT: use ext4, XFS or a raw block device")]
     NoDirectIo,
+    /// It would not outlast a power cut.
+    #[error(
+        "it is on {0}, where nothing is durable: use a disk, or `milonga dev` to try things out"
+    )]
+    Volatile(Backing),
     /// It is neither a file nor a block device.
     #[error("it is neither a file nor a block device")]
     NotADrive,
@@ -70,6 +77,12 @@ impl Drive {
                 result => return result,
             }
         }
+    }
+
+    /// Refuses a place, which need not exist yet, that would not outlast a power cut.
+    pub fn check_durable(path: &Path) -> Result<(), DriveError> {
+        let backing = Backing::of(path);
+        if backing.is_volatile() { Err(DriveError::Volatile(backing)) } else { Ok(()) }
     }
 
     /// Opens a drive that no process is using, in such a way that nothing can change it.
@@ -117,6 +130,17 @@ impl Drive {
         self.file.set_len(size)?;
         self.size = size;
         self.file.sync_all()
+    }
+
+    /// Lends the file without O_DIRECT, to reach the end of a drive that is not whole blocks.
+    pub fn buffered<T>(&mut self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        let flags = OFlag::from_bits_retain(fcntl(&self.file, FcntlArg::F_GETFL)?);
+        fcntl(&self.file, FcntlArg::F_SETFL(flags - OFlag::O_DIRECT))?;
+        let result = work(&self.file);
+        fcntl(&self.file, FcntlArg::F_SETFL(flags))?;
+        // Pages that stayed in the cache would slow the direct writes over them.
+        posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        result
     }
 
     /// Whether it is a file, not a block device.

@@ -8,6 +8,7 @@
 //! back only with the completion.
 #![allow(unsafe_code)]
 
+mod backing;
 mod buffer;
 mod connection;
 mod drive;
@@ -21,6 +22,7 @@ mod service;
 mod threads;
 mod transfer;
 
+pub use backing::Backing;
 pub use buffer::{BLOCK, Buffer};
 pub use drive::{Drive, DriveError, Medium};
 pub use drives::Drives;

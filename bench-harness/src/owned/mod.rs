@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use milonga_client::Client;
 use milonga_control::{ClusterFile, ClusterStatus};
+use milonga_reactor::Backing;
 use milonga_wire::{Address, Layout};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -219,8 +220,12 @@ impl OwnedCluster {
         self.pinned
     }
 
-    /// Whether the drives are on a tmpfs, where nothing is durable and no figure is a drive's.
-    pub fn is_in_memory(&self) -> bool {
-        self.site.is_here() && scratch::is_in_memory(self.directory())
+    /// What the drives are on, unless they are on other machines.
+    pub fn backing(&self) -> Option<Backing> {
+        backing(&self.site, &self.directory)
     }
+}
+
+fn backing(site: &Site, directory: &Directory) -> Option<Backing> {
+    site.is_here().then(|| Backing::of(directory.path()))
 }

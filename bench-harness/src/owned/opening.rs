@@ -7,12 +7,13 @@ use std::process::Stdio;
 
 use futures_util::future::try_join_all;
 use milonga_control::ClusterFile;
+use milonga_reactor::Backing;
 
 use super::directory::{DRIVES, Directory};
 use super::options::SEQUENCERS;
 use super::ports::Ports;
 use super::server::Launch;
-use super::{ClusterOptions, OwnedCluster, Place, Record, Role, Server, Shape};
+use super::{ClusterOptions, OwnedCluster, Place, Record, Role, Server, Shape, backing};
 use crate::bed::{Seat, Site};
 use crate::error::Doing;
 use crate::{BedKind, Endpoint, Error, Result};
@@ -86,6 +87,7 @@ impl OwnedCluster {
         let sequencers = iter::repeat_n((Role::Sequencer, &site.sequencer), SEQUENCERS);
         let seats = sequencers.chain(site.nodes.iter().map(|seat| (Role::Node, seat)));
         let gateway = options.zk_port.map(|port| ((Role::Zk, &site.sequencer), port));
+        let allowance = allowance(backing(&site, &directory));
         let (logs, mut servers) = (directory.logs(options.logs.as_deref())?, Vec::new());
         for ((role, seat), port) in seats.zip(ports.first..=u16::MAX).chain(gateway) {
             let address = seat.address(port)?;
@@ -106,6 +108,7 @@ impl OwnedCluster {
             if role == Role::Node {
                 flags.extend(options.index_cache.map(|bytes| format!("--index-cache={bytes}")));
                 flags.extend(site.pace.map(|pace| format!("--pace={pace}")));
+                flags.extend(allowance.map(Into::into));
             }
             let cluster_file = seat.path(directory.path(), &directory.cluster_file());
             let command = [role.to_string().into(), "--cluster".into(), cluster_file.into()];
@@ -147,6 +150,7 @@ impl OwnedCluster {
         arguments
             .extend([format!("--size={drive_size}").into(), format!("--shards={shards}").into()]);
         arguments.extend(seat.erasable.iter().any(|it| it == drive).then(|| "--force".into()));
+        arguments.extend(allowance(self.backing()).map(Into::into));
         self.run(seat, arguments).await
     }
 
@@ -170,6 +174,12 @@ impl OwnedCluster {
         let why = format!("{}\n  {}", output.status, said.trim_end());
         if output.status.success() { Ok(()) } else { Err(Error::Process { name, why }) }
     }
+}
+
+/// The flag without which `format` and `node` refuse drives in memory. Whoever runs the cluster
+/// says what it is on.
+fn allowance(backing: Option<Backing>) -> Option<&'static str> {
+    backing.filter(Backing::is_volatile).map(|_| "--allow-volatile")
 }
 
 /// Checks that the options describe the cluster that a directory holds.

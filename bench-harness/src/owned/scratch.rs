@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use milonga_reactor::Backing;
 use tempfile::TempDir;
 
 use crate::error::Doing;
@@ -14,11 +14,6 @@ use crate::{Error, Result};
 /// Removes its argument after a line of input. If the input just ends, the owner was killed, and the
 /// servers that write there are first given a moment to die too.
 const JANITOR: &str = r#"read -r _ || sleep 1; exec rm -rf -- "$1""#;
-
-/// Whether files under `path` live in memory. A tmpfs accepts O_DIRECT, and ignores it.
-pub(super) fn is_in_memory(path: &Path) -> bool {
-    statfs(path).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC)
-}
 
 pub(crate) struct Scratch {
     directory: TempDir,
@@ -31,7 +26,7 @@ impl Scratch {
     /// In the first of the usual places that is on a disk and can be written.
     pub(crate) fn on_disk() -> Result<Self> {
         let places = [std::env::temp_dir(), PathBuf::from("/var/tmp"), PathBuf::from(".")];
-        let mut on_disk = places.iter().filter(|place| !is_in_memory(place));
+        let mut on_disk = places.iter().filter(|place| !Backing::of(place).is_volatile());
         let directory = on_disk.find_map(|place| create(place).ok()).ok_or_else(|| {
             let why = "neither the temporary directory, /var/tmp nor the current directory is on \
                        a disk that can be written; set TMPDIR to a directory that is";
@@ -56,10 +51,6 @@ impl Scratch {
             .spawn()
             .doing("start /bin/sh")?;
         Ok(Self { directory, janitor })
-    }
-
-    pub(crate) fn is_in_memory(&self) -> bool {
-        is_in_memory(self.path())
     }
 
     pub(crate) fn path(&self) -> &Path {

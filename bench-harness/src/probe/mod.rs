@@ -10,6 +10,7 @@ mod text;
 use std::path::Path;
 use std::time::Duration;
 
+use milonga_reactor::Backing;
 use procfs::{Current, Meminfo};
 use serde::Serialize;
 
@@ -27,7 +28,9 @@ pub struct Probe {
     pub profile: Profile,
     /// The servers' own loop, and then any others that were built in.
     pub loops: Vec<Loop>,
-    /// Whether the drive was a tmpfs.
+    /// What the drive was on, such as `ext4 on nvme0n1`.
+    pub backing: String,
+    /// Whether that was memory.
     pub in_memory: bool,
     /// The machine and the build.
     pub host: Host,
@@ -56,5 +59,12 @@ pub async fn run(
     // Reading it back shows that it can be used, and that no measurement was absurd.
     let profile = Profile::parse("probe".into(), Document { origin: "the profile".into(), text });
     let profile = profile.map_err(|error| Error::Spoiled(error.to_string()))?;
-    Ok(Probe { profile, loops, in_memory: scratch.is_in_memory(), host })
+    let backing = Backing::of(scratch.path());
+    Ok(Probe {
+        profile,
+        loops,
+        backing: backing.to_string(),
+        in_memory: backing.is_volatile(),
+        host,
+    })
 }

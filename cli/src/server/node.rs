@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use milonga_metrics::Kind;
-use milonga_node::Node;
+use milonga_node::{DriveOptions, Node};
 use milonga_reactor::Pace;
 use milonga_wire::Address;
 
@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// Slow each drive to a modelled one's speed, for a testbed
     #[arg(long, hide = true)]
     pace: Option<Pace>,
+    /// Serve drives in memory, for `dev` and `bench`
+    #[arg(long, hide = true)]
+    allow_volatile: bool,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -55,7 +58,8 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let listener = args.server.bind(&file, &Addresses { listen, own, metrics }, Kind::Node)?;
     let threads = listener.reactor().threads().count.get();
     let cache_bytes = args.index_cache.try_into().unwrap_or(usize::MAX);
-    let node = Node::open(args.server.identity(&file), drives, threads, cache_bytes, args.pace)
+    let options = DriveOptions { pace: args.pace, allow_volatile: args.allow_volatile };
+    let node = Node::open(args.server.identity(&file), drives, threads, cache_bytes, options)
         .map_err(Error::not_done)?;
     // A drive that cannot be opened is logged and left out, so the count can fall short.
     let paced = if args.pace.is_some() { ", slowed on purpose" } else { "" };

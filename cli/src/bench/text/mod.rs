@@ -68,10 +68,11 @@ fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut Lines) {
 fn setup(Setup { load, size, streams, temporary, crowd, tls, .. }: &Setup, lines: &mut Lines) {
     let cluster = temporary.as_ref().map_or("given".into(), |cluster| {
         format!(
-            "temporary, {} of {} on drives of {}{}, {}",
+            "temporary, {} of {} on drives of {}{}{}, {}",
             counted(cluster.shape.chains as u64, "chain"),
             counted(cluster.shape.copies as u64, "node"),
             ByteSize(cluster.shape.drive_size),
+            cluster.backing.as_ref().map(|backing| format!(" on {backing}")).unwrap_or_default(),
             if cluster.in_memory { " IN MEMORY" } else { "" },
             if cluster.pinned { "pinned" } else { "not pinned" },
         )
