@@ -7,6 +7,8 @@ use milonga_wire::Address;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use crate::resolve;
+
 /// A connected stream of bytes.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -24,7 +26,9 @@ pub struct Tcp;
 impl Network for Tcp {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
-            let stream = TcpStream::connect(address.as_str()).await?;
+            let mut candidates = resolve(address.bare_host()).await?;
+            candidates.iter_mut().for_each(|candidate| candidate.set_port(address.port()));
+            let stream = TcpStream::connect(&candidates[..]).await?;
             stream.set_nodelay(true)?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })

@@ -155,6 +155,12 @@ impl Address {
     pub fn bare_host(&self) -> &str {
         self.host().trim_matches(['[', ']'])
     }
+
+    /// The part after the host.
+    pub fn port(&self) -> u16 {
+        let port = self.0.rsplit(':').next().and_then(|port| port.parse().ok());
+        port.expect("an address is checked when it is made")
+    }
 }
 
 impl FromStr for Address {

@@ -6,6 +6,7 @@
 mod endpoint;
 mod gateway;
 mod pool;
+mod resolver;
 
 use std::sync::Arc;
 

@@ -11,11 +11,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use milonga_tls::{ClientConfig, Credentials};
 
+use super::resolver::Resolver;
+
 /// Keeps a firewall from forgetting a connection that is idle between failovers.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// It keeps connections open, and takes no proxy from the environment.
-type Http = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+type Http = Client<HttpsConnector<HttpConnector<Resolver>>, Full<Bytes>>;
 
 pub(super) struct Pool {
     tls: Option<Credentials>,
@@ -43,7 +45,7 @@ impl Pool {
 }
 
 fn client(tls: Arc<ClientConfig>) -> Http {
-    let mut connector = HttpConnector::new();
+    let mut connector = HttpConnector::new_with_resolver(Resolver);
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_keepalive(Some(KEEPALIVE));
