@@ -6,11 +6,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place, Record, Role, Shape};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
 use crate::runtime::Interrupts;
-use crate::{output, parse, runtime};
+use crate::server::process::print_ready;
+use crate::{output, parse, runtime, spool};
 
 const DEFAULT_PORT: u16 = 7400;
 /// How long a start can take before the user is told what it is waiting for.
@@ -95,6 +97,7 @@ fn default_dir() -> Option<PathBuf> {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
+    spool::start()?;
     let options = args.options()?;
     runtime::block_on(async {
         let mut interrupts = Interrupts::catch()?;
@@ -186,7 +189,8 @@ fn announce(cluster: &OwnedCluster) -> impl Future<Output = Result<(), Error>> +
             }
             layout = endpoint.until_serving().await;
         }
-        output::line(format_args!("ready: --cluster {}", file.display()))
+        let line = format!("ready: --cluster {}", file.display());
+        spawn_blocking(move || print_ready(&line)).await.map_err(Error::not_done)?
     }
 }
 

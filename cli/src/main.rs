@@ -25,6 +25,7 @@ mod probe;
 mod runtime;
 mod scrub;
 mod server;
+mod spool;
 mod status;
 mod target;
 mod testbed;
@@ -117,6 +118,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let _last_lines = spool::FlushOnDrop;
     let result = job::warden::run_if_called().unwrap_or_else(run);
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }

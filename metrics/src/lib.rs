@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 pub use self::http::export;
 use self::page::Page;
+pub use self::process::LOG_LINES_DROPPED;
 
 /// How long a server has to answer its own exporter.
 const PATIENCE: Duration = Duration::from_secs(2);

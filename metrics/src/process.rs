@@ -1,5 +1,6 @@
 //! The metrics of the process, under the names that Prometheus's own libraries use.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use milonga_tls::Credentials;
@@ -7,11 +8,16 @@ use procfs::process::{LimitValue, Process};
 
 use crate::Page;
 
+/// The lines that this process's log has lost. Whatever writes the log counts them here.
+pub static LOG_LINES_DROPPED: AtomicU64 = AtomicU64::new(0);
+
 pub(crate) fn describe(tls: Option<&Credentials>, page: &mut Page) -> procfs::ProcResult<()> {
     if let Some(Ok(expiry)) = tls.map(|tls| tls.expiry().duration_since(SystemTime::UNIX_EPOCH)) {
         page.gauge("milonga_certificate_expiry_timestamp_seconds", "When its certificate ends.")
             .set(expiry.as_secs());
     }
+    page.counter("milonga_log_lines_dropped_total", "Log lines that standard error did not take.")
+        .set(LOG_LINES_DROPPED.load(Relaxed));
     let process = Process::myself()?;
     let (stat, ticks) = (process.stat()?, procfs::ticks_per_second() as f64);
     page.counter("process_cpu_seconds_total", "User and system CPU time.")

@@ -37,7 +37,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
-    args.server.process.prepare();
+    args.server.process.prepare()?;
     let file = args.server.file.load()?;
     let listed = seat::find(&file.nodes, |node| &node.address, args.listen.as_ref());
     let default = DEFAULT_ADDRESS.parse().map_err(Error::usage)?;

@@ -14,9 +14,10 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::{emulate_default_handler, signal_name};
 use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{Directive, LevelFilter};
 
-use crate::output;
+use crate::error::Error;
+use crate::{output, spool};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum LogFormat {
@@ -37,19 +38,30 @@ pub(crate) struct ProcessArgs {
 }
 
 impl ProcessArgs {
-    pub(crate) fn prepare(&self) {
+    pub(crate) fn prepare(&self) -> Result<(), Error> {
+        spool::start()?;
+        // Left to itself, the filter would print its complaints straight to standard error.
+        let wanted = env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
+        let (valid, invalid): (Vec<_>, Vec<_>) = wanted
+            .split(',')
+            .filter(|it| !it.is_empty())
+            .partition(|it| it.parse::<Directive>().is_ok());
         let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
         let log = tracing_subscriber::fmt()
-            .with_env_filter(filter.from_env_lossy())
-            .with_writer(io::stderr)
+            .with_env_filter(filter.parse_lossy(valid.join(",")))
+            .with_writer(|| spool::Stderr)
             .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
-            // It would report a closed standard error to standard error, and panic.
+            // It would print them straight to standard error, too.
             .log_internal_errors(false);
         match self.log_format {
             LogFormat::Text => log.init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
+        for directive in invalid {
+            warn!("ignoring {directive:?} in RUST_LOG; write a level, or TARGET=LEVEL");
+        }
         raise_file_limit();
+        Ok(())
     }
 
     pub(super) fn watch_for_stop(&self, stopper: &Stopper) -> io::Result<()> {
@@ -61,13 +73,24 @@ impl ProcessArgs {
 /// Tells a supervisor that the server is ready, by a line of output and by systemd's socket.
 pub(crate) fn announce(what: impl Display) {
     let line = format!("ready: {what}");
-    // A server is of use whether or not anyone reads its output.
-    if output::line(&line).is_err() {
-        info!("{line}");
-    }
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&line)]) {
         warn!("cannot tell systemd that the server is ready: {error}");
     }
+    // A server is of use whether or not anyone reads its output, or ever lets it through.
+    let print = move || {
+        if print_ready(&line).is_err() {
+            info!("{line}");
+        }
+    };
+    if let Err(error) = spawn("ready", print) {
+        warn!("cannot say that the server is ready: {error}");
+    }
+}
+
+/// Prints a `ready` line, after what was logged before it. It blocks.
+pub(crate) fn print_ready(line: &str) -> Result<(), Error> {
+    spool::flush();
+    output::line(line)
 }
 
 /// Each client takes a descriptor, and the usual soft limit is only 1024.

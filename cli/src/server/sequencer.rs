@@ -23,7 +23,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
-    args.server.process.prepare();
+    args.server.process.prepare()?;
     let file = args.server.file.load()?;
     let listed = seat::find(&file.sequencers, |it| &it.address, args.listen.as_ref());
     let SequencerSpec { address: own, metrics } = listed.ok_or_else(|| {

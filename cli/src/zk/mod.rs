@@ -43,9 +43,8 @@ enum Command {
 }
 
 pub(crate) fn run(Args { command, target, namespace, serve }: Args) -> Result<(), Error> {
-    let target = target.resolve()?;
     match command {
-        Some(Command::Import(args)) => import::run(args, &target, &namespace),
+        Some(Command::Import(args)) => import::run(args, &target.resolve()?, &namespace),
         None => serve::run(serve, &target, &namespace),
     }
 }

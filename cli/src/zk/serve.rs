@@ -21,7 +21,7 @@ use crate::parse;
 use crate::runtime::Interrupts;
 use crate::server::exposure::Exposure;
 use crate::server::process::{self, ProcessArgs};
-use crate::target::Target;
+use crate::target::{Target, TargetArg};
 
 /// How long a call to the log keeps trying, before the clients that wait for it are dropped.
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
@@ -105,9 +105,10 @@ impl Args {
 
 /// Everything runs on this thread, where connections make the largest batches. To use more cores,
 /// run more gateways.
-pub(super) fn run(args: Args, target: &Target, name: &str) -> Result<(), Error> {
+pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Error> {
+    args.process.prepare()?;
+    let target = &target.resolve()?;
     let settings = args.settings(target)?;
-    args.process.prepare();
     args.exposure.allow(&args.listen, settings.tls.as_ref())?;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let executor = executor.map_err(|error| Error::not_done(format!("cannot start: {error}")))?;
