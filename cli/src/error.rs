@@ -14,6 +14,9 @@ pub(crate) enum Status {
     Done,
     NotFound,
     Usage,
+    /// Something that was named is not there, or not usable. For a command that is wrong usage,
+    /// and for a server it may be just too early in the boot.
+    Absent,
     NotDone,
     OutcomeUnknown,
     /// That of a user's command, or of one that could not be run.
@@ -25,7 +28,7 @@ impl Status {
         match self {
             Self::Done => 0,
             Self::NotFound => 1,
-            Self::Usage => 2,
+            Self::Usage | Self::Absent => 2,
             Self::NotDone => 3,
             Self::OutcomeUnknown => 4,
             Self::Passed(code) => code,
@@ -55,12 +58,24 @@ impl Error {
         Self::new(Status::Usage, message)
     }
 
+    pub(crate) fn absent(message: impl Display) -> Self {
+        Self::new(Status::Absent, message)
+    }
+
     pub(crate) fn not_done(message: impl Display) -> Self {
         Self::new(Status::NotDone, message)
     }
 
     pub(crate) fn status(&self) -> Status {
         self.status
+    }
+
+    /// This error as a server's. Its unit restarts it after any status but that of wrong usage.
+    pub(crate) fn of_server(self) -> Self {
+        match self.status {
+            Status::Absent => Self { status: Status::NotDone, ..self },
+            _ => self,
+        }
     }
 
     /// This failure to print, once a write has been done. "Not done" would invite a second one.
@@ -161,7 +176,15 @@ impl From<milonga_objects::ColumnsError> for Error {
 
 impl From<milonga_control::ClusterFileError> for Error {
     fn from(error: milonga_control::ClusterFileError) -> Self {
-        Self::usage(error)
+        use std::io::ErrorKind::{InvalidData, IsADirectory};
+        match &error {
+            milonga_control::ClusterFileError::Read { cause, .. }
+                if !matches!(cause.kind(), InvalidData | IsADirectory) =>
+            {
+                Self::absent(error)
+            }
+            _ => Self::usage(error),
+        }
     }
 }
 
@@ -188,7 +211,8 @@ impl From<milonga_control::BackupError> for Error {
 
 impl From<milonga_tls::CredentialsError> for Error {
     fn from(error: milonga_tls::CredentialsError) -> Self {
-        Self::usage(error)
+        // A folder can be half copied, or not yet valid by a clock that is still to be set.
+        Self::absent(error)
     }
 }
 

@@ -125,7 +125,11 @@ impl Target {
                 tls: tls.map(Credentials::load).transpose()?,
             })),
             Ok(_) => Err(Error::usage(format!("--cluster or {VARIABLE} is empty"))),
-            Err(why) => Err(Error::usage(format!("there is no cluster file {text:?}, and {why}"))),
+            Err(why) => {
+                let is_path = text.contains('/') || text.ends_with(".toml");
+                let error = if is_path { Error::absent } else { Error::usage };
+                Err(error(format!("there is no cluster file {text:?}, and {why}")))
+            }
         }
     }
 

@@ -31,8 +31,12 @@ impl Exposure {
     /// Refuses to `verb` an address without TLS, unless it is on loopback or that was allowed.
     pub(crate) fn allow_plain(&self, verb: &str, address: &Address) -> Result<(), Error> {
         let resolved = address.as_str().to_socket_addrs();
-        if resolved.is_ok_and(|mut all| all.all(|it| it.ip().to_canonical().is_loopback())) {
-            return Ok(());
+        match resolved.map(|mut all| all.all(|it| it.ip().to_canonical().is_loopback())) {
+            Ok(true) => return Ok(()),
+            Err(error) if !self.insecure => {
+                return Err(Error::absent(format!("cannot {verb} {address}: {error}")));
+            }
+            _ => {}
         }
         if !self.insecure {
             return Err(Error::usage(format!(

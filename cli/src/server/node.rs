@@ -14,8 +14,7 @@ use crate::target::DEFAULT_ADDRESS;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where to listen [default: the address of the file's one node on this machine, or else
-    /// 127.0.0.1:7400]
+    /// Where to listen [default: the address of the file's one node on this machine]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Address>,
     /// A formatted drive to serve; repeat it for more [default: those of the file's node with this
@@ -39,7 +38,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     args.server.process.prepare()?;
     let file = args.server.file.load()?;
-    let listed = seat::find(&file.nodes, |node| &node.address, args.listen.as_ref());
+    let listed = match seat::find(&file.nodes, |node| &node.address, args.listen.as_ref()) {
+        // It has been told all that it needs, and may be listed under an address beyond a NAT.
+        Err(_) if args.listen.is_some() && !args.drives.is_empty() => None,
+        found => found?,
+    };
     let default = DEFAULT_ADDRESS.parse().map_err(Error::usage)?;
     let listen = args.listen.as_ref().or(listed.map(|node| &node.address)).unwrap_or(&default);
     let drives = match listed {

@@ -4,6 +4,9 @@ use std::net::{IpAddr, UdpSocket};
 
 use milonga_wire::Address;
 
+use super::list;
+use crate::error::Error;
+
 /// The address of this machine that a server's host stands for, if it is this machine.
 pub(crate) fn local_ip(server: &Address) -> Option<IpAddr> {
     // The kernel binds a socket only to an address of its own. Nothing is sent.
@@ -12,41 +15,57 @@ pub(crate) fn local_ip(server: &Address) -> Option<IpAddr> {
 
 /// The server that `--listen` means: the one with that address, or on this machine with that port
 /// if it is a wildcard. With no `--listen`, it is the only one, or the only one on this machine.
+///
+/// It fails if those that fit are all elsewhere, since this machine may not have its address or
+/// its name yet.
 pub(super) fn find<'a, T>(
     servers: &'a [T],
     address: impl Fn(&T) -> &Address,
     listen: Option<&Address>,
-) -> Option<&'a T> {
-    let port = |address: &Address| address.as_str()[address.host().len()..].to_owned();
+) -> Result<Option<&'a T>, Error> {
     let is_wildcard =
-        |listen: &Address| listen.bare_host().parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-    let mut candidates = servers.iter().filter(|server| match listen {
-        Some(listen) if !is_wildcard(listen) => address(server) == listen,
-        _ if listen.is_some_and(|listen| port(listen) != port(address(server))) => false,
-        _ => servers.len() == 1 || local_ip(address(server)).is_some(),
-    });
-    candidates.next().filter(|_| candidates.next().is_none())
+        |listen: &&Address| listen.bare_host().parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    if let Some(listen) = listen.filter(|listen| !is_wildcard(listen)) {
+        return Ok(servers.iter().find(|server| address(server) == listen));
+    }
+    let fits = |server: &&T| listen.is_none_or(|listen| listen.port() == address(server).port());
+    let fitting = Vec::from_iter(servers.iter().filter(fits));
+    let is_here = |server: &&T| servers.len() == 1 || local_ip(address(server)).is_some();
+    match Vec::from_iter(fitting.iter().copied().filter(is_here))[..] {
+        [only] => Ok(Some(only)),
+        [] if !fitting.is_empty() => Err(Error::absent(format!(
+            "none of {} is an address of this machine; if that is not just a matter of time, \
+             correct the cluster file or give --listen",
+            list(fitting.into_iter().map(address))
+        ))),
+        _ => Ok(None),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::Status;
 
-    fn found(servers: &[&str], listen: Option<&str>) -> Option<String> {
+    fn found(servers: &[&str], listen: Option<&str>) -> Result<Option<String>, Status> {
         let servers = Vec::from_iter(servers.iter().map(|it| it.parse::<Address>().unwrap()));
         find(&servers, |it| it, listen.map(|it| it.parse().unwrap()).as_ref())
-            .map(ToString::to_string)
+            .map(|found| found.map(ToString::to_string))
+            .map_err(|error| error.status())
     }
 
     #[test]
     fn a_server_is_found_only_if_one_alone_fits() {
         // The first is an address for documentation, which no machine has.
         let (far, near, twin) = ("192.0.2.1:1", "127.0.0.1:1", "127.0.0.1:2");
-        assert_eq!(found(&[far], None).unwrap(), far);
-        assert_eq!(found(&[far, near], None).unwrap(), near);
-        assert_eq!(found(&[far, near], Some(far)).unwrap(), far);
-        assert_eq!(found(&[far, near, twin], Some("0.0.0.0:2")).unwrap(), twin);
-        assert_eq!(found(&[far, near, twin], None), None);
-        assert_eq!(found(&[far], Some(near)), None);
+        assert_eq!(found(&[far], None), Ok(Some(far.into())));
+        assert_eq!(found(&[far, near], None), Ok(Some(near.into())));
+        assert_eq!(found(&[far, near], Some(far)), Ok(Some(far.into())));
+        assert_eq!(found(&[far, near, twin], Some("0.0.0.0:2")), Ok(Some(twin.into())));
+        assert_eq!(found(&[far, near, twin], None), Ok(None));
+        assert_eq!(found(&[far], Some(near)), Ok(None));
+        assert_eq!(found(&[far, near], Some("0.0.0.0:3")), Ok(None));
+        assert_eq!(found(&[far, "192.0.2.2:1"], None), Err(Status::Absent));
+        assert_eq!(found(&[far, twin], Some("0.0.0.0:1")), Err(Status::Absent));
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     args.server.process.prepare()?;
     let file = args.server.file.load()?;
-    let listed = seat::find(&file.sequencers, |it| &it.address, args.listen.as_ref());
+    let listed = seat::find(&file.sequencers, |it| &it.address, args.listen.as_ref())?;
     let SequencerSpec { address: own, metrics } = listed.ok_or_else(|| {
         let addresses = list(file.sequencers.iter().map(|it| &it.address));
         Error::usage(format!(

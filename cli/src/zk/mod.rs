@@ -45,7 +45,7 @@ enum Command {
 pub(crate) fn run(Args { command, target, namespace, serve }: Args) -> Result<(), Error> {
     match command {
         Some(Command::Import(args)) => import::run(args, &target.resolve()?, &namespace),
-        None => serve::run(serve, &target, &namespace),
+        None => serve::run(serve, &target, &namespace).map_err(Error::of_server),
     }
 }
 
