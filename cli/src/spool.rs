@@ -24,8 +24,9 @@ const MAX_BYTES: usize = 1 << 20;
 const STALL: Duration = Duration::from_secs(2);
 /// The longest wait for one that is only slow.
 const MAX_FLUSH: Duration = Duration::from_secs(5);
-/// The longest that a panic waits for its message to get out.
-const PANIC_FLUSH: Duration = Duration::from_millis(200);
+/// Those two for a panic's message, whose thread may have more to do.
+const PANIC_STALL: Duration = Duration::from_millis(200);
+const MAX_PANIC_FLUSH: Duration = Duration::from_secs(1);
 const FULL_PIPE_RETRY: Duration = Duration::from_millis(10);
 
 static STDERR: OnceLock<Spool> = OnceLock::new();
@@ -46,7 +47,7 @@ pub(crate) fn start() -> Result<(), Error> {
         };
         complain(format_args!("thread '{}' {panic}{backtrace}", thread.name().unwrap_or("?")));
         // The process may abort, and so never come to its last flush.
-        spool.flush(PANIC_FLUSH, PANIC_FLUSH);
+        spool.flush(PANIC_STALL, MAX_PANIC_FLUSH);
     }));
     Ok(())
 }

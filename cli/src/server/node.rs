@@ -14,7 +14,8 @@ use crate::target::DEFAULT_ADDRESS;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where to listen [default: the address of the file's one node on this machine]
+    /// Where to listen [default: the address of the file's one node on this machine, or
+    /// 127.0.0.1:7400 if several are]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Address>,
     /// A formatted drive to serve; repeat it for more [default: those of the file's node with this

@@ -65,7 +65,7 @@ mod tests {
         assert_eq!(found(&[far, near, twin], None), Ok(None));
         assert_eq!(found(&[far], Some(near)), Ok(None));
         assert_eq!(found(&[far, near], Some("0.0.0.0:3")), Ok(None));
-        assert_eq!(found(&[far, "192.0.2.2:1"], None), Err(Status::Absent));
+        assert_eq!(found(&[far, "192.0.2.1:2"], None), Err(Status::Absent));
         assert_eq!(found(&[far, twin], Some("0.0.0.0:1")), Err(Status::Absent));
     }
 }

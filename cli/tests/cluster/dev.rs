@@ -12,7 +12,7 @@ use crate::support::{Cli, Process, SCRATCH, eventually, milonga, run, state_of};
 
 /// The first of some ports that no other test takes, even while `dev` is down. They are above the
 /// ports of local clusters, and below those that the kernel hands out.
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     const BLOCK: u16 = 16;
     static NEXT: AtomicU16 = AtomicU16::new(32_100);
     let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();

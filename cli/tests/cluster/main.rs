@@ -3,13 +3,16 @@
 mod backups;
 mod bad_input;
 mod bench;
+mod booting;
 mod dev;
+mod drives;
 mod etcd;
 mod growing;
 mod hosts;
 mod load;
 mod log;
 mod log_commands;
+mod logging;
 mod namesake;
 mod objects;
 mod planning;

@@ -15,7 +15,7 @@ use crate::support::{Process, Site, bounded, eventually, run};
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
 /// The status and the body.
-async fn get(address: &Address, path: &str) -> (u16, String) {
+pub(crate) async fn get(address: &Address, path: &str) -> (u16, String) {
     let (mut socket, mut answer) =
         (TcpStream::connect(address.as_str()).await.unwrap(), String::new());
     socket
@@ -26,7 +26,7 @@ async fn get(address: &Address, path: &str) -> (u16, String) {
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
 }
 
-fn sample(page: &str, name: &str) -> Option<f64> {
+pub(crate) fn sample(page: &str, name: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod command;
+mod device;
 mod ledger;
 mod local;
 mod process;
@@ -16,6 +17,7 @@ use milonga_wire::Address;
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::command::{Cli, Ran, copy_program, milonga, run};
+pub(crate) use self::device::LoopDevice;
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::local::{eight_threads, on_every_shape, one_thread, start, wide};
 pub(crate) use self::process::Process;
