@@ -349,19 +349,22 @@ impl State {
         let len = if short { self.rng.usize(..bytes.len() / BLOCK) * BLOCK } else { bytes.len() };
         let healed = blocks(position..position + len as u64);
         self.faults.unreadable.retain(|block| !healed.contains(block));
-        Transfer::run(bytes.len(), drop, |done| {
+        let mut landed = vec![0; len];
+        let result = Transfer::run(bytes.len(), drop, |done| {
             if short && done == len {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             let moved = self.attempt(len - done)?;
-            let write = Write::new(position + done as u64, &bytes[done..][..moved]);
-            if durably && !self.faults.lies_about_flush {
-                self.media.write_through(write);
-            } else {
-                self.media.write_to_cache(write);
-            }
+            landed[done..][..moved].copy_from_slice(&bytes[done..][..moved]);
             Ok(moved)
-        })
+        });
+        let write = Write::new(position, &landed);
+        if durably && !self.faults.lies_about_flush {
+            self.media.write_through(write);
+        } else {
+            self.media.write_to_cache(write);
+        }
+        result
     }
 
     /// How many of `len` bytes one attempt moves.
