@@ -23,16 +23,24 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: 'No sequencer can read the layout store, so nothing can fail over.'
-          description: 'Run `milonga doctor` on a sequencer''s machine.'
+          summary: 'The layout store is down, full or the wrong one, so nothing can fail over.'
+          description: '`milonga status` says which.'
+
+      - alert: MilongaEtcdCertificateExpiring
+        expr: milonga_etcd_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A certificate that {{ $labels.instance }} needs for etcd ends within 30 days.'
+          description: '`milonga status` says whose. Nothing can fail over after its end.'
 
       - alert: MilongaCopiesMissing
-        expr: max by (job) (milonga_cluster_healthy) == 0
+        expr: max by (job) (milonga_cluster_replicated) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: 'Some entries have too few copies.'
-          description: 'Bring the node back or add a drive; `milonga status --watch` shows a rebuild.'
+          summary: 'Some entries have too few copies, or copies that are damaged or differ.'
+          description: '`milonga status` says which. Bring the node back, add a drive, or run `milonga scrub`.'
 
       - alert: MilongaServerDown
         expr: max by (job, member) (milonga_cluster_member_up) == 0
@@ -104,4 +112,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The certificate of {{ $labels.instance }} ends within 30 days.'
-          description: 'Make a new one with `milonga certs issue`, and restart the server.'
+          description: 'Make a new folder with `milonga certs issue`, and copy its files over the old ones.'
+
+      - alert: MilongaCredentialsUnusable
+        expr: milonga_credentials_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use some of its folder of credentials.'
+          description: 'Its log names the file. Put it right before the server restarts.'
+
+      - alert: MilongaLogLinesDropped
+        expr: increase(milonga_log_lines_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} is dropping lines of its log.'
+          description: 'Check what reads its standard error.'

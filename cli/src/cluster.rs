@@ -77,7 +77,7 @@ enum Command {
     },
     /// Go on after the layout store, or every copy of some offsets, was lost
     ///
-    /// A lost store is rebuilt from the servers. If any entry is at risk, this names the offsets
+    /// A lost store is rebuilt from the servers, and a drive that has moved is found. If any entry is at risk, this names the offsets
     /// and changes nothing unless the risk is accepted. What is lost then reads as trimmed, or as
     /// junk where a fill came first.
     Recover {
@@ -151,7 +151,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
                     (true, false) => Acceptance::Copy,
                     (false, false) => Acceptance::Nothing,
                 };
-                print_recovery(&operator.recover(&file.servers(), accepted).await?)
+                print_recovery(&operator.recover(&file, accepted).await?)
             }
         }
     })
@@ -190,8 +190,7 @@ async fn add(
 }
 
 fn listed_node<'a>(file: &'a ClusterFile, address: &Address) -> Result<&'a NodeSpec, Error> {
-    let node = file.nodes.iter().find(|node| node.address == *address);
-    node.ok_or_else(|| {
+    file.node(address).ok_or_else(|| {
         Error::usage(format!("the cluster file has no node at {address}; add a [[node]] table"))
     })
 }
@@ -221,6 +220,7 @@ fn print_gone(verb: &str, members: &[Member], file: &ClusterFile) -> Result<(), 
 }
 
 fn print_recovery(recovery: &Recovery) -> Result<(), Error> {
+    recovery.moves.iter().try_for_each(|what| output::line(format_args!("moved: {what}")))?;
     recovery.risks.iter().try_for_each(|risk| output::line(format_args!("at risk: {risk}")))?;
     let needs = recovery.risks.iter().map(|risk| risk.needs).max();
     match (recovery.epoch, needs) {

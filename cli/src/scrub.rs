@@ -1,5 +1,8 @@
 //! `milonga scrub`.
 
+use milonga_control::ScrubReport;
+use milonga_wire::Offset;
+
 use crate::error::Error;
 use crate::target::{TargetArg, require_admin};
 use crate::{output, runtime};
@@ -37,11 +40,46 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
             report.entries, report.copies, report.repaired, report.unrepaired
         ))?;
     }
-    if report.unrepaired == 0 {
-        return Ok(());
+    if !args.json {
+        let mut differences = report.differences.iter();
+        differences
+            .try_for_each(|(at, it)| output::line(format_args!("offset {at} holds {it}")))?;
+        report
+            .repaired_pieces
+            .iter()
+            .try_for_each(|it| output::line(format_args!("repaired {it}")))?;
     }
-    let offsets = output::some_of(&report.unrepaired_offsets, report.unrepaired);
-    Err(Error::not_done(format!(
-        "damage is left at offsets {offsets}; each has no intact copy, or its drive is full"
-    )))
+    if report.unrepaired == 0 { Ok(()) } else { Err(Error::not_done(damage(&report))) }
+}
+
+/// What is left, and what to do about each kind.
+fn damage(report: &ScrubReport) -> String {
+    let ScrubReport { unrepaired_offsets, differences, unrepaired_pieces, .. } = report;
+    let some_of = |offsets: &[Offset]| output::some_of(offsets, offsets.len() as u64);
+    let (differing, lost): (Vec<_>, Vec<_>) =
+        unrepaired_offsets.iter().partition(|offset| differences.contains_key(offset));
+    let mut told = Vec::new();
+    if !lost.is_empty() {
+        told.push(format!(
+            "damage is left at offsets {}; each has no intact copy, or its drive is full; trim past \
+             them",
+            some_of(&lost)
+        ));
+    }
+    if !differing.is_empty() {
+        told.push(format!(
+            "the copies of offsets {} are intact and differ; readers get the chain's last, so \
+             `milonga format --force` the drive that is wrong and `milonga cluster replace` it, or \
+             trim past them",
+            some_of(&differing)
+        ));
+    }
+    if let Some(first) = unrepaired_pieces.first() {
+        let count = unrepaired_pieces.len();
+        told.push(format!(
+            "pieces of drives are left damaged: {count}, first {first}; make room on the drive, or \
+             replace it"
+        ));
+    }
+    told.join(". Also, ")
 }

@@ -58,9 +58,13 @@ pub(crate) struct FileArg {
 
 impl FileArg {
     pub(crate) fn load(&self) -> Result<ClusterFile, Error> {
+        load(self.path()?, self.tls.tls.clone())
+    }
+
+    pub(crate) fn path(&self) -> Result<&Path, Error> {
         let is_addresses = |path: &Path| !path.exists() && path.to_string_lossy().contains(':');
         match &self.cluster {
-            Some(path) if !is_addresses(path) => load(path, self.tls.tls.clone()),
+            Some(path) if !is_addresses(path) => Ok(path),
             _ => Err(Error::usage(format!(
                 "this command needs a cluster file; give its path with --cluster or {VARIABLE}"
             ))),

@@ -91,8 +91,8 @@ impl Token {
             return Err(Setback::Halted(halt));
         }
         let (epoch, sequencer) = (view.layout.epoch, view.sequencer.as_ref());
-        let (offset, pointers) =
-            sequencer.ok_or(Setback::NoSequencer)?.tokens(epoch, 1, streams).await?;
+        let sequencer = sequencer.ok_or(Setback::NoSequencer)?;
+        let (offset, pointers) = sequencer.tokens(view.layout.epoch_id(), 1, streams).await?;
         let links: Vec<_> = streams.iter().copied().zip(pointers).collect();
         Ok(Self {
             offset,

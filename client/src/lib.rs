@@ -30,6 +30,7 @@
 mod append;
 mod client;
 mod config;
+mod discover;
 mod error;
 mod own_appends;
 mod reader;

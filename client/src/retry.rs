@@ -59,7 +59,7 @@ impl Setback {
                 Failure::Refused(Refusal::Corrupt) => (Error::Corrupt(error.to_string()), true),
                 Failure::Refused(Refusal::Forbidden) => (Error::Denied(error.to_string()), true),
                 Failure::Tls(_) => (Error::Tls(error.to_string()), false),
-                Failure::Refused(Refusal::Invalid(_)) => {
+                Failure::Refused(Refusal::Invalid(_) | Refusal::OtherCluster) => {
                     (Error::Incompatible(error.to_string()), true)
                 }
                 _ => (Error::Unavailable(error.to_string()), false),

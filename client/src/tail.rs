@@ -20,7 +20,7 @@ pub(crate) async fn watch(
     // Any chain will do. Choosing by offset spreads the readers of a wide log over its chains.
     let chains = view.open_chains();
     let witness = &chains[(from.0 % chains.len() as u64) as usize];
-    let tail = sequencer.tail(view.layout.epoch, stream, from, wait);
+    let tail = sequencer.tail(view.layout.epoch_id(), stream, from, wait);
     Ok(try_join(tail, witness.confirm()).await?.0)
 }
 

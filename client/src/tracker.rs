@@ -1,4 +1,4 @@
-//! Finds the layout, and keeps it current.
+//! Keeps the layout current.
 //!
 //! Every server is asked to tell of the next epoch, so a client learns of it from whichever are
 //! alive, even while all its calls are stuck on one that is not.
@@ -9,18 +9,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{Dialer, Failure, Latest, Peer, Peers, View};
-use milonga_wire::handshake::HandshakeError;
-use milonga_wire::{Address, Epoch, Layout, Refusal};
+use milonga_transport::{Dialer, Latest, Peer, Peers, View};
+use milonga_wire::{Address, Layout};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::discover::discover;
 use crate::{Config, Error};
 
-/// How long a server that is starting has to get its layout.
-const FIRST_WAIT: Duration = Duration::from_secs(3);
-/// How long the other seeds have to contradict a node's layout.
-const SECOND_OPINION: Duration = Duration::from_secs(1);
 /// How long each request for the next layout waits.
 const WATCH: Duration = Duration::from_secs(20);
 /// The least time between two such requests to a server that is down.
@@ -58,61 +54,6 @@ pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
     let mut peers = Peers::new(dialer.clone());
     let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
     Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
-}
-
-/// A sequencer's layout comes from the store, and is taken at once. A node's comes from a drive,
-/// which may be of an earlier cluster of the same name, so the other seeds are heard first.
-async fn discover(
-    config: &Config,
-    dialer: &Dialer,
-    seeds: &BTreeSet<Address>,
-) -> Result<Arc<Layout>, Error> {
-    if seeds.is_empty() {
-        return Err(Error::InvalidAddress("no server was named; write HOST:PORT".into()));
-    }
-    let ask = |seed: &Address| {
-        let peer = dialer.peer(seed.clone());
-        async move { (peer.layout(Epoch(0), FIRST_WAIT.min(config.timeout).into()).await, peer) }
-    };
-    let mut answers: FuturesUnordered<_> = seeds.iter().map(ask).collect();
-    let (mut causes, mut kind) = (Vec::new(), Error::Unavailable as fn(String) -> Error);
-    let (mut offers, mut deadline) = (Vec::new(), None);
-    while let Some((answer, peer)) = match deadline {
-        Some(deadline) => timeout_at(deadline, answers.next()).await.unwrap_or(None),
-        None => answers.next().await,
-    } {
-        match answer {
-            Ok(Some(layout)) if layout.sequencers.contains(peer.address()) => return Ok(layout),
-            Ok(Some(layout)) => {
-                deadline.get_or_insert(Instant::now() + SECOND_OPINION.min(config.timeout / 4));
-                offers.push((peer.address().clone(), layout));
-            }
-            Ok(None) => causes.push(format!(
-                "{}: it has no layout yet; run `milonga cluster init` and start a sequencer",
-                peer.address()
-            )),
-            Err(error) => {
-                kind = match error.failure {
-                    Failure::Tls(_) | Failure::Handshake(HandshakeError::Tls) => Error::Tls,
-                    Failure::Handshake(_) => Error::Incompatible,
-                    Failure::Refused(Refusal::Forbidden) => Error::Denied,
-                    _ => kind,
-                };
-                causes.push(error.to_string());
-            }
-        }
-    }
-    if let Some((source, latest)) = offers.iter().max_by_key(|(_, layout)| layout.epoch) {
-        return match offers.iter().find(|(_, layout)| layout.origin != latest.origin) {
-            None => Ok(latest.clone()),
-            Some((other, _)) => Err(Error::Incompatible(format!(
-                "{source} and {other} serve two clusters of one name; stop the one that has a \
-                 drive of the earlier cluster"
-            ))),
-        };
-    }
-    causes.sort();
-    Err(kind(causes.join("; ")))
 }
 
 async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<Address>) {

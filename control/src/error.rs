@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use milonga_transport::CallError;
-use milonga_wire::{InvalidLayout, Offset};
+use milonga_wire::{InvalidLayout, Offset, StoreFault};
 
 use crate::{StatusError, StoreError};
 
@@ -22,13 +22,18 @@ pub enum ControlError {
     Call(#[from] CallError),
     /// The store has no layout, or an older one than the servers have.
     #[error(
-        "the layout store does not have the cluster's layout; run `milonga cluster init` for a \
-         new cluster, or `milonga cluster recover` if the store was lost"
+        "the layout store does not have the cluster's layout; check that [layouts] names the right \
+         one, and run `milonga cluster init` for a new cluster, or `milonga cluster recover` if \
+         the store was lost"
     )]
     NoLayout,
+    /// The store has the layouts of another cluster of this name.
+    #[error("{}", StoreFault::OtherCluster)]
+    OtherCluster,
     /// No unit of a chain answers.
     #[error(
-        "no unit of a chain for offsets {0} answers; bring one back, or see `milonga cluster recover`"
+        "no unit of a chain for offsets {0} answers with a current copy; bring one back, or see \
+         `milonga cluster recover`"
     )]
     ChainLost(Offsets),
     /// No server gave a layout.

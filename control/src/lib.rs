@@ -7,6 +7,10 @@
 //!   its seal was counted in `base`.
 //! - An evicted unit serves again only after dropping what its chain does not hold, and a joining
 //!   unit only once its copy is whole.
+//! - A unit that has restarted may be an older copy of its drive. It is evicted if that shows, and
+//!   is otherwise given what its chains hold.
+//!
+//! `reconfigure` asserts what it can of these before every proposal.
 
 mod backup;
 mod cluster_file;
@@ -14,6 +18,7 @@ mod controller;
 mod error;
 #[cfg(test)]
 mod fixtures;
+mod locate;
 mod mend;
 mod operate;
 mod plan;
@@ -27,9 +32,12 @@ pub use backup::{
     backup,
 };
 pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
-pub use controller::{Controller, Settings};
+pub use controller::Controller;
 pub use error::{ControlError, Offsets};
 pub use mend::scrub::ScrubReport;
 pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};
-pub use status::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State, StatusError};
-pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError};
+pub use status::{
+    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
+    StatusError, StoreVerdict,
+};
+pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError, Tails};

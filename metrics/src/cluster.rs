@@ -8,13 +8,17 @@ pub(crate) async fn describe(subject: &Subject, page: &mut Page) {
     let status =
         ClusterStatus::gather(&subject.dialer, std::slice::from_ref(&subject.address)).await;
     let holds = |test: fn(&ClusterStatus) -> bool| status.as_ref().is_ok_and(test);
-    page.gauge("milonga_cluster_healthy", "Whether every range has all its copies.")
+    page.gauge("milonga_cluster_healthy", "Whether it is replicated, writable and can fail over.")
         .flag(holds(|it| it.healthy));
+    page.gauge("milonga_cluster_replicated", "Whether every entry has all its copies, undamaged.")
+        .flag(holds(|it| it.replicated));
     page.gauge("milonga_cluster_writable", "Whether appends are taken.")
         .flag(holds(|it| it.writable));
     let Ok(status) = status else { return };
     page.gauge("milonga_cluster_epoch", "The latest epoch.").set(status.epoch.0);
     page.gauge("milonga_cluster_tail", "The next offset.").set(status.tail.0);
+    page.gauge("milonga_cluster_scrubbed", "The offset that the background scrub has reached.")
+        .set(status.scrubbed.0);
     page.gauge("milonga_cluster_format", "The stored format that is enabled.")
         .set(status.format.into());
     for member in &status.members {

@@ -96,7 +96,8 @@ impl Exporter {
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
             },
             "/health" => match self.subject.examine(&mut Page::default()).await {
-                Ok(()) => (StatusCode::OK, "ok\n".into()),
+                Ok(None) => (StatusCode::OK, "ok\n".into()),
+                Ok(Some(warning)) => (StatusCode::OK, format!("ok\nwarning: {warning}\n")),
                 Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },
             _ => (StatusCode::NOT_FOUND, "there are /metrics and /health\n".into()),

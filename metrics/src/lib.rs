@@ -10,11 +10,10 @@ mod http;
 mod page;
 mod process;
 mod server;
+mod store;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_control::LayoutStore;
 use milonga_server::Meters;
 use milonga_transport::Dialer;
 use milonga_wire::Address;
@@ -42,18 +41,23 @@ pub enum Kind {
     /// A node.
     Node(Meters),
     /// A sequencer, which also tells of the whole cluster, and of its layout store.
-    Sequencer(Meters, Arc<dyn LayoutStore>),
+    Sequencer(Meters),
     /// A gateway for ZooKeeper's clients.
     Gateway,
 }
 
 impl Subject {
-    /// Why the server is not fit to serve, if it is not. It adds what it learns to `page`.
-    async fn examine(&self, page: &mut Page) -> Result<(), String> {
+    /// Fails with why the server is not fit to serve, or gives any warning. It adds what it learns
+    /// to `page`.
+    async fn examine(&self, page: &mut Page) -> Result<Option<String>, String> {
         let ask = async {
             match &self.kind {
-                Kind::Node(_) | Kind::Sequencer(..) => server::examine(self, page).await,
-                Kind::Gateway => gateway::examine(self, page).await,
+                Kind::Node(_) => server::examine(self, page).await.map(|()| None),
+                Kind::Sequencer(_) => {
+                    server::examine(self, page).await?;
+                    store::examine(self, page).await
+                }
+                Kind::Gateway => gateway::examine(self, page).await.map(|()| None),
             }
         };
         timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")))
@@ -63,7 +67,7 @@ impl Subject {
     async fn describe(&self, page: &mut Page) {
         let role = match &self.kind {
             Kind::Node(_) => "node",
-            Kind::Sequencer(..) => "sequencer",
+            Kind::Sequencer(_) => "sequencer",
             Kind::Gateway => "zk",
         };
         let about = [("role", role), ("version", env!("CARGO_PKG_VERSION"))];
@@ -71,16 +75,10 @@ impl Subject {
         let is_healthy = self.examine(page).await.is_ok();
         page.gauge("milonga_healthy", "Whether the server passes its health check.")
             .flag(is_healthy);
-        if let Kind::Node(meters) | Kind::Sequencer(meters, _) = &self.kind {
+        if let Kind::Node(meters) | Kind::Sequencer(meters) = &self.kind {
             server::count(meters, page);
         }
-        if let Kind::Sequencer(_, store) = &self.kind {
-            let is_up = matches!(timeout(PATIENCE, store.latest()).await, Ok(Ok(Some(_))));
-            page.gauge(
-                "milonga_layout_store_up",
-                "Whether the store gives this sequencer a layout.",
-            )
-            .flag(is_up);
+        if let Kind::Sequencer(_) = &self.kind {
             cluster::describe(self, page).await;
         }
     }

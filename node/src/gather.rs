@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use milonga_server::Caller;
 use milonga_wire::limits::PAGE;
-use milonga_wire::{Offset, Reply, UnitStatus};
+use milonga_wire::{Offset, Reply, ScrubState, UnitStatus};
 
 /// A request that was given to several shards.
 pub(crate) struct Gather {
@@ -79,12 +79,14 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.origin = unit.origin.or(shard.origin);
     unit.epoch = unit.epoch.min(shard.epoch);
     unit.sealed = unit.sealed.max(shard.sealed);
+    unit.answered_seal = unit.answered_seal.min(shard.answered_seal);
     unit.doubt = unit.doubt.max(shard.doubt);
     unit.damaged |= shard.damaged;
     unit.failed |= shard.failed;
     unit.stalled = unit.stalled.max(shard.stalled);
     unit.full |= shard.full;
     unit.free_bytes += shard.free_bytes;
+    unit.least_free_percent = unit.least_free_percent.min(shard.least_free_percent);
     unit.trimmed = unit.trimmed.min(shard.trimmed);
     unit.tail = unit.tail.max(shard.tail);
     unit.written_bytes += shard.written_bytes;
@@ -92,4 +94,8 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.reads += shard.reads;
     unit.capacity_bytes += shard.capacity_bytes;
     unit.corruptions += shard.corruptions;
+    // Only the first shard keeps any.
+    if shard.scrub != ScrubState::default() {
+        unit.scrub.clone_from(&shard.scrub);
+    }
 }

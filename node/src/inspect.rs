@@ -40,7 +40,7 @@ pub struct ShardInspection {
     pub trimmed: Offset,
     /// One past its highest offset.
     pub tail: Offset,
-    /// Whether a crash has left it in doubt, or will when it next starts.
+    /// Whether it crashed, or stopped before it had been compared with its chains.
     pub in_doubt: bool,
     /// Unless zero, it has lost acknowledged entries below this offset.
     pub lost_below: Offset,

@@ -224,7 +224,11 @@ impl Handler for Router {
                 homes[shard_of(offset, homes.len() as u32) as usize]
             }
             // A seal is answered only once every shard has it, so any one can say that none was.
-            UnitOp::Confirm => homes[0],
+            UnitOp::Confirm | UnitOp::Note(_) => homes[0],
+            UnitOp::Audit(piece) => match homes.get(piece.shard as usize) {
+                Some(home) => *home,
+                None => return cx.reply(caller, Reply::invalid("the unit has no such shard")),
+            },
             _ if homes.len() == 1 => homes[0],
             _ => {
                 let job = |slot, asker| Letter::Job(slot, Job::new(asker, epoch, op.clone()));

@@ -104,7 +104,7 @@ impl Grant {
     /// Splits it into tokens.
     pub(crate) fn dealer(&self) -> Dealer<'_> {
         let (places, backpointers) = (self.plan.places.iter(), self.before().to_vec());
-        Dealer { places, next: self.first, backpointers }
+        Dealer { places, next: self.first, end: self.end(), backpointers }
     }
 }
 
@@ -112,6 +112,7 @@ impl Grant {
 pub(crate) struct Dealer<'a> {
     places: slice::Iter<'a, usize>,
     next: Offset,
+    end: Offset,
     /// Those of the plan's streams, just before `next`.
     backpointers: Vec<Backpointers>,
 }
@@ -120,6 +121,7 @@ impl Dealer<'_> {
     pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
         let first = self.next;
         self.next.0 += u64::from(claim.count);
+        assert!(self.next <= self.end, "a token is of its own grant, and so is granted once");
         if claim.streams.is_empty() {
             // The usual case, in which even an empty `collect` shows in a profile.
             return Reply::Granted { first, backpointers: Vec::new() };
@@ -127,9 +129,14 @@ impl Dealer<'_> {
         let backpointers = self.places.by_ref().take(claim.streams.len()).map(|place| {
             let backpointers = &mut self.backpointers[*place];
             let before = *backpointers;
+            assert!(before.newest() < Some(first), "a backpointer points back");
             claim.record(first, backpointers);
             before
         });
         Reply::Granted { first, backpointers: backpointers.collect() }
+    }
+
+    pub(crate) fn finish(self) {
+        assert_eq!(self.next, self.end, "every offset of a grant is given out");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use milonga_server::{Caller, Context, Handler, Identity};
 use milonga_wire::limits::{MAX_STREAMS, MAX_TOKENS};
-use milonga_wire::{Epoch, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait};
+use milonga_wire::{EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait};
 
 use crate::followers::Followers;
 use crate::grant::Claim;
@@ -72,16 +72,16 @@ impl Sequencer {
         self.remains.extend(ended.and_then(|term| term.issuer).map(Issuer::into_remains));
     }
 
-    fn claim(&mut self, cx: &mut Context<Mail>, caller: Caller, epoch: Epoch, claim: Claim) {
+    fn claim(&mut self, cx: &mut Context<Mail>, caller: Caller, epoch: EpochId, claim: Claim) {
         if let Err(why) = validate(&claim) {
             return cx.reply(caller, Reply::invalid(why));
         }
         // Whether the term still stands is asked once for the whole batch, in `turn`.
-        if epoch > self.term.epoch {
+        if epoch.epoch > self.term.epoch {
             self.refresh(cx);
         }
-        if self.term.issuer_of(epoch).is_none() {
-            return cx.reply(caller, Refusal::WrongEpoch.into());
+        if let Err(refusal) = self.term.issuer_of(epoch) {
+            return cx.reply(caller, refusal.into());
         }
         self.claims.push(claim);
         self.claimants.push(caller);
@@ -105,21 +105,23 @@ impl Sequencer {
         }
     }
 
-    fn announce(&mut self, cx: &mut Context<Mail>, layout: Arc<Layout>) {
+    fn announce(&mut self, cx: &mut Context<Mail>, layout: Arc<Layout>) -> Result<(), Refusal> {
         // Holding the term that ends keeps its table from being freed in one go, by the swap.
         self.refresh(cx);
-        if self.terms.announce(&layout) {
+        if self.terms.announce(&layout)? {
             for core in (0..self.cores).filter(|&core| core != self.core) {
                 cx.post(core, Mail(Letter::NewTerm));
             }
         }
         // Only now, so that a client which learns the layout here finds its epoch started.
         cx.publish(layout);
+        Ok(())
     }
 
     fn status(&self) -> Status {
         let issuer = self.term.issuer.as_ref();
         let sequencer = SequencerStatus {
+            origin: self.term.origin,
             epoch: self.term.epoch,
             active: issuer.is_some(),
             exhausted: issuer.is_some_and(Issuer::is_exhausted),
@@ -142,13 +144,13 @@ impl Handler for Sequencer {
             Request::Tail { epoch, stream, from, wait } => {
                 self.refresh(cx);
                 match self.term.issuer_of(epoch) {
-                    Some(issuer) => self.followers.ask(cx, issuer, caller, (stream, from), wait),
-                    None => cx.reply(caller, Refusal::WrongEpoch.into()),
+                    Ok(issuer) => self.followers.ask(cx, issuer, caller, (stream, from), wait),
+                    Err(refusal) => cx.reply(caller, refusal.into()),
                 }
             }
             Request::Announce(layout) => {
-                self.announce(cx, layout);
-                cx.reply(caller, Reply::Done);
+                let reply = self.announce(cx, layout).map_or_else(Reply::from, |()| Reply::Done);
+                cx.reply(caller, reply);
             }
             Request::Status => {
                 self.refresh(cx);

@@ -62,6 +62,7 @@ impl Issuer {
         for (claim, admitted) in claims.iter().zip(admitted) {
             answer(if admitted { dealer.deal(claim) } else { Refusal::Full.into() });
         }
+        dealer.finish();
     }
 
     /// Adds a claim to the plan, if the table has room for all of its streams.

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use milonga_wire::{Epoch, Layout, ProcessId};
+use milonga_wire::{Epoch, EpochId, Layout, ProcessId, Refusal, UnitId};
 
 use crate::issuer::Issuer;
 use crate::sync::Pointer;
 
 /// This process's part in one epoch.
 pub(crate) struct Term {
+    /// That of the first layout that was announced, and so of every later one.
+    pub(crate) origin: Option<UnitId>,
     pub(crate) epoch: Epoch,
     /// None for a standby.
     pub(crate) issuer: Option<Issuer>,
@@ -16,8 +18,11 @@ pub(crate) struct Term {
 
 impl Term {
     /// The issuer, if this process is the sequencer of `epoch`.
-    pub(crate) fn issuer_of(&self, epoch: Epoch) -> Option<&Issuer> {
-        self.issuer.as_ref().filter(|_| epoch == self.epoch)
+    pub(crate) fn issuer_of(&self, epoch: EpochId) -> Result<&Issuer, Refusal> {
+        if self.origin.is_some_and(|origin| EpochId::new(origin, epoch.epoch) != epoch) {
+            return Err(Refusal::OtherCluster);
+        }
+        self.issuer.as_ref().filter(|_| epoch.epoch == self.epoch).ok_or(Refusal::WrongEpoch)
     }
 }
 
@@ -31,7 +36,8 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(crate) fn new(process: ProcessId, max_streams: usize) -> Self {
-        Self { process, max_streams, current: Pointer::new(Term { epoch: Epoch(0), issuer: None }) }
+        let standby = Term { origin: None, epoch: Epoch(0), issuer: None };
+        Self { process, max_streams, current: Pointer::new(standby) }
     }
 
     pub(crate) fn current(&self) -> Arc<Term> {
@@ -43,16 +49,20 @@ impl Terms {
     }
 
     /// Enters the layout's epoch if it is the highest yet, and says whether this call did so.
-    pub(crate) fn announce(&self, layout: &Layout) -> bool {
+    pub(crate) fn announce(&self, layout: &Layout) -> Result<bool, Refusal> {
         let chosen = layout.sequencer.as_ref().is_some_and(|named| named.process == self.process);
         loop {
             let current = self.current();
+            if current.origin.is_some_and(|origin| origin != layout.origin) {
+                return Err(Refusal::OtherCluster);
+            }
             if layout.epoch <= current.epoch {
-                return false;
+                return Ok(false);
             }
             let issuer = chosen.then(|| Issuer::new(layout.base, self.max_streams));
-            if self.current.replace(&current, Arc::new(Term { epoch: layout.epoch, issuer })) {
-                return true;
+            let term = Term { origin: Some(layout.origin), epoch: layout.epoch, issuer };
+            if self.current.replace(&current, Arc::new(term)) {
+                return Ok(true);
             }
         }
     }

@@ -14,11 +14,11 @@ use milonga_server::Identity;
 use milonga_wire::frame::{self, CallId};
 use milonga_wire::handshake::{Greeting, Role};
 use milonga_wire::limits::MAX_WAIT;
-use milonga_wire::{Backpointers, Epoch, Offset, Refusal, Reply, Request, StreamId, Wait};
+use milonga_wire::{Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait};
 
 use common::{BASE, CLUSTER, History, OTHER_PROCESS, PROCESS, Token, layout, stream};
 
-const EPOCH: Epoch = Epoch(1);
+const EPOCH: EpochId = EpochId::new(common::UNIT, Epoch(1));
 /// Turns a hang into a failure. It is less than [`MAX_WAIT`], so a lost wake-up is one too.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -95,7 +95,7 @@ impl Peer {
     }
 
     fn announce(&mut self) {
-        assert_eq!(self.call(Request::Announce(layout(EPOCH.0, BASE, PROCESS))), Reply::Done);
+        assert_eq!(self.call(Request::Announce(layout(EPOCH.epoch.0, BASE, PROCESS))), Reply::Done);
     }
 }
 

@@ -61,9 +61,8 @@ impl Board {
     }
 
     pub(crate) fn gossip(&mut self, now: Instant, report: Report) -> Reply {
-        let size: usize = report.suspects.iter().map(|suspect| suspect.as_str().len() + 2).sum();
-        if size > MAX_LAYOUT / MAX_REPORTS {
-            return Reply::invalid("the report names too many servers");
+        if report.encoded_len() > MAX_LAYOUT / MAX_REPORTS {
+            return Reply::invalid("the report is too long");
         }
         self.reports.remove(&report.controller);
         if self.reports.len() >= MAX_REPORTS
@@ -71,9 +70,13 @@ impl Board {
         {
             self.reports.remove(&oldest.clone());
         }
-        let others = self.reports.values().map(|(other, at)| (other.clone(), now - *at)).collect();
+        let others = self.reports(now);
         self.reports.insert(report.controller.clone(), (report, now));
-        Reply::Reports(others)
+        others
+    }
+
+    pub(crate) fn reports(&self, now: Instant) -> Reply {
+        Reply::Reports(self.reports.values().map(|(it, at)| (it.clone(), now - *at)).collect())
     }
 
     /// A plea that finds no room is dropped, and its reader makes it again.

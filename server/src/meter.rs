@@ -25,7 +25,7 @@ pub(crate) enum Kind {
 }
 
 const KINDS: [&str; 8] = ["token", "tail", "write", "read", "list", "trim", "wait", "other"];
-const REFUSALS: [&str; 9] = [
+const REFUSALS: [&str; 10] = [
     "wrong_epoch",
     "unknown_unit",
     "out_of_service",
@@ -35,6 +35,7 @@ const REFUSALS: [&str; 9] = [
     "stream_limit",
     "invalid",
     "forbidden",
+    "other_cluster",
 ];
 
 impl Kind {
@@ -99,6 +100,7 @@ impl Meter {
             Refusal::StreamLimit => 6,
             Refusal::Invalid(_) => 7,
             Refusal::Forbidden => 8,
+            Refusal::OtherCluster => 9,
         };
         self.refusals[index].add(1);
     }

@@ -138,6 +138,7 @@ impl<H: Handler> Server<H> {
         match request {
             Request::Layout { .. }
             | Request::Gossip(_)
+            | Request::Reports
             | Request::Plead(_)
             | Request::Pleas(_)
             | Request::Hold(_)
@@ -147,6 +148,7 @@ impl<H: Handler> Server<H> {
             }
             Request::Layout { after, wait } => self.board.layout(cx, caller, after, wait),
             Request::Gossip(report) => cx.reply(caller, self.board.gossip(cx.now(), report)),
+            Request::Reports => cx.reply(caller, self.board.reports(cx.now())),
             Request::Plead(offset) => self.board.plead(cx, caller, offset),
             Request::Pleas(wait) => self.board.pleas(cx, caller, wait),
             Request::Hold(wait) => cx.reply(caller, self.board.hold(cx.now(), wait)),

@@ -116,14 +116,14 @@ fn cost(request: &Request) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::{Epoch, Offset, limits::MAX_WAIT};
+    use milonga_wire::{EpochId, Offset, limits::MAX_WAIT};
 
     use super::*;
 
     #[test]
     fn a_connection_can_follow_16_384_streams_and_each_answer_makes_room_for_another() {
         let follow = |session: &mut Session| {
-            let (epoch, from, wait) = (Epoch(1), Offset(0), MAX_WAIT.into());
+            let (epoch, from, wait) = (EpochId::default(), Offset(0), MAX_WAIT.into());
             let mut request = Request::Tail { epoch, stream: None, from, wait };
             let caller = session.admit(0, ConnectionId(1), 0, Instant::now(), &mut request);
             (request.wait_mut().copied() == Some(wait)).then_some(caller)

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use milonga_wire::{
-    Address, Backpointers, Epoch, Layout, Offset, Reply, Request, Rights, Status, StreamId,
-    Streams, Wait,
+    Address, Backpointers, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
+    StreamId, Streams, Wait,
 };
 use tokio::task::{JoinHandle, coop};
 
@@ -85,10 +85,18 @@ impl Peer {
         }
     }
 
+    /// The latest report that each controller has left with the server.
+    pub async fn reports(&self) -> Result<Vec<Report>, CallError> {
+        match self.call(Request::Reports).await? {
+            Reply::Reports(reports) => Ok(reports.into_iter().map(|(report, _)| report).collect()),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
     /// See [`Request::Tokens`].
     pub async fn tokens(
         &self,
-        epoch: Epoch,
+        epoch: EpochId,
         count: u32,
         streams: &[StreamId],
     ) -> Result<(Offset, Vec<Backpointers>), CallError> {
@@ -122,7 +130,7 @@ impl Peer {
     /// See [`Request::Tail`].
     pub async fn tail(
         &self,
-        epoch: Epoch,
+        epoch: EpochId,
         stream: Option<StreamId>,
         from: Offset,
         wait: Wait,

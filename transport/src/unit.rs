@@ -5,8 +5,8 @@ use std::ops::Range;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_wire::limits::PAGE;
 use milonga_wire::{
-    Entry, Epoch, Gaps, Listing, Marks, Offset, Refusal, Reply, Request, Stamp, StreamId, UnitId,
-    UnitOp, Wait, WriteMode,
+    Audit, Entry, Epoch, Gaps, Listing, Marks, Offset, Piece, Refusal, Reply, Request, Stamp,
+    StreamId, UnitId, UnitOp, Wait, WriteMode,
 };
 
 use crate::{CallError, Failure, Peer};
@@ -80,12 +80,20 @@ impl Unit {
         }
     }
 
-    /// Has the unit read and check an entry.
-    pub async fn verify(&self, offset: Offset) -> Result<Found<Stamp>, CallError> {
+    /// Has the unit read and check an entry, and gives its stamp and its checksum.
+    pub async fn verify(&self, offset: Offset) -> Result<Found<(Stamp, u32)>, CallError> {
         match self.call(UnitOp::Verify(offset)).await? {
-            Reply::Held(stamp) => Ok(Found::Entry(stamp)),
+            Reply::Intact(stamp, checksum) => Ok(Found::Entry((stamp, checksum))),
             Reply::Unwritten => Ok(Found::Unwritten),
             Reply::Trimmed => Ok(Found::Trimmed),
+            _ => self.unexpected(),
+        }
+    }
+
+    /// Has the unit check a piece of its drive.
+    pub async fn audit(&self, piece: Piece) -> Result<Audit, CallError> {
+        match self.call(UnitOp::Audit(piece)).await? {
+            Reply::Audit(audit) => Ok(audit),
             _ => self.unexpected(),
         }
     }

@@ -3,9 +3,9 @@
 use crate::ClusterId;
 
 /// The newest protocol that this build speaks.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 /// The oldest protocol that this build speaks.
-pub const OLDEST_VERSION: u16 = 1;
+pub const OLDEST_VERSION: u16 = 2;
 
 const MAGIC: [u8; 7] = *b"milonga";
 /// The first bytes of the records that a TLS server and a TLS client begin with.

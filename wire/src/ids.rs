@@ -113,6 +113,25 @@ identity! {
     ProcessId
 }
 
+/// An epoch, told from the one of that number in an earlier cluster of the same name.
+///
+/// A request to a unit needs none, since no two clusters have a unit in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EpochId {
+    /// Its number.
+    pub epoch: Epoch,
+    /// Four random bytes of the cluster's [origin](crate::Layout::origin).
+    pub origin: [u8; 4],
+}
+
+impl EpochId {
+    /// An epoch of the cluster with this origin.
+    pub const fn new(origin: UnitId, epoch: Epoch) -> Self {
+        let [a, b, c, d, ..] = origin.to_bytes();
+        Self { epoch, origin: [a, b, c, d] }
+    }
+}
+
 /// The streams of one entry, which need no allocation at the usual count.
 pub type Streams = SmallVec<[StreamId; 4]>;
 

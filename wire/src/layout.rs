@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{MAX_COPIES, MAX_LAYOUT};
-use crate::{Address, ClusterId, Epoch, Offset, ProcessId, UnitId};
+use crate::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, UnitId};
 
 /// The newest generation of stored formats that this build knows.
 pub const FORMAT: u16 = 1;
@@ -73,8 +73,8 @@ pub enum Halt {
     Full,
     /// Too few units are alive to form a chain.
     TooFewUnits,
-    /// The backup with this checksum is being loaded. Until it is whole nothing may be read or
-    /// filled either, since its offsets would pass for holes.
+    /// The run of a restore with this number is loading a backup. Until that is whole nothing may
+    /// be read or filled either, since its offsets would pass for holes.
     Restoring(u32),
 }
 
@@ -229,6 +229,11 @@ impl Layout {
             write_offs: Vec::new(),
             losses: 0,
         }
+    }
+
+    /// Its epoch, as the sequencer is told it.
+    pub fn epoch_id(&self) -> EpochId {
+        EpochId::new(self.origin, self.epoch)
     }
 
     /// The offset below which everything is trimmed and has no chain.

@@ -16,11 +16,12 @@ pub mod limits;
 mod message;
 mod pack;
 mod rights;
+mod scrub;
 mod status;
 
 pub use backpointers::Backpointers;
 pub use entry::{Entry, Links, MalformedEntry, Stamp};
-pub use ids::{Address, ClusterId, Epoch, Offset, ProcessId, StreamId, Streams, UnitId};
+pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
     Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
     WriteOff,
@@ -28,4 +29,5 @@ pub use layout::{
 pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
 pub use pack::pack;
 pub use rights::Rights;
-pub use status::{Doubt, Report, SequencerStatus, Status, UnitStatus};
+pub use scrub::{Audit, Bookmark, Condition, Piece, ScrubNote, ScrubState, Structure};
+pub use status::{Doubt, Report, SequencerStatus, Status, StoreFault, StoreHealth, UnitStatus};

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_WAIT;
 use crate::{
-    Backpointers, Entry, Epoch, Layout, Offset, Report, Stamp, Status, StreamId, Streams, UnitId,
+    Audit, Backpointers, Entry, Epoch, EpochId, Layout, Offset, Piece, Report, ScrubNote, Stamp,
+    Status, StreamId, Streams, UnitId,
 };
 
 /// How long a request may wait at the server for news. The server may answer sooner.
@@ -55,7 +56,7 @@ pub enum Request {
     /// [`Reply::Granted`].
     Tokens {
         /// The caller's epoch.
-        epoch: Epoch,
+        epoch: EpochId,
         /// From 1 to [`MAX_TOKENS`](crate::limits::MAX_TOKENS).
         count: u32,
         /// Without repeats, in rising order.
@@ -64,7 +65,7 @@ pub enum Request {
     /// To the sequencer: the next offset, and a stream's last ones. Gives [`Reply::Tail`].
     Tail {
         /// The caller's epoch.
-        epoch: Epoch,
+        epoch: EpochId,
         /// The stream, or none for the whole log.
         stream: Option<StreamId>,
         /// The news to wait for: that this epoch granted the stream an offset at or above this
@@ -96,9 +97,15 @@ pub enum Request {
     /// To a sequencer: asks runtimes to forget no history for at least this long. With no wait, it
     /// only asks whether somebody has. Gives [`Reply::Hold`].
     Hold(Wait),
+    /// To any server: what controllers have left with it. Gives [`Reply::Reports`].
+    Reports,
 }
 
 /// What a unit can be asked. Each change is durable before it is answered.
+///
+/// A unit that has just started may be an older copy of its drive, and lack a seal. So until it is
+/// sealed again and has the next layout, it gives out what it holds, and refuses to change or to
+/// confirm with [`Refusal::InDoubt`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnitOp {
     /// Writes once. Gives [`Reply::Held`] with the stamp of whichever entry has the offset
@@ -118,7 +125,7 @@ pub enum UnitOp {
         /// How long to wait while it is unwritten.
         wait: Wait,
     },
-    /// Reads and checks an entry without sending it: [`Reply::Held`] stands for the entry.
+    /// Reads and checks an entry without sending it: [`Reply::Intact`] stands for the entry.
     Verify(Offset),
     /// Gives [`Reply::Done`] if the epoch stands.
     Confirm,
@@ -143,7 +150,8 @@ pub enum UnitOp {
     Marks(Option<StreamId>),
     /// Refuses the request's epoch and all before it. Gives [`Reply::Sealed`].
     Seal,
-    /// Serves this layout from now on, unless it is sealed or old. Gives [`Reply::Done`].
+    /// Serves this layout from now on, unless it is sealed or old, or counts on a seal that the
+    /// unit gave before it last started. Gives [`Reply::Done`].
     Install(Arc<Layout>),
     /// Ends the unit's doubt: it has been given what its chains hold. Gives [`Reply::Done`].
     Vouch {
@@ -151,11 +159,17 @@ pub enum UnitOp {
         /// that it lost stays corrupt.
         complete: bool,
     },
-    /// Makes these ranges unwritten again, on an evicted unit. Gives [`Reply::Done`].
+    /// Makes these ranges unwritten again, on an evicted unit, on one that has no chain there,
+    /// or during a restore. Gives [`Reply::Done`].
     Discard(Vec<Range<Offset>>),
     /// Counts whatever the unit lacks in this range as trimmed, as its source does. Gives
     /// [`Reply::Done`].
     Cover(Range<Offset>),
+    /// Checks a piece of the drive, and begins to repair it if it is damaged. Gives
+    /// [`Reply::Audit`].
+    Audit(Piece),
+    /// Keeps a note for the scrub. Gives [`Reply::Done`].
+    Note(ScrubNote),
 }
 
 /// On whose word an entry is written.
@@ -222,6 +236,10 @@ pub enum Reply {
     Pleas(Vec<Offset>),
     /// Whether history is held.
     Hold(bool),
+    /// The stamp and the checksum of an entry that was read and found intact.
+    Intact(Stamp, u32),
+    /// What an audit found.
+    Audit(Audit),
 }
 
 /// A page of the entries that a unit holds.
@@ -268,7 +286,7 @@ pub enum Refusal {
     /// The drive has no room, or the sequencer has no room for another stream in this epoch.
     #[error("it is full")]
     Full,
-    /// The unit lacks the offset, but may have lost it in a crash.
+    /// The unit may have lost something in a crash, or be an older copy of its drive.
     #[error("the unit is in doubt until it is compared with its chain")]
     InDoubt,
     /// The unit's copy is damaged.
@@ -283,6 +301,9 @@ pub enum Refusal {
     /// The connection lacks the rights that the request [needs](Request::needs).
     #[error("this certificate's role does not allow the call")]
     Forbidden,
+    /// The caller's layout and the server's have different [origins](Layout::origin).
+    #[error("it serves another cluster of this name")]
+    OtherCluster,
 }
 
 impl Reply {
@@ -302,9 +323,8 @@ impl Request {
     /// The epoch that the request is bound to.
     pub fn epoch(&self) -> Option<Epoch> {
         match self {
-            Self::Tokens { epoch, .. } | Self::Tail { epoch, .. } | Self::Unit { epoch, .. } => {
-                Some(*epoch)
-            }
+            Self::Tokens { epoch, .. } | Self::Tail { epoch, .. } => Some(epoch.epoch),
+            Self::Unit { epoch, .. } => Some(*epoch),
             _ => None,
         }
     }

@@ -33,7 +33,8 @@ impl Request {
     pub fn needs(&self) -> Rights {
         use UnitOp::*;
         match self {
-            Self::Layout { .. } | Self::Status | Self::Tail { stream: None, .. } => Rights::Monitor,
+            Self::Layout { .. } | Self::Status | Self::Reports => Rights::Monitor,
+            Self::Tail { stream: None, .. } => Rights::Monitor,
             Self::Tail { stream: Some(_), .. } | Self::Plead(_) => Rights::Read,
             Self::Hold(Wait::NONE) => Rights::Read,
             Self::Hold(_) | Self::Tokens { .. } => Rights::Write,
@@ -45,7 +46,7 @@ impl Request {
                 Read { .. } | Verify(_) | Confirm | List { .. } | Marks(_) => Rights::Read,
                 Write { .. } | Trim { stream: Some(_), .. } => Rights::Write,
                 Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
-                Vouch { .. } | Discard(_) | Cover(_) => Rights::Admin,
+                Vouch { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,
             },
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Epoch, Offset, ProcessId, UnitId};
+use crate::{Address, Epoch, Offset, ProcessId, ScrubState, UnitId};
 
 /// A server's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,9 +23,19 @@ pub struct Status {
     pub units: Vec<UnitStatus>,
 }
 
+impl Status {
+    /// The unit with this identity, if the server has it.
+    pub fn unit(&self, id: UnitId) -> Option<&UnitStatus> {
+        self.units.iter().find(|unit| unit.id == id)
+    }
+}
+
 /// A sequencer's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SequencerStatus {
+    /// The [origin](crate::Layout::origin) of the first layout that was announced to it. It takes
+    /// no other's.
+    pub origin: Option<UnitId>,
     /// The latest epoch that was announced to it.
     pub epoch: Epoch,
     /// Whether it is granting that epoch's offsets.
@@ -39,9 +49,9 @@ pub struct SequencerStatus {
 pub enum Doubt {
     /// Nothing.
     None,
-    /// Offsets below this one, which is the base of the first epoch after its crash.
+    /// Offsets below this one, which is the base of the first epoch since it started.
     Below(Offset),
-    /// Any offset: it crashed, and no epoch has started since.
+    /// Any offset: it has restarted, and no epoch has begun since.
     Everywhere,
 }
 
@@ -58,7 +68,9 @@ pub struct UnitStatus {
     pub epoch: Epoch,
     /// It refuses this epoch and all before it.
     pub sealed: Epoch,
-    /// What a crash may have cost it.
+    /// The last epoch whose seal it has answered since it started.
+    pub answered_seal: Epoch,
+    /// What a crash, or the return of an older copy of its drive, may have cost it.
     pub doubt: Doubt,
     /// Whether it knows that it lost entries, and does not know which.
     pub damaged: bool,
@@ -70,9 +82,11 @@ pub struct UnitStatus {
     pub full: bool,
     /// The room for appends.
     pub free_bytes: u64,
+    /// The least share of its room that any one shard has left, in percent.
+    pub least_free_percent: u8,
     /// The trim mark of the whole log.
     pub trimmed: Offset,
-    /// One past the highest offset written, filled or trimmed.
+    /// One past the highest offset durably written, filled or trimmed.
     pub tail: Offset,
     /// Bytes written to the drive since the node started, of every kind.
     pub written_bytes: u64,
@@ -84,6 +98,8 @@ pub struct UnitStatus {
     pub capacity_bytes: u64,
     /// Damaged entries and indexes met since the node started.
     pub corruptions: u64,
+    /// What it keeps for the scrub.
+    pub scrub: ScrubState,
 }
 
 /// One controller's view of the servers.
@@ -91,8 +107,51 @@ pub struct UnitStatus {
 pub struct Report {
     /// The sequencer that the controller runs beside.
     pub controller: Address,
+    /// The [origin](crate::Layout::origin) of its layout, once it has one.
+    pub origin: Option<UnitId>,
     /// The servers that it suspects.
     pub suspects: Vec<Address>,
+    /// The units that have come back with less than it saw them hold.
+    pub outdated: Vec<UnitId>,
+    /// How it last found the layout store.
+    pub store: StoreHealth,
     /// Whether it reaches the layout store and every node that a reconfiguration would need.
     pub able: bool,
+}
+
+impl Report {
+    /// That of a controller which knows nothing yet, and so cannot act.
+    pub fn new(controller: Address) -> Self {
+        let (origin, suspects, outdated, store, able) = Default::default();
+        Self { controller, origin, suspects, outdated, store, able }
+    }
+
+    /// The bytes that it takes in a message.
+    pub fn encoded_len(&self) -> usize {
+        postcard::experimental::serialized_size(self).unwrap_or(usize::MAX)
+    }
+}
+
+/// How a controller last found the layout store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreHealth {
+    /// Why it could not take a layout now.
+    pub fault: Option<StoreFault>,
+    /// Whose certificate is the first to end among those that calls to it depend on, and when, in
+    /// seconds since 1970.
+    pub certificate: Option<(String, u64)>,
+}
+
+/// Why the layout store could not take a layout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum StoreFault {
+    /// It has the layouts of another cluster of this name, so one of the two is an earlier one.
+    #[error(
+        "the layout store holds another cluster of this name; if the cluster was made anew, \
+         restart the sequencer, and if not, check [layouts] in its cluster file"
+    )]
+    OtherCluster,
+    /// Anything else.
+    #[error("{0}")]
+    Unusable(String),
 }

@@ -183,7 +183,7 @@ impl OwnedCluster {
     pub async fn healthy(&self) -> Result<ClusterStatus> {
         let attempt = || async {
             match self.status().await {
-                Ok(status) if status.healthy && status.writable => Ok(status),
+                Ok(status) if status.healthy => Ok(status),
                 Ok(status) => Err(status.warnings.join("; ")),
                 Err(error) => Err(error.to_string()),
             }

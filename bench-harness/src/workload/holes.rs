@@ -47,7 +47,7 @@ pub(crate) async fn pass(
     let dead = testbed.endpoint.dialer().peer(sequencer.address.clone());
 
     let before = client.multiappend(streams, "before").await?;
-    let (first_hole, _) = dead.tokens(layout.epoch, holes, streams).await?;
+    let (first_hole, _) = dead.tokens(layout.epoch_id(), holes, streams).await?;
     let after = client.multiappend(streams, "after").await?;
 
     let start = Instant::now();

@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "INTERVAL", num_args = 0..=1, default_missing_value = "1s")]
     #[arg(value_parser = parse::duration)]
     watch: Option<Duration>,
-    /// First wait this long for the cluster to be healthy and writable, with no node, drive or
+    /// First wait this long for the cluster to be healthy, with no node, drive or
     /// sequencer down; the exit status is 3 if it is not by then
     #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with = "watch")]
     wait: Option<Duration>,
@@ -80,9 +80,7 @@ async fn gather(target: &Target) -> Result<ClusterStatus, Error> {
 fn is_whole(status: &ClusterStatus) -> bool {
     let drives = status.members.iter().flat_map(|it| &it.drives).map(|drive| drive.state);
     let mut states = status.members.iter().map(|member| member.state).chain(drives);
-    status.healthy
-        && status.writable
-        && states.all(|it| !matches!(it, State::Down | State::Rebuilding))
+    status.healthy && states.all(|it| !matches!(it, State::Down | State::Rebuilding))
 }
 
 /// Only a cluster that is not there at first ends it.

@@ -1,8 +1,11 @@
 //! A status, for people.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
-use milonga_control::{ClusterStatus, DriveStatus, State};
+use milonga_control::{ClusterStatus, DriveStatus, Offsets, State};
+use milonga_wire::{Offset, UnitId};
 
 use super::rates::{DriveRates, Rates};
 
@@ -12,26 +15,22 @@ pub(super) fn describe(status: &ClusterStatus, rates: Option<&Rates>) -> String 
     let appends = if status.writable { "writable" } else { "not writable" };
     let rate = rates.map(|it| format!(", {:.0} appends/s", it.offsets_per_s)).unwrap_or_default();
     format!(
-        "epoch {epoch}, tail {tail}, {health}, {appends}, format {format}{rate}\nwhy this epoch began: {why}\n\n{}",
-        members(status, rates).trim_fmt()
+        "epoch {epoch}, tail {tail}, {health}, {appends}, format {format}{rate}\nwhy this epoch began: {why}\n\n{}\n\n{}",
+        members(status, rates).trim_fmt(),
+        chains(status).trim_fmt()
     )
 }
 
 /// One row for each drive, and for each server that has none.
 fn members(status: &ClusterStatus, rates: Option<&Rates>) -> Table {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
     let rated = rates.iter().flat_map(|_| ["WRITES", "READS"]);
-    table.set_header(
-        ["ROLE", "ADDRESS", "PID", "VERSION", "STATE", "FREE"]
-            .into_iter()
-            .chain(rated)
-            .chain(["DRIVE"]),
-    );
+    let first = ["ROLE", "ADDRESS", "RACK", "PID", "VERSION", "STATE", "FREE", "FULLEST SHARD"];
+    let mut table = table(first.into_iter().chain(rated).chain(["DRIVE"]));
     for member in &status.members {
         let pid = member.pid.map_or("-".into(), |pid| pid.to_string());
         let version = member.version.clone().unwrap_or("-".into());
-        let server = [member.role.to_string(), member.address.to_string(), pid, version];
+        let rack = member.rack.clone().unwrap_or("-".into());
+        let server = [member.role.to_string(), member.address.to_string(), rack, pid, version];
         if member.drives.is_empty() {
             table.add_row(server.iter().cloned().chain([member.state.to_string()]));
         }
@@ -41,12 +40,41 @@ fn members(status: &ClusterStatus, rates: Option<&Rates>) -> Table {
                 server
                     .iter()
                     .cloned()
-                    .chain([state(drive), free(drive)])
+                    .chain([state(drive), free(drive), fullest(drive)])
                     .chain(rated)
                     .chain([drive.path.clone()]),
             );
         }
     }
+    table
+}
+
+/// One row for each chain of each range of offsets.
+fn chains(status: &ClusterStatus) -> Table {
+    let drives = status.members.iter().flat_map(|node| {
+        node.drives.iter().map(|drive| match node.drives.len() {
+            1 => (drive.id, node.address.to_string()),
+            _ => (drive.id, format!("{} on {}", drive.path, node.address)),
+        })
+    });
+    let names = BTreeMap::from_iter(drives);
+    let name = |id: &UnitId| names.get(id).cloned().unwrap_or_else(|| id.to_string());
+    let mut table = table(["OFFSETS", "RACKS", "CHAIN, HEAD FIRST"]);
+    for extent in &status.extents {
+        let offsets = Offsets(extent.start..extent.end.unwrap_or(Offset::END));
+        for chain in &extent.chains {
+            let joining = chain.joining.iter().map(|id| format!("{} (joining)", name(id)));
+            let drives = Vec::from_iter(chain.drives.iter().map(name).chain(joining));
+            let racks = if chain.racks.is_empty() { "-".into() } else { chain.racks.join(", ") };
+            table.add_row([offsets.to_string(), racks, drives.join(", ")]);
+        }
+    }
+    table
+}
+
+fn table<'a>(header: impl IntoIterator<Item = &'a str>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(Vec::from_iter(header));
     for column in table.column_iter_mut() {
         column.set_padding((0, 1));
     }
@@ -65,6 +93,13 @@ fn free(drive: &DriveStatus) -> String {
         State::Down => "-".into(),
         _ if drive.full => "full".into(),
         _ => format!("{} ({percent:.0}%)", ByteSize(drive.free_bytes)),
+    }
+}
+
+fn fullest(drive: &DriveStatus) -> String {
+    match drive.state {
+        State::Down => "-".into(),
+        _ => format!("{}%", drive.fullest_shard_percent),
     }
 }
 

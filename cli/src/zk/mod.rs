@@ -88,6 +88,7 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
         status.members.push(MemberStatus {
             role: MemberRole::Zk,
             address,
+            rack: None,
             pid,
             version,
             state,

@@ -6,7 +6,7 @@ tests:
     input_series:
       - series: 'milonga_cluster_writable{job="milonga",instance="a"}'
         values: 1x40
-      - series: 'milonga_cluster_healthy{job="milonga",instance="a"}'
+      - series: 'milonga_cluster_replicated{job="milonga",instance="a"}'
         values: 1x40
       - series: 'milonga_layout_store_up{job="milonga",instance="a"}'
         values: 1x40
@@ -34,6 +34,12 @@ tests:
         values: 0+100x40
       - series: 'milonga_certificate_expiry_timestamp_seconds{job="milonga",instance="a"}'
         values: 9000000x40
+      - series: 'milonga_etcd_certificate_expiry_timestamp_seconds{job="milonga",instance="a"}'
+        values: 9000000x40
+      - series: 'milonga_credentials_ok{job="milonga",instance="a"}'
+        values: 1x40
+      - series: 'milonga_log_lines_dropped_total{job="milonga",instance="a"}'
+        values: 5x40
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 30m
@@ -44,7 +50,7 @@ tests:
     input_series:
       - series: 'milonga_cluster_writable{job="milonga",instance="a"}'
         values: 0x40
-      - series: 'milonga_cluster_healthy{job="milonga",instance="a"}'
+      - series: 'milonga_cluster_replicated{job="milonga",instance="a"}'
         values: 0x40
       - series: 'milonga_layout_store_up{job="milonga",instance="a"}'
         values: 0x40
@@ -72,10 +78,16 @@ tests:
         values: 0+100x40
       - series: 'milonga_certificate_expiry_timestamp_seconds{job="milonga",instance="a"}'
         values: 90000x40
+      - series: 'milonga_etcd_certificate_expiry_timestamp_seconds{job="milonga",instance="a"}'
+        values: 90000x40
+      - series: 'milonga_credentials_ok{job="milonga",instance="a"}'
+        values: 0x40
+      - series: 'milonga_log_lines_dropped_total{job="milonga",instance="a"}'
+        values: 0+5x40
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 30m
-        exp_samples: [{value: 12}]
+        exp_samples: [{value: 15}]
 
   - name: a cluster with no sequencer raises the one that is left
     interval: 1m

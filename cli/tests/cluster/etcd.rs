@@ -7,6 +7,7 @@ use milonga_wire::Address;
 use tokio::process::Command;
 
 use crate::support::{Process, Site, eventually, run, state_of};
+use crate::watching::unhealthy;
 
 const QUOTA_BYTES: usize = 1 << 20;
 
@@ -47,6 +48,8 @@ async fn on_etcd() -> OnEtcd {
     let [head, ..] = ["head", "tail", "spare"].map(|drive| site.list_node(&[drive]));
     site.file.nodes[2].spare = true;
     let [_, standby] = [(); 2].map(|()| site.list_sequencer());
+    site.file.sequencers[0].metrics = Some(site.new_address());
+    site.save();
     let etcd = start_etcd(&site, &urls).await;
     site.bring_up().await;
     OnEtcd { etcd, site, urls, head, standby }
@@ -99,8 +102,25 @@ async fn no_epoch_is_sealed_while_etcd_is_out_of_space() {
     site.cli.run("cluster set --min-copies 1").await.fails(3, "space exceeded");
     ledger.append(100).await;
     ledger.verify().await;
-    assert_eq!(site.cli.healthy().await.epoch, epoch);
+    let status = site.cli.warns("etcd is out of space").await;
+    assert_eq!((status.epoch, status.healthy, status.writable), (epoch, false, true));
+    unhealthy(site.file.sequencers[0].metrics.as_ref().unwrap(), "etcd is out of space").await;
 
     etcdctl(["alarm", "disarm"], b"").await.ok();
+    site.cli.healthy().await;
     site.cli.run("cluster set --min-copies 1").await.ok();
+}
+
+#[tokio::test]
+async fn another_etcd_at_the_same_url_shows_before_a_failover_needs_it() {
+    let OnEtcd { site, etcd, urls, .. } = on_etcd().await;
+    drop(etcd);
+    std::fs::rename(site.path("only.etcd"), site.path("away")).unwrap();
+    let _etcd = start_etcd(&site, &urls).await;
+    let why = "does not have the cluster's layout";
+    assert!(!site.cli.warns(why).await.healthy);
+    unhealthy(site.file.sequencers[0].metrics.as_ref().unwrap(), why).await;
+
+    site.cli.run("cluster recover").await.ok();
+    site.cli.healthy().await;
 }

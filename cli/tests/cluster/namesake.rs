@@ -1,10 +1,10 @@
-//! A drive that is left over from an earlier cluster of the same name.
+//! Drives, servers and clients that are left over from an earlier cluster of the same name.
 
 use std::fs;
 
 use milonga_client::{Client, Error};
 
-use crate::support::{Site, eventually};
+use crate::support::{Site, connect, eventually};
 
 #[tokio::test]
 async fn a_drive_of_an_earlier_cluster_misleads_nobody() {
@@ -43,7 +43,35 @@ async fn a_drive_of_an_earlier_cluster_misleads_nobody() {
     for server in [site.sequencer(), sound, other] {
         site.kill(&server);
     }
+    site.cli.run("log read 19 --timeout 1s").await.fails(3, "earlier cluster");
     let before = site.file.store(None).unwrap().latest().await.unwrap();
     site.cli.run("cluster recover --accept-loss").await.fails(3, "two clusters of one name");
     assert_eq!(site.file.store(None).unwrap().latest().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_sequencer_whose_store_has_come_to_hold_another_cluster_takes_no_new_client() {
+    let ((earlier, _), (later, _)) = tokio::join!(Site::with_nodes::<2>(), Site::with_nodes::<2>());
+    fs::remove_dir_all(earlier.path("layouts")).unwrap();
+    fs::rename(later.path("layouts"), earlier.path("layouts")).unwrap();
+    assert!(!earlier.cli.warns("holds another cluster of this name").await.healthy);
+    earlier.cli.feed("log append", "lost").await.fails(3, "holds another cluster of this name");
+}
+
+#[tokio::test]
+async fn a_client_of_an_earlier_cluster_gets_no_token_from_the_sequencer_of_a_later_one() {
+    let ((mut earlier, _), mut later) = (Site::with_nodes::<2>().await, Site::empty());
+    let client = connect(&earlier.endpoint()).await;
+    earlier.stop(&earlier.sequencer()).await;
+    later.file.sequencers.clone_from(&earlier.file.sequencers);
+    for drive in ["head", "last"] {
+        later.list_node(&[drive]);
+    }
+    later.bring_up().await;
+    let appended = client.append("lost").await;
+    assert!(
+        matches!(&appended, Err(Error::Incompatible(why)) if why.contains("another cluster")),
+        "{appended:?}"
+    );
+    assert_eq!(later.cli.run("log check").await.ok(), "0\n");
 }

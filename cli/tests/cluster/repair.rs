@@ -112,3 +112,19 @@ async fn damage_to_every_copy_is_reported_and_never_taken_for_a_hole() {
     let complaint = format!("damage is left at offsets {};", pair.offset);
     pair.site.cli.run("scrub").await.fails(3, &complaint);
 }
+
+#[tokio::test]
+async fn a_scrub_repairs_a_superblock_so_that_the_drive_outlives_the_other() {
+    let (mut site, [head, _]) = Site::with_nodes().await;
+    let destroy = |site: &Site, position| {
+        let drive = std::fs::File::options().write(true).open(site.path("drive-0")).unwrap();
+        drive.write_all_at(&[0xa5; 4096], position).and_then(|()| drive.sync_all()).unwrap();
+    };
+    destroy(&site, milonga_node::Superblock::COPIES[0]);
+    let told = site.cli.run("scrub").await.ok();
+    assert!(told.contains("repaired: 1,") && told.contains("a copy of the superblock"), "{told}");
+    site.kill(&head);
+    destroy(&site, milonga_node::Superblock::COPIES[1]);
+    site.start(&head).await;
+    site.cli.healthy().await;
+}

@@ -1,6 +1,7 @@
 //! Certificates are renewed and revoked while everything runs.
 
 use std::fs::{self, File};
+use std::time::SystemTime;
 
 use milonga_bench_harness::Endpoint;
 use milonga_control::Layouts;
@@ -168,7 +169,7 @@ async fn servers_and_a_client_go_over_to_new_certificates_under_load() {
 }
 
 #[tokio::test]
-async fn a_sequencer_leaves_a_revoked_etcd_and_shows_it_a_renewed_certificate() {
+async fn a_sequencer_follows_the_revocation_the_renewal_and_the_end_of_certificates_for_etcd() {
     const STORE: &str = "milonga_layout_store_up";
     let mut secured = Secured::new().await;
     let [clients, peers] = [(); 2].map(|()| secured.site.new_address());
@@ -206,6 +207,24 @@ async fn a_sequencer_leaves_a_revoked_etcd_and_shows_it_a_renewed_certificate() 
     }
     secured.until(STORE, |it| it == 1.0).await;
     assert!(latest(&first).await.is_err());
+
+    let issue = "certs issue --authority certs/authority --role server --host";
+    for (days, to, whose) in [(20, "etcd", "of etcd at"), (2, "tls", "for etcd in")] {
+        let host = secured.metrics.host();
+        secured
+            .site
+            .cli
+            .run(&format!("{issue} {host} --valid-for {days}d --out {days}"))
+            .await
+            .ok();
+        secured.copy(&days.to_string(), to);
+        let status = secured.site.cli.warns(&format!("the certificate {whose}")).await;
+        assert!(status.warnings[0].contains(&format!("expires within {days} days")), "{status:?}");
+        assert_eq!(status.healthy, days > 7);
+    }
+    secured.until("milonga_healthy", |it| it == 0.0).await;
+    let soon = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3 * 86_400) as f64;
+    secured.until("milonga_etcd_certificate_expiry_timestamp_seconds", |it| it < soon).await;
 }
 
 #[tokio::test]

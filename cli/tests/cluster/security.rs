@@ -57,8 +57,11 @@ async fn the_servers_hold_each_role_to_its_rights() {
         of_unit(UnitOp::Trim { stream: None, below }),
         of_unit(UnitOp::Discard(vec![offset..below])),
         of_unit(UnitOp::Cover(offset..below)),
+        of_unit(UnitOp::Audit(Default::default())),
+        of_unit(UnitOp::Note(milonga_wire::ScrubNote::Bookmark(Default::default()))),
         of_sequencer(Request::Announce(layout.clone())),
     ];
+    let epoch = layout.epoch_id();
     let writing = [
         of_sequencer(Request::Tokens { epoch, count: 1, streams: Default::default() }),
         of_unit(UnitOp::Write { offset, mode: WriteMode::Propose, entry: Entry::junk(offset) }),
@@ -74,6 +77,7 @@ async fn the_servers_hold_each_role_to_its_rights() {
     ];
     let monitoring = [
         of_sequencer(Request::Status),
+        of_sequencer(Request::Reports),
         of_sequencer(tail(None)),
         of_unit(UnitOp::Gaps(offset..below)),
     ];
@@ -94,7 +98,7 @@ async fn the_servers_hold_each_role_to_its_rights() {
             }
         }
     }
-    assert_eq!(secured.cluster.ready().await.unwrap().epoch, epoch);
+    assert_eq!(secured.cluster.ready().await.unwrap().epoch, layout.epoch);
     secured.cli.run("log trim 1 --tls certs/client").await.fails(3, "takes an admin's certificate");
     secured.cli.run("log trim 1 --tls certs/admin").await.ok();
 }

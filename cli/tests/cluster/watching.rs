@@ -30,6 +30,15 @@ pub(crate) fn sample(page: &str, name: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
+/// Waits until a server fails its health check for this reason.
+pub(crate) async fn unhealthy(metrics: &Address, why: &str) {
+    eventually(async || match get(metrics, "/health").await {
+        (503, text) if text.contains(why) => Ok(()),
+        other => Err(other),
+    })
+    .await;
+}
+
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words.filter(|word| word.starts_with("milonga_") || word.starts_with("process_")).collect()
@@ -76,21 +85,30 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         (pages.concat(), |name| fs::read_to_string(Path::new(DEPLOY).join(name)).unwrap());
     let used = [read("alerts.yml"), read("dashboard.json")].concat();
     let absent = Vec::from_iter(metric_names(&used).difference(&metric_names(&pages)).copied());
-    // These two need TLS, and a rebuild.
+    // These need TLS, a rebuild, or etcd over TLS.
     assert_eq!(
         absent,
-        ["milonga_certificate_expiry_timestamp_seconds", "milonga_cluster_drive_rebuilt_ratio"]
+        [
+            "milonga_certificate_expiry_timestamp_seconds",
+            "milonga_cluster_drive_rebuilt_ratio",
+            "milonga_credentials_ok",
+            "milonga_etcd_certificate_expiry_timestamp_seconds"
+        ]
     );
 
     assert_eq!(sample(&pages, "milonga_layout_store_up"), Some(1.0));
     fs::rename(site.path("layouts"), site.path("away")).unwrap();
+    unhealthy(&sequencer, "does not have the cluster's layout").await;
     assert_eq!(sample(&get(&sequencer, "/metrics").await.1, "milonga_layout_store_up"), Some(0.0));
     fs::rename(site.path("away"), site.path("layouts")).unwrap();
 
     site.kill(&tail);
     let is_up = format!("milonga_cluster_member_up{{member=\"{tail}\",role=\"node\"}}");
     let page = get(&sequencer, "/metrics").await.1;
-    assert_eq!([&is_up, "milonga_cluster_healthy"].map(|name| sample(&page, name)), [Some(0.0); 2]);
+    assert_eq!(
+        [&is_up, "milonga_cluster_replicated"].map(|name| sample(&page, name)),
+        [Some(0.0); 2]
+    );
 }
 
 #[tokio::test]

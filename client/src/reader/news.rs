@@ -24,7 +24,7 @@ pub(super) async fn wait(client: Client, stream: Option<StreamId>, epoch: Epoch,
         let again = Instant::now() + retry;
         retry = LAST_RETRY.min(2 * retry);
         let Ok((tail, backpointers)) =
-            sequencer.tail(epoch, stream, from, FOLLOW_WAIT.into()).await
+            sequencer.tail(view.layout.epoch_id(), stream, from, FOLLOW_WAIT.into()).await
         else {
             return;
         };

@@ -211,7 +211,7 @@ async fn settle_tail(view: &View, start: Offset) -> Result<Offset, CallError> {
     let head = view.open_chains()[0].head();
     let sequencer =
         view.sequencer.as_ref().ok_or(head.peer.error(Failure::Refused(Refusal::WrongEpoch)))?;
-    let (tail, _) = sequencer.tail(view.layout.epoch, None, Offset(0), Wait::NONE).await?;
+    let (tail, _) = sequencer.tail(view.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
     sleep(HOLE_TIMEOUT).await;
     let shares = Vec::from_iter(view.shares());
     try_join_all(shares.iter().map(|(share, chain)| chain.fill_holes(share, start..tail))).await?;

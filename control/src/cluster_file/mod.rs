@@ -162,6 +162,11 @@ impl ClusterFile {
         sequencers.chain(self.nodes.iter().map(|node| &node.address)).cloned().collect()
     }
 
+    /// The node with this address.
+    pub fn node(&self, address: &Address) -> Option<&NodeSpec> {
+        self.nodes.iter().find(|node| node.address == *address)
+    }
+
     /// Reads the folder that `tls` names.
     pub fn credentials(&self) -> Result<Option<Credentials>, CredentialsError> {
         self.tls.as_ref().map(Credentials::load).transpose()

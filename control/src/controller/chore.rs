@@ -1,7 +1,7 @@
 //! Each piece of mending that a controller does, and what can come of it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use milonga_transport::{CallError, View};
@@ -14,6 +14,7 @@ use crate::{Offsets, mend};
 
 /// Long enough for a heartbeat to replace the status that a chore was started on.
 const STALE_NEWS: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_secs(30);
 
 /// Each is safe to repeat, to abandon, and to run beside another controller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +28,22 @@ pub(super) enum Chore {
     Copy(Copy),
     /// For a full unit that is in no chain, and so hears of no trim.
     Trim(UnitId),
+    Release(UnitId),
     Scrub,
+    /// For offsets that a scrub has left damaged.
+    Recheck,
     Pleas,
 }
 
 impl Chore {
+    /// The unit that the next layout would trust on the strength of it.
+    pub(super) fn vouches_for(self) -> Option<UnitId> {
+        match self {
+            Self::Reconcile(unit) | Self::Copy(Copy { unit, .. }) => Some(unit),
+            _ => None,
+        }
+    }
+
     /// What an operator is told that it is.
     pub(super) fn describe(self, layout: &Layout) -> String {
         let name = |unit| layout.member(unit).map_or_else(|| unit.to_string(), name);
@@ -47,7 +59,9 @@ impl Chore {
                 format!("the copy of offsets {offsets} to {}", name(unit))
             }
             Self::Trim(unit) => format!("trimming {}", name(unit)),
+            Self::Release(unit) => format!("freeing needless copies on {}", name(unit)),
             Self::Scrub => "the scrub".into(),
+            Self::Recheck => "checking damaged entries again".into(),
             Self::Pleas => "filling holes for read-only clients".into(),
         }
     }
@@ -73,8 +87,6 @@ pub(super) struct Background {
     /// Whether clients are appending.
     pub(super) busy: AtomicBool,
     pub(super) scrub_interval: Duration,
-    /// The offset that the scrub has reached.
-    pub(super) scrubbed: AtomicU64,
 }
 
 pub(super) async fn perform(
@@ -108,8 +120,12 @@ pub(super) async fn perform(
             sleep(STALE_NEWS).await;
             return Ok(Ending::Needless);
         }
-        Chore::Scrub => {
-            mend::scrub::patrol(view, background.scrub_interval, &background.scrubbed).await?;
+        Chore::Release(unit) => mend::release::release(view, unit).await?,
+        Chore::Scrub => mend::scrub::patrol::patrol(view, background.scrub_interval).await?,
+        Chore::Recheck => {
+            mend::scrub::recheck(view).await?;
+            sleep(RECHECK).await;
+            return Ok(Ending::Needless);
         }
     }
     Ok(Ending::Done)

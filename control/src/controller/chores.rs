@@ -1,12 +1,13 @@
 //! The mending that an epoch calls for, run in the background.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_transport::View;
-use milonga_wire::{Doubt, MemberState, Offset, UnitId};
+use milonga_wire::{Doubt, MemberState, Offset, ProcessId, UnitId};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -29,6 +30,8 @@ pub(super) struct Chores {
     view: Arc<View>,
     background: Arc<Background>,
     progress: BTreeMap<Chore, Progress>,
+    /// For a chore that vouches for a unit, the run of its node in which it began.
+    runs: BTreeMap<Chore, Option<ProcessId>>,
     overflows: Vec<Overflow>,
     unreadable: Vec<Range<Offset>>,
     condemned: BTreeSet<UnitId>,
@@ -41,6 +44,7 @@ impl Chores {
             view: Arc::new(view),
             background,
             progress: BTreeMap::new(),
+            runs: BTreeMap::new(),
             overflows: Vec::new(),
             unreadable: Vec::new(),
             condemned: BTreeSet::new(),
@@ -49,9 +53,17 @@ impl Chores {
     }
 
     /// Starts those that are due and have not been started. `returned` is the evicted units that
-    /// may be taken back.
-    pub(super) fn start(&mut self, facts: &Facts, returned: &BTreeSet<UnitId>) {
+    /// may be taken back, and `run_of` gives the process that has a unit now.
+    pub(super) fn start(
+        &mut self,
+        facts: &Facts,
+        returned: &BTreeSet<UnitId>,
+        run_of: impl Fn(UnitId) -> Option<ProcessId>,
+    ) {
         let layout = &self.view.layout;
+        // A unit that has restarted since may be an older copy, without the chore's work.
+        let run = |chore: &Chore| chore.vouches_for().and_then(&run_of);
+        self.progress.retain(|chore, it| *it != Progress::Done || self.runs[chore] == run(chore));
         // Each would take the offsets that are not loaded yet for holes.
         if layout.is_restoring() {
             return;
@@ -80,6 +92,10 @@ impl Chores {
             if unit.full && member.state == MemberState::Current && is_idle() {
                 due.push(Chore::Trim(unit.id));
             }
+            if member.state == MemberState::Current && !member.draining {
+                due.push(Chore::Release(unit.id));
+            }
+            due.extend((!unit.scrub.unrepaired.is_empty() && !is_idle()).then_some(Chore::Recheck));
         }
         for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
             for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
@@ -91,10 +107,12 @@ impl Chores {
             due.retain(|chore| matches!(chore, Chore::Vouch(_) | Chore::Reconcile(_)));
             due.push(Chore::WriteOff);
         }
-        due.retain(|chore| !self.progress.contains_key(chore));
         for chore in due {
-            self.progress.insert(chore, Progress::Running);
-            self.spawn(chore, FIRST_RETRY);
+            if let Entry::Vacant(progress) = self.progress.entry(chore) {
+                progress.insert(Progress::Running);
+                self.runs.insert(chore, run(&chore));
+                self.spawn(chore, FIRST_RETRY);
+            }
         }
     }
 

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
 use milonga_transport::{CallError, Failure, Latest, Peer, Peers};
-use milonga_wire::{Address, Layout, Reply, Request, Status, UnitOp};
+use milonga_wire::{Address, Layout, Reply, Request, SequencerStatus, Status, UnitOp};
 use tokio::sync::Notify;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Settings;
 use super::detector::Detector;
-use crate::survey::missed_a_seal;
+use super::store_watch::watch_store;
+use crate::LayoutStore;
+use crate::survey::{awaits_a_seal, missed_a_seal};
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 
@@ -26,15 +28,22 @@ struct Round {
     layout: Arc<Layout>,
 }
 
-struct Shared {
-    settings: Settings,
+/// What the tasks and the controller share.
+pub(super) struct Shared {
+    pub(super) settings: Settings,
     detector: Mutex<Detector>,
     round: Latest<Round>,
     news: Notify,
 }
 
 impl Shared {
-    fn detector(&self) -> MutexGuard<'_, Detector> {
+    /// The latest layout known.
+    pub(super) fn layout(&self) -> Arc<Layout> {
+        self.round.get().layout
+    }
+
+    /// The detector, as of now.
+    pub(super) fn detector(&self) -> MutexGuard<'_, Detector> {
         let mut detector = self.detector.lock().unwrap_or_else(PoisonError::into_inner);
         detector.tick(Instant::now());
         detector
@@ -57,11 +66,17 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new(settings: Settings, layout: Arc<Layout>) -> Self {
+    pub(super) fn new(
+        settings: Settings,
+        layout: Arc<Layout>,
+        store: Arc<dyn LayoutStore>,
+    ) -> Self {
         let detector = Mutex::new(Detector::new(settings.clone(), Instant::now()));
         let round = Latest::new(Round { number: 0, layout });
-        let shared = Shared { settings, detector, round, news: Notify::new() };
-        Self { shared: Arc::new(shared), tasks: JoinSet::new(), watched: BTreeMap::new() }
+        let shared = Arc::new(Shared { settings, detector, round, news: Notify::new() });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(watch_store(shared.clone(), store));
+        Self { shared, tasks, watched: BTreeMap::new() }
     }
 
     /// The detector, as of now.
@@ -71,7 +86,7 @@ impl Monitor {
 
     /// The latest layout known.
     pub(super) fn layout(&self) -> Arc<Layout> {
-        self.shared.round.get().layout
+        self.shared.layout()
     }
 
     /// Takes a layout if it is later than the latest known.
@@ -85,20 +100,32 @@ impl Monitor {
     }
 
     /// Waits until a heartbeat has ended.
-    pub(super) async fn news(&self) {
+    pub(super) async fn news(&mut self) {
+        self.reap();
         self.shared.news.notified().await;
     }
 
-    /// Watches the servers of a layout and this controller's own sequencer, and no others.
-    pub(super) fn watch(&mut self, layout: &Layout, peers: &mut Peers) {
+    /// A task's panic is the controller's, which would otherwise go on without its senses.
+    fn reap(&mut self) {
+        while let Some(ended) = self.tasks.try_join_next() {
+            if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+                std::panic::resume_unwind(panic);
+            }
+        }
+    }
+
+    /// Watches the servers of a layout, those `listed` in the cluster file and this controller's own
+    /// sequencer, and no others.
+    pub(super) fn watch(&mut self, layout: &Layout, listed: &[Address], peers: &mut Peers) {
         let mut servers = layout.servers();
+        servers.extend(listed);
         servers.insert(&self.shared.settings.address);
         let servers: Vec<_> = servers.into_iter().cloned().collect();
         self.detector().watch(&servers);
         self.watched
             .extract_if(.., |address, _| !servers.contains(address))
             .for_each(|(_, task)| task.abort());
-        while self.tasks.try_join_next().is_some() {}
+        self.reap();
         for address in servers {
             let peer = peers.get(&address);
             self.watched
@@ -147,10 +174,12 @@ async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
 async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result<(), CallError> {
     let (asked, report) = (Instant::now(), shared.detector().report(layout));
     let (status, reports) = try_join(peer.status(), peer.call(Request::Gossip(report))).await?;
-    let Reply::Reports(reports) = reports else { return Err(peer.error(Failure::Unexpected)) };
-    let updates = updates(&status, layout);
+    let Reply::Reports(mut reports) = reports else { return Err(peer.error(Failure::Unexpected)) };
+    reports.retain(|(report, _)| report.origin == Some(layout.origin));
+    let updates = updates(&shared.settings, peer.address(), &status, layout);
     {
         let mut detector = shared.detector();
+        status.units.iter().for_each(|unit| detector.tails.note(layout, unit));
         detector.answered(peer.address(), layout.epoch, status);
         detector.read(asked, reports);
     }
@@ -171,20 +200,33 @@ async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result
 }
 
 /// The requests that bring a server up to a layout.
-fn updates(status: &Status, layout: &Arc<Layout>) -> Vec<Request> {
+fn updates(
+    settings: &Settings,
+    server: &Address,
+    status: &Status,
+    layout: &Arc<Layout>,
+) -> Vec<Request> {
     let behind = status
         .units
         .iter()
         .filter(|unit| unit.epoch < layout.epoch && unit.sealed < layout.epoch && !unit.failed);
     let members = behind.filter(|unit| {
-        layout.member(unit.id).is_some_and(|member| !missed_a_seal(layout, member, unit))
+        layout.member(unit.id).is_some_and(|it| {
+            it.node == *server
+                && !missed_a_seal(layout, it, unit)
+                && !awaits_a_seal(layout, it, unit)
+        })
     });
     let installs = members.map(|unit| Request::Unit {
         unit: unit.id,
         epoch: layout.epoch,
         op: UnitOp::Install(layout.clone()),
     });
-    let announce = status.sequencer.filter(|sequencer| sequencer.epoch < layout.epoch);
+    // A sequencer keeps to the cluster of its first layout, so that is for its own controller to
+    // give. Another may be of an earlier cluster that had this address.
+    let is_ours =
+        |it: &SequencerStatus| it.origin == Some(layout.origin) || *server == settings.address;
+    let announce = status.sequencer.filter(|it| it.epoch < layout.epoch && is_ours(it));
     installs.chain(announce.map(|_| Request::Announce(layout.clone()))).collect()
 }
 

@@ -8,20 +8,20 @@ use crate::ClusterFile;
 
 /// A controller's place and its timers. No guarantee depends on the timers.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// The sequencer that it runs beside.
-    pub address: Address,
+    pub(crate) address: Address,
     /// How long a server can be silent before it is suspected.
-    pub suspicion_timeout: Duration,
+    pub(crate) suspicion_timeout: Duration,
     /// How long a lost unit has to return before its ranges are copied to another.
-    pub rebuild_delay: Duration,
+    pub(crate) rebuild_delay: Duration,
     /// How long the background scrub takes over the whole log; zero for never.
-    pub scrub_interval: Duration,
+    pub(crate) scrub_interval: Duration,
 }
 
 impl Settings {
     /// The settings of a cluster file, for the sequencer at `address`.
-    pub fn new(file: &ClusterFile, address: Address) -> Self {
+    pub(crate) fn new(file: &ClusterFile, address: Address) -> Self {
         let ClusterFile { suspicion_timeout, rebuild_delay, scrub_interval, .. } = *file;
         Self { address, suspicion_timeout, rebuild_delay, scrub_interval }
     }

@@ -24,7 +24,7 @@ pub(crate) async fn assess(view: &View, id: UnitId) -> Result<Damage, CallError>
     }
     let log = scrub::extent_of_log(view).await?;
     for (share, chain) in view.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
-        if scrub::scrub_share(&share, chain, &log).await?.unrepaired > 0 {
+        if scrub::entries::scrub_share(&share, chain, &log).await?.unrepaired > 0 {
             return Ok(Damage::Irreplaceable);
         }
         // The scrub has loaded every index, so a mirror now knows of any such damage of its own.

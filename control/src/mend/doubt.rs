@@ -1,4 +1,7 @@
-//! Ending a unit's doubt after a crash.
+//! Ending a unit's doubt after a restart, in which it may have lost its last writes, or been
+//! replaced by an older copy of itself.
+
+use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_transport::{CallError, Chain, Found, Unit, View};
@@ -18,7 +21,7 @@ enum Word {
     Restored,
 }
 
-/// Gives a unit each entry that it lacks and its chain has. What no unit holds is unwritten, so
+/// Gives a unit each entry and trim mark that it lacks and its chain has. What no unit holds is unwritten, so
 /// two units in doubt do not wait for each other.
 ///
 /// A chain that the unit is only joining needs nothing: its copy compares every entry.
@@ -39,6 +42,11 @@ pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
             write_off(chain, unit, found(Word::Trimmed)).await?;
             range.start = gaps.end;
         }
+    }
+    let chains = view.layout.shares().filter(|share| share.chain.is_held_by(id));
+    let mirrors = BTreeSet::from_iter(chains.flat_map(|share| &share.chain.units));
+    for mirror in mirrors.into_iter().filter(|mirror| **mirror != id) {
+        unit.take_marks(view.unit(*mirror)).await?;
     }
     if let Some(offset) = unknown {
         tracing::warn!(unit = %id, "no mirror can say what offset {offset} held; what the unit lacks counts as torn");

@@ -9,6 +9,7 @@ pub(crate) mod doubt;
 pub(crate) mod overflow;
 pub(crate) mod pleas;
 pub(crate) mod reconcile;
+pub(crate) mod release;
 pub(crate) mod scrub;
 pub(crate) mod write_off;
 

@@ -21,7 +21,7 @@ pub(crate) async fn serve(view: &View) -> Result<(), CallError> {
         if offsets.is_empty() {
             continue;
         }
-        let (tail, _) = sequencer.tail(view.layout.epoch, None, Offset(0), Wait::NONE).await?;
+        let (tail, _) = sequencer.tail(view.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
         offsets.retain(|offset| *offset < tail);
         sleep(GRACE).await;
         let settles = offsets.into_iter().filter_map(|at| Some(settle(view.chain(at)?, at)));

@@ -93,7 +93,7 @@ async fn verified(unit: &Unit, offsets: Vec<Offset>) -> Result<BTreeMap<Offset, 
     let asks = Vec::from_iter(offsets.iter().map(|offset| unit.verify(*offset)));
     let found: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
     let held = offsets.into_iter().zip(found).filter_map(|(offset, found)| match found {
-        Found::Entry(stamp) => Some((offset, stamp)),
+        Found::Entry((stamp, _)) => Some((offset, stamp)),
         Found::Unwritten | Found::Trimmed => None,
     });
     Ok(held.collect())

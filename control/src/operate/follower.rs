@@ -44,7 +44,8 @@ impl Follower {
                 Err(error) => error,
             };
             let now = Instant::now();
-            if now >= *deadline.get_or_insert(now + PERSISTENCE) || error.is(&Refusal::Forbidden) {
+            let is_final = error.is(&Refusal::Forbidden) || error.is(&Refusal::OtherCluster);
+            if now >= *deadline.get_or_insert(now + PERSISTENCE) || is_final {
                 return Err(error.into());
             }
             let known = &self.view.layout;

@@ -6,21 +6,23 @@ use milonga_transport::Failure;
 use milonga_wire::{Address, Epoch, Layout, Member, MemberState, Offset, Refusal, Request, Status};
 
 use super::Operator;
-use super::init::members_of;
+use super::init::{cloned, members_of};
 use crate::plan::name;
+use crate::survey::{is_outdated, survey};
 use crate::{ControlError, NodeSpec};
 
 impl Operator {
     /// Adds those of a running node's drives that are not members, and stops any draining of
     /// those that are. The node first opens any that `node` lists and it does not serve.
     ///
-    /// If the drives complete a chain, it takes appends at once. Returns those that are new or
-    /// were draining.
+    /// If the drives complete a chain, it takes appends at once. Returns those that are new, have
+    /// come from another node, or were draining.
     pub async fn add(&mut self, node: &NodeSpec) -> Result<Vec<Member>, ControlError> {
         let before = self.layout().await?;
         let after = self.add_drives(node, true).await?;
         let is_added = |member: &&Member| {
-            let was_out = before.member(member.id).is_none_or(|old| old.draining);
+            let was_out =
+                before.member(member.id).is_none_or(|old| old.draining || old.node != member.node);
             member.node == node.address && was_out && !member.draining
         };
         Ok(after.members.iter().filter(is_added).cloned().collect())
@@ -31,18 +33,21 @@ impl Operator {
         node: &NodeSpec,
         undrain: bool,
     ) -> Result<Arc<Layout>, ControlError> {
+        let tails = self.tails(&*self.layout().await?).await?;
         let status = self.open_drives(node).await?;
+        self.refuse_clones(node, &status).await?;
         self.change(&format!("added the drives of {}", node.address), |layout, facts| {
             for (found, unit) in
                 members_of(node, &status).zip(&status.units).filter(|(_, unit)| !unit.failed)
             {
+                let is_old = |member| is_outdated(layout, &tails, member, unit);
+                let works = layout.member(unit.id).is_some_and(|member| !is_old(member));
                 if let Some(member) = layout.members.iter_mut().find(|member| member.id == found.id)
                 {
-                    // A drive that was moved is found at its new place once it has been evicted.
-                    if member.state != MemberState::Current {
-                        (member.node, member.path) = (found.node, found.path);
+                    if member.node != found.node && works {
+                        facts.units.insert(unit.id, unit.clone());
                     }
-                    member.rack = found.rack;
+                    (member.node, member.path, member.rack) = (found.node, found.path, found.rack);
                     member.draining &= !undrain;
                     continue;
                 }
@@ -66,6 +71,24 @@ impl Operator {
             Ok(())
         })
         .await
+    }
+
+    /// A member's drive that its own node no longer has was moved. One that it has was cloned.
+    async fn refuse_clones(
+        &mut self,
+        node: &NodeSpec,
+        status: &Status,
+    ) -> Result<(), ControlError> {
+        let layout = self.layout().await?;
+        let pairs = members_of(node, status).filter_map(|it| Some((layout.member(it.id)?, it)));
+        let pairs = Vec::from_iter(pairs.filter(|(member, found)| member.node != found.node));
+        let homes = survey(&mut self.peers, pairs.iter().map(|(member, _)| &member.node)).await;
+        let is_at_home = |member: &Member| {
+            let home = homes[&member.node].as_ref();
+            home.is_ok_and(|it| it.process != status.process && it.unit(member.id).is_some())
+        };
+        let clone = pairs.iter().find(|(member, _)| is_at_home(member));
+        clone.map_or(Ok(()), |(original, clone)| Err(cloned(clone, original)))
     }
 
     async fn open_drives(&mut self, node: &NodeSpec) -> Result<Status, ControlError> {

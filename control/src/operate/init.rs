@@ -7,7 +7,7 @@ use milonga_wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
 use tokio::time::{Instant, sleep};
 
 use super::{PERSISTENCE, POLL};
-use crate::plan::form_chains;
+use crate::plan::{form_chains, name};
 use crate::reconfigure::hand_out;
 use crate::survey::{PATIENCE, survey};
 use crate::{ClusterFile, ControlError, LayoutStore, NodeSpec, StoreError};
@@ -20,6 +20,7 @@ pub async fn init(
 ) -> Result<Arc<Layout>, ControlError> {
     let already =
         || ControlError::Refused(format!("the cluster {} is already initialised", file.name));
+    store.examine().await?;
     if store.latest().await?.is_some() {
         return Err(already());
     }
@@ -43,7 +44,12 @@ pub async fn init(
                 used.path, node.address
             )));
         }
-        members.extend(members_of(node, status));
+        for member in members_of(node, status) {
+            if let Some(original) = members.iter().find(|other: &&Member| other.id == member.id) {
+                return Err(cloned(&member, original));
+            }
+            members.push(member);
+        }
     }
 
     let chains = form_chains(
@@ -98,6 +104,16 @@ async fn propose_persistently(
     }
 }
 
+/// The refusal of a drive that has the identity of another.
+pub(super) fn cloned(clone: &Member, original: &Member) -> ControlError {
+    ControlError::Refused(format!(
+        "{} is a clone of {}, and one drive counts once; stop its node, and `milonga format \
+         --force` it",
+        name(clone),
+        name(original)
+    ))
+}
+
 /// The drives that a node serves, as members.
 pub(super) fn members_of(node: &NodeSpec, status: &Status) -> impl Iterator<Item = Member> {
     status.units.iter().map(|unit| Member {
@@ -113,6 +129,7 @@ mod tests {
     use futures_util::future::BoxFuture;
 
     use super::*;
+    use crate::Tails;
     use crate::fixtures::layout;
 
     struct SilentUntil(Instant);
@@ -125,6 +142,18 @@ mod tests {
         fn propose<'a>(&'a self, it: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
             let answer = (Instant::now() >= self.0).then(|| Arc::new(it.clone()));
             Box::pin(async { answer.ok_or(StoreError::Unavailable("silent".into())) })
+        }
+
+        fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+            unreachable!()
+        }
+
+        fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>> {
+            unreachable!()
+        }
+
+        fn save_tails<'a>(&'a self, _: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
+            unreachable!()
         }
     }
 

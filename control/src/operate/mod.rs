@@ -24,9 +24,9 @@ pub use self::recover::{Acceptance, Recovery, Risk};
 pub use self::scrub::scrub;
 pub use self::shrink::Selection;
 use crate::plan::{Facts, name};
-use crate::reconfigure::{probe, reconfigure};
+use crate::reconfigure::reconfigure;
 use crate::survey::{PATIENCE, survey, working_units};
-use crate::{ControlError, LayoutStore};
+use crate::{ControlError, LayoutStore, Tails};
 
 /// How long a command keeps trying, so that it outlasts a failover.
 const PERSISTENCE: Duration = Duration::from_secs(10);
@@ -69,11 +69,18 @@ impl Operator {
     }
 
     /// What the nodes of a layout say now.
-    async fn facts(&mut self, layout: &Layout) -> Facts {
+    async fn facts(&mut self, layout: &Layout) -> Result<Facts, ControlError> {
+        let tails = self.tails(layout).await?;
         let statuses =
             survey(&mut self.peers, layout.members.iter().map(|member| &member.node)).await;
-        let units = working_units(layout, PATIENCE, |node| statuses.get(node)?.as_ref().ok());
-        Facts { units, sequencer: layout.sequencer.clone(), ..Facts::default() }
+        let units =
+            working_units(layout, &tails, PATIENCE, |node| statuses.get(node)?.as_ref().ok());
+        Ok(Facts { units, sequencer: layout.sequencer.clone(), ..Facts::default() })
+    }
+
+    /// Ask before the units, whose tails go on rising.
+    async fn tails(&self, layout: &Layout) -> Result<Tails, ControlError> {
+        Ok(Some(self.store.tails().await?).filter(|tails| tails.fits(layout)).unwrap_or_default())
     }
 
     /// Starts an epoch whose layout has been through `edit`, unless that changes nothing. `deed`
@@ -105,7 +112,7 @@ impl Operator {
         edit: &impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
     ) -> Result<Option<Arc<Layout>>, ControlError> {
         let current = self.layout().await?;
-        let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await);
+        let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await?);
         if facts.units.values().any(|unit| unit.epoch > current.epoch) {
             let is_behind = self.layout().await?.epoch == current.epoch;
             return if is_behind { Err(ControlError::NoLayout) } else { Ok(None) };
@@ -123,7 +130,7 @@ impl Operator {
             )));
         }
         facts.causes.push(format!("an operator {deed}"));
-        probe(&*self.store, &current).await?;
+        self.store.probe().await?;
         let outcome =
             reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;
         Ok(outcome.is_ours.then_some(outcome.layout))

@@ -1,24 +1,25 @@
 //! Going on after a loss that no controller may decide about: of the layout store, or of every
 //! copy of some offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use milonga_transport::View;
 use milonga_wire::{
-    Address, Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, Wait, WriteOff,
+    Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, UnitStatus, Wait, WriteOff,
 };
 use tokio::time::timeout;
 
 use super::Operator;
+use crate::locate::{Clones, Statuses, follow_drives};
 use crate::mend::reconcile::reconcile;
 use crate::mend::write_off::write_off;
 use crate::plan::{Facts, name};
 use crate::reconfigure::reconfigure;
 use crate::status::latest_layout;
-use crate::survey::PATIENCE;
-use crate::{ControlError, Offsets};
+use crate::survey::{PATIENCE, is_outdated, present_units, survey, working_units};
+use crate::{ClusterFile, ControlError, Offsets, Tails};
 
 /// Epochs that are skipped after a store is lost, since it may have held some that no server that
 /// answers has heard of.
@@ -57,22 +58,35 @@ impl fmt::Display for Risk {
 pub struct Recovery {
     /// Whether the store lacked the cluster's layout.
     pub store_was_lost: bool,
+    /// The drives that were found elsewhere, in words.
+    pub moves: Vec<String>,
     /// What may be lost.
     pub risks: Vec<Risk>,
     /// The epoch that it started. None if there was nothing to do, or a risk was not accepted.
     pub epoch: Option<Epoch>,
 }
 
+/// What a recovery goes by.
+struct Findings {
+    /// The layout, with every drive where it is now.
+    current: Arc<Layout>,
+    facts: Facts,
+    /// The members that are older copies of their drives.
+    outdated: BTreeMap<UnitId, UnitStatus>,
+    tails: Tails,
+}
+
 impl Operator {
-    /// Rebuilds the store from the servers, and gives each range that has no sound unit one to go
+    /// Finds drives that have moved, rebuilds the store from the servers, and gives each range that has no sound unit one to go
     /// on with. It changes nothing unless every risk is accepted. What is lost reads as trimmed,
     /// or as junk where a client's fill comes between the new epoch and the write-off.
     pub async fn recover(
         &mut self,
-        seeds: &[Address],
+        file: &ClusterFile,
         accepted: Acceptance,
     ) -> Result<Recovery, ControlError> {
-        let served = latest_layout(&self.dialer, seeds).await?;
+        let served = latest_layout(&self.dialer, &file.servers()).await?;
+        self.store.examine().await?;
         let stored = self.store.latest().await?;
         if stored.as_ref().is_some_and(|stored| stored.origin != served.origin) {
             return Err(ControlError::Refused(
@@ -82,13 +96,14 @@ impl Operator {
             ));
         }
         let stored = stored.filter(|stored| stored.epoch >= served.epoch);
-        let (store_was_lost, current) = (stored.is_none(), stored.unwrap_or(served));
-        let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await);
+        let (store_was_lost, known) = (stored.is_none(), stored.unwrap_or(served));
+        let Findings { current, mut facts, outdated, tails } = self.find(&known, file).await?;
+        let mut edited = Layout::clone(&current);
 
         let (mut risks, mut adoptions) = (Vec::new(), Vec::new());
         let chains = edited.extents.iter_mut().flat_map(|extent| &mut extent.chains);
         for (share, chain) in current.shares().zip(chains) {
-            let Some((unit, risk)) = assess(&current, &facts, &share)? else { continue };
+            let Some((unit, risk)) = assess(&current, &facts, &outdated, &share)? else { continue };
             for list in [&mut chain.units, &mut chain.joining, &mut chain.lost] {
                 list.retain(|other| *other != unit);
             }
@@ -96,6 +111,8 @@ impl Operator {
             risks.push(risk);
             adoptions.push(WriteOff { unit, offsets: share.range });
         }
+        let adopted = adoptions.iter().filter_map(|it| outdated.get_key_value(&it.unit));
+        facts.units.extend(adopted.map(|(id, unit)| (*id, unit.clone())));
         if store_was_lost {
             risks.extend(unheard(&current, &facts));
         }
@@ -105,14 +122,16 @@ impl Operator {
                     .into(),
             ));
         }
-        if risks.iter().any(|risk| risk.needs > accepted) || (risks.is_empty() && !store_was_lost) {
-            return Ok(Recovery { store_was_lost, risks, epoch: None });
+        let moves = facts.causes.clone();
+        let is_needed = store_was_lost || !risks.is_empty() || !moves.is_empty();
+        if risks.iter().any(|risk| risk.needs > accepted) || !is_needed {
+            return Ok(Recovery { store_was_lost, moves, risks, epoch: None });
         }
 
         let view = View::new(Arc::new(edited.clone()), &mut self.peers);
         for unit in BTreeSet::from_iter(adoptions.iter().map(|it| it.unit)) {
             if current.member(unit).is_some_and(|member| member.state != MemberState::Current) {
-                view.unit(unit).perform(UnitOp::Install(current.clone())).await?;
+                view.unit(unit).perform(UnitOp::Install(known.clone())).await?;
                 reconcile(&view, unit).await?;
                 facts.reconciled.insert(unit);
             }
@@ -120,11 +139,14 @@ impl Operator {
         // The lost units may have held the highest offsets. Those should not be granted again.
         if let Some(sequencer) = view.sequencer.as_ref().filter(|_| !adoptions.is_empty())
             && let Ok(Ok((tail, _))) =
-                timeout(PATIENCE, sequencer.tail(current.epoch, None, Offset(0), Wait::NONE)).await
+                timeout(PATIENCE, sequencer.tail(current.epoch_id(), None, Offset(0), Wait::NONE))
+                    .await
         {
             edited.base = edited.base.max(tail);
         }
-        facts.causes.push("an operator recovered from a loss".into());
+        let seen = current.members.iter().filter_map(|member| tails.of(&current, member.id));
+        edited.base = seen.filter(|_| !adoptions.is_empty()).fold(edited.base, Offset::max);
+        facts.causes.push("an operator ran `cluster recover`".into());
         edited.losses = edited.losses.saturating_add((!risks.is_empty()).into());
         edited.write_offs.extend(adoptions);
         if store_was_lost {
@@ -140,7 +162,32 @@ impl Operator {
             ));
         }
         self.write_off().await?;
-        Ok(Recovery { store_was_lost, risks, epoch: Some(outcome.layout.epoch) })
+        Ok(Recovery { store_was_lost, moves, risks, epoch: Some(outcome.layout.epoch) })
+    }
+
+    /// Looks for every drive on the nodes of the layout and of the cluster file.
+    async fn find(&mut self, known: &Layout, file: &ClusterFile) -> Result<Findings, ControlError> {
+        let tails = self.tails(known).await?;
+        let nodes = known.members.iter().map(|member| &member.node);
+        let nodes = BTreeSet::from_iter(nodes.chain(file.nodes.iter().map(|node| &node.address)));
+        let answers = survey(&mut self.peers, nodes).await;
+        let statuses = answers.iter().filter_map(|(node, it)| Some((node, it.as_ref().ok()?)));
+        let statuses = Statuses::from_iter(statuses);
+        let (mut current, status) = (known.clone(), |node: &_| statuses.get(node).copied());
+        let causes = follow_drives(&mut current, file, &statuses, |_| true, &Clones::new());
+        let units = working_units(&current, &tails, PATIENCE, status);
+        let outdated = present_units(&current, status)
+            .filter(|(member, unit)| !unit.failed && is_outdated(&current, &tails, member, unit))
+            .map(|(member, unit)| (member.id, unit.clone()));
+        let outdated = BTreeMap::from_iter(outdated);
+        let facts = Facts {
+            causes,
+            units,
+            outdated: outdated.keys().copied().collect(),
+            sequencer: current.sequencer.clone(),
+            ..Facts::default()
+        };
+        Ok(Findings { current: Arc::new(current), facts, outdated, tails })
     }
 
     /// A controller does the same, if one runs.
@@ -153,6 +200,7 @@ impl Operator {
 fn assess(
     layout: &Layout,
     facts: &Facts,
+    outdated: &BTreeMap<UnitId, UnitStatus>,
     share: &Share,
 ) -> Result<Option<(UnitId, Risk)>, ControlError> {
     let working = |unit: &UnitId| layout.member(*unit).filter(|_| facts.units.contains_key(unit));
@@ -171,6 +219,16 @@ fn assess(
     }
     if !alive.is_empty() {
         return Ok(None);
+    }
+    let old_copies = chain.units.iter().filter_map(|unit| outdated.get(unit));
+    if let Some(newest) = old_copies.max_by_key(|unit| (unit.sealed, unit.tail, unit.id))
+        && let Some(copy) = layout.member(newest.id)
+    {
+        let why = format!(
+            "{} has come back with less than it held, and no other copy answers",
+            name(copy)
+        );
+        return Ok(Some((copy.id, risk(start, Acceptance::Copy, why))));
     }
     if let Some(copy) = chain.lost.iter().rev().chain(&chain.joining).find_map(working) {
         let from = match copy.state {

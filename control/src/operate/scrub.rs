@@ -1,18 +1,24 @@
 //! A scrub on demand.
 
-use milonga_transport::Dialer;
-use milonga_wire::{Address, Offset};
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use milonga_transport::{CallError, Dialer, View};
+use milonga_wire::{Address, Offset, UnitId};
 
 use super::Follower;
 use crate::mend::scrub as mend;
+use crate::mend::scrub::drives::Progress;
 use crate::{ControlError, ScrubReport};
 
 /// The log is checked in this many steps, so that a new epoch makes only one start again.
 const STEPS: u64 = 1000;
 const MIN_STEP: u64 = 1 << 14;
+/// The bytes of each drive that one step goes past.
+const DRIVE_STEP: u64 = 256 << 20;
 
-/// Checks every copy of every entry below the tail, and repairs those that are damaged.
-/// `progress` is told the share of the log that is done.
+/// Checks every copy of every entry below the tail, then all else that the drives need to start
+/// from, and repairs what is damaged. `progress` is told the share of the log that is done.
 pub async fn scrub(
     dialer: &Dialer,
     seeds: &[Address],
@@ -31,5 +37,22 @@ pub async fn scrub(
         reached = to;
         progress((reached.0 - log.start.0) as f64 / len as f64);
     }
+    let mut audits = BTreeMap::new();
+    while !cluster.persist(async |view| audit_drives(view, &mut audits).await).await? {}
+    audits.into_values().for_each(|audit| report.add(audit.report));
     Ok(report)
+}
+
+/// Takes a step on every drive at once, and says whether all are done.
+async fn audit_drives(
+    view: &View,
+    audits: &mut BTreeMap<UnitId, Progress>,
+) -> Result<bool, CallError> {
+    let members = BTreeMap::from_iter(mend::drives::audited(view).map(|it| (it.id, it)));
+    members.keys().for_each(|id| _ = audits.entry(*id).or_default());
+    let steps = audits
+        .iter_mut()
+        .filter_map(|(id, audit)| Some(audit.advance(view, members.get(id)?, DRIVE_STEP)));
+    try_join_all(steps).await?;
+    Ok(members.keys().all(|id| audits[id].is_done))
 }

@@ -3,6 +3,7 @@
 mod carve;
 mod placement;
 mod rebuild;
+mod spread;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use milonga_wire::{
 
 pub(crate) use self::carve::Overflow;
 pub(crate) use self::placement::form_chains;
+pub(crate) use self::spread::unneeded_ranges;
 use crate::{ControlError, Offsets};
 
 /// A unit's copy of one chain of one extent, both by their index in the layout.
@@ -33,6 +35,10 @@ pub(crate) struct Facts {
     pub(crate) causes: Vec<String>,
     /// The units that work. Every other member is evicted.
     pub(crate) units: BTreeMap<UnitId, UnitStatus>,
+    /// Members that answer and do not work, since they are older copies of their drives.
+    pub(crate) outdated: BTreeSet<UnitId>,
+    /// Whether the cluster file calls a member a spare, for those whose node it lists.
+    pub(crate) listed_as_spare: BTreeMap<UnitId, bool>,
     /// The process that is to grant the next epoch's offsets.
     pub(crate) sequencer: Option<Sequencer>,
     /// Evicted units that hold nothing which their chains do not.
@@ -86,25 +92,48 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     plan.evict(facts)?;
     plan.readmit(facts);
     plan.call_up_spares(facts);
+    plan.recall_displaced(facts);
     plan.open_chains(facts);
+    plan.drop_surplus_copies(facts);
     plan.start_copies(facts);
     plan.merge_extents();
     plan.carry_write_offs(facts);
     if facts.sequencer != current.sequencer {
         plan.layout.sequencer.clone_from(&facts.sequencer);
-        plan.reasons.extend(
-            facts.sequencer.iter().map(|next| format!("the sequencer is now {}", next.address)),
-        );
+        plan.reasons.extend(facts.sequencer.iter().map(|Sequencer { address, .. }| {
+            match current.sequencer.as_ref().is_some_and(|last| last.address == *address) {
+                true => format!("the sequencer {address} has restarted"),
+                false => format!("the sequencer is now {address}"),
+            }
+        }));
     }
     if let Some(active) =
         facts.sequencer.as_ref().filter(|it| !current.sequencers.contains(&it.address))
     {
         plan.layout.sequencers.push(active.address.clone());
     }
-    let why = plan.reasons.join("; ");
-    plan.layout.why = why[..why.floor_char_boundary(MAX_WHY)].into();
+    plan.layout.why = summarize(&plan.reasons);
     plan.layout.validate()?;
     Ok(plan)
+}
+
+/// Each reason once and whole, as far as they fit, and then how many did not.
+fn summarize(reasons: &[String]) -> String {
+    const ROOM_FOR_COUNT: usize = 32;
+    let mut seen = BTreeSet::new();
+    let reasons = Vec::from_iter(reasons.iter().map(String::as_str).filter(|it| seen.insert(*it)));
+    let mut len = 0;
+    let fits = |reason: &&str| {
+        len += reason.len() + "; ".len();
+        len + ROOM_FOR_COUNT <= MAX_WHY
+    };
+    let told = Vec::from_iter(reasons.iter().copied().take_while(fits));
+    match (told.join("; "), reasons.len() - told.len()) {
+        (why, 0) => why,
+        (why, _) if why.is_empty() => "the reasons are too long to tell".into(),
+        (why, 1) => format!("{why}; and 1 more reason"),
+        (why, rest) => format!("{why}; and {rest} more reasons"),
+    }
 }
 
 /// Fails if no layout could follow a seal. The base is not known until then, and one that has risen
@@ -154,7 +183,10 @@ impl Plan {
         for member in &mut self.layout.members {
             if member.state == MemberState::Current && is_down(&member.id) {
                 member.state = MemberState::Evicted { base: self.layout.base };
-                self.reasons.push(format!("{} is down", name(member)));
+                self.reasons.push(match facts.outdated.contains(&member.id) {
+                    true => format!("{} has come back with less than it held", name(member)),
+                    false => format!("{} is down", name(member)),
+                });
             }
         }
         Ok(())
@@ -225,8 +257,10 @@ impl Plan {
             .map(|chain| &chain.units)
             .eq(last.chains.iter().map(|chain| &chain.units));
         if !unchanged || last.chains.iter().any(|chain| !chain.joining.is_empty()) {
-            self.reasons
-                .push(format!("the chains for new entries change, and number {}", chains.len()));
+            self.reasons.push(match chains.len() {
+                1 => "new entries go to another chain".into(),
+                count => format!("new entries go to another set of {count} chains"),
+            });
             let extent = Extent { start: layout.base, stripe: last.stripe, chains };
             layout.extents.pop_if(|last| last.start == extent.start);
             layout.extents.push(extent);

@@ -1,7 +1,7 @@
 //! Grouping units into chains.
 
 use std::cmp::{self, Reverse};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use milonga_wire::{Chain, Member};
 
@@ -27,6 +27,11 @@ impl Spread {
     }
 }
 
+/// How many nodes these units are on. Drives that have moved can share one.
+pub(super) fn nodes(chain: &[&Member]) -> usize {
+    BTreeSet::from_iter(chain.iter().map(|unit| &unit.node)).len()
+}
+
 /// As many chains of `copies` units as can be formed at the widest spread that any can have, so
 /// that no part of the log is weaker than the rest. No chain has two units of one node.
 ///
@@ -36,9 +41,10 @@ pub(crate) fn form_chains(units: &[&Member], copies: usize, old: &[Chain]) -> Ve
     let (mut kept, mut loose) = (Vec::new(), units.to_vec());
     for chain in old.iter().filter(|chain| chain.units.len() == copies) {
         let members: Option<Vec<_>> = chain.units.iter().map(find).collect();
-        if let Some(members) =
-            members.filter(|members| members.iter().all(|unit| loose.contains(unit)))
-        {
+        let is_usable = |members: &Vec<_>| {
+            members.iter().all(|unit| loose.contains(unit)) && nodes(members) == copies
+        };
+        if let Some(members) = members.filter(is_usable) {
             loose.retain(|unit| !members.contains(unit));
             kept.push(members);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use milonga_wire::{Chain, Layout, Member, MemberState, UnitId};
 
 use super::placement::Spread;
+use super::spread::widener;
 use super::{Copy, Facts, Plan, has_room, is_staying, name};
 
 impl Plan {
@@ -41,9 +42,12 @@ impl Plan {
             recruit(&before, facts, chain);
             started
                 .extend(chain.joining.iter().copied().filter(|unit| !was_joining.contains(unit)));
-            if chain.joining.len() < was_joining.len() {
-                self.reasons.push("a copy is no longer wanted".into());
-            }
+            let dropped = was_joining.iter().filter(|unit| !chain.joining.contains(unit));
+            self.reasons.extend(
+                dropped
+                    .filter_map(|unit| before.member(*unit))
+                    .map(|member| format!("a copy to {} is called off", name(member))),
+            );
         }
         let started = before.members.iter().filter(|member| started.contains(&member.id));
         self.reasons.extend(started.map(|member| format!("ranges are copied to {}", name(member))));
@@ -79,10 +83,12 @@ fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
     };
     let awaited = chain.lost.iter().filter_map(member).filter(may_return).count();
     while recruits.len() + awaited < lacking
-        && let Some(unit) = best_target(layout, facts, &[&staying[..], &recruits].concat(), chain)
+        && let Some(unit) =
+            best_target(layout, facts, &[&staying[..], &recruits].concat(), chain, |_| true)
     {
         recruits.push(unit);
     }
+    recruits.extend(widener(layout, facts, chain));
     chain.joining = recruits.iter().map(|unit| unit.id).collect();
     chain.lost.retain(|unit| !chain.joining.contains(unit));
 }
@@ -93,11 +99,12 @@ fn is_apart(unit: &Member, others: &[&Member]) -> bool {
 
 /// The unit to put beside `holders`: the farthest from them, then their partner in a new chain,
 /// then the emptiest.
-fn best_target<'a>(
+pub(super) fn best_target<'a>(
     layout: &'a Layout,
     facts: &Facts,
     holders: &[&Member],
     chain: &Chain,
+    is_wanted: impl Fn(&Member) -> bool,
 ) -> Option<&'a Member> {
     let open_chains = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
     let is_partner = |unit: &Member| {
@@ -107,7 +114,10 @@ fn best_target<'a>(
             .any(|open| has(open, unit.id) && holders.iter().any(|holder| has(open, holder.id)))
     };
     let eligible = |unit: &&Member| {
-        has_room(unit, facts) && is_apart(unit, holders) && !chain.units.contains(&unit.id)
+        has_room(unit, facts)
+            && is_apart(unit, holders)
+            && !chain.units.contains(&unit.id)
+            && is_wanted(unit)
     };
     layout.members.iter().filter(eligible).max_by_key(|unit| {
         (

@@ -228,3 +228,37 @@ fn a_layout_with_no_room_for_another_extent_is_found_out_before_the_seal() {
     assert!(plan(&crowded, &facts, crowded.base.next()).is_err());
     assert!(rehearse(&crowded, &facts).is_err());
 }
+
+#[test]
+fn a_chain_is_spread_again_only_onto_a_drive_with_room_to_spare() {
+    let first = layout("a1 b2 c1");
+    let outage = next(&first, &facts(&first, "b"), 10);
+    let mut back = Facts { reconciled: [unit('b')].into(), ..facts(&outage, "") };
+    let with_free = |facts: &mut Facts, percent| {
+        let b = facts.units.get_mut(&unit('b')).unwrap();
+        (b.free_bytes, b.capacity_bytes) = (percent, 100);
+    };
+    with_free(&mut back, 24);
+    assert_eq!(sketch(&next(&outage, &back, 20)), "0: a+b | 10: ac | 20: ab");
+    with_free(&mut back, 25);
+    let spreading = next(&outage, &back, 20);
+    assert_eq!(sketch(&spreading), "0: a+b | 10: ac+b | 20: ab");
+    assert_eq!(unneeded_ranges(&spreading, unit('c')), []);
+
+    with_free(&mut back, 11);
+    assert_eq!(sketch(&next(&spreading, &back, 20)), "0: a+b | 10: ac | 20: ab");
+    let spread = finish_copies(&spreading, "");
+    assert_eq!(sketch(&spread), "0: ab");
+    assert_eq!(unneeded_ranges(&spread, unit('c')), [Offset(0)..spread.base]);
+}
+
+#[test]
+fn the_reasons_for_an_epoch_are_told_once_and_never_cut_in_two() {
+    let reasons = Vec::from_iter((0..400).map(|number| format!("drive {} is down", number / 2)));
+    assert_eq!(summarize(&reasons[..4]), "drive 0 is down; drive 1 is down");
+    let why = summarize(&reasons);
+    let told = why.matches(" is down; ").count();
+    assert!(
+        why.len() <= MAX_WHY && why.ends_with(&format!("down; and {} more reasons", 200 - told))
+    );
+}

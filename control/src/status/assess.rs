@@ -1,35 +1,88 @@
 //! From the servers' answers to their states.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
-use milonga_wire::{Address, Chain, Doubt, Member, MemberState, Offset, UnitId, UnitStatus};
+use milonga_wire::{
+    Address, Chain, Doubt, Member, MemberState, Offset, Report, UnitId, UnitStatus,
+};
 
 use super::survey::{Answer, Survey};
-use super::{ClusterStatus, DriveStatus, MemberRole, MemberStatus, State};
+use super::{
+    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
+    StoreVerdict,
+};
+use crate::survey::missed_a_seal;
 
 impl Survey {
     pub(super) fn assess(&self) -> ClusterStatus {
         let layout = &self.layout;
         let nodes: BTreeSet<_> = layout.members.iter().map(|member| &member.node).collect();
         let sequencers = layout.sequencers.iter().map(|address| self.sequencer(address));
+        let replicated = self.unrepaired().is_empty()
+            && layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies);
+        let writable =
+            layout.halt.is_none() && self.granting().is_some() && self.open_chains_serve();
+        let can_fail_over = !self.stores().any(|(_, it)| matches!(it, StoreVerdict::Unfit(_)));
+        let bookmarks = layout.members.iter().filter_map(|it| Some(self.unit(it)?.scrub.bookmark));
         ClusterStatus {
             epoch: layout.epoch,
             why: layout.why.clone(),
             format: layout.format,
             tail: self.tail(),
-            healthy: layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies),
-            writable: layout.halt.is_none()
-                && self.granting().is_some()
-                && self.open_chains_serve(),
+            healthy: replicated && writable && can_fail_over,
+            replicated,
+            writable,
             warnings: self.warnings(),
             members: sequencers.chain(nodes.into_iter().map(|node| self.node(node))).collect(),
+            extents: (0..layout.extents.len()).map(|index| self.extent(index)).collect(),
+            scrubbed: bookmarks.max_by_key(|it| it.steps).unwrap_or_default().offset,
         }
+    }
+
+    fn extent(&self, index: usize) -> ExtentStatus {
+        let chain = |chain: &Chain| {
+            let racks = self.members_of(chain).map(|it| &it.rack).filter(|it| !it.is_empty());
+            ChainStatus {
+                drives: chain.units.clone(),
+                joining: chain.joining.clone(),
+                racks: BTreeSet::from_iter(racks).into_iter().cloned().collect(),
+            }
+        };
+        let extents = &self.layout.extents;
+        ExtentStatus {
+            start: extents[index].start,
+            end: extents.get(index + 1).map(|next| next.start),
+            chains: extents[index].chains.iter().map(chain).collect(),
+        }
+    }
+
+    /// The report of each controller whose sequencer answers.
+    pub(super) fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.answers.values().flatten().filter_map(|answer| answer.report.as_ref())
+    }
+
+    /// What each of those finds of the layout store.
+    pub(super) fn stores(&self) -> impl Iterator<Item = (&Address, StoreVerdict)> {
+        self.reports().map(|it| (&it.controller, StoreVerdict::of(&it.store, SystemTime::now())))
+    }
+
+    /// The highest offsets that a scrub has left damaged.
+    pub(super) fn unrepaired(&self) -> BTreeSet<Offset> {
+        let serving =
+            self.layout.members.iter().filter(|it| self.is_in(it.id, |chain| &chain.units));
+        serving.filter_map(|it| self.unit(it)).flat_map(|it| it.scrub.unrepaired.clone()).collect()
     }
 
     /// Whether every unit that new entries go to would take one.
     fn open_chains_serve(&self) -> bool {
         let epoch = self.layout.epoch;
-        let serves = |unit: &UnitStatus| !unit.failed && unit.epoch == epoch && unit.sealed < epoch;
+        let serves = |unit: &UnitStatus| {
+            !unit.failed
+                && unit.doubt != Doubt::Everywhere
+                && unit.epoch == epoch
+                && unit.sealed < epoch
+        };
         let open = self.layout.shares().filter(|share| share.range.end == Offset::END);
         let mut members = open.flat_map(|share| self.members_of(share.chain));
         members.all(|member| self.unit(member).is_some_and(serves))
@@ -54,7 +107,7 @@ impl Survey {
     }
 
     pub(super) fn unit(&self, member: &Member) -> Option<&UnitStatus> {
-        self.answer(&member.node)?.status.units.iter().find(|unit| unit.id == member.id)
+        self.answer(&member.node)?.status.unit(member.id)
     }
 
     /// Why a unit cannot be counted as a copy, if it cannot.
@@ -63,8 +116,13 @@ impl Survey {
         match self.unit(member) {
             None => Some("is missing: its node could not open it, or it was formatted again"),
             Some(unit) if unit.failed => Some("has failed; replace it"),
+            Some(_) if self.is_outdated(member) => {
+                Some("has come back with less than it held, as an older copy of it would")
+            }
             Some(unit) if unit.damaged => Some("has lost entries, and waits to be repaired"),
-            Some(unit) if unit.doubt != Doubt::None => Some("is in doubt after a crash"),
+            Some(unit) if unit.doubt != Doubt::None => {
+                Some("is in doubt after a restart, until it has been compared with its chains")
+            }
             Some(unit) if unit.epoch != epoch || unit.sealed >= epoch => {
                 Some("is not serving this epoch")
             }
@@ -72,12 +130,18 @@ impl Survey {
         }
     }
 
+    pub(super) fn is_outdated(&self, member: &Member) -> bool {
+        self.unit(member).is_some_and(|unit| missed_a_seal(&self.layout, member, unit))
+            || self.reports().any(|report| report.outdated.contains(&member.id))
+    }
+
     pub(super) fn members_of(&self, chain: &Chain) -> impl Iterator<Item = &Member> {
         chain.units.iter().filter_map(|id| self.layout.member(*id))
     }
 
     pub(super) fn sound_copies(&self, chain: &Chain) -> usize {
-        self.members_of(chain).filter(|member| self.fault(member).is_none()).count()
+        let sound = self.members_of(chain).filter(|member| self.fault(member).is_none());
+        BTreeSet::from_iter(sound.map(|member| &member.node)).len()
     }
 
     /// Whether some chain has the unit in the list that `list` picks.
@@ -114,7 +178,9 @@ impl Survey {
     ) -> MemberStatus {
         let status = self.answer(address).map(|answer| &answer.status);
         let (pid, version) = status.map(|it| (it.pid, it.version.clone())).unzip();
-        MemberStatus { role, address: address.clone(), pid, version, state, drives }
+        let member = self.layout.members.iter().find(|member| member.node == *address);
+        let rack = member.map(|member| member.rack.clone()).filter(|rack| !rack.is_empty());
+        MemberStatus { role, address: address.clone(), rack, pid, version, state, drives }
     }
 
     fn drive(&self, member: &Member) -> DriveStatus {
@@ -134,6 +200,8 @@ impl Survey {
             state,
             free_bytes: unit.map_or(0, |unit| unit.free_bytes),
             capacity_bytes: unit.map_or(0, |unit| unit.capacity_bytes),
+            fullest_shard_percent: unit
+                .map_or(0, |it| 100_u8.saturating_sub(it.least_free_percent)),
             rebuilt_percent: self
                 .answer(&member.node)
                 .and_then(|it| it.rebuilt.get(&member.id).copied()),

@@ -2,6 +2,7 @@
 //! works while the store is down, and from a machine that cannot reach it.
 
 mod assess;
+mod store;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use milonga_transport::Dialer;
 use milonga_wire::{Address, Epoch, Layout, Offset, UnitId};
 use serde::{Deserialize, Serialize};
 
+pub use self::store::StoreVerdict;
 use self::survey::Survey;
 
 /// A cluster at about one instant. Its JSON is what `milonga status --json` prints.
@@ -27,14 +29,43 @@ pub struct ClusterStatus {
     pub format: u16,
     /// The next offset, from the sequencer, or from the units if it is down.
     pub tail: Offset,
-    /// Whether every range has all its copies, each on a sound unit that serves this epoch.
+    /// Whether it is replicated and writable, and every sequencer could carry out a failover.
     pub healthy: bool,
+    /// Whether every range has all its copies, each on a sound unit of its own node that serves this
+    /// epoch, and no scrub has left an entry damaged.
+    pub replicated: bool,
     /// Whether the sequencer is granting this epoch's offsets, and appends are not halted.
     pub writable: bool,
     /// What an operator should know, a sentence each.
     pub warnings: Vec<String>,
     /// Every sequencer, then every node.
     pub members: Vec<MemberStatus>,
+    /// The chains that hold the log, in the order of their offsets.
+    pub extents: Vec<ExtentStatus>,
+    /// The offset that the background scrub has reached.
+    pub scrubbed: Offset,
+}
+
+/// A range of offsets, which is dealt in stripes to chains.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtentStatus {
+    /// Its first offset.
+    pub start: Offset,
+    /// One past its last, unless new entries go to it.
+    pub end: Option<Offset>,
+    /// Its chains.
+    pub chains: Vec<ChainStatus>,
+}
+
+/// The drives that hold copies of the same offsets, by their [ids](DriveStatus::id).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChainStatus {
+    /// Those that serve, head first.
+    pub drives: Vec<UnitId>,
+    /// Those that are being given a copy.
+    pub joining: Vec<UnitId>,
+    /// The racks of those that serve, each once.
+    pub racks: Vec<String>,
 }
 
 /// One server.
@@ -44,6 +75,8 @@ pub struct MemberStatus {
     pub role: MemberRole,
     /// Where it listens.
     pub address: Address,
+    /// A node's rack, if it has one.
+    pub rack: Option<String>,
     /// Its process id on its machine, if it answered.
     pub pid: Option<u32>,
     /// Its release, if it answered.
@@ -68,6 +101,8 @@ pub struct DriveStatus {
     pub free_bytes: u64,
     /// That room, when it is empty.
     pub capacity_bytes: u64,
+    /// How full its fullest shard is. The drive is full when one is.
+    pub fullest_shard_percent: u8,
     /// While it is rebuilding, how much of the offsets that it is to hold it has been through.
     pub rebuilt_percent: Option<u8>,
     /// Entries read from it since its node started.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_transport::{CallError, Dialer, Failure, Peer, Unit};
-use milonga_wire::{Address, Epoch, Layout, Offset, Status, UnitId, Wait};
+use milonga_wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
 use tokio::time::timeout;
 
 use super::StatusError;
@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 pub(super) struct Answer {
     pub(super) status: Status,
     pub(super) layout: Option<Arc<Layout>>,
+    /// From a sequencer, the report of its own controller.
+    pub(super) report: Option<Report>,
     /// From a sequencer that is granting offsets.
     pub(super) tail: Option<Offset>,
     /// How far each joining unit's copy has come, in percent.
@@ -100,17 +102,19 @@ async fn probe(peer: Peer) -> (Address, Result<Answer, Failure>) {
 async fn ask(peer: &Peer) -> Result<Answer, CallError> {
     let status = peer.status().await?;
     let layout = peer.layout(Epoch(0), Wait::NONE).await?;
-    let tail = match status.sequencer.filter(|sequencer| sequencer.active) {
+    let tail = match layout.as_ref().filter(|_| status.sequencer.is_some_and(|it| it.active)) {
         // It refuses if its epoch has just ended, and is no less alive for that.
-        Some(active) => peer.tail(active.epoch, None, Offset(0), Wait::NONE).await.ok(),
+        Some(layout) => peer.tail(layout.epoch_id(), None, Offset(0), Wait::NONE).await.ok(),
         None => None,
     };
+    let reports = if status.sequencer.is_some() { peer.reports().await? } else { Vec::new() };
+    let report = reports.into_iter().find(|report| report.controller == *peer.address());
     let mut rebuilt = BTreeMap::new();
     for (unit, layout) in status.units.iter().zip(layout.iter().cycle()) {
         let unit = Unit { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
         rebuilt.extend(progress(&unit, layout).await.map(|percent| (unit.id, percent)));
     }
-    Ok(Answer { status, layout, tail: tail.map(|(tail, _)| tail), rebuilt })
+    Ok(Answer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt })
 }
 
 /// A copy goes in log order, so a joining unit's first gap is how far it has come.

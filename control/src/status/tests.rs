@@ -48,6 +48,7 @@ impl Mock {
             process: ProcessId::from_bytes([server; 16]),
             pid: server.into(),
             sequencer: (server < HEAD).then_some(SequencerStatus {
+                origin: None,
                 epoch: EPOCH,
                 active: server == 1,
                 exhausted: false,
@@ -60,6 +61,9 @@ impl Mock {
                 origin: None,
                 epoch: EPOCH,
                 sealed: Epoch(4),
+                answered_seal: Epoch(4),
+                least_free_percent: 40,
+                scrub: Default::default(),
                 doubt: Doubt::None,
                 damaged: false,
                 failed: false,
@@ -131,6 +135,7 @@ impl Mock {
                 Request::Tail { .. } => {
                     Reply::Tail { tail: Offset(99), backpointers: Backpointers::default() }
                 }
+                Request::Reports => Reply::Reports(Vec::new()),
                 other => panic!("a status must change nothing, and it sent {other:?}"),
             };
             let mut output = Vec::new();
@@ -170,15 +175,21 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
     json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
     let expected = serde_json::json!({
         "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
-        "format": 1, "why": "",
+        "format": 1, "why": "", "replicated": true, "scrubbed": 0,
+        "extents": [{ "start": 0, "end": null, "chains": [{
+            "drives": ["03030303-0303-0303-0303-030303030303", "04040404-0404-0404-0404-040404040404"],
+            "joining": [], "racks": [],
+        }] }],
         "members": [
             { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby",
-              "version": "1" },
+              "version": "1", "rack": null },
             { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "version": "1",
+              "rack": null,
               "drives": [{
                 "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
                 "free_bytes": 1000, "full": false, "written_bytes": 20, "moved_bytes": 7,
                 "corruptions": 1, "capacity_bytes": 0, "rebuilt_percent": null, "reads": 0,
+                "fullest_shard_percent": 60,
             }] },
         ],
     });
@@ -209,7 +220,7 @@ async fn without_a_sequencer_the_tail_comes_from_the_units_that_count() {
     mock.servers.remove(&at(1));
     mock.layout.members[2].state = MemberState::Evicted { base: Offset(25) };
     let status = mock.status().await;
-    assert_eq!((status.tail, status.healthy, status.writable), (Offset(40), true, false));
+    assert_eq!((status.tail, status.replicated, status.healthy), (Offset(40), true, false));
     assert_eq!(states(&status), [Down, Standby, Active, Active, Down]);
     mock.layout.base = Offset(45);
     assert_eq!(mock.status().await.tail, Offset(45));
@@ -225,7 +236,7 @@ async fn a_restarted_sequencer_or_a_halt_is_not_writable() {
     let mut full = Mock::new();
     full.layout.halt = Some(Halt::Full);
     let status = full.status().await;
-    assert!(!status.writable && status.healthy);
+    assert!(!status.writable && !status.healthy && status.replicated);
     assert_warns(&status, "the log is full");
 }
 

@@ -1,10 +1,11 @@
 //! What an operator should know, the most urgent first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use milonga_wire::{Halt, Member, MemberState, Offset};
+use milonga_wire::{Address, Halt, Member, MemberState, Offset, Status};
 
+use super::StoreVerdict;
 use super::survey::Survey;
 use crate::Offsets;
 use crate::plan::name;
@@ -13,20 +14,23 @@ impl Survey {
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings =
             Vec::from_iter(self.deadlock().into_iter().chain(self.stoppage()).map(String::from));
+        warnings.extend(self.store_troubles());
         warnings.extend(self.weak_ranges());
+        warnings.extend(self.damage());
         warnings.extend(self.silent_servers());
         warnings.extend(self.layout.members.iter().filter_map(|member| self.trouble(member)));
         warnings.extend(self.crowded_chains());
+        warnings.extend(self.layout.members.iter().flat_map(|member| self.elsewhere(member)));
         warnings.extend(self.strangers());
         warnings.extend(self.idle_format());
         warnings
     }
 
     fn deadlock(&self) -> Option<&'static str> {
-        let is_down = |member| self.unit(member).is_none_or(|unit| unit.failed);
+        let is_down = |it| self.unit(it).is_none_or(|unit| unit.failed) || self.is_outdated(it);
         self.layout.shares().any(|share| self.members_of(share.chain).all(is_down)).then_some(
-            "no unit of a chain answers, so nothing can fail over; bring one back, or see \
-             `milonga cluster recover`",
+            "no unit of a chain answers with a current copy, so nothing can fail over; bring one \
+             back, or see `milonga cluster recover`",
         )
     }
 
@@ -46,6 +50,27 @@ impl Survey {
             ),
             None => None,
         }
+    }
+
+    /// Sequencers that find the same are told together.
+    fn store_troubles(&self) -> impl Iterator<Item = String> {
+        let mut troubles = BTreeMap::<_, Vec<_>>::new();
+        for (sequencer, verdict) in self.stores() {
+            if let StoreVerdict::Ailing(why) | StoreVerdict::Unfit(why) = verdict {
+                troubles.entry(why).or_default().push(sequencer.as_str());
+            }
+        }
+        troubles
+            .into_iter()
+            .map(|(why, finders)| format!("{why} (found by {})", finders.join(", ")))
+    }
+
+    fn damage(&self) -> Option<String> {
+        let last = self.unrepaired().pop_last()?;
+        Some(format!(
+            "a scrub has left entries whose copies differ or are damaged, the last at offset \
+             {last}; `milonga scrub` names them, and says what to do"
+        ))
     }
 
     /// Neighbouring extents that are equally weak are told as one range.
@@ -81,6 +106,7 @@ impl Survey {
         let serves = self.is_in(member.id, |chain| &chain.units);
         let unit = self.unit(member);
         let trouble = match self.fault(member) {
+            _ if unit.is_none() && self.holders(member).next().is_some() => return None,
             Some(fault) if serves || unit.is_none_or(|unit| unit.failed) => fault,
             _ if member.state != MemberState::Current => "was evicted, and has not rejoined yet",
             _ if member.draining && serves => "is draining, and still holds ranges",
@@ -119,6 +145,29 @@ impl Survey {
             "every server knows format {format}; `milonga cluster upgrade` enables it, after which \
              there is no rolling back"
         ))
+    }
+
+    /// The processes other than its own node that have a drive with a member's identity, each with
+    /// the drive's path.
+    fn holders(&self, member: &Member) -> impl Iterator<Item = (&Address, &str)> {
+        let (id, home) = (member.id, self.answer(&member.node).map(|it| it.status.process));
+        let answered = self.answers.keys().filter_map(|at| Some((at, &self.answer(at)?.status)));
+        let others = answered.filter(move |(_, it): &(_, &Status)| Some(it.process) != home);
+        others.filter_map(move |(node, status)| Some((node, status.unit(id)?.path.as_str())))
+    }
+
+    fn elsewhere(&self, member: &Member) -> impl Iterator<Item = String> {
+        let (is_home, name) = (self.unit(member).is_some(), name(member));
+        self.holders(member).map(move |(node, path)| match is_home {
+            true => format!(
+                "the drive {path} on {node} is a clone of {name}, and is not used; stop its node, \
+                 and `milonga format --force` it"
+            ),
+            false => format!(
+                "the drive {name} is now {path} on {node}; if no sequencer follows it there, run \
+                 `milonga cluster add {node}`"
+            ),
+        })
     }
 
     /// By id, because a seed may be a second name for a server.

@@ -11,13 +11,15 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use milonga_wire::{ClusterId, Epoch, Layout};
+use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{LayoutStore, PATIENCE, StoreError, slot};
+use super::{LayoutStore, PATIENCE, StoreError, Tails, slot};
 
 const SLOTS_PER_FOLDER: u64 = 1000;
+const TAILS: &str = "tails";
 
 /// A [`LayoutStore`] in a directory, which any number of processes can share.
 pub struct DirectoryStore {
@@ -70,6 +72,30 @@ impl LayoutStore for DirectoryStore {
             self.decode(epoch, &winner)
         })
     }
+
+    fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(self.with_files(|files| {
+            // The folder that the next slot goes to, or beside.
+            let latest = numbered(&files.root, "")?.into_iter().max();
+            let folder = latest.map_or(files.root.clone(), |it| files.root.join(it.to_string()));
+            draft(&folder, b"probe").map(drop)
+        }))
+    }
+
+    fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>> {
+        Box::pin(self.with_files(|files| match fs::read(files.root.join(TAILS)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Tails::default()),
+            bytes => Ok(slot::decode_tails(&bytes?)),
+        }))
+    }
+
+    fn save_tails<'a>(&'a self, tails: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
+        let bytes = slot::encode_tails(tails);
+        Box::pin(self.with_files(move |Files { root, .. }| {
+            draft(root, &bytes)?.persist(root.join(TAILS))?;
+            File::open(root)?.sync_all()
+        }))
+    }
 }
 
 /// The blocking half.
@@ -101,12 +127,7 @@ impl Files {
             self.durable = None;
             fs::create_dir_all(&folder)?;
         }
-        let readable = fs::Permissions::from_mode(0o666);
-        // Errors leave out the draft's random name, so that a lasting one is logged only once.
-        let draft = tempfile::Builder::new().permissions(readable).tempfile_in(&folder);
-        let draft = draft.map_err(|error| error.kind())?;
-        draft.as_file().write_all(bytes)?;
-        draft.as_file().sync_all()?;
+        let draft = draft(&folder, bytes)?;
         match fs::hard_link(&draft, file_of(&self.root, epoch)) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
             _ => drop(draft),
@@ -130,6 +151,17 @@ impl Files {
         }
         Ok(bytes)
     }
+}
+
+/// A durable file that is removed unless it is given a name.
+fn draft(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let readable = fs::Permissions::from_mode(0o666);
+    // Errors leave out the draft's random name, so that a lasting one is logged only once.
+    let draft = tempfile::Builder::new().permissions(readable).tempfile_in(folder);
+    let draft = draft.map_err(|error| error.kind())?;
+    draft.as_file().write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft)
 }
 
 fn folder_of(root: &Path, epoch: Epoch) -> PathBuf {

@@ -3,15 +3,17 @@
 mod directory;
 mod etcd;
 mod slot;
+mod tails;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use milonga_wire::Layout;
 
 pub use directory::DirectoryStore;
 pub use etcd::{EtcdEndpoint, EtcdStore};
+pub use tails::Tails;
 
 /// The longest that a call to a store takes.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -29,6 +31,22 @@ pub trait LayoutStore: Send + Sync {
     ///
     /// A proposal that fails or is dropped may still win, even later. Proposing again is safe.
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>>;
+
+    /// Fails unless a proposal would be stored now, and changes nothing. A store that is full or
+    /// read-only still answers [`LayoutStore::latest`].
+    fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>>;
+
+    /// Looks for what would let it down later, or only now and then. Returns whose certificate is
+    /// the first to end among those that calls depend on, and when.
+    fn examine(&self) -> BoxFuture<'_, Result<Option<(String, SystemTime)>, StoreError>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// The tails that were last saved. Any that cannot be decoded count as none.
+    fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>>;
+
+    /// Durably replaces them.
+    fn save_tails<'a>(&'a self, tails: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>>;
 }
 
 /// Why a store gave no answer.

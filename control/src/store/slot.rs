@@ -1,4 +1,4 @@
-//! The bytes in a slot, which are the same in every store.
+//! The bytes of a slot and of the saved tails, which are the same in every store.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use milonga_wire::{ClusterId, Epoch, Layout};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::StoreError;
+use super::{StoreError, Tails};
 
 const FORMAT: u32 = 1;
 
@@ -73,6 +73,17 @@ pub(super) fn decode(
         return Err(damaged(&format_args!("it holds epoch {}", layout.epoch)));
     }
     Ok(Arc::new(layout))
+}
+
+/// A checksum, and JSON. Nothing depends on reading these, so they need no version.
+pub(super) fn encode_tails(tails: &Tails) -> Vec<u8> {
+    let json = serde_json::to_string(tails).expect("ids and numbers are JSON");
+    format!("{:08x} {json}\n", crc32fast::hash(json.as_bytes())).into()
+}
+
+pub(super) fn decode_tails(bytes: &[u8]) -> Tails {
+    let decoded = bytes.get(9..).and_then(|json| serde_json::from_slice(json).ok());
+    decoded.filter(|tails| encode_tails(tails) == bytes).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use milonga_control::{LayoutStore, StoreError};
+use milonga_control::{LayoutStore, StoreError, Tails};
 use milonga_wire::limits::MAX_LAYOUT;
 use milonga_wire::{ClusterId, Extent, Offset};
 
@@ -26,6 +26,7 @@ macro_rules! suite {
             the_latest_is_the_highest_whatever_the_gaps_and_the_order,
             racing_proposers_agree_on_one_winner,
             the_largest_layout_fits,
+            a_probe_changes_nothing_and_saved_tails_are_no_slot,
             a_layout_that_could_not_be_read_back_takes_no_slot,
             a_damaged_slot_is_an_error_and_is_never_skipped_or_replaced
         );
@@ -127,4 +128,19 @@ pub(crate) async fn a_damaged_slot_is_an_error_and_is_never_skipped_or_replaced(
 fn resealed(slot: &str) -> String {
     let layout = &serde_json::from_str::<serde_json::Value>(slot).unwrap()["layout"].to_string();
     format!(r#"{{"format":1,"crc32":{},"layout":{layout}}}"#, crc32fast::hash(layout.as_bytes()))
+}
+
+pub(crate) async fn a_probe_changes_nothing_and_saved_tails_are_no_slot(backend: impl Backend) {
+    let (store, first) = (backend.open(), Arc::new(layout(1, 10)));
+    store.propose(&first).await.unwrap();
+    assert_eq!(store.tails().await, Ok(Tails::default()));
+    for tail in [20, 30] {
+        let units = serde_json::json!({ first.members[0].id.to_string(): tail });
+        let tails =
+            serde_json::from_value(serde_json::json!({ "epoch": 1, "units": units })).unwrap();
+        store.save_tails(&tails).await.unwrap();
+        assert_eq!((store.probe().await, store.examine().await), (Ok(()), Ok(None)));
+        assert_eq!(backend.open().tails().await, Ok(tails));
+    }
+    assert_eq!(backend.open().latest().await, Ok(Some(first)));
 }

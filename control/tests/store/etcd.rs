@@ -153,3 +153,15 @@ async fn another_service_is_not_taken_for_an_empty_store() {
     let error = store.latest().await.unwrap_err().to_string();
     assert!(error.contains("its reply is not etcd's"), "{error}");
 }
+
+#[tokio::test]
+async fn members_of_two_etcd_clusters_are_reported_and_the_one_with_no_layouts_is_shunned() {
+    let (home, stranger) = (EtcdCluster::start(1), EtcdCluster::start(1));
+    through(&home, &[0]).propose(&layout(1, 10)).await.unwrap();
+    let mixed = store([stranger.url(0), home.url(0)]);
+    let why = mixed.examine().await.unwrap_err().to_string();
+    assert!(why.contains("of two etcd clusters"), "{why}");
+    mixed.propose(&layout(2, 20)).await.unwrap();
+    assert_eq!(through(&home, &[0]).latest().await, Ok(Some(layout(2, 20).into())));
+    assert_eq!(through(&stranger, &[0]).latest().await, Ok(None));
+}

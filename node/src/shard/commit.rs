@@ -9,13 +9,15 @@ use super::Shard;
 use super::disk::Purpose;
 use crate::router::{Asker, Cx};
 use crate::store::catalog::Change;
-use crate::store::journal::Journal;
+use crate::store::journal::{Contents, Journal};
 
 /// A record takes no more changes once they have this share of the journal.
 const RECORD_SHARE: usize = 16;
 
 pub(super) struct Commits {
     pub(super) journal: Journal,
+    /// What the journal held when its last record landed.
+    pub(super) durable: Contents,
     queued: VecDeque<(Change, Option<Asker>)>,
     /// The changes of the record in flight, who asked for each, and its copies still to land.
     changes: Vec<Change>,
@@ -26,6 +28,7 @@ pub(super) struct Commits {
 impl Commits {
     pub(super) fn new(journal: Journal) -> Self {
         Self {
+            durable: journal.contents(),
             journal,
             queued: VecDeque::new(),
             changes: Vec::new(),
@@ -37,6 +40,12 @@ impl Commits {
     /// Changes are applied in the order in which they are pushed.
     pub(super) fn push(&mut self, change: Change, asker: Option<Asker>) {
         self.queued.push_back((change, asker));
+    }
+
+    /// Writes the catalog afresh, in the other half of the journal.
+    pub(super) fn renew(&mut self) {
+        self.journal.renew();
+        self.push(Change::Witness, None);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -92,6 +101,7 @@ impl Shard {
         if self.commits.copies > 0 {
             return;
         }
+        self.commits.durable = self.commits.journal.contents();
         let (changes, askers) =
             (mem::take(&mut self.commits.changes), mem::take(&mut self.commits.askers));
         if changes.iter().any(|change| !matches!(change, Change::Witness)) {
@@ -112,7 +122,7 @@ impl Shard {
     /// Brings the rest of the shard into line with the catalog, and returns the asker's reply.
     fn applied(&mut self, cx: Cx, change: Change) -> Reply {
         match change {
-            Change::Sealed(_) => return Reply::Sealed { tail: self.tail() },
+            Change::Sealed(epoch) => return self.answer_seal(epoch),
             Change::Opened(place) => {
                 self.writer.opened(place);
                 self.catalog.zones.vacate(place.zone);
@@ -155,7 +165,7 @@ impl Shard {
             }
             Change::Groomed(_)
             | Change::Partial(..)
-            | Change::Crashed(_)
+            | Change::Started(_)
             | Change::Vouched { .. }
             | Change::Covered(_)
             | Change::Witness => {}

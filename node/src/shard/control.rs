@@ -2,9 +2,10 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
 use milonga_wire::limits::PAGE;
-use milonga_wire::{Doubt, Epoch, MemberState, Offset, Refusal, Reply, StreamId, UnitOp};
+use milonga_wire::{Doubt, Epoch, Layout, MemberState, Offset, Refusal, Reply, StreamId, UnitOp};
 
 use super::{Job, Shard};
 use crate::router::{Asker, Cx};
@@ -18,12 +19,14 @@ impl Shard {
         let origin = self.catalog.layout.as_ref().map(|layout| layout.origin);
         let ended = match &job.op {
             UnitOp::Install(layout) if origin.is_some_and(|origin| origin != layout.origin) => {
-                return job
-                    .answer(cx, Reply::invalid("the unit is of another cluster of this name"));
+                return job.answer(cx, Refusal::OtherCluster);
             }
             UnitOp::Install(layout) if layout.epoch <= self.fence => None,
             UnitOp::Install(layout) if layout.epoch == current => {
                 return job.answer(cx, Reply::Done);
+            }
+            UnitOp::Install(layout) if !self.is_counted_in(layout) => {
+                return job.answer(cx, Refusal::InDoubt);
             }
             UnitOp::Install(layout) => Some(Epoch(layout.epoch.0 - 1)),
             _ => Some(job.epoch).filter(|epoch| *epoch >= current),
@@ -32,6 +35,24 @@ impl Shard {
         self.fence = self.fence.max(ended);
         self.draining.push(job);
         self.wake_readers(cx, ..);
+    }
+
+    /// Whether a layout's base bounds all that the shard may have lost. If it has restarted, the
+    /// layout may be an old one, under which the real drive went on to take more.
+    fn is_counted_in(&self, layout: &Layout) -> bool {
+        self.catalog.doubt != Doubt::Everywhere
+            || self.answered_seal.next() >= layout.epoch
+            || self.is_evicted_in(layout)
+    }
+
+    fn is_evicted_in(&self, layout: &Layout) -> bool {
+        layout.member(self.setup.superblock.unit).is_some_and(|it| it.state != MemberState::Current)
+    }
+
+    pub(super) fn answer_seal(&mut self, epoch: Epoch) -> Reply {
+        assert!(self.catalog.sealed >= epoch, "a seal is durable before it is answered");
+        self.answered_seal = self.answered_seal.max(epoch);
+        Reply::Sealed { tail: self.tail() }
     }
 
     pub(super) fn finish_draining(&mut self, cx: Cx) {
@@ -43,9 +64,7 @@ impl Shard {
                 UnitOp::Install(layout) => {
                     self.commits.push(Change::Installed(layout), Some(asker))
                 }
-                _ if self.catalog.sealed >= epoch => {
-                    asker.answer(cx, Reply::Sealed { tail: self.tail() })
-                }
+                _ if self.catalog.sealed >= epoch => asker.answer(cx, self.answer_seal(epoch)),
                 _ => self.commits.push(Change::Sealed(epoch), Some(asker)),
             }
         }
@@ -63,24 +82,21 @@ impl Shard {
         }
     }
 
-    pub(super) fn vouch(&mut self, cx: Cx, asker: Asker, complete: bool) {
-        // A crash since this epoch began is one that the controller has not looked into.
-        if self.catalog.doubt == Doubt::Everywhere {
-            return asker.answer(cx, Refusal::InDoubt);
-        }
-        self.commits.push(Change::Vouched { complete }, Some(asker));
-    }
-
-    /// An evicted unit takes no writes, and a restore makes none in the epoch of its discard. So a
-    /// discard that arrives late or twice undoes nothing.
+    /// The unit takes no writes there in this epoch, and a restore makes none in the epoch of its
+    /// discard. So one that arrives late or twice undoes nothing.
     pub(super) fn discard(&mut self, cx: Cx, asker: Asker, ranges: Vec<Range<Offset>>) {
-        let layout = self.catalog.layout.as_ref();
-        let member = layout.and_then(|layout| layout.member(self.setup.superblock.unit));
-        let is_restoring = layout.is_some_and(|layout| layout.is_restoring());
-        if member.is_none_or(|member| member.state == MemberState::Current && !is_restoring) {
-            asker.answer(cx, Reply::invalid("only an evicted unit discards entries"));
-        } else if ranges.len() > PAGE {
+        let may_discard = |layout: &Arc<Layout>| {
+            let unit = self.setup.superblock.unit;
+            let mut held = layout.shares().filter(|share| share.chain.is_held_by(unit));
+            self.is_evicted_in(layout)
+                || layout.is_restoring()
+                || (ranges.iter().all(|range| range.end <= layout.base)
+                    && held.all(|share| ranges.iter().all(|range| share.clip(range).is_none())))
+        };
+        if ranges.len() > PAGE {
             asker.answer(cx, Reply::invalid("the discard has too many ranges"));
+        } else if !self.catalog.layout.as_ref().is_some_and(may_discard) {
+            asker.answer(cx, Reply::invalid("a unit discards no entries of its chains"));
         } else {
             self.commit_after_close(Change::Discarded(ranges), asker);
         }

@@ -8,6 +8,7 @@ use milonga_reactor::{BLOCK, Buffer, DriveIo};
 use slab::Slab;
 
 use super::Job;
+use super::audit::Check;
 use super::lookup::Location;
 use crate::router::Cx;
 use crate::store::segment::SegmentId;
@@ -26,7 +27,6 @@ const SMALL_WRITE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// What an I/O is for.
-#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each read")]
 pub(super) enum Purpose {
     Entry(Job, Location),
     /// The frame at this position of the open segment.
@@ -40,6 +40,9 @@ pub(super) enum Purpose {
     Survivors(Range<usize>),
     /// A frame or the index of the segment that compaction is writing.
     Copy,
+    Audit(Job, Check),
+    /// What the unit keeps for the scrub.
+    Notes,
     /// A write that nobody waits for.
     Upkeep,
 }
@@ -233,7 +236,7 @@ impl Disk {
     /// Drops the reads that have not started, and returns their jobs.
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = Job> {
         self.queued_reads.drain(..).filter_map(|read| match read.purpose {
-            Purpose::Entry(job, _) => Some(job),
+            Purpose::Entry(job, _) | Purpose::Audit(job, _) => Some(job),
             _ => None,
         })
     }

@@ -3,6 +3,7 @@
 //! A request is a [`Job`]. One that must wait, for an index, a write in flight or news, is put
 //! aside and later [run](Shard::run) again from the start, so it always acts on the present.
 
+mod audit;
 mod cache;
 mod census;
 mod commit;
@@ -12,6 +13,7 @@ pub(crate) mod disk;
 mod groom;
 mod load;
 mod lookup;
+mod notes;
 mod opening;
 mod query;
 mod read;
@@ -25,7 +27,7 @@ use std::time::Instant;
 
 use milonga_reactor::{Drive, DriveIo};
 use milonga_server::Waiters;
-use milonga_wire::{Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
+use milonga_wire::{Doubt, Epoch, Offset, Piece, Refusal, Reply, UnitOp, UnitStatus, Wait};
 
 use self::cache::Cache;
 use self::census::Census;
@@ -35,11 +37,12 @@ use self::disk::{Disk, Purpose};
 use self::groom::Groomer;
 use self::load::Loads;
 use self::lookup::Location;
+use self::notes::Notes;
 use self::reclaim::Reclaimer;
 use self::write::Intake;
 use self::writer::Writer;
 use crate::router::{Asker, Cx};
-use crate::store::catalog::Catalog;
+use crate::store::catalog::{Catalog, Change};
 use crate::store::index::Index;
 use crate::store::ownership::Owner;
 use crate::store::recovery::Recovered;
@@ -97,6 +100,8 @@ pub(crate) struct Shard {
     catalog: Catalog,
     /// This epoch and all before it are refused. It leads the catalog while a seal is written.
     fence: Epoch,
+    /// The last epoch whose seal it has answered since it started.
+    answered_seal: Epoch,
     disk: Disk,
     commits: Commits,
     intake: Intake,
@@ -107,6 +112,7 @@ pub(crate) struct Shard {
     reclaimer: Reclaimer,
     compactor: Compactor,
     groomer: Groomer,
+    notes: Notes,
     /// Reads that wait for their offset to be written.
     readers: Waiters<Offset, Job>,
     /// Seals and installs that wait for the writes before them.
@@ -115,13 +121,17 @@ pub(crate) struct Shard {
     retiring: Vec<Asker>,
     reads: u64,
     corruptions: u64,
+    /// An audit asks again until a repair is done, and that is not more damage.
+    last_damaged: Option<Piece>,
 }
 
 impl Shard {
-    pub(crate) fn new(setup: Setup, Recovered { journal, mut catalog }: Recovered) -> Self {
+    pub(crate) fn new(setup: Setup, recovered: Recovered) -> Self {
+        let Recovered { journal, mut catalog, scrub } = recovered;
         Self {
             life: Life::Starting,
             fence: catalog.sealed,
+            answered_seal: Epoch(0),
             disk: Disk::new(setup.drive, setup.slot),
             commits: Commits::new(journal),
             intake: Intake::default(),
@@ -132,11 +142,13 @@ impl Shard {
             reclaimer: Reclaimer::new(),
             compactor: Compactor::new(&mut catalog),
             groomer: Groomer::default(),
+            notes: Notes::new(scrub),
             readers: Waiters::default(),
             draining: Vec::new(),
             retiring: Vec::new(),
             reads: 0,
             corruptions: 0,
+            last_damaged: None,
             catalog,
             setup,
         }
@@ -173,6 +185,16 @@ impl Shard {
             _ if self.has_failed() => job.answer(cx, Refusal::OutOfService),
             UnitOp::Seal | UnitOp::Install(_) => self.end_epoch(cx, job),
             _ if !self.serves(job.epoch) => job.answer(cx, Refusal::WrongEpoch),
+            // An older copy of the drive would not know that the epoch has been sealed.
+            UnitOp::Write { .. }
+            | UnitOp::Confirm
+            | UnitOp::Trim { .. }
+            | UnitOp::Vouch { .. }
+            | UnitOp::Cover(_)
+                if self.catalog.doubt == Doubt::Everywhere =>
+            {
+                job.answer(cx, Refusal::InDoubt)
+            }
             UnitOp::Write { .. } => self.write(cx, job),
             UnitOp::Read { offset, wait } => self.read(cx, job, offset, wait),
             UnitOp::Verify(offset) => self.read(cx, job, offset, Wait::NONE),
@@ -184,9 +206,13 @@ impl Shard {
             UnitOp::Gaps(range) => job.asker.answer(cx, self.gap_page(range)),
             UnitOp::Marks(after) => job.answer(cx, self.marks(after)),
             UnitOp::Trim { stream, below } => self.trim(cx, job.asker, stream, below),
-            UnitOp::Vouch { complete } => self.vouch(cx, job.asker, complete),
+            UnitOp::Vouch { complete } => {
+                self.commits.push(Change::Vouched { complete }, Some(job.asker))
+            }
             UnitOp::Discard(ranges) => self.discard(cx, job.asker, ranges),
             UnitOp::Cover(range) => self.cover(cx, job.asker, range),
+            UnitOp::Audit(piece) => self.audit(cx, job, piece),
+            UnitOp::Note(note) => self.notes.add(cx, job.asker, note),
         }
     }
 
@@ -212,7 +238,9 @@ impl Shard {
     /// Goes on with what an I/O was for. It has no bytes if it failed.
     fn fulfil(&mut self, cx: Cx, purpose: Purpose, bytes: Option<&[u8]>) {
         match purpose {
-            Purpose::Entry(job, ..) if self.has_failed() => job.answer(cx, Refusal::OutOfService),
+            Purpose::Entry(job, _) | Purpose::Audit(job, _) if self.has_failed() => {
+                job.answer(cx, Refusal::OutOfService)
+            }
             _ if self.has_failed() => {}
             Purpose::Entry(job, location) => self.entry_read(cx, job, location, bytes),
             Purpose::Frame(position) => self.frame_written(cx, position),
@@ -222,6 +250,8 @@ impl Shard {
             Purpose::Salvage(segment, part) => self.frames_read(cx, segment, part, bytes),
             Purpose::Survivors(part) => self.survivors_read(cx.now(), part, bytes),
             Purpose::Copy => self.move_io_ended(cx.now()),
+            Purpose::Audit(job, check) => self.piece_read(cx, job, check, bytes),
+            Purpose::Notes => self.notes.written(cx),
             Purpose::Upkeep => self.groomer.writes -= 1,
         }
     }
@@ -256,6 +286,7 @@ impl Shard {
         self.start_loads();
         let idle_at = self.use_idle_time(cx);
         self.write_journal(cx);
+        self.write_notes(cx);
         self.disk.start_reads(cx);
         [self.readers.deadline(), self.writer.stalled_until, compact_at, idle_at]
             .into_iter()
@@ -278,6 +309,7 @@ impl Shard {
             jobs.map(|job| job.asker).chain(self.intake.abandon()).chain(self.writer.abandon());
         askers
             .chain(self.commits.abandon())
+            .chain(self.notes.abandon())
             .for_each(|asker| asker.answer(cx, Refusal::OutOfService));
     }
 
@@ -311,25 +343,30 @@ impl Shard {
         let zones = self.catalog.zones.free.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
         let room = zones * u64::from(zone_bytes) + u64::from(self.writer.room(zone_bytes));
         let usable = u64::from(self.geometry().zones) - Geometry::RESERVED_ZONES as u64;
+        let (free_bytes, capacity_bytes) =
+            (if self.is_full() { 0 } else { room }, usable * u64::from(zone_bytes));
         UnitStatus {
             id: self.setup.superblock.unit,
             path: self.setup.path.clone(),
             origin: self.catalog.layout.as_ref().map(|layout| layout.origin),
             epoch: self.catalog.epoch(),
             sealed: self.fence,
+            answered_seal: self.answered_seal,
             doubt: self.catalog.doubt,
             damaged: self.catalog.is_damaged(),
             failed: self.has_failed(),
             stalled: self.disk.stalled(now),
             full: self.is_full(),
-            free_bytes: if self.is_full() { 0 } else { room },
+            free_bytes,
+            least_free_percent: (free_bytes * 100 / capacity_bytes).min(100) as u8,
             trimmed: self.catalog.trimmed,
-            tail: self.tail(),
+            tail: self.catalog.tail().max(self.writer.durable_tail()),
             written_bytes: self.disk.written_bytes,
             moved_bytes: self.compactor.moved_bytes,
             reads: self.reads,
-            capacity_bytes: usable * u64::from(zone_bytes),
+            capacity_bytes,
             corruptions: self.corruptions,
+            scrub: self.notes.state(self.catalog.trimmed),
         }
     }
 }

@@ -32,6 +32,10 @@ impl Shard {
             }
             let free = self.catalog.zones.free.first().map(|zone| (*zone, 0));
             if let Some((zone, start)) = self.writer.cursor.filter(|_| fits).or(free) {
+                assert!(
+                    self.catalog.is_vacant(zone, start),
+                    "a new segment overwrites none that lives"
+                );
                 self.writer.cursor = Some((zone, start));
                 self.writer.opening = true;
                 // Until the catalog has the segment, this keeps compaction out of the zone.

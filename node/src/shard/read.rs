@@ -100,6 +100,7 @@ impl Shard {
                 asker.answer(cx, Reply::Trimmed)
             }
             (UnitOp::Read { .. }, Asker::Caller(caller)) => cx.reply_entry(caller, entry, body),
+            (UnitOp::Verify(_), asker) => asker.answer(cx, Reply::Intact(stamp, checksum)),
             (_, asker) => asker.answer(cx, Reply::Held(stamp)),
         }
     }

@@ -151,7 +151,9 @@ impl Shard {
         {
             return write.asker.answer(cx, Refusal::StreamLimit);
         }
-        self.intake.offsets.insert(offset, Vec::new());
+        assert!(self.serves(job.epoch), "no write is taken in an epoch that has ended");
+        let earlier = self.intake.offsets.insert(offset, Vec::new());
+        assert!(earlier.is_none(), "an offset has one write in flight");
         self.intake.push(write);
     }
 

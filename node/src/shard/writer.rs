@@ -61,8 +61,11 @@ struct Open {
     phase: Phase,
     /// Everything below is durable.
     durable: u32,
+    /// One past the highest offset there.
+    durable_tail: Offset,
     /// Whether the last frame has entries, which no later frame has yet called durable.
     unwitnessed: bool,
+    ends_early: bool,
 }
 
 pub(super) struct Writer {
@@ -97,6 +100,21 @@ impl Writer {
         self.open.as_ref().map(|open| (open.place, &open.index))
     }
 
+    /// Where the open segment's durable frames end.
+    pub(super) fn durable_end(&self) -> Option<(Place, u32)> {
+        self.open.as_ref().map(|open| (open.place, open.durable))
+    }
+
+    /// One past the highest offset in those frames.
+    pub(super) fn durable_tail(&self) -> Offset {
+        self.open.as_ref().map_or(Offset(0), |open| open.durable_tail)
+    }
+
+    /// Closes the open segment, though it has room.
+    pub(super) fn close_early(&mut self) {
+        self.open.iter_mut().for_each(|open| open.ends_early = true);
+    }
+
     /// The zone in use.
     pub(super) fn zone(&self) -> Option<u32> {
         self.cursor.map(|(zone, _)| zone)
@@ -122,13 +140,16 @@ impl Writer {
     }
 
     pub(super) fn opened(&mut self, place: Place) {
+        assert!(self.open.is_none() && self.frames.is_empty(), "one segment is open at a time");
         let index = OpenIndex::default();
         self.open = Some(Open {
             place,
             index,
             phase: Phase::Filling,
             durable: place.start,
+            durable_tail: Offset(0),
             unwitnessed: false,
+            ends_early: false,
         });
         self.opening = false;
     }
@@ -165,10 +186,10 @@ impl Shard {
         if self.is_full() {
             self.refuse_queued_appends(cx);
         }
-        while self.writer.filling().is_some() {
+        while let Some(&Open { ends_early, .. }) = self.writer.filling() {
             let in_flight = self.writer.frames.len();
             let stopping = self.life == Life::Stopping && self.intake.queue.is_empty();
-            if stopping || !self.writer.after_close.is_empty() {
+            if stopping || ends_early || !self.writer.after_close.is_empty() {
                 self.write_index(cx);
             } else if self.intake.queue.is_empty()
                 || in_flight >= MAX_FRAMES
@@ -246,6 +267,11 @@ impl Shard {
         let writes = (0..shape.entries).map_while(|_| self.intake.pop());
         acks.extend(writes.map(|write| (write.asker, write.offset, write.entry.stamp)));
         let end = position + shape.len() as u32;
+        assert!(
+            zone == open.place.zone && position >= open.durable,
+            "a frame goes after all that its segment has acknowledged"
+        );
+        assert!(end <= self.setup.superblock.geometry.zone_bytes, "a frame stays in its zone");
         self.writer.frames.push_back(FrameInFlight { position, end, done: false, acks });
         self.writer.cursor = Some((zone, end));
         self.disk.write(cx, self.locate(zone, position), buffer, Purpose::Frame(position));
@@ -265,12 +291,16 @@ impl Shard {
             .iter_mut()
             .filter(|frame| frame.position == position)
             .for_each(|frame| frame.done = true);
-        while let Some(FrameInFlight { end, mut acks, .. }) =
+        while let Some(FrameInFlight { position, end, mut acks, .. }) =
             self.writer.frames.pop_front_if(|frame| frame.done)
         {
-            if let Some(open) = &mut self.writer.open {
-                open.durable = end;
-            }
+            let open = self.writer.open.as_mut().expect("a segment is open until its frames land");
+            assert_eq!(position, open.durable, "frames are acknowledged in order, with no gap");
+            open.durable = end;
+            open.durable_tail = acks
+                .iter()
+                .map(|(_, offset, _)| offset.next())
+                .fold(open.durable_tail, Offset::max);
             if !acks.is_empty() {
                 self.groomer.note_write(cx.now());
             }
@@ -292,6 +322,7 @@ impl Shard {
         let end = segment.as_ref().map(Segment::end);
         open.phase = Phase::Indexing { index, segment, done: end.is_none() };
         if let Some(end) = end {
+            assert!(end <= self.setup.superblock.geometry.zone_bytes, "an index stays in its zone");
             self.writer.cursor = Some((zone, end));
             self.disk.write_bytes(cx, self.locate(zone, position), &encoded, Purpose::ClosingIndex);
         }

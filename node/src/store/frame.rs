@@ -163,20 +163,38 @@ pub(crate) struct Frame {
     pub(crate) rows: Vec<(Record, Vec<StreamId>)>,
 }
 
+/// The start of a frame. Nothing in it can be trusted until it is [intact](Header::is_intact).
+pub(crate) struct Header {
+    checksum: u32,
+    pub(crate) len: usize,
+    pub(crate) table_end: usize,
+    witness: Witness,
+}
+
+impl Header {
+    /// The one at the start of `bytes`, if it claims to be of `origin`.
+    pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<Self> {
+        let mut header = bytes.get(..HEADER)?;
+        let checksum = header.get_u32_le();
+        let (salt, segment) = (header.get_u64_le(), SegmentId(header.get_u64_le()));
+        let is_placed = (Origin { salt, segment, position: header.get_u32_le() }) == origin;
+        let (len, table_end) = (header.get_u32_le() as usize, header.get_u32_le() as usize);
+        let witness = Witness { durable: header.get_u32_le(), tail: Offset(header.get_u64_le()) };
+        (is_placed && len.is_multiple_of(BLOCK) && (HEADER..=len).contains(&table_end))
+            .then_some(Self { checksum, len, table_end, witness })
+    }
+
+    /// Whether `bytes` has all of the header and the table, as they were written.
+    pub(crate) fn is_intact(&self, bytes: &[u8]) -> bool {
+        bytes.get(CHECKSUM..self.table_end).is_some_and(|it| crc32fast::hash(it) == self.checksum)
+    }
+}
+
 /// The frame at the start of `bytes`, if one was written there for `origin`.
 pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<Frame> {
-    let mut header = bytes.get(..HEADER)?;
-    let checksum = header.get_u32_le();
-    let (salt, segment) = (header.get_u64_le(), SegmentId(header.get_u64_le()));
-    if (Origin { salt, segment, position: header.get_u32_le() }) != origin {
-        return None;
-    }
-    let (len, table_end) = (header.get_u32_le() as usize, header.get_u32_le() as usize);
-    let witness = Witness { durable: header.get_u32_le(), tail: Offset(header.get_u64_le()) };
-    let mut table = bytes.get(..len)?.get(HEADER..table_end)?;
-    if crc32fast::hash(&bytes[CHECKSUM..table_end]) != checksum || !len.is_multiple_of(BLOCK) {
-        return None;
-    }
+    let Header { len, table_end, witness, .. } =
+        Header::decode(bytes, origin).filter(|header| header.is_intact(bytes))?;
+    let mut table = &bytes.get(..len)?[HEADER..table_end];
     let mut rows = Vec::new();
     while !table.is_empty() {
         let mut row = table.split_off(..ROW)?;

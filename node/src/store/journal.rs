@@ -9,6 +9,7 @@
 //! record does, and the drive is refused as corrupt instead.
 
 use bytes::{Buf, BufMut};
+use crc32fast::Hasher;
 use milonga_reactor::{BLOCK, Buffer, Medium};
 
 use super::catalog::{Catalog, Change};
@@ -28,6 +29,19 @@ pub(crate) struct Journal {
     generation: u64,
     snapshot_len: usize,
     next: usize,
+    /// Whether this generation takes no more records.
+    is_spent: bool,
+    /// Of all that this generation has written, padding included.
+    checksum: Hasher,
+}
+
+/// What each copy of a journal holds, once its records have landed.
+#[derive(Clone, Copy)]
+pub(crate) struct Contents {
+    pub(crate) generation: u64,
+    pub(crate) positions: [u64; 2],
+    pub(crate) len: usize,
+    pub(crate) checksum: u32,
 }
 
 /// A record, and where its two copies go.
@@ -47,7 +61,36 @@ impl Write {
 impl Journal {
     /// The journal of a new shard. Its first record is a snapshot.
     pub(crate) fn new(superblock: Superblock, shard: u32) -> Self {
-        Self { superblock, shard, generation: 0, snapshot_len: 0, next: usize::MAX }
+        let checksum = Hasher::new();
+        Self {
+            superblock,
+            shard,
+            generation: 0,
+            snapshot_len: 0,
+            next: 0,
+            is_spent: true,
+            checksum,
+        }
+    }
+
+    /// Makes the next record a snapshot, after which nothing depends on the records so far.
+    pub(crate) fn renew(&mut self) {
+        self.is_spent = true;
+    }
+
+    pub(crate) fn contents(&self) -> Contents {
+        Contents {
+            generation: self.generation,
+            positions: self.positions(),
+            len: self.next,
+            checksum: self.checksum.clone().finalize(),
+        }
+    }
+
+    /// Where this generation starts in each copy.
+    fn positions(&self) -> [u64; 2] {
+        [0, 1]
+            .map(|copy| self.superblock.geometry.journal_at(self.shard, copy, self.generation % 2))
     }
 
     fn half_len(&self) -> usize {
@@ -68,7 +111,7 @@ impl Journal {
         // Only a snapshot measures the catalog, so one is due before it can have become crowded.
         let limit = self.crowded_len().min(self.snapshot_len + self.snapshot_len.max(MIN_CHANGES));
         let mut payload = encode(None, changes);
-        if self.is_crowded() || self.next.saturating_add(payload.len()) > limit {
+        if self.is_spent || self.is_crowded() || self.next + payload.len() > limit {
             catalog.tidy(false);
             payload = encode(Some(catalog), changes);
             if payload.len() > self.half_len() / 2 {
@@ -78,7 +121,8 @@ impl Journal {
             if payload.len() > self.half_len() {
                 return None;
             }
-            (self.generation, self.next) = (self.generation + 1, 0);
+            (self.generation, self.next, self.is_spent) = (self.generation + 1, 0, false);
+            self.checksum.reset();
             self.snapshot_len = payload.len().next_multiple_of(BLOCK);
         }
         let (mut bytes, at) = (payload, self.next);
@@ -92,9 +136,10 @@ impl Journal {
         let checksum = crc32fast::hash(&bytes[CHECKSUM..]);
         bytes[..CHECKSUM].copy_from_slice(&checksum.to_le_bytes());
         self.next += len.next_multiple_of(BLOCK);
-        let position =
-            |copy| self.superblock.geometry.journal_at(self.shard, copy, self.generation % 2);
-        Some(Write { bytes, positions: [0, 1].map(|copy| position(copy) + at as u64) })
+        assert!(self.next <= self.half_len(), "a record stays in its half of the journal");
+        self.checksum.update(&bytes);
+        self.checksum.update(&[0; BLOCK][..self.next - at - len]);
+        Some(Write { bytes, positions: self.positions().map(|start| start + at as u64) })
     }
 
     /// Reads a shard's catalog. The next record will be a snapshot, so that it depends on no
@@ -224,7 +269,7 @@ mod tests {
             Change::Trimmed(..) => 6,
             Change::Sealed(_) => 7,
             Change::Installed(_) => 8,
-            Change::Crashed(_) => 9,
+            Change::Started(_) => 9,
             Change::Vouched { .. } => 10,
             Change::Discarded(_) => 11,
             Change::Covered(_) => 12,

@@ -1,7 +1,7 @@
 //! The stored format, and recovery.
 //!
 //! ```text
-//! drive    | superblock ×2 | journals | zones of shard 0 | zones of shard 1 | … | journals again |
+//! drive    | superblock | notes | superblock | journals | zones of each shard | journals again |
 //! zone     | segment | segment | unused |
 //! segment  | frame | frame | … | index |
 //! frame    | header | table | packed bodies | block-aligned bodies |
@@ -18,6 +18,7 @@ pub(crate) mod frame;
 mod geometry;
 pub(crate) mod index;
 pub(crate) mod journal;
+pub(crate) mod notes;
 pub(crate) mod open_index;
 pub(crate) mod ownership;
 pub(crate) mod packer;

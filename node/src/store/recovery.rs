@@ -3,21 +3,26 @@
 //! The work is one journal and at most one zone, however much is stored. A crash during it only
 //! makes it start again: the scan finds the same frames, and nothing refers to the index until
 //! the journal does.
+//!
+//! Nothing on a drive can show that it is not an older copy of itself, put back from a snapshot.
+//! So a shard that has ever been in a cluster starts in doubt, however it stopped.
 
 use milonga_reactor::{Buffer, Medium};
-use milonga_wire::Offset;
+use milonga_wire::{Epoch, Offset, ScrubState};
 
 use super::catalog::{Catalog, Change};
 use super::journal::Journal;
 use super::ownership::Owner;
 use super::scan::{Scan, scan};
 use super::segment::{Place, Segment};
-use super::{StoreError, Superblock, read_blocks};
+use super::{StoreError, Superblock, notes, read_blocks};
 
 /// A shard with no open segment, all of it durable.
 pub(crate) struct Recovered {
     pub(crate) journal: Journal,
     pub(crate) catalog: Catalog,
+    /// The first shard has the unit's.
+    pub(crate) scrub: ScrubState,
 }
 
 /// Scans the segment that a crash left open.
@@ -59,12 +64,15 @@ pub(crate) fn recover(
             medium.flush()?;
         }
         let owner = Owner { shard, shards: superblock.geometry.shards };
-        changes = vec![catalog.closing(owner, segment, &index), Change::Crashed(lost_below)];
+        changes = vec![catalog.closing(owner, segment, &index), Change::Started(lost_below)];
+    } else if catalog.epoch().max(catalog.sealed) > Epoch(0) {
+        changes.push(Change::Started(Offset(0)));
     }
     journal
         .append(&mut catalog, &changes)
         .ok_or(StoreError::Corrupt("journal"))?
         .durably(medium)?;
     changes.into_iter().for_each(|change| catalog.apply(change));
-    Ok(Recovered { journal, catalog })
+    let scrub = (shard == 0).then(|| notes::read(medium, superblock.salt)).unwrap_or_default();
+    Ok(Recovered { journal, catalog, scrub })
 }

@@ -32,7 +32,7 @@ impl Superblock {
     /// Where its copies are.
     pub const COPIES: [u64; 2] = [0, 64 << 10];
 
-    fn encode(&self) -> Buffer {
+    pub(crate) fn encode(&self) -> Buffer {
         let mut block = Buffer::zeroed(BLOCK);
         postcard::to_slice(self, &mut block[PREFIX..])
             .expect("a superblock is far smaller than a block");

@@ -172,8 +172,9 @@ fn an_epoch_announced_on_two_cores_starts_once() {
     model(PREEMPTIONS, || {
         let terms = Arc::new(Terms::new(PROCESS, 8));
         let core = |terms: &Terms| {
-            let started = terms.announce(&layout(2, BASE, PROCESS));
-            (started, take(terms.current().issuer_of(Epoch(2)).unwrap(), &[claim(1, &[])]))
+            let layout = layout(2, BASE, PROCESS);
+            let started = terms.announce(&layout).unwrap();
+            (started, take(terms.current().issuer_of(layout.epoch_id()).unwrap(), &[claim(1, &[])]))
         };
         let other = spawn(&terms, core);
         let (ours, theirs) = (core(&terms), other.join().unwrap());
@@ -186,8 +187,8 @@ fn an_epoch_announced_on_two_cores_starts_once() {
 fn the_higher_of_two_racing_announcements_stands() {
     model(PREEMPTIONS, || {
         let terms = Arc::new(Terms::new(PROCESS, 8));
-        let other = spawn(&terms, |terms| terms.announce(&layout(2, BASE, PROCESS)));
-        assert!(terms.announce(&layout(3, BASE, OTHER_PROCESS)));
+        let other = spawn(&terms, |terms| terms.announce(&layout(2, BASE, PROCESS)).unwrap());
+        assert!(terms.announce(&layout(3, BASE, OTHER_PROCESS)).unwrap());
         other.join().unwrap();
         let term = terms.current();
         assert_eq!((term.epoch, term.issuer.is_some()), (Epoch(3), false));

@@ -114,7 +114,7 @@ fn another_protocol_and_silence_are_hung_up_on() {
 fn only_a_control_connection_may_reconfigure() {
     let stage = Stage::start(1);
     let (mut client, mut control) = (stage.connect(Role::Client), stage.connect(Role::Control));
-    let report = Report { controller: "a:1".parse().unwrap(), suspects: Vec::new(), able: true };
+    let report = Report::new("a:1".parse().unwrap());
     for request in [
         Request::Announce(layout(1, 0).into()),
         Request::Gossip(report),

@@ -17,7 +17,7 @@ fn address(number: usize) -> Address {
 
 fn gossip(controller: usize, suspects: usize) -> Request {
     let suspects = (0..suspects).map(address).collect();
-    Request::Gossip(Report { controller: address(controller), suspects, able: true })
+    Request::Gossip(Report { suspects, ..Report::new(address(controller)) })
 }
 
 fn reporters(reply: Reply) -> Vec<Address> {

@@ -43,7 +43,7 @@ pub enum Feat {
     Copy,
     /// A unit's copy of a range became whole, and began to serve.
     Rebuild,
-    /// A unit was vouched for after a crash.
+    /// A unit was vouched for after a restart.
     Doubt,
     /// A unit called its copy of something corrupt.
     Corruption,
@@ -55,11 +55,21 @@ pub enum Feat {
     Addition,
     /// A unit left the cluster.
     Removal,
+    /// An older copy of a drive was put in its place.
+    Rollback,
+    /// A layout found a unit at another node or path.
+    Move,
+    /// Every server was given a new address.
+    Renumbering,
+    /// A unit gave up its copy to one that spreads the chain further.
+    Respread,
+    /// A damaged superblock, journal, index or frame was found by an audit.
+    Audit,
 }
 
 impl Feat {
     /// Every one.
-    pub const ALL: [Self; 24] = {
+    pub const ALL: [Self; 29] = {
         use Feat::*;
         [
             Append,
@@ -86,6 +96,11 @@ impl Feat {
             FullDrive,
             Addition,
             Removal,
+            Rollback,
+            Move,
+            Renumbering,
+            Respread,
+            Audit,
         ]
     };
 }

@@ -7,7 +7,8 @@ use milonga_wire::Offset;
 
 use super::history::marker;
 use super::world::{Power, boot};
-use super::{Cluster, Machine};
+use super::{Cluster, Feat, Machine};
+use crate::SimDrive;
 
 /// What to damage of a stored entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,24 @@ impl Cluster {
         self.stop(machines, Power::Killed).await;
     }
 
+    /// Stops a running sequencer as SIGTERM does: its controller first saves what it knows.
+    pub async fn stop_sequencer(&self, sequencer: Machine) {
+        let Machine::Sequencer(number) = sequencer else { panic!("{sequencer} has no controller") };
+        let signals = &self.world.signals[number];
+        let stopped = signals.stopped.notified();
+        signals.stop.notify_waiters();
+        stopped.await;
+        self.kill(&[sequencer]).await;
+    }
+
+    /// Gives every server a new address, in the cluster file too. None may be running.
+    pub fn renumber(&self) {
+        tracing::info!("every address changes");
+        self.world.fabric.change(|state| state.renumberings += 1);
+        self.world.save_file();
+        self.world.note(Feat::Renumbering);
+    }
+
     /// Cuts the power: the machines fall silent, and drives lose or tear what was not durable.
     pub async fn power_cut(&self, machines: &[Machine]) {
         self.stop(machines, Power::Off).await;
@@ -92,7 +111,7 @@ impl Cluster {
     pub fn leap_clock(&self, sequencer: Machine) {
         let Machine::Sequencer(number) = sequencer else { panic!("{sequencer} has no controller") };
         tracing::info!("the clock of {sequencer} leaps");
-        self.world.leaps[number].notify_waiters();
+        self.world.signals[number].leap.notify_waiters();
     }
 
     /// Holds back all that `from` send to `to`, until the result is dropped.
@@ -140,6 +159,21 @@ impl Cluster {
     pub fn swap_drive(&self, node: Machine, bay: usize) {
         tracing::info!("{node} gets a new drive in bay {bay}");
         self.bays(node)[bay].drive.replace(self.world.new_drive());
+    }
+
+    /// A copy of a drive, as a power cut would leave it now.
+    pub fn snapshot(&self, node: Machine, bay: usize) -> SimDrive {
+        tracing::info!("a snapshot is taken of bay {bay} of {node}");
+        let luck = self.world.seed.rng(format_args!("snapshot {}", self.world.serial())).u64(..);
+        let copy = self.bays(node)[bay].drive().deep_copy(luck);
+        copy.power_cut();
+        copy
+    }
+
+    /// Puts a drive in a bay of a node that is not running, and returns the one that was there.
+    pub fn insert_drive(&self, node: Machine, bay: usize, drive: SimDrive) -> SimDrive {
+        tracing::info!("{node} gets another drive in bay {bay}");
+        self.bays(node)[bay].drive.replace(drive)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_client::{Config, Error};
-use milonga_control::{NodeSpec, Operator, ScrubReport};
+use milonga_control::{ClusterFile, ClusterStatus, NodeSpec, Operator, ScrubReport};
 use milonga_transport::{Peer, Peers, View};
 use milonga_wire::{Address, Layout, Offset, UnitId};
 use tokio::time::{Instant, sleep};
@@ -56,9 +56,9 @@ impl Cluster {
             lag: Cell::default(),
         };
         let bays = (0..shape.drives).map(bay).map(Rc::new).collect();
-        let mut nodes = self.world.nodes.borrow_mut();
-        nodes.push(Chassis { shape, bays });
-        Machine::Node(nodes.len() - 1)
+        self.world.nodes.borrow_mut().push(Chassis { shape, bays });
+        self.world.save_file();
+        Machine::Node(self.world.nodes.borrow().len() - 1)
     }
 
     /// What it started as.
@@ -83,7 +83,12 @@ impl Cluster {
 
     /// The address of every server.
     pub fn addresses(&self) -> Vec<Address> {
-        self.servers().into_iter().map(Machine::address).collect()
+        self.servers().into_iter().map(|server| self.world.address(server)).collect()
+    }
+
+    /// The cluster file.
+    pub fn file(&self) -> ClusterFile {
+        self.world.file()
     }
 
     /// A node's bays. Other machines have none.
@@ -130,7 +135,7 @@ impl Cluster {
 
     /// The means to call any server directly, past the history.
     pub fn peer(&self, server: Machine) -> Peer {
-        self.world.dialer(Machine::Operator).peer(server.address())
+        self.world.dialer(Machine::Operator).peer(self.world.address(server))
     }
 
     /// The operator's commands.
@@ -139,6 +144,12 @@ impl Cluster {
             self.store().seen_from(Machine::Operator),
             self.world.dialer(Machine::Operator),
         )
+    }
+
+    /// What `status` says.
+    pub async fn status(&self) -> ClusterStatus {
+        let dialer = self.world.dialer(Machine::Operator);
+        ClusterStatus::gather(&dialer, &self.addresses()).await.expect("a server answers")
     }
 
     /// Checks and repairs every copy.

@@ -1,11 +1,11 @@
 //! Whether a cluster has healed, judged from its servers' own words and not its controllers'.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use milonga_transport::Peers;
-use milonga_wire::{Address, Doubt, Layout, MemberState, Status};
+use milonga_wire::{Address, Doubt, Layout, Member, MemberState, Status};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::handle::PATIENCE;
@@ -14,7 +14,7 @@ use super::{Cluster, Machine, SUSPICION};
 type Statuses = BTreeMap<Address, Status>;
 
 impl Cluster {
-    /// Waits until every range is at full strength, every unit that answers is sound and in use,
+    /// Waits until every range is at full strength and spread, every unit that answers is sound and in use,
     /// appends are taken, and the epoch has outlasted any suspicion.
     ///
     /// # Panics
@@ -25,7 +25,9 @@ impl Cluster {
 
     pub(super) async fn healthy_for(&self, quiet: Duration) {
         self.steadily(quiet, |layout, statuses| {
-            serves(layout, statuses).and_then(|()| is_whole(layout))
+            serves(layout, statuses)
+                .and_then(|()| is_whole(layout))
+                .and_then(|()| self.is_spread(layout))
         })
         .await;
     }
@@ -33,6 +35,25 @@ impl Cluster {
     /// Like [`Cluster::healed`], but asks nothing that takes free space.
     pub async fn steadied(&self) {
         self.steadily(SUSPICION * 2, serves).await;
+    }
+
+    /// Each chain is on as many nodes as it has units, and spans racks if those in use could.
+    fn is_spread(&self, layout: &Layout) -> Result<(), String> {
+        let file = self.file();
+        let is_in_use = |it: &&Member| {
+            let is_reserve = file.node(&it.node).is_none_or(|node| node.spare);
+            it.state == MemberState::Current && !it.draining && !is_reserve
+        };
+        let racks = BTreeSet::from_iter(layout.members.iter().filter(is_in_use).map(|it| &it.rack));
+        layout.shares().try_for_each(|share| {
+            let units = Vec::from_iter(share.chain.units.iter().flat_map(|it| layout.member(*it)));
+            let nodes = BTreeSet::from_iter(units.iter().map(|unit| &unit.node));
+            let spans = units.iter().any(|unit| unit.rack != units[0].rack);
+            require(
+                nodes.len() == units.len() && (spans || racks.len() < 2 || units.len() < 2),
+                || format!("a chain of {:?} is crowded: {units:?}", share.range),
+            )
+        })
     }
 
     async fn steadily(

@@ -310,7 +310,7 @@ async fn lose_table_and_index(cluster: &Cluster, node: Machine, offset: Offset) 
     assert!(cluster.damage(node, offset, Damage::HeaderAndNext));
     let frozen = freeze(cluster);
     reboot(cluster, &[node]).await;
-    let listing = unit(cluster, node).list(Offset(0)..Offset::END, None).await;
+    let listing = unit(cluster, node).list(Offset(0)..offset.next(), None).await;
     assert!(listing.unwrap_err().is(&Refusal::Corrupt));
     drop(frozen);
 }

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::support::*;
 
 async fn recover(cluster: &Cluster, accepted: Acceptance) -> Recovery {
-    cluster.operator().recover(&cluster.addresses(), accepted).await.unwrap()
+    cluster.operator().recover(&cluster.file(), accepted).await.unwrap()
 }
 
 fn risks(recovery: &Recovery) -> Vec<(Offsets, Acceptance)> {

@@ -3,7 +3,7 @@
 use futures_util::future::{join, join_all};
 use milonga_sim::cluster::{Cluster, Fate, Feat, NodeShape, SUSPICION, Shape, TICK};
 use milonga_transport::Unit;
-use milonga_wire::{Epoch, Offset, Refusal, Request, UnitOp};
+use milonga_wire::{Epoch, EpochId, Offset, Refusal, Request, UnitOp};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -70,7 +70,9 @@ fn a_sequencer_that_restarts_is_chosen_again_or_is_told_twice_starts_each_epoch_
         sleep(TICK).await;
         let peer = cluster.peer(sequencer);
         let refuses = async |epoch: Epoch| {
-            peer.tokens(epoch, 1, &[]).await.is_err_and(|error| error.is(&Refusal::WrongEpoch))
+            peer.tokens(EpochId::new(cluster.layout().origin, epoch), 1, &[])
+                .await
+                .is_err_and(|error| error.is(&Refusal::WrongEpoch))
         };
         peer.call(Request::Announce(old.clone())).await.unwrap();
         assert!(refuses(old.epoch).await, "that epoch names the process that died");

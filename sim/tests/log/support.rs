@@ -89,7 +89,7 @@ pub(crate) async fn whole_log(cluster: &Cluster) -> Vec<Offset> {
 /// Does what a client does that dies right after its tokens. Returns the first.
 pub(crate) async fn leave_holes(cluster: &Cluster, streams: &[StreamId], count: u32) -> Offset {
     let view = cluster.view();
-    view.sequencer.unwrap().tokens(view.layout.epoch, count, streams).await.unwrap().0
+    view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, streams).await.unwrap().0
 }
 
 /// Has a client die when the head of the first chain has its entry, and no other unit does.

@@ -115,7 +115,7 @@ async fn exile(cluster: &Cluster, stale: impl AsyncFnOnce(User, Offset)) {
     let offset = other.append(&[]).await.unwrap();
 
     let deposed = old.sequencer.unwrap();
-    let (tail, _) = deposed.tail(old.layout.epoch, None, Offset(0), Wait::NONE).await.unwrap();
+    let (tail, _) = deposed.tail(old.layout.epoch_id(), None, Offset(0), Wait::NONE).await.unwrap();
     assert_eq!(tail, offset, "the deposed sequencer still answers");
     stale(exile, offset).await;
 }

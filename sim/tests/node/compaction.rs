@@ -5,7 +5,7 @@ use std::time::Duration;
 use milonga_node::{Geometry, inspect};
 use milonga_reactor::BLOCK;
 use milonga_sim::RigConfig;
-use milonga_wire::{Doubt, Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
+use milonga_wire::{Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
 
 use crate::fixture::{A_WHILE, Appended, Node, config, entry, fill, offsets, read, stream, tiny};
 
@@ -103,12 +103,13 @@ fn at_every_step(prepare: impl Fn(&mut Sprinkled), test: impl Fn(&mut Sprinkled)
 }
 
 #[test]
-fn a_power_cut_at_any_step_of_a_compaction_loses_nothing_and_leaves_no_doubt() {
+fn a_power_cut_at_any_step_of_a_compaction_loses_nothing_and_leaves_nothing_to_recover() {
     at_every_step(
         |_| (),
         |it| {
-            it.node.reboot();
-            assert_eq!(it.node.status().doubt, Doubt::None);
+            it.node.drive.power_cut();
+            assert!(!inspect(&it.node.drive).unwrap().shards[0].in_doubt);
+            it.node.crash();
             assert!(!it.node.status().full);
             assert!(!inspect(&it.node.drive).unwrap().is_damaged());
             it.assert_intact();
@@ -126,8 +127,7 @@ fn a_discard_at_any_step_of_a_compaction_stays_done() {
             let gone: Vec<_> = it.kept.extract_if(.., |(offset, _)| offset.0 % 2 == 0).collect();
             let ranges = gone.iter().map(|(offset, _)| *offset..offset.next()).collect();
             it.node.perform(UnitOp::Discard(ranges));
-            it.node.reboot();
-            it.node.install_at(it.node.next);
+            it.node.crash();
             it.churn();
             it.assert_intact();
             assert_eq!(it.node.gaps(), offsets(&gone));
@@ -160,12 +160,13 @@ fn a_repair_at_any_step_of_a_compaction_wins_over_the_damaged_copy() {
         |it| it.kept.iter().for_each(|kept| it.node.damage(it.node.position_of(kept) + 200)),
         |it| {
             let repairs = it.kept.iter().cloned().map(|(offset, entry)| {
-                it.node.send(UnitOp::Write { offset, mode: WriteMode::Repair, entry })
+                let held = Reply::Held(entry.stamp);
+                (it.node.send(UnitOp::Write { offset, mode: WriteMode::Repair, entry }), held)
             });
             let calls: Vec<_> = repairs.collect();
             it.node.rig.settle();
-            for call in calls {
-                assert_eq!(it.node.rig.take_reply(call), Some(it.node.held()));
+            for (call, held) in calls {
+                assert_eq!(it.node.rig.take_reply(call), Some(held));
             }
             it.assert_intact();
             it.churn();
@@ -228,10 +229,14 @@ fn a_damaged_entry_is_moved_as_corrupt_and_stays_on_its_streams() {
         it.node.restart();
 
         assert_eq!(it.node.read(offset), CORRUPT);
-        assert_eq!(it.node.call(fill(offset)), it.node.held(), "junk must not take its place");
+        assert_eq!(
+            it.node.call(fill(offset)),
+            Reply::Held(good.stamp),
+            "junk must not take its place"
+        );
         assert_eq!(it.node.list(Some(IDLE)).contains(&offset), good.linked);
         assert_eq!(inspect(&it.node.drive).unwrap().shards[0].corrupt_offsets, [offset]);
-        assert_eq!(it.node.write(offset, WriteMode::Repair, &good), it.node.held());
+        assert_eq!(it.node.write(offset, WriteMode::Repair, &good), Reply::Held(good.stamp));
         it.assert_intact();
     }
 }

@@ -14,7 +14,7 @@ const IN_TABLE: u64 = 50;
 #[test]
 fn a_damaged_entry_is_corrupt_until_it_is_repaired() {
     // The entry's segment is still open, is closed by recovery, or is closed cleanly.
-    for meanwhile in [|_: &mut Node| (), Node::reboot, Node::restart] {
+    for meanwhile in [|_: &mut Node| (), Node::crash, Node::restart] {
         let mut node = Node::small();
         let entries = node.append_many(4, &[]);
         let (offset, good) = entries[1].clone();
@@ -23,11 +23,15 @@ fn a_damaged_entry_is_corrupt_until_it_is_repaired() {
 
         assert_eq!(node.read(offset), CORRUPT);
         assert_eq!(node.call(UnitOp::Verify(offset)), CORRUPT);
-        assert_eq!(node.call(fill(offset)), node.held(), "junk must not take its place");
+        assert_eq!(
+            node.call(fill(offset)),
+            Reply::Held(good.stamp),
+            "junk must not take its place"
+        );
         assert_eq!(node.status().corruptions, 2);
         node.assert_holds(&entries[2..]);
 
-        assert_eq!(node.write(offset, WriteMode::Repair, &good), node.held());
+        assert_eq!(node.write(offset, WriteMode::Repair, &good), Reply::Held(good.stamp));
         node.assert_holds(&entries);
         node.reboot();
         node.assert_holds(&entries);
@@ -121,7 +125,7 @@ fn a_damaged_frame_table_and_index_leave_that_entry_corrupt() {
     assert_eq!(node.call(fill(offset)), CORRUPT);
     assert_eq!(node.call(UnitOp::List { range: EVERYTHING, stream: None }), CORRUPT);
     node.assert_holds(&entries);
-    assert_eq!(node.write(offset, WriteMode::Repair, &good), node.held());
+    assert_eq!(node.write(offset, WriteMode::Repair, &good), Reply::Held(good.stamp));
     node.assert_holds(&[(offset, good)]);
 }
 
@@ -213,7 +217,9 @@ fn damage_above_the_durable_mark_is_in_doubt_until_a_controller_vouches() {
 
     // A new epoch confines the doubt to what is below its base, and a restart does not end it.
     node.reconfigure();
-    node.restart();
+    node.stop();
+    node.reboot();
+    node.reconfigure();
     assert_eq!(node.status().doubt, Doubt::Below(last.next()));
     assert_eq!(node.read(last), IN_DOUBT);
     node.append(10, &[]);

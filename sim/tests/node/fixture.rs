@@ -303,6 +303,13 @@ impl Node {
         self.start();
     }
 
+    /// The same, and has it taken back with no mirror to ask.
+    #[track_caller]
+    pub(crate) fn crash(&mut self) {
+        self.reboot();
+        self.reconfigure_and_vouch();
+    }
+
     /// Starts another process on the drive, as it is.
     #[track_caller]
     pub(crate) fn start(&mut self) {
@@ -311,10 +318,11 @@ impl Node {
         self.rig.settle();
     }
 
+    /// Stops cleanly and starts again, and is taken back with no mirror to ask.
     #[track_caller]
     pub(crate) fn restart(&mut self) {
         self.stop();
-        self.reboot();
+        self.crash();
     }
 
     /// The last position on the drive of an entry's body, found by its bytes.

@@ -1,7 +1,7 @@
 //! A wiped, swapped or foreign drive never serves as an empty member.
 
 use milonga_node::{StoreError, Unit, format_medium};
-use milonga_wire::{ClusterId, Epoch, Offset, Refusal, Reply, Request, UnitOp};
+use milonga_wire::{ClusterId, Entry, Epoch, Offset, Refusal, Reply, Request, UnitOp, WriteMode};
 
 use crate::fixture::{CLUSTER, Node, config, formatted, read, superblock, tiny, unit};
 
@@ -48,4 +48,32 @@ fn a_drive_that_is_formatted_again_keeps_nothing() {
     let mut ask = |epoch, op| node.rig.call(&Request::Unit { unit: unit(9), epoch, op });
     assert_eq!(ask(Epoch(1), read(Offset(0))), Refusal::WrongEpoch.into());
     assert_eq!(ask(Epoch(1), UnitOp::Seal), Reply::Sealed { tail: Offset(0) });
+}
+
+#[test]
+fn a_unit_that_has_restarted_changes_and_confirms_nothing_until_it_is_sealed_again() {
+    let mut node = Node::new(tiny(2, 16), config(2), 0);
+    let entries = node.append_many(3, &[]);
+    node.stop();
+    node.reboot();
+    node.assert_holds(&entries);
+    let (offset, below) = (node.next, Offset(1));
+    let relay = UnitOp::Write { offset, mode: WriteMode::Relay, entry: Entry::junk(offset) };
+    let trim = UnitOp::Trim { stream: None, below };
+    for op in [read(offset), relay, trim, UnitOp::Confirm, UnitOp::Cover(Offset(0)..Offset(0))] {
+        assert_eq!(node.call(op.clone()), Refusal::InDoubt.into(), "{op:?}");
+    }
+    node.reconfigure();
+    node.append(10, &[]);
+}
+
+/// The real drive took the next layout and went on above its base, so that base proves nothing.
+#[test]
+fn a_copy_from_between_a_seal_and_a_layout_does_not_take_that_layout() {
+    let mut node = Node::small();
+    node.append_many(3, &[]);
+    let base = node.seal();
+    node.reboot();
+    let install = UnitOp::Install(node.next_layout(base).into());
+    assert_eq!(node.call(install), Refusal::InDoubt.into());
 }

@@ -1,5 +1,6 @@
 //! One real node on simulated drives.
 
+mod audits;
 mod compaction;
 mod damage;
 mod drive_faults;

@@ -77,7 +77,7 @@ impl Model {
         }
     }
 
-    pub(crate) fn crashed(&mut self) {
+    pub(crate) fn restarted(&mut self) {
         self.may_doubt = true;
     }
 
@@ -168,7 +168,7 @@ impl Model {
             }
             (Refusal::Full, UnitOp::Write { .. }) => Ok(()),
             (Refusal::InDoubt, UnitOp::Read { offset, .. }) => {
-                require(self.may_doubt, "the unit is in doubt with no crash")?;
+                require(self.may_doubt, "the unit is in doubt with no restart")?;
                 self.may_lack(call, *offset)
             }
             _ => Err("nothing explains the refusal"),
@@ -207,12 +207,17 @@ impl Model {
                 self.read_as_trimmed.entry(offset).or_insert(self.clock);
                 return require(self.may_be_trimmed(offset), "a live offset is called trimmed");
             }
-            Reply::Held(stamp) if !matches!(call.op, UnitOp::Read { .. }) => *stamp,
+            Reply::Held(stamp) if is_write => *stamp,
+            Reply::Intact(stamp, _) if matches!(call.op, UnitOp::Verify(_)) => *stamp,
             Reply::Entry(entry) if matches!(call.op, UnitOp::Read { .. }) => entry.stamp,
             _ => return Err("the reply is of the wrong kind"),
         };
         let held = self.learn(offset, stamp)?;
         require(!matches!(reply, Reply::Entry(entry) if *entry != held), "the bytes are wrong")?;
+        require(
+            !matches!(reply, Reply::Intact(_, sum) if *sum != held.checksum),
+            "the sum is wrong",
+        )?;
         // A write is told whose the offset is, until the entry is dropped from the drive.
         let is_trimmed = match is_write {
             true => offset < self.mark_at(None, call.sent),

@@ -185,6 +185,9 @@ fn writing_many_times_the_capacity_under_stream_trims_keeps_the_catalog_bounded(
             let before = node.drive.counters().bytes_written;
             node.start();
             snapshots.push(node.drive.counters().bytes_written - before);
+            node.seal();
+            let extents = vec![extent(Offset(0), 1, &[UNIT, unit(1), unit(2)])];
+            node.install(layout(node.epoch.next(), below, extents));
         }
     }
     assert!(node.drive.counters().bytes_written > 20 * node.geometry.capacity());

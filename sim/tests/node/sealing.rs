@@ -81,7 +81,7 @@ fn a_seal_works_on_a_unit_that_never_heard_of_the_epoch_and_survives_a_restart()
     node.epoch = Epoch(6);
     assert_eq!(node.call(UnitOp::Install(node.next_layout(Offset(1)).into())), WRONG_EPOCH);
     node.epoch = Epoch(7);
-    node.install_at(Offset(1));
+    node.reconfigure();
     node.append(10, &[]);
 }
 

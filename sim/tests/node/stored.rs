@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use milonga_node::{Geometry, inspect};
 use milonga_reactor::{BLOCK, Buffer, Medium};
-use milonga_sim::SimDrive;
+use milonga_sim::{RigConfig, SimDrive};
 use milonga_wire::{
     Backpointers, Entry, Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode,
 };
@@ -32,14 +32,13 @@ fn put(node: &mut Node, len: usize, streams: &[StreamId]) -> Appended {
 
 /// A node that has been through every kind of change and then crashed, and the entries that it keeps.
 fn history() -> (Node, Vec<Appended>) {
-    let mut node = Node::new(GEOMETRY, config(1), 0);
+    let mut node = Node::new(GEOMETRY, RigConfig { index_cache_bytes: 0, ..config(1) }, 0);
     let oldest = [(); 3].map(|()| put(&mut node, BLOCK, &[]));
-    node.stop();
+    // It closes the segment.
+    node.perform(UnitOp::Cover(Offset(0)..Offset(0)));
     for at in [node.frame_of(&oldest[1]), node.index_after(&oldest[2])] {
         node.damage(at);
     }
-    node.drive.set_thin(true);
-    node.reboot();
     assert_eq!(node.read(oldest[1].0), Refusal::Corrupt.into());
     node.idle();
     node.trim(None, node.next);
@@ -52,8 +51,8 @@ fn history() -> (Node, Vec<Appended>) {
             _ => drop(put(&mut node, 5000, &[HOT])),
         }
     }
-    node.reboot();
-    node.reconfigure_and_vouch();
+    node.drive.set_thin(true);
+    node.crash();
     node.trim(Some(HOT), MARK);
 
     let unmirrored = put(&mut node, 10, &[]).0;

@@ -165,11 +165,11 @@ impl Trial {
 
     fn crash(&mut self, end: fn(&SimDrive)) -> Outcome {
         self.drives.iter().for_each(end);
-        self.workloads.iter_mut().for_each(|workload| workload.model.crashed());
         self.start_again()
     }
 
     fn start_again(&mut self) -> Outcome {
+        self.workloads.iter_mut().for_each(|workload| workload.model.restarted());
         self.calls.clear();
         self.rig = start(&self.drives, self.config, &mut self.rng)?;
         self.forks = false;
@@ -194,7 +194,7 @@ impl Trial {
         let config = RigConfig { cores: rng.usize(1..=2), ..self.config };
         let rig = start(&drives, config, &mut rng)?;
         let mut workloads = self.workloads.clone();
-        workloads.iter_mut().for_each(|workload| workload.model.crashed());
+        workloads.iter_mut().for_each(|workload| workload.model.restarted());
         let calls = BTreeMap::new();
         Ok(Self {
             drives,
@@ -245,12 +245,12 @@ impl Trial {
         self.call(drive, UnitOp::Marks(None)).map(drop)
     }
 
-    /// The model objects if an epoch that was sealed is confirmed.
+    /// The model objects if an epoch that was sealed is served.
     fn check_seal(&mut self, drive: usize) -> Outcome {
         let Workload { model, unit, epoch, .. } = &mut self.workloads[drive];
         for epoch in (epoch.0.saturating_sub(1)..=epoch.0).map(Epoch) {
-            let call = model.sent(epoch, UnitOp::Confirm);
-            let reply = self.rig.call(&Request::Unit { unit: *unit, epoch, op: UnitOp::Confirm });
+            let call = model.sent(epoch, UnitOp::Marks(None));
+            let reply = self.rig.call(&Request::Unit { unit: *unit, epoch, op: call.op.clone() });
             // The cut may have come before the install, so a refusal proves nothing.
             if reply != Refusal::WrongEpoch.into() {
                 model.answered(&call, &reply)?;

@@ -83,7 +83,7 @@ fn a_distance_too_large_for_its_short_form() {
         for item in 0..3 {
             writer.update(item).await.unwrap();
             let sequencer = view.sequencer.as_ref().unwrap();
-            sequencer.tokens(view.layout.epoch, MAX_TOKENS, &[]).await.unwrap();
+            sequencer.tokens(view.layout.epoch_id(), MAX_TOKENS, &[]).await.unwrap();
         }
         assert_eq!(items(&list(&start(cluster).await).await).await, [0, 1, 2]);
     });

@@ -105,7 +105,7 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 #[test]
 fn only_an_entry_can_make_a_frame_large() {
     let streams = vec![StreamId::named("s"); MAX_MESSAGE / 16].into();
-    let bytes = encoded(1, &Request::Tokens { epoch: Epoch(1), count: 1, streams });
+    let bytes = encoded(1, &Request::Tokens { epoch: EpochId::default(), count: 1, streams });
     let decoded = frame::decode::<Request>(&mut bytes[..].into());
     assert!(matches!(decoded, Err(FrameError::Malformed(_))));
 }

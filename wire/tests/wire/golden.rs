@@ -40,8 +40,12 @@ fn greeting() {
 #[test]
 fn tokens_and_their_grant() {
     assert_frame(
-        Request::Tokens { epoch: Epoch(2), count: 1, streams: vec![STREAM].into() },
-        "16000000 07 04 02 01 01 10aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+        Request::Tokens {
+            epoch: EpochId { epoch: Epoch(2), origin: [0xcc; 4] },
+            count: 1,
+            streams: vec![STREAM].into(),
+        },
+        "1a000000 07 04 02 cccccccc 01 01 10aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
     );
     assert_frame(
         Reply::Granted { first: Offset(300), backpointers: vec![backpointers()] },

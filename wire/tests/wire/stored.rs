@@ -1,4 +1,5 @@
-//! Every kind of message as version 1 sends it, which later releases must go on speaking.
+//! Every kind of message as this version sends it. A change to any needs a new version, so that
+//! peers of two releases refuse each other and do not misread each other.
 //!
 //! For a new version, run this with `MILONGA_STORE` set to a new file's path.
 
@@ -40,7 +41,23 @@ fn layout(halt: Halt) -> Arc<Layout> {
 }
 
 fn report() -> Report {
-    Report { controller: address(), suspects: vec![address()], able: true }
+    let fault = Some(StoreFault::Unusable("why".into()));
+    Report {
+        controller: address(),
+        origin: Some(UNIT),
+        suspects: vec![address()],
+        outdated: vec![UNIT],
+        store: StoreHealth { fault, certificate: Some(("whose".into(), 18)) },
+        able: true,
+    }
+}
+
+fn bookmark() -> Bookmark {
+    Bookmark {
+        steps: 19,
+        offset: AT,
+        piece: Piece { shard: 20, structure: Structure::Frames(21, 22) },
+    }
 }
 
 fn status() -> Status {
@@ -50,12 +67,14 @@ fn status() -> Status {
         origin: None,
         epoch: EPOCH,
         sealed: Epoch(1),
+        answered_seal: Epoch(23),
         doubt,
         damaged: flag == 0,
         failed: flag == 1,
         stalled: Duration::new(3, 4),
         full: flag == 2,
         free_bytes: 5,
+        least_free_percent: 24,
         trimmed: AT,
         tail: END,
         written_bytes: 6,
@@ -63,6 +82,7 @@ fn status() -> Status {
         reads: 8,
         capacity_bytes: 9,
         corruptions: 10,
+        scrub: ScrubState { bookmark: bookmark(), unrepaired: vec![AT] },
     };
     let doubts = [Doubt::None, Doubt::Below(AT), Doubt::Everywhere];
     Status {
@@ -70,7 +90,12 @@ fn status() -> Status {
         pid: 11,
         version: "0".into(),
         newest_format: 12,
-        sequencer: Some(SequencerStatus { epoch: EPOCH, active: true, exhausted: false }),
+        sequencer: Some(SequencerStatus {
+            origin: Some(UNIT),
+            epoch: EPOCH,
+            active: true,
+            exhausted: false,
+        }),
         units: doubts.into_iter().zip(0..).map(unit).collect(),
     }
 }
@@ -92,19 +117,27 @@ fn requests() -> impl Iterator<Item = Request> {
         UnitOp::Vouch { complete: true },
         UnitOp::Discard(vec![AT..END; 2]),
         UnitOp::Cover(AT..END),
+        UnitOp::Audit(Piece::default()),
+        UnitOp::Note(ScrubNote::Bookmark(bookmark())),
+        UnitOp::Note(ScrubNote::Checked { range: AT..END, unrepaired: vec![AT] }),
     ]);
     ops.map(|op| Request::Unit { unit: UNIT, epoch: EPOCH, op }).chain([
         Request::Layout { after: EPOCH, wait },
         Request::Status,
         Request::Gossip(report()),
         Request::Announce(layout(Halt::TooFewUnits)),
-        Request::Tokens { epoch: EPOCH, count: 14, streams: vec![STREAM].into() },
-        Request::Tail { epoch: EPOCH, stream, from: AT, wait },
+        Request::Tokens {
+            epoch: EpochId::new(UNIT, EPOCH),
+            count: 14,
+            streams: vec![STREAM].into(),
+        },
+        Request::Tail { epoch: EpochId::new(UNIT, EPOCH), stream, from: AT, wait },
         Request::Attach("path".into()),
         Request::Detach(UNIT),
         Request::Plead(AT),
         Request::Pleas(wait),
         Request::Hold(wait),
+        Request::Reports,
     ])
 }
 
@@ -121,6 +154,7 @@ fn replies() -> impl Iterator<Item = Reply> {
         Refusal::StreamLimit,
         Refusal::Invalid("why".into()),
         Refusal::Forbidden,
+        Refusal::OtherCluster,
     ];
     refusals.into_iter().map(Reply::Refused).chain([
         Reply::Done,
@@ -139,16 +173,23 @@ fn replies() -> impl Iterator<Item = Reply> {
         Reply::Sealed { tail: END },
         Reply::Pleas(vec![AT]),
         Reply::Hold(true),
+        Reply::Intact(Stamp::Junk, 25),
+        Reply::Audit(Audit {
+            piece: Piece { shard: 26, structure: Structure::Journal(true) },
+            condition: Condition::Repairing,
+            bytes: 27,
+            next: Some(Piece { shard: 26, structure: Structure::Index(28) }),
+        }),
     ])
 }
 
 #[test]
-fn every_kind_of_message_has_the_bytes_of_version_1() {
+fn every_kind_of_message_has_the_bytes_of_version_2() {
     let frames = requests().map(|it| encoded(7, &it)).chain(replies().map(|it| encoded(7, &it)));
     let hex = |frame: Vec<u8>| frame.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let lines = Vec::from_iter(frames.map(hex));
     if let Some(path) = env::var_os("MILONGA_STORE") {
         fs::write(path, lines.join("\n") + "\n").unwrap();
     }
-    assert_eq!(lines, Vec::from_iter(include_str!("version-1.frames").lines()));
+    assert_eq!(lines, Vec::from_iter(include_str!("version-2.frames").lines()));
 }

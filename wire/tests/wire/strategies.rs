@@ -71,12 +71,16 @@ fn entry() -> impl Strategy<Value = Entry> {
     prop_oneof![1 => offset().prop_map(Entry::junk), 4 => data]
 }
 
+fn epoch_id() -> impl Strategy<Value = EpochId> {
+    (epoch(), any::<[u8; 4]>()).prop_map(|(epoch, origin)| EpochId { epoch, origin })
+}
+
 fn report() -> impl Strategy<Value = Report> {
     let address = || any::<u16>().prop_map(|port| format!("node-1:{port}").parse().unwrap());
     (address(), vec(address(), 0..3)).prop_map(|(controller, suspects)| Report {
-        controller,
         able: suspects.is_empty(),
         suspects,
+        ..Report::new(controller)
     })
 }
 
@@ -102,11 +106,11 @@ pub(crate) fn request() -> impl Strategy<Value = Request> {
         1 => Just(Request::Announce(layout(&[(0, 2, 2)]).into())),
         1 => report().prop_map(Request::Gossip),
         1 => (epoch(), wait()).prop_map(|(after, wait)| Request::Layout { after, wait }),
-        1 => (epoch(), any::<u32>(), vec(stream(), 0..4))
+        1 => (epoch_id(), any::<u32>(), vec(stream(), 0..4))
             .prop_map(|(epoch, count, streams)| {
                 Request::Tokens { epoch, count, streams: streams.into() }
             }),
-        1 => (epoch(), option::of(stream()), offset(), wait())
+        1 => (epoch_id(), option::of(stream()), offset(), wait())
             .prop_map(|(epoch, stream, from, wait)| Request::Tail { epoch, stream, from, wait }),
         6 => (unit, epoch(), unit_op())
             .prop_map(|(unit, epoch, op)| Request::Unit { unit, epoch, op }),

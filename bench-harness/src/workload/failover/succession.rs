@@ -62,7 +62,9 @@ impl Witness {
     async fn granted(&self, standby: &Peer) -> Instant {
         loop {
             let granted = match standby.layout(self.epoch, LONG_POLL.into()).await {
-                Ok(Some(layout)) => standby.tokens(layout.epoch, 1, self.stream.as_slice()).await,
+                Ok(Some(layout)) => {
+                    standby.tokens(layout.epoch_id(), 1, self.stream.as_slice()).await
+                }
                 Ok(None) => continue,
                 Err(error) => Err(error),
             };

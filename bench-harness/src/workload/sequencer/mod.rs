@@ -82,7 +82,7 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
     let client = testbed.endpoint.client().await?;
     let (layout, start) = (testbed.layout().await?, client.check().await?);
 
-    let epoch = layout.epoch;
+    let epoch = layout.epoch_id();
     let request = |mut streams: Streams| {
         streams.sort_unstable();
         match asked {

@@ -106,7 +106,12 @@ impl Cli {
         .await
     }
 
+    /// The first status with this in a warning.
+    pub(crate) async fn warns(&self, text: &str) -> ClusterStatus {
+        self.until(|status| status.warnings.iter().any(|warning| warning.contains(text))).await
+    }
+
     pub(crate) async fn healthy(&self) -> ClusterStatus {
-        self.until(|status| status.healthy && status.writable).await
+        self.until(|status| status.healthy).await
     }
 }

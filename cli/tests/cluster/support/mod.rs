@@ -67,7 +67,7 @@ pub(crate) async fn read_all(mut reader: Reader) -> Vec<(Offset, Bytes)> {
 pub(crate) async fn leave_hole(endpoint: &Endpoint, streams: &[StreamId]) -> Offset {
     let layout = bounded("an epoch", endpoint.until_serving()).await;
     let sequencer = endpoint.dialer().peer(layout.sequencer.clone().unwrap().address);
-    sequencer.tokens(layout.epoch, 1, streams).await.unwrap().0
+    sequencer.tokens(layout.epoch_id(), 1, streams).await.unwrap().0
 }
 
 /// The state of a server, if it is a member.

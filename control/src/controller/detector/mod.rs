@@ -7,10 +7,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use milonga_wire::{Address, Epoch, Layout, MemberState, Report, Status};
+use milonga_wire::{Address, Epoch, Layout, MemberState, Report, Status, StoreHealth, UnitId};
 use tokio::time::Instant;
 
 use super::Settings;
+use crate::Tails;
+use crate::locate::Statuses;
+use crate::survey::{is_outdated, present_units};
 
 struct Server {
     watched_since: Instant,
@@ -30,6 +33,8 @@ pub(super) struct Detector {
     /// Silence counts only since this process last ran steadily: else it was the silent one.
     awake_since: Instant,
     pub(super) store_answers: bool,
+    pub(super) store_health: StoreHealth,
+    pub(super) tails: Tails,
 }
 
 impl Detector {
@@ -41,6 +46,8 @@ impl Detector {
             now,
             awake_since: now,
             store_answers: true,
+            store_health: StoreHealth::default(),
+            tails: Tails::default(),
         }
     }
 
@@ -123,6 +130,18 @@ impl Detector {
         (*asked_in == epoch && !self.suspects(address)).then_some(status)
     }
 
+    /// The same for every server.
+    pub(super) fn statuses(&self, epoch: Epoch) -> Statuses<'_> {
+        self.servers.keys().filter_map(|at| Some((at, self.status(at, epoch)?))).collect()
+    }
+
+    /// The members that answer, and are older copies of their drives.
+    pub(super) fn outdated(&self, layout: &Layout) -> impl Iterator<Item = UnitId> {
+        present_units(layout, |node| self.status(node, layout.epoch))
+            .filter(|(member, unit)| is_outdated(layout, &self.tails, member, unit))
+            .map(|(member, _)| member.id)
+    }
+
     /// Whether another controller may be alive. A closed port says no at once, unless a report
     /// has come since, or `grace` leaves time for one to come.
     fn may_live(&self, controller: &Address, grace: Duration) -> bool {
@@ -157,7 +176,15 @@ impl Detector {
         let address = &self.settings.address;
         Report {
             controller: address.clone(),
-            suspects: self.servers.keys().filter(|server| self.suspects(server)).cloned().collect(),
+            origin: Some(layout.origin),
+            suspects: layout
+                .servers()
+                .into_iter()
+                .filter(|it| self.suspects(it))
+                .cloned()
+                .collect(),
+            outdated: self.outdated(layout).collect(),
+            store: self.store_health.clone(),
             able: self.store_answers && !self.suspects(address) && !self.is_disputed(layout),
         }
     }

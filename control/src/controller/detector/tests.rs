@@ -42,9 +42,9 @@ impl Standby {
                 .chars()
                 .for_each(|host| self.detector.answered(&address(host), Epoch(1), status.clone()));
             let report = |suspects: &str| Report {
-                controller: address('p'),
                 suspects: suspects.chars().map(address).collect(),
                 able: true,
+                ..Report::new(address('p'))
             };
             self.detector
                 .read(now, Vec::from_iter(suspects.map(|it| (report(it), Duration::ZERO))));
@@ -112,7 +112,7 @@ fn a_controller_that_was_paused_suspects_nobody_for_it() {
 #[test]
 fn a_controller_that_cannot_reach_the_store_leaves_the_duty_to_another() {
     let mut standby = Standby::new();
-    let report = Report { controller: address('p'), suspects: Vec::new(), able: false };
+    let report = Report::new(address('p'));
     standby.detector.read(standby.detector.now, vec![(report, Duration::ZERO)]);
     assert!(standby.is_on_duty());
     standby.detector.store_answers = false;

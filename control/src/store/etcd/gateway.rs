@@ -2,10 +2,11 @@
 
 use std::error::Error;
 use std::iter;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::Request;
@@ -14,7 +15,7 @@ use hyper::header::CONTENT_TYPE;
 use milonga_tls::Credentials;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::EtcdEndpoint;
 use super::pool::Pool;
@@ -27,16 +28,48 @@ const MAX_REPLY_BYTES: usize = 4 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "etcd is out of space (database space exceeded); compact and defragment it, or raise its \
+     quota, and then run `etcdctl alarm disarm`"
+)]
+struct OutOfSpace;
+
 pub(super) struct Gateway {
     endpoints: Vec<EtcdEndpoint>,
     /// The index of the last to answer, which is asked first.
     preferred: AtomicUsize,
+    /// For each, whether it was last found to be of another etcd cluster.
+    shunned: Vec<AtomicBool>,
     pool: Pool,
 }
 
 impl Gateway {
     pub(super) fn new(endpoints: Vec<EtcdEndpoint>, tls: Option<Credentials>) -> Self {
-        Self { endpoints, preferred: AtomicUsize::new(0), pool: Pool::new(tls) }
+        let shunned = endpoints.iter().map(|_| false.into()).collect();
+        Self { endpoints, preferred: AtomicUsize::new(0), shunned, pool: Pool::new(tls) }
+    }
+
+    pub(super) fn endpoints(&self) -> &[EtcdEndpoint] {
+        &self.endpoints
+    }
+
+    /// Keeps calls from the endpoint with this index, or lets them go there again.
+    pub(super) fn shun(&self, index: usize, is_shunned: bool) {
+        self.shunned[index].store(is_shunned, Relaxed);
+    }
+
+    /// Makes a request of every member, and returns the good replies, each with its index.
+    pub(super) async fn ask_each<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &Value,
+    ) -> Vec<(usize, T)> {
+        let body = Bytes::from(request.to_string());
+        let asks =
+            self.endpoints.iter().map(|it| timeout(PATIENCE, self.post(it, path, body.clone())));
+        let replies = join_all(asks).await.into_iter().enumerate();
+        replies.filter_map(|(index, reply)| Some((index, reply.ok()?.ok()?))).collect()
     }
 
     /// Makes a request that is safe to repeat, and returns the first good reply.
@@ -52,7 +85,9 @@ impl Gateway {
         let (body, deadline) = (&Bytes::from(request.to_string()), Instant::now() + PATIENCE);
         let count = self.endpoints.len();
         let mut turns = (0..count).cycle().skip(self.preferred.load(Relaxed));
-        let mut failures = vec![None; count];
+        let shunned =
+            |it: &AtomicBool| it.load(Relaxed).then(|| "it is of another etcd cluster".into());
+        let mut failures = Vec::from_iter(self.shunned.iter().map(shunned));
         let mut pending = FuturesUnordered::new();
         while Instant::now() < deadline {
             if let Some(index) = turns.by_ref().take(count).find(|&at| failures[at].is_none()) {
@@ -63,6 +98,10 @@ impl Gateway {
                 Ok(Some((index, Ok(reply)))) => {
                     self.preferred.store(index, Relaxed);
                     return Ok(reply);
+                }
+                // Its alarm is the whole cluster's.
+                Ok(Some((_, Err(failure)))) if failure.is::<OutOfSpace>() => {
+                    return Err(StoreError::Unavailable(failure.to_string()));
                 }
                 Ok(Some((index, Err(failure)))) => failures[index] = Some(root_cause(&*failure)),
                 Ok(None) => break,
@@ -84,6 +123,11 @@ impl Gateway {
         let (head, body) = self.pool.client().request(request).await?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
         if !head.status.is_success() {
+            // The code for "too many requests" is the same.
+            let error = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+            if error["message"] == "etcdserver: mvcc: database space exceeded" {
+                return Err(OutOfSpace.into());
+            }
             let text = String::from_utf8_lossy(&body);
             return Err(format!("{}: {:.200}", head.status, text.trim()).into());
         }
@@ -96,8 +140,8 @@ impl Gateway {
             Some(failure) => format!("{endpoint}: {failure}"),
             None => format!("{endpoint}: no answer in {PATIENCE:?}"),
         });
-        let advice = "check that a majority of etcd's members is up".into();
-        StoreError::Unavailable(causes.chain([advice]).collect::<Vec<_>>().join("; "))
+        let causes = Vec::from_iter(causes).join("; ");
+        StoreError::Unavailable(format!("{causes}; check that a majority of etcd's members is up"))
     }
 }
 

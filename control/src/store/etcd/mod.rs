@@ -4,30 +4,35 @@
 //! last key of a range, etcd would load every value to sort them.
 
 mod endpoint;
+mod expiry;
 mod gateway;
 mod pool;
 mod resolver;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
 use milonga_tls::Credentials;
 use milonga_wire::{ClusterId, Epoch, Layout};
-use serde::de::{Error as _, IgnoredAny};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::endpoint::EtcdEndpoint;
 use self::gateway::Gateway;
-use super::{LayoutStore, StoreError, slot};
+use super::{LayoutStore, StoreError, Tails, slot};
 
 /// A [`LayoutStore`] in etcd 3.4 or later. Clusters with different names can share one etcd.
 pub struct EtcdStore {
     gateway: Gateway,
+    tls: Option<Credentials>,
     cluster: ClusterId,
     /// Each key is this, a slash and a number.
     folder: String,
+    /// In base64, as the gateway takes it.
+    tails_key: String,
 }
 
 impl EtcdStore {
@@ -35,10 +40,40 @@ impl EtcdStore {
     /// Without `tls`, no https endpoint is trusted.
     pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str, tls: Option<Credentials>) -> Self {
         Self {
-            gateway: Gateway::new(endpoints, tls),
+            gateway: Gateway::new(endpoints, tls.clone()),
+            tls,
             cluster: ClusterId::named(name),
             folder: format!("/milonga/{name}/layouts"),
+            tails_key: BASE64_STANDARD.encode(format!("/milonga/{name}/tails")),
         }
+    }
+
+    /// The request for the latest slot. ':' is the byte after '9'.
+    fn first_slot(&self) -> Value {
+        let [key, end] = ["/0", "/:"].map(|end| BASE64_STANDARD.encode(self.folder.clone() + end));
+        json!({ "key": key, "range_end": end, "limit": "1" })
+    }
+
+    /// Two clusters could each give an epoch to another layout. So this fails unless the members
+    /// that answer are of one, and keeps calls from any that is plainly not the store.
+    async fn check_members(&self) -> Result<(), StoreError> {
+        let mut request = self.first_slot();
+        (request["keys_only"], request["serializable"]) = (true.into(), true.into());
+        let replies = self.gateway.ask_each::<RangeReply>("/v3/kv/range", &request).await;
+        let homes = replies.iter().filter(|(_, reply)| !reply.kvs.is_empty());
+        let homes = Vec::from_iter(homes.map(|(_, reply)| &reply.header.cluster_id));
+        for (index, reply) in &replies {
+            self.gateway
+                .shun(*index, !homes.is_empty() && !homes.contains(&&reply.header.cluster_id));
+        }
+        let mixed =
+            replies.array_windows().find(|[a, b]| a.1.header.cluster_id != b.1.header.cluster_id);
+        mixed.map_or(Ok(()), |[a, b]| {
+            let [a, b] = [a.0, b.0].map(|index| &self.gateway.endpoints()[index]);
+            Err(StoreError::Unavailable(format!(
+                "{a} and {b} are of two etcd clusters; list the members of one in [layouts]"
+            )))
+        })
     }
 
     fn decode(&self, pair: &KeyValue) -> Result<Arc<Layout>, StoreError> {
@@ -57,10 +92,8 @@ impl EtcdStore {
 impl LayoutStore for EtcdStore {
     fn latest(&self) -> BoxFuture<'_, Result<Option<Arc<Layout>>, StoreError>> {
         Box::pin(async move {
-            // A range is linearizable unless it asks not to be. ':' is the byte after '9'.
-            let [key, end] =
-                ["/0", "/:"].map(|end| BASE64_STANDARD.encode(self.folder.clone() + end));
-            let request = json!({ "key": key, "range_end": end, "limit": "1" });
+            // A range is linearizable unless it asks not to be.
+            let request = self.first_slot();
             let RangeReply { kvs, .. } = self.gateway.call("/v3/kv/range", &request).await?;
             kvs.first().map(|pair| self.decode(pair)).transpose()
         })
@@ -90,6 +123,46 @@ impl LayoutStore for EtcdStore {
             }
         })
     }
+
+    fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async move {
+            // No revision is below zero, so nothing is written. But etcd holds a transaction to its
+            // quota, and to its alarm, by the dearer of the two branches.
+            let key = &self.tails_key;
+            let request = json!({
+                "compare": [
+                    { "key": key, "target": "CREATE", "result": "LESS", "create_revision": "0" }
+                ],
+                "success": [{ "request_put": { "key": key } }],
+                "failure": [{ "request_range": { "key": key, "count_only": true } }],
+            });
+            self.gateway.call::<TxnReply>("/v3/kv/txn", &request).await.map(drop)
+        })
+    }
+
+    fn examine(&self) -> BoxFuture<'_, Result<Option<(String, SystemTime)>, StoreError>> {
+        Box::pin(async move {
+            self.check_members().await?;
+            let Some(tls) = &self.tls else { return Ok(None) };
+            Ok(expiry::first_to_end(tls, self.gateway.endpoints()).await)
+        })
+    }
+
+    fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>> {
+        Box::pin(async move {
+            let request = json!({ "key": self.tails_key });
+            let RangeReply { kvs, .. } = self.gateway.call("/v3/kv/range", &request).await?;
+            Ok(kvs.first().map(|pair| slot::decode_tails(&pair.value)).unwrap_or_default())
+        })
+    }
+
+    fn save_tails<'a>(&'a self, tails: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            let value = BASE64_STANDARD.encode(slot::encode_tails(tails));
+            let request = json!({ "key": self.tails_key, "value": value });
+            self.gateway.call::<RangeReply>("/v3/kv/put", &request).await.map(drop)
+        })
+    }
 }
 
 // The gateway leaves out every field that is false or empty.
@@ -97,10 +170,16 @@ impl LayoutStore for EtcdStore {
 #[derive(Deserialize)]
 struct RangeReply {
     /// Required, so that the `{}` of some other service is not taken for an empty store.
-    #[serde(rename = "header")]
-    _header: IgnoredAny,
+    header: Header,
     #[serde(default)]
     kvs: Vec<KeyValue>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    /// A range inside a transaction has none.
+    #[serde(default)]
+    cluster_id: String,
 }
 
 #[derive(Deserialize)]

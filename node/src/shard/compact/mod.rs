@@ -55,6 +55,8 @@ pub(super) struct Compactor {
     /// Whether there may be something to weigh or to move.
     due: bool,
     moving: Option<Move>,
+    /// A segment to move whatever is alive in it, because its frames or its index are damaged.
+    damaged: Option<SegmentId>,
     /// An empty zone that no client can have, so that a full shard can still move entries.
     spare: Option<u32>,
     /// The indexes that were loaded for the present step, and the one that it waits for.
@@ -138,6 +140,9 @@ impl Shard {
         if self.groomer.writes > 0 {
             return None;
         }
+        if self.compactor.moving.is_none() {
+            self.compactor.moving = self.plan_rewrite();
+        }
         match (self.compactor.moving.take(), pressure) {
             (Some(moving), _) => self.advance_move(cx, moving),
             (None, Some(pressure)) => self.survey(pressure),
@@ -148,6 +153,24 @@ impl Shard {
         }
         // One step a turn, since each may go through a whole index.
         Some(cx.now())
+    }
+
+    /// Has a damaged segment moved, and says whether it can be.
+    pub(super) fn rewrite(&mut self, id: SegmentId) -> bool {
+        (self.compactor.damaged, self.compactor.due) = (Some(id), true);
+        self.can_rewrite(id)
+    }
+
+    /// Such a move may free no zone, so it must not take the last one that compaction has.
+    fn can_rewrite(&self, id: SegmentId) -> bool {
+        self.catalog.segments.get(&id).is_some_and(|segment| !segment.partial)
+            && self.pressure() != Some(Pressure::Urgent)
+    }
+
+    fn plan_rewrite(&mut self) -> Option<Move> {
+        let id = self.compactor.damaged.take()?;
+        (self.can_rewrite(id) && !self.reclaimer.has_condemned(id))
+            .then(|| Move::new(vec![id], self.catalog.segments[&id].rank))
     }
 
     fn pressure(&self) -> Option<Pressure> {

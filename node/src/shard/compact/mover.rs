@@ -205,6 +205,7 @@ impl Shard {
                 self.compactor.take_spare(&mut self.catalog);
                 Some((self.compactor.spare?, 0))
             })?;
+        assert!(self.catalog.is_vacant(zone, start), "a copy overwrites no segment that lives");
         self.catalog.zones.occupy(zone);
         Some(Place { id: self.catalog.next_moved, zone, start })
     }

@@ -40,8 +40,9 @@ pub(crate) enum Change {
     Trimmed(Option<StreamId>, Offset),
     Sealed(Epoch),
     Installed(Arc<Layout>),
-    /// A crash found a segment open. Entries are known to be lost below the offset, if not zero.
-    Crashed(Offset),
+    /// The shard has started, and is in doubt. Entries are known to be lost below the offset, if
+    /// it is not zero.
+    Started(Offset),
     Vouched {
         complete: bool,
     },
@@ -156,7 +157,7 @@ impl Catalog {
                 self.layout = Some(layout);
             }
             Change::Installed(_) | Change::Witness => {}
-            Change::Crashed(lost_below) => {
+            Change::Started(lost_below) => {
                 self.doubt = Doubt::Everywhere;
                 self.lost_below = self.lost_below.max(lost_below);
             }
@@ -272,6 +273,11 @@ impl Catalog {
     /// The same for moved segments, which share no zone with the others.
     pub(crate) fn moved_frontier(&self) -> Option<(u32, u32)> {
         self.frontier(SegmentId::FIRST_MOVED..)
+    }
+
+    /// Whether no closed segment lies in a zone at or beyond `start`.
+    pub(crate) fn is_vacant(&self, zone: u32, start: u32) -> bool {
+        self.segments.values().all(|segment| segment.place.zone != zone || segment.end() <= start)
     }
 
     fn frontier(&self, ids: impl RangeBounds<SegmentId>) -> Option<(u32, u32)> {

@@ -10,6 +10,7 @@ use milonga_wire::UnitId;
 use tokio::time::sleep;
 
 use super::storm::{Storm, span};
+use super::surroundings::{roll_back, shuffle};
 use crate::cluster::seed::pick;
 use crate::cluster::{Cluster, Damage, Machine, NodeShape, SUSPICION};
 
@@ -25,20 +26,25 @@ pub(super) enum Episode {
     Wipe,
     /// In a storm, a node is added, and then perhaps another is drained or removed.
     Resize,
+    /// A snapshot of a drive is put back.
+    Rollback,
+    /// In a storm, two drives change places.
+    Shuffle,
 }
 
 impl Episode {
     pub(super) fn draw(rng: &mut Rng, is_cramped: bool) -> Vec<Self> {
-        let other =
-            pick(rng, &[Self::Storm, Self::Storm, Self::Rot, Self::Rot, Self::Wipe, Self::Resize]);
+        use Episode::*;
+        let other = pick(rng, &[Storm, Storm, Rot, Rot, Wipe, Resize, Rollback, Shuffle]);
         // Full drives leave no room to return to full strength.
-        let mut plot = vec![Self::Storm, if is_cramped { Self::Storm } else { other }];
+        let mut plot = vec![Storm, if is_cramped { Storm } else { other }];
         rng.shuffle(&mut plot);
         plot
     }
 
     pub(super) async fn prepare(self, cluster: &Cluster) {
-        if matches!(self, Self::Rot | Self::Wipe) && !cluster.world.history.borrow().ops.is_empty()
+        if matches!(self, Self::Rot | Self::Wipe | Self::Rollback)
+            && !cluster.world.history.borrow().ops.is_empty()
         {
             cluster.healed().await;
         }
@@ -58,6 +64,8 @@ impl Episode {
                 join(storm, persist(replace)).await.1.expect("a lost drive can be replaced");
             }
             Self::Resize => drop(join(storm, resize(cluster, node, rng)).await),
+            Self::Rollback => roll_back(cluster, node, rng).await,
+            Self::Shuffle => drop(join(storm, shuffle(cluster, rng)).await),
         }
     }
 }
@@ -82,7 +90,8 @@ async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
     sleep(span(&mut rng, SUSPICION * 2)).await;
     cluster.start(&[node]).await;
     cluster.healed().await;
-    assert_eq!(cluster.scrub().await.unrepaired_offsets, [], "a scrub mends what the mirror has");
+    let report = cluster.scrub().await;
+    assert_eq!(report.unrepaired, 0, "a scrub mends what the mirror has: {report:?}");
 }
 
 /// Returns the unit that was lost.

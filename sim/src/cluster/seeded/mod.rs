@@ -3,6 +3,7 @@
 mod episode;
 pub(crate) mod shape;
 pub(crate) mod storm;
+mod surroundings;
 mod survey;
 mod workload;
 
@@ -32,6 +33,10 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
             join(workload.run(number), episode.play(&cluster, workload.machines(), rng)).await;
         }
         drop(workload);
+        let mut rng = Seed(seed).rng("ending");
+        if rng.u32(..8) == 0 {
+            surroundings::renumber(&cluster, rng.fork()).await;
+        }
         tracing::info!("the faults are over");
         if is_cramped {
             make_room(&cluster).await;
@@ -39,6 +44,12 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
         cluster.healed().await;
         let epoch = cluster.layout().epoch;
         cluster.audit().await;
+        if rng.u32(..4) == 0 {
+            let report = cluster.scrub().await;
+            assert_eq!(report.repaired + report.unrepaired, 0, "nothing is damaged: {report:?}");
+            let status = cluster.status().await;
+            assert!(status.replicated && status.writable, "{:?}", status.warnings);
+        }
         assert_eq!(cluster.layout().epoch, epoch, "the epoch changed with no fault");
         cluster.user().await.append(&[]).await.expect("a healed cluster takes appends");
     })

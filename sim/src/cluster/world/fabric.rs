@@ -37,6 +37,8 @@ pub(in crate::cluster) struct State {
     pub(in crate::cluster) conditions: BTreeMap<Machine, Condition>,
     /// How many faults block each direction, so that those which overlap end one by one.
     pub(in crate::cluster) cuts: BTreeMap<(Machine, Machine), usize>,
+    /// How often every server has been given a new address.
+    pub(in crate::cluster) renumberings: u16,
     /// Who opened each connection, and after how many outages.
     pub(super) callers: Vec<(Machine, u32)>,
     /// By ticket, so that the order of waking does not depend on the order of asking.

@@ -18,6 +18,8 @@ pub(super) fn feats(last: &Layout, next: &Layout) -> Vec<Feat> {
             .map(|_| Feat::Removal),
     );
     for member in &next.members {
+        let was = last.member(member.id).map(|was| (&was.node, &was.path));
+        feats.extend(was.filter(|was| *was != (&member.node, &member.path)).map(|_| Feat::Move));
         feats.extend(match (last.member(member.id).map(|was| was.state), member.state) {
             (None, _) => Some(Feat::Addition),
             (Some(MemberState::Current), MemberState::Evicted { .. }) => Some(Feat::Eviction),
@@ -38,6 +40,13 @@ pub(super) fn feats(last: &Layout, next: &Layout) -> Vec<Feat> {
                 .filter(|unit| now.chain.units.contains(unit))
                 .map(|_| Feat::Rebuild),
         );
+        let is_staying = |unit: &UnitId| {
+            next.member(*unit).is_some_and(|it| it.state == MemberState::Current && !it.draining)
+        };
+        let mut left = share.chain.units.iter().filter(|unit| !now.chain.units.contains(unit));
+        let was_given_up =
+            !share.chain.joining.is_empty() && now.chain.lost.is_empty() && left.any(is_staying);
+        feats.extend(was_given_up.then_some(Feat::Respread));
     }
     feats
 }

@@ -80,7 +80,9 @@ impl Interface {
                 .until(|state| state.reaches(*machine, peer) && state.reaches(peer, *machine))
                 .await;
             let server = fabric.state().condition(peer);
-            if server.power == Power::Killed {
+            let has_left = matches!(peer, Machine::Node(_) | Machine::Sequencer(_))
+                && *address != peer.address_after(fabric.state().renumberings);
+            if server.power == Power::Killed || has_left {
                 tokio::time::sleep(TICK).await;
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }

@@ -28,9 +28,14 @@ pub enum Machine {
 }
 
 impl Machine {
-    /// Where its server listens.
+    /// Where its server listens at first.
     pub fn address(self) -> Address {
-        format!("{self}:{PORT}").parse().expect("a machine's name is a host name")
+        self.address_after(0)
+    }
+
+    /// Where it listens once every server has been given a new address this many times.
+    pub(super) fn address_after(self, renumberings: u16) -> Address {
+        format!("{self}:{}", PORT + renumberings).parse().expect("a machine's name is a host name")
     }
 
     /// The machine of a server.

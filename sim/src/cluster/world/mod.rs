@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_control::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
-use milonga_transport::Dialer;
-use milonga_wire::ClusterId;
+use milonga_transport::{Dialer, Latest};
 use milonga_wire::handshake::Role;
+use milonga_wire::{Address, ClusterId};
 use tokio::sync::{Notify, oneshot};
 use turmoil::Sim;
 
@@ -42,6 +42,16 @@ pub(super) struct Chassis {
     pub(super) bays: Vec<Rc<Bay>>,
 }
 
+/// What passes between the script and a sequencer's machine.
+#[derive(Default)]
+pub(super) struct Signals {
+    /// Makes its clock leap.
+    pub(super) leap: Notify,
+    /// Asks its controller to stop, and says that it has.
+    pub(super) stop: Notify,
+    pub(super) stopped: Notify,
+}
+
 /// What the script and all the machines of one run share.
 pub(super) struct World {
     pub(super) seed: Seed,
@@ -56,8 +66,10 @@ pub(super) struct World {
     pub(super) trace: RefCell<crc32fast::Hasher>,
     /// When the current tick began.
     pub(super) now: Cell<Duration>,
-    /// For each sequencer, a request to make its machine's clock leap.
-    pub(super) leaps: Vec<Notify>,
+    /// For each sequencer.
+    pub(super) signals: Vec<Signals>,
+    /// The cluster file that controllers read.
+    pub(super) saved_file: Arc<Latest<Arc<ClusterFile>>>,
     pub(super) orders: RefCell<Vec<Order>>,
     serial: Cell<usize>,
 }
@@ -67,7 +79,8 @@ impl World {
         let fabric = Fabric::default();
         Self {
             store: SimStore::new(fabric.clone(), seed.rng("store")),
-            leaps: (0..shape.sequencers).map(|_| Notify::new()).collect(),
+            signals: (0..shape.sequencers).map(|_| Signals::default()).collect(),
+            saved_file: Arc::new(Latest::new(Arc::new(blank_file()))),
             nodes: RefCell::default(),
             history: RefCell::default(),
             coverage: RefCell::default(),
@@ -115,7 +128,7 @@ impl World {
         let Chassis { shape, bays } = &self.nodes.borrow()[node];
         NodeSpec {
             metrics: None,
-            address: Machine::Node(node).address(),
+            address: self.address(Machine::Node(node)),
             rack: shape.rack.clone(),
             drives: bays.iter().map(|bay| bay.path.clone().into()).collect(),
             spare: shape.spare,
@@ -125,8 +138,10 @@ impl World {
     /// The cluster file as it would be now.
     pub(super) fn file(&self) -> ClusterFile {
         let Shape { copies, min_copies, stripe, rebuild_delay, scrub_interval, .. } = self.shape;
-        let sequencer =
-            |number| SequencerSpec { metrics: None, address: Machine::Sequencer(number).address() };
+        let sequencer = |number| SequencerSpec {
+            metrics: None,
+            address: self.address(Machine::Sequencer(number)),
+        };
         ClusterFile {
             copies,
             min_copies,
@@ -136,7 +151,20 @@ impl World {
             scrub_interval,
             sequencers: (0..self.shape.sequencers).map(sequencer).collect(),
             nodes: (0..self.nodes.borrow().len()).map(|node| self.spec(node)).collect(),
-            ..ClusterFile::new(CLUSTER, Layouts::Etcd(Vec::new()))
+            ..blank_file()
         }
     }
+
+    pub(super) fn save_file(&self) {
+        self.saved_file.update(|saved| *saved = Arc::new(self.file()));
+    }
+
+    /// Where a server listens now.
+    pub(super) fn address(&self, server: Machine) -> Address {
+        server.address_after(self.fabric.state().renumberings)
+    }
+}
+
+fn blank_file() -> ClusterFile {
+    ClusterFile::new(CLUSTER, Layouts::Etcd(Vec::new()))
 }

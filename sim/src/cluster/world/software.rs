@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use milonga_control::{Controller, Settings};
+use milonga_control::Controller;
 use milonga_node::Unit;
 use milonga_server::{Identity, Server};
 use milonga_wire::ProcessId;
@@ -50,11 +50,15 @@ async fn node(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> 
 
 async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> Infallible {
     let machine = Machine::Sequencer(number);
-    let settings = Settings::new(&world.file(), machine.address());
+    let (store, dialer) = (world.store.seen_from(machine), world.dialer(machine));
     let controller =
-        Controller::new(settings, world.store.seen_from(machine), world.dialer(machine));
-    let fabric = world.fabric.clone();
-    spawn_local(async move { fabric.while_awake(machine, controller.run()).await });
+        Controller::new(world.address(machine), world.saved_file.clone(), store, dialer);
+    let host = world.clone();
+    spawn_local(async move {
+        let signals = &host.signals[number];
+        host.fabric.while_awake(machine, controller.run(signals.stop.notified())).await;
+        signals.stopped.notify_waiters();
+    });
     spawn_local(leap(world.clone(), number));
 
     let mut cores =
@@ -66,7 +70,7 @@ async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng
 /// Moves this machine's clock alone, so that all its timers run out at once.
 async fn leap(world: Rc<World>, sequencer: usize) {
     loop {
-        world.leaps[sequencer].notified().await;
+        world.signals[sequencer].leap.notified().await;
         tokio::time::advance(SUSPICION * 4).await;
     }
 }

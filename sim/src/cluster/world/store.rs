@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
-use milonga_control::{LayoutStore, StoreError};
+use milonga_control::{LayoutStore, StoreError, Tails};
 use milonga_wire::{Epoch, Layout};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -35,6 +35,7 @@ struct State {
     /// Every layout that was agreed, even if the store has lost it since.
     agreed: Vec<Arc<Layout>>,
     late: Vec<Arc<Layout>>,
+    tails: Tails,
     ambush: Option<(Fate, oneshot::Sender<Machine>)>,
     is_read_only: bool,
     coverage: Coverage,
@@ -56,6 +57,7 @@ impl SimStore {
                 slots,
                 agreed,
                 late,
+                tails: Tails::default(),
                 ambush,
                 is_read_only,
                 coverage,
@@ -93,7 +95,8 @@ impl SimStore {
 
     /// Empties every slot.
     pub fn lose(&self) {
-        self.state().slots.clear();
+        let state = &mut *self.state();
+        (state.slots, state.tails) = Default::default();
     }
 
     pub(in crate::cluster) fn last_agreed(&self) -> Option<Arc<Layout>> {
@@ -117,6 +120,13 @@ impl SimStore {
 }
 
 impl State {
+    fn check_writable(&self) -> Result<(), StoreError> {
+        match self.is_read_only {
+            true => Err(StoreError::Unavailable("it is read-only".into())),
+            false => Ok(()),
+        }
+    }
+
     fn claim(&mut self, layout: Arc<Layout>) -> Arc<Layout> {
         if let Some(holder) = self.slots.get(&layout.epoch) {
             if *holder != layout {
@@ -169,15 +179,22 @@ impl Access {
         }
     }
 
+    async fn call<T>(
+        &self,
+        act: impl FnOnce(&mut State) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        if !self.travel(self.machine, Machine::Store).await {
+            return self.give_up().await;
+        }
+        let answer = act(&mut self.store.state());
+        self.answer(answer).await?
+    }
+
     /// The fate of a proposal that will get no answer, if this is one.
-    fn mishap(&self, layout: &Layout, has_arrived: bool) -> Option<Fate> {
+    fn mishap(&self, has_arrived: bool) -> Option<Fate> {
         let mut state = self.store.state();
         if !has_arrived {
             return Some(if state.rng.bool() { Fate::Late } else { Fate::Lost });
-        }
-        // An ambush is for a proposal that follows a seal, and not for a probe.
-        if state.slots.get(&layout.epoch).is_some_and(|holder| **holder == *layout) {
-            return None;
         }
         let (fate, proposer) = state.ambush.take()?;
         proposer.send(self.machine).ok().map(|()| fate)
@@ -186,25 +203,27 @@ impl Access {
 
 impl LayoutStore for Access {
     fn latest(&self) -> BoxFuture<'_, Result<Option<Arc<Layout>>, StoreError>> {
-        Box::pin(async {
-            if !self.travel(self.machine, Machine::Store).await {
-                return self.give_up().await;
-            }
-            let latest = self.store.state().slots.values().next_back().cloned();
-            self.answer(latest).await
-        })
+        Box::pin(self.call(|state| Ok(state.slots.values().next_back().cloned())))
+    }
+
+    fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(self.call(|state| state.check_writable()))
+    }
+
+    fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>> {
+        Box::pin(self.call(|state| Ok(state.tails.clone())))
+    }
+
+    fn save_tails<'a>(&'a self, tails: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.call(|state| state.check_writable().map(|()| state.tails = tails.clone())))
     }
 
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
         Box::pin(async {
             layout.validate().expect("only valid layouts are proposed");
             let layout = Arc::new(layout.clone());
-            if self.store.state().is_read_only {
-                return Err(StoreError::Unavailable("it is read-only".into()));
-            }
-            if let Some(fate) =
-                self.mishap(&layout, self.travel(self.machine, Machine::Store).await)
-            {
+            self.store.state().check_writable()?;
+            if let Some(fate) = self.mishap(self.travel(self.machine, Machine::Store).await) {
                 self.store.state().suffer(fate, layout);
                 return self.give_up().await;
             }

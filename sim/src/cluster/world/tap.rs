@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use milonga_reactor::ConnectionId;
 use milonga_wire::frame::{self, CallId, Message};
 use milonga_wire::handshake::Greeting;
-use milonga_wire::{Offset, Refusal, Reply, Request, Stamp, UnitId, UnitOp, WriteMode};
+use milonga_wire::{Condition, Offset, Refusal, Reply, Request, Stamp, UnitId, UnitOp, WriteMode};
 
 use super::{Machine, World};
 use crate::cluster::Feat;
@@ -150,6 +150,7 @@ impl Tap {
             {
                 Feat::Discard
             }
+            (_, Reply::Audit(audit)) if audit.condition != Condition::Intact => Feat::Audit,
             (UnitOp::Vouch { .. }, Reply::Done) => {
                 self.awaits_vouch = false;
                 Feat::Doubt

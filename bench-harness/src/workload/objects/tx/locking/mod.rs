@@ -20,7 +20,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use milonga_objects::Register;
 use milonga_transport::Peer;
-use milonga_wire::Epoch;
+use milonga_wire::EpochId;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -131,7 +131,7 @@ struct Client {
     partition: Arc<Partition>,
     links: Vec<Link>,
     sequencer: Peer,
-    epoch: Epoch,
+    epoch: EpochId,
     redo: RedoLog,
     /// Transactions that were refused, and how often. There is at most one for each caller.
     refused: Mutex<Vec<(Cells, u32)>>,
@@ -156,7 +156,7 @@ impl Attempts {
             partition,
             links: links.doing("connect to another client")?,
             sequencer: tenancy.endpoint.dialer().peer(sequencer.address.clone()),
-            epoch: layout.epoch,
+            epoch: layout.epoch_id(),
             redo: runtime.open_remote(&tenancy.name(home)).await?,
             refused: Mutex::default(),
         };

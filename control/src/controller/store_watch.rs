@@ -1,0 +1,106 @@
+//! Looking after the layout store between failovers, so that its troubles show before one needs it.
+//!
+//! Nothing waits for this.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use milonga_wire::{Layout, MemberState, StoreFault};
+use tokio::time::{Instant, sleep};
+
+use super::monitor::Shared;
+use crate::{ControlError, LayoutStore, StoreError, Tails};
+
+/// How often a store that is well is checked, and one that is not.
+const ROUTINE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+/// How often tails are saved while nothing is wrong. etcd keeps every value until it is compacted.
+const SAVE_PERIOD: Duration = Duration::from_secs(3600);
+/// Characters of a fault that a report has room for.
+const MAX_FAULT: usize = 600;
+
+pub(super) async fn watch_store(shared: Arc<Shared>, store: Arc<dyn LayoutStore>) {
+    let (mut failures, mut saved_at) = (0_u32, Instant::now());
+    loop {
+        let layout = shared.layout();
+        let checked = check(&*store, &layout).await;
+        failures = if checked.is_ok() { 0 } else { failures.saturating_add(1) };
+        let (tails, is_troubled) = {
+            let mut detector = shared.detector();
+            let health = &mut detector.store_health;
+            match checked {
+                Ok(certificate) => (health.fault, health.certificate) = (None, certificate),
+                // One failure can be an election of etcd's, which a failover would wait out.
+                Err(_) if failures == 1 => {}
+                Err(error) => {
+                    let fault = fault(error);
+                    if health.fault.as_ref() != Some(&fault) {
+                        tracing::warn!("nothing could fail over: {fault}");
+                    }
+                    health.fault = Some(fault);
+                }
+            }
+            let mut in_use = layout.members.iter().filter(|it| it.state == MemberState::Current);
+            let is_troubled = in_use.any(|member| detector.suspects(&member.node))
+                || detector.outdated(&layout).next().is_some();
+            (detector.tails.clone(), is_troubled)
+        };
+        if failures == 0
+            && (is_troubled || saved_at.elapsed() >= SAVE_PERIOD)
+            && save_tails(&*store, &layout, &tails).await.is_ok()
+        {
+            saved_at = Instant::now();
+        }
+        sleep(if failures == 0 { ROUTINE } else { RETRY }).await;
+    }
+}
+
+async fn check(
+    store: &dyn LayoutStore,
+    known: &Layout,
+) -> Result<Option<(String, u64)>, ControlError> {
+    let certificate = store.examine().await?;
+    latest_since(store, known).await?;
+    store.probe().await?;
+    let seconds = |end: SystemTime| end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Ok(certificate.map(|(whose, end)| (whose, seconds(end).as_secs())))
+}
+
+/// The store's layout, which must be `known` or follow from it.
+pub(super) async fn latest_since(
+    store: &dyn LayoutStore,
+    known: &Layout,
+) -> Result<Arc<Layout>, ControlError> {
+    match store.latest().await? {
+        Some(stored) if stored.origin != known.origin => Err(ControlError::OtherCluster),
+        Some(stored) if stored.epoch >= known.epoch => Ok(stored),
+        _ => Err(ControlError::NoLayout),
+    }
+}
+
+/// An error, for a report.
+pub(super) fn fault(error: ControlError) -> StoreFault {
+    match error {
+        ControlError::OtherCluster => StoreFault::OtherCluster,
+        error => StoreFault::Unusable(error.to_string().chars().take(MAX_FAULT).collect()),
+    }
+}
+
+/// Adds to the store's tails, for the controllers that start later.
+pub(super) async fn save_tails(
+    store: &dyn LayoutStore,
+    layout: &Layout,
+    seen: &Tails,
+) -> Result<(), StoreError> {
+    if !seen.fits(layout) {
+        return Ok(());
+    }
+    let stored = store.tails().await?;
+    let mut tails = if stored.fits(layout) { stored.clone() } else { Tails::default() };
+    tails.merge(seen);
+    if tails != stored && store.latest().await?.is_some_and(|it| it.epoch_id() == layout.epoch_id())
+    {
+        store.save_tails(&tails).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! The background scrub. Its bookmark is on the units, so it goes on from there under any
+//! controller, after any restart.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use milonga_transport::{CallError, View};
+use milonga_wire::{Bookmark, Offset, ScrubNote, UnitOp};
+use tokio::time::{Instant, sleep};
+
+use super::drives::{Progress, audited};
+use super::{ScrubReport, extent_of_log, scrub};
+use crate::mend::{first_page, status};
+
+/// It covers the log in this many steps, unless they would come too often.
+const STEPS: u32 = 100_000;
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+
+/// Scrubs for ever, at the pace that covers the log and every drive once in `interval`.
+pub(crate) async fn patrol(view: &View, interval: Duration) -> Result<(), CallError> {
+    let pause = (interval / STEPS).max(MIN_PAUSE);
+    loop {
+        sleep(pause).await;
+        log(&step(view, pause, pause.div_duration_f64(interval)).await?);
+    }
+}
+
+/// Checks this share of the log and of each drive.
+async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, CallError> {
+    let part = |whole: u64| (whole as f64 * share).ceil() as u64;
+    let units = try_join_all(audited(view).map(|member| status(view.unit(member.id)))).await?;
+    let latest = units.iter().map(|unit| unit.scrub.bookmark).max_by_key(|it| it.steps);
+    let Bookmark { steps, offset, .. } = latest.unwrap_or_default();
+
+    let log = extent_of_log(view).await?;
+    let mut offset = if log.contains(&offset) { offset } else { log.start };
+    let len = log.end.0.saturating_sub(log.start.0);
+    let to = Offset(offset.0.saturating_add(part(len))).min(log.end);
+    let mut report = ScrubReport::default();
+    // After a restore most offsets are empty, and one step could hold the whole log. So it takes no
+    // longer than its pause, and rests after each page.
+    let deadline = Instant::now() + pause;
+    while offset < to && Instant::now() < deadline {
+        let (_, end) = first_page(view, offset..to).await?;
+        report.add(scrub(view, offset..end).await?);
+        offset = end;
+        if offset < to {
+            sleep(MIN_PAUSE).await;
+        }
+    }
+
+    let audits = audited(view).zip(units).map(async |(member, unit)| {
+        let mut audit = Progress { piece: unit.scrub.bookmark.piece, ..Progress::default() };
+        audit
+            .advance(view, member, part(unit.capacity_bytes.saturating_sub(unit.free_bytes)))
+            .await?;
+        let bookmark = Bookmark { steps: steps.saturating_add(1), offset, piece: audit.piece };
+        view.unit(member.id).perform(UnitOp::Note(ScrubNote::Bookmark(bookmark))).await?;
+        Ok::<_, CallError>(audit.report)
+    });
+    try_join_all(Vec::from_iter(audits)).await?.into_iter().for_each(|found| report.add(found));
+    Ok(report)
+}
+
+fn log(report: &ScrubReport) {
+    if report.repaired > 0 {
+        tracing::warn!(repaired = report.repaired, "the scrub has repaired damage");
+    }
+    if !report.unrepaired_offsets.is_empty() {
+        let offsets = Vec::from_iter(report.unrepaired_offsets.iter().map(|at| at.0));
+        tracing::error!("the scrub cannot repair offsets {offsets:?}");
+    }
+    for piece in &report.unrepaired_pieces {
+        tracing::error!("the scrub cannot repair {piece}");
+    }
+}
