@@ -53,6 +53,7 @@ pub(crate) fn sound(id: UnitId) -> UnitStatus {
         answered_seal: Epoch(0),
         doubt: Doubt::None,
         damaged: false,
+        unrepairable: false,
         failed: false,
         stalled: Duration::ZERO,
         full: false,

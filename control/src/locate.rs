@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use milonga_wire::{Address, Layout, Status, UnitId};
+use milonga_wire::{Address, Layout, Member, Status, UnitId};
 
 use crate::ClusterFile;
 use crate::plan::name;
@@ -31,13 +31,13 @@ pub(crate) fn clones(layout: &Layout, statuses: &Statuses) -> Clones {
 
 /// Gives each member the node and the path at which its drive is now, and says what has moved.
 ///
-/// A drive is sought elsewhere only if its node answers without it, or `is_down`. A known clone
-/// never takes the place of a drive whose node may come back with it.
+/// A drive is sought elsewhere only if its node answers without it, or it `has_left` a node that is
+/// down. A known clone never takes its place.
 pub(crate) fn follow_drives(
     layout: &mut Layout,
     file: &ClusterFile,
     statuses: &Statuses,
-    is_down: impl Fn(&Address) -> bool,
+    has_left: impl Fn(&Member) -> bool,
     clones: &Clones,
 ) -> Vec<String> {
     let racks =
@@ -47,13 +47,11 @@ pub(crate) fn follow_drives(
         let (id, home) = (member.id, statuses.get(&member.node));
         let found = match home.map(|home| home.unit(id)) {
             Some(Some(unit)) => Some((member.node.clone(), unit)),
-            None if !is_down(&member.node) => None,
+            None if !has_left(member) => None,
             _ => statuses
                 .iter()
                 .filter_map(|(&node, status)| Some((node.clone(), status.unit(id)?)))
-                .filter(|(node, it)| {
-                    !it.failed && (home.is_some() || !clones.contains(&(id, node.clone())))
-                })
+                .filter(|(node, it)| !it.failed && !clones.contains(&(id, node.clone())))
                 .max_by_key(|(_, unit)| (unit.sealed, unit.tail)),
         };
         let Some((node, unit)) =

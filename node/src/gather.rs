@@ -82,6 +82,7 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.answered_seal = unit.answered_seal.min(shard.answered_seal);
     unit.doubt = unit.doubt.max(shard.doubt);
     unit.damaged |= shard.damaged;
+    unit.unrepairable |= shard.unrepairable;
     unit.failed |= shard.failed;
     unit.stalled = unit.stalled.max(shard.stalled);
     unit.full |= shard.full;

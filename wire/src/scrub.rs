@@ -81,6 +81,8 @@ pub struct Bookmark {
     pub steps: u64,
     /// In the log.
     pub offset: Offset,
+    /// The log's tail when this pass began. Going on to the tail of the moment would never end.
+    pub end: Offset,
     /// On this drive.
     pub piece: Piece,
 }

@@ -74,6 +74,8 @@ pub struct UnitStatus {
     pub doubt: Doubt,
     /// Whether it knows that it lost entries, and does not know which.
     pub damaged: bool,
+    /// Whether an audit since it started has found damage that it cannot repair.
+    pub unrepairable: bool,
     /// Whether a write or a flush has failed.
     pub failed: bool,
     /// The age of the oldest I/O that the drive has not finished.

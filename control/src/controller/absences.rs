@@ -14,6 +14,8 @@ use crate::plan::Facts;
 const PROBATION: [u32; 4] = [0, 3, 15, 60];
 /// In suspicion timeouts: how long a unit must serve for its evictions to be forgotten.
 const AMNESTY: u32 = 600;
+/// In suspicion timeouts: how long after one unit of a rack the next may come back.
+const STRAGGLING: u32 = 30;
 
 struct Absence {
     is_evicted: bool,
@@ -77,6 +79,12 @@ impl Absences {
     /// The evicted units that are no longer waited for.
     pub(super) fn overdue(&self, rebuild_delay: Duration, now: Instant) -> BTreeSet<UnitId> {
         self.evicted(|absence| now - absence.since >= rebuild_delay)
+    }
+
+    /// Whether a unit has come back lately, so that others of its rack may be about to.
+    pub(super) fn are_returning(&self, settings: &Settings, now: Instant) -> bool {
+        let lately = settings.suspicion_timeout * STRAGGLING;
+        self.0.values().any(|absence| !absence.is_evicted && now - absence.since < lately)
     }
 
     /// The evicted units that have worked for long enough to be taken back.

@@ -179,7 +179,7 @@ async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result
     let updates = updates(&shared.settings, peer.address(), &status, layout);
     {
         let mut detector = shared.detector();
-        status.units.iter().for_each(|unit| detector.tails.note(layout, unit));
+        detector.tails.note(layout, peer.address(), &status);
         detector.answered(peer.address(), layout.epoch, status);
         detector.read(asked, reports);
     }
@@ -223,9 +223,11 @@ fn updates(
         op: UnitOp::Install(layout.clone()),
     });
     // A sequencer keeps to the cluster of its first layout, so that is for its own controller to
-    // give. Another may be of an earlier cluster that had this address.
-    let is_ours =
-        |it: &SequencerStatus| it.origin == Some(layout.origin) || *server == settings.address;
+    // give, unless this very process was chosen. Another may be of an earlier cluster.
+    let is_chosen = layout.sequencer.as_ref().is_some_and(|it| it.process == status.process);
+    let is_ours = |it: &SequencerStatus| {
+        it.origin == Some(layout.origin) || *server == settings.address || is_chosen
+    };
     let announce = status.sequencer.filter(|it| it.epoch < layout.epoch && is_ours(it));
     installs.chain(announce.map(|_| Request::Announce(layout.clone()))).collect()
 }

@@ -14,13 +14,14 @@ use crate::{ControlError, LayoutStore, StoreError, Tails};
 /// How often a store that is well is checked, and one that is not.
 const ROUTINE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
-/// How often tails are saved while nothing is wrong. etcd keeps every value until it is compacted.
-const SAVE_PERIOD: Duration = Duration::from_secs(3600);
+/// Tails are saved as often as this rate allows, which is 90 MB a year. etcd keeps every value until
+/// it is compacted, and may never be.
+const SAVED_BYTES_A_SECOND: u32 = 3;
 /// Characters of a fault that a report has room for.
 const MAX_FAULT: usize = 600;
 
 pub(super) async fn watch_store(shared: Arc<Shared>, store: Arc<dyn LayoutStore>) {
-    let (mut failures, mut saved_at) = (0_u32, Instant::now());
+    let (mut failures, mut save_at) = (0_u32, Instant::now());
     loop {
         let layout = shared.layout();
         let checked = check(&*store, &layout).await;
@@ -45,11 +46,13 @@ pub(super) async fn watch_store(shared: Arc<Shared>, store: Arc<dyn LayoutStore>
                 || detector.outdated(&layout).next().is_some();
             (detector.tails.clone(), is_troubled)
         };
+        let is_active =
+            layout.sequencer.as_ref().is_some_and(|it| it.address == shared.settings.address);
         if failures == 0
-            && (is_troubled || saved_at.elapsed() >= SAVE_PERIOD)
-            && save_tails(&*store, &layout, &tails).await.is_ok()
+            && (is_troubled || (is_active && Instant::now() >= save_at))
+            && save_tails(&*store, &layout, &tails).await == Ok(true)
         {
-            saved_at = Instant::now();
+            save_at = Instant::now() + Duration::from_secs(tails.cost()) / SAVED_BYTES_A_SECOND;
         }
         sleep(if failures == 0 { ROUTINE } else { RETRY }).await;
     }
@@ -86,21 +89,22 @@ pub(super) fn fault(error: ControlError) -> StoreFault {
     }
 }
 
-/// Adds to the store's tails, for the controllers that start later.
+/// Adds to the store's tails, for the controllers that start later. Says whether that took a write.
 pub(super) async fn save_tails(
     store: &dyn LayoutStore,
     layout: &Layout,
     seen: &Tails,
-) -> Result<(), StoreError> {
+) -> Result<bool, StoreError> {
     if !seen.fits(layout) {
-        return Ok(());
+        return Ok(false);
     }
     let stored = store.tails().await?;
     let mut tails = if stored.fits(layout) { stored.clone() } else { Tails::default() };
     tails.merge(seen);
-    if tails != stored && store.latest().await?.is_some_and(|it| it.epoch_id() == layout.epoch_id())
-    {
+    let is_news = tails != stored
+        && store.latest().await?.is_some_and(|latest| latest.epoch_id() == layout.epoch_id());
+    if is_news {
         store.save_tails(&tails).await?;
     }
-    Ok(())
+    Ok(is_news)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use milonga_transport::{Dialer, Latest, Peers, View};
-use milonga_wire::{Address, Epoch, Layout, MemberState, Offset, Report, Sequencer};
+use milonga_wire::{Address, Doubt, Epoch, Layout, Member, MemberState, Offset, Report, Sequencer};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::absences::Absences;
@@ -176,7 +176,13 @@ impl Watch {
         };
         let is_gone = |at: &Address| detector.suspects(at) || (status(at).is_some() && !runs(at));
         let mut layout = Layout::clone(known);
-        let mut causes = follow_drives(&mut layout, file, &statuses, is_down, &self.clones);
+        // A node that is still listed is expected back with its drives, for as long as it would be
+        // waited for anyway. What turns up elsewhere meanwhile may be an older clone.
+        let overdue = self.absences.overdue(self.settings.rebuild_delay, Instant::now());
+        let has_left = |it: &Member| {
+            is_down(&it.node) && (file.node(&it.node).is_none() || overdue.contains(&it.id))
+        };
+        let mut causes = follow_drives(&mut layout, file, &statuses, has_left, &self.clones);
         causes.extend(follow_sequencers(&mut layout, file, runs, is_gone));
 
         // The active sequencer stays while it answers, even as a new process.
@@ -193,6 +199,14 @@ impl Watch {
             listed_as_spare: listed.collect(),
             ..Facts::default()
         };
+        if let Some(mirror) = awaited_mirror(&layout, &facts, |node| detector.may_be_booting(node))
+        {
+            self.complaints.make(ControlError::Timeout(format!(
+                "waiting for {}, since only it can show that its mirrors are current",
+                name(mirror)
+            )));
+            return None;
+        }
         Some((Arc::new(layout), facts))
     }
 
@@ -221,6 +235,8 @@ impl Watch {
         chores.start(&facts, &self.absences.returned(settings, layout, now), run_of);
         chores.achievements(&mut facts);
         let mut causes = chores.condemn(&mut facts);
+        facts.are_returning =
+            self.absences.are_returning(settings, now) || !facts.reconciled.is_empty();
         facts.overdue = self.absences.overdue(settings.rebuild_delay, now);
 
         causes.extend(self.causes(&current, &facts));
@@ -311,11 +327,26 @@ impl Watch {
         let nodes = BTreeSet::from_iter(layout.members.iter().map(|member| &member.node));
         let peers = Vec::from_iter(nodes.into_iter().map(|node| self.peers.get(node)));
         let asks = peers.iter().map(|peer| timeout(self.settings.heartbeat(), peer.status()));
-        let statuses = join_all(asks).await.into_iter().flatten().flatten();
+        let statuses = join_all(asks).await;
         let mut tails = self.monitor.detector().tails.clone();
-        statuses.flat_map(|status| status.units).for_each(|unit| tails.note(&layout, &unit));
+        for (peer, status) in peers.iter().zip(statuses) {
+            status.iter().flatten().for_each(|status| tails.note(&layout, peer.address(), status));
+        }
         if let Err(error) = save_tails(&*self.store, &layout, &tails).await {
             tracing::warn!("cannot save how far the drives have come: {error}");
         }
     }
+}
+
+/// A unit that may be booting, of a chain whose other units have all restarted while no controller
+/// watched. Any of those may be a snapshot that the saved tails are too old to expose.
+fn awaited_mirror<'a>(
+    layout: &'a Layout,
+    facts: &Facts,
+    may_be_booting: impl Fn(&Address) -> bool,
+) -> Option<&'a Member> {
+    let is_unproven = |unit| facts.units.get(unit).is_none_or(|it| it.doubt == Doubt::Everywhere);
+    let unproven = layout.shares().filter(|share| share.chain.units.iter().all(is_unproven));
+    let members = unproven.flat_map(|share| &share.chain.units).filter_map(|it| layout.member(*it));
+    members.into_iter().find(|member| may_be_booting(&member.node))
 }

@@ -71,7 +71,7 @@ struct Findings {
     /// The layout, with every drive where it is now.
     current: Arc<Layout>,
     facts: Facts,
-    /// The members that are older copies of their drives.
+    /// The members that are, or may be, older copies of their drives.
     outdated: BTreeMap<UnitId, UnitStatus>,
     tails: Tails,
 }
@@ -175,11 +175,20 @@ impl Operator {
         let statuses = Statuses::from_iter(statuses);
         let (mut current, status) = (known.clone(), |node: &_| statuses.get(node).copied());
         let causes = follow_drives(&mut current, file, &statuses, |_| true, &Clones::new());
-        let units = working_units(&current, &tails, PATIENCE, status);
-        let outdated = present_units(&current, status)
-            .filter(|(member, unit)| !unit.failed && is_outdated(&current, &tails, member, unit))
-            .map(|(member, unit)| (member.id, unit.clone()));
-        let outdated = BTreeMap::from_iter(outdated);
+        // If its node is still listed and only silent, what has turned up may be an older clone.
+        let may_be_clone = |id| {
+            known
+                .member(id)
+                .is_some_and(|it| status(&it.node).is_none() && file.node(&it.node).is_some())
+        };
+        let is_old = |(member, unit): &(&Member, &UnitStatus)| {
+            let is_in_use = member.state == MemberState::Current && !unit.failed;
+            is_in_use && (is_outdated(&current, &tails, member, unit) || may_be_clone(unit.id))
+        };
+        let outdated = present_units(&current, status).filter(is_old);
+        let outdated = BTreeMap::from_iter(outdated.map(|(_, unit)| (unit.id, unit.clone())));
+        let mut units = working_units(&current, &tails, PATIENCE, status);
+        units.retain(|id, _| !outdated.contains_key(id));
         let facts = Facts {
             causes,
             units,
@@ -224,10 +233,8 @@ fn assess(
     if let Some(newest) = old_copies.max_by_key(|unit| (unit.sealed, unit.tail, unit.id))
         && let Some(copy) = layout.member(newest.id)
     {
-        let why = format!(
-            "{} has come back with less than it held, and no other copy answers",
-            name(copy)
-        );
+        let why =
+            format!("{} is or may be an older copy of its drive, and no other answers", name(copy));
         return Ok(Some((copy.id, risk(start, Acceptance::Copy, why))));
     }
     if let Some(copy) = chain.lost.iter().rev().chain(&chain.joining).find_map(working) {

@@ -49,6 +49,8 @@ pub(crate) struct Facts {
     pub(crate) stuck: BTreeSet<UnitId>,
     /// Evicted units that have had their time to return.
     pub(crate) overdue: BTreeSet<UnitId>,
+    /// Whether a unit has come back so lately that other evicted ones may follow.
+    pub(crate) are_returning: bool,
     /// What full mirrors cannot complete.
     pub(crate) overflows: Vec<Overflow>,
     /// What the copies in `copied` could not read. Each starts at an offset of the copy's chain.

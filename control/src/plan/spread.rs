@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use milonga_wire::{Chain, Layout, Member, Offset, UnitId};
+use milonga_wire::{Chain, Layout, Member, MemberState, Offset, UnitId};
 
 use super::placement::{Spread, nodes};
 use super::rebuild::best_target;
@@ -59,9 +59,11 @@ pub(super) fn widener<'a>(layout: &'a Layout, facts: &Facts, chain: &Chain) -> O
     };
     let joining =
         members(layout, &chain.joining).into_iter().find(|unit| fits(unit, 2 * FREE_SHARE));
-    joining.or_else(|| {
-        best_target(layout, facts, &holders, chain, |it| !it.spare && fits(it, FREE_SHARE))
-    })
+    // Otherwise the first drive of a rack to come back would get every chain.
+    let may_start =
+        !facts.are_returning || layout.members.iter().all(|it| it.state == MemberState::Current);
+    let is_wanted = |unit: &Member| may_start && !unit.spare && fits(unit, FREE_SHARE);
+    joining.or_else(|| best_target(layout, facts, &holders, chain, is_wanted))
 }
 
 /// The ranges of which a unit may have a copy that no chain needs or will need.

@@ -262,3 +262,13 @@ fn the_reasons_for_an_epoch_are_told_once_and_never_cut_in_two() {
         why.len() <= MAX_WHY && why.ends_with(&format!("down; and {} more reasons", 200 - told))
     );
 }
+
+#[test]
+fn spreading_waits_a_while_for_the_rest_of_a_rack() {
+    let first = layout("a1 b2 c1 d2");
+    let outage = next(&first, &facts(&first, "bd"), 10);
+    let back = Facts { reconciled: [unit('b')].into(), are_returning: true, ..facts(&outage, "d") };
+    let waiting = next(&outage, &back, 20);
+    assert!(sketch(&waiting).contains("| 10: ac |"), "{}", sketch(&waiting));
+    assert!(sketch(&next(&waiting, &facts(&waiting, "d"), 20)).contains("| 10: ac+b |"));
+}

@@ -120,6 +120,9 @@ impl Survey {
                 Some("has come back with less than it held, as an older copy of it would")
             }
             Some(unit) if unit.damaged => Some("has lost entries, and waits to be repaired"),
+            Some(unit) if unit.unrepairable => Some(
+                "has damage that it cannot repair; make room and run `milonga scrub`, or replace it",
+            ),
             Some(unit) if unit.doubt != Doubt::None => {
                 Some("is in doubt after a restart, until it has been compared with its chains")
             }

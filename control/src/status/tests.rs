@@ -66,6 +66,7 @@ impl Mock {
                 scrub: Default::default(),
                 doubt: Doubt::None,
                 damaged: false,
+                unrepairable: false,
                 failed: false,
                 stalled: Duration::ZERO,
                 full: false,

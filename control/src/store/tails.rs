@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use milonga_wire::{Epoch, Layout, Offset, UnitId, UnitStatus};
+use milonga_wire::{Address, Epoch, Layout, Offset, Status, UnitId};
 use serde::{Deserialize, Serialize};
 
 /// The durable tails that units have reported in one epoch. No crash lowers a durable tail, so a
@@ -17,12 +17,20 @@ pub struct Tails {
 }
 
 impl Tails {
-    /// Takes in what a unit says.
-    pub(crate) fn note(&mut self, layout: &Layout, unit: &UnitStatus) {
-        if unit.epoch == layout.epoch && unit.tail > layout.base && layout.member(unit.id).is_some()
-        {
-            self.raise(layout.epoch, unit.id, unit.tail);
+    /// Takes in what a node says of its own members. Its word at a second address could overtake
+    /// the word at the first, which would then seem to have shrunk.
+    pub(crate) fn note(&mut self, layout: &Layout, node: &Address, status: &Status) {
+        let is_home = |id| layout.member(id).is_some_and(|member| member.node == *node);
+        for unit in status.units.iter().filter(|unit| is_home(unit.id)) {
+            if unit.epoch == layout.epoch && unit.tail > layout.base {
+                self.raise(layout.epoch, unit.id, unit.tail);
+            }
         }
+    }
+
+    /// About the bytes that a store spends on saving them once.
+    pub(crate) fn cost(&self) -> u64 {
+        200 + 50 * self.units.len() as u64
     }
 
     /// Takes in what another has seen of the same cluster.
@@ -51,5 +59,30 @@ impl Tails {
                 .units
                 .iter()
                 .all(|(unit, tail)| layout.member(*unit).is_some() && *tail < Offset::END)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use milonga_wire::{ProcessId, UnitStatus};
+
+    use super::*;
+    use crate::fixtures::{address, layout, sound, unit};
+
+    #[test]
+    fn a_unit_is_heard_only_at_the_address_that_the_layout_gives_it() {
+        let (layout, mut tails) = (layout("a1 b2"), Tails::default());
+        for (host, tail) in [('a', 5), ('z', 9)] {
+            let status = Status {
+                process: ProcessId::from_bytes([0; 16]),
+                pid: 0,
+                version: String::new(),
+                newest_format: 1,
+                sequencer: None,
+                units: vec![UnitStatus { tail: Offset(tail), ..sound(unit('a')) }],
+            };
+            tails.note(&layout, &address(host), &status);
+        }
+        assert_eq!(tails.of(&layout, unit('a')), Some(Offset(5)));
     }
 }

@@ -7,6 +7,7 @@
 //! | a frame of the open segment | The segment is closed, from the index in memory. |
 //! | a frame or the index of a closed one | Compaction moves the segment. |
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use milonga_reactor::BLOCK;
@@ -22,6 +23,14 @@ use crate::store::segment::{Place, SegmentId};
 
 /// Bytes that are read at once, so that small frames share a read.
 const WINDOW: usize = 128 << 10;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// An audit asks again until a repair is done, and that is not more damage.
+    last: Option<Piece>,
+    /// The segments that their last audit left damaged.
+    pub(super) unrepairable: BTreeSet<SegmentId>,
+}
 
 /// What the bytes that are being read should be.
 pub(super) enum Check {
@@ -130,6 +139,7 @@ impl Shard {
                 (Journal(copy), Some(if copy { Index(u64::MAX) } else { Journal(true) }))
             }
             Check::Index(id) => {
+                self.findings.unrepairable.remove(&id);
                 let segment = self.catalog.segments.get(&id);
                 if segment.is_some_and(|it| !bytes.is_some_and(|bytes| it.has_index(bytes))) {
                     condition = self.repair_segment(id);
@@ -185,6 +195,7 @@ impl Shard {
         if !self.catalog.segments.contains_key(&id) {
             self.writer.close_early();
         } else if !self.rewrite(id) {
+            self.findings.unrepairable.insert(id);
             return Condition::Unrepairable;
         }
         Condition::Repairing
@@ -210,7 +221,7 @@ impl Shard {
                 .then_some(Piece { shard: shard + 1, structure: Structure::Journal(false) }),
         };
         let piece = Piece { shard, structure: checked };
-        if condition != Condition::Intact && self.last_damaged.replace(piece) != Some(piece) {
+        if condition != Condition::Intact && self.findings.last.replace(piece) != Some(piece) {
             tracing::warn!("{}: {piece} is corrupt", self.setup.path);
             self.corruptions += 1;
         }

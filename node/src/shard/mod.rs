@@ -27,8 +27,9 @@ use std::time::Instant;
 
 use milonga_reactor::{Drive, DriveIo};
 use milonga_server::Waiters;
-use milonga_wire::{Doubt, Epoch, Offset, Piece, Refusal, Reply, UnitOp, UnitStatus, Wait};
+use milonga_wire::{Doubt, Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
 
+use self::audit::Findings;
 use self::cache::Cache;
 use self::census::Census;
 use self::commit::Commits;
@@ -121,8 +122,7 @@ pub(crate) struct Shard {
     retiring: Vec<Asker>,
     reads: u64,
     corruptions: u64,
-    /// An audit asks again until a repair is done, and that is not more damage.
-    last_damaged: Option<Piece>,
+    findings: Findings,
 }
 
 impl Shard {
@@ -148,7 +148,7 @@ impl Shard {
             retiring: Vec::new(),
             reads: 0,
             corruptions: 0,
-            last_damaged: None,
+            findings: Findings::default(),
             catalog,
             setup,
         }
@@ -354,6 +354,7 @@ impl Shard {
             answered_seal: self.answered_seal,
             doubt: self.catalog.doubt,
             damaged: self.catalog.is_damaged(),
+            unrepairable: !self.findings.unrepairable.is_empty(),
             failed: self.has_failed(),
             stalled: self.disk.stalled(now),
             full: self.is_full(),

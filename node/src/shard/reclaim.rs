@@ -92,6 +92,7 @@ impl Shard {
         self.reclaimer.condemned.remove(&id);
         self.reclaimer.suspects.remove(&id);
         self.reclaimer.loading.take_if(|loading| *loading == id);
+        self.findings.unrepairable.remove(&id);
         self.cache.remove(id);
         self.census.invalidate();
         self.cancel_load(cx, id);

@@ -80,6 +80,56 @@ fn a_snapshot_that_is_back_before_its_mirror_waits_for_it() {
 }
 
 #[test]
+fn after_a_power_cut_neither_a_snapshot_nor_a_clone_serves_while_the_mirror_is_still_booting() {
+    for is_clone in [false, true] {
+        run(Shape::mirrored(1).with_spare(), async move |cluster| {
+            let [head, last] = first_chain(cluster);
+            let (snapshot, offsets) = snapshot_and_go_on(cluster, head).await;
+            cluster.power_cut(&cluster.servers()).await;
+            let early = if is_clone { cluster.assemble(NodeShape::default()) } else { head };
+            cluster.insert_drive(early, 0, snapshot);
+            cluster.start(&[cluster.sequencers(), vec![early, cluster.nodes()[2]]].concat()).await;
+            for late in [last, head] {
+                sleep(SUSPICION * 10).await;
+                cluster.start(&[late]).await;
+            }
+            cluster.healed().await;
+            assert_eq!(whole_log(cluster).await, offsets);
+            assert!(cluster.layout().servers().contains(&head.address()));
+        });
+    }
+}
+
+#[test]
+fn after_a_power_cut_the_saved_tails_expose_a_snapshot_however_late_its_mirror_is() {
+    run(Shape::mirrored(1).with_spare(), async |cluster| {
+        let [head, last] = first_chain(cluster);
+        let (snapshot, offsets) = snapshot_and_go_on(cluster, head).await;
+        sleep(SUSPICION * 20).await;
+        cluster.kill(&cluster.servers()).await;
+        cluster.insert_drive(head, 0, snapshot);
+        cluster.start(&[cluster.sequencers(), vec![head, cluster.nodes()[2]]].concat()).await;
+        sleep(SUSPICION * 20).await;
+        cluster.start(&[last]).await;
+        cluster.healed().await;
+        assert_eq!(whole_log(cluster).await, offsets);
+    });
+}
+
+#[test]
+fn after_a_power_cut_a_mirror_that_never_boots_is_done_without() {
+    run(Shape { rebuild_delay: SUSPICION, ..Shape::mirrored(1).with_spare() }, async |cluster| {
+        let [head, _] = first_chain(cluster);
+        let offsets = append_many(&cluster.user().await, &[], 10).await;
+        cluster.power_cut(&cluster.servers()).await;
+        cluster.start(&[cluster.sequencers(), vec![head, cluster.nodes()[2]]].concat()).await;
+        sleep(SUSPICION * 120).await;
+        cluster.healed().await;
+        assert_eq!(whole_log(cluster).await, offsets);
+    });
+}
+
+#[test]
 fn a_snapshot_that_is_the_only_copy_left_serves_once_an_operator_accepts_it() {
     run_unaudited(Shape::mirrored(1).with_spare(), async |cluster| {
         let [head, _] = first_chain(cluster);

@@ -117,6 +117,19 @@ fn the_background_scrub_goes_on_where_it_was_however_often_everything_restarts()
 }
 
 #[test]
+fn the_background_scrub_comes_round_again_while_appends_go_on() {
+    run(Shape { scrub_interval: SUSPICION * 5, ..Shape::mirrored(1) }, async |cluster| {
+        let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
+        let first = user.append(&[]).await.unwrap();
+        for round in 0..400 {
+            user.append(&[]).await.unwrap();
+            assert!(round != 100 || cluster.damage(head, first, Damage::Body));
+        }
+        assert!(unit(cluster, head).verify(first).await.is_ok());
+    });
+}
+
+#[test]
 fn the_background_scrub_repairs_the_superblock_of_a_spare() {
     let shape = Shape { scrub_interval: SUSPICION * 10, ..Shape::mirrored(1).with_spare() };
     run(shape, async |cluster| {

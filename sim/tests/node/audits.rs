@@ -131,6 +131,9 @@ fn a_full_drive_says_that_it_cannot_repair_a_segment() {
     while node.try_append(BLOCK, &[]).is_ok() {}
     node.damage(node.frame_of(&first));
     assert_eq!(audit(&mut node), [(Structure::Frames(0, 0), Condition::Unrepairable)]);
+    assert!(node.status().unrepairable);
+    node.trim(None, Offset(20));
+    assert!(!node.status().unrepairable);
 }
 
 #[test]
@@ -157,7 +160,8 @@ fn no_piece_that_a_peer_can_name_harms_the_node() {
 fn notes_outlive_a_power_cut_and_keep_the_highest_offsets_that_no_trim_has_passed() {
     let mut node = Node::new(tiny(2, 8), config(2), 0);
     let offsets = |range: std::ops::Range<u64>| Vec::from_iter(range.map(Offset));
-    let bookmark = Bookmark { steps: 7, offset: Offset(9), piece: Piece::default() };
+    let bookmark =
+        Bookmark { steps: 7, offset: Offset(9), end: Offset(11), piece: Piece::default() };
     node.perform(UnitOp::Note(ScrubNote::Bookmark(bookmark)));
     for (range, unrepaired) in [(0..200, offsets(0..200)), (190..300, Vec::new())] {
         let range = Offset(range.start)..Offset(range.end);

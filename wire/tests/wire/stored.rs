@@ -55,6 +55,7 @@ fn report() -> Report {
 fn bookmark() -> Bookmark {
     Bookmark {
         steps: 19,
+        end: END,
         offset: AT,
         piece: Piece { shard: 20, structure: Structure::Frames(21, 22) },
     }
@@ -70,6 +71,7 @@ fn status() -> Status {
         answered_seal: Epoch(23),
         doubt,
         damaged: flag == 0,
+        unrepairable: flag == 1,
         failed: flag == 1,
         stalled: Duration::new(3, 4),
         full: flag == 2,

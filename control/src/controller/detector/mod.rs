@@ -15,6 +15,10 @@ use crate::Tails;
 use crate::locate::Statuses;
 use crate::survey::{is_outdated, present_units};
 
+/// In suspicion timeouts: how long a machine has to boot after a power cut, and then its server.
+const MACHINE_BOOT: u32 = 120;
+const SERVER_BOOT: u32 = 6;
+
 struct Server {
     watched_since: Instant,
     heard: Option<Instant>,
@@ -121,6 +125,16 @@ impl Detector {
         self.servers.get(address).is_some_and(|server| {
             (server.heard.is_some() && server.refused_since.is_some())
                 || self.now >= self.deadline(server)
+        })
+    }
+
+    /// Whether a server has not answered since this controller started, and may yet be booting: its
+    /// machine is silent, or has only just come up.
+    pub(super) fn may_be_booting(&self, address: &Address) -> bool {
+        let timeout = self.settings.suspicion_timeout;
+        self.servers.get(address).filter(|server| server.heard.is_none()).is_some_and(|server| {
+            self.now < server.watched_since + timeout * MACHINE_BOOT
+                && server.refused_since.is_none_or(|since| self.now < since + timeout * SERVER_BOOT)
         })
     }
 

@@ -1,6 +1,7 @@
 //! The background scrub. Its bookmark is on the units, so it goes on from there under any
 //! controller, after any restart.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -30,20 +31,21 @@ async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, C
     let part = |whole: u64| (whole as f64 * share).ceil() as u64;
     let units = try_join_all(audited(view).map(|member| status(view.unit(member.id)))).await?;
     let latest = units.iter().map(|unit| unit.scrub.bookmark).max_by_key(|it| it.steps);
-    let Bookmark { steps, offset, .. } = latest.unwrap_or_default();
+    let Bookmark { steps, offset, end, .. } = latest.unwrap_or_default();
 
     let log = extent_of_log(view).await?;
-    let mut offset = if log.contains(&offset) { offset } else { log.start };
+    let rest = offset.max(log.start)..end.min(log.end);
+    let Range { start: mut offset, end } = if rest.is_empty() { log.clone() } else { rest };
     let len = log.end.0.saturating_sub(log.start.0);
-    let to = Offset(offset.0.saturating_add(part(len))).min(log.end);
+    let to = Offset(offset.0.saturating_add(part(len))).min(end);
     let mut report = ScrubReport::default();
     // After a restore most offsets are empty, and one step could hold the whole log. So it takes no
     // longer than its pause, and rests after each page.
     let deadline = Instant::now() + pause;
     while offset < to && Instant::now() < deadline {
-        let (_, end) = first_page(view, offset..to).await?;
-        report.add(scrub(view, offset..end).await?);
-        offset = end;
+        let (_, page_end) = first_page(view, offset..to).await?;
+        report.add(scrub(view, offset..page_end).await?);
+        offset = page_end;
         if offset < to {
             sleep(MIN_PAUSE).await;
         }
@@ -54,7 +56,7 @@ async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, C
         audit
             .advance(view, member, part(unit.capacity_bytes.saturating_sub(unit.free_bytes)))
             .await?;
-        let bookmark = Bookmark { steps: steps.saturating_add(1), offset, piece: audit.piece };
+        let bookmark = Bookmark { steps: steps.saturating_add(1), offset, end, piece: audit.piece };
         view.unit(member.id).perform(UnitOp::Note(ScrubNote::Bookmark(bookmark))).await?;
         Ok::<_, CallError>(audit.report)
     });

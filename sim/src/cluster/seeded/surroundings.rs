@@ -25,7 +25,7 @@ pub(super) async fn roll_back(cluster: &Cluster, node: Machine, mut rng: Rng) {
             }
             (cluster.nodes(), [cluster.sequencers(), vec![node]].concat())
         }
-        2 => (cluster.servers(), cluster.servers()),
+        2 => (cluster.servers(), [cluster.sequencers(), vec![node]].concat()),
         _ => (vec![node], vec![node]),
     };
     cluster.kill(&down).await;
