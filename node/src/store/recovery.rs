@@ -73,6 +73,6 @@ pub(crate) fn recover(
         .ok_or(StoreError::Corrupt("journal"))?
         .durably(medium)?;
     changes.into_iter().for_each(|change| catalog.apply(change));
-    let scrub = (shard == 0).then(|| notes::read(medium, superblock.salt)).unwrap_or_default();
+    let scrub = if shard == 0 { notes::read(medium, superblock.salt) } else { Default::default() };
     Ok(Recovered { journal, catalog, scrub })
 }
