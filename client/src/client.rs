@@ -92,6 +92,12 @@ impl Client {
         &self.tracker.dialer
     }
 
+    /// The generation of stored formats that the operator has enabled. It never falls, and nothing
+    /// of a later one may be written.
+    pub fn format(&self) -> u16 {
+        self.view().layout.format
+    }
+
     /// Whether it has a reader's certificate, or was [told](Config::read_only) to write nothing.
     pub fn is_read_only(&self) -> bool {
         self.dialer().rights < Rights::Write

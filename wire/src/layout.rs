@@ -9,7 +9,7 @@ use crate::limits::{MAX_COPIES, MAX_LAYOUT};
 use crate::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, UnitId};
 
 /// The newest generation of stored formats that this build knows.
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
 
 /// Who serves what, in one epoch. The papers call it a projection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
