@@ -1,5 +1,6 @@
 //! Writes that are applied together.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::SystemTime;
 
 use super::path::Path;
@@ -28,6 +29,22 @@ impl ColumnScope {
     }
 }
 
+/// Gives timestamps that follow a clock, and rise even when it does not.
+pub(super) struct Timestamps {
+    unused: AtomicI64,
+}
+
+impl Timestamps {
+    pub(super) const fn new() -> Self {
+        Self { unused: AtomicI64::new(0) }
+    }
+
+    pub(super) fn next(&self, clock: i64) -> i64 {
+        self.unused.fetch_max(clock, Ordering::Relaxed);
+        self.unused.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
 /// Writes to any rows of a table, which are applied together, in order.
 ///
 /// Without [`ColumnBatch::replace`], batches give the same result in any order, however often each
@@ -46,8 +63,13 @@ impl ColumnBatch {
     }
 
     /// A batch whose timestamp is the time now, in microseconds since 1970.
+    ///
+    /// It is above that of every batch that this process has made this way, even within one
+    /// microsecond or after the clock has been set back.
     pub fn now() -> Self {
-        Self::at(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64))
+        static TIMESTAMPS: Timestamps = Timestamps::new();
+        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64);
+        Self::at(TIMESTAMPS.next(clock))
     }
 
     /// The timestamp of the next write.

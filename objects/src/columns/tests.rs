@@ -100,3 +100,19 @@ fn a_horizon_drops_only_the_tombstones_below_it_and_refuses_a_batch_whole() {
     );
     assert_eq!(encode(&cells), encode(&expected));
 }
+
+#[test]
+fn timestamps_follow_the_clock_and_rise_when_it_stands_or_steps_back() {
+    let timestamps = batch::Timestamps::new();
+    let given = [100, 100, 100, 7, 500, 0].map(|clock| timestamps.next(clock));
+    assert_eq!(given, [100, 101, 102, 103, 500, 501]);
+}
+
+#[test]
+fn of_the_batches_that_a_process_makes_now_each_beats_those_before_it() {
+    let (mut cells, batches) = (Cells::default(), [(); 200].map(|()| ColumnBatch::now()));
+    // The values fall, so that the earlier batch would win a tie.
+    for (batch, value) in batches.into_iter().zip((0..=u8::MAX).rev()) {
+        assert_eq!(apply(&mut cells, batch.put("r", "a", [value])), Ok(vec![true]));
+    }
+}
