@@ -17,6 +17,7 @@ use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
 
 use crate::ids::{Origin, Ticket};
+use crate::record::{Body, Commit, Record};
 use crate::replica::Calls;
 use crate::{Config, Error, lock, record};
 
@@ -117,6 +118,16 @@ impl Appender {
             }
             result
         }
+    }
+
+    /// [`Appender::append`], for a commit whose playback no call waits for.
+    pub(crate) fn commit(
+        &self,
+        commit: Commit<'_>,
+    ) -> Result<impl Future<Output = Result<Offset, Error>> + use<>, Error> {
+        let streams = commit.streams();
+        let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
+        Ok(self.append(&streams, &record))
     }
 
     /// Appends until `stop`, and then until all that was queued has been answered.

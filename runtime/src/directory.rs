@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::Core;
 use crate::ids::{ObjectId, Slot};
-use crate::replica::{ReplicaHandle, Role};
+use crate::replica::{Replica, ReplicaHandle, Role};
 use crate::{Error, Object, Place};
 
 /// What the directory is called in errors.
@@ -25,6 +25,26 @@ pub(crate) struct Directory {
     names: BTreeMap<String, Slot>,
     tenants: BTreeMap<Slot, Tenant>,
     free: BTreeSet<Slot>,
+    /// The last deletion in each slot that this view has played. It only makes errors more exact,
+    /// so checkpoints leave it out.
+    #[serde(skip)]
+    deletions: BTreeMap<Slot, (ObjectId, Offset)>,
+}
+
+/// Where an object was deleted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Deletion {
+    At(Offset),
+    /// The record is no longer known.
+    Before(Offset),
+}
+
+impl Deletion {
+    /// Whether it is certain that a record at this offset came too late to be applied.
+    pub(crate) fn voids(self, record: Offset) -> bool {
+        let (Self::At(offset) | Self::Before(offset)) = self;
+        record >= offset
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +97,7 @@ impl Object for Directory {
             Change::Retire(id) => {
                 let tenant = self.advance(id, Stage::Live, Stage::Dying)?;
                 self.names.remove(&tenant.name);
+                self.deletions.insert(id.slot, (id, place.offset()));
                 Some(tenant)
             }
             Change::Bury(id) => self.advance(id, Stage::Dying, Stage::Dead(place.offset())),
@@ -136,6 +157,22 @@ impl Directory {
     }
 }
 
+impl Replica {
+    /// Where an object was deleted, as far as this replica of the directory has played.
+    pub(crate) fn deletion_of(&self, id: ObjectId) -> Result<Option<Deletion>, Error> {
+        let shared = self.shared()?;
+        let directory = &self.view::<Directory>(&shared)?.object;
+        if directory.tenant(id).is_some_and(|tenant| tenant.stage == Stage::Live) {
+            return Ok(None);
+        }
+        Ok(Some(match directory.deletions.get(&id.slot) {
+            Some(&(last, offset)) if last == id => Deletion::At(offset),
+            Some(&(last, _)) if last.born > id.born => Deletion::Before(last.born),
+            _ => Deletion::Before(shared.playback.applied().position.settled_end()),
+        }))
+    }
+}
+
 impl Core {
     pub(crate) fn directory(self: &Arc<Self>) -> Arc<ReplicaHandle> {
         self.replica(ObjectId::DIRECTORY, NAME, Role::host::<Directory>())
@@ -152,12 +189,14 @@ impl Core {
         found.ok_or_else(|| Error::Lost(NAME.into()))
     }
 
-    /// Whether the object has been deleted, and its verdicts recorded.
-    pub(crate) async fn is_gone(self: &Arc<Self>, id: ObjectId) -> Result<bool, Error> {
+    /// Where the object was deleted, if it has been and its verdicts are recorded.
+    pub(crate) async fn gone(self: &Arc<Self>, id: ObjectId) -> Result<Option<Deletion>, Error> {
+        let directory = self.directory();
         let is_dead = |tenant: &Tenant| matches!(tenant.stage, Stage::Dead(_));
         // Boxed, because the directory is played by the code that calls this.
-        Ok(id != ObjectId::DIRECTORY
-            && Box::pin(self.look_up(|directory| directory.tenant(id).is_none_or(is_dead))).await?)
+        let is_gone = id != ObjectId::DIRECTORY
+            && Box::pin(self.look_up(|directory| directory.tenant(id).is_none_or(is_dead))).await?;
+        if is_gone { directory.deletion_of(id) } else { Ok(None) }
     }
 
     /// The object's name, as far as this runtime has heard.

@@ -4,12 +4,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
+use futures_util::future::try_join;
 use milonga_client::Offset;
 use milonga_wire::Address;
 
+use crate::directory::Deletion;
 use crate::ids::{ObjectId, Position};
 use crate::playback::Played;
-use crate::record::{Body, Chore, Commit, Encoded, Record};
+use crate::record::{Chore, Commit, Encoded};
 use crate::replica::{Replica, ReplicaHandle};
 use crate::{
     Error, History, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription, checkpoint,
@@ -63,12 +66,41 @@ impl Site {
 
     /// Fails if the object is known to take no writes through this handle.
     pub(crate) fn check_writable(&self) -> Result<(), Error> {
-        let is_deleted = match &self.access {
-            Access::Hosted(replica) => replica.inspect(|playback| playback.state.deleted)?,
-            Access::Past(_) => return Err(self.not_hosted()),
-            Access::Remote(_) => self.runtime.knows_deleted(self.id)?,
-        };
-        if is_deleted { Err(Error::Deleted(self.name.clone())) } else { Ok(()) }
+        match &self.access {
+            Access::Hosted(replica) => replica.check_live(),
+            Access::Past(_) => Err(self.not_hosted()),
+            Access::Remote(_) => self.check_listed(),
+        }
+    }
+
+    /// Fails if this runtime's view of the directory has the object as deleted.
+    pub(crate) fn check_listed(&self) -> Result<(), Error> {
+        self.runtime.directory().deletion_of(self.id)?.map_or(Ok(()), |_| Err(self.deleted()))
+    }
+
+    fn deleted(&self) -> Error {
+        Error::Deleted(self.name.clone())
+    }
+
+    /// Queues a commit that reads nothing and writes only this object, and gives its offset.
+    ///
+    /// No view tells whether the object is still there, so the directory is brought up to date
+    /// while the append is in flight. That takes less time, and concurrent writes share it.
+    pub(crate) fn append(
+        self: &Arc<Self>,
+        commit: Commit<'_>,
+    ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<>, Error> {
+        let (site, appended) = (self.clone(), self.runtime.core().appender.commit(commit)?);
+        Ok(async move {
+            let directory = site.runtime.directory();
+            let (offset, synced) = try_join(appended, directory.sync().map(Ok)).await?;
+            match synced.and_then(|()| directory.deletion_of(site.id)) {
+                Ok(Some(deletion)) if deletion.voids(offset) => Err(site.deleted()),
+                Ok(None | Some(Deletion::At(_))) => Ok(offset),
+                Ok(Some(Deletion::Before(_))) => Err(site.deleted().unknown()),
+                Err(error) => Err(error.unknown()),
+            }
+        })
     }
 }
 
@@ -141,10 +173,7 @@ impl<O: Object> Handle<O> {
     ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<O>, Error> {
         self.site.check_writable()?;
         let encoded = Encoded::new::<O>(&update)?;
-        let commit = Commit::of(encoded.write(self.site.id));
-        let streams = commit.streams();
-        let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
-        Ok(self.runtime().core().appender.append(&streams, &record))
+        self.site.append(Commit::of(encoded.write(self.site.id)))
     }
 
     /// Reads the view once it has every update that was complete before this call, in any process.

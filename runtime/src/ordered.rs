@@ -70,9 +70,15 @@ impl<O: Object> OrderedWriter<O> {
         self.queue.take_if(|_| queued.is_err());
         let replica = self.replica.clone();
         async move {
-            queued?;
-            let played = answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown()))?;
-            Ok(replica.output::<O>(played)?.1)
+            let played = match queued {
+                Ok(()) => answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown())),
+                Err(error) => Err(error),
+            };
+            match played {
+                // A new writer would not help.
+                Err(Error::OrderBroken) if replica.is_deleted() => Err(replica.deleted()),
+                played => Ok(replica.output::<O>(played?)?.1),
+            }
         }
     }
 

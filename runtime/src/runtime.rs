@@ -85,10 +85,8 @@ impl Runtime {
         &self.0.core
     }
 
-    /// Whether this runtime has heard that the object is deleted.
-    pub(crate) fn knows_deleted(&self, id: ObjectId) -> Result<bool, Error> {
-        let is_deleted = |tenant: &Tenant| tenant.stage != Stage::Live;
-        self.0.directory.read(|directory: &Directory| directory.tenant(id).is_none_or(is_deleted))
+    pub(crate) fn directory(&self) -> &ReplicaHandle {
+        &self.0.directory
     }
 
     /// Hosts an object, which is created if there is none of that name.
@@ -149,8 +147,8 @@ impl Runtime {
 
     /// Deletes an object of any kind, with its history, and frees its space.
     ///
-    /// Its handles fail from then on, and a transaction that read it aborts. A write that waits
-    /// for no view, and is made before its runtime hears of the deletion, is deleted with it.
+    /// From then on its handles fail with [`Error::Deleted`], in every process, and a transaction
+    /// that read it aborts.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         let tenant = self.tenant(name).await?.0;
         let done = match tenant {

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::playback::Renewer;
 use crate::recall::{fetch_entry, updates_in};
-use crate::record::{Body, Commit, Record};
+use crate::record::Commit;
 use crate::replica::Replica;
 use crate::{Error, Place};
 
@@ -44,10 +44,7 @@ async fn renew_entry(replica: &Replica, renewer: Renewer, places: Vec<Place>) ->
     let mut appends = Vec::new();
     for (update, place) in updates_in(&entry, replica.id, &places)?.into_iter().zip(&places) {
         if let Some(renewed) = renewer(update, *place)? {
-            let commit = Commit::of(renewed.write(replica.id));
-            let streams = commit.streams();
-            let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
-            appends.push(replica.core.appender.append(&streams, &record));
+            appends.push(replica.core.appender.commit(Commit::of(renewed.write(replica.id)))?);
         }
     }
     try_join_all(appends).await.map(drop)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use milonga_client::Offset;
 use tokio::sync::{Notify, SetOnce, oneshot};
 
+use crate::directory::Deletion;
 use crate::ids::{Position, Ticket};
 use crate::playback::Played;
 use crate::{Error, lock};
@@ -107,6 +108,9 @@ impl Calls {
     /// Takes the result of a call's append. Its record may have been played already.
     pub(crate) fn appended(&self, ticket: Ticket, result: &Result<Offset, Error>) {
         let mut waiting = lock(&self.waiting);
+        if waiting.ended.is_some() {
+            self.wake.notify_one();
+        }
         let error = match *result {
             Ok(offset) if Position::first_at(offset) < waiting.skipped => overtaken(offset),
             Ok(offset) => {
@@ -158,8 +162,32 @@ impl Calls {
         waiting.fail_appended(|_| Some(error.unknown()));
     }
 
+    /// Why it takes no more calls, which can be known before playback has ended.
+    pub(super) fn ended(&self) -> Option<Error> {
+        lock(&self.waiting).ended.clone()
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         lock(&self.waiting).ended.is_some()
+    }
+
+    /// Fails every call, for a deletion that was trimmed before it could be played. It waits for
+    /// the appends in flight, because only a record's offset tells that it was not applied.
+    pub(super) async fn end_at(&self, deletion: Deletion, error: &Error) {
+        let error_at =
+            |offset| Some(if deletion.voids(offset) { error.clone() } else { error.unknown() });
+        loop {
+            {
+                let mut waiting = lock(&self.waiting);
+                waiting.ended.get_or_insert_with(|| error.clone());
+                waiting.fail_rounds(error);
+                waiting.fail_appended(error_at);
+                if waiting.tickets.is_empty() {
+                    return;
+                }
+            }
+            self.wake.notified().await;
+        }
     }
 
     /// Fails every call, now and from now on.

@@ -101,6 +101,15 @@ impl Replica {
         Error::Deleted(self.name.clone())
     }
 
+    /// Fails if playback has ended, or has come to the object's deletion.
+    pub(crate) fn check_live(&self) -> Result<(), Error> {
+        if self.inspect(|playback| playback.state.deleted)? { Err(self.deleted()) } else { Ok(()) }
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        matches!(self.check_live().err().or_else(|| self.calls.ended()), Some(Error::Deleted(_)))
+    }
+
     fn panicked(&self) -> Error {
         Error::Panicked(self.name.clone())
     }

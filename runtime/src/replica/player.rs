@@ -51,7 +51,8 @@ async fn start(replica: &Replica, role: Role, floor: Offset) -> Result<(), Error
         cut
     } else if let Some(cut) = checkpoint::restore(replica, floor).await? {
         cut
-    } else if replica.core.is_gone(replica.id).await? {
+    } else if let Some(deletion) = replica.core.gone(replica.id).await? {
+        replica.calls.end_at(deletion, &replica.deleted()).await;
         return Err(replica.deleted());
     } else {
         let is_past = matches!(role, Role::Past(..));

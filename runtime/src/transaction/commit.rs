@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use futures_util::future::Either;
 use milonga_client::Offset;
 
-use super::Transaction;
+use super::{Part, Transaction};
 use crate::handle::Access;
 use crate::playback::Played;
-use crate::record::{Body, Commit, Read, Record};
+use crate::record::{Commit, Read};
 use crate::replica::{ReplicaHandle, Role};
 use crate::{Error, Keys};
 
@@ -20,31 +19,44 @@ impl Transaction {
     /// has changed. Returns the offset of the commit, or none if there were no writes.
     ///
     /// A transaction that only reads appends nothing. One that only writes cannot conflict, and
-    /// returns as soon as it is durable.
+    /// returns as soon as it is durable. If an object that it writes has been deleted, it fails with
+    /// [`Error::Deleted`], and writes to none.
     pub async fn commit(mut self) -> Result<Option<Offset>, Error> {
         self.doom.take().map_or(Ok(()), Err)?;
-        if self.parts.iter().all(|part| part.pending.updates.is_empty()) {
+        if self.written().next().is_none() {
             return Ok(None);
         }
         let lead = self.prepare()?;
-        let outcome = {
-            let commit = self.record();
-            match &lead {
-                Some(lead) => Either::Left(lead.commit(commit)?),
-                None => {
-                    let streams = commit.streams();
-                    let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
-                    Either::Right(self.runtime.core().appender.append(&streams, &record))
-                }
-            }
-        };
-        match outcome {
-            Either::Right(appended) => appended.await.map(Some),
-            Either::Left(played) => match played.await? {
-                Played::Applied(offset, _) => Ok(Some(offset)),
-                Played::Rejected | Played::Void => Err(Error::Conflict),
-            },
+        if lead.is_none() && self.written().count() == 1 {
+            let only = self.written().next().expect("there is one");
+            let appended = only.site.append(self.record())?;
+            return appended.await.map(Some);
         }
+        // Only a read makes a commit depend on an object. Without one, the other writes would be
+        // applied even if it is deleted, so that must be known before they are sent.
+        if self.written().any(|part| part.reads.is_none()) {
+            self.runtime.directory().sync().await?;
+            self.written().try_for_each(|part| part.site.check_listed())?;
+        }
+        let Some(lead) = lead else {
+            let appended = self.runtime.core().appender.commit(self.record())?;
+            return appended.await.map(Some);
+        };
+        let played = lead.commit(self.record())?;
+        match played.await? {
+            Played::Applied(offset, _) => Ok(Some(offset)),
+            Played::Rejected | Played::Void => Err(self.cause_of_abort()),
+        }
+    }
+
+    fn written(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| !part.pending.updates.is_empty())
+    }
+
+    /// A deletion is the better explanation, since no retry can help.
+    fn cause_of_abort(&self) -> Error {
+        let mut errors = self.written().filter_map(|part| part.site.check_writable().err());
+        errors.find(|error| matches!(error, Error::Deleted(_))).unwrap_or(Error::Conflict)
     }
 
     /// Gives the replica that will tell the outcome, or none if there is nothing to decide.

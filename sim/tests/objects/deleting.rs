@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all, join3};
-use milonga_runtime::{Config, Error};
+use milonga_runtime::{Config, Error, Handle};
 use milonga_sim::cluster::{Cluster, TICK};
 use milonga_sim::objects::Process;
 use tokio::time::sleep;
@@ -141,7 +141,84 @@ fn an_ordered_writer_stops_at_the_deletion_of_its_object() {
         deleter.delete("a").await.unwrap();
         let before = tail(&deleter).await;
         let puts = join_all(Vec::from_iter((0..50).map(|key| writer.put(&key, &0)))).await;
-        assert!(matches!(puts[0], Err(Error::Deleted(_))) && puts.iter().all(Result::is_err));
+        assert!(puts.iter().all(|put| matches!(put, Err(Error::Deleted(_)))), "{puts:?}");
+        assert_eq!(writer.put(&0, &0).await, Err(Error::Deleted("a".into())));
         assert!(tail(&deleter).await.0 - before.0 <= 50, "some were sent again");
+    });
+}
+
+/// The ways to write to a table.
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Put,
+    Ordered,
+    Alone,
+    WithAnother,
+    AfterReadingAnother,
+}
+
+impl Way {
+    async fn write(self, table: &Table, other: &Table) -> Result<(), Error> {
+        let mut transaction = table.handle().runtime().begin();
+        match self {
+            Self::Put => return table.put(&0, &0).await.map(drop),
+            Self::Ordered => {
+                let mut writer = table.ordered()?;
+                let (first, second) = join(writer.put(&0, &0), writer.put(&1, &1)).await;
+                assert_eq!(first.clone().err(), second.err());
+                return first.map(drop);
+            }
+            Self::Alone => {}
+            Self::WithAnother => other.put_in(&mut transaction, &0, &0)?,
+            Self::AfterReadingAnother => transaction = copy(other, other).await,
+        }
+        table.put_in(&mut transaction, &0, &0)?;
+        transaction.commit().await.map(drop)
+    }
+}
+
+#[test]
+fn every_write_of_a_process_that_has_not_heard_of_a_deletion_is_refused() {
+    use Way::*;
+    run(async |cluster| {
+        let deleter = start(cluster).await;
+        let hosted = [Put, Ordered, Alone, WithAnother, AfterReadingAnother].map(|way| (way, true));
+        let remote = [Put, Alone, WithAnother, AfterReadingAnother].map(|way| (way, false));
+        // A view that has missed many updates finds its stream trimmed, and never plays the deletion.
+        for missed in [0, 6] {
+            for (way, is_hosted) in hosted.into_iter().chain(remote) {
+                let writer = start(cluster).await;
+                let a = match is_hosted {
+                    true => table(&writer, "a").await,
+                    false => writer.open_remote("a").await.unwrap(),
+                };
+                let b = table(&writer, "b").await;
+                cluster.set_paused(writer.machine, true);
+                let doomed = table(&deleter, "a").await;
+                for key in 0..missed {
+                    doomed.put(&key, &0).await.unwrap();
+                }
+                deleter.delete("a").await.unwrap();
+                let successor = table(&deleter, "a").await;
+                cluster.set_paused(writer.machine, false);
+
+                let case = format!("{way:?}, hosted: {is_hosted}, missed: {missed}");
+                assert_eq!(way.write(&a, &b).await, Err(Error::Deleted("a".into())), "{case}");
+                assert_eq!((b.len().await, successor.len().await), (Ok(0), Ok(0)), "{case}");
+                writer.close().await;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_write_that_was_applied_before_a_deletion_is_not_called_refused() {
+    run(async |cluster| {
+        let (writer, deleter) = (start(cluster).await, start(cluster).await);
+        let (remote, hosted) = (writer.open_remote("list").await.unwrap(), list(&deleter).await);
+        let written = Handle::<List>::post(&remote, 7).unwrap();
+        hosted.wait_for(|list| list.0.first().copied()).await.unwrap();
+        deleter.delete("list").await.unwrap();
+        assert!(written.await.is_ok());
     });
 }

@@ -20,7 +20,7 @@ type Verdict = Result<(), String>;
 pub enum Check {
     /// Every call ends, and calls succeed again after the faults.
     Liveness,
-    /// Every error has a cause, and a deleted object cannot be read.
+    /// Every error has a cause, and a deleted object cannot be read or written.
     Errors,
     /// Every view applies the same updates to the same state, from a checkpoint or not.
     Views,
@@ -86,10 +86,13 @@ fn nothing_hangs(history: &History) -> Verdict {
 fn errors(history: &History) -> Verdict {
     history.surprises.first().cloned().map_or(Ok(()), Err)?;
     history.ops.iter().try_for_each(|op| {
-        let reads_the_dead = op.steps.iter().any(|step| {
-            matches!(step, Step::Read(..))
-                && history.doomed.get(&step.table()).is_some_and(|gone| *gone < op.began)
-        });
-        require(!reads_the_dead, || format!("{op:?} read a deleted object"))
+        let is_gone =
+            |step: &&Step| history.doomed.get(&step.table()).is_some_and(|gone| *gone < op.began);
+        op.steps.iter().filter(is_gone).try_for_each(|step| match step {
+            Step::Read(..) => Err(format!("{op:?} read a deleted object")),
+            Step::Write(..) => {
+                require(op.outcome != Outcome::Done, || format!("{op:?} wrote a deleted object"))
+            }
+        })
     })
 }
