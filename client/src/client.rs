@@ -13,7 +13,7 @@ use crate::own_appends::OwnAppends;
 use crate::retry::{Attempts, Setback};
 use crate::stopwatch::{Laps, Stopwatch};
 use crate::tracker::Tracker;
-use crate::{Config, Error, Reader, tail, tracker, trim};
+use crate::{Config, Error, Reader, object_streams, tail, tracker, trim};
 
 /// A payload this small is copied out of the receive buffer, which it would otherwise keep alive.
 const COPY_BELOW: usize = 64 << 10;
@@ -209,15 +209,48 @@ impl Client {
     /// Drops every entry below an offset, which can be at most the tail. With TLS, this takes an
     /// admin's certificate.
     ///
-    /// Objects are entries too. Ask `Runtime::prepare_trim` first which of them this would destroy.
+    /// Objects are entries too, so it fails with [`Error::ObjectsInTheWay`] unless the offset is
+    /// below them all, or `Runtime::prepare_trim` has found it safe. `Runtime::trim` does both.
     pub async fn trim(&self, below: Offset) -> Result<(), Error> {
-        self.trim_below(None, below).await
+        self.begin_trim(None, below).await?;
+        object_streams::check_trim(self, below).await?;
+        self.raise_mark(None, below).await
+    }
+
+    /// [`Client::trim`], whatever objects need. If that includes their directory, all are
+    /// destroyed. The call of this name on a `Runtime` destroys only those that are in the way.
+    pub async fn trim_destroying_objects(&self, below: Offset) -> Result<(), Error> {
+        self.begin_trim(None, below).await?;
+        self.raise_mark(None, below).await
     }
 
     /// Drops the entries below an offset from one stream. An entry's space is freed once all its
     /// streams have dropped it.
+    ///
+    /// A stream with no entries gets no new mark, so a misspelt name does not count against the
+    /// limit on streams. The streams of objects are refused.
     pub async fn trim_stream(&self, stream: StreamId, below: Offset) -> Result<(), Error> {
-        self.trim_below(Some(stream), below).await
+        if object_streams::contains(stream) {
+            return Err(Error::StreamOfObjects(stream));
+        }
+        self.begin_trim(Some(stream), below).await?;
+        // An earlier trim may have reached only some units, so it is finished. Units store nothing
+        // for a stream's mark that is not above the log's.
+        let below = trim::mark_if_empty(self, stream).await?.map_or(below, |mark| mark.min(below));
+        self.raise_mark(Some(stream), below).await
+    }
+
+    /// Raises the mark of any stream, even one that is empty. For `milonga-runtime`: this is not
+    /// part of the stable interface.
+    #[doc(hidden)]
+    pub async fn trim_any_stream(&self, stream: StreamId, below: Offset) -> Result<(), Error> {
+        self.begin_trim(Some(stream), below).await?;
+        self.raise_mark(Some(stream), below).await
+    }
+
+    /// Whether a stream has any entry that has not been trimmed. One that cannot be read counts.
+    pub async fn has_entries(&self, stream: StreamId) -> Result<bool, Error> {
+        Ok(trim::mark_if_empty(self, stream).await?.is_none())
     }
 
     /// Makes sure that no offset below this one, which can be at most the tail, is granted again.
@@ -230,9 +263,15 @@ impl Client {
         self.attempts(wait).repeat(pin).await
     }
 
-    async fn trim_below(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
+    /// Checks the right to trim, and pins the offset, so that no entry can turn up below it that a
+    /// later look misses. For `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub async fn begin_trim(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
         self.require(if stream.is_some() { Rights::Write } else { Rights::Admin })?;
-        self.pin(below).await?;
+        self.pin(below).await
+    }
+
+    async fn raise_mark(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
         let raise = |view: Arc<View>| async move { trim::raise(&view, stream, below).await };
         self.attempts(Duration::ZERO).repeat(raise).await.map_err(|error| error.unknown_at(below))
     }

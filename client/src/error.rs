@@ -1,7 +1,7 @@
 //! How calls fail.
 
 use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-use milonga_wire::{Halt, Offset};
+use milonga_wire::{Halt, Offset, StreamId};
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +32,21 @@ pub enum Error {
         /// The first offset that was kept.
         below: Offset,
     },
+    /// Objects may need what a trim of the log would drop.
+    #[error(
+        "a trim to {below} may destroy objects, and only {safe} is known to be safe; use \
+         `Runtime::trim`, which finds out what they need, or `trim_destroying_objects`"
+    )]
+    #[non_exhaustive]
+    ObjectsInTheWay {
+        /// The offset that the trim named.
+        below: Offset,
+        /// The highest offset that [`Client::trim`](crate::Client::trim) takes.
+        safe: Offset,
+    },
+    /// A trim named one of the streams that objects are kept on.
+    #[error("the stream {0} belongs to objects, which trim it themselves; delete the object")]
+    StreamOfObjects(StreamId),
     /// No chain has room.
     #[error("the log is full; trim it or add drives")]
     Full,

@@ -32,6 +32,8 @@ mod client;
 mod config;
 mod discover;
 mod error;
+#[doc(hidden)]
+pub mod object_streams;
 mod own_appends;
 mod reader;
 mod retry;
@@ -57,4 +59,5 @@ const _: fn(&Client, &mut Reader) = |client, reader| {
     let at = Offset(0);
     send((Client::connect(""), client.append(""), client.check(), client.read(at)));
     send((client.fill(at), client.trim(at), reader.follow()));
+    send(client.trim_stream(StreamId::named(""), at));
 };

@@ -10,7 +10,41 @@ use tokio::time::Instant;
 
 use crate::retry::Setback;
 use crate::settle::settle;
-use crate::{Error, tail};
+use crate::{Client, Error, tail};
+
+/// Where a stream begins.
+pub(crate) struct Start {
+    /// Its trim mark or the log's, whichever is higher.
+    pub(crate) mark: Offset,
+    /// Its oldest entry that is kept.
+    pub(crate) first: Option<Offset>,
+}
+
+impl Start {
+    pub(crate) async fn of(client: &Client, stream: StreamId) -> Result<Self, Error> {
+        let mut mark = Offset(0);
+        loop {
+            match client.read_stream(stream, Some(mark)).next().await {
+                Ok(entry) => return Ok(Self { mark, first: entry.map(|entry| entry.offset) }),
+                Err(Error::Trimmed { below }) => mark = below,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// The mark of a stream that has no entries, or none if it has some.
+pub(crate) async fn mark_if_empty(
+    client: &Client,
+    stream: StreamId,
+) -> Result<Option<Offset>, Error> {
+    match Start::of(client, stream).await {
+        Ok(Start { mark, first }) => Ok(first.is_none().then_some(mark)),
+        // A trim is the way to be rid of a damaged entry, and of a hole with no room for its junk.
+        Err(Error::Corrupt(_) | Error::Full) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
 
 /// Settles the offset before `below`. No later base can then be lower than `below`, so the trim
 /// mark can never hide an entry that is appended afterwards.

@@ -45,7 +45,8 @@ async fn free(core: &Arc<Core>, id: ObjectId) -> Result<(), Error> {
             Some(Stage::Dead(end)) => {
                 let [even, odd] = id.slot.chunks();
                 let streams = [id.slot.anchors(), even, odd, id.slot.records()];
-                try_join_all(streams.map(|stream| core.client.trim_stream(stream, end))).await?;
+                try_join_all(streams.map(|stream| core.client.trim_any_stream(stream, end)))
+                    .await?;
                 directory.update::<Directory>(&Change::Release(id)).await?;
             }
         }

@@ -1,5 +1,8 @@
 //! How calls fail.
 
+use milonga_client::Offset;
+
+use crate::Endangered;
 use crate::limits::{MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
@@ -58,6 +61,31 @@ pub enum Error {
     /// The log was trimmed past what the object needs.
     #[error("a trim of the log has dropped the state of {0:?}; {remedy} to start anew", remedy = remedy(.0))]
     Lost(String),
+    /// A trim of the log would drop what objects need.
+    #[error(
+        "a trim to {below} would destroy {}; a checkpoint raises what an object needs, and \
+         `trim_destroying_objects` trims anyway",
+        in_the_way(.objects)
+    )]
+    #[non_exhaustive]
+    Endangered {
+        /// The offset that the trim named.
+        below: Offset,
+        /// The one that needs the lowest offset is first, and a trim to that offset is safe.
+        objects: Vec<Endangered>,
+    },
+    /// A trim of the log cannot find out what objects need, and waiting will not help.
+    #[error(
+        "a trim to {below} may destroy every object ({cause}); mend that first, or call \
+         `trim_destroying_objects`"
+    )]
+    #[non_exhaustive]
+    TrimUnchecked {
+        /// The offset that the trim named.
+        below: Offset,
+        /// What could not be read or written.
+        cause: String,
+    },
     /// The call needs a live view, and the handle is remote or shows the past.
     #[error("this call needs a handle that hosts {0:?} as it is now")]
     NotHosted(String),
@@ -91,7 +119,21 @@ pub enum Error {
 }
 
 fn remedy(lost: &str) -> &'static str {
-    if lost == crate::directory::NAME { "trim the log to its tail" } else { "delete the object" }
+    if lost == crate::directory::NAME {
+        "trim the log to its tail by force"
+    } else {
+        "delete the object"
+    }
+}
+
+fn in_the_way(objects: &[Endangered]) -> String {
+    let Some((Endangered { name, needs }, others)) = objects.split_first() else {
+        return "nothing".into();
+    };
+    match others.len() {
+        0 => format!("{name:?}, which needs offset {needs}"),
+        more => format!("{name:?}, which needs offset {needs}, and {more} more"),
+    }
 }
 
 impl Error {

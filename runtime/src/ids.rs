@@ -1,6 +1,6 @@
 //! Where records are, and whose.
 
-use milonga_client::{Offset, StreamId};
+use milonga_client::{Offset, StreamId, object_streams};
 use serde::{Deserialize, Serialize};
 
 /// Where a record is: an entry, and a place among the records that share it.
@@ -46,31 +46,23 @@ pub(crate) struct Slot(pub(crate) u32);
 impl Slot {
     /// Updates, commits, verdicts and anchors: all that a view plays.
     pub(crate) fn records(self) -> StreamId {
-        self.stream(b'r')
+        object_streams::records(self.0)
     }
 
     /// Claims and anchors alone, so that a new view finds the last without reading the records.
     pub(crate) fn anchors(self) -> StreamId {
-        self.stream(b'a')
+        object_streams::anchors(self.0)
     }
 
     /// The chunks of checkpoints, apart, so that a running view does not fetch them. Two streams
     /// take turns, so that an unfinished checkpoint can be trimmed without the last whole one.
     pub(crate) fn chunks(self) -> [StreamId; 2] {
-        [self.stream(b'c'), self.stream(b'd')]
+        object_streams::chunks(self.0)
     }
 
     /// The one of those that a checkpoint with this number goes on.
     pub(crate) fn chunks_of(self, number: u64) -> StreamId {
         self.chunks()[(number % 2) as usize]
-    }
-
-    /// No name gives this id: a named stream is a version 5 UUID, and byte 6 here says 6.
-    fn stream(self, part: u8) -> StreamId {
-        let mut bytes = *b"milonga:obj.....";
-        bytes[11] = part;
-        bytes[12..].copy_from_slice(&self.0.to_be_bytes());
-        StreamId::from_bytes(bytes)
     }
 }
 
@@ -84,7 +76,8 @@ pub(crate) struct ObjectId {
 
 impl ObjectId {
     /// The object that names all the others.
-    pub(crate) const DIRECTORY: Self = Self { slot: Slot(0), born: Offset(0) };
+    pub(crate) const DIRECTORY: Self =
+        Self { slot: Slot(object_streams::DIRECTORY), born: Offset(0) };
 }
 
 /// One run of a runtime, which marks the entries that it appends.

@@ -65,6 +65,7 @@ mod runtime;
 mod signal;
 mod subscription;
 mod transaction;
+mod trim;
 mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -80,9 +81,10 @@ pub use self::object::{Object, Place};
 pub use self::ordered::OrderedWriter;
 pub use self::remote::Server;
 pub use self::replay::Replay;
-pub use self::runtime::{Endangered, ObjectInfo, Runtime};
+pub use self::runtime::{ObjectInfo, Runtime};
 pub use self::subscription::{Change, Subscription};
 pub use self::transaction::Transaction;
+pub use self::trim::Endangered;
 
 /// Locks a mutex that no user's code runs under, so that no panic can have left it half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_client::{Client, Error as LogError, Offset};
 use tokio_util::sync::DropGuard;
 
@@ -14,10 +13,7 @@ use crate::ids::{ObjectId, Position};
 use crate::limits::MAX_NAME;
 use crate::playback::Typed;
 use crate::replica::{ReplicaHandle, Role};
-use crate::{Config, Error, Handle, Object, Open, checkpoint, delete};
-
-/// How many objects' anchors are read at once.
-const LOOKUPS_IN_FLIGHT: usize = 64;
+use crate::{Config, Error, Handle, Object, Open, delete};
 
 /// An object, as [`Runtime::list`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,16 +44,6 @@ impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime").field("client", self.client()).finish_non_exhaustive()
     }
-}
-
-/// An object that a trim of the whole log would destroy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Endangered {
-    /// Its name.
-    pub name: String,
-    /// The highest offset that the log can be trimmed to without that.
-    pub needs: Offset,
 }
 
 impl Runtime {
@@ -161,33 +147,6 @@ impl Runtime {
         if done { Ok(()) } else { Err(Error::NotFound(name.into())) }
     }
 
-    /// Readies the objects for a trim of the whole log, and names those whose present state it
-    /// would drop, the one that needs the lowest offset first.
-    ///
-    /// A checkpoint raises what an object needs. The directory of objects gets one here if it must,
-    /// and is itself named if the log is too full for that.
-    pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<Endangered>, Error> {
-        let core = self.core();
-        let needs = |id: ObjectId| async move {
-            let anchor = checkpoint::last_anchor(&core.client, id, Position::END).await?;
-            Ok::<_, Error>(anchor.map_or(id.born, |last| last.keep_from.min(last.first_chunk())))
-        };
-        let directory = self.spare_directory(needs(ObjectId::DIRECTORY).await?, below).await?;
-        delete::sweep(core).await.map_err(Error::harmless)?;
-        let tenants = stream::iter(self.live_objects().await?);
-        let needed =
-            tenants.map(|tenant| async move { Ok((tenant.name, needs(tenant.id).await?)) });
-        let mut needed: Vec<_> = needed
-            .buffered(LOOKUPS_IN_FLIGHT)
-            .try_collect::<Vec<_>>()
-            .await
-            .map_err(Error::harmless)?;
-        needed.extend(directory);
-        needed.retain(|(_, offset)| *offset < below);
-        needed.sort_unstable_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)));
-        Ok(needed.into_iter().map(|(name, needs)| Endangered { name, needs }).collect())
-    }
-
     /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and
     /// ends every handle of this runtime and its clones.
     pub async fn close(&self) {
@@ -195,28 +154,7 @@ impl Runtime {
         self.core().closed.cancelled().await;
     }
 
-    /// Checkpoints the directory if a trim would drop what it needs, and names it if that fails for
-    /// want of space. A trim is the cure for a full log, so one that is safe must append nothing.
-    async fn spare_directory(
-        &self,
-        needs: Offset,
-        below: Offset,
-    ) -> Result<Option<(String, Offset)>, Error> {
-        if !self.core().look_up(Directory::is_founded).await? {
-            return Ok(None);
-        }
-        let mut records = self.client().read_stream(ObjectId::DIRECTORY.slot.records(), None);
-        let needs = records.next().await?.map_or(needs, |first| first.offset.max(needs));
-        if needs >= below {
-            return Ok(None);
-        }
-        match checkpoint::now(&self.0.directory).await {
-            Err(Error::Log(LogError::Full)) => Ok(Some((crate::directory::NAME.into(), needs))),
-            result => result.map(|()| None),
-        }
-    }
-
-    async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {
+    pub(crate) async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {
         let is_live = |tenant: &&Tenant| tenant.stage == Stage::Live;
         self.core().look_up(|all| all.tenants().filter(is_live).cloned().collect()).await
     }

@@ -60,7 +60,7 @@ impl Rig {
     pub async fn clear(&self) -> Result<()> {
         if !self.testbed.is_shared() {
             let client = self.testbed.endpoint.client().await?;
-            client.trim(client.check().await?).await?;
+            client.trim_destroying_objects(client.check().await?).await?;
         }
         Ok(())
     }

@@ -208,7 +208,7 @@ impl Appender {
     /// Drops this appender's entries below an offset.
     pub(super) async fn trim(&self, below: Offset) -> Result<()> {
         if !self.shared {
-            return Ok(self.client.trim(below).await?);
+            return Ok(self.client.trim_destroying_objects(below).await?);
         }
         let trim = |stream: &StreamId| self.client.trim_stream(*stream, below);
         let streams = stream::iter(&self.streams).map(Ok);

@@ -3,7 +3,7 @@
 use milonga_client::{Client, Entry, Offset, Slot};
 use serde::Serialize;
 
-use super::stream::{Kept, Stream};
+use super::stream::Stream;
 use crate::error::{Error, Status};
 use crate::output::{self, Exact, Results};
 
@@ -81,7 +81,7 @@ async fn print_all(client: &Client, args: CatArgs, json: bool) -> Result<(), Err
     };
     let (mut out, mut next) = (Results::new(), reader.next().await?);
     if let Some(stream) = stream.filter(|_| next.is_none())
-        && (from.is_none() || stream.kept(client).await? != Kept::Entries)
+        && (from.is_none() || !client.has_entries(stream.id()).await?)
     {
         stream.warn_of_no_entries();
     }

@@ -128,6 +128,11 @@ async fn a_trim_drops_a_prefix_of_the_log_or_of_a_stream(_: &mut OwnedCluster, c
     assert_eq!(read_all(client.read_stream(short, None)).await, entries[20..]);
     assert_eq!(read_all(client.read_stream(long, None)).await, entries);
 
+    // With a mark, a read from the start would be overtaken.
+    let misspelt = StreamId::named("shrot");
+    client.trim_stream(misspelt, at(20)).await.unwrap();
+    assert_eq!(client.read_stream(misspelt, Some(Offset(0))).next().await, Ok(None));
+
     client.trim(at(10)).await.unwrap();
     assert_eq!(client.read(at(9)).await, Ok(Slot::Trimmed));
     assert_eq!(read_all(client.read_log(None)).await, entries[10..]);

@@ -72,8 +72,8 @@ pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offse
         return Ok(None);
     }
     // Anchors first, so that one which can be found can be loaded.
-    client.trim_stream(slot.anchors(), offset).await?;
-    try_join_all(slot.chunks().map(|chunks| client.trim_stream(chunks, oldest.first_chunk())))
+    client.trim_any_stream(slot.anchors(), offset).await?;
+    try_join_all(slot.chunks().map(|chunks| client.trim_any_stream(chunks, oldest.first_chunk())))
         .await?;
     Ok(Some(oldest.keep_from))
 }
@@ -95,12 +95,12 @@ pub(super) async fn forget_unfinished(replica: &Replica, claim: Position) -> Res
     if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last)
         && !client.is_history_held().await?
     {
-        client.trim_stream(replica.id.slot.chunks_of(last + 1), tail).await?;
+        client.trim_any_stream(replica.id.slot.chunks_of(last + 1), tail).await?;
     }
     Ok(())
 }
 
 pub(super) async fn forget_records(replica: &Replica, below: Option<Offset>) -> Result<(), Error> {
     let Some(below) = below else { return Ok(()) };
-    Ok(replica.core.client.trim_stream(replica.id.slot.records(), below).await?)
+    Ok(replica.core.client.trim_any_stream(replica.id.slot.records(), below).await?)
 }

@@ -106,8 +106,8 @@ impl User {
     pub async fn trim(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
         let trim = async {
             match stream {
-                Some(stream) => self.client.trim_stream(stream, below).await,
-                None => self.client.trim(below).await,
+                Some(stream) => self.client.trim_any_stream(stream, below).await,
+                None => self.client.trim_destroying_objects(below).await,
             }
         };
         record(&self.world, self.machine, Call::Trim { stream, below }, trim, |()| Answer::Done)

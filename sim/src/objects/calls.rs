@@ -32,7 +32,7 @@ impl Session<'_> {
             (18..20, _) if site.is_hosted => site.checkpoint().await?,
             (20, _) if has(Bug::WaitsForEver) => pending().await,
             (20, _) if has(Bug::LogTrimmed) => {
-                self.process.client().trim(self.process.now().await?).await?;
+                self.process.client().trim_destroying_objects(self.process.now().await?).await?;
             }
             (..32, _) => self.read(&site, site.kind.query(rng)).await?,
             (..48, _) => self.update(&site, rng).await,

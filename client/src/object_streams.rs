@@ -1,0 +1,59 @@
+//! The streams that `milonga-runtime` keeps objects on, as far as a trim must know them.
+//!
+//! Only a runtime can read what each object needs, so it leaves its answer in the log, as the trim
+//! mark of [`CLEARED`]. A mark can be raised when the log is too full for an entry.
+
+use milonga_wire::{Offset, StreamId};
+
+use crate::trim::Start;
+use crate::{Client, Error};
+
+/// No name gives such an id: a named stream is a version 5 UUID, and byte 6 here says 6.
+const PREFIX: &[u8; 11] = b"milonga:obj";
+
+/// The slot of the directory of objects.
+pub const DIRECTORY: u32 = 0;
+
+/// It has no entries. No object needs anything below its mark, which stays true, because what an
+/// object needs only rises and new ones begin at the tail.
+pub const CLEARED: StreamId = stream(b's', DIRECTORY);
+
+/// The stream of a slot's records.
+pub const fn records(slot: u32) -> StreamId {
+    stream(b'r', slot)
+}
+
+/// The stream of a slot's claims and anchors.
+pub const fn anchors(slot: u32) -> StreamId {
+    stream(b'a', slot)
+}
+
+/// The two streams of a slot's checkpoints.
+pub const fn chunks(slot: u32) -> [StreamId; 2] {
+    [stream(b'c', slot), stream(b'd', slot)]
+}
+
+const fn stream(letter: u8, slot: u32) -> StreamId {
+    let mut bytes = [letter; 16];
+    *bytes.first_chunk_mut().unwrap() = *PREFIX;
+    *bytes.last_chunk_mut().unwrap() = slot.to_be_bytes();
+    StreamId::from_bytes(bytes)
+}
+
+pub(crate) fn contains(stream: StreamId) -> bool {
+    stream.to_bytes().starts_with(PREFIX)
+}
+
+/// Fails unless it is certain that no object needs anything below an offset, which is pinned.
+pub(crate) async fn check_trim(client: &Client, below: Offset) -> Result<(), Error> {
+    // A directory always has a record: its first, or its last checkpoint's anchor.
+    let Start { first: Some(first), .. } = Start::of(client, records(DIRECTORY)).await? else {
+        return Ok(());
+    };
+    let mut safe = Start::of(client, CLEARED).await?.mark;
+    // Until it has a checkpoint it drops no record, so every object is younger than its first.
+    if Start::of(client, anchors(DIRECTORY)).await?.first.is_none() {
+        safe = safe.max(first);
+    }
+    if below <= safe { Ok(()) } else { Err(Error::ObjectsInTheWay { below, safe }) }
+}
