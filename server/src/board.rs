@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use milonga_wire::limits::{MAX_LAYOUT, PAGE};
-use milonga_wire::{Address, Epoch, Layout, Offset, Reply, Report, Request, Wait};
+use milonga_wire::{Address, Epoch, Layout, Offset, Refusal, Reply, Report, Request, Wait};
 
 use crate::limits::MAX_REPORTS;
 use crate::{Caller, Context, Waiters};
@@ -18,6 +18,8 @@ pub(crate) const CORE: usize = 0;
 pub(crate) struct Board {
     /// With its encoded length.
     layout: Option<(Arc<Layout>, usize)>,
+    /// The epoch of that layout, and when it came.
+    published: Option<(Epoch, Instant)>,
     /// By the epoch that they have.
     waiters: Waiters<Epoch, Caller>,
     reports: BTreeMap<Address, (Report, Instant)>,
@@ -55,8 +57,16 @@ impl Board {
         }
         let len = layout.encoded_len();
         self.layout = Some((layout, len));
+        self.published = Some((epoch, cx.now()));
         for (_, caller) in self.waiters.wake(..epoch) {
             self.layout(cx, caller, Epoch(0), Wait::NONE);
+        }
+    }
+
+    pub(crate) fn epoch_age(&self, now: Instant, epoch: Epoch) -> Reply {
+        match self.published {
+            Some((latest, since)) if latest == epoch => Reply::EpochAge(now - since),
+            _ => Refusal::WrongEpoch.into(),
         }
     }
 

@@ -142,6 +142,7 @@ impl<H: Handler> Server<H> {
             | Request::Plead(_)
             | Request::Pleas(_)
             | Request::Hold(_)
+            | Request::EpochAge(_)
                 if cx.sessions.core != board::CORE =>
             {
                 cx.host.post(board::CORE, Mail(Letter::Board(caller, request)));
@@ -152,6 +153,7 @@ impl<H: Handler> Server<H> {
             Request::Plead(offset) => self.board.plead(cx, caller, offset),
             Request::Pleas(wait) => self.board.pleas(cx, caller, wait),
             Request::Hold(wait) => cx.reply(caller, self.board.hold(cx.now(), wait)),
+            Request::EpochAge(epoch) => cx.reply(caller, self.board.epoch_age(cx.now(), epoch)),
             request => self.handler.request(cx, caller, request),
         }
     }

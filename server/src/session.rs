@@ -103,7 +103,7 @@ impl Session {
 fn cost(request: &Request) -> usize {
     match request {
         Request::Tokens { streams, .. } => streams.len() * 128,
-        Request::Plead(_) | Request::Hold(_) => 0,
+        Request::Plead(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
         Request::Unit { op: UnitOp::Write { .. }, .. } => {
             request.entry().map_or(0, |entry| entry.body.len())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use milonga_wire::{
     Address, Backpointers, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
@@ -123,6 +124,14 @@ impl Peer {
     pub async fn hold(&self, wait: Wait) -> Result<bool, CallError> {
         match self.call(Request::Hold(wait)).await? {
             Reply::Hold(is_held) => Ok(is_held),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::EpochAge`].
+    pub async fn epoch_age(&self, epoch: Epoch) -> Result<Duration, CallError> {
+        match self.call(Request::EpochAge(epoch)).await? {
+            Reply::EpochAge(age) => Ok(age),
             _ => Err(self.error(Failure::Unexpected)),
         }
     }

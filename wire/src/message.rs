@@ -99,6 +99,9 @@ pub enum Request {
     Hold(Wait),
     /// To any server: what controllers have left with it. Gives [`Reply::Reports`].
     Reports,
+    /// To any server: how long it has had the layout of this epoch, which must be its latest, on
+    /// its monotonic clock. Gives [`Reply::EpochAge`].
+    EpochAge(Epoch),
 }
 
 /// What a unit can be asked. Each change is durable before it is answered.
@@ -240,6 +243,8 @@ pub enum Reply {
     Intact(Stamp, u32),
     /// What an audit found.
     Audit(Audit),
+    /// How long the server has had the epoch's layout.
+    EpochAge(Duration),
 }
 
 /// A page of the entries that a unit holds.

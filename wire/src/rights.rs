@@ -34,6 +34,7 @@ impl Request {
         use UnitOp::*;
         match self {
             Self::Layout { .. } | Self::Status | Self::Reports => Rights::Monitor,
+            Self::EpochAge(_) => Rights::Monitor,
             Self::Tail { stream: None, .. } => Rights::Monitor,
             Self::Tail { stream: Some(_), .. } | Self::Plead(_) => Rights::Read,
             Self::Hold(Wait::NONE) => Rights::Read,

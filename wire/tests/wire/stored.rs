@@ -140,6 +140,7 @@ fn requests() -> impl Iterator<Item = Request> {
         Request::Pleas(wait),
         Request::Hold(wait),
         Request::Reports,
+        Request::EpochAge(EPOCH),
     ])
 }
 
@@ -182,6 +183,7 @@ fn replies() -> impl Iterator<Item = Reply> {
             bytes: 27,
             next: Some(Piece { shard: 26, structure: Structure::Index(28) }),
         }),
+        Reply::EpochAge(Duration::new(29, 30)),
     ])
 }
 
