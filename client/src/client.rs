@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_transport::{Dialer, Found, View};
-use milonga_wire::{Entry, Links, Offset, Rights, Stamp, StreamId, Wait};
+use milonga_wire::{Entry, EpochId, Links, Offset, Rights, Stamp, StreamId, Wait};
 
 use crate::append::Append;
 use crate::own_appends::OwnAppends;
@@ -109,6 +109,20 @@ impl Client {
     pub async fn is_history_held(&self) -> Result<bool, Error> {
         let ask = |view: Arc<View>| async move {
             Ok(view.sequencer.as_ref().ok_or(Setback::NoSequencer)?.hold(Wait::NONE).await?)
+        };
+        self.attempts(Duration::ZERO).repeat(ask).await
+    }
+
+    /// The current epoch, and how long it has lasted at least, on its sequencer's monotonic clock.
+    /// For `milonga-runtime`: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub async fn epoch_age(&self) -> Result<(EpochId, Duration), Error> {
+        let ask = |view: Arc<View>| async move {
+            let sequencer = view.sequencer.as_ref().ok_or(Setback::NoSequencer)?;
+            let age = sequencer.epoch_age(view.layout.epoch).await?;
+            // A deposed sequencer would count time that the next epoch counts too.
+            tail::check(&view).await?;
+            Ok((view.layout.epoch_id(), age))
         };
         self.attempts(Duration::ZERO).repeat(ask).await
     }

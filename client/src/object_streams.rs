@@ -18,6 +18,9 @@ pub const DIRECTORY: u32 = 0;
 /// object needs only rises and new ones begin at the tail.
 pub const CLEARED: StreamId = stream(b's', DIRECTORY);
 
+/// What the log's history is timed on.
+pub const AGES: StreamId = stream(b't', DIRECTORY);
+
 /// The stream of a slot's records.
 pub const fn records(slot: u32) -> StreamId {
     stream(b'r', slot)

@@ -21,7 +21,7 @@ pub(crate) struct Anchor {
     pub(crate) keep_from: Offset,
     /// The writer's [`Object::VERSION`](crate::Object::VERSION).
     pub(crate) version: u32,
-    /// Milliseconds since 1970.
+    /// Milliseconds since 1970. It decides only when the next checkpoint is due.
     pub(crate) clock: u64,
     /// The bytes of its chunks.
     pub(crate) size: u64,

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use milonga_client::Offset;
+use milonga_client::{Client, Offset};
 use serde::{Deserialize, Serialize};
 
+use super::ages::Ages;
 use super::anchor::{Anchor, Anchors};
 use crate::Error;
 use crate::ids::Position;
@@ -19,7 +20,7 @@ use crate::replica::Replica;
 pub enum History {
     /// As much as fits in this many bytes of updates and older checkpoints.
     Bytes(u64),
-    /// At least this long.
+    /// At least this long, whatever any wall clock says.
     For(Duration),
     /// Everything.
     All,
@@ -32,17 +33,33 @@ impl Default for History {
     }
 }
 
-impl History {
-    /// Whether the stretch from `start`, or from the object's birth, up to `end` is kept.
-    fn keeps(self, start: Option<&Anchor>, end: &Anchor, last: &Anchor) -> bool {
+/// A [`History`], as it applies now.
+#[derive(Clone, Copy)]
+enum Kept {
+    Bytes(u64),
+    /// What a checkpoint covers, unless its anchor is below this offset.
+    From(Offset),
+}
+
+impl Kept {
+    async fn now(history: History, client: &Client, played: Offset) -> Result<Self, Error> {
+        Ok(match history {
+            History::Bytes(limit) => Self::Bytes(limit),
+            History::For(span) => Self::From(Ages::record(client, played).await?.older_than(span)),
+            History::All => Self::From(Offset(0)),
+        })
+    }
+
+    /// Whether it has the stretch from `start`, or from the object's birth, up to the anchor at
+    /// `end`.
+    fn has(self, start: Option<&Anchor>, end: Offset, last: &Anchor) -> bool {
         let bytes_before =
             |anchor: &Anchor| anchor.cursor.played.saturating_add(anchor.earlier_size);
         match self {
             Self::Bytes(limit) => {
                 bytes_before(last).saturating_sub(start.map_or(0, bytes_before)) <= limit
             }
-            Self::For(span) => u128::from(last.clock.saturating_sub(end.clock)) < span.as_millis(),
-            Self::All => true,
+            Self::From(offset) => end >= offset,
         }
     }
 }
@@ -51,19 +68,20 @@ impl History {
 ///
 /// While a backup runs it drops none, and the next checkpoint catches up.
 pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offset>, Error> {
-    let kept = replica.inspect(|playback| {
+    let found = replica.inspect(|playback| {
         let state = Some(&playback.state).filter(|state| !state.deleted)?;
         Some((state.history, state.anchor.clone()?, playback.applied().position.offset))
     })?;
-    let Some((history, last, played)) = kept else { return Ok(None) };
+    let Some((history, last, played)) = found else { return Ok(None) };
     let (client, slot) = (&replica.core.client, replica.id.slot);
+    let kept = Kept::now(history, client, played).await?;
     let mut anchors = Anchors::new(client, replica.id);
     let mut oldest: Option<(Offset, Anchor)> = None;
     // Past what has been played, the object may be deleted and its streams another's.
     while let Some((offset, next)) = anchors.next().await?
         && offset <= played
         && next.number <= last.number
-        && !history.keeps(oldest.as_ref().map(|(_, anchor)| anchor), &next, &last)
+        && !kept.has(oldest.as_ref().map(|(_, anchor)| anchor), offset, &last)
     {
         oldest = Some((offset, next));
     }

@@ -5,6 +5,7 @@
 //! turn. So any number of hosts can race, and whoever has the turn can trim what others left
 //! unfinished.
 
+mod ages;
 mod anchor;
 mod chunks;
 mod forget;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use milonga_runtime::{Error, Handle, History as Kept, Offset};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::history::{Glimpse, Moment, OpId, Watch};
 use super::model::{Query, Rows, Step, TableId};
@@ -152,8 +152,9 @@ impl Session<'_> {
 
     async fn look_back(&self, table: TableId, rng: &mut Rng) -> Result<(), Error> {
         let Some((_, kept)) = self.scene.tables.get(usize::from(table)) else { return Ok(()) };
-        let began = self.scene.history().tick();
+        let (began, time) = (self.scene.history().tick(), Instant::now());
         let now = self.process.now().await?;
+        self.scene.history().tails.push((time, now));
         self.scene.history().nows.push((began, now));
         let born = self.scene.history().nows[0].1.0;
         let distance = pick(rng, &[0, 20, now.0]);
@@ -164,7 +165,7 @@ impl Session<'_> {
             past.read(|view| view.rows.clone()).await
         };
         match read.await {
-            Err(Error::Forgotten(_)) if *kept != Kept::All => {
+            Err(Error::Forgotten(_)) if self.scene.history().may_forget(*kept, offset) => {
                 self.scene.history().note(Feat::Forgotten);
             }
             rows => {

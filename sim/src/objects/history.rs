@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use milonga_runtime::{Error, Offset, Place};
+use milonga_runtime::{Error, History as Kept, Offset, Place};
+use tokio::time::Instant;
 
 use super::model::{Change, Rows, Step, TableId};
 use super::table::{Table, Update, has};
@@ -63,6 +64,8 @@ pub(super) struct History {
     pub(super) runs: Vec<Vec<OpId>>,
     /// When `Runtime::now` was called, and what it said.
     pub(super) nows: Vec<(Moment, Offset)>,
+    /// Offsets that the log had not passed at these times.
+    pub(super) tails: Vec<(Instant, Offset)>,
     pub(super) glimpses: Vec<Glimpse>,
     pub(super) watches: Vec<Watch>,
     /// The tables that someone has set out to delete, and when that was done.
@@ -83,6 +86,17 @@ impl History {
 
     pub(super) fn note(&mut self, feat: Feat) {
         *self.feats.entry(feat).or_default() += 1;
+    }
+
+    /// Whether a table that keeps this much may by now have forgotten how it was at an offset.
+    pub(super) fn may_forget(&self, kept: Kept, offset: Offset) -> bool {
+        match kept {
+            Kept::All => false,
+            Kept::For(span) => {
+                self.tails.iter().all(|(time, tail)| *tail > offset || time.elapsed() >= span)
+            }
+            _ => true,
+        }
     }
 
     pub(super) fn begin(&mut self) -> OpId {

@@ -1,9 +1,11 @@
 //! Checkpoints, and the trims that follow them.
 
+use std::time::Duration;
+
 use futures_util::future::{join, join_all};
 use milonga_runtime::client::StreamId;
 use milonga_runtime::{Config, Error, Handle, History, Object, Place};
-use milonga_sim::cluster::TICK;
+use milonga_sim::cluster::{Cluster, TICK};
 use milonga_sim::objects::Process;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -131,6 +133,50 @@ fn a_trim_overtakes_a_reader() {
         }
         assert_eq!(items(&behind).await, [0, 1, 2, 3]);
         assert!(matches!(changes.next().await, Err(Error::Lagged(_))));
+    });
+}
+
+const SPAN: Duration = Duration::from_secs(2);
+
+/// Has a process that lives no longer write to "a", and checkpoint it.
+async fn checkpoint_and_end(cluster: &Cluster) {
+    let process = start(cluster).await;
+    let a = table(&process, "a").await;
+    a.handle().keep_history(History::For(SPAN)).await.unwrap();
+    a.handle().checkpoint().await.unwrap();
+    process.close().await;
+}
+
+#[test]
+fn a_host_whose_clock_is_ahead_forgets_nothing_early() {
+    run(async |cluster| {
+        // A simulated runtime's wall clock starts at zero.
+        let ahead = start(cluster).await;
+        sleep(SPAN * 2).await;
+        let (a, early) = (table(&ahead, "a").await, ahead.now().await.unwrap());
+        checkpoint_and_end(cluster).await;
+        a.handle().checkpoint().await.unwrap();
+        assert!(!has_forgotten(&ahead, "a", early).await);
+    });
+}
+
+#[test]
+fn short_lived_processes_forget_in_time_through_a_failover() {
+    run(async |cluster| {
+        let observer = start(cluster).await;
+        drop(table(&observer, "a").await);
+        let early = observer.now().await.unwrap();
+        checkpoint_and_end(cluster).await;
+        sleep(SPAN / 2).await;
+        checkpoint_and_end(cluster).await;
+        assert!(!has_forgotten(&observer, "a", early).await);
+
+        fail_over(cluster).await;
+        sleep(SPAN / 2).await;
+        let late = observer.now().await.unwrap();
+        checkpoint_and_end(cluster).await;
+        assert!(has_forgotten(&observer, "a", early).await);
+        assert!(!has_forgotten(&observer, "a", late).await);
     });
 }
 
