@@ -31,6 +31,8 @@
 //!
 //! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
 
+#[doc(hidden)]
+pub mod ambient;
 mod columns;
 mod counter;
 pub mod key;

@@ -3,29 +3,42 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use milonga_client::Offset;
 
 use crate::core::Core;
-use crate::directory::{Change, Directory, Stage};
+use crate::directory::{Change, Directory, Stage, Tenant};
 use crate::ids::ObjectId;
 use crate::record::{Commit, Encoded, Write};
-use crate::{Error, Keys};
+use crate::{Error, Keys, lender};
 
 /// Takes away the name and ends the object, atomically. Says whether this call did.
 pub(crate) async fn retire(core: &Arc<Core>, id: ObjectId) -> Result<bool, Error> {
+    Ok(retire_and(core, id, None).await?.1.is_some())
+}
+
+/// The same, with another change in that commit. Gives its offset, and the last change's output.
+pub(crate) async fn retire_and(
+    core: &Arc<Core>,
+    id: ObjectId,
+    then: Option<Change>,
+) -> Result<(Offset, Option<Tenant>), Error> {
     let (change, all) = (Encoded::new::<Directory>(&Change::Retire(id))?, Keys::all());
+    let then = then.as_ref().map(Encoded::new::<Directory>).transpose()?;
     let directory = core.directory();
     let played = {
         let mut commit = Commit::of(change.write(ObjectId::DIRECTORY));
         commit.writes.push(Write { object: id, keys: all.packed(), version: 0, update: None });
+        commit.writes.extend(then.as_ref().map(|then| then.write(ObjectId::DIRECTORY)));
         directory.commit(commit)?
     };
-    Ok(directory.output::<Directory>(played.await?)?.1.is_some())
+    directory.output::<Directory>(played.await?)
 }
 
 /// Frees the space and the slot of every deleted object that still has them.
 pub(crate) async fn sweep(core: &Arc<Core>) -> Result<(), Error> {
     let deleted = |directory: &Directory| -> Vec<_> {
-        directory.tenants().filter(|tenant| tenant.stage != Stage::Live).map(|t| t.id).collect()
+        let is_due = |it: &&Tenant| it.stage != Stage::Live && !lender::is_awaited(directory, it);
+        directory.tenants().filter(is_due).map(|tenant| tenant.id).collect()
     };
     for id in core.look_up(deleted).await? {
         free(core, id).await?;

@@ -52,6 +52,8 @@ mod handle;
 mod ids;
 mod key_index;
 mod keys;
+#[doc(hidden)]
+pub mod lender;
 pub mod limits;
 mod object;
 mod ordered;

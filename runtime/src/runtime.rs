@@ -13,7 +13,7 @@ use crate::ids::{ObjectId, Position};
 use crate::limits::MAX_NAME;
 use crate::playback::Typed;
 use crate::replica::{ReplicaHandle, Role};
-use crate::{Config, Error, Handle, Object, Open, delete};
+use crate::{Config, Error, Handle, Object, Open, delete, lender};
 
 /// An object, as [`Runtime::list`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,14 +131,16 @@ impl Runtime {
         Ok(objects.into_iter().map(info).collect())
     }
 
-    /// Deletes an object of any kind, with its history, and frees its space.
+    /// Deletes an object of any kind, with its history, and frees its space. If it has
+    /// [leases](crate::grants_leases), this call and any that would create its successor wait until
+    /// those have run out.
     ///
     /// From then on its handles fail with [`Error::Deleted`], in every process, and a transaction
     /// that read it aborts.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         let tenant = self.tenant(name).await?.0;
         let done = match tenant {
-            Some(tenant) => delete::retire(self.core(), tenant.id).await?,
+            Some(tenant) => lender::retire(self.core(), tenant).await?,
             None => false,
         };
         if let Err(error) = delete::sweep(self.core()).await {
@@ -175,14 +177,24 @@ impl Runtime {
     }
 
     async fn find_or_create<O: Object>(&self, name: &str) -> Result<ObjectId, Error> {
+        loop {
+            let tenant = self.tenant_or_new::<O>(name).await?;
+            if tenant.kind != lender::PLACEHOLDER {
+                return of_kind::<O>(tenant);
+            }
+            Box::pin(lender::free_name(self.core(), name)).await.map_err(Error::harmless)?;
+        }
+    }
+
+    async fn tenant_or_new<O: Object>(&self, name: &str) -> Result<Tenant, Error> {
         let (tenant, is_founded) = self.tenant(name).await?;
         if let Some(tenant) = tenant {
-            return of_kind::<O>(tenant);
+            return Ok(tenant);
         }
         let create = Change::Create { name: name.into(), kind: O::KIND.into(), first: !is_founded };
         let created = self.core().directory().update::<Directory>(&create).await;
         let tenant = created.map_err(Error::harmless)?.1;
-        of_kind::<O>(tenant.ok_or_else(|| Error::Lost(crate::directory::NAME.into()))?)
+        tenant.ok_or_else(|| Error::Lost(crate::directory::NAME.into()))
     }
 
     async fn host<T: Open>(&self, id: ObjectId, name: &str, role: Role) -> Result<T, Error> {
@@ -201,6 +213,8 @@ impl Runtime {
 fn of_kind<O: Object>(Tenant { id, name, kind, .. }: Tenant) -> Result<ObjectId, Error> {
     if kind == O::KIND {
         Ok(id)
+    } else if kind == lender::PLACEHOLDER {
+        Err(Error::NotFound(name))
     } else {
         Err(Error::WrongKind { name, kind, wanted: O::KIND.into() })
     }

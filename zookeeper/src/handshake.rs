@@ -43,7 +43,7 @@ pub(crate) async fn greet(
             let timeout =
                 timeout.min(settings.max_session_timeout).max(settings.min_session_timeout);
             let password = uuid::Uuid::new_v4().into_bytes();
-            (password, namespace.update(Update::Open(password, timeout)).await?)
+            (password, namespace.update(Update::open(namespace, password, timeout)).await?)
         }
         (_, Ok(password)) if !is_ahead => {
             let attach = Update::Attach(LeaseId(session.cast_unsigned()), password);

@@ -26,6 +26,7 @@ enum Command {
     List,
     /// Delete an object of any kind, with its history, and free its space
     ///
+    /// If it has locks, claims or sessions, this waits until their holders must have stopped.
     /// The exit status is 1 if there is no such object.
     Delete {
         /// The object

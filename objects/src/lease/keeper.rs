@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use milonga_runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::tenure::RENEWALS_PER_LEASE;
-use super::{Lapse, LeaseId, Leased, Tenure};
+use super::{Lapse, LeaseId, Leased, Moment, Tenure};
 
 /// Until when the holder may act, or why it never may again.
-type Term = Result<Instant, Lapse>;
+type Term = Result<Moment, Lapse>;
 
 /// Renews a lease until it is dropped, and goes on trying through a stall of the log.
 ///
@@ -29,14 +29,14 @@ impl Keeper {
         object: Handle<O>,
         lease: LeaseId,
         ttl: Duration,
-        asked: Instant,
+        asked: Moment,
     ) -> Self {
         // The last tenth is the holder's time to stop.
         let usable = ttl - ttl / 10;
         let (tell, term) = watch::channel(Ok(asked + usable));
         let renew = async move {
             // Most leases are over by then, and have cost no look at the log.
-            sleep_until(asked + ttl / RENEWALS_PER_LEASE).await;
+            (asked + ttl / RENEWALS_PER_LEASE).passed().await;
             let confirmed = |sent| drop(tell.send_replace(Ok(sent + usable)));
             let mut tenure = Tenure::new(object, lease, ttl, asked);
             let end = loop {
@@ -52,16 +52,18 @@ impl Keeper {
 
     /// Renews for no longer than this from now.
     pub(crate) fn stop_after(&mut self, limit: Duration) {
-        let renewals = self.renewals.abort_handle();
+        let (renewals, end) = (self.renewals.abort_handle(), Moment::now() + limit);
         self.limit = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            sleep(limit).await;
+            end.passed().await;
             renewals.abort();
         })));
     }
 
     /// When the holder must stop, unless a renewal is confirmed first. None if that time has come.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.term.borrow().clone().ok().filter(|deadline| Instant::now() < *deadline)
+        // In this order, a pause between the two clocks only makes it earlier.
+        let now = Instant::now();
+        Some(now + self.term.borrow().as_ref().ok()?.left()?)
     }
 
     /// Ends when the holder cannot count on the lease.
@@ -72,16 +74,16 @@ impl Keeper {
             let deadline = match term.borrow_and_update().clone() {
                 Err(lapse) => return lapse,
                 Ok(_) if has_stopped => return Lapse::Overstayed,
-                Ok(deadline) if deadline <= Instant::now() => return Lapse::Unconfirmed,
+                Ok(deadline) if deadline <= Moment::now() => return Lapse::Unconfirmed,
                 Ok(deadline) => deadline,
             };
-            let _ = timeout_at(deadline, term.changed()).await;
+            deadline.limit(term.changed()).await;
         }
     }
 
     /// Ends when the holder can count on the lease, or with the reason that it never will.
     pub(crate) async fn confirmed(&self) -> Result<(), Lapse> {
-        let is_known = |term: &Term| !term.as_ref().is_ok_and(|end| *end <= Instant::now());
+        let is_known = |term: &Term| !term.as_ref().is_ok_and(|end| *end <= Moment::now());
         let mut term = self.term.clone();
         term.wait_for(is_known).await.map_or(Err(Lapse::Overstayed), |term| term.clone().map(drop))
     }

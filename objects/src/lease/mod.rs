@@ -7,13 +7,18 @@
 //! - An expiry is an update that names the last renewal its writer saw, and loses to a later one.
 //!   So all views agree on who holds what, and none reads a clock.
 //! - An observer times a lease on its own monotonic clock, from when it first saw that renewal. A
-//!   holder counts from before it sent it, so it always knows first that its time may be up.
+//!   holder counts from before it sent it, and counts a suspend of its machine, so it always knows
+//!   first that its time may be up.
 //! - Time counts against a holder only while the log takes appends. After a stall, every lease
 //!   gets its whole time again.
 //! - An id is never granted twice, and ids rise. A holder that has lost its lease can touch no
-//!   other, and an id serves as a fencing token.
+//!   other, and an id serves as a fencing token. With [`Leases::skip_to`], that also holds across a
+//!   restore, and from a deleted object to the next of its name.
+//! - With [`grants_leases`](crate::grants_leases), a deleted object has no successor until its leases
+//!   have run out.
 
 mod keeper;
+mod moment;
 mod observer;
 mod table;
 mod tenure;
@@ -25,6 +30,7 @@ use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::keeper::Keeper;
+pub use self::moment::Moment;
 pub use self::observer::{expire_overdue, expire_unless_renewed};
 pub use self::table::{Expiry, LeaseId, Leases};
 pub use self::tenure::{Lapse, Tenure};
@@ -47,6 +53,11 @@ pub trait Leased: Object {
     /// The update that calls [`Leases::expire`] for each of these. An observer also sends it empty,
     /// to see whether the log takes appends, and then it should name no keys.
     fn expiry(expiries: Vec<Expiry>) -> Self::Update;
+}
+
+/// Whether the cluster's stored format has the updates that take ids from their place in the log.
+pub(crate) fn has_placed_ids<O: Object>(object: &Handle<O>) -> bool {
+    object.runtime().client().format() >= 2
 }
 
 /// Whether the same call may succeed once the log is back.

@@ -4,9 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use milonga_runtime::Place;
 use serde::{Deserialize, Serialize};
 
-/// Names a lease within its object. The first is 1.
+/// Leaves room for all the grants that share an entry.
+const IDS_PER_OFFSET: u64 = 1 << 12;
+/// From here ids only count up, so that they stay positive as ZooKeeper's signed session ids.
+const HIGHEST_SKIP: u64 = 7 << 60;
+
+/// Names a lease within its object. It is above zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LeaseId(pub u64);
 
@@ -63,6 +69,22 @@ impl<T> Leases<T> {
     /// Every lease, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (LeaseId, &T)> {
         self.standing.iter().map(|(id, lease)| (*id, &lease.holding))
+    }
+
+    /// The longest time to live of those whose holding `counts`, or zero if there is none.
+    pub fn longest(&self, counts: impl Fn(&T) -> bool) -> Duration {
+        let counted = self.standing.values().filter(|lease| counts(&lease.holding));
+        counted.map(|lease| lease.ttl).max().unwrap_or_default()
+    }
+
+    /// Raises the next id to one that follows from the place of the update that will grant it.
+    /// Offsets never repeat, so it is then also above those of a deleted object, and those that a
+    /// restore has lost.
+    ///
+    /// Updates that were stored without this call must go on being applied without it.
+    pub fn skip_to(&mut self, place: Place) {
+        let least = place.offset().0.saturating_mul(IDS_PER_OFFSET).min(HIGHEST_SKIP);
+        self.granted = self.granted.max(least);
     }
 
     /// What would end the lease now, and the time that must pass first.

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use milonga_runtime::{Error, Handle};
-use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{LeaseId, Leased, is_passing};
+use super::{LeaseId, Leased, Moment, is_passing};
 
 /// Two renewals can be lost before the lease is, and observers need only read.
 pub(super) const RENEWALS_PER_LEASE: u32 = 3;
@@ -36,14 +35,15 @@ pub struct Tenure<O> {
     lease: LeaseId,
     ttl: Duration,
     /// When the last renewal that took effect was sent.
-    confirmed: Instant,
+    confirmed: Moment,
     /// When the holder is next told that none has.
-    deadline: Instant,
+    deadline: Moment,
 }
 
 impl<O: Leased> Tenure<O> {
-    /// The tenure of a lease whose grant was sent no earlier than `asked`.
-    pub fn new(object: Handle<O>, lease: LeaseId, ttl: Duration, asked: Instant) -> Self {
+    /// The tenure of a lease whose grant was sent no earlier than `asked`, which is a [`Moment`].
+    pub fn new(object: Handle<O>, lease: LeaseId, ttl: Duration, asked: impl Into<Moment>) -> Self {
+        let asked = asked.into();
         Self { object, lease, ttl, confirmed: asked, deadline: asked + ttl }
     }
 
@@ -55,7 +55,7 @@ impl<O: Leased> Tenure<O> {
     }
 
     /// The same, and tells `confirmed` when each renewal that took effect was sent.
-    pub(super) async fn keep_and_tell(&mut self, confirmed: impl Fn(Instant)) -> Lapse {
+    pub(super) async fn keep_and_tell(&mut self, confirmed: impl Fn(Moment)) -> Lapse {
         let (object, lease) = (self.object.clone(), self.lease);
         let ended = object.wait_for(|view| view.leases().get(lease).is_none().then_some(()));
         tokio::select! {
@@ -66,22 +66,22 @@ impl<O: Leased> Tenure<O> {
         }
     }
 
-    async fn renew_until_lapse(&mut self, confirmed: impl Fn(Instant)) -> Lapse {
+    async fn renew_until_lapse(&mut self, confirmed: impl Fn(Moment)) -> Lapse {
         loop {
-            sleep_until(self.confirmed + self.ttl / RENEWALS_PER_LEASE).await;
-            let sent = Instant::now();
+            (self.confirmed + self.ttl / RENEWALS_PER_LEASE).passed().await;
+            let sent = Moment::now();
             if sent >= self.deadline {
                 self.deadline = sent + self.ttl;
                 return Lapse::Unconfirmed;
             }
-            match timeout_at(self.deadline, self.renew()).await {
-                Ok(Ok(true)) => {
+            match self.deadline.limit(self.renew()).await {
+                Some(Ok(true)) => {
                     (self.confirmed, self.deadline) = (sent, sent + self.ttl);
                     confirmed(sent);
                 }
-                Ok(Ok(false)) => return Lapse::Ended,
-                Ok(Err(error)) if !is_passing(&error) => return Lapse::Failed(error),
-                Ok(Err(_)) | Err(_) => sleep_until(self.deadline.min(Instant::now() + RETRY)).await,
+                Some(Ok(false)) => return Lapse::Ended,
+                Some(Err(error)) if !is_passing(&error) => return Lapse::Failed(error),
+                Some(Err(_)) | None => self.deadline.min(Moment::now() + RETRY).passed().await,
             }
         }
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::view::{Change, Table, Update};
 use super::{LockError, Patrol};
-use crate::lease::{self, Keeper, Lapse, LeaseId};
+use crate::lease::{self, Keeper, Lapse, LeaseId, Moment};
 
 /// A claim that is renewed while this lives, and released when it is dropped.
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub(super) struct Stake {
 }
 
 impl Stake {
-    pub(super) fn new(handle: &Handle<Table>, id: LeaseId, ttl: Duration, asked: Instant) -> Self {
+    pub(super) fn new(handle: &Handle<Table>, id: LeaseId, ttl: Duration, asked: Moment) -> Self {
         let keeper = Keeper::start(handle.clone(), id, ttl, asked);
         Self { handle: handle.clone(), id, keeper, is_released: false }
     }
@@ -83,7 +83,7 @@ impl LockGuard {
         self.token
     }
 
-    /// The holder's id, which no other in this table ever has.
+    /// The holder's id, which no other in a table of this name ever has.
     pub fn owner(&self) -> u64 {
         self.stake.id.0
     }
@@ -96,6 +96,7 @@ impl LockGuard {
     }
 
     /// When it lapses, unless a renewal is confirmed first. None if that time has come.
+    /// An `Instant` stands still in a suspend, so ask again before each use.
     pub fn deadline(&self) -> Option<std::time::Instant> {
         self.stake.keeper.deadline().map(Instant::into_std)
     }

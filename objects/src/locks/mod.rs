@@ -11,14 +11,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_runtime::{Error, Handle, Open};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::guard::LockGuard;
 use self::guard::Stake;
 pub use self::request::{LockMode, LockRequest};
 use self::view::{Change, Table, Update};
-use crate::lease::{self, LeaseId};
+use crate::lease::{self, LeaseId, Moment};
 
 /// Expires the dead, from the first time that a caller has to wait.
 type Patrol = OnceLock<AbortOnDropHandle<Error>>;
@@ -154,10 +154,9 @@ impl Locks {
         request: &LockRequest,
         waits: bool,
     ) -> Result<Result<Stake, Vec<LeaseId>>, LockError> {
-        let (ttl, asked) = (request.ttl, Instant::now());
-        let answer =
-            self.handle.update(Update(Change::Ask { claim: request.claim()?, ttl, waits }));
-        let answer = answer.await?;
+        let (ttl, asked) = (request.ttl, Moment::now());
+        let ask = Change::Ask { claim: request.claim()?, ttl, waits };
+        let answer = self.handle.update(Update::placed(&self.handle, ask)).await?;
         Ok(answer.claim.map(|id| Stake::new(&self.handle, id, ttl, asked)).ok_or(answer.blockers))
     }
 

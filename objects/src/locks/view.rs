@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place};
+use milonga_runtime::{Handle, Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use super::LockMode;
-use crate::lease::{Expiry, LeaseId, Leased, Leases};
+use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
 
 /// A token is at least its offset times this, so tokens also rise from a deleted table to the next.
 const TOKENS_PER_OFFSET: u64 = 1 << 12;
@@ -48,10 +48,23 @@ pub struct Update(pub(super) Change);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Change {
-    Ask { claim: Claim, ttl: Duration, waits: bool },
+    Ask {
+        claim: Claim,
+        ttl: Duration,
+        waits: bool,
+    },
     Release(LeaseId),
     Renew(Vec<LeaseId>),
     Expire(Vec<Expiry>),
+    /// A change whose new ids follow from its place in the log. Format 1 lacks this.
+    Placed(Box<Change>),
+}
+
+impl Update {
+    /// The change, with ids from its place in the log if the cluster's format allows.
+    pub(super) fn placed(table: &Handle<Table>, change: Change) -> Self {
+        Self(if has_placed_ids(table) { Change::Placed(Box::new(change)) } else { change })
+    }
 }
 
 /// What an update of [`Locks`](super::Locks) found.
@@ -71,6 +84,10 @@ impl Object for Table {
     fn apply(&mut self, Update(change): Update, place: Place) -> Answer {
         let mut answer = Answer::default();
         match change {
+            Change::Placed(change) => {
+                self.claims.skip_to(place);
+                return self.apply(Update(*change), place);
+            }
             Change::Ask { claim, ttl, waits } => {
                 if !waits {
                     let blockers = self.blockers(&claim, LeaseId(u64::MAX));
@@ -93,15 +110,24 @@ impl Object for Table {
         answer
     }
 
-    /// A transaction asks only whether a granted claim still stands.
     fn keys(Update(change): &Update) -> Keys {
-        match change {
+        change.keys()
+    }
+}
+
+impl Change {
+    /// A transaction asks only whether a granted claim still stands.
+    fn keys(&self) -> Keys {
+        match self {
+            Change::Placed(change) => change.keys(),
             Change::Ask { .. } | Change::Renew(_) => Keys::none(),
             Change::Release(id) => id.key(),
             Change::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
         }
     }
 }
+
+milonga_runtime::grants_leases!(Table, |table| table.claims.longest(|_| true));
 
 impl Leased for Table {
     type Holding = Claim;

@@ -2,13 +2,15 @@
 //! part of the stable interface.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use milonga_runtime::Handle;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Acl, Identity, Op, Refusal, Stat};
-use crate::lease::{Expiry, LeaseId};
+use super::{Acl, Identity, Op, Refusal, Stat, View};
+use crate::ambient;
+use crate::lease::{Expiry, LeaseId, has_placed_ids};
 
 /// What lets a session be attached again.
 pub type Password = [u8; 16];
@@ -32,7 +34,7 @@ pub struct Batch {
 
 /// Milliseconds since 1970. They stamp nodes and end TTL nodes, and decide nothing else.
 pub fn wall_clock() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+    ambient::since_1970().as_millis() as i64
 }
 
 /// An update of a namespace.
@@ -54,6 +56,16 @@ pub enum Update {
     Sweep(i64, Vec<String>),
     /// Makes every later zxid higher than this.
     Surpass(i64),
+    /// Starts a session whose id follows from its place in the log. Format 1 lacks this.
+    OpenPlaced(Password, Duration),
+}
+
+impl Update {
+    /// Starts a session, in the way that the cluster's format allows.
+    pub fn open(namespace: &Handle<View>, password: Password, timeout: Duration) -> Self {
+        let open = if has_placed_ids(namespace) { Self::OpenPlaced } else { Self::Open };
+        open(password, timeout)
+    }
 }
 
 /// What an update has done.

@@ -4,13 +4,13 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use milonga_runtime::{Handle, Transaction};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Attachment, Output, Update};
 use super::{Error, Namespace, Refusal, View, conflict};
-use crate::lease::{Lapse, LeaseId, Tenure, check_ttl, expire_overdue};
+use crate::ambient;
+use crate::lease::{Lapse, LeaseId, Moment, Tenure, check_ttl, expire_overdue};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
 ///
@@ -29,9 +29,9 @@ impl Namespace {
     /// Starts a session, which ends once it has not been renewed for `timeout`: from 10 ms to a day.
     pub async fn session(&self, timeout: Duration) -> Result<Session, Error> {
         check_ttl(timeout).map_err(|_| Error::SessionTimeout(timeout))?;
-        let (password, asked) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
+        let (password, asked) = (ambient::password(), Moment::now());
         let Output::Attached(attachment, _) =
-            self.handle.update(Update::Open(password, timeout)).await?
+            self.handle.update(Update::open(&self.handle, password, timeout)).await?
         else {
             unreachable!("a session can always be opened")
         };
@@ -45,15 +45,20 @@ impl Namespace {
 
 async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: CancellationToken) {
     let renew = async {
-        while tenure.keep().await == Lapse::Unconfirmed {
-            doubt.cancel();
+        loop {
+            match tenure.keep().await {
+                Lapse::Unconfirmed => doubt.cancel(),
+                lapse => return lapse,
+            }
         }
     };
     tokio::select! {
         biased;
-        () = renew => {}
+        lapse = renew => if lapse == Lapse::Ended { return },
         _ = expire_overdue(&namespace) => {}
     }
+    // It may still stand, and nothing renews it.
+    doubt.cancel();
 }
 
 impl Session {

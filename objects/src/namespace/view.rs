@@ -111,6 +111,10 @@ impl Object for View {
         }
         match update {
             Update::Batch(batch) => self.answer(batch),
+            Update::OpenPlaced(password, timeout) => {
+                self.sessions.skip_to(place);
+                self.apply(Update::Open(password, timeout), place)
+            }
             Update::Open(password, timeout) => {
                 self.zxid += 1;
                 let session =
@@ -151,6 +155,8 @@ impl Object for View {
         conflict::written_by(update)
     }
 }
+
+milonga_runtime::grants_leases!(View, |view| view.sessions.longest(|_| true));
 
 impl Leased for View {
     type Holding = Seat;

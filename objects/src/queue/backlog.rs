@@ -3,7 +3,7 @@
 //! Only the first message of a group is ever ready, so a claim costs the same however long any
 //! group has grown.
 
-use milonga_runtime::encoding;
+use milonga_runtime::{Place, encoding};
 use serde::{Deserialize, Serialize};
 
 use crate::tree::Tree;
@@ -11,6 +11,9 @@ use crate::value::{Key, Value};
 
 /// Messages are numbered from 1, in the order pushed.
 pub(super) type Id = u64;
+
+/// No restored log goes on from a lower offset.
+const LEAST_RESTORED: u64 = 1 << 32;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -96,6 +99,14 @@ impl Backlog {
         let first = line_key(group, 0);
         let (key, _) = self.lines.iter_from(&first).next()?;
         id_in(key).filter(|_| key.starts_with(&first[..first.len() - size_of::<Id>()]))
+    }
+
+    /// Passes the ids that a restore may have lost. Those of a young log stay short, and later ones
+    /// stay within what JSON's doubles hold.
+    pub(super) fn skip_to(&mut self, place: Place) {
+        if place != Place::PENDING && place.offset().0 >= LEAST_RESTORED {
+            self.last = self.last.max(place.offset().0);
+        }
     }
 
     pub(super) fn push(&mut self, letter: &Letter) -> Id {

@@ -70,6 +70,7 @@ impl<T> Delivery<T> {
     }
 
     /// When it lapses, unless a renewal is confirmed first. None if that time has come.
+    /// An `Instant` stands still in a suspend, so ask again before each use.
     pub fn deadline(&self) -> Option<std::time::Instant> {
         self.keeper.deadline().map(tokio::time::Instant::into_std)
     }

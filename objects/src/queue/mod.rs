@@ -9,7 +9,7 @@ mod view;
 mod worker;
 
 use std::marker::PhantomData;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use milonga_runtime::limits::MAX_NAME;
 use milonga_runtime::{Error, Handle, OrderedWriter, Transaction};
@@ -22,7 +22,7 @@ pub use self::status::{MessageInfo, QueueStatus};
 use self::view::{Answer, Change, Update, Work};
 pub use self::worker::Worker;
 use crate::value::Value;
-use crate::{Like, lease};
+use crate::{Like, ambient, lease};
 
 /// Messages that workers claim and acknowledge. Those of one group run one at a time, in order,
 /// across all processes. Other groups, and messages with none, run beside them.
@@ -93,7 +93,11 @@ impl<'a> Envelope<'a> {
         Self { key: Some(key), ..self }
     }
 
-    fn seal<B: Serialize + ?Sized>(self, body: &B) -> Result<Update, QueueError> {
+    fn seal<B: Serialize + ?Sized>(
+        self,
+        queue: &Handle<Work>,
+        body: &B,
+    ) -> Result<Update, QueueError> {
         let mut names = self.group.into_iter().chain(self.key);
         if names.any(|name| !(1..=MAX_NAME).contains(&name.len()) || name.contains('\0')) {
             let fault = format!("a group or a key must have 1 to {MAX_NAME} bytes, and no NUL");
@@ -102,11 +106,11 @@ impl<'a> Envelope<'a> {
         let letter = Letter {
             group: self.group.map(Into::into),
             body: Value::encode(body)?,
-            pushed: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
+            pushed: ambient::since_1970().as_millis() as u64,
             failures: 0,
             cause: String::new(),
         };
-        Ok(Update(Change::Push(letter, self.key.map(Into::into))))
+        Ok(Update::placed(queue, Change::Push(letter, self.key.map(Into::into))))
     }
 }
 
@@ -125,7 +129,7 @@ impl<T> Queue<T> {
     where
         T: Like<B>,
     {
-        Ok(pushed(self.handle.update(envelope.seal(body)?).await?))
+        Ok(pushed(self.handle.update(envelope.seal(&self.handle, body)?).await?))
     }
 
     /// Adds a message in a transaction. It conflicts with nothing, and the queue need not be hosted.
@@ -138,7 +142,7 @@ impl<T> Queue<T> {
     where
         T: Like<B>,
     {
-        let push = envelope.seal(body);
+        let push = envelope.seal(&self.handle, body);
         let push =
             push.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
         Ok(transaction.write(&self.handle, push)?)
@@ -146,7 +150,11 @@ impl<T> Queue<T> {
 
     /// A writer whose messages keep the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<QueueWriter<T>, Error> {
-        Ok(QueueWriter { updates: self.handle.ordered()?, types: PhantomData })
+        Ok(QueueWriter {
+            handle: self.handle.clone(),
+            updates: self.handle.ordered()?,
+            types: PhantomData,
+        })
     }
 
     /// A worker whose claims outlast it by `ttl`, from 10 ms to a day.
@@ -159,7 +167,7 @@ impl<T> Queue<T> {
     /// of the queue, unless its group has waited for it.
     pub async fn requeue(&self, id: u64) -> Result<u64, QueueError> {
         self.handle
-            .update(Update(Change::Requeue(id)))
+            .update(Update::placed(&self.handle, Change::Requeue(id)))
             .await?
             .message
             .ok_or(QueueError::NotDead(id))
@@ -186,6 +194,7 @@ impl<T> Queue<T> {
 /// Pushes messages once each, in the order of the calls. After a failure it takes no more.
 #[derive(Debug)]
 pub struct QueueWriter<T> {
+    handle: Handle<Work>,
     updates: OrderedWriter<Work>,
     types: PhantomData<fn(T)>,
 }
@@ -200,7 +209,7 @@ impl<T> QueueWriter<T> {
     where
         T: Like<B>,
     {
-        let push = envelope.seal(body).inspect_err(|_| self.updates.refuse_more());
+        let push = envelope.seal(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
         let answer = push.map(|push| self.updates.send(push));
         async { Ok(pushed(answer?.await?)) }
     }

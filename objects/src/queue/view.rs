@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place};
+use milonga_runtime::{Handle, Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use super::QueueSettings;
 use super::backlog::{Backlog, Id, Letter, Letters};
 use super::receipts::Receipts;
-use crate::lease::{Expiry, LeaseId, Leased, Leases};
+use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
 
 /// The view of a [`Queue`](super::Queue).
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -48,6 +48,15 @@ pub(super) enum Change {
     Requeue(Id),
     Discard(Id),
     Configure(QueueSettings),
+    /// A change whose new ids follow from its place in the log. Format 1 lacks this.
+    Placed(Box<Change>),
+}
+
+impl Update {
+    /// The change, with ids from its place in the log if the cluster's format allows.
+    pub(super) fn placed(queue: &Handle<Work>, change: Change) -> Self {
+        Self(if has_placed_ids(queue) { Change::Placed(Box::new(change)) } else { change })
+    }
 }
 
 /// What an update of a [`Queue`](super::Queue) found.
@@ -63,8 +72,13 @@ impl Object for Work {
     type Update = Update;
     type Output = Answer;
 
-    fn apply(&mut self, Update(change): Update, _: Place) -> Answer {
+    fn apply(&mut self, Update(change): Update, place: Place) -> Answer {
         let message = match change {
+            Change::Placed(change) => {
+                self.holds.skip_to(place);
+                self.backlog.skip_to(place);
+                return self.apply(Update(*change), place);
+            }
             Change::Push(letter, key) => Some(self.push(&letter, key)),
             Change::Claim(ttl) => return self.claim(ttl).unwrap_or_default(),
             Change::Ack(lease) => self.holds.release(lease).and_then(|it| self.finish(it.message)),
@@ -95,15 +109,25 @@ impl Object for Work {
         Answer { message, claim: None }
     }
 
-    /// A transaction asks only whether a claim still stands.
     fn keys(Update(change): &Update) -> Keys {
-        match change {
+        change.keys()
+    }
+}
+
+impl Change {
+    /// A transaction asks only whether a claim still stands.
+    fn keys(&self) -> Keys {
+        match self {
+            Change::Placed(change) => change.keys(),
             Change::Ack(lease) | Change::Fail(lease, _) | Change::PutBack(lease) => lease.key(),
             Change::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
             _ => Keys::none(),
         }
     }
 }
+
+// Nobody holds the pause before a retry.
+milonga_runtime::grants_leases!(Work, |work| work.holds.longest(|hold| hold.is_claim));
 
 impl Leased for Work {
     type Holding = Hold;

@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use milonga_runtime::{Error, Handle};
 use tokio::sync::{Mutex, Notify};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::view::{Answer, Change, Update, Work};
 use super::{Delivery, QueueError};
-use crate::lease::{self, Keeper};
+use crate::lease::{self, Keeper, Moment};
 
 /// Claims the messages of a [`Queue`](super::Queue). While it lives, it also takes back those of
 /// dead workers, and ends the pauses before retries. Share one among a process's tasks.
@@ -95,11 +94,11 @@ impl<T> Worker<T> {
 
 impl Shared {
     /// Sends one claim, and gives when that was and what came of it.
-    async fn ask(&self, until_drained: bool) -> Result<Option<(Instant, Answer)>, Error> {
+    async fn ask(&self, until_drained: bool) -> Result<Option<(Moment, Answer)>, Error> {
         let turn = self.stopped.run_until_cancelled(self.take_turn(until_drained)).await;
         let Some(_claiming) = turn.transpose()?.flatten() else { return Ok(None) };
-        let asked = Instant::now();
-        Ok(Some((asked, self.handle.update(Update(Change::Claim(self.ttl))).await?)))
+        let (asked, claim) = (Moment::now(), Update::placed(&self.handle, Change::Claim(self.ttl)));
+        Ok(Some((asked, self.handle.update(claim).await?)))
     }
 
     /// Waits until a claim is worth sending, or gives none for a queue that is drained.

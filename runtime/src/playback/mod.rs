@@ -14,6 +14,7 @@ mod view;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_client::Offset;
@@ -24,7 +25,7 @@ pub(crate) use self::state::{State, Turn};
 pub(crate) use self::view::{Blank, Output, Renewer, Typed, View};
 use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};
 use crate::record::{self, Body, Chore, Commit, Record, Verdict};
-use crate::{Error, Place};
+use crate::{Error, Place, lender};
 
 /// What an entry counts for in history besides its records: it costs a read, however small it is.
 const ENTRY_WEIGHT: u64 = 512;
@@ -60,6 +61,8 @@ pub(crate) struct Playback {
     /// The horizon and the deletion as of `fed`, where `state` has them as of the docket's front.
     horizon: Position,
     deleted: bool,
+    /// The longest lease that stood in the view when the object was deleted.
+    pub(crate) longest_lease: Duration,
     docket: Docket,
     /// For the calls that wait.
     pub(crate) replies: Vec<(Ticket, Played)>,
@@ -69,8 +72,20 @@ impl Playback {
     pub(crate) fn new(id: ObjectId, origin: Origin, cut: Cut, stop: Position) -> Self {
         let Cut { cursor: fed, state, view } = cut;
         let (horizon, deleted) = (state.versions.floor(), state.deleted);
-        let (docket, replies) = Default::default();
-        Self { id, origin, state, view, fed, stop, horizon, deleted, docket, replies }
+        let (longest_lease, docket, replies) = Default::default();
+        Self {
+            id,
+            origin,
+            state,
+            view,
+            fed,
+            stop,
+            horizon,
+            deleted,
+            longest_lease,
+            docket,
+            replies,
+        }
     }
 
     pub(crate) fn fed(&self) -> Position {
@@ -284,7 +299,12 @@ impl Playback {
                 self.state.count(order, position);
             }
             match (write.update, &mut self.view) {
-                (None, _) => (self.state.deleted, self.view) = (true, None),
+                (None, view) => {
+                    self.state.deleted = true;
+                    if let Some(last) = view.take() {
+                        self.longest_lease = lender::longest_lease(&*last);
+                    }
+                }
                 (Some(update), Some(view)) => {
                     let place = Place { position, write: index, size: update.len() as u32, played };
                     output = view.apply(update, place, wanted).map_err(|error| match error {

@@ -6,10 +6,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use milonga_objects::lease::Lapse;
-use milonga_objects::{Error, LockError, LockMode, LockRequest, Locks};
+use milonga_objects::{
+    Envelope, Error, LockError, LockMode, LockRequest, Locks, Namespace, Queue, ambient,
+};
 use milonga_sim::cluster::{Cluster, SUSPICION};
 use milonga_sim::objects::Process;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
 
@@ -126,5 +128,85 @@ fn a_holder_that_hangs_loses_the_lock_after_its_longest_hold() {
         let _next = self::locks(cluster).await.1.acquire(request("a")).await.unwrap();
         assert!(began.elapsed() > TTL * 2);
         assert_eq!(hung.unwrap().lapsed().await, Lapse::Overstayed);
+    });
+}
+
+#[test]
+fn a_deleted_table_has_no_successor_while_a_holder_counts_on_it() {
+    for deleter_dies in [false, true] {
+        run(async move |cluster| {
+            let ((old, old_locks), deleter) = (locks(cluster).await, start(cluster).await);
+            let stale = old_locks.acquire(request("a").ttl(TTL * 4)).await.unwrap();
+            let _cut = cluster.cut(&[old.machine], &cluster.servers());
+            let heir = start(cluster).await;
+            if deleter_dies {
+                timeout(TTL, deleter.delete("locks")).await.expect_err("it waits");
+                deleter.kill();
+                assert!(matches!(
+                    heir.open_existing::<Locks>("locks").await,
+                    Err(Error::NotFound(_))
+                ));
+                // This frees the space of every deleted object that it can.
+                table(&heir, "other").await;
+                heir.delete("other").await.unwrap();
+            } else {
+                deleter.delete("locks").await.unwrap();
+                assert_eq!(heir.list().await, Ok(Vec::new()));
+            }
+            let successor = heir.open::<Locks>("locks").await.unwrap().acquire("a").await.unwrap();
+            assert_eq!(stale.deadline(), None);
+            assert!(successor.owner() > stale.owner() && successor.token() > stale.token());
+        });
+    }
+}
+
+#[test]
+fn deleting_a_queue_or_a_namespace_waits_for_holders_and_for_nothing_else() {
+    run(async |cluster| {
+        let (holder, deleter) = (start(cluster).await, start(cluster).await);
+        let queue: Queue<u8> = holder.open("queue").await.unwrap();
+        let mut settings = queue.settings().await.unwrap();
+        (settings.backoff, settings.longest_backoff) = (NEVER, NEVER);
+        queue.configure(settings).await.unwrap();
+        let worker = queue.worker(TTL * 4).unwrap();
+        for message in [0, 1] {
+            queue.push(Envelope::default(), &message).await.unwrap();
+        }
+        worker.claim().await.unwrap().fail("it pauses for long").await.unwrap();
+        let delivery = worker.claim().await.unwrap();
+        let cut = cluster.cut(&[holder.machine], &cluster.servers());
+        timeout(TTL * 6, deleter.delete("queue")).await.unwrap().unwrap();
+        assert_eq!(delivery.deadline(), None);
+        drop(cut);
+
+        let holder = start(cluster).await;
+        let session =
+            holder.open::<Namespace>("tree").await.unwrap().session(TTL * 4).await.unwrap();
+        let _cut = cluster.cut(&[holder.machine], &cluster.servers());
+        deleter.delete("tree").await.unwrap();
+        assert!(matches!(session.ended().now_or_never(), Some(Err(_))));
+        let next = deleter.open::<Namespace>("tree").await.unwrap().session(NEVER).await.unwrap();
+        assert!(next.id() > session.id());
+        next.close().await.unwrap();
+        timeout(TTL, deleter.delete("tree")).await.unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_holder_counts_the_time_that_it_was_suspended() {
+    run(async |cluster| {
+        let (holder, locks) = locks(cluster).await;
+        let guard = locks.acquire(request("a").ttl(NEVER)).await.unwrap();
+        let session = holder.open::<Namespace>("tree").await.unwrap().session(NEVER).await.unwrap();
+        let _cut = cluster.cut(&[holder.machine], &cluster.servers());
+        let suspend = async {
+            sleep(MOMENT).await;
+            ambient::suspend(NEVER);
+            assert_eq!(guard.deadline(), None);
+        };
+        let told = timeout(MOMENT * 4, join(guard.lapsed(), session.ended()));
+        let (lapse, ended) = join(suspend, told).await.1.expect("they are told on waking");
+        assert_eq!(lapse, Lapse::Unconfirmed);
+        assert_eq!(ended, Err(milonga_objects::namespace::Error::Unconfirmed));
     });
 }

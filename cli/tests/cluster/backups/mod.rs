@@ -4,12 +4,13 @@ mod pipes;
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
 use milonga_control::{BackupSet, RestoreProgress};
 use milonga_objects::namespace::Mode;
-use milonga_objects::{Config, Counter, Locks, Map, Namespace, Runtime};
+use milonga_objects::{Config, Counter, Envelope, Locks, Map, Namespace, Queue, Runtime};
 use serde_json::Value;
 
 use crate::support::{
@@ -76,18 +77,23 @@ async fn offsets_and_trim_marks_come_back_in_a_cluster_of_another_shape() {
     restore(&new, old.directory(), "whole later").await.fails(3, "has been written to");
 }
 
-/// A fencing token and a zxid, each newer than all before.
-async fn issue_numbers(client: &Client) -> (u64, i64) {
+/// A fencing token, a zxid, and the ids of a holder, a session and a message, all new.
+async fn issue_numbers(client: &Client) -> [u64; 5] {
     let runtime = Runtime::new(client.clone(), Config::default());
     let guard = runtime.open::<Locks>("locks").await.unwrap().acquire("lock").await.unwrap();
     let (token, namespace) = (guard.token(), runtime.open::<Namespace>("zookeeper").await.unwrap());
+    let (owner, session) =
+        (guard.owner(), namespace.session(Duration::from_secs(60)).await.unwrap());
     guard.release().await.unwrap();
+    let queue = runtime.open::<Queue<u8>>("queue").await.unwrap();
+    let message = queue.push(Envelope::default(), &0).await.unwrap();
     namespace.create("/n", b"", Mode::default().sequential()).await.unwrap();
-    (token, namespace.handle().read(|view| view.zxid()).await.unwrap())
+    let zxid = namespace.handle().read(|view| view.zxid()).await.unwrap();
+    [token, zxid.cast_unsigned(), owner, session.id().0, message]
 }
 
 #[tokio::test]
-async fn objects_that_forget_all_the_while_come_back_whole_and_repeat_no_token_or_zxid() {
+async fn objects_that_forget_all_the_while_come_back_whole_and_repeat_no_token_or_id() {
     let (old, client) = start(one_thread()).await;
     let runtime = Runtime::new(client.clone(), Config::default().checkpoint_after(2000));
     let (map, count): (Map<u64, u64>, Counter) =
@@ -106,7 +112,7 @@ async fn objects_that_forget_all_the_while_come_back_whole_and_repeat_no_token_o
         _ = async { (back_up(&old, "whole").await, back_up(&old, "later --since whole").await) } => {}
         () = async { for n in 201..u64::MAX { step(n).await } } => {}
     }
-    let mut lost = (0, 0);
+    let mut lost = [0; 5];
     for _ in 0..3 {
         lost = issue_numbers(&client).await;
     }
@@ -121,8 +127,8 @@ async fn objects_that_forget_all_the_while_come_back_whole_and_repeat_no_token_o
         Vec::from_iter(map.range(..).await.unwrap().into_iter().map(|(_, value)| value));
     values.sort_unstable();
     assert!(count >= 200 && values == Vec::from_iter(count - 9..=count), "{count}: {values:?}");
-    let (token, zxid) = issue_numbers(&client).await;
-    assert!(token > lost.0 && zxid > lost.1, "{token} and {zxid} after {lost:?}");
+    let issued = issue_numbers(&client).await;
+    assert!(issued.iter().zip(lost).all(|(new, old)| *new > old), "{issued:?} after {lost:?}");
 }
 
 #[tokio::test]
