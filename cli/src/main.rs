@@ -119,7 +119,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let _last_lines = spool::FlushOnDrop;
-    let result = job::warden::run_if_called().unwrap_or_else(run);
+    let result = job::run_if_called().unwrap_or_else(run);
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }
 

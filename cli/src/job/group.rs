@@ -1,55 +1,52 @@
-//! A command's process group. The command leads it, and so cannot leave it.
+//! A command's process group, which the kernel kills when its warden ends, however that happens.
+//!
+//! When one end of a pipe is closed, the kernel signals the owner of the other, and `fcntl` lets
+//! that be any group and any signal. The warden holds both ends, so whichever closes first kills.
 
+#![expect(unsafe_code, reason = "no library wraps F_SETOWN and F_SETSIG")]
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::Child;
 
-/// The group is killed when this is dropped.
+/// From the kernel's `asm-generic/fcntl.h`. `libc` has it only for some targets.
+const F_SETSIG: libc::c_int = 10;
+
+/// The group is killed when this is dropped. The kernel does not know it by its id, so no later
+/// group with that id is harmed.
 pub(super) struct Group {
-    id: Pid,
-    /// For a holder: the group's warden.
-    warden: Option<Child>,
+    /// The command's pid, which is also the group's id.
+    pub(super) leader: i32,
+    _pipe: (PipeReader, PipeWriter),
 }
 
 impl Group {
-    pub(super) fn new(id: i32, warden: Option<Child>) -> Self {
-        Self { id: Pid::from_raw(id), warden }
-    }
-
-    pub(super) fn signal(&mut self, signal: Signal) {
-        // A warden that ended well has killed the group, and its id may now be another's.
-        let ended = self.warden.as_mut().and_then(|warden| warden.try_wait().ok()?);
-        if !ended.is_some_and(|status| status.success()) {
-            // This fails only if nothing is left to signal.
-            let _ = killpg(self.id, signal);
+    /// Starts the command as the leader of a new group.
+    pub(super) fn start(command: &mut Command) -> io::Result<Self> {
+        let pipe = io::pipe()?;
+        let leader = command.process_group(0).spawn()?.id().cast_signed();
+        let settings =
+            [(libc::F_SETOWN, -leader), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
+        for end in [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()] {
+            for (setting, value) in settings {
+                // SAFETY: The descriptor is open, and each of these settings takes an integer.
+                Errno::result(unsafe { libc::fcntl(end, setting, value) })?;
+            }
         }
+        Ok(Self { leader, _pipe: pipe })
     }
-}
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::process::ExitStatusExt;
-
-    use tokio::process::Command;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_holder_leaves_the_id_alone_once_its_warden_has_ended_well() {
-        for (warden, ends_by) in [("true", Signal::SIGTERM), ("false", Signal::SIGKILL)] {
-            let mut leader = Command::new("sleep").arg("600").process_group(0).spawn().unwrap();
-            let id = leader.id().unwrap().cast_signed();
-            let mut warden = Command::new(warden).spawn().unwrap();
-            warden.wait().await.unwrap();
-            drop(Group::new(id, Some(warden)));
-            killpg(Pid::from_raw(id), Signal::SIGTERM).unwrap();
-            assert_eq!(leader.wait().await.unwrap().signal(), Some(ends_by as i32));
+    /// It also wakes a command that has been stopped, as one is that reads the terminal. The leader
+    /// must not have been reaped, or the id may be another's.
+    pub(super) fn signal(&self, signal: Signal) {
+        for signal in [signal, Signal::SIGCONT] {
+            // This fails only if nothing is left that may be signalled.
+            let _ = killpg(Pid::from_raw(self.leader), signal);
         }
     }
 }

@@ -7,39 +7,28 @@ use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self, SocketAddr};
-use std::time::{Duration, Instant};
 
-use nix::time::ClockId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::{UnixListener, UnixStream};
 
-/// The holder's word: when the command must be dead, on a clock that both processes read.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Deadline(Duration);
+use super::deadline::Deadline;
+use super::descendants::parent_of;
 
-impl Deadline {
-    /// None has passed already. The shared clock is read first, so a pause here only makes it earlier.
-    pub(super) fn at(end: Option<Instant>) -> Self {
-        Self(clock() + end.map_or(Duration::ZERO, |end| end.duration_since(Instant::now())))
-    }
-
-    pub(super) fn left(self) -> Duration {
-        self.0.saturating_sub(clock())
-    }
+/// The holder's word.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// The first starts the command.
+    Until(Deadline),
+    /// For the command's process group.
+    Signal(i32),
 }
 
-fn clock() -> Duration {
-    ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock").into()
-}
-
-/// The warden's word. Each but `Started` is its last.
+/// The warden's word. Each but `Started` is its last, and comes once the command has gone.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    Started {
-        group: i32,
-    },
+    Started,
     CannotRun {
         errno: i32,
     },
@@ -66,11 +55,11 @@ impl Listener {
         Ok(Self { socket: UnixListener::from_std(socket)?, name })
     }
 
-    /// Any process can connect to an abstract name, so all others are turned away.
-    pub(super) async fn accept(self, pid: Option<u32>) -> io::Result<Link> {
+    /// Any process can connect to an abstract name, so all but the reaper's child are turned away.
+    pub(super) async fn accept(self, reaper: i32) -> io::Result<Link> {
         loop {
             let (stream, _) = self.socket.accept().await?;
-            if stream.peer_cred()?.pid() == pid.map(u32::cast_signed) {
+            if stream.peer_cred()?.pid().and_then(parent_of) == Some(reaper) {
                 return Ok(Link::new(stream));
             }
         }
@@ -96,6 +85,12 @@ impl Link {
     pub(super) async fn say(&mut self, word: &impl Serialize) {
         let line = serde_json::to_string(word).expect("it is plain data") + "\n";
         let _ = self.0.get_mut().write_all(line.as_bytes()).await;
+    }
+
+    /// Says no more, and waits until the other has gone.
+    pub(super) async fn close(&mut self) {
+        let _ = self.0.get_mut().shutdown().await;
+        while let Ok(Some(_)) = self.0.next_line().await {}
     }
 
     /// None once the other has gone. Its future can be dropped.

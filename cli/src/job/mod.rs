@@ -1,8 +1,15 @@
-//! A user's command, in a process group that outlives neither this process nor its lease.
+//! A user's command, of which nothing outlives this process or its lease.
+//!
+//! This process, the holder, starts a [`reaper`], which starts a [`warden`], which starts the
+//! command. Either of the two is enough to end all of the command's descendants.
 
+mod deadline;
+mod descendants;
 mod group;
+mod helper;
 mod link;
-pub(crate) mod warden;
+mod reaper;
+mod warden;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -12,11 +19,11 @@ use std::time::Instant;
 
 use milonga_objects::lease::Lapse;
 use nix::sys::signal::Signal;
-use tokio::process::{ChildStdin, Command};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::timeout;
 
-use self::group::Group;
-use self::link::{Deadline, Link, Listener, Report};
+use self::deadline::Deadline;
+use self::link::{Link, Listener, Order, Report};
 use crate::error::{Error, Status};
 
 /// The signals that are for the command, and end neither a lock's holder nor a warden.
@@ -35,12 +42,25 @@ pub(crate) struct CommandLine {
     words: Vec<OsString>,
 }
 
-/// Dropping it kills the command, and all that it started and left in its group.
+/// Does a reaper's or a warden's work, if this process was started as one.
+pub(crate) fn run_if_called() -> Option<Result<(), Error>> {
+    let words = Vec::<OsString>::from_iter(std::env::args_os());
+    let (name, arguments) = words.split_first()?;
+    match name.to_str()? {
+        reaper::NAME => Some(helper::run(reaper::NAME, reaper::run(arguments))),
+        warden::NAME => Some(helper::run(warden::NAME, warden::run(arguments))),
+        _ => None,
+    }
+}
+
+/// Dropping it kills the command and all that it started. [`Job::end`] also waits for them.
 pub(crate) struct Job {
     /// The command's, if it is piped.
     pub(crate) input: Option<ChildStdin>,
-    group: Group,
+    reaper: Child,
     link: Link,
+    /// Whether the warden has said that nothing of the command is left.
+    is_over: bool,
 }
 
 impl Job {
@@ -55,19 +75,18 @@ impl Job {
         let no_warden =
             |why| Error::not_done(format!("cannot start a warden for {program}: {why}"));
         let listener = Listener::bind().map_err(no_warden)?;
-        let mut warden =
-            prepare(&mut warden::command(&listener.name, line)).spawn().map_err(no_warden)?;
+        let mut reaper = helper::command(reaper::NAME);
+        let mut reaper =
+            prepare(reaper.arg(&listener.name).args(&line.words)).spawn().map_err(no_warden)?;
         // Waiting for a child would close this.
-        let (input, pid) = (warden.stdin.take(), warden.id());
+        let (input, pid) = (reaper.stdin.take(), reaper.id().expect("it has not been waited for"));
         let link = tokio::select! {
-            link = listener.accept(pid) => link,
-            ended = warden.wait() => ended.and_then(|it| Err(io::Error::other(it.to_string()))),
+            link = listener.accept(pid.cast_signed()) => link,
+            _ = reaper.wait() => Err(io::Error::other("it ended at once")),
         };
-        let mut link = link.map_err(no_warden)?;
-        match next_report(&mut link, deadline).await {
-            Some(Report::Started { group }) => {
-                Ok(Ok(Self { input, group: Group::new(group, Some(warden)), link }))
-            }
+        let mut job = Self { input, reaper, link: link.map_err(no_warden)?, is_over: false };
+        let outcome = match job.next_report(deadline).await {
+            Some(Report::Started) => return Ok(Ok(job)),
             Some(Report::CannotRun { errno }) => {
                 let why = io::Error::from_raw_os_error(errno);
                 let status = if why.kind() == ErrorKind::NotFound { 127 } else { 126 };
@@ -77,13 +96,14 @@ impl Job {
             _ => {
                 Err(Error::new(Status::OutcomeUnknown, format!("the warden of {program} has died")))
             }
-        }
+        };
+        job.end().await;
+        outcome
     }
 
-    /// It also wakes a command that has been stopped, as one is that reads the terminal.
-    pub(crate) fn signal(&mut self, signal: Signal) {
-        self.group.signal(signal);
-        self.group.signal(Signal::SIGCONT);
+    /// Passes a signal on to the command's process group.
+    pub(crate) async fn signal(&mut self, signal: Signal) {
+        self.link.say(&Order::Signal(signal as i32)).await;
     }
 
     /// Waits for the command, which is killed at `deadline` unless that moves on. Its future can be
@@ -92,7 +112,7 @@ impl Job {
         &mut self,
         deadline: impl Fn() -> Option<Instant>,
     ) -> Result<Result<ExitStatus, Lapse>, Error> {
-        match next_report(&mut self.link, deadline).await {
+        match self.next_report(deadline).await {
             Some(Report::Ended { wait_status }) => Ok(Ok(ExitStatus::from_raw(wait_status))),
             Some(Report::RanOut) => Ok(Err(Lapse::Unconfirmed)),
             _ => Err(Error::new(
@@ -101,16 +121,39 @@ impl Job {
             )),
         }
     }
+
+    /// Kills what is left of the command, and returns once that has gone. Only then may its lease
+    /// be given up.
+    pub(crate) async fn end(mut self) {
+        self.kill();
+        // If one of the two has been killed, the other is still at work.
+        self.link.close().await;
+        let _ = self.reaper.wait().await;
+    }
+
+    /// It does not leave that to the warden, which may be stopped.
+    fn kill(&self) {
+        if let Some(reaper) = self.reaper.id().filter(|_| !self.is_over) {
+            descendants::kill(reaper.cast_signed());
+        }
+    }
+
+    /// Keeps the warden told of the deadline until it has something to say, or has died.
+    async fn next_report(&mut self, deadline: impl Fn() -> Option<Instant>) -> Option<Report> {
+        loop {
+            let deadline = Deadline::of(&deadline);
+            self.link.say(&Order::Until(deadline)).await;
+            if let Ok(report) = timeout(deadline.left() / REMINDERS, self.link.hear()).await {
+                self.is_over = !matches!(report, None | Some(Report::Started));
+                return report;
+            }
+        }
+    }
 }
 
-/// Keeps the warden told of the deadline until it has something to say, or has died.
-async fn next_report(link: &mut Link, deadline: impl Fn() -> Option<Instant>) -> Option<Report> {
-    loop {
-        let deadline = Deadline::at(deadline());
-        link.say(&deadline).await;
-        if let Ok(report) = timeout(deadline.left() / REMINDERS, link.hear()).await {
-            return report;
-        }
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.kill();
     }
 }
 

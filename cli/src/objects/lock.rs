@@ -37,8 +37,8 @@ enum Command {
     /// Run a command under a lock, with the fencing token in MILONGA_FENCE
     ///
     /// Signals are passed on to the command's process group, and its exit status is passed back.
-    /// The group is killed when the command ends, when this process does, and as soon as the lock
-    /// is lost or cannot be confirmed. The exit status is 75 for a lock that is busy or lost.
+    /// All that it started is killed when the command ends, when this process does, and as soon as
+    /// the lock is lost or cannot be confirmed. The exit status is 75 for a lock that is busy or lost.
     Run(RunArgs),
     /// Print NAME<tab>STATE<tab>MODE<tab>OWNER<tab>TOKEN<tab>LABEL lines, holders before waiters
     List,
@@ -134,14 +134,16 @@ async fn supervise(
         Err(lapse) => return Ok(Err(lapse)),
     };
     let mut lapsed = std::pin::pin!(guard.lapsed());
-    loop {
+    let ended = loop {
         tokio::select! {
             biased;
-            lapse = &mut lapsed => return Ok(Err(lapse)),
-            ended = job.wait(|| guard.deadline()) => return ended,
-            signal = signals.next() => job.signal(signal),
+            lapse = &mut lapsed => break Ok(Err(lapse)),
+            ended = job.wait(|| guard.deadline()) => break ended,
+            signal = signals.next() => job.signal(signal).await,
         }
-    }
+    };
+    job.end().await;
+    ended
 }
 
 fn lost(lapse: &Lapse) -> Error {

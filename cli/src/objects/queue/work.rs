@@ -114,11 +114,12 @@ async fn handle(
     };
     let ended = tokio::select! {
         biased;
-        lapse = delivery.lapsed() => Err(lapse),
-        ended = job.wait(|| delivery.deadline()) => ended?,
+        lapse = delivery.lapsed() => Ok(Err(lapse)),
+        ended = job.wait(|| delivery.deadline()) => ended,
         _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
     };
-    Ok(match ended {
+    job.end().await;
+    Ok(match ended? {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(status.to_string()),
         Err(lapse) => Err(format!("it was killed, because its claim {lapse}")),

@@ -1,7 +1,8 @@
 //! What scripts rely on in `milonga lock`.
 
 use milonga_objects::Error;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tokio::process::Command;
 
 use super::{World, in_a_world};
@@ -13,6 +14,10 @@ in_a_world!(
     a_command_dies_with_a_holder_that_has_only_just_started_it,
     a_kill_by_the_warden_is_a_lost_lock_even_if_the_lease_stands,
     a_warden_outlasts_a_stop_of_its_service_and_no_command_outlasts_its_warden,
+    children_that_leave_the_group_end_before_the_lock_is_released,
+    children_that_leave_the_group_end_whoever_is_killed,
+    the_kernel_kills_the_group_if_nothing_else_is_left,
+    a_table_that_is_deleted_in_use_gives_no_second_holder,
     a_paused_holder_is_replaced_and_its_command_killed,
     a_command_is_killed_when_the_cluster_stops_answering,
 );
@@ -73,7 +78,8 @@ async fn signals_reach_the_command_and_nothing_outlives_its_holder(
         if listed.lines().count() == 2 { Ok(listed) } else { Err(listed) }
     });
     let listed = listed.await;
-    assert!(listed.starts_with(&format!("a\theld\tshared\t1\t{token}\t")), "{listed}");
+    assert!(listed.starts_with("a\theld\tshared\t"), "{listed}");
+    assert_eq!(listed.split('\t').nth(4), Some(&*token.to_string()));
     assert!(listed.contains("\na\twaiting\texclusive\t"), "{listed}");
 
     assert_eq!(first.stop().await.code(), Some(7));
@@ -122,7 +128,6 @@ async fn a_warden_outlasts_a_stop_of_its_service_and_no_command_outlasts_its_war
     for (signal, status) in [("TERM", 7), ("KILL", 4)] {
         let script =
             format!("sleep 600 & kill -{signal} $PPID; [ {signal} = KILL ] && wait; exit 7");
-        // The warden has told the holder of the group by the time that a signal is passed on.
         let script = format!("trap '{script}' USR1; echo started; sleep 600 & wait");
         let mut holder = Process::spawn(&mut locked(&world.cli, "a", &script));
         assert_eq!(holder.line().await.unwrap(), "started");
@@ -130,6 +135,83 @@ async fn a_warden_outlasts_a_stop_of_its_service_and_no_command_outlasts_its_war
         assert_eq!(holder.line().await, None);
         assert_eq!(holder.wait().await.code(), Some(status));
     }
+    Ok(())
+}
+
+/// Starts a child with a group of its own and a daemon, which both keep the output open, and adds
+/// their pids to the file `strays`.
+pub(super) const STRAYS: &str = "
+    timeout 600 sleep 600 & echo $! >>strays
+    setsid -f sh -c 'echo $$ >>strays; exec sleep 600'
+    until [ $(($(wc -l <strays) % 2)) = 0 ]; do sleep 0.01; done";
+
+/// Prints those of the strays that exist.
+pub(super) const LEFT: &str = "for pid in $(cat strays); do [ ! -e /proc/$pid ] || echo $pid; done";
+
+async fn children_that_leave_the_group_end_before_the_lock_is_released(
+    world: &mut World,
+) -> Result<(), Error> {
+    let cli = &world.cli;
+    // An orphan that ends first must not be taken for the command.
+    let script = format!("{STRAYS}; setsid -f false; echo started; sleep 600");
+    for (arguments, status) in [("a", 143), ("a --longest-hold 5s", 75)] {
+        let mut first = Process::spawn(&mut locked(cli, arguments, &script));
+        assert_eq!(first.line().await.unwrap(), "started");
+        if status == 143 {
+            first.signal(Signal::SIGTERM);
+        }
+        assert_eq!(run(&mut locked(cli, "a", LEFT), b"").await.ok(), "");
+        assert_eq!(first.wait().await.code(), Some(status));
+    }
+    Ok(())
+}
+
+/// A holder whose command has begun with `script`, and the pids of it, its reaper and its warden.
+async fn supervisors(cli: &Cli, lock: &str, script: &str) -> (Process, [Pid; 3]) {
+    let script = format!("{script}; echo $PPID; sleep 600");
+    let mut holder = Process::spawn(&mut locked(cli, lock, &script));
+    let warden = holder.line().await.unwrap().parse().unwrap();
+    let reaper = procfs::process::Process::new(warden).unwrap().stat().unwrap().ppid;
+    let pids = [holder.pid().cast_signed(), reaper, warden].map(Pid::from_raw);
+    (holder, pids)
+}
+
+/// None of them gets to see that another has died.
+fn kill_at_once(pids: &[Pid]) {
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        pids.iter().rev().for_each(|pid| kill(*pid, signal).unwrap());
+    }
+}
+
+async fn children_that_leave_the_group_end_whoever_is_killed(
+    world: &mut World,
+) -> Result<(), Error> {
+    for (lock, victims) in [&[0][..], &[2], &[0, 1], &[0, 2]].into_iter().enumerate() {
+        let (mut holder, pids) = supervisors(&world.cli, &lock.to_string(), STRAYS).await;
+        kill_at_once(&Vec::from_iter(victims.iter().map(|nth| pids[*nth])));
+        assert_eq!(holder.line().await, None, "with {victims:?} killed");
+    }
+    Ok(())
+}
+
+async fn the_kernel_kills_the_group_if_nothing_else_is_left(
+    world: &mut World,
+) -> Result<(), Error> {
+    let (mut holder, pids) = supervisors(&world.cli, "a", "sleep 600 & true").await;
+    kill_at_once(&pids);
+    assert_eq!(holder.line().await, None);
+    Ok(())
+}
+
+async fn a_table_that_is_deleted_in_use_gives_no_second_holder(
+    world: &mut World,
+) -> Result<(), Error> {
+    let cli = &world.cli;
+    let (paused, _) = supervisors(cli, "a --ttl 5s", STRAYS).await;
+    paused.signal(Signal::SIGSTOP);
+    cli.run("object delete locks").await.ok();
+    assert_eq!(cli.run("object list").await.ok(), "");
+    assert_eq!(run(&mut locked(cli, "a --no-wait", LEFT), b"").await.ok(), "");
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use milonga_objects::Error;
 use nix::sys::signal::Signal;
 use tokio::process::Command;
 
+use super::locks::{LEFT, STRAYS};
 use super::{World, in_a_world};
 use crate::support::{Cli, Process, run};
 
@@ -12,6 +13,7 @@ in_a_world!(
     a_dead_letter_holds_its_group_until_it_is_requeued,
     a_paused_workers_message_goes_to_another,
     an_attempt_whose_warden_is_killed_counts,
+    nothing_of_one_message_is_left_when_the_next_of_its_group_runs,
 );
 
 /// `queue work` with a shell script.
@@ -80,5 +82,15 @@ async fn an_attempt_whose_warden_is_killed_counts(world: &mut World) -> Result<(
     let script = "echo $MILONGA_ATTEMPT; [ $MILONGA_ATTEMPT = 2 ] || kill -9 $PPID";
     let ran = run(&mut work(&world.cli, "--until-empty", script), b"").await;
     assert_eq!(ran.fails(0, "warden"), "1\n2\n");
+    Ok(())
+}
+
+async fn nothing_of_one_message_is_left_when_the_next_of_its_group_runs(
+    world: &mut World,
+) -> Result<(), Error> {
+    world.cli.feed("queue push jobs --group g --lines", "a\nb\nc\n").await.ok();
+    let script = format!("touch strays; {LEFT}; cat; {STRAYS}");
+    let ran = run(&mut work(&world.cli, "--workers 2 --until-empty", &script), b"").await;
+    assert_eq!(ran.ok(), "abc");
     Ok(())
 }
