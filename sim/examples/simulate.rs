@@ -8,16 +8,19 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use milonga_sim::{cluster, objects};
+use milonga_sim::{cluster, leases, objects};
 
 fn main() -> ExitCode {
     let arguments = Vec::from_iter(env::args().skip(1));
     match arguments.split_first() {
         Some((subject, rest)) if subject == "objects" => {
             simulate(rest, &objects::Bug::ALL, " --objects", |seeds, bug| {
-                let survey = objects::survey(seeds, bug, announce);
-                survey.feats.iter().for_each(|(feat, count)| println!("{count:>10}  {feat:?}"));
-                survey.failures.into_keys().collect()
+                tally(objects::survey(seeds, bug, announce))
+            })
+        }
+        Some((subject, rest)) if subject == "leases" => {
+            simulate(rest, &leases::Bug::ALL, " --leases", |seeds, bug| {
+                tally(leases::survey(seeds, bug, announce))
             })
         }
         Some((subject, rest)) if subject == "log" => {
@@ -32,10 +35,17 @@ fn main() -> ExitCode {
 }
 
 fn usage() -> ExitCode {
-    eprintln!("usage: simulate log|objects FIRST COUNT [BUG]");
+    eprintln!("usage: simulate log|objects|leases FIRST COUNT [BUG]");
     eprintln!("bugs of the log: {:?}", cluster::Bug::ALL);
     eprintln!("bugs of objects: {:?}", objects::Bug::ALL);
+    eprintln!("bugs of leases: {:?}", leases::Bug::ALL);
     ExitCode::from(2)
+}
+
+/// Prints what the seeds exercised, and gives those that failed.
+fn tally<F: Debug, C>(survey: objects::Survey<F, C>) -> Vec<u64> {
+    survey.feats.iter().for_each(|(feat, count)| println!("{count:>10}  {feat:?}"));
+    survey.failures.into_keys().collect()
 }
 
 fn announce<F: Display>(seed: u64, failure: &F) {

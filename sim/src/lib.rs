@@ -5,6 +5,7 @@
 
 pub mod cluster;
 mod drive;
+pub mod leases;
 mod media;
 pub mod objects;
 mod rig;

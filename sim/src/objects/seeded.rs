@@ -30,23 +30,23 @@ const TRIES: usize = 8;
 
 /// A run that kept every guarantee.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct Report<F = Feat> {
     /// How often each thing happened.
-    pub feats: BTreeMap<Feat, u64>,
+    pub feats: BTreeMap<F, u64>,
     /// What the cluster went through.
     pub cluster: cluster::Report,
 }
 
 /// Why a run failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum Failure<C = Check> {
     /// The history fails these checks, each for the reason given.
-    Violations(BTreeMap<Check, String>),
+    Violations(BTreeMap<C, String>),
     /// The log broke a guarantee of its own, or something panicked.
     Cluster(cluster::Failure),
 }
 
-impl fmt::Display for Failure {
+impl<C: fmt::Debug> fmt::Display for Failure<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Violations(all) => {

@@ -3,16 +3,35 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Bug, Failure, Feat, explore};
+use super::{Bug, Check, Failure, Feat, Report, explore};
 use crate::spread::spread;
 
 /// What came of a range of seeds.
-#[derive(Debug, Default)]
-pub struct Survey {
+#[derive(Debug)]
+pub struct Survey<F = Feat, C = Check> {
     /// What those that passed exercised.
-    pub feats: BTreeMap<Feat, u64>,
+    pub feats: BTreeMap<F, u64>,
     /// The others.
-    pub failures: BTreeMap<u64, Failure>,
+    pub failures: BTreeMap<u64, Failure<C>>,
+}
+
+impl<F, C> Default for Survey<F, C> {
+    fn default() -> Self {
+        Self { feats: BTreeMap::new(), failures: BTreeMap::new() }
+    }
+}
+
+impl<F: Ord, C> Survey<F, C> {
+    pub(crate) fn add(&mut self, seed: u64, result: Result<Report<F>, Failure<C>>) {
+        match result {
+            Ok(report) => {
+                for (feat, count) in report.feats {
+                    *self.feats.entry(feat).or_default() += count;
+                }
+            }
+            Err(failure) => drop(self.failures.insert(seed, failure)),
+        }
+    }
 }
 
 /// Runs [`explore`] on each seed. `failed` hears of each failure at once.
@@ -22,12 +41,5 @@ pub fn survey(
     failed: impl Fn(u64, &Failure) + Sync,
 ) -> Survey {
     let run = |seed| explore(seed, bug).inspect_err(|failure| failed(seed, failure));
-    spread(seeds, run, |survey: &mut Survey, seed, result| match result {
-        Ok(report) => {
-            for (feat, count) in report.feats {
-                *survey.feats.entry(feat).or_default() += count;
-            }
-        }
-        Err(failure) => drop(survey.failures.insert(seed, failure)),
-    })
+    spread(seeds, run, Survey::add)
 }

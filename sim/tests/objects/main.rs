@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod deleting;
+mod lease_seeds;
 mod leases;
 mod ledgers;
 mod locks;
