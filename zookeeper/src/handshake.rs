@@ -27,6 +27,8 @@ pub(crate) async fn greet(
     let (_version, seen, timeout, session) =
         (input.int()?, input.long()?, input.int()?, input.long()?);
     let password = Password::try_from(input.buffer()?.unwrap_or_default());
+    // Clients from before read-only mode send no flag for it, and some refuse an answer with one.
+    let knows_read_only = input.flag().is_ok();
 
     let (namespace, asked) = (gateway.namespace.handle(), Instant::now());
     // Such a client comes from another namespace or from ZooKeeper, where its session id means
@@ -53,17 +55,26 @@ pub(crate) async fn greet(
     };
 
     let Output::Attached(attachment, timeout) = output else {
-        answer(out, LeaseId(0), &Password::default(), Duration::ZERO);
+        answer(out, LeaseId(0), &Password::default(), Duration::ZERO, knows_read_only);
         return Ok(None);
     };
-    answer(out, attachment.0, &password, timeout);
+    answer(out, attachment.0, &password, timeout, knows_read_only);
     Ok(Some(Link::new(peer, attachment, timeout, asked)))
 }
 
-fn answer(out: &mut Vec<u8>, LeaseId(session): LeaseId, password: &Password, timeout: Duration) {
+fn answer(
+    out: &mut Vec<u8>,
+    LeaseId(session): LeaseId,
+    password: &Password,
+    timeout: Duration,
+    knows_read_only: bool,
+) {
     let (version, is_read_only) = (0, false);
     out.packet(|out| {
         out.int(version).int(timeout.as_millis() as i32).long(session.cast_signed());
-        out.buffer(Some(password)).flag(is_read_only);
+        out.buffer(Some(password));
+        if knows_read_only {
+            out.flag(is_read_only);
+        }
     });
 }

@@ -115,9 +115,12 @@ impl Namespace {
         self.read(look).await?.map_err(|why| Error::refused(why, path))
     }
 
-    /// The node's numbers, if it exists.
+    /// The node's numbers, if it exists. Like its data, they take the right to read it.
     pub async fn stat(&self, path: &str) -> Result<Option<Stat>, Error> {
-        self.read(|nodes| nodes.get(path).ok().map(|node| node.stat())).await
+        match self.read_node(path, |node, _| node.stat()).await {
+            Err(Error::Refused { why: Refusal::NoNode, .. }) => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// The node's data and its numbers.

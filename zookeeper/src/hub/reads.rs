@@ -110,10 +110,12 @@ impl Reading<'_> {
             if path.contains('\0') {
                 return Err(Refusal::BadArguments.into());
             }
-            if target.watch {
+            let node = nodes.get(path).and_then(|it| it.open_to(&self.link.ids, Rights::READ));
+            // A missing node can be watched, and a closed one cannot.
+            if target.watch && !matches!(node, Err(Refusal::NoAuth)) {
                 self.watch(path, Kinds::DATA);
             }
-            reply::stat(out, &nodes.get(path)?.stat());
+            reply::stat(out, &node?.stat());
             return Ok(());
         }
         let wanted = if code == op::GET_ACL { Rights::READ | Rights::ADMIN } else { Rights::READ };

@@ -127,10 +127,13 @@ fn single<'a>(code: i32, input: &mut Reader<'_>) -> Result<Request<'a>, Malforme
 }
 
 fn multi_step(code: i32, input: &mut Reader<'_>) -> Result<(i32, Op), Malformed> {
-    // Here ZooKeeper gives a new node's stat by its lifetime, whichever operation made it.
+    // Here ZooKeeper answers every create that has a stat as a `create2`, and a container or a TTL
+    // node has one whichever operation made it.
     match step(code, input)? {
         (Op::SetAcl { .. }, _) => Err(Malformed),
-        (op, Some(Lifetime::Persistent | Lifetime::Ephemeral)) => Ok((op::CREATE, op)),
+        (op, Some(Lifetime::Persistent | Lifetime::Ephemeral)) if code == op::CREATE => {
+            Ok((code, op))
+        }
         (op, Some(_)) => Ok((op::CREATE2, op)),
         (op, None) => Ok((code, op)),
     }
