@@ -79,6 +79,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
 ) -> Result<(), Error> {
     let hub = Arc::new(Mutex::new(Hub::new(settings.superuser.clone())));
     let gateway = Gateway { namespace, settings: Arc::new(settings), hub };
+    gateway.note_format();
     tokio::select! {
         biased;
         Err(error) = gateway.follow() => Err(error.into()),
@@ -96,6 +97,11 @@ fn lock(hub: &Mutex<Hub>) -> MutexGuard<'_, Hub> {
 impl Gateway {
     pub(crate) fn hub(&self) -> MutexGuard<'_, Hub> {
         lock(&self.hub)
+    }
+
+    fn note_format(&self) {
+        let format = self.namespace.handle().runtime().client().format();
+        self.hub().set_format(format);
     }
 
     async fn follow(&self) -> Result<Infallible, RuntimeError> {
@@ -138,6 +144,7 @@ impl Gateway {
         loop {
             let now = self.tick().await;
             self.hub().drop_unconfirmed(now);
+            self.note_format();
         }
     }
 

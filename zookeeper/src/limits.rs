@@ -16,5 +16,5 @@ pub(crate) const WINDOW: usize = 2 << 20;
 pub(crate) const MAX_BACKLOG: usize = 32 << 20;
 /// Bytes of a connection's watches: about a million of them.
 pub(crate) const MAX_WATCH_BYTES: usize = 256 << 20;
-/// Bytes of a connection's identities, which go into the log with its writes.
+/// Bytes of a connection's identities.
 pub(crate) const MAX_IDENTITY_BYTES: usize = 16 << 10;

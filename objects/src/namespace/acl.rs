@@ -7,10 +7,15 @@ use std::ops::BitOr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
+use super::{Op, Refusal, digests};
 
 /// The bytes of a node's ACL, once `auth` entries are spelt out.
 const MAX_ACL: usize = 16 << 10;
+/// Beyond one such ACL, spelling out `auth` may add this many times the size of a request.
+const MAX_GROWTH: usize = 8;
+/// About what a step, or an entry of an ACL, takes besides its strings.
+const STEP_BYTES: usize = 32;
+const ENTRY_BYTES: usize = 8;
 
 /// A set of rights, in ZooKeeper's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,7 +54,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn new(scheme: &str, id: impl Into<String>) -> Self {
+    pub(super) fn new(scheme: &str, id: impl Into<String>) -> Self {
         Self { scheme: scheme.into(), id: id.into() }
     }
 
@@ -82,6 +87,20 @@ impl Identity {
 
     pub(super) fn is_superuser(&self) -> bool {
         self.scheme == "super"
+    }
+
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn is_digest(&self) -> bool {
+        self.scheme == "digest"
+    }
+
+    pub(super) fn is_creator(&self) -> bool {
+        self.scheme == "auth"
+    }
+
+    fn entry_bytes(&self) -> usize {
+        ENTRY_BYTES + self.scheme.len() + self.id.len()
     }
 
     fn can_be_granted(&self) -> bool {
@@ -142,12 +161,44 @@ impl Grant {
     }
 }
 
-/// An ACL as a node holds it: grants in postcard, one after another. The open one takes no bytes.
+/// The step, if any, at which a request would store too much for its size, if each `auth` in it
+/// were spelt out as this caller's digests. A writer checks this, since a view must play all that
+/// the log has.
+pub fn overgrown_step(steps: &[Op], caller: &[Identity]) -> Option<usize> {
+    let digests: usize = caller.iter().filter(|it| it.is_digest()).map(Identity::entry_bytes).sum();
+    if digests == 0 {
+        return None;
+    }
+    let size = |op: &Op| {
+        let acl: usize = op.acl().iter().map(|grant| grant.to.entry_bytes()).sum();
+        STEP_BYTES + op.path().len() + acl
+    };
+    let room = MAX_ACL + MAX_GROWTH * steps.iter().map(size).sum::<usize>();
+    let mut growth = 0;
+    steps.iter().position(|op| {
+        // A longer ACL is refused for itself.
+        let auths = op.acl().iter().filter(|grant| grant.to.is_creator()).count();
+        growth += MAX_ACL.min(auths * digests);
+        growth > room
+    })
+}
+
+/// An ACL as a node holds it.
 #[derive(Clone, Copy, Debug)]
-pub struct Acl<'a>(pub(super) &'a [u8]);
+pub struct Acl<'a> {
+    /// Grants in postcard, one after another. The open ACL takes no bytes.
+    pub(super) packed: &'a [u8],
+    /// The list of digests that its `auth` entries stand for, unless they were spelt out.
+    pub(super) creator: &'a [u8],
+}
 
 impl<'a> Acl<'a> {
-    /// Checks what a caller asks for, and packs it.
+    /// An ACL that refers to no list of digests.
+    pub(super) fn plain(packed: &'a [u8]) -> Self {
+        Self { packed, creator: &[] }
+    }
+
+    /// Checks what a caller asks for, and packs it with each `auth` spelt out.
     pub(super) fn admit(asked: &[Grant], caller: &[Identity]) -> Result<Vec<u8>, Refusal> {
         if Grant::is_open(asked) {
             return Ok(Vec::new());
@@ -155,8 +206,8 @@ impl<'a> Acl<'a> {
         let (mut seen, mut packed) = (BTreeSet::new(), Vec::new());
         for Grant { rights, to } in asked.iter().filter(|grant| seen.insert(*grant)) {
             let before = packed.len();
-            if to.scheme == "auth" {
-                let digests = caller.iter().filter(|identity| identity.scheme == "digest");
+            if to.is_creator() {
+                let digests = caller.iter().filter(|identity| identity.is_digest());
                 digests.for_each(|to| pack(*rights, to, &mut packed));
             } else if to.can_be_granted() {
                 pack(*rights, to, &mut packed);
@@ -166,6 +217,15 @@ impl<'a> Acl<'a> {
             }
         }
         if packed.is_empty() { Err(Refusal::InvalidAcl) } else { Ok(packed) }
+    }
+
+    /// Packs what [`admit`](Self::admit) has passed, with each `auth` left as it is.
+    pub(super) fn abridge(asked: &[Grant]) -> Vec<u8> {
+        let (mut seen, mut packed) = (BTreeSet::new(), Vec::new());
+        for Grant { rights, to } in asked.iter().filter(|grant| seen.insert(*grant)) {
+            pack(*rights, to, &mut packed);
+        }
+        packed
     }
 
     /// Packs an ACL that some node already has, whatever its schemes.
@@ -178,18 +238,23 @@ impl<'a> Acl<'a> {
     }
 
     fn entries(self) -> impl Iterator<Item = (i32, &'a str, &'a str)> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let entry;
+        let mut rest = self.packed;
+        let stored = std::iter::from_fn(move || {
+            let entry: (i32, &str, &str);
             (entry, rest) = postcard::take_from_bytes(rest).ok()?;
             Some(entry)
+        });
+        stored.flat_map(move |entry @ (rights, scheme, _)| {
+            let list = if scheme == "auth" { self.creator } else { &[] };
+            let digests = digests::ids(list).map(move |id| (rights, "digest", id));
+            digests.chain(list.is_empty().then_some(entry))
         })
     }
 
     /// Whether the caller has any of these rights.
     pub fn permits(self, caller: &[Identity], wanted: Rights) -> bool {
         let names_caller = |scheme, id| caller.iter().any(|own| own.is_named_by(scheme, id));
-        self.0.is_empty()
+        self.packed.is_empty()
             || caller.iter().any(Identity::is_superuser)
             || self.entries().any(|(rights, scheme, id)| {
                 rights & wanted.0 != 0 && (scheme == "world" || names_caller(scheme, id))
@@ -200,7 +265,7 @@ impl<'a> Acl<'a> {
     pub fn grants(self) -> Vec<Grant> {
         let grant =
             |(rights, scheme, id)| Grant { rights: Rights(rights), to: Identity::new(scheme, id) };
-        if self.0.is_empty() { Grant::open() } else { self.entries().map(grant).collect() }
+        if self.packed.is_empty() { Grant::open() } else { self.entries().map(grant).collect() }
     }
 }
 

@@ -63,9 +63,11 @@ pub(super) fn written_by(update: &Update) -> Keys {
         }
         Update::Expire(expiries) if expiries.is_empty() => Keys::none(),
         Update::Attach(..) | Update::Close(_) | Update::Expire(_) => sessions(),
-        Update::Open(..) | Update::OpenPlaced(..) | Update::Renew(_) | Update::Surpass(_) => {
-            Keys::none()
-        }
+        Update::Open(..)
+        | Update::OpenPlaced(..)
+        | Update::Renew(_)
+        | Update::Surpass(_)
+        | Update::Identify(..) => Keys::none(),
     }
 }
 

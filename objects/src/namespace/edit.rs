@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::digests::Creator;
 use super::node::{Head, Node};
 use super::nodes::{Nodes, Packed, RESERVED};
-use super::record::{Action, Effect};
-use super::{Acl, Identity, Image, Lifetime, Mode, Op, Refusal, Rights, path};
+use super::record::{Action, Effect, SharedAcl};
+use super::{Acl, Grant, Identity, Image, Lifetime, Mode, Op, Refusal, Rights, path};
 use crate::lease::LeaseId;
 
 const TTL_MILLIS: std::ops::Range<u64> = 1..1 << 40;
@@ -22,6 +23,8 @@ pub(super) struct Edit<'a> {
     pub(super) nodes: &'a mut Nodes,
     pub(super) session: Option<LeaseId>,
     pub(super) caller: &'a [Identity],
+    /// The caller's digests, if the nodes hold them all.
+    pub(super) creator: Option<Creator>,
     pub(super) zxid: i64,
     pub(super) time: i64,
     pub(super) acls: &'a Acls,
@@ -49,16 +52,17 @@ fn could_have_parent(path: &str) -> Result<(), Refusal> {
 pub(super) struct Acls(RefCell<HashSet<Arc<[u8]>>>);
 
 impl Acls {
-    fn share(&self, Acl(acl): Acl<'_>) -> Arc<[u8]> {
-        if acl.is_empty() {
-            return Arc::default();
-        }
-        let mut all = self.0.borrow_mut();
-        all.get(acl).cloned().unwrap_or_else(|| {
-            let acl = Arc::from(acl);
-            all.insert(Arc::clone(&acl));
-            acl
-        })
+    fn share(&self, Acl { packed, creator }: Acl<'_>) -> SharedAcl {
+        let share = |part: &[u8]| {
+            let mut all = self.0.borrow_mut();
+            all.get(part).cloned().unwrap_or_else(|| {
+                let part = Arc::from(part);
+                all.insert(Arc::clone(&part));
+                part
+            })
+        };
+        let [packed, creator] = [packed, creator].map(|it| (!it.is_empty()).then(|| share(it)));
+        SharedAcl { packed, creator }
     }
 }
 
@@ -82,11 +86,12 @@ impl Edit<'_> {
             }
             Op::SetAcl { path, acl, version } => {
                 require(path::is_valid(&path), Refusal::BadArguments)?;
-                let acl = Acl::admit(&acl, self.caller)?;
+                let (acl, creator) = self.admit(&acl)?;
                 let mut node = self.existing(&path, Rights::ADMIN)?;
                 let old = node.head;
                 check_version(old.aversion, version)?;
-                (node.acl, node.head.aversion) = (Acl(&acl), next_version(old.aversion));
+                (node.acl, node.head.creator) = (self.nodes.digests.acl(&acl, creator), creator);
+                node.head.aversion = next_version(old.aversion);
                 let (effect, node) = (self.effect(Action::AclSet, path, &node, None), node.into());
                 self.nodes.put(&effect.path, Some(old), node);
                 Ok(effect)
@@ -101,6 +106,13 @@ impl Edit<'_> {
         }
     }
 
+    /// Checks the ACL that the caller asks for, and packs it, with whom any `auth` left in it means.
+    fn admit(&self, asked: &[Grant]) -> Result<(Vec<u8>, Option<Creator>), Refusal> {
+        let spelt_out = Acl::admit(asked, self.caller)?;
+        let creator = self.creator.filter(|_| asked.iter().any(|grant| grant.to.is_creator()));
+        Ok((if creator.is_some() { Acl::abridge(asked) } else { spelt_out }, creator))
+    }
+
     fn effect(
         &self,
         action: Action,
@@ -108,7 +120,8 @@ impl Edit<'_> {
         node: &Node<'_>,
         parent: Option<&Node<'_>>,
     ) -> Effect {
-        let parent_acl = parent.map_or_else(Arc::default, |parent| self.acls.share(parent.acl));
+        let parent_acl =
+            parent.map_or_else(SharedAcl::default, |parent| self.acls.share(parent.acl));
         Effect { action, path, stat: node.stat(), acl: self.acls.share(node.acl), parent_acl }
     }
 
@@ -137,13 +150,20 @@ impl Edit<'_> {
             _ => None,
         };
         could_have_parent(&path)?;
-        let acl = acl.map_or(Ok(Vec::new()), |acl| Acl::admit(&acl, self.caller))?;
+        let (acl, creator) = acl.map_or(Ok((Vec::new(), None)), |acl| self.admit(&acl))?;
         if sequential {
             let creates = self.parent(&path, Rights::CREATE)?.head.creates;
             write!(path, "{creates:010}").expect("a string takes every write");
         }
-        let head = Head { czxid: self.zxid, ctime: self.time, lifetime, owner, ..Head::default() };
-        self.link(path, Node { head, acl: Acl(&acl), data }, 1)
+        let head = Head {
+            czxid: self.zxid,
+            ctime: self.time,
+            lifetime,
+            owner,
+            creator,
+            ..Head::default()
+        };
+        self.link(path, head, &acl, data, 1)
     }
 
     fn adopt(&mut self, path: String, image: &Image, restoring: bool) -> Result<Effect, Refusal> {
@@ -161,10 +181,11 @@ impl Edit<'_> {
             lifetime,
             ..Head::default()
         };
-        let mut node = Node { head, acl: Acl(&acl), data: image.data.as_deref() };
+        let data = image.data.as_deref();
         let Some(old) = self.nodes.get(&path).ok().filter(|_| restoring).map(|old| old.head) else {
-            return self.link(path, node, u64::from(!restoring));
+            return self.link(path, head, &acl, data, u64::from(!restoring));
         };
+        let mut node = Node { head, acl: Acl::plain(&acl), data };
         (node.head.creates, node.head.children) = (creates.max(old.creates), old.children);
         self.nodes.put(&path, Some(old), node.into());
         self.nodes.put_data(&path, node.data);
@@ -172,7 +193,15 @@ impl Edit<'_> {
     }
 
     /// Adds a node to its parent, whose count of creates rises by `creates`.
-    fn link(&mut self, path: String, node: Node<'_>, creates: u64) -> Result<Effect, Refusal> {
+    fn link(
+        &mut self,
+        path: String,
+        head: Head,
+        acl: &[u8],
+        data: Option<&[u8]>,
+        creates: u64,
+    ) -> Result<Effect, Refusal> {
+        let node = Node { head, acl: self.nodes.digests.acl(acl, head.creator), data };
         let mut parent = self.parent(&path, Rights::CREATE)?;
         let old = parent.head;
         require(path::is_valid(&path), Refusal::BadArguments)?;
@@ -181,10 +210,10 @@ impl Edit<'_> {
         parent.head.creates = old.creates.saturating_add(creates);
         (parent.head.children, parent.head.to_pzxid) = (old.children + 1, self.zxid - old.czxid);
         let effect = self.effect(Action::Created, path, &node, Some(&parent));
-        let parent = Packed::from(parent);
+        let (parent, node) = (Packed::from(parent), Packed::from(node));
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
-        self.nodes.put(&effect.path, None, node.into());
-        self.nodes.put_data(&effect.path, node.data);
+        self.nodes.put(&effect.path, None, node);
+        self.nodes.put_data(&effect.path, data);
         Ok(effect)
     }
 

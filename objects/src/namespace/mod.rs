@@ -29,6 +29,7 @@
 
 mod acl;
 mod conflict;
+mod digests;
 mod edit;
 mod node;
 mod nodes;
@@ -48,6 +49,8 @@ use std::sync::Arc;
 
 use milonga_runtime::{Handle, Open};
 
+#[doc(hidden)]
+pub use self::acl::overgrown_step;
 pub use self::acl::{Acl, Grant, Identity, Rights};
 #[doc(hidden)]
 pub use self::node::Image;
@@ -177,8 +180,11 @@ impl Namespace {
     pub async fn multi(&self, steps: impl IntoIterator<Item = Op>) -> Result<Vec<Effect>, Error> {
         let steps: Vec<_> = steps.into_iter().collect();
         let paths: Vec<_> = steps.iter().map(|op| op.path().to_owned()).collect();
-        let output = self.handle.update(self.request(steps)).await?;
-        effects_of(output).map_err(|(step, why)| Error::Refused {
+        let effects = match overgrown_step(&steps, &self.caller) {
+            Some(step) => Err((step, Refusal::InvalidAcl)),
+            None => effects_of(self.handle.update(self.request(steps)).await?),
+        };
+        effects.map_err(|(step, why)| Error::Refused {
             why,
             path: paths.into_iter().nth(step).unwrap_or_default(),
             step,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::digests::{Creator, Digests};
 use super::{Acl, Grant, Identity, Lifetime, Refusal, Rights};
 use crate::lease::LeaseId;
 
@@ -50,6 +51,9 @@ pub(super) struct Head {
     pub(super) children: u32,
     pub(super) lifetime: Lifetime,
     pub(super) owner: Option<LeaseId>,
+    /// Few nodes have one, so it is stored as a [`Tag`].
+    #[serde(skip)]
+    pub(super) creator: Option<Creator>,
 }
 
 impl Head {
@@ -71,12 +75,14 @@ impl Head {
 /// Longer data is kept apart, so that a child's creation does not copy its parent's.
 pub(super) const MAX_INLINE: usize = 1024;
 
-/// Where a stored node's data is.
+/// What follows a stored node's ACL: its creator if it has one, and then where its data is.
 #[derive(Serialize, Deserialize)]
-enum Data {
+enum Tag {
     Null,
     Inline,
     Apart,
+    /// From format 2.
+    Creator(Creator),
 }
 
 /// A node, as it lies in a view.
@@ -90,29 +96,42 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// The head, the ACL and where the data is, in postcard; and then the data, if it is inline.
+    /// The head, the ACL and the tags, in postcard; and then the data, if it is inline.
     pub(super) fn encode(&self) -> Vec<u8> {
         let (place, data) = match self.data {
-            None => (Data::Null, &[][..]),
-            Some(data) if data.len() > MAX_INLINE => (Data::Apart, &[][..]),
-            Some(data) => (Data::Inline, data),
+            None => (Tag::Null, &[][..]),
+            Some(data) if data.len() > MAX_INLINE => (Tag::Apart, &[][..]),
+            Some(data) => (Tag::Inline, data),
         };
-        let mut bytes = Vec::with_capacity(64 + self.acl.0.len() + data.len());
-        let front = (&self.head, serde_bytes::Bytes::new(self.acl.0), place);
+        let mut bytes = Vec::with_capacity(64 + self.acl.packed.len() + data.len());
+        let front = (&self.head, serde_bytes::Bytes::new(self.acl.packed));
         postcard::to_io(&front, &mut bytes).expect("a vector takes every write");
+        for tag in self.head.creator.map(Tag::Creator).into_iter().chain([place]) {
+            postcard::to_io(&tag, &mut bytes).expect("a vector takes every write");
+        }
         bytes.extend_from_slice(data);
         bytes
     }
 
-    pub(super) fn decode(bytes: &'a [u8], apart: impl FnOnce() -> Option<&'a [u8]>) -> Self {
-        let ((head, acl, place), rest) =
-            postcard::take_from_bytes(bytes).expect("a view holds only what `encode` made");
-        let data = match place {
-            Data::Null => None,
-            Data::Inline => Some(rest),
-            Data::Apart => apart(),
+    pub(super) fn decode(
+        bytes: &'a [u8],
+        digests: &'a Digests,
+        apart: impl FnOnce() -> Option<&'a [u8]>,
+    ) -> Self {
+        const SOUND: &str = "a view holds only what `encode` made";
+        let ((mut head, packed), mut rest): ((Head, _), _) =
+            postcard::take_from_bytes(bytes).expect(SOUND);
+        let data = loop {
+            let tag;
+            (tag, rest) = postcard::take_from_bytes(rest).expect(SOUND);
+            match tag {
+                Tag::Null => break None,
+                Tag::Inline => break Some(rest),
+                Tag::Apart => break apart(),
+                Tag::Creator(creator) => head.creator = Some(creator),
+            }
         };
-        Self { head, acl: Acl(acl), data }
+        Self { head, acl: digests.acl(packed, head.creator), data }
     }
 
     /// The node, if the caller has any of these rights to it.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::digests::Digests;
 use super::node::{Head, MAX_INLINE, Node};
 use super::{Acl, Grant, Identity, Refusal, Rights, path};
 use crate::lease::LeaseId;
@@ -22,18 +23,21 @@ pub struct Nodes {
     owned: Tree,
     /// A time and a path, for each node that a sweep would delete.
     due: Tree,
+    /// From format 2.
+    #[serde(default, skip_serializing_if = "Digests::is_empty")]
+    pub(super) digests: Digests,
 }
 
 impl Default for Nodes {
     /// With the numbers that a new ZooKeeper shows.
     fn default() -> Self {
         let [tree, bulk, owned, due] = Default::default();
-        let mut nodes = Self { tree, bulk, owned, due };
+        let mut nodes = Self { tree, bulk, owned, due, digests: Digests::default() };
         let read_only = Acl::copy(&[Grant { rights: Rights::READ, to: Identity::anyone() }]);
         let forms = [(1, 0, &[][..]), (2, 0, &[]), (0, -1, &read_only), (0, 0, &[])];
         for (path, (children, aversion, acl)) in RESERVED.into_iter().zip(forms) {
             let head = Head { children, aversion, ..Head::default() };
-            nodes.put(path, None, Node { head, acl: Acl(acl), data: Some(&[]) }.into());
+            nodes.put(path, None, Node { head, acl: Acl::plain(acl), data: Some(&[]) }.into());
         }
         nodes
     }
@@ -66,7 +70,8 @@ impl Nodes {
     /// The node at a path. This checks no ACL.
     pub fn get(&self, path: &str) -> Result<Node<'_>, Refusal> {
         let key = path::key(path);
-        Ok(Node::decode(self.tree.get(&key).ok_or(Refusal::NoNode)?, || self.bulk.get(&key)))
+        let bytes = self.tree.get(&key).ok_or(Refusal::NoNode)?;
+        Ok(Node::decode(bytes, &self.digests, || self.bulk.get(&key)))
     }
 
     /// The names of a node's children, in the order of their bytes.
@@ -131,6 +136,11 @@ impl Nodes {
             if let Some(new) = new.filter(|new| old != Some(*new)) {
                 index.insert(&index_key(new, path), &[]);
             }
+        }
+        let [old, new] = [old, new].map(|head| Some(head?.creator?.attachment));
+        if old != new {
+            new.into_iter().for_each(|attachment| self.digests.retain(attachment));
+            old.into_iter().for_each(|attachment| self.digests.release(attachment));
         }
     }
 }

@@ -106,6 +106,16 @@ impl Op {
         | Self::Restore { path, .. }) = self;
         path
     }
+
+    /// The ACL that its caller asks for, if that is not the open one of a create.
+    pub(super) fn acl(&self) -> &[Grant] {
+        match self {
+            Self::Create { mode: Mode { acl: Some(acl), .. }, .. } | Self::SetAcl { acl, .. } => {
+                acl
+            }
+            _ => &[],
+        }
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

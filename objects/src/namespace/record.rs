@@ -24,7 +24,7 @@ pub struct Attachment(pub LeaseId, pub u64);
 pub struct Batch {
     /// The session, if there is one.
     pub by: Option<Attachment>,
-    /// Who the caller is.
+    /// Who the caller is, besides what its attachment has [identified](Update::Identify) as.
     pub ids: Vec<Identity>,
     /// The caller's [`wall_clock`].
     pub time: i64,
@@ -58,6 +58,9 @@ pub enum Update {
     Surpass(i64),
     /// Starts a session whose id follows from its place in the log. Format 1 lacks this.
     OpenPlaced(Password, Duration),
+    /// From format 2: gives an attachment the digest identities that have these ids, for all its
+    /// later batches.
+    Identify(Attachment, Vec<String>),
 }
 
 impl Update {
@@ -127,20 +130,34 @@ pub struct Effect {
     pub path: String,
     /// The node just afterwards, or as it was when it was deleted.
     pub stat: Stat,
-    pub(super) acl: Arc<[u8]>,
-    pub(super) parent_acl: Arc<[u8]>,
+    pub(super) acl: SharedAcl,
+    pub(super) parent_acl: SharedAcl,
+}
+
+/// An [`Acl`], apart from its view. An empty part is none.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SharedAcl {
+    pub(super) packed: Option<Arc<[u8]>>,
+    pub(super) creator: Option<Arc<[u8]>>,
+}
+
+impl SharedAcl {
+    fn as_acl(&self) -> Acl<'_> {
+        let [packed, creator] = [&self.packed, &self.creator].map(|it| it.as_deref());
+        Acl { packed: packed.unwrap_or_default(), creator: creator.unwrap_or_default() }
+    }
 }
 
 impl Effect {
     /// The node's ACL, which says who may hear of this.
     pub fn acl(&self) -> Acl<'_> {
-        Acl(&self.acl)
+        self.acl.as_acl()
     }
 
     /// If the node was created or deleted, its parent's ACL.
     /// For `milonga-zookeeper`: this is not part of the stable interface.
     #[doc(hidden)]
     pub fn parent_acl(&self) -> Option<Acl<'_>> {
-        matches!(self.action, Action::Created | Action::Deleted).then_some(Acl(&self.parent_acl))
+        matches!(self.action, Action::Created | Action::Deleted).then(|| self.parent_acl.as_acl())
     }
 }

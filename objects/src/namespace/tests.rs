@@ -106,7 +106,11 @@ fn an_address_is_matched_by_its_prefix_within_its_family() {
         let to = Identity { scheme: "ip".into(), id: network.into() };
         let acl = Acl::admit(&[Grant { rights: Rights::READ, to }], &[]).unwrap();
         let caller = [Identity::ip(address.parse().unwrap())];
-        assert_eq!(Acl(&acl).permits(&caller, Rights::READ), is_named, "{address} in {network}");
+        assert_eq!(
+            Acl::plain(&acl).permits(&caller, Rights::READ),
+            is_named,
+            "{address} in {network}"
+        );
     }
 }
 

@@ -53,15 +53,18 @@ impl View {
         if seat.attachment == number { Ok(()) } else { Err(Refusal::SessionMoved) }
     }
 
-    fn answer(&mut self, Batch { by, ids, time, requests }: Batch) -> Output {
+    fn answer(&mut self, Batch { by, mut ids, time, requests }: Batch) -> Output {
         let admitted = by.map_or(Ok(()), |by| self.admits(by)).map_err(|why| (0, why));
         let session = by.map(|Attachment(session, _)| session);
+        let listed = by.and_then(|by| self.nodes.digests.creator(by));
+        let creator = listed.filter(|_| !ids.iter().any(Identity::is_digest));
+        ids.extend(listed.into_iter().flat_map(|listed| self.nodes.digests.identities(listed)));
         let acls = &Acls::default();
         let answer = |steps: SmallVec<[Op; 1]>| {
             let result = admitted.and_then(|()| {
                 let before = (steps.len() > 1).then(|| self.nodes.clone());
                 let (nodes, zxid) = (&mut self.nodes, self.zxid + 1);
-                let mut edit = Edit { nodes, session, caller: &ids, zxid, time, acls };
+                let mut edit = Edit { nodes, session, caller: &ids, creator, zxid, time, acls };
                 let perform = |(step, op)| edit.perform(op).map_err(|why| (step, why));
                 let result: Result<SmallVec<_>, _> =
                     steps.into_iter().enumerate().map(perform).collect();
@@ -80,6 +83,7 @@ impl View {
     fn attach(&mut self, session: LeaseId, password: Password) -> Option<Output> {
         self.sessions.get(session).filter(|seat| seat.password == password)?;
         let seat = self.sessions.renew(session)?;
+        self.nodes.digests.release(Attachment(session, seat.attachment));
         seat.attachment += 1;
         Some(Output::Attached(Attachment(session, seat.attachment), seat.timeout))
     }
@@ -94,7 +98,8 @@ impl View {
     fn delete(&mut self, paths: Vec<String>) -> Vec<Effect> {
         self.zxid += i64::from(!paths.is_empty());
         let (nodes, caller, acls) = (&mut self.nodes, &[Identity::superuser()], &Acls::default());
-        let mut edit = Edit { nodes, session: None, caller, zxid: self.zxid, time: 0, acls };
+        let mut edit =
+            Edit { nodes, session: None, caller, creator: None, zxid: self.zxid, time: 0, acls };
         paths.into_iter().filter_map(|path| edit.delete(path, None).ok()).collect()
     }
 }
@@ -131,12 +136,17 @@ impl Object for View {
                 Output::Nothing
             }
             Update::Close(by) if self.admits(by).is_err() => Output::Nothing,
-            Update::Close(Attachment(session, _)) => {
+            Update::Close(by @ Attachment(session, _)) => {
+                self.nodes.digests.release(by);
                 self.sessions.release(session);
                 self.clear_up(vec![session])
             }
             Update::Expire(mut expiries) => {
-                expiries.retain(|expiry| self.sessions.expire(*expiry).is_some());
+                expiries.retain(|expiry| {
+                    let Some(seat) = self.sessions.expire(*expiry) else { return false };
+                    self.nodes.digests.release(Attachment(expiry.lease(), seat.attachment));
+                    true
+                });
                 self.clear_up(expiries.into_iter().map(Expiry::lease).collect())
             }
             Update::Sweep(time, mut paths) => {
@@ -146,6 +156,12 @@ impl Object for View {
             }
             Update::Surpass(zxid) => {
                 self.zxid = self.zxid.max(zxid.min(HIGHEST_START));
+                Output::Nothing
+            }
+            Update::Identify(by, ids) => {
+                if self.admits(by).is_ok() {
+                    self.nodes.digests.extend(by, &ids);
+                }
                 Output::Nothing
             }
         }

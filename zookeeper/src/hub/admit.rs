@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use milonga_objects::namespace::record::{Batch, Update, wall_clock};
-use milonga_objects::namespace::{Identity, View};
+use milonga_objects::namespace::{Identity, Refusal, View, overgrown_step};
 use tokio::time::Instant;
 
 use super::link::{End, Link, Phase, Turn};
@@ -16,6 +16,8 @@ use crate::protocol::{Code, Reader, op, reply};
 
 /// Writes that follow one another share an update, until it has this many bytes.
 const BATCH_BYTES: usize = 60 << 10;
+/// The first stored format in which the namespace holds a connection's digests.
+const HOLDS_DIGESTS: u16 = 2;
 
 /// What passes between a connection's socket and the hub.
 #[derive(Default)]
@@ -35,6 +37,11 @@ pub(crate) fn packet_length(input: &[u8], limit: usize) -> Result<Option<usize>,
 }
 
 impl Hub {
+    /// Takes the stored format that the cluster has enabled, which never falls.
+    pub(crate) fn set_format(&mut self, format: u16) {
+        self.holds_digests = format >= HOLDS_DIGESTS;
+    }
+
     /// Takes the requests that the link has room for, and hands over what is to be sent. Says
     /// whether it wants more input.
     pub(crate) fn exchange(
@@ -78,27 +85,44 @@ impl Hub {
             let Some(packet) = length.and_then(|length| input.get(4..length)) else {
                 return Ok(true);
             };
-            let (xid, request) = request::parse(packet)?;
+            let (xid, mut request) = request::parse(packet)?;
             let is_slow =
                 matches!(request, Request::Read(Read::Node(op::GET_ALL_CHILDREN_NUMBER, _)));
             link.heard = *now.get_or_insert_with(Instant::now);
+            if !self.holds_digests
+                && let Request::Write(_, steps) = &request
+                && overgrown_step(steps, &link.ids).is_some()
+            {
+                // The refusal must follow the replies before it.
+                if !link.queue.is_empty() {
+                    break;
+                }
+                tracing::warn!(
+                    "a multi of {} is refused, since its `auth` ACLs would store too much; \
+                     `milonga cluster upgrade` lifts this limit",
+                    link.peer
+                );
+                request = Request::Read(Read::Refuse(Refusal::InvalidAcl.into()));
+            }
             match request {
                 Request::Write(form, steps) => {
+                    let mut bytes = packet.len();
                     let filled = open.filter(|filled| filled + packet.len() <= BATCH_BYTES);
                     match (filled, updates.last_mut()) {
                         (Some(_), Some(Update::Batch(batch))) => batch.requests.push(steps),
-                        _ => updates.push(Update::Batch(Batch {
-                            by: Some(link.attachment),
-                            ids: link.ids.clone(),
-                            time: wall_clock(),
-                            requests: vec![steps],
-                        })),
+                        _ => {
+                            if self.holds_digests {
+                                updates.extend(link.identify());
+                            }
+                            let (by, ids) = (Some(link.attachment), link.unrecorded_ids());
+                            bytes += identity_bytes(&ids);
+                            let (time, requests) = (wall_clock(), vec![steps]);
+                            updates.push(Update::Batch(Batch { by, ids, time, requests }));
+                        }
                     }
                     open = Some(filled.unwrap_or(0) + packet.len());
                     link.largest_write = link.largest_write.max(packet.len());
-                    // Each update carries the identities.
-                    let identities = if filled.is_none() { link.identity_bytes() } else { 0 };
-                    link.wait(xid, Turn::Write(form), packet.len() + identities);
+                    link.wait(xid, Turn::Write(form), bytes);
                 }
                 Request::Read(read) if link.queue.is_empty() => {
                     Reading { view, id, link, watches: &mut self.watches }.answer(xid, read);
@@ -135,6 +159,10 @@ impl Hub {
     }
 }
 
+fn identity_bytes(ids: &[Identity]) -> usize {
+    ids.iter().map(|identity| size_of::<Identity>() + identity.id.len()).sum()
+}
+
 fn authenticate(
     link: &mut Link,
     scheme: &str,
@@ -149,7 +177,7 @@ fn authenticate(
     if identity.as_ref().is_some_and(|identity| link.ids.contains(identity)) {
         return Ok(());
     }
-    let held = link.identity_bytes();
+    let held = identity_bytes(&link.ids);
     let Some(identity) = identity.filter(|it| held + it.id.len() <= MAX_IDENTITY_BYTES) else {
         link.phase = Phase::Draining(End::AuthFailed);
         return Err(Code::AUTH_FAILED);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_objects::namespace::Identity;
-use milonga_objects::namespace::record::Attachment;
+use milonga_objects::namespace::record::{Attachment, Update};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -86,6 +86,8 @@ pub(crate) struct Link {
     pub(super) attachment: Attachment,
     pub(super) timeout: Duration,
     pub(super) ids: Vec<Identity>,
+    /// How many of them had been gathered when the digests among them last went to the log.
+    recorded_ids: usize,
     pub(super) phase: Phase,
     /// In the order received. The first is never a read.
     pub(super) queue: VecDeque<Waiting>,
@@ -115,6 +117,7 @@ impl Link {
             attachment,
             timeout,
             ids: vec![Identity::ip(peer.ip())],
+            recorded_ids: 0,
             phase: Phase::Serving,
             queue: VecDeque::new(),
             owed: 0,
@@ -130,8 +133,18 @@ impl Link {
         self.queue.len()
     }
 
-    pub(super) fn identity_bytes(&self) -> usize {
-        self.ids.iter().map(|identity| size_of::<Identity>() + identity.id.len()).sum()
+    /// The update that gives the namespace those of its digests that it lacks, if there are any.
+    pub(super) fn identify(&mut self) -> Option<Update> {
+        let recorded = std::mem::replace(&mut self.recorded_ids, self.ids.len());
+        let digests = self.ids[recorded..].iter().filter(|identity| identity.is_digest());
+        let ids = Vec::from_iter(digests.map(|identity| identity.id.clone()));
+        (!ids.is_empty()).then(|| Update::Identify(self.attachment, ids))
+    }
+
+    /// The identities that the namespace does not hold, which each batch must therefore carry.
+    pub(super) fn unrecorded_ids(&self) -> Vec<Identity> {
+        let (earlier, later) = self.ids.split_at(self.recorded_ids);
+        earlier.iter().filter(|identity| !identity.is_digest()).chain(later).cloned().collect()
     }
 
     pub(super) fn takes_requests(&self) -> bool {

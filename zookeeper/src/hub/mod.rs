@@ -55,6 +55,8 @@ pub(crate) struct Hub {
     zxid: i64,
     /// The digest identity that no ACL binds.
     superuser: Option<String>,
+    /// Whether a connection's digests go to the log once, and not with each of its batches.
+    holds_digests: bool,
     is_stopping: bool,
 }
 
