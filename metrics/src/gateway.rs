@@ -1,5 +1,6 @@
 //! The metrics of a gateway, from its answer to `mntr`.
 
+use milonga_zookeeper::NOT_SERVING;
 use milonga_zookeeper::client::four_letters;
 
 use crate::{Page, Subject};
@@ -19,6 +20,9 @@ const FIGURES: [(&str, &str, &str); 8] = [
 pub(crate) async fn examine(subject: &Subject, page: &mut Page) -> Result<(), String> {
     let answer = four_letters(&subject.dialer, &subject.address, "mntr").await;
     let answer = answer.map_err(|error| error.to_string())?;
+    if answer == NOT_SERVING {
+        return Err("the gateway has lost the log, and serves no client".into());
+    }
     for (figure, name, help) in FIGURES {
         let value = answer.lines().find_map(|line| line.strip_prefix(figure)?.trim().parse().ok());
         let value = value.ok_or("the gateway cannot read its namespace")?;

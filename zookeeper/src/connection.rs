@@ -9,6 +9,7 @@ use milonga_tls::Role;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
+use crate::contact::Call;
 use crate::gateway::Gateway;
 use crate::hub::{Buffers, End, Link, LinkId, packet_length};
 use crate::limits::{GREETING_TIME, MAX_GREETING};
@@ -46,19 +47,22 @@ pub(crate) async fn serve(
     peer: SocketAddr,
 ) {
     let ended = match gateway.settings.tls.clone() {
-        None => Connection::new(gateway, socket).run(peer, Access::Sessions).await,
+        None => Connection::new(gateway.clone(), socket).run(peer, Access::Sessions).await,
         Some(tls) => match timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await {
             Ok(Ok((socket, role))) => match Access::of(role) {
-                Some(access) => Connection::new(gateway, socket).run(peer, access).await,
+                Some(access) => Connection::new(gateway.clone(), socket).run(peer, access).await,
                 None => Err(End::Role(role)),
             },
             Ok(Err(error)) => Err(End::Tls(error.to_string())),
             Err(_) => Err(End::Over("the time for a TLS handshake")),
         },
     };
+    if let Err(End::Runtime(_)) = ended {
+        gateway.contact().failed(Call::Write);
+    }
     match ended {
         Ok(()) => {}
-        Err(end @ (End::Closed | End::Stopping | End::Socket(_))) => {
+        Err(end @ (End::Closed | End::Stopping | End::NoLog | End::Socket(_))) => {
             tracing::debug!("{peer} has gone: {end}")
         }
         Err(end) => tracing::info!("{peer} is dropped: {end}"),
@@ -123,6 +127,10 @@ impl<S: AsyncRead + AsyncWrite> Connection<S> {
         {
             if access != Access::Sessions {
                 return Err(End::ReadOnly);
+            }
+            // With no answer, the client tries the next gateway, and keeps its session.
+            if self.gateway.contact().is_lost() {
+                return Err(End::NoLog);
             }
             let Buffers { input, output, .. } = &mut self.buffers;
             let link = handshake::greet(&self.gateway, peer, &input[4..length], output).await?;

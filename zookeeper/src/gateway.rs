@@ -18,7 +18,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection;
-use crate::hub::Hub;
+use crate::contact::{Call, Contact, PROBES_PER_TIMEOUT};
+use crate::hub::{End, Hub};
 use crate::limits::MAX_CONNECTIONS;
 
 /// Sessions are looked at this many times in the shortest timeout.
@@ -36,6 +37,8 @@ pub struct Settings {
     pub min_session_timeout: Duration,
     /// One that asks for a longer gets this.
     pub max_session_timeout: Duration,
+    /// A gateway that the log has not answered for this long serves nobody until it does.
+    pub log_timeout: Duration,
     /// How often container and TTL nodes are swept.
     pub sweep_interval: Duration,
     /// The digest identity, written `user:hash`, that no ACL binds.
@@ -47,11 +50,12 @@ pub struct Settings {
 }
 
 impl Default for Settings {
-    /// ZooKeeper's timeouts, at its usual tick of two seconds.
+    /// ZooKeeper's timeouts, at its usual tick of two seconds and `syncLimit` of five.
     fn default() -> Self {
         Self {
             min_session_timeout: Duration::from_secs(4),
             max_session_timeout: Duration::from_secs(40),
+            log_timeout: Duration::from_secs(10),
             sweep_interval: Duration::from_secs(5),
             superuser: None,
             tls: None,
@@ -66,6 +70,7 @@ pub(crate) struct Gateway {
     pub(crate) namespace: Namespace,
     pub(crate) settings: Arc<Settings>,
     hub: Arc<Mutex<Hub>>,
+    contact: Arc<Mutex<Contact>>,
 }
 
 /// Serves these connections, each from its address, until the namespace can no longer be used. It
@@ -78,25 +83,34 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     connections: impl Stream<Item = io::Result<(S, SocketAddr)>>,
 ) -> Result<(), Error> {
     let hub = Arc::new(Mutex::new(Hub::new(settings.superuser.clone())));
-    let gateway = Gateway { namespace, settings: Arc::new(settings), hub };
+    let contact = Arc::new(Mutex::new(Contact::new(settings.log_timeout, Instant::now())));
+    let gateway = Gateway { namespace, settings: Arc::new(settings), hub, contact };
+    let upkeep =
+        gateway.namespace.upkeep_knowing(gateway.settings.sweep_interval, |view, session| {
+            gateway.hub().heard_within(view, session)
+        });
     gateway.note_format();
     tokio::select! {
         biased;
         Err(error) = gateway.follow() => Err(error.into()),
-        error = gateway.namespace.upkeep(gateway.settings.sweep_interval) => Err(error),
+        error = upkeep => Err(error),
         never = gateway.renew() => match never {},
-        never = gateway.drop_unconfirmed() => match never {},
+        never = gateway.supervise() => match never {},
         () = gateway.accept(connections) => Ok(()),
     }
 }
 
-fn lock(hub: &Mutex<Hub>) -> MutexGuard<'_, Hub> {
-    hub.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gateway {
     pub(crate) fn hub(&self) -> MutexGuard<'_, Hub> {
         lock(&self.hub)
+    }
+
+    pub(crate) fn contact(&self) -> MutexGuard<'_, Contact> {
+        lock(&self.contact)
     }
 
     fn note_format(&self) {
@@ -120,29 +134,54 @@ impl Gateway {
         }
     }
 
-    async fn tick(&self) -> Instant {
-        sleep(self.settings.min_session_timeout / TICKS_PER_TIMEOUT).await;
-        Instant::now()
+    async fn tick(&self) {
+        let Settings { min_session_timeout, log_timeout, .. } = *self.settings;
+        sleep((min_session_timeout / TICKS_PER_TIMEOUT).min(log_timeout / PROBES_PER_TIMEOUT)).await
     }
 
-    /// Renews the sessions that have been heard from, in one update for all.
+    /// Renews the sessions that have been heard from, in one update for all. With none to renew, it
+    /// sees that the log still answers.
     async fn renew(&self) -> Infallible {
+        let (namespace, renew_now) = (self.namespace.handle(), self.hub().renew_now.clone());
         loop {
-            let now = self.tick().await;
-            let sessions = self.hub().renewals(now);
-            if sessions.is_empty() {
-                continue;
+            tokio::select! {
+                biased;
+                () = self.tick() => {}
+                () = renew_now.notified() => {}
             }
-            match self.namespace.handle().update(Update::Renew(sessions.clone())).await {
-                Ok(_) => self.hub().renewed(&sessions, now),
-                Err(error) => tracing::warn!("cannot renew sessions: {error}"),
+            let now = Instant::now();
+            let sessions = self.hub().renewals(now);
+            let call =
+                if sessions.is_empty() { self.contact().probe(now) } else { Some(Call::Write) };
+            let Some(call) = call else { continue };
+            let result = match call {
+                Call::Read => namespace.read(|_| ()).await,
+                Call::Write => namespace.update(Update::Renew(sessions.clone())).await.map(drop),
+            };
+            match result {
+                Ok(()) => {
+                    self.hub().renewed(&sessions, now);
+                    self.contact().answered(call, Instant::now());
+                }
+                Err(error) => {
+                    if !sessions.is_empty() {
+                        tracing::warn!("cannot renew sessions: {error}");
+                    }
+                    self.contact().failed(call);
+                }
             }
         }
     }
 
-    async fn drop_unconfirmed(&self) -> Infallible {
+    /// Drops the connections that the log no longer backs. It waits for no call on the log.
+    async fn supervise(&self) -> Infallible {
         loop {
-            let now = self.tick().await;
+            self.tick().await;
+            let now = Instant::now();
+            self.contact().expire(now);
+            if self.contact().is_lost() {
+                self.hub().end_all(&End::NoLog);
+            }
             self.hub().drop_unconfirmed(now);
             self.note_format();
         }

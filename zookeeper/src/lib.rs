@@ -8,13 +8,16 @@
 //!   the log without waiting for one another, and a read between two of them is answered when
 //!   playback is between them.
 //! - A watch event comes before any reply that shows its change.
-//! - A connection does not outlast the time for which its session is known to stand.
+//! - A session stands for its whole timeout after each request that is answered, and a connection
+//!   does not outlast the time for which its session is known to stand.
 //! - When the log fails, or an outcome is unknown, the connection is dropped. That is the one
 //!   failure that every client knows how to handle.
+//! - A gateway that has lost the log serves nobody, and says so, as a ZooKeeper without a quorum.
 //! - A connection holds bounded memory whatever its client does, and harms no other.
 
 pub mod client;
 mod connection;
+mod contact;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
@@ -27,3 +30,4 @@ pub mod roster;
 mod words;
 
 pub use self::gateway::{Settings, serve};
+pub use self::words::NOT_SERVING;

@@ -34,11 +34,22 @@ pub async fn list(runtime: &Runtime) -> Result<Vec<String>, Error> {
     }
 }
 
-/// The process id and the release of a gateway, if it answers.
+/// What a gateway says of itself.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// Its process id.
+    pub pid: u32,
+    /// Its release.
+    pub version: String,
+    /// It does not serve while it has lost the log.
+    pub is_serving: bool,
+}
+
+/// A gateway's report, if it answers.
 ///
 /// The list does not say which gateways leave their port plain, and the question is no secret, so
 /// one that fails over TLS is asked without.
-pub async fn probe(dialer: &Dialer, address: &Address) -> Option<(u32, String)> {
+pub async fn probe(dialer: &Dialer, address: &Address) -> Option<Report> {
     let ask =
         async |dialer| timeout(PROBE_TIME, client::four_letters(dialer, address, "envi")).await;
     let plain = dialer.clone().with_tls(None);
@@ -47,5 +58,9 @@ pub async fn probe(dialer: &Dialer, address: &Address) -> Option<(u32, String)> 
         answer => answer.ok()?,
     };
     let field = |name| environment.lines().find_map(|line| line.strip_prefix(name));
-    Some((field(words::PID)?.parse().ok()?, field(words::RELEASE)?.into()))
+    Some(Report {
+        pid: field(words::PID)?.parse().ok()?,
+        version: field(words::RELEASE)?.into(),
+        is_serving: field(words::SERVING) != Some("false"),
+    })
 }

@@ -16,16 +16,24 @@ const MODE: &str = "follower";
 /// The line of `envi` that tells a gateway from a ZooKeeper.
 pub(crate) const PID: &str = "milonga.pid=";
 pub(crate) const RELEASE: &str = "milonga.version=";
+pub(crate) const SERVING: &str = "milonga.serving=";
+/// What a gateway that has lost the log says to `srvr`, `stat` and `mntr`. Monitors know it from
+/// ZooKeeper.
+pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
 
 pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error> {
     let namespace = gateway.namespace.handle();
     let look =
         |text: fn(&View, &Hub) -> String| namespace.read_stale(|view| text(view, &gateway.hub()));
+    let is_serving = !gateway.contact().is_lost();
     Ok(match word {
+        // As in ZooKeeper, this says only that the process runs, so nobody restarts it in vain.
         b"ruok" => "imok".into(),
-        b"isro" => "rw".into(),
+        b"isro" => if is_serving { "rw" } else { "null" }.into(),
+        b"srvr" | b"stat" | b"mntr" if !is_serving => NOT_SERVING.into(),
         b"envi" => format!(
-            "Environment:\nzookeeper.version={VERSION}\nmilonga.namespace={}\n{RELEASE}{}\n{PID}{}\n",
+            "Environment:\nzookeeper.version={VERSION}\nmilonga.namespace={}\n{RELEASE}{}\n{PID}{}\n\
+             {SERVING}{is_serving}\n",
             namespace.name(),
             env!("CARGO_PKG_VERSION"),
             std::process::id()

@@ -77,14 +77,21 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
         (target.dialer(), Vec::from_iter(addresses.iter().flat_map(|it| it.parse())));
     let answers = join_all(addresses.iter().map(|address| roster::probe(&dialer, address))).await;
     for (answer, address) in answers.into_iter().zip(addresses) {
-        let (pid, version) = answer.unzip();
-        if pid.is_none() {
-            status.warnings.push(format!(
-                "gateway {address} is down; start it, or forget it with `milonga map delete {} {address}`",
+        let trouble = match &answer {
+            None => Some(format!(
+                "is down; start it, or forget it with `milonga map delete {} {address}`",
                 roster::NAME
-            ));
-        }
-        let state = if pid.is_some() { State::Active } else { State::Down };
+            )),
+            Some(report) if !report.is_serving => Some(
+                "has lost the log, and serves no client; check that it can reach the nodes and \
+                 the sequencers"
+                    .into(),
+            ),
+            Some(_) => None,
+        };
+        let state = if trouble.is_some() { State::Down } else { State::Active };
+        status.warnings.extend(trouble.map(|trouble| format!("gateway {address} {trouble}")));
+        let (pid, version) = answer.map(|report| (report.pid, report.version)).unzip();
         status.members.push(MemberStatus {
             role: MemberRole::Zk,
             address,

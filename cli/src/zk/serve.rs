@@ -23,8 +23,9 @@ use crate::server::exposure::Exposure;
 use crate::server::process::{self, ProcessArgs};
 use crate::target::{Target, TargetArg};
 
-/// How long a call to the log keeps trying, before the clients that wait for it are dropped.
-const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+/// A call to the log keeps trying for at least this long, before the clients that wait for it are
+/// dropped.
+const CALL_TIME: Duration = Duration::from_secs(10);
 /// How long a stopping gateway spends on leaving the roster, and then on a last checkpoint.
 const STOP_TIME: Duration = Duration::from_secs(3);
 const PERIODS: std::ops::RangeInclusive<Duration> =
@@ -46,6 +47,10 @@ pub(super) struct Args {
     /// The longest [default: 40s]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     max_session_timeout: Option<Duration>,
+    /// Serve no client once the log has not answered for this long; keep it above the time that a
+    /// failover takes [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    log_timeout: Option<Duration>,
     /// How often emptied containers and overdue TTL nodes are deleted [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     sweep_interval: Option<Duration>,
@@ -83,6 +88,7 @@ impl Args {
         Ok(Settings {
             min_session_timeout: min,
             max_session_timeout: max,
+            log_timeout: self.log_timeout.unwrap_or(usual.log_timeout),
             sweep_interval: self.sweep_interval.unwrap_or(usual.sweep_interval),
             superuser: self.super_digest.clone(),
             tls: self.tls(target),
@@ -153,7 +159,8 @@ async fn start(
     let listener = TcpListener::bind(args.listen.as_str()).await.map_err(unusable)?;
     let bound = listener.local_addr().map_err(unusable)?;
     let address = args.advertised(bound).map_err(unusable)?;
-    let runtime = Runtime::new(target.connect(LOG_TIMEOUT).await?, Config::default());
+    let call_time = CALL_TIME.max(args.log_timeout.unwrap_or_default());
+    let runtime = Runtime::new(target.connect(call_time).await?, Config::default());
     let namespace: Namespace = runtime.open(name).await?;
     // It is called where it listens, since it may be advertised at an address beyond a NAT.
     let own = match bound.ip().is_unspecified() {

@@ -31,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::keeper::Keeper;
 pub use self::moment::Moment;
+pub(crate) use self::observer::expire_after;
 pub use self::observer::{expire_overdue, expire_unless_renewed};
 pub use self::table::{Expiry, LeaseId, Leases};
 pub use self::tenure::{Lapse, Tenure};

@@ -16,8 +16,21 @@ const RETRY: Duration = Duration::from_millis(100);
 /// Expires the object's leases as they run out, for as long as it is polled. Any number of
 /// processes may do so at once. It outlasts failures of the log, and ends only with the handle.
 pub async fn expire_overdue<O: Leased>(object: &Handle<O>) -> Error {
+    expire_after(object, |_, _, ttl| ttl).await
+}
+
+/// [`expire_overdue`], where `term` says how long a lease with a given TTL lasts after its last
+/// renewal. That must be no less than its holder counts on.
+pub(crate) async fn expire_after<O: Leased>(
+    object: &Handle<O>,
+    term: impl Fn(&O, LeaseId, Duration) -> Duration,
+) -> Error {
     let mut timers = Timers::default();
-    let terms = |view: &O| Some(view.leases().terms().collect()).filter(|t: &Vec<_>| !t.is_empty());
+    let terms = |view: &O| {
+        let terms = view.leases().terms();
+        let terms = terms.map(|(expiry, ttl)| (expiry, term(view, expiry.lease(), ttl)));
+        Some(Vec::from_iter(terms)).filter(|terms| !terms.is_empty())
+    };
     let mut plan = None;
     loop {
         let standing = match plan {

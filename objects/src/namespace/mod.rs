@@ -63,6 +63,8 @@ pub use self::record::{Action, Effect};
 use self::record::{Attachment, Batch, Outcome, Output, Update, wall_clock};
 pub use self::session::Session;
 #[doc(hidden)]
+pub use self::upkeep::grace;
+#[doc(hidden)]
 pub use self::view::View;
 pub use self::watch::{Depth, Watch};
 

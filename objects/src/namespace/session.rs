@@ -8,9 +8,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Attachment, Output, Update};
+use super::upkeep::expire_sessions;
 use super::{Error, Namespace, Refusal, View, conflict};
 use crate::ambient;
-use crate::lease::{Lapse, LeaseId, Moment, Tenure, check_ttl, expire_overdue};
+use crate::lease::{Lapse, LeaseId, Moment, Tenure, check_ttl};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
 ///
@@ -26,7 +27,8 @@ pub struct Session {
 }
 
 impl Namespace {
-    /// Starts a session, which ends once it has not been renewed for `timeout`: from 10 ms to a day.
+    /// Starts a session, which outlasts this process's silence by `timeout`, and by up to half as
+    /// much again. That is from 10 ms to a day.
     pub async fn session(&self, timeout: Duration) -> Result<Session, Error> {
         check_ttl(timeout).map_err(|_| Error::SessionTimeout(timeout))?;
         let (password, asked) = (ambient::password(), Moment::now());
@@ -55,7 +57,7 @@ async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: Cancella
     tokio::select! {
         biased;
         lapse = renew => if lapse == Lapse::Ended { return },
-        _ = expire_overdue(&namespace) => {}
+        _ = expire_sessions(&namespace, |_, _| None) => {}
     }
     // It may still stand, and nothing renews it.
     doubt.cancel();

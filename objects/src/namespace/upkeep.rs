@@ -2,20 +2,52 @@
 
 use std::time::Duration;
 
+use milonga_runtime::Handle;
 use tokio::time::sleep;
 
 use super::record::{Update, wall_clock};
-use super::{Error, Namespace, Nodes};
-use crate::lease::{expire_overdue, is_passing};
+use super::{Error, Namespace, Nodes, View};
+use crate::lease::{LeaseId, expire_after, is_passing};
 
 /// A sweep takes no more paths once they have this many bytes. The rest follow at once.
 const SWEEP_BYTES: usize = 64 << 10;
+
+/// For how long after a renewal its sender may take a session's client to be alive without saying
+/// so in the log. Clients ping, and programs renew, at a third of their timeout.
+pub fn grace(timeout: Duration) -> Duration {
+    timeout / 2
+}
+
+/// Expires each session once its whole timeout has passed since it can last have been heard from.
+///
+/// That is a [`grace`] after its last renewal, unless `heard_within` knows a shorter time.
+pub(super) async fn expire_sessions(
+    namespace: &Handle<View>,
+    heard_within: impl Fn(&View, LeaseId) -> Option<Duration>,
+) -> Error {
+    let term = |view: &View, session, timeout| {
+        timeout + grace(timeout).min(heard_within(view, session).unwrap_or(Duration::MAX))
+    };
+    expire_after(namespace, term).await.into()
+}
 
 impl Namespace {
     /// Expires sessions as they run out, and at this interval deletes the container and TTL nodes
     /// that are due, for as long as it is polled. Gateways do this, and any number of processes
     /// may. It outlasts failures of the log.
     pub async fn upkeep(&self, sweep_interval: Duration) -> Error {
+        self.upkeep_knowing(sweep_interval, |_, _| None).await
+    }
+
+    /// [`Namespace::upkeep`], for a gateway. For the sessions that are attached to it,
+    /// `heard_within` says how long after their last renewal they were last heard from, at most.
+    /// For `milonga-zookeeper`: this is not part of the stable interface.
+    #[doc(hidden)]
+    pub async fn upkeep_knowing(
+        &self,
+        sweep_interval: Duration,
+        heard_within: impl Fn(&View, LeaseId) -> Option<Duration>,
+    ) -> Error {
         let sweeps = async {
             loop {
                 sleep(sweep_interval).await;
@@ -28,7 +60,7 @@ impl Namespace {
         };
         tokio::select! {
             biased;
-            error = expire_overdue(&self.handle) => error.into(),
+            error = expire_sessions(&self.handle, heard_within) => error,
             error = sweeps => error,
         }
     }

@@ -85,10 +85,14 @@ impl Hub {
             let Some(packet) = length.and_then(|length| input.get(4..length)) else {
                 return Ok(true);
             };
+            link.liveness.heard = *now.get_or_insert_with(Instant::now);
+            if !link.liveness.is_covered() {
+                self.renew_now.notify_one();
+                break;
+            }
             let (xid, mut request) = request::parse(packet)?;
             let is_slow =
                 matches!(request, Request::Read(Read::Node(op::GET_ALL_CHILDREN_NUMBER, _)));
-            link.heard = *now.get_or_insert_with(Instant::now);
             if !self.holds_digests
                 && let Request::Write(_, steps) = &request
                 && overgrown_step(steps, &link.ids).is_some()

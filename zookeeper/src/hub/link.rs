@@ -10,6 +10,7 @@ use milonga_objects::namespace::record::{Attachment, Update};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::liveness::Liveness;
 use crate::limits::{MAX_BACKLOG, WINDOW};
 use crate::protocol::request::Form;
 use crate::protocol::{Event, Malformed, reply};
@@ -25,6 +26,8 @@ pub(crate) enum End {
     Moved,
     #[error("its client is silent, or the log has not confirmed its session in time")]
     Unconfirmed,
+    #[error("the gateway has lost the log")]
+    NoLog,
     #[error("the gateway's view has started again from a checkpoint")]
     Restarted,
     #[error("its client has seen zxid {0:#x}, which this namespace has not reached")]
@@ -84,7 +87,7 @@ pub(super) enum Turn {
 pub(crate) struct Link {
     pub(crate) peer: SocketAddr,
     pub(super) attachment: Attachment,
-    pub(super) timeout: Duration,
+    pub(super) liveness: Liveness,
     pub(super) ids: Vec<Identity>,
     /// How many of them had been gathered when the digests among them last went to the log.
     recorded_ids: usize,
@@ -96,10 +99,6 @@ pub(crate) struct Link {
     /// The largest write since the queue was last empty, which a read behind it may return.
     pub(super) largest_write: usize,
     pub(super) outbox: Vec<u8>,
-    /// When a request was last taken.
-    pub(super) heard: Instant,
-    /// When the last renewal that took effect was sent.
-    pub(super) confirmed: Instant,
     /// Tells its task that there is something to send or to do.
     pub(crate) wake: Arc<Notify>,
 }
@@ -115,7 +114,7 @@ impl Link {
         Self {
             peer,
             attachment,
-            timeout,
+            liveness: Liveness::new(timeout, asked),
             ids: vec![Identity::ip(peer.ip())],
             recorded_ids: 0,
             phase: Phase::Serving,
@@ -123,8 +122,6 @@ impl Link {
             owed: 0,
             largest_write: 0,
             outbox: Vec::new(),
-            heard: Instant::now(),
-            confirmed: asked,
             wake: Arc::default(),
         }
     }
@@ -158,7 +155,7 @@ impl Link {
     pub(super) fn wait(&mut self, xid: i32, turn: Turn, bytes: usize) {
         let bytes = bytes + size_of::<Waiting>();
         self.owed += bytes;
-        self.queue.push_back(Waiting { xid, turn, bytes, since: self.heard });
+        self.queue.push_back(Waiting { xid, turn, bytes, since: self.liveness.heard });
     }
 
     /// The first request, if it is `wanted`.

@@ -6,20 +6,24 @@
 
 mod admit;
 mod link;
+mod liveness;
 mod played;
 mod reads;
 mod watches;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use milonga_objects::lease::LeaseId;
+use milonga_objects::namespace::record::Attachment;
 use milonga_objects::namespace::{Refusal, View};
 use slab::Slab;
-use tokio::time::Instant;
+use tokio::sync::Notify;
 
 pub(crate) use self::admit::{Buffers, packet_length};
 pub(crate) use self::link::{End, Link};
+use self::liveness::Liveness;
 use self::watches::Watches;
 
 /// Names a link until its task leaves.
@@ -49,6 +53,10 @@ pub(crate) struct Hub {
     pub(crate) links: Slab<Link>,
     /// The link of each session that is attached here.
     by_session: HashMap<LeaseId, LinkId>,
+    /// The sessions that are still attached here, and whose links have left.
+    disconnected: HashMap<LeaseId, (Attachment, Liveness)>,
+    /// Tells the task that renews sessions that a request waits for it.
+    pub(crate) renew_now: Arc<Notify>,
     pub(crate) watches: Watches,
     pub(crate) traffic: Traffic,
     /// As of the last update that was seen. If the view's differs, some were not.
@@ -70,7 +78,12 @@ impl Hub {
     pub(crate) fn restart(&mut self, view: &View) {
         self.zxid = view.zxid();
         self.by_session.clear();
-        self.links.iter_mut().for_each(|(_, link)| link.end(End::Restarted));
+        self.disconnected.clear();
+        self.end_all(&End::Restarted);
+    }
+
+    pub(crate) fn end_all(&mut self, why: &End) {
+        self.links.iter_mut().for_each(|(_, link)| link.end(why.clone()));
     }
 
     /// Has each link end once it has been answered all that it has asked.
@@ -90,46 +103,17 @@ impl Hub {
 
     /// Forgets a link and its watches. Its session stands, and may come back.
     pub(crate) fn leave(&mut self, id: LinkId) {
-        let session = self.links.remove(id).attachment.0;
-        if self.by_session.get(&session) == Some(&id) {
-            self.by_session.remove(&session);
+        let Link { attachment, liveness, .. } = self.links.remove(id);
+        if self.by_session.get(&attachment.0) == Some(&id) {
+            self.by_session.remove(&attachment.0);
+            self.disconnected.insert(attachment.0, (attachment, liveness));
         }
         self.watches.forget(id);
     }
 
-    /// The sessions that should be renewed now.
-    ///
-    /// A client gives up on a silent server after two thirds of its timeout. So if each request is
-    /// followed by a renewal within a third, the client gives up before its session can expire.
-    pub(crate) fn renewals(&self, now: Instant) -> Vec<LeaseId> {
-        let is_due = |link: &&Link| {
-            link.is_live()
-                && link.heard > link.confirmed
-                && now - link.confirmed >= link.timeout / 5
-        };
-        self.links
-            .iter()
-            .map(|(_, link)| link)
-            .filter(is_due)
-            .map(|link| link.attachment.0)
-            .collect()
-    }
-
-    /// Notes that a renewal which was sent at this time has been played.
-    pub(crate) fn renewed(&mut self, sessions: &[LeaseId], sent: Instant) {
-        for id in sessions.iter().filter_map(|session| self.by_session.get(session)) {
-            let link = &mut self.links[*id];
-            link.confirmed = link.confirmed.max(sent);
-        }
-    }
-
-    /// Ends the links whose sessions could soon expire unknown to this gateway, so that no client
-    /// takes its answered pings to mean that it still holds its locks.
-    pub(crate) fn drop_unconfirmed(&mut self, now: Instant) {
-        for (_, link) in &mut self.links {
-            if now - link.confirmed >= link.timeout * 5 / 6 {
-                link.end(End::Unconfirmed);
-            }
-        }
+    /// Forgets a session that has ended or moved, and gives its link if it has one.
+    fn detach(&mut self, session: LeaseId) -> Option<LinkId> {
+        self.disconnected.remove(&session);
+        self.by_session.remove(&session)
     }
 }

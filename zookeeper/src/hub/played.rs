@@ -19,7 +19,7 @@ impl Hub {
             Output::Nothing => {}
             Output::Attached(Attachment(session, _), _) => {
                 // Its own link, if it is to have one here, joins only after this.
-                if let Some(id) = self.by_session.remove(session) {
+                if let Some(id) = self.detach(*session) {
                     self.links[id].end(End::Moved);
                 }
             }
@@ -68,7 +68,7 @@ impl Hub {
     }
 
     fn dismiss(&mut self, session: LeaseId) {
-        let Some(id) = self.by_session.remove(&session) else { return };
+        let Some(id) = self.detach(session) else { return };
         let link = &mut self.links[id];
         let Some(Waiting { xid, since, .. }) = link.next_if(|turn| matches!(turn, Turn::Close))
         else {
