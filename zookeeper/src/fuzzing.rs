@@ -13,6 +13,7 @@ pub fn converse(packets: &[&[u8]]) {
     let mut view = View::default();
     let opened = view.apply(Update::Open([0; 16], Duration::from_secs(1)), Place::PENDING);
     let Output::Attached(session, _) = opened else { panic!("a session is always opened") };
+    view.apply(Update::Identify(session, vec!["user:hash".into()]), Place::PENDING);
     for (_, request) in packets.iter().map_while(|packet| parse(packet).ok()) {
         if let Request::Write(_, steps) = request {
             let batch =

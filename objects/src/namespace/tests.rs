@@ -6,6 +6,7 @@ use milonga_runtime::{Object, Place, encoding};
 
 use super::record::{Attachment, Batch, Output, Update};
 use super::*;
+use crate::lease::Expiry;
 
 fn apply(view: &mut View, update: &Update) -> Output {
     view.apply(encoding::decode(&encoding::encode(update).unwrap()).unwrap(), Place::PENDING)
@@ -134,4 +135,40 @@ fn long_data_is_neither_copied_by_a_child_nor_left_behind() {
         ask(view, None, 0, Op::Delete { path: path.into(), version: None }).unwrap();
     }
     assert!(size(view) < 1000);
+}
+
+#[test]
+fn auth_means_the_digests_of_that_moment_and_they_go_with_their_last_node() {
+    let mut view = View::default();
+    let [ana, bo] = ["ana:1", "bo:2"].map(Identity::digest);
+    let all = |to: &Identity| Grant { rights: Rights::ALL, to: to.clone() };
+    let private = |path| create(path, Mode::default().acl(vec![all(&Identity::creator())]));
+    let first = open(&mut view);
+    for (identity, path) in [(&ana, "/a"), (&bo, "/b")] {
+        apply(&mut view, &Update::Identify(first, vec![identity.id.clone()]));
+        ask(&mut view, Some(first), 0, private(path)).unwrap();
+    }
+    // A new connection has not logged in, and the old one no longer can.
+    let second = attached(apply(&mut view, &Update::Attach(first.0, [7; 16])));
+    apply(&mut view, &Update::Identify(first, vec![ana.id.clone()]));
+    assert_eq!(ask(&mut view, second, 0, private("/c")).unwrap_err(), Refusal::InvalidAcl);
+
+    let view = &mut encoding::decode::<View>(&encoding::encode(&view).unwrap()).unwrap();
+    ask(view, None, 0, create("/a/child", Mode::default())).unwrap();
+    let acl = |path| view.nodes().get(path).unwrap().acl.grants();
+    assert_eq!([acl("/a"), acl("/b")], [vec![all(&ana)], vec![all(&ana), all(&bo)]]);
+    ask(view, None, 0, Op::SetAcl { path: "/a".into(), acl: Grant::open(), version: None })
+        .unwrap();
+    let deleted = ask(view, None, 0, Op::Delete { path: "/b".into(), version: None }).unwrap();
+    assert_eq!(deleted.acl().grants(), [all(&ana), all(&bo)]);
+    assert!(view.nodes().digests.is_empty());
+
+    let other = open(view);
+    for by in [second.unwrap(), other] {
+        apply(view, &Update::Identify(by, vec![ana.id.clone()]));
+    }
+    let expiry: Expiry = encoding::decode(&encoding::encode(&(other.0, 0)).unwrap()).unwrap();
+    apply(view, &Update::Expire(vec![expiry]));
+    apply(view, &Update::Close(second.unwrap()));
+    assert!(view.nodes().digests.is_empty());
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::stream;
 use milonga_objects::Namespace;
 use milonga_objects::namespace::{Error, Grant, Lifetime, Mode, Refusal};
@@ -12,8 +13,8 @@ use milonga_sim::cluster::Cluster;
 use milonga_sim::objects::Process;
 use milonga_zookeeper::client::{self, Session};
 use milonga_zookeeper::protocol::{Code, EVENT_XID, Put, Reader, op};
-use milonga_zookeeper::{Settings, serve};
-use tokio::io::{DuplexStream, duplex};
+use milonga_zookeeper::{NOT_SERVING, Settings, serve};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
@@ -43,10 +44,21 @@ impl Gateway {
         Self { process, door, task }
     }
 
-    async fn attach(&self, session: &Session) -> Option<Client> {
+    fn dial(&self) -> DuplexStream {
         let (ours, theirs) = duplex(1 << 20);
         self.door.send(theirs).unwrap();
-        Client::greet(ours, session.clone()).await.unwrap()
+        ours
+    }
+
+    async fn attach(&self, session: &Session) -> Option<Client> {
+        Client::greet(self.dial(), session.clone()).await.unwrap()
+    }
+
+    async fn word(&self, word: &str) -> String {
+        let (mut socket, mut answer) = (self.dial(), String::new());
+        socket.write_all(word.as_bytes()).await.unwrap();
+        socket.read_to_string(&mut answer).await.unwrap();
+        answer
     }
 
     /// A client that owns an ephemeral node.
@@ -147,7 +159,7 @@ fn a_gateway_that_is_cut_off_drops_its_clients_in_time_and_its_late_writes_are_r
             _ = ping(&mut moved) => panic!("the session was lost in the move"),
             _ = ping(&mut idle) => {}
         }
-        assert!(since.elapsed() < TIMEOUT && tree.stat("/idle").await.unwrap().is_some());
+        assert!(since.elapsed() < TIMEOUT * 3 / 2 && tree.stat("/idle").await.unwrap().is_some());
         drop(cut);
         stay(&mut moved, TIMEOUT).await;
         assert_eq!(version(&tree).await, Some(0));
@@ -169,6 +181,67 @@ fn a_session_outlives_a_stall_of_the_log_that_is_longer_than_its_timeout() {
         sleep(TIMEOUT / 2).await;
         gateway.attach(&client.session).await.expect("the session stands");
         assert_eq!(version(&tree).await, Some(0));
+    });
+}
+
+#[test]
+fn a_session_has_its_whole_timeout_after_any_answer_whatever_becomes_of_its_connection() {
+    run(async |cluster| {
+        let survivor = Gateway::start(cluster).await;
+        let tree = namespace(&survivor.process, "tree").await;
+        // The last ping comes before a renewal is due, after that, and after the grace.
+        let cases = [1, 3, 8].map(|tenths| ["open", "closed", "killed"].map(|it| (tenths, it)));
+        let case = async |&(tenths, fate): &(u32, &str)| {
+            let own = if fate == "killed" { Some(Gateway::start(cluster).await) } else { None };
+            let path = format!("/{fate}-{tenths}");
+            let mut client = own.as_ref().unwrap_or(&survivor).owner(&path).await;
+            sleep(TIMEOUT * tenths / 10).await;
+            let sent = Instant::now();
+            client.send(op::PING, |out| out);
+            client.receive().await.unwrap();
+            own.into_iter().for_each(Gateway::power_cut);
+            if fate == "open" {
+                client.receive().await.unwrap_err();
+                assert!(sent.elapsed() >= TIMEOUT, "{path} was cut after {:?}", sent.elapsed());
+            }
+            drop(client);
+            tree.wait_for(|nodes| nodes.get(&path).err()).await.unwrap();
+            let latest = TIMEOUT * if fate == "killed" { 17 } else { 14 } / 10;
+            let silence = sent.elapsed();
+            assert!((TIMEOUT..latest).contains(&silence), "{path} expired after {silence:?}");
+        };
+        join_all(cases.as_flattened().iter().map(case)).await;
+    });
+}
+
+#[test]
+fn a_gateway_serves_through_a_failover_and_nobody_while_it_has_lost_the_log() {
+    run(async |cluster| {
+        let (gateway, patience) = (Gateway::start(cluster).await, Settings::default().log_timeout);
+        let mut brisk = gateway.owner("/mine").await;
+        tokio::select! {
+            biased;
+            lost = ping(&mut brisk) => panic!("a failover dropped a client: {lost}"),
+            () = async { fail_over(cluster).await; sleep(TIMEOUT).await } => {}
+        }
+        // Its session alone would keep this connection open for much longer.
+        let session = Session { timeout: 10 * TIMEOUT, ..Session::default() };
+        let mut client = gateway.attach(&session).await.unwrap();
+        let (cut, since) =
+            (cluster.cut(&[gateway.process.machine], &cluster.servers()), Instant::now());
+        client.receive().await.unwrap_err();
+        assert!((patience * 8 / 10..patience * 11 / 10).contains(&since.elapsed()));
+        for word in ["srvr", "stat", "mntr"] {
+            assert_eq!(gateway.word(word).await, NOT_SERVING);
+        }
+        assert_eq!([gateway.word("ruok").await, gateway.word("isro").await], ["imok", "null"]);
+        let attempt = Client::greet(gateway.dial(), client.session.clone());
+        timeout(MOMENT, attempt).await.expect("it is not kept waiting").unwrap_err();
+
+        drop(cut);
+        sleep(TIMEOUT / 2).await;
+        assert_eq!(gateway.word("isro").await, "rw");
+        gateway.attach(&client.session).await.expect("the session stands");
     });
 }
 

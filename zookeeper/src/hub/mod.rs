@@ -9,6 +9,8 @@ mod link;
 mod liveness;
 mod played;
 mod reads;
+#[cfg(test)]
+mod tests;
 mod watches;
 
 use std::sync::Arc;

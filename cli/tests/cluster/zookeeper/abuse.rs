@@ -55,7 +55,11 @@ async fn a_bad_packet_closes_its_own_connection_alone() {
         gateway.attach(client.session).await.unwrap();
     }
 
-    let mut requests = Requests { random: fastrand::Rng::with_seed(1), top: "/fuzz".into() };
+    let mut requests = Requests {
+        random: fastrand::Rng::with_seed(1),
+        top: "/fuzz".into(),
+        create2_in_multi: true,
+    };
     let (mut client, mut closed) = (gateway.client().await, 0);
     for _ in 0..1000 {
         let (code, mut body) = requests.next(true);

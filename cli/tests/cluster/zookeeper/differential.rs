@@ -1,6 +1,12 @@
 //! The same made-up requests to ZooKeeper and to a gateway, which must answer alike.
 //!
 //! `MILONGA_ZK_SEEDS=200 scripts/test differential` tries more of them.
+//!
+//! A gateway follows ZooKeeper 3.9.4, whose jars `MILONGA_ZK_CLASSPATH` can name. The default is
+//! Debian's 3.8.0, which has two faults that were fixed since. `replies.rs` has the right answers.
+//!
+//! - Its `exists` checks no ACL. So it is first asked `getData`, whose refusal counts as the answer.
+//! - It answers a `create2` in a `multi` as a `create`. So it is sent none there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -76,6 +82,7 @@ impl Aliases {
 /// One server, and all that it has said since that was last compared.
 struct Side<'a> {
     server: &'a Server,
+    is_outdated: bool,
     clients: Vec<Client>,
     aliases: Aliases,
     /// A zxid of some time ago, from which watches are set again.
@@ -102,7 +109,15 @@ impl<'a> Side<'a> {
             clients.push(server.client().await);
         }
         clients[0].create(top, b"", PERSISTENT).ok().await;
-        Self { server, clients, aliases: Aliases::default(), mark: 0, heard: Vec::new() }
+        let is_outdated = server.is_outdated().await;
+        Self {
+            server,
+            is_outdated,
+            clients,
+            aliases: Aliases::default(),
+            mark: 0,
+            heard: Vec::new(),
+        }
     }
 
     /// Notes the reply to a request with this code, and the events before it.
@@ -125,16 +140,39 @@ impl<'a> Side<'a> {
         }
     }
 
+    async fn hear_all(&mut self, client: usize, codes: Vec<i32>) {
+        for code in codes {
+            self.hear(client, code, true).await;
+        }
+    }
+
+    /// Whether an `exists` with this body should be refused. If so, it notes that as the reply.
+    async fn is_closed(&mut self, client: usize, body: &[u8]) -> bool {
+        self.clients[client].read(op::GET_DATA, &Reader(body).text().unwrap(), false);
+        // As the reply to a ping, its body is not parsed, so it gives no zxid an alias.
+        self.hear(client, op::PING, true).await;
+        let refusal = |code| format!("{client} op {code} error -102 Ok(\"\") []");
+        let is_closed = self.heard.pop() == Some(refusal(op::PING));
+        self.heard.extend(is_closed.then(|| refusal(op::EXISTS)));
+        is_closed
+    }
+
     async fn take(&mut self, who: usize, step: &Step) -> Vec<String> {
         let client = &mut self.clients[who];
         match step {
             Step::Send(requests) => {
+                let mut unheard = Vec::new();
                 for (code, body) in requests {
-                    client.send(*code, |out| (out.extend_from_slice(body), out).1);
+                    if self.is_outdated && *code == op::EXISTS {
+                        self.hear_all(who, std::mem::take(&mut unheard)).await;
+                        if self.is_closed(who, body).await {
+                            continue;
+                        }
+                    }
+                    self.clients[who].send(*code, |out| (out.extend_from_slice(body), out).1);
+                    unheard.push(*code);
                 }
-                for (code, _) in requests {
-                    self.hear(who, *code, true).await;
-                }
+                self.hear_all(who, unheard).await;
             }
             Step::LogIn(credentials) => drop(client.log_in(credentials).ok().await),
             Step::Mark => self.mark = client.session.zxid,
@@ -187,10 +225,14 @@ async fn zookeeper_and_a_gateway_answer_alike() {
     let (site, zookeeper) = tokio::join!(Site::start(), Server::zookeeper());
     let gateway = site.gateway("--sweep-interval 1h").await;
     let seeds = std::env::var("MILONGA_ZK_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let create2_in_multi = !zookeeper.is_outdated().await;
     let (mut said, mut differences) = (String::new(), Vec::new());
     for seed in 0..seeds {
-        let mut requests =
-            Requests { random: fastrand::Rng::with_seed(seed), top: format!("/{seed}") };
+        let mut requests = Requests {
+            random: fastrand::Rng::with_seed(seed),
+            top: format!("/{seed}"),
+            create2_in_multi,
+        };
         let (mut real, mut ours) =
             (Side::new(&zookeeper, &requests.top).await, Side::new(&gateway, &requests.top).await);
         for number in 0..STEPS {
@@ -210,7 +252,8 @@ async fn zookeeper_and_a_gateway_answer_alike() {
     let errors =
         [8, 101, 102, 103, 108, 110, 111, 114, 121].map(|error| format!("error -{error} "));
     let events = [1, 2, 3, 4].map(|kind| format!("event ({kind},"));
-    for wanted in errors.iter().chain(&events) {
+    let closed = [format!("op {} error -102 ", op::EXISTS)];
+    for wanted in errors.iter().chain(&events).chain(&closed) {
         assert!(said.contains(wanted), "no request led to {wanted}");
     }
 }

@@ -43,8 +43,14 @@ async fn a_program_and_a_gateway_share_one_namespace() -> Result<(), Error> {
 
     let owner = tree.acting_as([Identity::digest("ana:secret")]);
     let private = Mode::default().acl(vec![Grant { rights: Rights::ALL, to: Identity::creator() }]);
-    owner.create("/jobs/private", "", private).await?;
+    owner.create("/jobs/private", "", private.clone()).await?;
     assert_eq!(refusal(tree.get("/jobs/private").await), Refusal::NoAuth);
+    assert_eq!(refusal(tree.stat("/jobs/private").await), Refusal::NoAuth);
+    assert!(owner.stat("/jobs/private").await?.is_some() && tree.stat("/none").await?.is_none());
+    let crowd = tree.acting_as((0..100).map(|user| Identity::digest(&format!("{user}:secret"))));
+    let create = Op::Create { path: "/".into(), data: None, mode: private.sequential() };
+    assert_eq!(refusal(crowd.multi(vec![create.clone(); 100]).await), Refusal::InvalidAcl);
+    crowd.multi([create]).await?;
 
     let (counter, mut guarded) = (runtime.open::<Counter>("done").await?, runtime.begin());
     session.require_in(&mut guarded).await?;

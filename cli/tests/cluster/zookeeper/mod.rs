@@ -4,8 +4,10 @@ mod abuse;
 mod calls;
 mod clients;
 mod differential;
+mod health;
 mod import;
 mod library;
+mod replies;
 mod requests;
 mod sessions;
 
@@ -73,12 +75,9 @@ impl Server {
              admin.enableServer=false\nforceSync=no\npreAllocSize=1024\nextendedTypesEnabled=true\n"
         );
         std::fs::write(data.path().join("zoo.cfg"), settings).unwrap();
+        let classes = std::env::var("MILONGA_ZK_CLASSPATH").unwrap_or(ZOOKEEPER_JAR.into());
         let mut java = Command::new("java");
-        java.args(QUICK_JVM).args([
-            "-Dznode.container.checkIntervalMs=3600000",
-            "-cp",
-            ZOOKEEPER_JAR,
-        ]);
+        java.args(QUICK_JVM).args(["-Dznode.container.checkIntervalMs=3600000", "-cp", &classes]);
         java.arg("org.apache.zookeeper.server.ZooKeeperServerMain")
             .arg(data.path().join("zoo.cfg"));
         assert!(std::fs::exists(ZOOKEEPER_JAR).unwrap(), "scripts/test installs ZooKeeper");
@@ -93,6 +92,12 @@ impl Server {
         })
         .await;
         Self { address, process, _data: Some(data) }
+    }
+
+    /// Whether it is Debian's ZooKeeper, which lacks fixes that a gateway has.
+    async fn is_outdated(&self) -> bool {
+        let summary = four_letters(&self.address, "srvr").await.unwrap();
+        summary.starts_with("Zookeeper version: 3.8.0") && !summary.contains("milonga")
     }
 
     async fn client(&self) -> Client {

@@ -9,6 +9,7 @@ pub(super) const CREDENTIALS: [&str; 2] = ["ana:secret", "bo:other"];
 pub(super) struct Requests {
     pub(super) random: Rng,
     pub(super) top: String,
+    pub(super) create2_in_multi: bool,
 }
 
 impl Requests {
@@ -118,7 +119,10 @@ impl Requests {
             12..15 => {
                 self.steps(out, |this, out| match this.one_in(4) {
                     true => (out.text(&this.path()).int(this.version()), op::CHECK).1,
-                    false => this.change(out),
+                    false => match this.change(out) {
+                        op::CREATE2 if !this.create2_in_multi => op::CREATE,
+                        code => code,
+                    },
                 });
                 op::MULTI
             }

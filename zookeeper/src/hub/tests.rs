@@ -1,0 +1,124 @@
+//! What requests store, in the log and in the view.
+
+use milonga_objects::namespace::record::{Output, Update};
+use milonga_objects::namespace::{Grant, Identity, Rights};
+use milonga_objects::{Object, Place, encoding};
+use tokio::time::Instant;
+
+use super::*;
+use crate::protocol::{Code, Put, Reader, op};
+
+const MOST_GROWTH: usize = 5;
+const DIGESTS: usize = 150;
+
+/// One connection, whose updates are played at once.
+struct Rig {
+    hub: Hub,
+    view: View,
+    id: LinkId,
+    /// The bytes of its requests, and of their updates.
+    sent: usize,
+    logged: usize,
+}
+
+impl Rig {
+    fn new(format: u16) -> Self {
+        let (mut hub, mut view, timeout) =
+            (Hub::default(), View::default(), Duration::from_secs(3600));
+        let opened = view.apply(Update::Open([0; 16], timeout), Place::PENDING);
+        let Output::Attached(attachment, _) = opened else { panic!("{opened:?}") };
+        hub.restart(&view);
+        hub.set_format(format);
+        let link = Link::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Instant::now());
+        Self { id: hub.join(&view, link).unwrap(), hub, view, sent: 0, logged: 0 }
+    }
+
+    fn call(&mut self, code: i32, body: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) -> Code {
+        let mut packet = Vec::new();
+        packet.packet(|out| _ = body(out.int(1).int(code)));
+        self.sent += packet.len();
+        let mut buffers = Buffers { input: packet[..].into(), ..Buffers::default() };
+        self.hub.exchange(self.id, &self.view, &mut buffers).unwrap();
+        for update in buffers.updates.drain(..) {
+            self.logged += encoding::encode(&update).unwrap().len();
+            let output = self.view.apply(update, Place::PENDING);
+            self.hub.played(&self.view, &output);
+        }
+        self.hub.exchange(self.id, &self.view, &mut buffers).unwrap();
+        Code(Reader(&buffers.output[16..]).int().unwrap())
+    }
+
+    fn log_in(&mut self, user: usize) {
+        let credentials = format!("{user}:secret");
+        assert_eq!(
+            self.call(op::AUTH, |out| out.int(0).text("digest").text(&credentials)),
+            Code::OK
+        );
+    }
+
+    /// A multi of sequential creates, each with an `auth` ACL unlike the others'.
+    fn create(&mut self, count: i32) -> Code {
+        self.call(op::MULTI, |out| {
+            for number in 0..count {
+                let acl = [Grant { rights: Rights(number << 5 | 31), to: Identity::creator() }];
+                out.int(op::CREATE).flag(false).int(-1).text("/").buffer(None).acl(&acl).int(3);
+            }
+            out.int(-1).flag(true).int(-1)
+        })
+    }
+
+    fn held(&self) -> usize {
+        encoding::encode(&self.view).unwrap().len()
+    }
+
+    /// Runs `requests`, and sees that they store no more than a small multiple of their size.
+    fn assert_bounded(&mut self, requests: impl FnOnce(&mut Self)) {
+        let before = self.held();
+        (self.sent, self.logged) = (0, 0);
+        requests(self);
+        let (sent, logged, held) = (self.sent, self.logged, self.held().saturating_sub(before));
+        assert!(
+            logged.max(held) <= MOST_GROWTH * sent,
+            "{sent} sent, {logged} logged, {held} held"
+        );
+    }
+}
+
+#[test]
+fn requests_store_a_small_multiple_of_their_size_however_many_identities_they_have() {
+    let mut rig = Rig::new(2);
+    for user in 0..DIGESTS {
+        rig.assert_bounded(|rig| {
+            rig.log_in(user);
+            assert_eq!(rig.create(1), Code::OK);
+        });
+    }
+    rig.assert_bounded(|rig| assert_eq!(rig.create(500), Code::OK));
+    rig.assert_bounded(|rig| {
+        let acl = [Grant { rights: Rights::ALL, to: Identity::creator() }];
+        assert_eq!(rig.call(op::SET_ACL, |out| out.text("/").acl(&acl).int(-1)), Code::OK);
+    });
+    rig.assert_bounded(|rig| {
+        let set = rig.call(op::SET_DATA, |out| out.text("/0000000000").buffer(None).int(-1));
+        assert_eq!(set, Code::OK);
+    });
+    assert_eq!(rig.view.nodes().ephemerals(), DIGESTS + 500);
+}
+
+#[test]
+fn format_1_has_auth_spelt_out_and_refuses_a_multi_that_would_store_too_much() {
+    let mut rig = Rig::new(1);
+    rig.log_in(0);
+    assert_eq!(rig.create(500), Code::OK);
+    (1..DIGESTS).for_each(|user| rig.log_in(user));
+    assert_eq!(rig.create(1), Code::OK);
+    rig.assert_bounded(|rig| assert_eq!(rig.create(500), Refusal::InvalidAcl.into()));
+    let saved = encoding::encode(&rig.view).unwrap();
+    assert!(!saved.windows(7).any(|bytes| bytes == b"digests"), "it has a field of format 2");
+
+    rig.hub.set_format(2);
+    rig.assert_bounded(|rig| assert_eq!(rig.create(500), Code::OK));
+    let acl = |path| rig.view.nodes().get(path).unwrap().acl.grants();
+    assert_eq!(acl("/0000000500").len(), DIGESTS);
+    assert_eq!(acl("/0000000500"), acl("/0000000501"));
+}
