@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use milonga_objects::lease::Moment;
 
 /// An idle gateway calls the log this many times in the time for which it may go unanswered.
 pub(crate) const PROBES_PER_TIMEOUT: u32 = 10;
@@ -17,14 +17,14 @@ pub(crate) enum Call {
 /// When the log last answered. A state machine with no I/O and no clock.
 pub(crate) struct Contact {
     timeout: Duration,
-    answered: Instant,
+    answered: Moment,
     /// A log that takes no writes may still be read, so only a write clears a write's failure.
     write_has_failed: bool,
     is_lost: bool,
 }
 
 impl Contact {
-    pub(crate) fn new(timeout: Duration, now: Instant) -> Self {
+    pub(crate) fn new(timeout: Duration, now: Moment) -> Self {
         Self { timeout, answered: now, write_has_failed: false, is_lost: false }
     }
 
@@ -33,12 +33,12 @@ impl Contact {
     }
 
     /// The call that is due, if the gateway has none of its own to make. A read stores nothing.
-    pub(crate) fn probe(&self, now: Instant) -> Option<Call> {
+    pub(crate) fn probe(&self, now: Moment) -> Option<Call> {
         let call = if self.write_has_failed { Call::Write } else { Call::Read };
         (now - self.answered >= self.timeout / PROBES_PER_TIMEOUT).then_some(call)
     }
 
-    pub(crate) fn answered(&mut self, call: Call, now: Instant) {
+    pub(crate) fn answered(&mut self, call: Call, now: Moment) {
         self.write_has_failed &= call != Call::Write;
         if !self.write_has_failed {
             self.answered = now;
@@ -53,7 +53,7 @@ impl Contact {
     }
 
     /// Gives the log up if it has been silent for too long.
-    pub(crate) fn expire(&mut self, now: Instant) {
+    pub(crate) fn expire(&mut self, now: Moment) {
         if now - self.answered >= self.timeout && !std::mem::replace(&mut self.is_lost, true) {
             let timeout = self.timeout;
             tracing::warn!("the log has not answered for {timeout:?}; no client is served");
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_log_that_can_only_be_read_is_lost_until_a_write_succeeds() {
-        let (timeout, start) = (Duration::from_secs(10), Instant::now());
+        let (timeout, start) = (Duration::from_secs(10), Moment::now());
         let (mut contact, later) = (Contact::new(timeout, start), start + timeout);
         contact.failed(Call::Write);
         contact.answered(Call::Read, later);

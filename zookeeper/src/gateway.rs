@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
+use milonga_objects::lease::Moment;
 use milonga_objects::namespace::Error;
 use milonga_objects::namespace::record::Update;
 use milonga_objects::{Error as RuntimeError, Namespace};
@@ -15,7 +16,7 @@ use milonga_reactor::Quota;
 use milonga_tls::Credentials;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::connection;
 use crate::contact::{Call, Contact, PROBES_PER_TIMEOUT};
@@ -83,7 +84,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     connections: impl Stream<Item = io::Result<(S, SocketAddr)>>,
 ) -> Result<(), Error> {
     let hub = Arc::new(Mutex::new(Hub::new(settings.superuser.clone())));
-    let contact = Arc::new(Mutex::new(Contact::new(settings.log_timeout, Instant::now())));
+    let contact = Arc::new(Mutex::new(Contact::new(settings.log_timeout, Moment::now())));
     let gateway = Gateway { namespace, settings: Arc::new(settings), hub, contact };
     let upkeep =
         gateway.namespace.upkeep_knowing(gateway.settings.sweep_interval, |view, session| {
@@ -149,7 +150,7 @@ impl Gateway {
                 () = self.tick() => {}
                 () = renew_now.notified() => {}
             }
-            let now = Instant::now();
+            let now = Moment::now();
             let sessions = self.hub().renewals(now);
             let call =
                 if sessions.is_empty() { self.contact().probe(now) } else { Some(Call::Write) };
@@ -161,7 +162,7 @@ impl Gateway {
             match result {
                 Ok(()) => {
                     self.hub().renewed(&sessions, now);
-                    self.contact().answered(call, Instant::now());
+                    self.contact().answered(call, Moment::now());
                 }
                 Err(error) => {
                     if !sessions.is_empty() {
@@ -177,7 +178,7 @@ impl Gateway {
     async fn supervise(&self) -> Infallible {
         loop {
             self.tick().await;
-            let now = Instant::now();
+            let now = Moment::now();
             self.contact().expire(now);
             if self.contact().is_lost() {
                 self.hub().end_all(&End::NoLog);

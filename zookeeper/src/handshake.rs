@@ -3,10 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use milonga_objects::lease::LeaseId;
+use milonga_objects::lease::{LeaseId, Moment};
 use milonga_objects::namespace::View;
 use milonga_objects::namespace::record::{Output, Password, Update};
-use tokio::time::Instant;
 
 use crate::gateway::Gateway;
 use crate::hub::{End, Link};
@@ -30,7 +29,7 @@ pub(crate) async fn greet(
     // Clients from before read-only mode send no flag for it, and some refuse an answer with one.
     let knows_read_only = input.flag().is_ok();
 
-    let (namespace, asked) = (gateway.namespace.handle(), Instant::now());
+    let (namespace, asked) = (gateway.namespace.handle(), Moment::now());
     // Such a client comes from another namespace or from ZooKeeper, where its session id means
     // something else. An update, unlike a read, also makes the zxid leap past a restore.
     let is_ahead = seen > namespace.read_stale(View::zxid)? && {

@@ -1,7 +1,7 @@
 //! The holder's clock.
 
 use std::future::poll_fn;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -58,6 +58,15 @@ impl Add<Duration> for Moment {
 
     fn add(self, time: Duration) -> Self {
         Self(self.0.saturating_add(time))
+    }
+}
+
+/// Zero if the other is later.
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
     }
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::edit::{Acls, Edit};
 use super::record::{Attachment, Batch, Effect, Outcome, Output, Password, Update};
-use super::{Identity, Nodes, Op, Refusal, conflict};
+use super::{Identity, Nodes, Op, Refusal, conflict, grace};
 use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// Leaves room for more changes than any log will hold.
@@ -172,7 +172,10 @@ impl Object for View {
     }
 }
 
-milonga_runtime::grants_leases!(View, |view| view.sessions.longest(|_| true));
+milonga_runtime::grants_leases!(View, |view| {
+    let timeout = view.sessions.longest(|_| true);
+    timeout + grace(timeout)
+});
 
 impl Leased for View {
     type Holding = Seat;

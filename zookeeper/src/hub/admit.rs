@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use milonga_objects::lease::Moment;
 use milonga_objects::namespace::record::{Batch, Update, wall_clock};
 use milonga_objects::namespace::{Identity, Refusal, View, overgrown_step};
-use tokio::time::Instant;
 
 use super::link::{End, Link, Phase, Turn};
 use super::reads::{Reading, weight};
@@ -85,7 +85,7 @@ impl Hub {
             let Some(packet) = length.and_then(|length| input.get(4..length)) else {
                 return Ok(true);
             };
-            link.liveness.heard = *now.get_or_insert_with(Instant::now);
+            link.liveness.heard = *now.get_or_insert_with(Moment::now);
             if !link.liveness.is_covered() {
                 self.renew_now.notify_one();
                 break;

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use milonga_objects::lease::Moment;
 use milonga_objects::namespace::Identity;
 use milonga_objects::namespace::record::{Attachment, Update};
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use super::liveness::Liveness;
 use crate::limits::{MAX_BACKLOG, WINDOW};
@@ -74,7 +74,7 @@ pub(super) struct Waiting {
     pub(super) turn: Turn,
     /// What it counts for in the window.
     pub(super) bytes: usize,
-    pub(super) since: Instant,
+    pub(super) since: Moment,
 }
 
 pub(super) enum Turn {
@@ -109,7 +109,7 @@ impl Link {
         peer: SocketAddr,
         attachment: Attachment,
         timeout: Duration,
-        asked: Instant,
+        asked: Moment,
     ) -> Self {
         Self {
             peer,

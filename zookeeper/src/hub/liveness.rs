@@ -8,9 +8,8 @@
 
 use std::time::Duration;
 
-use milonga_objects::lease::LeaseId;
+use milonga_objects::lease::{LeaseId, Moment};
 use milonga_objects::namespace::{View, grace};
-use tokio::time::Instant;
 
 use super::Hub;
 use super::link::End;
@@ -20,20 +19,20 @@ use super::link::End;
 pub(super) struct Liveness {
     timeout: Duration,
     /// When a request was last there to be taken.
-    pub(super) heard: Instant,
+    pub(super) heard: Moment,
     /// When the last renewal that took effect was sent.
-    confirmed: Instant,
+    confirmed: Moment,
 }
 
 impl Liveness {
     /// That of an attachment that was sent at `asked`, and is answered now.
-    pub(super) fn new(timeout: Duration, asked: Instant) -> Self {
-        Self { timeout, heard: Instant::now(), confirmed: asked }
+    pub(super) fn new(timeout: Duration, asked: Moment) -> Self {
+        Self { timeout, heard: Moment::now(), confirmed: asked }
     }
 
     /// How long after that renewal the client was last heard from.
     fn unrecorded(&self) -> Duration {
-        self.heard.saturating_duration_since(self.confirmed)
+        self.heard - self.confirmed
     }
 
     /// Whether the session stands for a whole timeout after the client was last heard from.
@@ -42,26 +41,26 @@ impl Liveness {
     }
 
     /// A busy client shares a renewal among many requests, and leaves the log most of a grace.
-    fn is_due(&self, now: Instant) -> bool {
+    fn is_due(&self, now: Moment) -> bool {
         self.heard > self.confirmed && now - self.confirmed >= self.timeout / 5
     }
 
     /// Whether others could soon expire it. The rest of the grace is its client's time to move.
-    fn is_in_doubt(&self, now: Instant) -> bool {
+    fn is_in_doubt(&self, now: Moment) -> bool {
         now - self.confirmed >= self.timeout + grace(self.timeout) / 2
     }
 }
 
 impl Hub {
     /// The sessions that should be renewed now.
-    pub(crate) fn renewals(&self, now: Instant) -> Vec<LeaseId> {
+    pub(crate) fn renewals(&self, now: Moment) -> Vec<LeaseId> {
         let links = self.links.iter().map(|(_, link)| link);
         let due = links.filter(|link| link.is_live() && link.liveness.is_due(now));
         due.map(|link| link.attachment.0).collect()
     }
 
     /// Notes that a renewal which was sent at this time has been played.
-    pub(crate) fn renewed(&mut self, sessions: &[LeaseId], sent: Instant) {
+    pub(crate) fn renewed(&mut self, sessions: &[LeaseId], sent: Moment) {
         for id in sessions.iter().filter_map(|session| self.by_session.get(session)) {
             let link = &mut self.links[*id];
             if !link.liveness.is_covered() {
@@ -83,7 +82,7 @@ impl Hub {
 
     /// Ends the links whose sessions could soon expire unknown to this gateway, so that no client
     /// takes an open connection to mean that it still holds its locks.
-    pub(crate) fn drop_unconfirmed(&mut self, now: Instant) {
+    pub(crate) fn drop_unconfirmed(&mut self, now: Moment) {
         for (_, link) in &mut self.links {
             if link.liveness.is_in_doubt(now) {
                 link.end(End::Unconfirmed);

@@ -1,9 +1,8 @@
 //! What each update means for the connections: watch events, replies, and the ends of sessions.
 
-use milonga_objects::lease::LeaseId;
+use milonga_objects::lease::{LeaseId, Moment};
 use milonga_objects::namespace::record::{Attachment, Outcome, Output};
 use milonga_objects::namespace::{Acl, Action, Effect, Rights, View, parent};
-use tokio::time::Instant;
 
 use super::link::{End, Phase, Turn, Waiting};
 use super::reads::Reading;
@@ -44,7 +43,7 @@ impl Hub {
 
     /// Answers a link's writes, and then the reads that wait behind them.
     fn answer(&mut self, id: LinkId, view: &View, outcomes: &[Outcome]) {
-        let now = Instant::now();
+        let now = Moment::now();
         for outcome in outcomes {
             outcome.result.iter().flatten().for_each(|effect| self.announce(effect));
             let link = &mut self.links[id];
@@ -75,7 +74,7 @@ impl Hub {
             return link.end(End::Expired);
         };
         reply::reply(&mut link.outbox, xid, self.zxid, |_| Ok(()));
-        self.traffic.answered(since.elapsed());
+        self.traffic.answered(Moment::now() - since);
         link.phase = Phase::Draining(End::Closed);
         link.wake.notify_one();
     }

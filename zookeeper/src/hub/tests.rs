@@ -1,9 +1,9 @@
 //! What requests store, in the log and in the view.
 
+use milonga_objects::lease::Moment;
 use milonga_objects::namespace::record::{Output, Update};
 use milonga_objects::namespace::{Grant, Identity, Rights};
 use milonga_objects::{Object, Place, encoding};
-use tokio::time::Instant;
 
 use super::*;
 use crate::protocol::{Code, Put, Reader, op};
@@ -29,7 +29,7 @@ impl Rig {
         let Output::Attached(attachment, _) = opened else { panic!("{opened:?}") };
         hub.restart(&view);
         hub.set_format(format);
-        let link = Link::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Instant::now());
+        let link = Link::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Moment::now());
         Self { id: hub.join(&view, link).unwrap(), hub, view, sent: 0, logged: 0 }
     }
 
