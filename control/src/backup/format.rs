@@ -16,7 +16,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use super::marks::TrimMarks;
 
 const MAGIC: [u8; 14] = *b"milonga backup";
-const FORMAT: u16 = 2;
+const FORMAT: u8 = 2;
 const SUMMARY: usize = 104;
 const RECORD: usize = 25;
 const MARK: usize = 24;
@@ -35,6 +35,8 @@ pub struct Manifest {
     pub origin: UnitId,
     /// That cluster's [losses](milonga_wire::Layout::losses).
     pub losses: u32,
+    /// The [format](milonga_wire::Layout::format) that it had enabled, which entries may be in.
+    pub cluster_format: u16,
     /// Zero, or the end of the backup that it follows.
     pub from: Offset,
     /// It holds the log as it was when this was the next offset.
@@ -50,7 +52,7 @@ pub struct Manifest {
 /// A header or a trailer.
 #[derive(Clone, Copy)]
 struct Summary {
-    format: u16,
+    format: u8,
     manifest: Manifest,
     log_mark: Offset,
     stream_marks: u64,
@@ -82,8 +84,11 @@ fn take_id(bytes: &mut &[u8]) -> [u8; 16] {
 
 impl Summary {
     fn encode(&self) -> Vec<u8> {
-        let Manifest { origin, losses, from, end, time, entries, bytes: length } = self.manifest;
-        let mut bytes = [&MAGIC[..], &self.format.to_le_bytes(), &origin.to_bytes()].concat();
+        let Manifest { origin, losses, cluster_format, from, end, time, entries, bytes: length } =
+            self.manifest;
+        // Counted from zero, which is what the first backups have there.
+        let formats = [self.format, u8::try_from(cluster_format - 1).unwrap_or(u8::MAX)];
+        let mut bytes = [&MAGIC[..], &formats, &origin.to_bytes()].concat();
         for number in [from.0, end.0, time, entries, length, self.log_mark.0, self.stream_marks] {
             bytes.put_u64_le(number);
         }
@@ -97,14 +102,16 @@ impl Summary {
     /// None if it is damaged.
     fn decode(whole: &[u8; SUMMARY]) -> Option<Self> {
         let bytes = &mut whole.strip_prefix(&MAGIC)?;
-        let (format, origin) = (bytes.get_u16_le(), UnitId::from_bytes(take_id(bytes)));
+        let (format, cluster_format) = (bytes.get_u8(), u16::from(bytes.get_u8()) + 1);
+        let origin = UnitId::from_bytes(take_id(bytes));
         let [from, end, time, entries, length, log_mark, stream_marks] =
             [(); 7].map(|()| bytes.get_u64_le());
         let [losses, entries_checksum, marks_checksum, checksum] =
             [(); 4].map(|()| bytes.get_u32_le());
         let [from, end, log_mark] = [from, end, log_mark].map(Offset);
         let is_sane = from.max(log_mark) <= end && end < Offset::END;
-        let manifest = Manifest { origin, losses, from, end, time, entries, bytes: length };
+        let manifest =
+            Manifest { origin, losses, cluster_format, from, end, time, entries, bytes: length };
         (is_sane && checksum == crc32fast::hash(&whole[..SUMMARY - 4])).then_some(Self {
             format,
             manifest,
@@ -123,7 +130,7 @@ impl Summary {
             return Err(refused("it is not a Milonga backup; if it is compressed, unpack it"));
         };
         let whole = bytes.try_into().map_err(|_| refused("the backup is cut off in its header"))?;
-        match rest.get_u16_le() {
+        match rest.get_u8() {
             ..=FORMAT => Self::decode(whole)
                 .filter(|header| header.format > 0)
                 .ok_or_else(|| damaged("its header")),
@@ -229,6 +236,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         mut self,
         end: Offset,
         time: u64,
+        cluster_format: u16,
         marks: &TrimMarks,
     ) -> io::Result<Manifest> {
         let (entries_checksum, stream_marks) =
@@ -241,7 +249,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         let bytes = self.summary.manifest.bytes + SUMMARY as u64;
         let trailer = Summary {
             format: FORMAT,
-            manifest: Manifest { end, time, bytes, ..self.summary.manifest },
+            manifest: Manifest { end, time, cluster_format, bytes, ..self.summary.manifest },
             log_mark: marks.log,
             stream_marks,
             entries_checksum,
@@ -430,14 +438,23 @@ mod tests {
         ];
         let marks = TrimMarks { log: Offset(2), streams: [(stream, Offset(7))].into() };
         let (origin, from, end) = (UnitId::from_bytes([7; 16]), Offset(0), Offset(5));
-        let first = Manifest { origin, losses: 1, from, end, time: 1, entries: 0, bytes: 0 };
+        let first = Manifest {
+            origin,
+            losses: 1,
+            cluster_format: 1,
+            from,
+            end,
+            time: 1,
+            entries: 0,
+            bytes: 0,
+        };
         let mut bytes = Vec::new();
         let write = async {
             let mut writer = Writer::begin(&mut bytes, first).await?;
             for (offset, entry) in &entries {
                 writer.push(*offset, entry).await?;
             }
-            writer.finish(Offset(10), 2, &marks).await
+            writer.finish(Offset(10), 2, 2, &marks).await
         };
         let manifest = write.now_or_never().unwrap().unwrap();
         assert_eq!((manifest.entries, manifest.bytes), (3, bytes.len() as u64));
@@ -472,6 +489,7 @@ mod tests {
         for (bytes, contents) in samples() {
             let (manifest, found) = read(&bytes).unwrap();
             assert_eq!((manifest.end, manifest.time, &found), (Offset(10), 2, &contents));
+            assert_eq!(manifest.cluster_format, 2);
             let end = (manifest, contents.1);
             assert_eq!(skip(&bytes).unwrap(), end);
             for bit in 0..bytes.len() * 8 {

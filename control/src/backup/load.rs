@@ -95,6 +95,7 @@ impl<'a> Run<'a> {
         let (began, number) = (now(), RandomState::new().hash_one(()) as u32);
         let base = base::choose(wanted_base, &backup, began)?;
         let claim = |layout: &mut Layout, facts: &mut Facts| {
+            check_format(&backup, layout)?;
             if !layout.is_restoring() {
                 let tails = facts.units.values().map(|unit| unit.tail);
                 if tails.fold(layout.base, Offset::max) > Offset(0) {
@@ -195,6 +196,8 @@ impl<'a> Run<'a> {
 
     /// Opens the cluster, and gives its base. Every backup must have been found whole.
     async fn finish(mut self, backup: Manifest, marks: &TrimMarks) -> Result<Offset, ControlError> {
+        // A pipe tells only at its end if the format rose while it was written.
+        check_format(&backup, &self.cluster.layout())?;
         if self.step(TrimMarks::read).await?.have_passed(Offset(0), marks) {
             return Err(ControlError::Refused(
                 "the trim marks of another backup are loaded, and cannot be taken back; restore \
@@ -272,6 +275,18 @@ fn room(layout: &Layout, facts: &Facts) -> u64 {
     let chains = &layout.extents[0].chains;
     let units = chains.iter().flat_map(|it| &it.units).filter_map(|it| facts.units.get(it));
     units.map(|unit| unit.capacity_bytes).min().unwrap_or(0) * chains.len() as u64
+}
+
+/// Otherwise the cluster could be rolled back to a release that cannot read its own entries.
+fn check_format(backup: &Manifest, layout: &Layout) -> Result<(), ControlError> {
+    match backup.cluster_format <= layout.format {
+        true => Ok(()),
+        false => Err(ControlError::Refused(format!(
+            "the backup is of a cluster with format {}, and this one has format {}; run `milonga \
+             cluster upgrade` first",
+            backup.cluster_format, layout.format
+        ))),
+    }
 }
 
 fn check_room(needed: u64, room: u64) -> Result<(), ControlError> {

@@ -59,7 +59,7 @@ pub async fn backup(
             "a loss was accepted since the earlier backup; take a whole one".into(),
         ));
     }
-    let Layout { origin, losses, .. } = *layout;
+    let Layout { origin, losses, format: cluster_format, .. } = *layout;
     let mut holder = JoinSet::new();
     holder.spawn(hold(dialer.clone(), layout));
 
@@ -68,7 +68,7 @@ pub async fn backup(
     let from = earlier.map_or(Offset(0), |earlier| earlier.end);
     let marks = cluster.persist(TrimMarks::read).await?;
     let (time, end) = (now(), choose_end(&mut cluster, from).await?);
-    let first = Manifest { origin, losses, from, end, time, entries: 0, bytes: 0 };
+    let first = Manifest { origin, losses, cluster_format, from, end, time, entries: 0, bytes: 0 };
     let writer = Writer::begin(&mut output.file, first).await.map_err(unwritten(name))?;
     let copy = Copy { name, writer, marks, next: from, progress };
     let manifest = copy.run(&mut cluster, first).await?;
@@ -135,7 +135,8 @@ impl<P: FnMut(u64)> Copy<'_, P> {
             if !later.have_passed(start, &self.marks) {
                 // Only a client that breaks the protocol trims beyond the tail.
                 self.marks.streams.values_mut().for_each(|mark| *mark = end.min(*mark));
-                let finished = self.writer.finish(end, time, &self.marks).await;
+                let finished =
+                    self.writer.finish(end, time, cluster.layout().format, &self.marks).await;
                 return finished.map_err(unwritten(self.name));
             }
             self.marks.merge(later);

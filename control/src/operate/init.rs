@@ -26,11 +26,12 @@ pub async fn init(
     }
     let mut peers = Peers::new(dialer.clone());
     let statuses = survey(&mut peers, file.nodes.iter().map(|node| &node.address)).await;
-    let mut members = Vec::new();
+    let (mut members, mut format) = (Vec::new(), FORMAT);
     for node in &file.nodes {
         let unreachable =
             |why: &String| ControlError::Refused(format!("{why}; start every node first"));
         let status = statuses[&node.address].as_ref().map_err(unreachable)?;
+        format = format.min(status.newest_format);
         if status.units.len() < node.drives.len() {
             let (address, open, listed) = (&node.address, status.units.len(), node.drives.len());
             return Err(ControlError::Refused(format!(
@@ -64,7 +65,7 @@ pub async fn init(
         )));
     }
     let first = Layout {
-        format: FORMAT,
+        format,
         cluster: file.id(),
         origin: members[0].id,
         epoch: Epoch(1),

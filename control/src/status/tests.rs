@@ -176,7 +176,7 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
     json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
     let expected = serde_json::json!({
         "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
-        "format": 1, "why": "", "replicated": true, "scrubbed": 0,
+        "format": milonga_wire::FORMAT, "why": "", "replicated": true, "scrubbed": 0,
         "extents": [{ "start": 0, "end": null, "chains": [{
             "drives": ["03030303-0303-0303-0303-030303030303", "04040404-0404-0404-0404-040404040404"],
             "joining": [], "racks": [],
