@@ -42,6 +42,12 @@ pub(crate) async fn run(servers: &str) -> Result<(), Error> {
     assert_eq!(restored.get("birch").await?, Some(birch));
     println!("from the older build's checkpoint: {:?}", restored.range(..).await?);
 
+    // The older build could still read that value and put it back without its rack. Once the newer
+    // states a version, it cannot.
+    let _new = new.with_version(1).await?;
+    let read = old.get("birch").await?.expect("it was put above");
+    assert!(matches!(old.put("birch", &read).await, Err(Error::Outdated(_))));
+
     later.delete(NAME).await?;
     tokio::join!(before.close(), after.close(), later.close());
     Ok(())

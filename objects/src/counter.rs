@@ -11,6 +11,7 @@ pub struct Sum(i128);
 
 impl Object for Sum {
     const KIND: &str = "counter";
+    const READS_BACK: bool = true;
     type Update = i64;
     type Output = i128;
 

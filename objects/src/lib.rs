@@ -26,8 +26,9 @@
 //! Every call is linearizable unless its name says `stale`, and one whose name ends in `_in` is part
 //! of a [`Transaction`]. A call that returns what an update found needs a hosted object.
 //!
-//! Keys are stored as [`key`] describes. Values are MessagePack with field names, and views keep
-//! them as bytes, so a process with an older type for them drops nothing from a checkpoint.
+//! Keys are stored as [`key`] describes, and values as [`encoding`] does. One that would not read
+//! back equal is refused. Views keep both as bytes, so a process with an older type for them drops
+//! nothing from a checkpoint.
 //!
 //! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
 
@@ -47,6 +48,7 @@ mod queue;
 mod range;
 mod register;
 mod set;
+mod swap;
 mod tree;
 mod value;
 
@@ -69,13 +71,19 @@ pub use self::set::Set;
 
 /// Gives a wrapper of a [`Handle`] what they all have, with no bounds on its parameters.
 macro_rules! wrapper {
-    ($name:ident $(<$($parameter:ident),+>)?, $view:ty) => {
-        impl$(<$($parameter),+>)? milonga_runtime::Open for $name$(<$($parameter),+>)? {
+    ($name:ident $(<$($parameter:ident),+>)?, $view:ty $(, keys: $key:ident)?) => {
+        impl$(<$($parameter),+>)? milonga_runtime::Open for $name$(<$($parameter),+>)?
+        $(where $key: serde::Serialize + serde::de::DeserializeOwned)?
+        {
             type Object = $view;
 
             fn from_handle(handle: milonga_runtime::Handle<$view>) -> Self {
                 Self { handle, types: std::marker::PhantomData }
             }
+
+            $(fn key_type() -> Option<milonga_runtime::KeyType<$view>> {
+                $crate::key::key_type::<$key, $view>()
+            })?
         }
 
         impl$(<$($parameter),+>)? $name$(<$($parameter),+>)? {
@@ -100,3 +108,18 @@ macro_rules! wrapper {
     };
 }
 use wrapper;
+
+/// Gives a wrapper that holds values the call that states their version.
+macro_rules! versioned {
+    ($name:ident <$($parameter:ident),+>) => {
+        impl<$($parameter),+> $name<$($parameter),+> {
+            /// States the version of this build's values, after which the writes of a build with a
+            /// lower one are refused. See [`Handle::with_version`].
+            pub async fn with_version(&self, version: u32) -> Result<Self, milonga_runtime::Error> {
+                let handle = self.handle.with_version(version).await?;
+                Ok(Self { handle, types: std::marker::PhantomData })
+            }
+        }
+    };
+}
+use versioned;

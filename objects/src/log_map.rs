@@ -35,6 +35,7 @@ enum Change {
 
 impl Object for Index {
     const KIND: &str = "log map";
+    const READS_BACK: bool = true;
     type Update = Update;
     type Output = ();
 
@@ -109,21 +110,28 @@ pub struct LogMap<K, V> {
     types: PhantomData<fn() -> (K, V)>,
 }
 
-crate::wrapper!(LogMap<K, V>, Index);
+crate::wrapper!(LogMap<K, V>, Index, keys: K);
+crate::versioned!(LogMap<K, V>);
 
-fn set<Q: Serialize + ?Sized, W: Serialize + ?Sized>(
-    key: &Q,
-    value: Option<&W>,
-) -> Result<Update, Error> {
-    let (key, value) = (Key::encode(key)?, value.map(Value::encode).transpose()?);
-    let renewed = key.0.len() + value.as_ref().map_or(0, |value| value.0.len()) + RENEWAL;
-    if renewed > MAX_RECORD {
-        return Err(Error::TooLarge(renewed));
-    }
-    Ok(Update(Change::Set(key, value)))
+fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<Update, Error> {
+    Ok(Update(Change::Set(Key::encode(key)?, None)))
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K, V> {
+    fn set(
+        &self,
+        key: &(impl Serialize + ?Sized),
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<Update, Error> {
+        let key = Key::checked::<K>(key)?;
+        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        let renewed = key.0.len() + value.0.len() + RENEWAL;
+        if renewed > MAX_RECORD {
+            return Err(Error::TooLarge(renewed));
+        }
+        Ok(Update(Change::Set(key, Some(value))))
+    }
+
     /// The value at the key's place. If that was forgotten since the view was read, it reads again.
     async fn fetch(
         &self,
@@ -168,8 +176,11 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     }
 
     /// The first `limit` keys in a range, in order.
-    pub async fn keys(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error> {
-        let entries = Range::encode(range)?.scan(&self.handle, limit).await?;
+    pub async fn keys(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error>
+    where
+        K: PartialOrd,
+    {
+        let entries = Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?;
         entries.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -181,7 +192,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.handle.write(set(key, Some(value))?).await
+        self.handle.write(self.set(key, value)?).await
     }
 
     /// Removes the key if it is there, and returns the offset of the update.
@@ -189,7 +200,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: Like<Q>,
     {
-        self.handle.write(set(key, None::<&V>)?).await
+        self.handle.write(delete(key)?).await
     }
 
     /// The key's value, in a transaction.
@@ -215,8 +226,12 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         transaction: &mut Transaction,
         range: impl RangeBounds<K>,
         limit: usize,
-    ) -> Result<Vec<K>, Error> {
-        let entries = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
+    ) -> Result<Vec<K>, Error>
+    where
+        K: PartialOrd,
+    {
+        let entries =
+            Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?;
         entries.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -233,7 +248,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        let update = set(key, Some(value)).map_err(|error| transaction.abort(error))?;
+        let update = self.set(key, value).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 
@@ -246,7 +261,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: Like<Q>,
     {
-        let update = set(key, None::<&V>).map_err(|error| transaction.abort(error))?;
+        let update = delete(key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 }

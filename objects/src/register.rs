@@ -6,8 +6,8 @@ use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Like;
 use crate::value::Value;
+use crate::{Like, swap};
 
 /// The view of a [`Register`].
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,6 +26,7 @@ enum Change {
 
 impl Object for Cell {
     const KIND: &str = "register";
+    const READS_BACK: bool = true;
     type Update = Update;
     /// The value before.
     type Output = Option<Value>;
@@ -55,6 +56,7 @@ pub struct Register<V> {
 }
 
 crate::wrapper!(Register<V>, Cell);
+crate::versioned!(Register<V>);
 
 impl<V: Serialize + DeserializeOwned> Register<V> {
     /// The value.
@@ -81,15 +83,18 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     where
         V: Like<W>,
     {
-        self.handle.write(Update(Change::Set(Value::encode(value)?))).await
+        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        self.handle.write(Update(Change::Set(value))).await
     }
 
-    /// Sets the value if it is `expected`, and says whether it was. Values are compared as they
-    /// are encoded.
+    /// Sets the value if it is `expected`, and says whether it was. Values are compared as
+    /// [`encoding::holds`](crate::encoding::holds) says.
     pub async fn compare_and_swap(&self, expected: Option<&V>, value: &V) -> Result<bool, Error> {
-        let expected = expected.map(Value::encode).transpose()?;
-        let swap = Change::Swap(expected.clone(), Value::encode(value)?);
-        Ok(self.handle.update(Update(swap)).await? == expected)
+        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        let find = |cell: &Cell| cell.0.clone();
+        let update = |found| Update(Change::Swap(found, value.clone()));
+        let succeeded = |before, found: &Option<Value>| before == *found;
+        swap::compare_and_swap(&self.handle, expected, find, update, succeeded).await
     }
 
     /// The value, in a transaction.
@@ -111,7 +116,8 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     where
         V: Like<W>,
     {
-        let value = Value::encode(value).map_err(|error| transaction.abort(error))?;
+        let value = Value::encode::<V>(value, self.handle.runtime())
+            .map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, Update(Change::Set(value)))
     }
 }

@@ -22,6 +22,7 @@ pub struct Update(Key, bool);
 
 impl Object for Members {
     const KIND: &str = "set";
+    const READS_BACK: bool = true;
     type Update = Update;
     /// Whether the set changed.
     type Output = bool;
@@ -60,7 +61,7 @@ pub struct Set<K> {
     types: PhantomData<fn() -> K>,
 }
 
-crate::wrapper!(Set<K>, Members);
+crate::wrapper!(Set<K>, Members, keys: K);
 
 impl<K: Serialize + DeserializeOwned> Set<K> {
     /// Whether the key is a member.
@@ -83,8 +84,11 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     }
 
     /// The first `limit` members in a range, in order.
-    pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error> {
-        let members = Range::encode(range)?.scan(&self.handle, limit).await?;
+    pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<K>, Error>
+    where
+        K: PartialOrd,
+    {
+        let members = Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?;
         members.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -93,7 +97,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: Like<Q>,
     {
-        self.handle.update(Update(Key::encode(key)?, true)).await
+        self.handle.update(Update(Key::checked::<K>(key)?, true)).await
     }
 
     /// Removes the key, and says whether it was there.
@@ -133,8 +137,12 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         transaction: &mut Transaction,
         range: impl RangeBounds<K>,
         limit: usize,
-    ) -> Result<Vec<K>, Error> {
-        let members = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
+    ) -> Result<Vec<K>, Error>
+    where
+        K: PartialOrd,
+    {
+        let members =
+            Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?;
         members.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -147,7 +155,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: Like<Q>,
     {
-        let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
+        let key = Key::checked::<K>(key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, Update(key, true))
     }
 

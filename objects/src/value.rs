@@ -3,9 +3,8 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use milonga_runtime::limits::MAX_DEPTH;
-use milonga_runtime::{Error, encoding};
-use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
+use milonga_runtime::{Error, Runtime, encoding};
+use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Bytes that serde treats as one string of bytes, whatever holds them.
@@ -23,19 +22,26 @@ impl Key {
         crate::key::to_inline(key).map(Self)
     }
 
+    /// For a key that is to be stored, which must read back equal as a `K`.
+    pub(crate) fn checked<K: Serialize + DeserializeOwned>(
+        key: &(impl Serialize + ?Sized),
+    ) -> Result<Self, Error> {
+        let encoded = Self::encode(key)?;
+        encoding::check_copy(key, encoded.decode::<K>()).map(|()| encoded)
+    }
+
     pub(crate) fn decode<K: DeserializeOwned>(&self) -> Result<K, Error> {
         crate::key::decode(&self.0)
     }
 }
 
 impl Value {
-    pub(crate) fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Self, Error> {
-        let bytes = encoding::encode(value)?;
-        // One that nests too deeply could be stored and never read. Each level takes a byte.
-        if bytes.len() > MAX_DEPTH && encoding::decode::<IgnoredAny>(&bytes).is_err() {
-            return Err(Error::Encode(format!("a value can nest {MAX_DEPTH} levels")));
-        }
-        Ok(Self(bytes))
+    /// Fails unless it reads back equal as a `V`.
+    pub(crate) fn encode<V: Serialize + DeserializeOwned>(
+        value: &(impl Serialize + ?Sized),
+        runtime: &Runtime,
+    ) -> Result<Self, Error> {
+        encoding::encode_checked::<V>(value, || runtime.client().format()).map(Self)
     }
 
     pub(crate) fn decode<V: DeserializeOwned>(&self) -> Result<V, Error> {

@@ -55,6 +55,23 @@ pub(crate) struct Tenant {
     pub(crate) stage: Stage,
     /// The newest last.
     pub(crate) offers: Vec<Address>,
+    /// These two are of format 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keys: Option<RecordedKeys>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) values_version: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// What is stored of a [`KeyType`](crate::KeyType).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RecordedKeys {
+    pub(crate) name: String,
+    #[serde(with = "serde_bytes")]
+    pub(crate) shape: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +98,15 @@ pub(crate) enum Change {
     Release(ObjectId),
     Offer(ObjectId, Address),
     Withdraw(ObjectId, Address),
+    /// Of format 2. Gives the tenant afterwards.
+    RecordKeys {
+        id: ObjectId,
+        keys: RecordedKeys,
+        /// Whether it counts even if the tenant has a record.
+        replaces: bool,
+    },
+    /// Of format 2.
+    RaiseValues(ObjectId, u32),
 }
 
 impl Object for Directory {
@@ -113,6 +139,18 @@ impl Object for Directory {
                 offers.drain(..offers.len().saturating_sub(MAX_OFFERS));
                 None
             }
+            Change::RecordKeys { id, keys, replaces } => {
+                let tenant = self.tenant_mut(id)?;
+                if replaces || tenant.keys.is_none() {
+                    tenant.keys = Some(keys);
+                }
+                Some(tenant.clone())
+            }
+            Change::RaiseValues(id, version) => {
+                let tenant = self.tenant_mut(id)?;
+                tenant.values_version = tenant.values_version.max(version);
+                None
+            }
         }
     }
 }
@@ -125,7 +163,15 @@ impl Directory {
         let slot = self.free.pop_first().unwrap_or(Slot(self.tenants.len() as u32 + 1));
         self.names.insert(name.clone(), slot);
         let id = ObjectId { slot, born };
-        let tenant = Tenant { id, name, kind, stage: Stage::Live, offers: Vec::new() };
+        let tenant = Tenant {
+            id,
+            name,
+            kind,
+            stage: Stage::Live,
+            offers: Vec::new(),
+            keys: None,
+            values_version: 0,
+        };
         Some(self.tenants.entry(slot).or_insert(tenant).clone())
     }
 

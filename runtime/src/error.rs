@@ -43,6 +43,25 @@ pub enum Error {
         /// What the caller took it for.
         wanted: String,
     },
+    /// The object has another type of key than it was opened with.
+    #[error("the keys of {name:?} have {stored}, and it was opened with keys of the type {wanted}")]
+    #[non_exhaustive]
+    WrongKeyType {
+        /// The object.
+        name: String,
+        /// What is known of its keys.
+        stored: String,
+        /// What the caller took them for.
+        wanted: String,
+    },
+    /// A build has [stated](crate::Handle::with_version) a later version of the object's values.
+    #[error(
+        "the values of {0:?} have a later version than this program's, so it can only read them"
+    )]
+    Outdated(String),
+    /// The cluster's format has no way to store something. The field says what.
+    #[error("{0} needs a later format; run `milonga cluster upgrade`")]
+    NeedsUpgrade(String),
     /// The update or transaction has at least this many bytes.
     #[error("{0} bytes are over the limit of {MAX_RECORD} for one update or transaction; split it")]
     TooLarge(usize),

@@ -15,8 +15,8 @@ use crate::playback::Played;
 use crate::record::{Chore, Commit, Encoded};
 use crate::replica::{Replica, ReplicaHandle};
 use crate::{
-    Error, History, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription, checkpoint,
-    encoding, recall, remote,
+    Error, History, KeyType, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription,
+    checkpoint, encoding, recall, remote,
 };
 
 /// What [`Runtime::open`] and its kin can return: a [`Handle`], or a type that wraps one to give
@@ -27,6 +27,12 @@ pub trait Open: Sized {
 
     /// Wraps a handle.
     fn from_handle(handle: Handle<Self::Object>) -> Self;
+
+    /// The type of its keys, for a wrapper whose view holds them as bytes. An object that has keys
+    /// of another type is then not opened.
+    fn key_type() -> Option<KeyType<Self::Object>> {
+        None
+    }
 }
 
 impl<O: Object> Open for Handle<O> {
@@ -43,6 +49,8 @@ pub(crate) struct Site {
     pub(crate) id: ObjectId,
     pub(crate) name: String,
     pub(crate) access: Access,
+    /// What [`Handle::with_version`] stated.
+    pub(crate) values_version: u32,
 }
 
 pub(crate) enum Access {
@@ -102,6 +110,14 @@ impl Site {
             }
         })
     }
+
+    /// Encodes an update, unless this handle is known to be outdated.
+    pub(crate) fn encode<O: Object>(&self, update: &O::Update) -> Result<Encoded, Error> {
+        self.check_values_version()?;
+        let mut encoded = Encoded::new::<O>(update, self.runtime.client())?;
+        encoded.version.values = self.values_version;
+        Ok(encoded)
+    }
 }
 
 /// An open object. Clones share its view.
@@ -153,7 +169,7 @@ impl<O: Object> Handle<O> {
         update: O::Update,
     ) -> Result<(Offset, O::Output), Error> {
         self.site.check_writable()?;
-        self.site.hosted()?.update::<O>(&update).await
+        self.site.hosted()?.submit::<O>(self.site.encode::<O>(&update)).await
     }
 
     /// Applies an update whose output is not needed, and returns its offset. This works without
@@ -172,7 +188,7 @@ impl<O: Object> Handle<O> {
         update: O::Update,
     ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<O>, Error> {
         self.site.check_writable()?;
-        let encoded = Encoded::new::<O>(&update)?;
+        let encoded = self.site.encode::<O>(&update)?;
         self.site.append(Commit::of(encoded.write(self.site.id)))
     }
 
@@ -233,7 +249,7 @@ impl<O: Object> Handle<O> {
 
     /// A writer whose updates apply in the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<OrderedWriter<O>, Error> {
-        Ok(OrderedWriter::new(self.runtime().clone(), self.site.hosted()?.clone()))
+        Ok(OrderedWriter::new(self.site.clone(), self.site.hosted()?.clone()))
     }
 
     /// The update at one of the view's [`places`](Object::places), from the log.

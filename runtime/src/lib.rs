@@ -51,6 +51,7 @@ pub mod fuzzing;
 mod handle;
 mod ids;
 mod key_index;
+mod key_type;
 mod keys;
 #[doc(hidden)]
 pub mod lender;
@@ -68,6 +69,7 @@ mod signal;
 mod subscription;
 mod transaction;
 mod trim;
+mod values_version;
 mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -78,6 +80,7 @@ pub use self::checkpoint::History;
 pub use self::config::Config;
 pub use self::error::Error;
 pub use self::handle::{Handle, Open};
+pub use self::key_type::KeyType;
 pub use self::keys::{Keys, Span};
 pub use self::object::{Object, Place};
 pub use self::ordered::OrderedWriter;

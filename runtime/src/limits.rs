@@ -12,3 +12,5 @@ pub const MAX_REMOTE_READ: usize = 16 << 20;
 pub const MAX_SUBSCRIPTION_BACKLOG: usize = 64 << 20;
 /// Levels of nesting in an update or a value.
 pub const MAX_DEPTH: usize = 128;
+/// Levels of nesting in a view.
+pub const MAX_VIEW_DEPTH: usize = 1023;

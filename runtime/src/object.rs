@@ -11,7 +11,7 @@ use crate::ids::Position;
 ///
 /// The view starts as its [`Default`]. A checkpoint is a [`Clone`] of it, serialized while updates
 /// go on, so a large view should be cheap to clone. Views and updates are stored as MessagePack
-/// with field names.
+/// with field names, and only once they have been read back and found equal.
 pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// The name of the type, which is stored with each object and never changes.
     const KIND: &'static str;
@@ -19,6 +19,10 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
     /// Raise this when the view or its updates gain a field. A build that has played anything from
     /// a higher version writes no checkpoints, which would drop what it does not know.
     const VERSION: u32 = 0;
+
+    /// Set only if every view and every update reads back equal, as those that hold nothing but
+    /// bytes do. None is then decoded to check that, so a checkpoint builds no second view.
+    const READS_BACK: bool = false;
 
     /// A change.
     type Update: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;

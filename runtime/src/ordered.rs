@@ -15,6 +15,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use milonga_transport::answer;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::handle::Site;
 use crate::playback::Played;
 use crate::record::{Commit, Encoded, Order};
 use crate::replica::ReplicaHandle;
@@ -32,6 +33,7 @@ struct Queued {
 ///
 /// If one fails, none after it is applied unless that one was, and the writer takes no more.
 pub struct OrderedWriter<O> {
+    site: Arc<Site>,
     replica: Arc<ReplicaHandle>,
     /// None once an update could not be encoded.
     queue: Option<mpsc::UnboundedSender<Queued>>,
@@ -45,13 +47,16 @@ impl<O> fmt::Debug for OrderedWriter<O> {
 }
 
 impl<O: Object> OrderedWriter<O> {
-    pub(crate) fn new(runtime: Runtime, replica: Arc<ReplicaHandle>) -> Self {
+    pub(crate) fn new(site: Arc<Site>, replica: Arc<ReplicaHandle>) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
         let order = Order { writer: replica.core.random(), number: 0, starts_run: true };
         let pipeline =
             Pipeline { replica: replica.clone(), order, sent: VecDeque::new(), bytes: 0 };
-        replica.core.writers.spawn_on(pipeline.run(runtime, queued), &replica.core.executor);
-        Self { replica, queue: Some(queue), object: PhantomData }
+        replica
+            .core
+            .writers
+            .spawn_on(pipeline.run(site.runtime.clone(), queued), &replica.core.executor);
+        Self { site, replica, queue: Some(queue), object: PhantomData }
     }
 
     /// Queues an update during this call, and gives a future of its output. The update is applied
@@ -61,7 +66,7 @@ impl<O: Object> OrderedWriter<O> {
         update: O::Update,
     ) -> impl Future<Output = Result<O::Output, Error>> + Send + use<O> {
         let (reply, played) = oneshot::channel();
-        let queued = Encoded::new::<O>(&update).and_then(|update| {
+        let queued = self.site.encode::<O>(&update).and_then(|update| {
             let queue = self.queue.as_ref().ok_or(Error::OrderBroken)?;
             let is_closed = || self.replica.core.closing.is_cancelled();
             let refusal = |_| if is_closed() { Error::Closed } else { Error::OrderBroken };

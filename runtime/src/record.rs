@@ -4,6 +4,7 @@
 //! record is a little-endian `u32` length and that much postcard, so the order of fields and
 //! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
 
+use milonga_client::Client;
 use milonga_wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
@@ -62,11 +63,32 @@ pub(crate) struct Write<'a> {
     pub(crate) object: ObjectId,
     #[serde(borrow)]
     pub(crate) keys: Packed<'a>,
-    /// The writer's [`Object::VERSION`].
-    pub(crate) version: u32,
-    /// None deletes the object.
+    pub(crate) version: Version,
+    /// None deletes the object. An empty one only raises the version of its values.
     #[serde(borrow, with = "serde_bytes")]
     pub(crate) update: Option<&'a [u8]>,
+}
+
+/// Which build made a write. It is stored as one number, whose upper half is zero in format 1.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "u64", into = "u64")]
+pub(crate) struct Version {
+    /// Its [`Object::VERSION`].
+    pub(crate) object: u32,
+    /// The one that it [stated](crate::Handle::with_version) for its values.
+    pub(crate) values: u32,
+}
+
+impl From<u64> for Version {
+    fn from(both: u64) -> Self {
+        Self { object: both as u32, values: (both >> 32) as u32 }
+    }
+}
+
+impl From<Version> for u64 {
+    fn from(Version { object, values }: Version) -> Self {
+        Self::from(values) << 32 | Self::from(object)
+    }
 }
 
 /// An update's place in its ordered writer's run.
@@ -214,20 +236,22 @@ pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> 
 #[derive(Clone, Debug)]
 pub(crate) struct Encoded {
     pub(crate) keys: Keys,
-    pub(crate) version: u32,
+    pub(crate) version: Version,
     pub(crate) bytes: Vec<u8>,
 }
 
 impl Encoded {
-    pub(crate) fn new<O: Object>(update: &O::Update) -> Result<Self, Error> {
-        let bytes = encoding::encode(update)?;
+    pub(crate) fn new<O: Object>(update: &O::Update, client: &Client) -> Result<Self, Error> {
+        // No view may skip an update, so one that cannot be read back would stop them all for good.
+        let bytes = match O::READS_BACK {
+            true => encoding::encode(update)?,
+            false => encoding::encode_checked::<O::Update>(update, || client.format())?,
+        };
         if bytes.len() > MAX_RECORD {
             return Err(Error::TooLarge(bytes.len()));
         }
-        // No view may skip an update, so one that cannot be read back would stop them all for good.
-        encoding::decode::<O::Update>(&bytes)
-            .map_err(|error| Error::Encode(format!("the update does not read back ({error})")))?;
-        Ok(Self { keys: O::keys(update), version: O::VERSION, bytes })
+        let version = Version { object: O::VERSION, values: 0 };
+        Ok(Self { keys: O::keys(update), version, bytes })
     }
 
     pub(crate) fn write(&self, object: ObjectId) -> Write<'_> {

@@ -60,7 +60,8 @@ impl<O: Object> Replay<O> {
                     write.object == self.handle.site.id
                         && (position, *index) >= (self.from.position, self.from.write)
                 });
-                let updates = wanted.filter_map(|(write, _)| write.update);
+                let updates =
+                    wanted.filter_map(|(write, _)| write.update).filter(|it| !it.is_empty());
                 self.ready.extend(updates.map(|update| entry.slice_ref(update)));
             }
             position = position.next();

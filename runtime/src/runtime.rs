@@ -75,18 +75,37 @@ impl Runtime {
         &self.0.directory
     }
 
+    /// Reads what this runtime has heard of the object, if it is in the directory.
+    pub(crate) fn known<R>(
+        &self,
+        id: ObjectId,
+        read: impl FnOnce(&Tenant) -> R,
+    ) -> Result<Option<R>, Error> {
+        self.0.directory.read(|directory: &Directory| directory.tenant(id).map(read))
+    }
+
     /// Hosts an object, which is created if there is none of that name.
     ///
     /// Its view is built here, and follows the log until its last handle is dropped.
     pub async fn open<T: Open>(&self, name: &str) -> Result<T, Error> {
         let id = self.find_or_create::<T::Object>(name).await?;
-        self.host(id, name, Role::host::<T::Object>()).await
+        wrap(self.host(id, name, Role::host::<T::Object>()).await?, true).await
     }
 
     /// Hosts an object, or fails with [`Error::NotFound`].
     pub async fn open_existing<T: Open>(&self, name: &str) -> Result<T, Error> {
         let id = self.find::<T::Object>(name).await?;
-        self.host(id, name, Role::host::<T::Object>()).await
+        wrap(self.host(id, name, Role::host::<T::Object>()).await?, false).await
+    }
+
+    /// Hosts an object, and makes the type of `T`'s keys its own from now on. That fails with
+    /// [`Error::WrongKeyType`] unless every key that it has is of that type.
+    pub async fn change_key_type<T: Open>(&self, name: &str) -> Result<T, Error> {
+        let handle = self.open_existing(name).await?;
+        if let Some(keys) = T::key_type() {
+            keys.impose(&handle).await?;
+        }
+        Ok(T::from_handle(handle))
     }
 
     /// Opens an object, which is created if need be, without hosting it.
@@ -95,7 +114,7 @@ impl Runtime {
     /// object. Only a host writes checkpoints, so an object needs one now and then.
     pub async fn open_remote<T: Open>(&self, name: &str) -> Result<T, Error> {
         let id = self.find_or_create::<T::Object>(name).await?;
-        Ok(self.handle(id, name, Access::Remote(Default::default())))
+        wrap(self.handle(id, name, Access::Remote(Default::default())), true).await
     }
 
     /// A read-only view of an object as it was when `offset` was the log's next.
@@ -108,7 +127,8 @@ impl Runtime {
         if offset <= id.born {
             return Err(Error::NotFound(name.into()));
         }
-        self.host(id, name, Role::Past(Position::first_at(offset), Typed::<T::Object>::blank)).await
+        let past = Role::Past(Position::first_at(offset), Typed::<T::Object>::blank);
+        wrap(self.host(id, name, past).await?, false).await
     }
 
     /// An offset for [`Runtime::open_at`] that is above everything done before this call.
@@ -197,17 +217,36 @@ impl Runtime {
         tenant.ok_or_else(|| Error::Lost(crate::directory::NAME.into()))
     }
 
-    async fn host<T: Open>(&self, id: ObjectId, name: &str, role: Role) -> Result<T, Error> {
+    async fn host<O: Object>(
+        &self,
+        id: ObjectId,
+        name: &str,
+        role: Role,
+    ) -> Result<Handle<O>, Error> {
         let replica = self.core().replica(id, name, role);
         replica.sync().await?;
-        replica.read(|_: &T::Object| ())?;
+        replica.read(|_: &O| ())?;
         let access = if let Role::Past(..) = role { Access::Past } else { Access::Hosted };
         Ok(self.handle(id, name, access(replica)))
     }
 
-    fn handle<T: Open>(&self, id: ObjectId, name: &str, access: Access) -> T {
-        T::from_handle(Handle::new(Site { runtime: self.clone(), id, name: name.into(), access }))
+    fn handle<O: Object>(&self, id: ObjectId, name: &str, access: Access) -> Handle<O> {
+        Handle::new(Site {
+            runtime: self.clone(),
+            id,
+            name: name.into(),
+            access,
+            values_version: 0,
+        })
     }
+}
+
+/// Only a call that could have created the object may record the type of its keys.
+async fn wrap<T: Open>(handle: Handle<T::Object>, may_record: bool) -> Result<T, Error> {
+    if let Some(keys) = T::key_type() {
+        Box::pin(keys.check(&handle, may_record)).await?;
+    }
+    Ok(T::from_handle(handle))
 }
 
 fn of_kind<O: Object>(Tenant { id, name, kind, .. }: Tenant) -> Result<ObjectId, Error> {

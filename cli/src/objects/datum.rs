@@ -1,6 +1,7 @@
 //! A key or a value of any type, and how it is printed.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt::{self, Write};
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
@@ -20,6 +21,13 @@ pub(super) enum Datum {
 
 fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
+}
+
+/// It has no order of its own, so keys are listed in that of their bytes.
+impl PartialOrd for Datum {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (self == other).then_some(Ordering::Equal)
+    }
 }
 
 impl From<Vec<u8>> for Datum {
@@ -144,6 +152,10 @@ impl<'de> Visitor<'de> for Anything {
 
     fn visit_unit<E>(self) -> Result<Datum, E> {
         Ok(Datum::Other(Value::Null))
+    }
+
+    fn visit_none<E: serde::de::Error>(self) -> Result<Datum, E> {
+        self.visit_unit()
     }
 
     fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<Datum, D::Error> {

@@ -12,7 +12,10 @@ use crate::input;
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 
+/// A map with keys of any type.
 type Map = milonga_objects::Map<Datum, Datum>;
+/// One that a key from the command line can be added to.
+type TextMap = milonga_objects::Map<String, Datum>;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,7 +30,7 @@ enum Command {
     /// Set a key's value
     ///
     /// A map that does not exist is created. The value is stored as a string if it is UTF-8, and as
-    /// bytes if not.
+    /// bytes if not. A map whose keys are not strings is refused.
     Put {
         #[command(flatten)]
         entry: Entry,
@@ -104,6 +107,14 @@ impl Entry {
     fn missing(&self) -> Error {
         Error::new(Status::NotFound, format!("the map {:?} has no key {:?}", self.name, self.key))
     }
+
+    /// A string is not missing from a map of numbers, but is the wrong thing to ask for.
+    async fn explain_miss(&self, runtime: &Runtime) -> Error {
+        match runtime.open_existing::<TextMap>(&self.name).await {
+            Err(wrong @ milonga_objects::Error::WrongKeyType { .. }) => wrong.into(),
+            _ => self.missing(),
+        }
+    }
 }
 
 impl Moment {
@@ -124,17 +135,22 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     super::host(&options, async |runtime| match command {
         Command::Put { entry, value } => {
             let value = Datum::from(input::value(value, MAX_RECORD).await?);
-            let map: Map = runtime.open(&entry.name).await?;
-            written(map.put(&entry.key(), &value).await?)
+            let map: TextMap = runtime.open(&entry.name).await?;
+            written(map.put(&entry.key, &value).await?)
         }
         Command::Get { entry, moment, raw } => {
             let value = moment.open(runtime, &entry.name).await?.get(&entry.key()).await?;
-            let value = value.ok_or_else(|| entry.missing())?;
+            let Some(value) = value else { return Err(entry.explain_miss(runtime).await) };
             if json { output::json(&value.describe(entry.key())) } else { print(&value, raw) }
         }
         Command::Delete(entry) => {
             let map: Map = runtime.open_existing(&entry.name).await?;
-            written(map.remove(&entry.key()).await?.ok_or_else(|| entry.missing())?)
+            // This puts nothing back, so it can drop no field.
+            let map = map.with_version(map.handle().values_version().await?).await?;
+            match map.remove(&entry.key()).await? {
+                Some(offset) => written(offset),
+                None => Err(entry.explain_miss(runtime).await),
+            }
         }
         Command::List { name, moment } => list(&moment.open(runtime, &name).await?, json).await,
         Command::Move { from, to, key } => {
@@ -164,13 +180,16 @@ async fn list(map: &Map, json: bool) -> Result<(), Error> {
 }
 
 async fn transfer(runtime: &Runtime, entry: &Entry, to: &str) -> Result<Offset, Error> {
-    let (from, key): (Map, _) = (runtime.open_existing(&entry.name).await?, entry.key());
+    let (from, key): (TextMap, _) = (runtime.open_existing(&entry.name).await?, &entry.key);
     // So that a move of nothing creates no map.
-    if !from.contains_key(&key).await? {
+    if !from.contains_key(key).await? {
         return Err(entry.missing());
     }
-    let to: Map = runtime.open(to).await?;
+    // The value is moved as it is, so it takes its version along.
+    let version = from.handle().values_version().await?;
+    let from = from.with_version(version).await?;
+    let to = runtime.open::<TextMap>(to).await?.with_version(version).await?;
     let (offset, _) =
-        runtime.transact_with_offset(async |tx| from.move_in(tx, &key, &to).await).await?;
+        runtime.transact_with_offset(async |tx| from.move_in(tx, key, &to).await).await?;
     offset.ok_or_else(|| entry.missing())
 }

@@ -3,7 +3,8 @@
 //! The order is what `#[derive(Ord)]` gives. Integers of every width compare by value, strings and
 //! bytes by their bytes, and floats by [`f64::total_cmp`]. Tuples, structs and sequences compare
 //! field by field, `None` comes before `Some`, and variants come in the order declared. Names are
-//! not stored, so fields and variants must keep their order. A map cannot be part of a key.
+//! not stored, so fields and variants must keep their order. A map or a hash set cannot be part of
+//! a key. The ranges of a type that has some other order follow that, but must read every key.
 //!
 //! Each value is a tag and a body:
 //!
@@ -20,7 +21,10 @@
 //! | `35` | a variant | its index as an integer, then its value |
 
 mod de;
+mod order;
+mod probe;
 mod ser;
+mod shape;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +34,9 @@ use milonga_runtime::Error;
 use milonga_runtime::limits::MAX_DEPTH;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub(crate) use self::order::{ByteOrder, agrees};
+pub(crate) use self::shape::key_type;
 
 const END: u8 = 0x00;
 const NONE: u8 = 0x01;

@@ -1,5 +1,6 @@
 //! Values into keys.
 
+use milonga_runtime::encoding::is_hash_set;
 use serde::Serialize;
 use serde::ser::{self, Impossible};
 
@@ -156,6 +157,15 @@ impl ser::Serializer for &mut Encoder {
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Self, Fault> {
         self.sequence()
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
+        if is_hash_set::<I>() {
+            return Err(Fault("a key cannot hold a hash set, which has no fixed order".into()));
+        }
+        self.tag(SEQUENCE)?;
+        items.into_iter().try_for_each(|item| self.nested(&item))?;
+        self.tag(END)
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Self, Fault> {

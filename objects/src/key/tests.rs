@@ -99,3 +99,66 @@ fn maps_and_deep_nesting_are_refused() {
     let deep = decode::<serde::de::IgnoredAny>(&[SOME; 100_000]).unwrap_err();
     assert!(deep.to_string().contains("nest"), "{deep}");
 }
+
+#[test]
+fn a_key_that_would_not_be_found_again_is_refused() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Overlapping {
+        Narrow(u8),
+        Wide(u64),
+    }
+
+    assert!(matches!(encode(&std::collections::HashSet::from([1])), Err(Error::Encode(_))));
+    let checked = crate::value::Key::checked::<Overlapping>;
+    assert!(checked(&Overlapping::Wide(1)).is_err() && checked(&Overlapping::Wide(256)).is_ok());
+}
+
+#[test]
+fn a_shape_accepts_its_own_type_and_no_other() {
+    macro_rules! shapes {
+        ($($kind:ty),+) => { [$((stringify!($kind), probe::Probe::<$kind>::new().shape)),+] };
+    }
+    let shapes = shapes! {
+        (), bool, u64, i64, f32, f64, char, String, ByteBuf, Option<u8>, Option<String>, Vec<u8>,
+        Vec<String>, (u8,), (u8, u8), (u8, String), (u8, u8, u8), ((u8, u8), u8), Shape,
+        Result<u8, u8>, Result<u8, String>, Vec<Option<(u8, bool)>>, Vec<Option<(u8, char)>>
+    };
+    for ((name, recorded), (other, opener)) in
+        shapes.iter().flat_map(|a| shapes.iter().map(move |b| (a, b)))
+    {
+        assert_eq!(recorded.accepts(opener), name == other, "{name} opened as {other}");
+    }
+}
+
+#[test]
+fn a_shape_accepts_the_changes_that_keep_every_key() {
+    #[derive(Deserialize)]
+    #[expect(dead_code, reason = "only its shape is used")]
+    enum Longer {
+        First(u64),
+        Second {
+            #[serde(alias = "former")]
+            renamed: String,
+        },
+        Third(Box<Longer>),
+    }
+
+    fn both_ways<A: DeserializeOwned, B: DeserializeOwned>() -> bool {
+        let (a, b) = (probe::Probe::<A>::new().shape, probe::Probe::<B>::new().shape);
+        a.accepts(&b) && b.accepts(&a)
+    }
+    assert!(both_ways::<u8, u128>() && both_ways::<(u32, String), (i64, Box<str>)>());
+    assert!(both_ways::<Result<u8, (String,)>, Longer>());
+    assert!(both_ways::<u8, std::num::NonZeroU8>());
+}
+
+#[test]
+fn made_up_keys_show_which_types_have_the_order_of_their_bytes() {
+    use std::cmp::Reverse;
+
+    assert_eq!(ByteOrder::of::<(String, Vec<Option<[i8; 2]>>, f64)>(), ByteOrder::Certain);
+    assert_eq!(ByteOrder::of::<(Shape, uuid::Uuid, std::net::IpAddr)>(), ByteOrder::Likely);
+    assert_eq!(ByteOrder::of::<(String, Reverse<u64>)>(), ByteOrder::Doubtful);
+    assert_eq!(ByteOrder::of::<std::path::PathBuf>(), ByteOrder::Doubtful);
+}

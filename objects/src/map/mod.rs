@@ -8,16 +8,16 @@ mod writer;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Offset};
+use milonga_runtime::{Error, Handle, Keys, Offset, Runtime};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::subscription::{MapChange, MapSubscription};
 use self::view::{Change, Entries, Update};
 pub use self::writer::MapWriter;
-use crate::Like;
 use crate::range::Range;
 use crate::value::{Key, Value};
+use crate::{Like, swap};
 
 /// A map in the order of its [keys](crate::key). Transactions conflict by key and by range.
 pub struct Map<K, V> {
@@ -25,10 +25,15 @@ pub struct Map<K, V> {
     types: PhantomData<fn() -> (K, V)>,
 }
 
-crate::wrapper!(Map<K, V>, Entries);
+crate::wrapper!(Map<K, V>, Entries, keys: K);
+crate::versioned!(Map<K, V>);
 
-fn put<Q: Serialize + ?Sized, W: Serialize + ?Sized>(key: &Q, value: &W) -> Result<Update, Error> {
-    Ok(Update(Change::Set(Key::encode(key)?, Some(Value::encode(value)?))))
+fn put<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
+    key: &(impl Serialize + ?Sized),
+    value: &(impl Serialize + ?Sized),
+    runtime: &Runtime,
+) -> Result<Update, Error> {
+    Ok(Update(Change::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value, runtime)?))))
 }
 
 fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<Update, Error> {
@@ -78,17 +83,19 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     }
 
     /// The entries in a range, in order.
-    pub async fn range(&self, range: impl RangeBounds<K>) -> Result<Vec<(K, V)>, Error> {
+    pub async fn range(&self, range: impl RangeBounds<K>) -> Result<Vec<(K, V)>, Error>
+    where
+        K: PartialOrd,
+    {
         self.scan(range, usize::MAX).await
     }
 
     /// The first `limit` entries in a range. A remote map fetches the whole range.
-    pub async fn scan(
-        &self,
-        range: impl RangeBounds<K>,
-        limit: usize,
-    ) -> Result<Vec<(K, V)>, Error> {
-        Self::decode(Range::encode(range)?.scan(&self.handle, limit).await?)
+    pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<(K, V)>, Error>
+    where
+        K: PartialOrd,
+    {
+        Self::decode(Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?)
     }
 
     /// The entries in a range as they are now, decoded one by one. It copies nothing, and holds up
@@ -96,8 +103,11 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     pub async fn entries<R: RangeBounds<K>>(
         &self,
         range: R,
-    ) -> Result<impl Iterator<Item = Result<(K, V), Error>> + use<K, V, R>, Error> {
-        let entries = Range::encode(range)?.walk(&self.handle).await?;
+    ) -> Result<impl Iterator<Item = Result<(K, V), Error>> + use<K, V, R>, Error>
+    where
+        K: PartialOrd,
+    {
+        let entries = Range::encode(range)?.walk::<K, _>(&self.handle).await?;
         Ok(entries.map(|(key, value)| Ok((key.decode()?, value.decode()?))))
     }
 
@@ -109,7 +119,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.handle.write(put(key, value)?).await
+        self.handle.write(put::<K, V>(key, value, self.handle.runtime())?).await
     }
 
     /// Removes the key if it is there, and returns the offset of the update.
@@ -130,7 +140,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     }
 
     /// Sets or removes the key if its value is `expected`, and says whether it was. None stands for
-    /// an absent key. Values are compared as they are encoded.
+    /// an absent key. Values are compared as [`encoding::holds`](crate::encoding::holds) says.
     pub async fn compare_and_swap<Q: Serialize + ?Sized>(
         &self,
         key: &Q,
@@ -140,9 +150,11 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        let expected = expected.map(Value::encode).transpose()?;
-        let swap = Change::Swap(Key::encode(key)?, expected, value.map(Value::encode).transpose()?);
-        self.handle.update(Update(swap)).await
+        let key = if value.is_some() { Key::checked::<K>(key) } else { Key::encode(key) }?;
+        let value = value.map(|it| Value::encode::<V>(it, self.handle.runtime())).transpose()?;
+        let find = |view: &Entries| view.0.get(&key).map(Value::from);
+        let update = |found| Update(Change::Swap(key.clone(), found, value.clone()));
+        swap::compare_and_swap(&self.handle, expected, find, update, |swapped, _| swapped).await
     }
 
     /// Removes every key, and returns the offset of the update.
@@ -154,11 +166,14 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     pub async fn subscribe(
         &self,
         range: impl RangeBounds<K>,
-    ) -> Result<(Vec<(K, V)>, MapSubscription<K, V>), Error> {
+    ) -> Result<(Vec<(K, V)>, MapSubscription<K, V>), Error>
+    where
+        K: PartialOrd,
+    {
         let range = Range::encode(range)?;
-        let (entries, updates) =
-            self.handle.subscribe(|view| range.first(view, usize::MAX)).await?;
-        Ok((Self::decode(entries)?, MapSubscription::new(updates, range)))
+        let (view, updates) = self.handle.subscribe(Entries::clone).await?;
+        let entries = range.select::<K, _>(&view, usize::MAX)?;
+        Ok((Self::decode(entries)?, MapSubscription::new(updates, range, Range::contains::<K>)))
     }
 
     /// A writer whose puts and deletes apply in the order sent, without waiting for one another.

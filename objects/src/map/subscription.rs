@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::view::{Change, Entries, Update};
 use crate::range::Range;
+use crate::value::Key;
 
 /// A change to a [`Map`](crate::Map).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +26,17 @@ pub enum MapChange<K, V> {
 pub struct MapSubscription<K, V> {
     updates: Subscription<Entries>,
     range: Range,
+    contains: fn(&Range, &Key) -> bool,
     types: PhantomData<fn() -> (K, V)>,
 }
 
 impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
-    pub(super) fn new(updates: Subscription<Entries>, range: Range) -> Self {
-        Self { updates, range, types: PhantomData }
+    pub(super) fn new(
+        updates: Subscription<Entries>,
+        range: Range,
+        contains: fn(&Range, &Key) -> bool,
+    ) -> Self {
+        Self { updates, range, contains, types: PhantomData }
     }
 
     /// Waits for the next change, and gives it with the offset of its entry. It fails as
@@ -47,7 +53,7 @@ impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
                 Change::Set(key, value) | Change::Swap(key, _, value) => (key, value),
             };
             match value {
-                _ if !self.range.contains(&key) => {}
+                _ if !(self.contains)(&self.range, &key) => {}
                 Some(value) => return Ok((offset, MapChange::Put(key.decode()?, value.decode()?))),
                 None => return Ok((offset, MapChange::Removed(key.decode()?))),
             }

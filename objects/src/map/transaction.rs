@@ -52,7 +52,10 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         &self,
         transaction: &mut Transaction,
         range: impl RangeBounds<K>,
-    ) -> Result<Vec<(K, V)>, Error> {
+    ) -> Result<Vec<(K, V)>, Error>
+    where
+        K: PartialOrd,
+    {
         self.scan_in(transaction, range, usize::MAX).await
     }
 
@@ -63,8 +66,11 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         transaction: &mut Transaction,
         range: impl RangeBounds<K>,
         limit: usize,
-    ) -> Result<Vec<(K, V)>, Error> {
-        Self::decode(Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?)
+    ) -> Result<Vec<(K, V)>, Error>
+    where
+        K: PartialOrd,
+    {
+        Self::decode(Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?)
     }
 
     /// Sets the key's value in a transaction.
@@ -80,7 +86,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        let update = put(key, value).map_err(|error| transaction.abort(error))?;
+        let update = put::<K, V>(key, value, self.handle.runtime())
+            .map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 

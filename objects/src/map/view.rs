@@ -26,6 +26,7 @@ pub(super) enum Change {
 
 impl Object for Entries {
     const KIND: &str = "map";
+    const READS_BACK: bool = true;
     type Update = Update;
     /// False for a swap that found another value, and for the removal of an absent key.
     type Output = bool;

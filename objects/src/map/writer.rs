@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use milonga_runtime::{Error, OrderedWriter};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::view::{Entries, Update};
 use crate::Like;
@@ -27,12 +28,12 @@ impl<K, V> MapWriter<K, V> {
         value: &W,
     ) -> impl Future<Output = Result<(), Error>> + use<K, V, Q, W>
     where
-        K: Like<Q>,
-        V: Like<W>,
+        K: Like<Q> + Serialize + DeserializeOwned,
+        V: Like<W> + Serialize + DeserializeOwned,
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.send(super::put(key, value))
+        self.send(super::put::<K, V>(key, value, self.writer.runtime()))
     }
 
     /// Removes the key. The future ends when that has been applied.

@@ -14,6 +14,7 @@ use std::time::Duration;
 use milonga_runtime::limits::MAX_NAME;
 use milonga_runtime::{Error, Handle, OrderedWriter, Transaction};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use self::backlog::Letter;
 pub use self::delivery::Delivery;
@@ -93,10 +94,10 @@ impl<'a> Envelope<'a> {
         Self { key: Some(key), ..self }
     }
 
-    fn seal<B: Serialize + ?Sized>(
+    fn seal<T: Serialize + DeserializeOwned>(
         self,
         queue: &Handle<Work>,
-        body: &B,
+        body: &(impl Serialize + ?Sized),
     ) -> Result<Update, QueueError> {
         let mut names = self.group.into_iter().chain(self.key);
         if names.any(|name| !(1..=MAX_NAME).contains(&name.len()) || name.contains('\0')) {
@@ -105,7 +106,7 @@ impl<'a> Envelope<'a> {
         }
         let letter = Letter {
             group: self.group.map(Into::into),
-            body: Value::encode(body)?,
+            body: Value::encode::<T>(body, queue.runtime())?,
             pushed: ambient::since_1970().as_millis() as u64,
             failures: 0,
             cause: String::new(),
@@ -127,9 +128,9 @@ impl<T> Queue<T> {
         body: &B,
     ) -> Result<u64, QueueError>
     where
-        T: Like<B>,
+        T: Like<B> + Serialize + DeserializeOwned,
     {
-        Ok(pushed(self.handle.update(envelope.seal(&self.handle, body)?).await?))
+        Ok(pushed(self.handle.update(envelope.seal::<T>(&self.handle, body)?).await?))
     }
 
     /// Adds a message in a transaction. It conflicts with nothing, and the queue need not be hosted.
@@ -140,9 +141,9 @@ impl<T> Queue<T> {
         body: &B,
     ) -> Result<(), QueueError>
     where
-        T: Like<B>,
+        T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope.seal(&self.handle, body);
+        let push = envelope.seal::<T>(&self.handle, body);
         let push =
             push.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
         Ok(transaction.write(&self.handle, push)?)
@@ -207,9 +208,9 @@ impl<T> QueueWriter<T> {
         body: &B,
     ) -> impl Future<Output = Result<u64, QueueError>> + Send + use<T, B>
     where
-        T: Like<B>,
+        T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope.seal(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
+        let push = envelope.seal::<T>(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
         let answer = push.map(|push| self.updates.send(push));
         async { Ok(pushed(answer?.await?)) }
     }

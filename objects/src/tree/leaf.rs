@@ -3,6 +3,8 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+use super::order::Checked;
+
 /// A leaf splits when it gets this many entries.
 const ENTRIES: usize = 32;
 /// It also splits past this many bytes, which bounds what one write moves or copies.
@@ -19,6 +21,7 @@ pub(super) struct Leaf {
     tags: [u8; ENTRIES],
     /// Where each key ends, and where its value does.
     ends: [(u32, u32); ENTRIES],
+    pub(super) checked: Checked,
 }
 
 fn tag(key: &[u8]) -> u8 {
@@ -60,6 +63,7 @@ impl Leaf {
     /// Sets the key's value.
     pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) {
         let index = self.find(key).unwrap_or_else(|| {
+            self.checked = Checked::default();
             let index = self.rank(key);
             let start = self.start(index);
             self.tags.copy_within(index..self.len, index + 1);
@@ -76,6 +80,7 @@ impl Leaf {
     }
 
     pub(super) fn remove(&mut self, index: usize) {
+        self.checked = Checked::default();
         self.replace(self.start(index)..self.ends[index].1 as usize, &[], index + 1);
         self.tags.copy_within(index + 1..self.len, index);
         self.ends.copy_within(index + 1..self.len, index);
@@ -125,6 +130,7 @@ impl Leaf {
 
     /// Appends entries of a leaf whose keys are all higher.
     pub(super) fn extend(&mut self, from: &Self, entries: Range<usize>) {
+        self.checked = Checked::default();
         self.data.reserve_exact(from.start(entries.end) - from.start(entries.start));
         for index in entries {
             self.data.extend_from_slice(from.key(index));

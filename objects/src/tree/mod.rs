@@ -7,6 +7,7 @@
 mod floors;
 mod leaf;
 mod node;
+mod order;
 #[cfg(test)]
 mod tests;
 

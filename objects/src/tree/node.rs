@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::floors::Floors;
 use super::leaf::Leaf;
+use super::order::Checked;
 use crate::value::Key;
 
 /// A branch splits past this many children.
@@ -20,6 +21,7 @@ pub(super) struct Branch {
     /// The least key that each child but the first can have.
     floors: Floors,
     pub(super) children: Vec<Node>,
+    pub(super) checked: Checked,
 }
 
 impl Branch {
@@ -61,6 +63,7 @@ impl Node {
         Self::Branch(Arc::new(Branch {
             floors: Floors::new(vec![floor]),
             children: vec![first, second],
+            checked: Checked::default(),
         }))
     }
 
@@ -96,6 +99,9 @@ impl Node {
                 let branch = Arc::make_mut(branch);
                 let index = branch.route(key);
                 let (is_new, split) = branch.children[index].insert(key, value);
+                if is_new {
+                    branch.checked = Checked::default();
+                }
                 if let Some((floor, child)) = split {
                     branch.floors.edit(|floors| floors.insert(index, floor));
                     branch.children.insert(index + 1, child);
@@ -104,7 +110,14 @@ impl Node {
                     let children = branch.children.split_off(FANOUT / 2);
                     let mut floors = branch.floors.edit(|floors| floors.split_off(FANOUT / 2 - 1));
                     let (floor, floors) = (floors.remove(0), Floors::new(floors));
-                    (floor, Self::Branch(Arc::new(Branch { floors, children })))
+                    (
+                        floor,
+                        Self::Branch(Arc::new(Branch {
+                            floors,
+                            children,
+                            checked: Checked::default(),
+                        })),
+                    )
                 });
                 (is_new, later)
             }
@@ -120,6 +133,7 @@ impl Node {
                 let index = branch.route(key);
                 let was_there = branch.children[index].remove(key);
                 if was_there {
+                    branch.checked = Checked::default();
                     branch.tidy(index);
                 }
                 was_there

@@ -93,3 +93,30 @@ fn floors_rank_keys_that_differ_only_in_length_or_far_from_their_start() {
         }
     }
 }
+
+#[test]
+fn a_check_of_order_that_is_remembered_misses_no_change() {
+    // Any two neighbours are in order, unless their numbers are this far apart.
+    fn precedes(a: &[u8], b: &[u8]) -> bool {
+        let [a, b] = [a, b].map(|key| u16::from_be_bytes(key.try_into().unwrap()));
+        b - a != 3
+    }
+
+    let (mut rng, mut tree, mut failed) = (Rng::with_seed(0), Tree::default(), 0);
+    (0..3000u16).for_each(|number| _ = tree.insert(&(2 * number).to_be_bytes(), &[]));
+    for _ in 0..300 {
+        let (at, _clone) = (2 * rng.u16(1..2999), rng.bool().then(|| tree.clone()));
+        let (even, odd) = (at.to_be_bytes(), (at + 1).to_be_bytes());
+        for (key, is_insert) in
+            [(odd, true), (even, false), (odd, false), (odd, true), (even, true), (odd, false)]
+        {
+            assert!(if is_insert { tree.insert(&key, &[]) } else { tree.remove(&key) });
+            let is_sorted =
+                tree.contains_key(&even[..].into()) || !tree.contains_key(&odd[..].into());
+            assert_eq!(tree.is_sorted_by(std::num::NonZeroU64::MIN, precedes), is_sorted);
+            assert_eq!(tree.last_below(&even), Some(&(at - 2).to_be_bytes()[..]));
+            failed += usize::from(!is_sorted);
+        }
+    }
+    assert_eq!((failed, tree.last_below(&[0, 0])), (600, None));
+}

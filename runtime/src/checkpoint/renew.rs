@@ -43,7 +43,7 @@ async fn renew_entry(replica: &Replica, renewer: Renewer, places: Vec<Place>) ->
     };
     let mut appends = Vec::new();
     for (update, place) in updates_in(&entry, replica.id, &places)?.into_iter().zip(&places) {
-        if let Some(renewed) = renewer(update, *place)? {
+        if let Some(renewed) = renewer(update, *place, &replica.core.client)? {
             appends.push(replica.core.appender.commit(Commit::of(renewed.write(replica.id)))?);
         }
     }

@@ -21,6 +21,8 @@ const CLOSING_SHARE: u64 = 16;
 /// take at a rate that any drive beats.
 const CLAIM: Duration = Duration::from_secs(30);
 const SLOW_BYTES_PER_MILLI: u64 = 10_000;
+/// A view that does not read back is written whole each time, so those attempts grow this far apart.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MAX_DOUBLINGS: u32 = 4;
 /// How often a checkpoint that waits only for time to pass is considered again.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -79,6 +81,7 @@ pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
     let report = |error| tracing::warn!("no checkpoint of {:?}: {error}", replica.name);
     // Whoever wrote the last one may have died before forgetting, and the space may be needed.
     let mut is_tidy = false;
+    let mut pause = PAUSE;
     while retire.run_until_cancelled(until_due(replica)).await.is_some() {
         let grace = async {
             tokio::select! {
@@ -96,9 +99,13 @@ pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
         };
         let result = result.await;
         is_tidy = result.is_ok();
+        pause = match result {
+            Err(Error::Encode(_)) => LONGEST_PAUSE.min(pause * 2),
+            _ => PAUSE,
+        };
         if let Err(error) = result {
             report(error);
-            if retire.run_until_cancelled(sleep(PAUSE)).await.is_none() {
+            if retire.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;
             }
         }

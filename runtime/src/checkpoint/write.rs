@@ -1,16 +1,19 @@
 //! Writing one checkpoint, while updates go on.
 
-use milonga_client::Offset;
+use std::sync::Arc;
+
+use milonga_client::{Client, Offset, StreamId};
 
 use super::anchor::Anchor;
 use super::chunks::{load, save};
 use super::forget::forget_unfinished;
 use super::renew::renew;
+use crate::Error;
+use crate::encoding::Encoding;
 use crate::ids::Position;
 use crate::playback::{Cut, Playback, Played, State, Turn, View};
 use crate::record::Chore;
 use crate::replica::Replica;
-use crate::{Error, encoding};
 
 /// Roughly what a key's version takes in a checkpoint.
 const VERSION_BYTES: u64 = 256;
@@ -62,7 +65,6 @@ async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Resul
     state.version = view.version();
 
     let last = state.anchor.as_ref();
-    let is_new_format = last.is_none_or(|last| last.version != state.version);
     let mut anchor = Anchor {
         number: last.map_or(0, |last| last.number) + 1,
         claim: state.turn.position,
@@ -80,16 +82,29 @@ async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Resul
     let (client, chunks) = (&replica.core.client, replica.id.slot.chunks_of(anchor.number));
     let (state_size, view_size);
     (anchor.state, state_size) =
-        save(client, chunks, move |output| encoding::write(&state, output)).await?;
-    (anchor.view, view_size) = save(client, chunks, move |output| view.save(output)).await?;
+        save(client, chunks, move |output| Encoding::MessagePack.write(&state, output)).await?;
+    (anchor.view, view_size) = store_view(client, chunks, view.into()).await?;
     (anchor.size, anchor.clock) = (state_size + view_size, replica.core.clock());
-
-    // History goes once there is an anchor, so a type that cannot read its own bytes would lose
-    // all. Reading back every large checkpoint would double its cost and the view's memory.
-    if let (true, Some(blank)) = (is_new_format || anchor.view.len() == 1, replica.blank) {
-        load(client, &anchor.view, move |input| blank().load(input)).await?;
-    }
     Ok(anchor)
+}
+
+/// Appends chunks that have been read back, since history goes once they have an anchor.
+async fn store_view(
+    client: &Client,
+    chunks: StreamId,
+    view: Arc<dyn View>,
+) -> Result<(Vec<Offset>, u64), Error> {
+    let attempt = async |encoding| {
+        let (saved, compared) = (view.clone(), view.clone());
+        let stored = save(client, chunks, move |output| saved.save(encoding, output)).await?;
+        // They are trimmed only if another host has taken the turn, and then the anchor loses.
+        load(client, &stored.0, move |input| compared.verify(input)).await?;
+        Ok(stored)
+    };
+    match attempt(Encoding::MessagePack).await {
+        Err(cause) => attempt(Encoding::fallback(cause, client.format())?).await,
+        stored => stored,
+    }
 }
 
 /// Gives the turn, if it was won and has not been lost again.
@@ -112,7 +127,7 @@ async fn claim(replica: &Replica) -> Result<Option<Turn>, Error> {
 fn won(replica: &Replica, played: Played) -> Result<Option<Offset>, Error> {
     match played {
         Played::Applied(offset, _) => Ok(Some(offset)),
-        Played::Rejected => Ok(None),
+        Played::Rejected | Played::Outdated => Ok(None),
         Played::Void => Err(replica.deleted()),
     }
 }

@@ -1,40 +1,200 @@
 //! How users' types are stored: MessagePack, with the names of fields and variants.
+//!
+//! MessagePack has one nil, so it cannot tell `Some(None)` from `None`. What it would change is
+//! stored in the *tagged* encoding, which has a tag for each kind of value in serde's data model.
+//! Nothing is stored in either before it has been read back and found equal.
 
-use std::io;
+mod de;
+mod digest;
+mod ser;
+#[cfg(test)]
+mod tests;
+
+use std::any::type_name;
+use std::hash::RandomState;
+use std::io::{self, Read};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::digest::{Sequences, digest};
 use crate::Error;
-use crate::limits::MAX_DEPTH;
+use crate::limits::{MAX_DEPTH, MAX_VIEW_DEPTH};
 
-/// The bytes of a value.
+/// Starts the tagged encoding. MessagePack never uses this byte.
+const TAGGED: u8 = 0xC1;
+
+const END: u8 = 0x00;
+const UNIT: u8 = 0x01;
+const NONE: u8 = 0x02;
+const SOME: u8 = 0x03;
+const FALSE: u8 = 0x04;
+const TRUE: u8 = 0x05;
+const STRING: u8 = 0x06;
+const BYTES: u8 = 0x07;
+const SEQUENCE: u8 = 0x08;
+const MAP: u8 = 0x09;
+const F32: u8 = 0x0A;
+const F64: u8 = 0x0B;
+const U128: u8 = 0x0C;
+const I128: u8 = 0x0D;
+/// The tag of a narrower integer is one of these, plus its width in bytes.
+const UNSIGNED: u8 = 0x10;
+const SIGNED: u8 = 0x20;
+
+/// The error of the tagged encoding, which is only a message.
+type Fault = serde::de::value::Error;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    MessagePack,
+    Tagged,
+}
+
+impl Encoding {
+    pub(crate) fn write<T: Serialize + ?Sized>(
+        self,
+        value: &T,
+        output: &mut impl io::Write,
+    ) -> Result<(), Error> {
+        match self {
+            Self::MessagePack => rmp_serde::encode::write_named(output, value).map_err(unwritable),
+            Self::Tagged => ser::write(value, output).map_err(unwritable),
+        }
+    }
+
+    /// The encoding to try after MessagePack has failed for this cause, if the cluster's format has
+    /// one and it might help.
+    pub(crate) fn fallback(cause: Error, format: u16) -> Result<Self, Error> {
+        match cause {
+            Error::Encode(_) if format >= 2 => Ok(Self::Tagged),
+            Error::Encode(why) => Err(Error::Encode(format!(
+                "{why}; if it holds `Some(None)` or the like, run `milonga cluster upgrade`"
+            ))),
+            _ => Err(cause),
+        }
+    }
+}
+
+/// The MessagePack of a value that is known to read back from it. For any other there is
+/// [`encode_checked`].
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::with_capacity(192);
-    write(value, &mut bytes)?;
+    Encoding::MessagePack.write(value, &mut bytes)?;
     Ok(bytes)
+}
+
+/// Bytes from which a `T` that equals `value` has been read back.
+///
+/// `format` gives the cluster's [format](milonga_client::Client::format), and is seldom called.
+pub fn encode_checked<T: Serialize + DeserializeOwned>(
+    value: &(impl Serialize + ?Sized),
+    format: impl FnOnce() -> u16,
+) -> Result<Vec<u8>, Error> {
+    // This comes first, because it alone stops at a depth that the stack can take.
+    let original = Original::new(value, MAX_DEPTH)?;
+    let attempt = |encoding: Encoding| {
+        let mut bytes = Vec::with_capacity(192);
+        encoding.write(value, &mut bytes)?;
+        original.compare(decode::<T>(&bytes)).map(|()| bytes)
+    };
+    attempt(Encoding::MessagePack).or_else(|cause| attempt(Encoding::fallback(cause, format())?))
 }
 
 /// The value that has these bytes. Fields that `T` lacks are ignored.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    if let [TAGGED, rest @ ..] = bytes {
+        return de::read(&mut &*rest, MAX_DEPTH).map_err(not_a::<T>);
+    }
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     // The decoder refuses the level that it is given.
     decoder.set_max_depth(MAX_DEPTH + 1);
     T::deserialize(&mut decoder).map_err(not_a::<T>)
 }
 
-pub(crate) fn write<T: Serialize + ?Sized>(
-    value: &T,
-    output: &mut impl io::Write,
+/// Reads a view, which is allowed to be deeper than the updates that built it.
+pub(crate) fn read<T: DeserializeOwned>(mut input: impl Read) -> Result<T, Error> {
+    let mut first = [0];
+    input.read_exact(&mut first).map_err(not_a::<T>)?;
+    if first == [TAGGED] {
+        return de::read(&mut input, MAX_VIEW_DEPTH).map_err(not_a::<T>);
+    }
+    let mut decoder = rmp_serde::Deserializer::new(first.chain(input));
+    decoder.set_max_depth(MAX_VIEW_DEPTH + 1);
+    T::deserialize(&mut decoder).map_err(not_a::<T>)
+}
+
+/// Fails unless `copy`, which was decoded from the bytes of `value`, equals it.
+pub fn check_copy<T: Serialize>(
+    value: &(impl Serialize + ?Sized),
+    copy: Result<T, Error>,
 ) -> Result<(), Error> {
-    rmp_serde::encode::write_named(output, value).map_err(|error| Error::Encode(error.to_string()))
+    Original::new(value, MAX_VIEW_DEPTH)?.compare(copy)
 }
 
-pub(crate) fn read<T: DeserializeOwned>(input: impl io::Read) -> Result<T, Error> {
-    // A view is allowed to be deeper than the updates that built it.
-    rmp_serde::from_read(input).map_err(not_a::<T>)
+/// Whether these bytes decode to a value that equals `expected`, though they may not be its bytes.
+///
+/// Values are equal if they show serde the same, but for the order of maps and hash sets. So floats
+/// are compared by their bits, and a NaN equals itself.
+pub fn holds<T: Serialize + DeserializeOwned>(bytes: &[u8], expected: &T) -> Result<bool, Error> {
+    // A secret key, so that nobody can choose values whose digests collide.
+    let key = RandomState::new();
+    let of = |value: &T, sequences| digest(value, &key, sequences, MAX_VIEW_DEPTH);
+    let stored = decode(bytes)?;
+    let in_order = of(&stored, Sequences::Ordered)?;
+    if in_order == of(expected, Sequences::Ordered)? {
+        return Ok(true);
+    }
+    // A set of an unknown type would differ for ever, and a caller would retry for ever.
+    if of(&stored, Sequences::Unordered)? == of(expected, Sequences::Unordered)?
+        && of(&decode(bytes)?, Sequences::Ordered)? != in_order
+    {
+        return Err(Error::Encode(format!(
+            "a {} cannot be compared, since it has a sequence in no fixed order; use a HashSet or \
+             a BTreeSet there",
+            type_name::<T>()
+        )));
+    }
+    Ok(false)
 }
 
-fn not_a<T>(error: rmp_serde::decode::Error) -> Error {
-    Error::Decode(format!("what is stored is not a {}: {error}", std::any::type_name::<T>()))
+/// Whether this collection is a hash set. To serde that is a sequence like any other, so only its
+/// name tells that its order means nothing.
+pub fn is_hash_set<T: ?Sized>() -> bool {
+    type_name::<T>().split('<').next().is_some_and(|name| name.ends_with("HashSet"))
+}
+
+/// A value that copies are compared with.
+struct Original<'a, T: ?Sized> {
+    value: &'a T,
+    digest: u64,
+}
+
+impl<'a, T: Serialize + ?Sized> Original<'a, T> {
+    const HASHER: foldhash::quality::FixedState = foldhash::quality::FixedState::with_seed(0);
+
+    fn new(value: &'a T, depth: usize) -> Result<Self, Error> {
+        Ok(Self { value, digest: digest(value, &Self::HASHER, Sequences::Ordered, depth)? })
+    }
+
+    fn compare<C: Serialize>(&self, copy: Result<C, Error>) -> Result<(), Error> {
+        let copy = copy.map_err(|why| Error::Encode(format!("it would not read back ({why})")))?;
+        let (hasher, depth) = (&Self::HASHER, MAX_VIEW_DEPTH);
+        // A type that reorders a sequence as it reads it is a set, whatever its name.
+        if digest(&copy, hasher, Sequences::Ordered, depth)? == self.digest
+            || digest(&copy, hasher, Sequences::Unordered, depth)?
+                == digest(self.value, hasher, Sequences::Unordered, depth)?
+        {
+            return Ok(());
+        }
+        Err(Error::Encode(format!("this {} would read back as another value", type_name::<C>())))
+    }
+}
+
+fn unwritable(error: impl ToString) -> Error {
+    Error::Encode(error.to_string())
+}
+
+fn not_a<T>(error: impl std::fmt::Display) -> Error {
+    Error::Decode(format!("what is stored is not a {}: {error}", type_name::<T>()))
 }

@@ -38,6 +38,8 @@ pub(crate) enum Played {
     Rejected,
     /// Its object was deleted before it.
     Void,
+    /// It is a plain update by a build whose values are older than the object's.
+    Outdated,
 }
 
 /// An object at one point of its history.
@@ -265,7 +267,9 @@ impl Playback {
         let ticket = record.ticket.filter(|_| origin == self.origin);
         let outcome = match record.body {
             _ if !holds => Played::Rejected,
-            Body::Commit(commit) => self.commit(cursor, &commit, ticket.is_some())?,
+            Body::Commit(commit) => {
+                self.commit(cursor, &commit, record.ticket.is_some(), ticket.is_some())?
+            }
             Body::Chore(object, chore) if object == self.id => {
                 let turn = Turn { position, played, clock: 0, holder: Some(origin), takeovers: 0 };
                 match self.state.apply(chore, turn) {
@@ -284,17 +288,26 @@ impl Playback {
         &mut self,
         cursor: Cursor,
         commit: &Commit<'_>,
+        has_ticket: bool,
         awaited: bool,
     ) -> Result<Played, Error> {
         let Cursor { position, played } = cursor;
         if self.state.deleted && commit.reads.is_empty() {
             return Ok(Played::Void);
         }
+        // Only an update whose writer waits to hear can be refused. Any other was acknowledged.
+        if let ([], [write], true) = (&commit.reads[..], &commit.writes[..], has_ticket)
+            && write.update.is_some()
+            && write.version.values < self.state.values_version
+        {
+            return Ok(Played::Outdated);
+        }
         let (id, wanted, mut output) = (self.id, awaited && commit.reads.is_empty(), None);
         for (write, index) in commit.writes.iter().zip(0..).filter(|(write, _)| write.object == id)
         {
             self.state.versions.write(write.keys, position);
-            self.state.version = self.state.version.max(write.version);
+            self.state.version = self.state.version.max(write.version.object);
+            self.state.values_version = self.state.values_version.max(write.version.values);
             if let Some(order) = commit.order {
                 self.state.count(order, position);
             }
@@ -305,6 +318,7 @@ impl Playback {
                         self.longest_lease = lender::longest_lease(&*last);
                     }
                 }
+                (Some([]), _) | (Some(_), None) => {}
                 (Some(update), Some(view)) => {
                     let place = Place { position, write: index, size: update.len() as u32, played };
                     output = view.apply(update, place, wanted).map_err(|error| match error {
@@ -314,7 +328,6 @@ impl Playback {
                         _ => error,
                     })?;
                 }
-                (Some(_), None) => {}
             }
         }
         Ok(Played::Applied(position.offset, output))

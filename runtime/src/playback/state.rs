@@ -17,6 +17,9 @@ pub(crate) struct State {
     writers: BTreeMap<u64, (u64, Position)>,
     /// The highest [`Object::VERSION`](crate::Object::VERSION) that has shaped the view.
     pub(crate) version: u32,
+    /// The highest that a write has [stated](crate::Handle::with_version) for its values.
+    #[serde(default)]
+    pub(crate) values_version: u32,
     pub(crate) deleted: bool,
     pub(crate) history: History,
     /// The last checkpoint.

@@ -135,7 +135,7 @@ impl Oracle {
         let writes = writes.iter().zip(&payloads).map(|((object, (keys, _), _), update)| Write {
             object: id(*object),
             keys: keys.packed(),
-            version: 0,
+            version: 0.into(),
             update: Some(update),
         });
         let commit = Commit { order, snapshot, reads: reads.collect(), writes: writes.collect() };
@@ -247,7 +247,8 @@ fn hosts_agree_with_a_serial_replay_however_verdicts_travel() {
 fn a_verdict_does_not_wait_for_an_undecided_commit_on_other_keys() {
     let (key, other, update) = (Keys::one("a"), Keys::one("b"), encoding::encode(&1).unwrap());
     let crossing = |from, to, read: &Keys| {
-        let write = Write { object: id(to), keys: key.packed(), version: 0, update: Some(&update) };
+        let write =
+            Write { object: id(to), keys: key.packed(), version: 0.into(), update: Some(&update) };
         let mut commit = Commit::of(write);
         commit.reads.push(Read { object: id(from), remote: false, keys: read.packed() });
         Record { ticket: None, body: Body::Commit(commit) }.encode().unwrap()

@@ -2,9 +2,11 @@
 
 use std::any::Any;
 
-use milonga_client::Offset;
+use milonga_client::{Client, Offset};
+use serde::de::IgnoredAny;
 
 use crate::checkpoint::{ChunkReader, ChunkWriter};
+use crate::encoding::Encoding;
 use crate::record::Encoded;
 use crate::subscription::Subscribers;
 use crate::witness::Witnesses;
@@ -22,14 +24,18 @@ pub(crate) trait View: Any + Send + Sync {
     /// A copy that has no subscribers.
     fn fork(&self) -> Box<dyn View>;
     fn slice(&self, keys: &Keys) -> Box<dyn View>;
-    fn save(&self, output: &mut ChunkWriter) -> Result<(), Error>;
+    fn save(&self, encoding: Encoding, output: &mut ChunkWriter) -> Result<(), Error>;
+    /// Fails unless loading `saved` would give an equal view.
+    fn verify(&self, saved: &mut ChunkReader) -> Result<(), Error>;
+    /// [`Object::READS_BACK`].
+    fn reads_back(&self) -> bool;
     fn load(&mut self, input: &mut ChunkReader) -> Result<(), Error>;
     fn places(&self, visit: &mut dyn FnMut(Place));
     fn renewer(&self) -> Renewer;
 }
 
 /// [`Object::renew`], on bytes.
-pub(crate) type Renewer = fn(&[u8], Place) -> Result<Option<Encoded>, Error>;
+pub(crate) type Renewer = fn(&[u8], Place, &Client) -> Result<Option<Encoded>, Error>;
 
 /// Makes an empty view.
 pub(crate) type Blank = fn() -> Box<dyn View>;
@@ -99,8 +105,19 @@ impl<O: Object> View for Typed<O> {
         Self::boxed(self.object.slice(keys))
     }
 
-    fn save(&self, output: &mut ChunkWriter) -> Result<(), Error> {
-        encoding::write(&self.object, output)
+    fn save(&self, encoding: Encoding, output: &mut ChunkWriter) -> Result<(), Error> {
+        encoding.write(&self.object, output)
+    }
+
+    fn verify(&self, saved: &mut ChunkReader) -> Result<(), Error> {
+        match O::READS_BACK {
+            true => encoding::read::<IgnoredAny>(saved).map(drop),
+            false => encoding::check_copy(&self.object, encoding::read::<O>(saved)),
+        }
+    }
+
+    fn reads_back(&self) -> bool {
+        O::READS_BACK
     }
 
     fn load(&mut self, input: &mut ChunkReader) -> Result<(), Error> {
@@ -113,9 +130,9 @@ impl<O: Object> View for Typed<O> {
     }
 
     fn renewer(&self) -> Renewer {
-        |update, from| {
+        |update, from, client| {
             let renewed = O::renew(encoding::decode(update)?, from);
-            renewed.as_ref().map(Encoded::new::<O>).transpose()
+            renewed.map(|renewed| Encoded::new::<O>(&renewed, client)).transpose()
         }
     }
 }

@@ -24,6 +24,10 @@ pub(crate) async fn fetch<O: Object>(
     since: Position,
 ) -> Result<(Sighting, O), Error> {
     let Answer { sighting, view } = ask(site, keys, since, true).await?;
+    // A build must not read a newer value before it knows that it cannot put it back.
+    if sighting.values_version > site.known_values_version()? {
+        site.runtime.core().look_up(|_| ()).await?;
+    }
     Ok((sighting, encoding::read(&view[..])?))
 }
 

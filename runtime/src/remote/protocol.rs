@@ -20,7 +20,7 @@ use crate::ids::{ObjectId, Position};
 use crate::replica::Shared;
 
 const MAGIC: [u8; 8] = *b"tangoRPC";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const GREETING: usize = MAGIC.len() + 2 + 16;
 /// How long the other end has to greet, or to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
@@ -54,13 +54,20 @@ pub(crate) struct Sighting {
     pub(crate) changed: bool,
     /// Whether the object's next horizon will be above that position.
     pub(crate) aging: bool,
+    /// The version of the object's values.
+    pub(crate) values_version: u32,
 }
 
 impl Sighting {
     pub(crate) fn of(shared: &Shared, keys: &Keys, since: Position) -> Self {
         let state = &shared.playback.state;
         let changed = state.versions.changed(keys.packed(), since);
-        Self { frontier: shared.frontier(), changed, aging: since < state.candidate.0 }
+        Self {
+            frontier: shared.frontier(),
+            changed,
+            aging: since < state.candidate.0,
+            values_version: state.values_version,
+        }
     }
 }
 
@@ -112,8 +119,8 @@ mod tests {
             agree([start, &[cluster; 16]].concat().try_into().unwrap(), [7; 16])
         };
         assert_eq!(greeted(b"tangoRPC\x01\x09", 7), Ok(()));
-        assert!(greeted(b"tangoRPC\x02\x09", 7).unwrap_err().contains("version"));
-        assert!(greeted(b"tangoRPC\x01\x01", 8).unwrap_err().contains("cluster"));
+        assert!(greeted(b"tangoRPC\x03\x09", 7).unwrap_err().contains("version"));
+        assert!(greeted(b"tangoRPC\x02\x02", 8).unwrap_err().contains("cluster"));
         assert!(greeted(b"GET / HTTP", 7).unwrap_err().contains("remote reads"));
     }
 }

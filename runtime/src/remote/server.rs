@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use milonga_transport::Socket;
@@ -17,8 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::protocol::{self, Answer, PATIENCE, Question, Sighting};
 use crate::checkpoint::ChunkWriter;
 use crate::directory::{Change, Directory};
+use crate::encoding::Encoding;
 use crate::ids::ObjectId;
 use crate::limits::{MAX_RECORD, MAX_REMOTE_READ};
+use crate::playback::View;
 use crate::replica::ReplicaHandle;
 use crate::{Error, Handle, Object, Runtime, lock};
 
@@ -213,9 +216,23 @@ async fn answer(offers: &Offers, question: Question) -> protocol::Reply {
         Ok::<_, Error>((Sighting::of(&shared, &question.keys, question.since), slice))
     };
     let (sighting, slice) = look.await.map_err(|error| error.to_string())?;
-    let save = |output: &mut _| slice.map_or(Ok(()), |slice| slice.save(output));
-    match ChunkWriter::bounded(MAX_REMOTE_READ, save).map_err(|error| error.to_string())? {
-        Some(view) => Ok(Answer { sighting, view: view.into() }),
+    let view = slice.map(|slice| pack(&*slice)).transpose().map_err(|error| error.to_string())?;
+    match view.unwrap_or(Some(Bytes::new())) {
+        Some(view) => Ok(Answer { sighting, view }),
         None => Err(format!("what was asked for is over {MAX_REMOTE_READ} bytes; read fewer keys")),
     }
+}
+
+/// Bytes that read back as this slice, or none if they are too many.
+fn pack(slice: &dyn View) -> Result<Option<Bytes>, Error> {
+    let attempt = |encoding| {
+        let bytes = ChunkWriter::bounded(MAX_REMOTE_READ, |output| slice.save(encoding, output))?;
+        let bytes = bytes.map(Bytes::from);
+        if let Some(bytes) = bytes.as_ref().filter(|_| !slice.reads_back()) {
+            slice.verify(&mut bytes.clone().into())?;
+        }
+        Ok(bytes)
+    };
+    // They are not stored, so the cluster's format does not matter.
+    attempt(Encoding::MessagePack).or_else(|_: Error| attempt(Encoding::Tagged))
 }

@@ -156,13 +156,23 @@ impl Replica {
         &self,
         update: &O::Update,
     ) -> impl Future<Output = Result<(Offset, O::Output), Error>> + use<'_, O> {
-        let played =
-            Encoded::new::<O>(update).and_then(|u| self.commit(Commit::of(u.write(self.id))));
+        self.submit::<O>(Encoded::new::<O>(update, &self.core.client))
+    }
+
+    /// [`Replica::update`], for one that has been encoded.
+    pub(crate) fn submit<O: Object>(
+        &self,
+        update: Result<Encoded, Error>,
+    ) -> impl Future<Output = Result<(Offset, O::Output), Error>> + use<'_, O> {
+        let played = update.and_then(|update| self.commit(Commit::of(update.write(self.id))));
         async { self.output::<O>(played?.await?) }
     }
 
     /// The offset and the output of a plain update.
     pub(crate) fn output<O: Object>(&self, played: Played) -> Result<(Offset, O::Output), Error> {
+        if let Played::Outdated = played {
+            return Err(Error::Outdated(self.name.clone()));
+        }
         let Played::Applied(offset, Some(output)) = played else { return Err(self.deleted()) };
         Ok((offset, *output.downcast().expect("the view is of the handle's type")))
     }

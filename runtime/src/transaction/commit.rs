@@ -45,7 +45,7 @@ impl Transaction {
         let played = lead.commit(self.record())?;
         match played.await? {
             Played::Applied(offset, _) => Ok(Some(offset)),
-            Played::Rejected | Played::Void => Err(self.cause_of_abort()),
+            Played::Rejected | Played::Void | Played::Outdated => Err(self.cause_of_abort()),
         }
     }
 

@@ -18,7 +18,6 @@ use self::pending::Pending;
 use crate::handle::{Access, Site};
 use crate::ids::Position;
 use crate::limits::{MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
-use crate::record::Encoded;
 use crate::{Error, Handle, Keys, Object, Place, Runtime, encoding};
 
 /// Reads and writes over any objects of one [`Runtime`], which take effect together or not at all.
@@ -116,7 +115,7 @@ impl Transaction {
     /// Adds an update, which is applied if the transaction commits. The object need not be hosted.
     pub fn write<O: Object>(&mut self, object: &Handle<O>, update: O::Update) -> Result<(), Error> {
         let result = self.part(&object.site).and_then(|part| {
-            let update = Encoded::new::<O>(&update)?;
+            let update = object.site.encode::<O>(&update)?;
             self.size += update.bytes.len() + update.keys.packed().size();
             if self.size > MAX_RECORD {
                 return Err(Error::TooLarge(self.size));

@@ -64,10 +64,8 @@ async fn wrong_names_kinds_and_types_are_named(world: &mut World) -> Result<(), 
     map.put("k", "v").await?;
     assert_fails!(runtime.open::<Set<String>>("m").await, Error::WrongKind { .. }, "is a map");
     assert_fails!(runtime.open_remote::<Counter>("m").await, Error::WrongKind { .. });
-    let (values, keys): (Map<String, u64>, Map<u64, String>) =
-        (runtime.open("m").await?, runtime.open("m").await?);
+    let values: Map<String, u64> = runtime.open("m").await?;
     assert_fails!(values.get("k").await, Error::Decode(_), "is not a u64");
-    assert_fails!(keys.range(..).await, Error::Decode(_), "key is not a u64");
     assert_eq!(map.get("k").await?.as_deref(), Some("v"));
 
     let unordered: Set<BTreeMap<u8, u8>> = runtime.open("s").await?;

@@ -5,6 +5,7 @@ mod commands;
 mod examples;
 mod following;
 mod history;
+mod keys;
 mod ledgers;
 mod locks;
 mod mistakes;
@@ -13,6 +14,7 @@ mod queues;
 mod remote;
 mod transactions;
 mod trims;
+mod values;
 
 use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Offset, Slot};

@@ -1,0 +1,289 @@
+//! Learning about a type of key by making values of it.
+//!
+//! A type tells what it is made of as it deserializes itself, so it is given made-up parts. They are
+//! the same in every run, and few enough that two keys often differ only in a later field.
+
+use std::any::type_name;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::Fault;
+use super::shape::{Part, Shape};
+
+const ATTEMPTS: usize = 128;
+/// It ends a recursive type.
+const DEEPEST: usize = 8;
+const INTEGERS: [i128; 10] = [0, 1, 2, 3, 9, 10, 100, 256, -1, -2];
+const FLOATS: [f32; 5] = [-2.0, -0.5, 0.0, 0.5, 10.0];
+const LETTERS: [char; 8] = ['a', 'b', 'A', 'B', '1', '2', '/', '-'];
+
+pub(crate) struct Probe<K> {
+    pub(crate) shape: Shape,
+    pub(crate) samples: Vec<K>,
+    /// Whether the samples stand for the whole type.
+    pub(crate) is_thorough: bool,
+}
+
+impl<K: DeserializeOwned> Probe<K> {
+    pub(crate) fn new() -> Self {
+        let (random, shape) = (fastrand::Rng::with_seed(0), Shape::default());
+        let mut maker = Maker { random, shape, path: Vec::new(), is_thorough: true };
+        let attempt = |_| {
+            maker.path.clear();
+            // A type may take it for granted that it reads only what it wrote.
+            catch_unwind(AssertUnwindSafe(|| K::deserialize(&mut maker))).ok()?.ok()
+        };
+        let samples = Vec::from_iter((0..ATTEMPTS).filter_map(attempt));
+        let is_thorough = maker.is_thorough && samples.len() >= ATTEMPTS / 4;
+        Self { shape: maker.shape, samples, is_thorough }
+    }
+}
+
+struct Maker {
+    random: fastrand::Rng,
+    shape: Shape,
+    path: Vec<u32>,
+    is_thorough: bool,
+}
+
+impl Maker {
+    fn note(&mut self, part: Part) {
+        self.shape.note(&self.path, part);
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn inside<T>(
+        &mut self,
+        step: u32,
+        make: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if self.path.len() == DEEPEST {
+            return Err(Fault("it is too deep".into()));
+        }
+        self.path.push(step);
+        let made = make(self);
+        self.path.pop();
+        made
+    }
+
+    fn fields<'de, V: Visitor<'de>>(&mut self, most: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Tuple);
+        // A struct's count includes the aliases of its fields, so what it takes is counted.
+        let mut items = Items { maker: self, left: most, next: 0, stride: 1 };
+        let (made, count) = (visitor.visit_seq(&mut items)?, items.next);
+        self.shape.note(&[&self.path[..], &[count]].concat(), Part::End);
+        Ok(made)
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident, $visit:ident: $kind:ty;)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+            self.note(Part::Integer { is_signed: <$kind>::MIN != 0, bits: <$kind>::BITS });
+            let extreme = self.pick(&[<$kind>::MIN, <$kind>::MAX]);
+            visitor.$visit(self.pick(&INTEGERS).try_into().unwrap_or(extreme))
+        }
+    )+};
+}
+
+impl<'de> Deserializer<'de> for &mut Maker {
+    type Error = Fault;
+
+    fn is_human_readable(&self) -> bool {
+        false
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
+        self.is_thorough = false;
+        Err(Fault("it does not say what it takes".into()))
+    }
+
+    forward_to_deserialize_any!(map identifier ignored_any);
+
+    integers! {
+        deserialize_u8, visit_u8: u8;
+        deserialize_u16, visit_u16: u16;
+        deserialize_u32, visit_u32: u32;
+        deserialize_u64, visit_u64: u64;
+        deserialize_u128, visit_u128: u128;
+        deserialize_i8, visit_i8: i8;
+        deserialize_i16, visit_i16: i16;
+        deserialize_i32, visit_i32: i32;
+        deserialize_i64, visit_i64: i64;
+        deserialize_i128, visit_i128: i128;
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Bool);
+        visitor.visit_bool(self.random.bool())
+    }
+
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::F32);
+        visitor.visit_f32(self.pick(&FLOATS))
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::F64);
+        visitor.visit_f64(self.pick(&FLOATS).into())
+    }
+
+    fn deserialize_char<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Char);
+        visitor.visit_char(self.pick(&LETTERS))
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let length = self.random.usize(..4);
+        let made = visitor.visit_string((0..length).map(|_| self.pick(&LETTERS)).collect());
+        let is_parsed = made.is_err() && type_name::<V::Value>() != type_name::<String>();
+        self.note(if is_parsed { Part::Parsed } else { Part::Text });
+        self.is_thorough &= !is_parsed;
+        made
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Bytes);
+        // A UUID takes only 16.
+        let length = self.pick(&[1, 2, 16, 16, 16]);
+        visitor.visit_byte_buf((0..length).map(|_| self.pick(&[0, 1, 0xFF])).collect())
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_bytes(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Option);
+        match self.random.u8(..4) {
+            0 => visitor.visit_none(),
+            _ => self.inside(0, |maker| visitor.visit_some(maker)),
+        }
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Unit);
+        visitor.visit_unit()
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.deserialize_unit(visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.note(Part::Sequence);
+        visitor.visit_seq(Items { left: self.random.usize(..3), maker: self, next: 0, stride: 0 })
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.fields(len, visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.fields(len, visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        names: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.fields(names.len(), visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        variants: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.note(Part::Enum);
+        let index = self.random.u32(..variants.len().max(1) as u32);
+        self.inside(index, |maker| visitor.visit_enum(Variant(maker, index)))
+    }
+}
+
+struct Items<'a> {
+    maker: &'a mut Maker,
+    left: usize,
+    /// The step to the next item. Those of a sequence all have the same.
+    next: u32,
+    stride: u32,
+}
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Fault;
+
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Fault> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        let item = self.maker.inside(self.next, |maker| seed.deserialize(maker))?;
+        (self.left, self.next) = (left, self.next + self.stride);
+        Ok(Some(item))
+    }
+}
+
+struct Variant<'a>(&'a mut Maker, u32);
+
+impl<'de> de::EnumAccess<'de> for Variant<'_> {
+    type Error = Fault;
+    type Variant = Self;
+
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self), Fault> {
+        Ok((seed.deserialize(IntoDeserializer::<Fault>::into_deserializer(self.1))?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Variant<'_> {
+    type Error = Fault;
+
+    /// It is not noted, since `#[serde(other)]` stands for variants of any shape.
+    fn unit_variant(self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, Fault> {
+        seed.deserialize(self.0)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.0.fields(len, visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        names: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.0.fields(names.len(), visitor)
+    }
+}
