@@ -30,13 +30,12 @@ impl<K: DeserializeOwned> Probe<K> {
     pub(crate) fn new() -> Self {
         let (random, shape) = (fastrand::Rng::with_seed(0), Shape::default());
         let mut maker = Maker { random, shape, path: Vec::new(), is_thorough: true };
-        let attempt = |_| {
-            maker.path.clear();
-            // A type may take it for granted that it reads only what it wrote.
-            catch_unwind(AssertUnwindSafe(|| K::deserialize(&mut maker))).ok()?.ok()
-        };
-        let samples = Vec::from_iter((0..ATTEMPTS).filter_map(attempt));
-        let is_thorough = maker.is_thorough && samples.len() >= ATTEMPTS / 4;
+        let mut samples = Vec::new();
+        // A type may take it for granted that it reads only what it wrote, and panic.
+        let ended = catch_unwind(AssertUnwindSafe(|| {
+            samples.extend((0..ATTEMPTS).filter_map(|_| K::deserialize(&mut maker).ok()));
+        }));
+        let is_thorough = ended.is_ok() && maker.is_thorough && samples.len() >= ATTEMPTS / 4;
         Self { shape: maker.shape, samples, is_thorough }
     }
 }
@@ -266,8 +265,8 @@ impl<'de> de::EnumAccess<'de> for Variant<'_> {
 impl<'de> de::VariantAccess<'de> for Variant<'_> {
     type Error = Fault;
 
-    /// It is not noted, since `#[serde(other)]` stands for variants of any shape.
     fn unit_variant(self) -> Result<(), Fault> {
+        self.0.note(Part::Unit);
         Ok(())
     }
 

@@ -255,7 +255,7 @@ fn a_view_that_does_not_read_back_gets_no_checkpoint_and_keeps_its_history() {
         let object: Handle<Unreadable> = start(cluster).await.open("a").await.unwrap();
         object.keep_history(History::Bytes(0)).await.unwrap();
         object.update(7).await.unwrap();
-        assert!(matches!(object.checkpoint().await, Err(Error::Decode(_))));
+        assert!(matches!(object.checkpoint().await, Err(Error::Encode(_))));
         let other: Handle<Unreadable> = start(cluster).await.open("a").await.unwrap();
         assert_eq!(other.read(|view| view.sum).await, Ok(7));
     });

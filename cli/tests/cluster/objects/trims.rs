@@ -30,7 +30,7 @@ async fn a_trim_spares_objects_unless_it_is_forced(world: &mut World) -> Result<
     cli.run("log trim 2").await.ok();
     cli.run(&format!("{trim} --stream kept")).await.ok();
     cli.run("object checkpoint kept").await.ok();
-    cli.run(&trim).await.fails(3, "live state of \"lost\"; 4 is safe");
+    cli.run(&trim).await.fails(3, "live state of \"lost\"; 5 is safe");
     assert_eq!(cli.run("counter get lost").await.ok(), "1\n");
 
     cli.run(&format!("{trim} --force")).await.fails(0, "warning: a trim");
