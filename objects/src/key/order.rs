@@ -37,7 +37,7 @@ impl ByteOrder {
         let Probe { samples, is_thorough, .. } = Probe::<K>::new();
         let by_bytes = samples.iter().filter_map(|key| Some((super::encode(key).ok()?, key)));
         let by_bytes = BTreeMap::from_iter(by_bytes);
-        match is_thorough && by_bytes.values().is_sorted_by(|a, b| may_precede(a, b)) {
+        match is_thorough && by_bytes.values().is_sorted_by(may_precede) {
             true => Self::Likely,
             false => Self::Doubtful,
         }
