@@ -93,18 +93,21 @@ impl Object for Table {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // A row that was lost in reading would be noticed when the checkpoint is read back.
+        if self.applied > 0 && has(Bug::CheckpointDropsRow) {
+            let mut lacking = self.clone();
+            lacking.rows.retain(|key, _| key % 2 == 1);
+            return Table::serialize(&lacking, serializer);
+        }
         Table::serialize(self, serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Table {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut table = Table::deserialize(deserializer)?;
+        let table = Table::deserialize(deserializer)?;
         if table.applied > 0 {
             JOURNAL.with_borrow_mut(|journal| journal.restores += 1);
-            if has(Bug::CheckpointDropsRow) {
-                table.rows.pop_last();
-            }
         }
         Ok(table)
     }
