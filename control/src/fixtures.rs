@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use milonga_wire::{
-    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, Offset, UnitId, UnitStatus,
+    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, Offset, ProcessId, Status, UnitId,
+    UnitStatus,
 };
 
 use crate::plan::form_chains;
@@ -38,6 +39,17 @@ pub(crate) fn layout(units: &str) -> Layout {
         members,
         extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
         ..Layout::of_one(ClusterId::named("test"), UnitId::from_bytes([0; 16]), address('a'))
+    }
+}
+
+pub(crate) fn status(process: u8, units: Vec<UnitStatus>) -> Status {
+    Status {
+        version: "1".into(),
+        newest_format: milonga_wire::FORMAT,
+        process: ProcessId::from_bytes([process; 16]),
+        pid: 1,
+        sequencer: None,
+        units,
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use milonga_wire::{Address, Layout, Member, Status, UnitId};
+use tokio::time::Instant;
 
 use crate::ClusterFile;
 use crate::plan::name;
@@ -14,19 +15,44 @@ use crate::plan::name;
 pub(crate) type Statuses<'a> = BTreeMap<&'a Address, &'a Status>;
 
 /// Drives that have a member's identity and were seen beside the member, by where they are.
-pub(crate) type Clones = BTreeSet<(UnitId, Address)>;
+///
+/// A drive that has just moved is in two statuses as well: its new node's, and the last that its old
+/// node gave. So a clone is proven only when both nodes have been asked again.
+#[derive(Default)]
+pub(crate) struct Clones {
+    proven: BTreeSet<(UnitId, Address)>,
+    suspected_since: BTreeMap<(UnitId, Address), Instant>,
+}
 
-/// The clones that answer now. A second address of one process is none.
-pub(crate) fn clones(layout: &Layout, statuses: &Statuses) -> Clones {
-    let is_clone = |id: UnitId, holder: &Status| {
-        let home = layout.member(id).and_then(|member| statuses.get(&member.node));
-        home.is_some_and(|home| home.process != holder.process && home.unit(id).is_some())
-    };
-    let of_server = |(&address, &status): (&&Address, &&Status)| {
-        let ids = status.units.iter().map(|unit| unit.id).filter(|id| is_clone(*id, status));
-        Vec::from_iter(ids.map(|id| (id, address.clone())))
-    };
-    statuses.iter().flat_map(of_server).collect()
+impl Clones {
+    /// `asked` says when each server was asked for the status that it has in `statuses`.
+    pub(crate) fn update(
+        &mut self,
+        layout: &Layout,
+        statuses: &Statuses,
+        asked: impl Fn(&Address) -> Option<Instant>,
+        now: Instant,
+    ) {
+        self.proven.retain(|(id, node)| statuses.get(node).is_none_or(|it| it.unit(*id).is_some()));
+        let suspected = std::mem::take(&mut self.suspected_since);
+        for (&node, holder) in statuses {
+            for member in holder.units.iter().filter_map(|unit| layout.member(unit.id)) {
+                // A second address of one process is no clone.
+                let is_doubled = statuses.get(&member.node).is_some_and(|home| {
+                    home.process != holder.process && home.unit(member.id).is_some()
+                });
+                if !is_doubled {
+                    continue;
+                }
+                let clone = (member.id, node.clone());
+                let since = suspected.get(&clone).copied().unwrap_or(now);
+                if asked(node).min(asked(&member.node)) > Some(since) {
+                    self.proven.insert(clone.clone());
+                }
+                self.suspected_since.insert(clone, since);
+            }
+        }
+    }
 }
 
 /// Gives each member the node and the path at which its drive is now, and says what has moved.
@@ -51,7 +77,7 @@ pub(crate) fn follow_drives(
             _ => statuses
                 .iter()
                 .filter_map(|(&node, status)| Some((node.clone(), status.unit(id)?)))
-                .filter(|(node, it)| !it.failed && !clones.contains(&(id, node.clone())))
+                .filter(|(node, it)| !it.failed && !clones.proven.contains(&(id, node.clone())))
                 .max_by_key(|(_, unit)| (unit.sealed, unit.tail)),
         };
         let Some((node, unit)) =
@@ -86,4 +112,27 @@ pub(crate) fn follow_sequencers(
         format!("the sequencer {} has moved to {new}", std::mem::replace(place, new.clone()))
     };
     gone.zip(newcomers).map(replace).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::fixtures::{layout, sound, status, unit};
+
+    #[test]
+    fn a_drive_is_a_clone_only_if_both_nodes_still_have_it_when_asked_again() {
+        let layout = layout("a1 b2");
+        let [home, other] = ['a', 'b'].map(|it| &layout.member(unit(it)).unwrap().node);
+        let [first, second] = [1, 2].map(|process| status(process, vec![sound(unit('a'))]));
+        let statuses = Statuses::from([(home, &first), (other, &second)]);
+        let (then, mut clones) = (Instant::now(), Clones::default());
+        let now = then + Duration::from_millis(1);
+        clones.update(&layout, &statuses, |_| Some(then), then);
+        clones.update(&layout, &statuses, |at| Some(if at == home { then } else { now }), now);
+        assert_eq!(clones.proven, [].into(), "the drive may have moved");
+        clones.update(&layout, &statuses, |_| Some(now), now);
+        assert_eq!(clones.proven, [(unit('a'), other.clone())].into());
+    }
 }

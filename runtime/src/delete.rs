@@ -22,12 +22,19 @@ pub(crate) async fn retire_and(
     id: ObjectId,
     then: Option<Change>,
 ) -> Result<(Offset, Option<Tenant>), Error> {
-    let (change, all) = (Encoded::new::<Directory>(&Change::Retire(id), &core.client)?, Keys::all());
-    let then = then.as_ref().map(|then| Encoded::new::<Directory>(then, &core.client)).transpose()?;
+    let (change, all) =
+        (Encoded::new::<Directory>(&Change::Retire(id), &core.client)?, Keys::all());
+    let then =
+        then.as_ref().map(|then| Encoded::new::<Directory>(then, &core.client)).transpose()?;
     let directory = core.directory();
     let played = {
         let mut commit = Commit::of(change.write(ObjectId::DIRECTORY));
-        commit.writes.push(Write { object: id, keys: all.packed(), version: Default::default(), update: None });
+        commit.writes.push(Write {
+            object: id,
+            keys: all.packed(),
+            version: Default::default(),
+            update: None,
+        });
         commit.writes.extend(then.as_ref().map(|then| then.write(ObjectId::DIRECTORY)));
         directory.commit(commit)?
     };

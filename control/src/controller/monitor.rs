@@ -180,7 +180,7 @@ async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result
     {
         let mut detector = shared.detector();
         detector.tails.note(layout, peer.address(), &status);
-        detector.answered(peer.address(), layout.epoch, status);
+        detector.answered(peer.address(), layout.epoch, asked, status);
         detector.read(asked, reports);
     }
     shared.news.notify_one();
@@ -192,7 +192,7 @@ async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result
             .is_ok_and(|replies| replies.iter().all(Result::is_ok))
         {
             let status = peer.status().await?;
-            shared.detector().answered(peer.address(), layout.epoch, status);
+            shared.detector().answered(peer.address(), layout.epoch, asked, status);
             shared.news.notify_one();
         }
     }

@@ -16,7 +16,7 @@ use super::chores::Chores;
 use super::monitor::Monitor;
 use super::store_watch::{latest_since, save_tails};
 use super::{Complaints, Controller, Settings};
-use crate::locate::{Clones, clones, follow_drives, follow_sequencers};
+use crate::locate::{Clones, follow_drives, follow_sequencers};
 use crate::plan::{Facts, name, plan};
 use crate::reconfigure::{is_serving, reconfigure};
 use crate::survey::{awaits_a_seal, working_units};
@@ -74,7 +74,7 @@ impl Watch {
             bulk_peers: Peers::new(dialer),
             chores: None,
             absences: Absences::default(),
-            clones: Clones::new(),
+            clones: Clones::default(),
             complaints: Complaints::default(),
             attempted: Epoch(0),
             began: Epoch(0),
@@ -161,8 +161,7 @@ impl Watch {
         let (known, file, detector) = (&self.layout, &self.file, self.monitor.detector());
         let statuses = detector.statuses(known.epoch);
         let status = |address: &Address| statuses.get(address).copied();
-        self.clones.retain(|(unit, node)| status(node).is_none_or(|it| it.unit(*unit).is_some()));
-        self.clones.extend(clones(known, &statuses));
+        self.clones.update(known, &statuses, |at| detector.asked(at), Instant::now());
         let is_down = |node: &Address| detector.convicts(known, node);
         let mut in_use = known.members.iter().filter(|member| member.state == MemberState::Current);
         if !in_use.all(|member| status(&member.node).is_some() || is_down(&member.node)) {

@@ -174,7 +174,7 @@ impl Operator {
         let statuses = answers.iter().filter_map(|(node, it)| Some((node, it.as_ref().ok()?)));
         let statuses = Statuses::from_iter(statuses);
         let (mut current, status) = (known.clone(), |node: &_| statuses.get(node).copied());
-        let causes = follow_drives(&mut current, file, &statuses, |_| true, &Clones::new());
+        let causes = follow_drives(&mut current, file, &statuses, |_| true, &Clones::default());
         // If its node is still listed and only silent, what has turned up may be an older clone.
         let may_be_clone = |id| {
             known

@@ -64,23 +64,16 @@ impl Tails {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::{ProcessId, UnitStatus};
+    use milonga_wire::UnitStatus;
 
     use super::*;
-    use crate::fixtures::{address, layout, sound, unit};
+    use crate::fixtures::{address, layout, sound, status, unit};
 
     #[test]
     fn a_unit_is_heard_only_at_the_address_that_the_layout_gives_it() {
         let (layout, mut tails) = (layout("a1 b2"), Tails::default());
         for (host, tail) in [('a', 5), ('z', 9)] {
-            let status = Status {
-                process: ProcessId::from_bytes([0; 16]),
-                pid: 0,
-                version: String::new(),
-                newest_format: 1,
-                sequencer: None,
-                units: vec![UnitStatus { tail: Offset(tail), ..sound(unit('a')) }],
-            };
+            let status = status(0, vec![UnitStatus { tail: Offset(tail), ..sound(unit('a')) }]);
             tails.note(&layout, &address(host), &status);
         }
         assert_eq!(tails.of(&layout, unit('a')), Some(Offset(5)));

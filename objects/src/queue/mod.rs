@@ -210,7 +210,8 @@ impl<T> QueueWriter<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope.seal::<T>(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
+        let push =
+            envelope.seal::<T>(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
         let answer = push.map(|push| self.updates.send(push));
         async { Ok(pushed(answer?.await?)) }
     }

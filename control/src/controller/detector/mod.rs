@@ -24,8 +24,8 @@ struct Server {
     heard: Option<Instant>,
     /// Since when its host has said that nothing listens.
     refused_since: Option<Instant>,
-    /// With the epoch that the controller knew when it asked.
-    status: Option<(Epoch, Status)>,
+    /// With the epoch that the controller knew when it asked, and the time.
+    status: Option<(Epoch, Instant, Status)>,
 }
 
 pub(super) struct Detector {
@@ -73,10 +73,16 @@ impl Detector {
         }
     }
 
-    pub(super) fn answered(&mut self, address: &Address, epoch: Epoch, status: Status) {
+    pub(super) fn answered(
+        &mut self,
+        address: &Address,
+        epoch: Epoch,
+        asked: Instant,
+        status: Status,
+    ) {
         if let Some(server) = self.servers.get_mut(address) {
             (server.heard, server.refused_since, server.status) =
-                (Some(self.now), None, Some((epoch, status)));
+                (Some(self.now), None, Some((epoch, asked, status)));
         }
     }
 
@@ -140,13 +146,18 @@ impl Detector {
 
     /// What a server that is not suspected said in this epoch.
     pub(super) fn status(&self, address: &Address, epoch: Epoch) -> Option<&Status> {
-        let (asked_in, status) = self.servers.get(address)?.status.as_ref()?;
+        let (asked_in, _, status) = self.servers.get(address)?.status.as_ref()?;
         (*asked_in == epoch && !self.suspects(address)).then_some(status)
     }
 
     /// The same for every server.
     pub(super) fn statuses(&self, epoch: Epoch) -> Statuses<'_> {
         self.servers.keys().filter_map(|at| Some((at, self.status(at, epoch)?))).collect()
+    }
+
+    /// When a server was asked for its latest status.
+    pub(super) fn asked(&self, address: &Address) -> Option<Instant> {
+        self.servers.get(address)?.status.as_ref().map(|(_, asked, _)| *asked)
     }
 
     /// The members that answer, and are older copies of their drives.

@@ -1,7 +1,5 @@
-use milonga_wire::ProcessId;
-
 use super::*;
-use crate::fixtures::{address, layout};
+use crate::fixtures::{address, layout, status};
 
 /// The standby's controller, at `q`, with the active one at `p` and nodes `a` and `b`.
 struct Standby {
@@ -30,17 +28,10 @@ impl Standby {
         for _ in 0..tenths {
             let now = self.detector.now + Duration::from_millis(100);
             self.detector.tick(now);
-            let status = Status {
-                version: "1".into(),
-                newest_format: milonga_wire::FORMAT,
-                process: ProcessId::from_bytes([1; 16]),
-                pid: 1,
-                sequencer: None,
-                units: Vec::new(),
-            };
-            heard
-                .chars()
-                .for_each(|host| self.detector.answered(&address(host), Epoch(1), status.clone()));
+            let status = status(1, Vec::new());
+            heard.chars().for_each(|host| {
+                self.detector.answered(&address(host), Epoch(1), Instant::now(), status.clone())
+            });
             let report = |suspects: &str| Report {
                 suspects: suspects.chars().map(address).collect(),
                 able: true,
