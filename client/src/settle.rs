@@ -1,7 +1,7 @@
 //! Getting the final word on an offset that has been granted.
 
 use milonga_transport::{CallError, Found, View};
-use milonga_wire::{Entry, Offset, Wait};
+use milonga_wire::{Entry, Offset, Refusal, Wait};
 use tokio::time::{Instant, sleep_until};
 
 /// What an offset holds for good, or none if it is trimmed. Its writer has until `fill_at`.
@@ -25,7 +25,18 @@ pub(crate) async fn settle(
                 sleep_until(fill_at).await;
                 wait = Wait::NONE;
             }
-            Found::Unwritten => return chain.fill(offset).await,
+            Found::Unwritten => {
+                return match chain.fill(offset).await {
+                    // Below the base a head takes no data, so a hole there is junk, written or not.
+                    Err(full) if full.is(&Refusal::Full) && offset < view.layout.base => {
+                        match chain.head().read(offset, Wait::NONE).await? {
+                            Found::Unwritten => Ok(Some(Entry::junk(offset))),
+                            _ => Err(full),
+                        }
+                    }
+                    filled => filled,
+                };
+            }
         }
     }
 }

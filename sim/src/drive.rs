@@ -104,6 +104,11 @@ impl Fuse {
 }
 
 impl SimDrive {
+    /// Whether these are handles of one drive.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// A drive of `size` zero bytes, which takes memory only for the blocks that are written.
     pub fn new(size: u64, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {

@@ -28,12 +28,8 @@ impl Cluster {
         join_all(Vec::from_iter(copies)).await;
 
         let streams = self.world.history.borrow().streams();
-        let readers =
-            streams.into_iter().map(Some).chain([None]).map(|stream| user.reader(stream, None));
-        join_all(
-            readers.map(async |mut reader| reader.drain().await.expect("the log can be read")),
-        )
-        .await;
+        let read = async |stream| user.read_all(stream).await.expect("the log can be read");
+        join_all(streams.into_iter().map(Some).chain([None]).map(read)).await;
     }
 
     async fn inspect(&self, unit: &Unit, offset: Offset) {

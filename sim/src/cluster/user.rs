@@ -114,6 +114,18 @@ impl User {
             .await
     }
 
+    /// Reads all that is kept. A trim whose caller died may have reached only some chains, and is
+    /// then met on the way. The checks judge whether each such trim was asked for.
+    pub async fn read_all(&self, stream: Option<StreamId>) -> Result<(), Error> {
+        let mut from = None;
+        loop {
+            match self.reader(stream, from).drain().await {
+                Err(Error::Trimmed { below, .. }) if Some(below) > from => from = Some(below),
+                result => return result.map(drop),
+            }
+        }
+    }
+
     /// A reader of a stream, or else of the log.
     pub fn reader(&self, stream: Option<StreamId>, from: Option<Offset>) -> UserReader {
         let reader = match stream {

@@ -242,6 +242,29 @@ fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_
 }
 
 #[test]
+fn a_reader_passes_the_holes_of_a_head_that_has_used_up_its_reserve() {
+    let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(1).geometry };
+    run(Shape { geometry, ..Shape::mirrored(1) }, async |cluster| {
+        // With no store nothing halts the log, so junk goes on into the reserve.
+        let (user, mut offsets) = (cluster.user().await, Vec::new());
+        let outage = cluster.cut(&cluster.sequencers(), &[Machine::Store]);
+        while let Ok(offset) = user.append_sized(&[], 20_000).await {
+            offsets.push(offset);
+        }
+        let hole = leave_holes(cluster, &[], 200).await;
+        let mut last = Offset(hole.0 + 199);
+        while user.fill(last).await.is_ok() {
+            last.0 -= 1;
+        }
+        drop(outage);
+        cluster.steadied().await;
+
+        assert_eq!(user.fill(last).await, Err(Error::Full));
+        assert_eq!(whole_log(cluster).await, offsets);
+    });
+}
+
+#[test]
 fn a_full_unit_that_is_in_no_chain_gets_its_room_back_by_a_trim() {
     let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(1).geometry };
     run(Shape { geometry, ..Shape::mirrored(1).with_spare() }, async |cluster| {

@@ -62,7 +62,7 @@ async fn make_room(cluster: &Cluster) {
     let user = cluster.user().await;
     let streams = cluster.world.history.borrow().streams();
     for stream in streams.into_iter().map(Some).chain([None]) {
-        user.reader(stream, None).drain().await.expect("a full log can be read");
+        user.read_all(stream).await.expect("a full log can be read");
     }
     let tail = user.check().await.expect("a full log has a tail");
     user.trim(None, tail).await.expect("a full log can be trimmed");

@@ -146,7 +146,11 @@ impl Storm<'_> {
                 sleep(duration).await;
                 drive.fail_write_after(u64::MAX);
                 drive.fail_rest_of_write_after(u64::MAX);
-                self.crash(&[node], TICK, rng).await;
+                // The drive may have been moved meanwhile.
+                let has_it =
+                    |it: &Machine| cluster.bays(*it).iter().any(|bay| bay.drive().is(&drive));
+                let holder = cluster.nodes().into_iter().find(has_it).unwrap_or(node);
+                self.crash(&[holder], TICK, rng).await;
             }
             Fault::Ambush => {
                 let proposer =
