@@ -78,9 +78,20 @@ impl Range {
                 && above.is_none_or(|(above, _)| key::agrees::<K>(end, above))
         };
         let id = foldhash::quality::FixedState::default().hash_one(type_name::<K>());
-        tree.is_sorted_by(NonZeroU64::MIN | id, key::agrees::<K>)
+        self.has_ends_in_order::<K>()
+            && tree.is_sorted_by(NonZeroU64::MIN | id, key::agrees::<K>)
             && is_in_place(&self.0)
             && is_in_place(&self.1)
+    }
+
+    /// Whether its two ends compare as their bytes do.
+    fn has_ends_in_order<K: Sortable>(&self) -> bool {
+        use Bound::{Excluded, Included};
+        let (Included(start) | Excluded(start), Included(end) | Excluded(end)) = (&self.0, &self.1)
+        else {
+            return true;
+        };
+        start == end || key::agrees::<K>(start.min(end).as_ref(), start.max(end).as_ref())
     }
 
     /// The range's keys in order, for one that is no run of the tree.
@@ -184,9 +195,10 @@ impl Range {
     ) -> Result<Vec<(Key, Value)>, Error> {
         let is_run = match ByteOrder::of::<K>() {
             ByteOrder::Certain => true,
-            ByteOrder::Likely => {
-                object.read_stale(O::clone).ok().is_none_or(|it| self.is_run_of::<K>(it.tree()))
-            }
+            ByteOrder::Likely => match object.read_stale(O::clone) {
+                Ok(view) => self.is_run_of::<K>(view.tree()),
+                Err(_) => self.has_ends_in_order::<K>(),
+            },
             // A key that is written meanwhile may be in the range, whatever its bytes are.
             ByteOrder::Doubtful => false,
         };

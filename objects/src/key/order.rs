@@ -34,7 +34,7 @@ impl ByteOrder {
         if is_standard(type_name::<K>()) {
             return Self::Certain;
         }
-        let Probe { samples, is_thorough, .. } = Probe::<K>::new();
+        let Probe { samples, is_thorough, .. } = Probe::<K>::with_neighbours();
         let by_bytes = samples.iter().filter_map(|key| Some((super::encode(key).ok()?, key)));
         let by_bytes = BTreeMap::from_iter(by_bytes);
         match is_thorough && by_bytes.values().is_sorted_by(may_precede) {

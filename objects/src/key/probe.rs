@@ -1,9 +1,10 @@
 //! Learning about a type of key by making values of it.
 //!
 //! A type tells what it is made of as it deserializes itself, so it is given made-up parts. They are
-//! the same in every run, and few enough that two keys often differ only in a later field.
+//! the same in every run.
 
 use std::any::type_name;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
@@ -13,6 +14,7 @@ use super::Fault;
 use super::shape::{Part, Shape};
 
 const ATTEMPTS: usize = 128;
+const NEIGHBOURS: usize = 4096;
 /// It ends a recursive type.
 const DEEPEST: usize = 8;
 const INTEGERS: [i128; 10] = [0, 1, 2, 3, 9, 10, 100, 256, -1, -2];
@@ -28,32 +30,76 @@ pub(crate) struct Probe<K> {
 
 impl<K: DeserializeOwned> Probe<K> {
     pub(crate) fn new() -> Self {
-        let (random, shape) = (fastrand::Rng::with_seed(0), Shape::default());
-        let mut maker = Maker { random, shape, path: Vec::new(), is_thorough: true };
-        let mut samples = Vec::new();
+        Self::make(0)
+    }
+
+    /// Also has samples that differ from another in one part alone. A later field's order shows
+    /// only where the earlier ones are equal, and two made-up UUIDs never are.
+    pub(crate) fn with_neighbours() -> Self {
+        Self::make(NEIGHBOURS)
+    }
+
+    fn make(neighbours: usize) -> Self {
+        let mut maker = Maker {
+            random: fastrand::Rng::with_seed(0),
+            choices: Vec::new(),
+            chosen: 0,
+            shape: Shape::default(),
+            path: Vec::new(),
+            is_thorough: true,
+        };
+        let (mut samples, mut recipes) = (Vec::new(), Vec::new());
         // A type may take it for granted that it reads only what it wrote, and panic.
         let ended = catch_unwind(AssertUnwindSafe(|| {
-            samples.extend((0..ATTEMPTS).filter_map(|_| K::deserialize(&mut maker).ok()));
+            for _ in 0..ATTEMPTS {
+                if let Some(sample) = maker.follow(Vec::new()) {
+                    samples.push(sample);
+                    recipes.push(mem::take(&mut maker.choices));
+                }
+            }
+            let changes = recipes.iter().flat_map(|it| (0..it.len()).map(move |at| (it, at)));
+            for (recipe, at) in changes.take(neighbours) {
+                let mut choices = recipe.clone();
+                choices[at] += 1;
+                samples.extend(maker.follow::<K>(choices));
+            }
         }));
-        let is_thorough = ended.is_ok() && maker.is_thorough && samples.len() >= ATTEMPTS / 4;
+        let is_thorough = ended.is_ok() && maker.is_thorough && recipes.len() >= ATTEMPTS / 4;
         Self { shape: maker.shape, samples, is_thorough }
     }
 }
 
 struct Maker {
     random: fastrand::Rng,
+    /// What decides the value that is being made, and how many of them it has used.
+    choices: Vec<usize>,
+    chosen: usize,
     shape: Shape,
     path: Vec<u32>,
     is_thorough: bool,
 }
 
 impl Maker {
+    /// Makes a value from these choices, and from random ones when they run out.
+    fn follow<K: DeserializeOwned>(&mut self, choices: Vec<usize>) -> Option<K> {
+        (self.choices, self.chosen) = (choices, 0);
+        K::deserialize(self).ok()
+    }
+
     fn note(&mut self, part: Part) {
         self.shape.note(&self.path, part);
     }
 
+    fn below(&mut self, count: usize) -> usize {
+        if self.chosen == self.choices.len() {
+            self.choices.push(self.random.usize(..count));
+        }
+        self.chosen += 1;
+        self.choices[self.chosen - 1] % count
+    }
+
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.random.usize(..choices.len())]
+        choices[self.below(choices.len())]
     }
 
     fn inside<T>(
@@ -119,7 +165,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.note(Part::Bool);
-        visitor.visit_bool(self.random.bool())
+        visitor.visit_bool(self.pick(&[false, true]))
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -138,7 +184,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let length = self.random.usize(..4);
+        let length = self.below(4);
         let made = visitor.visit_string((0..length).map(|_| self.pick(&LETTERS)).collect());
         let is_parsed = made.is_err() && type_name::<V::Value>() != type_name::<String>();
         self.note(if is_parsed { Part::Parsed } else { Part::Text });
@@ -163,7 +209,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.note(Part::Option);
-        match self.random.u8(..4) {
+        match self.below(4) {
             0 => visitor.visit_none(),
             _ => self.inside(0, |maker| visitor.visit_some(maker)),
         }
@@ -192,7 +238,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.note(Part::Sequence);
-        visitor.visit_seq(Items { left: self.random.usize(..3), maker: self, next: 0, stride: 0 })
+        visitor.visit_seq(Items { left: self.below(3), maker: self, next: 0, stride: 0 })
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
@@ -224,7 +270,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         self.note(Part::Enum);
-        let index = self.random.u32(..variants.len().max(1) as u32);
+        let index = self.below(variants.len().max(1)) as u32;
         self.inside(index, |maker| visitor.visit_enum(Variant(maker, index)))
     }
 }

@@ -160,5 +160,7 @@ fn made_up_keys_show_which_types_have_the_order_of_their_bytes() {
     assert_eq!(ByteOrder::of::<(String, Vec<Option<[i8; 2]>>, f64)>(), ByteOrder::Certain);
     assert_eq!(ByteOrder::of::<(Shape, uuid::Uuid, std::net::IpAddr)>(), ByteOrder::Likely);
     assert_eq!(ByteOrder::of::<(String, Reverse<u64>)>(), ByteOrder::Doubtful);
+    assert_eq!(ByteOrder::of::<(uuid::Uuid, Reverse<u64>)>(), ByteOrder::Doubtful);
+    assert_eq!(ByteOrder::of::<([u8; 32], String, Reverse<u8>)>(), ByteOrder::Doubtful);
     assert_eq!(ByteOrder::of::<std::path::PathBuf>(), ByteOrder::Doubtful);
 }

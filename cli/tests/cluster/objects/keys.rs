@@ -113,6 +113,7 @@ async fn ranges_follow_the_order_of_the_keys_type(world: &mut World) -> Result<(
     let text = |rng: &mut Rng| String::from_iter((0..3).map(|_| ["a", "-", "/b"][rng.usize(..3)]));
     agrees_with_a_model(both, |rng| Reverse(rng.u8(..50))).await?;
     agrees_with_a_model(both, |rng| (rng.bool(), priority(rng))).await?;
+    agrees_with_a_model(both, |rng| ([rng.u8(..2); 16], Reverse(rng.u8(..50)))).await?;
     agrees_with_a_model(both, |rng| Second(rng.u8(..30))).await?;
     agrees_with_a_model(both, |rng| PathBuf::from(text(rng))).await?;
     agrees_with_a_model(both, |rng| Derived(rng.i8(-2..2), text(rng))).await
