@@ -85,11 +85,16 @@ pub(crate) fn longest_lease(view: &dyn View) -> Duration {
     lenders.find_map(|lender| (lender.longest_lease)(view)).unwrap_or_default()
 }
 
-/// Whether a deleted object's history may still be needed, to know how long its leases last.
+/// Whether a deleted object's history may still be needed, to know how long its leases last. That
+/// goes by the directory alone, so that a program which does not know its kind spares it too.
 pub(crate) fn is_awaited(directory: &Directory, deleted: &Tenant) -> bool {
+    let is_successor = |it: &Tenant| {
+        it.name == deleted.name && it.kind != PLACEHOLDER && it.id.born > deleted.id.born
+    };
     deleted.stage == Stage::Dying
-        && Registration::find(&deleted.kind).is_some()
+        && deleted.kind != PLACEHOLDER
         && directory.named(&deleted.name).is_some_and(|tenant| tenant.kind == PLACEHOLDER)
+        && !directory.tenants().any(is_successor)
 }
 
 /// Ends an object, and frees its name once that is safe. Says whether this call did.

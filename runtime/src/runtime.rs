@@ -163,10 +163,14 @@ impl Runtime {
             Some(tenant) => lender::retire(self.core(), tenant).await?,
             None => false,
         };
+        self.sweep().await;
+        if done { Ok(()) } else { Err(Error::NotFound(name.into())) }
+    }
+
+    async fn sweep(&self) {
         if let Err(error) = delete::sweep(self.core()).await {
             tracing::warn!("the space of deleted objects is left for the next deletion: {error}");
         }
-        if done { Ok(()) } else { Err(Error::NotFound(name.into())) }
     }
 
     /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and
@@ -176,7 +180,7 @@ impl Runtime {
         self.core().closed.cancelled().await;
     }
 
-    pub(crate) async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {
+    async fn live_objects(&self) -> Result<Vec<Tenant>, Error> {
         let is_live = |tenant: &&Tenant| tenant.stage == Stage::Live;
         self.core().look_up(|all| all.tenants().filter(is_live).cloned().collect()).await
     }
@@ -203,6 +207,7 @@ impl Runtime {
                 return of_kind::<O>(tenant);
             }
             Box::pin(lender::free_name(self.core(), name)).await.map_err(Error::harmless)?;
+            Box::pin(self.sweep()).await;
         }
     }
 

@@ -1,11 +1,13 @@
 //! Trimming the whole log, beneath its objects.
 
+use std::collections::HashSet;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_client::{Error as LogError, Offset, object_streams};
 
-use crate::directory::{self, Directory, Tenant};
+use crate::directory::{self, Directory, Stage, Tenant};
 use crate::ids::{ObjectId, Position};
-use crate::{Error, Runtime, checkpoint, delete};
+use crate::{Error, Runtime, checkpoint, delete, lender};
 
 /// How many objects' anchors are read at once.
 const LOOKUPS_IN_FLIGHT: usize = 64;
@@ -91,7 +93,11 @@ impl Runtime {
     async fn endangered(&self, below: Offset, pinned: Offset) -> Result<Vec<Endangered>, Error> {
         let directory = self.spare_directory(pinned).await?;
         // In this order, an object that is deleted meanwhile is either named or swept.
-        let tenants = self.live_objects().await?;
+        let needed = |all: &Directory| {
+            let is_needed = |it: &&Tenant| it.stage == Stage::Live || lender::is_awaited(all, it);
+            Vec::from_iter(all.tenants().filter(is_needed).cloned())
+        };
+        let tenants = self.core().look_up(needed).await?;
         delete::sweep(self.core()).await.map_err(Error::harmless)?;
         let needs = |Tenant { id, name, .. }| async move {
             Ok::<_, Error>(Endangered {
@@ -104,6 +110,9 @@ impl Runtime {
         objects.extend(directory);
         objects.retain(|object| object.needs < below);
         objects.sort_unstable_by(|a, b| (a.needs, &a.name).cmp(&(b.needs, &b.name)));
+        // One that is being deleted shares its name with a placeholder.
+        let mut named = HashSet::new();
+        objects.retain(|object| named.insert(object.name.clone()));
         Ok(objects)
     }
 

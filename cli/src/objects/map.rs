@@ -188,7 +188,23 @@ async fn transfer(runtime: &Runtime, entry: &Entry, to: &str) -> Result<Offset, 
     // The value is moved as it is, so it takes its version along.
     let version = from.handle().values_version().await?;
     let from = from.with_version(version).await?;
-    let to = runtime.open::<TextMap>(to).await?.with_version(version).await?;
+    // Raising the version of a map that is in use would lock its application out.
+    let to = match runtime.open_existing::<TextMap>(to).await {
+        Err(milonga_objects::Error::NotFound(_)) => runtime.open::<TextMap>(to).await?,
+        existing => {
+            let existing = existing?;
+            let its = existing.handle().values_version().await?;
+            if its != version {
+                let name = &entry.name;
+                let why = format!(
+                    "the values of {name:?} have version {version}, and those of {to:?} have {its}"
+                );
+                return Err(Error::new(Status::NotDone, why));
+            }
+            existing
+        }
+    };
+    let to = to.with_version(version).await?;
     let (offset, _) =
         runtime.transact_with_offset(async |tx| from.move_in(tx, key, &to).await).await?;
     offset.ok_or_else(|| entry.missing())

@@ -139,19 +139,16 @@ pub fn check_copy<T: Serialize>(
 pub fn holds<T: Serialize + DeserializeOwned>(bytes: &[u8], expected: &T) -> Result<bool, Error> {
     // A secret key, so that nobody can choose values whose digests collide.
     let key = RandomState::new();
-    let of = |value: &T, sequences| digest(value, &key, sequences, MAX_VIEW_DEPTH);
-    let stored = decode(bytes)?;
-    let in_order = of(&stored, Sequences::Ordered)?;
-    if in_order == of(expected, Sequences::Ordered)? {
+    let of = |value: &T| digest(value, &key, Sequences::Ordered, MAX_VIEW_DEPTH);
+    let stored = of(&decode(bytes)?)?;
+    if stored == of(expected)? {
         return Ok(true);
     }
-    // A set of an unknown type would differ for ever, and a caller would retry for ever.
-    if of(&stored, Sequences::Unordered)? == of(expected, Sequences::Unordered)?
-        && of(&decode(bytes)?, Sequences::Ordered)? != in_order
-    {
+    // One that differs from itself would differ for ever, and a caller would retry for ever.
+    if of(&decode(bytes)?)? != stored {
         return Err(Error::Encode(format!(
-            "a {} cannot be compared, since it has a sequence in no fixed order; use a HashSet or \
-             a BTreeSet there",
+            "a {} cannot be compared, since it differs each time that it is read: it has a default \
+             that varies, or a sequence in no fixed order where a HashSet or a BTreeSet would do",
             type_name::<T>()
         )));
     }

@@ -176,6 +176,20 @@ fn a_set_of_an_unknown_type_is_stored_and_is_an_error_to_compare() {
     assert!(
         holds(&stored(&bag).unwrap(), &bag).unwrap_err().to_string().contains("no fixed order")
     );
+
+    #[derive(Serialize, Deserialize)]
+    struct Stamped {
+        #[serde(default = "fresh")]
+        id: u64,
+    }
+
+    fn fresh() -> u64 {
+        std::hash::BuildHasher::hash_one(&RandomState::new(), ())
+    }
+
+    let old = stored(&std::collections::BTreeMap::<u8, u8>::new()).unwrap();
+    let read: Stamped = decode(&old).unwrap();
+    assert!(holds(&old, &read).unwrap_err().to_string().contains("a default that varies"));
 }
 
 #[test]

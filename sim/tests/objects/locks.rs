@@ -149,6 +149,10 @@ fn a_deleted_table_has_no_successor_while_a_holder_counts_on_it() {
                 // This frees the space of every deleted object that it can.
                 table(&heir, "other").await;
                 heir.delete("other").await.unwrap();
+                // Nor may a trim take the history that says how long to wait.
+                let endangered = heir.prepare_trim(heir.now().await.unwrap()).await.unwrap();
+                let [table] = &endangered[..] else { panic!("{endangered:?}") };
+                heir.trim(table.needs).await.unwrap();
             } else {
                 deleter.delete("locks").await.unwrap();
                 assert_eq!(heir.list().await, Ok(Vec::new()));

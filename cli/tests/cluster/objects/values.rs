@@ -222,6 +222,9 @@ async fn an_older_build_can_only_read_once_a_later_version_is_stated(
 
     // The commands that write no value of their own still work.
     world.cli.run("map put m k text").await.fails(3, "later version");
+    world.cli.run("map put plain k text").await.ok();
+    world.cli.run("map move m plain k").await.fails(3, "version 2, and");
+    world.cli.run("map put plain k still").await.ok();
     world.cli.run("map move m n k").await.ok();
     let moved: Map<String, Cart> = after.open("n").await?;
     assert_eq!(moved.get("k").await?.unwrap().visits, 7);
