@@ -29,15 +29,21 @@ impl Group {
     /// Starts the command as the leader of a new group.
     pub(super) fn start(command: &mut Command) -> io::Result<Self> {
         let pipe = io::pipe()?;
-        let leader = command.process_group(0).spawn()?.id().cast_signed();
-        let settings =
-            [(libc::F_SETOWN, -leader), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
-        for end in [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()] {
-            for (setting, value) in settings {
-                // SAFETY: The descriptor is open, and each of these settings takes an integer.
-                Errno::result(unsafe { libc::fcntl(end, setting, value) })?;
+        let ends = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()];
+        // The child does this, so that the command never runs before the kernel would kill it.
+        let arm = move || {
+            let owner = (libc::F_SETOWN, -Pid::this().as_raw());
+            let settings = [owner, (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
+            for end in ends {
+                for (setting, value) in settings {
+                    // SAFETY: The descriptor is open, and each of these settings takes an integer.
+                    Errno::result(unsafe { libc::fcntl(end, setting, value) })?;
+                }
             }
-        }
+            Ok(())
+        };
+        // SAFETY: `arm` allocates nothing, and its two system calls are async-signal-safe.
+        let leader = unsafe { command.process_group(0).pre_exec(arm) }.spawn()?.id().cast_signed();
         Ok(Self { leader, _pipe: pipe })
     }
 
