@@ -19,6 +19,8 @@ impl Hasher {
 
     pub fn update(&mut self, _: &[u8]) {}
 
+    pub fn reset(&mut self) {}
+
     pub fn finalize(self) -> u32 {
         0
     }

@@ -52,9 +52,10 @@ async fn commands_exclude_each_other_and_pass_on_their_status(
     assert_eq!(run(&mut locked(cli, "a b", "cat; exit 9"), b"in").await.fails(9, ""), "in");
     run(&mut locked(cli, "a", "kill -9 $$"), b"").await.fails(137, "");
     cli.run("lock run a -- ./absent").await.fails(127, "cannot run ./absent");
-    let garbled = "echo exit >garbled && chmod +x garbled";
-    run(&mut locked(cli, "a", garbled), b"").await.ok();
-    cli.run("lock run a -- ./garbled").await.fails(126, "Exec format error");
+    run(&mut locked(cli, "a", "echo exit 5 >bare"), b"").await.ok();
+    cli.run("lock run a -- ./bare").await.fails(126, "Permission denied");
+    run(&mut locked(cli, "a", "chmod +x bare"), b"").await.ok();
+    cli.run("lock run a -- ./bare").await.fails(5, "");
     cli.run("lock run a --ttl 0s -- true").await.fails(2, "from 10 ms to a day");
     cli.run("lock run a --ttl soon -- true").await.fails(2, "a number and a unit");
     cli.run("lock run a --longest-hold 50ms -- timeout 600 sleep 600")
