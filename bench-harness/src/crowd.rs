@@ -4,9 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{Dialer, Socket};
-use milonga_wire::limits::MAX_FRAME;
-use milonga_wire::{Address, Epoch, Request, Wait, frame};
+use milonga_protocol::transport::{Dialer, Socket};
+use milonga_protocol::wire::limits::MAX_FRAME;
+use milonga_protocol::wire::{Address, Epoch, Request, Wait, frame};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;

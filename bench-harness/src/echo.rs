@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use milonga_reactor::{ConnectionId, DriveIo, Drives, Flow, Host, Reactor, Service, Stopper};
+use milonga_server::reactor::{
+    ConnectionId, DriveIo, Drives, Flow, Host, Reactor, Service, Stopper,
+};
 
 use crate::loopback::one_loop;
 

@@ -8,10 +8,10 @@ use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Config};
 use milonga_control::ClusterFile;
-use milonga_tls::{Credentials, CredentialsError};
-use milonga_transport::{Dialer, Failure, Peer, Peers, View};
-use milonga_wire::handshake::Role;
-use milonga_wire::{Address, ClusterId, Epoch, Layout, Wait};
+use milonga_protocol::tls::{Credentials, CredentialsError};
+use milonga_protocol::transport::{Dialer, Failure, Peer, Peers, View};
+use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::{Address, ClusterId, Epoch, Layout, Wait};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -123,7 +123,9 @@ async fn served_by(dialer: &Dialer, server: &Address) -> Result<Arc<Layout>, Str
         let serves =
             sequencer.status().await?.sequencer.ok_or(sequencer.error(Failure::Unexpected))?;
         try_join_all(view.open_chains().iter().map(|chain| chain.confirm())).await?;
-        Ok::<_, milonga_transport::CallError>(serves.active && serves.epoch == layout.epoch)
+        Ok::<_, milonga_protocol::transport::CallError>(
+            serves.active && serves.epoch == layout.epoch,
+        )
     };
     match confirm.await {
         Ok(true) => Ok(layout),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use milonga_control::{ClusterFileError, StatusError};
-use milonga_transport::CallError;
+use milonga_protocol::transport::CallError;
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -75,10 +75,10 @@ pub enum Error {
     ClusterFile(#[from] ClusterFileError),
     /// Certificates cannot be made.
     #[error(transparent)]
-    Authority(#[from] milonga_tls::AuthorityError),
+    Authority(#[from] milonga_protocol::tls::AuthorityError),
     /// Certificates cannot be read.
     #[error(transparent)]
-    Credentials(#[from] milonga_tls::CredentialsError),
+    Credentials(#[from] milonga_protocol::tls::CredentialsError),
     /// No server could say how the cluster is.
     #[error(transparent)]
     Status(#[from] StatusError),

@@ -3,7 +3,7 @@
 use std::io;
 use std::num::NonZeroUsize;
 
-use milonga_reactor::{Reactor, Threads};
+use milonga_server::reactor::{Reactor, Threads};
 
 /// One loop, on a free port of loopback.
 pub(crate) fn one_loop() -> io::Result<Reactor> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use milonga_wire::{Address, Epoch, UnitId, UnitStatus};
+use milonga_protocol::wire::{Address, Epoch, UnitId, UnitStatus};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Process;

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use milonga_transport::Socket;
-use milonga_wire::{Layout, UnitId, UnitStatus};
+use milonga_protocol::transport::Socket;
+use milonga_protocol::wire::{Layout, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
 use crate::patience::retry;

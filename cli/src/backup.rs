@@ -68,7 +68,7 @@ pub(crate) fn backup(BackupArgs { path, since, target, json }: BackupArgs) -> Re
     let earlier = since.as_deref().map(Manifest::read).transpose()?;
     let (name, is_printed) = (destination.name().to_owned(), destination.is_standard_output());
     let manifest = runtime::block_on(async {
-        let (mut interrupts, mut tell) = (runtime::Interrupts::catch()?, progress());
+        let (mut interrupts, mut tell) = (milonga_job::Interrupts::catch()?, progress());
         let copied = |entries| tell("copied", entries);
         let copy = milonga_control::backup(&dialer, &target.servers, destination, earlier, copied);
         tokio::select! {

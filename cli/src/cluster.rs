@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use milonga_control::{Acceptance, ClusterFile, NodeSpec, Operator, Recovery, Selection};
-use milonga_transport::Dialer;
-use milonga_wire::{Address, FORMAT, Member};
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::{Address, FORMAT, Member};
 
 use crate::error::Error;
 use crate::target::{self, FileArg};

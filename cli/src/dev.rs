@@ -10,9 +10,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
-use crate::runtime::Interrupts;
-use crate::server::process::print_ready;
-use crate::{output, parse, runtime, spool};
+use crate::server::process::{cannot_log, print_ready};
+use crate::{output, parse, runtime};
+use milonga_job::Interrupts;
 
 const DEFAULT_PORT: u16 = 7400;
 /// How long a start can take before the user is told what it is waiting for.
@@ -97,7 +97,7 @@ fn default_dir() -> Option<PathBuf> {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
-    spool::start()?;
+    milonga_server::process::stderr::start().map_err(cannot_log)?;
     let options = args.options()?;
     runtime::block_on(async {
         let mut interrupts = Interrupts::catch()?;

@@ -209,19 +209,18 @@ impl From<milonga_control::BackupError> for Error {
     }
 }
 
-impl From<milonga_tls::CredentialsError> for Error {
-    fn from(error: milonga_tls::CredentialsError) -> Self {
+impl From<milonga_protocol::tls::CredentialsError> for Error {
+    fn from(error: milonga_protocol::tls::CredentialsError) -> Self {
         // A folder can be half copied, or not yet valid by a clock that is still to be set.
         Self::absent(error)
     }
 }
 
-impl From<milonga_tls::AuthorityError> for Error {
-    fn from(error: milonga_tls::AuthorityError) -> Self {
+impl From<milonga_protocol::tls::AuthorityError> for Error {
+    fn from(error: milonga_protocol::tls::AuthorityError) -> Self {
         match error {
-            milonga_tls::AuthorityError::Host(_) | milonga_tls::AuthorityError::Unusable(_) => {
-                Self::usage(error)
-            }
+            milonga_protocol::tls::AuthorityError::Host(_)
+            | milonga_protocol::tls::AuthorityError::Unusable(_) => Self::usage(error),
             _ => Self::not_done(error),
         }
     }
@@ -239,6 +238,33 @@ impl From<milonga_bench_harness::Error> for Error {
         match error {
             Settings(_) | ClusterFile(_) => Self::usage(error),
             _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_control::NotHere> for Error {
+    fn from(error: milonga_control::NotHere) -> Self {
+        Self::absent(error)
+    }
+}
+
+impl From<milonga_job::CannotCatch> for Error {
+    fn from(error: milonga_job::CannotCatch) -> Self {
+        Self::not_done(error)
+    }
+}
+
+impl From<milonga_job::JobError> for Error {
+    fn from(error: milonga_job::JobError) -> Self {
+        use milonga_job::JobError::{CannotRun, NoSupervisor, SupervisorDied};
+        match &error {
+            // As a shell has it.
+            CannotRun { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => {
+                Self::new(Status::Passed(127), error)
+            }
+            CannotRun { .. } => Self::new(Status::Passed(126), error),
+            NoSupervisor { .. } => Self::not_done(error),
+            SupervisorDied => Self::new(Status::OutcomeUnknown, error),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use milonga_node::{Inspection, ShardInspection};
-use milonga_reactor::Drive;
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
+use milonga_server::reactor::Drive;
 
 use crate::error::Error;
 use crate::output;

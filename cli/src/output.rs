@@ -8,12 +8,12 @@ use std::pin::pin;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
+use milonga_server::process::stderr::Stderr;
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
 use crate::error::{Error, Status};
-use crate::spool;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -33,7 +33,7 @@ pub(crate) fn json(value: &impl Serialize) -> Result<(), Error> {
 
 /// Prints progress, a warning or an error. If that fails, there is nowhere left to say so.
 pub(crate) fn note(text: impl Display) {
-    let _ = spool::Stderr.write_all(format!("{text}\n").as_bytes());
+    let _ = Stderr.write_all(format!("{text}\n").as_bytes());
 }
 
 /// The first few of `total` items, for a message.

@@ -1,7 +1,7 @@
 //! `milonga scrub`.
 
 use milonga_control::ScrubReport;
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
 
 use crate::error::Error;
 use crate::target::{TargetArg, require_admin};

@@ -7,10 +7,10 @@ use std::time::Duration;
 use milonga_bench_harness::Endpoint;
 use milonga_client::Client;
 use milonga_control::{ClusterFile, ControlError, Operator, StatusError};
-use milonga_tls::Credentials;
-use milonga_transport::Dialer;
-use milonga_wire::Rights;
-use milonga_wire::handshake::Role;
+use milonga_protocol::tls::Credentials;
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::Rights;
+use milonga_protocol::wire::handshake::Role;
 
 use crate::error::Error;
 

@@ -1,9 +1,9 @@
 //! An append: token, head, then the rest of the chain, exactly once.
 
 use bytes::Bytes;
-use milonga_transport::View;
-use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-use milonga_wire::{Entry, Offset, Stamp, StreamId, Streams, WriteMode};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+use milonga_protocol::wire::{Entry, Offset, Stamp, StreamId, Streams, WriteMode};
 
 use crate::Error;
 use crate::own_appends::OwnAppends;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_transport::{Dialer, Found, View};
-use milonga_wire::{Entry, EpochId, Links, Offset, Rights, Stamp, StreamId, Wait};
+use milonga_protocol::transport::{Dialer, Found, View};
+use milonga_protocol::wire::{Entry, EpochId, Links, Offset, Rights, Stamp, StreamId, Wait};
 
 use crate::append::Append;
 use crate::own_appends::OwnAppends;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_tls::Credentials;
-use milonga_transport::{Dialer, Network};
-use milonga_wire::handshake::Role;
-use milonga_wire::{ClusterId, Rights};
+use milonga_protocol::tls::Credentials;
+use milonga_protocol::transport::{Dialer, Network};
+use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::{ClusterId, Rights};
 
 use crate::Error;
 

@@ -11,9 +11,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::try_join3;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{CallError, Dialer, Failure};
-use milonga_wire::handshake::HandshakeError;
-use milonga_wire::{Address, Doubt, Epoch, Layout, MemberState, Refusal, Status, StoreFault};
+use milonga_protocol::transport::{CallError, Dialer, Failure};
+use milonga_protocol::wire::handshake::HandshakeError;
+use milonga_protocol::wire::{
+    Address, Doubt, Epoch, Layout, MemberState, Refusal, Status, StoreFault,
+};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Config, Error};

@@ -1,7 +1,7 @@
 //! How calls fail.
 
-use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-use milonga_wire::{Halt, Offset, StreamId};
+use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+use milonga_protocol::wire::{Halt, Offset, StreamId};
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

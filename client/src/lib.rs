@@ -47,8 +47,8 @@ pub use bytes::Bytes;
 pub use client::{Client, Slot};
 pub use config::Config;
 pub use error::Error;
-pub use milonga_wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-pub use milonga_wire::{Offset, StreamId};
+pub use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+pub use milonga_protocol::wire::{Offset, StreamId};
 pub use reader::{Entry, Reader};
 #[doc(hidden)]
 pub use stopwatch::Laps;

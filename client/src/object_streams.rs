@@ -3,7 +3,7 @@
 //! Only a runtime can read what each object needs, so it leaves its answer in the log, as the trim
 //! mark of [`CLEARED`]. A mark can be raised when the log is too full for an entry.
 
-use milonga_wire::{Offset, StreamId};
+use milonga_protocol::wire::{Offset, StreamId};
 
 use crate::trim::Start;
 use crate::{Client, Error};

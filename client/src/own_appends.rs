@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use milonga_wire::{Entry, Offset};
+use milonga_protocol::wire::{Entry, Offset};
 use tokio::sync::SetOnce;
 
 /// The oldest entries are dropped past this many bytes.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_transport::{CallError, Failure, View};
-use milonga_wire::{Halt, Offset, Refusal};
+use milonga_protocol::transport::{CallError, Failure, View};
+use milonga_protocol::wire::{Halt, Offset, Refusal};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Error;

@@ -1,7 +1,7 @@
 //! Getting the final word on an offset that has been granted.
 
-use milonga_transport::{CallError, Found, View};
-use milonga_wire::{Entry, Offset, Refusal, Wait};
+use milonga_protocol::transport::{CallError, Found, View};
+use milonga_protocol::wire::{Entry, Offset, Refusal, Wait};
 use tokio::time::{Instant, sleep_until};
 
 /// What an offset holds for good, or none if it is trimmed. Its writer has until `fill_at`.

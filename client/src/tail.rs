@@ -1,8 +1,8 @@
 //! Asking for the tail.
 
 use futures_util::future::try_join;
-use milonga_transport::View;
-use milonga_wire::{Backpointers, Offset, StreamId, Wait};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Backpointers, Offset, StreamId, Wait};
 
 use crate::retry::Setback;
 

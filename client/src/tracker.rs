@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{Dialer, Latest, Peer, Peers, View};
-use milonga_wire::{Address, Layout};
+use milonga_protocol::transport::{Dialer, Latest, Peer, Peers, View};
+use milonga_protocol::wire::{Address, Layout};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 

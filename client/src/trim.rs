@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, View};
-use milonga_wire::{Offset, StreamId, UnitOp};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{Offset, StreamId, UnitOp};
 use tokio::time::Instant;
 
 use crate::retry::Setback;
@@ -61,7 +61,9 @@ pub(crate) async fn prepare(
     {
         match settle(view, last, Instant::now() + hole_timeout).await {
             // A damaged entry is settled too, and trimming is the way to be rid of it.
-            Err(error) if !error.is(&milonga_wire::Refusal::Corrupt) => return Err(error.into()),
+            Err(error) if !error.is(&milonga_protocol::wire::Refusal::Corrupt) => {
+                return Err(error.into());
+            }
             _ => {}
         }
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use milonga_transport::CallError;
-use milonga_wire::{InvalidLayout, Offset, StoreFault};
+use milonga_protocol::transport::CallError;
+use milonga_protocol::wire::{InvalidLayout, Offset, StoreFault};
 
 use crate::{StatusError, StoreError};
 

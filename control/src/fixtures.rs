@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_wire::{
+use milonga_protocol::wire::{
     Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, Offset, ProcessId, Status, UnitId,
     UnitStatus,
 };
@@ -45,7 +45,7 @@ pub(crate) fn layout(units: &str) -> Layout {
 pub(crate) fn status(process: u8, units: Vec<UnitStatus>) -> Status {
     Status {
         version: "1".into(),
-        newest_format: milonga_wire::FORMAT,
+        newest_format: milonga_protocol::wire::FORMAT,
         process: ProcessId::from_bytes([process; 16]),
         pid: 1,
         sequencer: None,

@@ -31,8 +31,10 @@ pub use backup::{
     Archive, BackupError, BackupSet, Contents, Destination, Manifest, RestoreProgress, Restored,
     backup,
 };
-pub use cluster_file::{ClusterFile, ClusterFileError, Layouts, NodeSpec, SequencerSpec};
-pub use controller::Controller;
+pub use cluster_file::{
+    ClusterFile, ClusterFileError, Layouts, NodeSpec, NotHere, SequencerSpec, local_ip,
+};
+pub use controller::{Controller, ControllerThread};
 pub use error::{ControlError, Offsets};
 pub use mend::scrub::ScrubReport;
 pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use milonga_wire::{Address, Layout, Member, Status, UnitId};
+use milonga_protocol::wire::{Address, Layout, Member, Status, UnitId};
 use tokio::time::Instant;
 
 use crate::ClusterFile;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all, try_join_all};
-use milonga_transport::{Peers, View};
-use milonga_wire::{Doubt, Layout, MemberState, Offset, Request, UnitId, UnitOp};
+use milonga_protocol::transport::{Peers, View};
+use milonga_protocol::wire::{Doubt, Layout, MemberState, Offset, Request, UnitId, UnitOp};
 use tokio::time::{Instant, timeout};
 
 use crate::plan::{Copy, Facts, Plan, plan, rehearse};

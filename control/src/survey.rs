@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use milonga_transport::Peers;
-use milonga_wire::{Address, Doubt, Layout, Member, MemberState, Status, UnitId, UnitStatus};
+use milonga_protocol::transport::Peers;
+use milonga_protocol::wire::{
+    Address, Doubt, Layout, Member, MemberState, Status, UnitId, UnitStatus,
+};
 use tokio::time::timeout;
 
 use crate::Tails;

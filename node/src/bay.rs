@@ -5,9 +5,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use milonga_reactor::{Drive, DriveError, Drives, Medium, Pace};
-use milonga_server::Identity;
-use milonga_wire::{ClusterId, UnitId};
+use milonga_protocol::wire::{ClusterId, UnitId};
+use milonga_server::reactor::{Drive, DriveError, Drives, Medium, Pace};
+use milonga_server::shell::Identity;
 
 use crate::store::recovery::{Recovered, recover};
 use crate::{StoreError, Superblock};

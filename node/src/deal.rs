@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use milonga_reactor::Drive;
-use milonga_wire::UnitId;
+use milonga_protocol::wire::UnitId;
+use milonga_server::reactor::Drive;
 
 use crate::shard::{Setup, Shard};
 use crate::{Geometry, Unit};

@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use milonga_reactor::{BLOCK, Buffer, Drive, DriveError, Medium};
-use milonga_wire::{ClusterId, ProcessId, UnitId};
+use milonga_protocol::wire::{ClusterId, ProcessId, UnitId};
+use milonga_server::reactor::{BLOCK, Buffer, Drive, DriveError, Medium};
 
 use crate::signatures;
 use crate::store::catalog::Catalog;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use milonga_server::Caller;
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Offset, Reply, ScrubState, UnitStatus};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{Offset, Reply, ScrubState, UnitStatus};
+use milonga_server::shell::Caller;
 
 /// A request that was given to several shards.
 pub(crate) struct Gather {

@@ -1,7 +1,7 @@
 //! Reading a stopped drive without changing it.
 
-use milonga_reactor::Medium;
-use milonga_wire::{ClusterId, Doubt, Epoch, Offset, Stamp, UnitId};
+use milonga_protocol::wire::{ClusterId, Doubt, Epoch, Offset, Stamp, UnitId};
+use milonga_server::reactor::Medium;
 use serde::Serialize;
 
 use crate::store::index::Index;

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use milonga_reactor::DriveError;
+use milonga_server::reactor::DriveError;
 
 use crate::bay::{Arrival, Bay, LOCK_PATIENCE};
 use crate::{OpenError, StoreError};

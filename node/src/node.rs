@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use milonga_reactor::{DriveError, Drives, ReactorError};
-use milonga_server::{Identity, Listener, Server};
+use milonga_server::reactor::{DriveError, Drives, ReactorError};
+use milonga_server::shell::{Identity, Listener, Server};
 
 use crate::bay::{Bay, LOCK_PATIENCE};
 use crate::late::LateDrive;

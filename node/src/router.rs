@@ -5,9 +5,9 @@ use std::io;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use milonga_reactor::DriveIo;
-use milonga_server::{Caller, Context, Handler, Identity, Server};
-use milonga_wire::{Refusal, Reply, Request, UnitId, UnitOp, UnitStatus};
+use milonga_protocol::wire::{Refusal, Reply, Request, UnitId, UnitOp, UnitStatus};
+use milonga_server::reactor::DriveIo;
+use milonga_server::shell::{Caller, Context, Handler, Identity, Server};
 use slab::Slab;
 
 use crate::bay::{Arrival, Bay};

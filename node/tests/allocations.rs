@@ -9,10 +9,10 @@ use std::thread;
 
 use bytes::BytesMut;
 use milonga_node::{FormatOptions, Node, format};
-use milonga_reactor::{Reactor, Threads};
-use milonga_server::{Identity, Listener};
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::*;
+use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::*;
+use milonga_server::reactor::{Reactor, Threads};
+use milonga_server::shell::{Identity, Listener};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]

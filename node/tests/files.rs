@@ -8,9 +8,9 @@ use std::time::Duration;
 use milonga_node::{
     DriveOptions, FormatOptions, Geometry, Node, OpenError, StoreError, format, inspect,
 };
-use milonga_reactor::{Drive, DriveError};
-use milonga_server::Identity;
-use milonga_wire::{ClusterId, UnitId};
+use milonga_protocol::wire::{ClusterId, UnitId};
+use milonga_server::reactor::{Drive, DriveError};
+use milonga_server::shell::Identity;
 use tempfile::TempDir;
 
 const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use milonga_client::Offset;
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::core::Core;

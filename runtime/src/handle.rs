@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::FutureExt;
 use futures_util::future::try_join;
 use milonga_client::Offset;
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 
 use crate::directory::Deletion;
 use crate::ids::{ObjectId, Position};

@@ -12,7 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use milonga_transport::answer;
+use milonga_protocol::transport::answer;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::handle::Site;

@@ -5,7 +5,7 @@
 //! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
 
 use milonga_client::Client;
-use milonga_wire::Streams;
+use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
@@ -171,7 +171,7 @@ impl<'a> Record<'a> {
     pub(crate) fn encode(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::with_capacity(self.size_hint());
         bytes.extend_from_slice(&[0; LENGTH]);
-        milonga_wire::pack(self, &mut bytes);
+        milonga_protocol::wire::pack(self, &mut bytes);
         let length = bytes.len() - LENGTH;
         if length > MAX_RECORD {
             return Err(Error::TooLarge(length));

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use milonga_server::{Caller, Context, Waiters};
-use milonga_wire::{Offset, Refusal, Reply, StreamId, Wait};
+use milonga_protocol::wire::{Offset, Refusal, Reply, StreamId, Wait};
+use milonga_server::shell::{Caller, Context, Waiters};
 
 use crate::issuer::{Issuer, Snapshot};
 use crate::watchers::Topic;

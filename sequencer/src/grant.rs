@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use milonga_wire::limits::BACKPOINTERS;
-use milonga_wire::{Backpointers, Offset, Reply, StreamId, Streams};
+use milonga_protocol::wire::limits::BACKPOINTERS;
+use milonga_protocol::wire::{Backpointers, Offset, Reply, StreamId, Streams};
 
 use crate::slot::Slot;
 use crate::sync::{AtomicBool, OnceBox};

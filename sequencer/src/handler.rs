@@ -4,9 +4,11 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_server::{Caller, Context, Handler, Identity};
-use milonga_wire::limits::{MAX_STREAMS, MAX_TOKENS};
-use milonga_wire::{EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait};
+use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
+use milonga_protocol::wire::{
+    EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait,
+};
+use milonga_server::shell::{Caller, Context, Handler, Identity};
 
 use crate::followers::Followers;
 use crate::grant::Claim;

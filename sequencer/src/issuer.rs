@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use milonga_wire::{Backpointers, Offset, Refusal, Reply};
+use milonga_protocol::wire::{Backpointers, Offset, Refusal, Reply};
 
 use crate::grant::{Claim, Grant, Plan};
 use crate::slot::Slot;

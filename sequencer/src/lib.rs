@@ -10,7 +10,7 @@
 //! - A tail and the backpointers that come with it are those of one instant.
 //! - What a client sees never depends on a hash, so a simulation replays exactly.
 //!
-//! `tests/loom` checks the shared state under the interleavings of a few cores.
+//! The workspace's `tests/models` checks the shared state under the interleavings of a few cores.
 
 mod followers;
 mod grant;
@@ -24,8 +24,8 @@ mod watchers;
 
 use std::sync::Arc;
 
-use milonga_reactor::{Drives, ReactorError};
-use milonga_server::{Identity, Listener, Server};
+use milonga_server::reactor::{Drives, ReactorError};
+use milonga_server::shell::{Identity, Listener, Server};
 
 pub use handler::{Mail, Sequencer};
 

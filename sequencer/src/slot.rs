@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use milonga_wire::limits::BACKPOINTERS;
-use milonga_wire::{Backpointers, Offset};
+use milonga_protocol::wire::limits::BACKPOINTERS;
+use milonga_protocol::wire::{Backpointers, Offset};
 
 use crate::sync::AtomicU64;
 use crate::watchers::Watchers;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use milonga_wire::StreamId;
+use milonga_protocol::wire::StreamId;
 
 use crate::slot::Slot;
 use crate::sync::{AtomicUsize, OnceBox, SeededState};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use milonga_wire::{Epoch, EpochId, Layout, ProcessId, Refusal, UnitId};
+use milonga_protocol::wire::{Epoch, EpochId, Layout, ProcessId, Refusal, UnitId};
 
 use crate::issuer::Issuer;
 use crate::sync::Pointer;

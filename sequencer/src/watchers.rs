@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::iter;
 use std::sync::atomic::Ordering::AcqRel;
 
-use milonga_wire::StreamId;
+use milonga_protocol::wire::StreamId;
 
 use crate::sync::AtomicU64;
 

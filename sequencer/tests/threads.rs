@@ -9,12 +9,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use milonga_reactor::{Reactor, Stopper, Threads};
-use milonga_server::Identity;
-use milonga_wire::frame::{self, CallId};
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::limits::MAX_WAIT;
-use milonga_wire::{Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait};
+use milonga_protocol::wire::frame::{self, CallId};
+use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::limits::MAX_WAIT;
+use milonga_protocol::wire::{
+    Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait,
+};
+use milonga_server::reactor::{Reactor, Stopper, Threads};
+use milonga_server::shell::Identity;
 
 use common::{BASE, CLUSTER, History, OTHER_PROCESS, PROCESS, Token, layout, stream};
 
@@ -37,10 +39,10 @@ impl Running {
             cluster: CLUSTER,
             process: PROCESS,
             pid: 0,
-            newest_format: milonga_wire::FORMAT,
+            newest_format: milonga_protocol::wire::FORMAT,
         };
         let thread = thread::spawn(move || {
-            milonga_sequencer::serve(milonga_server::Listener::new(reactor, None), identity)
+            milonga_sequencer::serve(milonga_server::shell::Listener::new(reactor, None), identity)
                 .unwrap()
         });
         Self { address, stopper, thread: Some(thread) }

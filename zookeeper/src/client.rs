@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use milonga_transport::Dialer;
-use milonga_wire::Address;
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::Address;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 

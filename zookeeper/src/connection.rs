@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Fuse, FutureExt};
-use milonga_tls::Role;
+use milonga_protocol::tls::Role;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 

@@ -1,4 +1,4 @@
-//! The way in for `fuzz/`, which alone compiles this.
+//! The way in for `tests/fuzz`, which alone compiles this.
 
 use std::time::Duration;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use milonga_objects::{Error, Map, Runtime};
-use milonga_transport::Dialer;
-use milonga_wire::Address;
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::Address;
 use tokio::time::timeout;
 
 use crate::{client, words};

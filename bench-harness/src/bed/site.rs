@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use milonga_control::ClusterFile;
-use milonga_reactor::Pace;
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
+use milonga_server::reactor::Pace;
 
 use super::netns::{self, Switches};
 use super::ssh::Folder;

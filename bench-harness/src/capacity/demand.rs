@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 use serde::Serialize;
 
 use crate::Profile;

@@ -12,7 +12,7 @@ mod upkeep;
 
 use std::time::Duration;
 
-use milonga_wire::limits::{MAX_COPIES, MAX_PAYLOAD};
+use milonga_protocol::wire::limits::{MAX_COPIES, MAX_PAYLOAD};
 use serde::Serialize;
 
 use self::demand::{Case, busiest};

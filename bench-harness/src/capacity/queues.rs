@@ -5,7 +5,7 @@
 //! through its link, its cores and its drives, once for each copy. What other nodes' calls also
 //! use is a queue of its own, and reads slow whatever they share with writes.
 
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::{Exp1, Gamma, StandardNormal};

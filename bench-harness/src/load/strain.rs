@@ -89,7 +89,7 @@ impl Usage {
             all_ticks: 0,
         };
         let cpus = KernelStats::current().map(|stats| stats.cpu_time).unwrap_or_default();
-        let allowed = milonga_reactor::allowed_cpus().unwrap_or_default();
+        let allowed = milonga_server::reactor::allowed_cpus().unwrap_or_default();
         for cpu in allowed.into_iter().filter_map(|number| cpus.get(number)) {
             let idle = cpu.idle + cpu.iowait.unwrap_or(0);
             let rest: u64 = [cpu.irq, cpu.softirq, cpu.steal].into_iter().flatten().sum();

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use milonga_control::{ClusterFile, Layouts};
-use milonga_tls::{Authority, Role};
+use milonga_protocol::tls::{Authority, Role};
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 

@@ -15,8 +15,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use milonga_client::Client;
 use milonga_control::{ClusterFile, ClusterStatus};
-use milonga_reactor::Backing;
-use milonga_wire::{Address, Layout};
+use milonga_protocol::wire::{Address, Layout};
+use milonga_server::reactor::Backing;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use futures_util::future::try_join_all;
 use milonga_control::ClusterFile;
-use milonga_reactor::Backing;
+use milonga_server::reactor::Backing;
 
 use super::directory::{DRIVES, Directory};
 use super::options::SEQUENCERS;
@@ -76,7 +76,7 @@ impl OwnedCluster {
         options: ClusterOptions,
     ) -> Result<Self> {
         // With fewer CPUs than threads, pinned servers would wait for each other beside idle ones.
-        let cpus = milonga_reactor::allowed_cpus().doing("list this process's CPUs")?;
+        let cpus = milonga_server::reactor::allowed_cpus().doing("list this process's CPUs")?;
         let pinned = match site.is_here() {
             true => options.shape.servers().saturating_mul(options.threads) <= cpus.len(),
             false => site.is_spread(),

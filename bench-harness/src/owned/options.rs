@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytesize::{ByteSize, GIB};
 use milonga_control::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
-use milonga_wire::Address;
-use milonga_wire::limits::MAX_COPIES;
+use milonga_protocol::wire::Address;
+use milonga_protocol::wire::limits::MAX_COPIES;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{DRIVES, LAYOUTS};

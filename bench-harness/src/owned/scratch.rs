@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use milonga_reactor::Backing;
+use milonga_server::reactor::Backing;
 use tempfile::TempDir;
 
 use crate::error::Doing;

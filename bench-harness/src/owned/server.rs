@@ -8,7 +8,7 @@ use std::process::{Child, ExitStatus};
 use std::time::Duration;
 use std::{fmt, future, thread};
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -243,7 +243,7 @@ async fn says_ready(output: &mut BufReader<ChildStdout>, remote_pid: &mut Option
 
 #[cfg(test)]
 mod tests {
-    use milonga_reactor::allowed_cpus;
+    use milonga_server::reactor::allowed_cpus;
 
     use super::*;
 

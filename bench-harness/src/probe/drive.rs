@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_reactor::{BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Host, Service, Stopper};
+use milonga_server::reactor::{
+    BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Host, Service, Stopper,
+};
 use nix::sys::statvfs::statvfs;
 
 use crate::error::Doing;
@@ -45,7 +47,8 @@ pub(super) fn measure(directory: &Path, each: Duration) -> Result<Drive> {
 
 fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {
     File::create_new(path)?;
-    let mut file = milonga_reactor::Drive::open(path, Duration::ZERO).map_err(io::Error::other)?;
+    let mut file =
+        milonga_server::reactor::Drive::open(path, Duration::ZERO).map_err(io::Error::other)?;
     file.allocate(FILE_BYTES)?;
     let drives = Drives::default();
     let _open = drives.add(file);

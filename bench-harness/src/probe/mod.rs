@@ -10,7 +10,7 @@ mod text;
 use std::path::Path;
 use std::time::Duration;
 
-use milonga_reactor::Backing;
+use milonga_server::reactor::Backing;
 use procfs::{Current, Meminfo};
 use serde::Serialize;
 

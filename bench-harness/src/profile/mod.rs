@@ -8,7 +8,7 @@ pub(crate) mod units;
 
 use std::path::Path;
 
-use milonga_reactor::Pace;
+use milonga_server::reactor::Pace;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Document;

@@ -21,8 +21,8 @@ use self::flags::{EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use self::print::PrintFlags;
 use self::steady::SteadyFlags;
 use crate::error::Error;
-use crate::runtime::Interrupts;
 use crate::{output, parse, runtime};
+use milonga_job::Interrupts;
 
 #[derive(clap::Args)]
 #[command(after_help = "A workload starts a temporary cluster and removes it afterwards, unless \

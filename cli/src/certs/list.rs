@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use comfy_table::{Table, presets};
-use milonga_tls::{Authority, Issued, Role};
+use milonga_protocol::tls::{Authority, Issued, Role};
 use serde::Serialize;
 
 use crate::error::Error;

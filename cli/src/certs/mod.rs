@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use milonga_control::ClusterFile;
-use milonga_tls::{Authority, AuthorityError, LOOPBACK, Role};
+use milonga_protocol::tls::{Authority, AuthorityError, LOOPBACK, Role};
 
 use crate::error::Error;
 use crate::{output, parse};

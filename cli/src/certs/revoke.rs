@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use milonga_tls::{Authority, Role, Serial};
+use milonga_protocol::tls::{Authority, Role, Serial};
 
 use crate::error::Error;
 use crate::output;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
-use milonga_transport::answer;
+use milonga_protocol::transport::answer;
 
 use super::stream::Stream;
 use crate::error::{Error, Status};

@@ -13,7 +13,7 @@ use crate::input;
 use crate::input::pipeline::{self, Miss};
 use crate::options::DataOptions;
 use crate::output::{self, Exact, Results};
-use crate::runtime::Interrupts;
+use milonga_job::Interrupts;
 
 const MAX_ENTRY: usize = LedgerWriter::MAX_ENTRY;
 

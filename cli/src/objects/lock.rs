@@ -1,5 +1,6 @@
 //! `milonga lock`.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -10,13 +11,13 @@ use milonga_objects::{
 use nix::unistd::gethostname;
 use serde_json::json;
 
+use super::command_line::CommandLine;
 use super::datum::field;
 use crate::error::{Error, Status};
-use crate::job::{self, CommandLine, Job};
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 use crate::parse;
-use crate::runtime::Interrupts;
+use milonga_job::Interrupts;
 
 /// `EX_TEMPFAIL`.
 const BUSY_OR_LOST: Status = Status::Passed(75);
@@ -97,7 +98,7 @@ impl RunArgs {
 }
 
 async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
-    let mut signals = Interrupts::catch_unless_ignored(&job::PASSED_ON)?;
+    let mut signals = Interrupts::catch_unless_ignored(&milonga_job::PASSED_ON)?;
     let guard = tokio::select! {
         guard = args.take(locks) => guard?,
         signal = signals.next() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
@@ -118,7 +119,9 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
         }
         Err(why) => output::note(format_args!("warning: the lock is left to run out: {why}")),
     }
-    Err(Error::quiet(Status::Passed(job::code(status))))
+    // As a shell gives it: 128 more than the number of a signal that ended the command.
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    Err(Error::quiet(Status::Passed(code as u8)))
 }
 
 /// Runs the command until it ends or the lock lapses, and leaves nothing of it.
@@ -128,22 +131,20 @@ async fn supervise(
     mut signals: Interrupts,
 ) -> Result<Result<ExitStatus, Lapse>, Error> {
     let fence = guard.token().to_string();
-    let job = Job::start(line, |it| it.env("MILONGA_FENCE", fence), || guard.deadline());
-    let mut job = match job.await? {
-        Ok(job) => job,
-        Err(lapse) => return Ok(Err(lapse)),
-    };
+    let mut job = line.start(|it| it.env("MILONGA_FENCE", fence), || guard.deadline()).await?;
     let mut lapsed = std::pin::pin!(guard.lapsed());
     let ended = loop {
         tokio::select! {
             biased;
             lapse = &mut lapsed => break Ok(Err(lapse)),
-            ended = job.wait(|| guard.deadline()) => break ended,
+            ended = job.wait(|| guard.deadline()) => {
+                break ended.map(|status| status.ok_or(Lapse::Unconfirmed));
+            }
             signal = signals.next() => job.signal(signal).await,
         }
     };
     job.end().await;
-    ended
+    Ok(ended?)
 }
 
 fn lost(lapse: &Lapse) -> Error {

@@ -1,6 +1,7 @@
 //! The commands on objects.
 
 pub(crate) mod columns;
+mod command_line;
 pub(crate) mod counter;
 mod datum;
 pub(crate) mod ledger;

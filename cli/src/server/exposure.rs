@@ -2,11 +2,11 @@
 
 use std::net::ToSocketAddrs;
 
-use milonga_metrics::Subject;
-use milonga_reactor::Quota;
-use milonga_tls::{Credentials, Role};
-use milonga_wire::Address;
+use milonga_protocol::tls::{Credentials, Role};
+use milonga_protocol::transport::Quota;
+use milonga_protocol::wire::Address;
 
+use super::metrics::Watched;
 use crate::error::Error;
 
 #[derive(clap::Args)]
@@ -66,11 +66,11 @@ impl Exposure {
         &self,
         listed: Option<&Address>,
         tls: Option<&Credentials>,
-        subject: Subject,
+        subject: Watched,
     ) -> Result<(), Error> {
         let Some(address) = self.metrics.as_ref().or(listed) else { return Ok(()) };
         self.allow(address, tls)?;
-        milonga_metrics::export(address, tls.cloned(), subject)
+        milonga_server::metrics::export(address, tls.cloned(), Box::new(subject))
             .map_err(|error| Error::not_done(format!("cannot serve metrics on {address}: {error}")))
     }
 }

@@ -1,23 +1,23 @@
 //! `milonga node` and `milonga sequencer`, and the steps of starting that they share.
 
 pub(crate) mod exposure;
+pub(crate) mod metrics;
 pub(crate) mod node;
 pub(crate) mod process;
-pub(crate) mod seat;
 pub(crate) mod sequencer;
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 use milonga_control::ClusterFile;
-use milonga_metrics::{Kind, Subject};
-use milonga_reactor::{Quota, Reactor, Threads, allowed_cpus};
-use milonga_server::{Identity, Listener, Meters};
-use milonga_transport::Dialer;
-use milonga_wire::handshake::Role;
-use milonga_wire::{Address, FORMAT};
+use milonga_protocol::transport::{Dialer, Quota};
+use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::{Address, FORMAT};
+use milonga_server::reactor::{Reactor, Threads, allowed_cpus};
+use milonga_server::shell::{Identity, Listener, Meters};
 
 use self::exposure::Exposure;
+use self::metrics::{ServerKind, Watched};
 use self::process::ProcessArgs;
 use crate::error::Error;
 use crate::target::FileArg;
@@ -59,7 +59,7 @@ impl ServerArgs {
         &self,
         file: &ClusterFile,
         at: &Addresses,
-        kind: impl FnOnce(Meters) -> Kind,
+        kind: impl FnOnce(Meters) -> ServerKind,
     ) -> Result<Listener, Error> {
         let tls = file.credentials()?;
         self.exposure.allow(at.listen, tls.as_ref())?;
@@ -71,7 +71,7 @@ impl ServerArgs {
         let quota = Quota::new(self.exposure.connections_per_host());
         let listener = Listener::new(reactor.with_quota(quota), tls.clone());
         let dialer = Dialer::new(Role::Client, Some(file.id())).with_tls(tls.clone());
-        let subject = Subject { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
+        let subject = Watched { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
         self.exposure.export(at.metrics, tls.as_ref(), subject).map(|()| listener)
     }
 

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use milonga_metrics::Kind;
 use milonga_node::{DriveOptions, Node};
-use milonga_reactor::Pace;
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
+use milonga_server::reactor::Pace;
 
-use super::{Addresses, ServerArgs, announce, list, seat};
+use super::metrics::ServerKind;
+use super::{Addresses, ServerArgs, announce, list};
 use crate::error::Error;
 use crate::parse;
 use crate::target::DEFAULT_ADDRESS;
@@ -39,7 +39,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     args.server.process.prepare()?;
     let file = args.server.file.load()?;
-    let listed = match seat::find(&file.nodes, |node| &node.address, args.listen.as_ref()) {
+    let listed = match file.node_here(args.listen.as_ref()) {
         // It has been told all that it needs, and may be listed under an address beyond a NAT.
         Err(_) if args.listen.is_some() && !args.drives.is_empty() => None,
         found => found?,
@@ -59,7 +59,8 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     };
     let (own, metrics) =
         listed.map_or((listen, None), |node| (&node.address, node.metrics.as_ref()));
-    let listener = args.server.bind(&file, &Addresses { listen, own, metrics }, Kind::Node)?;
+    let listener =
+        args.server.bind(&file, &Addresses { listen, own, metrics }, ServerKind::Node)?;
     let threads = listener.reactor().threads().count.get();
     let cache_bytes = args.index_cache.try_into().unwrap_or(usize::MAX);
     let options = DriveOptions { pace: args.pace, allow_volatile: args.allow_volatile };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use milonga_control::{ClusterStatus, DriveStatus, State};
-use milonga_wire::UnitId;
+use milonga_protocol::wire::UnitId;
 use serde::Serialize;
 
 #[derive(Serialize)]

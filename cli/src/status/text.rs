@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 use milonga_control::{ClusterStatus, DriveStatus, Offsets, State};
-use milonga_wire::{Offset, UnitId};
+use milonga_protocol::wire::{Offset, UnitId};
 
 use super::rates::{DriveRates, Rates};
 

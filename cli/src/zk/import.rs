@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use milonga_bench_harness::words::counted;
 use milonga_objects::{Config, Runtime};
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use milonga_zookeeper::import::{self, Import, Report};
 use serde_json::json;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
 use milonga_objects::{Config, Runtime};
-use milonga_wire::Rights;
+use milonga_protocol::wire::Rights;
 use milonga_zookeeper::roster;
 use tokio::time::timeout;
 

@@ -5,12 +5,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
-use milonga_metrics::{Kind, Subject};
 use milonga_objects::{Config, Namespace, Runtime};
-use milonga_tls::Credentials;
-use milonga_transport::Dialer;
-use milonga_wire::Address;
-use milonga_wire::handshake::Role;
+use milonga_protocol::tls::Credentials;
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::Address;
+use milonga_protocol::wire::handshake::Role;
 use milonga_zookeeper::{Settings, roster};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -18,10 +17,11 @@ use tracing::{info, warn};
 
 use crate::error::Error;
 use crate::parse;
-use crate::runtime::Interrupts;
 use crate::server::exposure::Exposure;
+use crate::server::metrics::{ServerKind, Watched};
 use crate::server::process::{self, ProcessArgs};
 use crate::target::{Target, TargetArg};
+use milonga_job::Interrupts;
 
 /// A call to the log keeps trying for at least this long, before the clients that wait for it are
 /// dropped.
@@ -175,7 +175,7 @@ async fn start(
     args.exposure.export(
         None,
         target.tls.as_ref(),
-        Subject { address: own, dialer, kind: Kind::Gateway },
+        Watched { address: own, dialer, kind: ServerKind::Gateway },
     )?;
     roster::enter(&runtime, address.as_str(), name).await?;
     process::announce(format_args!(

@@ -1,8 +1,8 @@
 //! Reading many offsets at once.
 
 use futures_util::{StreamExt, stream};
-use milonga_transport::View;
-use milonga_wire::{Entry, Offset, StreamId};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Entry, Offset, StreamId};
 use tokio::time::{Instant, timeout_at};
 
 use crate::own_appends::OwnAppends;
@@ -44,7 +44,11 @@ pub(super) async fn fetch(
     {
         let entry = match entry {
             // What comes before a lost entry is still delivered.
-            Err(error) if error.is(&milonga_wire::Refusal::Corrupt) && !fetched.is_empty() => break,
+            Err(error)
+                if error.is(&milonga_protocol::wire::Refusal::Corrupt) && !fetched.is_empty() =>
+            {
+                break;
+            }
             entry => entry.map_err(|error| Setback::reading(offset, error))?,
         };
         bytes += entry.as_ref().map_or(0, |entry| entry.body.len());

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, Chain, View};
-use milonga_wire::{Listing, Offset, Refusal, Share, StreamId};
+use milonga_protocol::transport::{CallError, Chain, View};
+use milonga_protocol::wire::{Listing, Offset, Refusal, Share, StreamId};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;

@@ -1,7 +1,7 @@
 //! A page of the whole log.
 
-use milonga_transport::View;
-use milonga_wire::{Offset, Stamp};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Offset, Stamp};
 
 use super::fetch::{fetch, next_window};
 use super::pass::Pass;

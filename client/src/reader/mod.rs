@@ -11,8 +11,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_transport::View;
-use milonga_wire::{Epoch, Offset, StreamId};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Epoch, Offset, StreamId};
 
 use self::pass::{Pass, Position};
 use crate::retry::Setback;

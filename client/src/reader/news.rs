@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_wire::{Epoch, Offset, StreamId};
+use milonga_protocol::wire::{Epoch, Offset, StreamId};
 use tokio::time::{Instant, sleep_until};
 
 use super::FOLLOW_WAIT;

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_transport::View;
-use milonga_wire::{Backpointers, Epoch, Layout, Offset, StreamId};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Backpointers, Epoch, Layout, Offset, StreamId};
 use tokio::time::Instant;
 
 use super::Page;

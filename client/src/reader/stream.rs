@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use milonga_transport::View;
-use milonga_wire::{Backpointers, Offset, StreamId};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Backpointers, Offset, StreamId};
 use tokio::time::Instant;
 
 use super::fetch::{Fetched, fetch, next_window};

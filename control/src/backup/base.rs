@@ -1,6 +1,6 @@
 //! Where a restored log goes on.
 
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
 
 use super::Manifest;
 use crate::ControlError;
@@ -41,7 +41,7 @@ fn base_at(backup: &Manifest, now: u64) -> Offset {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::UnitId;
+    use milonga_protocol::wire::UnitId;
 
     use super::*;
 

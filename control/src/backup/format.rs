@@ -8,8 +8,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 
 use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
-use milonga_wire::limits::MAX_BODY;
-use milonga_wire::{Entry, Epoch, Offset, Stamp, StreamId, UnitId};
+use milonga_protocol::wire::limits::MAX_BODY;
+use milonga_protocol::wire::{Entry, Epoch, Offset, Stamp, StreamId, UnitId};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
@@ -31,11 +31,11 @@ const END_OF_ENTRIES: u8 = 3;
 /// What a backup says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Manifest {
-    /// The [origin](milonga_wire::Layout::origin) of the cluster that it was taken from.
+    /// The [origin](milonga_protocol::wire::Layout::origin) of the cluster that it was taken from.
     pub origin: UnitId,
-    /// That cluster's [losses](milonga_wire::Layout::losses).
+    /// That cluster's [losses](milonga_protocol::wire::Layout::losses).
     pub losses: u32,
-    /// The [format](milonga_wire::Layout::format) that it had enabled, which entries may be in.
+    /// The [format](milonga_protocol::wire::Layout::format) that it had enabled, which entries may be in.
     pub cluster_format: u16,
     /// Zero, or the end of the backup that it follows.
     pub from: Offset,
@@ -421,7 +421,7 @@ mod tests {
     use std::io::Cursor;
 
     use futures_util::FutureExt;
-    use milonga_wire::Backpointers;
+    use milonga_protocol::wire::Backpointers;
 
     use super::*;
 

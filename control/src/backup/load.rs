@@ -11,8 +11,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, Failure, Unit, View};
-use milonga_wire::{Entry, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode};
+use milonga_protocol::transport::{CallError, Failure, Unit, View};
+use milonga_protocol::wire::{
+    Entry, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode,
+};
 
 use super::base::{self, LEAP};
 use super::marks::TrimMarks;

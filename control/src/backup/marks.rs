@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use milonga_transport::{CallError, View};
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Entry, Offset, StreamId};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{Entry, Offset, StreamId};
 
 use super::serving;
 

@@ -21,8 +21,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use milonga_transport::View;
-use milonga_wire::UnitId;
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::UnitId;
 
 pub use self::destination::Destination;
 pub use self::format::{Archive, Manifest};

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::iter;
 use std::path::PathBuf;
 
-use milonga_wire::{Entry, Offset};
+use milonga_protocol::wire::{Entry, Offset};
 
 use super::marks::TrimMarks;
 use super::source::Source;

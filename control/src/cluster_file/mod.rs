@@ -1,5 +1,7 @@
 //! The operator's description of a cluster.
 
+mod follow;
+mod here;
 mod parse;
 
 use std::path::{Path, PathBuf};
@@ -7,10 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use milonga_tls::{Credentials, CredentialsError};
-use milonga_wire::{Address, ClusterId};
+use milonga_protocol::tls::{Credentials, CredentialsError};
+use milonga_protocol::wire::{Address, ClusterId};
 use serde::{Deserialize, Serialize};
 
+pub use self::here::{NotHere, local_ip};
 use crate::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore};
 
 /// A cluster file, with its defaults filled in and its paths made absolute.

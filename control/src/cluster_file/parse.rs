@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use humantime_serde::Serde as Human;
-use milonga_wire::Address;
-use milonga_wire::limits::MAX_COPIES;
+use milonga_protocol::wire::Address;
+use milonga_protocol::wire::limits::MAX_COPIES;
 use serde::Deserialize;
 use toml::Spanned;
 

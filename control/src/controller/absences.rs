@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use milonga_wire::{Layout, MemberState, UnitId};
+use milonga_protocol::wire::{Layout, MemberState, UnitId};
 use tokio::time::Instant;
 
 use super::Settings;

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use milonga_transport::{CallError, View};
-use milonga_wire::{Layout, Offset, Refusal, UnitId};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{Layout, Offset, Refusal, UnitId};
 use tokio::time::sleep;
 
 use crate::mend::damage::Damage;

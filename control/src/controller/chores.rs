@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_transport::View;
-use milonga_wire::{Doubt, MemberState, Offset, ProcessId, UnitId};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Doubt, MemberState, Offset, ProcessId, UnitId};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 

@@ -7,17 +7,19 @@ mod detector;
 mod monitor;
 mod settings;
 mod store_watch;
+mod thread;
 mod watch;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_transport::{Dialer, Latest};
-use milonga_wire::{Address, Layout, Report, Request, StoreHealth};
+use milonga_protocol::transport::{Dialer, Latest};
+use milonga_protocol::wire::{Address, Layout, Report, Request, StoreHealth};
 use tokio::time::{sleep, timeout};
 
 use self::settings::Settings;
+pub use self::thread::ControllerThread;
 use self::watch::Watch;
 use crate::{ClusterFile, ControlError, LayoutStore, Tails};
 

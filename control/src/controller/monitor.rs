@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
-use milonga_transport::{CallError, Failure, Latest, Peer, Peers};
-use milonga_wire::{Address, Layout, Reply, Request, SequencerStatus, Status, UnitOp};
+use milonga_protocol::transport::{CallError, Failure, Latest, Peer, Peers};
+use milonga_protocol::wire::{Address, Layout, Reply, Request, SequencerStatus, Status, UnitOp};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 
 use crate::ClusterFile;
 

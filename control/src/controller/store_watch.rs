@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use milonga_wire::{Layout, MemberState, StoreFault};
+use milonga_protocol::wire::{Layout, MemberState, StoreFault};
 use tokio::time::{Instant, sleep};
 
 use super::monitor::Shared;

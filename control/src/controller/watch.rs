@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use milonga_transport::{Dialer, Latest, Peers, View};
-use milonga_wire::{Address, Doubt, Epoch, Layout, Member, MemberState, Offset, Report, Sequencer};
+use milonga_protocol::transport::{Dialer, Latest, Peers, View};
+use milonga_protocol::wire::{
+    Address, Doubt, Epoch, Layout, Member, MemberState, Offset, Report, Sequencer,
+};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::absences::Absences;

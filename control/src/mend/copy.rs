@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{CallError, Chain, Failure, Found, Unit, View};
-use milonga_wire::limits::MAX_LAYOUT;
-use milonga_wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
+use milonga_protocol::transport::{CallError, Chain, Failure, Found, Unit, View};
+use milonga_protocol::wire::limits::MAX_LAYOUT;
+use milonga_protocol::wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
 
 use super::{enclose, held, next_page, status};
 use crate::Offsets;

@@ -2,8 +2,8 @@
 //!
 //! No gap leads to them, so only dropping the damaged part and copying it afresh is a cure.
 
-use milonga_transport::{CallError, View};
-use milonga_wire::UnitId;
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::UnitId;
 
 use super::{scrub, status};
 

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_transport::{CallError, Chain, Found, Unit, View};
-use milonga_wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
+use milonga_protocol::transport::{CallError, Chain, Found, Unit, View};
+use milonga_protocol::wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
 
 use super::{IN_FLIGHT, run_all};
 

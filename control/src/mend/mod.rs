@@ -20,9 +20,9 @@ use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_transport::{CallError, Chain, Failure, Unit, View};
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Offset, Refusal, Share, Stamp, UnitStatus};
+use milonga_protocol::transport::{CallError, Chain, Failure, Unit, View};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{Offset, Refusal, Share, Stamp, UnitStatus};
 
 /// Small calls that are made at once.
 const IN_FLIGHT: usize = 128;

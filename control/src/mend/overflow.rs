@@ -1,7 +1,7 @@
 //! Finding the offsets that a mirror has no room to complete.
 
-use milonga_transport::{CallError, Chain, Unit, View};
-use milonga_wire::{Offset, Refusal, Share};
+use milonga_protocol::transport::{CallError, Chain, Unit, View};
+use milonga_protocol::wire::{Offset, Refusal, Share};
 
 use super::enclose;
 use crate::plan::Overflow;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use milonga_transport::{CallError, Chain, Found, View};
-use milonga_wire::{Offset, Refusal, Wait};
+use milonga_protocol::transport::{CallError, Chain, Found, View};
+use milonga_protocol::wire::{Offset, Refusal, Wait};
 use tokio::time::sleep;
 
 use super::run_all;

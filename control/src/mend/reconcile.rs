@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_transport::{CallError, Found, Unit, View};
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId, UnitOp};
+use milonga_protocol::transport::{CallError, Found, Unit, View};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId, UnitOp};
 
 use super::{IN_FLIGHT, held};
 

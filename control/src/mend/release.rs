@@ -1,7 +1,7 @@
 //! Freeing the copies that a unit was left with when their chains were spread again.
 
-use milonga_transport::{CallError, View};
-use milonga_wire::{Refusal, UnitId, UnitOp};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{Refusal, UnitId, UnitOp};
 
 use crate::Offsets;
 use crate::plan::unneeded_ranges;

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use milonga_transport::{CallError, View};
-use milonga_wire::{UnitOp, WriteOff};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{UnitOp, WriteOff};
 
 use super::doubt;
 

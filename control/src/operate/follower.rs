@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use milonga_transport::{CallError, Dialer, Peers, View};
-use milonga_wire::{Address, Layout, Refusal};
+use milonga_protocol::transport::{CallError, Dialer, Peers, View};
+use milonga_protocol::wire::{Address, Layout, Refusal};
 use tokio::time::{Instant, sleep};
 
 use super::{PERSISTENCE, POLL};

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use milonga_transport::Failure;
-use milonga_wire::{Address, Epoch, Layout, Member, MemberState, Offset, Refusal, Request, Status};
+use milonga_protocol::transport::Failure;
+use milonga_protocol::wire::{
+    Address, Epoch, Layout, Member, MemberState, Offset, Refusal, Request, Status,
+};
 
 use super::Operator;
 use super::init::{cloned, members_of};

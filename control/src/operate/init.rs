@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use milonga_transport::{Dialer, Peers, View};
-use milonga_wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
+use milonga_protocol::transport::{Dialer, Peers, View};
+use milonga_protocol::wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
 use tokio::time::{Instant, sleep};
 
 use super::{PERSISTENCE, POLL};

@@ -14,8 +14,8 @@ mod upgrade;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_transport::{Dialer, Peers};
-use milonga_wire::{Layout, MemberState};
+use milonga_protocol::transport::{Dialer, Peers};
+use milonga_protocol::wire::{Layout, MemberState};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::follower::Follower;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use milonga_transport::View;
-use milonga_wire::{
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{
     Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, UnitStatus, Wait, WriteOff,
 };
 use tokio::time::timeout;

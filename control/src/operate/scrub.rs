@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, Dialer, View};
-use milonga_wire::{Address, Offset, UnitId};
+use milonga_protocol::transport::{CallError, Dialer, View};
+use milonga_protocol::wire::{Address, Offset, UnitId};
 
 use super::Follower;
 use crate::mend::scrub as mend;

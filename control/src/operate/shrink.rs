@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use milonga_wire::{Address, Chain, Halt, Layout, Member, MemberState, Request, UnitId};
+use milonga_protocol::wire::{Address, Chain, Halt, Layout, Member, MemberState, Request, UnitId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Operator, PERSISTENCE, POLL};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use milonga_wire::Layout;
+use milonga_protocol::wire::Layout;
 
 use super::Operator;
 use crate::ControlError;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use milonga_wire::{Extent, Layout, Offset, UnitId};
+use milonga_protocol::wire::{Extent, Layout, Offset, UnitId};
 
 use super::{Facts, Plan, name};
 

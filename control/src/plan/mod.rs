@@ -10,8 +10,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use milonga_wire::limits::MAX_WHY;
-use milonga_wire::{
+use milonga_protocol::wire::limits::MAX_WHY;
+use milonga_protocol::wire::{
     Chain, Doubt, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
 };
 

@@ -3,7 +3,7 @@
 use std::cmp::{self, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 
-use milonga_wire::{Chain, Member};
+use milonga_protocol::wire::{Chain, Member};
 
 /// The largest failure that a chain survives.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

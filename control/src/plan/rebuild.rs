@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use milonga_wire::{Chain, Layout, Member, MemberState, UnitId};
+use milonga_protocol::wire::{Chain, Layout, Member, MemberState, UnitId};
 
 use super::placement::Spread;
 use super::spread::widener;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use milonga_wire::{Chain, Layout, Member, MemberState, Offset, UnitId};
+use milonga_protocol::wire::{Chain, Layout, Member, MemberState, Offset, UnitId};
 
 use super::placement::{Spread, nodes};
 use super::rebuild::best_target;

@@ -220,10 +220,10 @@ fn unreadable_ranges_of_two_chains_may_overlap() {
 #[test]
 fn a_layout_with_no_room_for_another_extent_is_found_out_before_the_seal() {
     let mut crowded = layout("a1 b2 s3?");
-    crowded.members[0].rack = "a".repeat(milonga_wire::limits::MAX_LAYOUT - 1000);
+    crowded.members[0].rack = "a".repeat(milonga_protocol::wire::limits::MAX_LAYOUT - 1000);
     let facts = facts(&crowded, "a");
     let len = plan(&crowded, &facts, crowded.base).unwrap().layout.encoded_len();
-    crowded.members[0].rack += &"a".repeat(milonga_wire::limits::MAX_LAYOUT - len);
+    crowded.members[0].rack += &"a".repeat(milonga_protocol::wire::limits::MAX_LAYOUT - len);
     assert!(plan(&crowded, &facts, crowded.base).is_ok());
     assert!(plan(&crowded, &facts, crowded.base.next()).is_err());
     assert!(rehearse(&crowded, &facts).is_err());

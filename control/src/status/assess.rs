@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use milonga_wire::{
+use milonga_protocol::wire::{
     Address, Chain, Doubt, Member, MemberState, Offset, Report, UnitId, UnitStatus,
 };
 

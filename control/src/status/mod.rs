@@ -11,8 +11,8 @@ mod warnings;
 use std::fmt;
 use std::sync::Arc;
 
-use milonga_transport::Dialer;
-use milonga_wire::{Address, Epoch, Layout, Offset, UnitId};
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::{Address, Epoch, Layout, Offset, UnitId};
 use serde::{Deserialize, Serialize};
 
 pub use self::store::StoreVerdict;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use milonga_wire::StoreHealth;
+use milonga_protocol::wire::StoreHealth;
 
 const DAY: u64 = 24 * 3600;
 /// How long before its end a certificate is worth a warning, and fails the health check. After its

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_transport::{CallError, Dialer, Failure, Peer, Unit};
-use milonga_wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
+use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, Unit};
+use milonga_protocol::wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
 use tokio::time::timeout;
 
 use super::StatusError;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::future::BoxFuture;
-use milonga_transport::{Network, Socket};
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::*;
+use milonga_protocol::transport::{Network, Socket};
+use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::Instant;
 
@@ -44,7 +44,7 @@ impl Mock {
     fn new() -> Self {
         let status = |server: u8| Status {
             version: "1".into(),
-            newest_format: milonga_wire::FORMAT,
+            newest_format: milonga_protocol::wire::FORMAT,
             process: ProcessId::from_bytes([server; 16]),
             pid: server.into(),
             sequencer: (server < HEAD).then_some(SequencerStatus {
@@ -176,7 +176,7 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
     json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
     let expected = serde_json::json!({
         "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
-        "format": milonga_wire::FORMAT, "why": "", "replicated": true, "scrubbed": 0,
+        "format": milonga_protocol::wire::FORMAT, "why": "", "replicated": true, "scrubbed": 0,
         "extents": [{ "start": 0, "end": null, "chains": [{
             "drives": ["03030303-0303-0303-0303-030303030303", "04040404-0404-0404-0404-040404040404"],
             "joining": [], "racks": [],

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use milonga_wire::{Address, Halt, Member, MemberState, Offset, Status};
+use milonga_protocol::wire::{Address, Halt, Member, MemberState, Offset, Status};
 
 use super::StoreVerdict;
 use super::survey::Survey;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use milonga_wire::{ClusterId, Epoch, Layout};
+use milonga_protocol::wire::{ClusterId, Epoch, Layout};
 use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;

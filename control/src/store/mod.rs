@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use milonga_wire::Layout;
+use milonga_protocol::wire::Layout;
 
 pub use directory::DirectoryStore;
 pub use etcd::{EtcdEndpoint, EtcdStore};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use milonga_wire::{ClusterId, Epoch, Layout};
+use milonga_protocol::wire::{ClusterId, Epoch, Layout};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -88,7 +88,7 @@ pub(super) fn decode_tails(bytes: &[u8]) -> Tails {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::Halt;
+    use milonga_protocol::wire::Halt;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use milonga_wire::{Address, Epoch, Layout, Offset, Status, UnitId};
+use milonga_protocol::wire::{Address, Epoch, Layout, Offset, Status, UnitId};
 use serde::{Deserialize, Serialize};
 
 /// The durable tails that units have reported in one epoch. No crash lowers a durable tail, so a
@@ -64,7 +64,7 @@ impl Tails {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::UnitStatus;
+    use milonga_protocol::wire::UnitStatus;
 
     use super::*;
     use crate::fixtures::{address, layout, sound, status, unit};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use milonga_control::{LayoutStore, StoreError, Tails};
-use milonga_wire::limits::MAX_LAYOUT;
-use milonga_wire::{ClusterId, Extent, Offset};
+use milonga_protocol::wire::limits::MAX_LAYOUT;
+use milonga_protocol::wire::{ClusterId, Extent, Offset};
 
 use crate::layout;
 

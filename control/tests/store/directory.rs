@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use milonga_control::{DirectoryStore, LayoutStore, StoreError};
-use milonga_wire::ClusterId;
+use milonga_protocol::wire::ClusterId;
 use tempfile::{TempDir, tempdir};
 
 use crate::conformance::{Backend, suite};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use milonga_control::{EtcdStore, LayoutStore, StoreError};
-use milonga_wire::ClusterId;
+use milonga_protocol::wire::ClusterId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout};

@@ -5,7 +5,7 @@ mod directory;
 mod etcd;
 mod etcd_cluster;
 
-use milonga_wire::{ClusterId, Epoch, Layout, Offset, UnitId};
+use milonga_protocol::wire::{ClusterId, Epoch, Layout, Offset, UnitId};
 
 const NAME: &str = "test";
 

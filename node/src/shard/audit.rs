@@ -10,8 +10,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use milonga_reactor::BLOCK;
-use milonga_wire::{Audit, Condition, Piece, Reply, Structure};
+use milonga_protocol::wire::{Audit, Condition, Piece, Reply, Structure};
+use milonga_server::reactor::BLOCK;
 
 use super::disk::Purpose;
 use super::{Job, Shard};

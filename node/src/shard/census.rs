@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use milonga_wire::{StreamId, Streams};
+use milonga_protocol::wire::{StreamId, Streams};
 
 use super::Shard;
 use crate::store::catalog::Catalog;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use milonga_wire::{Reply, StreamId};
+use milonga_protocol::wire::{Reply, StreamId};
 
 use super::Shard;
 use super::disk::Purpose;

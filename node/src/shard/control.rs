@@ -4,8 +4,10 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Doubt, Epoch, Layout, MemberState, Offset, Refusal, Reply, StreamId, UnitOp};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{
+    Doubt, Epoch, Layout, MemberState, Offset, Refusal, Reply, StreamId, UnitOp,
+};
 
 use super::{Job, Shard};
 use crate::router::{Asker, Cx};

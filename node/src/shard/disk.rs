@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use milonga_reactor::{BLOCK, Buffer, DriveIo};
+use milonga_server::reactor::{BLOCK, Buffer, DriveIo};
 use slab::Slab;
 
 use super::Job;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 
 use super::disk::Purpose;
 use super::{Job, Shard};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use milonga_wire::{Offset, Refusal};
+use milonga_protocol::wire::{Offset, Refusal};
 
 use super::cache::Cache;
 use super::{Job, Shard};

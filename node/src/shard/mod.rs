@@ -25,9 +25,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_reactor::{Drive, DriveIo};
-use milonga_server::Waiters;
-use milonga_wire::{Doubt, Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
+use milonga_protocol::wire::{Doubt, Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
+use milonga_server::reactor::{Drive, DriveIo};
+use milonga_server::shell::Waiters;
 
 use self::audit::Findings;
 use self::cache::Cache;

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use milonga_wire::{Offset, Reply, ScrubNote, ScrubState};
+use milonga_protocol::wire::{Offset, Reply, ScrubNote, ScrubState};
 
 use super::Shard;
 use super::disk::Purpose;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use milonga_wire::Refusal;
+use milonga_protocol::wire::Refusal;
 
 use super::writer::space_for;
 use super::{Life, Shard};

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::{Bound, Range};
 
-use milonga_wire::limits::PAGE;
-use milonga_wire::{Gaps, Listing, Marks, Offset, Refusal, Reply, StreamId};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{Gaps, Listing, Marks, Offset, Refusal, Reply, StreamId};
 
 use super::{Job, Shard};
 use crate::gather::cut;

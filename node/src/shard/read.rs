@@ -3,8 +3,8 @@
 use std::ops::RangeBounds;
 
 use bytes::Bytes;
-use milonga_reactor::BLOCK;
-use milonga_wire::{Entry, Offset, Refusal, Reply, Request, UnitOp, Wait};
+use milonga_protocol::wire::{Entry, Offset, Refusal, Reply, Request, UnitOp, Wait};
+use milonga_server::reactor::BLOCK;
 
 use super::disk::Purpose;
 use super::lookup::{Location, Lookup};

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
 use foldhash::HashMap;
-use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp, UnitOp, WriteMode};
+use milonga_protocol::wire::{Entry, Offset, Refusal, Reply, Stamp, UnitOp, WriteMode};
 
 use super::lookup::Lookup;
 use super::writer::space_for;

@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_wire::{Entry, Offset, Refusal, Reply, Stamp};
+use milonga_protocol::wire::{Entry, Offset, Refusal, Reply, Stamp};
 
 use super::disk::Purpose;
 use super::{Life, Shard};

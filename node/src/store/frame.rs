@@ -5,8 +5,8 @@
 //! so reading 4 KiB reads one block. Other bodies are packed behind the table.
 
 use bytes::{Buf, BufMut};
-use milonga_reactor::BLOCK;
-use milonga_wire::{Entry, Epoch, Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Entry, Epoch, Offset, Stamp, StreamId};
+use milonga_server::reactor::BLOCK;
 
 use super::segment::SegmentId;
 

@@ -1,6 +1,6 @@
 //! Where things are on a drive.
 
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1 << 20;

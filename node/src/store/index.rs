@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use milonga_reactor::BLOCK;
-use milonga_wire::{Epoch, Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Epoch, Offset, Stamp, StreamId};
+use milonga_server::reactor::BLOCK;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Record, from_kind};

@@ -10,7 +10,7 @@
 
 use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
-use milonga_reactor::{BLOCK, Buffer, Medium};
+use milonga_server::reactor::{BLOCK, Buffer, Medium};
 
 use super::catalog::{Catalog, Change};
 use super::{StoreError, Superblock, read_blocks};
@@ -183,7 +183,7 @@ impl Journal {
 /// A record, with room for its header.
 fn encode(snapshot: Option<&Catalog>, changes: &[Change]) -> Vec<u8> {
     let mut record = vec![0; HEADER];
-    milonga_wire::pack(&(snapshot, changes), &mut record);
+    milonga_protocol::wire::pack(&(snapshot, changes), &mut record);
     record
 }
 

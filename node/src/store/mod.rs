@@ -30,7 +30,7 @@ mod superblock;
 use std::io;
 
 pub use geometry::Geometry;
-use milonga_reactor::{BLOCK, Buffer, Medium};
+use milonga_server::reactor::{BLOCK, Buffer, Medium};
 pub use superblock::Superblock;
 
 /// Why a drive cannot be served.

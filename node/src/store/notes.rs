@@ -4,8 +4,8 @@
 //! since every unit that serves has the same. A release that does not know the block never reads it.
 
 use bytes::{Buf, BufMut};
-use milonga_reactor::{BLOCK, Medium};
-use milonga_wire::ScrubState;
+use milonga_protocol::wire::ScrubState;
+use milonga_server::reactor::{BLOCK, Medium};
 
 use super::read_blocks;
 
@@ -18,7 +18,7 @@ pub(crate) fn encode(salt: u64, state: &ScrubState) -> Vec<u8> {
     let mut block = vec![0; CHECKSUM];
     block.put_u64_le(salt);
     block.put_u8(VERSION);
-    milonga_wire::pack(state, &mut block);
+    milonga_protocol::wire::pack(state, &mut block);
     assert!(block.len() <= BLOCK, "the scrub's state is bounded");
     block.resize(BLOCK, 0);
     let checksum = crc32fast::hash(&block[CHECKSUM..]);

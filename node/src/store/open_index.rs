@@ -4,7 +4,7 @@ use std::iter;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use milonga_wire::{Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Offset, Stamp, StreamId};
 
 use super::frame::{Record, Shape};
 use super::index::Index;

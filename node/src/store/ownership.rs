@@ -3,7 +3,7 @@
 use std::iter;
 use std::ops::Range;
 
-use milonga_wire::{Layout, Offset, Share};
+use milonga_protocol::wire::{Layout, Offset, Share};
 
 /// Consecutive offsets that go to one shard, so that they can share a write.
 const RUN: u64 = 64;

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use milonga_wire::{Entry, Offset, StreamId};
+use milonga_protocol::wire::{Entry, Offset, StreamId};
 
 use super::Superblock;
 use super::frame::{self, Origin, Record, Shape, Witness};

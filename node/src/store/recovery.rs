@@ -7,8 +7,8 @@
 //! Nothing on a drive can show that it is not an older copy of itself, put back from a snapshot.
 //! So a shard that has ever been in a cluster starts in doubt, however it stopped.
 
-use milonga_reactor::{Buffer, Medium};
-use milonga_wire::{Epoch, Offset, ScrubState};
+use milonga_protocol::wire::{Epoch, Offset, ScrubState};
+use milonga_server::reactor::{Buffer, Medium};
 
 use super::catalog::{Catalog, Change};
 use super::journal::Journal;

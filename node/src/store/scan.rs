@@ -12,8 +12,8 @@
 //! The last frame could always be a damaged one that looks as if it was never written. So any
 //! crash with a segment open leaves the shard in doubt about the offsets that it lacks.
 
-use milonga_reactor::BLOCK;
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
+use milonga_server::reactor::BLOCK;
 
 use super::frame::{self, Origin};
 use super::index::Index;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use milonga_reactor::BLOCK;
-use milonga_wire::{Offset, StreamId};
+use milonga_protocol::wire::{Offset, StreamId};
+use milonga_server::reactor::BLOCK;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 

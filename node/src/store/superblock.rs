@@ -3,8 +3,8 @@
 use std::io;
 
 use bytes::{Buf, BufMut};
-use milonga_reactor::{BLOCK, Buffer, Medium};
-use milonga_wire::{ClusterId, UnitId};
+use milonga_protocol::wire::{ClusterId, UnitId};
+use milonga_server::reactor::{BLOCK, Buffer, Medium};
 use serde::{Deserialize, Serialize};
 
 use super::{Geometry, StoreError, read_blocks};

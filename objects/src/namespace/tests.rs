@@ -1,4 +1,4 @@
-//! What no comparison with ZooKeeper can show. `cli/tests/cluster/zookeeper` makes that.
+//! What no comparison with ZooKeeper can show. `tests/cluster/zookeeper` makes that.
 
 use std::time::Duration;
 

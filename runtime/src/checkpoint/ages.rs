@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use milonga_client::object_streams::AGES;
 use milonga_client::{Client, Error as LogError, Offset};
-use milonga_wire::EpochId;
+use milonga_protocol::wire::EpochId;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, encoding};
@@ -94,7 +94,7 @@ impl Ages {
 
 #[cfg(test)]
 mod tests {
-    use milonga_wire::Epoch;
+    use milonga_protocol::wire::Epoch;
 
     use super::*;
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use milonga_wire::Streams;
+use milonga_protocol::wire::Streams;
 use smallvec::SmallVec;
 
 use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};

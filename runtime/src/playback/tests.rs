@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use milonga_wire::Streams;
+use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 
 use super::*;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use futures_util::{StreamExt, stream};
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 

@@ -6,7 +6,7 @@ mod connection;
 mod protocol;
 mod server;
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 
 pub(crate) use self::connection::Connections;
 pub(crate) use self::protocol::Sighting;

@@ -8,8 +8,8 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_transport::Socket;
-use milonga_wire::ClusterId;
+use milonga_protocol::transport::Socket;
+use milonga_protocol::wire::ClusterId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

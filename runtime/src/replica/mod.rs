@@ -12,8 +12,8 @@ use std::sync::{Arc, RwLock, RwLockReadGuard};
 
 use futures_util::future::try_join_all;
 use milonga_client::Offset;
-use milonga_transport::answer;
-use milonga_wire::Streams;
+use milonga_protocol::transport::answer;
+use milonga_protocol::wire::Streams;
 use smallvec::smallvec;
 
 pub(crate) use self::calls::Calls;

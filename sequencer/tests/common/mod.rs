@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use milonga_wire::limits::BACKPOINTERS;
-use milonga_wire::{
+use milonga_protocol::wire::limits::BACKPOINTERS;
+use milonga_protocol::wire::{
     Backpointers, ClusterId, Epoch, Layout, Offset, ProcessId, Reply, Sequencer, StreamId, UnitId,
 };
 

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::{Reply, Request, frame};
 use milonga_sequencer::Sequencer;
-use milonga_server::{Identity, Server};
-use milonga_wire::handshake::{Greeting, Role};
-use milonga_wire::{Reply, Request, frame};
+use milonga_server::reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use milonga_server::shell::{Identity, Server};
 
 use crate::common::{CLUSTER, PROCESS};
 
@@ -68,7 +68,7 @@ impl Rig {
             cluster: CLUSTER,
             process: PROCESS,
             pid: 7,
-            newest_format: milonga_wire::FORMAT,
+            newest_format: milonga_protocol::wire::FORMAT,
         };
         let mut cores = milonga_sequencer::cores(identity, count, max_streams);
         let outputs = vec![Vec::new(); count];

@@ -39,7 +39,7 @@ pub(crate) enum End {
     #[error("a reader's certificate may send only four-letter words")]
     ReadOnly,
     #[error("a {0}'s certificate may not use a gateway")]
-    Role(milonga_tls::Role),
+    Role(milonga_protocol::tls::Role),
     #[error("its credentials are refused")]
     AuthFailed,
     #[error(transparent)]

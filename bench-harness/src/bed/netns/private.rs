@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 
 use super::namespace::{run, tool, unavailable};
 use crate::bed::machine::Reach;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use serde::Deserialize;
 use toml::Spanned;
 

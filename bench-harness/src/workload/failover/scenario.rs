@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
-use milonga_wire::{Address, Layout};
+use milonga_protocol::wire::{Address, Layout};
 use tokio::time::{sleep, timeout};
 
 use super::succession::Witness;

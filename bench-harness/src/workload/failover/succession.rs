@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join};
-use milonga_transport::{Dialer, Peer};
-use milonga_wire::{Address, Epoch, StreamId};
+use milonga_protocol::transport::{Dialer, Peer};
+use milonga_protocol::wire::{Address, Epoch, StreamId};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 

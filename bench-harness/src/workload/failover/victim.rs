@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use milonga_wire::{Address, Chain, Layout, Offset};
+use milonga_protocol::wire::{Address, Chain, Layout, Offset};
 use serde::Serialize;
 
 use crate::PrivateNetwork;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};

@@ -5,8 +5,8 @@
 mod grants;
 mod pipeline;
 
-use milonga_wire::limits::{MAX_STREAMS, MAX_TOKENS};
-use milonga_wire::{Offset, Request, Streams, Wait};
+use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
+use milonga_protocol::wire::{Offset, Request, Streams, Wait};
 use serde::Serialize;
 
 use self::grants::Grants;

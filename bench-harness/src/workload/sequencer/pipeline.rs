@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_transport::{Network, Socket, Tcp};
-use milonga_wire::frame::{self, CallId};
-use milonga_wire::{Address, Reply, Request};
+use milonga_protocol::transport::{Network, Socket, Tcp};
+use milonga_protocol::wire::frame::{self, CallId};
+use milonga_protocol::wire::{Address, Reply, Request};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use milonga_client::Offset;
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use serde::Serialize;
 use tokio::time::sleep;
 

@@ -5,15 +5,16 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
+use milonga_objects::lease::Lapse;
 use milonga_objects::{Delivery, QueueError, Worker};
 use tokio::io::AsyncWriteExt;
 
 use super::Queue;
 use crate::error::{Error, Status};
-use crate::job::{CommandLine, Job};
+use crate::objects::command_line::CommandLine;
 use crate::objects::datum::Datum;
-use crate::runtime::Interrupts;
 use crate::{output, parse};
+use milonga_job::Interrupts;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -99,12 +100,8 @@ async fn handle(
         ("MILONGA_MESSAGE", delivery.id().to_string()),
         ("MILONGA_ATTEMPT", delivery.attempt().to_string()),
     ];
-    let job =
-        Job::start(line, |it| it.stdin(Stdio::piped()).envs(variables), || delivery.deadline());
-    let mut job = match job.await? {
-        Ok(job) => job,
-        Err(lapse) => return Ok(Err(format!("it was not started, because its claim {lapse}"))),
-    };
+    let mut job =
+        line.start(|it| it.stdin(Stdio::piped()).envs(variables), || delivery.deadline()).await?;
     let input = job.input.take();
     // A command may end without reading it all, or leave a child that never does.
     let feed = async {
@@ -115,7 +112,7 @@ async fn handle(
     let ended = tokio::select! {
         biased;
         lapse = delivery.lapsed() => Ok(Err(lapse)),
-        ended = job.wait(|| delivery.deadline()) => ended,
+        ended = job.wait(|| delivery.deadline()) => ended.map(|it| it.ok_or(Lapse::Unconfirmed)),
         _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
     };
     job.end().await;

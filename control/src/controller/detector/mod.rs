@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use milonga_wire::{Address, Epoch, Layout, MemberState, Report, Status, StoreHealth, UnitId};
+use milonga_protocol::wire::{
+    Address, Epoch, Layout, MemberState, Report, Status, StoreHealth, UnitId,
+};
 use tokio::time::Instant;
 
 use super::Settings;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use milonga_transport::{CallError, View};
-use milonga_wire::{Condition, Member, MemberState, Piece};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{Condition, Member, MemberState, Piece};
 use tokio::time::{Instant, sleep};
 
 use super::ScrubReport;

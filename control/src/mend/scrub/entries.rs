@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_transport::{CallError, Chain, Failure, Found, Unit};
-use milonga_wire::{Entry, Offset, Refusal, ScrubState, Share, Stamp, Wait, WriteMode};
+use milonga_protocol::transport::{CallError, Chain, Failure, Found, Unit};
+use milonga_protocol::wire::{Entry, Offset, Refusal, ScrubState, Share, Stamp, Wait, WriteMode};
 
 use super::ScrubReport;
 use crate::mend::{IN_FLIGHT, next_page};

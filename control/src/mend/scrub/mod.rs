@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, Unit, View};
-use milonga_wire::{Offset, ScrubNote, ScrubState, UnitOp, Wait};
+use milonga_protocol::transport::{CallError, Unit, View};
+use milonga_protocol::wire::{Offset, ScrubNote, ScrubState, UnitOp, Wait};
 use serde::Serialize;
 
 use super::status;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use milonga_transport::{CallError, View};
-use milonga_wire::{Bookmark, Offset, ScrubNote, UnitOp};
+use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::wire::{Bookmark, Offset, ScrubNote, UnitOp};
 use tokio::time::{Instant, sleep};
 
 use super::drives::{Progress, audited};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use milonga_wire::Address;
+use milonga_protocol::wire::Address;
 use serde::{Deserialize, Serialize};
 
 /// Where an etcd member serves clients, as `https://HOST:PORT` or `http://HOST:PORT`.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
-use milonga_tls::Credentials;
-use milonga_transport::{Network, Tcp};
+use milonga_protocol::tls::Credentials;
+use milonga_protocol::transport::{Network, Tcp};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -38,7 +38,8 @@ async fn of_member(tls: &Credentials, endpoint: &EtcdEndpoint) -> Option<SystemT
     let socket = Tcp.connect(&endpoint.address).await.ok()?;
     let mut stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await.ok()?;
     let chain = stream.get_ref().1.peer_certificates()?;
-    let end = chain.iter().filter_map(|certificate| milonga_tls::expiry(certificate)).min();
+    let end =
+        chain.iter().filter_map(|certificate| milonga_protocol::tls::expiry(certificate)).min();
     let _ = stream.shutdown().await;
     end
 }

@@ -14,8 +14,8 @@ use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
-use milonga_tls::Credentials;
-use milonga_wire::{ClusterId, Epoch, Layout};
+use milonga_protocol::tls::Credentials;
+use milonga_protocol::wire::{ClusterId, Epoch, Layout};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use milonga_tls::{ClientConfig, Credentials};
+use milonga_protocol::tls::{ClientConfig, Credentials};
 
 use super::resolver::Resolver;
 
@@ -27,7 +27,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(tls: Option<Credentials>) -> Self {
-        let config = Arc::new(milonga_tls::trusting_nobody());
+        let config = Arc::new(milonga_protocol::tls::trusting_nobody());
         Self { tls, current: Mutex::new((client(config.clone()), config)) }
     }
 

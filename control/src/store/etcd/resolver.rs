@@ -20,6 +20,8 @@ impl tower_service::Service<Name> for Resolver {
     }
 
     fn call(&mut self, name: Name) -> Self::Future {
-        Box::pin(async move { Ok(milonga_transport::resolve(name.as_str()).await?.into_iter()) })
+        Box::pin(async move {
+            Ok(milonga_protocol::transport::resolve(name.as_str()).await?.into_iter())
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 
 use crate::store::frame::Record;
 

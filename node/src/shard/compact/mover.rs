@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_wire::{Entry, Offset};
+use milonga_protocol::wire::{Entry, Offset};
 
 use super::Shard;
 use super::batch::Batch;

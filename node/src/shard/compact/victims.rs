@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use milonga_reactor::BLOCK;
+use milonga_server::reactor::BLOCK;
 
 use super::Shard;
 use super::mover::Move;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use milonga_wire::{Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Offset, Stamp, StreamId};
 
 use super::Catalog;
 use crate::store::frame::Record;

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use milonga_wire::{Doubt, Epoch, Layout, Offset, StreamId};
+use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, StreamId};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 

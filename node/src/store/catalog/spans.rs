@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
 
 use crate::store::segment::SegmentId;
 

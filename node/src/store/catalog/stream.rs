@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
 
-use milonga_wire::Offset;
+use milonga_protocol::wire::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::store::segment::{Segment, SegmentId};

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_client::{Client, Offset, StreamId};
+use milonga_protocol::transport::{Found, Peers, View};
+use milonga_protocol::wire::Wait;
 use milonga_runtime::{Config, History, Runtime};
-use milonga_transport::{Found, Peers, View};
-use milonga_wire::Wait;
 use serde::Serialize;
 
 use self::tap::Tap;

@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
-use milonga_transport::{Network, Socket, Tcp};
-use milonga_wire::Address;
+use milonga_protocol::transport::{Network, Socket, Tcp};
+use milonga_protocol::wire::Address;
 use tokio_util::io::InspectReader;
 
 /// The machine's network, which counts every byte that is read from any of its sockets.

@@ -1,0 +1,60 @@
+//! What each kind of server shows at `/metrics` and `/health`.
+
+mod cluster;
+mod gateway;
+mod store;
+
+use futures_util::future::BoxFuture;
+use milonga_protocol::transport::Dialer;
+use milonga_protocol::wire::Address;
+use milonga_server::metrics::{Health, Page, Subject, describe_requests, examine_server};
+use milonga_server::shell::Meters;
+
+/// A server, which its exporter calls as a client would.
+pub(crate) struct Watched {
+    pub(crate) address: Address,
+    pub(crate) dialer: Dialer,
+    pub(crate) kind: ServerKind,
+}
+
+pub(crate) enum ServerKind {
+    Node(Meters),
+    /// It also tells of the whole cluster, and of its layout store.
+    Sequencer(Meters),
+    Gateway,
+}
+
+impl Subject for Watched {
+    fn role(&self) -> &'static str {
+        match self.kind {
+            ServerKind::Node(_) => "node",
+            ServerKind::Sequencer(_) => "sequencer",
+            ServerKind::Gateway => "zk",
+        }
+    }
+
+    fn examine<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, Health> {
+        let peer = || self.dialer.peer(self.address.clone());
+        Box::pin(async move {
+            match self.kind {
+                ServerKind::Node(_) => examine_server(&peer(), page).await.map(|()| None),
+                ServerKind::Sequencer(_) => {
+                    examine_server(&peer(), page).await?;
+                    store::examine(self, page).await
+                }
+                ServerKind::Gateway => gateway::examine(self, page).await.map(|()| None),
+            }
+        })
+    }
+
+    fn describe<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            if let ServerKind::Node(meters) | ServerKind::Sequencer(meters) = &self.kind {
+                describe_requests(meters, page);
+            }
+            if let ServerKind::Sequencer(_) = self.kind {
+                cluster::describe(self, page).await;
+            }
+        })
+    }
+}

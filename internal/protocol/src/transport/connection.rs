@@ -1,0 +1,208 @@
+//! The task that moves one connection's bytes.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
+
+use crate::wire::frame::{self, FrameError};
+use crate::wire::{Address, Epoch, Reply, Request};
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep};
+
+use crate::transport::calls::{Call, Calls, Outcome};
+use crate::transport::dialer::hung_up;
+use crate::transport::output::Output;
+use crate::transport::{Dialer, Failure, Socket, gather};
+
+/// The room offered to a read follows the traffic, so that an idle connection costs little.
+const MIN_WINDOW: usize = 4 << 10;
+const MAX_WINDOW: usize = 256 << 10;
+
+struct State {
+    output: Output,
+    calls: Calls,
+    fence: Epoch,
+    /// When bytes last came.
+    heard: Instant,
+}
+
+pub(crate) struct Connection {
+    pub(crate) address: Address,
+    dialer: Dialer,
+    state: Mutex<State>,
+    has_output: Notify,
+}
+
+impl Connection {
+    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
+        let state = State {
+            output: Output::default(),
+            calls: Calls::default(),
+            fence: Epoch(0),
+            heard: Instant::now(),
+        };
+        Self { address, dialer, state: Mutex::new(state), has_output: Notify::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn send(&self, mut request: Request) -> oneshot::Receiver<Outcome> {
+        let (reply, receiver) = oneshot::channel();
+        let due =
+            Instant::now() + request.wait_mut().map(|wait| wait.duration()).unwrap_or_default();
+        let epoch = request.epoch();
+        let mut state = self.state();
+        if epoch.is_some_and(|epoch| epoch < state.fence) {
+            let _ = reply.send(Err(Failure::Superseded));
+            return receiver;
+        }
+        let (id, was_idle) = (state.calls.add(Call { reply, epoch, due }), state.output.is_empty());
+        state.output.push(id, request);
+        drop(state);
+        if was_idle {
+            self.has_output.notify_one();
+        }
+        receiver
+    }
+
+    pub(crate) fn fence(&self, epoch: Epoch) {
+        let mut state = self.state();
+        state.fence = state.fence.max(epoch);
+        state.calls.fail(&Failure::Superseded, |call| call.epoch.is_some_and(|its| its < epoch));
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        loop {
+            self.wait_for_output().await;
+            let failure = match self.dialer.open(&self.address).await {
+                Ok(socket) => Failure::Lost(Arc::new(self.serve(socket).await)),
+                Err(failure) => failure,
+            };
+            let mut state = self.state();
+            state.output = Output::default();
+            state.calls.fail(&failure, |_| true);
+        }
+    }
+
+    async fn wait_for_output(&self) {
+        while self.state().output.is_empty() {
+            self.has_output.notified().await;
+        }
+    }
+
+    /// Reading and writing stay on this one task: spread over threads, they make smaller batches.
+    async fn serve(&self, socket: Box<dyn Socket>) -> io::Error {
+        self.state().heard = Instant::now();
+        let (reader, writer) = tokio::io::split(socket);
+        let Err(error) = tokio::select! {
+            biased;
+            result = self.write(writer) => result,
+            result = self.read(reader) => result,
+            result = self.watch() => result,
+        };
+        error
+    }
+
+    async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
+        let mut batch = Output::default();
+        loop {
+            self.wait_for_output().await;
+            if self.state().calls.len() > 1 {
+                gather().await;
+            }
+            mem::swap(&mut batch, &mut self.state().output);
+            batch.drain(&mut socket).await?;
+        }
+    }
+
+    async fn read(&self, mut socket: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+        let (mut input, mut window) = (BytesMut::new(), MIN_WINDOW);
+        let mut answered = Vec::new();
+        loop {
+            if input.capacity() - input.len() < window / 2 {
+                input.reserve(window);
+            }
+            let count = socket.read_buf(&mut input).await?;
+            if count == 0 {
+                return Err(hung_up());
+            }
+            window = (count * 4).max(window).min(MAX_WINDOW);
+            let decoded = self.match_replies(&mut input, &mut answered);
+            // Callers are woken outside the lock, since their next step is to take it.
+            for (call, reply) in answered.drain(..) {
+                let _ = call.reply.send(Ok(reply));
+            }
+            decoded.map_err(io::Error::other)?;
+            if count >= MAX_WINDOW / 2 {
+                // Lets those callers send their next calls, so that the server works meanwhile.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Pairs each whole reply in `input` with its call, unless that was fenced.
+    fn match_replies(
+        &self,
+        input: &mut BytesMut,
+        answered: &mut Vec<(Call, Reply)>,
+    ) -> Result<(), FrameError> {
+        let mut state = self.state();
+        state.heard = Instant::now();
+        while let Some((id, reply)) = frame::decode(input)? {
+            answered.extend(state.calls.take(id).zip(Some(reply)));
+        }
+        Ok(())
+    }
+
+    /// Fails once the server has been silent for too long while it owed an answer.
+    async fn watch(&self) -> io::Result<Infallible> {
+        let patience = self.dialer.patience;
+        loop {
+            sleep(patience / 4).await;
+            let state = self.state();
+            let owed_since = state.calls.owed_since();
+            if owed_since.is_some_and(|due| due.max(state.heard).elapsed() >= patience) {
+                return Err(self.dialer.silence());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::wire::handshake::Role;
+    use tokio::io::duplex;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn callers_that_are_ready_together_share_their_writes() {
+        const CALLERS: usize = 200;
+        let address = "127.0.0.1:1".parse().unwrap();
+        let connection = Arc::new(Connection::new(address, Dialer::new(Role::Control, None)));
+        // All on the one worker, where the server reads after each write.
+        let writes = tokio::spawn(async move {
+            let ((near, mut far), writer) = (duplex(1 << 20), connection.clone());
+            tokio::spawn(async move { writer.write(near).await });
+            gather().await;
+            for connection in vec![connection; CALLERS] {
+                tokio::spawn(async move { drop(connection.send(Request::Status)) });
+            }
+            let (mut input, mut calls, mut writes) = (BytesMut::with_capacity(1 << 20), 0, 0);
+            while calls < CALLERS {
+                far.read_buf(&mut input).await.unwrap();
+                writes += 1;
+                while frame::decode::<Request>(&mut input).unwrap().is_some() {
+                    calls += 1;
+                }
+            }
+            writes
+        });
+        let writes = writes.await.unwrap();
+        assert!(writes <= CALLERS / 20, "{writes} writes");
+    }
+}

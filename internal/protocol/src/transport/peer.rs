@@ -1,0 +1,185 @@
+//! The callers' end of a connection.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::wire::{
+    Address, Backpointers, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
+    StreamId, Streams, Wait,
+};
+use tokio::task::{JoinHandle, coop};
+
+use crate::transport::connection::Connection;
+use crate::transport::{CallError, Dialer, Failure, answer};
+
+struct Handle {
+    connection: Arc<Connection>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// One server. Clones share a connection, which is opened again by the first call after it broke.
+#[derive(Clone)]
+pub struct Peer(Arc<Handle>);
+
+impl Peer {
+    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
+        let connection = Arc::new(Connection::new(address, dialer));
+        let task = tokio::spawn(connection.clone().run());
+        Self(Arc::new(Handle { connection, task }))
+    }
+
+    /// Where the server listens.
+    pub fn address(&self) -> &Address {
+        &self.0.connection.address
+    }
+
+    /// Sends a request and waits for its reply. [`Reply::Refused`] comes as an error.
+    ///
+    /// Calls that are made together leave in one write.
+    pub async fn call(&self, request: Request) -> Result<Reply, CallError> {
+        // The sender is dropped only with the runtime.
+        let reply =
+            answer(self.0.connection.send(request)).await.unwrap_or(Err(Failure::Superseded));
+        if reply.is_err() {
+            coop::consume_budget().await;
+        }
+        match reply {
+            Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
+            reply => reply.map_err(|failure| self.error(failure)),
+        }
+    }
+
+    /// Ends every call of an epoch before this one, now and from now on, so that no caller goes
+    /// on waiting for a server that the cluster has left behind.
+    pub fn fence(&self, epoch: Epoch) {
+        self.0.connection.fence(epoch);
+    }
+
+    /// A failure of a call to this server.
+    pub fn error(&self, failure: Failure) -> CallError {
+        CallError { server: self.address().clone(), failure }
+    }
+
+    /// The server's layout, if it has or soon gets one that is later than `after`.
+    pub async fn layout(&self, after: Epoch, wait: Wait) -> Result<Option<Arc<Layout>>, CallError> {
+        match self.call(Request::Layout { after, wait }).await? {
+            Reply::Layout(None) => Ok(None),
+            Reply::Layout(Some(layout)) if layout.epoch > after && layout.validate().is_ok() => {
+                Ok(Some(layout))
+            }
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// The server's state.
+    pub async fn status(&self) -> Result<Status, CallError> {
+        match self.call(Request::Status).await? {
+            Reply::Status(status) => Ok(*status),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// The latest report that each controller has left with the server.
+    pub async fn reports(&self) -> Result<Vec<Report>, CallError> {
+        match self.call(Request::Reports).await? {
+            Reply::Reports(reports) => Ok(reports.into_iter().map(|(report, _)| report).collect()),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Tokens`].
+    pub async fn tokens(
+        &self,
+        epoch: EpochId,
+        count: u32,
+        streams: &[StreamId],
+    ) -> Result<(Offset, Vec<Backpointers>), CallError> {
+        match self
+            .call(Request::Tokens { epoch, count, streams: Streams::from_slice(streams) })
+            .await?
+        {
+            Reply::Granted { first, backpointers } if backpointers.len() == streams.len() => {
+                Ok((first, backpointers))
+            }
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Pleas`].
+    pub async fn pleas(&self, wait: Wait) -> Result<Vec<Offset>, CallError> {
+        match self.call(Request::Pleas(wait)).await? {
+            Reply::Pleas(offsets) => Ok(offsets),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Hold`].
+    pub async fn hold(&self, wait: Wait) -> Result<bool, CallError> {
+        match self.call(Request::Hold(wait)).await? {
+            Reply::Hold(is_held) => Ok(is_held),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::EpochAge`].
+    pub async fn epoch_age(&self, epoch: Epoch) -> Result<Duration, CallError> {
+        match self.call(Request::EpochAge(epoch)).await? {
+            Reply::EpochAge(age) => Ok(age),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Tail`].
+    pub async fn tail(
+        &self,
+        epoch: EpochId,
+        stream: Option<StreamId>,
+        from: Offset,
+        wait: Wait,
+    ) -> Result<(Offset, Backpointers), CallError> {
+        match self.call(Request::Tail { epoch, stream, from, wait }).await? {
+            Reply::Tail { tail, backpointers } => Ok((tail, backpointers)),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+}
+
+/// One [`Peer`] for each server that is asked for.
+pub struct Peers {
+    dialer: Dialer,
+    peers: BTreeMap<Address, Peer>,
+}
+
+impl Peers {
+    /// No peers yet.
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, peers: BTreeMap::new() }
+    }
+
+    /// What their user will ask for.
+    pub fn rights(&self) -> Rights {
+        self.dialer.rights
+    }
+
+    /// The peer for an address.
+    pub fn get(&mut self, address: &Address) -> Peer {
+        let peer = self.peers.entry(address.clone());
+        peer.or_insert_with(|| self.dialer.peer(address.clone())).clone()
+    }
+
+    /// Fences every peer at the layout's epoch, and forgets those that it does not name.
+    pub fn advance(&mut self, layout: &Layout) {
+        let servers = layout.servers();
+        self.peers.retain(|address, peer| {
+            peer.fence(layout.epoch);
+            servers.contains(address)
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! Messages on a connection, after the handshake.
+//!
+//! A frame is a little-endian `u32` length, a call id and a message in postcard, and the body of
+//! the message's entry if it has one. A reply repeats its request's id, and may come in any order.
+
+use bytes::{Buf, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::wire::limits::{MAX_FRAME, MAX_MESSAGE};
+use crate::wire::{Entry, Reply, Request, UnitOp, pack};
+
+const LENGTH: usize = size_of::<u32>();
+
+/// Pairs a reply with its request, on one connection.
+pub type CallId = u64;
+
+/// A [`Request`] or a [`Reply`].
+pub trait Message: Serialize + DeserializeOwned {
+    /// The entry that the message carries.
+    fn entry(&self) -> Option<&Entry>;
+    /// The same, to attach its body.
+    fn entry_mut(&mut self) -> Option<&mut Entry>;
+}
+
+impl Message for Request {
+    fn entry(&self) -> Option<&Entry> {
+        if let Self::Unit { op: UnitOp::Write { entry, .. }, .. } = self {
+            Some(entry)
+        } else {
+            None
+        }
+    }
+
+    fn entry_mut(&mut self) -> Option<&mut Entry> {
+        if let Self::Unit { op: UnitOp::Write { entry, .. }, .. } = self {
+            Some(entry)
+        } else {
+            None
+        }
+    }
+}
+
+impl Message for Reply {
+    fn entry(&self) -> Option<&Entry> {
+        if let Self::Entry(entry) = self { Some(entry) } else { None }
+    }
+
+    fn entry_mut(&mut self) -> Option<&mut Entry> {
+        if let Self::Entry(entry) = self { Some(entry) } else { None }
+    }
+}
+
+/// The peer broke the protocol, and nothing after this on the connection can be trusted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    /// The length is past [`MAX_FRAME`].
+    #[error("a frame of {0} bytes is over the limit of {MAX_FRAME}")]
+    TooLarge(usize),
+    /// The bytes are not a message.
+    #[error("a frame is malformed: {0}")]
+    Malformed(#[from] postcard::Error),
+    /// The message ended before its frame did.
+    #[error("a frame has bytes after its message")]
+    Trailing,
+}
+
+/// Adds a frame to `output`.
+pub fn encode(id: CallId, message: &impl Message, output: &mut Vec<u8>) {
+    encode_with_body(id, message, message.entry().map_or(&[], |entry| &entry.body), output);
+}
+
+/// Adds a frame whose entry has `body` in place of its own, which saves copying it there first.
+pub fn encode_with_body(id: CallId, message: &impl Message, body: &[u8], output: &mut Vec<u8>) {
+    encode_head(id, message, body.len(), output);
+    output.extend_from_slice(body);
+}
+
+/// Adds all of a frame but the `body_len` bytes of its entry's body, which must be sent next.
+pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: &mut Vec<u8>) {
+    let start = output.len();
+    output.extend_from_slice(&[0; LENGTH]);
+    pack(&(id, message), output);
+    let length = (output.len() - start - LENGTH + body_len) as u32;
+    output[start..start + LENGTH].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Takes the first frame out of `input`, if all of it has arrived.
+#[inline]
+pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, FrameError> {
+    let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };
+    let length = u32::from_le_bytes(*length) as usize;
+    if length > MAX_FRAME {
+        return Err(FrameError::TooLarge(length));
+    }
+    let Some(frame) = rest.get(..length) else { return Ok(None) };
+    let head = &frame[..length.min(MAX_MESSAGE)];
+    let ((id, mut message), unused) = postcard::take_from_bytes::<(CallId, M)>(head)?;
+    let used = head.len() - unused.len();
+    input.advance(LENGTH + used);
+    match message.entry_mut() {
+        Some(entry) => entry.body = input.split_to(length - used).freeze(),
+        None if used < length => return Err(FrameError::Trailing),
+        None => {}
+    }
+    Ok(Some((id, message)))
+}

@@ -1,0 +1,327 @@
+//! The map from offsets to chains of units, for one epoch.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::limits::{MAX_COPIES, MAX_LAYOUT};
+use crate::wire::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, UnitId};
+
+/// The newest generation of stored formats that this build knows.
+pub const FORMAT: u16 = 2;
+
+/// Who serves what, in one epoch. The papers call it a projection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// The generation of formats that the operator has enabled. Nothing is stored in a newer one,
+    /// so that an upgrade can be rolled back.
+    pub format: u16,
+    /// The cluster that this describes.
+    pub cluster: ClusterId,
+    /// The first member of its first layout. It tells the cluster from an earlier one of its name.
+    pub origin: UnitId,
+    /// The epoch in which it holds.
+    pub epoch: Epoch,
+    /// Why the epoch before ended, for operators.
+    pub why: String,
+    /// The first offset that this epoch grants. It never falls from one epoch to the next.
+    pub base: Offset,
+    /// The sequencer of this epoch. A cluster's first layout has none.
+    pub sequencer: Option<Sequencer>,
+    /// Every sequencer, active or standby.
+    pub sequencers: Vec<Address>,
+    /// The units in a chain of full strength.
+    pub copies: usize,
+    /// The fewest units that the operator allows a chain to take appends with.
+    pub min_copies: usize,
+    /// Why appends are refused, if they are.
+    pub halt: Option<Halt>,
+    /// Every unit, in a chain or not.
+    pub members: Vec<Member>,
+    /// In rising order; each ends where the next starts. All below the first is trimmed.
+    pub extents: Vec<Extent>,
+    /// The losses that an operator has accepted, until the units have recorded them.
+    pub write_offs: Vec<WriteOff>,
+    /// How many times an operator has accepted a loss. What was copied before one is no longer the
+    /// start of this log.
+    pub losses: u32,
+}
+
+/// Offsets below the base that a unit is to call trimmed wherever it lacks them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteOff {
+    /// The unit that serves them alone.
+    pub unit: UnitId,
+    /// The offsets.
+    pub offsets: Range<Offset>,
+}
+
+/// One run of a sequencer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequencer {
+    /// Where it listens.
+    pub address: Address,
+    /// The only process that may start the epoch.
+    pub process: ProcessId,
+}
+
+/// Why no chain can take appends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Halt {
+    /// The chains that could be formed have no free space.
+    Full,
+    /// Too few units are alive to form a chain.
+    TooFewUnits,
+    /// The run of a restore with this number is loading a backup. Until that is whole nothing may
+    /// be read or filled either, since its offsets would pass for holes.
+    Restoring(u32),
+}
+
+/// A unit that belongs to the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// The identity on the drive.
+    pub id: UnitId,
+    /// The node that has the drive.
+    pub node: Address,
+    /// The node's rack; empty if it has none.
+    pub rack: String,
+    /// The drive's path on its node, for operators.
+    pub path: String,
+    /// Whether it is kept out of new chains until another unit is lost.
+    pub spare: bool,
+    /// Whether the operator wants its ranges moved to other units.
+    pub draining: bool,
+    /// Whether what it holds can be trusted.
+    pub state: MemberState,
+}
+
+impl Member {
+    /// A unit in good standing, with no rack or path.
+    pub fn new(id: UnitId, node: Address) -> Self {
+        let (rack, path, spare, draining) = Default::default();
+        Self { id, node, rack, path, spare, draining, state: MemberState::Current }
+    }
+}
+
+/// Whether a unit took part in every seal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemberState {
+    /// It holds nothing at or above `base` from an earlier epoch.
+    Current,
+    /// It missed a seal, and is in no chain.
+    Evicted {
+        /// The base that was chosen without it. What it holds from here up was never
+        /// acknowledged, and must be discarded before it is used again.
+        base: Offset,
+    },
+}
+
+/// A range of offsets, dealt in stripes to chains.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// The first offset.
+    pub start: Offset,
+    /// Consecutive offsets that go to one chain. Offset `n` is in chain `n / stripe % chains`.
+    pub stripe: u32,
+    /// A unit can be in several, once ranges have been moved to it.
+    pub chains: Vec<Chain>,
+}
+
+/// The units that hold copies of the same offsets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chain {
+    /// Head first. Writes go in this order, and reads go to the last.
+    pub units: Vec<UnitId>,
+    /// Units that are being given a copy. They get trims, and serve nothing.
+    pub joining: Vec<UnitId>,
+    /// Units that were evicted from the chain and not yet replaced, the latest last.
+    pub lost: Vec<UnitId>,
+}
+
+impl Chain {
+    /// A chain of these units, head first.
+    pub fn new(units: Vec<UnitId>) -> Self {
+        Self { units, joining: Vec::new(), lost: Vec::new() }
+    }
+
+    /// The units that serve the chain, then those that are joining it.
+    pub fn holders(&self) -> impl Iterator<Item = UnitId> {
+        self.units.iter().chain(&self.joining).copied()
+    }
+
+    /// Whether `unit` is one of its [holders](Chain::holders).
+    pub fn is_held_by(&self, unit: UnitId) -> bool {
+        self.holders().any(|holder| holder == unit)
+    }
+}
+
+/// The offsets of one chain in one extent.
+#[derive(Clone, Debug)]
+pub struct Share<'a> {
+    /// The chain.
+    pub chain: &'a Chain,
+    /// The extent's offsets, of which the chain has every `width`th stripe.
+    pub range: Range<Offset>,
+    stripe: u64,
+    index: u64,
+    width: u64,
+}
+
+impl Share<'_> {
+    /// Whether the offset is the chain's.
+    pub fn contains(&self, offset: Offset) -> bool {
+        self.range.contains(&offset) && offset.0 / self.stripe % self.width == self.index
+    }
+
+    /// The chain's first offset at or above `from`.
+    pub fn first_from(&self, from: Offset) -> Option<Offset> {
+        let from = from.clamp(self.range.start, self.range.end).0;
+        let stripe = from / self.stripe;
+        let ahead = (self.index + self.width - stripe % self.width) % self.width;
+        let first = if ahead == 0 { from } else { (stripe + ahead) * self.stripe };
+        Some(Offset(first)).filter(|first| *first < self.range.end)
+    }
+
+    /// The chain's last offset below `to`.
+    pub fn last_below(&self, to: Offset) -> Option<Offset> {
+        let from = to.min(self.range.end).0.checked_sub(1)?;
+        let stripe = from / self.stripe;
+        let behind = (stripe % self.width + self.width - self.index) % self.width;
+        let last = match behind {
+            0 => from,
+            _ => (stripe.checked_sub(behind)? + 1) * self.stripe - 1,
+        };
+        Some(Offset(last)).filter(|last| *last >= self.range.start)
+    }
+
+    /// The part of `range` in this extent, if the chain has an offset there.
+    pub fn clip(&self, range: &Range<Offset>) -> Option<Range<Offset>> {
+        let clipped = range.start.max(self.range.start)..range.end.min(self.range.end);
+        self.first_from(clipped.start).filter(|first| *first < clipped.end).map(|_| clipped)
+    }
+}
+
+/// A layout breaks a rule that its users rely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid layout: {0}")]
+pub struct InvalidLayout(&'static str);
+
+impl Layout {
+    /// A cluster's first layout, if all it has is this one unit.
+    pub fn of_one(cluster: ClusterId, unit: UnitId, node: Address) -> Self {
+        let chains = vec![Chain::new(vec![unit])];
+        Self {
+            format: FORMAT,
+            cluster,
+            origin: unit,
+            epoch: Epoch(1),
+            why: String::new(),
+            base: Offset(0),
+            sequencer: None,
+            sequencers: Vec::new(),
+            copies: 1,
+            min_copies: 1,
+            halt: None,
+            members: vec![Member::new(unit, node)],
+            extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
+            write_offs: Vec::new(),
+            losses: 0,
+        }
+    }
+
+    /// Its epoch, as the sequencer is told it.
+    pub fn epoch_id(&self) -> EpochId {
+        EpochId::new(self.origin, self.epoch)
+    }
+
+    /// The offset below which everything is trimmed and has no chain.
+    pub fn start(&self) -> Offset {
+        self.extents.first().map_or(self.base, |extent| extent.start)
+    }
+
+    /// Whether a backup is being loaded.
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.halt, Some(Halt::Restoring(_)))
+    }
+
+    /// The member with this id.
+    pub fn member(&self, id: UnitId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    /// The index of the extent that has `offset`, and of the chain within it.
+    pub fn locate(&self, offset: Offset) -> Option<(usize, usize)> {
+        let index = self.extents.partition_point(|extent| extent.start <= offset).checked_sub(1)?;
+        let extent = &self.extents[index];
+        Some((index, (offset.0 / u64::from(extent.stripe) % extent.chains.len() as u64) as usize))
+    }
+
+    /// The share that has `offset`.
+    pub fn share_of(&self, offset: Offset) -> Option<Share<'_>> {
+        self.locate(offset).map(|(extent, chain)| self.share(extent, chain))
+    }
+
+    /// Every chain of every extent, in order.
+    pub fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+        self.extents.iter().enumerate().flat_map(move |(index, extent)| {
+            (0..extent.chains.len()).map(move |chain| self.share(index, chain))
+        })
+    }
+
+    fn share(&self, index: usize, chain: usize) -> Share<'_> {
+        let extent = &self.extents[index];
+        Share {
+            chain: &extent.chains[chain],
+            range: extent.start..self.extents.get(index + 1).map_or(Offset::END, |next| next.start),
+            stripe: extent.stripe.into(),
+            index: chain as u64,
+            width: extent.chains.len() as u64,
+        }
+    }
+
+    /// The address of every server.
+    pub fn servers(&self) -> BTreeSet<&Address> {
+        self.sequencers.iter().chain(self.members.iter().map(|member| &member.node)).collect()
+    }
+
+    /// The bytes that it takes in a message.
+    pub fn encoded_len(&self) -> usize {
+        postcard::experimental::serialized_size(self).unwrap_or(usize::MAX)
+    }
+
+    /// Checks what the other methods assume. Call it on any layout from a socket or a file.
+    pub fn validate(&self) -> Result<(), InvalidLayout> {
+        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(InvalidLayout(rule)) };
+        require(self.encoded_len() <= MAX_LAYOUT, "it is larger than 256 KiB")?;
+        require(self.format > 0, "its format is zero")?;
+        require(self.base < Offset::END, "its base is past the last offset")?;
+        require((1..=MAX_COPIES).contains(&self.copies), "copies is not from 1 to 16")?;
+        require((1..=self.copies).contains(&self.min_copies), "min_copies is out of range")?;
+        require(self.extents.is_sorted_by(|a, b| a.start < b.start), "extents are out of order")?;
+        require(
+            self.extents.last().is_some_and(|last| last.start <= self.base),
+            "no extent holds its base",
+        )?;
+        let members: BTreeSet<_> = self.members.iter().map(|member| member.id).collect();
+        require(members.len() == self.members.len(), "a unit is listed twice")?;
+        for WriteOff { unit, offsets } in &self.write_offs {
+            require(members.contains(unit), "a write-off names an unknown unit")?;
+            require(offsets.end <= self.base, "a write-off passes the base")?;
+        }
+        for extent in &self.extents {
+            require(extent.stripe > 0 && !extent.chains.is_empty(), "an extent is empty")?;
+            for chain in &extent.chains {
+                let mut seen = BTreeSet::new();
+                require(!chain.units.is_empty(), "a chain has no unit")?;
+                require(chain.units.len() <= 2 * MAX_COPIES, "a chain is too long")?;
+                for unit in chain.holders() {
+                    require(members.contains(&unit), "a chain names an unknown unit")?;
+                    require(seen.insert(unit), "a unit is in a chain twice")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! The vocabulary that Milonga's clients and servers share, and its bytes.
+//!
+//! Messages are [postcard], so the order of fields and variants here *is* the protocol. Any
+//! change raises [`handshake::VERSION`], a new variant too: an older peer would hang up on it.
+//! Decoding never panics, and refuses anything past [`limits`].
+
+mod backpointers;
+mod entry;
+pub mod frame;
+pub mod handshake;
+mod ids;
+mod layout;
+pub mod limits;
+mod message;
+mod pack;
+mod rights;
+mod scrub;
+mod status;
+
+pub use backpointers::Backpointers;
+pub use entry::{Entry, Links, MalformedEntry, Stamp};
+pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
+pub use layout::{
+    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
+    WriteOff,
+};
+pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
+pub use pack::pack;
+pub use rights::Rights;
+pub use scrub::{Audit, Bookmark, Condition, Piece, ScrubNote, ScrubState, Structure};
+pub use status::{Doubt, Report, SequencerStatus, Status, StoreFault, StoreHealth, UnitStatus};

@@ -1,0 +1,55 @@
+use milonga_protocol::wire::ClusterId;
+use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role};
+use proptest::prelude::*;
+
+use crate::strategies::seeded;
+
+fn greeting() -> impl Strategy<Value = Greeting> {
+    let role = prop_oneof![Just(Role::Server), Just(Role::Client), Just(Role::Control)];
+    let cluster = proptest::option::of((1..3u8).prop_map(|n| ClusterId::from_bytes([n; 16])));
+    (role, 0..4u16, 0..4u16, cluster).prop_map(|(role, oldest, newest, cluster)| Greeting {
+        role,
+        oldest,
+        newest,
+        cluster,
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(512))]
+
+    #[test]
+    fn a_greeting_decodes_once_it_is_whole(greeting in greeting(), cut in 0..Greeting::LEN) {
+        let bytes = greeting.encode();
+        prop_assert_eq!(Greeting::decode(&bytes[..cut]), Ok(None));
+        prop_assert_eq!(Greeting::decode(&bytes), Ok(Some(greeting)));
+    }
+
+    #[test]
+    fn both_ends_reach_the_same_verdict(ours in greeting(), theirs in greeting()) {
+        let verdict = |a: &Greeting, b| a.agree(b).map_err(|error| std::mem::discriminant(&error));
+        prop_assert_eq!(verdict(&ours, &theirs), verdict(&theirs, &ours));
+    }
+}
+
+#[test]
+fn another_protocol_is_refused_at_its_first_byte() {
+    assert_eq!(Greeting::decode(b"G"), Err(HandshakeError::NotMilonga));
+    let mut unknown_role = Greeting::new(Role::Client, None).encode();
+    unknown_role[7] = 3;
+    assert_eq!(Greeting::decode(&unknown_role), Err(HandshakeError::NotMilonga));
+}
+
+#[test]
+fn a_server_and_a_client_of_its_cluster_take_their_newest_common_version() {
+    let cluster = Some(ClusterId::named("ours"));
+    let server = Greeting { role: Role::Server, oldest: 2, newest: 4, cluster };
+    let client = |oldest, newest, cluster| Greeting { role: Role::Client, oldest, newest, cluster };
+    assert_eq!(server.agree(&client(1, 3, cluster)), Ok(3));
+    assert_eq!(server.agree(&client(4, 9, None)), Ok(4));
+    let too_new = HandshakeError::Version { oldest: 5, newest: 9 };
+    assert_eq!(server.agree(&client(5, 9, cluster)), Err(too_new));
+    let stranger = client(2, 4, Some(ClusterId::named("theirs")));
+    assert_eq!(server.agree(&stranger), Err(HandshakeError::OtherCluster));
+    assert_eq!(server.agree(&server), Err(HandshakeError::NotMilonga));
+}

@@ -1,0 +1,199 @@
+//! Every kind of message as this version sends it. A change to any needs a new version, so that
+//! peers of two releases refuse each other and do not misread each other.
+//!
+//! For a new version, run this with `MILONGA_STORE` set to a new file's path.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs};
+
+use milonga_protocol::wire::*;
+
+use crate::frames::encoded;
+
+const STREAM: StreamId = StreamId::from_bytes([0xaa; 16]);
+const UNIT: UnitId = UnitId::from_bytes([0xbb; 16]);
+const PROCESS: ProcessId = ProcessId::from_bytes([0xcc; 16]);
+const EPOCH: Epoch = Epoch(2);
+const AT: Offset = Offset(300);
+const END: Offset = Offset(400);
+
+fn address() -> Address {
+    "a:1".parse().unwrap()
+}
+
+fn layout(halt: Halt) -> Arc<Layout> {
+    let mut layout = Layout::of_one(ClusterId::from_bytes([0xdd; 16]), UNIT, address());
+    let state = MemberState::Evicted { base: AT };
+    let (rack, path) = ("rack".into(), "path".into());
+    layout.members.push(Member { rack, path, spare: true, state, ..Member::new(UNIT, address()) });
+    layout.extents[0].chains[0].lost.extend([UNIT; 2]);
+    Arc::new(Layout {
+        epoch: EPOCH,
+        base: END,
+        sequencer: Some(Sequencer { address: address(), process: PROCESS }),
+        copies: 3,
+        halt: Some(halt),
+        write_offs: vec![WriteOff { unit: UNIT, offsets: AT..END }],
+        losses: 4,
+        ..layout
+    })
+}
+
+fn report() -> Report {
+    let fault = Some(StoreFault::Unusable("why".into()));
+    Report {
+        controller: address(),
+        origin: Some(UNIT),
+        suspects: vec![address()],
+        outdated: vec![UNIT],
+        store: StoreHealth { fault, certificate: Some(("whose".into(), 18)) },
+        able: true,
+    }
+}
+
+fn bookmark() -> Bookmark {
+    Bookmark {
+        steps: 19,
+        end: END,
+        offset: AT,
+        piece: Piece { shard: 20, structure: Structure::Frames(21, 22) },
+    }
+}
+
+fn status() -> Status {
+    let unit = |(doubt, flag)| UnitStatus {
+        id: UNIT,
+        path: "path".into(),
+        origin: None,
+        epoch: EPOCH,
+        sealed: Epoch(1),
+        answered_seal: Epoch(23),
+        doubt,
+        damaged: flag == 0,
+        unrepairable: flag == 1,
+        failed: flag == 1,
+        stalled: Duration::new(3, 4),
+        full: flag == 2,
+        free_bytes: 5,
+        least_free_percent: 24,
+        trimmed: AT,
+        tail: END,
+        written_bytes: 6,
+        moved_bytes: 7,
+        reads: 8,
+        capacity_bytes: 9,
+        corruptions: 10,
+        scrub: ScrubState { bookmark: bookmark(), unrepaired: vec![AT] },
+    };
+    let doubts = [Doubt::None, Doubt::Below(AT), Doubt::Everywhere];
+    Status {
+        process: PROCESS,
+        pid: 11,
+        version: "0".into(),
+        newest_format: 12,
+        sequencer: Some(SequencerStatus {
+            origin: Some(UNIT),
+            epoch: EPOCH,
+            active: true,
+            exhausted: false,
+        }),
+        units: doubts.into_iter().zip(0..).map(unit).collect(),
+    }
+}
+
+fn requests() -> impl Iterator<Item = Request> {
+    let (wait, stream) = (Duration::from_millis(13).into(), Some(STREAM));
+    let modes = [WriteMode::Propose, WriteMode::Relay, WriteMode::Complete, WriteMode::Repair];
+    let writes = modes.map(|mode| UnitOp::Write { offset: AT, mode, entry: Entry::junk(AT) });
+    let ops = writes.into_iter().chain([
+        UnitOp::Read { offset: AT, wait },
+        UnitOp::Verify(AT),
+        UnitOp::Confirm,
+        UnitOp::List { range: AT..END, stream },
+        UnitOp::Gaps(AT..END),
+        UnitOp::Trim { stream, below: AT },
+        UnitOp::Marks(stream),
+        UnitOp::Seal,
+        UnitOp::Install(layout(Halt::Full)),
+        UnitOp::Vouch { complete: true },
+        UnitOp::Discard(vec![AT..END; 2]),
+        UnitOp::Cover(AT..END),
+        UnitOp::Audit(Piece::default()),
+        UnitOp::Note(ScrubNote::Bookmark(bookmark())),
+        UnitOp::Note(ScrubNote::Checked { range: AT..END, unrepaired: vec![AT] }),
+    ]);
+    ops.map(|op| Request::Unit { unit: UNIT, epoch: EPOCH, op }).chain([
+        Request::Layout { after: EPOCH, wait },
+        Request::Status,
+        Request::Gossip(report()),
+        Request::Announce(layout(Halt::TooFewUnits)),
+        Request::Tokens {
+            epoch: EpochId::new(UNIT, EPOCH),
+            count: 14,
+            streams: vec![STREAM].into(),
+        },
+        Request::Tail { epoch: EpochId::new(UNIT, EPOCH), stream, from: AT, wait },
+        Request::Attach("path".into()),
+        Request::Detach(UNIT),
+        Request::Plead(AT),
+        Request::Pleas(wait),
+        Request::Hold(wait),
+        Request::Reports,
+        Request::EpochAge(EPOCH),
+    ])
+}
+
+fn replies() -> impl Iterator<Item = Reply> {
+    let mut backpointers = Backpointers::default();
+    backpointers.push(AT);
+    let refusals = [
+        Refusal::WrongEpoch,
+        Refusal::UnknownUnit,
+        Refusal::OutOfService,
+        Refusal::Full,
+        Refusal::InDoubt,
+        Refusal::Corrupt,
+        Refusal::StreamLimit,
+        Refusal::Invalid("why".into()),
+        Refusal::Forbidden,
+        Refusal::OtherCluster,
+    ];
+    refusals.into_iter().map(Reply::Refused).chain([
+        Reply::Done,
+        Reply::Layout(Some(layout(Halt::Restoring(15)))),
+        Reply::Status(Box::new(status())),
+        Reply::Reports(vec![(report(), Duration::new(16, 17))]),
+        Reply::Granted { first: END, backpointers: vec![backpointers] },
+        Reply::Tail { tail: END, backpointers },
+        Reply::Held(Stamp::Data(EPOCH)),
+        Reply::Entry(Entry::data(END, EPOCH, &[(STREAM, backpointers)], "payload".into())),
+        Reply::Unwritten,
+        Reply::Trimmed,
+        Reply::Listing(Listing { entries: vec![(AT, Stamp::Junk)], end: END, trimmed: AT }),
+        Reply::Gaps(Gaps { offsets: vec![AT], end: END }),
+        Reply::Marks(Marks { log: AT, streams: vec![(STREAM, END)] }),
+        Reply::Sealed { tail: END },
+        Reply::Pleas(vec![AT]),
+        Reply::Hold(true),
+        Reply::Intact(Stamp::Junk, 25),
+        Reply::Audit(Audit {
+            piece: Piece { shard: 26, structure: Structure::Journal(true) },
+            condition: Condition::Repairing,
+            bytes: 27,
+            next: Some(Piece { shard: 26, structure: Structure::Index(28) }),
+        }),
+        Reply::EpochAge(Duration::new(29, 30)),
+    ])
+}
+
+#[test]
+fn every_kind_of_message_has_the_bytes_of_version_2() {
+    let frames = requests().map(|it| encoded(7, &it)).chain(replies().map(|it| encoded(7, &it)));
+    let hex = |frame: Vec<u8>| frame.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let lines = Vec::from_iter(frames.map(hex));
+    if let Some(path) = env::var_os("MILONGA_STORE") {
+        fs::write(path, lines.join("\n") + "\n").unwrap();
+    }
+    assert_eq!(lines, Vec::from_iter(include_str!("version-2.frames").lines()));
+}

@@ -1,0 +1,131 @@
+//! The notice board: the layout for clients, controllers' reports for each other, readers' pleas for
+//! a controller, and a backup's hold for runtimes. All of it can be lost without harm.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use milonga_protocol::wire::limits::{MAX_LAYOUT, PAGE};
+use milonga_protocol::wire::{
+    Address, Epoch, Layout, Offset, Refusal, Reply, Report, Request, Wait,
+};
+
+use crate::shell::limits::MAX_REPORTS;
+use crate::shell::{Caller, Context, Waiters};
+
+/// The core whose board is used.
+pub(crate) const CORE: usize = 0;
+
+#[derive(Default)]
+pub(crate) struct Board {
+    /// With its encoded length.
+    layout: Option<(Arc<Layout>, usize)>,
+    /// The epoch of that layout, and when it came.
+    published: Option<(Epoch, Instant)>,
+    /// By the epoch that they have.
+    waiters: Waiters<Epoch, Caller>,
+    reports: BTreeMap<Address, (Report, Instant)>,
+    pleas: BTreeSet<Offset>,
+    /// Controllers that wait for a plea.
+    helpers: Waiters<(), Caller>,
+    held_until: Option<Instant>,
+}
+
+impl Board {
+    pub(crate) fn layout<M>(
+        &mut self,
+        cx: &mut Context<M>,
+        caller: Caller,
+        after: Epoch,
+        wait: Wait,
+    ) {
+        match self.layout.as_ref().filter(|(layout, _)| layout.epoch > after) {
+            Some(&(_, len)) if len > caller.allowance() => {
+                cx.defer(caller, Request::Layout { after, wait: Wait::NONE }, len);
+            }
+            Some((layout, _)) => cx.reply(caller, Reply::Layout(Some(layout.clone()))),
+            None => {
+                if let Err(caller) = self.waiters.add(after, cx.now() + wait.duration(), caller) {
+                    cx.reply(caller, Reply::Layout(None));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn publish<M>(&mut self, cx: &mut Context<M>, layout: Arc<Layout>) {
+        let epoch = layout.epoch;
+        if self.layout.as_ref().is_some_and(|(current, _)| current.epoch >= epoch) {
+            return;
+        }
+        let len = layout.encoded_len();
+        self.layout = Some((layout, len));
+        self.published = Some((epoch, cx.now()));
+        for (_, caller) in self.waiters.wake(..epoch) {
+            self.layout(cx, caller, Epoch(0), Wait::NONE);
+        }
+    }
+
+    pub(crate) fn epoch_age(&self, now: Instant, epoch: Epoch) -> Reply {
+        match self.published {
+            Some((latest, since)) if latest == epoch => Reply::EpochAge(now - since),
+            _ => Refusal::WrongEpoch.into(),
+        }
+    }
+
+    pub(crate) fn gossip(&mut self, now: Instant, report: Report) -> Reply {
+        if report.encoded_len() > MAX_LAYOUT / MAX_REPORTS {
+            return Reply::invalid("the report is too long");
+        }
+        self.reports.remove(&report.controller);
+        if self.reports.len() >= MAX_REPORTS
+            && let Some((oldest, _)) = self.reports.iter().min_by_key(|(_, (_, at))| *at)
+        {
+            self.reports.remove(&oldest.clone());
+        }
+        let others = self.reports(now);
+        self.reports.insert(report.controller.clone(), (report, now));
+        others
+    }
+
+    pub(crate) fn reports(&self, now: Instant) -> Reply {
+        Reply::Reports(self.reports.values().map(|(it, at)| (it.clone(), now - *at)).collect())
+    }
+
+    /// A plea that finds no room is dropped, and its reader makes it again.
+    pub(crate) fn plead<M>(&mut self, cx: &mut Context<M>, caller: Caller, offset: Offset) {
+        if self.pleas.len() < PAGE {
+            self.pleas.insert(offset);
+        }
+        cx.reply(caller, Reply::Done);
+    }
+
+    pub(crate) fn pleas<M>(&mut self, cx: &mut Context<M>, caller: Caller, wait: Wait) {
+        if let Err(caller) = self.helpers.add((), cx.now() + wait.duration(), caller) {
+            cx.reply(caller, Reply::Pleas(Vec::new()));
+        }
+    }
+
+    pub(crate) fn hold(&mut self, now: Instant, wait: Wait) -> Reply {
+        self.held_until = self.held_until.max(Some(now + wait.duration()));
+        Reply::Hold(self.held_until > Some(now))
+    }
+
+    /// Hands over the batch's pleas, answers those who have waited long enough, and returns the
+    /// next deadline.
+    pub(crate) fn turn<M>(&mut self, cx: &mut Context<M>) -> Option<Instant> {
+        while let Some(caller) = self.waiters.expire(cx.now()) {
+            cx.reply(caller, Reply::Layout(None));
+        }
+        if !self.pleas.is_empty() && !self.helpers.is_empty() {
+            let pleas = Vec::from_iter(std::mem::take(&mut self.pleas));
+            // All are told, since some may have gone with an earlier epoch.
+            for (_, helper) in self.helpers.wake(..) {
+                cx.reply(helper, Reply::Pleas(pleas.clone()));
+            }
+        }
+        while let Some(helper) = self.helpers.expire(cx.now()) {
+            cx.reply(helper, Reply::Pleas(Vec::new()));
+        }
+        [self.waiters.deadline(), self.helpers.deadline()].into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,35 @@
+//! Who a server is.
+
+use milonga_protocol::wire::{ClusterId, FORMAT, ProcessId, SequencerStatus, Status, UnitStatus};
+
+/// One run of a server.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// Its cluster.
+    pub cluster: ClusterId,
+    /// This run of it.
+    pub process: ProcessId,
+    /// Its process id on its machine.
+    pub pid: u32,
+    /// It refuses a layout that enables a later format than this.
+    pub newest_format: u16,
+}
+
+impl Identity {
+    /// A new identity for this process.
+    pub fn new(cluster: ClusterId) -> Self {
+        Self {
+            cluster,
+            process: ProcessId::random(),
+            pid: std::process::id(),
+            newest_format: FORMAT,
+        }
+    }
+
+    /// Its status, with what is particular to its kind.
+    pub fn status(&self, sequencer: Option<SequencerStatus>, units: Vec<UnitStatus>) -> Status {
+        let Self { process, pid, newest_format, .. } = *self;
+        let version = env!("CARGO_PKG_VERSION").into();
+        Status { process, pid, version, newest_format, sequencer, units }
+    }
+}

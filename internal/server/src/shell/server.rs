@@ -1,0 +1,278 @@
+//! From a connection's bytes to a handler's requests.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Instant;
+
+use crate::reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use bytes::{Buf, BytesMut};
+use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role};
+use milonga_protocol::wire::{Refusal, Reply, Request, Rights, frame};
+
+use crate::shell::board::{self, Board};
+use crate::shell::context::{Letter, Sessions};
+use crate::shell::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
+use crate::shell::session::Session;
+use crate::shell::{Caller, Context, Identity, Mail};
+
+/// What is particular to one kind of server, on one core. The methods mirror [`Service`]'s.
+pub trait Handler {
+    /// What its cores send each other.
+    type Mail: Send;
+
+    /// A request has come. Any layout in it is valid and of this cluster.
+    fn request(&mut self, cx: &mut Context<Self::Mail>, caller: Caller, request: Request);
+
+    /// Mail has come.
+    fn mail(&mut self, cx: &mut Context<Self::Mail>, mail: Self::Mail);
+
+    /// An I/O that it submitted has ended.
+    fn completed(&mut self, _cx: &mut Context<Self::Mail>, _io: DriveIo, _result: io::Result<()>) {}
+
+    /// A batch of events has ended. Returns when to call this again if nothing happens sooner.
+    fn turn(&mut self, cx: &mut Context<Self::Mail>) -> Option<Instant>;
+
+    /// The server is stopping. Called until it returns true.
+    fn stop(&mut self) -> bool {
+        true
+    }
+}
+
+/// One core of a server. A connection has no rights until its certificate grants some, or
+/// [`Server::open_to_all`] does.
+pub struct Server<H> {
+    handler: H,
+    greeting: Greeting,
+    newest_format: u16,
+    max_connections: usize,
+    /// What a connection is granted for merely connecting.
+    public_rights: Option<Rights>,
+    pub(crate) sessions: Sessions,
+    /// New connections, by when they must have sent their greeting.
+    handshakes: VecDeque<(Instant, ConnectionId)>,
+    board: Board,
+}
+
+impl<H: Handler> Server<H> {
+    /// The cores of a server, one for each handler.
+    pub fn cores(identity: Identity, handlers: Vec<H>) -> Vec<Self> {
+        let max_connections = MAX_CONNECTIONS / handlers.len().max(1);
+        let core = |(core, handler)| Self {
+            handler,
+            greeting: Greeting::new(Role::Server, Some(identity.cluster)),
+            newest_format: identity.newest_format,
+            max_connections,
+            public_rights: None,
+            sessions: Sessions {
+                core,
+                open: Default::default(),
+                orphaned: 0,
+                meter: Default::default(),
+            },
+            handshakes: VecDeque::new(),
+            board: Board::default(),
+        };
+        handlers.into_iter().enumerate().map(core).collect()
+    }
+
+    /// Grants every right to whoever connects, as there is no telling peers apart without TLS.
+    pub fn open_to_all(&mut self) {
+        self.public_rights = Some(Rights::Admin);
+    }
+
+    pub(crate) fn grant(&mut self, connection: ConnectionId, rights: Option<Rights>) {
+        self.sessions.open.entry(connection).and_modify(|session| session.rights = rights);
+    }
+
+    pub(crate) fn hang_up(&self, why: &dyn std::fmt::Display) -> Flow {
+        tracing::debug!("closing a connection: {why}");
+        self.sessions.meter.turned_away.add(1);
+        Flow::Close
+    }
+
+    /// Reads the peer's greeting. The result is none until all of it has come.
+    fn greet(
+        &self,
+        host: &mut impl Host<Mail<H::Mail>>,
+        connection: ConnectionId,
+        input: &mut BytesMut,
+    ) -> Result<Option<Role>, HandshakeError> {
+        let Some(peer) = Greeting::decode(input).transpose() else { return Ok(None) };
+        // From the greeting, a peer that is about to be refused learns why.
+        if matches!(peer, Ok(_) | Err(HandshakeError::Tls))
+            && let Some(output) = host.output(connection)
+        {
+            output.extend(self.greeting.encode());
+        }
+        let peer = peer?;
+        input.advance(Greeting::LEN);
+        self.greeting.agree(&peer).map(|_| Some(peer.role))
+    }
+
+    fn check(&self, role: Role, rights: Option<Rights>, request: &Request) -> Result<(), Reply> {
+        if rights < Some(request.needs()) {
+            return Err(Refusal::Forbidden.into());
+        }
+        if request.is_control() && role != Role::Control {
+            return Err(Reply::invalid("only a control connection may ask this"));
+        }
+        if let Request::Announce(layout)
+        | Request::Unit { op: milonga_protocol::wire::UnitOp::Install(layout), .. } = request
+        {
+            layout.validate().map_err(Reply::invalid)?;
+            if Some(layout.cluster) != self.greeting.cluster {
+                return Err(Reply::invalid("the layout is of another cluster"));
+            }
+            if layout.format > self.newest_format {
+                return Err(Reply::invalid(format!(
+                    "the cluster has enabled format {}, and this server knows only {}; upgrade it",
+                    layout.format, self.newest_format
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, host: &mut impl Host<Mail<H::Mail>>, caller: Caller, request: Request) {
+        let cx = &mut Context { host, sessions: &mut self.sessions };
+        match request {
+            Request::Layout { .. }
+            | Request::Gossip(_)
+            | Request::Reports
+            | Request::Plead(_)
+            | Request::Pleas(_)
+            | Request::Hold(_)
+            | Request::EpochAge(_)
+                if cx.sessions.core != board::CORE =>
+            {
+                cx.host.post(board::CORE, Mail(Letter::Board(caller, request)));
+            }
+            Request::Layout { after, wait } => self.board.layout(cx, caller, after, wait),
+            Request::Gossip(report) => cx.reply(caller, self.board.gossip(cx.now(), report)),
+            Request::Reports => cx.reply(caller, self.board.reports(cx.now())),
+            Request::Plead(offset) => self.board.plead(cx, caller, offset),
+            Request::Pleas(wait) => self.board.pleas(cx, caller, wait),
+            Request::Hold(wait) => cx.reply(caller, self.board.hold(cx.now(), wait)),
+            Request::EpochAge(epoch) => cx.reply(caller, self.board.epoch_age(cx.now(), epoch)),
+            request => self.handler.request(cx, caller, request),
+        }
+    }
+
+    fn readmit(&mut self, host: &mut impl Host<Mail<H::Mail>>, connection: ConnectionId) {
+        while let Some(session) = self.sessions.open.get_mut(&connection)
+            && let Some((caller, request)) = session.readmit(host.unsent(connection))
+        {
+            self.dispatch(host, caller, request);
+        }
+    }
+}
+
+impl<H: Handler> Service for Server<H> {
+    type Mail = Mail<H::Mail>;
+
+    fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
+        if self.sessions.open.len() < self.max_connections {
+            self.sessions.open.insert(connection, Session::default());
+            self.grant(connection, self.public_rights);
+            self.sessions.meter.opened.add(1);
+            self.handshakes.push_back((host.now() + HANDSHAKE_TIMEOUT, connection));
+        } else {
+            self.hang_up(&"there are too many");
+            host.close(connection);
+        }
+    }
+
+    fn received(
+        &mut self,
+        host: &mut impl Host<Self::Mail>,
+        connection: ConnectionId,
+        input: &mut BytesMut,
+    ) -> Flow {
+        while let Some(session) = self.sessions.open.get_mut(&connection) {
+            let Some(role) = session.role else {
+                // Any peer can greet as a controller.
+                let may_control = session.rights >= Some(Rights::Admin);
+                match self.greet(host, connection, input) {
+                    Ok(None) => return Flow::Read,
+                    Ok(Some(role))
+                        if self.sessions.orphaned > MAX_ORPHANED
+                            && !(role == Role::Control && may_control) =>
+                    {
+                        return self.hang_up(&"closed connections still hold too much");
+                    }
+                    Ok(role) => self.sessions.open.entry(connection).or_default().role = role,
+                    Err(error) => return self.hang_up(&error),
+                }
+                continue;
+            };
+            if !session.has_room(host.unsent(connection)) {
+                return Flow::Pause;
+            }
+            let (id, mut request) = match frame::decode(input) {
+                Ok(Some(call)) => call,
+                Ok(None) => return Flow::Read,
+                Err(error) => return self.hang_up(&error),
+            };
+            let caller =
+                session.admit(self.sessions.core, connection, id, host.now(), &mut request);
+            let rights = session.rights;
+            match self.check(role, rights, &request) {
+                Ok(()) => self.dispatch(host, caller, request),
+                Err(reply) => Context { host, sessions: &mut self.sessions }.reply(caller, reply),
+            }
+        }
+        Flow::Close
+    }
+
+    fn sent(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
+        self.readmit(host, connection);
+    }
+
+    fn closed(&mut self, connection: ConnectionId) {
+        if let Some(session) = self.sessions.open.remove(&connection) {
+            self.sessions.orphaned += session.in_progress();
+            self.sessions.meter.closed.add(1);
+        }
+    }
+
+    fn mail(&mut self, host: &mut impl Host<Self::Mail>, Mail(letter): Self::Mail) {
+        let cx = &mut Context { host, sessions: &mut self.sessions };
+        match letter {
+            Letter::Reply(caller, reply) => cx.reply(caller, reply),
+            Letter::Publish(layout) => self.board.publish(cx, layout),
+            Letter::Handler(mail) => self.handler.mail(cx, mail),
+            Letter::Board(caller, request) => self.dispatch(host, caller, request),
+            Letter::Defer(caller, request, bytes) => {
+                let connection = caller.connection;
+                if let Some(session) = self.sessions.of(&caller) {
+                    session.defer(caller, request, bytes);
+                    self.readmit(host, connection);
+                }
+            }
+        }
+    }
+
+    fn completed(&mut self, host: &mut impl Host<Self::Mail>, io: DriveIo, result: io::Result<()>) {
+        self.handler.completed(&mut Context { host, sessions: &mut self.sessions }, io, result);
+    }
+
+    fn turn(&mut self, host: &mut impl Host<Self::Mail>) -> Option<Instant> {
+        while let Some(&(deadline, connection)) = self.handshakes.front() {
+            if self.sessions.open.get(&connection).is_some_and(|session| session.role.is_none()) {
+                if deadline > host.now() {
+                    break;
+                }
+                self.hang_up(&"it is slow to greet");
+                host.close(connection);
+            }
+            self.handshakes.pop_front();
+        }
+        let handshake = self.handshakes.front().map(|(deadline, _)| *deadline);
+        let cx = &mut Context { host, sessions: &mut self.sessions };
+        [self.handler.turn(cx), self.board.turn(cx), handshake].into_iter().flatten().min()
+    }
+
+    fn stop(&mut self) -> bool {
+        self.handler.stop()
+    }
+}

@@ -1,0 +1,144 @@
+//! One connection's role, rights and budget.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use crate::reactor::ConnectionId;
+use milonga_protocol::wire::frame::{CallId, Message};
+use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::limits::MAX_LAYOUT;
+use milonga_protocol::wire::{Request, Rights, UnitOp, Wait};
+
+use crate::shell::Caller;
+use crate::shell::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
+use crate::shell::meter::Kind;
+
+/// What any request in progress costs, beyond its entry and its reply.
+const OVERHEAD: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Session {
+    /// None until the handshake.
+    pub(crate) role: Option<Role>,
+    /// None until some are granted.
+    pub(crate) rights: Option<Rights>,
+    charged: usize,
+    /// The allowances of the requests that wait for news.
+    waiting: usize,
+    /// Requests whose replies outgrew their allowance, each with the bytes that it needs.
+    deferred: VecDeque<(Caller, Request, usize)>,
+    /// The part of `charged` that is for those, and so is not yet in use.
+    deferred_charge: usize,
+}
+
+impl Session {
+    /// Whether another request can be admitted.
+    pub(crate) fn has_room(&self, unsent: usize) -> bool {
+        self.deferred.is_empty() && unsent < MAX_UNSENT && self.charged + unsent < BUDGET
+    }
+
+    /// Charges for a request until [`Session::release`].
+    pub(crate) fn admit(
+        &mut self,
+        core: usize,
+        connection: ConnectionId,
+        id: CallId,
+        since: Instant,
+        request: &mut Request,
+    ) -> Caller {
+        let mut caller = Caller {
+            core,
+            connection,
+            id,
+            allowance: if let Request::Tail { .. } = request { TAIL_ALLOWANCE } else { ALLOWANCE },
+            charge: 0,
+            kind: Kind::Wait,
+            since,
+        };
+        match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
+            Some(_) if self.waiting + caller.allowance <= WAITING_BUDGET => {
+                self.waiting += caller.allowance;
+                return caller;
+            }
+            Some(wait) => *wait = Wait::NONE,
+            None => {}
+        }
+        caller.kind = Kind::of(request);
+        caller.charge = OVERHEAD + cost(request);
+        self.charged += caller.charge;
+        caller
+    }
+
+    pub(crate) fn release(&mut self, caller: &Caller) {
+        match caller.charge {
+            0 => self.waiting -= caller.allowance,
+            charge => self.charged -= charge,
+        }
+    }
+
+    /// What it is charged for requests that a handler has.
+    pub(crate) fn in_progress(&self) -> usize {
+        self.charged - self.deferred_charge
+    }
+
+    pub(crate) fn defer(&mut self, caller: Caller, request: Request, bytes: usize) {
+        self.deferred_charge += caller.charge;
+        self.deferred.push_back((caller, request, bytes));
+    }
+
+    /// The oldest deferred request, with the allowance that it asked for, once there is room.
+    pub(crate) fn readmit(&mut self, unsent: usize) -> Option<(Caller, Request)> {
+        if self.in_progress() + unsent >= BUDGET {
+            return None;
+        }
+        let (caller, request, bytes) = self.deferred.pop_front()?;
+        self.deferred_charge -= caller.charge;
+        self.release(&caller);
+        self.charged += OVERHEAD + bytes;
+        Some((Caller { allowance: bytes, charge: OVERHEAD + bytes, ..caller }, request))
+    }
+}
+
+/// An upper bound on the bytes that a request holds and that its reply will take.
+fn cost(request: &Request) -> usize {
+    match request {
+        Request::Tokens { streams, .. } => streams.len() * 128,
+        Request::Plead(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
+        Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
+        Request::Unit { op: UnitOp::Write { .. }, .. } => {
+            request.entry().map_or(0, |entry| entry.body.len())
+        }
+        Request::Layout { .. }
+        | Request::Unit { op: UnitOp::Read { .. } | UnitOp::Verify(_), .. } => ALLOWANCE,
+        _ => MAX_LAYOUT,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use milonga_protocol::wire::{EpochId, Offset, limits::MAX_WAIT};
+
+    use super::*;
+
+    #[test]
+    fn a_connection_can_follow_16_384_streams_and_each_answer_makes_room_for_another() {
+        let follow = |session: &mut Session| {
+            let (epoch, from, wait) = (EpochId::default(), Offset(0), MAX_WAIT.into());
+            let mut request = Request::Tail { epoch, stream: None, from, wait };
+            let caller = session.admit(0, ConnectionId(1), 0, Instant::now(), &mut request);
+            (request.wait_mut().copied() == Some(wait)).then_some(caller)
+        };
+        let mut session = Session::default();
+        let waiting = Vec::from_iter(std::iter::from_fn(|| follow(&mut session)));
+        assert_eq!(waiting.len(), 16_384);
+        session.release(&waiting[0]);
+        assert!(follow(&mut session).is_some() && follow(&mut session).is_none());
+    }
+
+    #[test]
+    fn replies_that_pile_up_stop_a_connection_long_before_its_budget_does() {
+        let session = Session::default();
+        assert!(session.has_room(MAX_UNSENT - 1));
+        assert!(!session.has_room(MAX_UNSENT));
+    }
+}

@@ -1,0 +1,215 @@
+//! Models of the state that the cores share. They compile the sequencer's own source files, with
+//! loom's atomics in place of `sync`.
+//!
+//! Each explores every schedule with up to [`PREEMPTIONS`] preemptions. To go deeper:
+//! `LOOM_MAX_PREEMPTIONS=4 cargo test --release -p milonga-models --test sequencer`.
+#![allow(dead_code, reason = "the models do not call all of the files that they compile")]
+
+#[path = "../../../../sequencer/src/grant.rs"]
+mod grant;
+#[path = "../../../../sequencer/src/issuer.rs"]
+mod issuer;
+#[path = "../../../../sequencer/src/slot.rs"]
+mod slot;
+#[path = "../../../../sequencer/src/table.rs"]
+mod table;
+#[path = "../../../../sequencer/src/term.rs"]
+mod term;
+#[path = "../../../../sequencer/src/watchers.rs"]
+mod watchers;
+
+#[path = "../../../../sequencer/tests/common/mod.rs"]
+mod common;
+mod sync;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use loom::thread::{self, JoinHandle};
+use milonga_protocol::wire::{Backpointers, Epoch, Offset, Refusal, Reply, StreamId};
+
+use common::{BASE, History, OTHER_PROCESS, PROCESS, Token, layout, stream};
+use grant::Claim;
+use issuer::Issuer;
+use term::Terms;
+use watchers::{News, Topic};
+
+const PREEMPTIONS: usize = 3;
+const A: StreamId = stream(1);
+const B: StreamId = stream(2);
+
+fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.check(body);
+}
+
+fn spawn<S: Send + Sync + 'static, T: 'static>(
+    shared: &Arc<S>,
+    core: impl FnOnce(&S) -> T + 'static,
+) -> JoinHandle<T> {
+    let shared = shared.clone();
+    thread::spawn(move || core(&shared))
+}
+
+fn issuer() -> Arc<Issuer> {
+    Arc::new(Issuer::new(BASE, 8))
+}
+
+fn claim(count: u32, streams: &[StreamId]) -> Claim {
+    Claim { count, streams: streams.into() }
+}
+
+fn replies(issuer: &Issuer, claims: &[Claim]) -> Vec<Reply> {
+    let mut replies = Vec::new();
+    issuer.grant(claims, &mut News::new(), &mut |reply| replies.push(reply));
+    replies
+}
+
+fn take(issuer: &Issuer, claims: &[Claim]) -> Vec<Token> {
+    let token = |(claim, reply): (&Claim, _)| Token::new(claim.count, &claim.streams, reply);
+    claims.iter().zip(replies(issuer, claims)).map(token).collect()
+}
+
+#[test]
+fn racing_grants_to_new_streams_have_exact_backpointers() {
+    model(PREEMPTIONS, || {
+        let issuer = issuer();
+        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A]), claim(2, &[A, B])]));
+        let mut tokens = take(&issuer, &[claim(1, &[A, B])]);
+        tokens.extend(other.join().unwrap());
+        tokens.extend(take(&issuer, &[claim(1, &[A, B])]));
+        History::check(tokens);
+    });
+}
+
+#[test]
+fn a_late_helper_never_moves_a_stream_back() {
+    model(PREEMPTIONS, || {
+        let issuer = issuer();
+        let mut tokens = take(&issuer, &[claim(3, &[A])]);
+        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A])]));
+        for streams in [&[][..], &[A]] {
+            tokens.extend(take(&issuer, &[claim(1, streams)]));
+        }
+        tokens.extend(other.join().unwrap());
+        tokens.extend(take(&issuer, &[claim(1, &[A])]));
+        History::check(tokens);
+    });
+}
+
+#[test]
+fn a_tail_and_its_backpointers_are_of_one_instant() {
+    model(PREEMPTIONS, || {
+        let issuer = issuer();
+        let mut tokens = take(&issuer, &[claim(3, &[A])]);
+        let reader = spawn(&issuer, |issuer| issuer.tail(Some(A)));
+        tokens.extend((0..2).flat_map(|_| take(&issuer, &[claim(1, &[A])])));
+        let seen = reader.join().unwrap();
+        assert!(seen.tail >= Offset(BASE.0 + 3), "the tail is stale");
+        assert_eq!(seen.backpointers, History::check(tokens).backpointers(A, seen.tail));
+    });
+}
+
+#[test]
+fn a_tail_is_exact_while_two_cores_grant() {
+    model(PREEMPTIONS - 1, || {
+        let issuer = issuer();
+        let mut tokens = take(&issuer, &[claim(1, &[A])]);
+        let cores = [1, 2].map(|n| spawn(&issuer, move |issuer| take(issuer, &[claim(n, &[A])])));
+        let seen = issuer.tail(Some(A));
+        tokens.extend(cores.into_iter().flat_map(|core| core.join().unwrap()));
+        assert_eq!(seen.backpointers, History::check(tokens).backpointers(A, seen.tail));
+    });
+}
+
+/// A follower watches while `grants` grants are made to stream A, after `earlier` others. If it
+/// misses any, the first of those must bring it news.
+fn no_wake_up_is_lost(topic: Topic, earlier: u64, grants: u64) {
+    const FOLLOWER: usize = 5;
+    model(PREEMPTIONS, move || {
+        let issuer = issuer();
+        (0..earlier).for_each(|_| drop(take(&issuer, &[claim(1, &[A])])));
+        let follower = spawn(&issuer, move |issuer| issuer.watch(topic, FOLLOWER));
+        let mut news = News::new();
+        (0..grants).for_each(|_| issuer.grant(&[claim(1, &[A])], &mut news, &mut drop));
+        if follower.join().unwrap() != issuer.tail(topic) {
+            assert!(news.get(&FOLLOWER).is_some_and(|topics| topics.contains(&topic)));
+        }
+    });
+}
+
+#[test]
+fn a_follower_of_the_log_sees_a_grant_or_is_told() {
+    no_wake_up_is_lost(None, 0, 1);
+}
+
+#[test]
+fn a_follower_of_a_stream_sees_a_grant_or_is_told() {
+    no_wake_up_is_lost(Some(A), 1, 1);
+}
+
+#[test]
+fn a_follower_of_a_stream_with_no_slot_sees_a_grant_or_is_told() {
+    no_wake_up_is_lost(Some(A), 0, 1);
+    no_wake_up_is_lost(Some(A), 0, 2);
+}
+
+#[test]
+fn cores_that_race_to_add_the_last_stream_are_both_served() {
+    model(PREEMPTIONS, || {
+        let issuer = Arc::new(Issuer::new(BASE, 1));
+        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A])]));
+        let mut tokens = take(&issuer, &[claim(1, &[A])]);
+        tokens.extend(other.join().unwrap());
+        History::check(tokens);
+        assert_eq!(replies(&issuer, &[claim(1, &[B])]), [Refusal::Full.into()]);
+    });
+}
+
+#[test]
+fn an_epoch_announced_on_two_cores_starts_once() {
+    model(PREEMPTIONS, || {
+        let terms = Arc::new(Terms::new(PROCESS, 8));
+        let core = |terms: &Terms| {
+            let layout = layout(2, BASE, PROCESS);
+            let started = terms.announce(&layout).unwrap();
+            (started, take(terms.current().issuer_of(layout.epoch_id()).unwrap(), &[claim(1, &[])]))
+        };
+        let other = spawn(&terms, core);
+        let (ours, theirs) = (core(&terms), other.join().unwrap());
+        assert_ne!(ours.0, theirs.0);
+        History::check(ours.1.into_iter().chain(theirs.1).collect());
+    });
+}
+
+#[test]
+fn the_higher_of_two_racing_announcements_stands() {
+    model(PREEMPTIONS, || {
+        let terms = Arc::new(Terms::new(PROCESS, 8));
+        let other = spawn(&terms, |terms| terms.announce(&layout(2, BASE, PROCESS)).unwrap());
+        assert!(terms.announce(&layout(3, BASE, OTHER_PROCESS)).unwrap());
+        other.join().unwrap();
+        let term = terms.current();
+        assert_eq!((term.epoch, term.issuer.is_some()), (Epoch(3), false));
+    });
+}
+
+/// The obvious design, under the same check. Its stream even has a lock, and it is still wrong.
+#[test]
+#[should_panic(expected = "wrong backpointers")]
+fn fetch_add_and_then_an_update_loses_a_backpointer() {
+    model(PREEMPTIONS, || {
+        let shared =
+            Arc::new((sync::AtomicU64::new(BASE.0), loom::sync::Mutex::<Backpointers>::default()));
+        let core = |(tail, stream): &(sync::AtomicU64, loom::sync::Mutex<Backpointers>)| {
+            let first = Offset(tail.fetch_add(1, SeqCst));
+            let mut stream = stream.lock().unwrap();
+            let backpointers = vec![*stream];
+            stream.push(first);
+            Token::new(1, &[A], Reply::Granted { first, backpointers })
+        };
+        let other = spawn(&shared, core);
+        History::check(vec![core(&shared), other.join().unwrap()]);
+    });
+}

@@ -1,0 +1,150 @@
+//! The log's guarantees, as checks over a history.
+//!
+//! They know nothing of epochs or chains, only what callers were told.
+
+mod entries;
+mod readers;
+mod registers;
+mod trims;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use milonga_client::Error;
+use milonga_protocol::wire::{Layout, Offset};
+
+use self::trims::Trims;
+use super::Content;
+use super::history::{Answer, Call, History, Op};
+
+/// The first broken guarantee, in words.
+type Verdict = Result<(), String>;
+
+/// Returns the violation, formatted, unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($violation:tt)+) => {
+        if !$holds {
+            return Err(format!($($violation)+));
+        }
+    };
+}
+use ensure;
+
+/// One of the checks that every history goes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// Epochs rise, and the base never falls.
+    Bases,
+    /// Every error has a cause.
+    Errors,
+    /// An offset holds one thing, an entry has one offset, and one that was not done has none.
+    Entries,
+    /// Every unit of a chain holds each acknowledged append.
+    Copies,
+    /// A tail is above every append that returned before it was asked for.
+    Tails,
+    /// Only what was trimmed is dropped, and all that was.
+    Trims,
+    /// A reader gives every entry, in order.
+    Readers,
+    /// Each offset is a linearizable write-once register.
+    Registers,
+}
+
+/// Every check that fails, with the first thing that it found.
+pub(super) fn violations(history: &History, layouts: &[Arc<Layout>]) -> BTreeMap<Check, String> {
+    let mut verdicts = vec![
+        (Check::Bases, bases_never_fall(layouts)),
+        (Check::Errors, errors_are_honest(history)),
+        (Check::Copies, entries::are_on_every_unit(history)),
+        (Check::Tails, tails_cover_acknowledged_appends(history)),
+        (Check::Registers, registers::are_linearizable(history)),
+    ];
+    match entries::contents(history) {
+        Ok(contents) => {
+            let trims = Trims::of(history);
+            verdicts.push((Check::Trims, trims.explain_reads(history, &contents)));
+            verdicts.push((Check::Readers, readers::miss_nothing(history, &contents, &trims)));
+        }
+        Err(violation) => verdicts.push((Check::Entries, Err(violation))),
+    }
+    verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
+}
+
+/// The offset that a call saw, and what it saw there. An acknowledgement counts.
+fn sighting(number: usize, op: &Op) -> Option<(Offset, Content)> {
+    match (&op.call, op.answer()?) {
+        (Call::Append { .. }, Answer::Offset(offset)) => Some((offset, Content::Data(number))),
+        (
+            Call::Read(offset) | Call::Fill(offset) | Call::Inspect(_, offset),
+            Answer::Content(content),
+        ) => Some((*offset, content)),
+        (_, Answer::Record(offset, content)) => Some((offset, content)),
+        _ => None,
+    }
+}
+
+fn sightings(history: &History) -> impl Iterator<Item = (&Op, Offset, Content)> {
+    history.ops.iter().enumerate().filter_map(|(number, op)| {
+        sighting(number, op).map(|(offset, content)| (op, offset, content))
+    })
+}
+
+fn bases_never_fall(layouts: &[Arc<Layout>]) -> Verdict {
+    for [last, next] in layouts.array_windows() {
+        ensure!(
+            next.epoch > last.epoch,
+            "epoch {} was agreed after epoch {}",
+            next.epoch,
+            last.epoch
+        );
+        ensure!(
+            next.base >= last.base,
+            "the base fell from {} to {} in epoch {}",
+            last.base,
+            next.base,
+            next.epoch
+        );
+    }
+    Ok(())
+}
+
+/// No run damages the last good copy of anything, or goes past a limit.
+fn errors_are_honest(history: &History) -> Verdict {
+    for op in &history.ops {
+        let is_excused = match &op.result {
+            None | Some(Ok(_)) => true,
+            Some(Err(Error::Trimmed { .. })) => matches!(op.call, Call::Next(_)),
+            Some(Err(Error::BeyondTail { offset, .. })) => history
+                .ops
+                .iter()
+                .all(|append| append.ended > op.began || append.acknowledged() < Some(*offset)),
+            Some(Err(error)) => {
+                matches!(
+                    error,
+                    Error::Unavailable(_)
+                        | Error::OutcomeUnknown { .. }
+                        | Error::Full
+                        | Error::TooFewUnits
+                )
+            }
+        };
+        ensure!(is_excused, "nothing explains the error of {op:?}");
+    }
+    Ok(())
+}
+
+fn tails_cover_acknowledged_appends(history: &History) -> Verdict {
+    for check in &history.ops {
+        let (Call::Check, Some(Answer::Offset(tail))) = (&check.call, check.answer()) else {
+            continue;
+        };
+        for append in history.ops.iter().filter(|append| append.ended < check.began) {
+            ensure!(
+                append.acknowledged() < Some(tail),
+                "a stale tail: {check:?} came after {append:?}"
+            );
+        }
+    }
+    Ok(())
+}

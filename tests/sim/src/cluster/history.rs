@@ -1,0 +1,175 @@
+//! Every call that was made, and how it ended.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use milonga_client::Error;
+use milonga_protocol::wire::{Offset, StreamId};
+
+use super::{Coverage, Feat, Machine};
+
+/// An entry is known by the number of the append that made it, which its payload starts with.
+pub(super) type EntryId = usize;
+
+/// What an offset was found to hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Content {
+    /// The payload of the call with this number.
+    Data(usize),
+    /// A hole that was filled.
+    Junk,
+    /// Nothing yet.
+    Unwritten,
+    /// Nothing any more.
+    Trimmed,
+    /// Bytes that nobody appended.
+    Garbage,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Call {
+    Append {
+        streams: Vec<StreamId>,
+        len: usize,
+    },
+    Check,
+    Read(Offset),
+    Fill(Offset),
+    Trim {
+        stream: Option<StreamId>,
+        below: Offset,
+    },
+    /// A step of the reader with this number.
+    Next(usize),
+    /// A read of one node's copy, by the audit.
+    Inspect(Machine, Offset),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Answer {
+    Offset(Offset),
+    Content(Content),
+    Record(Offset, Content),
+    /// A trim is done, or a reader is at the tail.
+    Done,
+}
+
+/// Clients all run on one thread, so one counter puts the beginnings and ends of calls in order.
+pub(super) type Moment = u64;
+
+#[derive(Clone, Debug)]
+pub(super) struct Op {
+    pub(super) caller: Machine,
+    pub(super) call: Call,
+    pub(super) began: Moment,
+    /// [`Moment::MAX`] and none for a call that was dropped.
+    pub(super) ended: Moment,
+    pub(super) result: Option<Result<Answer, Error>>,
+}
+
+impl Op {
+    pub(super) fn answer(&self) -> Option<Answer> {
+        self.result.as_ref()?.as_ref().ok().copied()
+    }
+
+    /// Whether the caller was told that it had no effect, and never will.
+    pub(super) fn is_not_done(&self) -> bool {
+        matches!(&self.result, Some(Err(error)) if !matches!(error, Error::OutcomeUnknown { .. }))
+    }
+
+    /// The offset of an append that was acknowledged.
+    pub(super) fn acknowledged(&self) -> Option<Offset> {
+        match (&self.call, self.answer()?) {
+            (Call::Append { .. }, Answer::Offset(offset)) => Some(offset),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ReaderSpec {
+    pub(super) stream: Option<StreamId>,
+    pub(super) from: Option<Offset>,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    /// In the order in which they began.
+    pub(super) ops: Vec<Op>,
+    pub(super) readers: Vec<ReaderSpec>,
+    clock: Moment,
+}
+
+/// How the payload of an entry starts.
+pub(super) fn marker(entry: EntryId) -> String {
+    format!("entry {entry:08}.")
+}
+
+/// At least `len` bytes that no other entry has.
+pub(super) fn payload(entry: EntryId, len: usize) -> Bytes {
+    let mut bytes = marker(entry).into_bytes();
+    bytes.extend((bytes.len()..len).map(|at| (at * 31 + entry) as u8));
+    bytes.into()
+}
+
+impl History {
+    /// Returns the call's number.
+    pub(super) fn begin(&mut self, caller: Machine, call: Call) -> usize {
+        self.clock += 1;
+        tracing::debug!("{caller} begins call {}: {call:?}", self.ops.len());
+        self.ops.push(Op { caller, call, began: self.clock, ended: Moment::MAX, result: None });
+        self.ops.len() - 1
+    }
+
+    pub(super) fn end(&mut self, number: usize, result: Result<Answer, Error>) {
+        self.clock += 1;
+        let op = &mut self.ops[number];
+        tracing::debug!("{} ends call {number}: {:?} = {result:?}", op.caller, op.call);
+        (op.ended, op.result) = (self.clock, Some(result));
+    }
+
+    /// Whose payload this is, to the last byte.
+    pub(super) fn identify(&self, bytes: &[u8]) -> Content {
+        let entry = bytes
+            .get(6..14)
+            .and_then(|digits| str::from_utf8(digits).ok()?.parse::<EntryId>().ok());
+        let is_whole = |entry: &EntryId| matches!(self.ops.get(*entry), Some(Op { call: Call::Append { len, .. }, .. }) if payload(*entry, *len) == bytes);
+        entry.filter(is_whole).map_or(Content::Garbage, Content::Data)
+    }
+
+    /// The append that was acknowledged at an offset.
+    pub(super) fn entry_at(&self, offset: Offset) -> Option<EntryId> {
+        self.ops.iter().position(|op| op.acknowledged() == Some(offset))
+    }
+
+    /// The offset of every append that was acknowledged.
+    pub(super) fn acknowledged(&self) -> impl Iterator<Item = Offset> {
+        self.ops.iter().filter_map(Op::acknowledged)
+    }
+
+    /// Every stream that an append named.
+    pub(super) fn streams(&self) -> BTreeSet<StreamId> {
+        let named = self
+            .ops
+            .iter()
+            .map(|op| if let Call::Append { streams, .. } = &op.call { &streams[..] } else { &[] });
+        named.flatten().copied().collect()
+    }
+
+    pub(super) fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        for op in &self.ops {
+            coverage.note(match (&op.call, &op.result) {
+                (_, None) => Feat::DroppedCall,
+                (Call::Append { .. }, Some(Ok(_))) => Feat::Append,
+                (Call::Append { .. }, _) if op.is_not_done() => Feat::AppendNotDone,
+                (Call::Append { .. }, _) => Feat::AppendUnknown,
+                (Call::Trim { .. }, Some(Ok(_))) => Feat::Trim,
+                (_, Some(Ok(Answer::Record(..)))) => Feat::Record,
+                (_, Some(Err(Error::Trimmed { .. }))) => Feat::Overtaken,
+                _ => continue,
+            });
+        }
+        coverage
+    }
+}

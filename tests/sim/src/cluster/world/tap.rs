@@ -1,0 +1,164 @@
+//! A wiretap on a server's sockets: it traces and counts every message, and carries out a [`Bug`].
+//!
+//! [`Bug`]: crate::cluster::Bug
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use milonga_protocol::wire::frame::{self, CallId, Message};
+use milonga_protocol::wire::handshake::Greeting;
+use milonga_protocol::wire::{
+    Condition, Offset, Refusal, Reply, Request, Stamp, UnitId, UnitOp, WriteMode,
+};
+use milonga_server::reactor::ConnectionId;
+
+use super::{Machine, World};
+use crate::cluster::Feat;
+
+/// One direction of a connection.
+#[derive(Default)]
+struct Lane {
+    /// How much of the greeting has passed.
+    greeted: usize,
+    partial: BytesMut,
+}
+
+impl Lane {
+    /// Takes bytes, and returns those that belong to the greeting.
+    fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let (greeting, frames) = bytes.split_at(bytes.len().min(Greeting::LEN - self.greeted));
+        self.greeted += greeting.len();
+        self.partial.extend_from_slice(frames);
+        greeting.to_vec()
+    }
+
+    fn next<M: Message>(&mut self) -> Option<(CallId, M)> {
+        frame::decode(&mut self.partial).expect("both ends speak the protocol")
+    }
+}
+
+struct Line {
+    peer: Machine,
+    requests: Lane,
+    replies: Lane,
+    unanswered: BTreeMap<CallId, Request>,
+}
+
+pub(super) struct Tap {
+    world: Rc<World>,
+    machine: Machine,
+    lines: BTreeMap<ConnectionId, Line>,
+    /// The entries that this process has called corrupt.
+    corrupt: BTreeSet<(UnitId, Offset)>,
+    /// Whether it has had a restart that no controller has yet looked into.
+    awaits_vouch: bool,
+}
+
+impl Tap {
+    pub(super) fn new(world: Rc<World>, machine: Machine) -> Self {
+        let awaits_vouch = world.fabric.state().condition(machine).starts > 1;
+        Self { world, machine, lines: BTreeMap::new(), corrupt: BTreeSet::new(), awaits_vouch }
+    }
+
+    pub(super) fn opened(&mut self, id: ConnectionId, peer: Machine) {
+        let (requests, replies, unanswered) = Default::default();
+        self.lines.insert(id, Line { peer, requests, replies, unanswered });
+    }
+
+    pub(super) fn closed(&mut self, id: ConnectionId) {
+        self.lines.remove(&id);
+    }
+
+    /// What the server gets for `bytes`. A reply that a bug gives for it goes to `output`.
+    pub(super) fn inbound(
+        &mut self,
+        id: ConnectionId,
+        bytes: &[u8],
+        output: &mut Vec<u8>,
+    ) -> Vec<u8> {
+        self.trace(id, bytes);
+        let line = self.lines.get_mut(&id).expect("the connection is open");
+        let mut passed = line.requests.feed(bytes);
+        while let Some((call, request)) = line.requests.next::<Request>() {
+            line.unanswered.insert(call, request.clone());
+            match self
+                .world
+                .bug
+                .map_or(Ok(request.clone()), |bug| bug.intercept(request, !self.awaits_vouch))
+            {
+                Ok(request) => frame::encode(call, &request, &mut passed),
+                Err(reply) => frame::encode(call, &reply, output),
+            }
+        }
+        passed
+    }
+
+    /// What the caller gets for `bytes`.
+    pub(super) fn outbound(&mut self, id: ConnectionId, bytes: &[u8]) -> Vec<u8> {
+        self.trace(id, bytes);
+        let mut line = self.lines.remove(&id).expect("the connection is open");
+        let mut passed = line.replies.feed(bytes);
+        while let Some((call, mut reply)) = line.replies.next() {
+            let request = line.unanswered.remove(&call).expect("a request is answered once");
+            if let Some(bug) = self.world.bug {
+                reply = bug.distort(&request, reply);
+            }
+            self.log(line.peer, &request, &reply);
+            self.count(&request, &reply);
+            frame::encode(call, &reply, &mut passed);
+        }
+        self.lines.insert(id, line);
+        passed
+    }
+
+    fn trace(&self, id: ConnectionId, bytes: &[u8]) {
+        let mut trace = self.world.trace.borrow_mut();
+        trace.update(&(self.world.now.get().as_millis() << 64 | u128::from(id.0)).to_le_bytes());
+        trace.update(bytes);
+    }
+
+    fn log(&self, peer: Machine, request: &Request, reply: &Reply) {
+        let (machine, brief) =
+            (self.machine, |it: &dyn std::fmt::Debug| format!("{:.240}", format!("{it:?}")));
+        match request {
+            Request::Status | Request::Gossip(_) | Request::Layout { .. } => {
+                tracing::trace!("{peer} -> {machine}: {request:?} = {reply:?}");
+            }
+            _ => tracing::debug!("{peer} -> {machine}: {} = {}", brief(request), brief(reply)),
+        }
+    }
+
+    fn count(&mut self, request: &Request, reply: &Reply) {
+        let Request::Unit { unit, op, .. } = request else { return };
+        let feat = match (op, reply) {
+            (op, Reply::Refused(Refusal::Corrupt)) => {
+                if let UnitOp::Read { offset, .. } | UnitOp::Verify(offset) = op {
+                    self.corrupt.insert((*unit, *offset));
+                }
+                Feat::Corruption
+            }
+            (_, Reply::Refused(Refusal::Full)) => Feat::FullDrive,
+            (UnitOp::Write { mode: WriteMode::Propose, entry, .. }, Reply::Held(Stamp::Junk))
+                if entry.stamp == Stamp::Junk =>
+            {
+                Feat::Fill
+            }
+            (UnitOp::Write { mode: WriteMode::Repair, offset, .. }, Reply::Held(_)) => {
+                if self.corrupt.remove(&(*unit, *offset)) { Feat::Repair } else { Feat::Copy }
+            }
+            (UnitOp::Discard(ranges), Reply::Done)
+                if ranges.iter().all(|range| range.end < Offset::END) =>
+            {
+                Feat::Discard
+            }
+            (_, Reply::Audit(audit)) if audit.condition != Condition::Intact => Feat::Audit,
+            (UnitOp::Vouch { .. }, Reply::Done) => {
+                self.awaits_vouch = false;
+                Feat::Doubt
+            }
+            _ => return,
+        };
+        self.world.note(feat);
+    }
+}

@@ -1,0 +1,237 @@
+//! Arbitrary requests and arbitrary damage.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+use milonga_node::{StoreError, Unit, inspect};
+use milonga_protocol::wire::limits::MAX_WAIT;
+use milonga_protocol::wire::{Entry, Epoch, Offset, Refusal, Reply, StreamId, UnitOp, WriteMode};
+use milonga_server::reactor::BLOCK;
+use milonga_sim::RigConfig;
+
+use crate::fixture::{
+    Appended, CLUSTER, Node, UNIT, brief, config, entry, extent, layout, layout_without, stream,
+    tiny, unit,
+};
+
+/// Requests that are well formed, and need make no sense.
+struct Nonsense(Rng);
+
+impl Nonsense {
+    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.0.usize(..items.len())]
+    }
+
+    fn offset(&mut self) -> Offset {
+        let edge = self.pick(&[0, 0, 0, 64, 5000, 1 << 32, 1 << 50, Offset::END.0, u64::MAX]);
+        Offset(edge.saturating_add_signed(self.0.i64(-3..=3)))
+    }
+
+    fn range(&mut self) -> Range<Offset> {
+        self.offset()..self.offset()
+    }
+
+    fn stream(&mut self) -> Option<StreamId> {
+        self.pick(&[None, Some(stream(0)), Some(StreamId::from_bytes([0xff; 16]))])
+    }
+
+    fn write(&mut self, epoch: Epoch) -> UnitOp {
+        use WriteMode::{Complete, Propose, Relay, Repair};
+        let offset = self.offset();
+        let streams: Vec<_> = (0..self.0.u32(..4)).filter_map(|_| self.stream()).collect();
+        let len = self.pick(&[0, 0, 1, 1, BLOCK - 1, BLOCK, 14 * BLOCK, 15 * BLOCK]);
+        let entry = match self.0.u32(..8) {
+            0 => Entry::junk(offset),
+            1 => entry(offset, self.pick(&[Epoch(0), Epoch(u64::MAX)]), len, &streams),
+            _ => entry(offset, epoch, len, &streams),
+        };
+        UnitOp::Write { offset, mode: self.pick(&[Propose, Relay, Complete, Repair]), entry }
+    }
+
+    fn op(&mut self, epoch: Epoch) -> UnitOp {
+        match self.0.u32(..40) {
+            0..15 => self.write(epoch),
+            15..22 => {
+                let wait = self.pick(&[Duration::ZERO, Duration::MAX]).into();
+                UnitOp::Read { offset: self.offset(), wait }
+            }
+            22..24 => UnitOp::Verify(self.offset()),
+            24..29 => UnitOp::List { range: self.range(), stream: self.stream() },
+            29 => UnitOp::Gaps(self.range()),
+            30 => UnitOp::Trim { stream: self.stream(), below: self.offset().min(self.offset()) },
+            31 => UnitOp::Marks(self.stream()),
+            32..34 => UnitOp::Vouch { complete: self.0.bool() },
+            34..37 => UnitOp::Discard((0..self.0.u32(..3)).map(|_| self.range()).collect()),
+            _ => UnitOp::Cover(self.range()),
+        }
+    }
+
+    fn install(&mut self, epoch: Epoch) -> UnitOp {
+        let base = self.offset().min(self.offset()).min(Offset(Offset::END.0 - 1));
+        let starts = [Offset(0), base].into_iter().take(1 + usize::from(base.0 > 0));
+        let extents = starts.map(|start| {
+            let mut units = [UNIT, unit(1), unit(2)];
+            self.0.shuffle(&mut units);
+            extent(start, self.pick(&[1, 7, u32::MAX]), &units[..self.0.usize(1..=3)])
+        });
+        let serving = layout(epoch, base, extents.collect());
+        let evicted = layout_without(UNIT, epoch, base);
+        UnitOp::Install(if self.0.u32(..4) == 0 { evicted } else { serving }.into())
+    }
+}
+
+#[test]
+fn arbitrary_requests_are_each_answered_once_and_never_with_an_entry_that_was_not_sent() {
+    let mut entries_read = 0;
+    for seed in 0..150 {
+        let mut nonsense = Nonsense(Rng::with_seed(seed));
+        let config = RigConfig { index_cache_bytes: nonsense.pick(&[0, 1 << 20]), ..config(2) };
+        let mut node = Node::new(tiny(nonsense.pick(&[1, 3]), 8), config, seed);
+        let mut sent = Vec::new();
+        for _ in 0..6 {
+            let mut reads = BTreeMap::new();
+            for _ in 0..40 {
+                let op = nonsense.op(node.epoch);
+                let call = node.send(op.clone());
+                match op {
+                    UnitOp::Write { offset, entry, .. } => sent.push((offset, entry)),
+                    UnitOp::Read { offset, .. } => _ = reads.insert(call, offset),
+                    _ => {}
+                }
+                (0..nonsense.0.u32(..4)).for_each(|_| _ = node.rig.step());
+            }
+            node.epoch = Epoch(node.epoch.0 + nonsense.pick(&[1, 1 << 60]));
+            node.send(nonsense.install(node.epoch));
+            node.rig.settle();
+            node.rig.advance(MAX_WAIT);
+            node.rig.settle();
+            assert_eq!(node.rig.unanswered(), 0, "seed {seed}");
+            for (call, reply) in node.rig.take_replies() {
+                assert_ne!(reply, Refusal::OutOfService.into(), "seed {seed}");
+                if let Reply::Entry(entry) = reply {
+                    assert!(sent.contains(&(reads[&call], entry)), "seed {seed}");
+                    entries_read += 1;
+                }
+            }
+            if nonsense.0.u32(..3) == 0 {
+                node.reboot();
+            }
+        }
+        assert!(!inspect(&node.drive).unwrap().is_damaged(), "seed {seed}");
+    }
+    assert!(entries_read > 100, "only {entries_read} reads found an entry");
+}
+
+/// A node with reused zones, closed segments and open ones, and the entries that it must keep.
+fn well_used(rng: &mut Rng) -> (Node, Vec<Appended>) {
+    let mut node = Node::new(tiny(2, 8), config(2), rng.u64(..1 << 32));
+    node.next = Offset(rng.u64(..64));
+    let mut entries = Vec::new();
+    for trims_first in [false, true] {
+        if trims_first {
+            node.trim(None, node.next);
+            entries.clear();
+        }
+        for _ in 0..rng.u32(1..12) {
+            for _ in 0..rng.u32(1..5) {
+                let streams = &[stream(1)][..rng.usize(..2)];
+                entries.push(node.begin_append([0, 50, BLOCK, 5000][rng.usize(..4)], streams).1);
+            }
+            node.rig.settle();
+        }
+    }
+    assert!(node.rig.take_replies().into_values().all(|reply| reply == node.held()));
+    (node, entries)
+}
+
+/// A node that has moved some of the entries that it must keep, and will move more.
+fn compacted(rng: &mut Rng) -> (Node, Vec<Appended>) {
+    let mut node = Node::new(tiny(1, 10), config(1), rng.u64(..1 << 32));
+    let mut entries = Vec::new();
+    for _ in 0..12 {
+        let streams = &[stream(1)][..rng.usize(..2)];
+        entries.push(node.append([0, 50, BLOCK, 5000][rng.usize(..4)], streams));
+        node.append(20_000, &[stream(2)]);
+    }
+    node.trim(Some(stream(2)), Offset(12));
+    assert!(node.status().moved_bytes > 0);
+    (node, entries)
+}
+
+#[test]
+fn compacting_a_damaged_drive_never_gives_wrong_data_or_calls_an_entry_unwritten_or_trimmed() {
+    let (mut intact, mut corrupt) = (0, 0);
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut node, entries) = compacted(&mut rng);
+        node.restart();
+        (0..1 << rng.u32(..6)).for_each(|_| damage_something(&node, &mut rng));
+        for _ in 0..20 {
+            node.trim(Some(stream(2)), node.next);
+            // Zones that have lost their index and a table cannot be freed, so it may fill up.
+            drop(node.try_append(20_000, &[stream(2)]));
+        }
+        for (offset, entry) in &entries {
+            match node.read(*offset) {
+                Reply::Entry(found) if found == *entry => intact += 1,
+                Reply::Refused(Refusal::Corrupt) => corrupt += 1,
+                reply => panic!("seed {seed}: offset {offset} gave {}", brief(&reply)),
+            }
+        }
+    }
+    assert!(intact > corrupt && corrupt > 50, "{intact} intact, {corrupt} corrupt");
+}
+
+fn damage_something(node: &Node, rng: &mut Rng) {
+    let block = rng.choice(node.drive.written_blocks()).unwrap();
+    match rng.u32(..5) {
+        0 => _ = node.drive.flip_somewhere(),
+        // Headers, tables and small indexes are at the start of a block.
+        1 | 2 => node.damage(block + rng.u64(..100)),
+        3 => node.drive.make_unreadable(block..block + rng.u64(1..3 * BLOCK as u64)),
+        _ => node.drive.flip(block..block + BLOCK as u64),
+    }
+}
+
+#[test]
+fn arbitrary_damage_never_gives_wrong_data_or_calls_an_entry_unwritten_or_trimmed() {
+    let mut seen = BTreeMap::<_, u32>::new();
+    for seed in 0..1000 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut node, entries) = well_used(&mut rng);
+        let ending = rng.u32(..3);
+        if ending == 0 {
+            node.stop();
+        }
+        (0..1 << rng.u32(..5)).for_each(|_| damage_something(&node, &mut rng));
+        drop(inspect(&node.drive));
+        if ending != 2 {
+            if let Err(error) = Unit::recover(&node.drive, "", CLUSTER) {
+                assert!(matches!(error, StoreError::Corrupt(_) | StoreError::NotFormatted));
+                *seen.entry("refused").or_default() += 1;
+                continue;
+            }
+            node.start();
+        }
+        for (offset, entry) in &entries {
+            let outcome = match node.read(*offset) {
+                Reply::Entry(found) if found == *entry => "intact",
+                Reply::Refused(Refusal::Corrupt) => "corrupt",
+                Reply::Refused(Refusal::InDoubt) => "in doubt",
+                reply => panic!("seed {seed}: offset {offset} gave {}", brief(&reply)),
+            };
+            *seen.entry(outcome).or_default() += 1;
+        }
+        for stream in [None, Some(stream(1))] {
+            let range = entries[0].0..node.next;
+            let Reply::Listing(page) = node.call(UnitOp::List { range, stream }) else { continue };
+            let wanted = entries.iter().filter(|(_, entry)| stream.is_none() || entry.linked);
+            let wanted = wanted.map(|(offset, entry)| (*offset, entry.stamp));
+            let wanted: Vec<_> = wanted.filter(|(offset, _)| *offset < page.end).collect();
+            assert_eq!(page.entries, wanted, "seed {seed}");
+        }
+    }
+    assert_eq!(seen.len(), 4, "too few outcomes: {seen:?}");
+}
