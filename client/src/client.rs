@@ -173,9 +173,10 @@ impl Client {
         payload: Bytes,
     ) -> Result<(Offset, Laps), Error> {
         self.require(Rights::Write)?;
-        let mut watch = Stopwatch::started();
+        let attempts = self.attempts(Duration::ZERO);
+        let mut watch = Stopwatch::started(attempts.began);
         let append = Append::new(streams, payload, self.own.as_deref())?;
-        Ok((append.run(self.attempts(Duration::ZERO), &mut watch).await?, watch.stop()))
+        Ok((append.run(attempts, &mut watch).await?, watch.stop()))
     }
 
     /// The next offset. It is above every append that returned before this call began.

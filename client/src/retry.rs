@@ -71,6 +71,7 @@ impl Setback {
 /// The attempts of one call.
 pub(crate) struct Attempts<'a> {
     tracker: &'a Tracker,
+    pub(crate) began: Instant,
     deadline: Instant,
     pause: Duration,
     halted_since: Option<Instant>,
@@ -79,8 +80,9 @@ pub(crate) struct Attempts<'a> {
 
 impl<'a> Attempts<'a> {
     pub(crate) fn new(tracker: &'a Tracker, timeout: Duration) -> Self {
-        let deadline = Instant::now() + timeout;
-        Self { tracker, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
+        let began = Instant::now();
+        let deadline = began + timeout;
+        Self { tracker, began, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
     }
 
     /// The view for the next attempt.

@@ -32,8 +32,8 @@ pub(crate) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub(crate) fn started() -> Self {
-        Self { running: Some((Step::Token, Instant::now())), laps: Laps::default() }
+    pub(crate) fn started(at: Instant) -> Self {
+        Self { running: Some((Step::Token, at)), laps: Laps::default() }
     }
 
     /// Charges the time so far to the current step, and what follows to `next`.

@@ -72,6 +72,8 @@ pub(super) struct Writer {
     open: Option<Open>,
     /// Whether the journal is being told of a new segment.
     pub(super) opening: bool,
+    /// The records of the last segment, which the next is likely to have too.
+    last_records: usize,
     /// While writes wait for a zone to be freed, when they will stop.
     pub(super) stalled_until: Option<Instant>,
     /// The zone in use, and its first unused byte.
@@ -85,6 +87,7 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new(catalog: &Catalog) -> Self {
         Self {
+            last_records: 0,
             open: None,
             opening: false,
             stalled_until: None,
@@ -141,7 +144,7 @@ impl Writer {
 
     pub(super) fn opened(&mut self, place: Place) {
         assert!(self.open.is_none() && self.frames.is_empty(), "one segment is open at a time");
-        let index = OpenIndex::default();
+        let index = OpenIndex::with_capacity(self.last_records);
         self.open = Some(Open {
             place,
             index,
@@ -156,7 +159,9 @@ impl Writer {
 
     /// The journal has closed the open segment. Returns its index.
     pub(super) fn closed(&mut self) -> Option<Arc<Index>> {
-        if let Phase::Closing(index) = self.open.take()?.phase { Some(index) } else { None }
+        let open = self.open.take()?;
+        self.last_records = open.index.len();
+        if let Phase::Closing(index) = open.phase { Some(index) } else { None }
     }
 
     pub(super) fn index_written(&mut self) {

@@ -33,6 +33,16 @@ struct Link {
 }
 
 impl OpenIndex {
+    /// With room for this many records, since growing would hash them all again and again.
+    pub(crate) fn with_capacity(records: usize) -> Self {
+        let by_offset = HashMap::with_capacity_and_hasher(records, Default::default());
+        Self { records: Vec::with_capacity(records), by_offset, ..Self::default() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub(crate) fn insert(&mut self, record: Record, streams: impl Iterator<Item = StreamId>) {
         let number = self.records.len() as u32;
         self.records.push(record);

@@ -26,6 +26,9 @@ struct State {
     fence: Epoch,
     /// When bytes last came.
     heard: Instant,
+    /// When the first call in `output` was made. It stands for all of them, which saves each a
+    /// reading of the clock: if they wait there for long, it is for the server.
+    queued_since: Instant,
 }
 
 pub(crate) struct Connection {
@@ -42,6 +45,7 @@ impl Connection {
             calls: Calls::default(),
             fence: Epoch(0),
             heard: Instant::now(),
+            queued_since: Instant::now(),
         };
         Self { address, dialer, state: Mutex::new(state), has_output: Notify::new() }
     }
@@ -52,15 +56,19 @@ impl Connection {
 
     pub(crate) fn send(&self, mut request: Request) -> oneshot::Receiver<Outcome> {
         let (reply, receiver) = oneshot::channel();
-        let due =
-            Instant::now() + request.wait_mut().map(|wait| wait.duration()).unwrap_or_default();
+        let wait = request.wait_mut().map(|wait| wait.duration()).unwrap_or_default();
         let epoch = request.epoch();
         let mut state = self.state();
         if epoch.is_some_and(|epoch| epoch < state.fence) {
             let _ = reply.send(Err(Failure::Superseded));
             return receiver;
         }
-        let (id, was_idle) = (state.calls.add(Call { reply, epoch, due }), state.output.is_empty());
+        let was_idle = state.output.is_empty();
+        if was_idle {
+            state.queued_since = Instant::now();
+        }
+        let due = state.queued_since + wait;
+        let id = state.calls.add(Call { reply, epoch, due });
         state.output.push(id, request);
         drop(state);
         if was_idle {
