@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use milonga_client::Offset;
-use milonga_control::{BackupError, BackupSet, Contents, Destination, Manifest, RestoreProgress};
+use milonga_control::{
+    BackupContents, BackupError, BackupSet, Destination, Manifest, RestoreProgress,
+};
 use serde_json::json;
 
 use crate::error::Error;
@@ -103,7 +105,7 @@ pub(crate) fn restore(
         .then(|| file.load().and_then(|it| target::operator(&it, &target::control_dialer(&it)?)));
     let operator = operator.transpose()?;
     let (set, mut tell) = (BackupSet::open(&paths)?, progress());
-    let (Contents { end, entries }, base) = match operator {
+    let (BackupContents { end, entries }, base) = match operator {
         None => (set.check(|entries| tell("checked", entries))?, None),
         Some(mut operator) => runtime::block_on(async {
             let progress = |progress| match progress {

@@ -41,7 +41,7 @@ enum Command {
     /// command does not stop it.
     Drain {
         #[command(flatten)]
-        drives: Drives,
+        drives: DriveArgs,
         /// Return as soon as the drain has begun
         #[arg(long)]
         no_wait: bool,
@@ -49,13 +49,13 @@ enum Command {
     /// Drain a node or a drive and take it out of the cluster; or take out a standby sequencer
     ///
     /// For a drive that is down, this starts the rebuild without waiting for rebuild_delay.
-    Remove(Drives),
+    Remove(DriveArgs),
     /// Add new drives in the role of a node or a drive, and remove that
     ///
     /// List the new drives in the cluster file, format them and start any new node first.
     Replace {
         #[command(flatten)]
-        drives: Drives,
+        drives: DriveArgs,
         /// The node that has the new drives [default: the same node]
         #[arg(long, value_name = "HOST:PORT")]
         with: Option<Address>,
@@ -91,7 +91,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Drives {
+struct DriveArgs {
     /// The server
     #[arg(value_name = "HOST:PORT")]
     address: Address,
@@ -100,8 +100,8 @@ struct Drives {
     drive: Option<String>,
 }
 
-impl From<Drives> for Selection {
-    fn from(Drives { address, drive }: Drives) -> Self {
+impl From<DriveArgs> for Selection {
+    fn from(DriveArgs { address, drive }: DriveArgs) -> Self {
         Self { node: address, drive }
     }
 }

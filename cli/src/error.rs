@@ -1,11 +1,11 @@
 //! How a command fails, and the exit status that says so.
 
 use std::fmt::{self, Display};
+use std::io::Write;
 use std::process::ExitCode;
 
 use milonga_client::Offset;
-
-use crate::output;
+use milonga_server::process::stderr::Stderr;
 
 /// What a script can conclude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl Error {
     /// Tells the user, and gives the process's exit status.
     pub(crate) fn report(self) -> ExitCode {
         if let Some(message) = self.message {
-            output::note(format_args!("error: {message}"));
+            let _ = Stderr.write_all(format!("error: {message}\n").as_bytes());
         }
         ExitCode::from(self.status.code())
     }

@@ -19,25 +19,25 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod locate;
-mod mend;
 mod operate;
 mod plan;
 mod reconfigure;
+mod repair;
 mod status;
 mod store;
 mod survey;
 
 pub use backup::{
-    Archive, BackupError, BackupSet, Contents, Destination, Manifest, RestoreProgress, Restored,
-    backup,
+    Archive, BackupContents, BackupError, BackupSet, Destination, Manifest, RestoreProgress,
+    Restored, backup,
 };
 pub use cluster_file::{
     ClusterFile, ClusterFileError, Layouts, NodeSpec, NotHere, SequencerSpec, local_ip,
 };
 pub use controller::{Controller, ControllerThread};
 pub use error::{ControlError, Offsets};
-pub use mend::scrub::ScrubReport;
 pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};
+pub use repair::scrub::ScrubReport;
 pub use status::{
     ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
     StatusError, StoreVerdict,

@@ -9,11 +9,11 @@ use milonga_protocol::transport::{Peers, View};
 use milonga_protocol::wire::{Doubt, Layout, MemberState, Offset, Request, UnitId, UnitOp};
 use tokio::time::{Instant, timeout};
 
-use crate::plan::{Copy, Facts, Plan, plan, rehearse};
+use crate::plan::{Facts, Plan, RangeCopy, plan, rehearse};
 use crate::{ControlError, LayoutStore};
 
 /// What came of a reconfiguration.
-pub(crate) struct Outcome {
+pub(crate) struct Reconfigured {
     /// The next epoch's layout, whoever proposed it.
     pub(crate) layout: Arc<Layout>,
     /// Whether it is the one proposed here.
@@ -43,7 +43,7 @@ pub(crate) async fn reconfigure(
     current: Arc<Layout>,
     facts: &Facts,
     patience: Duration,
-) -> Result<Outcome, ControlError> {
+) -> Result<Reconfigured, ControlError> {
     rehearse(&current, facts)?;
     let stays = |id: &UnitId, state| {
         facts.units.contains_key(id)
@@ -62,10 +62,10 @@ pub(crate) async fn reconfigure(
 
     let layout = store.propose(&proposal).await.map_err(ControlError::Undecided)?;
     if *layout != proposal {
-        return Ok(Outcome { layout, is_ours: false, started: Instant::now() });
+        return Ok(Reconfigured { layout, is_ours: false, started: Instant::now() });
     }
     let started = hand_out(&View::new(layout.clone(), peers), &units, patience).await;
-    Ok(Outcome { layout, is_ours: true, started })
+    Ok(Reconfigured { layout, is_ours: true, started })
 }
 
 /// Stops the process before it can propose a layout that could lose an entry. `sealed` is the units
@@ -94,8 +94,9 @@ fn assert_follows(
         };
         let (extent, chain) = current.locate(first).expect("the start of the log never falls");
         let held = &current.extents[extent].chains[chain].units;
-        let has_it =
-            |&unit| held.contains(&unit) || facts.copied.contains(&Copy { extent, chain, unit });
+        let has_it = |&unit| {
+            held.contains(&unit) || facts.copied.contains(&RangeCopy { extent, chain, unit })
+        };
         assert!(
             share.chain.units.iter().all(has_it),
             "a unit serves only what it has a whole copy of"

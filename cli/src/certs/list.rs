@@ -22,7 +22,7 @@ pub(super) struct Args {
 
 /// Of a certificate that was revoked with no record of it, only the serial is known.
 #[derive(Default, Serialize)]
-struct Row {
+struct Listed {
     serial: String,
     role: Option<&'static str>,
     hosts: Vec<String>,
@@ -38,7 +38,7 @@ fn date(time: SystemTime) -> String {
 pub(super) fn run(Args { authority, json }: Args) -> Result<(), Error> {
     let authority = Authority::open(&authority)?;
     let mut revocations = authority.revocations()?;
-    let row = |Issued { serial, role, hosts, expiry, folder }| Row {
+    let row = |Issued { serial, role, hosts, expiry, folder }| Listed {
         revoked: revocations.remove(&serial).map(date),
         serial: serial.to_string(),
         role: role.map(Role::name),
@@ -47,10 +47,10 @@ pub(super) fn run(Args { authority, json }: Args) -> Result<(), Error> {
         folder,
     };
     let mut rows = Vec::from_iter(authority.issued()?.into_iter().map(row));
-    rows.extend(revocations.into_iter().map(|(serial, time)| Row {
+    rows.extend(revocations.into_iter().map(|(serial, time)| Listed {
         serial: serial.to_string(),
         revoked: Some(date(time)),
-        ..Row::default()
+        ..Listed::default()
     }));
     match json {
         true => rows.iter().try_for_each(output::json),
@@ -58,12 +58,12 @@ pub(super) fn run(Args { authority, json }: Args) -> Result<(), Error> {
     }
 }
 
-fn table(rows: Vec<Row>) -> Table {
+fn table(rows: Vec<Listed>) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
     table.set_header(["SERIAL", "ROLE", "HOSTS", "EXPIRES", "REVOKED", "FOLDER"]);
     let day = |date: Option<String>| Some(date?.split_once('T')?.0.to_owned());
-    for Row { serial, role, hosts, expires, revoked, folder } in rows {
+    for Listed { serial, role, hosts, expires, revoked, folder } in rows {
         let hosts = Some(hosts.join(",")).filter(|it| !it.is_empty());
         let cells = [Some(serial), role.map(Into::into), hosts, day(expires), day(revoked), folder];
         table.add_row(cells.map(|cell| cell.unwrap_or("-".into())));

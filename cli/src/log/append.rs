@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use milonga_protocol::transport::answer;
 
-use super::stream::Stream;
+use super::stream::NamedStream;
 use crate::error::{Error, Status};
 use crate::input::{
     self,
@@ -20,7 +20,7 @@ use crate::output::Results;
 pub(super) struct Args {
     /// Put the entry on this stream; repeat it to append to several at once, atomically
     #[arg(long = "stream", value_name = "NAME")]
-    streams: Vec<Stream>,
+    streams: Vec<NamedStream>,
     /// Append each line as an entry, and print the offsets in input order
     ///
     /// A line ends with LF or CRLF, which is not stored; the last line needs neither. A UTF-8 byte
@@ -42,7 +42,7 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
 
 async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
     let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
-    let streams = Vec::from_iter(args.streams.iter().map(Stream::id));
+    let streams = Vec::from_iter(args.streams.iter().map(NamedStream::id));
     let offset = client.multiappend(&streams, payload).await.map_err(|error| match error {
         milonga_client::Error::OutcomeUnknown { offset, .. } => {
             Error::new(Status::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
@@ -54,7 +54,7 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
 }
 
 async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let streams: Arc<[StreamId]> = args.streams.iter().map(Stream::id).collect();
+    let streams: Arc<[StreamId]> = args.streams.iter().map(NamedStream::id).collect();
     // Spawned, so that appends go on while this thread is blocked on its output.
     let append = |payload| {
         let (client, streams) = (client.clone(), streams.clone());

@@ -3,7 +3,7 @@
 use milonga_client::{Client, Entry, Offset, Slot};
 use serde::Serialize;
 
-use super::stream::Stream;
+use super::stream::NamedStream;
 use crate::error::{Error, Status};
 use crate::output::{self, Exact, Results};
 
@@ -11,7 +11,7 @@ use crate::output::{self, Exact, Results};
 pub(super) struct CatArgs {
     /// Print only the entries of this stream
     #[arg(long, value_name = "NAME")]
-    stream: Option<Stream>,
+    stream: Option<NamedStream>,
     /// Start here, instead of at the oldest entry that is kept
     #[arg(long, value_name = "OFFSET")]
     from: Option<Offset>,

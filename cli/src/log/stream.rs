@@ -7,11 +7,11 @@ use milonga_client::StreamId;
 use crate::output;
 
 #[derive(Clone)]
-pub(super) struct Stream {
+pub(super) struct NamedStream {
     name: String,
 }
 
-impl FromStr for Stream {
+impl FromStr for NamedStream {
     type Err = &'static str;
 
     /// An empty name is refused, since it is most likely a script's unset variable.
@@ -20,7 +20,7 @@ impl FromStr for Stream {
     }
 }
 
-impl Stream {
+impl NamedStream {
     pub(super) fn id(&self) -> StreamId {
         StreamId::named(&self.name)
     }

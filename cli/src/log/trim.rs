@@ -4,7 +4,7 @@ use milonga_client::{Client, Offset};
 use milonga_objects::{Config, Endangered, Runtime};
 use serde_json::json;
 
-use super::stream::Stream;
+use super::stream::NamedStream;
 use crate::error::Error;
 use crate::output;
 use crate::target::require_admin;
@@ -13,7 +13,7 @@ use crate::target::require_admin;
 pub(super) struct Args {
     /// Drop them from this stream only
     #[arg(long, value_name = "NAME")]
-    stream: Option<Stream>,
+    stream: Option<NamedStream>,
     /// Trim the whole log even if that destroys objects
     #[arg(long)]
     force: bool,
@@ -40,7 +40,7 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
 ///
 /// It is no failure to have none: once the log is trimmed past a stream, nothing tells it from a
 /// misspelt one, and a script that trims it every night must go on working.
-async fn trim_stream(client: &Client, stream: &Stream, offset: Offset) -> Result<bool, Error> {
+async fn trim_stream(client: &Client, stream: &NamedStream, offset: Offset) -> Result<bool, Error> {
     let had_entries = client.has_entries(stream.id()).await?;
     client.trim_stream(stream.id(), offset).await?;
     if !had_entries {

@@ -20,11 +20,11 @@ const DRAIN_POLL: Duration = Duration::from_millis(10);
 /// A file that does not exist yet, standard output, a pipe or a character device.
 pub struct Destination {
     name: String,
-    kind: Kind,
+    kind: DestinationKind,
     is_standard_output: bool,
 }
 
-enum Kind {
+enum DestinationKind {
     NewFile(PathBuf),
     Open(File),
 }
@@ -44,8 +44,12 @@ impl Destination {
         let leads_to_stdout = path.symlink_metadata().is_ok_and(|it| !it.is_file())
             && fs::metadata(path).is_ok_and(|it| is_same_file(&it, &own));
         let is_standard_output = is_standard || leads_to_stdout;
-        let kind = if is_standard_output { Kind::Open(stdout) } else { Kind::at(path, &name)? };
-        if let Kind::Open(file) = &kind {
+        let kind = if is_standard_output {
+            DestinationKind::Open(stdout)
+        } else {
+            DestinationKind::at(path, &name)?
+        };
+        if let DestinationKind::Open(file) = &kind {
             check_fitness(file, &name)?;
         }
         Ok(Self { name, kind, is_standard_output })
@@ -61,19 +65,19 @@ impl Destination {
         self.is_standard_output
     }
 
-    pub(super) fn begin(self) -> io::Result<Output> {
+    pub(super) fn begin(self) -> io::Result<BackupOutput> {
         match self.kind {
-            Kind::Open(file) => Ok(Output { file: file.into(), rename: None }),
-            Kind::NewFile(path) => {
+            DestinationKind::Open(file) => Ok(BackupOutput { file: file.into(), rename: None }),
+            DestinationKind::NewFile(path) => {
                 let draft = NamedTempFile::with_prefix_in(".unfinished-backup-", folder(&path))?;
                 let (file, draft) = draft.into_parts();
-                Ok(Output { file: file.into(), rename: Some((draft, path)) })
+                Ok(BackupOutput { file: file.into(), rename: Some((draft, path)) })
             }
         }
     }
 }
 
-impl Kind {
+impl DestinationKind {
     fn at(path: &Path, name: &str) -> Result<Self, BackupError> {
         let kept = match fs::metadata(path).map(|it| it.file_type()) {
             Ok(kind) if kind.is_fifo() || kind.is_char_device() => {
@@ -106,14 +110,14 @@ fn folder(path: &Path) -> &Path {
 }
 
 /// A backup that is being written. Dropping this removes a new file.
-pub(super) struct Output {
+pub(super) struct BackupOutput {
     /// It writes on a thread of its own, so a slow reader holds up nothing else.
     pub(super) file: tokio::fs::File,
     /// A new file's name for now, and for good.
     rename: Option<(TempPath, PathBuf)>,
 }
 
-impl Output {
+impl BackupOutput {
     /// Returns once all that was written is durable, or has been read.
     pub(super) async fn finish(self) -> io::Result<()> {
         let kind = self.file.metadata().await?.file_type();

@@ -51,7 +51,7 @@ pub struct Manifest {
 
 /// A header or a trailer.
 #[derive(Clone, Copy)]
-struct Summary {
+struct BackupSummary {
     format: u8,
     manifest: Manifest,
     log_mark: Offset,
@@ -62,7 +62,7 @@ struct Summary {
 
 /// What comes before an entry's body.
 #[derive(PartialEq, Eq)]
-struct Record {
+struct BackupRecord {
     offset: u64,
     kind: u8,
     epoch: u64,
@@ -82,7 +82,7 @@ fn take_id(bytes: &mut &[u8]) -> [u8; 16] {
     bytes.get_u128().to_be_bytes()
 }
 
-impl Summary {
+impl BackupSummary {
     fn encode(&self) -> Vec<u8> {
         let Manifest { origin, losses, cluster_format, from, end, time, entries, bytes: length } =
             self.manifest;
@@ -162,7 +162,7 @@ impl Summary {
     }
 }
 
-impl Record {
+impl BackupRecord {
     fn of(offset: Offset, entry: &Entry) -> Self {
         let (kind, Epoch(epoch)) = match entry.stamp {
             Stamp::Junk => (JUNK, Epoch(0)),
@@ -197,18 +197,18 @@ impl Record {
 }
 
 /// Writes a backup. The trailer comes last, so one that was cut short is no backup at all.
-pub(super) struct Writer<W> {
+pub(super) struct BackupWriter<W> {
     sink: BufWriter<W>,
     /// The header, with the counts so far.
-    summary: Summary,
+    summary: BackupSummary,
     /// Of the part that is being written.
     checksum: Hasher,
 }
 
-impl<W: AsyncWrite + Unpin> Writer<W> {
+impl<W: AsyncWrite + Unpin> BackupWriter<W> {
     /// `first` has the least end that the backup will have, and no counts.
     pub(super) async fn begin(sink: W, first: Manifest) -> io::Result<Self> {
-        let summary = Summary {
+        let summary = BackupSummary {
             format: FORMAT,
             manifest: first,
             log_mark: Offset(0),
@@ -226,7 +226,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
 
     /// Entries must come in log order. Gives their number so far.
     pub(super) async fn push(&mut self, offset: Offset, entry: &Entry) -> io::Result<u64> {
-        self.write(&Record::of(offset, entry).encode()).await?;
+        self.write(&BackupRecord::of(offset, entry).encode()).await?;
         self.write(&entry.body).await?;
         self.summary.manifest.entries += 1;
         Ok(self.summary.manifest.entries)
@@ -241,13 +241,13 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
     ) -> io::Result<Manifest> {
         let (entries_checksum, stream_marks) =
             (self.checksum.clone().finalize(), marks.streams.len() as u64);
-        self.write(&Record::end_of_entries(stream_marks).encode()).await?;
+        self.write(&BackupRecord::end_of_entries(stream_marks).encode()).await?;
         self.checksum = Hasher::new();
         for (stream, mark) in &marks.streams {
             self.write(&[&stream.to_bytes()[..], &mark.0.to_le_bytes()].concat()).await?;
         }
         let bytes = self.summary.manifest.bytes + SUMMARY as u64;
-        let trailer = Summary {
+        let trailer = BackupSummary {
             format: FORMAT,
             manifest: Manifest { end, time, cluster_format, bytes, ..self.summary.manifest },
             log_mark: marks.log,
@@ -271,7 +271,7 @@ pub struct Archive<R> {
     source: BufReader<R>,
     position: u64,
     /// The header, until the trailer has been read.
-    summary: Summary,
+    summary: BackupSummary,
     /// None until the end has been read.
     marks: Option<TrimMarks>,
     checksum: Hasher,
@@ -284,7 +284,7 @@ impl<R: Read> Archive<R> {
     pub fn open(source: R) -> io::Result<Self> {
         let (mut source, mut bytes) = (BufReader::with_capacity(BUFFER_BYTES, source), Vec::new());
         source.by_ref().take(SUMMARY as u64).read_to_end(&mut bytes)?;
-        let summary = Summary::decode_header(&bytes)?;
+        let summary = BackupSummary::decode_header(&bytes)?;
         let (position, next) = (SUMMARY as u64, summary.manifest.from);
         let checksum = Hasher::new();
         Ok(Self { source, position, summary, marks: None, checksum, entries: 0, next })
@@ -311,11 +311,11 @@ impl<R: Read> Archive<R> {
             return self.finish(self.summary.stream_marks).map(|()| None);
         }
         let bytes = self.read_array()?;
-        let record = Record::decode(&bytes);
-        if self.summary.has_trailer() && record == Record::end_of_entries(record.offset) {
+        let record = BackupRecord::decode(&bytes);
+        if self.summary.has_trailer() && record == BackupRecord::end_of_entries(record.offset) {
             return self.finish(record.offset).map(|()| None);
         }
-        let Record { offset, kind, epoch, checksum, len } = record;
+        let BackupRecord { offset, kind, epoch, checksum, len } = record;
         let offset = Offset(offset);
         let end = if self.summary.has_trailer() { Offset::END } else { self.summary.manifest.end };
         if !(self.next..end).contains(&offset) || kind > LINKED_DATA || len as usize > MAX_BODY {
@@ -335,7 +335,7 @@ impl<R: Read> Archive<R> {
     /// Reads what follows the entries, and checks them against it.
     fn finish(&mut self, stream_marks: u64) -> io::Result<()> {
         let marks = self.read_end(stream_marks)?;
-        let Summary { manifest, entries_checksum, .. } = self.summary;
+        let BackupSummary { manifest, entries_checksum, .. } = self.summary;
         let read = (self.entries, self.position, self.checksum.clone().finalize());
         if read != (manifest.entries, manifest.bytes, entries_checksum) || self.next > manifest.end
         {
@@ -365,7 +365,7 @@ impl<R: Read> Archive<R> {
             let trailer = self.summary.decode_trailer(&bytes);
             self.summary = trailer.ok_or_else(|| damaged("its trailer"))?;
         }
-        let Summary { manifest, log_mark, stream_marks, marks_checksum, .. } = self.summary;
+        let BackupSummary { manifest, log_mark, stream_marks, marks_checksum, .. } = self.summary;
         let is_sane = marks.streams.values().all(|mark| *mark <= manifest.end);
         match is_sane && (count, checksum.finalize()) == (stream_marks, marks_checksum) {
             true => Ok(TrimMarks { log: log_mark, ..marks }),
@@ -425,10 +425,10 @@ mod tests {
 
     use super::*;
 
-    type Contents = (Vec<(Offset, Entry)>, TrimMarks);
+    type BackupContents = (Vec<(Offset, Entry)>, TrimMarks);
 
     /// It ends later than its header says, as when a trim overtakes a backup.
-    fn sample() -> (Vec<u8>, Contents) {
+    fn sample() -> (Vec<u8>, BackupContents) {
         let stream = StreamId::named("s");
         let links = [(stream, Backpointers::default())];
         let entries = vec![
@@ -450,7 +450,7 @@ mod tests {
         };
         let mut bytes = Vec::new();
         let write = async {
-            let mut writer = Writer::begin(&mut bytes, first).await?;
+            let mut writer = BackupWriter::begin(&mut bytes, first).await?;
             for (offset, entry) in &entries {
                 writer.push(*offset, entry).await?;
             }
@@ -462,17 +462,17 @@ mod tests {
     }
 
     /// The sample in each format.
-    fn samples() -> [(Vec<u8>, Contents); 2] {
+    fn samples() -> [(Vec<u8>, BackupContents); 2] {
         let (bytes, contents) = sample();
         let (rest, trailer) = bytes.split_last_chunk().unwrap();
         let (entries, marks) = rest[SUMMARY..].split_at(rest.len() - SUMMARY - RECORD - MARK);
-        let mut header = Summary { format: 1, ..Summary::decode(trailer).unwrap() };
+        let mut header = BackupSummary { format: 1, ..BackupSummary::decode(trailer).unwrap() };
         header.manifest.bytes -= (RECORD + SUMMARY) as u64;
         let first = [&header.encode(), entries, &marks[RECORD..]].concat();
         [(first, contents.clone()), (bytes, contents)]
     }
 
-    fn read(bytes: &[u8]) -> io::Result<(Manifest, Contents)> {
+    fn read(bytes: &[u8]) -> io::Result<(Manifest, BackupContents)> {
         let mut archive = Archive::open(bytes)?;
         let entries = std::iter::from_fn(|| archive.next_entry().transpose());
         let entries = entries.collect::<Result<_, _>>()?;

@@ -19,11 +19,11 @@ use milonga_protocol::wire::{
 use super::base::{self, LEAP};
 use super::marks::TrimMarks;
 use super::set::room_for;
-use super::{BackupError, BackupSet, Contents, Manifest, now, serving};
-use crate::mend::copy::GAPS_PER_COVER;
-use crate::mend::run_all;
-use crate::operate::Follower;
+use super::{BackupContents, BackupError, BackupSet, Manifest, now, serving};
+use crate::operate::EpochTracker;
 use crate::plan::{Facts, name};
+use crate::repair::copy::GAPS_PER_COVER;
+use crate::repair::run_all;
 use crate::{ControlError, Operator};
 
 /// What is written at once.
@@ -43,7 +43,7 @@ pub enum RestoreProgress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Restored {
     /// What was loaded.
-    pub contents: Contents,
+    pub contents: BackupContents,
     /// Where the log goes on.
     pub base: Offset,
 }
@@ -61,19 +61,19 @@ impl Operator {
         mut progress: impl FnMut(RestoreProgress),
     ) -> Result<Restored, BackupError> {
         let needed = set.check_files(|entries| progress(RestoreProgress::Checked(entries)))?;
-        let mut run = Run::begin(self, set.manifest(), needed, base).await?;
+        let mut run = RestoreRun::begin(self, set.manifest(), needed, base).await?;
         for part in 0..set.len() {
             run.load(set.read(part)?, |entries| progress(RestoreProgress::Loaded(entries))).await?;
         }
-        let contents = Contents { end: set.manifest().end, entries: run.entries };
+        let contents = BackupContents { end: set.manifest().end, entries: run.entries };
         Ok(Restored { contents, base: run.finish(set.manifest(), &set.marks).await? })
     }
 }
 
 /// One run of a restore.
-struct Run<'a> {
+struct RestoreRun<'a> {
     operator: &'a mut Operator,
-    cluster: Follower,
+    cluster: EpochTracker,
     /// The cluster is this run's for as long as its layout has this number.
     number: u32,
     /// The newest backup, as it was known at the start.
@@ -86,7 +86,7 @@ struct Run<'a> {
     entries: u64,
 }
 
-impl<'a> Run<'a> {
+impl<'a> RestoreRun<'a> {
     /// Leaves the cluster halted and empty, with its base raised.
     async fn begin(
         operator: &'a mut Operator,
@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
             layout.halt = Some(Halt::Restoring(number));
             Ok(())
         };
-        let closed = operator.change("began to restore a backup", claim).await?;
+        let closed = operator.change("began to restore a backup", &claim).await?;
         let (cluster, taken, entries) = (operator.follow().await?, 0, 0);
         let mut run =
             Self { operator, cluster, number, backup, wanted_base, began, room: 0, taken, entries };
@@ -247,7 +247,7 @@ impl<'a> Run<'a> {
     /// Edits the layout, and gives this run its next number, or with none lifts the halt.
     async fn change(
         &mut self,
-        deed: &str,
+        action: &str,
         next: Option<u32>,
         edit: impl Fn(&mut Layout, &Facts) -> Result<(), ControlError>,
     ) -> Result<Arc<Layout>, ControlError> {
@@ -264,7 +264,7 @@ impl<'a> Run<'a> {
                 was_proposed.get() && layout.halt.filter(|_| layout.is_restoring()) == after;
             if is_done { Ok(()) } else { Err(superseded()) }
         };
-        let layout = self.operator.change(deed, guarded).await?;
+        let layout = self.operator.change(action, &guarded).await?;
         if let Some(number) = next {
             (self.number, self.cluster) = (number, self.operator.follow().await?);
         }

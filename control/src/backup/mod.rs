@@ -27,7 +27,7 @@ use milonga_protocol::wire::UnitId;
 pub use self::destination::Destination;
 pub use self::format::{Archive, Manifest};
 pub use self::load::{RestoreProgress, Restored};
-pub use self::set::{BackupSet, Contents};
+pub use self::set::{BackupContents, BackupSet};
 pub use self::take::backup;
 use crate::ControlError;
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use milonga_protocol::wire::{Entry, Offset};
 
 use super::marks::TrimMarks;
-use super::source::Source;
+use super::source::BackupSource;
 use super::{Archive, BackupError, Manifest, at};
 
 /// What a drive spends on an entry beyond its body: its record, and its place in the index.
@@ -19,13 +19,13 @@ const ENTRY_OVERHEAD: u64 = 64;
 /// Backups that together hold a log from its start, as far as can be told from what has been read.
 pub struct BackupSet {
     /// The newest first. There is at least one.
-    parts: Vec<Part>,
+    parts: Vec<BackupPart>,
     /// Those of the files, and of the pipes that have been read.
     pub(super) marks: TrimMarks,
 }
 
-struct Part {
-    source: Source,
+struct BackupPart {
+    source: BackupSource,
     /// For a pipe that has not been read, the true end may be later.
     manifest: Manifest,
     /// A pipe that has not been read. Files are opened in turn, since there may be thousands.
@@ -34,7 +34,7 @@ struct Part {
 
 /// What a set of backups holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Contents {
+pub struct BackupContents {
     /// The log as it was when this was the next offset.
     pub end: Offset,
     /// The entries, but for those that trims were known to have dropped.
@@ -52,7 +52,7 @@ impl BackupSet {
     pub fn open(paths: &[PathBuf]) -> Result<Self, BackupError> {
         let mut set = Self { parts: Vec::new(), marks: TrimMarks::default() };
         for path in paths {
-            let source = Source::find(path)?;
+            let source = BackupSource::find(path)?;
             if set.parts.iter().any(|part| part.source.shares_a_pipe_with(&source)) {
                 return Err(BackupError::Usage(format!("{} is named twice", source.name)));
             }
@@ -62,17 +62,17 @@ impl BackupSet {
                 true => set.marks.merge(archive.into_marks()),
                 false => pipe = Some(archive),
             }
-            set.parts.push(Part { source, manifest, pipe });
+            set.parts.push(BackupPart { source, manifest, pipe });
         }
-        set.parts.sort_by_key(|Part { manifest: it, .. }| (it.from, it.end, it.time));
+        set.parts.sort_by_key(|BackupPart { manifest: it, .. }| (it.from, it.end, it.time));
         set.parts.reverse();
         set.check_fit().map(|()| set)
     }
 
     /// Checks every byte. `progress` is told the entries so far.
-    pub fn check(mut self, progress: impl FnMut(u64)) -> Result<Contents, BackupError> {
+    pub fn check(mut self, progress: impl FnMut(u64)) -> Result<BackupContents, BackupError> {
         let (entries, _) = self.measure(|_| true, progress)?;
-        Ok(Contents { end: self.manifest().end, entries })
+        Ok(BackupContents { end: self.manifest().end, entries })
     }
 
     /// Checks every byte that can be read again. Gives room that a restore is known to need.
@@ -84,7 +84,7 @@ impl BackupSet {
 
     fn measure(
         &mut self,
-        is_wanted: impl Fn(&Source) -> bool,
+        is_wanted: impl Fn(&BackupSource) -> bool,
         mut progress: impl FnMut(u64),
     ) -> Result<(u64, u64), BackupError> {
         let (mut entries, mut room) = (0, 0);
@@ -114,11 +114,11 @@ impl BackupSet {
         &mut self,
         part: usize,
     ) -> Result<impl Iterator<Item = Result<(Offset, Entry), BackupError>>, BackupError> {
-        let Part { source, pipe, .. } = &mut self.parts[part];
+        let BackupPart { source, pipe, .. } = &mut self.parts[part];
         let mut reading = Some(pipe.take().map_or_else(|| source.open(), Ok)?);
         let mut next = move || {
             let Some(mut archive) = reading.take() else { return Ok(None) };
-            let Part { source, manifest, .. } = &mut self.parts[part];
+            let BackupPart { source, manifest, .. } = &mut self.parts[part];
             while let Some((offset, entry)) = archive.next_entry().map_err(at(&source.name))? {
                 if !self.marks.have_dropped(offset, &entry) {
                     reading = Some(archive);
@@ -137,13 +137,13 @@ impl BackupSet {
 
     /// Refuses backups that are known not to follow each other.
     fn check_fit(&self) -> Result<(), BackupError> {
-        let Some(Part { manifest: first, source: Source { name: whole, .. }, .. }) =
+        let Some(BackupPart { manifest: first, source: BackupSource { name: whole, .. }, .. }) =
             self.parts.last()
         else {
             return Err(BackupError::Mismatch("no backup was named".into()));
         };
         let (mut reached, mut may_reach_further) = (Offset(0), false);
-        for Part { source, manifest, pipe } in self.parts.iter().rev() {
+        for BackupPart { source, manifest, pipe } in self.parts.iter().rev() {
             let Manifest { origin, losses, from, end, .. } = *manifest;
             let problem = if origin != first.origin {
                 format!("is of another cluster than {whole}")

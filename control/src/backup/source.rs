@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{Archive, BackupError, Manifest, STANDARD, at, is_same_file};
 
 /// A file, which can be read again, or else a pipe or a device, which can be read once.
-pub(super) struct Source {
+pub(super) struct BackupSource {
     pub(super) name: String,
     /// None for standard input.
     path: Option<PathBuf>,
@@ -20,7 +20,7 @@ fn standard_input() -> io::Result<File> {
     io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
-impl Source {
+impl BackupSource {
     pub(super) fn find(path: &Path) -> Result<Self, BackupError> {
         let is_standard = path.as_os_str() == STANDARD;
         let name = if is_standard { "standard input".into() } else { path.display().to_string() };
@@ -73,6 +73,6 @@ impl Source {
 impl Manifest {
     /// That of the backup at a path, or on standard input for `-`. A pipe is read to its end.
     pub fn read(path: &Path) -> Result<Self, BackupError> {
-        Ok(Source::find(path)?.open_at_end()?.manifest())
+        Ok(BackupSource::find(path)?.open_at_end()?.manifest())
     }
 }

@@ -17,12 +17,12 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 
 use super::destination::unwritten;
-use super::format::Writer;
+use super::format::BackupWriter;
 use super::marks::TrimMarks;
 use super::{BackupError, Destination, Manifest, now};
 use crate::ControlError;
-use crate::mend::first_page;
-use crate::operate::Follower;
+use crate::operate::EpochTracker;
+use crate::repair::first_page;
 
 /// How long a hold lasts, and so how long a backup that dies delays forgetting.
 const HOLD: Duration = Duration::from_secs(5);
@@ -43,7 +43,7 @@ pub async fn backup(
     earlier: Option<Manifest>,
     progress: impl FnMut(u64),
 ) -> Result<Manifest, BackupError> {
-    let mut cluster = Follower::find(dialer, seeds).await?;
+    let mut cluster = EpochTracker::find(dialer, seeds).await?;
     let layout = cluster.layout();
     if layout.is_restoring() {
         return Err(ControlError::Refused("a restore of this cluster has not ended".into()).into());
@@ -69,8 +69,8 @@ pub async fn backup(
     let marks = cluster.persist(TrimMarks::read).await?;
     let (time, end) = (now(), choose_end(&mut cluster, from).await?);
     let first = Manifest { origin, losses, cluster_format, from, end, time, entries: 0, bytes: 0 };
-    let writer = Writer::begin(&mut output.file, first).await.map_err(unwritten(name))?;
-    let copy = Copy { name, writer, marks, next: from, progress };
+    let writer = BackupWriter::begin(&mut output.file, first).await.map_err(unwritten(name))?;
+    let copy = LogCopy { name, writer, marks, next: from, progress };
     let manifest = copy.run(&mut cluster, first).await?;
     drop(holder);
     output.finish().await.map(|()| manifest).map_err(unwritten(name))
@@ -87,7 +87,7 @@ async fn hold(dialer: Dialer, layout: Arc<Layout>) {
 }
 
 /// The end of a round that copies from `start`.
-async fn choose_end(cluster: &mut Follower, start: Offset) -> Result<Offset, BackupError> {
+async fn choose_end(cluster: &mut EpochTracker, start: Offset) -> Result<Offset, BackupError> {
     let end =
         cluster.persist(async |view| settle_tail(view, start).await).await.map_err(|why| {
             ControlError::Refused(format!(
@@ -102,10 +102,10 @@ async fn choose_end(cluster: &mut Follower, start: Offset) -> Result<Offset, Bac
     Ok(end)
 }
 
-struct Copy<'a, P> {
+struct LogCopy<'a, P> {
     /// The destination's.
     name: &'a str,
-    writer: Writer<&'a mut File>,
+    writer: BackupWriter<&'a mut File>,
     /// As they were before this round's end was chosen.
     marks: TrimMarks,
     /// All below it has been copied.
@@ -113,11 +113,11 @@ struct Copy<'a, P> {
     progress: P,
 }
 
-impl<P: FnMut(u64)> Copy<'_, P> {
+impl<P: FnMut(u64)> LogCopy<'_, P> {
     /// `first` has the end of the first round.
     async fn run(
         mut self,
-        cluster: &mut Follower,
+        cluster: &mut EpochTracker,
         first: Manifest,
     ) -> Result<Manifest, BackupError> {
         let Manifest { losses, mut end, mut time, .. } = first;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use milonga_protocol::wire::{Layout, MemberState, UnitId};
 use tokio::time::Instant;
 
-use super::Settings;
+use super::ControllerSettings;
 use crate::plan::Facts;
 
 /// In suspicion timeouts: how long a unit must work before it is readmitted, by how many times it
@@ -31,7 +31,7 @@ pub(super) struct Absences(BTreeMap<UnitId, Absence>);
 impl Absences {
     pub(super) fn update(
         &mut self,
-        settings: &Settings,
+        settings: &ControllerSettings,
         layout: &Layout,
         facts: &Facts,
         now: Instant,
@@ -82,7 +82,7 @@ impl Absences {
     }
 
     /// Whether a unit has come back lately, so that others of its rack may be about to.
-    pub(super) fn are_returning(&self, settings: &Settings, now: Instant) -> bool {
+    pub(super) fn are_returning(&self, settings: &ControllerSettings, now: Instant) -> bool {
         let lately = settings.suspicion_timeout * STRAGGLING;
         self.0.values().any(|absence| !absence.is_evicted && now - absence.since < lately)
     }
@@ -90,7 +90,7 @@ impl Absences {
     /// The evicted units that have worked for long enough to be taken back.
     pub(super) fn returned(
         &self,
-        settings: &Settings,
+        settings: &ControllerSettings,
         layout: &Layout,
         now: Instant,
     ) -> BTreeSet<UnitId> {

@@ -2,107 +2,66 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
-use milonga_protocol::transport::{CallError, Failure, Latest, Peer, Peers};
+use milonga_protocol::transport::{CallError, Failure, Peer, Peers};
 use milonga_protocol::wire::{Address, Layout, Reply, Request, SequencerStatus, Status, UnitOp};
-use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Settings;
+use super::ControllerSettings;
 use super::detector::Detector;
-use super::store_watch::watch_store;
+use super::observations::{HeartbeatRound, Observations};
+use super::store_check::watch_store;
 use crate::LayoutStore;
 use crate::survey::{awaits_a_seal, missed_a_seal};
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 
-/// Each change to this starts a round of heartbeats.
-#[derive(Clone)]
-struct Round {
-    number: u64,
-    /// The latest that anyone is known to have.
-    layout: Arc<Layout>,
-}
-
-/// What the tasks and the controller share.
-pub(super) struct Shared {
-    pub(super) settings: Settings,
-    detector: Mutex<Detector>,
-    round: Latest<Round>,
-    news: Notify,
-}
-
-impl Shared {
-    /// The latest layout known.
-    pub(super) fn layout(&self) -> Arc<Layout> {
-        self.round.get().layout
-    }
-
-    /// The detector, as of now.
-    pub(super) fn detector(&self) -> MutexGuard<'_, Detector> {
-        let mut detector = self.detector.lock().unwrap_or_else(PoisonError::into_inner);
-        detector.tick(Instant::now());
-        detector
-    }
-
-    fn offer(&self, layout: Arc<Layout>) {
-        self.round.update(|round| {
-            if layout.epoch > round.layout.epoch && layout.origin == round.layout.origin {
-                *round = Round { number: round.number + 1, layout };
-                self.news.notify_one();
-            }
-        });
-    }
-}
-
 pub(super) struct Monitor {
-    shared: Arc<Shared>,
+    observed: Arc<Observations>,
     tasks: JoinSet<()>,
     watched: BTreeMap<Address, AbortHandle>,
 }
 
 impl Monitor {
     pub(super) fn new(
-        settings: Settings,
+        settings: ControllerSettings,
         layout: Arc<Layout>,
         store: Arc<dyn LayoutStore>,
     ) -> Self {
-        let detector = Mutex::new(Detector::new(settings.clone(), Instant::now()));
-        let round = Latest::new(Round { number: 0, layout });
-        let shared = Arc::new(Shared { settings, detector, round, news: Notify::new() });
+        let observed = Arc::new(Observations::new(settings, layout));
         let mut tasks = JoinSet::new();
-        tasks.spawn(watch_store(shared.clone(), store));
-        Self { shared, tasks, watched: BTreeMap::new() }
+        tasks.spawn(watch_store(observed.clone(), store));
+        Self { observed, tasks, watched: BTreeMap::new() }
     }
 
     /// The detector, as of now.
     pub(super) fn detector(&self) -> MutexGuard<'_, Detector> {
-        self.shared.detector()
+        self.observed.detector()
     }
 
     /// The latest layout known.
     pub(super) fn layout(&self) -> Arc<Layout> {
-        self.shared.layout()
+        self.observed.layout()
     }
 
     /// Takes a layout if it is later than the latest known.
     pub(super) fn offer(&self, layout: Arc<Layout>) {
-        self.shared.offer(layout);
+        self.observed.offer(layout);
     }
 
     /// Sends a round of heartbeats now.
     pub(super) fn hurry(&self) {
-        self.shared.round.update(|round| round.number += 1);
+        self.observed.round.update(|round| round.number += 1);
     }
 
     /// Waits until a heartbeat has ended.
-    pub(super) async fn news(&mut self) {
+    pub(super) async fn heard(&mut self) {
         self.reap();
-        self.shared.news.notified().await;
+        self.observed.heard.notified().await;
     }
 
     /// A task's panic is the controller's, which would otherwise go on without its senses.
@@ -119,7 +78,7 @@ impl Monitor {
     pub(super) fn watch(&mut self, layout: &Layout, listed: &[Address], peers: &mut Peers) {
         let mut servers = layout.servers();
         servers.extend(listed);
-        servers.insert(&self.shared.settings.address);
+        servers.insert(&self.observed.settings.address);
         let servers: Vec<_> = servers.into_iter().cloned().collect();
         self.detector().watch(&servers);
         self.watched
@@ -130,23 +89,23 @@ impl Monitor {
             let peer = peers.get(&address);
             self.watched
                 .entry(address)
-                .or_insert_with(|| self.tasks.spawn(heartbeats(self.shared.clone(), peer)));
+                .or_insert_with(|| self.tasks.spawn(heartbeats(self.observed.clone(), peer)));
         }
     }
 }
 
-async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
+async fn heartbeats(observed: Arc<Observations>, peer: Peer) {
     let mut retry = Duration::ZERO;
     loop {
-        let Round { number, layout } = shared.round.get();
-        let result = match heartbeat(&shared, &peer, &layout).await {
+        let HeartbeatRound { number, layout } = observed.round.get();
+        let result = match heartbeat(&observed, &peer, &layout).await {
             // Waiting at the server brings news of a later layout, and of the server's death.
             Ok(()) => {
                 retry = Duration::ZERO;
                 tokio::select! {
                     biased;
-                    () = shared.round.wait_for(|round| round.number > number) => Ok(None),
-                    result = peer.layout(layout.epoch, shared.settings.heartbeat().into()) => result,
+                    () = observed.round.wait_for(|round| round.number > number) => Ok(None),
+                    result = peer.layout(layout.epoch, observed.settings.heartbeat().into()) => result,
                 }
             }
             Err(error) => Err(error),
@@ -154,46 +113,51 @@ async fn heartbeats(shared: Arc<Shared>, peer: Peer) {
         match result {
             // A server that has a drive of an earlier cluster answers at once, every time.
             Ok(Some(later)) if later.origin != layout.origin => {
-                sleep(shared.settings.heartbeat()).await;
+                sleep(observed.settings.heartbeat()).await;
             }
-            Ok(later) => later.into_iter().for_each(|later| shared.offer(later)),
+            Ok(later) => later.into_iter().for_each(|later| observed.offer(later)),
             Err(error) => {
-                shared.detector().failed(peer.address(), is_refused(&error));
-                shared.news.notify_one();
+                observed.detector().failed(peer.address(), is_refused(&error));
+                observed.heard.notify_one();
                 if !retry.is_zero() {
                     sleep(retry).await;
                 }
                 // A dying server takes a moment to close its port, and that moment is the outage.
-                let longest = shared.settings.heartbeat() / if is_refused(&error) { 2 } else { 20 };
+                let longest =
+                    observed.settings.heartbeat() / if is_refused(&error) { 2 } else { 20 };
                 retry = (retry * 2).max(FIRST_RETRY).min(longest);
             }
         }
     }
 }
 
-async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result<(), CallError> {
-    let (asked, report) = (Instant::now(), shared.detector().report(layout));
+async fn heartbeat(
+    observed: &Observations,
+    peer: &Peer,
+    layout: &Arc<Layout>,
+) -> Result<(), CallError> {
+    let (asked, report) = (Instant::now(), observed.detector().report(layout));
     let (status, reports) = try_join(peer.status(), peer.call(Request::Gossip(report))).await?;
     let Reply::Reports(mut reports) = reports else { return Err(peer.error(Failure::Unexpected)) };
     reports.retain(|(report, _)| report.origin == Some(layout.origin));
-    let updates = updates(&shared.settings, peer.address(), &status, layout);
+    let updates = updates(&observed.settings, peer.address(), &status, layout);
     {
-        let mut detector = shared.detector();
+        let mut detector = observed.detector();
         detector.tails.note(layout, peer.address(), &status);
         detector.answered(peer.address(), layout.epoch, asked, status);
         detector.read(asked, reports);
     }
-    shared.news.notify_one();
+    observed.heard.notify_one();
     if !updates.is_empty() {
         // What fails is sent again with the next heartbeat, which a slow drive must not delay.
         let sent = join_all(updates.into_iter().map(|update| peer.call(update)));
-        if timeout(shared.settings.heartbeat(), sent)
+        if timeout(observed.settings.heartbeat(), sent)
             .await
             .is_ok_and(|replies| replies.iter().all(Result::is_ok))
         {
             let status = peer.status().await?;
-            shared.detector().answered(peer.address(), layout.epoch, asked, status);
-            shared.news.notify_one();
+            observed.detector().answered(peer.address(), layout.epoch, asked, status);
+            observed.heard.notify_one();
         }
     }
     Ok(())
@@ -201,7 +165,7 @@ async fn heartbeat(shared: &Shared, peer: &Peer, layout: &Arc<Layout>) -> Result
 
 /// The requests that bring a server up to a layout.
 fn updates(
-    settings: &Settings,
+    settings: &ControllerSettings,
     server: &Address,
     status: &Status,
     layout: &Arc<Layout>,

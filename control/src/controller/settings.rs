@@ -8,7 +8,7 @@ use crate::ClusterFile;
 
 /// A controller's place and its timers. No guarantee depends on the timers.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct ControllerSettings {
     /// The sequencer that it runs beside.
     pub(crate) address: Address,
     /// How long a server can be silent before it is suspected.
@@ -19,7 +19,7 @@ pub(crate) struct Settings {
     pub(crate) scrub_interval: Duration,
 }
 
-impl Settings {
+impl ControllerSettings {
     /// The settings of a cluster file, for the sequencer at `address`.
     pub(crate) fn new(file: &ClusterFile, address: Address) -> Self {
         let ClusterFile { suspicion_timeout, rebuild_delay, scrub_interval, .. } = *file;

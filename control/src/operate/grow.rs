@@ -38,7 +38,7 @@ impl Operator {
         let tails = self.tails(&*self.layout().await?).await?;
         let status = self.open_drives(node).await?;
         self.refuse_clones(node, &status).await?;
-        self.change(&format!("added the drives of {}", node.address), |layout, facts| {
+        self.change(&format!("added the drives of {}", node.address), &|layout, facts| {
             for (found, unit) in
                 members_of(node, &status).zip(&status.units).filter(|(_, unit)| !unit.failed)
             {
@@ -128,7 +128,7 @@ impl Operator {
         if self.newcomer(address).await?.sequencer.is_none() {
             return Err(ControlError::Usage(format!("{address} is a node, not a sequencer")));
         }
-        self.change(&format!("added the sequencer {address}"), |layout, _| {
+        self.change(&format!("added the sequencer {address}"), &|layout, _| {
             if !layout.sequencers.contains(address) {
                 layout.sequencers.push(address.clone());
             }

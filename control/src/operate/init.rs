@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use milonga_protocol::transport::{Dialer, Peers, View};
 use milonga_protocol::wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
-use tokio::time::{Instant, sleep};
 
-use super::{PERSISTENCE, POLL};
+use super::persist::PersistentStore;
 use crate::plan::{form_chains, name};
 use crate::reconfigure::hand_out;
 use crate::survey::{PATIENCE, survey};
-use crate::{ClusterFile, ControlError, LayoutStore, NodeSpec, StoreError};
+use crate::{ClusterFile, ControlError, LayoutStore, NodeSpec};
 
 /// Makes a cluster of the file's nodes, which must all be running on newly formatted drives.
 pub async fn init(
@@ -82,27 +81,13 @@ pub async fn init(
         extents: vec![Extent { start: Offset(0), stripe: file.stripe, chains }],
     };
     first.validate()?;
-    let layout = propose_persistently(store, &first).await.map_err(ControlError::Undecided)?;
+    let layout = PersistentStore(store).propose(&first).await.map_err(ControlError::Undecided)?;
     if *layout != first {
         return Err(already());
     }
     let units: Vec<_> = layout.members.iter().map(|member| member.id).collect();
     hand_out(&View::new(layout.clone(), &mut peers), &units, PATIENCE).await;
     Ok(layout)
-}
-
-/// A store's first slot costs it the most, and no controller would finish the job.
-async fn propose_persistently(
-    store: &dyn LayoutStore,
-    layout: &Layout,
-) -> Result<Arc<Layout>, StoreError> {
-    let deadline = Instant::now() + PERSISTENCE;
-    loop {
-        match store.propose(layout).await {
-            Err(StoreError::Unavailable(_)) if Instant::now() < deadline => sleep(POLL).await,
-            answer => return answer,
-        }
-    }
 }
 
 /// The refusal of a drive that has the identity of another.
@@ -123,46 +108,4 @@ pub(super) fn members_of(node: &NodeSpec, status: &Status) -> impl Iterator<Item
         spare: node.spare,
         ..Member::new(unit.id, node.address.clone())
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::future::BoxFuture;
-
-    use super::*;
-    use crate::Tails;
-    use crate::fixtures::layout;
-
-    struct SilentUntil(Instant);
-
-    impl LayoutStore for SilentUntil {
-        fn latest(&self) -> BoxFuture<'_, Result<Option<Arc<Layout>>, StoreError>> {
-            Box::pin(async { Ok(None) })
-        }
-
-        fn propose<'a>(&'a self, it: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
-            let answer = (Instant::now() >= self.0).then(|| Arc::new(it.clone()));
-            Box::pin(async { answer.ok_or(StoreError::Unavailable("silent".into())) })
-        }
-
-        fn probe(&self) -> BoxFuture<'_, Result<(), StoreError>> {
-            unreachable!()
-        }
-
-        fn tails(&self) -> BoxFuture<'_, Result<Tails, StoreError>> {
-            unreachable!()
-        }
-
-        fn save_tails<'a>(&'a self, _: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
-            unreachable!()
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_first_layout_outlasts_a_stall_of_the_store_and_not_an_outage() {
-        for (silence, is_stored) in [(PERSISTENCE / 2, true), (PERSISTENCE * 2, false)] {
-            let store = SilentUntil(Instant::now() + silence);
-            assert_eq!(propose_persistently(&store, &layout("a1 b2")).await.is_ok(), is_stored);
-        }
-    }
 }

@@ -3,23 +3,23 @@
 //! A command changes the layout as a controller would, and races them for the slot in the same
 //! way. It evicts nobody, which takes the controllers' word, and it leaves the copying to them.
 
-mod follower;
+mod epoch_tracker;
 mod grow;
 mod init;
+mod persist;
 mod recover;
 mod scrub;
 mod shrink;
 mod upgrade;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use milonga_protocol::transport::{Dialer, Peers};
 use milonga_protocol::wire::{Layout, MemberState};
-use tokio::time::{Instant, sleep};
 
-pub(crate) use self::follower::Follower;
+pub(crate) use self::epoch_tracker::EpochTracker;
 pub use self::init::init;
+use self::persist::{PersistentStore, Retries};
 pub use self::recover::{Acceptance, Recovery, Risk};
 pub use self::scrub::scrub;
 pub use self::shrink::Selection;
@@ -28,9 +28,8 @@ use crate::reconfigure::reconfigure;
 use crate::survey::{PATIENCE, survey, working_units};
 use crate::{ControlError, LayoutStore, Tails};
 
-/// How long a command keeps trying, so that it outlasts a failover.
-const PERSISTENCE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(100);
+/// What a command does to the layout.
+pub(crate) type Edit<'a> = dyn Fn(&mut Layout, &mut Facts) -> Result<(), ControlError> + 'a;
 
 /// Changes a running cluster. Every command is safe to interrupt and to repeat.
 pub struct Operator {
@@ -42,12 +41,12 @@ pub struct Operator {
 impl Operator {
     /// `dialer` must have the control role.
     pub fn new(store: Arc<dyn LayoutStore>, dialer: Dialer) -> Self {
-        Self { store, peers: Peers::new(dialer.clone()), dialer }
+        Self { store: Arc::new(PersistentStore(store)), peers: Peers::new(dialer.clone()), dialer }
     }
 
     /// Lets chains of `min_copies` units take appends when no stronger ones can be formed.
     pub async fn set_min_copies(&mut self, min_copies: usize) -> Result<Arc<Layout>, ControlError> {
-        self.change(&format!("set min_copies to {min_copies}"), |layout, _| {
+        self.change(&format!("set min_copies to {min_copies}"), &|layout, _| {
             if !(1..=layout.copies).contains(&min_copies) {
                 return Err(ControlError::Usage(format!(
                     "the fewest copies must be from 1 to {}",
@@ -60,8 +59,8 @@ impl Operator {
         .await
     }
 
-    pub(crate) async fn follow(&self) -> Result<Follower, ControlError> {
-        Ok(Follower::new(&self.dialer, self.layout().await?))
+    pub(crate) async fn follow(&self) -> Result<EpochTracker, ControlError> {
+        Ok(EpochTracker::new(&self.dialer, self.layout().await?))
     }
 
     async fn layout(&self) -> Result<Arc<Layout>, ControlError> {
@@ -83,33 +82,30 @@ impl Operator {
         Ok(Some(self.store.tails().await?).filter(|tails| tails.fits(layout)).unwrap_or_default())
     }
 
-    /// Starts an epoch whose layout has been through `edit`, unless that changes nothing. `deed`
+    /// Starts an epoch whose layout has been through `edit`, unless that changes nothing. `action`
     /// completes "an operator", for the logs.
     pub(crate) async fn change(
         &mut self,
-        deed: &str,
-        edit: impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
+        action: &str,
+        edit: &Edit<'_>,
     ) -> Result<Arc<Layout>, ControlError> {
-        let deadline = Instant::now() + PERSISTENCE;
+        let retries = Retries::begin();
         loop {
-            let setback = match self.try_change(deed, &edit).await {
+            let failure = match self.try_change(action, edit).await {
                 Ok(Some(layout)) => return Ok(layout),
                 Ok(None) => ControlError::Timeout("the layout keeps changing; try again".into()),
                 Err(error @ (ControlError::Call(_) | ControlError::Timeout(_))) => error,
                 Err(error) => return Err(error),
             };
-            if Instant::now() >= deadline {
-                return Err(setback);
-            }
-            sleep(POLL).await;
+            retries.after(failure).await?;
         }
     }
 
     /// Returns none if another proposal won the epoch.
     async fn try_change(
         &mut self,
-        deed: &str,
-        edit: &impl Fn(&mut Layout, &mut Facts) -> Result<(), ControlError>,
+        action: &str,
+        edit: &Edit<'_>,
     ) -> Result<Option<Arc<Layout>>, ControlError> {
         let current = self.layout().await?;
         let (mut edited, mut facts) = (Layout::clone(&current), self.facts(&current).await?);
@@ -129,7 +125,7 @@ impl Operator {
                 "{silent} does not answer, and no controller has evicted it"
             )));
         }
-        facts.causes.push(format!("an operator {deed}"));
+        facts.causes.push(format!("an operator {action}"));
         self.store.probe().await?;
         let outcome =
             reconfigure(&*self.store, &mut self.peers, Arc::new(edited), &facts, PATIENCE).await?;

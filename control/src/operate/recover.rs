@@ -13,10 +13,10 @@ use tokio::time::timeout;
 
 use super::Operator;
 use crate::locate::{Clones, Statuses, follow_drives};
-use crate::mend::reconcile::reconcile;
-use crate::mend::write_off::write_off;
 use crate::plan::{Facts, name};
 use crate::reconfigure::reconfigure;
+use crate::repair::reconcile::reconcile;
+use crate::repair::write_off::write_off;
 use crate::status::latest_layout;
 use crate::survey::{PATIENCE, is_outdated, present_units, survey, working_units};
 use crate::{ClusterFile, ControlError, Offsets, Tails};
@@ -67,7 +67,7 @@ pub struct Recovery {
 }
 
 /// What a recovery goes by.
-struct Findings {
+struct RecoveryFindings {
     /// The layout, with every drive where it is now.
     current: Arc<Layout>,
     facts: Facts,
@@ -97,7 +97,8 @@ impl Operator {
         }
         let stored = stored.filter(|stored| stored.epoch >= served.epoch);
         let (store_was_lost, known) = (stored.is_none(), stored.unwrap_or(served));
-        let Findings { current, mut facts, outdated, tails } = self.find(&known, file).await?;
+        let RecoveryFindings { current, mut facts, outdated, tails } =
+            self.find(&known, file).await?;
         let mut edited = Layout::clone(&current);
 
         let (mut risks, mut adoptions) = (Vec::new(), Vec::new());
@@ -166,7 +167,11 @@ impl Operator {
     }
 
     /// Looks for every drive on the nodes of the layout and of the cluster file.
-    async fn find(&mut self, known: &Layout, file: &ClusterFile) -> Result<Findings, ControlError> {
+    async fn find(
+        &mut self,
+        known: &Layout,
+        file: &ClusterFile,
+    ) -> Result<RecoveryFindings, ControlError> {
         let tails = self.tails(known).await?;
         let nodes = known.members.iter().map(|member| &member.node);
         let nodes = BTreeSet::from_iter(nodes.chain(file.nodes.iter().map(|node| &node.address)));
@@ -196,7 +201,7 @@ impl Operator {
             sequencer: current.sequencer.clone(),
             ..Facts::default()
         };
-        Ok(Findings { current: Arc::new(current), facts, outdated, tails })
+        Ok(RecoveryFindings { current: Arc::new(current), facts, outdated, tails })
     }
 
     /// A controller does the same, if one runs.

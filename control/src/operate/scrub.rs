@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 use milonga_protocol::transport::{CallError, Dialer, View};
 use milonga_protocol::wire::{Address, Offset, UnitId};
 
-use super::Follower;
-use crate::mend::scrub as mend;
-use crate::mend::scrub::drives::Progress;
+use super::EpochTracker;
+use crate::repair::scrub as repair;
+use crate::repair::scrub::drives::DriveAudit;
 use crate::{ControlError, ScrubReport};
 
 /// The log is checked in this many steps, so that a new epoch makes only one start again.
@@ -24,16 +24,16 @@ pub async fn scrub(
     seeds: &[Address],
     mut progress: impl FnMut(f64),
 ) -> Result<ScrubReport, ControlError> {
-    let mut cluster = Follower::find(dialer, seeds).await?;
+    let mut cluster = EpochTracker::find(dialer, seeds).await?;
     if cluster.layout().is_restoring() {
         return Err(ControlError::Refused("a restore of this cluster has not ended".into()));
     }
-    let log = cluster.persist(mend::extent_of_log).await?;
+    let log = cluster.persist(repair::extent_of_log).await?;
     let (mut report, mut reached) = (ScrubReport::default(), log.start);
     let len = log.end.0.saturating_sub(log.start.0);
     while reached < log.end {
         let to = Offset(reached.0 + MIN_STEP.max(len / STEPS)).min(log.end);
-        report.add(cluster.persist(async |view| mend::scrub(view, reached..to).await).await?);
+        report.add(cluster.persist(async |view| repair::scrub(view, reached..to).await).await?);
         reached = to;
         progress((reached.0 - log.start.0) as f64 / len as f64);
     }
@@ -46,9 +46,9 @@ pub async fn scrub(
 /// Takes a step on every drive at once, and says whether all are done.
 async fn audit_drives(
     view: &View,
-    audits: &mut BTreeMap<UnitId, Progress>,
+    audits: &mut BTreeMap<UnitId, DriveAudit>,
 ) -> Result<bool, CallError> {
-    let members = BTreeMap::from_iter(mend::drives::audited(view).map(|it| (it.id, it)));
+    let members = BTreeMap::from_iter(repair::drives::audited(view).map(|it| (it.id, it)));
     members.keys().for_each(|id| _ = audits.entry(*id).or_default());
     let steps = audits
         .iter_mut()

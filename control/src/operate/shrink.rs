@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use milonga_protocol::wire::{Address, Chain, Halt, Layout, Member, MemberState, Request, UnitId};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
-use super::{Operator, PERSISTENCE, POLL};
+use super::Operator;
+use super::persist::{POLL, Retries};
 use crate::plan::{Facts, name, plan};
 use crate::survey::PATIENCE;
 use crate::{ControlError, NodeSpec};
@@ -86,7 +87,7 @@ impl Operator {
     }
 
     async fn start_draining(&mut self, units: &[UnitId]) -> Result<Arc<Layout>, ControlError> {
-        self.change("began to drain drives", |layout, facts| {
+        self.change("began to drain drives", &|layout, facts| {
             let is_needed = dependants(layout, units).next().is_some();
             layout
                 .members
@@ -143,7 +144,7 @@ impl Operator {
         let units = ids(members);
         self.start_draining(&units).await?;
         self.wait_until_drained(members, progress).await?;
-        self.change("removed drives", |layout, _| {
+        self.change("removed drives", &|layout, _| {
             if dependants(layout, &units).next().is_some() {
                 return Err(ControlError::Refused("the drives have been put to use again".into()));
             }
@@ -194,21 +195,19 @@ impl Operator {
 
     /// A new member that has served before can take no range until a controller has emptied it.
     async fn wait_until_current(&self, units: &[UnitId]) -> Result<(), ControlError> {
-        let deadline = Instant::now() + PERSISTENCE;
+        let retries = Retries::begin();
         loop {
             let layout = self.layout().await?;
             let mut members = units.iter().filter_map(|unit| layout.member(*unit));
             let Some(late) = members.find(|it| it.state != MemberState::Current) else {
                 return Ok(());
             };
-            if Instant::now() >= deadline {
-                return Err(ControlError::Timeout(format!(
-                    "{} was added, but is not in service yet; once `milonga status` shows that it \
+            let late = ControlError::Timeout(format!(
+                "{} was added, but is not in service yet; once `milonga status` shows that it \
                      is, use `milonga cluster remove` on the old drives",
-                    name(late)
-                )));
-            }
-            sleep(POLL).await;
+                name(late)
+            ));
+            retries.after(late).await?;
         }
     }
 
@@ -231,7 +230,7 @@ impl Operator {
             layout.sequencers.retain(|sequencer| sequencer != address);
             Ok(())
         };
-        self.change(&format!("removed the sequencer {address}"), edit).await.map(|_| true)
+        self.change(&format!("removed the sequencer {address}"), &edit).await.map(|_| true)
     }
 }
 

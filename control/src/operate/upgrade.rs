@@ -26,7 +26,7 @@ impl Operator {
                 )));
             }
         }
-        self.change(&format!("enabled format {format}"), |layout, _| {
+        self.change(&format!("enabled format {format}"), &|layout, _| {
             layout.format = layout.format.max(format);
             Ok(())
         })

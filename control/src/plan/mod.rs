@@ -1,9 +1,10 @@
 //! The next layout, as a pure function of this one and of what is known.
 
-mod carve;
 mod placement;
 mod rebuild;
+mod split;
 mod spread;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -15,14 +16,14 @@ use milonga_protocol::wire::{
     Chain, Doubt, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
 };
 
-pub(crate) use self::carve::Overflow;
 pub(crate) use self::placement::form_chains;
+pub(crate) use self::split::Overflow;
 pub(crate) use self::spread::unneeded_ranges;
 use crate::{ControlError, Offsets};
 
 /// A unit's copy of one chain of one extent, both by their index in the layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Copy {
+pub(crate) struct RangeCopy {
     pub(crate) extent: usize,
     pub(crate) chain: usize,
     pub(crate) unit: UnitId,
@@ -44,7 +45,7 @@ pub(crate) struct Facts {
     /// Evicted units that hold nothing which their chains do not.
     pub(crate) reconciled: BTreeSet<UnitId>,
     /// Copies that are whole.
-    pub(crate) copied: BTreeSet<Copy>,
+    pub(crate) copied: BTreeSet<RangeCopy>,
     /// Joining units whose copy keeps failing.
     pub(crate) stuck: BTreeSet<UnitId>,
     /// Evicted units that have had their time to return.

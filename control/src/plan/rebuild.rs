@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use milonga_protocol::wire::{Chain, Layout, Member, MemberState, UnitId};
 
-use super::placement::Spread;
-use super::spread::widener;
-use super::{Copy, Facts, Plan, has_room, is_staying, name};
+use super::spread::spreading_target;
+use super::target::{best_target, is_apart};
+use super::{Facts, Plan, RangeCopy, has_room, is_staying, name};
 
 impl Plan {
     /// A whole copy joins the end of its chain, and lets a draining unit go.
@@ -15,7 +15,7 @@ impl Plan {
         let leaving: BTreeSet<_> =
             members.iter().filter(|member| member.draining).map(|member| member.id).collect();
         let mut promoted = BTreeSet::new();
-        for &Copy { extent, chain, unit } in
+        for &RangeCopy { extent, chain, unit } in
             facts.copied.iter().filter(|copy| facts.units.contains_key(&copy.unit))
         {
             let chain = &mut extents[extent].chains[chain];
@@ -39,7 +39,7 @@ impl Plan {
         for chain in self.layout.extents[..closed].iter_mut().flat_map(|extent| &mut extent.chains)
         {
             let was_joining = chain.joining.clone();
-            recruit(&before, facts, chain);
+            add_joining_units(&before, facts, chain);
             started
                 .extend(chain.joining.iter().copied().filter(|unit| !was_joining.contains(unit)));
             let dropped = was_joining.iter().filter(|unit| !chain.joining.contains(unit));
@@ -55,7 +55,7 @@ impl Plan {
 }
 
 /// Gives a chain as many joining units as it lacks, if it is time to.
-fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
+fn add_joining_units(layout: &Layout, facts: &Facts, chain: &mut Chain) {
     let member = |unit: &UnitId| layout.member(*unit);
     let staying: Vec<_> =
         chain.units.iter().filter_map(member).filter(|unit| is_staying(unit)).collect();
@@ -71,10 +71,10 @@ fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
     let can_finish = |unit: &&Member| {
         is_staying(unit) && (has_room(unit, facts) || !facts.stuck.contains(&unit.id))
     };
-    let mut recruits = Vec::<&Member>::new();
+    let mut joiners = Vec::<&Member>::new();
     for unit in returned.chain(joining).filter(can_finish) {
-        if recruits.len() < lacking && is_apart(unit, &staying) && is_apart(unit, &recruits) {
-            recruits.push(unit);
+        if joiners.len() < lacking && is_apart(unit, &staying) && is_apart(unit, &joiners) {
+            joiners.push(unit);
         }
     }
 
@@ -82,48 +82,13 @@ fn recruit(layout: &Layout, facts: &Facts, chain: &mut Chain) {
         unit.state != MemberState::Current && !unit.draining && !facts.overdue.contains(&unit.id)
     };
     let awaited = chain.lost.iter().filter_map(member).filter(may_return).count();
-    while recruits.len() + awaited < lacking
+    while joiners.len() + awaited < lacking
         && let Some(unit) =
-            best_target(layout, facts, &[&staying[..], &recruits].concat(), chain, |_| true)
+            best_target(layout, facts, &[&staying[..], &joiners].concat(), chain, |_| true)
     {
-        recruits.push(unit);
+        joiners.push(unit);
     }
-    recruits.extend(widener(layout, facts, chain));
-    chain.joining = recruits.iter().map(|unit| unit.id).collect();
+    joiners.extend(spreading_target(layout, facts, chain));
+    chain.joining = joiners.iter().map(|unit| unit.id).collect();
     chain.lost.retain(|unit| !chain.joining.contains(unit));
-}
-
-fn is_apart(unit: &Member, others: &[&Member]) -> bool {
-    others.iter().all(|other| other.node != unit.node)
-}
-
-/// The unit to put beside `holders`: the farthest from them, then their partner in a new chain,
-/// then the emptiest.
-pub(super) fn best_target<'a>(
-    layout: &'a Layout,
-    facts: &Facts,
-    holders: &[&Member],
-    chain: &Chain,
-    is_wanted: impl Fn(&Member) -> bool,
-) -> Option<&'a Member> {
-    let open_chains = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
-    let is_partner = |unit: &Member| {
-        let has = |chain: &Chain, id| chain.units.contains(&id);
-        open_chains
-            .iter()
-            .any(|open| has(open, unit.id) && holders.iter().any(|holder| has(open, holder.id)))
-    };
-    let eligible = |unit: &&Member| {
-        has_room(unit, facts)
-            && is_apart(unit, holders)
-            && !chain.units.contains(&unit.id)
-            && is_wanted(unit)
-    };
-    layout.members.iter().filter(eligible).max_by_key(|unit| {
-        (
-            Spread::of(&[holders, &[unit]].concat()),
-            is_partner(unit),
-            facts.units[&unit.id].free_bytes,
-        )
-    })
 }

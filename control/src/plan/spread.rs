@@ -9,7 +9,7 @@ use std::ops::Range;
 use milonga_protocol::wire::{Chain, Layout, Member, MemberState, Offset, UnitId};
 
 use super::placement::{Spread, nodes};
-use super::rebuild::best_target;
+use super::target::{best_target, open_chains};
 use super::{Facts, Plan, has_room, is_staying, name};
 
 /// A copy that only spreads a chain starts while this share of its drive is free, and is called off
@@ -25,10 +25,6 @@ fn members<'a>(layout: &'a Layout, units: &[UnitId]) -> Vec<&'a Member> {
     units.iter().filter_map(|unit| layout.member(*unit)).collect()
 }
 
-fn open_chains(layout: &Layout) -> &[Chain] {
-    layout.extents.last().map_or(&[], |extent| &extent.chains)
-}
-
 /// Whether a chain has all its copies, and they are closer together than those of new entries.
 fn is_crowded(layout: &Layout, chain: &[&Member]) -> bool {
     let open = open_chains(layout).iter().map(|open| Spread::of(&members(layout, &open.units)));
@@ -42,7 +38,11 @@ fn less_one<'a>(chain: &[&'a Member]) -> impl Iterator<Item = Vec<&'a Member>> {
 }
 
 /// The unit that is to join a chain because it is crowded, if one is.
-pub(super) fn widener<'a>(layout: &'a Layout, facts: &Facts, chain: &Chain) -> Option<&'a Member> {
+pub(super) fn spreading_target<'a>(
+    layout: &'a Layout,
+    facts: &Facts,
+    chain: &Chain,
+) -> Option<&'a Member> {
     let holders = members(layout, &chain.units);
     let is_settled = layout.halt.is_none() && holders.iter().all(|unit| is_staying(unit));
     if !is_settled || !is_crowded(layout, &holders) {

@@ -21,7 +21,7 @@ fn finish_copies(layout: &Layout, down: &str) -> Layout {
     let mut facts = facts(layout, down);
     for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
         for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
-            facts.copied.extend(joining.iter().map(|&unit| Copy { extent, chain, unit }));
+            facts.copied.extend(joining.iter().map(|&unit| RangeCopy { extent, chain, unit }));
         }
     }
     next(layout, &facts, layout.base.0 + 10)
@@ -192,7 +192,7 @@ fn a_copy_serves_all_but_what_it_could_not_read() {
     let first = layout("a1 b2 s3?");
     let copying = next(&first, &Facts { overdue: [unit('a')].into(), ..facts(&first, "a") }, 100);
     let facts = Facts {
-        copied: [Copy { extent: 0, chain: 0, unit: unit('s') }].into(),
+        copied: [RangeCopy { extent: 0, chain: 0, unit: unit('s') }].into(),
         unreadable: vec![Range { start: Offset(7), end: Offset(8) }],
         ..facts(&copying, "a")
     };
@@ -205,7 +205,7 @@ fn unreadable_ranges_of_two_chains_may_overlap() {
     (first.members[0].draining, first.members[3].draining) = (true, true);
     let copying = next(&first, &facts(&first, ""), 100);
     assert_eq!(sketch(&copying), "0: ac+b bd+c | 100: cb");
-    let copy = |(chain, letter)| Copy { extent: 0, chain, unit: unit(letter) };
+    let copy = |(chain, letter)| RangeCopy { extent: 0, chain, unit: unit(letter) };
     let facts = Facts {
         copied: [(0, 'b'), (1, 'c')].map(copy).into(),
         unreadable: vec![Offset(4)..Offset(5), Offset(1)..Offset(8)],

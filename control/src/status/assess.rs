@@ -7,7 +7,7 @@ use milonga_protocol::wire::{
     Address, Chain, Doubt, Member, MemberState, Offset, Report, UnitId, UnitStatus,
 };
 
-use super::survey::{Answer, Survey};
+use super::survey::{ServerAnswer, Survey};
 use super::{
     ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
     StoreVerdict,
@@ -89,7 +89,7 @@ impl Survey {
     }
 
     /// The layout's sequencer, if that very process has started the epoch.
-    pub(super) fn granting(&self) -> Option<(&Address, &Answer)> {
+    pub(super) fn granting(&self) -> Option<(&Address, &ServerAnswer)> {
         let named = self.layout.sequencer.as_ref()?;
         let answer = self.answer(&named.address)?;
         let state = answer.status.sequencer?;

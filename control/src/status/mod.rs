@@ -16,6 +16,7 @@ use milonga_protocol::wire::{Address, Epoch, Layout, Offset, UnitId};
 use serde::{Deserialize, Serialize};
 
 pub use self::store::StoreVerdict;
+pub use self::survey::StatusError;
 use self::survey::Survey;
 
 /// A cluster at about one instant. Its JSON is what `milonga status --json` prints.
@@ -143,26 +144,6 @@ pub enum State {
     Rebuilding,
     /// It is silent, has failed, or was evicted and has not rejoined.
     Down,
-}
-
-/// Why there is no status to give.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StatusError {
-    /// No server answered, for these reasons.
-    #[error("no server answered: {0}")]
-    Unreachable(String),
-    /// The servers that are running will not talk to this caller, for this reason.
-    #[error("the servers refuse this client: {0}")]
-    Refused(String),
-    /// Those that answered have no layout.
-    #[error("no server has a layout yet; run `milonga cluster init` and start a sequencer")]
-    NoLayout,
-    /// These have layouts of two clusters that were given one name.
-    #[error(
-        "{0} and {1} serve two clusters of one name; stop the one that has a drive of the \
-         earlier cluster, and `milonga format --force` that drive"
-    )]
-    TwoClusters(Address, Address),
 }
 
 impl ClusterStatus {

@@ -10,13 +10,31 @@ use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, Unit};
 use milonga_protocol::wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
 use tokio::time::timeout;
 
-use super::StatusError;
-
 /// How long a server has to answer before it counts as down.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
+/// Why there is no status to give.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StatusError {
+    /// No server answered, for these reasons.
+    #[error("no server answered: {0}")]
+    Unreachable(String),
+    /// The servers that are running will not talk to this caller, for this reason.
+    #[error("the servers refuse this client: {0}")]
+    Refused(String),
+    /// Those that answered have no layout.
+    #[error("no server has a layout yet; run `milonga cluster init` and start a sequencer")]
+    NoLayout,
+    /// These have layouts of two clusters that were given one name.
+    #[error(
+        "{0} and {1} serve two clusters of one name; stop the one that has a drive of the \
+         earlier cluster, and `milonga format --force` that drive"
+    )]
+    TwoClusters(Address, Address),
+}
+
 /// What one server said.
-pub(super) struct Answer {
+pub(super) struct ServerAnswer {
     pub(super) status: Status,
     pub(super) layout: Option<Arc<Layout>>,
     /// From a sequencer, the report of its own controller.
@@ -31,7 +49,7 @@ pub(super) struct Survey {
     /// The latest that any server has.
     pub(super) layout: Arc<Layout>,
     /// For each server that was asked, its answer or why there is none.
-    pub(super) answers: BTreeMap<Address, Result<Answer, String>>,
+    pub(super) answers: BTreeMap<Address, Result<ServerAnswer, String>>,
 }
 
 impl Survey {
@@ -86,12 +104,12 @@ impl Survey {
     }
 
     /// The server's answer, if it gave one.
-    pub(super) fn answer(&self, server: &Address) -> Option<&Answer> {
+    pub(super) fn answer(&self, server: &Address) -> Option<&ServerAnswer> {
         self.answers.get(server)?.as_ref().ok()
     }
 }
 
-async fn probe(peer: Peer) -> (Address, Result<Answer, Failure>) {
+async fn probe(peer: Peer) -> (Address, Result<ServerAnswer, Failure>) {
     let answer = match timeout(PATIENCE, ask(&peer)).await {
         Ok(answer) => answer.map_err(|error| error.failure),
         Err(_) => Err(Failure::Silent(PATIENCE)),
@@ -99,7 +117,7 @@ async fn probe(peer: Peer) -> (Address, Result<Answer, Failure>) {
     (peer.address().clone(), answer)
 }
 
-async fn ask(peer: &Peer) -> Result<Answer, CallError> {
+async fn ask(peer: &Peer) -> Result<ServerAnswer, CallError> {
     let status = peer.status().await?;
     let layout = peer.layout(Epoch(0), Wait::NONE).await?;
     let tail = match layout.as_ref().filter(|_| status.sequencer.is_some_and(|it| it.active)) {
@@ -114,7 +132,7 @@ async fn ask(peer: &Peer) -> Result<Answer, CallError> {
         let unit = Unit { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
         rebuilt.extend(progress(&unit, layout).await.map(|percent| (unit.id, percent)));
     }
-    Ok(Answer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt })
+    Ok(ServerAnswer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt })
 }
 
 /// A copy goes in log order, so a joining unit's first gap is how far it has come.

@@ -26,20 +26,20 @@ pub struct DirectoryStore {
     root: PathBuf,
     cluster: ClusterId,
     /// Held by the thread that does the I/O, so that a hung disk costs one thread and no more.
-    files: Arc<Mutex<Files>>,
+    files: Arc<Mutex<SlotFiles>>,
 }
 
 impl DirectoryStore {
     /// The store at `root`, which the first proposal creates.
     pub fn new(root: impl Into<PathBuf>, cluster: ClusterId) -> Self {
         let root = root.into();
-        let files = Files { root: root.clone(), durable: None };
+        let files = SlotFiles { root: root.clone(), durable: None };
         Self { root, cluster, files: Arc::new(Mutex::new(files)) }
     }
 
     async fn with_files<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Files) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&mut SlotFiles) -> io::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let call = async {
             let mut files = self.files.clone().lock_owned().await;
@@ -60,7 +60,7 @@ impl DirectoryStore {
 impl LayoutStore for DirectoryStore {
     fn latest(&self) -> BoxFuture<'_, Result<Option<Arc<Layout>>, StoreError>> {
         Box::pin(async move {
-            let found = self.with_files(Files::highest).await?;
+            let found = self.with_files(SlotFiles::highest).await?;
             found.map(|(epoch, bytes)| self.decode(epoch, &bytes)).transpose()
         })
     }
@@ -91,7 +91,7 @@ impl LayoutStore for DirectoryStore {
 
     fn save_tails<'a>(&'a self, tails: &'a Tails) -> BoxFuture<'a, Result<(), StoreError>> {
         let bytes = slot::encode_tails(tails);
-        Box::pin(self.with_files(move |Files { root, .. }| {
+        Box::pin(self.with_files(move |SlotFiles { root, .. }| {
             draft(root, &bytes)?.persist(root.join(TAILS))?;
             File::open(root)?.sync_all()
         }))
@@ -99,13 +99,13 @@ impl LayoutStore for DirectoryStore {
 }
 
 /// The blocking half.
-struct Files {
+struct SlotFiles {
     root: PathBuf,
     /// The last slot that this process made sure would survive a power cut.
     durable: Option<Epoch>,
 }
 
-impl Files {
+impl SlotFiles {
     fn highest(&mut self) -> io::Result<Option<(Epoch, Vec<u8>)>> {
         let mut folders = numbered(&self.root, "")?;
         folders.sort_unstable();

@@ -12,7 +12,7 @@ use super::{StoreError, Tails};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Slot<'a> {
+struct SlotFormat<'a> {
     format: u32,
     /// Of the text of `layout`, where one flipped bit could make another valid layout.
     crc32: u32,
@@ -22,7 +22,7 @@ struct Slot<'a> {
 
 /// The one field that every format has.
 #[derive(Deserialize)]
-struct Header {
+struct SlotHeader {
     format: u32,
 }
 
@@ -34,7 +34,8 @@ pub(super) fn encode(layout: &Layout, cluster: ClusterId) -> Result<Vec<u8>, Sto
         return Err(refused(&"it belongs to another cluster"));
     }
     let layout = &serde_json::value::to_raw_value(layout).map_err(|error| refused(&error))?;
-    let slot = Slot { format: FORMAT, crc32: crc32fast::hash(layout.get().as_bytes()), layout };
+    let slot =
+        SlotFormat { format: FORMAT, crc32: crc32fast::hash(layout.get().as_bytes()), layout };
     serde_json::to_vec(&slot).map_err(|error| refused(&error))
 }
 
@@ -51,13 +52,13 @@ pub(super) fn decode(
             "it is damaged ({how}); move the store aside and run `milonga cluster recover`"
         ))
     };
-    let Header { format } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    let SlotHeader { format } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
     if format != FORMAT {
         return Err(unusable(format!(
             "it has format {format} and this build reads format {FORMAT}; upgrade Milonga"
         )));
     }
-    let slot: Slot = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    let slot: SlotFormat = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
     if slot.crc32 != crc32fast::hash(slot.layout.get().as_bytes()) {
         return Err(damaged(&"it fails its checksum"));
     }

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use milonga_sim::{cluster, leases, objects};
+use strum::VariantArray;
 
 fn main() -> ExitCode {
     let arguments = Vec::from_iter(env::args().skip(1));
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
             })
         }
         Some((subject, rest)) if subject == "log" => {
-            simulate(rest, &cluster::Bug::ALL, "", |seeds, bug| {
+            simulate(rest, cluster::Bug::VARIANTS, "", |seeds, bug| {
                 let survey = cluster::survey(seeds, bug, announce);
                 println!("{}those that passed simulated {:.0?}", survey.coverage, survey.simulated);
                 survey.failures.into_keys().collect()
@@ -36,7 +37,7 @@ fn main() -> ExitCode {
 
 fn usage() -> ExitCode {
     eprintln!("usage: simulate log|objects|leases FIRST COUNT [BUG]");
-    eprintln!("bugs of the log: {:?}", cluster::Bug::ALL);
+    eprintln!("bugs of the log: {:?}", cluster::Bug::VARIANTS);
     eprintln!("bugs of objects: {:?}", objects::Bug::ALL);
     eprintln!("bugs of leases: {:?}", leases::Bug::ALL);
     ExitCode::from(2)

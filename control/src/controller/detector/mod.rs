@@ -12,7 +12,7 @@ use milonga_protocol::wire::{
 };
 use tokio::time::Instant;
 
-use super::Settings;
+use super::ControllerSettings;
 use crate::Tails;
 use crate::locate::Statuses;
 use crate::survey::{is_outdated, present_units};
@@ -21,7 +21,7 @@ use crate::survey::{is_outdated, present_units};
 const MACHINE_BOOT: u32 = 120;
 const SERVER_BOOT: u32 = 6;
 
-struct Server {
+struct Monitored {
     watched_since: Instant,
     heard: Option<Instant>,
     /// Since when its host has said that nothing listens.
@@ -31,8 +31,8 @@ struct Server {
 }
 
 pub(super) struct Detector {
-    settings: Settings,
-    servers: BTreeMap<Address, Server>,
+    settings: ControllerSettings,
+    servers: BTreeMap<Address, Monitored>,
     /// Each other controller's latest report, with the earliest that it can have been made.
     reports: BTreeMap<Address, (Report, Instant)>,
     now: Instant,
@@ -44,7 +44,7 @@ pub(super) struct Detector {
 }
 
 impl Detector {
-    pub(super) fn new(settings: Settings, now: Instant) -> Self {
+    pub(super) fn new(settings: ControllerSettings, now: Instant) -> Self {
         Self {
             settings,
             servers: BTreeMap::new(),
@@ -69,8 +69,12 @@ impl Detector {
     pub(super) fn watch(&mut self, addresses: &[Address]) {
         self.servers.retain(|address, _| addresses.contains(address));
         for address in addresses {
-            let new =
-                Server { watched_since: self.now, heard: None, refused_since: None, status: None };
+            let new = Monitored {
+                watched_since: self.now,
+                heard: None,
+                refused_since: None,
+                status: None,
+            };
             self.servers.entry(address.clone()).or_insert(new);
         }
     }
@@ -106,7 +110,7 @@ impl Detector {
     }
 
     /// When a server's silence becomes suspect.
-    fn deadline(&self, server: &Server) -> Instant {
+    fn deadline(&self, server: &Monitored) -> Instant {
         let timeout = self.settings.suspicion_timeout;
         // A server that is starting listens at once, but answers only when it has recovered.
         let own = match (server.heard, server.refused_since) {
@@ -182,7 +186,7 @@ impl Detector {
         !is_gone && self.now < last_sign + self.settings.suspicion_timeout
     }
 
-    pub(super) fn convicts(&self, layout: &Layout, node: &Address) -> bool {
+    pub(super) fn all_suspect(&self, layout: &Layout, node: &Address) -> bool {
         let others = layout.sequencers.iter().filter(|other| **other != self.settings.address);
         let mut voters = others.filter(|other| self.may_live(other, self.settings.heartbeat() * 2));
         self.suspects(node)
@@ -196,7 +200,7 @@ impl Detector {
         let in_use = layout.members.iter().filter(|member| member.state == MemberState::Current);
         in_use
             .into_iter()
-            .any(|member| self.suspects(&member.node) && !self.convicts(layout, &member.node))
+            .any(|member| self.suspects(&member.node) && !self.all_suspect(layout, &member.node))
     }
 
     pub(super) fn report(&self, layout: &Layout) -> Report {

@@ -10,7 +10,7 @@ struct Standby {
 impl Standby {
     fn new() -> Self {
         let (second, address) = (Duration::from_secs(1), address('q'));
-        let settings = Settings {
+        let settings = ControllerSettings {
             address,
             suspicion_timeout: second,
             rebuild_delay: second,
@@ -42,8 +42,8 @@ impl Standby {
         }
     }
 
-    fn convicts(&self, node: char) -> bool {
-        self.detector.convicts(&self.layout, &address(node))
+    fn all_suspect(&self, node: char) -> bool {
+        self.detector.all_suspect(&self.layout, &address(node))
     }
 
     fn is_on_duty(&self) -> bool {
@@ -55,11 +55,11 @@ impl Standby {
 fn a_node_is_convicted_after_the_timeout_and_only_if_both_controllers_suspect_it() {
     let mut standby = Standby::new();
     standby.run(9, "bpq", Some("a"));
-    assert!(!standby.convicts('a'));
+    assert!(!standby.all_suspect('a'));
     standby.run(50, "bpq", Some(""));
-    assert!(!standby.convicts('a') && !standby.detector.report(&standby.layout).able);
+    assert!(!standby.all_suspect('a') && !standby.detector.report(&standby.layout).able);
     standby.run(1, "bpq", Some("a"));
-    assert!(standby.convicts('a') && !standby.convicts('b'));
+    assert!(standby.all_suspect('a') && !standby.all_suspect('b'));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn the_standby_acts_alone_once_the_other_rack_is_silent() {
     standby.run(9, "bq", None);
     assert!(!standby.is_on_duty());
     standby.run(1, "bq", None);
-    assert!(standby.is_on_duty() && standby.convicts('a'));
+    assert!(standby.is_on_duty() && standby.all_suspect('a'));
 }
 
 #[test]
@@ -87,9 +87,9 @@ fn a_closed_port_deposes_the_sequencer_at_once_but_convicts_no_node_before_it_co
 
     // It was a firewall that refused.
     standby.detector.failed(&address('a'), true);
-    assert!(!standby.convicts('a'));
+    assert!(!standby.all_suspect('a'));
     standby.run(50, "bq", Some(""));
-    assert!(!standby.convicts('a') && !standby.is_on_duty());
+    assert!(!standby.all_suspect('a') && !standby.is_on_duty());
 }
 
 #[test]

@@ -35,7 +35,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 )]
 struct OutOfSpace;
 
-pub(super) struct Gateway {
+pub(super) struct JsonGateway {
     endpoints: Vec<EtcdEndpoint>,
     /// The index of the last to answer, which is asked first.
     preferred: AtomicUsize,
@@ -44,7 +44,7 @@ pub(super) struct Gateway {
     pool: Pool,
 }
 
-impl Gateway {
+impl JsonGateway {
     pub(super) fn new(endpoints: Vec<EtcdEndpoint>, tls: Option<Credentials>) -> Self {
         let shunned = endpoints.iter().map(|_| false.into()).collect();
         Self { endpoints, preferred: AtomicUsize::new(0), shunned, pool: Pool::new(tls) }

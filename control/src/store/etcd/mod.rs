@@ -21,12 +21,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 pub use self::endpoint::EtcdEndpoint;
-use self::gateway::Gateway;
+use self::gateway::JsonGateway;
 use super::{LayoutStore, StoreError, Tails, slot};
 
 /// A [`LayoutStore`] in etcd 3.4 or later. Clusters with different names can share one etcd.
 pub struct EtcdStore {
-    gateway: Gateway,
+    gateway: JsonGateway,
     tls: Option<Credentials>,
     cluster: ClusterId,
     /// Each key is this, a slash and a number.
@@ -40,7 +40,7 @@ impl EtcdStore {
     /// Without `tls`, no https endpoint is trusted.
     pub fn new(endpoints: Vec<EtcdEndpoint>, name: &str, tls: Option<Credentials>) -> Self {
         Self {
-            gateway: Gateway::new(endpoints, tls.clone()),
+            gateway: JsonGateway::new(endpoints, tls.clone()),
             tls,
             cluster: ClusterId::named(name),
             folder: format!("/milonga/{name}/layouts"),
@@ -170,13 +170,13 @@ impl LayoutStore for EtcdStore {
 #[derive(Deserialize)]
 struct RangeReply {
     /// Required, so that the `{}` of some other service is not taken for an empty store.
-    header: Header,
+    header: ReplyHeader,
     #[serde(default)]
     kvs: Vec<KeyValue>,
 }
 
 #[derive(Deserialize)]
-struct Header {
+struct ReplyHeader {
     /// A range inside a transaction has none.
     #[serde(default)]
     cluster_id: String,

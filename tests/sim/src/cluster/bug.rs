@@ -3,7 +3,7 @@
 use milonga_protocol::wire::{Backpointers, Offset, Reply, Request, UnitOp, WriteMode};
 
 /// A way to break every server of a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Bug {
     /// Drives keep flushed data in a volatile cache.
     FlushLies,
@@ -30,24 +30,6 @@ pub enum Bug {
 }
 
 impl Bug {
-    /// Every one.
-    pub const ALL: [Self; 11] = {
-        use Bug::*;
-        [
-            FlushLies,
-            SealReportsLowTail,
-            SealDoesNotFence,
-            ConfirmAlwaysGranted,
-            DiscardSkipped,
-            VouchUncompared,
-            RelayUnwritten,
-            CopyUnwritten,
-            LoserToldItWon,
-            BackpointersForgotten,
-            StreamTrimSkipped,
-        ]
-    };
-
     /// What the server is asked in place of `request`, or else the reply that is given for it.
     pub(super) fn intercept(
         self,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::AddAssign;
 
+use strum::VariantArray;
+
 /// Something that a run can exercise. Each is seen from outside: in a message, a layout or a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum Feat {
     /// An append was acknowledged.
     Append,
@@ -67,44 +69,6 @@ pub enum Feat {
     Audit,
 }
 
-impl Feat {
-    /// Every one.
-    pub const ALL: [Self; 29] = {
-        use Feat::*;
-        [
-            Append,
-            AppendNotDone,
-            AppendUnknown,
-            DroppedCall,
-            Record,
-            Trim,
-            Overtaken,
-            Fill,
-            Epoch,
-            Failover,
-            LateWin,
-            LostRace,
-            Halt,
-            Eviction,
-            Discard,
-            Rejoin,
-            Copy,
-            Rebuild,
-            Doubt,
-            Corruption,
-            Repair,
-            FullDrive,
-            Addition,
-            Removal,
-            Rollback,
-            Move,
-            Renumbering,
-            Respread,
-            Audit,
-        ]
-    };
-}
-
 /// How often each [`Feat`] happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage(BTreeMap<Feat, u64>);
@@ -128,6 +92,6 @@ impl AddAssign for Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Feat::ALL.iter().try_for_each(|feat| writeln!(f, "{:>10}  {feat:?}", self.of(*feat)))
+        Feat::VARIANTS.iter().try_for_each(|feat| writeln!(f, "{:>10}  {feat:?}", self.of(*feat)))
     }
 }

@@ -12,7 +12,7 @@ use milonga_protocol::wire::{Address, Layout, Offset, UnitId};
 use tokio::time::{Instant, sleep};
 
 use super::world::{Chassis, World};
-use super::{Bay, Bug, Coverage, Machine, NodeShape, SUSPICION, Shape, SimStore, TICK, User};
+use super::{Bug, Coverage, DriveBay, Machine, NodeShape, SUSPICION, Shape, SimStore, TICK, User};
 
 /// In suspicion timeouts, how long a script waits for what should happen by itself. A unit that
 /// has flapped is on probation for sixty.
@@ -50,7 +50,7 @@ impl Cluster {
 
     /// Puts a node with new drives in a rack. It is neither started nor a member.
     pub fn assemble(&self, shape: NodeShape) -> Machine {
-        let bay = |number| Bay {
+        let bay = |number| DriveBay {
             path: format!("d{number}"),
             drive: RefCell::new(self.world.new_drive()),
             lag: Cell::default(),
@@ -92,7 +92,7 @@ impl Cluster {
     }
 
     /// A node's bays. Other machines have none.
-    pub fn bays(&self, machine: Machine) -> Vec<Rc<Bay>> {
+    pub fn bays(&self, machine: Machine) -> Vec<Rc<DriveBay>> {
         let Machine::Node(number) = machine else { return Vec::new() };
         self.world.nodes.borrow()[number].bays.clone()
     }

@@ -6,6 +6,7 @@ use milonga_protocol::wire::{Layout, Offset};
 use milonga_sim::cluster::{
     Bug, Check, Cluster, Damage, Failure, Machine, Report, Shape, Simulation, explore,
 };
+use strum::VariantArray;
 
 use crate::support::*;
 use crate::{drives, holes, rebuilding, tokens};
@@ -60,7 +61,7 @@ fn catchers(bug: Bug) -> &'static [Check] {
 #[test]
 fn every_deliberate_bug_is_caught_by_its_checks() {
     let mut escapes = Vec::new();
-    for bug in Bug::ALL {
+    for &bug in Bug::VARIANTS {
         let mut silent = BTreeSet::from_iter(catchers(bug));
         let is_caught = (0..SEEDS).any(|seed| {
             if let Err(Failure::Violations(found)) = run_with(bug, seed) {

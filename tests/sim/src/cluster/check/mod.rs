@@ -3,6 +3,7 @@
 //! They know nothing of epochs or chains, only what callers were told.
 
 mod entries;
+mod evidence;
 mod readers;
 mod registers;
 mod trims;
@@ -11,24 +12,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use milonga_client::Error;
-use milonga_protocol::wire::{Layout, Offset};
+use milonga_protocol::wire::Layout;
 
+use self::evidence::{Verdict, ensure};
 use self::trims::Trims;
-use super::Content;
-use super::history::{Answer, Call, History, Op};
-
-/// The first broken guarantee, in words.
-type Verdict = Result<(), String>;
-
-/// Returns the violation, formatted, unless the condition holds.
-macro_rules! ensure {
-    ($holds:expr, $($violation:tt)+) => {
-        if !$holds {
-            return Err(format!($($violation)+));
-        }
-    };
-}
-use ensure;
+use super::history::{Answer, Call, History};
 
 /// One of the checks that every history goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,25 +57,6 @@ pub(super) fn violations(history: &History, layouts: &[Arc<Layout>]) -> BTreeMap
         Err(violation) => verdicts.push((Check::Entries, Err(violation))),
     }
     verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
-}
-
-/// The offset that a call saw, and what it saw there. An acknowledgement counts.
-fn sighting(number: usize, op: &Op) -> Option<(Offset, Content)> {
-    match (&op.call, op.answer()?) {
-        (Call::Append { .. }, Answer::Offset(offset)) => Some((offset, Content::Data(number))),
-        (
-            Call::Read(offset) | Call::Fill(offset) | Call::Inspect(_, offset),
-            Answer::Content(content),
-        ) => Some((*offset, content)),
-        (_, Answer::Record(offset, content)) => Some((offset, content)),
-        _ => None,
-    }
-}
-
-fn sightings(history: &History) -> impl Iterator<Item = (&Op, Offset, Content)> {
-    history.ops.iter().enumerate().filter_map(|(number, op)| {
-        sighting(number, op).map(|(offset, content)| (op, offset, content))
-    })
 }
 
 fn bases_never_fall(layouts: &[Arc<Layout>]) -> Verdict {

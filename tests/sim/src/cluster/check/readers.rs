@@ -4,8 +4,8 @@ use milonga_client::Error;
 use milonga_protocol::wire::Offset;
 
 use super::entries::Contents;
+use super::evidence::{Verdict, ensure};
 use super::trims::{Counting, Trims, streams_of};
-use super::{Verdict, ensure};
 use crate::cluster::Content;
 use crate::cluster::history::{Answer, Call, History, Moment, Op, ReaderSpec};
 

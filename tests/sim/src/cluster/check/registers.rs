@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use milonga_protocol::wire::Offset;
 use porcupine_rs::{Model, Operation, check_operations};
 
-use super::{Verdict, ensure, sightings};
+use super::evidence::{Verdict, ensure, sightings};
 use crate::cluster::Content;
 use crate::cluster::history::{Call, History, Moment, Op};
 

@@ -3,7 +3,7 @@
 use milonga_protocol::wire::{Offset, StreamId};
 
 use super::entries::Contents;
-use super::{Verdict, ensure, sightings};
+use super::evidence::{Verdict, ensure, sightings};
 use crate::cluster::Content;
 use crate::cluster::history::{Call, History, Moment, Op};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use milonga_server::reactor::{ConnectionId, DriveIo, Host};
 
-use super::Bay;
+use super::DriveBay;
 use crate::cluster::seed::pick;
 use crate::{InFlight, SimDrive};
 
@@ -31,12 +31,12 @@ pub(super) struct SimHost<M> {
     events: u64,
     /// When the last mail from one core to another is due. No later mail may pass it.
     mail_due: BTreeMap<(usize, usize), Instant>,
-    drives: Vec<(SimDrive, Rc<Bay>)>,
+    drives: Vec<(SimDrive, Rc<DriveBay>)>,
     rng: Rng,
 }
 
 impl<M> SimHost<M> {
-    pub(super) fn new(bays: Vec<Rc<Bay>>, rng: Rng) -> Self {
+    pub(super) fn new(bays: Vec<Rc<DriveBay>>, rng: Rng) -> Self {
         Self {
             core: 0,
             now: tokio::time::Instant::now().into_std(),

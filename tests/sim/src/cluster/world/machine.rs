@@ -4,10 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::time::Duration;
 
-use milonga_node::{Superblock, format_medium};
-use milonga_protocol::wire::{Address, UnitId};
+use milonga_protocol::wire::Address;
 
-use super::World;
 use crate::SimDrive;
 
 pub(super) const PORT: u16 = 7400;
@@ -62,7 +60,7 @@ impl fmt::Display for Machine {
 }
 
 /// A place for a drive in a node.
-pub struct Bay {
+pub struct DriveBay {
     /// What the node calls it.
     pub path: String,
     /// The node finds a change of drive when it next starts.
@@ -71,24 +69,9 @@ pub struct Bay {
     pub lag: Cell<Duration>,
 }
 
-impl Bay {
+impl DriveBay {
     /// The drive that is in it now.
     pub fn drive(&self) -> SimDrive {
         self.drive.borrow().clone()
-    }
-}
-
-impl World {
-    /// A new, empty unit.
-    pub(in crate::cluster) fn new_drive(&self) -> SimDrive {
-        let (mut rng, geometry) =
-            (self.seed.rng(format_args!("drive {}", self.serial())), self.shape.geometry);
-        let drive = SimDrive::new(geometry.size(), rng.u64(..));
-        let unit = UnitId::from_bytes(rng.u128(..).to_le_bytes());
-        let superblock =
-            Superblock { cluster: self.cluster_id(), unit, salt: rng.u64(..), geometry };
-        format_medium(&drive, superblock).expect("a new drive has no faults");
-        drive.set_thin(self.shape.thin);
-        drive
     }
 }

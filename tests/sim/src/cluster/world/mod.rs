@@ -16,20 +16,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_control::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
+use milonga_node::{Superblock, format_medium};
 use milonga_protocol::transport::{Dialer, Latest};
 use milonga_protocol::wire::handshake::Role;
-use milonga_protocol::wire::{Address, ClusterId};
+use milonga_protocol::wire::{Address, ClusterId, UnitId};
 use tokio::sync::{Notify, oneshot};
 use turmoil::Sim;
 
 pub(super) use self::fabric::{Fabric, Power};
 pub(super) use self::link::Interface;
-pub use self::machine::{Bay, Machine};
+pub use self::machine::{DriveBay, Machine};
 pub(super) use self::software::boot;
 pub use self::store::{Fate, SimStore};
 use super::history::History;
 use super::seed::Seed;
 use super::{Bug, Coverage, Feat, NodeShape, SUSPICION, Shape};
+use crate::SimDrive;
 
 const CLUSTER: &str = "simulated";
 
@@ -39,7 +41,7 @@ type Order = Box<dyn FnOnce(&mut Sim<'static>)>;
 /// A node's hardware, which outlives its processes.
 pub(super) struct Chassis {
     pub(super) shape: NodeShape,
-    pub(super) bays: Vec<Rc<Bay>>,
+    pub(super) bays: Vec<Rc<DriveBay>>,
 }
 
 /// What passes between the script and a sequencer's machine.
@@ -167,4 +169,19 @@ impl World {
 
 fn blank_file() -> ClusterFile {
     ClusterFile::new(CLUSTER, Layouts::Etcd(Vec::new()))
+}
+
+impl World {
+    /// A new, empty unit.
+    pub(in crate::cluster) fn new_drive(&self) -> SimDrive {
+        let (mut rng, geometry) =
+            (self.seed.rng(format_args!("drive {}", self.serial())), self.shape.geometry);
+        let drive = SimDrive::new(geometry.size(), rng.u64(..));
+        let unit = UnitId::from_bytes(rng.u128(..).to_le_bytes());
+        let superblock =
+            Superblock { cluster: self.cluster_id(), unit, salt: rng.u64(..), geometry };
+        format_medium(&drive, superblock).expect("a new drive has no faults");
+        drive.set_thin(self.shape.thin);
+        drive
+    }
 }

@@ -9,11 +9,11 @@ use milonga_protocol::transport::{CallError, Chain, Failure, Found, Unit};
 use milonga_protocol::wire::{Entry, Offset, Refusal, ScrubState, Share, Stamp, Wait, WriteMode};
 
 use super::ScrubReport;
-use crate::mend::{IN_FLIGHT, next_page};
+use crate::repair::{IN_FLIGHT, next_page};
 
 /// What one unit has at an offset.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Copy {
+enum EntryCopy {
     /// With its checksum.
     Intact(Stamp, u32),
     Corrupt,
@@ -67,7 +67,7 @@ async fn check(chain: &Chain, offset: Offset) -> Result<ScrubReport, CallError> 
     let copies = try_join_all(chain.units().iter().map(|unit| verify(unit, offset))).await?;
     let mut report =
         ScrubReport { entries: 1, copies: copies.len() as u64, ..ScrubReport::default() };
-    if copies.iter().all(|copy| *copy == copies[0] && *copy != Copy::Corrupt) {
+    if copies.iter().all(|copy| *copy == copies[0] && *copy != EntryCopy::Corrupt) {
         return Ok(report);
     }
     let found = Faults::find(chain, offset).await?;
@@ -84,11 +84,13 @@ async fn check(chain: &Chain, offset: Offset) -> Result<ScrubReport, CallError> 
 }
 
 /// What each unit that has an intact copy holds, for an operator.
-fn describe(chain: &Chain, copies: &[Copy]) -> String {
+fn describe(chain: &Chain, copies: &[EntryCopy]) -> String {
     let told = chain.units().iter().zip(copies).filter_map(|(unit, copy)| {
         let what = match copy {
-            Copy::Intact(Stamp::Junk, _) => "junk".into(),
-            Copy::Intact(Stamp::Data(epoch), sum) => format!("entry {sum:08x} of epoch {epoch}"),
+            EntryCopy::Intact(Stamp::Junk, _) => "junk".into(),
+            EntryCopy::Intact(Stamp::Data(epoch), sum) => {
+                format!("entry {sum:08x} of epoch {epoch}")
+            }
             _ => return None,
         };
         Some(format!("{what} on {} ({})", unit.peer.address(), unit.id))
@@ -96,12 +98,12 @@ fn describe(chain: &Chain, copies: &[Copy]) -> String {
     Vec::from_iter(told).join(", but ")
 }
 
-async fn verify(unit: &Unit, offset: Offset) -> Result<Copy, CallError> {
+async fn verify(unit: &Unit, offset: Offset) -> Result<EntryCopy, CallError> {
     match unit.verify(offset).await {
-        Ok(Found::Entry((stamp, checksum))) => Ok(Copy::Intact(stamp, checksum)),
-        Ok(Found::Unwritten) => Ok(Copy::Unwritten),
-        Ok(Found::Trimmed) => Ok(Copy::Trimmed),
-        Err(error) if error.is(&Refusal::Corrupt) => Ok(Copy::Corrupt),
+        Ok(Found::Entry((stamp, checksum))) => Ok(EntryCopy::Intact(stamp, checksum)),
+        Ok(Found::Unwritten) => Ok(EntryCopy::Unwritten),
+        Ok(Found::Trimmed) => Ok(EntryCopy::Trimmed),
+        Err(error) if error.is(&Refusal::Corrupt) => Ok(EntryCopy::Corrupt),
         Err(error) => Err(error),
     }
 }
@@ -123,12 +125,12 @@ impl<'a> Faults<'a> {
         let (mut lacking, mut dropped) = (Vec::new(), Vec::new());
         for unit in chain.units().iter().rev() {
             match verify(unit, offset).await? {
-                copy @ Copy::Intact(..) => {
+                copy @ EntryCopy::Intact(..) => {
                     faults.differ |= good.get_or_insert((unit, copy)).1 != copy
                 }
-                Copy::Corrupt => faults.corrupt += 1,
-                Copy::Unwritten => lacking.extend(good.map(|_| unit)),
-                Copy::Trimmed => dropped.push(unit),
+                EntryCopy::Corrupt => faults.corrupt += 1,
+                EntryCopy::Unwritten => lacking.extend(good.map(|_| unit)),
+                EntryCopy::Trimmed => dropped.push(unit),
             }
         }
         if let Some((holder, _)) = good.filter(|_| !(lacking.is_empty() && dropped.is_empty()))
@@ -151,7 +153,7 @@ impl<'a> Faults<'a> {
         if self.count() == 0 {
             return Ok(self);
         }
-        let mend = async {
+        let repair = async {
             if let Some((entry, units)) = &self.missing {
                 for unit in units.iter().rev() {
                     unit.write(offset, WriteMode::Repair, entry).await?;
@@ -163,7 +165,7 @@ impl<'a> Faults<'a> {
             use {Failure::*, Refusal::*};
             matches!(error.failure, Refused(Corrupt | Full | StreamLimit) | Unexpected)
         };
-        match mend.await {
+        match repair.await {
             // It has been trimmed.
             Ok(true) => Ok(Self::default()),
             Err(error) if !is_lasting(&error) => Err(error),

@@ -9,16 +9,16 @@ use milonga_protocol::transport::{CallError, View};
 use milonga_protocol::wire::{Bookmark, Offset, ScrubNote, UnitOp};
 use tokio::time::{Instant, sleep};
 
-use super::drives::{Progress, audited};
+use super::drives::{DriveAudit, audited};
 use super::{ScrubReport, extent_of_log, scrub};
-use crate::mend::{first_page, status};
+use crate::repair::{first_page, status};
 
 /// It covers the log in this many steps, unless they would come too often.
 const STEPS: u32 = 100_000;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 
 /// Scrubs for ever, at the pace that covers the log and every drive once in `interval`.
-pub(crate) async fn patrol(view: &View, interval: Duration) -> Result<(), CallError> {
+pub(crate) async fn run(view: &View, interval: Duration) -> Result<(), CallError> {
     let pause = (interval / STEPS).max(MIN_PAUSE);
     loop {
         sleep(pause).await;
@@ -52,7 +52,7 @@ async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, C
     }
 
     let audits = audited(view).zip(units).map(async |(member, unit)| {
-        let mut audit = Progress { piece: unit.scrub.bookmark.piece, ..Progress::default() };
+        let mut audit = DriveAudit { piece: unit.scrub.bookmark.piece, ..DriveAudit::default() };
         audit
             .advance(view, member, part(unit.capacity_bytes.saturating_sub(unit.free_bytes)))
             .await?;

@@ -6,8 +6,8 @@
 pub(crate) mod copy;
 pub(crate) mod damage;
 pub(crate) mod doubt;
+pub(crate) mod fill_requests;
 pub(crate) mod overflow;
-pub(crate) mod pleas;
 pub(crate) mod reconcile;
 pub(crate) mod release;
 pub(crate) mod scrub;

@@ -10,7 +10,7 @@ use super::{scrub, status};
 /// What a unit's damage has turned out to be.
 pub(crate) enum Damage {
     /// It is gone.
-    Mended,
+    Repaired,
     /// The unit's chains have an intact copy of all that it holds.
     Replaceable,
     /// Some entry has no intact copy elsewhere.
@@ -20,7 +20,7 @@ pub(crate) enum Damage {
 /// Scrubs the unit's chains, since what it drops may be the only good copy of a mirror's entry.
 pub(crate) async fn assess(view: &View, id: UnitId) -> Result<Damage, CallError> {
     if !status(view.unit(id)).await?.damaged {
-        return Ok(Damage::Mended);
+        return Ok(Damage::Repaired);
     }
     let log = scrub::extent_of_log(view).await?;
     for (share, chain) in view.shares().filter(|(share, _)| share.chain.units.contains(&id)) {

@@ -12,12 +12,13 @@ use milonga_protocol::wire::{
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::ControllerSettings;
 use super::absences::Absences;
-use super::chore::Background;
-use super::chores::Chores;
+use super::error_log::ErrorLog;
 use super::monitor::Monitor;
-use super::store_watch::{latest_since, save_tails};
-use super::{Complaints, Controller, Settings};
+use super::scheduler::RepairScheduler;
+use super::store_check::{latest_since, save_tails};
+use super::task::RepairContext;
 use crate::locate::{Clones, follow_drives, follow_sequencers};
 use crate::plan::{Facts, name, plan};
 use crate::reconfigure::{is_serving, reconfigure};
@@ -27,8 +28,8 @@ use crate::{ClusterFile, ControlError, LayoutStore, Tails};
 /// How often to ask the other controllers while a new suspicion waits for their word.
 const HURRY: Duration = Duration::from_millis(5);
 
-pub(super) struct Watch {
-    settings: Settings,
+pub(super) struct ControlLoop {
+    settings: ControllerSettings,
     latest_file: Arc<Latest<Arc<ClusterFile>>>,
     /// The cluster file whose servers are being watched.
     file: Arc<ClusterFile>,
@@ -38,12 +39,12 @@ pub(super) struct Watch {
     bulk_peers: Peers,
     monitor: Monitor,
     layout: Arc<Layout>,
-    /// The epoch's chores, while this controller is on duty.
-    chores: Option<Chores>,
-    background: Arc<Background>,
+    /// The epoch's tasks, while this controller is on duty.
+    repairs: Option<RepairScheduler>,
+    context: Arc<RepairContext>,
     absences: Absences,
     clones: Clones,
-    complaints: Complaints,
+    errors: ErrorLog,
     /// The last epoch that this controller set out to end.
     attempted: Epoch,
     /// The last that it began, and logged as its own.
@@ -56,9 +57,15 @@ pub(super) struct Watch {
     tail: (Offset, Instant),
 }
 
-impl Watch {
-    pub(super) fn new(controller: Controller, layout: Arc<Layout>, saved: &Tails) -> Self {
-        let Controller { settings, file: latest_file, store, dialer } = controller;
+impl ControlLoop {
+    pub(super) fn new(
+        settings: ControllerSettings,
+        latest_file: Arc<Latest<Arc<ClusterFile>>>,
+        store: Arc<dyn LayoutStore>,
+        dialer: Dialer,
+        layout: Arc<Layout>,
+        saved: &Tails,
+    ) -> Self {
         let file = latest_file.get();
         let mut peers =
             Peers::new(Dialer { patience: settings.suspicion_timeout, ..dialer.clone() });
@@ -69,15 +76,15 @@ impl Watch {
         monitor.watch(&layout, &file.servers(), &mut peers);
         let now = Instant::now();
         Self {
-            background: Arc::new(Background {
+            context: Arc::new(RepairContext {
                 scrub_interval: settings.scrub_interval,
-                ..Background::default()
+                ..RepairContext::default()
             }),
             bulk_peers: Peers::new(dialer),
-            chores: None,
+            repairs: None,
             absences: Absences::default(),
             clones: Clones::default(),
-            complaints: Complaints::default(),
+            errors: ErrorLog::default(),
             attempted: Epoch(0),
             began: Epoch(0),
             reported: None,
@@ -101,7 +108,7 @@ impl Watch {
                 let (epoch, base) = (latest.epoch.0, latest.base.0);
                 tracing::info!(epoch, base, "another began this epoch: {}", latest.why);
             }
-            self.chores = None;
+            self.repairs = None;
             self.peers.advance(&latest);
             self.bulk_peers.advance(&latest);
             self.monitor.watch(&latest, &self.file.servers(), &mut self.peers);
@@ -120,20 +127,20 @@ impl Watch {
         };
         if let Err(error) = result {
             let is_store = matches!(error, ControlError::Store(_) | ControlError::Undecided(_));
-            let is_repeated = self.complaints.make(error);
+            let is_repeated = self.errors.log(error);
             sleep(if is_store && is_repeated { self.settings.heartbeat() / 4 } else { HURRY })
                 .await;
         }
-        let chores = async {
-            match &mut self.chores {
-                Some(chores) => chores.next().await,
+        let repairs = async {
+            match &mut self.repairs {
+                Some(repairs) => repairs.next().await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
-            () = chores => {}
-            () = self.monitor.news() => {}
+            () = repairs => {}
+            () = self.monitor.heard() => {}
             () = sleep_until(wake_at) => {}
         }
     }
@@ -158,13 +165,13 @@ impl Watch {
     }
 
     /// The layout with every server where it is now, and what is known, once every node in use has
-    /// answered in this epoch or has been convicted.
+    /// answered in this epoch or is suspected by all.
     fn facts(&mut self) -> Option<(Arc<Layout>, Facts)> {
         let (known, file, detector) = (&self.layout, &self.file, self.monitor.detector());
         let statuses = detector.statuses(known.epoch);
         let status = |address: &Address| statuses.get(address).copied();
         self.clones.update(known, &statuses, |at| detector.asked(at), Instant::now());
-        let is_down = |node: &Address| detector.convicts(known, node);
+        let is_down = |node: &Address| detector.all_suspect(known, node);
         let mut in_use = known.members.iter().filter(|member| member.state == MemberState::Current);
         if !in_use.all(|member| status(&member.node).is_some() || is_down(&member.node)) {
             return None;
@@ -202,7 +209,7 @@ impl Watch {
         };
         if let Some(mirror) = awaited_mirror(&layout, &facts, |node| detector.may_be_booting(node))
         {
-            self.complaints.make(ControlError::Timeout(format!(
+            self.errors.log(ControlError::Timeout(format!(
                 "waiting for {}, since only it can show that its mirrors are current",
                 name(mirror)
             )));
@@ -211,7 +218,7 @@ impl Watch {
         Some((Arc::new(layout), facts))
     }
 
-    /// Keeps the chores going. If a new epoch is needed, returns what it is to be planned from.
+    /// Keeps the tasks going. If a new epoch is needed, returns what it is to be planned from.
     fn decide(&mut self) -> Result<Option<(Arc<Layout>, Facts)>, ControlError> {
         let Some((current, mut facts)) = self.facts() else { return Ok(None) };
         let (now, layout, settings) = (Instant::now(), &self.layout, &self.settings);
@@ -223,19 +230,22 @@ impl Watch {
         if tail != self.tail.0 {
             self.tail = (tail, now);
         }
-        self.background.busy.store(now - self.tail.1 < settings.heartbeat() * 2, Relaxed);
+        self.context.busy.store(now - self.tail.1 < settings.heartbeat() * 2, Relaxed);
 
-        let new_chores = || {
-            Chores::new(View::new(layout.clone(), &mut self.bulk_peers), self.background.clone())
+        let new_repairs = || {
+            RepairScheduler::new(
+                View::new(layout.clone(), &mut self.bulk_peers),
+                self.context.clone(),
+            )
         };
-        let chores = self.chores.get_or_insert_with(new_chores);
+        let repairs = self.repairs.get_or_insert_with(new_repairs);
         let run_of = |unit| {
             let node = &current.member(unit)?.node;
             Some(self.monitor.detector().status(node, layout.epoch)?.process)
         };
-        chores.start(&facts, &self.absences.returned(settings, layout, now), run_of);
-        chores.achievements(&mut facts);
-        let mut causes = chores.condemn(&mut facts);
+        repairs.start(&facts, &self.absences.returned(settings, layout, now), run_of);
+        repairs.add_results(&mut facts);
+        let mut causes = repairs.evict_damaged(&mut facts);
         facts.are_returning =
             self.absences.are_returning(settings, now) || !facts.reconciled.is_empty();
         facts.overdue = self.absences.overdue(settings.rebuild_delay, now);
@@ -317,7 +327,7 @@ impl Watch {
             let took_us = (outcome.started - began).as_micros() as u64;
             tracing::info!(epoch, base, took_us, "new epoch: {}", outcome.layout.why);
         }
-        self.complaints = Complaints::default();
+        self.errors = ErrorLog::default();
         self.monitor.offer(outcome.layout);
         Ok(())
     }

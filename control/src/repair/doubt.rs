@@ -11,7 +11,7 @@ use super::{IN_FLIGHT, run_all};
 
 /// What a chain says of an offset that one of its units lacks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Word {
+enum ChainAnswer {
     /// No other unit can say.
     Unknown,
     Unwritten,
@@ -33,13 +33,13 @@ pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
             let mut gaps = unit.gaps(range.clone()).await?;
             gaps.offsets.retain(|offset| share.contains(*offset));
             let asks = Vec::from_iter(gaps.offsets.iter().map(|at| restore(chain, unit, *at)));
-            let words: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
+            let answers: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
             let found = |wanted| {
-                let all = gaps.offsets.iter().zip(&words);
-                Vec::from_iter(all.filter(|(_, word)| **word == wanted).map(|(at, _)| *at))
+                let all = gaps.offsets.iter().zip(&answers);
+                Vec::from_iter(all.filter(|(_, answer)| **answer == wanted).map(|(at, _)| *at))
             };
-            unknown = unknown.or(found(Word::Unknown).first().copied());
-            write_off(chain, unit, found(Word::Trimmed)).await?;
+            unknown = unknown.or(found(ChainAnswer::Unknown).first().copied());
+            write_off(chain, unit, found(ChainAnswer::Trimmed)).await?;
             range.start = gaps.end;
         }
     }
@@ -54,26 +54,26 @@ pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
     unit.perform(UnitOp::Vouch { complete: unknown.is_none() }).await
 }
 
-async fn restore(chain: &Chain, unit: &Unit, offset: Offset) -> Result<Word, CallError> {
+async fn restore(chain: &Chain, unit: &Unit, offset: Offset) -> Result<ChainAnswer, CallError> {
     let place = chain.units().iter().position(|other| other.id == unit.id).unwrap_or_default();
-    let mut word = Word::Unknown;
+    let mut answer = ChainAnswer::Unknown;
     for other in chain.units().iter().filter(|other| other.id != unit.id) {
-        word = word.max(match other.read(offset, Wait::NONE).await {
+        answer = answer.max(match other.read(offset, Wait::NONE).await {
             // In order from the head, so that no unit has an entry before the one in front of it.
             Ok(Found::Entry(entry)) => {
                 for earlier in &chain.units()[..=place] {
                     earlier.write(offset, WriteMode::Repair, &entry).await?;
                 }
-                return Ok(Word::Restored);
+                return Ok(ChainAnswer::Restored);
             }
-            Ok(Found::Trimmed) => Word::Trimmed,
-            Ok(Found::Unwritten) => Word::Unwritten,
-            Err(error) if error.is(&Refusal::InDoubt) => Word::Unwritten,
-            Err(error) if error.is(&Refusal::Corrupt) => Word::Unknown,
+            Ok(Found::Trimmed) => ChainAnswer::Trimmed,
+            Ok(Found::Unwritten) => ChainAnswer::Unwritten,
+            Err(error) if error.is(&Refusal::InDoubt) => ChainAnswer::Unwritten,
+            Err(error) if error.is(&Refusal::Corrupt) => ChainAnswer::Unknown,
             Err(error) => return Err(error),
         });
     }
-    Ok(word)
+    Ok(answer)
 }
 
 /// Has a unit call trimmed what its chain has dropped. The marks go first: a trim may not have

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use milonga_protocol::wire::{Layout, MemberState, StoreFault};
 use tokio::time::{Instant, sleep};
 
-use super::monitor::Shared;
+use super::observations::Observations;
 use crate::{ControlError, LayoutStore, StoreError, Tails};
 
 /// How often a store that is well is checked, and one that is not.
@@ -20,14 +20,14 @@ const SAVED_BYTES_A_SECOND: u32 = 3;
 /// Characters of a fault that a report has room for.
 const MAX_FAULT: usize = 600;
 
-pub(super) async fn watch_store(shared: Arc<Shared>, store: Arc<dyn LayoutStore>) {
+pub(super) async fn watch_store(observed: Arc<Observations>, store: Arc<dyn LayoutStore>) {
     let (mut failures, mut save_at) = (0_u32, Instant::now());
     loop {
-        let layout = shared.layout();
+        let layout = observed.layout();
         let checked = check(&*store, &layout).await;
         failures = if checked.is_ok() { 0 } else { failures.saturating_add(1) };
         let (tails, is_troubled) = {
-            let mut detector = shared.detector();
+            let mut detector = observed.detector();
             let health = &mut detector.store_health;
             match checked {
                 Ok(certificate) => (health.fault, health.certificate) = (None, certificate),
@@ -47,7 +47,7 @@ pub(super) async fn watch_store(shared: Arc<Shared>, store: Arc<dyn LayoutStore>
             (detector.tails.clone(), is_troubled)
         };
         let is_active =
-            layout.sequencer.as_ref().is_some_and(|it| it.address == shared.settings.address);
+            layout.sequencer.as_ref().is_some_and(|it| it.address == observed.settings.address);
         if failures == 0
             && (is_troubled || (is_active && Instant::now() >= save_at))
             && save_tails(&*store, &layout, &tails).await == Ok(true)
@@ -101,10 +101,10 @@ pub(super) async fn save_tails(
     let stored = store.tails().await?;
     let mut tails = if stored.fits(layout) { stored.clone() } else { Tails::default() };
     tails.merge(seen);
-    let is_news = tails != stored
+    let has_changed = tails != stored
         && store.latest().await?.is_some_and(|latest| latest.epoch_id() == layout.epoch_id());
-    if is_news {
+    if has_changed {
         store.save_tails(&tails).await?;
     }
-    Ok(is_news)
+    Ok(has_changed)
 }

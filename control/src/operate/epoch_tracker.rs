@@ -6,18 +6,18 @@ use milonga_protocol::transport::{CallError, Dialer, Peers, View};
 use milonga_protocol::wire::{Address, Layout, Refusal};
 use tokio::time::{Instant, sleep};
 
-use super::{PERSISTENCE, POLL};
+use super::persist::{PERSISTENCE, POLL};
 use crate::ControlError;
 use crate::status::latest_layout;
 
 /// A view that is renewed from the servers whenever a step fails. It needs no layout store.
-pub(crate) struct Follower {
+pub(crate) struct EpochTracker {
     dialer: Dialer,
     peers: Peers,
     view: View,
 }
 
-impl Follower {
+impl EpochTracker {
     pub(crate) fn new(dialer: &Dialer, layout: Arc<Layout>) -> Self {
         let dialer = Dialer { cluster: Some(layout.cluster), ..dialer.clone() };
         let mut peers = Peers::new(dialer.clone());

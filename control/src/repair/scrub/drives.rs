@@ -21,7 +21,7 @@ pub(crate) fn audited(view: &View) -> impl Iterator<Item = &Member> {
 
 /// How far an audit of one drive has come, and what it has found.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct DriveAudit {
     /// The piece that is next.
     pub(crate) piece: Piece,
     /// Whether it has been through the last, and is back at the first.
@@ -29,7 +29,7 @@ pub(crate) struct Progress {
     pub(crate) report: ScrubReport,
 }
 
-impl Progress {
+impl DriveAudit {
     /// Goes on until it is done, or has gone past `bytes` of segments. It can fail and go on.
     pub(crate) async fn advance(
         &mut self,

@@ -1,11 +1,11 @@
-//! Checking every copy of every entry, and all else that recovery needs, and mending the damage.
+//! Checking every copy of every entry, and all else that recovery needs, and repair the damage.
 //!
 //! Offsets that are left damaged are noted on the units, and the cluster is not healthy until a
 //! later check or a trim has cleared them.
 
+pub(crate) mod background;
 pub(crate) mod drives;
 pub(crate) mod entries;
-pub(crate) mod patrol;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -11,7 +11,7 @@ use milonga_protocol::wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
 
 use super::{enclose, held, next_page, status};
 use crate::Offsets;
-use crate::plan::Copy;
+use crate::plan::RangeCopy;
 
 /// Entries in flight. A unit's group commit shares the drive out by what each writer has in
 /// flight, so the smaller window is what leaves room for clients.
@@ -28,7 +28,7 @@ pub(crate) const GAPS_PER_COVER: usize = 512;
 /// Returns the ranges around any entries that have no intact copy. The rest is whole.
 pub(crate) async fn copy(
     view: &View,
-    Copy { extent, chain, unit }: Copy,
+    RangeCopy { extent, chain, unit }: RangeCopy,
     busy: &AtomicBool,
 ) -> Result<Vec<Range<Offset>>, CallError> {
     let start = view.layout.extents[extent].start;
@@ -54,7 +54,7 @@ pub(crate) async fn copy(
 
     let (mut range, mut transfers) = (whole.clone(), FuturesUnordered::new());
     let (mut window, mut copied) = (FIRST_WINDOW, 0_u64);
-    let (mut next, mut tally) = (start, Tally::default());
+    let (mut next, mut tally) = (start, CopyCounts::default());
     while !range.is_empty() {
         let from = range.start;
         let mut offsets = next_page(share, source, &mut range).await?;
@@ -116,13 +116,13 @@ enum Moved {
 
 /// What a copy has passed over.
 #[derive(Default)]
-struct Tally {
+struct CopyCounts {
     /// Since the last cover.
     gaps: usize,
     unreadable: Vec<Offset>,
 }
 
-impl Tally {
+impl CopyCounts {
     /// Gives the bytes that were moved.
     fn note(&mut self, moved: Moved) -> usize {
         match moved {

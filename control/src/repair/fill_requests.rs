@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::run_all;
 
-/// How long each request for pleas waits.
+/// How long each call for fill requests waits.
 const WATCH: Duration = Duration::from_secs(20);
 /// What a writer is given, whatever the reader says it has waited. So a reader cannot starve them.
 const GRACE: Duration = Duration::from_millis(100);

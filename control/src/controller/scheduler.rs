@@ -1,0 +1,208 @@
+//! The repair that an epoch calls for, run in the background.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::{Doubt, MemberState, Offset, ProcessId, UnitId};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::task::{RepairContext, RepairTask, TaskResult, diagnose, perform};
+use crate::plan::{Facts, Overflow, RangeCopy, name};
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TaskState {
+    Running,
+    /// It has failed for long enough that nothing should wait for it, and is being tried again.
+    Stuck,
+    Done,
+}
+
+/// The tasks of one epoch. Dropping this ends them.
+pub(super) struct RepairScheduler {
+    view: Arc<View>,
+    context: Arc<RepairContext>,
+    progress: BTreeMap<RepairTask, TaskState>,
+    /// For a task that proves a unit current, the run of its node in which it began.
+    runs: BTreeMap<RepairTask, Option<ProcessId>>,
+    overflows: Vec<Overflow>,
+    unreadable: Vec<Range<Offset>>,
+    to_evict: BTreeSet<UnitId>,
+    tasks: JoinSet<(RepairTask, TaskResult)>,
+}
+
+impl RepairScheduler {
+    pub(super) fn new(view: View, context: Arc<RepairContext>) -> Self {
+        Self {
+            view: Arc::new(view),
+            context,
+            progress: BTreeMap::new(),
+            runs: BTreeMap::new(),
+            overflows: Vec::new(),
+            unreadable: Vec::new(),
+            to_evict: BTreeSet::new(),
+            tasks: JoinSet::new(),
+        }
+    }
+
+    /// Starts those that are due and have not been started. `returned` is the evicted units that
+    /// may be taken back, and `run_of` gives the process that has a unit now.
+    pub(super) fn start(
+        &mut self,
+        facts: &Facts,
+        returned: &BTreeSet<UnitId>,
+        run_of: impl Fn(UnitId) -> Option<ProcessId>,
+    ) {
+        let layout = &self.view.layout;
+        // A unit that has restarted since may be an older copy, without the task's work.
+        let run = |task: &RepairTask| task.proves().and_then(&run_of);
+        self.progress.retain(|task, it| *it != TaskState::Done || self.runs[task] == run(task));
+        // Each would take the offsets that are not loaded yet for holes.
+        if layout.is_restoring() {
+            return;
+        }
+        let mut due = vec![RepairTask::FillHoles, RepairTask::FillRequests];
+        due.extend((!self.context.scrub_interval.is_zero()).then_some(RepairTask::Scrub));
+        for member in &layout.members {
+            let Some(unit) = facts.units.get(&member.id).filter(|unit| unit.epoch == layout.epoch)
+            else {
+                continue;
+            };
+            due.extend(match (member.state, unit.doubt) {
+                (MemberState::Evicted { .. }, _) => {
+                    returned.contains(&unit.id).then_some(RepairTask::Reconcile(unit.id))
+                }
+                (_, Doubt::Everywhere) => None,
+                _ if self.progress.get(&RepairTask::ResolveDoubt(unit.id))
+                    == Some(&TaskState::Done) =>
+                {
+                    (unit.damaged && facts.can_spare(layout, unit.id))
+                        .then_some(RepairTask::Assess(unit.id))
+                }
+                (_, doubt) => (doubt != Doubt::None || unit.damaged)
+                    .then_some(RepairTask::ResolveDoubt(unit.id)),
+            });
+            let is_idle = || !layout.shares().any(|share| share.chain.is_held_by(unit.id));
+            if unit.full && member.state == MemberState::Current && is_idle() {
+                due.push(RepairTask::Trim(unit.id));
+            }
+            if member.state == MemberState::Current && !member.draining {
+                due.push(RepairTask::Release(unit.id));
+            }
+            due.extend(
+                (!unit.scrub.unrepaired.is_empty() && !is_idle()).then_some(RepairTask::Recheck),
+            );
+        }
+        for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
+            for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
+                due.extend(
+                    joining.iter().map(|&unit| RepairTask::Copy(RangeCopy { extent, chain, unit })),
+                );
+            }
+        }
+        // The others would take the lost offsets for holes.
+        if !layout.write_offs.is_empty() {
+            due.retain(|task| {
+                matches!(task, RepairTask::ResolveDoubt(_) | RepairTask::Reconcile(_))
+            });
+            due.push(RepairTask::WriteOff);
+        }
+        for task in due {
+            if let Entry::Vacant(progress) = self.progress.entry(task) {
+                progress.insert(TaskState::Running);
+                self.runs.insert(task, run(&task));
+                self.spawn(task, FIRST_RETRY);
+            }
+        }
+    }
+
+    /// Tries a task with ever longer pauses, and reports back when they reach the longest.
+    fn spawn(&mut self, task: RepairTask, mut pause: Duration) {
+        let (view, context) = (self.view.clone(), self.context.clone());
+        self.tasks.spawn(async move {
+            loop {
+                let error = match perform(task, &view, &context).await {
+                    Ok(result) => return (task, result),
+                    Err(error) => error,
+                };
+                sleep(pause).await;
+                if pause >= LONGEST_RETRY {
+                    return (task, diagnose(&view, error).await);
+                }
+                pause = LONGEST_RETRY.min(pause * 2);
+            }
+        });
+    }
+
+    /// Waits until a task is done or stuck.
+    pub(super) async fn next(&mut self) {
+        let Some(ended) = self.tasks.join_next().await else { return std::future::pending().await };
+        let (task, result) =
+            ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        match result {
+            TaskResult::Done => drop(self.progress.insert(task, TaskState::Done)),
+            TaskResult::Copied(unreadable) => {
+                self.unreadable.extend(unreadable);
+                self.progress.insert(task, TaskState::Done);
+            }
+            TaskResult::Needless => drop(self.progress.remove(&task)),
+            TaskResult::Evict(unit) => {
+                self.to_evict.insert(unit);
+                self.progress.insert(task, TaskState::Done);
+            }
+            TaskResult::Stuck(error) => self.retry(task, &error.to_string()),
+            TaskResult::Overflowed(overflows) => {
+                self.overflows = overflows;
+                self.retry(task, "a mirror is full");
+            }
+        }
+    }
+
+    fn retry(&mut self, task: RepairTask, why: &str) {
+        if self.progress.insert(task, TaskState::Stuck) != Some(TaskState::Stuck) {
+            let task = task.describe(&self.view.layout);
+            tracing::warn!("{task} keeps failing, and will be tried again: {why}");
+        }
+        self.spawn(task, LONGEST_RETRY);
+    }
+
+    /// Takes the units that only an eviction can cure out of `facts`, and returns why.
+    pub(super) fn evict_damaged(&self, facts: &mut Facts) -> Vec<String> {
+        let (layout, mut causes) = (&self.view.layout, Vec::new());
+        for member in layout.members.iter().filter(|member| self.to_evict.contains(&member.id)) {
+            if facts.can_spare(layout, member.id) && facts.units.remove(&member.id).is_some() {
+                causes.push(format!("{} has lost part of its index", name(member)));
+            }
+        }
+        causes
+    }
+
+    /// Adds what has been achieved to `facts`. A new epoch starts every copy again by comparing
+    /// indexes, so those that are whole wait for those that are running.
+    pub(super) fn add_results(&self, facts: &mut Facts) {
+        facts.overflows.clone_from(&self.overflows);
+        let is_copying =
+            self.progress.iter().any(|it| matches!(it, (RepairTask::Copy(_), TaskState::Running)));
+        if !is_copying {
+            facts.unreadable.clone_from(&self.unreadable);
+        }
+        facts.written_off = self.progress.get(&RepairTask::WriteOff) == Some(&TaskState::Done);
+        for (&task, progress) in &self.progress {
+            match (task, progress) {
+                (RepairTask::Reconcile(unit), TaskState::Done) => facts.reconciled.insert(unit),
+                (RepairTask::Copy(copy), TaskState::Done) if !is_copying => {
+                    facts.copied.insert(copy)
+                }
+                (RepairTask::Copy(copy), TaskState::Stuck) => facts.stuck.insert(copy.unit),
+                _ => continue,
+            };
+        }
+    }
+}
