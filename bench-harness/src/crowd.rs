@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use milonga_local::{Doing, Endpoint};
 use milonga_protocol::transport::{Dialer, Socket};
 use milonga_protocol::wire::limits::MAX_FRAME;
 use milonga_protocol::wire::{Address, Epoch, Request, Wait, frame};
@@ -12,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::error::Doing;
-use crate::{Endpoint, Result};
+use crate::Result;
 
 /// Their replies are more than the sockets of a connection hold.
 const UNREAD_REQUESTS: u64 = 40_000;
@@ -60,7 +60,7 @@ impl Crowd {
     }
 }
 
-async fn open(dialer: &Dialer, server: &Address) -> Result<Box<dyn Socket>> {
+async fn open(dialer: &Dialer, server: &Address) -> milonga_local::Result<Box<dyn Socket>> {
     dialer
         .open(server)
         .await

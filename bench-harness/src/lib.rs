@@ -1,9 +1,8 @@
-//! Clusters for a run, load, and the reports of benchmarks.
+//! Testbeds, load, and the reports of benchmarks.
 //!
 //! This crate is internal: it serves the `milonga` command and its tests. It prints nothing, and
 //! starts servers only by running the binary.
 //!
-//! - No server of an [`OwnedCluster`] outlives it, however it or its process ends.
 //! - Only acknowledged calls are counted, and warm-up never is. In an open loop a call is timed
 //!   from when it was due, so a stall shows in full.
 //! - Histograms are merged, and percentiles never are.
@@ -12,22 +11,19 @@
 //!   removes them, leaves no holes and kills nothing.
 
 mod baseline;
-mod bed;
 pub mod capacity;
 mod crew;
 mod crowd;
 mod document;
 mod echo;
-mod endpoint;
 mod error;
 mod html;
 mod latency;
 mod load;
 mod loopback;
 mod meter;
-mod owned;
 pub mod paper;
-mod patience;
+mod platform;
 pub mod probe;
 pub mod profile;
 mod report;
@@ -38,15 +34,13 @@ pub mod words;
 pub mod workload;
 
 pub use baseline::measure_baseline;
-pub use bed::{Bed, BedKind, BedSetup, Machine, PrivateNetwork};
 pub use crew::{Progress, Rig, Stage, generate};
 pub use crowd::Crowd;
-pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use latency::{Band, Latency, Percentiles, Timeline};
 pub use load::{Arrivals, Limit, Load, Operation, Outcome, Step, Strain, Timing};
 pub use meter::{Cost, ServerCpu};
-pub use owned::{ClusterOptions, OwnedCluster, Place, Record, Role, Server, Shape};
+pub use platform::{Platform, PlatformKind, PlatformSetup, PrivateNetwork, install_over_ssh};
 pub use profile::Profile;
 pub use report::{ClusterSetup, Host, Report, ServerSetup, Setup, Share, Summary};
 pub use saved::{Comparison, Difference, Measure, Run};

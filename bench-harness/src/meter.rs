@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use milonga_local::{Doing, ServerProcess, ServerRole, resident_bytes};
 use milonga_protocol::wire::{Address, Epoch, UnitId, UnitStatus};
 use nix::time::ClockId;
 use nix::unistd::Pid;
@@ -10,9 +11,8 @@ use procfs::process::Process;
 use procfs::{CurrentSI, KernelStats};
 use serde::Serialize;
 
-use crate::error::Doing;
 use crate::report::ratio;
-use crate::{Error, Result, Role, Server, Testbed};
+use crate::{Error, Result, Testbed};
 
 /// What a measured interval cost.
 #[derive(Clone, Debug, Serialize)]
@@ -76,7 +76,7 @@ impl Reading {
         let servers = self.servers.iter().filter_map(|now| {
             Some((now, before.servers.iter().find(|then| then.address == now.address)?))
         });
-        let nodes = servers.clone().filter(|(now, _)| now.role == Role::Node);
+        let nodes = servers.clone().filter(|(now, _)| now.role == ServerRole::Node);
         let kernel: Option<Vec<u64>> =
             nodes.map(|(now, then)| now.written?.checked_sub(then.written?)).collect();
         let server_cpu = servers.map(|(now, then)| ServerCpu {
@@ -98,7 +98,7 @@ impl Reading {
 
 /// What the kernel has charged to a server.
 struct Usage {
-    role: Role,
+    role: ServerRole,
     address: Address,
     cpu: Duration,
     /// None on a kernel that does not account for I/O.
@@ -106,7 +106,7 @@ struct Usage {
 }
 
 impl Usage {
-    fn of(server: &Server) -> Option<Self> {
+    fn of(server: &ServerProcess) -> Option<Self> {
         let pid = server.pid().filter(|_| server.machine().is_this_machine())? as i32;
         let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).ok()?;
         let io = Process::new(pid).and_then(|process| process.io()).ok();
@@ -141,8 +141,8 @@ impl HostTime {
 /// The bytes of memory that the largest node of a temporary cluster holds.
 pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
     let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
-    let nodes = servers.filter(|server| server.role == Role::Node);
-    let largest = nodes.map(Server::resident_bytes).collect::<Option<Vec<_>>>();
+    let nodes = servers.filter(|server| server.role == ServerRole::Node);
+    let largest = nodes.map(ServerProcess::resident_bytes).collect::<Option<Vec<_>>>();
     let largest = largest.and_then(|sizes| sizes.into_iter().max());
     largest.ok_or_else(|| Error::Spoiled("a node's memory cannot be read from /proc".into()))
 }
@@ -151,9 +151,4 @@ pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
 pub(crate) fn own_resident_bytes() -> Result<u64> {
     let bytes = resident_bytes(std::process::id());
     bytes.ok_or_else(|| Error::Spoiled("its memory cannot be read from /proc".into()))
-}
-
-pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
-    let status = Process::new(pid as i32).and_then(|process| process.status());
-    Some(status.ok()?.vmrss? * 1024)
 }

@@ -5,11 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use milonga_local::{ClusterShape, LocalCluster, ServerProcess};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BedSetup, Cost, Crowd, Error, Latency, Limit, Load, OwnedCluster, Result, Server, Shape, Step,
-    Strain, Timeline,
+    Cost, Crowd, Error, Latency, Limit, Load, Platform, PlatformSetup, Result, Step, Strain,
+    Timeline,
 };
 
 /// With more of the CPU stolen than this, a run says more about the hypervisor than the cluster.
@@ -196,10 +197,11 @@ impl Setup {
 #[derive(Clone, Debug, Serialize)]
 pub struct ClusterSetup {
     /// Where it ran.
-    pub bed: BedSetup,
+    #[serde(rename = "bed")]
+    pub platform: PlatformSetup,
     /// Its nodes and drives.
     #[serde(flatten)]
-    pub shape: Shape,
+    pub shape: ClusterShape,
     /// Threads in each server.
     pub server_threads: usize,
     /// Whether each had a CPU of its own.
@@ -227,8 +229,8 @@ pub struct ServerSetup {
     pub drives: Vec<PathBuf>,
 }
 
-impl From<&Server> for ServerSetup {
-    fn from(server: &Server) -> Self {
+impl From<&ServerProcess> for ServerSetup {
+    fn from(server: &ServerProcess) -> Self {
         Self {
             role: server.role.to_string(),
             address: server.address.to_string(),
@@ -238,11 +240,11 @@ impl From<&Server> for ServerSetup {
     }
 }
 
-impl From<&OwnedCluster> for ClusterSetup {
-    fn from(cluster: &OwnedCluster) -> Self {
+impl ClusterSetup {
+    pub(crate) fn new(platform: &Platform, cluster: &LocalCluster) -> Self {
         let backing = cluster.backing();
         Self {
-            bed: cluster.options().bed.describe(),
+            platform: platform.describe(),
             shape: cluster.options().shape,
             server_threads: cluster.options().threads,
             pinned: cluster.is_pinned(),

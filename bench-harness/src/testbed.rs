@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use milonga_local::{ClusterOptions, Endpoint, LocalCluster, Machine, wait_for};
 use milonga_protocol::transport::Socket;
 use milonga_protocol::wire::{Layout, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::patience::retry;
-use crate::{Bed, ClusterOptions, Crowd, Endpoint, Error, Machine, OwnedCluster, Result};
+use crate::{Crowd, Error, Platform, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -18,7 +18,8 @@ const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
 /// A cluster that was started for a run, or one that the run is a guest on.
 pub struct Testbed {
     pub(crate) endpoint: Endpoint,
-    pub(crate) owned: Option<OwnedCluster>,
+    pub(crate) owned: Option<LocalCluster>,
+    platform: Option<Platform>,
     pub(crate) stop: CancellationToken,
     pub(crate) crowd: Crowd,
     /// They are only held. The lock lets threads share the testbed.
@@ -27,16 +28,23 @@ pub struct Testbed {
 
 impl Testbed {
     /// Starts a cluster that workloads may do anything to.
-    pub async fn temporary(options: ClusterOptions) -> Result<Self> {
-        let cluster = OwnedCluster::start(options).await?;
+    pub async fn temporary(platform: &Platform, options: ClusterOptions) -> Result<Self> {
+        let cluster = platform.start(options).await?;
         let guest = Self::given(cluster.endpoint(), CancellationToken::new());
-        Ok(Self { owned: Some(cluster), ..guest })
+        Ok(Self { owned: Some(cluster), platform: Some(platform.clone()), ..guest })
     }
 
     /// A cluster that others use too. Cancelling `stop` ends a workload early and tidily, with
     /// [`Error::Interrupted`]. Dropping the workload instead would leave entries and holes.
     pub fn given(endpoint: Endpoint, stop: CancellationToken) -> Self {
-        Self { endpoint, owned: None, stop, crowd: Crowd::default(), _bystanders: Mutex::default() }
+        Self {
+            endpoint,
+            owned: None,
+            platform: None,
+            stop,
+            crowd: Crowd::default(),
+            _bystanders: Mutex::default(),
+        }
     }
 
     /// This testbed, with a crowd at each of its servers for as long as it lasts.
@@ -48,13 +56,13 @@ impl Testbed {
     }
 
     /// Where the cluster runs, if it was started for the run.
-    pub fn bed(&self) -> Option<&Bed> {
-        self.owned.as_ref().map(|cluster| &cluster.options().bed)
+    pub fn platform(&self) -> Option<&Platform> {
+        self.platform.as_ref()
     }
 
     /// The machines for load to come from. A cluster that was given has none.
     pub fn client_hosts(&self) -> &[Machine] {
-        self.owned.as_ref().map_or(&[], OwnedCluster::client_hosts)
+        self.owned.as_ref().map_or(&[], LocalCluster::client_hosts)
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -62,18 +70,15 @@ impl Testbed {
     }
 
     /// The cluster, for a workload that kills servers or takes tokens without writing them.
-    pub(crate) fn own(&mut self) -> Result<&mut OwnedCluster> {
+    pub(crate) fn own(&mut self) -> Result<&mut LocalCluster> {
         let shared = || Error::Settings("this workload runs only on a temporary cluster".into());
         self.owned.as_mut().ok_or_else(shared)
     }
 
     /// The layout that is being served.
     pub(crate) async fn layout(&self) -> Result<Arc<Layout>> {
-        retry(EPOCH_PATIENCE, || self.endpoint.serving()).await.map_err(|why| Error::TimedOut {
-            what: "the cluster served no epoch",
-            patience: EPOCH_PATIENCE,
-            why,
-        })
+        Ok(wait_for("the cluster served no epoch", EPOCH_PATIENCE, || self.endpoint.serving())
+            .await?)
     }
 
     /// The state of each unit that is in a chain of `layout` and answers.

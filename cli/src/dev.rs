@@ -2,23 +2,17 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::time::Duration;
 
-use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place, Record, Role, Shape};
+use milonga_local::dev::{self, DevEvent};
+use milonga_local::{
+    ClusterManifest, ClusterOptions, ClusterShape, DEFAULT_PORT, DataDir, LocalCluster,
+};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
 use crate::server::process::{cannot_log, print_ready};
 use crate::{output, parse, runtime};
-use milonga_job::Interrupts;
-
-const DEFAULT_PORT: u16 = 7400;
-/// How long a start can take before the user is told what it is waiting for.
-const SLOW_START: Duration = Duration::from_secs(5);
-/// How long a halt has to be lifted, as one often is just after a restart.
-const HALT_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "A directory's cluster keeps the port, nodes and drives that it was made \
@@ -66,17 +60,17 @@ pub(crate) struct Args {
 
 impl Args {
     fn options(self) -> Result<ClusterOptions, Error> {
-        let dir = self.dir.or_else(default_dir);
+        let dir = self.dir.or_else(dev::default_dir);
         let dir = dir.ok_or_else(|| Error::usage("there is no home directory; give --dir"))?;
-        let new = Record::new(DEFAULT_PORT, Shape::default());
-        let Record { first_port, shape, .. } = Record::read(&dir)?.unwrap_or(new);
+        let new = ClusterManifest::new(DEFAULT_PORT, ClusterShape::default());
+        let ClusterManifest { first_port, shape, .. } = ClusterManifest::read(&dir)?.unwrap_or(new);
         Ok(ClusterOptions {
-            place: Place::Kept(dir),
+            data_dir: DataDir::Kept(dir),
             first_port: Some(self.port.unwrap_or(first_port)),
             zk_port: self.zk_port,
             metrics_port: self.metrics_port,
             secure: self.secure,
-            shape: Shape {
+            shape: ClusterShape {
                 chains: self.chains.unwrap_or(shape.chains),
                 copies: self.copies.unwrap_or(shape.copies),
                 spares: self.spares.unwrap_or(shape.spares),
@@ -91,65 +85,29 @@ impl Args {
     }
 }
 
-fn default_dir() -> Option<PathBuf> {
-    let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(data.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("milonga/dev"))
-}
-
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     milonga_server::process::stderr::start().map_err(cannot_log)?;
-    let options = args.options()?;
-    runtime::block_on(async {
-        let mut interrupts = Interrupts::catch()?;
-        let mut cluster = tokio::select! {
-            opened = OwnedCluster::open(options) => opened?,
-            _ = interrupts.next() => return Ok(()),
-        };
-        let ended = tokio::select! {
-            ended = serve(&mut cluster) => ended,
-            _ = interrupts.next() => Ok(()),
-        };
-        // A second signal drops the cluster, which kills what has not yet stopped.
-        tokio::select! {
-            stopped = cluster.stop_all() => stopped.unwrap_or_else(warn),
-            _ = interrupts.next() => {}
+    runtime::block_on(dev::run(args.options()?, tell, async |file| {
+        let line = format!("ready: --cluster {}", file.display());
+        spawn_blocking(move || print_ready(&line)).await.map_err(Error::not_done)?
+    }))
+}
+
+fn tell(event: DevEvent) {
+    let warning = match event {
+        DevEvent::Started(cluster) => return describe(cluster),
+        DevEvent::Skipped(why) => format!("going on without a server: {why}"),
+        DevEvent::NotReady(why) => format!("not ready yet: {why}"),
+        DevEvent::Halted(why) => format!("appends are refused: {why}"),
+        DevEvent::Exited(server, end) => {
+            format!("{server} ended with {end}; its log is {}", server.log_path().display())
         }
-        ended
-    })
+        DevEvent::StopFailed(error) => error.to_string(),
+    };
+    output::note(format_args!("warning: {warning}"));
 }
 
-fn warn(error: milonga_bench_harness::Error) {
-    output::note(format_args!("warning: {error}"));
-}
-
-/// Starts what can start, and tells of each server's end, for as long as any is left.
-async fn serve(cluster: &mut OwnedCluster) -> Result<(), Error> {
-    let failures = cluster.start_what_can().await;
-    let runs = |role| cluster.running().any(|server| server.role == role);
-    if !(runs(Role::Node) && runs(Role::Sequencer)) {
-        let causes: Vec<_> = failures.iter().map(ToString::to_string).collect();
-        return Err(Error::not_done(format!("the cluster cannot start:\n{}", causes.join("\n"))));
-    }
-    for failure in failures {
-        output::note(format_args!("warning: going on without a server: {failure}"));
-    }
-    describe(cluster);
-
-    let (mut announcement, mut announced) = (pin!(announce(cluster)), false);
-    while cluster.running().next().is_some() {
-        tokio::select! {
-            result = &mut announcement, if !announced => announced = result.map(|()| true)?,
-            exit = cluster.next_exit() => {
-                let (server, end) = exit?;
-                let log = server.log_path().display();
-                output::note(format_args!("warning: {server} ended with {end}; its log is {log}"));
-            }
-        }
-    }
-    Err(Error::not_done("every server has ended; run this again to start them"))
-}
-
-fn describe(cluster: &OwnedCluster) {
+fn describe(cluster: &LocalCluster) {
     let directory = cluster.directory().display();
     let backing = cluster.backing().unwrap_or_default();
     if backing.is_volatile() {
@@ -163,34 +121,6 @@ fn describe(cluster: &OwnedCluster) {
         if let Some(pid) = server.pid() {
             output::note(format_args!("  {:<9} {}  pid {pid}", server.role, server.address));
         }
-    }
-}
-
-/// Prints `ready` once an epoch is served. One that refuses appends counts, since reading,
-/// trimming and mending a cluster all need it to be running.
-fn announce(cluster: &OwnedCluster) -> impl Future<Output = Result<(), Error>> + use<> {
-    let (endpoint, file) = (cluster.endpoint(), cluster.cluster_file_path());
-    async move {
-        let mut serving = pin!(endpoint.until_serving());
-        let mut layout = tokio::select! {
-            layout = &mut serving => layout,
-            () = sleep(SLOW_START) => {
-                if let Err(why) = endpoint.serving().await {
-                    output::note(format_args!("warning: not ready yet: {why}"));
-                }
-                serving.await
-            }
-        };
-        while let Some(halt) = layout.halt {
-            if timeout(HALT_GRACE, endpoint.layout_after(layout.epoch)).await.is_err() {
-                let why = milonga_client::Error::halted(halt);
-                output::note(format_args!("warning: appends are refused: {why}"));
-                break;
-            }
-            layout = endpoint.until_serving().await;
-        }
-        let line = format!("ready: --cluster {}", file.display());
-        spawn_blocking(move || print_ready(&line)).await.map_err(Error::not_done)?
     }
 }
 

@@ -232,11 +232,21 @@ impl From<milonga_node::FormatError> for Error {
     }
 }
 
-impl From<milonga_bench_harness::Error> for Error {
-    fn from(error: milonga_bench_harness::Error) -> Self {
-        use milonga_bench_harness::Error::{ClusterFile, Settings};
+impl From<milonga_local::Error> for Error {
+    fn from(error: milonga_local::Error) -> Self {
+        use milonga_local::Error::{ClusterFile, Settings};
         match error {
             Settings(_) | ClusterFile(_) => Self::usage(error),
+            _ => Self::not_done(error),
+        }
+    }
+}
+
+impl From<milonga_bench_harness::Error> for Error {
+    fn from(error: milonga_bench_harness::Error) -> Self {
+        match error {
+            milonga_bench_harness::Error::Local(error) => error.into(),
+            milonga_bench_harness::Error::Settings(_) => Self::usage(error),
             _ => Self::not_done(error),
         }
     }

@@ -4,9 +4,9 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use milonga_bench_harness::Endpoint;
 use milonga_client::Client;
 use milonga_control::{ClusterFile, ControlError, Operator, StatusError};
+use milonga_local::Endpoint;
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Rights;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use milonga_bench_harness::{Bed, PrivateNetwork, Profile};
+use milonga_bench_harness::{Platform, PrivateNetwork, Profile};
 
 use crate::error::Error;
 
@@ -19,7 +19,7 @@ enum Kind {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Testbed")]
-pub(crate) struct BedFlags {
+pub(crate) struct PlatformFlags {
     /// Where the servers and the clients run
     #[arg(long, default_value = "local")]
     testbed: Kind,
@@ -38,15 +38,15 @@ pub(crate) struct BedFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) logs: Option<PathBuf>,
     #[arg(skip)]
-    opened: OnceLock<Bed>,
+    opened: OnceLock<Platform>,
 }
 
-impl BedFlags {
+impl PlatformFlags {
     /// On `netns`, the first call starts this process again in a namespace. So make it before
     /// anything is started or printed.
-    pub(crate) fn open(&self) -> Result<Bed, Error> {
-        if let Some(bed) = self.opened.get() {
-            return Ok(bed.clone());
+    pub(crate) fn open(&self) -> Result<Platform, Error> {
+        if let Some(platform) = self.opened.get() {
+            return Ok(platform.clone());
         }
         if self.scale.is_some() && self.testbed != Kind::Netns {
             return Err(Error::usage("--scale slows emulated hardware; add --testbed netns"));
@@ -56,16 +56,16 @@ impl BedFlags {
             PrivateNetwork::enter()?;
         }
         let profile = self.profile.as_ref().map(Profile::load).transpose()?;
-        let bed = match (self.testbed, &self.inventory) {
-            (Kind::Local, None) => Bed::local(profile),
-            (Kind::Netns, None) => Bed::netns(
+        let platform = match (self.testbed, &self.inventory) {
+            (Kind::Local, None) => Platform::local(profile),
+            (Kind::Netns, None) => Platform::netns(
                 profile.map_or_else(|| Profile::load(Profile::DEFAULT), Ok)?,
                 self.scale,
             )?,
-            (Kind::Ssh, Some(inventory)) => Bed::ssh(inventory, profile)?,
+            (Kind::Ssh, Some(inventory)) => Platform::ssh(inventory, profile)?,
             _ => return Err(Error::usage("--inventory goes with --testbed ssh")),
         };
-        Ok(self.opened.get_or_init(|| bed).clone())
+        Ok(self.opened.get_or_init(|| platform).clone())
     }
 
     /// Whether the servers run on other machines.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use milonga_local::{Doing, Machine};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -10,8 +11,7 @@ use tokio::time::timeout;
 
 use super::Seat;
 use super::protocol::{self, News};
-use crate::error::Doing;
-use crate::{Error, Machine, Result};
+use crate::{Error, Result};
 
 /// Time for the calls in flight to time out, and then the trims that follow them.
 const TIDYING: Duration = Duration::from_secs(60);
@@ -74,6 +74,7 @@ impl Member {
     }
 
     pub(super) fn broken(&self, why: impl ToString) -> Error {
-        Error::Process { name: format!("the generator on {}", self.host), why: why.to_string() }
+        let name = format!("the generator on {}", self.host);
+        milonga_local::Error::Process { name, why: why.to_string() }.into()
     }
 }

@@ -6,6 +6,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use futures_util::future::{join, maybe_done};
+use milonga_local::{Doing, Endpoint};
 use nix::sys::signal::{Signal, raise};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,11 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::protocol::{self, Assignment, News, Order, VERSION};
 use super::{Job, Seat};
-use crate::error::Doing;
 use crate::load::{Generator, Lane, Tally};
 use crate::workload::objects::{ledger, lock, queue, register, reopen, tx, znodes};
 use crate::workload::{append, read, sequencer};
-use crate::{Endpoint, Error, Result, Timing};
+use crate::{Error, Result, Timing};
 
 /// Is one generator of the run that holds this process's standard input and output.
 pub async fn generate() -> Result<()> {
@@ -155,7 +155,7 @@ impl Orders {
 }
 
 async fn say(news: &News<impl Serialize>) -> Result<()> {
-    protocol::send(&mut stdout(), news).await.doing("report to the run")
+    Ok(protocol::send(&mut stdout(), news).await.doing("report to the run")?)
 }
 
 fn out_of_turn(order: &Order) -> Error {

@@ -9,12 +9,13 @@
 //! Finish ─►              ◄─ Done
 //! ```
 
+use milonga_local::Endpoint;
 use serde::{Deserialize, Serialize};
 use tokio::io::{self, AsyncWrite, AsyncWriteExt};
 
 use super::Seat;
+use crate::Timing;
 use crate::load::Tally;
-use crate::{Endpoint, Timing};
 
 /// A generator is a copy of the binary that drives it, so only this exact version is spoken.
 pub(super) const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{TryFutureExt, TryStreamExt};
+use milonga_local::Machine;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -17,7 +18,7 @@ use super::{Job, Measured, Seat};
 use crate::load::{Interval, Tally};
 use crate::meter::Reading;
 use crate::report::ratio;
-use crate::{Error, Load, Machine, Result, Share, Testbed, Timing};
+use crate::{Error, Load, Result, Share, Testbed, Timing};
 
 /// What a run is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use std::thread;
 
+use milonga_local::Doing;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Doing;
 use crate::{Error, Result};
 
 /// Starts `work` at once, and gives a future of its result. Dropping that abandons the work.

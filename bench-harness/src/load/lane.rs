@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use milonga_client::{Client, Error as LogError, Laps};
+use milonga_local::{Doing, Endpoint};
 use milonga_runtime::Error as ObjectError;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -13,8 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pacer::{Pacer, Schedule};
 use super::{Load, Step, Tally};
-use crate::error::Doing;
-use crate::{Endpoint, Result};
+use crate::Result;
 
 /// A call that fails at once must not be repeated at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
@@ -128,7 +128,7 @@ impl Lane {
         let schedule = phase.origin.and_then(|origin| {
             Schedule::new(origin, &self.load, self.index, RandomState::new().hash_one(()))
         });
-        schedule.map(Pacer::new).transpose().doing("make a timer")
+        Ok(schedule.map(Pacer::new).transpose().doing("make a timer")?)
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -156,7 +156,7 @@ impl Lane {
     pub(crate) async fn wait_for(&self, pacer: &mut Pacer) -> Result<()> {
         tokio::select! {
             biased;
-            waited = pacer.wait() => waited.doing("wait for a timer"),
+            waited = pacer.wait() => Ok(waited.doing("wait for a timer")?),
             _ = self.reach(|phase| phase.draining_from.is_some()) => Ok(()),
         }
     }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::Generator;
 use crate::meter::Reading;
-use crate::{Cost, Host, Load, Report, Result, Setup, Summary, Testbed, Timing};
+use crate::{ClusterSetup, Cost, Host, Load, Report, Result, Setup, Summary, Testbed, Timing};
 
 /// A measured interval.
 pub(crate) struct Interval {
@@ -57,7 +57,10 @@ impl Testbed {
             warmup_s: 0.0,
             crowd: self.crowd,
             tls: self.endpoint.tls.is_some(),
-            temporary: self.owned.as_ref().map(Into::into),
+            temporary: self
+                .platform()
+                .zip(self.owned.as_ref())
+                .map(|(on, cluster)| ClusterSetup::new(on, cluster)),
             host: Host::current(),
         }
     }

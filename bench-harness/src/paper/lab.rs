@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use bytesize::{GIB, MIB};
+use milonga_local::ClusterOptions;
 
 use super::figure::{Curve, Sample};
 use super::{Claim, Experiment, Figure, Verdict};
 use crate::html::Chart;
 use crate::workload::objects::{Packing, tx};
-use crate::{Bed, BedKind, ClusterOptions, Load, Progress, Result, Rig, Summary, Testbed, Timing};
+use crate::{Load, Platform, PlatformKind, Progress, Result, Rig, Summary, Testbed, Timing};
 
 /// The pairs of servers in the paper's log.
 pub(super) const PAIRS: usize = 9;
@@ -36,8 +37,10 @@ pub(super) struct Lab {
     options: ClusterOptions,
     quick: bool,
     progress: Progress,
+    /// The study's.
+    scaled: Platform,
     /// That of the latest cluster.
-    bed: Bed,
+    platform: Platform,
     charts: Vec<Chart>,
     claims: Vec<Claim>,
     runs: Vec<Sample>,
@@ -45,9 +48,24 @@ pub(super) struct Lab {
 }
 
 impl Lab {
-    pub(super) fn new(options: ClusterOptions, quick: bool, progress: Progress) -> Self {
+    pub(super) fn new(
+        scaled: Platform,
+        options: ClusterOptions,
+        quick: bool,
+        progress: Progress,
+    ) -> Self {
         let (charts, claims, runs, warnings) = Default::default();
-        Self { bed: options.bed.clone(), options, quick, progress, charts, claims, runs, warnings }
+        Self {
+            platform: scaled.clone(),
+            scaled,
+            options,
+            quick,
+            progress,
+            charts,
+            claims,
+            runs,
+            warnings,
+        }
     }
 
     /// One value for a quick study, and another for a full one.
@@ -69,7 +87,7 @@ impl Lab {
 
     /// How many times slower the latest cluster's hardware is.
     pub(super) fn scale(&self) -> f64 {
-        self.bed.scale()
+        self.platform.scale()
     }
 
     pub(super) fn timing(&self) -> Timing {
@@ -90,19 +108,16 @@ impl Lab {
         speed: Speed,
         adjust: impl FnOnce(&mut ClusterOptions),
     ) -> Result<Rig> {
-        self.bed = match speed {
-            Speed::Scaled => self.options.bed.clone(),
-            Speed::Full => self.options.bed.at_full_speed(),
+        self.platform = match speed {
+            Speed::Scaled => self.scaled.clone(),
+            Speed::Full => self.scaled.at_full_speed(),
         };
-        let shape = self.bed.shape(pairs, self.drive_size(pairs));
-        let mut options = ClusterOptions {
-            bed: self.bed.clone(),
-            shape,
-            threads: self.bed.threads(),
-            ..self.options.clone()
-        };
+        let shape = self.platform.shape(pairs, self.drive_size(pairs));
+        let mut options =
+            ClusterOptions { shape, threads: self.platform.threads(), ..self.options.clone() };
         adjust(&mut options);
-        let rig = Rig::new(Testbed::temporary(options).await?, &self.options.binary);
+        let rig =
+            Rig::new(Testbed::temporary(&self.platform, options).await?, &self.options.binary);
         self.warnings.extend(rig.testbed.setup(&Load::closed(1, 1), None, 0).warnings());
         Ok(Rig { generators: usize::MAX, progress: self.progress.clone(), ..rig })
     }
@@ -113,15 +128,15 @@ impl Lab {
         let written =
             |bytes_per_s: f64| (2.0 * bytes_per_s * (warmup + duration).as_secs_f64()) as u64;
         let by_drive =
-            self.bed.profile().map(|it| written(it.drive.write_bandwidth / self.scale()));
+            self.platform.profile().map(|it| written(it.drive.write_bandwidth / self.scale()));
         let by_host = self.pick(ONE_MACHINE_ROOM / 4, ONE_MACHINE_ROOM)
-            / (pairs * self.bed.shape(pairs, 0).drives) as u64;
-        let size = match self.bed.kind() {
-            BedKind::Local => by_host,
-            BedKind::Netns => by_drive.map_or(by_host, |size| size.min(by_host)),
-            BedKind::Ssh => by_drive.unwrap_or(by_host),
+            / (pairs * self.platform.shape(pairs, 0).drives) as u64;
+        let size = match self.platform.kind() {
+            PlatformKind::Local => by_host,
+            PlatformKind::Netns => by_drive.map_or(by_host, |size| size.min(by_host)),
+            PlatformKind::Ssh => by_drive.unwrap_or(by_host),
         };
-        size.next_multiple_of(MIB) + SMALLEST_DRIVE * self.bed.threads() as u64
+        size.next_multiple_of(MIB) + SMALLEST_DRIVE * self.platform.threads() as u64
     }
 
     /// The paper's transactions, with `in_flight` at each of `clients`.
@@ -174,7 +189,7 @@ impl Lab {
 
     /// Adds a chart of what the latest cluster's testbed measured, brought to full speed.
     pub(super) fn draw(&mut self, chart: Chart) {
-        let (label, scale) = (self.bed.label(), self.scale());
+        let (label, scale) = (self.platform.label(), self.scale());
         let label = if scale > 1.0 {
             format!("{label}; rates × {scale}, times ÷ {scale}")
         } else {
@@ -186,7 +201,7 @@ impl Lab {
 
     /// Adds a chart whose figures are as they were measured.
     pub(super) fn draw_as_measured(&mut self, chart: Chart) {
-        self.charts.push_mut(chart).label = self.bed.label();
+        self.charts.push_mut(chart).label = self.platform.label();
     }
 
     pub(super) fn claim(
@@ -248,7 +263,7 @@ impl Lab {
         let local = "On the local testbed all servers share one machine, and no link or drive is \
                      modelled.";
         let all = [
-            (self.bed.kind() == BedKind::Local).then(|| local.into()),
+            (self.platform.kind() == PlatformKind::Local).then(|| local.into()),
             self.cpu_bound(),
             self.among_runs(|run| run.errors > 0).map(|some| some + " some calls failed."),
             self.among_runs(|run| run.ops < 1000)

@@ -12,12 +12,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use futures_util::future::LocalBoxFuture;
+use milonga_local::ClusterOptions;
 use serde::Serialize;
 
 pub use self::figure::{Claim, Figure, Verdict};
 use self::lab::Lab;
 use crate::saved::{FORMAT, pretty, write};
-use crate::{BedSetup, ClusterOptions, Error, Host, Profile, Progress, Result};
+use crate::{Error, Host, Platform, PlatformSetup, Profile, Progress, Result};
 
 /// What an entry of four transactions costs the host, in plain appends.
 const CPU_PER_ENTRY: f64 = 2.0;
@@ -70,7 +71,7 @@ impl Experiment {
 pub struct Study {
     format: u32,
     /// Where it ran.
-    pub testbed: BedSetup,
+    pub testbed: PlatformSetup,
     profile: Option<Profile>,
     /// Whether it has fewer and shorter runs.
     quick: bool,
@@ -80,14 +81,16 @@ pub struct Study {
     /// In the order that they were run.
     pub figures: Vec<Figure>,
     #[serde(skip)]
+    platform: Platform,
+    #[serde(skip)]
     options: ClusterOptions,
 }
 
 impl Study {
     /// With no figure yet. Its clusters are started as `options` say, in shapes of their own.
-    pub fn new(mut options: ClusterOptions, quick: bool) -> Self {
-        options.bed = options.bed.for_heavier_load(CPU_PER_ENTRY);
-        let (testbed, profile) = (options.bed.describe(), options.bed.profile().cloned());
+    pub fn new(platform: &Platform, options: ClusterOptions, quick: bool) -> Self {
+        let platform = platform.for_heavier_load(CPU_PER_ENTRY);
+        let (testbed, profile) = (platform.describe(), platform.profile().cloned());
         let (warnings, figures) = (Vec::new(), Vec::new());
         Self {
             format: FORMAT,
@@ -97,14 +100,17 @@ impl Study {
             host: Host::current(),
             warnings,
             figures,
+            platform,
             options,
         }
     }
 
     /// Adds a figure. If it cannot be measured, its verdict says so, and others can still be.
     pub async fn run(&mut self, experiment: &'static Experiment, progress: &Progress) -> &Figure {
-        let (start, mut lab) =
-            (Instant::now(), Lab::new(self.options.clone(), self.quick, progress.clone()));
+        let (start, mut lab) = (
+            Instant::now(),
+            Lab::new(self.platform.clone(), self.options.clone(), self.quick, progress.clone()),
+        );
         let ended = (experiment.run)(&mut lab).await;
         self.warnings.append(&mut lab.warnings);
         self.warnings.sort();

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use milonga_local::{Doing, Machine};
 use serde::Deserialize;
 
-use crate::error::Doing;
 use crate::profile::{CallCost, Cpu};
-use crate::{Error, Machine, Result};
+use crate::{Error, Result};
 
 const SMALL: usize = 512;
 const LARGE: usize = 8192;
@@ -77,7 +77,12 @@ async fn bench(binary: &Path, directory: &Path, time: Duration, workload: &str) 
     let words = line.split(' ').map(AsRef::as_ref).chain([directory.as_os_str()]);
     let ended = Machine::this(binary).command(words).stderr(Stdio::piped()).output();
     let output = ended.await.doing_to("run", binary)?;
-    let failed = |why| Error::Process { name: format!("milonga bench {workload}"), why };
+    let failed = |why| {
+        Error::Local(milonga_local::Error::Process {
+            name: format!("milonga bench {workload}"),
+            why,
+        })
+    };
     if !output.status.success() {
         return Err(failed(String::from_utf8_lossy(&output.stderr).trim().into()));
     }

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use milonga_local::Doing;
 use milonga_server::reactor::{
     BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Host, Service, Stopper,
 };
 use nix::sys::statvfs::statvfs;
 
-use crate::error::Doing;
 use crate::loopback::one_loop;
 use crate::profile::Drive;
 use crate::{Latency, Result};
@@ -42,7 +42,7 @@ const ONE_READ: Pattern = Pattern { in_flight: 1, ..SMALL_READS };
 pub(super) fn measure(directory: &Path, each: Duration) -> Result<Drive> {
     let path = directory.join("probe.drive");
     let measured = measure_file(&path, each).doing_to("measure", &path)?;
-    fs::remove_file(&path).doing_to("remove", &path).map(|()| measured)
+    Ok(fs::remove_file(&path).doing_to("remove", &path).map(|()| measured)?)
 }
 
 fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {

@@ -6,11 +6,11 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
+use milonga_local::Doing;
 use nix::time::ClockId;
 use serde::Serialize;
 
 use crate::echo::EchoServer;
-use crate::error::Doing;
 use crate::profile::Network;
 use crate::{Latency, Result};
 

@@ -10,15 +10,14 @@ mod text;
 use std::path::Path;
 use std::time::Duration;
 
+use milonga_local::{Doing, ScratchDir};
 use milonga_server::reactor::Backing;
 use procfs::{Current, Meminfo};
 use serde::Serialize;
 
 pub use self::echo::Loop;
 use crate::document::Document;
-use crate::error::Doing;
 use crate::load::apart;
-use crate::owned::Scratch;
 use crate::{Error, Host, Profile, Result};
 
 /// What a probe found.
@@ -44,7 +43,10 @@ pub async fn run(
     each: Duration,
     progress: impl Fn(&str),
 ) -> Result<Probe> {
-    let scratch = directory.map_or_else(Scratch::on_disk, Scratch::under)?;
+    let scratch = match directory {
+        Some(directory) => ScratchDir::under(directory).await?,
+        None => ScratchDir::on_disk().await?,
+    };
     let folder = scratch.path().to_owned();
     progress("the drive");
     let drive = apart("probe", async move { drive::measure(&folder, each) })?.await?;

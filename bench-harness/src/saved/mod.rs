@@ -7,11 +7,11 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use milonga_local::Doing;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::compare::{Comparison, Difference, Measure};
-use crate::error::Doing;
 use crate::latency::hlog::{self, LONGEST_RUN};
 use crate::{Error, Findings, Report, Result, Summary, html};
 
@@ -46,8 +46,9 @@ impl Run {
     /// A report, and the search that it came from.
     pub fn new(report: &Report<impl Serialize>, findings: Findings) -> Self {
         let (workload, summary) = (report.workload.into(), report.summary.clone());
-        let bed = report.setup.temporary.as_ref().map(|cluster| cluster.bed.label.clone());
-        let (testbed, rest) = (bed.unwrap_or("a given cluster".into()), object(report));
+        let platform =
+            report.setup.temporary.as_ref().map(|cluster| cluster.platform.label.clone());
+        let (testbed, rest) = (platform.unwrap_or("a given cluster".into()), object(report));
         Self {
             format: FORMAT,
             workload,
@@ -156,7 +157,7 @@ pub(crate) fn pretty(value: &impl Serialize) -> String {
 
 pub(crate) fn write(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     let path = directory.join(name);
-    fs::write(&path, bytes).doing_to("write", &path)
+    Ok(fs::write(&path, bytes).doing_to("write", &path)?)
 }
 
 /// The JSON that `path` stands for.

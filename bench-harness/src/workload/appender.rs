@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_client::{Client, MAX_PAYLOAD, Offset, Slot, StreamId};
+use milonga_local::Endpoint;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -13,7 +14,7 @@ use tokio::time::sleep;
 use super::journal::{Fate, Journal};
 use super::payload::Payloads;
 use crate::load::{Generator, Operation, Outcome};
-use crate::{Endpoint, Error, Load, Result, Summary, Testbed};
+use crate::{Error, Load, Result, Summary, Testbed};
 
 const BLOCK: usize = 4096;
 const MAX_STREAMS: usize = 1 << 20;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytesize::GIB;
 use milonga_bench_harness::workload::failover::{self, Details, Fault, Plan, Victim};
 use milonga_bench_harness::workload::holes;
-use milonga_bench_harness::{ClusterOptions, PrivateNetwork, Report, Testbed};
+use milonga_bench_harness::{PrivateNetwork, Report};
+use milonga_local::ClusterOptions;
 
 use super::flags::{self, EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
 use super::print::PrintFlags;
@@ -98,7 +99,7 @@ impl Args {
         let timing = self.timing.resolve();
         let plan = Plan { load, timing, entries, data: self.data, idle: self.idle };
         let (options, partitions) = (self.options()?, self.fault.contains(&FaultName::Partition));
-        if partitions && self.temporary.bed.is_remote() {
+        if partitions && self.temporary.platform.is_remote() {
             return Err(Error::usage(
                 "a real machine's firewall is left alone; use --testbed netns",
             ));
@@ -107,7 +108,7 @@ impl Args {
 
         let (mut details, mut setup) = (Details::default(), None);
         let mut start = async || {
-            let testbed = Testbed::temporary(options.clone()).await?;
+            let testbed = self.temporary.start(options.clone()).await?;
             setup = Some(plan.setup(&testbed));
             Ok::<_, Error>(testbed)
         };

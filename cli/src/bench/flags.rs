@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use bytesize::MIB;
 use milonga_bench_harness::workload::Entries;
-use milonga_bench_harness::{
-    Arrivals, BedKind, ClusterOptions, Host, Load, Place, Shape, Testbed, Timing,
-};
+use milonga_bench_harness::{Arrivals, Host, Load, PlatformKind, Testbed, Timing};
+use milonga_local::{ClusterOptions, ClusterShape, DataDir};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
 use crate::target::{TLS_VARIABLE, Target};
-use crate::testbed::BedFlags;
+use crate::testbed::PlatformFlags;
 use crate::{dev, parse};
 
 /// The calls in flight at which appends and reads of 4 KiB reach their best rate.
@@ -152,43 +151,49 @@ pub(super) struct TemporaryFlags {
     #[arg(long)]
     secure: bool,
     #[command(flatten)]
-    pub(super) bed: BedFlags,
+    pub(super) platform: PlatformFlags,
 }
 
 impl TemporaryFlags {
     /// The clients, and the calls in flight over them all, that keep the cluster's hardware busy.
     pub(super) fn full_load(&self, entries: &Entries) -> Result<(usize, usize), Error> {
-        let ClusterOptions { bed, shape, .. } = self.options(0)?;
-        if bed.kind() == BedKind::Local {
+        let (shape, platform) = (self.options(0)?.shape, self.platform.open()?);
+        if platform.kind() == PlatformKind::Local {
             return Ok((1, in_flight_for(entries)));
         }
         // A client sends every copy, so it takes one to fill each node's link.
-        let clients = shape.nodes().clamp(1, bed.client_machines());
-        let in_a_second = bed.append_ceiling(&shape, entries.size, clients).unwrap_or(f64::MAX);
+        let clients = shape.nodes().clamp(1, platform.client_machines());
+        let in_a_second =
+            platform.append_ceiling(&shape, entries.size, clients).unwrap_or(f64::MAX);
         let in_flight = in_flight_for(entries).saturating_mul(shape.chains);
         Ok((clients, in_flight.min(in_a_second as usize).max(clients)))
     }
 
     /// `given`, or else as much as slowed drives store in the time that real ones take for `usual`.
     pub(super) fn data(&self, given: Option<u64>, usual: u64) -> Result<u64, Error> {
-        Ok(given.unwrap_or((usual as f64 / self.bed.open()?.scale()) as u64))
+        Ok(given.unwrap_or((usual as f64 / self.platform.open()?.scale()) as u64))
+    }
+
+    /// Starts a cluster where the flags say.
+    pub(super) async fn start(&self, options: ClusterOptions) -> Result<Testbed, Error> {
+        Ok(Testbed::temporary(&self.platform.open()?, options).await?)
     }
 
     /// A cluster with no spare, whose log by default has about `room` bytes.
     pub(super) fn options(&self, room: u64) -> Result<ClusterOptions, Error> {
-        let (Self { chains, copies, .. }, bed) = (self, self.bed.open()?);
-        let (shape, threads) = (bed.shape(*chains, 0), self.threads.unwrap_or(bed.threads()));
+        let (Self { chains, copies, .. }, platform) = (self, self.platform.open()?);
+        let (shape, threads) =
+            (platform.shape(*chains, 0), self.threads.unwrap_or(platform.threads()));
         let least = SMALLEST_DEFAULT_DRIVE.saturating_mul(threads as u64);
         let share = room / chains.saturating_mul(shape.drives).max(1) as u64;
         let drive_size = self.drive_size.unwrap_or(least.max(share));
         Ok(ClusterOptions {
-            bed,
-            place: self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn),
-            shape: Shape { copies: *copies, drive_size, shards: threads, ..shape },
+            data_dir: self.dir.clone().map_or(DataDir::Temporary, DataDir::TemporaryIn),
+            shape: ClusterShape { copies: *copies, drive_size, shards: threads, ..shape },
             threads,
             index_cache: self.index_cache,
             secure: self.secure,
-            logs: self.bed.logs.clone(),
+            logs: self.platform.logs.clone(),
             ..dev::local_options()?
         })
     }
@@ -198,7 +203,7 @@ impl TemporaryFlags {
 #[command(next_help_heading = "Cluster")]
 pub(super) struct ClusterFlags {
     /// Use this running cluster; MILONGA_CLUSTER is never read
-    #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "BedFlags")]
+    #[arg(long, value_name = "FILE|HOST:PORT,...", conflicts_with = "PlatformFlags")]
     #[arg(conflicts_with_all = ["dir", "chains", "copies", "drive_size", "threads", "secure"])]
     #[arg(conflicts_with = "index_cache")]
     cluster: Option<String>,
@@ -215,7 +220,7 @@ impl ClusterFlags {
     }
 
     pub(super) fn is_local(&self) -> Result<bool, Error> {
-        Ok(self.temporary.bed.open()?.kind() == milonga_bench_harness::BedKind::Local)
+        Ok(self.temporary.platform.open()?.kind() == milonga_bench_harness::PlatformKind::Local)
     }
 
     pub(super) async fn testbed(
@@ -224,7 +229,7 @@ impl ClusterFlags {
         stop: &CancellationToken,
     ) -> Result<Testbed, Error> {
         let Some(cluster) = &self.cluster else {
-            return Ok(Testbed::temporary(self.temporary.options(room)?).await?);
+            return self.temporary.start(self.temporary.options(room)?).await;
         };
         let target = Target::parse(
             cluster,

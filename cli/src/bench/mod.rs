@@ -13,8 +13,8 @@ mod steady;
 mod text;
 
 use bytesize::{GIB, MIB};
+use milonga_bench_harness::Report;
 use milonga_bench_harness::workload::{append, read, restart, sequencer};
-use milonga_bench_harness::{Report, Testbed};
 use tokio_util::sync::CancellationToken;
 
 use self::flags::{EntryFlags, LoadFlags, TemporaryFlags, TimingFlags};
@@ -243,7 +243,7 @@ impl Restart {
         let load = LoadFlags::default().resolve(1, flags::in_flight_for(&entries))?;
         let data = self.temporary.data(self.data, GIB)?;
         let options = self.temporary.options(flags::room_for(data))?;
-        let mut testbed = Testbed::temporary(options).await?;
+        let mut testbed = self.temporary.start(options).await?;
         output::note("storing, then killing and restarting every server");
         Ok(restart::run(&mut testbed, &restart::Plan { load, entries, data }).await?)
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytesize::GIB;
+use milonga_bench_harness::Report;
 use milonga_bench_harness::workload::objects::{
     KEY_SIZE, Packing, churn, open, register, select, tx,
 };
-use milonga_bench_harness::{Report, Testbed};
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{self, LoadFlags, TemporaryFlags, TimingFlags};
@@ -211,7 +211,7 @@ impl Open {
         let load = LoadFlags::default().resolve(1, LOADING_IN_FLIGHT)?;
         // There are two maps.
         let data = keys.saturating_mul(size.saturating_add(KEY_SIZE) as u64).saturating_mul(2);
-        let mut testbed = Testbed::temporary(self.temporary.options(room_for(data))?).await?;
+        let mut testbed = self.temporary.start(self.temporary.options(room_for(data))?).await?;
         output::note(format_args!(
             "writing each key {} times, and opening",
             u64::from(history) + 2
@@ -242,7 +242,7 @@ impl Select {
     pub(super) async fn run(&self) -> Result<Report<select::Details>, Error> {
         let load = self.load.resolve(100, IN_FLIGHT)?;
         let plan = select::Plan { load, duration: self.duration, size: self.values.size() };
-        let mut testbed = Testbed::temporary(self.temporary.options(4 * GIB)?).await?;
+        let mut testbed = self.temporary.start(self.temporary.options(4 * GIB)?).await?;
         output::note(format_args!("writing for {:?}, and following one map", plan.duration));
         Ok(select::run(&mut testbed, &plan).await?)
     }
@@ -269,7 +269,7 @@ impl Churn {
     pub(super) async fn run(&self) -> Result<Report<churn::Details>, Error> {
         let load = LoadFlags::default().resolve(1, self.in_flight)?;
         let plan = churn::Plan { load, size: self.values.size(), times: self.times };
-        let mut testbed = Testbed::temporary(self.temporary.options(0)?).await?;
+        let mut testbed = self.temporary.start(self.temporary.options(0)?).await?;
         output::note(format_args!("writing {} times what the drives hold", plan.times));
         Ok(churn::run(&mut testbed, &plan).await?)
     }

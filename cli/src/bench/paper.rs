@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use milonga_bench_harness::Progress;
 use milonga_bench_harness::paper::{Experiment, Study};
-use milonga_bench_harness::{ClusterOptions, Place, Progress};
+use milonga_local::{ClusterOptions, DataDir};
 
 use super::print::PrintFlags;
 use super::{progress, text};
 use crate::error::Error;
-use crate::testbed::BedFlags;
+use crate::testbed::PlatformFlags;
 use crate::{dev, output};
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub(super) struct Args {
     #[arg(long)]
     dir: Option<PathBuf>,
     #[command(flatten)]
-    bed: BedFlags,
+    platform: PlatformFlags,
     #[command(flatten)]
     print: PrintFlags,
 }
@@ -42,12 +43,15 @@ fn list() -> String {
 
 impl Args {
     pub(super) async fn run(&self) -> Result<(), Error> {
-        let (experiments, bed) = (Experiment::select(&self.figures)?, self.bed.open()?);
+        let (experiments, platform) = (Experiment::select(&self.figures)?, self.platform.open()?);
         self.print.prepare()?;
-        let place = self.dir.clone().map_or(Place::Temporary, Place::TemporaryIn);
-        let logs = self.bed.logs.clone();
-        let mut study =
-            Study::new(ClusterOptions { bed, place, logs, ..dev::local_options()? }, self.quick);
+        let data_dir = self.dir.clone().map_or(DataDir::Temporary, DataDir::TemporaryIn);
+        let logs = self.platform.logs.clone();
+        let mut study = Study::new(
+            &platform,
+            ClusterOptions { data_dir, logs, ..dev::local_options()? },
+            self.quick,
+        );
         let progress = Progress::default();
         for (number, experiment) in (1..).zip(&experiments) {
             let title = format!("[{number}/{}] {}", experiments.len(), experiment.id);

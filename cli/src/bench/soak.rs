@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::GIB;
 use milonga_bench_harness::workload::soak;
-use milonga_bench_harness::{Load, Report, Testbed};
+use milonga_bench_harness::{Load, Report};
 
 use super::flags::{LoadFlags, TemporaryFlags, positive_duration};
 use super::print::PrintFlags;
@@ -37,7 +37,7 @@ impl Args {
         load.validate()?;
         let mut options = self.temporary.options(GIB)?;
         (options.shape.spares, options.rebuild_delay) = (1, Some(Duration::from_secs(1)));
-        let mut testbed = Testbed::temporary(options).await?;
+        let mut testbed = self.temporary.start(options).await?;
         output::note(format_args!(
             "disturbing a server every few seconds, for {}",
             humantime::format_duration(self.duration)

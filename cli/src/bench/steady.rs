@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use futures_util::future::try_join_all;
-use milonga_bench_harness::{Crowd, Findings, Load, Machine, Report, Rig, Search, Slo};
+use milonga_bench_harness::{Crowd, Findings, Load, Report, Rig, Search, Slo};
+use milonga_local::Machine;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -152,7 +153,7 @@ impl SteadyFlags {
         if let Some(Generators::Hosts(hosts)) = &self.generators {
             let machine = async |host: &String| match host == THIS_MACHINE {
                 true => Ok(Machine::this(&binary)),
-                false => Machine::ssh(host, &binary).await,
+                false => milonga_bench_harness::install_over_ssh(host, &binary).await,
             };
             rig.machines = try_join_all(hosts.iter().map(machine)).await?;
         }

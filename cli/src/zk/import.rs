@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use milonga_bench_harness::words::counted;
+use indicatif::HumanCount;
 use milonga_objects::{Config, Runtime};
 use milonga_protocol::wire::Address;
 use milonga_zookeeper::import::{self, Import, Report};
@@ -97,7 +97,8 @@ fn print(report: Report, json: bool) -> Result<(), Error> {
             "nodes": nodes, "bytes": bytes, "ephemerals": ephemerals, "source_changed": source_changed,
         }));
     }
-    let (nodes, bytes) = (counted(nodes, "node"), ByteSize(bytes));
+    let nodes = format!("{} node{}", HumanCount(nodes), if nodes == 1 { "" } else { "s" });
+    let bytes = ByteSize(bytes);
     output::line(format_args!(
         "copied {nodes} with {bytes} of data, and left out {ephemerals} ephemeral"
     ))

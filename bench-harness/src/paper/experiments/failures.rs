@@ -33,7 +33,7 @@ async fn run(lab: &mut Lab) -> Result<()> {
         );
         let (mut outages, mut is_brief) = (Vec::new(), true);
         for role in [Victim::Sequencer, Victim::Head, Victim::Tail] {
-            let spare = |options: &mut crate::ClusterOptions| {
+            let spare = |options: &mut milonga_local::ClusterOptions| {
                 (options.shape.spares, options.rebuild_delay) = (1, Some(Duration::ZERO));
             };
             let mut rig = lab.cluster_with(PAIRS, Speed::Full, spare).await?;

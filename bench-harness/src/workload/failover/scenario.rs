@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
+use milonga_local::{Endpoint, LocalCluster, ServerProcess, ServerRole};
 use milonga_protocol::wire::{Address, Layout};
 use tokio::time::{sleep, timeout};
 
@@ -13,7 +14,7 @@ use super::{Fault, Plan, Rebuild, Recovery, Verdict, Victim, reconfiguration_tim
 use crate::report::{millis, ratio};
 use crate::workload::appender::{Appender, POLL, WhenSpent};
 use crate::workload::audit::Audit;
-use crate::{Endpoint, Error, OwnedCluster, Result, Role, Server, Testbed};
+use crate::{Error, Result, Testbed};
 
 /// Shares of the drives' free space: what may have been used by the end of the stored data, of the
 /// warm-up, of the load before the fault, and of all the load.
@@ -183,10 +184,12 @@ impl Watch<'_> {
                 sleep(POLL).await;
             }
         };
-        timeout(self.patience, resumed).await.map_err(|_| Error::TimedOut {
-            what: "appends did not resume",
-            patience: self.patience,
-            why: "none was acknowledged after the cluster was whole again".into(),
+        timeout(self.patience, resumed).await.map_err(|_| {
+            Error::Local(milonga_local::Error::TimedOut {
+                what: "appends did not resume",
+                patience: self.patience,
+                why: "none was acknowledged after the cluster was whole again".into(),
+            })
         })?;
         Ok((evicted, whole))
     }
@@ -208,18 +211,18 @@ impl Watch<'_> {
             Ok(()) => Ok(layout),
             Err(_) => {
                 let why = format!("the cluster is still in epoch {}", layout.epoch);
-                Err(Error::TimedOut { what, patience: self.patience, why })
+                Err(milonga_local::Error::TimedOut { what, patience: self.patience, why }.into())
             }
         }
     }
 }
 
-fn sequencers(cluster: &OwnedCluster) -> impl Iterator<Item = &Server> {
-    cluster.servers().iter().filter(|server| server.role == Role::Sequencer)
+fn sequencers(cluster: &LocalCluster) -> impl Iterator<Item = &ServerProcess> {
+    cluster.servers().iter().filter(|server| server.role == ServerRole::Sequencer)
 }
 
-fn controller_logs(cluster: &OwnedCluster) -> Result<Vec<String>> {
-    sequencers(cluster).map(Server::log).collect()
+fn controller_logs(cluster: &LocalCluster) -> Result<Vec<String>> {
+    sequencers(cluster).map(|server| Ok(server.log()?)).collect()
 }
 
 /// Reads the whole log. Reads go to the end of a chain, which is where a rebuilt unit joins.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_client::Client;
+use milonga_local::Endpoint;
 use milonga_runtime::{Config, Runtime};
 use serde::{Deserialize, Serialize};
 
 use crate::load::{Lane, Operation};
-use crate::{Endpoint, Error, Result, Testbed};
+use crate::{Error, Result, Testbed};
 
 /// The default wait for a hole's writer, and for a commit's decision.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -47,7 +48,7 @@ impl Tenancy {
         Self {
             endpoint: testbed.endpoint.clone(),
             packing,
-            scale: testbed.bed().map_or(1.0, |bed| bed.scale()),
+            scale: testbed.platform().map_or(1.0, |platform| platform.scale()),
             prefix: format!("bench/{:016x}/", fastrand::u64(..)),
             shared: testbed.is_shared(),
         }

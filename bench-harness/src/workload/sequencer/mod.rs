@@ -5,6 +5,7 @@
 mod grants;
 mod pipeline;
 
+use milonga_local::Doing;
 use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
 use milonga_protocol::wire::{Offset, Request, Streams, Wait};
 use serde::Serialize;
@@ -15,7 +16,6 @@ use super::Entries;
 use super::appender::new_streams;
 use crate::crew::Measured;
 use crate::echo::EchoServer;
-use crate::error::Doing;
 use crate::{Error, Load, Report, Result, Rig, Timing};
 
 /// What to run.

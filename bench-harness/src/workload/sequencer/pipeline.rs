@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use milonga_local::Endpoint;
 use milonga_protocol::transport::{Network, Socket, Tcp};
 use milonga_protocol::wire::frame::{self, CallId};
 use milonga_protocol::wire::{Address, Reply, Request};
@@ -18,7 +19,7 @@ use tokio::time::timeout;
 use super::grants::Grants;
 use crate::crew::{Job, Post};
 use crate::load::Lane;
-use crate::{Endpoint, Error, Result};
+use crate::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const READ_WINDOW: usize = 16 << 10;

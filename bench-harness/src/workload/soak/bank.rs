@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use milonga_local::Endpoint;
 use milonga_objects::{Config, Counter, Map, Runtime};
 use tokio::time::{Instant, sleep};
 
-use crate::{Endpoint, Error, Result};
+use crate::{Error, Result};
 
 const ACCOUNTS: u32 = 1000;
 const PAUSE: Duration = Duration::from_millis(2);

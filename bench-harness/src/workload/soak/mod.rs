@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use milonga_client::Offset;
+use milonga_local::{LocalCluster, ServerRole};
 use milonga_protocol::wire::Address;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -18,7 +19,7 @@ use super::appender::{Appender, WhenSpent};
 use super::audit::Audit;
 use crate::meter::own_resident_bytes;
 use crate::report::ratio;
-use crate::{Error, Load, OwnedCluster, Report, Result, Role, Summary, Testbed};
+use crate::{Error, Load, Report, Result, Summary, Testbed};
 
 const ROUND: Duration = Duration::from_secs(4);
 /// An entry is read back after the fault of its own round, and after those of the next two.
@@ -80,7 +81,8 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
     // A restart would hide a leak, so these are only ever paused.
     let servers = testbed.own()?.servers();
     let first = |role| servers.iter().find(|it| it.role == role).map(|it| it.address.clone());
-    let elders = Vec::from_iter([Role::Node, Role::Sequencer].into_iter().filter_map(first));
+    let elders =
+        Vec::from_iter([ServerRole::Node, ServerRole::Sequencer].into_iter().filter_map(first));
 
     let (mut details, mut summary) =
         (Details { seed: plan.seed, ..Details::default() }, Summary::default());
@@ -114,7 +116,7 @@ pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> 
 }
 
 async fn disturb(
-    cluster: &mut OwnedCluster,
+    cluster: &mut LocalCluster,
     elders: &[Address],
     rng: &mut Rng,
     details: &mut Details,
@@ -127,7 +129,7 @@ async fn disturb(
         details.pauses += 1;
         server.pause()?;
         sleep(absence).await;
-        return server.resume();
+        return Ok(server.resume()?);
     }
     if rng.u8(..5) == 0 {
         details.stops += 1;
@@ -137,7 +139,7 @@ async fn disturb(
         server.kill();
     }
     sleep(absence).await;
-    server.restart().await
+    Ok(server.restart().await?)
 }
 
 /// Reads the stream with a new client, and gives how many entries are as they were acknowledged.

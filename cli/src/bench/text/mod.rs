@@ -79,7 +79,7 @@ fn setup(Setup { load, size, streams, temporary, crowd, tls, .. }: &Setup, lines
     });
     lines.add("cluster", cluster);
     if let Some(cluster) = temporary {
-        lines.add("testbed", &cluster.bed.label);
+        lines.add("testbed", &cluster.platform.label);
     }
     let clients = counted(load.clients as u64, "client");
     let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Bytes, Client, Error, MAX_PAYLOAD, MAX_STREAMS, Offset, Slot, StreamId};
+use milonga_local::LocalCluster;
 
 use crate::support::{bounded, leave_hole, noise, on_every_shape, read_all};
 
@@ -16,7 +16,7 @@ on_every_shape!(
     a_trim_drops_a_prefix_of_the_log_or_of_a_stream,
 );
 
-async fn every_size_up_to_the_limit_reads_back(_: &mut OwnedCluster, client: Client) {
+async fn every_size_up_to_the_limit_reads_back(_: &mut LocalCluster, client: Client) {
     for size in [0, 1, 511, 4095, 4096, 4097, 65_537, 1 << 20, MAX_PAYLOAD - 1, MAX_PAYLOAD] {
         let payload = noise(size as u64, size);
         let offset = client.append(payload.clone()).await.unwrap();
@@ -29,7 +29,7 @@ async fn every_size_up_to_the_limit_reads_back(_: &mut OwnedCluster, client: Cli
     assert_eq!(client.read(tail).await, Ok(Slot::Unwritten));
 }
 
-async fn one_entry_is_on_all_its_streams(_: &mut OwnedCluster, client: Client) {
+async fn one_entry_is_on_all_its_streams(_: &mut LocalCluster, client: Client) {
     let streams: Vec<_> = (0..=MAX_STREAMS).map(|n| StreamId::named(n.to_string())).collect();
     let mut entries = Vec::new();
     for count in [256, MAX_STREAMS] {
@@ -52,7 +52,7 @@ async fn one_entry_is_on_all_its_streams(_: &mut OwnedCluster, client: Client) {
 }
 
 async fn concurrent_appends_land_once_and_followers_see_them(
-    cluster: &mut OwnedCluster,
+    cluster: &mut LocalCluster,
     client: Client,
 ) {
     const WRITERS: usize = 32;
@@ -97,7 +97,7 @@ async fn concurrent_appends_land_once_and_followers_see_them(
     assert_eq!(read_all(client.read_stream(stream_of(0), None)).await, in_log_order(2));
 }
 
-async fn a_hole_is_filled_with_junk_for_good(cluster: &mut OwnedCluster, client: Client) {
+async fn a_hole_is_filled_with_junk_for_good(cluster: &mut LocalCluster, client: Client) {
     let (endpoint, stream) = (cluster.endpoint(), StreamId::named("stream"));
     let before = client.multiappend(&[stream], "before").await.unwrap();
     let for_fill = leave_hole(&endpoint, &[]).await;
@@ -116,7 +116,7 @@ async fn a_hole_is_filled_with_junk_for_good(cluster: &mut OwnedCluster, client:
     }
 }
 
-async fn a_trim_drops_a_prefix_of_the_log_or_of_a_stream(_: &mut OwnedCluster, client: Client) {
+async fn a_trim_drops_a_prefix_of_the_log_or_of_a_stream(_: &mut LocalCluster, client: Client) {
     let [short, long] = ["short", "long"].map(StreamId::named);
     let mut entries = Vec::new();
     for payload in (0..30).map(|seed| noise(seed, 10)) {

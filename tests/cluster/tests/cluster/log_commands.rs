@@ -1,7 +1,7 @@
 //! What scripts rely on in `milonga log` and `milonga status`: output, JSON and exit statuses.
 
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
+use milonga_local::LocalCluster;
 use milonga_protocol::transport::{Peers, View};
 use milonga_protocol::wire::UnitOp;
 use serde_json::json;
@@ -16,7 +16,7 @@ on_every_shape!(
     a_stream_with_no_entries_is_named_and_gets_no_mark,
 );
 
-async fn an_entry_comes_back_byte_for_byte(cluster: &mut OwnedCluster, _: Client) {
+async fn an_entry_comes_back_byte_for_byte(cluster: &mut LocalCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     let largest = noise(0, MAX_PAYLOAD);
     assert_eq!(cli.feed("log append", &largest).await.ok(), "0\n");
@@ -33,7 +33,7 @@ async fn an_entry_comes_back_byte_for_byte(cluster: &mut OwnedCluster, _: Client
     assert_eq!(cli.run("log check --json").await.json(), json!({ "tail": 2 }));
 }
 
-async fn lines_get_their_offsets_in_input_order(cluster: &mut OwnedCluster, _: Client) {
+async fn lines_get_their_offsets_in_input_order(cluster: &mut LocalCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     assert_eq!(cli.feed("log append --lines --stream s", "a\n\nb").await.ok(), "0\n1\n2\n");
 
@@ -49,7 +49,7 @@ async fn lines_get_their_offsets_in_input_order(cluster: &mut OwnedCluster, _: C
     assert_eq!(cli.run("log cat --stream s").await.ok(), "a\n\nb\n");
 }
 
-async fn an_offset_without_data_is_status_1(cluster: &mut OwnedCluster, _: Client) {
+async fn an_offset_without_data_is_status_1(cluster: &mut LocalCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     cli.feed("log append --lines", "a\nb").await.ok();
     assert_eq!(leave_hole(&cluster.endpoint(), &[]).await.0, 2);
@@ -69,7 +69,7 @@ async fn an_offset_without_data_is_status_1(cluster: &mut OwnedCluster, _: Clien
     }
 }
 
-async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut OwnedCluster, _: Client) {
+async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut LocalCluster, _: Client) {
     let cli = Cli(cluster.cluster_file_path());
     let mut follower = Process::spawn(&mut cli.command("log cat --follow --stream s"));
     for line in ["first", "second"] {
@@ -79,7 +79,7 @@ async fn a_follower_prints_each_entry_as_it_comes(cluster: &mut OwnedCluster, _:
     }
 }
 
-async fn a_stream_with_no_entries_is_named_and_gets_no_mark(cluster: &mut OwnedCluster, _: Client) {
+async fn a_stream_with_no_entries_is_named_and_gets_no_mark(cluster: &mut LocalCluster, _: Client) {
     let (cli, endpoint) = (Cli(cluster.cluster_file_path()), cluster.endpoint());
     cli.feed("log append --lines --stream orders", "a\nb\nc\nd").await.ok();
     cli.run("log trim 1").await.ok();

@@ -1,7 +1,7 @@
 //! A whole cluster that stops, or is killed, and starts again.
 
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Slot};
+use milonga_local::LocalCluster;
 
 use crate::support::{Ledger, leave_hole, on_every_shape};
 
@@ -10,7 +10,7 @@ on_every_shape!(
     kills_under_load_lose_and_double_nothing
 );
 
-async fn a_clean_stop_keeps_entries_junk_and_trims(cluster: &mut OwnedCluster, client: Client) {
+async fn a_clean_stop_keeps_entries_junk_and_trims(cluster: &mut LocalCluster, client: Client) {
     let ledger = Ledger::new(cluster.endpoint()).await;
     ledger.append(300).await;
     let (kept, hole) = (ledger.entries()[100].0, leave_hole(&cluster.endpoint(), &[]).await);
@@ -28,7 +28,7 @@ async fn a_clean_stop_keeps_entries_junk_and_trims(cluster: &mut OwnedCluster, c
     ledger.verify().await;
 }
 
-async fn kills_under_load_lose_and_double_nothing(cluster: &mut OwnedCluster, _: Client) {
+async fn kills_under_load_lose_and_double_nothing(cluster: &mut LocalCluster, _: Client) {
     const EACH_ROUND: usize = 4000;
     let ledger = Ledger::new(cluster.endpoint()).await;
     for round in 0..4 {

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::time::SystemTime;
 
-use milonga_bench_harness::Endpoint;
 use milonga_control::Layouts;
+use milonga_local::Endpoint;
 use milonga_objects::{Config, Map, Runtime};
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::wire::Address;

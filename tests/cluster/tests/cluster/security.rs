@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use milonga_bench_harness::{ClusterOptions, Endpoint, OwnedCluster};
 use milonga_client::{Error, MAX_PAYLOAD, Offset, StreamId};
+use milonga_local::{ClusterOptions, Endpoint, LocalCluster};
 use milonga_objects::{Config, Map, Runtime};
 use milonga_protocol::tls::{Authority, Credentials, Role};
 use milonga_protocol::transport::Dialer;
@@ -20,14 +20,14 @@ use crate::support::{
 };
 
 struct Secured {
-    cluster: OwnedCluster,
+    cluster: LocalCluster,
     cli: Cli,
 }
 
 impl Secured {
     async fn start() -> Self {
         let cluster =
-            OwnedCluster::start(ClusterOptions { secure: true, ..eight_threads() }).await.unwrap();
+            LocalCluster::start(ClusterOptions { secure: true, ..eight_threads() }).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 

@@ -1,8 +1,8 @@
 //! Drives that fill up, and space that trims give back.
 
 use futures_util::future::join_all;
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Error, Offset, Slot};
+use milonga_local::LocalCluster;
 
 use crate::support::{Cli, eventually, noise, on_every_shape};
 
@@ -12,7 +12,7 @@ const BATCH: u64 = 16;
 on_every_shape!(trimmed_space_is_used_again, a_full_log_refuses_appends_until_it_is_trimmed);
 
 /// More entries than the drives could hold if they held nothing else.
-fn capacity(cluster: &OwnedCluster) -> u64 {
+fn capacity(cluster: &LocalCluster) -> u64 {
     let shape = cluster.options().shape;
     (shape.chains * shape.drives) as u64 * shape.drive_size / ENTRY as u64
 }
@@ -21,7 +21,7 @@ async fn assert_holds(client: &Client, offset: Offset, seed: u64) {
     assert!(client.read(offset).await.unwrap() == Slot::Data(noise(seed, ENTRY)), "{offset}");
 }
 
-async fn trimmed_space_is_used_again(cluster: &mut OwnedCluster, client: Client) {
+async fn trimmed_space_is_used_again(cluster: &mut LocalCluster, client: Client) {
     for first in (0..3 * capacity(cluster)).step_by(BATCH as usize) {
         let seeds = first..first + BATCH;
         let appends = seeds.clone().map(|seed| client.append(noise(seed, ENTRY)));
@@ -33,7 +33,7 @@ async fn trimmed_space_is_used_again(cluster: &mut OwnedCluster, client: Client)
 }
 
 async fn a_full_log_refuses_appends_until_it_is_trimmed(
-    cluster: &mut OwnedCluster,
+    cluster: &mut LocalCluster,
     client: Client,
 ) {
     let mut offsets = Vec::new();

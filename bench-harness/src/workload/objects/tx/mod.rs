@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use milonga_local::{Doing, Endpoint};
 use serde::Serialize;
 use tokio::net::UdpSocket;
 
@@ -21,11 +22,10 @@ use super::items::{self, KEY_SIZE, Table};
 use super::puts::{Ending, FILLING, Puts, require_all};
 use super::tenancy::{Packing, Tenancy};
 use crate::crew::Seat;
-use crate::error::Doing;
 use crate::load::Interval;
 use crate::report::ratio;
 use crate::workload::Entries;
-use crate::{Endpoint, Error, Load, Report, Result, Rig, Timing};
+use crate::{Error, Load, Report, Result, Rig, Timing};
 
 /// The most of the free space that the maps may take. Checkpoints and history need the rest.
 const ROOM: f64 = 0.3;

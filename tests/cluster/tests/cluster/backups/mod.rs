@@ -6,9 +6,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
 use milonga_control::{BackupSet, RestoreProgress};
+use milonga_local::LocalCluster;
 use milonga_objects::namespace::Mode;
 use milonga_objects::{Config, Counter, Envelope, Locks, Map, Namespace, Queue, Runtime};
 use serde_json::Value;
@@ -17,13 +17,13 @@ use crate::support::{
     Cli, Ledger, Ran, Site, eventually, leave_hole, noise, one_thread, read_all, run, start, wide,
 };
 
-async fn back_up(cluster: &OwnedCluster, arguments: &str) -> Offset {
+async fn back_up(cluster: &LocalCluster, arguments: &str) -> Offset {
     let manifest =
         Cli(cluster.cluster_file_path()).run(&format!("backup --json {arguments}")).await.json();
     Offset(manifest["end"].as_u64().unwrap())
 }
 
-async fn restore(cluster: &OwnedCluster, folder: &Path, files: &str) -> Ran {
+async fn restore(cluster: &LocalCluster, folder: &Path, files: &str) -> Ran {
     run(
         Cli(cluster.cluster_file_path())
             .command(&format!("restore --json {files}"))

@@ -16,21 +16,21 @@ mod transactions;
 mod trims;
 mod values;
 
-use milonga_bench_harness::OwnedCluster;
 use milonga_client::{Offset, Slot};
+use milonga_local::LocalCluster;
 use milonga_objects::{Config, Error, Runtime};
 
 use crate::support::{Cli, LIMIT, connect, eventually, one_thread};
 
 /// A mirrored pair, and the ways to it.
 struct World {
-    cluster: OwnedCluster,
+    cluster: LocalCluster,
     cli: Cli,
 }
 
 impl World {
     async fn start() -> Self {
-        let cluster = OwnedCluster::start(one_thread()).await.unwrap();
+        let cluster = LocalCluster::start(one_thread()).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use milonga_bench_harness::Endpoint;
 use milonga_client::{Client, StreamId};
+use milonga_local::Endpoint;
 use milonga_objects::namespace::record::Update;
 use milonga_objects::namespace::{Grant, Identity, Image, Lifetime, Mode, Op};
 use milonga_objects::{

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use milonga_bench_harness::Endpoint;
 use milonga_client::{Bytes, Client, Offset, StreamId};
+use milonga_local::Endpoint;
 use tokio::time::sleep;
 
 use super::{connect, eventually, read_all};

@@ -1,18 +1,18 @@
 //! Clusters of a fixed shape.
 
 use bytesize::MIB;
-use milonga_bench_harness::{ClusterOptions, OwnedCluster, Place, Shape};
 use milonga_client::Client;
+use milonga_local::{ClusterOptions, ClusterShape, DataDir, LocalCluster};
 
 use super::{BINARY, SCRATCH, SUSPICION_TIMEOUT, connect};
 
-const PAIR: Shape =
-    Shape { chains: 1, copies: 2, spares: 0, drives: 1, drive_size: 64 * MIB, shards: 1 };
+const PAIR: ClusterShape =
+    ClusterShape { chains: 1, copies: 2, spares: 0, drives: 1, drive_size: 64 * MIB, shards: 1 };
 
 /// A mirrored pair.
 pub(crate) fn one_thread() -> ClusterOptions {
     ClusterOptions {
-        place: Place::TemporaryIn(SCRATCH.into()),
+        data_dir: DataDir::TemporaryIn(SCRATCH.into()),
         shape: PAIR,
         suspicion_timeout: Some(SUSPICION_TIMEOUT),
         ..ClusterOptions::new(BINARY)
@@ -21,23 +21,23 @@ pub(crate) fn one_thread() -> ClusterOptions {
 
 /// A mirrored pair whose requests cross cores to reach their shards.
 pub(crate) fn eight_threads() -> ClusterOptions {
-    let shape = Shape { shards: 3, drive_size: 3 * 48 * MIB, ..PAIR };
+    let shape = ClusterShape { shards: 3, drive_size: 3 * 48 * MIB, ..PAIR };
     ClusterOptions { shape, threads: 8, ..one_thread() }
 }
 
 /// Two chains of three copies, on nodes that have a drive in each.
 pub(crate) fn wide() -> ClusterOptions {
-    let shape = Shape { copies: 3, drives: 2, ..PAIR };
+    let shape = ClusterShape { copies: 3, drives: 2, ..PAIR };
     ClusterOptions { shape, threads: 8, stripe: Some(4), ..one_thread() }
 }
 
-pub(crate) async fn start(options: ClusterOptions) -> (OwnedCluster, Client) {
-    let cluster = OwnedCluster::start(options).await.unwrap();
+pub(crate) async fn start(options: ClusterOptions) -> (LocalCluster, Client) {
+    let cluster = LocalCluster::start(options).await.unwrap();
     let client = connect(&cluster.endpoint()).await;
     (cluster, client)
 }
 
-/// Makes a test on each shape of each `async fn(&mut OwnedCluster, Client)`.
+/// Makes a test on each shape of each `async fn(&mut LocalCluster, Client)`.
 macro_rules! on_every_shape {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {

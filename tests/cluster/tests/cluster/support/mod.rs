@@ -10,9 +10,9 @@ mod site;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use milonga_bench_harness::Endpoint;
 use milonga_client::{Bytes, Client, Offset, Reader, StreamId};
 use milonga_control::{ClusterStatus, State};
+use milonga_local::Endpoint;
 use milonga_protocol::wire::Address;
 use tokio::time::{Instant, sleep, timeout};
 

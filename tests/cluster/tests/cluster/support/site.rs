@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use milonga_bench_harness::Endpoint;
 use milonga_control::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
+use milonga_local::Endpoint;
 use milonga_protocol::wire::Address;
 use tempfile::TempDir;
 use tokio::process::Command;

@@ -13,7 +13,7 @@ mod sessions;
 
 use std::time::Duration;
 
-use milonga_bench_harness::{ClusterOptions, OwnedCluster};
+use milonga_local::{ClusterOptions, LocalCluster};
 use milonga_objects::{Config, Runtime};
 use milonga_zookeeper::client::{Client, Session};
 use tempfile::TempDir;
@@ -29,7 +29,7 @@ const QUICK_JVM: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-X
 
 /// A mirrored pair, on which gateways can be started.
 struct Site {
-    cluster: OwnedCluster,
+    cluster: LocalCluster,
     cli: Cli,
 }
 
@@ -39,7 +39,7 @@ impl Site {
     }
 
     async fn start_with(options: ClusterOptions) -> Self {
-        let cluster = OwnedCluster::start(options).await.unwrap();
+        let cluster = LocalCluster::start(options).await.unwrap();
         Self { cli: Cli(cluster.cluster_file_path()), cluster }
     }
 

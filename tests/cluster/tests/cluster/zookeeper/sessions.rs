@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::four_letters;
-use milonga_bench_harness::Role;
 use milonga_control::{ClusterStatus, MemberRole, State};
+use milonga_local::ServerRole;
 use milonga_objects::namespace::{Grant, Refusal};
 use milonga_zookeeper::client::Session;
 use milonga_zookeeper::protocol::{Code, Put, op};
@@ -124,7 +124,7 @@ async fn the_silent_are_expired_and_spent_nodes_are_swept() {
     let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
     options.zk_port = (32_300..32_700).find(is_free);
     let site = Site::start_with(options).await;
-    let local = site.cluster.running().find(|server| server.role == Role::Zk).unwrap();
+    let local = site.cluster.running().find(|server| server.role == ServerRole::Zk).unwrap();
     assert_eq!(four_letters(local.address.as_str(), "ruok").await.unwrap(), "imok");
 
     let gateway = site.gateway("--sweep-interval 100ms").await;

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use milonga_local::Doing;
 use milonga_objects::Register;
 use milonga_protocol::transport::Peer;
 use milonga_protocol::wire::EpochId;
@@ -31,7 +32,6 @@ use super::choice::Chooser;
 use super::mix::{Cell, Cells, KEYS_IN_EACH, Mix, READS};
 use super::{Check, own_address};
 use crate::crew::{Job, Post};
-use crate::error::Doing;
 use crate::load::{Lane, Operation, Outcome};
 use crate::workload::objects::items;
 use crate::workload::objects::tenancy::Tenancy;

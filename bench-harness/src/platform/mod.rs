@@ -1,22 +1,21 @@
 //! Where clusters run: on loopback, on emulated hardware, or on real machines.
 
-mod machine;
 mod netns;
-mod site;
 mod ssh;
 
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+use milonga_local::{ClusterOptions, ClusterShape, LocalCluster};
 use serde::{Deserialize, Serialize};
 
-pub use self::machine::Machine;
 pub use self::netns::PrivateNetwork;
-pub(crate) use self::site::{Seat, Site};
 use self::ssh::Fleet;
+pub use self::ssh::install_over_ssh;
 use crate::capacity::{self, Cluster, Mix};
 use crate::profile::MAX_SCALE;
-use crate::{Host, Profile, Result, Shape};
+use crate::{Error, Profile, Result};
 
 /// The CPU time of a mirrored append of 4 KiB, over all the processes and switches of an emulated
 /// cluster, where calls are spread too thinly to be batched.
@@ -25,10 +24,10 @@ const APPEND_CPU_S: f64 = 100e-6;
 /// a CPU begins to show as the modelled hardware's latency.
 const CPU_SHARE: f64 = 0.5;
 
-/// The kinds of [`Bed`].
+/// The kinds of [`Platform`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum BedKind {
+pub enum PlatformKind {
     /// Processes on loopback.
     #[default]
     Local,
@@ -40,16 +39,16 @@ pub enum BedKind {
 
 /// Where clusters run. It can have any number of them, one after another.
 #[derive(Clone, Debug, Default)]
-pub struct Bed(Ground);
+pub struct Platform(Backend);
 
 #[derive(Clone, Debug)]
-enum Ground {
+enum Backend {
     Local(Option<Arc<Profile>>),
     Netns(Emulation),
     Ssh(Arc<Fleet>, Option<Arc<Profile>>),
 }
 
-impl Default for Ground {
+impl Default for Backend {
     fn default() -> Self {
         Self::Local(None)
     }
@@ -63,11 +62,11 @@ struct Emulation {
     is_scale_given: bool,
 }
 
-/// A [`Bed`], for a report.
+/// A [`Platform`], for a report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BedSetup {
+pub struct PlatformSetup {
     /// Its kind.
-    pub testbed: BedKind,
+    pub testbed: PlatformKind,
     /// The name of its profile.
     pub profile: Option<String>,
     /// That profile's text.
@@ -78,10 +77,10 @@ pub struct BedSetup {
     pub label: String,
 }
 
-impl Bed {
+impl Platform {
     /// Loopback. Nothing is emulated, so a profile gives only the number of drives in a node.
     pub fn local(profile: Option<Profile>) -> Self {
-        Self(Ground::Local(profile.map(Arc::new)))
+        Self(Backend::Local(profile.map(Arc::new)))
     }
 
     /// The profile's hardware, emulated `scale` times slower, or as slowly as this host needs.
@@ -90,9 +89,9 @@ impl Bed {
     pub fn netns(profile: Profile, scale: Option<f64>) -> Result<Self> {
         profile.slowed(scale.unwrap_or(1.0))?;
         netns::check(&profile)?;
-        Ok(Self(Ground::Netns(Emulation {
+        Ok(Self(Backend::Netns(Emulation {
             network: PrivateNetwork::enter()?,
-            scale: scale.unwrap_or_else(|| fitting_scale(&profile, Host::current().cpus)),
+            scale: scale.unwrap_or_else(|| fitting_scale(&profile, cpus())),
             is_scale_given: scale.is_some(),
             profile: profile.into(),
         })))
@@ -100,14 +99,37 @@ impl Bed {
 
     /// The machines of an inventory. None is reached until a cluster is started.
     pub fn ssh(inventory: &Path, profile: Option<Profile>) -> Result<Self> {
-        Ok(Self(Ground::Ssh(Fleet::load(inventory)?.into(), profile.map(Arc::new))))
+        Ok(Self(Backend::Ssh(Fleet::load(inventory)?.into(), profile.map(Arc::new))))
+    }
+
+    /// Makes a cluster here, starts every server, and waits until it takes appends.
+    pub fn start(&self, options: ClusterOptions) -> BoxFuture<'_, Result<LocalCluster>> {
+        Box::pin(async move {
+            options.validate()?;
+            let ClusterOptions { shape, binary, .. } = &options;
+            let placement = match &self.0 {
+                Backend::Local(_) => return Ok(LocalCluster::start(options).await?),
+                Backend::Netns(Emulation { network, profile, scale, .. }) => {
+                    netns::build(*network, &profile.slowed(*scale)?, shape, binary)?
+                }
+                Backend::Ssh(..) if options.secure => {
+                    let why = "keys are not copied over ssh; deploy a secured cluster, and give \
+                               --cluster";
+                    return Err(Error::Settings(why.into()));
+                }
+                Backend::Ssh(fleet, _) => fleet.place(shape, binary).await?,
+            };
+            let mut cluster = LocalCluster::open_on(placement, options).await?;
+            cluster.start_all().await?;
+            Ok(cluster)
+        })
     }
 
     /// The same with no scale, for a load that CPUs bound.
     pub fn at_full_speed(&self) -> Self {
         match &self.0 {
-            Ground::Netns(emulation) => {
-                Self(Ground::Netns(Emulation { scale: 1.0, ..emulation.clone() }))
+            Backend::Netns(emulation) => {
+                Self(Backend::Netns(Emulation { scale: 1.0, ..emulation.clone() }))
             }
             _ => self.clone(),
         }
@@ -116,47 +138,47 @@ impl Bed {
     /// The same, with the scale chosen for a load that takes `times` the CPU of plain appends.
     pub(crate) fn for_heavier_load(&self, times: f64) -> Self {
         match &self.0 {
-            Ground::Netns(emulation) if !emulation.is_scale_given => {
+            Backend::Netns(emulation) if !emulation.is_scale_given => {
                 let scale = (emulation.scale * times).min(MAX_SCALE);
-                Self(Ground::Netns(Emulation { scale, ..emulation.clone() }))
+                Self(Backend::Netns(Emulation { scale, ..emulation.clone() }))
             }
             _ => self.clone(),
         }
     }
 
     /// Its kind.
-    pub fn kind(&self) -> BedKind {
+    pub fn kind(&self) -> PlatformKind {
         match self.0 {
-            Ground::Local(_) => BedKind::Local,
-            Ground::Netns(_) => BedKind::Netns,
-            Ground::Ssh(..) => BedKind::Ssh,
+            Backend::Local(_) => PlatformKind::Local,
+            Backend::Netns(_) => PlatformKind::Netns,
+            Backend::Ssh(..) => PlatformKind::Ssh,
         }
     }
 
     /// Whether its drives and links are modelled.
     pub fn is_emulated(&self) -> bool {
-        self.kind() == BedKind::Netns
+        self.kind() == PlatformKind::Netns
     }
 
     /// Its profile, at full speed.
     pub fn profile(&self) -> Option<&Profile> {
         match &self.0 {
-            Ground::Local(profile) | Ground::Ssh(_, profile) => profile.as_deref(),
-            Ground::Netns(emulation) => Some(&emulation.profile),
+            Backend::Local(profile) | Backend::Ssh(_, profile) => profile.as_deref(),
+            Backend::Netns(emulation) => Some(&emulation.profile),
         }
     }
 
     /// How many times slower than the profile's its drives and links are.
     pub fn scale(&self) -> f64 {
-        if let Ground::Netns(emulation) = &self.0 { emulation.scale } else { 1.0 }
+        if let Backend::Netns(emulation) = &self.0 { emulation.scale } else { 1.0 }
     }
 
     /// What every figure that was measured on it must be labelled with.
     pub fn label(&self) -> String {
         match &self.0 {
-            Ground::Local(_) => "local".into(),
-            Ground::Ssh(..) => "ssh".into(),
-            Ground::Netns(Emulation { profile, scale, .. }) => {
+            Backend::Local(_) => "local".into(),
+            Backend::Ssh(..) => "ssh".into(),
+            Backend::Netns(Emulation { profile, scale, .. }) => {
                 let speed = if *scale == 1.0 { "full".into() } else { format!("1/{scale}") };
                 format!("netns, emulating {} at {speed} speed", profile.name)
             }
@@ -164,9 +186,9 @@ impl Bed {
     }
 
     /// What a report says of it.
-    pub fn describe(&self) -> BedSetup {
+    pub fn describe(&self) -> PlatformSetup {
         let profile = self.profile().map(|profile| profile.name.clone());
-        BedSetup {
+        PlatformSetup {
             testbed: self.kind(),
             profile,
             profile_toml: self.profile().map(|profile| profile.text.clone()),
@@ -177,45 +199,59 @@ impl Bed {
 
     /// The threads that a server has, and the shards in a drive, unless the user says otherwise.
     pub fn threads(&self) -> usize {
-        if let Ground::Ssh(fleet, _) = &self.0 { fleet.inventory.threads } else { 1 }
+        if let Backend::Ssh(fleet, _) = &self.0 { fleet.inventory.threads } else { 1 }
     }
 
     /// How many machines load can come from.
     pub fn client_machines(&self) -> usize {
         match &self.0 {
-            Ground::Local(_) => 1,
-            Ground::Netns(emulation) => emulation.profile.clients.machines,
-            Ground::Ssh(fleet, _) => fleet.inventory.clients.len().max(1),
+            Backend::Local(_) => 1,
+            Backend::Netns(emulation) => emulation.profile.clients.machines,
+            Backend::Ssh(fleet, _) => fleet.inventory.clients.len().max(1),
         }
     }
 
     /// `chains` mirrored pairs of its machines, and no spare.
-    pub fn shape(&self, chains: usize, drive_size: u64) -> Shape {
+    pub fn shape(&self, chains: usize, drive_size: u64) -> ClusterShape {
         let drives = match &self.0 {
-            Ground::Ssh(fleet, _) => fleet.inventory.drives(),
+            Backend::Ssh(fleet, _) => fleet.inventory.drives(),
             _ => self.profile().map_or(1, |profile| profile.storage.drives),
         };
-        Shape { chains, copies: 2, spares: 0, drives, drive_size, shards: self.threads() }
+        ClusterShape { chains, copies: 2, spares: 0, drives, drive_size, shards: self.threads() }
     }
 
     /// The appends a second that its modelled drives and links allow, at its scale.
-    pub fn append_ceiling(&self, shape: &Shape, size: usize, client_hosts: usize) -> Option<f64> {
+    pub fn append_ceiling(
+        &self,
+        shape: &ClusterShape,
+        size: usize,
+        client_hosts: usize,
+    ) -> Option<f64> {
         self.ceiling(shape, Mix { appends: 1.0, reads: 0.0, size }, client_hosts)
     }
 
     /// The same for reads.
-    pub fn read_ceiling(&self, shape: &Shape, size: usize, client_hosts: usize) -> Option<f64> {
+    pub fn read_ceiling(
+        &self,
+        shape: &ClusterShape,
+        size: usize,
+        client_hosts: usize,
+    ) -> Option<f64> {
         self.ceiling(shape, Mix { appends: 0.0, reads: 1.0, size }, client_hosts)
     }
 
-    fn ceiling(&self, shape: &Shape, mix: Mix, clients: usize) -> Option<f64> {
-        let Ground::Netns(Emulation { profile, scale, .. }) = &self.0 else { return None };
+    fn ceiling(&self, shape: &ClusterShape, mix: Mix, clients: usize) -> Option<f64> {
+        let Backend::Netns(Emulation { profile, scale, .. }) = &self.0 else { return None };
         let mut profile = profile.slowed(*scale).ok()?;
         profile.storage.drives = shape.drives;
         let clients = clients.clamp(1, profile.clients.machines);
         let cluster = Cluster { nodes: shape.chains * shape.copies, clients, copies: shape.copies };
         Some(capacity::hardware_ceiling(&profile, &cluster, &mix))
     }
+}
+
+fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// The least scale at which `cpus` can carry all the appends that the whole profile allows. It does

@@ -5,11 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use milonga_local::{Locality, Machine};
 use milonga_protocol::wire::Address;
 
 use super::namespace::{run, tool, unavailable};
-use crate::bed::machine::Reach;
-use crate::{Error, Machine, Result};
+use crate::{Error, Result};
 
 /// Set for the run that is inside the namespace.
 const INSIDE: &str = "MILONGA_BENCH_IN_NAMESPACE";
@@ -47,11 +47,11 @@ impl PrivateNetwork {
     }
 
     /// Drops every packet to or from the port that `server` listens on, on `machine`.
-    pub(crate) fn cut_off(self, machine: &Machine, server: &Address) -> Result<Cut> {
+    pub(crate) fn cut_off(self, machine: &Machine, server: &Address) -> Result<FirewallRules> {
         let (_, port) = server.as_str().rsplit_once(':').expect("an address has a port");
         // A sender is told at once of a drop on output. That does not matter for the server's own
         // answers, which is all that passes there unless everyone is on its loopback.
-        let answers = if matches!(machine.reach, Reach::Here) { "input" } else { "output" };
+        let answers = if machine.locality() == Locality::Here { "input" } else { "output" };
         run(nft(machine)?.arg(format!(
             "add table {TABLE}; \
              add chain {TABLE} input {{ type filter hook input priority 0; }}; \
@@ -59,22 +59,24 @@ impl PrivateNetwork {
              add rule {TABLE} input tcp dport {port} drop; \
              add rule {TABLE} {answers} tcp sport {port} drop"
         )))?;
-        Ok(Cut(machine.clone()))
+        Ok(FirewallRules(machine.clone()))
     }
 }
 
 fn nft(machine: &Machine) -> Result<Command> {
-    match &machine.reach {
-        Reach::Here => Ok(tool("nft")),
-        Reach::Namespace(namespace) => Ok(namespace.command("nft")),
-        Reach::Ssh(_) => Err(Error::Settings("a real machine's firewall is never changed".into())),
+    match machine.locality() {
+        Locality::Here => Ok(tool("nft")),
+        Locality::Namespace => Ok(machine.program("nft".as_ref(), &[])),
+        Locality::Remote => {
+            Err(Error::Settings("a real machine's firewall is never changed".into()))
+        }
     }
 }
 
 /// A partition, which heals when this is dropped.
-pub(crate) struct Cut(Machine);
+pub(crate) struct FirewallRules(Machine);
 
-impl Drop for Cut {
+impl Drop for FirewallRules {
     fn drop(&mut self) {
         // At worst, the rules end with the namespace.
         let _ = nft(&self.0).and_then(|mut nft| run(nft.args(["delete", "table", TABLE])));

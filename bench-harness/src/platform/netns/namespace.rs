@@ -9,20 +9,19 @@ use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
 use std::thread;
 
+use milonga_local::{Doing, Launcher, Locality};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::PrivateNetwork;
-use crate::error::Doing;
 use crate::{Error, Result};
 
 /// Only this descriptor and the processes inside hold it. So nothing is mounted or named, and the
 /// kernel removes it with its devices however they end.
 #[derive(Debug)]
-pub(crate) struct Namespace(File);
+pub(super) struct NetNamespace(File);
 
-impl Namespace {
-    pub(super) fn new(_: PrivateNetwork) -> Result<Self> {
+impl NetNamespace {
+    pub(super) fn new() -> Result<Self> {
         // A thread moves alone, and this one is only here to be moved.
         let make = || -> io::Result<File> {
             unshare(CloneFlags::CLONE_NEWNET)?;
@@ -37,10 +36,21 @@ impl Namespace {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
-    /// Runs a program inside. The child process becomes that program.
-    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    /// Runs a system tool inside.
+    pub(super) fn tool(&self, program: &str) -> Command {
+        self.command(program.as_ref(), &[])
+    }
+}
+
+impl Launcher for NetNamespace {
+    fn locality(&self) -> Locality {
+        Locality::Namespace
+    }
+
+    /// The child process becomes the program.
+    fn command(&self, program: &OsStr, arguments: &[&OsStr]) -> Command {
         let mut command = tool("nsenter");
-        command.arg(format!("--net={}", self.path())).arg("--").arg(program);
+        command.arg(format!("--net={}", self.path())).arg("--").arg(program).args(arguments);
         command
     }
 }
@@ -88,5 +98,5 @@ pub(super) fn unavailable(cause: impl Display) -> Error {
          partition (nftables), and a kernel with veth, bridge and sch_tbf that lets this user make \
          user and network namespaces"
     );
-    Error::Process { name: "making a private network".into(), why }
+    milonga_local::Error::Process { name: "making a private network".into(), why }.into()
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use crate::{Error, Result};
+
 /// Short enough not to show in a time that is reported in milliseconds.
 const POLL: Duration = Duration::from_millis(2);
 
 /// Repeats `attempt` until it succeeds, and gives its last error once `patience` has run out.
-pub(crate) async fn retry<T, E, F: Future<Output = Result<T, E>>>(
+pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
     patience: Duration,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, E> {
@@ -20,4 +22,13 @@ pub(crate) async fn retry<T, E, F: Future<Output = Result<T, E>>>(
             result => return result,
         }
     }
+}
+
+/// The same, for an attempt that fails with what it saw instead. `what` says what did not happen.
+pub async fn wait_for<T, F: Future<Output = Result<T, String>>>(
+    what: &'static str,
+    patience: Duration,
+    attempt: impl FnMut() -> F,
+) -> Result<T> {
+    retry(patience, attempt).await.map_err(|why| Error::TimedOut { what, patience, why })
 }

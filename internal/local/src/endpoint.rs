@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Config};
 use milonga_control::ClusterFile;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::Result;
-use crate::patience::retry;
+use crate::retry::retry;
 
 const POLL: Duration = Duration::from_millis(2);
 
@@ -53,8 +53,8 @@ impl Endpoint {
     }
 
     /// A client with connections of its own, on the current runtime.
-    pub async fn client(&self) -> Result<Client> {
-        Ok(Client::connect_with(self.config()).await?)
+    pub fn client(&self) -> BoxFuture<'_, Result<Client>> {
+        Box::pin(async move { Ok(Client::connect_with(self.config()).await?) })
     }
 
     /// The means to call single servers.
@@ -67,48 +67,54 @@ impl Endpoint {
     /// it unless it has a halt.
     ///
     /// A layout names its sequencer's process, so an epoch from before a restart never counts.
-    pub async fn serving(&self) -> Result<Arc<Layout>, String> {
-        let dialer = self.dialer();
-        // The first good answer decides, so that a paused server holds nothing up.
-        let mut answers: FuturesUnordered<_> =
-            self.servers.iter().map(|server| served_by(&dialer, server)).collect();
-        let mut causes = Vec::new();
-        while let Some(answer) = answers.next().await {
-            match answer {
-                Ok(layout) => return Ok(layout),
-                Err(cause) => causes.push(cause),
+    pub fn serving(&self) -> BoxFuture<'_, Result<Arc<Layout>, String>> {
+        Box::pin(async move {
+            let dialer = self.dialer();
+            // The first good answer decides, so that a paused server holds nothing up.
+            let mut answers: FuturesUnordered<_> =
+                self.servers.iter().map(|server| served_by(&dialer, server)).collect();
+            let mut causes = Vec::new();
+            while let Some(answer) = answers.next().await {
+                match answer {
+                    Ok(layout) => return Ok(layout),
+                    Err(cause) => causes.push(cause),
+                }
             }
-        }
-        causes.sort();
-        causes.dedup();
-        Err(causes.join("; "))
+            causes.sort();
+            causes.dedup();
+            Err(causes.join("; "))
+        })
     }
 
     /// Waits, for as long as it takes, until an epoch is being served.
-    pub async fn until_serving(&self) -> Arc<Layout> {
-        loop {
-            if let Ok(layout) = retry(Duration::from_secs(10), || self.serving()).await {
-                return layout;
+    pub fn until_serving(&self) -> BoxFuture<'_, Arc<Layout>> {
+        Box::pin(async move {
+            loop {
+                if let Ok(layout) = retry(Duration::from_secs(10), || self.serving()).await {
+                    return layout;
+                }
             }
-        }
+        })
     }
 
     /// The first layout after `epoch` that any server has, whenever that comes.
-    pub async fn layout_after(&self, epoch: Epoch) -> Arc<Layout> {
-        let dialer = self.dialer();
-        let watch = async |peer: Peer| loop {
-            match peer.layout(epoch, Duration::from_secs(1).into()).await {
-                Ok(Some(layout)) => return layout,
-                Ok(None) => sleep(POLL).await,
-                Err(_) => sleep(Duration::from_millis(100)).await,
+    pub fn layout_after(&self, epoch: Epoch) -> BoxFuture<'_, Arc<Layout>> {
+        Box::pin(async move {
+            let dialer = self.dialer();
+            let watch = async |peer: Peer| loop {
+                match peer.layout(epoch, Duration::from_secs(1).into()).await {
+                    Ok(Some(layout)) => return layout,
+                    Ok(None) => sleep(POLL).await,
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                }
+            };
+            let mut watches: FuturesUnordered<_> =
+                self.servers.iter().map(|server| watch(dialer.peer(server.clone()))).collect();
+            match watches.next().await {
+                Some(layout) => layout,
+                None => std::future::pending().await,
             }
-        };
-        let mut watches: FuturesUnordered<_> =
-            self.servers.iter().map(|server| watch(dialer.peer(server.clone()))).collect();
-        match watches.next().await {
-            Some(layout) => layout,
-            None => std::future::pending().await,
-        }
+        })
     }
 }
 

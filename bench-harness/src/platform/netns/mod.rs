@@ -15,21 +15,15 @@ mod wiring;
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-pub(super) use self::namespace::Namespace;
-use self::namespace::{run_batch, tool};
+use milonga_local::{ClusterShape, DEFAULT_PORT, Machine, Placement, ServerHost};
+
+use self::namespace::{NetNamespace, run_batch, tool};
 pub use self::private::PrivateNetwork;
 use self::wiring::{Script, Switch, Wiring};
-use super::{Machine, Seat, Site};
-use crate::{Error, Profile, Result, Shape};
+use crate::{Error, Profile, Result};
 
 /// Each knows the address of every other, so the work grows with the square of this.
 const MAX_HOSTS: usize = 256;
-
-/// What a network has besides the machines in use.
-pub(super) struct Switches {
-    _namespace: Namespace,
-    _idle: Vec<Machine>,
-}
 
 /// Refuses a profile that cannot be emulated.
 pub(super) fn check(profile: &Profile) -> Result<()> {
@@ -46,11 +40,11 @@ pub(super) fn check(profile: &Profile) -> Result<()> {
 
 /// Makes every machine of the profile, which has been slowed already, and one for each spare.
 pub(super) fn build(
-    network: PrivateNetwork,
+    _proof: PrivateNetwork,
     profile: &Profile,
-    shape: &Shape,
+    shape: &ClusterShape,
     binary: &Path,
-) -> Result<Site> {
+) -> Result<Placement> {
     /// The kernel removes a network some time after it is dropped, so the next is numbered apart.
     static BUILT: AtomicU8 = AtomicU8::new(0);
 
@@ -71,31 +65,34 @@ pub(super) fn build(
     places.extend((0..clients.machines).map(|index| racked("client", index)));
 
     let wiring = Wiring { number: BUILT.fetch_add(1, Relaxed), hosts: places.len(), profile };
-    let switches = Namespace::new(network)?;
-    let hosts: Vec<_> = places.iter().map(|_| Namespace::new(network)).collect::<Result<_>>()?;
+    let switches = NetNamespace::new()?;
+    let hosts: Vec<_> = places.iter().map(|_| NetNamespace::new()).collect::<Result<_>>()?;
     let ports = places.iter().zip(&hosts).map(|((_, switch), host)| (*switch, host.path()));
     apply(&switches, &wiring.switches(ports, std::process::id()))?;
     run_batch(tool("ip"), &wiring.harness())?;
     hosts.iter().enumerate().try_for_each(|(index, host)| apply(host, &wiring.host(index)))?;
 
-    let mut seats = places.into_iter().zip(hosts).enumerate().map(|(index, ((name, at), host))| {
-        let seat =
-            Seat::new(Machine::emulated(name, binary, host), wiring.address(index).to_string());
-        Seat { rack: Some(at.to_string()), ..seat }
-    });
-    let sequencer = seats.next().expect("it is the first place");
-    let mut nodes: Vec<_> = seats.by_ref().take(storage.machines + shape.spares).collect();
-    let idle = nodes.drain(active..storage.machines).map(|seat| seat.machine).collect();
-    Ok(Site {
-        first_port: Some(Site::PORT),
+    let mut servers =
+        places.into_iter().zip(hosts).enumerate().map(|(index, ((name, at), host))| {
+            let server = ServerHost::new(
+                Machine::new(name, binary.into(), host),
+                wiring.address(index).to_string(),
+            );
+            ServerHost { rack: Some(at.to_string()), ..server }
+        });
+    let sequencer = servers.next().expect("it is the first place");
+    let mut nodes: Vec<_> = servers.by_ref().take(storage.machines + shape.spares).collect();
+    let idle: Vec<_> = nodes.drain(active..storage.machines).map(|server| server.machine).collect();
+    Ok(Placement {
+        first_port: Some(DEFAULT_PORT),
         pace: Some(profile.drive.pace()),
         stripe: Some(storage.stripe as u32),
-        _switches: Some(Switches { _namespace: switches, _idle: idle }),
-        ..Site::new(sequencer, nodes, seats.map(|seat| seat.machine).collect())
+        resources: Some(Box::new((switches, idle))),
+        ..Placement::new(sequencer, nodes, servers.map(|server| server.machine).collect())
     })
 }
 
-fn apply(namespace: &Namespace, script: &Script) -> Result<()> {
-    run_batch(namespace.command("ip"), &script.ip)?;
-    run_batch(namespace.command("tc"), &script.tc)
+fn apply(namespace: &NetNamespace, script: &Script) -> Result<()> {
+    run_batch(namespace.tool("ip"), &script.ip)?;
+    run_batch(namespace.tool("tc"), &script.tc)
 }

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use milonga_local::DEFAULT_PORT;
 use milonga_protocol::wire::Address;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Folder;
-use crate::bed::Site;
 use crate::document::Document;
 use crate::profile::units::count;
 use crate::{Error, Result};
 
+/// Unlike /tmp, it is nearly always on a disk.
+pub(super) const DEFAULT_DIRECTORY: &str = "/var/tmp";
 /// The highest first port that leaves one for each server of the largest cluster.
 const MAX_PORT: usize = 65_000;
 
@@ -27,15 +28,15 @@ pub(crate) struct Inventory {
     pub(super) port: usize,
     #[serde(default = "one", deserialize_with = "count::<64, _>")]
     pub(crate) threads: usize,
-    pub(super) sequencer: Spanned<Server>,
+    pub(super) sequencer: Spanned<ServerEntry>,
     #[serde(rename = "node")]
-    nodes: Vec<Spanned<Server>>,
+    nodes: Vec<Spanned<ServerEntry>>,
     #[serde(rename = "client", default)]
-    pub(crate) clients: Vec<Client>,
+    pub(crate) clients: Vec<ClientEntry>,
 }
 
 fn default_port() -> usize {
-    Site::PORT.into()
+    DEFAULT_PORT.into()
 }
 
 fn one() -> usize {
@@ -44,7 +45,7 @@ fn one() -> usize {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Server {
+pub(super) struct ServerEntry {
     pub(super) ssh: String,
     address: Option<String>,
     #[serde(default)]
@@ -56,11 +57,11 @@ pub(super) struct Server {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Client {
+pub(crate) struct ClientEntry {
     pub(super) ssh: String,
 }
 
-impl Server {
+impl ServerEntry {
     /// The name or the address that the others call it at.
     pub(super) fn host(&self) -> &str {
         let after_user = self.ssh.rsplit_once('@').map_or(&*self.ssh, |(_, host)| host);
@@ -111,7 +112,7 @@ impl Inventory {
     }
 
     pub(super) fn directory(&self) -> &Path {
-        self.directory.as_ref().map_or(Folder::DEFAULT_PARENT.as_ref(), |path| path.get_ref())
+        self.directory.as_ref().map_or(DEFAULT_DIRECTORY.as_ref(), |path| path.get_ref())
     }
 
     /// The most drives that a node has.
@@ -120,7 +121,7 @@ impl Inventory {
     }
 
     /// The first of each rack, then the second of each, so that a small cluster spans racks too.
-    pub(super) fn nodes(&self) -> Vec<&Server> {
+    pub(super) fn nodes(&self) -> Vec<&ServerEntry> {
         let mut seen = BTreeMap::<&str, usize>::new();
         let mut nodes = Vec::new();
         for node in self.nodes.iter().map(Spanned::get_ref) {
@@ -158,7 +159,7 @@ rack = "b"
     #[test]
     fn nodes_are_taken_from_each_rack_in_turn() {
         let inventory = parse(SOUND.into()).unwrap();
-        let hosts: Vec<_> = inventory.nodes().into_iter().map(Server::host).collect();
+        let hosts: Vec<_> = inventory.nodes().into_iter().map(ServerEntry::host).collect();
         assert_eq!(hosts, ["a1", "10.0.0.9", "a2"]);
         assert_eq!((inventory.sequencer.get_ref().host(), inventory.drives()), ("seq", 2));
     }

@@ -8,7 +8,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use crate::patience::retry;
+use crate::retry::retry;
 use crate::{Error, Result};
 
 /// Below the ports that Linux gives to outgoing connections, any of which could otherwise take
@@ -16,39 +16,40 @@ use crate::{Error, Result};
 const FREE_RANGE: Range<u16> = 10_000..32_000;
 const FREE_ATTEMPTS: usize = 64;
 /// How long a cluster that was just killed has to lose its claims.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
+const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long the servers that it left have to notice, and stop.
-const LISTEN_PATIENCE: Duration = Duration::from_secs(3);
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Consecutive ports that no other cluster will use.
 ///
 /// Each is claimed by the name of an abstract socket. Like the port, the name belongs to the
 /// network namespace, and the kernel frees it however its holder ends.
-pub(super) struct Ports {
-    pub(super) first: u16,
+pub struct PortRange {
+    /// The lowest of them.
+    pub first: u16,
     _claims: Vec<UnixDatagram>,
 }
 
-impl Ports {
+impl PortRange {
     /// Ports of other machines, which this one cannot claim.
-    pub(super) fn elsewhere(first: u16) -> Self {
+    pub(crate) fn elsewhere(first: u16) -> Self {
         Self { first, _claims: Vec::new() }
     }
 
     /// The `count` ports from `first`.
-    pub(super) async fn exactly(first: u16, count: usize) -> Result<Self> {
+    pub(crate) async fn exactly(first: u16, count: usize) -> Result<Self> {
         if first == 0 || usize::from(first) + count - 1 > usize::from(u16::MAX) {
             let last = usize::from(u16::MAX) + 1 - count;
             let why = format!("{count} ports are needed, so the first must be from 1 to {last}");
             return Err(Error::Settings(why));
         }
-        let ports = retry(CLAIM_PATIENCE, || ready(Self::claim(first, count))).await?;
-        retry(LISTEN_PATIENCE, || ready(each(first, count, listen))).await?;
+        let ports = retry(CLAIM_TIMEOUT, || ready(Self::claim(first, count))).await?;
+        retry(LISTEN_TIMEOUT, || ready(each(first, count, listen))).await?;
         Ok(ports)
     }
 
-    /// Any `count` consecutive ports.
-    pub(super) fn free(count: usize) -> Result<Self> {
+    /// Any `count` consecutive ports that are free on loopback.
+    pub fn free(count: usize) -> Result<Self> {
         let attempt = || {
             let first = fastrand::u16(FREE_RANGE);
             let ports = Self::claim(first, count)?;
@@ -79,15 +80,15 @@ mod tests {
 
     #[tokio::test]
     async fn ports_are_held_although_nothing_listens() {
-        let held = Ports::free(3).unwrap();
+        let held = PortRange::free(3).unwrap();
         let last = held.first + 2;
-        assert!(matches!(Ports::claim(last, 1), Err(Error::Port { port, .. }) if port == last));
+        assert!(matches!(PortRange::claim(last, 1), Err(Error::Port { port, .. }) if port == last));
         drop(held);
-        Ports::exactly(last, 1).await.unwrap();
+        PortRange::exactly(last, 1).await.unwrap();
     }
 
     #[tokio::test]
     async fn ports_past_the_last_are_refused() {
-        assert!(matches!(Ports::exactly(65_534, 3).await, Err(Error::Settings(_))));
+        assert!(matches!(PortRange::exactly(65_534, 3).await, Err(Error::Settings(_))));
     }
 }

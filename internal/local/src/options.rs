@@ -1,4 +1,4 @@
-//! What an owned cluster is made of.
+//! What a local cluster is made of.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -10,18 +10,22 @@ use milonga_protocol::wire::Address;
 use milonga_protocol::wire::limits::MAX_COPIES;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{DRIVES, LAYOUTS};
-use crate::{Bed, Error, Result};
+use crate::{Error, Result};
 
+/// The first port of `milonga dev`, and of a machine that runs nothing else.
+pub const DEFAULT_PORT: u16 = 7400;
+/// The folders of a cluster's directory that its file names.
+pub(crate) const DRIVES: &str = "drives";
+pub(crate) const LAYOUTS: &str = "layouts";
 /// The active one and its standby.
-pub(super) const SEQUENCERS: usize = 2;
+pub(crate) const SEQUENCERS: usize = 2;
 /// More would be a slip of the finger, and an expensive one: each drive is preallocated.
 const MAX_UNITS: usize = 256;
 
 /// What is fixed when a cluster is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Shape {
+pub struct ClusterShape {
     /// Groups of `copies` nodes. Each group has a chain for every drive of a node.
     pub chains: usize,
     /// The units in a chain.
@@ -36,24 +40,24 @@ pub struct Shape {
     pub shards: usize,
 }
 
-impl Default for Shape {
+impl Default for ClusterShape {
     /// One mirrored pair and one spare.
     fn default() -> Self {
         Self { chains: 1, copies: 2, spares: 1, drives: 1, drive_size: GIB, shards: 1 }
     }
 }
 
-impl Shape {
+impl ClusterShape {
     /// How many nodes there are, spares included.
     pub fn nodes(&self) -> usize {
         self.chains.saturating_mul(self.copies).saturating_add(self.spares)
     }
 
-    pub(super) fn servers(&self) -> usize {
+    pub(crate) fn servers(&self) -> usize {
         SEQUENCERS + self.nodes()
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let problem = if [self.chains, self.drives, self.shards].contains(&0) {
             "chains, drives and shards must each be at least 1".into()
         } else if !(1..=MAX_COPIES).contains(&self.copies) {
@@ -69,7 +73,7 @@ impl Shape {
     }
 
     /// The first setting in which this differs from `wanted`, as in "chains = 1, not 2".
-    pub(super) fn difference(&self, wanted: &Self) -> Option<String> {
+    pub(crate) fn difference(&self, wanted: &Self) -> Option<String> {
         let counts = [
             ("chains", self.chains, wanted.chains),
             ("copies", self.copies, wanted.copies),
@@ -91,7 +95,7 @@ impl Shape {
     }
 
     /// The file of a new cluster. Its paths are relative, so that its directory can be moved.
-    pub(super) fn cluster_file(&self, first_port: u16) -> ClusterFile {
+    pub(crate) fn cluster_file(&self, first_port: u16) -> ClusterFile {
         let name = format!("local-{:012x}", fastrand::u64(..1 << 48));
         let mut file = ClusterFile::new(name, Layouts::Directory(LAYOUTS.into()));
         (file.copies, file.min_copies) = (self.copies, self.copies);
@@ -120,7 +124,7 @@ impl Shape {
 
 /// Where a cluster keeps its drives, layouts and logs.
 #[derive(Clone, Debug, Default)]
-pub enum Place {
+pub enum DataDir {
     /// A new directory on a disk, removed with the cluster.
     #[default]
     Temporary,
@@ -130,15 +134,13 @@ pub enum Place {
     Kept(PathBuf),
 }
 
-/// The settings of an [`OwnedCluster`](crate::OwnedCluster).
+/// The settings of a [`LocalCluster`](crate::LocalCluster).
 #[derive(Clone, Debug)]
 pub struct ClusterOptions {
     /// The `milonga` program.
     pub binary: PathBuf,
-    /// Where it runs. Only a cluster on loopback can be kept.
-    pub bed: Bed,
     /// Where its files go.
-    pub place: Place,
+    pub data_dir: DataDir,
     /// A directory that keeps its servers' logs after it is gone, in the next free one of the
     /// folders `1`, `2` and so on.
     pub logs: Option<PathBuf>,
@@ -152,7 +154,7 @@ pub struct ClusterOptions {
     /// Whether it uses TLS, with certificates of its own. A kept cluster goes on doing so.
     pub secure: bool,
     /// Its nodes and drives.
-    pub shape: Shape,
+    pub shape: ClusterShape,
     /// Threads in each server.
     pub threads: usize,
     /// Bytes in each node's index cache, if not the node's default.
@@ -174,14 +176,13 @@ impl ClusterOptions {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
-            bed: Bed::default(),
-            place: Place::default(),
+            data_dir: DataDir::default(),
             logs: None,
             first_port: None,
             zk_port: None,
             metrics_port: None,
             secure: false,
-            shape: Shape::default(),
+            shape: ClusterShape::default(),
             threads: 1,
             index_cache: None,
             min_copies: None,
@@ -192,8 +193,17 @@ impl ClusterOptions {
         }
     }
 
+    /// Refuses settings with which no cluster could start.
+    pub fn validate(&self) -> Result<()> {
+        self.shape.validate()?;
+        if self.threads == 0 {
+            return Err(Error::Settings("a server needs at least 1 thread".into()));
+        }
+        Ok(())
+    }
+
     /// `file`, with the settings that were given here.
-    pub(super) fn applied_to(&self, file: ClusterFile) -> ClusterFile {
+    pub(crate) fn applied_to(&self, file: ClusterFile) -> ClusterFile {
         ClusterFile {
             min_copies: self.min_copies.unwrap_or(file.min_copies),
             stripe: self.stripe.unwrap_or(file.stripe),
@@ -211,7 +221,8 @@ mod tests {
 
     #[test]
     fn ports_count_up_and_every_chain_can_span_racks() {
-        let file = Shape { chains: 2, spares: 2, ..Shape::default() }.cluster_file(7400);
+        let file =
+            ClusterShape { chains: 2, spares: 2, ..ClusterShape::default() }.cluster_file(7400);
         let ports: Vec<_> = file.servers().iter().map(ToString::to_string).collect();
         assert_eq!(ports, (7400..7408).map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>());
         let racks: Vec<_> = file.nodes.iter().map(|node| (&node.rack[5..], node.spare)).collect();
@@ -221,20 +232,27 @@ mod tests {
 
     #[test]
     fn a_difference_names_both_values() {
-        let has = Shape::default();
+        let has = ClusterShape::default();
         assert_eq!(has.difference(&has), None);
-        assert_eq!(has.difference(&Shape { chains: 3, ..has }).unwrap(), "chains = 1, not 3");
-        assert!(has.difference(&Shape { drive_size: 2 * GIB, ..has }).unwrap().contains("2.0 GiB"));
+        assert_eq!(
+            has.difference(&ClusterShape { chains: 3, ..has }).unwrap(),
+            "chains = 1, not 3"
+        );
+        assert!(
+            has.difference(&ClusterShape { drive_size: 2 * GIB, ..has })
+                .unwrap()
+                .contains("2.0 GiB")
+        );
     }
 
     #[test]
     fn absurd_shapes_are_refused() {
-        let sound = Shape::default();
+        let sound = ClusterShape::default();
         assert!(sound.validate().is_ok());
         for shape in [
-            Shape { chains: 0, ..sound },
-            Shape { copies: 17, ..sound },
-            Shape { chains: usize::MAX, ..sound },
+            ClusterShape { chains: 0, ..sound },
+            ClusterShape { copies: 17, ..sound },
+            ClusterShape { chains: usize::MAX, ..sound },
         ] {
             assert!(shape.validate().is_err(), "{shape:?}");
         }

@@ -1,4 +1,4 @@
-//! An owned cluster's files.
+//! A local cluster's files.
 //!
 //! | Holds | Means | On opening |
 //! |---|---|---|
@@ -19,50 +19,48 @@ use milonga_protocol::tls::{Authority, Role};
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
-use super::scratch::Scratch;
-use super::{Place, Shape};
 use crate::error::Doing;
-use crate::patience::retry;
+use crate::options::{ClusterShape, DRIVES, DataDir, LAYOUTS};
+use crate::retry::retry;
+use crate::scratch::ScratchDir;
 use crate::{Error, Result};
 
-pub(super) const DRIVES: &str = "drives";
-pub(super) const LAYOUTS: &str = "layouts";
 const CERTS: &str = "certs";
 const LOGS: &str = "logs";
 const CLUSTER_FILE: &str = "cluster.toml";
-const RECORD: &str = "local.toml";
+const MANIFEST: &str = "local.toml";
 const CREATING: &str = "creating";
 /// How long a cluster that was just killed has to let go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a directory's cluster was made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Record {
+pub struct ClusterManifest {
     format: i64,
     /// The sequencer's port. Layouts name servers by address, so it cannot change.
     pub first_port: u16,
     /// Its nodes and drives.
-    pub shape: Shape,
+    pub shape: ClusterShape,
 }
 
-impl Record {
+impl ClusterManifest {
     const FORMAT: i64 = 1;
 
-    /// The record of a new cluster.
-    pub fn new(first_port: u16, shape: Shape) -> Self {
+    /// The manifest of a new cluster.
+    pub fn new(first_port: u16, shape: ClusterShape) -> Self {
         Self { format: Self::FORMAT, first_port, shape }
     }
 
-    /// The record of the cluster in `directory`, if a whole one is there.
+    /// The manifest of the cluster in `directory`, if a whole one is there.
     pub fn read(directory: &Path) -> Result<Option<Self>> {
-        let path = directory.join(RECORD);
+        let path = directory.join(MANIFEST);
         if directory.join(CREATING).exists() || !path.exists() {
             return Ok(None);
         }
         let text = fs::read_to_string(&path).doing_to("read", &path)?;
-        let record = Self::parse(&text).doing_to("read", &path)?;
-        record.shape.validate().map(|()| Some(record))
+        let manifest = Self::parse(&text).doing_to("read", &path)?;
+        manifest.shape.validate().map(|()| Some(manifest))
     }
 
     fn parse(text: &str) -> io::Result<Self> {
@@ -78,40 +76,40 @@ impl Record {
 }
 
 /// A directory that no other cluster has.
-pub(super) struct Directory {
+pub(crate) struct ClusterDir {
     path: PathBuf,
     lock: File,
-    _scratch: Option<Scratch>,
+    _scratch: Option<ScratchDir>,
 }
 
-impl Directory {
-    pub(super) async fn open(place: &Place) -> Result<Self> {
-        let temporary = |scratch: Scratch| (scratch.path().to_owned(), Some(scratch));
-        let (path, scratch) = match place {
-            Place::Temporary => temporary(Scratch::on_disk()?),
-            Place::TemporaryIn(parent) => temporary(Scratch::under(parent)?),
-            Place::Kept(path) => (path.clone(), None),
+impl ClusterDir {
+    pub(crate) async fn open(data_dir: &DataDir) -> Result<Self> {
+        let temporary = |scratch: ScratchDir| (scratch.path().to_owned(), Some(scratch));
+        let (path, scratch) = match data_dir {
+            DataDir::Temporary => temporary(ScratchDir::on_disk().await?),
+            DataDir::TemporaryIn(parent) => temporary(ScratchDir::under(parent).await?),
+            DataDir::Kept(path) => (path.clone(), None),
         };
         fs::create_dir_all(&path).doing_to("create", &path)?;
         let path = path.canonicalize().doing_to("open", &path)?;
         let lock = File::open(&path).doing_to("open", &path)?;
-        match retry(LOCK_PATIENCE, || ready(lock.try_lock())).await {
+        match retry(LOCK_TIMEOUT, || ready(lock.try_lock())).await {
             Ok(()) => Ok(Self { path, lock, _scratch: scratch }),
             Err(TryLockError::WouldBlock) => Err(Error::DirectoryInUse(path)),
             Err(TryLockError::Error(error)) => Err(error).doing_to("lock", &path),
         }
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(super) fn cluster_file(&self) -> PathBuf {
+    pub(crate) fn cluster_file(&self) -> PathBuf {
         self.path.join(CLUSTER_FILE)
     }
 
     /// Makes the folder for the servers' logs: its own, or a new numbered one under `kept`.
-    pub(super) fn logs(&self, kept: Option<&Path>) -> Result<PathBuf> {
+    pub(crate) fn logs(&self, kept: Option<&Path>) -> Result<PathBuf> {
         let parent = kept.map_or_else(|| self.path.join(LOGS), Path::to_owned);
         fs::create_dir_all(&parent).doing_to("create", &parent)?;
         if kept.is_none() {
@@ -128,14 +126,15 @@ impl Directory {
     }
 
     /// A file that keeps the directory locked for as long as it is open, in any process.
-    pub(super) fn share_lock(&self) -> Result<File> {
+    pub(crate) fn share_lock(&self) -> Result<File> {
         self.lock.try_clone().doing_to("lock", &self.path)
     }
 
     /// Clears away an unfinished cluster, and marks the next as unfinished.
-    pub(super) fn begin(&self) -> Result<()> {
+    pub(crate) fn begin(&self) -> Result<()> {
         let unfinished = self.path.join(CREATING).exists();
-        let ours = [CLUSTER_FILE, RECORD, DRIVES, LAYOUTS, CERTS].map(|name| self.path.join(name));
+        let ours =
+            [CLUSTER_FILE, MANIFEST, DRIVES, LAYOUTS, CERTS].map(|name| self.path.join(name));
         for path in ours.iter().filter(|path| path.exists()) {
             if !unfinished {
                 return Err(Error::Settings(format!(
@@ -153,7 +152,7 @@ impl Directory {
 
     /// Gives a cluster that has no certificates a folder of them for each role. Its file names the
     /// one that all its servers share.
-    pub(super) fn certify(&self, file: ClusterFile) -> Result<ClusterFile> {
+    pub(crate) fn certify(&self, file: ClusterFile) -> Result<ClusterFile> {
         let (certs, servers) = (self.path.join(CERTS), file.servers());
         if !certs.exists() {
             let draft = tempfile::tempdir_in(&self.path).doing_to("write in", &self.path)?;
@@ -174,7 +173,7 @@ impl Directory {
     }
 
     /// Refuses drives that would fail only after they had filled the disk.
-    pub(super) fn check_room(&self, shape: &Shape) -> Result<()> {
+    pub(crate) fn check_room(&self, shape: &ClusterShape) -> Result<()> {
         let disk = statvfs(&self.path).doing_to("measure the room in", &self.path)?;
         let free = ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size()));
         let drives = shape.nodes() * shape.drives;
@@ -190,18 +189,18 @@ impl Directory {
     }
 
     /// Marks the cluster as whole. No sequencer may start before this.
-    pub(super) fn finish(&self, record: &Record) -> Result<()> {
-        self.write(RECORD, &toml::to_string(record).expect("a record is plain numbers"))?;
+    pub(crate) fn finish(&self, manifest: &ClusterManifest) -> Result<()> {
+        self.write(MANIFEST, &toml::to_string(manifest).expect("a manifest is plain numbers"))?;
         let marker = self.path.join(CREATING);
         fs::remove_file(&marker).and_then(|()| self.lock.sync_all()).doing_to("remove", &marker)
     }
 
-    pub(super) fn load(&self) -> Result<ClusterFile> {
+    pub(crate) fn load(&self) -> Result<ClusterFile> {
         Ok(ClusterFile::load(self.cluster_file())?)
     }
 
     /// Replaces the cluster file, unless the new one would not load.
-    pub(super) fn save(&self, mut file: ClusterFile) -> Result<ClusterFile> {
+    pub(crate) fn save(&self, mut file: ClusterFile) -> Result<ClusterFile> {
         let layouts = match &mut file.layouts {
             Layouts::Directory(path) => Some(path),
             _ => None,
@@ -242,32 +241,38 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_record_of_format_1_reads_and_a_later_one_says_so() {
+    fn a_manifest_of_format_1_reads_and_a_later_one_says_so() {
         let text = "format = 1\nfirst_port = 7400\n[shape]\nchains = 1\ncopies = 2\nspares = 3\n\
                     drives = 4\ndrive_size = 5\nshards = 6\n";
-        let shape = Shape { chains: 1, copies: 2, spares: 3, drives: 4, drive_size: 5, shards: 6 };
-        assert_eq!(Record::parse(text).unwrap(), Record::new(7400, shape));
-        assert!(Record::parse("format = 2\nnew = 1").unwrap_err().to_string().contains("upgrade"));
+        let shape =
+            ClusterShape { chains: 1, copies: 2, spares: 3, drives: 4, drive_size: 5, shards: 6 };
+        assert_eq!(ClusterManifest::parse(text).unwrap(), ClusterManifest::new(7400, shape));
+        assert!(
+            ClusterManifest::parse("format = 2\nnew = 1")
+                .unwrap_err()
+                .to_string()
+                .contains("upgrade")
+        );
     }
 
-    async fn started() -> (Directory, Record) {
-        let directory = Directory::open(&Place::Temporary).await.unwrap();
-        let record = Record::new(7400, Shape::default());
+    async fn started() -> (ClusterDir, ClusterManifest) {
+        let directory = ClusterDir::open(&DataDir::Temporary).await.unwrap();
+        let manifest = ClusterManifest::new(7400, ClusterShape::default());
         directory.begin().unwrap();
-        directory.save(record.shape.cluster_file(record.first_port)).unwrap();
-        (directory, record)
+        directory.save(manifest.shape.cluster_file(manifest.first_port)).unwrap();
+        (directory, manifest)
     }
 
     #[tokio::test]
     async fn only_an_unfinished_cluster_is_cleared_away() {
-        let (directory, record) = started().await;
-        assert_eq!(Record::read(directory.path()).unwrap(), None);
+        let (directory, manifest) = started().await;
+        assert_eq!(ClusterManifest::read(directory.path()).unwrap(), None);
         directory.begin().unwrap();
         assert!(!directory.cluster_file().exists());
 
-        directory.finish(&record).unwrap();
-        assert_eq!(Record::read(directory.path()).unwrap(), Some(record));
-        fs::remove_file(directory.path().join(RECORD)).unwrap();
+        directory.finish(&manifest).unwrap();
+        assert_eq!(ClusterManifest::read(directory.path()).unwrap(), Some(manifest));
+        fs::remove_file(directory.path().join(MANIFEST)).unwrap();
         assert!(matches!(directory.begin(), Err(Error::Settings(_))));
         assert!(directory.path().join(DRIVES).exists());
     }
@@ -286,7 +291,7 @@ mod tests {
     #[tokio::test]
     async fn a_directory_has_one_holder() {
         let (directory, _) = started().await;
-        let second = Directory::open(&Place::Kept(directory.path().into())).await;
+        let second = ClusterDir::open(&DataDir::Kept(directory.path().into())).await;
         assert!(matches!(second, Err(Error::DirectoryInUse(_))));
     }
 }
