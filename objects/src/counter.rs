@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 /// The view of a [`Counter`].
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Sum(i128);
+pub struct CounterView(i128);
 
-impl Object for Sum {
+impl Object for CounterView {
     const KIND: &str = "counter";
     const READS_BACK: bool = true;
     type Update = i64;
@@ -23,11 +23,11 @@ impl Object for Sum {
 
 /// A sum that starts at zero. It is 128 bits wide, so that no log can hold enough to overflow it.
 pub struct Counter {
-    handle: Handle<Sum>,
+    handle: Handle<CounterView>,
     types: PhantomData<()>,
 }
 
-crate::wrapper!(Counter, Sum);
+crate::wrapper!(Counter, CounterView);
 
 impl Counter {
     /// The sum.

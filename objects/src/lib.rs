@@ -32,11 +32,12 @@
 //!
 //! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
 
-#[doc(hidden)]
-pub mod ambient;
+mod built_in;
 mod columns;
 mod counter;
+pub mod environment;
 pub mod key;
+mod key_type;
 pub mod lease;
 mod ledger;
 mod like;
@@ -54,6 +55,7 @@ mod value;
 
 pub use milonga_runtime::*;
 
+pub use self::built_in::BuiltIn;
 pub use self::columns::{Column, ColumnBatch, ColumnScope, Columns, ColumnsError};
 pub use self::counter::Counter;
 pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWriter};
@@ -82,7 +84,7 @@ macro_rules! wrapper {
             }
 
             $(fn key_type() -> Option<milonga_runtime::KeyType<$view>> {
-                $crate::key::key_type::<$key, $view>()
+                $crate::key_type::of::<$key, $view>()
             })?
         }
 

@@ -19,41 +19,41 @@ const RENEWAL: usize = 128;
 
 /// The view of a [`LogMap`]: where each key's value was last appended.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Index(Tree);
+pub struct LogMapView(Tree);
 
 /// An update of a [`LogMap`].
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(Change);
+pub struct LogMapUpdate(LogMapOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-enum Change {
+enum LogMapOp {
     /// None removes the key.
     Set(Key, Option<Value>),
     /// A copy of the value at that place, which counts only if the key still has it.
     Renew(Key, Value, Place),
 }
 
-impl Object for Index {
+impl Object for LogMapView {
     const KIND: &str = "log map";
     const READS_BACK: bool = true;
-    type Update = Update;
+    type Update = LogMapUpdate;
     type Output = ();
 
-    fn apply(&mut self, Update(change): Update, place: Place) {
+    fn apply(&mut self, LogMapUpdate(change): LogMapUpdate, place: Place) {
         match change {
-            Change::Renew(key, _, from) if self.place(&key) != Some(from) => false,
-            Change::Set(key, Some(_)) | Change::Renew(key, ..) => {
+            LogMapOp::Renew(key, _, from) if self.place(&key) != Some(from) => false,
+            LogMapOp::Set(key, Some(_)) | LogMapOp::Renew(key, ..) => {
                 self.0.insert(key.as_ref(), &place.to_bytes())
             }
-            Change::Set(key, None) => self.0.remove(key.as_ref()),
+            LogMapOp::Set(key, None) => self.0.remove(key.as_ref()),
         };
     }
 
-    fn keys(Update(change): &Update) -> Keys {
+    fn keys(LogMapUpdate(change): &LogMapUpdate) -> Keys {
         match change {
-            Change::Set(key, _) => Keys::one(key),
+            LogMapOp::Set(key, _) => Keys::one(key),
             // It changes no value, so it must abort no transaction.
-            Change::Renew(..) => Keys::none(),
+            LogMapOp::Renew(..) => Keys::none(),
         }
     }
 
@@ -65,19 +65,19 @@ impl Object for Index {
         self.0.iter_from(&[]).filter_map(|(_, place)| Place::from_bytes(place))
     }
 
-    fn renew(Update(change): Update, from: Place) -> Option<Update> {
+    fn renew(LogMapUpdate(change): LogMapUpdate, from: Place) -> Option<LogMapUpdate> {
         let (key, value) = change.into_entry();
-        Some(Update(Change::Renew(key, value?, from)))
+        Some(LogMapUpdate(LogMapOp::Renew(key, value?, from)))
     }
 }
 
-impl Index {
+impl LogMapView {
     fn place(&self, key: &Key) -> Option<Place> {
         Place::from_bytes(self.0.get(key)?)
     }
 }
 
-impl Change {
+impl LogMapOp {
     fn into_entry(self) -> (Key, Option<Value>) {
         match self {
             Self::Set(key, value) => (key, value),
@@ -86,7 +86,7 @@ impl Change {
     }
 }
 
-impl Ordered for Index {
+impl Ordered for LogMapView {
     fn tree(&self) -> &Tree {
         &self.0
     }
@@ -106,15 +106,15 @@ impl Ordered for Index {
 /// # }
 /// ```
 pub struct LogMap<K, V> {
-    handle: Handle<Index>,
+    handle: Handle<LogMapView>,
     types: PhantomData<fn() -> (K, V)>,
 }
 
-crate::wrapper!(LogMap<K, V>, Index, keys: K);
+crate::wrapper!(LogMap<K, V>, LogMapView, keys: K);
 crate::versioned!(LogMap<K, V>);
 
-fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<Update, Error> {
-    Ok(Update(Change::Set(Key::encode(key)?, None)))
+fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<LogMapUpdate, Error> {
+    Ok(LogMapUpdate(LogMapOp::Set(Key::encode(key)?, None)))
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K, V> {
@@ -122,14 +122,14 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         &self,
         key: &(impl Serialize + ?Sized),
         value: &(impl Serialize + ?Sized),
-    ) -> Result<Update, Error> {
+    ) -> Result<LogMapUpdate, Error> {
         let key = Key::checked::<K>(key)?;
         let value = Value::encode::<V>(value, self.handle.runtime())?;
         let renewed = key.0.len() + value.0.len() + RENEWAL;
         if renewed > MAX_RECORD {
             return Err(Error::TooLarge(renewed));
         }
-        Ok(Update(Change::Set(key, Some(value))))
+        Ok(LogMapUpdate(LogMapOp::Set(key, Some(value))))
     }
 
     /// The value at the key's place. If that was forgotten since the view was read, it reads again.
@@ -140,7 +140,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     ) -> Result<Option<V>, Error> {
         let (keys, mut forgotten) = (Keys::one(key), None);
         loop {
-            let find = |index: &Index| index.place(key);
+            let find = |index: &LogMapView| index.place(key);
             let place = match &mut transaction {
                 Some(transaction) => {
                     transaction.read_without_pending(&self.handle, &keys, find).await?
@@ -180,7 +180,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: PartialOrd,
     {
-        let entries = Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?;
+        let entries = Range::encode(range)?.scan(&self.handle, limit).await?;
         entries.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -215,7 +215,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         let key = Key::encode(key)?;
         let last = transaction.pending(&self.handle, &Keys::one(&key))?.next_back().transpose()?;
         match last {
-            Some(Update(change)) => Value::decode_some(change.into_entry().1.as_ref()),
+            Some(LogMapUpdate(change)) => Value::decode_some(change.into_entry().1.as_ref()),
             None => self.fetch(Some(transaction), &key).await,
         }
     }
@@ -230,8 +230,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: PartialOrd,
     {
-        let entries =
-            Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?;
+        let entries = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
         entries.iter().map(|(key, _)| key.decode()).collect()
     }
 

@@ -30,18 +30,69 @@ pub(crate) trait Sortable: Serialize + DeserializeOwned + PartialOrd {}
 
 impl<K: Serialize + DeserializeOwned + PartialOrd> Sortable for K {}
 
+/// The order of a type of key, without the type, so that reading a range is compiled once for all.
+#[derive(Clone, Copy, Debug)]
+struct KeyOrder {
+    type_name: &'static str,
+    bytes: ByteOrder,
+    /// [`key::agrees`].
+    agrees: fn(&[u8], &[u8]) -> bool,
+    /// Whether a range has a key, unless the type cannot tell.
+    contains: fn(&Range, &Key) -> Option<bool>,
+    /// A range's keys in order, for one that is no run of the tree.
+    sort: fn(&Range, &Tree) -> Result<Vec<Key>, Error>,
+}
+
+impl KeyOrder {
+    fn of<K: Sortable>() -> Self {
+        Self {
+            type_name: type_name::<K>(),
+            bytes: ByteOrder::of::<K>(),
+            agrees: key::agrees::<K>,
+            contains: contains::<K>,
+            sort: sort::<K>,
+        }
+    }
+}
+
+fn contains<K: Sortable>(range: &Range, key: &Key) -> Option<bool> {
+    let (range, key) = (range.decode::<K>().ok()?, key.decode::<K>().ok()?);
+    key.partial_cmp(&key).map(|_| range.contains(&key))
+}
+
+fn sort<K: Sortable>(range: &Range, tree: &Tree) -> Result<Vec<Key>, Error> {
+    let (range, mut found) = (range.decode::<K>()?, Vec::new());
+    for (bytes, _) in tree.iter_from(&[]) {
+        let key: K = key::decode(bytes)?;
+        if key.partial_cmp(&key).is_none() {
+            let name = type_name::<K>();
+            return Err(Error::Decode(format!("a stored {name} has no place in their order")));
+        }
+        if range.contains(&key) {
+            found.push((key, Key::from(bytes)));
+        }
+    }
+    found.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+    Ok(found.into_iter().map(|(_, bytes)| bytes).collect())
+}
+
 /// A range of encoded keys.
 #[derive(Debug)]
-pub(crate) struct Range(Bound<Key>, Bound<Key>);
+pub(crate) struct Range {
+    start: Bound<Key>,
+    end: Bound<Key>,
+    order: KeyOrder,
+}
 
 impl Range {
-    pub(crate) fn encode<K: Serialize>(range: impl RangeBounds<K>) -> Result<Self, Error> {
+    pub(crate) fn encode<K: Sortable>(range: impl RangeBounds<K>) -> Result<Self, Error> {
         let encode = |bound: Bound<&K>| match bound {
             Bound::Included(key) => Key::encode(key).map(Bound::Included),
             Bound::Excluded(key) => Key::encode(key).map(Bound::Excluded),
             Bound::Unbounded => Ok(Bound::Unbounded),
         };
-        Ok(Self(encode(range.start_bound())?, encode(range.end_bound())?))
+        let (start, end) = (encode(range.start_bound())?, encode(range.end_bound())?);
+        Ok(Self { start, end, order: KeyOrder::of::<K>() })
     }
 
     fn decode<K: Sortable>(&self) -> Result<(Bound<K>, Bound<K>), Error> {
@@ -50,22 +101,22 @@ impl Range {
             Bound::Excluded(key) => key.decode().map(Bound::Excluded),
             Bound::Unbounded => Ok(Bound::Unbounded),
         };
-        Ok((decode(&self.0)?, decode(&self.1)?))
+        Ok((decode(&self.start)?, decode(&self.end)?))
     }
 
-    pub(crate) fn contains<K: Sortable>(&self, key: &Key) -> bool {
-        if ByteOrder::of::<K>() != ByteOrder::Certain
-            && let (Ok(range), Ok(key)) = (self.decode::<K>(), key.decode::<K>())
-            && key.partial_cmp(&key).is_some()
+    pub(crate) fn contains(&self, key: &Key) -> bool {
+        if self.order.bytes != ByteOrder::Certain
+            && let Some(is_within) = (self.order.contains)(self, key)
         {
-            return range.contains(&key);
+            return is_within;
         }
-        (self.0.as_ref(), self.1.as_ref()).contains(key)
+        (self.start.as_ref(), self.end.as_ref()).contains(key)
     }
 
     /// Whether the tree's keys and the range's ends are in the order of their type.
-    fn is_run_of<K: Sortable>(&self, tree: &Tree) -> bool {
-        if ByteOrder::of::<K>() == ByteOrder::Certain {
+    fn is_run_of(&self, tree: &Tree) -> bool {
+        let KeyOrder { type_name, bytes, agrees, .. } = self.order;
+        if bytes == ByteOrder::Certain {
             return true;
         }
         let is_in_place = |end: &Bound<Key>| {
@@ -74,78 +125,59 @@ impl Range {
                 return true;
             };
             let above = tree.iter_from(end).find(|(key, _)| *key != end);
-            tree.last_below(end).is_none_or(|below| key::agrees::<K>(below, end))
-                && above.is_none_or(|(above, _)| key::agrees::<K>(end, above))
+            tree.last_below(end).is_none_or(|below| agrees(below, end))
+                && above.is_none_or(|(above, _)| agrees(end, above))
         };
-        let id = foldhash::quality::FixedState::default().hash_one(type_name::<K>());
-        self.has_ends_in_order::<K>()
-            && tree.is_sorted_by(NonZeroU64::MIN | id, key::agrees::<K>)
-            && is_in_place(&self.0)
-            && is_in_place(&self.1)
+        let id = foldhash::quality::FixedState::default().hash_one(type_name);
+        self.has_ends_in_order()
+            && tree.is_sorted_by(NonZeroU64::MIN | id, agrees)
+            && is_in_place(&self.start)
+            && is_in_place(&self.end)
     }
 
     /// Whether its two ends compare as their bytes do.
-    fn has_ends_in_order<K: Sortable>(&self) -> bool {
+    fn has_ends_in_order(&self) -> bool {
         use Bound::{Excluded, Included};
-        let (Included(start) | Excluded(start), Included(end) | Excluded(end)) = (&self.0, &self.1)
+        let (Included(start) | Excluded(start), Included(end) | Excluded(end)) =
+            (&self.start, &self.end)
         else {
             return true;
         };
-        start == end || key::agrees::<K>(start.min(end).as_ref(), start.max(end).as_ref())
-    }
-
-    /// The range's keys in order, for one that is no run of the tree.
-    fn sort<K: Sortable>(&self, tree: &Tree) -> Result<Vec<Key>, Error> {
-        let (range, mut found) = (self.decode::<K>()?, Vec::new());
-        for (bytes, _) in tree.iter_from(&[]) {
-            let key: K = key::decode(bytes)?;
-            if key.partial_cmp(&key).is_none() {
-                let name = type_name::<K>();
-                return Err(Error::Decode(format!("a stored {name} has no place in their order")));
-            }
-            if range.contains(&key) {
-                found.push((key, Key::from(bytes)));
-            }
-        }
-        found.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-        Ok(found.into_iter().map(|(_, bytes)| bytes).collect())
+        start == end || (self.order.agrees)(start.min(end).as_ref(), start.max(end).as_ref())
     }
 
     fn keys(&self) -> Keys {
-        Keys::range::<Key>((self.0.as_ref(), self.1.as_ref()))
+        Keys::range::<Key>((self.start.as_ref(), self.end.as_ref()))
     }
 
     /// It is empty if its ends are the wrong way round.
     fn iter<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let (start, end) = (self.0.as_ref().map(Key::as_ref), self.1.as_ref().map(Key::as_ref));
+        let (start, end) =
+            (self.start.as_ref().map(Key::as_ref), self.end.as_ref().map(Key::as_ref));
         let first = if let Bound::Included(key) | Bound::Excluded(key) = start { key } else { &[] };
         let entries =
             tree.iter_from(first).skip_while(move |(key, _)| start == Bound::Excluded(key));
         entries.take_while(move |(key, _)| RangeBounds::<[u8]>::contains(&(start, end), *key))
     }
 
-    fn first<O: Ordered>(&self, view: &O, limit: usize) -> Vec<(Key, Value)> {
-        self.iter(view.tree()).take(limit).map(|(key, value)| (key.into(), value.into())).collect()
+    fn first(&self, tree: &Tree, limit: usize) -> Vec<(Key, Value)> {
+        self.iter(tree).take(limit).map(|(key, value)| (key.into(), value.into())).collect()
     }
 
-    /// The first entries of the range, in a view that has every key.
-    pub(crate) fn select<K: Sortable, O: Ordered>(
-        &self,
-        view: &O,
-        limit: usize,
-    ) -> Result<Vec<(Key, Value)>, Error> {
-        if self.is_run_of::<K>(view.tree()) {
-            return Ok(self.first(view, limit));
+    /// The first entries of the range, in a tree that has every key.
+    pub(crate) fn select(&self, tree: &Tree, limit: usize) -> Result<Vec<(Key, Value)>, Error> {
+        if self.is_run_of(tree) {
+            return Ok(self.first(tree, limit));
         }
-        let keys = self.sort::<K>(view.tree())?.into_iter().take(limit);
-        Ok(keys.map(|key| entry(view, key)).collect())
+        let keys = (self.order.sort)(self, tree)?.into_iter().take(limit);
+        Ok(keys.map(|key| entry(tree, key)).collect())
     }
 
     /// A copy of a view that has the whole range.
-    async fn view<K: Sortable, O: Ordered>(&self, object: &Handle<O>) -> Result<O, Error> {
-        if ByteOrder::of::<K>() != ByteOrder::Doubtful {
+    async fn view<O: Ordered>(&self, object: &Handle<O>) -> Result<O, Error> {
+        if self.order.bytes != ByteOrder::Doubtful {
             let part = object.read_keys(&self.keys(), O::clone).await?;
-            if self.is_run_of::<K>(part.tree()) {
+            if self.is_run_of(part.tree()) {
                 return Ok(part);
             }
         }
@@ -153,51 +185,51 @@ impl Range {
     }
 
     /// The first entries of the range.
-    pub(crate) async fn scan<K: Sortable, O: Ordered>(
+    pub(crate) async fn scan<O: Ordered>(
         self,
         object: &Handle<O>,
         limit: usize,
     ) -> Result<Vec<(Key, Value)>, Error> {
-        if ByteOrder::of::<K>() == ByteOrder::Certain {
-            return object.read_keys(&self.keys(), |view| self.first(view, limit)).await;
+        if self.order.bytes == ByteOrder::Certain {
+            return object.read_keys(&self.keys(), |view| self.first(view.tree(), limit)).await;
         }
         // A copy, so that checking a large one holds up no update.
-        self.select::<K, O>(&self.view::<K, O>(object).await?, limit)
+        self.select(self.view(object).await?.tree(), limit)
     }
 
     /// Every entry of the range, from a copy of the tree as it is now.
-    pub(crate) async fn walk<K: Sortable, O: Ordered>(
+    pub(crate) async fn walk<O: Ordered>(
         mut self,
         object: &Handle<O>,
-    ) -> Result<impl Iterator<Item = (Key, Value)> + use<K, O>, Error> {
-        let view = self.view::<K, O>(object).await?;
-        let mut sorted = match self.is_run_of::<K>(view.tree()) {
+    ) -> Result<impl Iterator<Item = (Key, Value)> + use<O>, Error> {
+        let view = self.view(object).await?;
+        let mut sorted = match self.is_run_of(view.tree()) {
             true => None,
-            false => Some(self.sort::<K>(view.tree())?.into_iter()),
+            false => Some((self.order.sort)(&self, view.tree())?.into_iter()),
         };
         let next_page = move || {
             let page = match &mut sorted {
-                Some(keys) => keys.take(PAGE).map(|key| entry(&view, key)).collect(),
-                None => self.first(&view, PAGE),
+                Some(keys) => keys.take(PAGE).map(|key| entry(view.tree(), key)).collect(),
+                None => self.first(view.tree(), PAGE),
             };
-            self.0 = Bound::Excluded(page.last()?.0.clone());
+            self.start = Bound::Excluded(page.last()?.0.clone());
             Some(page)
         };
         Ok(std::iter::from_fn(next_page).flatten())
     }
 
     /// The first entries in a transaction.
-    pub(crate) async fn scan_in<K: Sortable, O: Ordered>(
+    pub(crate) async fn scan_in<O: Ordered>(
         self,
         transaction: &mut Transaction,
         object: &Handle<O>,
         limit: usize,
     ) -> Result<Vec<(Key, Value)>, Error> {
-        let is_run = match ByteOrder::of::<K>() {
+        let is_run = match self.order.bytes {
             ByteOrder::Certain => true,
             ByteOrder::Likely => match object.read_stale(O::clone) {
-                Ok(view) => self.is_run_of::<K>(view.tree()),
-                Err(_) => self.has_ends_in_order::<K>(),
+                Ok(view) => self.is_run_of(view.tree()),
+                Err(_) => self.has_ends_in_order(),
             },
             // A key that is written meanwhile may be in the range, whatever its bytes are.
             ByteOrder::Doubtful => false,
@@ -205,7 +237,7 @@ impl Range {
         if is_run {
             return self.scan_run_in(transaction, object, limit).await;
         }
-        self.select::<K, O>(&transaction.read(object, &Keys::all(), O::clone).await?, limit)
+        self.select(transaction.read(object, &Keys::all(), O::clone).await?.tree(), limit)
     }
 
     /// It conflicts only with writes up to the last entry.
@@ -227,19 +259,25 @@ impl Range {
                 true => transaction.read_without_pending(object, &Keys::none(), peek).await?,
                 false => None,
             };
-            let part = Self(self.0, last.clone().map_or(self.1.clone(), Bound::Included));
+            let part = Self {
+                start: self.start,
+                end: last.clone().map_or(self.end.clone(), Bound::Included),
+                order: self.order,
+            };
             let wanted = limit - found.len();
             found.extend(
-                transaction.read(object, &part.keys(), |view| part.first(view, wanted)).await?,
+                transaction
+                    .read(object, &part.keys(), |view| part.first(view.tree(), wanted))
+                    .await?,
             );
             let Some(last) = last else { break };
-            (self.0, reach) = (Bound::Excluded(last), reach.saturating_mul(2));
+            (self.start, reach) = (Bound::Excluded(last), reach.saturating_mul(2));
         }
         Ok(found)
     }
 }
 
-fn entry(view: &impl Ordered, key: Key) -> (Key, Value) {
-    let value = view.tree().get(&key).expect("the key is from this tree").into();
+fn entry(tree: &Tree, key: Key) -> (Key, Value) {
+    let value = tree.get(&key).expect("the key is from this tree").into();
     (key, value)
 }

@@ -11,30 +11,30 @@ use crate::{Like, swap};
 
 /// The view of a [`Register`].
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cell(Option<Value>);
+pub struct RegisterView(Option<Value>);
 
 /// An update of a [`Register`].
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(Change);
+pub struct RegisterUpdate(RegisterOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-enum Change {
+enum RegisterOp {
     Set(Value),
     /// The value that is expected, and the next.
     Swap(Option<Value>, Value),
 }
 
-impl Object for Cell {
+impl Object for RegisterView {
     const KIND: &str = "register";
     const READS_BACK: bool = true;
-    type Update = Update;
+    type Update = RegisterUpdate;
     /// The value before.
     type Output = Option<Value>;
 
-    fn apply(&mut self, Update(change): Update, _: Place) -> Option<Value> {
+    fn apply(&mut self, RegisterUpdate(change): RegisterUpdate, _: Place) -> Option<Value> {
         match change {
-            Change::Swap(expected, _) if expected != self.0 => self.0.clone(),
-            Change::Set(value) | Change::Swap(_, value) => self.0.replace(value),
+            RegisterOp::Swap(expected, _) if expected != self.0 => self.0.clone(),
+            RegisterOp::Set(value) | RegisterOp::Swap(_, value) => self.0.replace(value),
         }
     }
 }
@@ -51,28 +51,28 @@ impl Object for Cell {
 /// # }
 /// ```
 pub struct Register<V> {
-    handle: Handle<Cell>,
+    handle: Handle<RegisterView>,
     types: PhantomData<fn() -> V>,
 }
 
-crate::wrapper!(Register<V>, Cell);
+crate::wrapper!(Register<V>, RegisterView);
 crate::versioned!(Register<V>);
 
 impl<V: Serialize + DeserializeOwned> Register<V> {
     /// The value.
     pub async fn get(&self) -> Result<Option<V>, Error> {
-        self.handle.read(|cell| Value::decode_some(cell.0.as_ref())).await?
+        self.handle.read(|view| Value::decode_some(view.0.as_ref())).await?
     }
 
     /// The value that this process has seen so far.
     pub fn get_stale(&self) -> Result<Option<V>, Error> {
-        self.handle.read_stale(|cell| Value::decode_some(cell.0.as_ref()))?
+        self.handle.read_stale(|view| Value::decode_some(view.0.as_ref()))?
     }
 
     /// Waits, without polling, for a value that `accept` takes.
     pub async fn wait_for(&self, mut accept: impl FnMut(&V) -> bool) -> Result<V, Error> {
-        let check = |cell: &Cell| {
-            let value = cell.0.as_ref()?.decode();
+        let check = |view: &RegisterView| {
+            let value = view.0.as_ref()?.decode();
             value.as_ref().map_or(true, &mut accept).then_some(value)
         };
         self.handle.wait_for(check).await?
@@ -84,15 +84,15 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
         V: Like<W>,
     {
         let value = Value::encode::<V>(value, self.handle.runtime())?;
-        self.handle.write(Update(Change::Set(value))).await
+        self.handle.write(RegisterUpdate(RegisterOp::Set(value))).await
     }
 
     /// Sets the value if it is `expected`, and says whether it was. Values are compared as
     /// [`encoding::holds`](crate::encoding::holds) says.
     pub async fn compare_and_swap(&self, expected: Option<&V>, value: &V) -> Result<bool, Error> {
         let value = Value::encode::<V>(value, self.handle.runtime())?;
-        let find = |cell: &Cell| cell.0.clone();
-        let update = |found| Update(Change::Swap(found, value.clone()));
+        let find = |view: &RegisterView| view.0.clone();
+        let update = |found| RegisterUpdate(RegisterOp::Swap(found, value.clone()));
         let succeeded = |before, found: &Option<Value>| before == *found;
         swap::compare_and_swap(&self.handle, expected, find, update, succeeded).await
     }
@@ -100,10 +100,10 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     /// The value, in a transaction.
     pub async fn get_in(&self, transaction: &mut Transaction) -> Result<Option<V>, Error> {
         let last = transaction.pending(&self.handle, &Keys::all())?.next_back().transpose()?;
-        if let Some(Update(Change::Set(value))) = last {
+        if let Some(RegisterUpdate(RegisterOp::Set(value))) = last {
             return value.decode().map(Some);
         }
-        let read = |cell: &Cell| Value::decode_some(cell.0.as_ref());
+        let read = |view: &RegisterView| Value::decode_some(view.0.as_ref());
         transaction.read(&self.handle, &Keys::all(), read).await?
     }
 
@@ -118,6 +118,6 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     {
         let value = Value::encode::<V>(value, self.handle.runtime())
             .map_err(|error| transaction.abort(error))?;
-        transaction.write(&self.handle, Update(Change::Set(value)))
+        transaction.write(&self.handle, RegisterUpdate(RegisterOp::Set(value)))
     }
 }

@@ -14,24 +14,24 @@ use crate::value::Key;
 
 /// The view of a [`Set`].
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Members(Tree);
+pub struct SetView(Tree);
 
 /// An update of a [`Set`]: a key, and whether it is to be a member.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(Key, bool);
+pub struct SetUpdate(Key, bool);
 
-impl Object for Members {
+impl Object for SetView {
     const KIND: &str = "set";
     const READS_BACK: bool = true;
-    type Update = Update;
+    type Update = SetUpdate;
     /// Whether the set changed.
     type Output = bool;
 
-    fn apply(&mut self, Update(key, is_member): Update, _: Place) -> bool {
+    fn apply(&mut self, SetUpdate(key, is_member): SetUpdate, _: Place) -> bool {
         if is_member { self.0.insert(key.as_ref(), &[]) } else { self.0.remove(key.as_ref()) }
     }
 
-    fn keys(Update(key, _): &Update) -> Keys {
+    fn keys(SetUpdate(key, _): &SetUpdate) -> Keys {
         Keys::one(key)
     }
 
@@ -40,7 +40,7 @@ impl Object for Members {
     }
 }
 
-impl Ordered for Members {
+impl Ordered for SetView {
     fn tree(&self) -> &Tree {
         &self.0
     }
@@ -57,11 +57,11 @@ impl Ordered for Members {
 /// # }
 /// ```
 pub struct Set<K> {
-    handle: Handle<Members>,
+    handle: Handle<SetView>,
     types: PhantomData<fn() -> K>,
 }
 
-crate::wrapper!(Set<K>, Members, keys: K);
+crate::wrapper!(Set<K>, SetView, keys: K);
 
 impl<K: Serialize + DeserializeOwned> Set<K> {
     /// Whether the key is a member.
@@ -88,7 +88,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: PartialOrd,
     {
-        let members = Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?;
+        let members = Range::encode(range)?.scan(&self.handle, limit).await?;
         members.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -97,7 +97,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: Like<Q>,
     {
-        self.handle.update(Update(Key::checked::<K>(key)?, true)).await
+        self.handle.update(SetUpdate(Key::checked::<K>(key)?, true)).await
     }
 
     /// Removes the key, and says whether it was there.
@@ -105,7 +105,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: Like<Q>,
     {
-        self.handle.update(Update(Key::encode(key)?, false)).await
+        self.handle.update(SetUpdate(Key::encode(key)?, false)).await
     }
 
     /// Whether the key is a member, in a transaction.
@@ -121,7 +121,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         let keys = Keys::one(&key);
         let last = transaction.pending(&self.handle, &keys)?.next_back().transpose()?;
         match last {
-            Some(Update(_, is_member)) => Ok(is_member),
+            Some(SetUpdate(_, is_member)) => Ok(is_member),
             None => transaction.read(&self.handle, &keys, |view| view.0.contains_key(&key)).await,
         }
     }
@@ -141,8 +141,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: PartialOrd,
     {
-        let members =
-            Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?;
+        let members = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
         members.iter().map(|(key, _)| key.decode()).collect()
     }
 
@@ -156,7 +155,7 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         K: Like<Q>,
     {
         let key = Key::checked::<K>(key).map_err(|error| transaction.abort(error))?;
-        transaction.write(&self.handle, Update(key, true))
+        transaction.write(&self.handle, SetUpdate(key, true))
     }
 
     /// Removes the key in a transaction. The set need not be hosted.
@@ -169,6 +168,6 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
         K: Like<Q>,
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
-        transaction.write(&self.handle, Update(key, false))
+        transaction.write(&self.handle, SetUpdate(key, false))
     }
 }

@@ -8,7 +8,7 @@ use milonga_protocol::wire::Address;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::protocol::{Code, Malformed, Put, Reader};
+use crate::protocol::{Code, JuteReader, Malformed, Put};
 
 /// Room for the names of a few million children.
 const MAX_REPLY: u32 = 256 << 20;
@@ -32,7 +32,7 @@ pub async fn four_letters(dialer: &Dialer, address: &Address, word: &str) -> io:
 
 /// What a client keeps of its session.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Session {
+pub struct ZkSession {
     /// Zero asks for a new one.
     pub id: i64,
     /// It lets the session be attached again.
@@ -45,7 +45,7 @@ pub struct Session {
 
 /// A reply, or a watch event.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reply {
+pub struct ZkReply {
     /// That of its request.
     pub xid: i32,
     /// Its error.
@@ -56,26 +56,26 @@ pub struct Reply {
 
 /// A connection with a session.
 #[derive(Debug)]
-pub struct Client<S = TcpStream> {
+pub struct ZkClient<S = TcpStream> {
     /// Its session.
-    pub session: Session,
+    pub session: ZkSession,
     socket: BufReader<S>,
     unsent: Vec<u8>,
     xid: i32,
 }
 
-impl Client {
-    /// [`Client::greet`], over TCP.
-    pub async fn connect(address: &str, session: Session) -> io::Result<Option<Self>> {
+impl ZkClient {
+    /// [`ZkClient::greet`], over TCP.
+    pub async fn connect(address: &str, session: ZkSession) -> io::Result<Option<Self>> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         Self::greet(socket, session).await
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> ZkClient<S> {
     /// Opens or attaches a session. It gives none if the server says that it has expired.
-    pub async fn greet(socket: S, session: Session) -> io::Result<Option<Self>> {
+    pub async fn greet(socket: S, session: ZkSession) -> io::Result<Option<Self>> {
         let mut unsent = Vec::new();
         unsent.packet(|out| {
             out.int(0).long(session.zxid).int(session.timeout.as_millis() as i32).long(session.id);
@@ -83,13 +83,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         });
         let mut client = Self { session, socket: BufReader::new(socket), unsent, xid: 0 };
         let packet = client.packet().await?;
-        let input = &mut Reader(&packet);
+        let input = &mut JuteReader(&packet);
         let (_version, timeout, id, password) =
             (input.int()?, input.int()?, input.long()?, input.buffer()?);
         let Ok(timeout @ 1..) = u64::try_from(timeout) else { return Ok(None) };
         let (password, timeout) =
             (password.unwrap_or_default().into(), Duration::from_millis(timeout));
-        client.session = Session { id, password, timeout, ..client.session };
+        client.session = ZkSession { id, password, timeout, ..client.session };
         Ok(Some(client))
     }
 
@@ -107,12 +107,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
     }
 
     /// Sends what is queued, and takes the next reply or event.
-    pub async fn receive(&mut self) -> io::Result<Reply> {
+    pub async fn receive(&mut self) -> io::Result<ZkReply> {
         let packet = self.packet().await?;
-        let mut input = Reader(&packet);
+        let mut input = JuteReader(&packet);
         let (xid, zxid, code) = (input.int()?, input.long()?, Code(input.int()?));
         self.session.zxid = self.session.zxid.max(zxid);
-        Ok(Reply { xid, code, body: input.0.into() })
+        Ok(ZkReply { xid, code, body: input.0.into() })
     }
 
     async fn packet(&mut self) -> io::Result<Vec<u8>> {

@@ -1,19 +1,21 @@
-//! One connection's socket: the only I/O between a client and the hub.
+//! One connection's socket: the only I/O between a client and the processor.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Fuse, FutureExt};
-use milonga_protocol::tls::Role;
+use milonga_protocol::tls::{Credentials, Role};
+use milonga_protocol::transport::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use crate::contact::Call;
+use crate::disconnect::DisconnectReason;
 use crate::gateway::Gateway;
-use crate::hub::{Buffers, End, Link, LinkId, packet_length};
 use crate::limits::{GREETING_TIME, MAX_GREETING};
-use crate::{handshake, words};
+use crate::log_health::LogCall;
+use crate::processor::{Buffers, CnxnId, ServerCnxn, packet_length};
+use crate::{four_letter, handshake};
 
 /// The room for one read of the socket. An idle connection never touches most of it.
 const READ_BYTES: usize = 64 << 10;
@@ -22,66 +24,72 @@ const KEPT_BYTES: usize = 256 << 10;
 
 /// What a client may do at a gateway.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Access {
+enum ClientAccess {
     /// Send four-letter words.
-    Words,
+    FourLetterWords,
     /// Also have a session, in which ACLs decide.
     Sessions,
 }
 
-impl Access {
+impl ClientAccess {
     /// No arm is a wildcard, so that a new role gets nothing by oversight.
     fn of(role: Role) -> Option<Self> {
         match role {
             Role::Server | Role::Admin | Role::Client | Role::ZkClient => Some(Self::Sessions),
             // Even a session is a write.
-            Role::Reader => Some(Self::Words),
+            Role::Reader => Some(Self::FourLetterWords),
             Role::Monitor => None,
         }
     }
 }
 
-pub(crate) async fn serve(
-    gateway: Gateway,
-    socket: impl AsyncRead + AsyncWrite + Unpin,
-    peer: SocketAddr,
-) {
-    let ended = match gateway.settings.tls.clone() {
-        None => Connection::new(gateway.clone(), socket).run(peer, Access::Sessions).await,
-        Some(tls) => match timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await {
-            Ok(Ok((socket, role))) => match Access::of(role) {
-                Some(access) => Connection::new(gateway.clone(), socket).run(peer, access).await,
-                None => Err(End::Role(role)),
-            },
-            Ok(Err(error)) => Err(End::Tls(error.to_string())),
-            Err(_) => Err(End::Over("the time for a TLS handshake")),
-        },
+pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, peer: SocketAddr) {
+    let ended = match secure(gateway.settings.tls.as_ref(), socket).await {
+        Ok((socket, access)) => ClientSocket::new(gateway.clone(), socket).run(peer, access).await,
+        Err(why) => Err(why),
     };
-    if let Err(End::Runtime(_)) = ended {
-        gateway.contact().failed(Call::Write);
+    if let Err(DisconnectReason::Runtime(_)) = ended {
+        gateway.log_health().failed(LogCall::Write);
     }
     match ended {
         Ok(()) => {}
-        Err(end @ (End::Closed | End::Stopping | End::NoLog | End::Socket(_))) => {
-            tracing::debug!("{peer} has gone: {end}")
+        Err(
+            why @ (DisconnectReason::Closed
+            | DisconnectReason::Stopping
+            | DisconnectReason::NoLog
+            | DisconnectReason::Socket(_)),
+        ) => {
+            tracing::debug!("{peer} has gone: {why}")
         }
-        Err(end) => tracing::info!("{peer} is dropped: {end}"),
+        Err(why) => tracing::info!("{peer} is dropped: {why}"),
     }
 }
 
-struct Connection<S> {
+/// Makes the TLS handshake, if the gateway has credentials.
+async fn secure(
+    tls: Option<&Credentials>,
+    socket: Box<dyn Socket>,
+) -> Result<(Box<dyn Socket>, ClientAccess), DisconnectReason> {
+    let Some(tls) = tls else { return Ok((socket, ClientAccess::Sessions)) };
+    let accepted = timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await;
+    let accepted = accepted.map_err(|_| DisconnectReason::Over("the time for a TLS handshake"))?;
+    let (socket, role) = accepted.map_err(|error| DisconnectReason::Tls(error.to_string()))?;
+    Ok((Box::new(socket), ClientAccess::of(role).ok_or(DisconnectReason::Role(role))?))
+}
+
+struct ClientSocket {
     gateway: Gateway,
-    source: ReadHalf<S>,
-    sink: WriteHalf<S>,
+    source: ReadHalf<Box<dyn Socket>>,
+    sink: WriteHalf<Box<dyn Socket>>,
     buffers: Buffers,
 }
 
-/// Takes a link out of the hub, however its task ends.
-struct Seat(Gateway, LinkId);
+/// Takes a connection out of the processor, however its task ends.
+struct CnxnGuard(Gateway, CnxnId);
 
-impl Drop for Seat {
+impl Drop for CnxnGuard {
     fn drop(&mut self) {
-        self.0.hub().leave(self.1);
+        self.0.processor().leave(self.1);
     }
 }
 
@@ -89,12 +97,12 @@ async fn receive(
     source: &mut (impl AsyncRead + Unpin),
     input: &mut BytesMut,
     room: usize,
-) -> Result<(), End> {
+) -> Result<(), DisconnectReason> {
     if input.capacity() - input.len() <= room / 4 {
         input.reserve(room);
     }
     match source.read_buf(input).await? {
-        0 => Err(End::Socket(ErrorKind::UnexpectedEof)),
+        0 => Err(DisconnectReason::Socket(ErrorKind::UnexpectedEof)),
         _ => Ok(()),
     }
 }
@@ -114,29 +122,29 @@ async fn send(
     sink.flush().await
 }
 
-impl<S: AsyncRead + AsyncWrite> Connection<S> {
-    fn new(gateway: Gateway, socket: S) -> Self {
+impl ClientSocket {
+    fn new(gateway: Gateway, socket: Box<dyn Socket>) -> Self {
         let (source, sink) = tokio::io::split(socket);
         Self { gateway, source, sink, buffers: Buffers::default() }
     }
 
-    async fn run(mut self, peer: SocketAddr, access: Access) -> Result<(), End> {
-        let too_slow = |_| End::Over("the time to ask for a session");
+    async fn run(mut self, peer: SocketAddr, access: ClientAccess) -> Result<(), DisconnectReason> {
+        let too_slow = |_| DisconnectReason::Over("the time to ask for a session");
         if let Some(length) =
             timeout(GREETING_TIME, self.first_packet()).await.map_err(too_slow)??
         {
-            if access != Access::Sessions {
-                return Err(End::ReadOnly);
+            if access != ClientAccess::Sessions {
+                return Err(DisconnectReason::ReadOnly);
             }
             // With no answer, the client tries the next gateway, and keeps its session.
-            if self.gateway.contact().is_lost() {
-                return Err(End::NoLog);
+            if self.gateway.log_health().is_lost() {
+                return Err(DisconnectReason::NoLog);
             }
             let Buffers { input, output, .. } = &mut self.buffers;
-            let link = handshake::greet(&self.gateway, peer, &input[4..length], output).await?;
+            let cnxn = handshake::greet(&self.gateway, peer, &input[4..length], output).await?;
             input.advance(length);
-            if let Some(link) = link {
-                return self.converse(link).await;
+            if let Some(cnxn) = cnxn {
+                return self.exchange_packets(cnxn).await;
             }
         }
         timeout(GREETING_TIME, self.sink.write_all(&self.buffers.output))
@@ -146,14 +154,14 @@ impl<S: AsyncRead + AsyncWrite> Connection<S> {
     }
 
     /// The length of the request for a session, or none for a four-letter word, which is answered.
-    async fn first_packet(&mut self) -> Result<Option<usize>, End> {
+    async fn first_packet(&mut self) -> Result<Option<usize>, DisconnectReason> {
         let Buffers { input, output, .. } = &mut self.buffers;
         loop {
             receive(&mut self.source, input, MAX_GREETING).await?;
             if let Some(word) =
                 input.first_chunk::<4>().filter(|word| word.iter().all(u8::is_ascii_lowercase))
             {
-                *output = words::answer(&self.gateway, word)?.into();
+                *output = four_letter::answer(&self.gateway, word)?.into();
                 return Ok(None);
             }
             if let Some(length) =
@@ -164,24 +172,24 @@ impl<S: AsyncRead + AsyncWrite> Connection<S> {
         }
     }
 
-    async fn converse(self, link: Link) -> Result<(), End> {
+    async fn exchange_packets(self, cnxn: ServerCnxn) -> Result<(), DisconnectReason> {
         let Self { gateway, mut source, mut sink, mut buffers } = self;
-        let (namespace, wake) = (gateway.namespace.handle(), link.wake.clone());
-        let id = namespace.read_stale(|view| gateway.hub().join(view, link))??;
-        let _seat = Seat(gateway.clone(), id);
+        let (namespace, wake) = (gateway.namespace.handle(), cnxn.wake.clone());
+        let id = namespace.read_stale(|view| gateway.processor().join(view, cnxn))??;
+        let _guard = CnxnGuard(gateway.clone(), id);
         let (mut writer, mut sent) = (None, 0);
-        // The hub answers writes as they are played. If one is not, the last one fails.
+        // The processor answers writes as they are played. If one is not, the last one fails.
         let mut last_write = std::pin::pin!(Fuse::terminated());
         loop {
-            let wants_input =
-                namespace.read_stale(|view| gateway.hub().exchange(id, view, &mut buffers))??;
-            let Buffers { input, output, updates } = &mut buffers;
-            for update in updates.drain(..) {
+            let wants_input = namespace
+                .read_stale(|view| gateway.processor().exchange(id, view, &mut buffers))??;
+            let Buffers { input, output, txns } = &mut buffers;
+            for txn in txns.drain(..) {
                 let writer = match &mut writer {
                     Some(writer) => writer,
                     none => none.insert(namespace.ordered()?),
                 };
-                last_write.set(writer.send(update).fuse());
+                last_write.set(writer.send(txn).fuse());
             }
             if !wants_input {
                 tokio::task::yield_now().await;

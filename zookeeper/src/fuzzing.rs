@@ -2,28 +2,34 @@
 
 use std::time::Duration;
 
-use milonga_objects::namespace::View;
-use milonga_objects::namespace::record::{Batch, Output, Update};
+use milonga_objects::namespace::Identity;
+use milonga_objects::namespace::server::{NamespaceView, Requester, Txn, TxnResult};
 use milonga_objects::{Object, Place, encoding};
 
-use crate::protocol::request::{Request, parse};
+use crate::protocol::request::{ZkRequest, parse};
+
+/// The first stored format in which a namespace holds digests.
+const FORMAT: u16 = 2;
 
 /// Parses a session's packets, applies its writes, and takes the namespace through a checkpoint.
 pub fn converse(packets: &[&[u8]]) {
-    let mut view = View::default();
-    let opened = view.apply(Update::Open([0; 16], Duration::from_secs(1)), Place::PENDING);
-    let Output::Attached(session, _) = opened else { panic!("a session is always opened") };
-    view.apply(Update::Identify(session, vec!["user:hash".into()]), Place::PENDING);
+    let mut view = NamespaceView::default();
+    let (create, _) = Txn::create_session(Duration::from_secs(1), FORMAT).expect("it is in bounds");
+    let opened = view.apply(create, Place::PENDING);
+    let TxnResult::Attached(session, _) = opened else { panic!("a session is always opened") };
+    let (mut requester, mut txns) =
+        (Requester::new(Some(session), Identity::digest("user:secret")), Vec::new());
     for (_, request) in packets.iter().map_while(|packet| parse(packet).ok()) {
-        if let Request::Write(_, steps) = request {
-            let batch =
-                Batch { by: Some(session), ids: Vec::new(), time: 0, requests: vec![steps] };
-            let _ = View::keys(&Update::Batch(batch.clone()));
-            view.apply(Update::Batch(batch), Place::PENDING);
+        if let ZkRequest::Write(_, steps) = request {
+            requester.request(steps, FORMAT, &mut txns);
         }
     }
-    let mut view: View =
+    for txn in txns {
+        let _ = NamespaceView::keys(&txn);
+        view.apply(txn, Place::PENDING);
+    }
+    let mut view: NamespaceView =
         encoding::decode(&encoding::encode(&view).expect("it saves")).expect("it loads");
-    view.apply(Update::Close(session), Place::PENDING);
+    view.apply(Txn::close_session(session), Place::PENDING);
     assert_eq!(view.nodes().ephemerals(), 0);
 }

@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use milonga_objects::lease::{LeaseId, Moment};
-use milonga_objects::namespace::View;
-use milonga_objects::namespace::record::{Output, Password, Update};
+use milonga_objects::namespace::server::{NamespaceView, Password, Txn, TxnResult};
 
+use crate::disconnect::DisconnectReason;
 use crate::gateway::Gateway;
-use crate::hub::{End, Link};
-use crate::protocol::{Put, Reader};
+use crate::processor::ServerCnxn;
+use crate::protocol::{JuteReader, Put};
 
-/// Opens or attaches the session that a packet asks for, and appends the answer. It gives no link
+/// Opens or attaches the session that a packet asks for, and appends the answer. It gives none
 /// if the session is not to be had, which the client takes to mean that it has expired.
 ///
 /// Either is an update. So the view then has all that the client can have seen elsewhere, and
@@ -21,8 +21,8 @@ pub(crate) async fn greet(
     peer: SocketAddr,
     packet: &[u8],
     out: &mut Vec<u8>,
-) -> Result<Option<Link>, End> {
-    let input = &mut Reader(packet);
+) -> Result<Option<ServerCnxn>, DisconnectReason> {
+    let input = &mut JuteReader(packet);
     let (_version, seen, timeout, session) =
         (input.int()?, input.long()?, input.int()?, input.long()?);
     let password = Password::try_from(input.buffer()?.unwrap_or_default());
@@ -32,33 +32,34 @@ pub(crate) async fn greet(
     let (namespace, asked) = (gateway.namespace.handle(), Moment::now());
     // Such a client comes from another namespace or from ZooKeeper, where its session id means
     // something else. An update, unlike a read, also makes the zxid leap past a restore.
-    let is_ahead = seen > namespace.read_stale(View::zxid)? && {
-        namespace.update(Update::Renew(Vec::new())).await?;
-        seen > namespace.read_stale(View::zxid)?
+    let is_ahead = seen > namespace.read_stale(NamespaceView::zxid)? && {
+        namespace.update(Txn::renew(Vec::new())).await?;
+        seen > namespace.read_stale(NamespaceView::zxid)?
     };
     let (password, output) = match (session, password) {
-        (0, _) if is_ahead => return Err(End::Ahead(seen)),
+        (0, _) if is_ahead => return Err(DisconnectReason::Ahead(seen)),
         (0, _) => {
             let timeout = Duration::from_millis(timeout.try_into().unwrap_or(0));
             let settings = &gateway.settings;
             let timeout =
                 timeout.min(settings.max_session_timeout).max(settings.min_session_timeout);
-            let password = uuid::Uuid::new_v4().into_bytes();
-            (password, namespace.update(Update::open(namespace, password, timeout)).await?)
+            let (create, password) = Txn::create_session(timeout, gateway.format())
+                .map_err(|_| DisconnectReason::Over("a session's timeout"))?;
+            (password, namespace.update(create).await?)
         }
         (_, Ok(password)) if !is_ahead => {
-            let attach = Update::Attach(LeaseId(session.cast_unsigned()), password);
+            let attach = Txn::attach(LeaseId(session.cast_unsigned()), password);
             (password, namespace.update(attach).await?)
         }
-        _ => (Password::default(), Output::Nothing),
+        _ => (Password::default(), TxnResult::Nothing),
     };
 
-    let Output::Attached(attachment, timeout) = output else {
+    let TxnResult::Attached(attachment, timeout) = output else {
         answer(out, LeaseId(0), &Password::default(), Duration::ZERO, knows_read_only);
         return Ok(None);
     };
     answer(out, attachment.0, &password, timeout, knows_read_only);
-    Ok(Some(Link::new(peer, attachment, timeout, asked)))
+    Ok(Some(ServerCnxn::new(peer, attachment, timeout, asked)))
 }
 
 fn answer(

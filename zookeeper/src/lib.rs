@@ -17,17 +17,23 @@
 
 pub mod client;
 mod connection;
-mod contact;
+mod disconnect;
+mod four_letter;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
 mod handshake;
-mod hub;
 pub mod import;
 mod limits;
+mod log_health;
+mod processor;
 pub mod protocol;
-pub mod roster;
-mod words;
+pub mod registry;
+mod server;
+mod settings;
+mod tasks;
 
-pub use self::gateway::{Settings, serve};
-pub use self::words::NOT_SERVING;
+pub use self::four_letter::NOT_SERVING;
+pub use self::server::{ClientPort, GatewayServer};
+pub use self::settings::GatewaySettings;
+pub use self::tasks::{Incoming, serve};

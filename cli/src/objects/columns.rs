@@ -30,7 +30,7 @@ enum Command {
     /// is done all the same: a note says so, and --json gives `won` for each.
     Put {
         #[command(flatten)]
-        row: Row,
+        row: RowArgs,
         /// A column and its value, which is standard input if it is -
         #[arg(value_name = "NAME=VALUE", required = true)]
         #[arg(value_parser = OsStringValueParser::new().try_map(assignment))]
@@ -40,23 +40,23 @@ enum Command {
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
-        stamp: Stamp,
+        stamp: TimestampArg,
     },
     /// Delete columns or, with none named, the whole row or super column
     Delete {
         #[command(flatten)]
-        row: Row,
+        row: RowArgs,
         /// The columns
         #[arg(value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
-        stamp: Stamp,
+        stamp: TimestampArg,
     },
     /// Print NAME<tab>VALUE<tab>TIMESTAMP lines, in name order
     ///
     /// The columns of super columns follow, each with <tab>SUPER. The exit status is 1 if there are
     /// no columns.
-    Get(Row),
+    Get(RowArgs),
     /// Print the table's horizon, or raise it
     ///
     /// Tombstones below the horizon are dropped, and writes below it are refused.
@@ -70,7 +70,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Row {
+struct RowArgs {
     /// The table, which a write creates if need be
     table: String,
     /// The row
@@ -81,7 +81,7 @@ struct Row {
 }
 
 #[derive(clap::Args)]
-struct Stamp {
+struct TimestampArg {
     /// The write's timestamp [default: the time, in microseconds since 1970]
     #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = timestamp)]
     timestamp: Option<i64>,
@@ -100,13 +100,13 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
     Ok((name.into(), std::ffi::OsStr::from_bytes(value).into()))
 }
 
-impl Row {
+impl RowArgs {
     fn scope(&self) -> ColumnScope {
         self.group.as_deref().map_or(self.row.as_str().into(), |group| (&*self.row, group).into())
     }
 }
 
-impl Stamp {
+impl TimestampArg {
     fn batch(&self) -> ColumnBatch {
         self.timestamp.map_or_else(ColumnBatch::now, ColumnBatch::at)
     }
@@ -180,7 +180,7 @@ async fn write(table: &Columns, batch: ColumnBatch, json: bool) -> Result<(), Er
     Ok(())
 }
 
-async fn get(table: &Columns, row: &Row, json: bool) -> Result<(), Error> {
+async fn get(table: &Columns, row: &RowArgs, json: bool) -> Result<(), Error> {
     let columns = table.get(row.scope()).await?;
     if columns.is_empty() {
         return Err(Error::new(Status::NotFound, format!("the row {:?} has no columns", row.row)));

@@ -30,7 +30,7 @@ enum Command {
     /// Make an empty ledger
     ///
     /// The exit status is 3 if it exists.
-    Create(Name),
+    Create(LedgerName),
     /// Add standard input, and print the entry's number
     ///
     /// The command is the ledger's one writer while it runs. If it gets SIGKILL, or the outcome of an
@@ -39,17 +39,17 @@ enum Command {
     /// Print each entry and a newline
     Read(ReadArgs),
     /// Close a ledger that has no writer, and print how many entries it has
-    Close(Name),
+    Close(LedgerName),
     /// Fence a ledger's writer, close it, and print how many entries it has
-    Recover(Name),
+    Recover(LedgerName),
     /// Delete a ledger, and free its space
-    Delete(Name),
+    Delete(LedgerName),
     /// Print NAME<tab>STATE<tab>ENTRIES<tab>BYTES lines; the state is open, writing or closed
     List,
 }
 
 #[derive(clap::Args)]
-struct Name {
+struct LedgerName {
     /// The ledger
     name: String,
 }
@@ -90,12 +90,14 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     super::host(&options, async |runtime| {
         let open = async |name: &str| runtime.open_existing::<Ledger>(name).await;
         match command {
-            Command::Create(Name { name }) => Ok(Ledger::create(runtime, &name).await.map(drop)?),
+            Command::Create(LedgerName { name }) => {
+                Ok(Ledger::create(runtime, &name).await.map(drop)?)
+            }
             Command::Append(args) => append(&open(&args.name).await?, args, json).await,
             Command::Read(args) => read(&open(&args.name).await?, args, json).await,
-            Command::Close(Name { name }) => closed(open(&name).await?.close().await?),
-            Command::Recover(Name { name }) => closed(open(&name).await?.recover().await?),
-            Command::Delete(Name { name }) => {
+            Command::Close(LedgerName { name }) => closed(open(&name).await?.close().await?),
+            Command::Recover(LedgerName { name }) => closed(open(&name).await?.recover().await?),
+            Command::Delete(LedgerName { name }) => {
                 // An object of another kind is refused.
                 drop(open(&name).await?);
                 Ok(runtime.delete(&name).await?)

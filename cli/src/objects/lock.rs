@@ -11,7 +11,7 @@ use milonga_objects::{
 use nix::unistd::gethostname;
 use serde_json::json;
 
-use super::command_line::CommandLine;
+use super::command_line::{CommandLine, supervise};
 use super::datum::field;
 use crate::error::{Error, Status};
 use crate::options::DataOptions;
@@ -105,7 +105,7 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
     };
     let guard =
         guard.ok_or_else(|| Error::new(BUSY_OR_LOST, "the lock is busy; see `lock list`"))?;
-    let ended = match supervise(&guard, &args.line, signals).await {
+    let ended = match run_command(&guard, &args.line, signals).await {
         // The cluster does not answer, and a release would only wait for it.
         Ok(Err(lapse @ Lapse::Unconfirmed)) => return Err(lost(&lapse)),
         ended => ended,
@@ -124,27 +124,14 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
     Err(Error::quiet(Status::Passed(code as u8)))
 }
 
-/// Runs the command until it ends or the lock lapses, and leaves nothing of it.
-async fn supervise(
+async fn run_command(
     guard: &LockGuard,
     line: &CommandLine,
-    mut signals: Interrupts,
+    signals: Interrupts,
 ) -> Result<Result<ExitStatus, Lapse>, Error> {
-    let fence = guard.token().to_string();
-    let mut job = line.start(|it| it.env("MILONGA_FENCE", fence), || guard.deadline()).await?;
-    let mut lapsed = std::pin::pin!(guard.lapsed());
-    let ended = loop {
-        tokio::select! {
-            biased;
-            lapse = &mut lapsed => break Ok(Err(lapse)),
-            ended = job.wait(|| guard.deadline()) => {
-                break ended.map(|status| status.ok_or(Lapse::Unconfirmed));
-            }
-            signal = signals.next() => job.signal(signal).await,
-        }
-    };
-    job.end().await;
-    Ok(ended?)
+    let (fence, deadline) = (guard.token().to_string(), || guard.deadline());
+    let job = line.start(|it| it.env("MILONGA_FENCE", fence), deadline).await?;
+    Ok(supervise(job, guard.lapsed(), deadline, Some(signals)).await?)
 }
 
 fn lost(lapse: &Lapse) -> Error {

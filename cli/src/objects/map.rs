@@ -33,7 +33,7 @@ enum Command {
     /// bytes if not. A map whose keys are not strings is refused.
     Put {
         #[command(flatten)]
-        entry: Entry,
+        entry: KeyArgs,
         /// The value, or - for standard input, byte for byte
         #[arg(allow_negative_numbers = true)]
         value: OsString,
@@ -44,9 +44,9 @@ enum Command {
     /// is no such map or key.
     Get {
         #[command(flatten)]
-        entry: Entry,
+        entry: KeyArgs,
         #[command(flatten)]
-        moment: Moment,
+        as_of: AsOfArg,
         /// Add no newline
         #[arg(long)]
         raw: bool,
@@ -54,7 +54,7 @@ enum Command {
     /// Remove a key
     ///
     /// The exit status is 1 if there is no such map or key.
-    Delete(Entry),
+    Delete(KeyArgs),
     /// Print KEY<tab>VALUE lines in key order, as of one moment
     ///
     /// A key or value that has a control character, is not UTF-8 or starts with a double quote is
@@ -64,7 +64,7 @@ enum Command {
         /// The map
         name: String,
         #[command(flatten)]
-        moment: Moment,
+        as_of: AsOfArg,
     },
     /// Move a key and its value to another map, in one transaction
     ///
@@ -81,7 +81,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Entry {
+struct KeyArgs {
     /// The map
     name: String,
     /// The key
@@ -90,7 +90,7 @@ struct Entry {
 }
 
 #[derive(clap::Args)]
-struct Moment {
+struct AsOfArg {
     /// Read the map as it was when `milonga log check` printed this offset
     ///
     /// An update at the offset itself is left out. The exit status is 1 if the map has forgotten
@@ -99,7 +99,7 @@ struct Moment {
     at: Option<Offset>,
 }
 
-impl Entry {
+impl KeyArgs {
     fn key(&self) -> Datum {
         Datum::Text(self.key.clone())
     }
@@ -117,7 +117,7 @@ impl Entry {
     }
 }
 
-impl Moment {
+impl AsOfArg {
     async fn open(&self, runtime: &Runtime, name: &str) -> Result<Map, Error> {
         Ok(match self.at {
             Some(offset) => runtime.open_at(name, offset).await?,
@@ -138,8 +138,8 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
             let map: TextMap = runtime.open(&entry.name).await?;
             written(map.put(&entry.key, &value).await?)
         }
-        Command::Get { entry, moment, raw } => {
-            let value = moment.open(runtime, &entry.name).await?.get(&entry.key()).await?;
+        Command::Get { entry, as_of, raw } => {
+            let value = as_of.open(runtime, &entry.name).await?.get(&entry.key()).await?;
             let Some(value) = value else { return Err(entry.explain_miss(runtime).await) };
             if json { output::json(&value.describe(entry.key())) } else { print(&value, raw) }
         }
@@ -152,9 +152,9 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 None => Err(entry.explain_miss(runtime).await),
             }
         }
-        Command::List { name, moment } => list(&moment.open(runtime, &name).await?, json).await,
+        Command::List { name, as_of } => list(&as_of.open(runtime, &name).await?, json).await,
         Command::Move { from, to, key } => {
-            written(transfer(runtime, &Entry { name: from, key }, &to).await?)
+            written(transfer(runtime, &KeyArgs { name: from, key }, &to).await?)
         }
     })
 }
@@ -179,7 +179,7 @@ async fn list(map: &Map, json: bool) -> Result<(), Error> {
     out.flush()
 }
 
-async fn transfer(runtime: &Runtime, entry: &Entry, to: &str) -> Result<Offset, Error> {
+async fn transfer(runtime: &Runtime, entry: &KeyArgs, to: &str) -> Result<Offset, Error> {
     let (from, key): (TextMap, _) = (runtime.open_existing(&entry.name).await?, &entry.key);
     // So that a move of nothing creates no map.
     if !from.contains_key(key).await? {

@@ -10,6 +10,7 @@ pub(crate) mod map;
 pub(crate) mod queue;
 pub(crate) mod upkeep;
 
+use futures_util::future::LocalBoxFuture;
 use milonga_objects::{Config, Runtime};
 
 use crate::error::Error;
@@ -22,10 +23,17 @@ fn host(
     options: &DataOptions,
     command: impl AsyncFnOnce(&Runtime) -> Result<(), Error>,
 ) -> Result<(), Error> {
+    host_boxed(options, Box::new(|runtime| Box::pin(async move { command(&runtime).await })))
+}
+
+/// A command without its type, so that connecting and closing are compiled once.
+type BoxedCommand<'a> = Box<dyn FnOnce(Runtime) -> LocalBoxFuture<'a, Result<(), Error>> + 'a>;
+
+fn host_boxed(options: &DataOptions, command: BoxedCommand<'_>) -> Result<(), Error> {
     block_on(async {
         let config = Config::default().retry_for(options.timeout);
         let runtime = Runtime::new(options.connect().await?, config);
-        let result = command(&runtime).await;
+        let result = command(runtime.clone()).await;
         runtime.close().await;
         result
     })

@@ -1,10 +1,7 @@
 //! `milonga object`.
 
 use bytesize::ByteSize;
-use milonga_objects::{
-    Columns, Counter, Handle, History, Ledger, Locks, LogMap, Map, Namespace, Object, ObjectInfo,
-    Open, Queue, Register, Runtime, Set,
-};
+use milonga_objects::{BuiltIn, History, ObjectInfo, Runtime};
 use serde_json::json;
 
 use crate::error::Error;
@@ -49,22 +46,18 @@ enum Command {
     },
 }
 
-/// What only a host of the object can do.
-#[derive(Clone, Copy)]
-enum Task {
-    Checkpoint,
-    ShowHistory { json: bool },
-    KeepHistory(History),
-}
-
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     let json = options.json;
     super::host(&options, async |runtime| match command {
         Command::List => list(runtime, json).await,
         Command::Delete { name } => Ok(runtime.delete(&name).await?),
-        Command::Checkpoint { name } => Task::Checkpoint.run(runtime, &name).await,
+        Command::Checkpoint { name } => Ok(built_in(runtime, &name).await?.checkpoint().await?),
         Command::History { name, setting } => {
-            setting.map_or(Task::ShowHistory { json }, Task::KeepHistory).run(runtime, &name).await
+            let object = built_in(runtime, &name).await?;
+            match setting {
+                Some(history) => Ok(object.keep_history(history).await?),
+                None => print_history(object.history().await?, json),
+            }
         }
     })
 }
@@ -81,39 +74,16 @@ async fn list(runtime: &Runtime, json: bool) -> Result<(), Error> {
     out.flush()
 }
 
-/// The view of a built-in object, which is the same whatever its keys and values are.
-type View<T> = <T as Open>::Object;
-
-impl Task {
-    async fn run(self, runtime: &Runtime, name: &str) -> Result<(), Error> {
-        let object = runtime.list().await?.into_iter().find(|object| object.name == name);
-        let object = object.ok_or_else(|| milonga_objects::Error::NotFound(name.into()))?;
-        match object.kind.as_str() {
-            View::<Counter>::KIND => self.on::<Counter>(runtime, name).await,
-            View::<Register<()>>::KIND => self.on::<Register<()>>(runtime, name).await,
-            View::<Map<(), ()>>::KIND => self.on::<Map<(), ()>>(runtime, name).await,
-            View::<Set<()>>::KIND => self.on::<Set<()>>(runtime, name).await,
-            View::<LogMap<(), ()>>::KIND => self.on::<LogMap<(), ()>>(runtime, name).await,
-            View::<Ledger>::KIND => self.on::<Ledger>(runtime, name).await,
-            View::<Namespace>::KIND => self.on::<Namespace>(runtime, name).await,
-            View::<Locks>::KIND => self.on::<Locks>(runtime, name).await,
-            View::<Queue<()>>::KIND => self.on::<Queue<()>>(runtime, name).await,
-            View::<Columns>::KIND => self.on::<Columns>(runtime, name).await,
-            kind => Err(Error::not_done(format!(
-                "{name:?} is a {kind}, which only a program with its code can host; \
-                 call `checkpoint`, `history` or `keep_history` on its handle there"
-            ))),
-        }
-    }
-
-    async fn on<T: Open>(self, runtime: &Runtime, name: &str) -> Result<(), Error> {
-        let object: Handle<View<T>> = runtime.open_existing(name).await?;
-        match self {
-            Self::Checkpoint => Ok(object.checkpoint().await?),
-            Self::KeepHistory(history) => Ok(object.keep_history(history).await?),
-            Self::ShowHistory { json } => print_history(object.history().await?, json),
-        }
-    }
+async fn built_in(runtime: &Runtime, name: &str) -> Result<BuiltIn, Error> {
+    let object = runtime.list().await?.into_iter().find(|object| object.name == name);
+    let object = object.ok_or_else(|| milonga_objects::Error::NotFound(name.into()))?;
+    BuiltIn::open(runtime, &object).await?.ok_or_else(|| {
+        Error::not_done(format!(
+            "{name:?} is a {}, which only a program with its code can host; \
+             call `checkpoint`, `history` or `keep_history` on its handle there",
+            object.kind
+        ))
+    })
 }
 
 fn parse_history(text: &str) -> Result<History, String> {

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use milonga_objects::{Config, Runtime};
 use milonga_protocol::wire::Address;
-use milonga_zookeeper::import::{self, Import, Report};
+use milonga_zookeeper::import::{self, Import, ImportReport};
 use serde_json::json;
 
 use crate::error::{Error, Status};
@@ -17,7 +17,7 @@ use crate::{output, parse, runtime};
 pub(super) struct Args {
     /// The ZooKeeper's connection string; a path at its end is the subtree, which keeps that path
     #[arg(value_name = "HOST:PORT,...[/PATH]", value_parser = source)]
-    source: Source,
+    source: ConnectString,
     /// Digest credentials that may read the nodes and administer their ACLs; it can be repeated
     #[arg(long, env = "MILONGA_ZK_AUTH", hide_env_values = true, value_name = "USER:PASSWORD")]
     auth: Vec<String>,
@@ -33,12 +33,12 @@ pub(super) struct Args {
 }
 
 #[derive(Clone)]
-struct Source {
+struct ConnectString {
     servers: Vec<String>,
     top: String,
 }
 
-fn source(text: &str) -> Result<Source, String> {
+fn source(text: &str) -> Result<ConnectString, String> {
     let (servers, path) = text.split_once('/').unwrap_or((text, ""));
     if path.split('/').next() == Some("zookeeper") {
         return Err("/zookeeper describes the ensemble itself, and is not copied".into());
@@ -49,11 +49,11 @@ fn source(text: &str) -> Result<Source, String> {
         server.parse::<Address>().map(|address| address.to_string()).map_err(|why| why.to_string())
     };
     let servers = servers.split(',').map(str::trim).map(server).collect::<Result<_, _>>()?;
-    Ok(Source { servers, top: format!("/{}", path.trim_end_matches('/')) })
+    Ok(ConnectString { servers, top: format!("/{}", path.trim_end_matches('/')) })
 }
 
 pub(super) fn run(args: Args, target: &Target, namespace: &str) -> Result<(), Error> {
-    let Args { source: Source { servers, top }, auth, overwrite, timeout, json } = args;
+    let Args { source: ConnectString { servers, top }, auth, overwrite, timeout, json } = args;
     let import = Import { servers, credentials: auth, top, overwrite, patience: timeout };
     runtime::block_on(async {
         let runtime = Runtime::new(target.connect(timeout).await?, Config::default());
@@ -79,8 +79,8 @@ fn explain(error: import::Error) -> Error {
     }
 }
 
-fn print(report: Report, json: bool) -> Result<(), Error> {
-    let Report { nodes, bytes, ephemerals, foreign_acls, source_changed } = report;
+fn print(report: ImportReport, json: bool) -> Result<(), Error> {
+    let ImportReport { nodes, bytes, ephemerals, foreign_acls, source_changed } = report;
     if foreign_acls > 0 {
         output::note(format_args!(
             "warning: {foreign_acls} nodes grant rights by a scheme such as sasl or x509, which no \

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use milonga_control::{ClusterStatus, MemberRole, MemberStatus, State};
 use milonga_objects::{Config, Runtime};
 use milonga_protocol::wire::Rights;
-use milonga_zookeeper::roster;
+use milonga_zookeeper::registry;
 use tokio::time::timeout;
 
 use crate::error::Error;
@@ -18,7 +18,7 @@ use crate::output;
 use crate::target::{Target, TargetArg};
 
 /// How long `status` waits for the list of gateways.
-const ROSTER_TIME: Duration = Duration::from_secs(1);
+const REGISTRY_TIME: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -65,22 +65,21 @@ pub(crate) async fn add_gateways(status: &mut ClusterStatus, target: &Target) {
         return;
     }
     let list = async {
-        let runtime = Runtime::new(target.connect(ROSTER_TIME).await?, Config::default());
-        Ok(roster::list(&runtime).await?)
+        let runtime = Runtime::new(target.connect(REGISTRY_TIME).await?, Config::default());
+        Ok(registry::list(&runtime).await?)
     };
-    let late = |_| Err(Error::not_done(format!("the log did not answer in {ROSTER_TIME:?}")));
-    let addresses = match timeout(ROSTER_TIME, list).await.unwrap_or_else(late) {
+    let late = |_| Err(Error::not_done(format!("the log did not answer in {REGISTRY_TIME:?}")));
+    let addresses = match timeout(REGISTRY_TIME, list).await.unwrap_or_else(late) {
         Ok(addresses) => addresses,
         Err(error) => return status.warnings.push(format!("any gateways are left out: {error}")),
     };
-    let (dialer, addresses) =
-        (target.dialer(), Vec::from_iter(addresses.iter().flat_map(|it| it.parse())));
-    let answers = join_all(addresses.iter().map(|address| roster::probe(&dialer, address))).await;
+    let dialer = target.dialer();
+    let answers = join_all(addresses.iter().map(|address| registry::probe(&dialer, address))).await;
     for (answer, address) in answers.into_iter().zip(addresses) {
         let trouble = match &answer {
             None => Some(format!(
                 "is down; start it, or forget it with `milonga map delete {} {address}`",
-                roster::NAME
+                registry::NAME
             )),
             Some(report) if !report.is_serving => Some(
                 "has lost the log, and serves no client; check that it can reach the nodes and \

@@ -1,19 +1,13 @@
 //! The gateway's process.
 
-use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, stream};
-use milonga_objects::{Config, Namespace, Runtime};
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
 use milonga_protocol::wire::handshake::Role;
-use milonga_zookeeper::{Settings, roster};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
-use tracing::{info, warn};
+use milonga_zookeeper::{ClientPort, GatewayServer, GatewaySettings};
+use tracing::info;
 
 use crate::error::Error;
 use crate::parse;
@@ -26,8 +20,6 @@ use milonga_job::Interrupts;
 /// A call to the log keeps trying for at least this long, before the clients that wait for it are
 /// dropped.
 const CALL_TIME: Duration = Duration::from_secs(10);
-/// How long a stopping gateway spends on leaving the roster, and then on a last checkpoint.
-const STOP_TIME: Duration = Duration::from_secs(3);
 const PERIODS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
@@ -77,15 +69,15 @@ impl Args {
         target.tls.clone().filter(|_| !self.plain)
     }
 
-    fn settings(&self, target: &Target) -> Result<Settings, Error> {
-        let usual = Settings::default();
+    fn settings(&self, target: &Target) -> Result<GatewaySettings, Error> {
+        let usual = GatewaySettings::default();
         let (min, max) = (self.min_session_timeout, self.max_session_timeout);
         let min = min.unwrap_or(usual.min_session_timeout.min(max.unwrap_or(Duration::MAX)));
         let max = max.unwrap_or(usual.max_session_timeout.max(min));
         if min > max {
             return Err(Error::usage("--min-session-timeout is above --max-session-timeout"));
         }
-        Ok(Settings {
+        Ok(GatewaySettings {
             min_session_timeout: min,
             max_session_timeout: max,
             log_timeout: self.log_timeout.unwrap_or(usual.log_timeout),
@@ -94,18 +86,6 @@ impl Args {
             tls: self.tls(target),
             connections_per_host: self.exposure.connections_per_host(),
         })
-    }
-
-    fn advertised(&self, bound: SocketAddr) -> io::Result<Address> {
-        let host = match &self.advertise {
-            Some(address) => return Ok(address.clone()),
-            None if bound.ip().is_unspecified() => {
-                nix::unistd::gethostname()?.display().to_string()
-            }
-            // As it was typed, which is what its certificate names.
-            None => self.listen.host().into(),
-        };
-        format!("{host}:{}", bound.port()).parse().map_err(io::Error::other)
     }
 }
 
@@ -120,74 +100,40 @@ pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Erro
     let executor = executor.map_err(|error| Error::not_done(format!("cannot start: {error}")))?;
     let result = executor.block_on(async {
         let mut interrupts = Interrupts::catch()?;
-        let mut stop = std::pin::pin!(async {
+        let mut stop = Box::pin(async {
             let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
             tokio::select! {
                 _ = interrupts.next() => info!("stopping on a signal"),
                 _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.process.stop_with_stdin => {}
             }
         });
-        let (listener, address, namespace) = tokio::select! {
+        let server = tokio::select! {
             started = start(&args, target, name) => started?,
             () = &mut stop => return Ok(()),
         };
-        let runtime = namespace.handle().runtime().clone();
-        let connections = connections(listener).take_until(stop);
-        milonga_zookeeper::serve(namespace, settings, connections)
-            .await
-            .map_err(Error::not_done)?;
-        if !matches!(
-            timeout(STOP_TIME, roster::leave(&runtime, address.as_str())).await,
-            Ok(Ok(()))
-        ) {
-            warn!("the log cannot be written, so `status` will show this gateway as down");
-        }
-        let _ = timeout(STOP_TIME, runtime.close()).await;
-        Ok(())
+        server.run(settings, stop).await.map_err(Error::not_done)
     });
     // A read of standard input cannot be cancelled.
     executor.shutdown_background();
     result
 }
 
-async fn start(
-    args: &Args,
-    target: &Target,
-    name: &str,
-) -> Result<(TcpListener, Address, Namespace), Error> {
+async fn start(args: &Args, target: &Target, name: &str) -> Result<GatewayServer, Error> {
     let unusable = |error| Error::not_done(format!("cannot listen on {}: {error}", args.listen));
-    let listener = TcpListener::bind(args.listen.as_str()).await.map_err(unusable)?;
-    let bound = listener.local_addr().map_err(unusable)?;
-    let address = args.advertised(bound).map_err(unusable)?;
-    let call_time = CALL_TIME.max(args.log_timeout.unwrap_or_default());
-    let runtime = Runtime::new(target.connect(call_time).await?, Config::default());
-    let namespace: Namespace = runtime.open(name).await?;
-    // It is called where it listens, since it may be advertised at an address beyond a NAT.
-    let own = match bound.ip().is_unspecified() {
-        true => format!("localhost:{}", bound.port()),
-        false => format!("{}:{}", args.listen.host(), bound.port()),
-    };
-    let (own, dialer) = (
-        own.parse().map_err(Error::usage)?,
-        Dialer::new(Role::Client, None).with_tls(args.tls(target)),
-    );
+    let port = ClientPort::bind(&args.listen, args.advertise.clone()).await.map_err(unusable)?;
+    let (bound, address) = (port.bound, port.local.clone());
+    let log = target.connect(CALL_TIME.max(args.log_timeout.unwrap_or_default())).await?;
+    let server = GatewayServer::open(port, log, name).await?;
+    let dialer = Dialer::new(Role::Client, None).with_tls(args.tls(target));
     let security = if dialer.tls.is_some() { "mutual TLS" } else { "no TLS" };
     args.exposure.export(
         None,
         target.tls.as_ref(),
-        Watched { address: own, dialer, kind: ServerKind::Gateway },
+        Watched { address, dialer, kind: ServerKind::Gateway },
     )?;
-    roster::enter(&runtime, address.as_str(), name).await?;
+    server.register().await?;
     process::announce(format_args!(
         "ZooKeeper gateway to namespace {name:?}, with {security}, at {bound}"
     ));
-    Ok((listener, address, namespace))
-}
-
-fn connections(listener: TcpListener) -> impl Stream<Item = io::Result<(TcpStream, SocketAddr)>> {
-    stream::poll_fn(move |context| {
-        let prompt =
-            |(socket, peer): (TcpStream, _)| socket.set_nodelay(true).map(|()| (socket, peer));
-        listener.poll_accept(context).map(|accepted| Some(accepted.and_then(prompt)))
-    })
+    Ok(server)
 }

@@ -1,31 +1,31 @@
 //! Writes that are applied together.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::SystemTime;
 
-use super::path::Path;
-use super::view::{Action, Write};
+use super::path::ColumnPath;
+use super::view::{Mutation, MutationKind};
+use crate::environment;
 use crate::value::Blob;
 
 /// A row, as `"row"`, or a super column in one, as `("row", "super")`.
 #[derive(Clone, Debug)]
-pub struct ColumnScope(pub(super) Path);
+pub struct ColumnScope(pub(super) ColumnPath);
 
 impl From<&str> for ColumnScope {
     fn from(row: &str) -> Self {
-        Self(Path { row: row.into(), group: None, name: None })
+        Self(ColumnPath { row: row.into(), group: None, name: None })
     }
 }
 
 impl From<(&str, &str)> for ColumnScope {
     fn from((row, super_column): (&str, &str)) -> Self {
-        Self(Path { row: row.into(), group: Some(super_column.into()), name: None })
+        Self(ColumnPath { row: row.into(), group: Some(super_column.into()), name: None })
     }
 }
 
 impl ColumnScope {
-    fn column(&self, name: &str) -> Path {
-        Path { name: Some(name.into()), ..self.0.clone() }
+    fn column(&self, name: &str) -> ColumnPath {
+        ColumnPath { name: Some(name.into()), ..self.0.clone() }
     }
 }
 
@@ -53,7 +53,7 @@ impl Timestamps {
 #[must_use]
 pub struct ColumnBatch {
     timestamp: i64,
-    pub(super) writes: Vec<Write>,
+    pub(super) writes: Vec<Mutation>,
 }
 
 impl ColumnBatch {
@@ -68,8 +68,7 @@ impl ColumnBatch {
     /// microsecond or after the clock has been set back.
     pub fn now() -> Self {
         static TIMESTAMPS: Timestamps = Timestamps::new();
-        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64);
-        Self::at(TIMESTAMPS.next(clock))
+        Self::at(TIMESTAMPS.next(environment::since_1970().as_micros() as i64))
     }
 
     /// The timestamp of the next write.
@@ -84,17 +83,17 @@ impl ColumnBatch {
 
     /// Sets a column.
     pub fn put(self, scope: impl Into<ColumnScope>, name: &str, value: impl Into<Vec<u8>>) -> Self {
-        self.with(scope.into().column(name), Action::Put(Blob(value.into())))
+        self.with(scope.into().column(name), MutationKind::Put(Blob(value.into())))
     }
 
     /// Deletes a column.
     pub fn delete(self, scope: impl Into<ColumnScope>, name: &str) -> Self {
-        self.with(scope.into().column(name), Action::Delete)
+        self.with(scope.into().column(name), MutationKind::Delete)
     }
 
     /// Deletes a row or a super column: all that it has or will get, at or below the timestamp.
     pub fn delete_all(self, scope: impl Into<ColumnScope>) -> Self {
-        self.with(scope.into().0, Action::Delete)
+        self.with(scope.into().0, MutationKind::Delete)
     }
 
     /// Makes these columns all that a row or a super column holds, unless it has a later timestamp,
@@ -107,11 +106,11 @@ impl ColumnBatch {
         let scope = scope.into();
         let cell = |(name, value): (&str, V)| (scope.column(name), Blob(value.into()));
         let cells = columns.into_iter().map(cell).collect();
-        self.with(scope.0, Action::Replace(cells))
+        self.with(scope.0, MutationKind::Replace(cells))
     }
 
-    fn with(mut self, path: Path, action: Action) -> Self {
-        self.writes.push(Write { path, timestamp: self.timestamp, action });
+    fn with(mut self, path: ColumnPath, action: MutationKind) -> Self {
+        self.writes.push(Mutation { path, timestamp: self.timestamp, action });
         self
     }
 }

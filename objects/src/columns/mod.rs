@@ -8,10 +8,12 @@ mod view;
 
 use std::marker::PhantomData;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
 
 pub use self::batch::{ColumnBatch, ColumnScope};
-use self::view::{Cells, Change, Update};
+pub use self::view::Column;
+use self::view::{ColumnsOp, ColumnsUpdate, ColumnsView};
 
 /// A table of rows. Each column keeps only its winner: the higher timestamp, on a tie a delete, and
 /// then the greater value as unsigned bytes. Transactions conflict by row.
@@ -27,25 +29,11 @@ use self::view::{Cells, Change, Update};
 /// # }
 /// ```
 pub struct Columns {
-    handle: Handle<Cells>,
+    handle: Handle<ColumnsView>,
     types: PhantomData<()>,
 }
 
-crate::wrapper!(Columns, Cells);
-
-/// A live column.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Column {
-    /// The super column that it is in.
-    pub super_column: Option<String>,
-    /// Its name.
-    pub name: String,
-    /// Its value.
-    pub value: Vec<u8>,
-    /// The timestamp of that.
-    pub timestamp: i64,
-}
+crate::wrapper!(Columns, ColumnsView);
 
 /// Why a call on [`Columns`] failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,7 +69,7 @@ impl Columns {
 
     /// Applies a batch, and says of each write whether it won. One that is there already has.
     pub async fn write(&self, batch: ColumnBatch) -> Result<Vec<bool>, ColumnsError> {
-        self.change(Change::Write(batch.writes)).await
+        self.change(ColumnsOp::Write(batch.writes)).await
     }
 
     /// The same, in a transaction. To say which win it reads their rows, and so conflicts with any
@@ -91,10 +79,11 @@ impl Columns {
         transaction: &mut Transaction,
         batch: ColumnBatch,
     ) -> Result<Vec<bool>, ColumnsError> {
-        let update = Update(Change::Write(batch.writes));
-        let rows = Cells::keys(&update);
-        let rehearse = |cells: &Cells| cells.slice(&rows).apply(update.clone(), Place::PENDING);
-        let won = transaction.read(&self.handle, &rows, rehearse).await?;
+        let update = ColumnsUpdate(ColumnsOp::Write(batch.writes));
+        let rows = ColumnsView::keys(&update);
+        let dry_run =
+            |cells: &ColumnsView| cells.slice(&rows).apply(update.clone(), Place::PENDING);
+        let won = transaction.read(&self.handle, &rows, dry_run).await?;
         let won = won.map_err(ColumnsError::BelowHorizon);
         let won = won.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
         transaction.write(&self.handle, update)?;
@@ -109,10 +98,12 @@ impl Columns {
     /// Drops the tombstones below a timestamp, and refuses every later write below it, which could
     /// bring back what they hid. A horizon cannot fall.
     pub async fn raise_horizon(&self, horizon: i64) -> Result<(), ColumnsError> {
-        self.change(Change::Horizon(horizon)).await.map(drop)
+        self.change(ColumnsOp::Horizon(horizon)).await.map(drop)
     }
 
-    async fn change(&self, change: Change) -> Result<Vec<bool>, ColumnsError> {
-        self.handle.update(Update(change)).await?.map_err(ColumnsError::BelowHorizon)
+    fn change(&self, change: ColumnsOp) -> BoxFuture<'_, Result<Vec<bool>, ColumnsError>> {
+        Box::pin(async {
+            self.handle.update(ColumnsUpdate(change)).await?.map_err(ColumnsError::BelowHorizon)
+        })
     }
 }

@@ -9,7 +9,7 @@ const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Path {
+pub(super) struct ColumnPath {
     pub(super) row: String,
     /// The super column.
     pub(super) group: Option<String>,
@@ -35,7 +35,7 @@ fn pop(key: &mut &[u8]) -> Option<Option<String>> {
     String::from_utf8(text.iter().map(|byte| byte - 1).collect()).ok().map(Some)
 }
 
-impl Path {
+impl ColumnPath {
     fn parts(&self, count: usize) -> Vec<u8> {
         let mut key = Vec::new();
         let parts = [Some(self.row.as_str()), self.group.as_deref(), self.name.as_deref()];

@@ -3,12 +3,12 @@ use milonga_runtime::encoding::encode;
 
 use super::*;
 
-fn apply(cells: &mut Cells, batch: ColumnBatch) -> Result<Vec<bool>, i64> {
-    cells.apply(Update(Change::Write(batch.writes)), Place::PENDING)
+fn apply(cells: &mut ColumnsView, batch: ColumnBatch) -> Result<Vec<bool>, i64> {
+    cells.apply(ColumnsUpdate(ColumnsOp::Write(batch.writes)), Place::PENDING)
 }
 
 /// A row, as `super/name=value@timestamp`.
-fn show(cells: &Cells, row: &str) -> String {
+fn show(cells: &ColumnsView, row: &str) -> String {
     let show = |Column { super_column, name, value, timestamp }| {
         let group = super_column.map_or(String::new(), |group| group + "/");
         format!("{group}{name}={}@{timestamp}", value.escape_ascii())
@@ -18,7 +18,7 @@ fn show(cells: &Cells, row: &str) -> String {
 
 #[test]
 fn the_higher_timestamp_wins_then_a_delete_and_then_the_greater_unsigned_value() {
-    let mut cells = Cells::default();
+    let mut cells = ColumnsView::default();
     let ties =
         ColumnBatch::at(-1).put("r", "a", [0x7f]).put("r", "a", [0x80]).put("r", "a", [0x7f, 0]);
     assert_eq!(apply(&mut cells, ties), Ok(vec![true, true, false]));
@@ -30,7 +30,7 @@ fn the_higher_timestamp_wins_then_a_delete_and_then_the_greater_unsigned_value()
 
 #[test]
 fn a_delete_of_a_row_or_super_column_hides_all_at_or_below_it_and_nothing_beside_it() {
-    let mut cells = Cells::default();
+    let mut cells = ColumnsView::default();
     let mut batch = ColumnBatch::at(5).put("r", "a", "1").put(("r", "s"), "b", "2");
     batch = batch.put(("r", "s\0"), "c", "3").put("r\0", "列", "4");
     batch = batch.then_at(7).put(("r", "s"), "d", "5").then_at(5).delete_all(("r", "s"));
@@ -61,7 +61,7 @@ fn batches_leave_the_same_bytes_in_any_order_however_often_they_are_applied() {
     for _ in 0..500 {
         let mut batches = Vec::from_iter((0..rng.usize(..20)).map(|_| draw(&mut rng)));
         let result = |batches: &[ColumnBatch]| {
-            let mut cells = Cells::default();
+            let mut cells = ColumnsView::default();
             batches.iter().for_each(|batch| drop(apply(&mut cells, batch.clone())));
             encode(&cells).unwrap()
         };
@@ -74,7 +74,7 @@ fn batches_leave_the_same_bytes_in_any_order_however_often_they_are_applied() {
 
 #[test]
 fn a_replacement_wins_or_loses_whole() {
-    let mut cells = Cells::default();
+    let mut cells = ColumnsView::default();
     let mut batch = ColumnBatch::at(5).replace("r", [("a", "9"), ("b", "1")]);
     batch = batch.replace("r", [("a", "1"), ("c", "9")]).then_at(4).put("r", "d", "late");
     batch = batch.replace("r", [("e", "late")]);
@@ -86,9 +86,11 @@ fn a_replacement_wins_or_loses_whole() {
 
 #[test]
 fn a_horizon_drops_only_the_tombstones_below_it_and_refuses_a_batch_whole() {
-    let horizon = |cells: &mut Cells, at| cells.apply(Update(Change::Horizon(at)), Place::PENDING);
+    let horizon = |cells: &mut ColumnsView, at| {
+        cells.apply(ColumnsUpdate(ColumnsOp::Horizon(at)), Place::PENDING)
+    };
     let kept = ColumnBatch::at(1).put("r", "a", "1").then_at(5).delete("r", "b");
-    let (mut cells, mut expected) = (Cells::default(), Cells::default());
+    let (mut cells, mut expected) = (ColumnsView::default(), ColumnsView::default());
     apply(&mut cells, kept.clone().then_at(4).delete("r", "c").delete_all("gone")).unwrap();
     apply(&mut expected, kept).unwrap();
     expected.horizon = Some(5);
@@ -110,7 +112,7 @@ fn timestamps_follow_the_clock_and_rise_when_it_stands_or_steps_back() {
 
 #[test]
 fn of_the_batches_that_a_process_makes_now_each_beats_those_before_it() {
-    let (mut cells, batches) = (Cells::default(), [(); 200].map(|()| ColumnBatch::now()));
+    let (mut cells, batches) = (ColumnsView::default(), [(); 200].map(|()| ColumnBatch::now()));
     // The values fall, so that the earlier batch would win a tie.
     for (batch, value) in batches.into_iter().zip((0..=u8::MAX).rev()) {
         assert_eq!(apply(&mut cells, batch.put("r", "a", [value])), Ok(vec![true]));

@@ -5,15 +5,28 @@
 use milonga_runtime::{Keys, Object, Place, Span};
 use serde::{Deserialize, Serialize};
 
-use super::Column;
-use super::path::Path;
+use super::path::ColumnPath;
 use crate::tree::Tree;
 use crate::value::{Key, Value};
 
+/// A live column.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// The super column that it is in.
+    pub super_column: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: Vec<u8>,
+    /// The timestamp of that.
+    pub timestamp: i64,
+}
+
 /// The view of [`Columns`](super::Columns).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cells {
-    /// By [`Path::key`].
+pub struct ColumnsView {
+    /// By [`ColumnPath::key`].
     cells: Tree,
     /// Each tombstone's timestamp and then its key, so that a horizon finds those that it drops.
     tombstones: Tree,
@@ -22,32 +35,32 @@ pub struct Cells {
 
 /// An update of [`Columns`](super::Columns).
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(pub(super) Change);
+pub struct ColumnsUpdate(pub(super) ColumnsOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
-    Write(Vec<Write>),
+pub(super) enum ColumnsOp {
+    Write(Vec<Mutation>),
     Horizon(i64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Write {
-    pub(super) path: Path,
+pub(super) struct Mutation {
+    pub(super) path: ColumnPath,
     pub(super) timestamp: i64,
-    pub(super) action: Action,
+    pub(super) action: MutationKind,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Action {
+pub(super) enum MutationKind {
     Put(Value),
     Delete,
     /// All that the row or super column is to hold.
-    Replace(Vec<(Path, Value)>),
+    Replace(Vec<(ColumnPath, Value)>),
 }
 
 /// Of two for one column, the greater wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cell<'a> {
+struct ColumnCell<'a> {
     timestamp: i64,
     is_tombstone: bool,
     value: &'a [u8],
@@ -58,7 +71,7 @@ fn stamp(timestamp: i64) -> [u8; 8] {
     (timestamp ^ i64::MIN).to_be_bytes()
 }
 
-impl<'a> Cell<'a> {
+impl<'a> ColumnCell<'a> {
     fn tombstone(timestamp: i64) -> Self {
         Self { timestamp, is_tombstone: true, value: &[] }
     }
@@ -81,28 +94,28 @@ impl<'a> Cell<'a> {
     }
 }
 
-impl Object for Cells {
+impl Object for ColumnsView {
     const KIND: &str = "columns";
-    type Update = Update;
+    type Update = ColumnsUpdate;
     /// Whether each write won, or else the horizon that refused them all.
     type Output = Result<Vec<bool>, i64>;
 
-    fn apply(&mut self, Update(change): Update, _: Place) -> Self::Output {
+    fn apply(&mut self, ColumnsUpdate(change): ColumnsUpdate, _: Place) -> Self::Output {
         match change {
-            Change::Write(writes) => {
+            ColumnsOp::Write(writes) => {
                 self.admit(&writes)?;
                 Ok(writes.iter().map(|write| self.write(write)).collect())
             }
-            Change::Horizon(horizon) => self.raise_horizon(horizon).map(|()| Vec::new()),
+            ColumnsOp::Horizon(horizon) => self.raise_horizon(horizon).map(|()| Vec::new()),
         }
     }
 
-    fn keys(Update(change): &Update) -> Keys {
+    fn keys(ColumnsUpdate(change): &ColumnsUpdate) -> Keys {
         match change {
-            Change::Write(writes) => {
+            ColumnsOp::Write(writes) => {
                 writes.iter().map(|write| Keys::one(write.path.row_key())).collect()
             }
-            Change::Horizon(_) => Keys::all(),
+            ColumnsOp::Horizon(_) => Keys::all(),
         }
     }
 
@@ -116,34 +129,34 @@ impl Object for Cells {
     }
 }
 
-impl Cells {
+impl ColumnsView {
     /// Fails with the horizon if any write is below it.
-    fn admit(&self, writes: &[Write]) -> Result<(), i64> {
+    fn admit(&self, writes: &[Mutation]) -> Result<(), i64> {
         let refuses = |horizon: &i64| writes.iter().any(|write| write.timestamp < *horizon);
         self.horizon.filter(refuses).map_or(Ok(()), Err)
     }
 
     /// The live columns of a row or super column.
-    pub(super) fn columns(&self, path: &Path) -> Vec<Column> {
+    pub(super) fn columns(&self, path: &ColumnPath) -> Vec<Column> {
         let prefix = path.prefix();
         let live = self.under(&prefix).filter(|(_, cell)| !cell.is_tombstone);
-        let column = |(key, Cell { timestamp, value, .. }): (&[u8], Cell<'_>)| {
-            let Path { group, name, .. } = Path::from_key(key)?;
+        let column = |(key, ColumnCell { timestamp, value, .. }): (&[u8], ColumnCell<'_>)| {
+            let ColumnPath { group, name, .. } = ColumnPath::from_key(key)?;
             Some(Column { super_column: group, name: name?, value: value.into(), timestamp })
         };
         live.filter_map(column).collect()
     }
 
-    fn get(&self, key: &[u8]) -> Option<Cell<'_>> {
-        Cell::from_bytes(self.cells.get(&Key::from(key))?)
+    fn get(&self, key: &[u8]) -> Option<ColumnCell<'_>> {
+        ColumnCell::from_bytes(self.cells.get(&Key::from(key))?)
     }
 
-    fn under(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], Cell<'_>)> {
+    fn under(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], ColumnCell<'_>)> {
         let cells = self.cells.iter_from(prefix).take_while(|(key, _)| key.starts_with(prefix));
-        cells.filter_map(|(key, cell)| Some((key, Cell::from_bytes(cell)?)))
+        cells.filter_map(|(key, cell)| Some((key, ColumnCell::from_bytes(cell)?)))
     }
 
-    fn set(&mut self, key: &[u8], cell: Cell<'_>) {
+    fn set(&mut self, key: &[u8], cell: ColumnCell<'_>) {
         self.unmark(key);
         self.cells.insert(key, &cell.to_bytes());
         if cell.is_tombstone {
@@ -153,13 +166,13 @@ impl Cells {
 
     /// Takes a cell that is about to go out of `tombstones`.
     fn unmark(&mut self, key: &[u8]) {
-        if let Some(Cell { timestamp, is_tombstone: true, .. }) = self.get(key) {
+        if let Some(ColumnCell { timestamp, is_tombstone: true, .. }) = self.get(key) {
             self.tombstones.remove(&[&stamp(timestamp)[..], key].concat());
         }
     }
 
     /// Drops all in a path that is at or below a timestamp.
-    fn clear(&mut self, path: &Path, timestamp: i64) {
+    fn clear(&mut self, path: &ColumnPath, timestamp: i64) {
         let prefix = path.prefix();
         let hidden = self.under(&prefix).filter(|(_, cell)| cell.timestamp <= timestamp);
         for key in Vec::from_iter(hidden.map(|(key, _)| Key::from(key))) {
@@ -169,20 +182,20 @@ impl Cells {
     }
 
     /// Whether the tombstone of a row or super column around the path hides this timestamp.
-    fn is_hidden(&self, path: &Path, timestamp: i64) -> bool {
+    fn is_hidden(&self, path: &ColumnPath, timestamp: i64) -> bool {
         let mut around = path.ancestors().filter_map(|outer| self.get(&outer.key()));
         around.any(|tombstone| tombstone.timestamp >= timestamp)
     }
 
-    fn write(&mut self, Write { path, timestamp, action }: &Write) -> bool {
+    fn write(&mut self, Mutation { path, timestamp, action }: &Mutation) -> bool {
         match action {
-            Action::Put(value) => self.offer(path, Cell::live(*timestamp, value)),
-            Action::Delete => self.offer(path, Cell::tombstone(*timestamp)),
-            Action::Replace(cells) => self.replace(path, *timestamp, cells),
+            MutationKind::Put(value) => self.offer(path, ColumnCell::live(*timestamp, value)),
+            MutationKind::Delete => self.offer(path, ColumnCell::tombstone(*timestamp)),
+            MutationKind::Replace(cells) => self.replace(path, *timestamp, cells),
         }
     }
 
-    fn offer(&mut self, path: &Path, cell: Cell<'_>) -> bool {
+    fn offer(&mut self, path: &ColumnPath, cell: ColumnCell<'_>) -> bool {
         let key = path.key();
         if self.is_hidden(path, cell.timestamp) || self.get(&key).is_some_and(|old| old > cell) {
             return false;
@@ -195,8 +208,13 @@ impl Cells {
     }
 
     /// It wins or loses whole. On a tie with what is there, it wins unless that is a delete.
-    fn replace(&mut self, path: &Path, timestamp: i64, cells: &[(Path, Value)]) -> bool {
-        let beats_it = |cell: Cell<'_>| cell >= Cell::tombstone(timestamp);
+    fn replace(
+        &mut self,
+        path: &ColumnPath,
+        timestamp: i64,
+        cells: &[(ColumnPath, Value)],
+    ) -> bool {
+        let beats_it = |cell: ColumnCell<'_>| cell >= ColumnCell::tombstone(timestamp);
         if self.is_hidden(path, timestamp) || self.under(&path.prefix()).any(|(_, it)| beats_it(it))
         {
             return false;
@@ -204,9 +222,11 @@ impl Cells {
         self.clear(path, timestamp);
         // Older writes that come late must not add to it.
         if let Some(older) = timestamp.checked_sub(1).filter(|older| Some(*older) >= self.horizon) {
-            self.offer(path, Cell::tombstone(older));
+            self.offer(path, ColumnCell::tombstone(older));
         }
-        cells.iter().for_each(|(path, value)| self.set(&path.key(), Cell::live(timestamp, value)));
+        cells
+            .iter()
+            .for_each(|(path, value)| self.set(&path.key(), ColumnCell::live(timestamp, value)));
         true
     }
 

@@ -1,24 +1,24 @@
 //! Keys into values.
 
-use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::{
-    BYTES, END, ESCAPE, FALSE, FLOAT, Fault, NONE, SEQUENCE, SOME, STRING, TRUE, VARIANT, ZERO,
+    BYTES, END, ESCAPE, FALSE, FLOAT, KeyError, NONE, SEQUENCE, SOME, STRING, TRUE, VARIANT, ZERO,
     deepen,
 };
 
-pub(super) struct Decoder<'a> {
+pub(super) struct KeyDecoder<'a> {
     pub(super) input: &'a [u8],
     pub(super) depth: usize,
 }
 
-fn malformed() -> Fault {
-    Fault("it is malformed".into())
+fn malformed() -> KeyError {
+    KeyError::custom("it is malformed")
 }
 
-impl Decoder<'_> {
-    fn take(&mut self, count: usize) -> Result<&[u8], Fault> {
+impl KeyDecoder<'_> {
+    fn take(&mut self, count: usize) -> Result<&[u8], KeyError> {
         self.input.split_off(..count).ok_or_else(malformed)
     }
 
@@ -28,13 +28,13 @@ impl Decoder<'_> {
     }
 
     /// An integer of `count` bytes, whose higher ones are `fill`.
-    fn integer(&mut self, count: u8, fill: u8) -> Result<u128, Fault> {
+    fn integer(&mut self, count: u8, fill: u8) -> Result<u128, KeyError> {
         let mut bytes = [fill; 16];
         bytes[16 - usize::from(count)..].copy_from_slice(self.take(count.into())?);
         Ok(u128::from_be_bytes(bytes))
     }
 
-    fn text(&mut self) -> Result<Vec<u8>, Fault> {
+    fn text(&mut self) -> Result<Vec<u8>, KeyError> {
         let mut text = Vec::new();
         loop {
             let run = self.input.iter().position(|byte| *byte == END).ok_or_else(malformed)?;
@@ -46,7 +46,10 @@ impl Decoder<'_> {
         }
     }
 
-    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+    fn nested<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, KeyError>,
+    ) -> Result<T, KeyError> {
         deepen(&mut self.depth)?;
         let value = read(self)?;
         self.depth -= 1;
@@ -54,14 +57,14 @@ impl Decoder<'_> {
     }
 }
 
-impl<'de> Deserializer<'de> for &mut Decoder<'_> {
-    type Error = Fault;
+impl<'de> Deserializer<'de> for &mut KeyDecoder<'_> {
+    type Error = KeyError;
 
     fn is_human_readable(&self) -> bool {
         false
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
         match self.take(1)?[0] {
             NONE => visitor.visit_unit(),
             SOME => self.nested(|decoder| visitor.visit_some(decoder)),
@@ -92,7 +95,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
             BYTES => visitor.visit_byte_buf(self.text()?),
             SEQUENCE => {
                 let value = visitor.visit_seq(&mut *self)?;
-                if self.eat(END) { Ok(value) } else { Err(Fault("it has more fields".into())) }
+                if self.eat(END) { Ok(value) } else { Err(KeyError::custom("it has more fields")) }
             }
             // To a reader with no type for it, a variant is a pair of its index and its value.
             VARIANT => visitor.visit_seq(Pair(self, 2)),
@@ -104,7 +107,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -113,7 +116,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
         _: &str,
         _: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         if self.eat(VARIANT) { visitor.visit_enum(self) } else { self.deserialize_any(visitor) }
     }
 
@@ -123,13 +126,13 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for &mut Decoder<'_> {
-    type Error = Fault;
+impl<'de> de::SeqAccess<'de> for &mut KeyDecoder<'_> {
+    type Error = KeyError;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, Fault> {
+    ) -> Result<Option<T::Value>, KeyError> {
         match self.input.first() {
             Some(&END) => Ok(None),
             _ => self.nested(|decoder| seed.deserialize(decoder)).map(Some),
@@ -138,46 +141,46 @@ impl<'de> de::SeqAccess<'de> for &mut Decoder<'_> {
 }
 
 /// The values of a variant that are still to be read.
-struct Pair<'a, 'b>(&'a mut Decoder<'b>, u8);
+struct Pair<'a, 'b>(&'a mut KeyDecoder<'b>, u8);
 
 impl<'de> de::SeqAccess<'de> for Pair<'_, '_> {
-    type Error = Fault;
+    type Error = KeyError;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, Fault> {
+    ) -> Result<Option<T::Value>, KeyError> {
         let Some(left) = self.1.checked_sub(1) else { return Ok(None) };
         self.1 = left;
         self.0.nested(|decoder| seed.deserialize(decoder)).map(Some)
     }
 }
 
-impl<'de> de::EnumAccess<'de> for &mut Decoder<'_> {
-    type Error = Fault;
+impl<'de> de::EnumAccess<'de> for &mut KeyDecoder<'_> {
+    type Error = KeyError;
     type Variant = Self;
 
-    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self), Fault> {
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self), KeyError> {
         Ok((self.nested(|decoder| seed.deserialize(decoder))?, self))
     }
 }
 
-impl<'de> de::VariantAccess<'de> for &mut Decoder<'_> {
-    type Error = Fault;
+impl<'de> de::VariantAccess<'de> for &mut KeyDecoder<'_> {
+    type Error = KeyError;
 
-    fn unit_variant(self) -> Result<(), Fault> {
+    fn unit_variant(self) -> Result<(), KeyError> {
         de::Deserialize::deserialize(self)
     }
 
-    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, Fault> {
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, KeyError> {
         self.nested(|decoder| seed.deserialize(decoder))
     }
 
-    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, KeyError> {
         self.deserialize_any(visitor)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
+    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value, KeyError> {
         self.deserialize_any(visitor)
     }
 }

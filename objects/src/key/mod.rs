@@ -22,21 +22,20 @@
 
 mod de;
 mod order;
-mod probe;
+mod sample;
 mod ser;
 mod shape;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
 use milonga_runtime::Error;
 use milonga_runtime::limits::MAX_DEPTH;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
 
 pub(crate) use self::order::{ByteOrder, agrees};
-pub(crate) use self::shape::key_type;
+pub(crate) use self::sample::KeySamples;
+pub(crate) use self::shape::KeyShape;
 
 const END: u8 = 0x00;
 const NONE: u8 = 0x01;
@@ -60,50 +59,30 @@ pub fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>, Error> {
 }
 
 pub(crate) fn to_inline<K: Serialize + ?Sized>(key: &K) -> Result<Inline, Error> {
-    let mut encoder = ser::Encoder { output: Inline::new(), depth: 0 };
-    key.serialize(&mut encoder).map_err(|Fault(why)| Error::Encode(why))?;
+    let mut encoder = ser::KeyEncoder { output: Inline::new(), depth: 0 };
+    key.serialize(&mut encoder).map_err(|why| Error::Encode(why.to_string()))?;
     Ok(encoder.output)
 }
 
 /// The key that has these bytes.
 pub fn decode<K: DeserializeOwned>(bytes: &[u8]) -> Result<K, Error> {
-    let mut decoder = de::Decoder { input: bytes, depth: 0 };
+    let mut decoder = de::KeyDecoder { input: bytes, depth: 0 };
     let key = K::deserialize(&mut decoder).and_then(|key| match decoder.input {
         [] => Ok(key),
-        _ => Err(Fault("it has more parts".into())),
+        _ => Err(KeyError::custom("it has more parts")),
     });
     let name = std::any::type_name::<K>();
-    key.map_err(|Fault(why)| Error::Decode(format!("a stored key is not a {name}: {why}")))
+    key.map_err(|why| Error::Decode(format!("a stored key is not a {name}: {why}")))
 }
 
-#[derive(Debug)]
-struct Fault(String);
+/// It is only a message.
+type KeyError = serde::de::value::Error;
 
 /// Counts one more level of nesting.
-fn deepen(depth: &mut usize) -> Result<(), Fault> {
+fn deepen(depth: &mut usize) -> Result<(), KeyError> {
     *depth += 1;
     if *depth > MAX_DEPTH {
-        return Err(Fault(format!("a key can nest {MAX_DEPTH} levels")));
+        return Err(KeyError::custom(format!("a key can nest {MAX_DEPTH} levels")));
     }
     Ok(())
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Fault {}
-
-impl serde::ser::Error for Fault {
-    fn custom<T: fmt::Display>(why: T) -> Self {
-        Self(why.to_string())
-    }
-}
-
-impl serde::de::Error for Fault {
-    fn custom<T: fmt::Display>(why: T) -> Self {
-        Self(why.to_string())
-    }
 }

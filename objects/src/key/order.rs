@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::probe::Probe;
+use super::sample::KeySamples;
 
 /// What is known of a type before any of its keys is seen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ impl ByteOrder {
         if is_standard(type_name::<K>()) {
             return Self::Certain;
         }
-        let Probe { samples, is_thorough, .. } = Probe::<K>::with_neighbours();
+        let KeySamples { samples, is_thorough, .. } = KeySamples::<K>::with_neighbours();
         let by_bytes = samples.iter().filter_map(|key| Some((super::encode(key).ok()?, key)));
         let by_bytes = BTreeMap::from_iter(by_bytes);
         match is_thorough && by_bytes.values().is_sorted_by(may_precede) {

@@ -2,21 +2,21 @@
 
 use milonga_runtime::encoding::is_hash_set;
 use serde::Serialize;
-use serde::ser::{self, Impossible};
+use serde::ser::{self, Error as _, Impossible};
 
 use super::{
-    BYTES, END, ESCAPE, FALSE, FLOAT, Fault, Inline, NONE, SEQUENCE, SOME, STRING, TRUE, VARIANT,
-    ZERO, deepen,
+    BYTES, END, ESCAPE, FALSE, FLOAT, Inline, KeyError, NONE, SEQUENCE, SOME, STRING, TRUE,
+    VARIANT, ZERO, deepen,
 };
 
-pub(super) struct Encoder {
+pub(super) struct KeyEncoder {
     pub(super) output: Inline,
     pub(super) depth: usize,
 }
 
-type Done = Result<(), Fault>;
+type Done = Result<(), KeyError>;
 
-impl Encoder {
+impl KeyEncoder {
     fn tag(&mut self, tag: u8) -> Done {
         self.output.push(tag);
         Ok(())
@@ -47,12 +47,12 @@ impl Encoder {
         Ok(())
     }
 
-    fn variant(&mut self, index: u32) -> Result<&mut Self, Fault> {
+    fn variant(&mut self, index: u32) -> Result<&mut Self, KeyError> {
         self.output.push(VARIANT);
         index.serialize(&mut *self).map(|()| self)
     }
 
-    fn sequence(&mut self) -> Result<&mut Self, Fault> {
+    fn sequence(&mut self) -> Result<&mut Self, KeyError> {
         self.tag(SEQUENCE).map(|()| self)
     }
 }
@@ -65,16 +65,16 @@ macro_rules! widen {
     };
 }
 
-impl ser::Serializer for &mut Encoder {
+impl ser::Serializer for &mut KeyEncoder {
     type Ok = ();
-    type Error = Fault;
+    type Error = KeyError;
     type SerializeSeq = Self;
     type SerializeTuple = Self;
     type SerializeTupleStruct = Self;
     type SerializeTupleVariant = Self;
     type SerializeStruct = Self;
     type SerializeStructVariant = Self;
-    type SerializeMap = Impossible<(), Fault>;
+    type SerializeMap = Impossible<(), KeyError>;
 
     widen!(serialize_u128: serialize_u8(u8), serialize_u16(u16), serialize_u32(u32), serialize_u64(u64));
     widen!(serialize_i128: serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64));
@@ -155,28 +155,28 @@ impl ser::Serializer for &mut Encoder {
         self.variant(index)?.nested(value)
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Self, Fault> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Self, KeyError> {
         self.sequence()
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
         if is_hash_set::<I>() {
-            return Err(Fault("a key cannot hold a hash set, which has no fixed order".into()));
+            return Err(KeyError::custom("a key cannot hold a hash set, which has no fixed order"));
         }
         self.tag(SEQUENCE)?;
         items.into_iter().try_for_each(|item| self.nested(&item))?;
         self.tag(END)
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Self, Fault> {
+    fn serialize_tuple(self, _: usize) -> Result<Self, KeyError> {
         self.sequence()
     }
 
-    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self, Fault> {
+    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self, KeyError> {
         self.sequence()
     }
 
-    fn serialize_struct(self, _: &str, _: usize) -> Result<Self, Fault> {
+    fn serialize_struct(self, _: &str, _: usize) -> Result<Self, KeyError> {
         self.sequence()
     }
 
@@ -186,7 +186,7 @@ impl ser::Serializer for &mut Encoder {
         index: u32,
         _: &str,
         _: usize,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, KeyError> {
         self.variant(index)?.sequence()
     }
 
@@ -196,27 +196,30 @@ impl ser::Serializer for &mut Encoder {
         index: u32,
         _: &str,
         _: usize,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, KeyError> {
         self.variant(index)?.sequence()
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Self::SerializeMap, Fault> {
-        Err(Fault("a key cannot hold a map or a flattened struct, which has no fixed order".into()))
+    fn serialize_map(self, _: Option<usize>) -> Result<Self::SerializeMap, KeyError> {
+        Err(KeyError::custom(
+            "a key cannot hold a map or a flattened struct, which has no fixed order",
+        ))
     }
 }
 
 macro_rules! sequence {
     ($($kind:ident::$method:ident($($name:ty)?) $($skip:ident)?),+) => {
-        $(impl ser::$kind for &mut Encoder {
+        $(impl ser::$kind for &mut KeyEncoder {
             type Ok = ();
-            type Error = Fault;
+            type Error = KeyError;
 
             fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? value: &T) -> Done {
                 self.nested(value)
             }
 
             $(fn $skip(&mut self, name: &'static str) -> Done {
-                Err(Fault(format!("a key's fields go by position, so {name:?} cannot be skipped")))
+                let why = format!("a key's fields go by position, so {name:?} cannot be skipped");
+                Err(KeyError::custom(why))
             })?
 
             fn end(self) -> Done {

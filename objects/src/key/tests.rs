@@ -117,7 +117,7 @@ fn a_key_that_would_not_be_found_again_is_refused() {
 #[test]
 fn a_shape_accepts_its_own_type_and_no_other() {
     macro_rules! shapes {
-        ($($kind:ty),+) => { [$((stringify!($kind), probe::Probe::<$kind>::new().shape)),+] };
+        ($($kind:ty),+) => { [$((stringify!($kind), sample::KeySamples::<$kind>::new().shape)),+] };
     }
     let shapes = shapes! {
         (), bool, u64, i64, f32, f64, char, String, ByteBuf, Option<u8>, Option<String>, Vec<u8>,
@@ -145,7 +145,7 @@ fn a_shape_accepts_the_changes_that_keep_every_key() {
     }
 
     fn both_ways<A: DeserializeOwned, B: DeserializeOwned>() -> bool {
-        let (a, b) = (probe::Probe::<A>::new().shape, probe::Probe::<B>::new().shape);
+        let (a, b) = (sample::KeySamples::<A>::new().shape, sample::KeySamples::<B>::new().shape);
         a.accepts(&b) && b.accepts(&a)
     }
     assert!(both_ways::<u8, u128>() && both_ways::<(u32, String), (i64, Box<str>)>());

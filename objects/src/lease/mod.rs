@@ -17,7 +17,7 @@
 //! - With [`grants_leases`](crate::grants_leases), a deleted object has no successor until its leases
 //!   have run out.
 
-mod keeper;
+mod keep_alive;
 mod moment;
 mod observer;
 mod table;
@@ -29,7 +29,7 @@ use std::time::Duration;
 use milonga_runtime::{Error, Handle, Keys, Object, Transaction};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::keeper::Keeper;
+pub(crate) use self::keep_alive::KeepAlive;
 pub use self::moment::Moment;
 pub(crate) use self::observer::expire_after;
 pub use self::observer::{expire_overdue, expire_unless_renewed};
@@ -56,13 +56,13 @@ pub trait Leased: Object {
     fn expiry(expiries: Vec<Expiry>) -> Self::Update;
 }
 
-/// Whether the cluster's stored format has the updates that take ids from their place in the log.
-pub(crate) fn has_placed_ids<O: Object>(object: &Handle<O>) -> bool {
-    object.runtime().client().format() >= 2
+/// Whether this stored format has the updates that take ids from their place in the log.
+pub(crate) fn has_placed_ids(format: u16) -> bool {
+    format >= 2
 }
 
 /// Whether the same call may succeed once the log is back.
-pub(crate) fn is_passing(error: &Error) -> bool {
+pub(crate) fn is_transient(error: &Error) -> bool {
     match error {
         Error::Log(error) => !matches!(error, milonga_runtime::client::Error::Denied(_)),
         _ => matches!(error, Error::OutcomeUnknown(_)),
@@ -70,12 +70,12 @@ pub(crate) fn is_passing(error: &Error) -> bool {
 }
 
 /// Repeats a call for as long as the log fails it.
-pub(crate) async fn outwait<T, F: Future<Output = Result<T, Error>>>(
+pub(crate) async fn retry_transient<T, F: Future<Output = Result<T, Error>>>(
     call: impl Fn() -> F,
 ) -> Result<T, Error> {
     loop {
         match call().await {
-            Err(error) if is_passing(&error) => {
+            Err(error) if is_transient(&error) => {
                 tokio::time::sleep(Duration::from_millis(100)).await
             }
             result => return result,
@@ -84,7 +84,7 @@ pub(crate) async fn outwait<T, F: Future<Output = Result<T, Error>>>(
 }
 
 /// [`expire_overdue`], in a task of its own.
-pub(crate) fn patrol<O: Leased>(object: &Handle<O>) -> AbortOnDropHandle<Error> {
+pub(crate) fn expiry_task<O: Leased>(object: &Handle<O>) -> AbortOnDropHandle<Error> {
     let object = object.clone();
     AbortOnDropHandle::new(tokio::spawn(async move { expire_overdue(&object).await }))
 }

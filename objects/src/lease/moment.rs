@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::ambient;
+use crate::environment;
 
 /// tokio's timers stop in a suspend, so a wait looks at the clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -21,7 +21,7 @@ pub struct Moment(Duration);
 impl Moment {
     /// The present.
     pub fn now() -> Self {
-        Self(ambient::since_boot())
+        Self(environment::since_boot())
     }
 
     /// The time until then, or none if it has come.

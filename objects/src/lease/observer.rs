@@ -5,8 +5,8 @@ use std::time::Duration;
 use milonga_runtime::{Error, Handle};
 use tokio::time::{Instant, sleep};
 
-use super::timers::{Plan, Timers};
-use super::{Expiry, LeaseId, Leased, is_passing};
+use super::timers::{LeaseTimers, NextRound};
+use super::{Expiry, LeaseId, Leased, is_transient};
 
 /// Keeps an expiry well within the size of an update. The rest follow at once.
 const EXPIRIES_PER_UPDATE: usize = 4096;
@@ -25,7 +25,7 @@ pub(crate) async fn expire_after<O: Leased>(
     object: &Handle<O>,
     term: impl Fn(&O, LeaseId, Duration) -> Duration,
 ) -> Error {
-    let mut timers = Timers::default();
+    let mut timers = LeaseTimers::default();
     let terms = |view: &O| {
         let terms = view.leases().terms();
         let terms = terms.map(|(expiry, ttl)| (expiry, term(view, expiry.lease(), ttl)));
@@ -40,7 +40,9 @@ pub(crate) async fn expire_after<O: Leased>(
         plan = match standing {
             Ok(standing) => standing.map(|terms| timers.round(terms, Instant::now())),
             // A log that refuses appends at once can still be read, so only an append ends a stall.
-            Err(error) if is_passing(&error) => Some(Plan { pause: RETRY, append: Some(vec![]) }),
+            Err(error) if is_transient(&error) => {
+                Some(NextRound { pause: RETRY, append: Some(vec![]) })
+            }
             Err(error) => return error,
         };
     }
@@ -53,7 +55,7 @@ pub async fn expire_unless_renewed<O: Leased>(
     object: &Handle<O>,
     lease: LeaseId,
 ) -> Result<bool, Error> {
-    let (mut timers, term) = (Timers::default(), |view: &O| view.leases().term(lease));
+    let (mut timers, term) = (LeaseTimers::default(), |view: &O| view.leases().term(lease));
     let Some(first) = object.read(term).await? else { return Ok(true) };
     loop {
         match follow(object, timers.round([first], Instant::now()), term).await? {
@@ -66,7 +68,7 @@ pub async fn expire_unless_renewed<O: Leased>(
 /// Makes the round that was planned, and looks at the view as that leaves it.
 async fn follow<O: Leased, R>(
     object: &Handle<O>,
-    Plan { pause, append }: Plan,
+    NextRound { pause, append }: NextRound,
     look: impl FnOnce(&O) -> R,
 ) -> Result<R, Error> {
     sleep(pause).await;

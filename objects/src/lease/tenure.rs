@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use milonga_runtime::{Error, Handle};
 
-use super::{LeaseId, Leased, Moment, is_passing};
+use super::{LeaseId, Leased, Moment, is_transient};
 
 /// Two renewals can be lost before the lease is, and observers need only read.
 pub(super) const RENEWALS_PER_LEASE: u32 = 3;
@@ -80,7 +80,7 @@ impl<O: Leased> Tenure<O> {
                     confirmed(sent);
                 }
                 Some(Ok(false)) => return Lapse::Ended,
-                Some(Err(error)) if !is_passing(&error) => return Lapse::Failed(error),
+                Some(Err(error)) if !is_transient(&error) => return Lapse::Failed(error),
                 Some(Err(_)) | None => self.deadline.min(Moment::now() + RETRY).passed().await,
             }
         }

@@ -15,7 +15,7 @@ const ROUNDS_PER_LEASE: u32 = 16;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-struct Timer {
+struct LeaseTimer {
     expiry: Expiry,
     since: Instant,
     /// How late a round can be without counting as a stall. It doubles with each, so that a dead
@@ -25,7 +25,7 @@ struct Timer {
 
 /// What a round has found.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Plan {
+pub(super) struct NextRound {
     /// How long to wait before the next.
     pub(super) pause: Duration,
     /// What the next must append, if a read will not do.
@@ -33,28 +33,28 @@ pub(super) struct Plan {
 }
 
 #[derive(Default)]
-pub(super) struct Timers {
+pub(super) struct LeaseTimers {
     /// In the order of their leases.
-    running: Vec<Timer>,
+    running: Vec<LeaseTimer>,
     next_round: Option<Instant>,
 }
 
-impl Timers {
+impl LeaseTimers {
     /// Takes the terms that stood, in the order of their leases, in a round that has just ended.
     pub(super) fn round(
         &mut self,
         terms: impl IntoIterator<Item = (Expiry, Duration)>,
         now: Instant,
-    ) -> Plan {
+    ) -> NextRound {
         let lateness = self.next_round.map_or(Duration::ZERO, |due| now.duration_since(due));
         let mut earlier = std::mem::take(&mut self.running).into_iter().peekable();
-        let mut plan = Plan { pause: LONGEST_PAUSE, append: None };
+        let mut plan = NextRound { pause: LONGEST_PAUSE, append: None };
         for (expiry, ttl) in terms {
             while earlier.next_if(|timer| timer.expiry.lease < expiry.lease).is_some() {}
             let timer = match earlier.next_if(|timer| timer.expiry == expiry) {
-                None => Timer { expiry, since: now, tolerance: SHORTEST_PAUSE.max(ttl / 4) },
+                None => LeaseTimer { expiry, since: now, tolerance: SHORTEST_PAUSE.max(ttl / 4) },
                 Some(timer) if lateness > timer.tolerance => {
-                    Timer { expiry, since: now, tolerance: timer.tolerance * 2 }
+                    LeaseTimer { expiry, since: now, tolerance: timer.tolerance * 2 }
                 }
                 Some(timer) => timer,
             };
@@ -86,10 +86,11 @@ mod tests {
         renewals: impl Fn(Duration) -> u64,
         delay: impl Fn(Duration, bool) -> Duration,
     ) -> Duration {
-        let (mut timers, start, mut elapsed) = (Timers::default(), Instant::now(), Duration::ZERO);
+        let (mut timers, start, mut elapsed) =
+            (LeaseTimers::default(), Instant::now(), Duration::ZERO);
         loop {
             let expiry = Expiry { lease: LeaseId(1), renewals: renewals(elapsed) };
-            let Plan { pause, append } = timers.round([(expiry, TTL)], start + elapsed);
+            let NextRound { pause, append } = timers.round([(expiry, TTL)], start + elapsed);
             if append == Some(vec![expiry]) {
                 return elapsed;
             }

@@ -7,10 +7,11 @@ mod writer;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::{Error, Handle, Runtime};
 
 pub use self::reader::LedgerReader;
-use self::view::{Answer, Book, Change, Stage, Update};
+use self::view::{LedgerOp, LedgerOutput, LedgerState, LedgerUpdate, LedgerView};
 pub use self::writer::LedgerWriter;
 
 /// Entries that are numbered from zero, as in BookKeeper. They stay in the log, and the view holds
@@ -33,11 +34,11 @@ pub use self::writer::LedgerWriter;
 /// # }
 /// ```
 pub struct Ledger {
-    handle: Handle<Book>,
+    handle: Handle<LedgerView>,
     types: PhantomData<()>,
 }
 
-crate::wrapper!(Ledger, Book);
+crate::wrapper!(Ledger, LedgerView);
 
 /// Why a call on a [`Ledger`] failed. A `String` field is the ledger's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,12 +72,12 @@ pub struct LedgerStatus {
     pub is_closed: bool,
 }
 
-impl Answer {
-    /// The answer if the update was accepted, and else why it was not.
-    fn judge(self, ledger: &str) -> Result<Self, LedgerError> {
+impl LedgerOutput {
+    /// The output if the update was accepted, and else why it was not.
+    fn accepted_by(self, ledger: &str) -> Result<Self, LedgerError> {
         match self.stage {
             _ if self.accepted => Ok(self),
-            Stage::Closed => Err(LedgerError::Closed(ledger.into())),
+            LedgerState::Closed => Err(LedgerError::Closed(ledger.into())),
             _ => Err(LedgerError::Busy(ledger.into())),
         }
     }
@@ -90,20 +91,25 @@ impl Ledger {
     /// Makes a ledger, unless one has the name. [`Runtime::open`] makes one or takes the one there.
     pub async fn create(runtime: &Runtime, name: &str) -> Result<Self, LedgerError> {
         let ledger: Self = runtime.open(name).await?;
-        match ledger.handle.update(Update(Change::Create)).await?.accepted {
-            true => Ok(ledger),
-            false => Err(LedgerError::Exists(name.into())),
+        match ledger.change(LedgerOp::Create).await {
+            Err(LedgerError::Busy(_) | LedgerError::Closed(_)) => {
+                Err(LedgerError::Exists(name.into()))
+            }
+            created => created.map(|_| ledger),
         }
     }
 
-    async fn change(&self, change: Change) -> Result<Answer, LedgerError> {
-        self.handle.update(Update(change)).await?.judge(self.handle.name())
+    fn change(&self, change: LedgerOp) -> BoxFuture<'_, Result<LedgerOutput, LedgerError>> {
+        Box::pin(async {
+            self.handle.update(LedgerUpdate(change)).await?.accepted_by(self.handle.name())
+        })
     }
 
     /// Takes the ledger, until the writer closes it or lets it go, or is fenced. One that is only
     /// dropped still has it.
     pub async fn writer(&self) -> Result<LedgerWriter, LedgerError> {
-        let Answer { stage: Stage::Owned(owner), entries, .. } = self.change(Change::Take).await?
+        let LedgerOutput { stage: LedgerState::Owned(owner), entries, .. } =
+            self.change(LedgerOp::Take).await?
         else {
             unreachable!("a ledger that was taken has a writer")
         };
@@ -112,22 +118,22 @@ impl Ledger {
 
     /// Closes a ledger that has no writer, and gives the number of its last entry.
     pub async fn close(&self) -> Result<Option<u64>, LedgerError> {
-        Ok(self.change(Change::Close(None)).await?.last_entry())
+        Ok(self.change(LedgerOp::Close(None)).await?.last_entry())
     }
 
     /// Fences the writer, if there is one, closes the ledger, and gives the number of its last
     /// entry. That is the same for every caller, and no entry above it was or will be acknowledged.
     pub async fn recover(&self) -> Result<Option<u64>, LedgerError> {
-        Ok(self.change(Change::Fence).await?.last_entry())
+        Ok(self.change(LedgerOp::Fence).await?.last_entry())
     }
 
     /// Its length and its state.
     pub async fn status(&self) -> Result<LedgerStatus, Error> {
-        let status = |book: &Book| LedgerStatus {
-            entries: book.entries,
-            bytes: book.bytes,
-            has_writer: matches!(book.stage, Stage::Owned(_)),
-            is_closed: book.stage == Stage::Closed,
+        let status = |view: &LedgerView| LedgerStatus {
+            entries: view.entries,
+            bytes: view.bytes,
+            has_writer: matches!(view.stage, LedgerState::Owned(_)),
+            is_closed: view.stage == LedgerState::Closed,
         };
         self.handle.read(status).await
     }

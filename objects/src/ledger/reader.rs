@@ -2,28 +2,29 @@
 
 use std::ops::Range;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::{Error, Handle, Replay};
 
-use super::view::{Book, Change, Mark, Owner, Stage, Update};
+use super::view::{EntryPlace, LedgerOp, LedgerState, LedgerUpdate, LedgerView, Owner};
 
 /// Gives a range of a [`Ledger`](super::Ledger)'s entries, in order. It reads ahead.
 #[derive(Debug)]
 pub struct LedgerReader {
-    handle: Handle<Book>,
+    handle: Handle<LedgerView>,
     wanted: Range<u64>,
-    scan: Option<Scan>,
+    scan: Option<LedgerScan>,
 }
 
 #[derive(Debug)]
-struct Scan {
-    updates: Replay<Book>,
+struct LedgerScan {
+    updates: Replay<LedgerView>,
     /// The entries up to `end` are confirmed, and are this writer's.
     owner: Owner,
     end: u64,
 }
 
 impl LedgerReader {
-    pub(super) fn new(handle: Handle<Book>, wanted: Range<u64>) -> Self {
+    pub(super) fn new(handle: Handle<LedgerView>, wanted: Range<u64>) -> Self {
         Self { handle, wanted, scan: None }
     }
 
@@ -37,12 +38,13 @@ impl LedgerReader {
         let scan = match &mut self.scan {
             Some(scan) if number < scan.end => scan,
             scan => {
-                let Some((Mark(_, owner, place), end)) = locate(&self.handle, number).await? else {
+                let Some((EntryPlace(_, owner, place), end)) = locate(&self.handle, number).await?
+                else {
                     return Ok(None);
                 };
                 let updates =
                     scan.take().map_or_else(|| self.handle.replay(place), |it| it.updates);
-                scan.insert(Scan { updates, owner, end })
+                scan.insert(LedgerScan { updates, owner, end })
             }
         };
         // The first time that the tail is met, it may be one from before the entry was confirmed.
@@ -50,7 +52,9 @@ impl LedgerReader {
         while tails < 2 {
             match scan.updates.next().await? {
                 // A copy that was not applied has the same bytes, if it has the writer and the number.
-                Some(Update(Change::Add(by, at, entry))) if (by, at) == (scan.owner, number) => {
+                Some(LedgerUpdate(LedgerOp::Add(by, at, entry)))
+                    if (by, at) == (scan.owner, number) =>
+                {
                     self.wanted.start += 1;
                     return Ok(Some((number, entry.0)));
                 }
@@ -63,14 +67,19 @@ impl LedgerReader {
 }
 
 /// Waits until the entry is confirmed, or the ledger is closed without it.
-async fn locate(handle: &Handle<Book>, entry: u64) -> Result<Option<(Mark, u64)>, Error> {
-    let find = |book: &Book| {
-        let stretch = book.stretch_of(entry);
-        (stretch.is_some() || book.stage == Stage::Closed).then_some(stretch)
+fn locate(
+    handle: &Handle<LedgerView>,
+    entry: u64,
+) -> BoxFuture<'_, Result<Option<(EntryPlace, u64)>, Error>> {
+    let find = move |view: &LedgerView| {
+        let stretch = view.stretch_of(entry);
+        (stretch.is_some() || view.stage == LedgerState::Closed).then_some(stretch)
     };
     // What is confirmed stays so, and needs no check of the tail.
-    match handle.read_stale(find)? {
-        Some(found) => Ok(found),
-        None => handle.wait_for(find).await,
-    }
+    Box::pin(async move {
+        match handle.read_stale(find)? {
+            Some(found) => Ok(found),
+            None => handle.wait_for(find).await,
+        }
+    })
 }

@@ -13,16 +13,16 @@ pub(super) type Owner = u64;
 
 /// The view of a [`Ledger`](super::Ledger).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Book {
-    pub(super) stage: Stage,
+pub struct LedgerView {
+    pub(super) stage: LedgerState,
     pub(super) entries: u64,
     pub(super) bytes: u64,
     /// In rising order. Each writer's first entry has one.
-    marks: Vec<Mark>,
+    marks: Vec<EntryPlace>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Stage {
+pub(super) enum LedgerState {
     /// Nothing has happened to it.
     #[default]
     New,
@@ -33,14 +33,14 @@ pub(super) enum Stage {
 
 /// An entry's number, its writer and its place.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Mark(pub(super) u64, pub(super) Owner, pub(super) Place);
+pub(super) struct EntryPlace(pub(super) u64, pub(super) Owner, pub(super) Place);
 
 /// An update of a [`Ledger`](super::Ledger).
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(pub(super) Change);
+pub struct LedgerUpdate(pub(super) LedgerOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum LedgerOp {
     Create,
     Take,
     /// It names its own number, so a reader of the log can tell it from a copy that was not applied.
@@ -53,48 +53,48 @@ pub(super) enum Change {
 
 /// What an update of a [`Ledger`](super::Ledger) found.
 #[derive(Clone, Copy)]
-pub struct Answer {
+pub struct LedgerOutput {
     pub(super) accepted: bool,
     /// These two are as the update left them.
-    pub(super) stage: Stage,
+    pub(super) stage: LedgerState,
     pub(super) entries: u64,
 }
 
-impl Object for Book {
+impl Object for LedgerView {
     const KIND: &str = "ledger";
-    type Update = Update;
-    type Output = Answer;
+    type Update = LedgerUpdate;
+    type Output = LedgerOutput;
 
-    fn apply(&mut self, Update(change): Update, place: Place) -> Answer {
-        use Stage::{Closed, Idle, New, Owned};
+    fn apply(&mut self, LedgerUpdate(change): LedgerUpdate, place: Place) -> LedgerOutput {
+        use LedgerState::{Closed, Idle, New, Owned};
         let next = match (change, self.stage) {
-            (Change::Create, New) => Some(Idle),
-            (Change::Take, New | Idle) => Some(Owned(place.number())),
-            (Change::Add(by, number, entry), Owned(owner))
+            (LedgerOp::Create, New) => Some(Idle),
+            (LedgerOp::Take, New | Idle) => Some(Owned(place.number())),
+            (LedgerOp::Add(by, number, entry), Owned(owner))
                 if by == owner && number == self.entries =>
             {
-                self.add(Mark(number, owner, place), entry.0.len());
+                self.add(EntryPlace(number, owner, place), entry.0.len());
                 Some(Owned(owner))
             }
-            (Change::Release(by), Owned(owner)) if by == owner => Some(Idle),
-            (Change::Close(Some(by)), Owned(owner)) if by == owner => Some(Closed),
-            (Change::Close(None), New | Idle | Closed) | (Change::Fence, _) => Some(Closed),
+            (LedgerOp::Release(by), Owned(owner)) if by == owner => Some(Idle),
+            (LedgerOp::Close(Some(by)), Owned(owner)) if by == owner => Some(Closed),
+            (LedgerOp::Close(None), New | Idle | Closed) | (LedgerOp::Fence, _) => Some(Closed),
             _ => None,
         };
         self.stage = next.unwrap_or(self.stage);
-        Answer { accepted: next.is_some(), stage: self.stage, entries: self.entries }
+        LedgerOutput { accepted: next.is_some(), stage: self.stage, entries: self.entries }
     }
 
     /// A stream is trimmed as a prefix, so the first keeps them all.
     fn places(&self) -> impl Iterator<Item = Place> {
-        self.marks.first().map(|Mark(.., place)| *place).into_iter()
+        self.marks.first().map(|EntryPlace(.., place)| *place).into_iter()
     }
 }
 
-impl Book {
-    fn add(&mut self, entry @ Mark(_, owner, place): Mark, size: usize) {
+impl LedgerView {
+    fn add(&mut self, entry @ EntryPlace(_, owner, place): EntryPlace, size: usize) {
         let is_near =
-            |last: &Mark| last.1 == owner && place.number() - last.2.number() < MARK_EVERY;
+            |last: &EntryPlace| last.1 == owner && place.number() - last.2.number() < MARK_EVERY;
         if !self.marks.last().is_some_and(is_near) {
             self.marks.push(entry);
         }
@@ -104,7 +104,7 @@ impl Book {
 
     /// The last mark at or before an entry, and the end of the entries that it leads to, if the
     /// ledger has that entry.
-    pub(super) fn stretch_of(&self, entry: u64) -> Option<(Mark, u64)> {
+    pub(super) fn stretch_of(&self, entry: u64) -> Option<(EntryPlace, u64)> {
         let after = self.marks.partition_point(|mark| mark.0 <= entry);
         let end = self.marks.get(after).map_or(self.entries, |next| next.0);
         Some((*self.marks[..after].last()?, end)).filter(|_| entry < end)

@@ -6,13 +6,13 @@ use milonga_runtime::limits::MAX_RECORD;
 use milonga_runtime::{Error, Handle, OrderedWriter};
 
 use super::LedgerError;
-use super::view::{Answer, Book, Change, Owner, Update};
+use super::view::{LedgerOp, LedgerOutput, LedgerUpdate, LedgerView, Owner};
 use crate::value::Blob;
 
 /// The one writer of a [`Ledger`](super::Ledger). After a failure it adds nothing more.
 #[derive(Debug)]
 pub struct LedgerWriter {
-    updates: OrderedWriter<Book>,
+    updates: OrderedWriter<LedgerView>,
     name: Arc<str>,
     owner: Owner,
     next: u64,
@@ -24,7 +24,7 @@ impl LedgerWriter {
     /// The most bytes in an entry. After a larger one, the writer can only close or release.
     pub const MAX_ENTRY: usize = MAX_RECORD - 256;
 
-    pub(super) fn new(handle: &Handle<Book>, owner: Owner, next: u64) -> Result<Self, Error> {
+    pub(super) fn new(handle: &Handle<LedgerView>, owner: Owner, next: u64) -> Result<Self, Error> {
         Ok(Self {
             updates: handle.ordered()?,
             name: handle.name().into(),
@@ -36,10 +36,10 @@ impl LedgerWriter {
 
     fn send(
         &mut self,
-        change: Change,
-    ) -> impl Future<Output = Result<Answer, LedgerError>> + Send + use<> {
-        let (answer, name) = (self.updates.send(Update(change)), self.name.clone());
-        async move { answer.await?.judge(&name) }
+        change: LedgerOp,
+    ) -> impl Future<Output = Result<LedgerOutput, LedgerError>> + Send + use<> {
+        let (output, name) = (self.updates.send(LedgerUpdate(change)), self.name.clone());
+        async move { output.await?.accepted_by(&name) }
     }
 
     /// The number that the next entry will have.
@@ -55,22 +55,22 @@ impl LedgerWriter {
         entry: E,
     ) -> impl Future<Output = Result<u64, LedgerError>> + Send + use<E> {
         let (number, entry) = (self.next, entry.into());
-        let answer = match entry.len() {
+        let output = match entry.len() {
             _ if self.has_gap => Err(Error::OrderBroken),
             size if size > Self::MAX_ENTRY => Err(Error::TooLarge(size)),
-            _ => Ok(self.send(Change::Add(self.owner, number, Blob(entry)))),
+            _ => Ok(self.send(LedgerOp::Add(self.owner, number, Blob(entry)))),
         };
-        (self.next, self.has_gap) = (number + 1, answer.is_err());
-        async move { answer?.await.map(|_| number) }
+        (self.next, self.has_gap) = (number + 1, output.is_err());
+        async move { output?.await.map(|_| number) }
     }
 
     /// Closes the ledger after the entries that are queued, and gives the number of the last.
     pub async fn close(mut self) -> Result<Option<u64>, LedgerError> {
-        Ok(self.send(Change::Close(Some(self.owner))).await?.last_entry())
+        Ok(self.send(LedgerOp::Close(Some(self.owner))).await?.last_entry())
     }
 
     /// Lets another writer go on after the entries that are queued.
     pub async fn release(mut self) -> Result<(), LedgerError> {
-        self.send(Change::Release(self.owner)).await.map(drop)
+        self.send(LedgerOp::Release(self.owner)).await.map(drop)
     }
 }

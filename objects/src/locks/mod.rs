@@ -1,27 +1,26 @@
 //! Locks that are leases, with fencing tokens.
 
+mod error;
 mod guard;
 mod request;
 mod view;
 
-use std::future::pending;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use milonga_runtime::{Error, Handle, Open};
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
+pub use self::error::LockError;
 pub use self::guard::LockGuard;
-use self::guard::Stake;
-pub use self::request::{LockMode, LockRequest};
-use self::view::{Change, Table, Update};
+use self::guard::{ExpiryTask, LeasedClaim};
+pub use self::request::LockRequest;
+pub use self::view::LockMode;
+use self::view::{LocksOp, LocksUpdate, LocksView};
 use crate::lease::{self, LeaseId, Moment};
-
-/// Expires the dead, from the first time that a caller has to wait.
-type Patrol = OnceLock<AbortOnDropHandle<Error>>;
 
 /// A table of locks, each known by its name. Callers are served in the order that they asked.
 ///
@@ -42,31 +41,16 @@ type Patrol = OnceLock<AbortOnDropHandle<Error>>;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Locks {
-    handle: Handle<Table>,
-    patrol: Arc<Patrol>,
+    handle: Handle<LocksView>,
+    expiry_task: Arc<ExpiryTask>,
 }
 
 impl Open for Locks {
-    type Object = Table;
+    type Object = LocksView;
 
-    fn from_handle(handle: Handle<Table>) -> Self {
-        Self { handle, patrol: Arc::default() }
+    fn from_handle(handle: Handle<LocksView>) -> Self {
+        Self { handle, expiry_task: Arc::default() }
     }
-}
-
-/// Why a call on [`Locks`] failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LockError {
-    /// The holder was expired, and another may have had the lock since.
-    #[error("the lock has been lost")]
-    Lost,
-    /// The request is out of bounds. The field is the cause.
-    #[error("{0}")]
-    Invalid(String),
-    /// The runtime failed. A claim that this leaves behind runs out by itself.
-    #[error(transparent)]
-    Runtime(#[from] Error),
 }
 
 /// One holder of a lock, or one waiter.
@@ -88,7 +72,7 @@ pub struct LockClaim {
 impl Locks {
     /// The handle beneath, for checkpoints and history.
     /// Its view, update and output types are not part of the stable interface.
-    pub fn handle(&self) -> &Handle<Table> {
+    pub fn handle(&self) -> &Handle<LocksView> {
         &self.handle
     }
 
@@ -97,7 +81,7 @@ impl Locks {
     /// One append gets it a place, which it keeps through any failure of the log. Dropping the future
     /// gives that up or, during the append, leaves it to run out.
     pub async fn acquire(&self, request: impl Into<LockRequest>) -> Result<LockGuard, LockError> {
-        self.wait(&request.into(), pending()).await?.ok_or(LockError::Lost)
+        self.wait(request.into(), None).await?.ok_or(LockError::Lost)
     }
 
     /// Waits for the locks for `patience`, or as long as it takes to get a place, and then gives none.
@@ -109,7 +93,7 @@ impl Locks {
         request: impl Into<LockRequest>,
         patience: Duration,
     ) -> Result<Option<LockGuard>, LockError> {
-        self.wait(&request.into(), sleep(patience)).await
+        self.wait(request.into(), Some(patience)).await
     }
 
     /// Takes the locks unless a living holder or waiter is in the way.
@@ -120,32 +104,21 @@ impl Locks {
         &self,
         request: impl Into<LockRequest>,
     ) -> Result<Option<LockGuard>, LockError> {
-        let request = request.into();
-        let asked = match self.ask(&request, false).await? {
-            Err(blockers) if all_expire(&self.handle, &blockers).await? => {
-                self.ask(&request, false).await?
-            }
-            asked => asked,
-        };
-        let Ok(stake) = asked else { return Ok(None) };
-        Ok(stake
-            .granted(&self.patrol)
-            .await?
-            .map(|token| LockGuard::new(stake, token, request.longest_hold)))
+        self.take_if_free(request.into()).await
     }
 
     /// Every holder and waiter, by lock and then in the order that they asked. One that has died
     /// is listed until another wants its lock.
     pub async fn list(&self) -> Result<Vec<LockClaim>, Error> {
-        let table = self.handle.read(Table::clone).await?;
-        let lines =
+        let table = self.handle.read(LocksView::clone).await?;
+        let queues =
             table.locks.iter().flat_map(|(name, it)| it.all.iter().map(move |id| (name, id)));
         let describe = |(name, id): (&String, &LeaseId)| {
             let claim = table.claims.get(*id)?;
             let (mode, label) = (*claim.locks.get(name)?, claim.label.clone());
             Some(LockClaim { name: name.clone(), mode, owner: id.0, token: claim.token, label })
         };
-        Ok(lines.filter_map(describe).collect())
+        Ok(queues.filter_map(describe).collect())
     }
 
     /// Makes a claim, or else gives those in the way of one that does not wait.
@@ -153,36 +126,55 @@ impl Locks {
         &self,
         request: &LockRequest,
         waits: bool,
-    ) -> Result<Result<Stake, Vec<LeaseId>>, LockError> {
+    ) -> Result<Result<LeasedClaim, Vec<LeaseId>>, LockError> {
         let (ttl, asked) = (request.ttl, Moment::now());
-        let ask = Change::Ask { claim: request.claim()?, ttl, waits };
-        let answer = self.handle.update(Update::placed(&self.handle, ask)).await?;
-        Ok(answer.claim.map(|id| Stake::new(&self.handle, id, ttl, asked)).ok_or(answer.blockers))
+        let ask = LocksOp::Ask { claim: request.claim()?, ttl, waits };
+        let output = self.handle.update(LocksUpdate::placed(self.handle.runtime(), ask)).await?;
+        Ok(output
+            .claim
+            .map(|id| LeasedClaim::new(&self.handle, id, ttl, asked))
+            .ok_or(output.blockers))
     }
 
-    /// Gives none once `impatience` ends. A waiter that was expired asks again.
-    async fn wait(
-        &self,
-        request: &LockRequest,
-        impatience: impl Future<Output = ()>,
-    ) -> Result<Option<LockGuard>, LockError> {
-        let mut impatience = std::pin::pin!(impatience);
-        while let Ok(stake) = self.ask(request, true).await? {
-            let token = tokio::select! {
-                biased;
-                token = stake.granted(&self.patrol) => token?,
-                () = &mut impatience => break,
-            };
-            if let Some(token) = token {
-                return Ok(Some(LockGuard::new(stake, token, request.longest_hold)));
+    /// Gives none once `patience` is spent. A waiter that was expired asks again.
+    fn wait(&self, request: LockRequest, patience: Option<Duration>) -> Acquisition<'_> {
+        Box::pin(async move {
+            let mut deadline = std::pin::pin!(OptionFuture::from(patience.map(sleep)));
+            while let Ok(claim) = self.ask(&request, true).await? {
+                let token = tokio::select! {
+                    biased;
+                    token = claim.granted(&self.expiry_task) => token?,
+                    _ = &mut deadline, if patience.is_some() => break,
+                };
+                if let Some(token) = token {
+                    return Ok(Some(LockGuard::new(claim, token, request.longest_hold)));
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        })
+    }
+
+    fn take_if_free(&self, request: LockRequest) -> Acquisition<'_> {
+        Box::pin(async move {
+            let asked = match self.ask(&request, false).await? {
+                Err(blockers) if all_expire(&self.handle, &blockers).await? => {
+                    self.ask(&request, false).await?
+                }
+                asked => asked,
+            };
+            let Ok(claim) = asked else { return Ok(None) };
+            Ok(claim
+                .granted(&self.expiry_task)
+                .await?
+                .map(|token| LockGuard::new(claim, token, request.longest_hold)))
+        })
     }
 }
 
+type Acquisition<'a> = BoxFuture<'a, Result<Option<LockGuard>, LockError>>;
+
 /// Says whether all these claims end before any is renewed.
-async fn all_expire(handle: &Handle<Table>, claims: &[LeaseId]) -> Result<bool, Error> {
+async fn all_expire(handle: &Handle<LocksView>, claims: &[LeaseId]) -> Result<bool, Error> {
     let mut watches = FuturesUnordered::from_iter(
         claims.iter().map(|id| lease::expire_unless_renewed(handle, *id)),
     );

@@ -4,24 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use milonga_runtime::limits::MAX_NAME;
-use serde::{Deserialize, Serialize};
 
-use super::LockError;
-use super::view::Claim;
+use super::error::LockError;
+use super::view::{ClaimRecord, LockMode};
 use crate::lease;
 
 const MAX_LOCKS: usize = 1024;
-
-/// How a lock is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum LockMode {
-    /// Beside any others who share it.
-    Shared,
-    /// Alone.
-    Exclusive,
-}
 
 /// One lock, or several that are taken at once, all or none.
 #[derive(Clone, Debug)]
@@ -69,7 +57,7 @@ impl LockRequest {
         Self { label: label.into(), ..self }
     }
 
-    pub(super) fn claim(&self) -> Result<Claim, LockError> {
+    pub(super) fn claim(&self) -> Result<ClaimRecord, LockError> {
         lease::check_ttl(self.ttl).map_err(LockError::Invalid)?;
         let fault = if self.locks.len() > MAX_LOCKS {
             format!("at most {MAX_LOCKS} locks can be taken at once")
@@ -80,7 +68,11 @@ impl LockRequest {
         } else if self.longest_hold == Some(Duration::ZERO) {
             "the longest hold must be above zero".into()
         } else {
-            return Ok(Claim { locks: self.locks.clone(), label: self.label.clone(), token: None });
+            return Ok(ClaimRecord {
+                locks: self.locks.clone(),
+                label: self.label.clone(),
+                token: None,
+            });
         };
         Err(LockError::Invalid(fault))
     }

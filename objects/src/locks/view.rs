@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_runtime::{Handle, Keys, Object, Place};
+use milonga_runtime::{Keys, Object, Place, Runtime};
 use serde::{Deserialize, Serialize};
 
-use super::LockMode;
 use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
 
 /// A token is at least its offset times this, so tokens also rise from a deleted table to the next.
@@ -18,18 +17,29 @@ const TOKENS_PER_OFFSET: u64 = 1 << 12;
 /// The most claims in its way that a caller who will not wait is told of.
 const MAX_BLOCKERS: usize = 64;
 
+/// How a lock is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LockMode {
+    /// Beside any others who share it.
+    Shared,
+    /// Alone.
+    Exclusive,
+}
+
 /// The view of [`Locks`](super::Locks).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Table {
-    pub(super) claims: Leases<Claim>,
+pub struct LocksView {
+    pub(super) claims: Leases<ClaimRecord>,
     /// Only the locks that have a claim.
-    pub(super) locks: Arc<BTreeMap<String, Line>>,
+    pub(super) locks: Arc<BTreeMap<String, WaitQueue>>,
     last_token: u64,
 }
 
 /// What one caller holds or waits for.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Claim {
+pub struct ClaimRecord {
     pub(super) locks: BTreeMap<String, LockMode>,
     pub(super) label: String,
     /// None while it waits.
@@ -37,19 +47,19 @@ pub struct Claim {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct WaitQueue {
     pub(super) all: BTreeSet<LeaseId>,
     exclusive: BTreeSet<LeaseId>,
 }
 
 /// An update of [`Locks`](super::Locks).
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(pub(super) Change);
+pub struct LocksUpdate(pub(super) LocksOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum LocksOp {
     Ask {
-        claim: Claim,
+        claim: ClaimRecord,
         ttl: Duration,
         waits: bool,
     },
@@ -57,49 +67,53 @@ pub(super) enum Change {
     Renew(Vec<LeaseId>),
     Expire(Vec<Expiry>),
     /// A change whose new ids follow from its place in the log. Format 1 lacks this.
-    Placed(Box<Change>),
+    Placed(Box<LocksOp>),
 }
 
-impl Update {
+impl LocksUpdate {
     /// The change, with ids from its place in the log if the cluster's format allows.
-    pub(super) fn placed(table: &Handle<Table>, change: Change) -> Self {
-        Self(if has_placed_ids(table) { Change::Placed(Box::new(change)) } else { change })
+    pub(super) fn placed(runtime: &Runtime, change: LocksOp) -> Self {
+        Self(if has_placed_ids(runtime.client().format()) {
+            LocksOp::Placed(Box::new(change))
+        } else {
+            change
+        })
     }
 }
 
 /// What an update of [`Locks`](super::Locks) found.
 #[derive(Clone, Default)]
-pub struct Answer {
+pub struct LocksOutput {
     /// The claim that was made or released.
     pub(super) claim: Option<LeaseId>,
     /// For a claim that would not wait, some of those in its way.
     pub(super) blockers: Vec<LeaseId>,
 }
 
-impl Object for Table {
+impl Object for LocksView {
     const KIND: &str = "locks";
-    type Update = Update;
-    type Output = Answer;
+    type Update = LocksUpdate;
+    type Output = LocksOutput;
 
-    fn apply(&mut self, Update(change): Update, place: Place) -> Answer {
-        let mut answer = Answer::default();
+    fn apply(&mut self, LocksUpdate(change): LocksUpdate, place: Place) -> LocksOutput {
+        let mut output = LocksOutput::default();
         match change {
-            Change::Placed(change) => {
+            LocksOp::Placed(change) => {
                 self.claims.skip_to(place);
-                return self.apply(Update(*change), place);
+                return self.apply(LocksUpdate(*change), place);
             }
-            Change::Ask { claim, ttl, waits } => {
+            LocksOp::Ask { claim, ttl, waits } => {
                 if !waits {
                     let blockers = self.blockers(&claim, LeaseId(u64::MAX));
-                    answer.blockers.extend(blockers.take(MAX_BLOCKERS));
+                    output.blockers.extend(blockers.take(MAX_BLOCKERS));
                 }
-                answer.claim = answer.blockers.is_empty().then(|| self.admit(claim, ttl, place));
+                output.claim = output.blockers.is_empty().then(|| self.admit(claim, ttl, place));
             }
-            Change::Release(id) => {
-                answer.claim = self.claims.release(id).map(|claim| self.dismiss(id, claim, place));
+            LocksOp::Release(id) => {
+                output.claim = self.claims.release(id).map(|claim| self.dismiss(id, claim, place));
             }
-            Change::Renew(ids) => ids.into_iter().for_each(|id| _ = self.claims.renew(id)),
-            Change::Expire(expiries) => {
+            LocksOp::Renew(ids) => ids.into_iter().for_each(|id| _ = self.claims.renew(id)),
+            LocksOp::Expire(expiries) => {
                 for expiry in expiries {
                     if let Some(claim) = self.claims.expire(expiry) {
                         self.dismiss(expiry.lease(), claim, place);
@@ -107,79 +121,79 @@ impl Object for Table {
                 }
             }
         }
-        answer
+        output
     }
 
-    fn keys(Update(change): &Update) -> Keys {
+    fn keys(LocksUpdate(change): &LocksUpdate) -> Keys {
         change.keys()
     }
 }
 
-impl Change {
+impl LocksOp {
     /// A transaction asks only whether a granted claim still stands.
     fn keys(&self) -> Keys {
         match self {
-            Change::Placed(change) => change.keys(),
-            Change::Ask { .. } | Change::Renew(_) => Keys::none(),
-            Change::Release(id) => id.key(),
-            Change::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
+            LocksOp::Placed(change) => change.keys(),
+            LocksOp::Ask { .. } | LocksOp::Renew(_) => Keys::none(),
+            LocksOp::Release(id) => id.key(),
+            LocksOp::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
         }
     }
 }
 
-milonga_runtime::grants_leases!(Table, |table| table.claims.longest(|_| true));
+milonga_runtime::grants_leases!(LocksView, |table| table.claims.longest(|_| true));
 
-impl Leased for Table {
-    type Holding = Claim;
+impl Leased for LocksView {
+    type Holding = ClaimRecord;
 
-    fn leases(&self) -> &Leases<Claim> {
+    fn leases(&self) -> &Leases<ClaimRecord> {
         &self.claims
     }
 
-    fn renewal(leases: Vec<LeaseId>) -> Update {
-        Update(Change::Renew(leases))
+    fn renewal(leases: Vec<LeaseId>) -> LocksUpdate {
+        LocksUpdate(LocksOp::Renew(leases))
     }
 
-    fn expiry(expiries: Vec<Expiry>) -> Update {
-        Update(Change::Expire(expiries))
+    fn expiry(expiries: Vec<Expiry>) -> LocksUpdate {
+        LocksUpdate(LocksOp::Expire(expiries))
     }
 }
 
-impl Table {
+impl LocksView {
     /// The claims before `id` that this one conflicts with.
-    fn blockers(&self, claim: &Claim, id: LeaseId) -> impl Iterator<Item = LeaseId> {
+    fn blockers(&self, claim: &ClaimRecord, id: LeaseId) -> impl Iterator<Item = LeaseId> {
         let rivals = claim.locks.iter().filter_map(|(name, mode)| {
-            let line = self.locks.get(name)?;
-            Some(if *mode == LockMode::Shared { &line.exclusive } else { &line.all })
+            let queue = self.locks.get(name)?;
+            Some(if *mode == LockMode::Shared { &queue.exclusive } else { &queue.all })
         });
         rivals.flat_map(move |rivals| rivals.range(..id)).copied()
     }
 
-    fn admit(&mut self, claim: Claim, ttl: Duration, place: Place) -> LeaseId {
+    fn admit(&mut self, claim: ClaimRecord, ttl: Duration, place: Place) -> LeaseId {
         let locks = claim.locks.clone();
-        let id = self.claims.grant(ttl, Claim { token: None, ..claim });
+        let id = self.claims.grant(ttl, ClaimRecord { token: None, ..claim });
         for (name, mode) in locks {
-            let line = Arc::make_mut(&mut self.locks).entry(name).or_default();
-            line.all.insert(id);
-            line.exclusive.extend((mode == LockMode::Exclusive).then_some(id));
+            let queue = Arc::make_mut(&mut self.locks).entry(name).or_default();
+            queue.all.insert(id);
+            queue.exclusive.extend((mode == LockMode::Exclusive).then_some(id));
         }
         self.consider(id, place);
         id
     }
 
-    /// Takes an ended claim out of its lines, and grants what it held up.
-    fn dismiss(&mut self, id: LeaseId, claim: Claim, place: Place) -> LeaseId {
+    /// Takes an ended claim out of its queues, and grants what it held up.
+    fn dismiss(&mut self, id: LeaseId, claim: ClaimRecord, place: Place) -> LeaseId {
         let (locks, mut freed) = (Arc::make_mut(&mut self.locks), BTreeSet::new());
         for name in claim.locks.keys() {
-            let Some(line) = locks.get_mut(name) else { continue };
-            let led_the_exclusive = line.exclusive.first() == Some(&id);
-            line.all.remove(&id);
-            line.exclusive.remove(&id);
+            let Some(queue) = locks.get_mut(name) else { continue };
+            let led_the_exclusive = queue.exclusive.first() == Some(&id);
+            queue.all.remove(&id);
+            queue.exclusive.remove(&id);
             if led_the_exclusive {
-                let behind = line.all.range(id..);
-                freed.extend(behind.take_while(|next| !line.exclusive.contains(next)));
+                let behind = queue.all.range(id..);
+                freed.extend(behind.take_while(|next| !queue.exclusive.contains(next)));
             }
-            match line.all.first() {
+            match queue.all.first() {
                 Some(first) => drop(freed.insert(*first)),
                 None => drop(locks.remove(name)),
             }
@@ -189,8 +203,9 @@ impl Table {
     }
 
     fn consider(&mut self, id: LeaseId, place: Place) {
-        let is_due =
-            |claim: &Claim| claim.token.is_none() && self.blockers(claim, id).next().is_none();
+        let is_due = |claim: &ClaimRecord| {
+            claim.token.is_none() && self.blockers(claim, id).next().is_none()
+        };
         if self.claims.get(id).is_some_and(is_due)
             && let Some(claim) = self.claims.get_mut(id)
         {
@@ -207,7 +222,7 @@ mod tests {
 
     use super::*;
 
-    fn conflict(one: &Claim, other: &Claim) -> bool {
+    fn conflict(one: &ClaimRecord, other: &ClaimRecord) -> bool {
         one.locks.iter().any(|(name, mode)| {
             other.locks.get(name).is_some_and(|its| [*its, *mode].contains(&LockMode::Exclusive))
         })
@@ -215,27 +230,28 @@ mod tests {
 
     #[test]
     fn exactly_the_claims_with_no_earlier_rival_are_granted() {
-        let (mut rng, mut table) = (Rng::with_seed(0), Table::default());
+        let (mut rng, mut table) = (Rng::with_seed(0), LocksView::default());
         for _ in 0..5_000 {
             let standing = Vec::from_iter(table.claims.iter().map(|(id, _)| id));
             let change = if rng.usize(..16) < standing.len() {
-                Change::Release(standing[rng.usize(..standing.len())])
+                LocksOp::Release(standing[rng.usize(..standing.len())])
             } else {
                 let wants = (0..rng.usize(1..3)).map(|_| {
                     let mode =
                         if rng.u8(..3) == 0 { LockMode::Exclusive } else { LockMode::Shared };
                     (rng.char('a'..='c').to_string(), mode)
                 });
-                let claim = Claim { locks: wants.collect(), label: String::new(), token: None };
-                Change::Ask { claim, ttl: Duration::MAX, waits: rng.u8(..4) > 0 }
+                let claim =
+                    ClaimRecord { locks: wants.collect(), label: String::new(), token: None };
+                LocksOp::Ask { claim, ttl: Duration::MAX, waits: rng.u8(..4) > 0 }
             };
-            table.apply(Update(change), Place::PENDING);
+            table.apply(LocksUpdate(change), Place::PENDING);
             let claims = Vec::from_iter(table.claims.iter().map(|(_, claim)| claim));
             for (nth, claim) in claims.iter().enumerate() {
                 let has_rival = claims[..nth].iter().any(|earlier| conflict(earlier, claim));
                 assert_eq!(claim.token.is_none(), has_rival);
             }
-            assert!(table.locks.values().all(|line| !line.all.is_empty()));
+            assert!(table.locks.values().all(|queue| !queue.all.is_empty()));
         }
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::subscription::{MapChange, MapSubscription};
-use self::view::{Change, Entries, Update};
+use self::view::{MapOp, MapUpdate, MapView};
 pub use self::writer::MapWriter;
 use crate::range::Range;
 use crate::value::{Key, Value};
@@ -21,23 +21,23 @@ use crate::{Like, swap};
 
 /// A map in the order of its [keys](crate::key). Transactions conflict by key and by range.
 pub struct Map<K, V> {
-    handle: Handle<Entries>,
+    handle: Handle<MapView>,
     types: PhantomData<fn() -> (K, V)>,
 }
 
-crate::wrapper!(Map<K, V>, Entries, keys: K);
+crate::wrapper!(Map<K, V>, MapView, keys: K);
 crate::versioned!(Map<K, V>);
 
 fn put<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
     key: &(impl Serialize + ?Sized),
     value: &(impl Serialize + ?Sized),
     runtime: &Runtime,
-) -> Result<Update, Error> {
-    Ok(Update(Change::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value, runtime)?))))
+) -> Result<MapUpdate, Error> {
+    Ok(MapUpdate(MapOp::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value, runtime)?))))
 }
 
-fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<Update, Error> {
-    Ok(Update(Change::Set(Key::encode(key)?, None)))
+fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<MapUpdate, Error> {
+    Ok(MapUpdate(MapOp::Set(Key::encode(key)?, None)))
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
@@ -95,7 +95,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: PartialOrd,
     {
-        Self::decode(Range::encode(range)?.scan::<K, _>(&self.handle, limit).await?)
+        Self::decode(Range::encode(range)?.scan(&self.handle, limit).await?)
     }
 
     /// The entries in a range as they are now, decoded one by one. It copies nothing, and holds up
@@ -107,7 +107,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: PartialOrd,
     {
-        let entries = Range::encode(range)?.walk::<K, _>(&self.handle).await?;
+        let entries = Range::encode(range)?.walk(&self.handle).await?;
         Ok(entries.map(|(key, value)| Ok((key.decode()?, value.decode()?))))
     }
 
@@ -152,14 +152,14 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     {
         let key = if value.is_some() { Key::checked::<K>(key) } else { Key::encode(key) }?;
         let value = value.map(|it| Value::encode::<V>(it, self.handle.runtime())).transpose()?;
-        let find = |view: &Entries| view.0.get(&key).map(Value::from);
-        let update = |found| Update(Change::Swap(key.clone(), found, value.clone()));
+        let find = |view: &MapView| view.0.get(&key).map(Value::from);
+        let update = |found| MapUpdate(MapOp::Swap(key.clone(), found, value.clone()));
         swap::compare_and_swap(&self.handle, expected, find, update, |swapped, _| swapped).await
     }
 
     /// Removes every key, and returns the offset of the update.
     pub async fn clear(&self) -> Result<Offset, Error> {
-        self.handle.write(Update(Change::Clear)).await
+        self.handle.write(MapUpdate(MapOp::Clear)).await
     }
 
     /// The entries in a range now, and every change to that range afterwards.
@@ -171,9 +171,9 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: PartialOrd,
     {
         let range = Range::encode(range)?;
-        let (view, updates) = self.handle.subscribe(Entries::clone).await?;
-        let entries = range.select::<K, _>(&view, usize::MAX)?;
-        Ok((Self::decode(entries)?, MapSubscription::new(updates, range, Range::contains::<K>)))
+        let (view, updates) = self.handle.subscribe(MapView::clone).await?;
+        let entries = range.select(&view.0, usize::MAX)?;
+        Ok((Self::decode(entries)?, MapSubscription::new(updates, range)))
     }
 
     /// A writer whose puts and deletes apply in the order sent, without waiting for one another.

@@ -5,9 +5,8 @@ use std::marker::PhantomData;
 use milonga_runtime::{Error, Offset, Subscription};
 use serde::de::DeserializeOwned;
 
-use super::view::{Change, Entries, Update};
+use super::view::{MapOp, MapUpdate, MapView};
 use crate::range::Range;
-use crate::value::Key;
 
 /// A change to a [`Map`](crate::Map).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,19 +23,14 @@ pub enum MapChange<K, V> {
 /// The changes to a range of a [`Map`](crate::Map), in order.
 #[derive(Debug)]
 pub struct MapSubscription<K, V> {
-    updates: Subscription<Entries>,
+    updates: Subscription<MapView>,
     range: Range,
-    contains: fn(&Range, &Key) -> bool,
     types: PhantomData<fn() -> (K, V)>,
 }
 
 impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
-    pub(super) fn new(
-        updates: Subscription<Entries>,
-        range: Range,
-        contains: fn(&Range, &Key) -> bool,
-    ) -> Self {
-        Self { updates, range, contains, types: PhantomData }
+    pub(super) fn new(updates: Subscription<MapView>, range: Range) -> Self {
+        Self { updates, range, types: PhantomData }
     }
 
     /// Waits for the next change, and gives it with the offset of its entry. It fails as
@@ -44,16 +38,16 @@ impl<K: DeserializeOwned, V: DeserializeOwned> MapSubscription<K, V> {
     pub async fn next(&mut self) -> Result<(Offset, MapChange<K, V>), Error> {
         loop {
             let applied = self.updates.next().await?;
-            let (offset, Update(change), took_effect) =
+            let (offset, MapUpdate(change), took_effect) =
                 (applied.place.offset(), applied.update, applied.output);
             let (key, value) = match change {
-                Change::Clear => return Ok((offset, MapChange::Cleared)),
+                MapOp::Clear => return Ok((offset, MapChange::Cleared)),
                 _ if !took_effect => continue,
-                Change::Swap(_, None, None) => continue,
-                Change::Set(key, value) | Change::Swap(key, _, value) => (key, value),
+                MapOp::Swap(_, None, None) => continue,
+                MapOp::Set(key, value) | MapOp::Swap(key, _, value) => (key, value),
             };
             match value {
-                _ if !(self.contains)(&self.range, &key) => {}
+                _ if !self.range.contains(&key) => {}
                 Some(value) => return Ok((offset, MapChange::Put(key.decode()?, value.decode()?))),
                 None => return Ok((offset, MapChange::Removed(key.decode()?))),
             }

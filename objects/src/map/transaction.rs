@@ -6,7 +6,7 @@ use milonga_runtime::{Error, Keys, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::view::{Change, Update};
+use super::view::{MapOp, MapUpdate};
 use super::{Map, delete, put};
 use crate::Like;
 use crate::range::Range;
@@ -22,8 +22,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         // What the transaction has overwritten is no read of the map, and cannot conflict.
         let last = transaction.pending(&self.handle, &keys)?.next_back().transpose()?;
         match last {
-            Some(Update(Change::Set(_, value))) => Ok(value),
-            Some(Update(Change::Clear)) => Ok(None),
+            Some(MapUpdate(MapOp::Set(_, value))) => Ok(value),
+            Some(MapUpdate(MapOp::Clear)) => Ok(None),
             _ => {
                 transaction.read(&self.handle, &keys, |view| view.0.get(key).map(Value::from)).await
             }
@@ -70,7 +70,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: PartialOrd,
     {
-        Self::decode(Range::encode(range)?.scan_in::<K, _>(transaction, &self.handle, limit).await?)
+        Self::decode(Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?)
     }
 
     /// Sets the key's value in a transaction.
@@ -117,13 +117,13 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
         let Some(value) = self.value_in(transaction, &key).await? else { return Ok(false) };
-        transaction.write(&self.handle, Update(Change::Set(key.clone(), None)))?;
-        transaction.write(&to.handle, Update(Change::Set(key, Some(value))))?;
+        transaction.write(&self.handle, MapUpdate(MapOp::Set(key.clone(), None)))?;
+        transaction.write(&to.handle, MapUpdate(MapOp::Set(key, Some(value))))?;
         Ok(true)
     }
 
     /// Removes every key in a transaction.
     pub fn clear_in(&self, transaction: &mut Transaction) -> Result<(), Error> {
-        transaction.write(&self.handle, Update(Change::Clear))
+        transaction.write(&self.handle, MapUpdate(MapOp::Clear))
     }
 }

@@ -9,14 +9,14 @@ use crate::value::{Key, Value};
 
 /// The view of a [`Map`](super::Map).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Entries(pub(super) Tree);
+pub struct MapView(pub(super) Tree);
 
 /// An update of a [`Map`](super::Map).
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(pub(super) Change);
+pub struct MapUpdate(pub(super) MapOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum MapOp {
     /// None removes the key.
     Set(Key, Option<Value>),
     /// The value that is expected, and the next.
@@ -24,34 +24,34 @@ pub(super) enum Change {
     Clear,
 }
 
-impl Object for Entries {
+impl Object for MapView {
     const KIND: &str = "map";
     const READS_BACK: bool = true;
-    type Update = Update;
+    type Update = MapUpdate;
     /// False for a swap that found another value, and for the removal of an absent key.
     type Output = bool;
 
-    fn apply(&mut self, Update(change): Update, _: Place) -> bool {
+    fn apply(&mut self, MapUpdate(change): MapUpdate, _: Place) -> bool {
         match change {
-            Change::Swap(key, expected, _)
+            MapOp::Swap(key, expected, _)
                 if self.0.get(&key) != expected.as_ref().map(Value::as_ref) =>
             {
                 return false;
             }
-            Change::Set(key, Some(value)) | Change::Swap(key, _, Some(value)) => {
+            MapOp::Set(key, Some(value)) | MapOp::Swap(key, _, Some(value)) => {
                 self.0.insert(key.as_ref(), value.as_ref());
             }
-            Change::Set(key, None) => return self.0.remove(key.as_ref()),
-            Change::Swap(key, _, None) => drop(self.0.remove(key.as_ref())),
-            Change::Clear => self.0 = Tree::default(),
+            MapOp::Set(key, None) => return self.0.remove(key.as_ref()),
+            MapOp::Swap(key, _, None) => drop(self.0.remove(key.as_ref())),
+            MapOp::Clear => self.0 = Tree::default(),
         }
         true
     }
 
-    fn keys(Update(change): &Update) -> Keys {
+    fn keys(MapUpdate(change): &MapUpdate) -> Keys {
         match change {
-            Change::Set(key, _) | Change::Swap(key, ..) => Keys::one(key),
-            Change::Clear => Keys::all(),
+            MapOp::Set(key, _) | MapOp::Swap(key, ..) => Keys::one(key),
+            MapOp::Clear => Keys::all(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Object for Entries {
     }
 }
 
-impl Ordered for Entries {
+impl Ordered for MapView {
     fn tree(&self) -> &Tree {
         &self.0
     }

@@ -6,18 +6,18 @@ use milonga_runtime::{Error, OrderedWriter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::view::{Entries, Update};
+use super::view::{MapUpdate, MapView};
 use crate::Like;
 
 /// An [`OrderedWriter`] for a [`Map`](crate::Map). Each call queues its write before it returns.
 #[derive(Debug)]
 pub struct MapWriter<K, V> {
-    writer: OrderedWriter<Entries>,
+    writer: OrderedWriter<MapView>,
     types: PhantomData<fn() -> (K, V)>,
 }
 
 impl<K, V> MapWriter<K, V> {
-    pub(super) fn new(writer: OrderedWriter<Entries>) -> Self {
+    pub(super) fn new(writer: OrderedWriter<MapView>) -> Self {
         Self { writer, types: PhantomData }
     }
 
@@ -49,7 +49,7 @@ impl<K, V> MapWriter<K, V> {
 
     fn send(
         &mut self,
-        update: Result<Update, Error>,
+        update: Result<MapUpdate, Error>,
     ) -> impl Future<Output = Result<(), Error>> + use<K, V> {
         let sent = update
             .map(|update| self.writer.send(update))

@@ -7,14 +7,11 @@ use std::ops::BitOr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use super::{Op, Refusal, digests};
+use super::error::Refusal;
 
 /// The bytes of a node's ACL, once `auth` entries are spelt out.
-const MAX_ACL: usize = 16 << 10;
-/// Beyond one such ACL, spelling out `auth` may add this many times the size of a request.
-const MAX_GROWTH: usize = 8;
-/// About what a step, or an entry of an ACL, takes besides its strings.
-const STEP_BYTES: usize = 32;
+pub(super) const MAX_ACL: usize = 16 << 10;
+/// About what an entry of an ACL takes besides its strings.
 const ENTRY_BYTES: usize = 8;
 
 /// A set of rights, in ZooKeeper's bits.
@@ -89,9 +86,7 @@ impl Identity {
         self.scheme == "super"
     }
 
-    /// For `milonga-zookeeper`: this is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn is_digest(&self) -> bool {
+    pub(super) fn is_digest(&self) -> bool {
         self.scheme == "digest"
     }
 
@@ -99,7 +94,7 @@ impl Identity {
         self.scheme == "auth"
     }
 
-    fn entry_bytes(&self) -> usize {
+    pub(super) fn entry_bytes(&self) -> usize {
         ENTRY_BYTES + self.scheme.len() + self.id.len()
     }
 
@@ -159,28 +154,6 @@ impl Grant {
     pub(super) fn is_open(acl: &[Self]) -> bool {
         matches!(acl, [Self { rights: Rights::ALL, to }] if to.scheme == "world" && to.id == "anyone")
     }
-}
-
-/// The step, if any, at which a request would store too much for its size, if each `auth` in it
-/// were spelt out as this caller's digests. A writer checks this, since a view must play all that
-/// the log has.
-pub fn overgrown_step(steps: &[Op], caller: &[Identity]) -> Option<usize> {
-    let digests: usize = caller.iter().filter(|it| it.is_digest()).map(Identity::entry_bytes).sum();
-    if digests == 0 {
-        return None;
-    }
-    let size = |op: &Op| {
-        let acl: usize = op.acl().iter().map(|grant| grant.to.entry_bytes()).sum();
-        STEP_BYTES + op.path().len() + acl
-    };
-    let room = MAX_ACL + MAX_GROWTH * steps.iter().map(size).sum::<usize>();
-    let mut growth = 0;
-    steps.iter().position(|op| {
-        // A longer ACL is refused for itself.
-        let auths = op.acl().iter().filter(|grant| grant.to.is_creator()).count();
-        growth += MAX_ACL.min(auths * digests);
-        growth > room
-    })
 }
 
 /// An ACL as a node holds it.
@@ -246,7 +219,7 @@ impl<'a> Acl<'a> {
         });
         stored.flat_map(move |entry @ (rights, scheme, _)| {
             let list = if scheme == "auth" { self.creator } else { &[] };
-            let digests = digests::ids(list).map(move |id| (rights, "digest", id));
+            let digests = digest_ids(list).map(move |id| (rights, "digest", id));
             digests.chain(list.is_empty().then_some(entry))
         })
     }
@@ -267,6 +240,15 @@ impl<'a> Acl<'a> {
             |(rights, scheme, id)| Grant { rights: Rights(rights), to: Identity::new(scheme, id) };
         if self.packed.is_empty() { Grant::open() } else { self.entries().map(grant).collect() }
     }
+}
+
+/// The ids in a list of digests.
+pub(super) fn digest_ids(mut list: &[u8]) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let id;
+        (id, list) = postcard::take_from_bytes(list).ok()?;
+        Some(id)
+    })
 }
 
 fn pack(rights: Rights, to: &Identity, packed: &mut Vec<u8>) {

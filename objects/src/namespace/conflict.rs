@@ -5,7 +5,7 @@
 
 use milonga_runtime::{Keys, Span};
 
-use super::record::Update;
+use super::txn::TxnKind;
 use super::{Op, path};
 
 const BUCKETS: u32 = 4096;
@@ -55,19 +55,19 @@ fn lineage(path: &str) -> Keys {
     with(with(Keys::none(), Aspect::Node, path), Aspect::Node, path::parent(path))
 }
 
-pub(super) fn written_by(update: &Update) -> Keys {
+pub(super) fn written_by(update: &TxnKind) -> Keys {
     match update {
-        Update::Batch(batch) => batch.requests.iter().flatten().fold(Keys::none(), with_op),
-        Update::Sweep(_, paths) => {
+        TxnKind::Batch(batch) => batch.requests.iter().flatten().fold(Keys::none(), with_op),
+        TxnKind::Sweep(_, paths) => {
             paths.iter().map(String::as_str).fold(Keys::none(), with_birth_or_death)
         }
-        Update::Expire(expiries) if expiries.is_empty() => Keys::none(),
-        Update::Attach(..) | Update::Close(_) | Update::Expire(_) => sessions(),
-        Update::Open(..)
-        | Update::OpenPlaced(..)
-        | Update::Renew(_)
-        | Update::Surpass(_)
-        | Update::Identify(..) => Keys::none(),
+        TxnKind::Expire(expiries) if expiries.is_empty() => Keys::none(),
+        TxnKind::Attach(..) | TxnKind::Close(_) | TxnKind::Expire(_) => sessions(),
+        TxnKind::Open(..)
+        | TxnKind::OpenPlaced(..)
+        | TxnKind::Renew(_)
+        | TxnKind::Surpass(_)
+        | TxnKind::Identify(..) => Keys::none(),
     }
 }
 

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Attachment;
-use super::{Acl, Identity};
+use super::acl::{Acl, Identity, digest_ids};
+use super::attachment::Attachment;
 use crate::tree::Tree;
 use crate::value::Key;
 
@@ -27,15 +27,6 @@ pub(super) struct Digests {
 
 fn key(Attachment(session, number): Attachment) -> Key {
     Key::from([session.0, number].map(u64::to_be_bytes).as_flattened())
-}
-
-/// The ids in a list.
-pub(super) fn ids(mut list: &[u8]) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let id;
-        (id, list) = postcard::take_from_bytes(list).ok()?;
-        Some(id)
-    })
 }
 
 impl Digests {
@@ -70,7 +61,7 @@ impl Digests {
     }
 
     pub(super) fn identities(&self, creator: Creator) -> impl Iterator<Item = Identity> {
-        ids(self.list(creator)).map(|id| Identity::new("digest", id))
+        digest_ids(self.list(creator)).map(|id| Identity::new("digest", id))
     }
 
     /// Counts a node that has come to refer to an attachment's list.

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::digests::Creator;
-use super::node::{Head, Node};
-use super::nodes::{Nodes, Packed, RESERVED};
-use super::record::{Action, Effect, SharedAcl};
+use super::effect::{Action, Effect, SharedAcl};
+use super::node::{Node, StatPersisted};
+use super::nodes::{EncodedNode, Nodes, RESERVED};
 use super::{Acl, Grant, Identity, Image, Lifetime, Mode, Op, Refusal, Rights, path};
 use crate::lease::LeaseId;
 
@@ -155,13 +155,13 @@ impl Edit<'_> {
             let creates = self.parent(&path, Rights::CREATE)?.head.creates;
             write!(path, "{creates:010}").expect("a string takes every write");
         }
-        let head = Head {
+        let head = StatPersisted {
             czxid: self.zxid,
             ctime: self.time,
             lifetime,
             owner,
             creator,
-            ..Head::default()
+            ..StatPersisted::default()
         };
         self.link(path, head, &acl, data, 1)
     }
@@ -171,7 +171,7 @@ impl Edit<'_> {
         require(!restoring || self.caller.iter().any(Identity::is_superuser), Refusal::NoAuth)?;
         require(lifetime != Lifetime::Ephemeral, Refusal::BadArguments)?;
         let (czxid, to_mtime, acl) = (self.zxid, mtime.wrapping_sub(ctime), Acl::copy(&image.acl));
-        let head = Head {
+        let head = StatPersisted {
             czxid,
             ctime,
             to_mtime,
@@ -179,7 +179,7 @@ impl Edit<'_> {
             aversion,
             creates,
             lifetime,
-            ..Head::default()
+            ..StatPersisted::default()
         };
         let data = image.data.as_deref();
         let Some(old) = self.nodes.get(&path).ok().filter(|_| restoring).map(|old| old.head) else {
@@ -196,7 +196,7 @@ impl Edit<'_> {
     fn link(
         &mut self,
         path: String,
-        head: Head,
+        head: StatPersisted,
         acl: &[u8],
         data: Option<&[u8]>,
         creates: u64,
@@ -210,7 +210,7 @@ impl Edit<'_> {
         parent.head.creates = old.creates.saturating_add(creates);
         (parent.head.children, parent.head.to_pzxid) = (old.children + 1, self.zxid - old.czxid);
         let effect = self.effect(Action::Created, path, &node, Some(&parent));
-        let (parent, node) = (Packed::from(parent), Packed::from(node));
+        let (parent, node) = (EncodedNode::from(parent), EncodedNode::from(node));
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.put(&effect.path, None, node);
         self.nodes.put_data(&effect.path, data);
@@ -226,7 +226,7 @@ impl Edit<'_> {
         require(head.children == 0, Refusal::NotEmpty)?;
         (parent.head.children, parent.head.to_pzxid) = (old.children - 1, self.zxid - old.czxid);
         let effect = self.effect(Action::Deleted, path, &node, Some(&parent));
-        let parent = Packed::from(parent);
+        let parent = EncodedNode::from(parent);
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.remove(&effect.path, head);
         Ok(effect)

@@ -28,66 +28,65 @@
 //! mistakes and against a gateway's clients, not against those who can reach the log.
 
 mod acl;
+mod attachment;
 mod conflict;
 mod digests;
 mod edit;
+mod effect;
+mod error;
 mod node;
 mod nodes;
 mod op;
 mod path;
-#[doc(hidden)]
-pub mod record;
+mod requester;
+pub mod server;
 mod session;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod txn;
 mod upkeep;
 mod view;
 mod watch;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::{Handle, Open};
 
-#[doc(hidden)]
-pub use self::acl::overgrown_step;
 pub use self::acl::{Acl, Grant, Identity, Rights};
-#[doc(hidden)]
-pub use self::node::Image;
+use self::attachment::Attachment;
+pub use self::effect::{Action, Effect};
+pub use self::error::{Error, Refusal};
 pub use self::node::{Node, Stat};
 pub use self::nodes::Nodes;
-pub use self::op::{Error, Lifetime, Mode, Op, Refusal};
-#[doc(hidden)]
+use self::op::overgrown_step;
+pub use self::op::{Image, Lifetime, Mode, Op};
 pub use self::path::parent;
-pub use self::record::{Action, Effect};
-use self::record::{Attachment, Batch, Outcome, Output, Update, wall_clock};
 pub use self::session::Session;
-#[doc(hidden)]
-pub use self::upkeep::grace;
-#[doc(hidden)]
-pub use self::view::View;
+use self::txn::Txn;
+use self::view::NamespaceView;
 pub use self::watch::{Depth, Watch};
 
 /// A tree of nodes, as one caller sees it. That caller has no identity and no session at first.
 #[derive(Clone, Debug)]
 pub struct Namespace {
-    handle: Handle<View>,
+    handle: Handle<NamespaceView>,
     caller: Arc<[Identity]>,
     session: Option<Attachment>,
 }
 
 impl Open for Namespace {
-    type Object = View;
+    type Object = NamespaceView;
 
-    fn from_handle(handle: Handle<View>) -> Self {
+    fn from_handle(handle: Handle<NamespaceView>) -> Self {
         Self { handle, caller: Arc::default(), session: None }
     }
 }
 
 impl Namespace {
-    /// The handle beneath, for checkpoints and history.
-    /// Its view, update and output types are not part of the stable interface.
-    pub fn handle(&self) -> &Handle<View> {
+    /// The handle beneath, for checkpoints and history, and for a [`server`].
+    pub fn handle(&self) -> &Handle<NamespaceView> {
         &self.handle
     }
 
@@ -180,28 +179,25 @@ impl Namespace {
 
     /// Takes all the steps, with one zxid, or none of them.
     pub async fn multi(&self, steps: impl IntoIterator<Item = Op>) -> Result<Vec<Effect>, Error> {
-        let steps: Vec<_> = steps.into_iter().collect();
-        let paths: Vec<_> = steps.iter().map(|op| op.path().to_owned()).collect();
-        let effects = match overgrown_step(&steps, &self.caller) {
-            Some(step) => Err((step, Refusal::InvalidAcl)),
-            None => effects_of(self.handle.update(self.request(steps)).await?),
-        };
-        effects.map_err(|(step, why)| Error::Refused {
-            why,
-            path: paths.into_iter().nth(step).unwrap_or_default(),
-            step,
+        self.submit(steps.into_iter().collect()).await
+    }
+
+    fn submit(&self, steps: Vec<Op>) -> BoxFuture<'_, Result<Vec<Effect>, Error>> {
+        Box::pin(async move {
+            let paths: Vec<_> = steps.iter().map(|op| op.path().to_owned()).collect();
+            let effects = match overgrown_step(&steps, &self.caller) {
+                Some(step) => Err((step, Refusal::InvalidAcl)),
+                None => self.handle.update(self.request(steps)).await?.into_only_request(),
+            };
+            effects.map_err(|(step, why)| Error::Refused {
+                why,
+                path: paths.into_iter().nth(step).unwrap_or_default(),
+                step,
+            })
         })
     }
 
-    fn request(&self, steps: Vec<Op>) -> Update {
-        let (by, ids) = (self.session, self.caller.to_vec());
-        Update::Batch(Batch { by, ids, time: wall_clock(), requests: vec![steps.into()] })
+    fn request(&self, steps: Vec<Op>) -> Txn {
+        Txn::request(self.session, self.caller.to_vec(), steps.into())
     }
-}
-
-/// What became of a batch of one request.
-fn effects_of(output: Output) -> Result<Vec<Effect>, (usize, Refusal)> {
-    let Output::Answered(_, mut outcomes) = output else { unreachable!("a batch is answered") };
-    let Outcome { result, .. } = outcomes.remove(0);
-    result.map(smallvec::SmallVec::into_vec)
 }

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::acl::{Acl, Identity, Rights};
 use super::digests::{Creator, Digests};
-use super::{Acl, Grant, Identity, Lifetime, Refusal, Rights};
+use super::error::Refusal;
+use super::op::{Image, Lifetime};
 use crate::lease::LeaseId;
 
 /// What ZooKeeper tells of a node. A zxid numbers a change, and times are milliseconds since 1970
@@ -38,7 +40,7 @@ pub struct Stat {
 /// All of a node but its ACL and data. Later zxids and times are distances from the first, since
 /// small numbers take few bytes, and so a new node's takes about twenty.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Head {
+pub(super) struct StatPersisted {
     pub(super) czxid: i64,
     pub(super) to_mzxid: i64,
     pub(super) to_pzxid: i64,
@@ -56,7 +58,7 @@ pub(super) struct Head {
     pub(super) creator: Option<Creator>,
 }
 
-impl Head {
+impl StatPersisted {
     fn mtime(&self) -> i64 {
         self.ctime.wrapping_add(self.to_mtime)
     }
@@ -88,7 +90,7 @@ enum Tag {
 /// A node, as it lies in a view.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
-    pub(super) head: Head,
+    pub(super) head: StatPersisted,
     /// Who may do what to it.
     pub acl: Acl<'a>,
     /// Its data. ZooKeeper tells none from empty.
@@ -119,7 +121,7 @@ impl<'a> Node<'a> {
         apart: impl FnOnce() -> Option<&'a [u8]>,
     ) -> Self {
         const SOUND: &str = "a view holds only what `encode` made";
-        let ((mut head, packed), mut rest): ((Head, _), _) =
+        let ((mut head, packed), mut rest): ((StatPersisted, _), _) =
             postcard::take_from_bytes(bytes).expect(SOUND);
         let data = loop {
             let tag;
@@ -135,15 +137,14 @@ impl<'a> Node<'a> {
     }
 
     /// The node, if the caller has any of these rights to it.
-    /// For `milonga-zookeeper`: this is not part of the stable interface.
-    #[doc(hidden)]
     pub fn open_to(self, caller: &[Identity], wanted: Rights) -> Result<Self, Refusal> {
         if self.acl.permits(caller, wanted) { Ok(self) } else { Err(Refusal::NoAuth) }
     }
 
     /// Its numbers.
     pub fn stat(&self) -> Stat {
-        let Head { czxid, ctime, version, aversion, creates, children, owner, .. } = self.head;
+        let StatPersisted { czxid, ctime, version, aversion, creates, children, owner, .. } =
+            self.head;
         Stat {
             czxid,
             mzxid: czxid + self.head.to_mzxid,
@@ -160,25 +161,10 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub(super) fn image(&self) -> Image {
-        let Head { ctime, version, aversion, creates, lifetime, .. } = self.head;
+    /// A copy of it, for [`Op::Adopt`](super::Op::Adopt) or [`Op::Restore`](super::Op::Restore).
+    pub fn image(&self) -> Image {
+        let StatPersisted { ctime, version, aversion, creates, lifetime, .. } = self.head;
         let (data, acl, mtime) = (self.data.map(Vec::from), self.acl.grants(), self.head.mtime());
         Image { data, acl, ctime, mtime, version, aversion, creates, lifetime }
     }
-}
-
-/// What a node takes along to another namespace: all but its children and its zxids.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the fields are those of `Stat`")]
-pub struct Image {
-    #[serde(with = "serde_bytes")]
-    pub data: Option<Vec<u8>>,
-    pub acl: Vec<Grant>,
-    pub ctime: i64,
-    pub mtime: i64,
-    pub version: i32,
-    pub aversion: i32,
-    /// The next sequential suffix.
-    pub creates: u64,
-    pub lifetime: Lifetime,
 }

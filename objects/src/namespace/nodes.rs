@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::digests::Digests;
-use super::node::{Head, MAX_INLINE, Node};
+use super::node::{MAX_INLINE, Node, StatPersisted};
 use super::{Acl, Grant, Identity, Refusal, Rights, path};
 use crate::lease::LeaseId;
 use crate::tree::Tree;
@@ -36,7 +36,7 @@ impl Default for Nodes {
         let read_only = Acl::copy(&[Grant { rights: Rights::READ, to: Identity::anyone() }]);
         let forms = [(1, 0, &[][..]), (2, 0, &[]), (0, -1, &read_only), (0, 0, &[])];
         for (path, (children, aversion, acl)) in RESERVED.into_iter().zip(forms) {
-            let head = Head { children, aversion, ..Head::default() };
+            let head = StatPersisted { children, aversion, ..StatPersisted::default() };
             nodes.put(path, None, Node { head, acl: Acl::plain(acl), data: Some(&[]) }.into());
         }
         nodes
@@ -44,9 +44,9 @@ impl Default for Nodes {
 }
 
 /// A node that no longer borrows the tree that it is to go into.
-pub(super) struct Packed(Head, Vec<u8>);
+pub(super) struct EncodedNode(StatPersisted, Vec<u8>);
 
-impl From<Node<'_>> for Packed {
+impl From<Node<'_>> for EncodedNode {
     fn from(node: Node<'_>) -> Self {
         Self(node.head, node.encode())
     }
@@ -94,8 +94,6 @@ impl Nodes {
     }
 
     /// How many nodes are ephemeral.
-    /// For `milonga-zookeeper`: this is not part of the stable interface.
-    #[doc(hidden)]
     pub fn ephemerals(&self) -> usize {
         self.owned.len()
     }
@@ -107,7 +105,12 @@ impl Nodes {
     }
 
     /// Stores a node, in place of the one that had the `old` head.
-    pub(super) fn put(&mut self, path: &str, old: Option<Head>, Packed(head, bytes): Packed) {
+    pub(super) fn put(
+        &mut self,
+        path: &str,
+        old: Option<StatPersisted>,
+        EncodedNode(head, bytes): EncodedNode,
+    ) {
         self.tree.insert(path::key(path).as_ref(), &bytes);
         self.reindex(path, old, Some(head));
     }
@@ -120,13 +123,13 @@ impl Nodes {
         };
     }
 
-    pub(super) fn remove(&mut self, path: &str, old: Head) {
+    pub(super) fn remove(&mut self, path: &str, old: StatPersisted) {
         self.put_data(path, None);
         self.tree.remove(path::key(path).as_ref());
         self.reindex(path, Some(old), None);
     }
 
-    fn reindex(&mut self, path: &str, old: Option<Head>, new: Option<Head>) {
+    fn reindex(&mut self, path: &str, old: Option<StatPersisted>, new: Option<StatPersisted>) {
         let owners = [old, new].map(|head| Some(head?.owner?.0));
         let times = [old, new].map(|head| head?.due());
         for (index, [old, new]) in [(&mut self.owned, owners), (&mut self.due, times)] {

@@ -1,8 +1,14 @@
-//! What a caller can ask of a namespace, and how that can fail.
+//! What a caller can ask of a namespace.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Image};
+use super::acl::{Grant, Identity, MAX_ACL};
+
+/// Beyond one ACL of the largest size, spelling out `auth` may add this many times the size of a
+/// request.
+const MAX_GROWTH: usize = 8;
+/// About what a step takes besides its strings.
+const STEP_BYTES: usize = 32;
 
 /// When a node is deleted unasked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,12 +91,11 @@ pub enum Op {
     SetAcl { path: String, acl: Vec<Grant>, version: Option<i32> },
     /// Changes nothing.
     Check { path: String, version: Option<i32> },
-    /// Creates a node that comes from elsewhere.
-    #[doc(hidden)]
+    /// Creates a node from the [`Image`] of one elsewhere, which must not be ephemeral. Its parent
+    /// counts it as any new child.
     Adopt { path: String, image: Box<Image> },
-    /// Puts a copy of a node in place, whether or not one is there. The parent is a copy too, and
-    /// has counted the child already. Only a superuser may.
-    #[doc(hidden)]
+    /// Puts an [`Image`] in place, whether or not a node is there, as one step in copying a tree.
+    /// The parent's image has counted the child already. Only a superuser may.
     Restore { path: String, image: Box<Image> },
 }
 
@@ -108,7 +113,7 @@ impl Op {
     }
 
     /// The ACL that its caller asks for, if that is not the open one of a create.
-    pub(super) fn acl(&self) -> &[Grant] {
+    fn acl(&self) -> &[Grant] {
         match self {
             Self::Create { mode: Mode { acl: Some(acl), .. }, .. } | Self::SetAcl { acl, .. } => {
                 acl
@@ -118,73 +123,50 @@ impl Op {
     }
 }
 
+/// What a node takes along to another namespace: all but its children and its zxids.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Image {
+    /// Its data.
+    #[serde(with = "serde_bytes")]
+    pub data: Option<Vec<u8>>,
+    /// Its ACL, which is stored as it is, whatever its schemes. An empty one is taken as open.
+    pub acl: Vec<Grant>,
+    /// When it was created, in milliseconds since 1970.
+    pub ctime: i64,
+    /// When its data was last set.
+    pub mtime: i64,
+    /// How often its data was set.
+    pub version: i32,
+    /// How often its ACL was set.
+    pub aversion: i32,
+    /// The next sequential suffix.
+    pub creates: u64,
+    /// When it is deleted unasked.
+    pub lifetime: Lifetime,
+}
+
+/// The step, if any, at which a request would store too much for its size, if each `auth` in it
+/// were spelt out as this caller's digests. A writer checks this, since a view must play all that
+/// the log has.
+pub(super) fn overgrown_step(steps: &[Op], caller: &[Identity]) -> Option<usize> {
+    let digests: usize = caller.iter().filter(|it| it.is_digest()).map(Identity::entry_bytes).sum();
+    if digests == 0 {
+        return None;
+    }
+    let size = |op: &Op| {
+        let acl: usize = op.acl().iter().map(|grant| grant.to.entry_bytes()).sum();
+        STEP_BYTES + op.path().len() + acl
+    };
+    let room = MAX_ACL + MAX_GROWTH * steps.iter().map(size).sum::<usize>();
+    let mut growth = 0;
+    steps.iter().position(|op| {
+        // A longer ACL is refused for itself.
+        let auths = op.acl().iter().filter(|grant| grant.to.is_creator()).count();
+        growth += MAX_ACL.min(auths * digests);
+        growth > room
+    })
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// Why a namespace said no. Nothing was changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum Refusal {
-    #[error("there is no such node, or it has no parent")]
-    NoNode,
-    #[error("the node exists")]
-    NodeExists,
-    #[error("the node has children")]
-    NotEmpty,
-    #[error("the node is at another version")]
-    BadVersion,
-    #[error("an ACL forbids it")]
-    NoAuth,
-    #[error("the ACL is empty or too large, or has an entry that can name nobody")]
-    InvalidAcl,
-    #[error("the path is malformed or reserved, or the node cannot have that lifetime")]
-    BadArguments,
-    #[error("an ephemeral node can have no children")]
-    NoChildrenForEphemerals,
-    #[error("the session has ended")]
-    SessionExpired,
-    #[error("the session has been attached elsewhere")]
-    SessionMoved,
-}
-
-/// Why a call on a namespace failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The namespace said no.
-    #[error("{path}: {why}")]
-    #[non_exhaustive]
-    Refused {
-        /// The reason.
-        why: Refusal,
-        /// The path that it was given.
-        path: String,
-        /// Which step of a `multi` that was.
-        step: usize,
-    },
-    /// No session can have this timeout.
-    #[error("a session's timeout must be from 10ms to a day, not {0:?}")]
-    SessionTimeout(std::time::Duration),
-    /// The session may have expired unknown to this process.
-    #[error("the session could not be renewed in time; close it, and start another")]
-    Unconfirmed,
-    /// The runtime or the log failed.
-    #[error(transparent)]
-    Runtime(#[from] milonga_runtime::Error),
-}
-
-impl Error {
-    pub(super) fn refused(why: Refusal, path: &str) -> Self {
-        Self::Refused { why, path: path.into(), step: 0 }
-    }
-
-    /// The reason, if the namespace said no.
-    pub fn refusal(&self) -> Option<Refusal> {
-        match self {
-            Self::Refused { why, .. } => Some(*why),
-            _ => None,
-        }
-    }
 }

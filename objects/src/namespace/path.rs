@@ -11,7 +11,8 @@ pub(super) fn is_valid(path: &str) -> bool {
     path == "/" || path.strip_prefix('/').is_some_and(|names| names.split('/').all(is_name))
 }
 
-/// What comes before the last slash, or the root if nothing does. The root is its own parent.
+/// The path of a node's parent: what comes before the last slash, or the root if nothing does.
+/// The root is its own parent.
 pub fn parent(path: &str) -> &str {
     match path.rfind('/') {
         Some(0) | None => "/",

@@ -3,15 +3,17 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::{Handle, Transaction};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::record::{Attachment, Output, Update};
+use super::attachment::Attachment;
+use super::effect::TxnResult;
+use super::txn::Txn;
 use super::upkeep::expire_sessions;
-use super::{Error, Namespace, Refusal, View, conflict};
-use crate::ambient;
-use crate::lease::{Lapse, LeaseId, Moment, Tenure, check_ttl};
+use super::{Error, Namespace, NamespaceView, Refusal, conflict};
+use crate::lease::{Lapse, LeaseId, Moment, Tenure};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
 ///
@@ -30,22 +32,31 @@ impl Namespace {
     /// Starts a session, which outlasts this process's silence by `timeout`, and by up to half as
     /// much again. That is from 10 ms to a day.
     pub async fn session(&self, timeout: Duration) -> Result<Session, Error> {
-        check_ttl(timeout).map_err(|_| Error::SessionTimeout(timeout))?;
-        let (password, asked) = (ambient::password(), Moment::now());
-        let Output::Attached(attachment, _) =
-            self.handle.update(Update::open(&self.handle, password, timeout)).await?
-        else {
-            unreachable!("a session can always be opened")
-        };
-        let tenure = Tenure::new(self.handle.clone(), attachment.0, timeout, asked);
-        let doubt = CancellationToken::new();
-        let upkeep = tokio::spawn(live(self.handle.clone(), tenure, doubt.clone()));
-        let namespace = Self { session: Some(attachment), ..self.clone() };
-        Ok(Session { namespace, attachment, doubt, _upkeep: AbortOnDropHandle::new(upkeep) })
+        self.start_session(timeout).await
+    }
+
+    fn start_session(&self, timeout: Duration) -> BoxFuture<'_, Result<Session, Error>> {
+        Box::pin(async move {
+            let (create, _) =
+                Txn::create_session(timeout, self.handle.runtime().client().format())?;
+            let asked = Moment::now();
+            let TxnResult::Attached(attachment, _) = self.handle.update(create).await? else {
+                unreachable!("a session can always be opened")
+            };
+            let tenure = Tenure::new(self.handle.clone(), attachment.0, timeout, asked);
+            let doubt = CancellationToken::new();
+            let upkeep = tokio::spawn(keep_alive(self.handle.clone(), tenure, doubt.clone()));
+            let namespace = Self { session: Some(attachment), ..self.clone() };
+            Ok(Session { namespace, attachment, doubt, _upkeep: AbortOnDropHandle::new(upkeep) })
+        })
     }
 }
 
-async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: CancellationToken) {
+async fn keep_alive(
+    namespace: Handle<NamespaceView>,
+    mut tenure: Tenure<NamespaceView>,
+    doubt: CancellationToken,
+) {
     let renew = async {
         loop {
             match tenure.keep().await {
@@ -57,7 +68,7 @@ async fn live(namespace: Handle<View>, mut tenure: Tenure<View>, doubt: Cancella
     tokio::select! {
         biased;
         lapse = renew => if lapse == Lapse::Ended { return },
-        _ = expire_sessions(&namespace, |_, _| None) => {}
+        _ = expire_sessions(&namespace, &|_, _| None) => {}
     }
     // It may still stand, and nothing renews it.
     doubt.cancel();
@@ -83,7 +94,7 @@ impl Session {
     /// Lets a transaction, on any objects, commit only while the session stands. If that has
     /// ended already, the transaction is aborted.
     pub async fn require_in(&self, transaction: &mut Transaction) -> Result<(), Error> {
-        let admits = |view: &View| view.admits(self.attachment);
+        let admits = |view: &NamespaceView| view.admits(self.attachment);
         let admitted =
             transaction.read_without_pending(&self.handle, &conflict::sessions(), admits).await?;
         admitted.map_err(|why: Refusal| {
@@ -94,7 +105,7 @@ impl Session {
 
     /// Ends the session now, and deletes its ephemeral nodes.
     pub async fn close(self) -> Result<(), Error> {
-        Ok(self.handle.update(Update::Close(self.attachment)).await.map(drop)?)
+        Ok(self.handle.update(Txn::close_session(self.attachment)).await.map(drop)?)
     }
 }
 

@@ -2,30 +2,28 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::Handle;
 use tokio::time::sleep;
 
-use super::record::{Update, wall_clock};
-use super::{Error, Namespace, Nodes, View};
-use crate::lease::{LeaseId, expire_after, is_passing};
+use super::attachment::grace;
+use super::txn::{Txn, TxnKind, wall_clock};
+use super::{Error, Namespace, NamespaceView, Nodes};
+use crate::lease::{LeaseId, expire_after, is_transient};
 
 /// A sweep takes no more paths once they have this many bytes. The rest follow at once.
 const SWEEP_BYTES: usize = 64 << 10;
 
-/// For how long after a renewal its sender may take a session's client to be alive without saying
-/// so in the log. Clients ping, and programs renew, at a third of their timeout.
-pub fn grace(timeout: Duration) -> Duration {
-    timeout / 2
-}
+type HeardWithin<'a> = &'a (dyn Fn(&NamespaceView, LeaseId) -> Option<Duration> + Sync);
 
 /// Expires each session once its whole timeout has passed since it can last have been heard from.
 ///
 /// That is a [`grace`] after its last renewal, unless `heard_within` knows a shorter time.
 pub(super) async fn expire_sessions(
-    namespace: &Handle<View>,
-    heard_within: impl Fn(&View, LeaseId) -> Option<Duration>,
+    namespace: &Handle<NamespaceView>,
+    heard_within: HeardWithin<'_>,
 ) -> Error {
-    let term = |view: &View, session, timeout| {
+    let term = |view: &NamespaceView, session, timeout| {
         timeout + grace(timeout).min(heard_within(view, session).unwrap_or(Duration::MAX))
     };
     expire_after(namespace, term).await.into()
@@ -36,33 +34,42 @@ impl Namespace {
     /// that are due, for as long as it is polled. Gateways do this, and any number of processes
     /// may. It outlasts failures of the log.
     pub async fn upkeep(&self, sweep_interval: Duration) -> Error {
-        self.upkeep_knowing(sweep_interval, |_, _| None).await
+        self.upkeep_for_clients(sweep_interval, |_, _| None).await
     }
 
-    /// [`Namespace::upkeep`], for a gateway. For the sessions that are attached to it,
-    /// `heard_within` says how long after their last renewal they were last heard from, at most.
-    /// For `milonga-zookeeper`: this is not part of the stable interface.
-    #[doc(hidden)]
-    pub async fn upkeep_knowing(
+    /// [`Namespace::upkeep`], for a [server](super::server), which need not allow its own clients a
+    /// whole [`grace`]. For a session that is attached to it, `heard_within` says how long after
+    /// the last renewal its client was last heard from, at most. For any other it gives none.
+    pub async fn upkeep_for_clients(
         &self,
         sweep_interval: Duration,
-        heard_within: impl Fn(&View, LeaseId) -> Option<Duration>,
+        heard_within: impl Fn(&NamespaceView, LeaseId) -> Option<Duration> + Sync,
     ) -> Error {
-        let sweeps = async {
-            loop {
-                sleep(sweep_interval).await;
-                match self.sweep().await {
-                    Err(Error::Runtime(error)) if is_passing(&error) => {}
-                    Err(error) => return error,
-                    Ok(()) => {}
+        self.expire_and_sweep(sweep_interval, &heard_within).await
+    }
+
+    fn expire_and_sweep<'a>(
+        &'a self,
+        sweep_interval: Duration,
+        heard_within: HeardWithin<'a>,
+    ) -> BoxFuture<'a, Error> {
+        Box::pin(async move {
+            let sweeps = async {
+                loop {
+                    sleep(sweep_interval).await;
+                    match self.sweep().await {
+                        Err(Error::Runtime(error)) if is_transient(&error) => {}
+                        Err(error) => return error,
+                        Ok(()) => {}
+                    }
                 }
+            };
+            tokio::select! {
+                biased;
+                error = expire_sessions(&self.handle, heard_within) => error,
+                error = sweeps => error,
             }
-        };
-        tokio::select! {
-            biased;
-            error = expire_sessions(&self.handle, heard_within) => error,
-            error = sweeps => error,
-        }
+        })
     }
 
     /// A node that changes meanwhile stays.
@@ -73,7 +80,7 @@ impl Namespace {
             if paths.is_empty() {
                 return Ok(());
             }
-            self.handle.update(Update::Sweep(time, paths)).await?;
+            self.handle.update(Txn(TxnKind::Sweep(time, paths))).await?;
         }
     }
 }

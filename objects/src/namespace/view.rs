@@ -6,9 +6,11 @@ use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::attachment::{Attachment, Password, grace};
 use super::edit::{Acls, Edit};
-use super::record::{Attachment, Batch, Effect, Outcome, Output, Password, Update};
-use super::{Identity, Nodes, Op, Refusal, conflict, grace};
+use super::effect::{Effect, RequestResult, TxnResult};
+use super::txn::{RequestBatch, Txn, TxnKind};
+use super::{Identity, Nodes, Op, Refusal, conflict};
 use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// Leaves room for more changes than any log will hold.
@@ -19,24 +21,24 @@ const LEAP: u64 = 1 << 32;
 
 /// What a namespace knows of a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct SessionRecord {
     password: Password,
     timeout: Duration,
     /// The number of its latest attachment.
     attachment: u64,
 }
 
-/// The view of a [`Namespace`](super::Namespace).
+/// The view of a [`Namespace`](super::Namespace): its nodes, its sessions and its zxid.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct View {
+pub struct NamespaceView {
     nodes: Nodes,
-    sessions: Leases<Seat>,
+    sessions: Leases<SessionRecord>,
     zxid: i64,
     /// The offset of the last update.
     offset: u64,
 }
 
-impl View {
+impl NamespaceView {
     /// The nodes.
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
@@ -49,11 +51,11 @@ impl View {
 
     /// Fails unless the session stands, and has not been attached since.
     pub fn admits(&self, Attachment(session, number): Attachment) -> Result<(), Refusal> {
-        let seat = self.sessions.get(session).ok_or(Refusal::SessionExpired)?;
-        if seat.attachment == number { Ok(()) } else { Err(Refusal::SessionMoved) }
+        let record = self.sessions.get(session).ok_or(Refusal::SessionExpired)?;
+        if record.attachment == number { Ok(()) } else { Err(Refusal::SessionMoved) }
     }
 
-    fn answer(&mut self, Batch { by, mut ids, time, requests }: Batch) -> Output {
+    fn answer(&mut self, RequestBatch { by, mut ids, time, requests }: RequestBatch) -> TxnResult {
         let admitted = by.map_or(Ok(()), |by| self.admits(by)).map_err(|why| (0, why));
         let session = by.map(|Attachment(session, _)| session);
         let listed = by.and_then(|by| self.nodes.digests.creator(by));
@@ -75,24 +77,24 @@ impl View {
                 }
                 result
             });
-            Outcome { zxid: self.zxid, result }
+            RequestResult { zxid: self.zxid, steps: result }
         };
-        Output::Answered(by, requests.into_iter().map(answer).collect())
+        TxnResult::Answered(by, requests.into_iter().map(answer).collect())
     }
 
-    fn attach(&mut self, session: LeaseId, password: Password) -> Option<Output> {
-        self.sessions.get(session).filter(|seat| seat.password == password)?;
-        let seat = self.sessions.renew(session)?;
-        self.nodes.digests.release(Attachment(session, seat.attachment));
-        seat.attachment += 1;
-        Some(Output::Attached(Attachment(session, seat.attachment), seat.timeout))
+    fn attach(&mut self, session: LeaseId, password: Password) -> Option<TxnResult> {
+        self.sessions.get(session).filter(|record| record.password == password)?;
+        let record = self.sessions.renew(session)?;
+        self.nodes.digests.release(Attachment(session, record.attachment));
+        record.attachment += 1;
+        Some(TxnResult::Attached(Attachment(session, record.attachment), record.timeout))
     }
 
     /// Deletes, in one change, the nodes of sessions that have just ended.
-    fn clear_up(&mut self, sessions: Vec<LeaseId>) -> Output {
+    fn delete_ephemerals(&mut self, sessions: Vec<LeaseId>) -> TxnResult {
         let owned = sessions.iter().flat_map(|session| self.nodes.owned_by(*session));
         let effects = self.delete(owned.map(String::from).collect());
-        Output::Ended(sessions, effects)
+        TxnResult::Ended(sessions, effects)
     }
 
     fn delete(&mut self, paths: Vec<String>) -> Vec<Effect> {
@@ -104,91 +106,92 @@ impl View {
     }
 }
 
-impl Object for View {
+impl Object for NamespaceView {
     const KIND: &str = "namespace";
-    type Update = Update;
-    type Output = Output;
+    type Update = Txn;
+    type Output = TxnResult;
 
-    fn apply(&mut self, update: Update, place: Place) -> Output {
+    fn apply(&mut self, Txn(update): Txn, place: Place) -> TxnResult {
         let offset = if place == Place::PENDING { self.offset } else { place.offset().0 };
         if let gap @ LEAP.. = offset.saturating_sub(std::mem::replace(&mut self.offset, offset)) {
             self.zxid = self.zxid.saturating_add_unsigned(gap);
         }
         match update {
-            Update::Batch(batch) => self.answer(batch),
-            Update::OpenPlaced(password, timeout) => {
+            TxnKind::Batch(batch) => self.answer(batch),
+            TxnKind::OpenPlaced(password, timeout) => {
                 self.sessions.skip_to(place);
-                self.apply(Update::Open(password, timeout), place)
+                self.apply(Txn(TxnKind::Open(password, timeout)), place)
             }
-            Update::Open(password, timeout) => {
+            TxnKind::Open(password, timeout) => {
                 self.zxid += 1;
-                let session =
-                    self.sessions.grant(timeout, Seat { password, timeout, attachment: 0 });
-                Output::Attached(Attachment(session, 0), timeout)
+                let session = self
+                    .sessions
+                    .grant(timeout, SessionRecord { password, timeout, attachment: 0 });
+                TxnResult::Attached(Attachment(session, 0), timeout)
             }
-            Update::Attach(session, password) => {
-                self.attach(session, password).unwrap_or(Output::Nothing)
+            TxnKind::Attach(session, password) => {
+                self.attach(session, password).unwrap_or(TxnResult::Nothing)
             }
-            Update::Renew(sessions) => {
+            TxnKind::Renew(sessions) => {
                 for session in sessions {
                     self.sessions.renew(session);
                 }
-                Output::Nothing
+                TxnResult::Nothing
             }
-            Update::Close(by) if self.admits(by).is_err() => Output::Nothing,
-            Update::Close(by @ Attachment(session, _)) => {
+            TxnKind::Close(by) if self.admits(by).is_err() => TxnResult::Nothing,
+            TxnKind::Close(by @ Attachment(session, _)) => {
                 self.nodes.digests.release(by);
                 self.sessions.release(session);
-                self.clear_up(vec![session])
+                self.delete_ephemerals(vec![session])
             }
-            Update::Expire(mut expiries) => {
+            TxnKind::Expire(mut expiries) => {
                 expiries.retain(|expiry| {
-                    let Some(seat) = self.sessions.expire(*expiry) else { return false };
-                    self.nodes.digests.release(Attachment(expiry.lease(), seat.attachment));
+                    let Some(record) = self.sessions.expire(*expiry) else { return false };
+                    self.nodes.digests.release(Attachment(expiry.lease(), record.attachment));
                     true
                 });
-                self.clear_up(expiries.into_iter().map(Expiry::lease).collect())
+                self.delete_ephemerals(expiries.into_iter().map(Expiry::lease).collect())
             }
-            Update::Sweep(time, mut paths) => {
+            TxnKind::Sweep(time, mut paths) => {
                 let due = |path: &str| self.nodes.get(path).ok()?.head.due();
                 paths.retain(|path| due(path).is_some_and(|due| due <= time.cast_unsigned()));
-                Output::Ended(Vec::new(), self.delete(paths))
+                TxnResult::Ended(Vec::new(), self.delete(paths))
             }
-            Update::Surpass(zxid) => {
+            TxnKind::Surpass(zxid) => {
                 self.zxid = self.zxid.max(zxid.min(HIGHEST_START));
-                Output::Nothing
+                TxnResult::Nothing
             }
-            Update::Identify(by, ids) => {
+            TxnKind::Identify(by, ids) => {
                 if self.admits(by).is_ok() {
                     self.nodes.digests.extend(by, &ids);
                 }
-                Output::Nothing
+                TxnResult::Nothing
             }
         }
     }
 
-    fn keys(update: &Update) -> Keys {
+    fn keys(Txn(update): &Txn) -> Keys {
         conflict::written_by(update)
     }
 }
 
-milonga_runtime::grants_leases!(View, |view| {
+milonga_runtime::grants_leases!(NamespaceView, |view| {
     let timeout = view.sessions.longest(|_| true);
     timeout + grace(timeout)
 });
 
-impl Leased for View {
-    type Holding = Seat;
+impl Leased for NamespaceView {
+    type Holding = SessionRecord;
 
-    fn leases(&self) -> &Leases<Seat> {
+    fn leases(&self) -> &Leases<SessionRecord> {
         &self.sessions
     }
 
-    fn renewal(sessions: Vec<LeaseId>) -> Update {
-        Update::Renew(sessions)
+    fn renewal(sessions: Vec<LeaseId>) -> Txn {
+        Txn::renew(sessions)
     }
 
-    fn expiry(expiries: Vec<Expiry>) -> Update {
-        Update::Expire(expiries)
+    fn expiry(expiries: Vec<Expiry>) -> Txn {
+        Txn(TxnKind::Expire(expiries))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use milonga_runtime::Subscription;
 
-use super::{Action, Effect, Error, Namespace, Nodes, Rights, View, path};
+use super::{Action, Effect, Error, Namespace, NamespaceView, Nodes, Rights, path};
 
 /// How far below its path a [`Watch`] reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Watch {
     namespace: Namespace,
     top: String,
     depth: Depth,
-    updates: Subscription<View>,
+    updates: Subscription<NamespaceView>,
     ready: VecDeque<Effect>,
 }
 

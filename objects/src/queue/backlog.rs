@@ -17,7 +17,7 @@ const LEAST_RESTORED: u64 = 1 << 32;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub(super) struct Letter {
+pub(super) struct StoredMessage {
     pub(super) group: Option<String>,
     pub(super) body: Value,
     /// Milliseconds since 1970, by its writer's clock. It is only shown.
@@ -30,62 +30,64 @@ pub(super) struct Letter {
 /// A tuple, so that a long backlog does not store field names for each.
 type Stored = (Option<String>, Value, u64, u32, String);
 
-impl From<Stored> for Letter {
+impl From<Stored> for StoredMessage {
     fn from((group, body, pushed, failures, cause): Stored) -> Self {
         Self { group, body, pushed, failures, cause }
     }
 }
 
-impl From<Letter> for Stored {
-    fn from(Letter { group, body, pushed, failures, cause }: Letter) -> Self {
+impl From<StoredMessage> for Stored {
+    fn from(StoredMessage { group, body, pushed, failures, cause }: StoredMessage) -> Self {
         (group, body, pushed, failures, cause)
     }
 }
 
-/// Letters in the order of their ids.
+/// Messages in the order of their ids.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Letters(Tree);
+pub(super) struct MessageTable(Tree);
 
 /// Every key here ends with an id.
 fn id_in(key: &[u8]) -> Option<Id> {
     key.last_chunk().copied().map(Id::from_be_bytes)
 }
 
-impl Letters {
+impl MessageTable {
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn get(&self, id: Id) -> Option<Letter> {
+    pub(super) fn get(&self, id: Id) -> Option<StoredMessage> {
         encoding::decode(self.0.get(&Key::from(&id.to_be_bytes()[..]))?).ok()
     }
 
-    pub(super) fn set(&mut self, id: Id, letter: &Letter) {
-        self.0.insert(&id.to_be_bytes(), &encoding::encode(letter).expect("a letter encodes"));
+    pub(super) fn set(&mut self, id: Id, message: &StoredMessage) {
+        self.0.insert(&id.to_be_bytes(), &encoding::encode(message).expect("a message encodes"));
     }
 
-    pub(super) fn take(&mut self, id: Id) -> Option<Letter> {
+    pub(super) fn take(&mut self, id: Id) -> Option<StoredMessage> {
         self.get(id).filter(|_| self.0.remove(&id.to_be_bytes()))
     }
 
-    pub(super) fn from(&self, first: Id) -> impl Iterator<Item = (Id, Letter)> {
+    pub(super) fn from(&self, first: Id) -> impl Iterator<Item = (Id, StoredMessage)> {
         let rows = self.0.iter_from(&first.to_be_bytes());
-        rows.filter_map(|(key, letter)| Some((id_in(key)?, encoding::decode(letter).ok()?)))
+        rows.filter_map(|(key, message)| Some((id_in(key)?, encoding::decode(message).ok()?)))
     }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Backlog {
     last: Id,
-    pub(super) letters: Letters,
+    #[serde(rename = "letters")]
+    pub(super) messages: MessageTable,
     /// A key for each message of a group: the group, and then its id.
-    lines: Tree,
+    #[serde(rename = "lines")]
+    groups: Tree,
     /// The ids of those that may be claimed.
     ready: Tree,
 }
 
 /// The length comes first, so that no group's keys lie among another's.
-fn line_key(group: &str, id: Id) -> Vec<u8> {
+fn group_key(group: &str, id: Id) -> Vec<u8> {
     [&(group.len() as u32).to_be_bytes()[..], group.as_bytes(), &id.to_be_bytes()].concat()
 }
 
@@ -96,8 +98,8 @@ impl Backlog {
 
     /// The message that the rest of a group waits for.
     pub(super) fn head(&self, group: &str) -> Option<Id> {
-        let first = line_key(group, 0);
-        let (key, _) = self.lines.iter_from(&first).next()?;
+        let first = group_key(group, 0);
+        let (key, _) = self.groups.iter_from(&first).next()?;
         id_in(key).filter(|_| key.starts_with(&first[..first.len() - size_of::<Id>()]))
     }
 
@@ -109,15 +111,15 @@ impl Backlog {
         }
     }
 
-    pub(super) fn push(&mut self, letter: &Letter) -> Id {
+    pub(super) fn push(&mut self, message: &StoredMessage) -> Id {
         self.last += 1;
-        let (id, group) = (self.last, letter.group.as_deref());
-        self.letters.set(id, letter);
+        let (id, group) = (self.last, message.group.as_deref());
+        self.messages.set(id, message);
         if group.is_none_or(|group| self.head(group).is_none()) {
             self.make_ready(id);
         }
         if let Some(group) = group {
-            self.lines.insert(&line_key(group, id), &[]);
+            self.groups.insert(&group_key(group, id), &[]);
         }
         id
     }
@@ -133,9 +135,9 @@ impl Backlog {
     }
 
     /// Lets a message's group go on, if it was waiting for that message.
-    pub(super) fn advance(&mut self, id: Id, letter: &Letter) {
-        if let Some(group) = &letter.group
-            && self.lines.remove(&line_key(group, id))
+    pub(super) fn advance(&mut self, id: Id, message: &StoredMessage) {
+        if let Some(group) = &message.group
+            && self.groups.remove(&group_key(group, id))
             && let Some(next) = self.head(group)
         {
             self.make_ready(next);

@@ -2,7 +2,7 @@
 
 mod backlog;
 mod delivery;
-mod receipts;
+mod idempotency;
 mod settings;
 mod status;
 mod view;
@@ -11,19 +11,20 @@ mod worker;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::limits::MAX_NAME;
-use milonga_runtime::{Error, Handle, OrderedWriter, Transaction};
+use milonga_runtime::{Error, Handle, OrderedWriter, Runtime, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::backlog::Letter;
+use self::backlog::StoredMessage;
 pub use self::delivery::Delivery;
 pub use self::settings::QueueSettings;
 pub use self::status::{MessageInfo, QueueStatus};
-use self::view::{Answer, Change, Update, Work};
+use self::view::{QueueOp, QueueOutput, QueueUpdate, QueueView};
 pub use self::worker::Worker;
 use crate::value::Value;
-use crate::{Like, ambient, lease};
+use crate::{Like, environment, lease};
 
 /// Messages that workers claim and acknowledge. Those of one group run one at a time, in order,
 /// across all processes. Other groups, and messages with none, run beside them.
@@ -47,11 +48,11 @@ use crate::{Like, ambient, lease};
 /// # }
 /// ```
 pub struct Queue<T> {
-    handle: Handle<Work>,
+    handle: Handle<QueueView>,
     types: PhantomData<fn() -> T>,
 }
 
-crate::wrapper!(Queue<T>, Work);
+crate::wrapper!(Queue<T>, QueueView);
 
 /// Why a call on a [`Queue`] failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,29 +95,37 @@ impl<'a> Envelope<'a> {
         Self { key: Some(key), ..self }
     }
 
-    fn seal<T: Serialize + DeserializeOwned>(
+    fn into_push<T: Serialize + DeserializeOwned>(
         self,
-        queue: &Handle<Work>,
+        runtime: &Runtime,
         body: &(impl Serialize + ?Sized),
-    ) -> Result<Update, QueueError> {
+    ) -> Result<QueueUpdate, QueueError> {
         let mut names = self.group.into_iter().chain(self.key);
         if names.any(|name| !(1..=MAX_NAME).contains(&name.len()) || name.contains('\0')) {
             let fault = format!("a group or a key must have 1 to {MAX_NAME} bytes, and no NUL");
             return Err(QueueError::Invalid(fault));
         }
-        let letter = Letter {
+        let message = StoredMessage {
             group: self.group.map(Into::into),
-            body: Value::encode::<T>(body, queue.runtime())?,
-            pushed: ambient::since_1970().as_millis() as u64,
+            body: Value::encode::<T>(body, runtime)?,
+            pushed: environment::since_1970().as_millis() as u64,
             failures: 0,
             cause: String::new(),
         };
-        Ok(Update::placed(queue, Change::Push(letter, self.key.map(Into::into))))
+        Ok(QueueUpdate::placed(runtime, QueueOp::Push(message, self.key.map(Into::into))))
     }
 }
 
-fn pushed(answer: Answer) -> u64 {
-    answer.message.expect("a push is never refused")
+/// Applies an update, and gives the message that it was about, unless there was none.
+fn submit(
+    queue: &Handle<QueueView>,
+    update: QueueUpdate,
+) -> BoxFuture<'_, Result<Option<u64>, Error>> {
+    Box::pin(async { Ok(queue.update(update).await?.message) })
+}
+
+fn pushed(output: QueueOutput) -> u64 {
+    output.message.expect("a push is never refused")
 }
 
 impl<T> Queue<T> {
@@ -130,7 +139,7 @@ impl<T> Queue<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        Ok(pushed(self.handle.update(envelope.seal::<T>(&self.handle, body)?).await?))
+        Ok(pushed(self.handle.update(envelope.into_push::<T>(self.handle.runtime(), body)?).await?))
     }
 
     /// Adds a message in a transaction. It conflicts with nothing, and the queue need not be hosted.
@@ -143,7 +152,7 @@ impl<T> Queue<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope.seal::<T>(&self.handle, body);
+        let push = envelope.into_push::<T>(self.handle.runtime(), body);
         let push =
             push.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
         Ok(transaction.write(&self.handle, push)?)
@@ -151,11 +160,7 @@ impl<T> Queue<T> {
 
     /// A writer whose messages keep the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<QueueWriter<T>, Error> {
-        Ok(QueueWriter {
-            handle: self.handle.clone(),
-            updates: self.handle.ordered()?,
-            types: PhantomData,
-        })
+        Ok(QueueWriter { updates: self.handle.ordered()?, types: PhantomData })
     }
 
     /// A worker whose claims outlast it by `ttl`, from 10 ms to a day.
@@ -167,36 +172,32 @@ impl<T> Queue<T> {
     /// Gives a dead letter all its attempts again, and returns its id. That is a new one, at the back
     /// of the queue, unless its group has waited for it.
     pub async fn requeue(&self, id: u64) -> Result<u64, QueueError> {
-        self.handle
-            .update(Update::placed(&self.handle, Change::Requeue(id)))
-            .await?
-            .message
-            .ok_or(QueueError::NotDead(id))
+        let requeue = QueueUpdate::placed(self.handle.runtime(), QueueOp::Requeue(id));
+        submit(&self.handle, requeue).await?.ok_or(QueueError::NotDead(id))
     }
 
     /// Drops a dead letter, and lets its group go on.
     pub async fn discard(&self, id: u64) -> Result<(), QueueError> {
-        let answer = self.handle.update(Update(Change::Discard(id))).await?;
-        answer.message.map(drop).ok_or(QueueError::NotDead(id))
+        let discarded = submit(&self.handle, QueueUpdate(QueueOp::Discard(id))).await?;
+        discarded.map(drop).ok_or(QueueError::NotDead(id))
     }
 
     /// Its settings.
     pub async fn settings(&self) -> Result<QueueSettings, Error> {
-        self.handle.read(|work| work.settings).await
+        self.handle.read(|view| view.settings).await
     }
 
     /// Changes its settings, for the failures from now on.
     pub async fn configure(&self, settings: QueueSettings) -> Result<(), QueueError> {
         settings.check().map_err(QueueError::Invalid)?;
-        Ok(self.handle.write(Update(Change::Configure(settings))).await.map(drop)?)
+        Ok(self.handle.write(QueueUpdate(QueueOp::Configure(settings))).await.map(drop)?)
     }
 }
 
 /// Pushes messages once each, in the order of the calls. After a failure it takes no more.
 #[derive(Debug)]
 pub struct QueueWriter<T> {
-    handle: Handle<Work>,
-    updates: OrderedWriter<Work>,
+    updates: OrderedWriter<QueueView>,
     types: PhantomData<fn(T)>,
 }
 
@@ -210,9 +211,10 @@ impl<T> QueueWriter<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push =
-            envelope.seal::<T>(&self.handle, body).inspect_err(|_| self.updates.refuse_more());
-        let answer = push.map(|push| self.updates.send(push));
-        async { Ok(pushed(answer?.await?)) }
+        let push = envelope
+            .into_push::<T>(self.updates.runtime(), body)
+            .inspect_err(|_| self.updates.refuse_more());
+        let output = push.map(|push| self.updates.send(push));
+        async { Ok(pushed(output?.await?)) }
     }
 }

@@ -6,8 +6,8 @@ use milonga_runtime::Error;
 use serde::de::DeserializeOwned;
 
 use super::Queue;
-use super::backlog::{Id, Letter};
-use super::view::Work;
+use super::backlog::{Id, StoredMessage};
+use super::view::QueueView;
 
 /// A [`Queue`] at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +43,10 @@ pub struct MessageInfo {
     pub cause: String,
 }
 
-fn describe(id: Id, Letter { group, pushed, failures, cause, .. }: Letter) -> MessageInfo {
+fn describe(
+    id: Id,
+    StoredMessage { group, pushed, failures, cause, .. }: StoredMessage,
+) -> MessageInfo {
     let pushed = SystemTime::UNIX_EPOCH + Duration::from_millis(pushed);
     MessageInfo { id, group, pushed, failures, cause }
 }
@@ -51,15 +54,15 @@ fn describe(id: Id, Letter { group, pushed, failures, cause, .. }: Letter) -> Me
 impl<T> Queue<T> {
     /// Its depth, its claims and its oldest message.
     pub async fn status(&self) -> Result<QueueStatus, Error> {
-        let status = |work: &Work| {
-            let claimed = work.holds.iter().filter(|(_, hold)| hold.is_claim).count();
+        let status = |view: &QueueView| {
+            let claimed = view.holds.iter().filter(|(_, hold)| hold.is_claim).count();
             QueueStatus {
-                depth: work.backlog.letters.len(),
-                ready: work.backlog.ready(),
+                depth: view.backlog.messages.len(),
+                ready: view.backlog.ready(),
                 claimed,
-                retrying: work.holds.len() - claimed,
-                dead: work.dead.len(),
-                oldest: work.backlog.letters.from(0).next().map(|(id, it)| describe(id, it)),
+                retrying: view.holds.len() - claimed,
+                dead: view.dead.len(),
+                oldest: view.backlog.messages.from(0).next().map(|(id, it)| describe(id, it)),
             }
         };
         self.handle.read(status).await
@@ -74,10 +77,10 @@ impl<T> Queue<T> {
     where
         T: DeserializeOwned,
     {
-        let dead = self.handle.read(|work| work.dead.clone()).await?;
-        let open = |(id, letter): (Id, Letter)| {
-            let body = letter.body.decode();
-            (describe(id, letter), body)
+        let dead = self.handle.read(|view| view.dead.clone()).await?;
+        let open = |(id, message): (Id, StoredMessage)| {
+            let body = message.body.decode();
+            (describe(id, message), body)
         };
         Ok(dead.from(first).take(limit).map(open).collect())
     }

@@ -5,27 +5,28 @@
 
 use std::time::Duration;
 
-use milonga_runtime::{Handle, Keys, Object, Place};
+use milonga_runtime::{Keys, Object, Place, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::QueueSettings;
-use super::backlog::{Backlog, Id, Letter, Letters};
-use super::receipts::Receipts;
+use super::backlog::{Backlog, Id, MessageTable, StoredMessage};
+use super::idempotency::IdempotencyKeys;
 use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
 
 /// The view of a [`Queue`](super::Queue).
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Work {
+pub struct QueueView {
     pub(super) settings: QueueSettings,
     pub(super) backlog: Backlog,
-    pub(super) holds: Leases<Hold>,
-    pub(super) dead: Letters,
-    receipts: Receipts,
+    pub(super) holds: Leases<MessageHold>,
+    pub(super) dead: MessageTable,
+    #[serde(rename = "receipts")]
+    idempotency_keys: IdempotencyKeys,
 }
 
 /// A message that is kept from being ready.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Hold {
+pub struct MessageHold {
     pub(super) message: Id,
     /// Whether a worker has it. If not, it waits to be retried.
     pub(super) is_claim: bool,
@@ -33,12 +34,12 @@ pub struct Hold {
 
 /// An update of a [`Queue`](super::Queue).
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Update(pub(super) Change);
+pub struct QueueUpdate(pub(super) QueueOp);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum QueueOp {
     /// With its key, if it has one.
-    Push(Letter, Option<String>),
+    Push(StoredMessage, Option<String>),
     Claim(Duration),
     Ack(LeaseId),
     Fail(LeaseId, String),
@@ -49,154 +50,160 @@ pub(super) enum Change {
     Discard(Id),
     Configure(QueueSettings),
     /// A change whose new ids follow from its place in the log. Format 1 lacks this.
-    Placed(Box<Change>),
+    Placed(Box<QueueOp>),
 }
 
-impl Update {
+impl QueueUpdate {
     /// The change, with ids from its place in the log if the cluster's format allows.
-    pub(super) fn placed(queue: &Handle<Work>, change: Change) -> Self {
-        Self(if has_placed_ids(queue) { Change::Placed(Box::new(change)) } else { change })
+    pub(super) fn placed(runtime: &Runtime, change: QueueOp) -> Self {
+        Self(if has_placed_ids(runtime.client().format()) {
+            QueueOp::Placed(Box::new(change))
+        } else {
+            change
+        })
     }
 }
 
 /// What an update of a [`Queue`](super::Queue) found.
 #[derive(Clone, Default)]
-pub struct Answer {
+pub struct QueueOutput {
     /// The message that it was about, unless there was none.
     pub(super) message: Option<Id>,
-    pub(super) claim: Option<(LeaseId, Letter)>,
+    pub(super) claim: Option<(LeaseId, StoredMessage)>,
 }
 
-impl Object for Work {
+impl Object for QueueView {
     const KIND: &str = "queue";
-    type Update = Update;
-    type Output = Answer;
+    type Update = QueueUpdate;
+    type Output = QueueOutput;
 
-    fn apply(&mut self, Update(change): Update, place: Place) -> Answer {
+    fn apply(&mut self, QueueUpdate(change): QueueUpdate, place: Place) -> QueueOutput {
         let message = match change {
-            Change::Placed(change) => {
+            QueueOp::Placed(change) => {
                 self.holds.skip_to(place);
                 self.backlog.skip_to(place);
-                return self.apply(Update(*change), place);
+                return self.apply(QueueUpdate(*change), place);
             }
-            Change::Push(letter, key) => Some(self.push(&letter, key)),
-            Change::Claim(ttl) => return self.claim(ttl).unwrap_or_default(),
-            Change::Ack(lease) => self.holds.release(lease).and_then(|it| self.finish(it.message)),
-            Change::Fail(lease, cause) => {
+            QueueOp::Push(stored, key) => Some(self.push(&stored, key)),
+            QueueOp::Claim(ttl) => return self.claim(ttl).unwrap_or_default(),
+            QueueOp::Ack(lease) => self.holds.release(lease).and_then(|it| self.finish(it.message)),
+            QueueOp::Fail(lease, cause) => {
                 self.holds.release(lease).and_then(|hold| self.fail(hold.message, Some(cause)))
             }
-            Change::PutBack(lease) => {
+            QueueOp::PutBack(lease) => {
                 let message = self.holds.release(lease).map(|hold| hold.message);
                 message.inspect(|id| self.backlog.make_ready(*id))
             }
-            Change::Renew(leases) => {
+            QueueOp::Renew(leases) => {
                 leases.into_iter().for_each(|lease| _ = self.holds.renew(lease));
                 None
             }
-            Change::Expire(expiries) => {
+            QueueOp::Expire(expiries) => {
                 expiries.into_iter().for_each(|expiry| self.expire(expiry));
                 None
             }
-            Change::Requeue(id) => self.requeue(id),
-            Change::Discard(id) => {
-                self.dead.take(id).map(|letter| self.backlog.advance(id, &letter)).and(Some(id))
+            QueueOp::Requeue(id) => self.requeue(id),
+            QueueOp::Discard(id) => {
+                self.dead.take(id).map(|stored| self.backlog.advance(id, &stored)).and(Some(id))
             }
-            Change::Configure(settings) => {
+            QueueOp::Configure(settings) => {
                 self.settings = settings;
                 None
             }
         };
-        Answer { message, claim: None }
+        QueueOutput { message, claim: None }
     }
 
-    fn keys(Update(change): &Update) -> Keys {
+    fn keys(QueueUpdate(change): &QueueUpdate) -> Keys {
         change.keys()
     }
 }
 
-impl Change {
+impl QueueOp {
     /// A transaction asks only whether a claim still stands.
     fn keys(&self) -> Keys {
         match self {
-            Change::Placed(change) => change.keys(),
-            Change::Ack(lease) | Change::Fail(lease, _) | Change::PutBack(lease) => lease.key(),
-            Change::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
+            QueueOp::Placed(change) => change.keys(),
+            QueueOp::Ack(lease) | QueueOp::Fail(lease, _) | QueueOp::PutBack(lease) => lease.key(),
+            QueueOp::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
             _ => Keys::none(),
         }
     }
 }
 
 // Nobody holds the pause before a retry.
-milonga_runtime::grants_leases!(Work, |work| work.holds.longest(|hold| hold.is_claim));
+milonga_runtime::grants_leases!(QueueView, |view| view.holds.longest(|hold| hold.is_claim));
 
-impl Leased for Work {
-    type Holding = Hold;
+impl Leased for QueueView {
+    type Holding = MessageHold;
 
-    fn leases(&self) -> &Leases<Hold> {
+    fn leases(&self) -> &Leases<MessageHold> {
         &self.holds
     }
 
-    fn renewal(leases: Vec<LeaseId>) -> Update {
-        Update(Change::Renew(leases))
+    fn renewal(leases: Vec<LeaseId>) -> QueueUpdate {
+        QueueUpdate(QueueOp::Renew(leases))
     }
 
-    fn expiry(expiries: Vec<Expiry>) -> Update {
-        Update(Change::Expire(expiries))
+    fn expiry(expiries: Vec<Expiry>) -> QueueUpdate {
+        QueueUpdate(QueueOp::Expire(expiries))
     }
 }
 
-impl Work {
+impl QueueView {
     /// Whether nothing will be ready without a push or a requeue.
     pub(super) fn is_drained(&self) -> bool {
         self.backlog.ready() == 0 && self.holds.is_empty()
     }
 
-    fn push(&mut self, letter: &Letter, key: Option<String>) -> Id {
-        let Some(key) = key else { return self.backlog.push(letter) };
-        self.receipts.get(&key).unwrap_or_else(|| {
-            let id = self.backlog.push(letter);
-            self.receipts.note(&key, id, self.settings.keys_kept);
+    fn push(&mut self, stored: &StoredMessage, key: Option<String>) -> Id {
+        let Some(key) = key else { return self.backlog.push(stored) };
+        self.idempotency_keys.get(&key).unwrap_or_else(|| {
+            let id = self.backlog.push(stored);
+            self.idempotency_keys.note(&key, id, self.settings.keys_kept);
             id
         })
     }
 
-    fn claim(&mut self, ttl: Duration) -> Option<Answer> {
+    fn claim(&mut self, ttl: Duration) -> Option<QueueOutput> {
         let message = self.backlog.take_ready()?;
-        let letter = self.backlog.letters.get(message)?;
-        let lease = self.holds.grant(ttl, Hold { message, is_claim: true });
-        Some(Answer { message: Some(message), claim: Some((lease, letter)) })
+        let stored = self.backlog.messages.get(message)?;
+        let lease = self.holds.grant(ttl, MessageHold { message, is_claim: true });
+        Some(QueueOutput { message: Some(message), claim: Some((lease, stored)) })
     }
 
     fn finish(&mut self, id: Id) -> Option<Id> {
-        let letter = self.backlog.letters.take(id)?;
-        self.backlog.advance(id, &letter);
+        let stored = self.backlog.messages.take(id)?;
+        self.backlog.advance(id, &stored);
         Some(id)
     }
 
     fn expire(&mut self, expiry: Expiry) {
         match self.holds.expire(expiry) {
-            Some(Hold { message, is_claim: true }) => drop(self.fail(message, None)),
-            Some(Hold { message, is_claim: false }) => self.backlog.make_ready(message),
+            Some(MessageHold { message, is_claim: true }) => drop(self.fail(message, None)),
+            Some(MessageHold { message, is_claim: false }) => self.backlog.make_ready(message),
             None => {}
         }
     }
 
     /// With no cause, its claim ran out, and that was pause enough.
     fn fail(&mut self, id: Id, cause: Option<String>) -> Option<Id> {
-        let mut letter = self.backlog.letters.take(id)?;
-        letter.failures = letter.failures.saturating_add(1);
-        let pause = cause.as_ref().map(|_| self.settings.pause_after(letter.failures));
-        letter.cause = cause.unwrap_or_else(|| "its claim ran out".into());
-        if letter.failures >= self.settings.attempts {
-            self.dead.set(id, &letter);
+        let mut stored = self.backlog.messages.take(id)?;
+        stored.failures = stored.failures.saturating_add(1);
+        let pause = cause.as_ref().map(|_| self.settings.pause_after(stored.failures));
+        stored.cause = cause.unwrap_or_else(|| "its claim ran out".into());
+        if stored.failures >= self.settings.attempts {
+            self.dead.set(id, &stored);
             if !self.settings.waits_for_dead {
-                self.backlog.advance(id, &letter);
+                self.backlog.advance(id, &stored);
             }
             return Some(id);
         }
-        self.backlog.letters.set(id, &letter);
+        self.backlog.messages.set(id, &stored);
         match pause.filter(|pause| !pause.is_zero()) {
-            Some(pause) => drop(self.holds.grant(pause, Hold { message: id, is_claim: false })),
+            Some(pause) => {
+                self.holds.grant(pause, MessageHold { message: id, is_claim: false });
+            }
             None => self.backlog.make_ready(id),
         }
         Some(id)
@@ -204,11 +211,11 @@ impl Work {
 
     /// It keeps its id and its place if its group has waited for it, and else goes to the back.
     fn requeue(&mut self, id: Id) -> Option<Id> {
-        let letter = Letter { failures: 0, cause: String::new(), ..self.dead.take(id)? };
-        if letter.group.as_ref().is_none_or(|group| self.backlog.head(group) != Some(id)) {
-            return Some(self.backlog.push(&letter));
+        let stored = StoredMessage { failures: 0, cause: String::new(), ..self.dead.take(id)? };
+        if stored.group.as_ref().is_none_or(|group| self.backlog.head(group) != Some(id)) {
+            return Some(self.backlog.push(&stored));
         }
-        self.backlog.letters.set(id, &letter);
+        self.backlog.messages.set(id, &stored);
         self.backlog.make_ready(id);
         Some(id)
     }
@@ -219,21 +226,22 @@ mod tests {
     use super::*;
     use crate::value::Blob;
 
-    impl Work {
-        fn change(&mut self, change: Change) -> Answer {
-            self.apply(Update(change), Place::PENDING)
+    impl QueueView {
+        fn change(&mut self, change: QueueOp) -> QueueOutput {
+            self.apply(QueueUpdate(change), Place::PENDING)
         }
 
         fn send(&mut self, group: &str, key: Option<&str>) -> Id {
             let (group, body) = ((!group.is_empty()).then(|| group.into()), Blob(Vec::new()));
-            let letter = Letter { group, body, pushed: 0, failures: 0, cause: String::new() };
-            self.change(Change::Push(letter, key.map(Into::into))).message.unwrap()
+            let stored =
+                StoredMessage { group, body, pushed: 0, failures: 0, cause: String::new() };
+            self.change(QueueOp::Push(stored, key.map(Into::into))).message.unwrap()
         }
 
         /// Claims all that can be.
         fn claims(&mut self) -> Vec<(Id, LeaseId)> {
             let mut claim = || {
-                let answer = self.change(Change::Claim(Duration::MAX));
+                let answer = self.change(QueueOp::Claim(Duration::MAX));
                 Some((answer.message?, answer.claim?.0))
             };
             std::iter::from_fn(&mut claim).collect()
@@ -246,44 +254,44 @@ mod tests {
 
     #[test]
     fn a_group_runs_one_at_a_time_and_holds_up_no_other() {
-        let mut work = Work::default();
+        let mut view = QueueView::default();
         for group in ["a", "a", "ab", "", "", "a"] {
-            work.send(group, None);
+            view.send(group, None);
         }
-        let claims = work.claims();
+        let claims = view.claims();
         assert_eq!(ids(&claims), [1, 3, 4, 5]);
-        assert_eq!(work.change(Change::Ack(claims[0].1)).message, Some(1));
-        assert_eq!(work.change(Change::Ack(claims[0].1)).message, None);
-        assert_eq!(ids(&work.claims()), [2]);
+        assert_eq!(view.change(QueueOp::Ack(claims[0].1)).message, Some(1));
+        assert_eq!(view.change(QueueOp::Ack(claims[0].1)).message, None);
+        assert_eq!(ids(&view.claims()), [2]);
     }
 
     #[test]
     fn a_dead_letter_holds_its_group_only_if_that_is_the_setting() {
         for (waits_for_dead, meanwhile, requeued) in [(true, vec![], 1), (false, vec![2], 3)] {
-            let (mut work, backoff) = (Work::default(), Duration::ZERO);
-            work.settings = QueueSettings { attempts: 2, backoff, waits_for_dead, ..work.settings };
-            assert_eq!([work.send("a", None), work.send("a", None)], [1, 2]);
+            let (mut view, backoff) = (QueueView::default(), Duration::ZERO);
+            view.settings = QueueSettings { attempts: 2, backoff, waits_for_dead, ..view.settings };
+            assert_eq!([view.send("a", None), view.send("a", None)], [1, 2]);
             for _ in 0..2 {
-                let [(1, lease)] = work.claims()[..] else { panic!("it was not retried") };
-                work.change(Change::Fail(lease, "no".into()));
+                let [(1, lease)] = view.claims()[..] else { panic!("it was not retried") };
+                view.change(QueueOp::Fail(lease, "no".into()));
             }
-            let claims = work.claims();
-            assert_eq!((ids(&claims), work.dead.len()), (meanwhile, 1));
-            assert_eq!(work.change(Change::Requeue(1)).message, Some(requeued));
+            let claims = view.claims();
+            assert_eq!((ids(&claims), view.dead.len()), (meanwhile, 1));
+            assert_eq!(view.change(QueueOp::Requeue(1)).message, Some(requeued));
             for (_, lease) in claims {
-                assert_eq!(work.claims(), []);
-                work.change(Change::Ack(lease));
+                assert_eq!(view.claims(), []);
+                view.change(QueueOp::Ack(lease));
             }
-            assert_eq!(ids(&work.claims()), [requeued]);
+            assert_eq!(ids(&view.claims()), [requeued]);
         }
     }
 
     #[test]
     fn a_key_is_remembered_for_as_many_pushes_as_are_kept() {
-        let mut work = Work::default();
-        work.settings.keys_kept = 2;
+        let mut view = QueueView::default();
+        view.settings.keys_kept = 2;
         assert_eq!(
-            ["x", "y", "x", "z", "y", "x"].map(|key| work.send("", Some(key))),
+            ["x", "y", "x", "z", "y", "x"].map(|key| view.send("", Some(key))),
             [1, 2, 1, 3, 2, 4]
         );
     }

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use super::order::Checked;
+use super::order_cache::OrderCache;
 
 /// A leaf splits when it gets this many entries.
 const ENTRIES: usize = 32;
@@ -21,7 +21,7 @@ pub(super) struct Leaf {
     tags: [u8; ENTRIES],
     /// Where each key ends, and where its value does.
     ends: [(u32, u32); ENTRIES],
-    pub(super) checked: Checked,
+    pub(super) checked: OrderCache,
 }
 
 fn tag(key: &[u8]) -> u8 {
@@ -63,7 +63,7 @@ impl Leaf {
     /// Sets the key's value.
     pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) {
         let index = self.find(key).unwrap_or_else(|| {
-            self.checked = Checked::default();
+            self.checked = OrderCache::default();
             let index = self.rank(key);
             let start = self.start(index);
             self.tags.copy_within(index..self.len, index + 1);
@@ -80,7 +80,7 @@ impl Leaf {
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        self.checked = Checked::default();
+        self.checked = OrderCache::default();
         self.replace(self.start(index)..self.ends[index].1 as usize, &[], index + 1);
         self.tags.copy_within(index + 1..self.len, index);
         self.ends.copy_within(index + 1..self.len, index);
@@ -130,7 +130,7 @@ impl Leaf {
 
     /// Appends entries of a leaf whose keys are all higher.
     pub(super) fn extend(&mut self, from: &Self, entries: Range<usize>) {
-        self.checked = Checked::default();
+        self.checked = OrderCache::default();
         self.data.reserve_exact(from.start(entries.end) - from.start(entries.start));
         for index in entries {
             self.data.extend_from_slice(from.key(index));

@@ -8,6 +8,7 @@ mod floors;
 mod leaf;
 mod node;
 mod order;
+mod order_cache;
 #[cfg(test)]
 mod tests;
 
@@ -19,12 +20,12 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::leaf::Leaf;
-use self::node::Node;
+use self::node::Subtree;
 use crate::value::{Blob, Key, Value};
 
 #[derive(Clone, Default)]
 pub(crate) struct Tree {
-    root: Node,
+    root: Subtree,
     len: usize,
 }
 
@@ -46,7 +47,7 @@ impl Tree {
     pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) -> bool {
         let (is_new, split) = self.root.insert(key, value);
         if let Some((floor, later)) = split {
-            self.root = Node::parent(std::mem::take(&mut self.root), floor, later);
+            self.root = Subtree::parent(std::mem::take(&mut self.root), floor, later);
         }
         self.len += usize::from(is_new);
         is_new
@@ -55,7 +56,7 @@ impl Tree {
     /// Says whether the key was there.
     pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
         let was_there = self.root.remove(key);
-        while let Node::Branch(root) = &self.root
+        while let Subtree::Branch(root) = &self.root
             && root.children.len() <= 1
         {
             self.root = root.children.first().cloned().unwrap_or_default();
@@ -88,13 +89,13 @@ impl Tree {
 }
 
 /// The nodes that are still to be visited, on each level above a leaf.
-type Path<'a> = Vec<std::slice::Iter<'a, Node>>;
+type Path<'a> = Vec<std::slice::Iter<'a, Subtree>>;
 
-fn descend<'a>(mut node: &'a Node, key: &[u8], path: &mut Path<'a>) -> &'a Leaf {
+fn descend<'a>(mut node: &'a Subtree, key: &[u8], path: &mut Path<'a>) -> &'a Leaf {
     loop {
         match node {
-            Node::Leaf(leaf) => return leaf,
-            Node::Branch(branch) => {
+            Subtree::Leaf(leaf) => return leaf,
+            Subtree::Branch(branch) => {
                 let index = branch.route(key);
                 path.push(branch.children[index + 1..].iter());
                 node = &branch.children[index];

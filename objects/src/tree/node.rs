@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::floors::Floors;
 use super::leaf::Leaf;
-use super::order::Checked;
+use super::order_cache::OrderCache;
 use crate::value::Key;
 
 /// A branch splits past this many children.
 const FANOUT: usize = 64;
 
 #[derive(Clone)]
-pub(super) enum Node {
+pub(super) enum Subtree {
     Leaf(Arc<Leaf>),
     Branch(Arc<Branch>),
 }
@@ -20,8 +20,8 @@ pub(super) enum Node {
 pub(super) struct Branch {
     /// The least key that each child but the first can have.
     floors: Floors,
-    pub(super) children: Vec<Node>,
-    pub(super) checked: Checked,
+    pub(super) children: Vec<Subtree>,
+    pub(super) checked: OrderCache,
 }
 
 impl Branch {
@@ -40,7 +40,7 @@ impl Branch {
             return;
         }
         for first in index.saturating_sub(1)..=index {
-            if let [Node::Leaf(left), Node::Leaf(right), ..] = &mut self.children[first..]
+            if let [Subtree::Leaf(left), Subtree::Leaf(right), ..] = &mut self.children[first..]
                 && left.fits_with(right)
             {
                 Arc::make_mut(left).extend(right, 0..right.len());
@@ -52,18 +52,18 @@ impl Branch {
     }
 }
 
-impl Default for Node {
+impl Default for Subtree {
     fn default() -> Self {
         Self::Leaf(Arc::default())
     }
 }
 
-impl Node {
+impl Subtree {
     pub(super) fn parent(first: Self, floor: Key, second: Self) -> Self {
         Self::Branch(Arc::new(Branch {
             floors: Floors::new(vec![floor]),
             children: vec![first, second],
-            checked: Checked::default(),
+            checked: OrderCache::default(),
         }))
     }
 
@@ -100,7 +100,7 @@ impl Node {
                 let index = branch.route(key);
                 let (is_new, split) = branch.children[index].insert(key, value);
                 if is_new {
-                    branch.checked = Checked::default();
+                    branch.checked = OrderCache::default();
                 }
                 if let Some((floor, child)) = split {
                     branch.floors.edit(|floors| floors.insert(index, floor));
@@ -115,7 +115,7 @@ impl Node {
                         Self::Branch(Arc::new(Branch {
                             floors,
                             children,
-                            checked: Checked::default(),
+                            checked: OrderCache::default(),
                         })),
                     )
                 });
@@ -133,7 +133,7 @@ impl Node {
                 let index = branch.route(key);
                 let was_there = branch.children[index].remove(key);
                 if was_there {
-                    branch.checked = Checked::default();
+                    branch.checked = OrderCache::default();
                     branch.tidy(index);
                 }
                 was_there

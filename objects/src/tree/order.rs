@@ -4,21 +4,11 @@
 //! what was written since the last.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Tree;
-use super::node::Node;
-
-/// The id of the order that a node's keys were found in, or zero.
-#[derive(Default)]
-pub(super) struct Checked(AtomicU64);
-
-/// A node is cloned only in order to be changed.
-impl Clone for Checked {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
+use super::node::Subtree;
+use super::order_cache::OrderCache;
 
 impl Tree {
     /// Whether each key `precedes` the next. `id` must stand for that function alone.
@@ -32,9 +22,9 @@ impl Tree {
     }
 }
 
-impl Node {
+impl Subtree {
     fn is_sorted_by(&self, id: u64, precedes: fn(&[u8], &[u8]) -> bool) -> bool {
-        let Checked(checked) = match self {
+        let OrderCache(checked) = match self {
             Self::Leaf(leaf) => &leaf.checked,
             Self::Branch(branch) => &branch.checked,
         };

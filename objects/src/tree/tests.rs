@@ -19,10 +19,10 @@ fn assert_same(tree: &Tree, model: &Model) {
     assert!(tree.iter_from(&[]).eq(model.iter().map(|(key, value)| (&key[..], &value[..]))));
 }
 
-fn leaves(node: &Node) -> usize {
+fn leaves(node: &Subtree) -> usize {
     match node {
-        Node::Leaf(_) => 1,
-        Node::Branch(branch) => branch.children.iter().map(leaves).sum(),
+        Subtree::Leaf(_) => 1,
+        Subtree::Branch(branch) => branch.children.iter().map(leaves).sum(),
     }
 }
 

@@ -3,6 +3,7 @@
 //! This crate is for tests, and is not published. Whatever it does follows from a seed, so a
 //! failure replays exactly.
 
+pub mod clock;
 pub mod cluster;
 mod drive;
 pub mod leases;

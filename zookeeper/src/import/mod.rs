@@ -1,16 +1,17 @@
 //! Copying a subtree from a running ZooKeeper.
 
+mod error;
 mod source;
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use milonga_objects::namespace::record::{Batch, Output, Update, wall_clock};
-use milonga_objects::namespace::{Identity, Image, Nodes, Op, Refusal, parent};
+use futures_util::future::{BoxFuture, try_join_all};
+use milonga_objects::namespace::server::{Requester, Txn, TxnResult};
+use milonga_objects::namespace::{Identity, Image, Nodes, Op, parent};
 use milonga_objects::{Namespace, Runtime};
-use smallvec::smallvec;
 
-use self::source::{Found, Source};
+pub use self::error::Error;
+use self::source::{Ensemble, SourceNode};
 
 /// How many nodes are asked for at once, and the bytes of their paths. The requests must fit in
 /// the sockets' buffers, since no reply is read until all are sent.
@@ -36,7 +37,7 @@ pub struct Import {
 
 /// What was copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct ImportReport {
     /// Nodes, with the ancestors that were missing.
     pub nodes: u64,
     /// The bytes of their data.
@@ -49,46 +50,29 @@ pub struct Report {
     pub source_changed: bool,
 }
 
-/// Why a copy stopped. What was copied until then stays.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The ensemble failed, for these reasons.
-    #[error("cannot read from ZooKeeper ({0})")]
-    Source(String),
-    /// The top is not a node of the ensemble.
-    #[error("ZooKeeper has no node {0}")]
-    Missing(String),
-    /// A node's data or the hashes in its ACL are kept from these credentials.
-    #[error("ZooKeeper does not let these credentials read all of {0}")]
-    Forbidden(String),
-    /// The namespace has this node already.
-    #[error("the namespace already has {0}")]
-    Occupied(String),
-    /// The namespace refused a node.
-    #[error("cannot copy {0}: {1}")]
-    Refused(String, Refusal),
-    /// The runtime or the log failed.
-    #[error(transparent)]
-    Runtime(#[from] milonga_objects::Error),
-}
-
 impl Import {
     /// Copies the subtree into the namespace of this name, which is created if need be.
-    pub async fn run(&self, runtime: &Runtime, name: &str) -> Result<Report, Error> {
-        let mut source = Source::connect(&self.servers, self.patience).await?;
-        let result = self.copy(&mut source, runtime, name).await;
-        if !matches!(result, Err(Error::Source(_))) {
-            source.close().await;
-        }
-        result
+    pub fn run<'a>(
+        &'a self,
+        runtime: &'a Runtime,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<ImportReport, Error>> {
+        Box::pin(async {
+            let mut source = Ensemble::connect(&self.servers, self.patience).await?;
+            let result = self.copy(&mut source, runtime, name).await;
+            if !matches!(result, Err(Error::Source(_))) {
+                source.close().await;
+            }
+            result
+        })
     }
 
     async fn copy(
         &self,
-        source: &mut Source,
+        source: &mut Ensemble,
         runtime: &Runtime,
         name: &str,
-    ) -> Result<Report, Error> {
+    ) -> Result<ImportReport, Error> {
         for credentials in &self.credentials {
             source.authenticate(credentials).await?;
         }
@@ -100,9 +84,9 @@ impl Import {
         let mut absent =
             namespace.handle().read(|view| self.absent_lineage(view.nodes())).await??;
         // Some applications fence with zxids, which must therefore never fall.
-        namespace.handle().update(Update::Surpass(zxid)).await?;
+        namespace.handle().update(Txn::advance_zxid(zxid)).await?;
 
-        let mut report = Report::default();
+        let mut report = ImportReport::default();
         // Only the highest new node is news to its parent's count of creates.
         let first_new = absent.last().cloned();
         absent.retain(|path| *path != self.top);
@@ -112,7 +96,7 @@ impl Import {
             let paths = next_round(&mut unvisited);
             let mut steps = Vec::new();
             for (found, path) in source.fetch(&paths).await?.into_iter().zip(paths) {
-                let Some(Found { image, children, is_ephemeral }) = found else { continue };
+                let Some(SourceNode { image, children, is_ephemeral }) = found else { continue };
                 if is_ephemeral {
                     report.ephemerals += 1;
                     continue;
@@ -131,7 +115,7 @@ impl Import {
             }
             write(&namespace, steps).await?;
         }
-        Ok(Report { source_changed: source.sync().await? != zxid, ..report })
+        Ok(ImportReport { source_changed: source.sync().await? != zxid, ..report })
     }
 
     /// The top and its ancestors, upwards, as far as the namespace lacks them.
@@ -148,7 +132,7 @@ impl Import {
     }
 }
 
-impl Report {
+impl ImportReport {
     fn count(&mut self, image: &Image) {
         let is_known = |scheme: &str| matches!(scheme, "world" | "digest" | "ip");
         self.nodes += 1;
@@ -172,19 +156,26 @@ fn next_round(unvisited: &mut Vec<String>) -> Vec<String> {
 
 /// Takes the steps in order.
 async fn write(namespace: &Namespace, steps: Vec<Op>) -> Result<(), Error> {
-    let mut writer = namespace.handle().ordered()?;
-    let send = |step: Op| {
-        let (path, ids) = (step.path().to_owned(), vec![Identity::superuser()]);
-        let batch = Batch { by: None, ids, time: wall_clock(), requests: vec![smallvec![step]] };
-        let output = writer.send(Update::Batch(batch));
-        async move {
-            match output.await? {
-                Output::Answered(_, outcomes) if let Err((_, why)) = outcomes[0].result => {
-                    Err(Error::Refused(path, why))
-                }
-                _ => Ok(()),
-            }
+    let (namespace, mut superuser) =
+        (namespace.handle(), Requester::new(None, Identity::superuser()));
+    let (format, mut writer) = (namespace.runtime().client().format(), namespace.ordered()?);
+    let (mut txns, mut answers) = (Vec::new(), Vec::new());
+    for step in steps {
+        let path = step.path().to_owned();
+        superuser.request([step], format, &mut txns);
+        answers.extend(txns.drain(..).map(|txn| check(path.clone(), writer.send(txn))));
+    }
+    try_join_all(answers).await.map(drop)
+}
+
+async fn check(
+    path: String,
+    answer: impl Future<Output = Result<TxnResult, milonga_objects::Error>>,
+) -> Result<(), Error> {
+    match answer.await? {
+        TxnResult::Answered(_, results) if let Err((_, why)) = results[0].steps() => {
+            Err(Error::Refused(path, why))
         }
-    };
-    try_join_all(steps.into_iter().map(send)).await.map(drop)
+        _ => Ok(()),
+    }
 }

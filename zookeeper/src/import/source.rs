@@ -6,33 +6,33 @@ use std::time::Duration;
 use milonga_objects::namespace::{Image, Lifetime, Refusal};
 use tokio::time::timeout;
 
-use super::Error;
-use crate::client::{Client, Reply, Session};
-use crate::protocol::{Code, Malformed, Put, Reader, op};
+use super::error::Error;
+use crate::client::{ZkClient, ZkReply, ZkSession};
+use crate::protocol::{Code, JuteReader, Malformed, Put, op};
 
 /// Servers cut this down to their own longest.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A node as its server has it.
-pub(super) struct Found {
+pub(super) struct SourceNode {
     pub(super) image: Image,
     pub(super) children: Vec<String>,
     pub(super) is_ephemeral: bool,
 }
 
-pub(super) struct Source {
-    client: Client,
+pub(super) struct Ensemble {
+    client: ZkClient,
     server: String,
     patience: Duration,
 }
 
-impl Source {
+impl Ensemble {
     /// Connects to the first of these servers that answers.
     pub(super) async fn connect(servers: &[String], patience: Duration) -> Result<Self, Error> {
         let mut causes = Vec::new();
         for server in servers {
-            let session = Session { timeout: SESSION_TIMEOUT, ..Session::default() };
-            let cause = match timeout(patience, Client::connect(server, session)).await {
+            let session = ZkSession { timeout: SESSION_TIMEOUT, ..ZkSession::default() };
+            let cause = match timeout(patience, ZkClient::connect(server, session)).await {
                 Ok(Ok(Some(client))) => {
                     return Ok(Self { client, server: server.clone(), patience });
                 }
@@ -63,7 +63,10 @@ impl Source {
     }
 
     /// The node at each path, if there is one.
-    pub(super) async fn fetch(&mut self, paths: &[String]) -> Result<Vec<Option<Found>>, Error> {
+    pub(super) async fn fetch(
+        &mut self,
+        paths: &[String],
+    ) -> Result<Vec<Option<SourceNode>>, Error> {
         for path in paths {
             self.client.send(op::GET_DATA, |out| out.text(path).flag(false));
             self.client.send(op::GET_ACL, |out| out.text(path));
@@ -95,18 +98,18 @@ impl Source {
     /// The body of the next reply, or none if there is no such node.
     async fn expect(&mut self, what: &str) -> Result<Option<Vec<u8>>, Error> {
         match self.receive().await? {
-            Reply { code: Code::OK, body, .. } => Ok(Some(body)),
-            Reply { code, .. } if code == Refusal::NoNode.into() => Ok(None),
-            Reply { code, .. } if code == Refusal::NoAuth.into() => {
+            ZkReply { code: Code::OK, body, .. } => Ok(Some(body)),
+            ZkReply { code, .. } if code == Refusal::NoNode.into() => Ok(None),
+            ZkReply { code, .. } if code == Refusal::NoAuth.into() => {
                 Err(Error::Forbidden(what.into()))
             }
-            Reply { code: Code(code), .. } => {
+            ZkReply { code: Code(code), .. } => {
                 Err(self.failed(io::Error::other(format!("error {code} for {what}"))))
             }
         }
     }
 
-    async fn receive(&mut self) -> Result<Reply, Error> {
+    async fn receive(&mut self) -> Result<ZkReply, Error> {
         let reply = timeout(self.patience, self.client.receive()).await;
         reply.unwrap_or_else(|late| Err(late.into())).map_err(|error| self.failed(error))
     }
@@ -116,8 +119,8 @@ impl Source {
     }
 }
 
-fn decode(data: &[u8], acl: &[u8], children: &[u8]) -> Result<Found, Malformed> {
-    let input = &mut Reader(data);
+fn decode(data: &[u8], acl: &[u8], children: &[u8]) -> Result<SourceNode, Malformed> {
+    let input = &mut JuteReader(data);
     let data = input.buffer()?.map(Vec::from);
     let (_czxid, _mzxid, ctime, mtime) =
         (input.long()?, input.long()?, input.long()?, input.long()?);
@@ -125,10 +128,10 @@ fn decode(data: &[u8], acl: &[u8], children: &[u8]) -> Result<Found, Malformed> 
     let (owner, _length, count) = (input.long()?, input.int()?, input.int()?);
     // `cversion` counts creates and deletes, and the children are their difference.
     let creates = u64::from(cversion.wrapping_add(count).cast_unsigned() / 2);
-    let (acl, lifetime) = (Reader(acl).acl()?, Lifetime::Persistent);
-    Ok(Found {
+    let (acl, lifetime) = (JuteReader(acl).acl()?, Lifetime::Persistent);
+    Ok(SourceNode {
         image: Image { data, acl, ctime, mtime, version, aversion, creates, lifetime },
-        children: Reader(children).list(|names| Ok(names.text()?.into_owned()))?,
+        children: JuteReader(children).list(|names| Ok(names.text()?.into_owned()))?,
         is_ephemeral: owner != 0,
     })
 }

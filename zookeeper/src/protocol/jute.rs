@@ -11,9 +11,9 @@ pub struct Malformed;
 
 /// The unread rest of a message.
 #[derive(Clone, Debug)]
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct JuteReader<'a>(pub &'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> JuteReader<'a> {
     fn take<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let first;
         (first, self.0) = self.0.split_first_chunk().ok_or(Malformed)?;

@@ -6,7 +6,7 @@ pub(crate) mod request;
 
 use milonga_objects::namespace::Refusal;
 
-pub use self::jute::{Malformed, Put, Reader};
+pub use self::jute::{JuteReader, Malformed, Put};
 
 /// The codes of operations.
 #[expect(missing_docs, reason = "these are ZooKeeper's names")]

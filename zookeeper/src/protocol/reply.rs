@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
-use milonga_objects::namespace::record::Outcome;
+use milonga_objects::namespace::server::RequestResult;
 use milonga_objects::namespace::{Effect, Stat};
 
-use super::request::Form;
+use super::request::ReplyShape;
 use super::{Code, EVENT_XID, Event, Put, op};
 
 /// The state that an event reports: connected.
@@ -58,33 +58,29 @@ pub(crate) fn end_of_steps(out: &mut Vec<u8>) {
 }
 
 /// Appends the reply to a write.
-pub(crate) fn written(
-    out: &mut Vec<u8>,
-    xid: i32,
-    form: &Form,
-    Outcome { zxid, result }: &Outcome,
-) {
-    reply(out, xid, *zxid, |out| {
-        match (form, result) {
-            (Form::Multi(codes), _) => {
+pub(crate) fn written(out: &mut Vec<u8>, xid: i32, shape: &ReplyShape, written: &RequestResult) {
+    let result = written.steps();
+    reply(out, xid, written.zxid, |out| {
+        match (shape, result) {
+            (ReplyShape::Multi(codes), _) => {
                 for (number, &code) in codes.iter().enumerate() {
                     step(out, code, |out| match result {
                         Ok(effects) => {
                             effect(out, code, &effects[number]);
                             Ok(())
                         }
-                        Err((refused, why)) => Err(match number.cmp(refused) {
+                        Err((refused, why)) => Err(match number.cmp(&refused) {
                             Ordering::Less => Code::OK,
-                            Ordering::Equal => (*why).into(),
+                            Ordering::Equal => why.into(),
                             Ordering::Greater => Code::RUNTIME_INCONSISTENCY,
                         }),
                     });
                 }
                 end_of_steps(out);
             }
-            (_, Err((_, why))) => return Err((*why).into()),
-            (Form::Single(code), Ok(effects)) => effect(out, *code, &effects[0]),
-            (Form::Sync(path), Ok(_)) => _ = out.text(path),
+            (_, Err((_, why))) => return Err(why.into()),
+            (ReplyShape::Single(code), Ok(effects)) => effect(out, *code, &effects[0]),
+            (ReplyShape::Sync(path), Ok(_)) => _ = out.text(path),
         }
         Ok(())
     });

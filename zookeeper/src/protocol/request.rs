@@ -5,20 +5,20 @@ use std::borrow::Cow;
 use milonga_objects::namespace::{Lifetime, Mode, Op};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Code, Malformed, Reader, op};
+use super::{Code, JuteReader, Malformed, op};
 
-pub(crate) enum Request<'a> {
+pub(crate) enum ZkRequest<'a> {
     /// It goes through the log.
-    Write(Form, SmallVec<[Op; 1]>),
+    Write(ReplyShape, SmallVec<[Op; 1]>),
     /// It is answered from the view.
-    Read(Read<'a>),
+    Read(ReadRequest<'a>),
     /// A scheme, and credentials.
     Auth(Cow<'a, str>, Cow<'a, str>),
     Close,
 }
 
 /// The shape of a write's reply.
-pub(crate) enum Form {
+pub(crate) enum ReplyShape {
     /// That of this operation.
     Single(i32),
     /// Those of these operations.
@@ -28,16 +28,16 @@ pub(crate) enum Form {
 }
 
 /// A node, and whether to leave a watch on it.
-pub(crate) struct Target<'a> {
+pub(crate) struct NodeRead<'a> {
     pub(crate) path: Cow<'a, str>,
     pub(crate) watch: bool,
 }
 
-pub(crate) enum Read<'a> {
+pub(crate) enum ReadRequest<'a> {
     Ping,
     /// One of the operations that read a node.
-    Node(i32, Target<'a>),
-    Many(Vec<(i32, Target<'a>)>),
+    Node(i32, NodeRead<'a>),
+    Many(Vec<(i32, NodeRead<'a>)>),
     /// The session's ephemeral nodes whose paths start so.
     Ephemerals(Cow<'a, str>),
     WhoAmI,
@@ -57,63 +57,64 @@ pub(crate) enum Read<'a> {
 }
 
 /// The xid and the request of a packet.
-pub(crate) fn parse(packet: &[u8]) -> Result<(i32, Request<'_>), Malformed> {
-    let input = &mut Reader(packet);
+pub(crate) fn parse(packet: &[u8]) -> Result<(i32, ZkRequest<'_>), Malformed> {
+    let input = &mut JuteReader(packet);
     let (xid, code) = (input.int()?, input.int()?);
     let request = match code {
         op::CREATE | op::CREATE2 | op::CREATE_CONTAINER | op::CREATE_TTL => single(code, input)?,
         op::DELETE | op::SET_DATA | op::SET_ACL | op::CHECK => single(code, input)?,
         op::MULTI => {
             let (codes, steps) = many(input, multi_step)?.into_iter().unzip();
-            Request::Write(Form::Multi(codes), steps)
+            ZkRequest::Write(ReplyShape::Multi(codes), steps)
         }
-        op::SYNC => Request::Write(Form::Sync(input.text()?.into()), SmallVec::new()),
+        op::SYNC => ZkRequest::Write(ReplyShape::Sync(input.text()?.into()), SmallVec::new()),
         op::AUTH => {
             input.int()?;
-            Request::Auth(input.text()?, input.text()?)
+            ZkRequest::Auth(input.text()?, input.text()?)
         }
-        op::CLOSE_SESSION => Request::Close,
-        _ => Request::Read(read(code, input)?),
+        op::CLOSE_SESSION => ZkRequest::Close,
+        _ => ZkRequest::Read(read(code, input)?),
     };
     Ok((xid, request))
 }
 
-fn read<'a>(code: i32, input: &mut Reader<'a>) -> Result<Read<'a>, Malformed> {
-    let target = |input: &mut Reader<'a>| Ok(Target { path: input.text()?, watch: input.flag()? });
+fn read<'a>(code: i32, input: &mut JuteReader<'a>) -> Result<ReadRequest<'a>, Malformed> {
+    let target =
+        |input: &mut JuteReader<'a>| Ok(NodeRead { path: input.text()?, watch: input.flag()? });
     Ok(match code {
-        op::PING => Read::Ping,
+        op::PING => ReadRequest::Ping,
         op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN2 => {
-            Read::Node(code, target(input)?)
+            ReadRequest::Node(code, target(input)?)
         }
         op::GET_ACL | op::GET_ALL_CHILDREN_NUMBER => {
-            Read::Node(code, Target { path: input.text()?, watch: false })
+            ReadRequest::Node(code, NodeRead { path: input.text()?, watch: false })
         }
-        op::MULTI_READ => Read::Many(many(input, |code, input| match code {
+        op::MULTI_READ => ReadRequest::Many(many(input, |code, input| match code {
             op::GET_DATA | op::GET_CHILDREN => Ok((code, target(input)?)),
             _ => Err(Malformed),
         })?),
-        op::GET_EPHEMERALS => Read::Ephemerals(input.text()?),
-        op::WHO_AM_I => Read::WhoAmI,
+        op::GET_EPHEMERALS => ReadRequest::Ephemerals(input.text()?),
+        op::WHO_AM_I => ReadRequest::WhoAmI,
         op::SET_WATCHES | op::SET_WATCHES2 => {
             let (zxid, mut lists) = (input.long()?, Box::<[Vec<_>; 5]>::default());
             for list in &mut lists[..if code == op::SET_WATCHES { 3 } else { 5 }] {
-                *list = input.list(Reader::text)?;
+                *list = input.list(JuteReader::text)?;
             }
-            Read::SetWatches(zxid, lists)
+            ReadRequest::SetWatches(zxid, lists)
         }
-        op::ADD_WATCH => Read::AddWatch { path: input.text()?, mode: input.int()? },
+        op::ADD_WATCH => ReadRequest::AddWatch { path: input.text()?, mode: input.int()? },
         op::CHECK_WATCHES | op::REMOVE_WATCHES => {
             let remove = code == op::REMOVE_WATCHES;
-            Read::FindWatches { path: input.text()?, kind: input.int()?, remove }
+            ReadRequest::FindWatches { path: input.text()?, kind: input.int()?, remove }
         }
-        _ => Read::Refuse(Code::UNIMPLEMENTED),
+        _ => ReadRequest::Refuse(Code::UNIMPLEMENTED),
     })
 }
 
 /// The steps of a `multi` or a `multiRead`, each after a header of its own.
 fn many<'a, T>(
-    input: &mut Reader<'a>,
-    step: impl Fn(i32, &mut Reader<'a>) -> Result<T, Malformed>,
+    input: &mut JuteReader<'a>,
+    step: impl Fn(i32, &mut JuteReader<'a>) -> Result<T, Malformed>,
 ) -> Result<Vec<T>, Malformed> {
     let mut steps = Vec::new();
     while let (code, false, _) = (input.int()?, input.flag()?, input.int()?) {
@@ -122,11 +123,11 @@ fn many<'a, T>(
     Ok(steps)
 }
 
-fn single<'a>(code: i32, input: &mut Reader<'_>) -> Result<Request<'a>, Malformed> {
-    Ok(Request::Write(Form::Single(code), smallvec![step(code, input)?.0]))
+fn single<'a>(code: i32, input: &mut JuteReader<'_>) -> Result<ZkRequest<'a>, Malformed> {
+    Ok(ZkRequest::Write(ReplyShape::Single(code), smallvec![step(code, input)?.0]))
 }
 
-fn multi_step(code: i32, input: &mut Reader<'_>) -> Result<(i32, Op), Malformed> {
+fn multi_step(code: i32, input: &mut JuteReader<'_>) -> Result<(i32, Op), Malformed> {
     // Here ZooKeeper answers every create that has a stat as a `create2`, and a container or a TTL
     // node has one whichever operation made it.
     match step(code, input)? {
@@ -140,9 +141,10 @@ fn multi_step(code: i32, input: &mut Reader<'_>) -> Result<(i32, Op), Malformed>
 }
 
 /// A change, with the lifetime of the node that it creates.
-fn step(code: i32, input: &mut Reader<'_>) -> Result<(Op, Option<Lifetime>), Malformed> {
-    let data = |input: &mut Reader<'_>| Ok(input.buffer()?.map(Vec::from));
-    let version = |input: &mut Reader<'_>| Ok(Some(input.int()?).filter(|version| *version != -1));
+fn step(code: i32, input: &mut JuteReader<'_>) -> Result<(Op, Option<Lifetime>), Malformed> {
+    let data = |input: &mut JuteReader<'_>| Ok(input.buffer()?.map(Vec::from));
+    let version =
+        |input: &mut JuteReader<'_>| Ok(Some(input.int()?).filter(|version| *version != -1));
     let path = input.text()?.into_owned();
     let op = match code {
         op::DELETE => Op::Delete { path, version: version(input)? },

@@ -38,25 +38,25 @@ enum Command {
     /// retried. Its process group is killed if the claim is lost or cannot be confirmed.
     Work(work::Args),
     /// Show the depth, the claims and the oldest message
-    Status(Name),
+    Status(QueueName),
     /// Print the dead letters, as ID<tab>GROUP<tab>CAUSE<tab>BODY lines
-    Dead(Name),
+    Dead(QueueName),
     /// Give a dead letter its attempts again, and print its id, which may be new
-    Requeue(Letter),
+    Requeue(DeadLetterArgs),
     /// Drop a dead letter, and let its group go on
-    Discard(Letter),
+    Discard(DeadLetterArgs),
     /// Change what happens to messages that fail, and print the settings
     Set(SetArgs),
 }
 
 #[derive(clap::Args)]
-struct Name {
+struct QueueName {
     /// The queue
     name: String,
 }
 
 #[derive(clap::Args)]
-struct Letter {
+struct DeadLetterArgs {
     /// The queue
     name: String,
     /// The dead letter
@@ -91,14 +91,16 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
         match command {
             Command::Push(args) => push::run(&runtime.open(&args.name).await?, &args, json).await,
             Command::Work(args) => work::run(&runtime.open(&args.name).await?, &args).await,
-            Command::Status(Name { name }) => {
+            Command::Status(QueueName { name }) => {
                 print_status(open(&name).await?.status().await?, json)
             }
-            Command::Dead(Name { name }) => print_dead(&open(&name).await?, json).await,
-            Command::Requeue(Letter { name, id }) => {
+            Command::Dead(QueueName { name }) => print_dead(&open(&name).await?, json).await,
+            Command::Requeue(DeadLetterArgs { name, id }) => {
                 Results::new().receipt(json, "id", None, open(&name).await?.requeue(id).await?)
             }
-            Command::Discard(Letter { name, id }) => Ok(open(&name).await?.discard(id).await?),
+            Command::Discard(DeadLetterArgs { name, id }) => {
+                Ok(open(&name).await?.discard(id).await?)
+            }
             Command::Set(args) => set(&runtime.open(&args.name).await?, args, json).await,
         }
     })

@@ -5,13 +5,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use milonga_objects::lease::Lapse;
 use milonga_objects::{Delivery, QueueError, Worker};
 use tokio::io::AsyncWriteExt;
 
 use super::Queue;
 use crate::error::{Error, Status};
-use crate::objects::command_line::CommandLine;
+use crate::objects::command_line::{CommandLine, supervise};
 use crate::objects::datum::Datum;
 use crate::{output, parse};
 use milonga_job::Interrupts;
@@ -111,11 +110,9 @@ async fn handle(
     };
     let ended = tokio::select! {
         biased;
-        lapse = delivery.lapsed() => Ok(Err(lapse)),
-        ended = job.wait(|| delivery.deadline()) => ended.map(|it| it.ok_or(Lapse::Unconfirmed)),
+        ended = supervise(job, delivery.lapsed(), || delivery.deadline(), None) => ended,
         _ = join(feed, std::future::pending::<()>()) => unreachable!("it never ends"),
     };
-    job.end().await;
     Ok(match ended? {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(status.to_string()),

@@ -8,7 +8,7 @@ use milonga_local::Endpoint;
 use milonga_objects::{Config, Map, Runtime};
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::wire::Address;
-use milonga_zookeeper::client::{Client, Session};
+use milonga_zookeeper::client::{ZkClient, ZkSession};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -110,7 +110,7 @@ async fn a_lost_folder_is_shut_out_of_every_port_and_its_connections_end() {
         idle.push(lost.dialer().open(&server).await.unwrap());
     }
     let socket = lost.dialer().connect(&gateway).await.unwrap();
-    let mut session = Client::greet(socket, Session::default()).await.unwrap().unwrap();
+    let mut session = ZkClient::greet(socket, ZkSession::default()).await.unwrap().unwrap();
     let runtime = Runtime::new(connect(&lost).await, Config::default());
     let remote: Map<u8, u8> = runtime.open_remote("m").await.unwrap();
     assert_eq!(remote.get(&1).await, Ok(None));
@@ -130,7 +130,7 @@ async fn a_lost_folder_is_shut_out_of_every_port_and_its_connections_end() {
     }
     assert!(bounded("the session's end", session.receive()).await.is_err());
     let socket = lost.dialer().connect(&gateway).await.unwrap();
-    assert!(Client::greet(socket, Session::default()).await.is_err());
+    assert!(ZkClient::greet(socket, ZkSession::default()).await.is_err());
     assert_eq!(secured.metric("lost", "milonga_healthy").await, None);
     cli.run("status --tls lost").await.fails(3, "refuses this certificate as revoked");
     assert_eq!(secured.metric("certs/reader", "milonga_certificates_revoked").await, Some(1.0));

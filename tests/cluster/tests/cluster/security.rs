@@ -11,7 +11,7 @@ use milonga_objects::{Config, Map, Runtime};
 use milonga_protocol::tls::{Authority, Credentials, Role};
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::{Entry, Refusal, Request, UnitOp, Wait, WriteMode, handshake};
-use milonga_zookeeper::client::{Client, Session, four_letters};
+use milonga_zookeeper::client::{ZkClient, ZkSession, four_letters};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -176,7 +176,7 @@ async fn a_monitor_sees_the_status_and_no_data() {
     assert_eq!(four_letters(&monitor.dialer(), &address, "ruok").await.unwrap_or_default(), "");
     for dialer in [reader, monitor.dialer()] {
         let socket = dialer.connect(&address).await.unwrap();
-        assert!(Client::greet(socket, Session::default()).await.is_err());
+        assert!(ZkClient::greet(socket, ZkSession::default()).await.is_err());
     }
 }
 
@@ -216,11 +216,11 @@ async fn a_gateway_takes_only_clients_with_a_certificate() {
     let mut gateway =
         Process::spawn(&mut secured.cli.command("zk --listen 127.0.0.1:0 --stop-with-stdin"));
     let ready = gateway.line().await.unwrap();
-    let (address, session) = (ready.rsplit(' ').next().unwrap(), Session::default());
+    let (address, session) = (ready.rsplit(' ').next().unwrap(), ZkSession::default());
     let socket =
         secured.endpoint(Role::ZkClient).dialer().connect(&address.parse().unwrap()).await.unwrap();
-    assert!(Client::greet(socket, session.clone()).await.unwrap().is_some());
-    assert!(Client::connect(address, session).await.is_err());
+    assert!(ZkClient::greet(socket, session.clone()).await.unwrap().is_some());
+    assert!(ZkClient::connect(address, session).await.is_err());
     let has_it =
         |it: &milonga_control::MemberStatus| it.address.as_str() == address && it.version.is_some();
     secured.cli.until(|status| status.members.iter().any(has_it)).await;

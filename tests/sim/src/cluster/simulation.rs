@@ -67,7 +67,7 @@ impl Simulation {
     /// Starts the cluster, runs `script` once it is healthy, and checks the history.
     pub fn run(self, script: impl AsyncFnOnce(Cluster) + 'static) -> Result<Report, Failure> {
         let _log = log();
-        milonga_objects::ambient::simulate();
+        crate::clock::simulate();
         let world = Rc::new(World::new(Seed(self.seed), self.shape, self.bug));
         let panic = first_panic(|| tick_through(&world, script));
         // A broken guarantee is often what made the script give up, and says more.

@@ -7,19 +7,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::{join, join_all, join3};
-use milonga_objects::ambient;
+use futures_util::future::join3;
 use milonga_runtime::{Config, Error, Runtime};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::check::violations;
 use super::client::{DURATION, Scene};
 use super::{Bug, Check, Feat, locks, queue, sessions};
+use crate::clock;
 use crate::cluster::seed::{Seed, pick};
 use crate::cluster::seeded::shape;
-use crate::cluster::seeded::storm::{Storm, span};
+use crate::cluster::seeded::storm::span;
 use crate::cluster::{Cluster, Machine, SUSPICION, Shape, Simulation, TICK};
-use crate::objects::{self, Process};
+use crate::objects::{self, Process, through_storms};
 use crate::spread::spread;
 
 /// After the faults, what takes longer than this hangs.
@@ -65,25 +65,16 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
     founder.kill();
 
     let end = scene.begin();
-    let machines = vec![Cell::new(Machine::Operator); rng.usize(2..=4)];
-    let lives = machines.iter().map(|machine| live(cluster, scene, machine, end, rng.fork()));
-    let lives = join_all(Vec::from_iter(lives));
-    let storms = async {
-        while Instant::now() + SUSPICION * 4 < end {
-            sleep(SUSPICION * 2).await;
-            let clients = machines.iter().map(Cell::get).collect();
-            Storm { cluster, clients }.blow(rng.fork()).await;
-            if rng.u8(..4) == 0 {
-                tracing::info!("the clients are suspended");
-                ambient::suspend(span(&mut rng, SUSPICION * 2));
-                scene.history().note(Feat::Suspend);
-            }
+    let live = async |machine: &_, rng| live(cluster, scene, machine, end, rng).await;
+    let suspend = |rng: &mut Rng| {
+        if rng.u8(..4) == 0 {
+            tracing::info!("the clients are suspended");
+            clock::suspend(span(rng, SUSPICION * 2));
+            scene.history().note(Feat::Suspend);
         }
     };
     // Those that are left go on running, with nothing held.
-    let (_survivors, ()) = join(lives, storms).await;
-    tracing::info!("the faults are over");
-    cluster.healed().await;
+    let _survivors = through_storms(cluster, &mut rng, end, live, suspend).await;
 
     let heir = start(cluster, &mut rng).await.expect("a healed cluster takes clients");
     join3(

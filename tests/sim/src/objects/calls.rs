@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use milonga_runtime::{Error, Handle, History as Kept, Offset};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::history::{Glimpse, Moment, OpId, Watch};
-use super::model::{Query, Rows, Step, TableId};
+use super::history::{Glimpse, Moment, Watch};
+use super::model::{OpId, Query, Rows, Step, TableId};
 use super::session::Session;
 use super::site::{Kind, Site, row};
 use super::table::{Table, Update, has};

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use milonga_runtime::{Error, History as Kept, Offset, Place};
 use tokio::time::Instant;
 
-use super::model::{Change, Rows, Step, TableId};
+use super::model::{Change, OpId, Rows, Step, TableId};
 use super::table::{Table, Update, has};
 use super::{Bug, Feat};
 
 /// Orders the starts and ends of calls.
 pub(super) type Moment = u32;
-pub(super) type OpId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {

@@ -9,6 +9,7 @@
 mod bug;
 mod calls;
 mod check;
+mod clients;
 mod feat;
 mod history;
 mod model;
@@ -21,6 +22,7 @@ mod table;
 
 pub use self::bug::Bug;
 pub use self::check::Check;
+pub(crate) use self::clients::through_storms;
 pub use self::feat::Feat;
 pub use self::process::Process;
 pub use self::seeded::{Failure, Report, explore};

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 /// Few enough that calls often meet.
 pub(super) const KEYS: u8 = 6;
 
+/// The index of a call in its history.
+pub(super) type OpId = usize;
 pub(super) type TableId = u8;
 pub(super) type Rows = BTreeMap<u8, u64>;
 

@@ -7,11 +7,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use milonga_runtime::{Error, History as Kept};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::check::violations;
+use super::clients::through_storms;
 use super::history::History;
 use super::model::{KEYS, Query};
 use super::session::{Scene, Session};
@@ -20,7 +21,7 @@ use super::table::Journal;
 use super::{Bug, Check, Feat};
 use crate::cluster::seed::{Seed, pick};
 use crate::cluster::seeded::shape;
-use crate::cluster::seeded::storm::{Storm, span};
+use crate::cluster::seeded::storm::span;
 use crate::cluster::{self, Cluster, Machine, SUSPICION, Shape, Simulation};
 
 /// The time in which calls and storms begin.
@@ -104,19 +105,8 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
     persist(scene, "the founding", async || found(cluster, scene, &mut rng).await).await;
 
     let end = Instant::now() + DURATION;
-    let machines = vec![Cell::new(Machine::Operator); rng.usize(2..=4)];
-    let lives = machines.iter().map(|machine| live(cluster, scene, machine, end, rng.fork()));
-    let lives = join_all(Vec::from_iter(lives));
-    let storms = async {
-        while Instant::now() + SUSPICION * 4 < end {
-            sleep(SUSPICION * 2).await;
-            let clients = machines.iter().map(Cell::get).collect();
-            Storm { cluster, clients }.blow(rng.fork()).await;
-        }
-    };
-    let (mut sessions, ()) = join(lives, storms).await;
-    tracing::info!("the faults are over");
-    cluster.healed().await;
+    let live = async |machine: &_, rng| live(cluster, scene, machine, end, rng).await;
+    let mut sessions = through_storms(cluster, &mut rng, end, live, |_| {}).await;
 
     let newcomer = async || host_all(cluster, scene, &mut rng).await;
     sessions.insert(0, persist(scene, "an open after the faults", newcomer).await);

@@ -7,8 +7,7 @@ use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Bug;
-use super::history::OpId;
-use super::model::{Change, Query, Rows, TableId};
+use super::model::{Change, OpId, Query, Rows, TableId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(remote = "Self")]

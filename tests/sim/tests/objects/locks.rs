@@ -6,9 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use milonga_objects::lease::Lapse;
-use milonga_objects::{
-    Envelope, Error, LockError, LockMode, LockRequest, Locks, Namespace, Queue, ambient,
-};
+use milonga_objects::{Envelope, Error, LockError, LockMode, LockRequest, Locks, Namespace, Queue};
 use milonga_sim::cluster::{Cluster, SUSPICION};
 use milonga_sim::objects::Process;
 use tokio::time::{Instant, sleep, timeout};
@@ -205,7 +203,7 @@ fn a_holder_counts_the_time_that_it_was_suspended() {
         let _cut = cluster.cut(&[holder.machine], &cluster.servers());
         let suspend = async {
             sleep(MOMENT).await;
-            ambient::suspend(NEVER);
+            milonga_sim::clock::suspend(NEVER);
             assert_eq!(guard.deadline(), None);
         };
         let told = timeout(MOMENT * 4, join(guard.lapsed(), session.ended()));

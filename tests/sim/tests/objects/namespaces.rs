@@ -11,9 +11,9 @@ use milonga_objects::namespace::{Error, Grant, Lifetime, Mode, Refusal};
 use milonga_runtime::History;
 use milonga_sim::cluster::Cluster;
 use milonga_sim::objects::Process;
-use milonga_zookeeper::client::{self, Session};
-use milonga_zookeeper::protocol::{Code, EVENT_XID, Put, Reader, op};
-use milonga_zookeeper::{NOT_SERVING, Settings, serve};
+use milonga_zookeeper::client::{self, ZkSession};
+use milonga_zookeeper::protocol::{Code, EVENT_XID, JuteReader, Put, op};
+use milonga_zookeeper::{GatewaySettings, NOT_SERVING, serve};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
@@ -24,7 +24,7 @@ use crate::support::{MOMENT, chain, die_after_commit, fail_over, run, start, sta
 const TIMEOUT: Duration = Duration::from_secs(4);
 const EPHEMERAL: i32 = 1;
 
-type Client = client::Client<DuplexStream>;
+type Client = client::ZkClient<DuplexStream>;
 
 /// A real gateway. Faults come between it and the log, and its clients reach it directly.
 struct Gateway {
@@ -36,11 +36,14 @@ struct Gateway {
 impl Gateway {
     async fn start(cluster: &Cluster) -> Self {
         let (process, (door, mut knocks)) = (start(cluster).await, mpsc::unbounded_channel());
-        let peer = |socket| Ok((socket, SocketAddr::from(([127, 0, 0, 1], 0))));
+        let peer = |socket| Ok((Box::new(socket) as _, SocketAddr::from(([127, 0, 0, 1], 0))));
         let connections =
             stream::poll_fn(move |context| knocks.poll_recv(context).map(|it| it.map(peer)));
-        let task =
-            spawn_local(serve(namespace(&process, "tree").await, Settings::default(), connections));
+        let task = spawn_local(serve(
+            namespace(&process, "tree").await,
+            GatewaySettings::default(),
+            Box::pin(connections),
+        ));
         Self { process, door, task }
     }
 
@@ -50,7 +53,7 @@ impl Gateway {
         ours
     }
 
-    async fn attach(&self, session: &Session) -> Option<Client> {
+    async fn attach(&self, session: &ZkSession) -> Option<Client> {
         Client::greet(self.dial(), session.clone()).await.unwrap()
     }
 
@@ -63,7 +66,7 @@ impl Gateway {
 
     /// A client that owns an ephemeral node.
     async fn owner(&self, path: &str) -> Client {
-        let mut client = self.attach(&Session::default()).await.unwrap();
+        let mut client = self.attach(&ZkSession::default()).await.unwrap();
         client
             .send(op::CREATE, |out| out.text(path).buffer(None).acl(&Grant::open()).int(EPHEMERAL));
         assert_eq!(client.receive().await.unwrap().code, Code::OK);
@@ -126,7 +129,7 @@ fn a_session_outlives_its_gateway_and_a_failover_with_its_writes_in_order() {
         for number in 0..60_i32 {
             assert_eq!(client.receive().await.unwrap().code, Code::OK);
             let read = client.receive().await.unwrap().body;
-            assert_eq!(Reader(&read).buffer(), Ok(Some(&number.to_be_bytes()[..])));
+            assert_eq!(JuteReader(&read).buffer(), Ok(Some(&number.to_be_bytes()[..])));
         }
 
         first.power_cut();
@@ -217,7 +220,8 @@ fn a_session_has_its_whole_timeout_after_any_answer_whatever_becomes_of_its_conn
 #[test]
 fn a_gateway_serves_through_a_failover_and_nobody_while_it_has_lost_the_log() {
     run(async |cluster| {
-        let (gateway, patience) = (Gateway::start(cluster).await, Settings::default().log_timeout);
+        let (gateway, patience) =
+            (Gateway::start(cluster).await, GatewaySettings::default().log_timeout);
         let mut brisk = gateway.owner("/mine").await;
         tokio::select! {
             biased;
@@ -225,7 +229,7 @@ fn a_gateway_serves_through_a_failover_and_nobody_while_it_has_lost_the_log() {
             () = async { fail_over(cluster).await; sleep(TIMEOUT).await } => {}
         }
         // Its session alone would keep this connection open for much longer.
-        let session = Session { timeout: 10 * TIMEOUT, ..Session::default() };
+        let session = ZkSession { timeout: 10 * TIMEOUT, ..ZkSession::default() };
         let mut client = gateway.attach(&session).await.unwrap();
         let (cut, since) =
             (cluster.cut(&[gateway.process.machine], &cluster.servers()), Instant::now());

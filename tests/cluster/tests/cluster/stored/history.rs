@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use milonga_client::{Client, StreamId};
 use milonga_local::Endpoint;
-use milonga_objects::namespace::record::Update;
+use milonga_objects::namespace::server::Txn;
 use milonga_objects::namespace::{Grant, Identity, Image, Lifetime, Mode, Op};
 use milonga_objects::{
     ColumnBatch, Config, Counter, Envelope, History, Ledger, LockMode, LockRequest, LogMap, Map,
@@ -165,7 +165,7 @@ impl Objects {
         namespace.create("/empty", "", Mode::new(Lifetime::Container)).await?;
         let lasting = namespace.session(Duration::from_secs(3600)).await?;
         lasting.create("/e", "", Mode::new(Lifetime::Ephemeral)).await?;
-        for update in [Update::Attach(lasting.id(), [0; 16]), Update::Surpass(1000)] {
+        for update in [Txn::attach(lasting.id(), [0; 16]), Txn::advance_zxid(1000)] {
             namespace.handle().update(update).await?;
         }
         Ok(namespace.session(2 * TTL).await?.close().await?)

@@ -1,8 +1,8 @@
 //! The usual requests, for a client that speaks only in packets.
 
 use milonga_objects::namespace::Grant;
-use milonga_zookeeper::client::{Client, Reply};
-use milonga_zookeeper::protocol::{Code, Put, Reader, op};
+use milonga_zookeeper::client::{ZkClient, ZkReply};
+use milonga_zookeeper::protocol::{Code, JuteReader, Put, op};
 
 use crate::support::bounded;
 
@@ -18,7 +18,7 @@ pub(super) trait Calls {
     fn read(&mut self, op: i32, path: &str, watch: bool) -> &mut Self;
     fn sync(&mut self) -> &mut Self;
     fn log_in(&mut self, credentials: &str) -> &mut Self;
-    async fn reply(&mut self) -> Reply;
+    async fn reply(&mut self) -> ZkReply;
 
     /// The body of the next reply, which must be no error.
     async fn ok(&mut self) -> Vec<u8> {
@@ -28,7 +28,7 @@ pub(super) trait Calls {
     }
 }
 
-impl Calls for Client {
+impl Calls for ZkClient {
     fn create(&mut self, path: &str, data: &[u8], flags: i32) -> &mut Self {
         self.send(op::CREATE, |out| {
             out.text(path).buffer(Some(data)).acl(&Grant::open()).int(flags)
@@ -61,20 +61,20 @@ impl Calls for Client {
         self
     }
 
-    async fn reply(&mut self) -> Reply {
+    async fn reply(&mut self) -> ZkReply {
         bounded("a reply", self.receive()).await.unwrap()
     }
 }
 
 /// The bytes or the string that a reply's body starts with.
 pub(super) fn first(body: &[u8]) -> &[u8] {
-    Reader(body).buffer().unwrap().unwrap()
+    JuteReader(body).buffer().unwrap().unwrap()
 }
 
 /// The type and the path of a watch event.
-pub(super) fn event(reply: &Reply) -> (i32, String) {
+pub(super) fn event(reply: &ZkReply) -> (i32, String) {
     assert_eq!(reply.xid, milonga_zookeeper::protocol::EVENT_XID, "{reply:?}");
-    let input = &mut Reader(&reply.body);
+    let input = &mut JuteReader(&reply.body);
     let (kind, _state) = (input.int().unwrap(), input.int().unwrap());
     (kind, input.text().unwrap().into())
 }

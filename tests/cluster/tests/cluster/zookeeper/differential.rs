@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use milonga_client::Bytes;
-use milonga_zookeeper::client::{Client, Reply};
-use milonga_zookeeper::protocol::{Code, EVENT_XID, Malformed, Put, Reader, op};
+use milonga_zookeeper::client::{ZkClient, ZkReply};
+use milonga_zookeeper::protocol::{Code, EVENT_XID, JuteReader, Malformed, Put, op};
 
 use super::calls::{Calls, PERSISTENT, event};
 use super::requests::{CREDENTIALS, Requests};
@@ -34,7 +34,7 @@ impl Aliases {
         if number == 0 { 0 } else { *self.0.entry((is_session, number)).or_insert(next) }
     }
 
-    fn stat(&mut self, input: &mut Reader<'_>) -> Result<String, Malformed> {
+    fn stat(&mut self, input: &mut JuteReader<'_>) -> Result<String, Malformed> {
         let (czxid, mzxid, _ctime, _mtime) =
             (input.long()?, input.long()?, input.long()?, input.long()?);
         let (versions, owner) = ([input.int()?, input.int()?, input.int()?], input.long()?);
@@ -47,7 +47,7 @@ impl Aliases {
     }
 
     /// A body as text, without what may differ: times, and the order of sets.
-    fn body(&mut self, code: i32, input: &mut Reader<'_>) -> Result<String, Malformed> {
+    fn body(&mut self, code: i32, input: &mut JuteReader<'_>) -> Result<String, Malformed> {
         let mut text = match code {
             op::CREATE | op::CREATE2 | op::CREATE_CONTAINER | op::CREATE_TTL | op::SYNC => {
                 input.text()?.into()
@@ -55,7 +55,7 @@ impl Aliases {
             op::GET_DATA => format!("{:?}", input.buffer()?),
             op::GET_ACL => format!("{:?}", input.acl()?),
             op::GET_CHILDREN | op::GET_CHILDREN2 | op::GET_EPHEMERALS => {
-                format!("{:?}", BTreeSet::from_iter(input.list(Reader::text)?))
+                format!("{:?}", BTreeSet::from_iter(input.list(JuteReader::text)?))
             }
             op::WHO_AM_I => {
                 format!("{:?}", BTreeSet::from_iter(input.list(|it| Ok([it.text()?, it.text()?]))?))
@@ -83,7 +83,7 @@ impl Aliases {
 struct Side<'a> {
     server: &'a Server,
     is_outdated: bool,
-    clients: Vec<Client>,
+    clients: Vec<ZkClient>,
     aliases: Aliases,
     /// A zxid of some time ago, from which watches are set again.
     mark: i64,
@@ -132,7 +132,7 @@ impl<'a> Side<'a> {
             if !events_are_ordered {
                 self.heard[first..].sort();
             }
-            let (Reply { code: Code(error), .. }, input) = (&reply, &mut Reader(&reply.body));
+            let (ZkReply { code: Code(error), .. }, input) = (&reply, &mut JuteReader(&reply.body));
             let body = if *error == 0 { self.aliases.body(code, input) } else { Ok(String::new()) };
             return self
                 .heard
@@ -148,7 +148,7 @@ impl<'a> Side<'a> {
 
     /// Whether an `exists` with this body should be refused. If so, it notes that as the reply.
     async fn is_closed(&mut self, client: usize, body: &[u8]) -> bool {
-        self.clients[client].read(op::GET_DATA, &Reader(body).text().unwrap(), false);
+        self.clients[client].read(op::GET_DATA, &JuteReader(body).text().unwrap(), false);
         // As the reply to a ping, its body is not parsed, so it gives no zxid an alias.
         self.hear(client, op::PING, true).await;
         let refusal = |code| format!("{client} op {code} error -102 Ok(\"\") []");

@@ -2,7 +2,7 @@
 
 use milonga_control::{ClusterStatus, MemberRole, State};
 use milonga_protocol::wire::Address;
-use milonga_zookeeper::roster;
+use milonga_zookeeper::registry;
 
 use super::Site;
 use crate::support::eventually;
@@ -16,7 +16,7 @@ async fn a_gateway_is_unhealthy_and_down_for_as_long_as_it_has_lost_the_log() {
     let metrics: Address = free.to_string().parse().unwrap();
     let gateway = site.gateway(&format!("--log-timeout 1s --metrics {metrics}")).await;
     // `status` reads the list of gateways from a log, so it is asked of one that stays up.
-    roster::enter(&other.runtime().await, &gateway.address, "zookeeper").await.unwrap();
+    registry::register(&other.runtime().await, &gateway.address, "zookeeper").await.unwrap();
     let shows = |status: &ClusterStatus, state| {
         let wanted = (MemberRole::Zk, Some(gateway.process.pid()), state);
         status.members.iter().any(|it| (it.role, it.pid, it.state) == wanted)

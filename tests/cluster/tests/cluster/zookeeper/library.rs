@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_objects::namespace::record::{Attachment, Update};
+use milonga_objects::namespace::server::{Attachment, Txn};
 use milonga_objects::namespace::{
     Action, Depth, Error, Grant, Identity, Lifetime, Mode, Op, Refusal, Rights,
 };
@@ -61,7 +61,7 @@ async fn a_program_and_a_gateway_share_one_namespace() -> Result<(), Error> {
     assert_eq!(refusal(ended.set("/jobs", "late", None).await), Refusal::SessionExpired);
 
     let (session, mut careless) = (tree.session(LIMIT).await?, runtime.begin());
-    tree.handle().update(Update::Close(Attachment(session.id(), 0))).await?;
+    tree.handle().update(Txn::close_session(Attachment(session.id(), 0))).await?;
     counter.add_in(&mut careless, 1)?;
     assert_eq!(refusal(session.require_in(&mut careless).await), Refusal::SessionExpired);
     assert!(matches!(careless.commit().await, Err(RuntimeError::Aborted(_))));

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use milonga_local::{ClusterOptions, LocalCluster};
 use milonga_objects::{Config, Runtime};
-use milonga_zookeeper::client::{Client, Session};
+use milonga_zookeeper::client::{ZkClient, ZkSession};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -100,13 +100,13 @@ impl Server {
         summary.starts_with("Zookeeper version: 3.8.0") && !summary.contains("milonga")
     }
 
-    async fn client(&self) -> Client {
-        self.attach(Session { timeout: LONG, ..Session::default() }).await.unwrap()
+    async fn client(&self) -> ZkClient {
+        self.attach(ZkSession { timeout: LONG, ..ZkSession::default() }).await.unwrap()
     }
 
     /// None if the session has expired.
-    async fn attach(&self, session: Session) -> Option<Client> {
-        bounded("a session", Client::connect(&self.address, session)).await.unwrap()
+    async fn attach(&self, session: ZkSession) -> Option<ZkClient> {
+        bounded("a session", ZkClient::connect(&self.address, session)).await.unwrap()
     }
 }
 

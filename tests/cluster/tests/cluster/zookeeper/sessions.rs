@@ -6,7 +6,7 @@ use super::four_letters;
 use milonga_control::{ClusterStatus, MemberRole, State};
 use milonga_local::ServerRole;
 use milonga_objects::namespace::{Grant, Refusal};
-use milonga_zookeeper::client::Session;
+use milonga_zookeeper::client::ZkSession;
 use milonga_zookeeper::protocol::{Code, Put, op};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -72,7 +72,7 @@ async fn a_session_outlives_its_gateway_and_hears_what_it_missed() {
     other.set("/changed", b"new").create("/born", b"", PERSISTENT).ok().await;
     other.ok().await;
 
-    let wrong = Session { password: vec![0; 16], ..session.clone() };
+    let wrong = ZkSession { password: vec![0; 16], ..session.clone() };
     assert!(survivor.attach(wrong).await.is_none());
     let mut client = survivor.attach(session.clone()).await.unwrap();
     client.send(op::SET_WATCHES2, |out| {
@@ -131,7 +131,7 @@ async fn the_silent_are_expired_and_spent_nodes_are_swept() {
     let mut watcher = gateway.client().await;
     watcher.send(op::ADD_WATCH, |out| out.text("/box").int(1));
     watcher.ok().await;
-    let short = Session { timeout: Duration::from_millis(1), ..Session::default() };
+    let short = ZkSession { timeout: Duration::from_millis(1), ..ZkSession::default() };
     let mut silent = gateway.attach(short).await.unwrap();
     assert_eq!(silent.session.timeout, Duration::from_secs(4));
     silent

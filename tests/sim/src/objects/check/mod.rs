@@ -4,16 +4,15 @@ mod observers;
 mod search;
 mod timeline;
 mod transactions;
+mod verdict;
 
 use std::collections::BTreeMap;
 
 use self::timeline::Timeline;
+use self::verdict::{Verdict, require};
 use super::history::{History, Outcome};
 use super::model::Step;
 use super::table::Journal;
-
-/// The first broken guarantee, in words.
-type Verdict = Result<(), String>;
 
 /// One of the checks that a history goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,10 +72,6 @@ pub(super) fn violations(
     }
     verdicts.push((Check::Linearizable, search::each_key(&ops, history)));
     verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
-}
-
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
-    if holds { Ok(()) } else { Err(otherwise()) }
 }
 
 fn nothing_hangs(history: &History) -> Verdict {

@@ -1,7 +1,7 @@
 //! Ordered writers, views of the past and subscriptions, against the order of updates.
 
 use super::timeline::Timeline;
-use super::{Verdict, require};
+use super::verdict::{Verdict, require};
 use crate::objects::history::{History, Outcome, Watch};
 
 pub(super) fn writers(history: &History, timeline: &Timeline) -> Verdict {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use porcupine_rs::{Model, Operation, check_operations};
 
-use super::{Verdict, require};
+use super::verdict::{Verdict, require};
 use crate::objects::Feat;
 use crate::objects::history::{History, Moment, Op, Outcome};
 use crate::objects::model::{Change, KEYS, Query, Step, Store};

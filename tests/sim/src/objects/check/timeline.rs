@@ -5,9 +5,9 @@ use std::ops::{Range, RangeInclusive};
 
 use milonga_runtime::Place;
 
-use super::require;
-use crate::objects::history::{History, Op, OpId, Outcome};
-use crate::objects::model::{Store, TableId};
+use super::verdict::require;
+use crate::objects::history::{History, Op, Outcome};
+use crate::objects::model::{OpId, Store, TableId};
 use crate::objects::table::{Journal, Update};
 
 /// A point of it is the number of updates before that point.

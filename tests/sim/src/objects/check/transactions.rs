@@ -1,7 +1,7 @@
 //! Calls, against the order in which they took effect.
 
 use super::timeline::Timeline;
-use super::{Verdict, require};
+use super::verdict::{Verdict, require};
 use crate::objects::history::{History, Outcome};
 use crate::objects::model::{Change, Step};
 

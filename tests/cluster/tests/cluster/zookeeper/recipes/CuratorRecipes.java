@@ -3,6 +3,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
 import java.util.concurrent.LinkedBlockingQueue;
 import org.apache.curator.framework.CuratorFramework;
@@ -87,9 +88,22 @@ public class CuratorRecipes {
         first.start();
         expect(true, first.await(PATIENCE, SECONDS));
         second.start();
-        expect(false, second.await(1, SECONDS));
+        while (second.getParticipants().size() < 2) {
+            Thread.sleep(10);
+        }
+        // The latch lists its rivals when its create is answered, and decides when that list is.
+        awaitCallbacks(other);
+        awaitCallbacks(other);
+        expect(false, second.hasLeadership());
         first.close();
         expect(true, second.await(PATIENCE, SECONDS));
+    }
+
+    /** Waits for the callbacks of all that the client has asked so far, which run in order. */
+    static void awaitCallbacks(CuratorFramework client) throws Exception {
+        var ran = new CountDownLatch(1);
+        client.checkExists().inBackground((ignored, event) -> ran.countDown()).forPath("/");
+        expect(true, ran.await(PATIENCE, SECONDS));
     }
 
     static Callable<Void> adder(CuratorFramework client) {

@@ -9,13 +9,13 @@ pub(crate) const PROBES_PER_TIMEOUT: u32 = 10;
 
 /// A call on the log.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Call {
+pub(crate) enum LogCall {
     Read,
     Write,
 }
 
 /// When the log last answered. A state machine with no I/O and no clock.
-pub(crate) struct Contact {
+pub(crate) struct LogHealth {
     timeout: Duration,
     answered: Moment,
     /// A log that takes no writes may still be read, so only a write clears a write's failure.
@@ -23,7 +23,7 @@ pub(crate) struct Contact {
     is_lost: bool,
 }
 
-impl Contact {
+impl LogHealth {
     pub(crate) fn new(timeout: Duration, now: Moment) -> Self {
         Self { timeout, answered: now, write_has_failed: false, is_lost: false }
     }
@@ -33,13 +33,13 @@ impl Contact {
     }
 
     /// The call that is due, if the gateway has none of its own to make. A read stores nothing.
-    pub(crate) fn probe(&self, now: Moment) -> Option<Call> {
-        let call = if self.write_has_failed { Call::Write } else { Call::Read };
+    pub(crate) fn probe(&self, now: Moment) -> Option<LogCall> {
+        let call = if self.write_has_failed { LogCall::Write } else { LogCall::Read };
         (now - self.answered >= self.timeout / PROBES_PER_TIMEOUT).then_some(call)
     }
 
-    pub(crate) fn answered(&mut self, call: Call, now: Moment) {
-        self.write_has_failed &= call != Call::Write;
+    pub(crate) fn answered(&mut self, call: LogCall, now: Moment) {
+        self.write_has_failed &= call != LogCall::Write;
         if !self.write_has_failed {
             self.answered = now;
             if std::mem::take(&mut self.is_lost) {
@@ -48,8 +48,8 @@ impl Contact {
         }
     }
 
-    pub(crate) fn failed(&mut self, call: Call) {
-        self.write_has_failed |= call == Call::Write;
+    pub(crate) fn failed(&mut self, call: LogCall) {
+        self.write_has_failed |= call == LogCall::Write;
     }
 
     /// Gives the log up if it has been silent for too long.
@@ -68,13 +68,13 @@ mod tests {
     #[test]
     fn a_log_that_can_only_be_read_is_lost_until_a_write_succeeds() {
         let (timeout, start) = (Duration::from_secs(10), Moment::now());
-        let (mut contact, later) = (Contact::new(timeout, start), start + timeout);
-        contact.failed(Call::Write);
-        contact.answered(Call::Read, later);
-        contact.expire(later);
-        assert!(contact.is_lost() && contact.probe(later) == Some(Call::Write));
-        contact.answered(Call::Write, later);
-        assert!(!contact.is_lost() && contact.probe(later).is_none());
-        assert!(contact.probe(later + timeout) == Some(Call::Read));
+        let (mut log_health, later) = (LogHealth::new(timeout, start), start + timeout);
+        log_health.failed(LogCall::Write);
+        log_health.answered(LogCall::Read, later);
+        log_health.expire(later);
+        assert!(log_health.is_lost() && log_health.probe(later) == Some(LogCall::Write));
+        log_health.answered(LogCall::Write, later);
+        assert!(!log_health.is_lost() && log_health.probe(later).is_none());
+        assert!(log_health.probe(later + timeout) == Some(LogCall::Read));
     }
 }

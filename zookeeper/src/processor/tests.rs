@@ -1,21 +1,21 @@
 //! What requests store, in the log and in the view.
 
 use milonga_objects::lease::Moment;
-use milonga_objects::namespace::record::{Output, Update};
+use milonga_objects::namespace::server::{Txn, TxnResult};
 use milonga_objects::namespace::{Grant, Identity, Rights};
 use milonga_objects::{Object, Place, encoding};
 
 use super::*;
-use crate::protocol::{Code, Put, Reader, op};
+use crate::protocol::{Code, JuteReader, Put, op};
 
 const MOST_GROWTH: usize = 5;
 const DIGESTS: usize = 150;
 
 /// One connection, whose updates are played at once.
 struct Rig {
-    hub: Hub,
-    view: View,
-    id: LinkId,
+    processor: RequestProcessor,
+    view: NamespaceView,
+    id: CnxnId,
     /// The bytes of its requests, and of their updates.
     sent: usize,
     logged: usize,
@@ -23,14 +23,14 @@ struct Rig {
 
 impl Rig {
     fn new(format: u16) -> Self {
-        let (mut hub, mut view, timeout) =
-            (Hub::default(), View::default(), Duration::from_secs(3600));
-        let opened = view.apply(Update::Open([0; 16], timeout), Place::PENDING);
-        let Output::Attached(attachment, _) = opened else { panic!("{opened:?}") };
-        hub.restart(&view);
-        hub.set_format(format);
-        let link = Link::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Moment::now());
-        Self { id: hub.join(&view, link).unwrap(), hub, view, sent: 0, logged: 0 }
+        let (mut processor, mut view, timeout) =
+            (RequestProcessor::default(), NamespaceView::default(), Duration::from_secs(3600));
+        let opened = view.apply(Txn::create_session(timeout, format).unwrap().0, Place::PENDING);
+        let TxnResult::Attached(attachment, _) = opened else { panic!("{opened:?}") };
+        processor.restart(&view);
+        processor.format = format;
+        let cnxn = ServerCnxn::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Moment::now());
+        Self { id: processor.join(&view, cnxn).unwrap(), processor, view, sent: 0, logged: 0 }
     }
 
     fn call(&mut self, code: i32, body: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) -> Code {
@@ -38,14 +38,14 @@ impl Rig {
         packet.packet(|out| _ = body(out.int(1).int(code)));
         self.sent += packet.len();
         let mut buffers = Buffers { input: packet[..].into(), ..Buffers::default() };
-        self.hub.exchange(self.id, &self.view, &mut buffers).unwrap();
-        for update in buffers.updates.drain(..) {
+        self.processor.exchange(self.id, &self.view, &mut buffers).unwrap();
+        for update in buffers.txns.drain(..) {
             self.logged += encoding::encode(&update).unwrap().len();
             let output = self.view.apply(update, Place::PENDING);
-            self.hub.played(&self.view, &output);
+            self.processor.played(&self.view, &output);
         }
-        self.hub.exchange(self.id, &self.view, &mut buffers).unwrap();
-        Code(Reader(&buffers.output[16..]).int().unwrap())
+        self.processor.exchange(self.id, &self.view, &mut buffers).unwrap();
+        Code(JuteReader(&buffers.output[16..]).int().unwrap())
     }
 
     fn log_in(&mut self, user: usize) {
@@ -116,7 +116,7 @@ fn format_1_has_auth_spelt_out_and_refuses_a_multi_that_would_store_too_much() {
     let saved = encoding::encode(&rig.view).unwrap();
     assert!(!saved.windows(7).any(|bytes| bytes == b"digests"), "it has a field of format 2");
 
-    rig.hub.set_format(2);
+    rig.processor.format = 2;
     rig.assert_bounded(|rig| assert_eq!(rig.create(500), Code::OK));
     let acl = |path| rig.view.nodes().get(path).unwrap().acl.grants();
     assert_eq!(acl("/0000000500").len(), DIGESTS);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use milonga_runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -17,13 +18,13 @@ type Term = Result<Moment, Lapse>;
 ///
 /// Its answers come from the clock, so they are right in a process that has just woken.
 #[derive(Debug)]
-pub(crate) struct Keeper {
+pub(crate) struct KeepAlive {
     term: watch::Receiver<Term>,
     renewals: AbortOnDropHandle<()>,
     limit: Option<AbortOnDropHandle<()>>,
 }
 
-impl Keeper {
+impl KeepAlive {
     /// For a lease whose grant was sent no earlier than `asked`.
     pub(crate) fn start<O: Leased>(
         object: Handle<O>,
@@ -67,18 +68,20 @@ impl Keeper {
     }
 
     /// Ends when the holder cannot count on the lease.
-    pub(crate) async fn lapsed(&self) -> Lapse {
+    pub(crate) fn lapsed(&self) -> BoxFuture<'static, Lapse> {
         let mut term = self.term.clone();
-        loop {
-            let has_stopped = term.has_changed().is_err();
-            let deadline = match term.borrow_and_update().clone() {
-                Err(lapse) => return lapse,
-                Ok(_) if has_stopped => return Lapse::Overstayed,
-                Ok(deadline) if deadline <= Moment::now() => return Lapse::Unconfirmed,
-                Ok(deadline) => deadline,
-            };
-            deadline.limit(term.changed()).await;
-        }
+        Box::pin(async move {
+            loop {
+                let has_stopped = term.has_changed().is_err();
+                let deadline = match term.borrow_and_update().clone() {
+                    Err(lapse) => return lapse,
+                    Ok(_) if has_stopped => return Lapse::Overstayed,
+                    Ok(deadline) if deadline <= Moment::now() => return Lapse::Unconfirmed,
+                    Ok(deadline) => deadline,
+                };
+                deadline.limit(term.changed()).await;
+            }
+        })
     }
 
     /// Ends when the holder can count on the lease, or with the reason that it never will.

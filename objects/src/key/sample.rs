@@ -7,11 +7,13 @@ use std::any::type_name;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor,
+};
 use serde::forward_to_deserialize_any;
 
-use super::Fault;
-use super::shape::{Part, Shape};
+use super::KeyError;
+use super::shape::{KeyPart, KeyShape};
 
 const ATTEMPTS: usize = 128;
 const NEIGHBOURS: usize = 4096;
@@ -21,14 +23,14 @@ const INTEGERS: [i128; 10] = [0, 1, 2, 3, 9, 10, 100, 256, -1, -2];
 const FLOATS: [f32; 5] = [-2.0, -0.5, 0.0, 0.5, 10.0];
 const LETTERS: [char; 8] = ['a', 'b', 'A', 'B', '1', '2', '/', '-'];
 
-pub(crate) struct Probe<K> {
-    pub(crate) shape: Shape,
+pub(crate) struct KeySamples<K> {
+    pub(crate) shape: KeyShape,
     pub(crate) samples: Vec<K>,
     /// Whether the samples stand for the whole type.
     pub(crate) is_thorough: bool,
 }
 
-impl<K: DeserializeOwned> Probe<K> {
+impl<K: DeserializeOwned> KeySamples<K> {
     pub(crate) fn new() -> Self {
         Self::make(0)
     }
@@ -40,11 +42,11 @@ impl<K: DeserializeOwned> Probe<K> {
     }
 
     fn make(neighbours: usize) -> Self {
-        let mut maker = Maker {
+        let mut sampler = Sampler {
             random: fastrand::Rng::with_seed(0),
             choices: Vec::new(),
             chosen: 0,
-            shape: Shape::default(),
+            shape: KeyShape::default(),
             path: Vec::new(),
             is_thorough: true,
         };
@@ -52,41 +54,41 @@ impl<K: DeserializeOwned> Probe<K> {
         // A type may take it for granted that it reads only what it wrote, and panic.
         let ended = catch_unwind(AssertUnwindSafe(|| {
             for _ in 0..ATTEMPTS {
-                if let Some(sample) = maker.follow(Vec::new()) {
+                if let Some(sample) = sampler.follow(Vec::new()) {
                     samples.push(sample);
-                    recipes.push(mem::take(&mut maker.choices));
+                    recipes.push(mem::take(&mut sampler.choices));
                 }
             }
             let changes = recipes.iter().flat_map(|it| (0..it.len()).map(move |at| (it, at)));
             for (recipe, at) in changes.take(neighbours) {
                 let mut choices = recipe.clone();
                 choices[at] += 1;
-                samples.extend(maker.follow::<K>(choices));
+                samples.extend(sampler.follow::<K>(choices));
             }
         }));
-        let is_thorough = ended.is_ok() && maker.is_thorough && recipes.len() >= ATTEMPTS / 4;
-        Self { shape: maker.shape, samples, is_thorough }
+        let is_thorough = ended.is_ok() && sampler.is_thorough && recipes.len() >= ATTEMPTS / 4;
+        Self { shape: sampler.shape, samples, is_thorough }
     }
 }
 
-struct Maker {
+struct Sampler {
     random: fastrand::Rng,
     /// What decides the value that is being made, and how many of them it has used.
     choices: Vec<usize>,
     chosen: usize,
-    shape: Shape,
+    shape: KeyShape,
     path: Vec<u32>,
     is_thorough: bool,
 }
 
-impl Maker {
+impl Sampler {
     /// Makes a value from these choices, and from random ones when they run out.
     fn follow<K: DeserializeOwned>(&mut self, choices: Vec<usize>) -> Option<K> {
         (self.choices, self.chosen) = (choices, 0);
         K::deserialize(self).ok()
     }
 
-    fn note(&mut self, part: Part) {
+    fn note(&mut self, part: KeyPart) {
         self.shape.note(&self.path, part);
     }
 
@@ -105,10 +107,10 @@ impl Maker {
     fn inside<T>(
         &mut self,
         step: u32,
-        make: impl FnOnce(&mut Self) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        make: impl FnOnce(&mut Self) -> Result<T, KeyError>,
+    ) -> Result<T, KeyError> {
         if self.path.len() == DEEPEST {
-            return Err(Fault("it is too deep".into()));
+            return Err(KeyError::custom("it is too deep"));
         }
         self.path.push(step);
         let made = make(self);
@@ -116,36 +118,40 @@ impl Maker {
         made
     }
 
-    fn fields<'de, V: Visitor<'de>>(&mut self, most: usize, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Tuple);
+    fn fields<'de, V: Visitor<'de>>(
+        &mut self,
+        most: usize,
+        visitor: V,
+    ) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Tuple);
         // A struct's count includes the aliases of its fields, so what it takes is counted.
-        let mut items = Items { maker: self, left: most, next: 0, stride: 1 };
+        let mut items = SampleItems { sampler: self, left: most, next: 0, stride: 1 };
         let (made, count) = (visitor.visit_seq(&mut items)?, items.next);
-        self.shape.note(&[&self.path[..], &[count]].concat(), Part::End);
+        self.shape.note(&[&self.path[..], &[count]].concat(), KeyPart::End);
         Ok(made)
     }
 }
 
 macro_rules! integers {
     ($($method:ident, $visit:ident: $kind:ty;)+) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            self.note(Part::Integer { is_signed: <$kind>::MIN != 0, bits: <$kind>::BITS });
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+            self.note(KeyPart::Integer { is_signed: <$kind>::MIN != 0, bits: <$kind>::BITS });
             let extreme = self.pick(&[<$kind>::MIN, <$kind>::MAX]);
             visitor.$visit(self.pick(&INTEGERS).try_into().unwrap_or(extreme))
         }
     )+};
 }
 
-impl<'de> Deserializer<'de> for &mut Maker {
-    type Error = Fault;
+impl<'de> Deserializer<'de> for &mut Sampler {
+    type Error = KeyError;
 
     fn is_human_readable(&self) -> bool {
         false
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, KeyError> {
         self.is_thorough = false;
-        Err(Fault("it does not say what it takes".into()))
+        Err(KeyError::custom("it does not say what it takes"))
     }
 
     forward_to_deserialize_any!(map identifier ignored_any);
@@ -163,60 +169,60 @@ impl<'de> Deserializer<'de> for &mut Maker {
         deserialize_i128, visit_i128: i128;
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Bool);
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Bool);
         visitor.visit_bool(self.pick(&[false, true]))
     }
 
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::F32);
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::F32);
         visitor.visit_f32(self.pick(&FLOATS))
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::F64);
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::F64);
         visitor.visit_f64(self.pick(&FLOATS).into())
     }
 
-    fn deserialize_char<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Char);
+    fn deserialize_char<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Char);
         visitor.visit_char(self.pick(&LETTERS))
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
         let length = self.below(4);
         let made = visitor.visit_string((0..length).map(|_| self.pick(&LETTERS)).collect());
         let is_parsed = made.is_err() && type_name::<V::Value>() != type_name::<String>();
-        self.note(if is_parsed { Part::Parsed } else { Part::Text });
+        self.note(if is_parsed { KeyPart::Parsed } else { KeyPart::Text });
         self.is_thorough &= !is_parsed;
         made
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Bytes);
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Bytes);
         // A UUID takes only 16.
         let length = self.pick(&[1, 2, 16, 16, 16]);
         visitor.visit_byte_buf((0..length).map(|_| self.pick(&[0, 1, 0xFF])).collect())
     }
 
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
         self.deserialize_bytes(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Option);
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Option);
         match self.below(4) {
             0 => visitor.visit_none(),
-            _ => self.inside(0, |maker| visitor.visit_some(maker)),
+            _ => self.inside(0, |sampler| visitor.visit_some(sampler)),
         }
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Unit);
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Unit);
         visitor.visit_unit()
     }
 
@@ -224,7 +230,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         self.deserialize_unit(visitor)
     }
 
@@ -232,16 +238,20 @@ impl<'de> Deserializer<'de> for &mut Maker {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.note(Part::Sequence);
-        visitor.visit_seq(Items { left: self.below(3), maker: self, next: 0, stride: 0 })
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Sequence);
+        visitor.visit_seq(SampleItems { left: self.below(3), sampler: self, next: 0, stride: 0 })
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_tuple<V: Visitor<'de>>(
+        self,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value, KeyError> {
         self.fields(len, visitor)
     }
 
@@ -250,7 +260,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
         _: &str,
         len: usize,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         self.fields(len, visitor)
     }
 
@@ -259,7 +269,7 @@ impl<'de> Deserializer<'de> for &mut Maker {
         _: &str,
         names: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         self.fields(names.len(), visitor)
     }
 
@@ -268,59 +278,59 @@ impl<'de> Deserializer<'de> for &mut Maker {
         _: &str,
         variants: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
-        self.note(Part::Enum);
+    ) -> Result<V::Value, KeyError> {
+        self.note(KeyPart::Enum);
         let index = self.below(variants.len().max(1)) as u32;
-        self.inside(index, |maker| visitor.visit_enum(Variant(maker, index)))
+        self.inside(index, |sampler| visitor.visit_enum(Variant(sampler, index)))
     }
 }
 
-struct Items<'a> {
-    maker: &'a mut Maker,
+struct SampleItems<'a> {
+    sampler: &'a mut Sampler,
     left: usize,
     /// The step to the next item. Those of a sequence all have the same.
     next: u32,
     stride: u32,
 }
 
-impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Fault;
+impl<'de> de::SeqAccess<'de> for SampleItems<'_> {
+    type Error = KeyError;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, Fault> {
+    ) -> Result<Option<T::Value>, KeyError> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        let item = self.maker.inside(self.next, |maker| seed.deserialize(maker))?;
+        let item = self.sampler.inside(self.next, |sampler| seed.deserialize(sampler))?;
         (self.left, self.next) = (left, self.next + self.stride);
         Ok(Some(item))
     }
 }
 
-struct Variant<'a>(&'a mut Maker, u32);
+struct Variant<'a>(&'a mut Sampler, u32);
 
 impl<'de> de::EnumAccess<'de> for Variant<'_> {
-    type Error = Fault;
+    type Error = KeyError;
     type Variant = Self;
 
-    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self), Fault> {
-        Ok((seed.deserialize(IntoDeserializer::<Fault>::into_deserializer(self.1))?, self))
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self), KeyError> {
+        Ok((seed.deserialize(IntoDeserializer::<KeyError>::into_deserializer(self.1))?, self))
     }
 }
 
 impl<'de> de::VariantAccess<'de> for Variant<'_> {
-    type Error = Fault;
+    type Error = KeyError;
 
-    fn unit_variant(self) -> Result<(), Fault> {
-        self.0.note(Part::Unit);
+    fn unit_variant(self) -> Result<(), KeyError> {
+        self.0.note(KeyPart::Unit);
         Ok(())
     }
 
-    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, Fault> {
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, KeyError> {
         seed.deserialize(self.0)
     }
 
-    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Fault> {
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, KeyError> {
         self.0.fields(len, visitor)
     }
 
@@ -328,7 +338,7 @@ impl<'de> de::VariantAccess<'de> for Variant<'_> {
         self,
         names: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, KeyError> {
         self.0.fields(names.len(), visitor)
     }
 }

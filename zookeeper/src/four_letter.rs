@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use milonga_objects::Error;
 use milonga_objects::lease::Leased;
-use milonga_objects::namespace::View;
+use milonga_objects::namespace::server::NamespaceView;
 
 use crate::gateway::Gateway;
-use crate::hub::Hub;
+use crate::processor::RequestProcessor;
 
 /// Clients choose features by the numbers before the dash.
 const VERSION: &str = concat!("3.8.0-milonga-", env!("CARGO_PKG_VERSION"));
@@ -23,9 +23,10 @@ pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving 
 
 pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error> {
     let namespace = gateway.namespace.handle();
-    let look =
-        |text: fn(&View, &Hub) -> String| namespace.read_stale(|view| text(view, &gateway.hub()));
-    let is_serving = !gateway.contact().is_lost();
+    let look = |text: fn(&NamespaceView, &RequestProcessor) -> String| {
+        namespace.read_stale(|view| text(view, &gateway.processor()))
+    };
+    let is_serving = !gateway.log_health().is_lost();
     Ok(match word {
         // As in ZooKeeper, this says only that the process runs, so nobody restarts it in vain.
         b"ruok" => "imok".into(),
@@ -53,57 +54,57 @@ pub(crate) fn answer(gateway: &Gateway, word: &[u8; 4]) -> Result<String, Error>
 }
 
 /// The least, mean and longest time that a request waited, in milliseconds.
-fn latency(hub: &Hub) -> (u128, f64, u128) {
-    let traffic = &hub.traffic;
-    let mean = traffic.total_wait.as_secs_f64() * 1e3 / traffic.sent.max(1) as f64;
-    (traffic.least_wait.unwrap_or_default().as_millis(), mean, traffic.longest_wait.as_millis())
+fn latency(processor: &RequestProcessor) -> (u128, f64, u128) {
+    let stats = &processor.stats;
+    let mean = stats.total_wait.as_secs_f64() * 1e3 / stats.sent.max(1) as f64;
+    (stats.least_wait.unwrap_or_default().as_millis(), mean, stats.longest_wait.as_millis())
 }
 
-fn outstanding(hub: &Hub) -> usize {
-    hub.links.iter().map(|(_, link)| link.queued()).sum()
+fn outstanding(processor: &RequestProcessor) -> usize {
+    processor.cnxns.iter().map(|(_, cnxn)| cnxn.queued()).sum()
 }
 
-fn node_count(view: &View) -> usize {
+fn node_count(view: &NamespaceView) -> usize {
     view.nodes().descendants("/") + 1
 }
 
-fn summary(view: &View, hub: &Hub) -> String {
-    let (least, mean, longest) = latency(hub);
+fn summary(view: &NamespaceView, processor: &RequestProcessor) -> String {
+    let (least, mean, longest) = latency(processor);
     format!(
         "Latency min/avg/max: {least}/{mean:.4}/{longest}\nReceived: {}\nSent: {}\nConnections: {}\n\
          Outstanding: {}\nZxid: {:#x}\nMode: {MODE}\nNode count: {}\n",
-        hub.traffic.received,
-        hub.traffic.sent,
-        hub.links.len(),
-        outstanding(hub),
+        processor.stats.received,
+        processor.stats.sent,
+        processor.cnxns.len(),
+        outstanding(processor),
         view.zxid(),
         node_count(view),
     )
 }
 
-fn clients(_: &View, hub: &Hub) -> String {
-    hub.links.iter().fold(String::new(), |mut lines, (_, link)| {
-        let _ = writeln!(lines, " /{}[1](queued={})", link.peer, link.queued());
+fn clients(_: &NamespaceView, processor: &RequestProcessor) -> String {
+    processor.cnxns.iter().fold(String::new(), |mut lines, (_, cnxn)| {
+        let _ = writeln!(lines, " /{}[1](queued={})", cnxn.peer, cnxn.queued());
         lines
     })
 }
 
-fn metrics(view: &View, hub: &Hub) -> String {
-    let (least, mean, longest) = latency(hub);
+fn metrics(view: &NamespaceView, processor: &RequestProcessor) -> String {
+    let (least, mean, longest) = latency(processor);
     let figures = [
         ("version", VERSION.into()),
         ("server_state", MODE.into()),
         ("min_latency", least.to_string()),
         ("avg_latency", format!("{mean:.4}")),
         ("max_latency", longest.to_string()),
-        ("packets_received", hub.traffic.received.to_string()),
-        ("packets_sent", hub.traffic.sent.to_string()),
-        ("num_alive_connections", hub.links.len().to_string()),
-        ("outstanding_requests", outstanding(hub).to_string()),
+        ("packets_received", processor.stats.received.to_string()),
+        ("packets_sent", processor.stats.sent.to_string()),
+        ("num_alive_connections", processor.cnxns.len().to_string()),
+        ("outstanding_requests", outstanding(processor).to_string()),
         ("global_sessions", view.leases().len().to_string()),
         ("znode_count", node_count(view).to_string()),
         ("ephemerals_count", view.nodes().ephemerals().to_string()),
-        ("watch_count", hub.watches.len().to_string()),
+        ("watch_count", processor.watches.len().to_string()),
     ];
     figures.map(|(name, value)| format!("zk_{name}\t{value}\n")).concat()
 }

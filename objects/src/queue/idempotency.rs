@@ -7,13 +7,13 @@ use crate::tree::Tree;
 use crate::value::Key;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Receipts {
+pub(super) struct IdempotencyKeys {
     ids: Tree,
     /// The same pairs, by id.
     keys: Tree,
 }
 
-impl Receipts {
+impl IdempotencyKeys {
     pub(super) fn get(&self, key: &str) -> Option<Id> {
         self.ids.get(&Key::from(key.as_bytes()))?.try_into().ok().map(Id::from_be_bytes)
     }

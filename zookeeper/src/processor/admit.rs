@@ -1,0 +1,192 @@
+//! Taking a connection's requests.
+
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use milonga_objects::lease::Moment;
+use milonga_objects::namespace::server::{NamespaceView, Txn};
+use milonga_objects::namespace::{Identity, Refusal};
+
+use super::RequestProcessor;
+use super::cnxn::{CnxnId, CnxnPhase, PendingKind, ServerCnxn};
+use super::reads::{ReadContext, weight};
+use crate::disconnect::DisconnectReason;
+use crate::limits::{MAX_IDENTITY_BYTES, MAX_PACKET};
+use crate::protocol::request::{self, ReadRequest, ZkRequest};
+use crate::protocol::{Code, JuteReader, op, reply};
+
+/// Writes that follow one another share an update, until it has this many bytes.
+const BATCH_BYTES: usize = 60 << 10;
+
+/// What passes between a connection's socket and the processor.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub(crate) input: BytesMut,
+    /// The processor refills it only when it is empty.
+    pub(crate) output: Vec<u8>,
+    /// What must go to the log, in order, before the next exchange.
+    pub(crate) txns: Vec<Txn>,
+}
+
+/// The length of the packet that `input` starts with, its own four bytes included, if it says yet.
+pub(crate) fn packet_length(input: &[u8], limit: usize) -> Result<Option<usize>, DisconnectReason> {
+    let Ok(length) = JuteReader(input).int() else { return Ok(None) };
+    let length = usize::try_from(length).ok().filter(|length| *length <= limit);
+    Ok(Some(4 + length.ok_or(DisconnectReason::Over("the size of a packet"))?))
+}
+
+impl RequestProcessor {
+    /// Takes the requests that the connection has room for, and hands over what is to be sent. Says
+    /// whether it wants more input.
+    pub(crate) fn exchange(
+        &mut self,
+        id: CnxnId,
+        view: &NamespaceView,
+        buffers: &mut Buffers,
+    ) -> Result<bool, DisconnectReason> {
+        if view.zxid() != self.zxid {
+            return Err(DisconnectReason::Restarted);
+        }
+        self.hand_over(id, buffers)?;
+        let cnxn = &mut self.cnxns[id];
+        if self.is_stopping && cnxn.phase == CnxnPhase::Serving && cnxn.queue.is_empty() {
+            cnxn.phase = CnxnPhase::Draining(DisconnectReason::Stopping);
+        }
+        let wants_input = !self.is_stopping && self.admit(id, view, buffers)?;
+        self.hand_over(id, buffers)?;
+        Ok(wants_input)
+    }
+
+    fn hand_over(
+        &mut self,
+        id: CnxnId,
+        Buffers { output, .. }: &mut Buffers,
+    ) -> Result<(), DisconnectReason> {
+        let cnxn = &mut self.cnxns[id];
+        if output.is_empty() {
+            std::mem::swap(output, &mut cnxn.outbox);
+        }
+        match &cnxn.phase {
+            CnxnPhase::Ended(why) => Err(why.clone()),
+            CnxnPhase::Draining(why) if output.is_empty() => Err(why.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn admit(
+        &mut self,
+        id: CnxnId,
+        view: &NamespaceView,
+        buffers: &mut Buffers,
+    ) -> Result<bool, DisconnectReason> {
+        let (Buffers { input, txns, .. }, cnxn) = (buffers, &mut self.cnxns[id]);
+        // The bytes of the last update, while it can take more writes.
+        let mut open = None;
+        let mut now = None;
+        while cnxn.takes_requests() {
+            let length = packet_length(input, MAX_PACKET)?;
+            let Some(packet) = length.and_then(|length| input.get(4..length)) else {
+                return Ok(true);
+            };
+            cnxn.liveness.heard = *now.get_or_insert_with(Moment::now);
+            if !cnxn.liveness.is_covered() {
+                self.renew_now.notify_one();
+                break;
+            }
+            let (xid, mut request) = request::parse(packet)?;
+            let is_slow = matches!(
+                request,
+                ZkRequest::Read(ReadRequest::Node(op::GET_ALL_CHILDREN_NUMBER, _))
+            );
+            if let ZkRequest::Write(_, steps) = &request
+                && cnxn.requester.would_store_too_much(steps, self.format)
+            {
+                // The refusal must follow the replies before it.
+                if !cnxn.queue.is_empty() {
+                    break;
+                }
+                tracing::warn!(
+                    "a multi of {} is refused, since its `auth` ACLs would store too much; \
+                     `milonga cluster upgrade` lifts this limit",
+                    cnxn.peer
+                );
+                request = ZkRequest::Read(ReadRequest::Refuse(Refusal::InvalidAcl.into()));
+            }
+            match request {
+                ZkRequest::Write(shape, steps) => {
+                    let mut bytes = packet.len();
+                    let filled = open.filter(|filled| filled + packet.len() <= BATCH_BYTES);
+                    if filled.is_some() {
+                        cnxn.requester.join_request(steps, self.format, txns);
+                    } else {
+                        cnxn.requester.request(steps, self.format, txns);
+                        bytes += identity_bytes(cnxn.requester.carried());
+                    }
+                    open = Some(filled.unwrap_or(0) + packet.len());
+                    cnxn.largest_write = cnxn.largest_write.max(packet.len());
+                    cnxn.wait(xid, PendingKind::Write(shape), bytes);
+                }
+                ZkRequest::Read(read) if cnxn.queue.is_empty() => {
+                    ReadContext { view, id, cnxn, watches: &mut self.watches }.answer(xid, read);
+                    self.stats.answered(Duration::ZERO);
+                }
+                ZkRequest::Read(read) => {
+                    // Playback stops only between updates, and this must be answered there.
+                    open = None;
+                    let bytes = packet.len() + weight(&read, view.nodes(), cnxn.largest_write);
+                    cnxn.wait(xid, PendingKind::Read(packet.into()), bytes);
+                }
+                // It must not lend its rights to the reads before it.
+                ZkRequest::Auth(..) if !cnxn.queue.is_empty() => break,
+                ZkRequest::Auth(scheme, credentials) => {
+                    let result =
+                        authenticate(cnxn, &scheme, &credentials, self.superuser.as_deref());
+                    reply::reply(&mut cnxn.outbox, xid, 0, |_| result);
+                    self.stats.answered(Duration::ZERO);
+                }
+                ZkRequest::Close => {
+                    txns.push(Txn::close_session(cnxn.attachment));
+                    cnxn.wait(xid, PendingKind::Close, 0);
+                    cnxn.phase = CnxnPhase::Closing;
+                }
+            }
+            self.stats.received += 1;
+            input.advance(4 + packet.len());
+            // It walks a subtree for a short reply, so the window would let thousands through.
+            if is_slow {
+                break;
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn identity_bytes<'a>(ids: impl IntoIterator<Item = &'a Identity>) -> usize {
+    ids.into_iter().map(|identity| size_of::<Identity>() + identity.id.len()).sum()
+}
+
+fn authenticate(
+    cnxn: &mut ServerCnxn,
+    scheme: &str,
+    credentials: &str,
+    superuser: Option<&str>,
+) -> Result<(), Code> {
+    let identity = match scheme {
+        "ip" => return Ok(()),
+        "digest" => Some(Identity::digest(credentials)),
+        _ => None,
+    };
+    if identity.as_ref().is_some_and(|identity| cnxn.requester.identities().contains(identity)) {
+        return Ok(());
+    }
+    let held = identity_bytes(cnxn.requester.identities());
+    let Some(identity) = identity.filter(|it| held + it.id.len() <= MAX_IDENTITY_BYTES) else {
+        cnxn.phase = CnxnPhase::Draining(DisconnectReason::AuthFailed);
+        return Err(Code::AUTH_FAILED);
+    };
+    if superuser == Some(&identity.id) {
+        cnxn.requester.add_identity(Identity::superuser());
+    }
+    cnxn.requester.add_identity(identity);
+    Ok(())
+}
