@@ -6,7 +6,7 @@ use milonga_client::Client;
 
 use crate::error::Error;
 use crate::parse;
-use crate::target::TargetArg;
+use crate::target::{Target, TargetArg};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -26,6 +26,10 @@ pub(crate) struct DataOptions {
 
 impl DataOptions {
     pub(crate) async fn connect(&self) -> Result<Client, Error> {
-        self.target.resolve()?.connect(self.timeout).await
+        self.target()?.connect(self.timeout).await
+    }
+
+    pub(crate) fn target(&self) -> Result<Target, Error> {
+        self.target.resolve()
     }
 }

@@ -1,14 +1,16 @@
 //! An append: token, head, then the rest of the chain, exactly once.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use milonga_protocol::transport::View;
 use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-use milonga_protocol::wire::{Entry, Offset, Stamp, StreamId, Streams, WriteMode};
+use milonga_protocol::wire::{Entry, Offset, Rights, Stamp, StreamId, Streams, WriteMode};
 
 use crate::Error;
-use crate::own_appends::OwnAppends;
-use crate::retry::{Attempts, Setback};
-use crate::stopwatch::{Step, Stopwatch};
+use crate::context::CallContext;
+use crate::retry::AttemptError;
+use crate::stopwatch::{AppendStep, Stopwatch};
 
 /// An offset that the append was granted, and the entry made for it.
 struct Token {
@@ -18,19 +20,20 @@ struct Token {
     exposed: bool,
 }
 
-pub(crate) struct Append<'a> {
-    own: Option<&'a OwnAppends>,
+pub(crate) struct PendingAppend<'a> {
+    context: &'a CallContext,
     streams: Streams,
     payload: Bytes,
     token: Option<Token>,
 }
 
-impl<'a> Append<'a> {
+impl<'a> PendingAppend<'a> {
     pub(crate) fn new(
+        context: &'a CallContext,
         streams: &[StreamId],
         payload: Bytes,
-        own: Option<&'a OwnAppends>,
     ) -> Result<Self, Error> {
+        context.require(Rights::Write)?;
         if payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(payload.len()));
         }
@@ -40,17 +43,15 @@ impl<'a> Append<'a> {
         if streams.len() > MAX_STREAMS {
             return Err(Error::TooManyStreams(streams.len()));
         }
-        Ok(Self { own, streams, payload, token: None })
+        Ok(Self { context, streams, payload, token: None })
     }
 
-    pub(crate) async fn run(
-        mut self,
-        mut attempts: Attempts<'_>,
-        watch: &mut Stopwatch,
-    ) -> Result<Offset, Error> {
+    pub(crate) async fn run(mut self, watch: &mut Stopwatch) -> Result<Offset, Error> {
+        let mut retries = self.context.retries(Duration::ZERO);
+        watch.start(retries.began);
         loop {
-            let view = attempts.view();
-            if let Some(result) = attempts.run(&view, self.attempt(&view, watch)).await {
+            let view = retries.view();
+            if let Some(result) = retries.run(&view, self.attempt(&view, watch)).await {
                 return result.map_err(|error| match self.token {
                     Some(Token { offset, exposed: true, .. }) => error.unknown_at(offset),
                     _ => error,
@@ -59,15 +60,19 @@ impl<'a> Append<'a> {
         }
     }
 
-    async fn attempt(&mut self, view: &View, watch: &mut Stopwatch) -> Result<Offset, Setback> {
+    async fn attempt(
+        &mut self,
+        view: &View,
+        watch: &mut Stopwatch,
+    ) -> Result<Offset, AttemptError> {
         loop {
             let token = match &mut self.token {
                 Some(token) => token,
                 none => none.insert(Token::take(view, &self.streams, &self.payload).await?),
             };
             let is_current = token.entry.stamp == Stamp::Data(view.layout.epoch);
-            let own = self.own.filter(|_| is_current);
-            let expected = own.map(|own| own.expect(token.offset, &token.entry));
+            let cache = self.context.cache.as_ref().filter(|_| is_current);
+            let expected = cache.map(|cache| cache.expect(token.offset, &token.entry));
             let landed = if is_current {
                 token.write(view, watch).await?
             } else {
@@ -80,18 +85,22 @@ impl<'a> Append<'a> {
                 return Ok(token.offset);
             }
             self.token = None;
-            watch.enter(Step::Token);
+            watch.enter(AppendStep::Token);
         }
     }
 }
 
 impl Token {
-    async fn take(view: &View, streams: &[StreamId], payload: &Bytes) -> Result<Self, Setback> {
+    async fn take(
+        view: &View,
+        streams: &[StreamId],
+        payload: &Bytes,
+    ) -> Result<Self, AttemptError> {
         if let Some(halt) = view.layout.halt {
-            return Err(Setback::Halted(halt));
+            return Err(AttemptError::Halted(halt));
         }
         let (epoch, sequencer) = (view.layout.epoch, view.sequencer.as_ref());
-        let sequencer = sequencer.ok_or(Setback::NoSequencer)?;
+        let sequencer = sequencer.ok_or(AttemptError::NoSequencer)?;
         let (offset, pointers) = sequencer.tokens(view.layout.epoch_id(), 1, streams).await?;
         let links: Vec<_> = streams.iter().copied().zip(pointers).collect();
         Ok(Self {
@@ -102,13 +111,13 @@ impl Token {
     }
 
     /// Writes the entry in the epoch that granted it, and says whether it won the offset.
-    async fn write(&mut self, view: &View, watch: &mut Stopwatch) -> Result<bool, Setback> {
+    async fn write(&mut self, view: &View, watch: &mut Stopwatch) -> Result<bool, AttemptError> {
         let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
         let was_exposed = std::mem::replace(&mut self.exposed, true);
-        watch.enter(Step::Head);
+        watch.enter(AppendStep::Head);
         let settled = match chain.head().write(self.offset, WriteMode::Propose, &self.entry).await {
             Ok(Some(stamp)) if stamp == self.entry.stamp => {
-                watch.enter(Step::Tail);
+                watch.enter(AppendStep::Tail);
                 chain.relay(self.offset, &self.entry).await?
             }
             Ok(Some(other)) => Some(other),
@@ -125,7 +134,7 @@ impl Token {
     }
 
     /// Finds out whether an entry from an earlier epoch landed. It is never written afresh.
-    async fn settle(&self, view: &View) -> Result<bool, Setback> {
+    async fn settle(&self, view: &View) -> Result<bool, AttemptError> {
         // The base is above everything that any unit of this layout held when it was sealed.
         if !self.exposed || self.offset >= view.layout.base {
             return Ok(false);
@@ -137,7 +146,7 @@ impl Token {
         }
     }
 
-    fn trimmed(&self) -> Result<bool, Setback> {
+    fn trimmed(&self) -> Result<bool, AttemptError> {
         if !self.exposed {
             return Ok(false);
         }

@@ -82,8 +82,8 @@ impl Config {
         self
     }
 
-    /// Replaces the network, for simulation. This is not part of the stable interface.
-    #[doc(hidden)]
+    /// Takes sockets from this in place of the machine's own TCP: to go through a proxy, to count
+    /// bytes, or to run in a simulator. TLS runs on top of them.
     pub fn network(mut self, network: Arc<dyn Network>) -> Self {
         self.dialer.network = network;
         self

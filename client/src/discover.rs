@@ -28,14 +28,14 @@ const SECOND_OPINION: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 
 /// The answer of a server that has a layout.
-struct Offer {
+struct LayoutOffer {
     layout: Arc<Layout>,
     status: Status,
     /// Whether it is a sequencer whose store has come to hold another cluster of its name.
     is_replaced: bool,
 }
 
-type Offers = BTreeMap<Address, Offer>;
+type LayoutOffers = BTreeMap<Address, LayoutOffer>;
 
 pub(crate) async fn discover(
     config: &Config,
@@ -48,8 +48,8 @@ pub(crate) async fn discover(
     let deadline = Instant::now() + config.timeout;
     loop {
         let began = Instant::now();
-        let offers = canvass(config, dialer, seeds).await?;
-        if let Some(layout) = judge(seeds, &offers)? {
+        let offers = survey(config, dialer, seeds).await?;
+        if let Some(layout) = choose(seeds, &offers)? {
             return Ok(layout);
         }
         if Instant::now() + began.elapsed() + RETRY >= deadline {
@@ -67,31 +67,31 @@ async fn ask(
     dialer: Dialer,
     server: Address,
     wait: Duration,
-) -> (Address, Result<Option<Offer>, CallError>) {
+) -> (Address, Result<Option<LayoutOffer>, CallError>) {
     let peer = dialer.peer(server.clone());
     let answers =
         try_join3(peer.layout(Epoch(0), wait.into()), peer.status(), peer.reports()).await;
     let offer = answers.map(|(layout, status, reports)| {
         let own = reports.iter().find(|report| report.controller == server);
         let is_replaced = own.is_some_and(|it| it.store.fault == Some(StoreFault::OtherCluster));
-        Some(Offer { layout: layout?, status, is_replaced })
+        Some(LayoutOffer { layout: layout?, status, is_replaced })
     });
     (server, offer)
 }
 
 /// Asks the seeds, and the servers that nodes name, until no more can matter. Fails with no offer.
-async fn canvass(
+async fn survey(
     config: &Config,
     dialer: &Dialer,
     seeds: &BTreeSet<Address>,
-) -> Result<Offers, Error> {
+) -> Result<LayoutOffers, Error> {
     let wait = FIRST_WAIT.min(config.timeout);
     let mut answers = FuturesUnordered::from_iter(
         seeds.iter().map(|seed| ask(dialer.clone(), seed.clone(), wait)),
     );
     let (mut asked, mut unheard) = (seeds.clone(), seeds.clone());
     let (mut causes, mut kind) = (Vec::new(), Error::Unavailable as fn(String) -> Error);
-    let (mut offers, mut deadline) = (Offers::new(), None);
+    let (mut offers, mut deadline) = (LayoutOffers::new(), None);
     while let Some((server, answer)) = match deadline {
         Some(deadline) => timeout_at(deadline, answers.next()).await.unwrap_or(None),
         None => answers.next().await,
@@ -122,7 +122,7 @@ async fn canvass(
             }
         }
         // A seed that the layout does not name may be of the cluster that has replaced it.
-        let settles_it = |Offer { layout, status, .. }: &Offer| {
+        let settles_it = |LayoutOffer { layout, status, .. }: &LayoutOffer| {
             status.sequencer.is_some()
                 && offers.values().all(|other| other.layout.origin == layout.origin)
                 && unheard.iter().all(|seed| layout.servers().contains(seed))
@@ -136,18 +136,20 @@ async fn canvass(
 }
 
 /// The layout to go by, or none if nobody has confirmed one.
-fn judge(seeds: &BTreeSet<Address>, offers: &Offers) -> Result<Option<Arc<Layout>>, Error> {
+fn choose(seeds: &BTreeSet<Address>, offers: &LayoutOffers) -> Result<Option<Arc<Layout>>, Error> {
     let sequencers = || offers.iter().filter(|(_, offer)| offer.status.sequencer.is_some());
     if let Some((sequencer, _)) = sequencers().find(|(_, offer)| offer.is_replaced) {
         return Err(Error::Incompatible(format!("{sequencer}: {}", StoreFault::OtherCluster)));
     }
     // The sequencers that the caller named outweigh a drive that is left over.
-    let mut witnesses = Vec::from_iter(sequencers().filter(|(server, _)| seeds.contains(server)));
-    if witnesses.is_empty() {
-        witnesses.extend(offers);
+    let mut trusted = Vec::from_iter(sequencers().filter(|(server, _)| seeds.contains(server)));
+    if trusted.is_empty() {
+        trusted.extend(offers);
     }
-    let Some(&(source, Offer { layout: first, .. })) = witnesses.first() else { return Ok(None) };
-    if let Some((other, _)) = witnesses.iter().find(|(_, it)| it.layout.origin != first.origin) {
+    let Some(&(source, LayoutOffer { layout: first, .. })) = trusted.first() else {
+        return Ok(None);
+    };
+    if let Some((other, _)) = trusted.iter().find(|(_, it)| it.layout.origin != first.origin) {
         return Err(Error::Incompatible(format!(
             "{source} and {other} serve two clusters of one name; stop the one that is of the \
              earlier cluster"

@@ -48,7 +48,7 @@ pub enum Error {
     #[error("the stream {0} belongs to objects, which trim it themselves; delete the object")]
     StreamOfObjects(StreamId),
     /// No chain has room.
-    #[error("the log is full; trim it or add drives")]
+    #[error("{}", Halt::Full)]
     Full,
     /// A drive keeps as many streams as it can, and the call names a new one.
     #[error(
@@ -56,7 +56,7 @@ pub enum Error {
     )]
     StreamLimit,
     /// No chain of full strength can be formed. Reads go on.
-    #[error("too few drives are alive to keep every copy; bring a node back or add one")]
+    #[error("{}", Halt::TooFewUnits)]
     TooFewUnits,
     /// Every copy of something that the call needed is damaged.
     #[error("no intact copy is left: {0}")]
@@ -71,7 +71,7 @@ pub enum Error {
     #[error("permission denied: {0}")]
     Denied(String),
     /// A backup is being loaded into the cluster, which serves nothing until that ends.
-    #[error("a backup is being restored; wait, or run `milonga restore` again if it was cut short")]
+    #[error("{}", Halt::Restoring(0))]
     Restoring,
     /// The cluster did not answer in time.
     #[error("the cluster is unavailable: {0}")]
@@ -89,9 +89,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// For Milonga's benchmarks: this is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn halted(halt: Halt) -> Self {
+    pub(crate) fn halted(halt: Halt) -> Self {
         match halt {
             Halt::Full => Self::Full,
             Halt::TooFewUnits => Self::TooFewUnits,

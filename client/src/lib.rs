@@ -27,31 +27,35 @@
 //! For speed, clone one client and keep hundreds of calls in flight. Those that are made together
 //! share system calls and device writes, and may land in any order.
 
+// The body of an `async fn` is compiled again in every crate that awaits it. So all but appends,
+// reads and checks are plain functions that return a boxed future.
+
 mod append;
+mod append_cache;
 mod client;
 mod config;
+mod context;
 mod discover;
 mod error;
-#[doc(hidden)]
-pub mod object_streams;
-mod own_appends;
+pub mod net;
 mod reader;
 mod retry;
 mod settle;
+mod slot;
 mod stopwatch;
 mod tail;
 mod tracker;
 mod trim;
 
 pub use bytes::Bytes;
-pub use client::{Client, Slot};
+pub use client::Client;
 pub use config::Config;
 pub use error::Error;
 pub use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-pub use milonga_protocol::wire::{Offset, StreamId};
+pub use milonga_protocol::wire::{EpochId, Offset, StreamId};
 pub use reader::{Entry, Reader};
-#[doc(hidden)]
-pub use stopwatch::Laps;
+pub use slot::Slot;
+pub use stopwatch::AppendTimes;
 
 /// Compiles only if every call can be spawned on a multi-threaded runtime.
 const _: fn(&Client, &mut Reader) = |client, reader| {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use milonga_protocol::transport::{CallError, Failure, View};
 use milonga_protocol::wire::{Halt, Offset, Refusal};
 use tokio::time::{Instant, timeout_at};
@@ -16,26 +18,26 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const HALT_GRACE: Duration = Duration::from_secs(1);
 
 /// Why one attempt failed.
-pub(crate) enum Setback {
+pub(crate) enum AttemptError {
     Call(CallError),
     NoSequencer,
     Halted(Halt),
     Final(Error),
 }
 
-impl From<CallError> for Setback {
+impl From<CallError> for AttemptError {
     fn from(error: CallError) -> Self {
         Self::Call(error)
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
         Self::Final(error)
     }
 }
 
-impl Setback {
+impl AttemptError {
     /// A failed read of `offset`, which an error of damage names.
     pub(crate) fn reading(offset: Offset, error: CallError) -> Self {
         match error.is(&Refusal::Corrupt) {
@@ -48,7 +50,7 @@ impl Setback {
     }
 
     /// The error that the caller gets if this is the last attempt, and whether it must be.
-    fn judge(self) -> (Error, bool) {
+    fn into_error(self) -> (Error, bool) {
         match self {
             Self::Final(error) => (error, true),
             Self::Halted(halt) => (Error::halted(halt), false),
@@ -69,7 +71,7 @@ impl Setback {
 }
 
 /// The attempts of one call.
-pub(crate) struct Attempts<'a> {
+pub(crate) struct Retries<'a> {
     tracker: &'a Tracker,
     pub(crate) began: Instant,
     deadline: Instant,
@@ -78,7 +80,7 @@ pub(crate) struct Attempts<'a> {
     last_error: Option<Error>,
 }
 
-impl<'a> Attempts<'a> {
+impl<'a> Retries<'a> {
     pub(crate) fn new(tracker: &'a Tracker, timeout: Duration) -> Self {
         let began = Instant::now();
         let deadline = began + timeout;
@@ -94,15 +96,15 @@ impl<'a> Attempts<'a> {
     pub(crate) async fn run<T>(
         &mut self,
         view: &View,
-        attempt: impl Future<Output = Result<T, Setback>>,
+        attempt: impl Future<Output = Result<T, AttemptError>>,
     ) -> Option<Result<T, Error>> {
         let outcome = match view.layout.halt {
-            Some(halt @ Halt::Restoring(_)) => Ok(Err(Setback::Halted(halt))),
+            Some(halt @ Halt::Restoring(_)) => Ok(Err(AttemptError::Halted(halt))),
             _ => timeout_at(self.deadline, attempt).await,
         };
         match outcome {
             Ok(Ok(value)) => Some(Ok(value)),
-            Ok(Err(setback)) => Box::pin(self.pause(view, setback)).await.err().map(Err),
+            Ok(Err(failure)) => self.pause(view, failure).await.err().map(Err),
             Err(_) => {
                 let silence = || Error::Unavailable("it did not answer in time".into());
                 Some(Err(self.last_error.take().unwrap_or_else(silence)))
@@ -110,30 +112,35 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    async fn pause(&mut self, view: &View, setback: Setback) -> Result<(), Error> {
-        let now = Instant::now();
-        self.halted_since =
-            matches!(setback, Setback::Halted(_)).then(|| self.halted_since.unwrap_or(now));
-        let deadline =
-            self.halted_since.map_or(self.deadline, |at| self.deadline.min(at + HALT_GRACE));
-        let (error, is_final) = setback.judge();
-        if is_final || now >= deadline {
-            return Err(error);
+    /// Waits for the next attempt's time, or fails if there is to be none.
+    fn pause(&mut self, view: &View, failure: AttemptError) -> BoxFuture<'_, Result<(), Error>> {
+        let epoch = view.layout.epoch;
+        async move {
+            let now = Instant::now();
+            self.halted_since = matches!(failure, AttemptError::Halted(_))
+                .then(|| self.halted_since.unwrap_or(now));
+            let deadline =
+                self.halted_since.map_or(self.deadline, |at| self.deadline.min(at + HALT_GRACE));
+            let (error, is_final) = failure.into_error();
+            if is_final || now >= deadline {
+                return Err(error);
+            }
+            self.last_error = Some(error);
+            if !self.tracker.is_running() {
+                return Err(Error::Unavailable("the client's runtime has shut down".into()));
+            }
+            let next_epoch = self.tracker.view.wait_for(|next| next.layout.epoch > epoch);
+            self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {
+                Ok(()) => FIRST_PAUSE,
+                Err(_) => LONGEST_PAUSE.min(self.pause * 2),
+            };
+            Ok(())
         }
-        self.last_error = Some(error);
-        if !self.tracker.is_running() {
-            return Err(Error::Unavailable("the client's runtime has shut down".into()));
-        }
-        let next_epoch = self.tracker.view.wait_for(|next| next.layout.epoch > view.layout.epoch);
-        self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {
-            Ok(()) => FIRST_PAUSE,
-            Err(_) => LONGEST_PAUSE.min(self.pause * 2),
-        };
-        Ok(())
+        .boxed()
     }
 
     /// Repeats an attempt that keeps no state.
-    pub(crate) async fn repeat<T, F: Future<Output = Result<T, Setback>>>(
+    pub(crate) async fn repeat<T, F: Future<Output = Result<T, AttemptError>>>(
         mut self,
         attempt: impl Fn(Arc<View>) -> F,
     ) -> Result<T, Error> {

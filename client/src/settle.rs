@@ -1,8 +1,16 @@
 //! Getting the final word on an offset that has been granted.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use milonga_protocol::transport::{CallError, Found, View};
 use milonga_protocol::wire::{Entry, Offset, Refusal, Wait};
 use tokio::time::{Instant, sleep_until};
+
+use crate::context::CallContext;
+use crate::{Error, Slot, tail};
 
 /// What an offset holds for good, or none if it is trimmed. Its writer has until `fill_at`.
 pub(crate) async fn settle(
@@ -39,4 +47,45 @@ pub(crate) async fn settle(
             }
         }
     }
+}
+
+/// Settles an offset below the tail at once.
+pub(crate) fn fill(context: &CallContext, offset: Offset) -> BoxFuture<'_, Result<Slot, Error>> {
+    let check = |view: Arc<View>| async move { tail::check(&view).await };
+    let fill = move |view: Arc<View>| async move {
+        let Some(chain) = view.chain(offset) else { return Ok(None) };
+        Ok(chain.fill(offset).await?)
+    };
+    async move {
+        let tail = context.retries(Duration::ZERO).repeat(check).await?;
+        if offset >= tail {
+            return Err(Error::BeyondTail { offset, tail });
+        }
+        match context.retries(Duration::ZERO).repeat(fill).await {
+            Ok(entry) => Slot::settled(offset, entry),
+            Err(error @ Error::Unavailable(_)) => Err(error.unknown_at(offset)),
+            Err(error) => Err(error),
+        }
+    }
+    .boxed()
+}
+
+/// Settles the offset before `below`. No later base can then be lower than `below`, so no entry
+/// that is appended afterwards can land beneath it.
+pub(crate) fn pin(context: &CallContext, below: Offset) -> BoxFuture<'_, Result<(), Error>> {
+    let wait = context.hole_timeout;
+    let pin = move |view: Arc<View>| async move {
+        let tail = tail::check(&view).await?;
+        if below > tail {
+            return Err(Error::BeyondTail { offset: below, tail }.into());
+        }
+        let last = below.0.checked_sub(1).map(Offset).filter(|last| *last >= view.layout.base);
+        let Some(last) = last else { return Ok(()) };
+        match settle(&view, last, Instant::now() + wait).await {
+            // A damaged entry is settled too, and trimming is the way to be rid of it.
+            Err(error) if !error.is(&Refusal::Corrupt) => Err(error.into()),
+            _ => Ok(()),
+        }
+    };
+    context.retries(wait).repeat(pin).boxed()
 }

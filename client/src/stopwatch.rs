@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The time that one append spent in each step, retries included. For Milonga's benchmarks: this
-/// is not part of the stable interface.
-#[doc(hidden)]
+/// The time that one append spent in each step, retries included.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Laps {
+#[non_exhaustive]
+pub struct AppendTimes {
     /// Getting an offset from the sequencer.
     pub token: Duration,
     /// Writing to the head of the chain.
@@ -18,38 +17,43 @@ pub struct Laps {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Step {
+pub(crate) enum AppendStep {
     Token,
     Head,
     Tail,
 }
 
-/// One that is not running reads no clock.
+/// The default one is off, and reads no clock.
 #[derive(Default)]
 pub(crate) struct Stopwatch {
-    running: Option<(Step, Instant)>,
-    laps: Laps,
+    is_on: bool,
+    running: Option<(AppendStep, Instant)>,
+    times: AppendTimes,
 }
 
 impl Stopwatch {
-    pub(crate) fn started(at: Instant) -> Self {
-        Self { running: Some((Step::Token, at)), laps: Laps::default() }
+    pub(crate) fn on() -> Self {
+        Self { is_on: true, ..Self::default() }
+    }
+
+    pub(crate) fn start(&mut self, at: Instant) {
+        self.running = self.is_on.then_some((AppendStep::Token, at));
     }
 
     /// Charges the time so far to the current step, and what follows to `next`.
-    pub(crate) fn enter(&mut self, next: Step) {
+    pub(crate) fn enter(&mut self, next: AppendStep) {
         let Some((step, since)) = self.running else { return };
         let now = Instant::now();
         *match step {
-            Step::Token => &mut self.laps.token,
-            Step::Head => &mut self.laps.head,
-            Step::Tail => &mut self.laps.tail,
+            AppendStep::Token => &mut self.times.token,
+            AppendStep::Head => &mut self.times.head,
+            AppendStep::Tail => &mut self.times.tail,
         } += now - since;
         self.running = Some((next, now));
     }
 
-    pub(crate) fn stop(mut self) -> Laps {
-        self.enter(Step::Tail);
-        self.laps
+    pub(crate) fn stop(mut self) -> AppendTimes {
+        self.enter(AppendStep::Tail);
+        self.times
     }
 }

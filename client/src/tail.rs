@@ -1,12 +1,18 @@
-//! Asking for the tail.
+//! Asking the sequencer, and making sure that it has not been deposed.
 
-use futures_util::future::try_join;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join};
 use milonga_protocol::transport::View;
-use milonga_protocol::wire::{Backpointers, Offset, StreamId, Wait};
+use milonga_protocol::wire::{Backpointers, EpochId, Offset, StreamId, Wait};
 
-use crate::retry::Setback;
+use crate::Error;
+use crate::context::CallContext;
+use crate::retry::AttemptError;
 
-/// The tail and the stream's last offsets, once there is news at `from` or the wait is over.
+/// The tail and the stream's last offsets, once one at or above `from` is granted or the wait ends.
 ///
 /// A deposed sequencer can still answer a client that is cut off with it, so its word counts only
 /// with a whole chain's word that the epoch stands.
@@ -15,16 +21,29 @@ pub(crate) async fn watch(
     stream: Option<StreamId>,
     from: Offset,
     wait: Wait,
-) -> Result<(Offset, Backpointers), Setback> {
-    let sequencer = view.sequencer.as_ref().ok_or(Setback::NoSequencer)?;
+) -> Result<(Offset, Backpointers), AttemptError> {
+    let sequencer = view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
     // Any chain will do. Choosing by offset spreads the readers of a wide log over its chains.
     let chains = view.open_chains();
-    let witness = &chains[(from.0 % chains.len() as u64) as usize];
+    let chain = &chains[(from.0 % chains.len() as u64) as usize];
     let tail = sequencer.tail(view.layout.epoch_id(), stream, from, wait);
-    Ok(try_join(tail, witness.confirm()).await?.0)
+    Ok(try_join(tail, chain.confirm()).await?.0)
 }
 
 /// The next offset to be granted.
-pub(crate) async fn check(view: &View) -> Result<Offset, Setback> {
+pub(crate) async fn check(view: &View) -> Result<Offset, AttemptError> {
     Ok(watch(view, None, Offset(0), Wait::NONE).await?.0)
+}
+
+pub(crate) fn epoch_age(
+    context: &CallContext,
+) -> BoxFuture<'_, Result<(EpochId, Duration), Error>> {
+    let ask = |view: Arc<View>| async move {
+        let sequencer = view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
+        let age = sequencer.epoch_age(view.layout.epoch).await?;
+        // A deposed sequencer would count time that the next epoch counts too.
+        check(&view).await?;
+        Ok((view.layout.epoch_id(), age))
+    };
+    context.retries(Duration::ZERO).repeat(ask).boxed()
 }

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use milonga_protocol::transport::{Dialer, Latest, Peer, Peers, View};
 use milonga_protocol::wire::{Address, Layout};
 use tokio::task::JoinHandle;
@@ -43,17 +44,20 @@ impl Drop for Tracker {
 }
 
 /// Connects, and starts to follow the layout.
-pub(crate) async fn track(config: &Config) -> Result<Tracker, Error> {
-    let seeds = config.servers.split(',').filter(|seed| !seed.trim().is_empty());
-    let seeds: BTreeSet<Address> =
-        seeds.map(str::parse).collect::<Result<_, _>>().map_err(Error::InvalidAddress)?;
-    let mut dialer = config.dialer()?;
-    let layout = discover(config, &dialer, &seeds).await?;
+pub(crate) fn track(config: &Config) -> BoxFuture<'_, Result<Tracker, Error>> {
+    async move {
+        let seeds = config.servers.split(',').filter(|seed| !seed.trim().is_empty());
+        let seeds: BTreeSet<Address> =
+            seeds.map(str::parse).collect::<Result<_, _>>().map_err(Error::InvalidAddress)?;
+        let mut dialer = config.dialer()?;
+        let layout = discover(config, &dialer, &seeds).await?;
 
-    dialer.cluster = Some(layout.cluster);
-    let mut peers = Peers::new(dialer.clone());
-    let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
-    Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
+        dialer.cluster = Some(layout.cluster);
+        let mut peers = Peers::new(dialer.clone());
+        let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
+        Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
+    }
+    .boxed()
 }
 
 async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<Address>) {

@@ -1,103 +1,153 @@
 //! Raising and reading trim marks.
+//!
+//! A trim first pins its offset, so that no entry can turn up below it that a later look misses.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, View};
-use milonga_protocol::wire::{Offset, StreamId, UnitOp};
-use tokio::time::Instant;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
+use milonga_protocol::transport::View;
+use milonga_protocol::wire::object_streams::{self, CLEARED, DIRECTORY};
+use milonga_protocol::wire::{Offset, Rights, StreamId, UnitOp, Wait};
 
-use crate::retry::Setback;
-use crate::settle::settle;
-use crate::{Client, Error, tail};
+use crate::context::CallContext;
+use crate::retry::AttemptError;
+use crate::settle::pin;
+use crate::{Error, Reader};
 
-/// Where a stream begins.
-pub(crate) struct Start {
-    /// Its trim mark or the log's, whichever is higher.
-    pub(crate) mark: Offset,
-    /// Its oldest entry that is kept.
-    pub(crate) first: Option<Offset>,
+/// What a trim of the log does about objects that may be in its way.
+#[derive(PartialEq)]
+pub(crate) enum Objects {
+    Spare,
+    Destroy,
 }
 
-impl Start {
-    pub(crate) async fn of(client: &Client, stream: StreamId) -> Result<Self, Error> {
-        let mut mark = Offset(0);
-        loop {
-            match client.read_stream(stream, Some(mark)).next().await {
-                Ok(entry) => return Ok(Self { mark, first: entry.map(|entry| entry.offset) }),
-                Err(Error::Trimmed { below }) => mark = below,
-                Err(error) => return Err(error),
-            }
+pub(crate) fn log(
+    context: &CallContext,
+    below: Offset,
+    objects: Objects,
+) -> BoxFuture<'_, Result<(), Error>> {
+    async move {
+        context.require(Rights::Admin)?;
+        pin(context, below).await?;
+        if objects == Objects::Spare {
+            check_objects(context, below).await?;
+        }
+        raise(context, None, below).await
+    }
+    .boxed()
+}
+
+pub(crate) fn stream(
+    context: &CallContext,
+    stream: StreamId,
+    below: Offset,
+) -> BoxFuture<'_, Result<(), Error>> {
+    async move {
+        if object_streams::contains(stream) {
+            return Err(Error::StreamOfObjects(stream));
+        }
+        context.require(Rights::Write)?;
+        pin(context, below).await?;
+        // An earlier trim may have reached only some units, so it is finished. Units store nothing
+        // for a stream's mark that is not above the log's.
+        let below = mark_if_empty(context, stream).await?.map_or(below, |mark| mark.min(below));
+        raise(context, Some(stream), below).await
+    }
+    .boxed()
+}
+
+pub(crate) fn stream_unchecked(
+    context: &CallContext,
+    stream: StreamId,
+    below: Offset,
+) -> BoxFuture<'_, Result<(), Error>> {
+    async move {
+        context.require(Rights::Write)?;
+        pin(context, below).await?;
+        raise(context, Some(stream), below).await
+    }
+    .boxed()
+}
+
+/// Whether a backup has asked that nothing be trimmed.
+pub(crate) fn is_held(context: &CallContext) -> BoxFuture<'_, Result<bool, Error>> {
+    let ask = |view: Arc<View>| async move {
+        Ok(view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?.hold(Wait::NONE).await?)
+    };
+    context.retries(Duration::ZERO).repeat(ask).boxed()
+}
+
+/// Where a stream begins.
+struct StreamStart {
+    /// Its trim mark or the log's, whichever is higher.
+    mark: Offset,
+    /// Its oldest entry that is kept.
+    first: Option<Offset>,
+}
+
+async fn start_of(context: &CallContext, stream: StreamId) -> Result<StreamStart, Error> {
+    let mut mark = Offset(0);
+    loop {
+        match Reader::new(context.clone(), Some(stream), Some(mark)).next().await {
+            Ok(entry) => return Ok(StreamStart { mark, first: entry.map(|entry| entry.offset) }),
+            Err(Error::Trimmed { below }) => mark = below,
+            Err(error) => return Err(error),
         }
     }
 }
 
 /// The mark of a stream that has no entries, or none if it has some.
-pub(crate) async fn mark_if_empty(
-    client: &Client,
+pub(crate) fn mark_if_empty(
+    context: &CallContext,
     stream: StreamId,
-) -> Result<Option<Offset>, Error> {
-    match Start::of(client, stream).await {
-        Ok(Start { mark, first }) => Ok(first.is_none().then_some(mark)),
+) -> BoxFuture<'_, Result<Option<Offset>, Error>> {
+    let mark = |start| match start {
+        Ok(StreamStart { mark, first }) => Ok(first.is_none().then_some(mark)),
         // A trim is the way to be rid of a damaged entry, and of a hole with no room for its junk.
         Err(Error::Corrupt(_) | Error::Full) => Ok(None),
         Err(error) => Err(error),
-    }
+    };
+    start_of(context, stream).map(mark).boxed()
 }
 
-/// Settles the offset before `below`. No later base can then be lower than `below`, so the trim
-/// mark can never hide an entry that is appended afterwards.
-pub(crate) async fn prepare(
-    view: &View,
-    below: Offset,
-    hole_timeout: Duration,
-) -> Result<(), Setback> {
-    let tail = tail::check(view).await?;
-    if below > tail {
-        return Err(Error::BeyondTail { offset: below, tail }.into());
+/// Fails unless it is certain that no object needs anything below an offset, which is pinned.
+async fn check_objects(context: &CallContext, below: Offset) -> Result<(), Error> {
+    // A directory always has a record: its first, or its last checkpoint's anchor.
+    let Some(first) = start_of(context, object_streams::records(DIRECTORY)).await?.first else {
+        return Ok(());
+    };
+    let mut safe = start_of(context, CLEARED).await?.mark;
+    // Until it has a checkpoint it drops no record, so every object is younger than its first.
+    if start_of(context, object_streams::anchors(DIRECTORY)).await?.first.is_none() {
+        safe = safe.max(first);
     }
-    if let Some(last) = below.0.checked_sub(1).map(Offset).filter(|last| *last >= view.layout.base)
-    {
-        match settle(view, last, Instant::now() + hole_timeout).await {
-            // A damaged entry is settled too, and trimming is the way to be rid of it.
-            Err(error) if !error.is(&milonga_protocol::wire::Refusal::Corrupt) => {
-                return Err(error.into());
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    if below <= safe { Ok(()) } else { Err(Error::ObjectsInTheWay { below, safe }) }
 }
 
 /// Raises the mark on every unit of every chain, heads first, so that what a chain's last unit
 /// calls trimmed stays trimmed if that unit is lost.
-pub(crate) async fn raise(
-    view: &View,
+fn raise(
+    context: &CallContext,
     stream: Option<StreamId>,
     below: Offset,
-) -> Result<(), Setback> {
-    let mut done = BTreeSet::new();
-    for place in 0.. {
-        let units: Vec<_> =
-            view.layout.shares().filter_map(|share| share.chain.holders().nth(place)).collect();
-        if units.is_empty() {
-            break;
+) -> BoxFuture<'_, Result<(), Error>> {
+    let raise = move |view: Arc<View>| async move {
+        let mut done = BTreeSet::new();
+        for place in 0.. {
+            let holders = view.layout.shares().filter_map(|share| share.chain.holders().nth(place));
+            let units = Vec::from_iter(holders);
+            if units.is_empty() {
+                break;
+            }
+            let units = units.into_iter().filter(|unit| done.insert(*unit));
+            try_join_all(units.map(|unit| view.unit(unit).perform(UnitOp::Trim { stream, below })))
+                .await?;
         }
-        let units = units.into_iter().filter(|unit| done.insert(*unit));
-        try_join_all(units.map(|unit| view.unit(unit).perform(UnitOp::Trim { stream, below })))
-            .await?;
-    }
-    Ok(())
-}
-
-/// The highest mark, of the log or of `stream`, that any unit which serves `offset` has.
-pub(crate) async fn mark_at(
-    view: &View,
-    stream: Option<StreamId>,
-    offset: Offset,
-) -> Result<Offset, CallError> {
-    let units = view.chain(offset).map_or(&[][..], |chain| chain.units());
-    let pages = try_join_all(units.iter().map(|unit| unit.list(offset..offset, stream))).await?;
-    Ok(pages.iter().map(|page| page.trimmed).fold(view.layout.start(), Offset::max))
+        Ok(())
+    };
+    let raised = context.retries(Duration::ZERO).repeat(raise);
+    raised.map(move |result| result.map_err(|error| error.unknown_at(below))).boxed()
 }

@@ -10,15 +10,14 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Offset};
-use milonga_protocol::transport::{answer, gather};
+use milonga_protocol::transport::gather;
 use milonga_protocol::wire::Streams;
 use tokio::sync::{Notify, oneshot};
-use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
 
 use crate::ids::{Origin, Ticket};
-use crate::record::{Body, Commit, Record};
-use crate::replica::Calls;
+use crate::record::{Body, Commit, LogRecord};
+use crate::waiters::{PlaybackWaiters, outcome};
 use crate::{Config, Error, lock, record};
 
 /// An entry takes no record that would bring it past this size.
@@ -28,76 +27,76 @@ const EAGER_ENTRIES: usize = 4;
 const MAX_IN_FLIGHT: usize = 512;
 
 /// Who is told how a record's append ended.
-pub(crate) enum Notice {
+pub(crate) enum AppendListener {
     Nobody,
     Caller(oneshot::Sender<Result<Offset, Error>>),
     /// A call that goes on to wait for the record to be played.
-    Ticket(Arc<Calls>, Ticket),
+    Ticket(Arc<PlaybackWaiters>, Ticket),
 }
 
-impl Notice {
+impl AppendListener {
     fn tell(self, result: &Result<Offset, Error>) {
         match self {
             Self::Nobody => {}
             Self::Caller(caller) => drop(caller.send(result.clone())),
-            Self::Ticket(calls, ticket) => calls.appended(ticket, result),
+            Self::Ticket(waiters, ticket) => waiters.appended(ticket, result),
         }
     }
 }
 
-struct Batch {
+struct OpenEntry {
     entry: Vec<u8>,
-    notices: Vec<Notice>,
+    listeners: Vec<AppendListener>,
 }
 
 #[derive(Default)]
-struct Lane {
+struct StreamQueue {
     /// All but the last are full.
-    waiting: VecDeque<Batch>,
+    waiting: VecDeque<OpenEntry>,
     in_flight: usize,
 }
 
 #[derive(Default)]
-struct Lanes {
-    lanes: BTreeMap<Streams, Lane>,
-    /// The lanes that may have an entry to send. It can hold one twice.
+struct StreamQueues {
+    queues: BTreeMap<Streams, StreamQueue>,
+    /// The queues that may have an entry to send. It can hold one twice.
     ready: VecDeque<Streams>,
     closed: bool,
 }
 
-pub(crate) struct Appender {
+pub(crate) struct RecordAppender {
     origin: Origin,
     records_per_entry: usize,
     pad_to: usize,
-    lanes: Mutex<Lanes>,
+    queues: Mutex<StreamQueues>,
     wake: Notify,
 }
 
-impl Appender {
+impl RecordAppender {
     pub(crate) fn new(origin: Origin, config: &Config) -> Self {
         let Config { records_per_entry, pad_to, .. } = *config;
-        Self { origin, records_per_entry, pad_to, lanes: Mutex::default(), wake: Notify::new() }
+        Self { origin, records_per_entry, pad_to, queues: Mutex::default(), wake: Notify::new() }
     }
 
     /// Queues an encoded record. Records with the same streams are sent in the order queued.
-    pub(crate) fn submit(&self, streams: &Streams, record: &[u8], notice: Notice) {
-        let mut guard = lock(&self.lanes);
-        let Lanes { lanes, ready, closed: false } = &mut *guard else {
+    pub(crate) fn submit(&self, streams: &Streams, record: &[u8], listener: AppendListener) {
+        let mut guard = lock(&self.queues);
+        let StreamQueues { queues, ready, closed: false } = &mut *guard else {
             drop(guard);
-            return notice.tell(&Err(Error::Closed));
+            return listener.tell(&Err(Error::Closed));
         };
-        let lane = lanes.entry(streams.clone()).or_default();
-        let has_room = |batch: &&mut Batch| {
-            batch.notices.len() < self.records_per_entry
+        let queue = queues.entry(streams.clone()).or_default();
+        let has_room = |batch: &&mut OpenEntry| {
+            batch.listeners.len() < self.records_per_entry
                 && batch.entry.len() + record.len() <= ENTRY_BYTES
         };
-        if let Some(batch) = lane.waiting.back_mut().filter(has_room) {
+        if let Some(batch) = queue.waiting.back_mut().filter(has_room) {
             batch.entry.extend_from_slice(record);
-            return batch.notices.push(notice);
+            return batch.listeners.push(listener);
         }
         let mut entry = record::begin_entry(self.origin, record.len());
         entry.extend_from_slice(record);
-        lane.waiting.push_back(Batch { entry, notices: vec![notice] });
+        queue.waiting.push_back(OpenEntry { entry, listeners: vec![listener] });
         ready.push_back(streams.clone());
         drop(guard);
         self.wake.notify_one();
@@ -110,33 +109,27 @@ impl Appender {
         record: &[u8],
     ) -> impl Future<Output = Result<Offset, Error>> + use<> {
         let (caller, result) = oneshot::channel();
-        self.submit(streams, record, Notice::Caller(caller));
-        async {
-            let result = answer(result).await.unwrap_or_else(|_| Err(Error::Closed.unknown()));
-            if result.is_err() {
-                coop::consume_budget().await;
-            }
-            result
-        }
+        self.submit(streams, record, AppendListener::Caller(caller));
+        outcome(result)
     }
 
-    /// [`Appender::append`], for a commit whose playback no call waits for.
+    /// [`RecordAppender::append`], for a commit whose playback no call waits for.
     pub(crate) fn commit(
         &self,
         commit: Commit<'_>,
     ) -> Result<impl Future<Output = Result<Offset, Error>> + use<>, Error> {
         let streams = commit.streams();
-        let record = Record { ticket: None, body: Body::Commit(commit) }.encode()?;
+        let record = LogRecord { ticket: None, body: Body::Commit(commit) }.encode()?;
         Ok(self.append(&streams, &record))
     }
 
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
-        let append = |streams: Streams, mut batch: Batch| async move {
+        let append = |streams: Streams, mut batch: OpenEntry| async move {
             record::pad_entry(&mut batch.entry, self.pad_to);
             let result = client.multiappend(&streams, batch.entry).await.map_err(Error::from);
             self.finish(streams, result.as_ref().err());
-            batch.notices.into_iter().for_each(|notice| notice.tell(&result));
+            batch.listeners.into_iter().for_each(|listener| listener.tell(&result));
         };
         let (mut in_flight, mut stopping) = (FuturesUnordered::new(), false);
         loop {
@@ -154,22 +147,22 @@ impl Appender {
                 () = self.wake.notified() => gather().await,
                 () = stop.cancelled(), if !stopping => {
                     stopping = true;
-                    lock(&self.lanes).closed = true;
+                    lock(&self.queues).closed = true;
                 }
             }
         }
     }
 
-    fn take(&self) -> Option<(Streams, Batch)> {
-        let Lanes { lanes, ready, .. } = &mut *lock(&self.lanes);
+    fn take(&self) -> Option<(Streams, OpenEntry)> {
+        let StreamQueues { queues, ready, .. } = &mut *lock(&self.queues);
         loop {
             let streams = ready.pop_front()?;
-            let Some(lane) = lanes.get_mut(&streams) else { continue };
-            if (lane.waiting.len() > 1 || lane.in_flight < EAGER_ENTRIES)
-                && let Some(batch) = lane.waiting.pop_front()
+            let Some(queue) = queues.get_mut(&streams) else { continue };
+            if (queue.waiting.len() > 1 || queue.in_flight < EAGER_ENTRIES)
+                && let Some(batch) = queue.waiting.pop_front()
             {
-                lane.in_flight += 1;
-                if !lane.waiting.is_empty() {
+                queue.in_flight += 1;
+                if !queue.waiting.is_empty() {
                     ready.push_back(streams.clone());
                 }
                 return Some((streams, batch));
@@ -178,21 +171,21 @@ impl Appender {
     }
 
     fn finish(&self, streams: Streams, failure: Option<&Error>) {
-        let mut guard = lock(&self.lanes);
-        let Lanes { lanes, ready, .. } = &mut *guard;
-        let Some(lane) = lanes.get_mut(&streams) else { return };
-        lane.in_flight -= 1;
+        let mut guard = lock(&self.queues);
+        let StreamQueues { queues, ready, .. } = &mut *guard;
+        let Some(queue) = queues.get_mut(&streams) else { return };
+        queue.in_flight -= 1;
         // What is queued behind a failure would only wait as long again, to fail in the same way.
-        let unsent = failure.map(|error| (std::mem::take(&mut lane.waiting), error.clone()));
-        if !lane.waiting.is_empty() {
+        let unsent = failure.map(|error| (std::mem::take(&mut queue.waiting), error.clone()));
+        if !queue.waiting.is_empty() {
             ready.push_back(streams);
-        } else if lane.in_flight == 0 {
-            lanes.remove(&streams);
+        } else if queue.in_flight == 0 {
+            queues.remove(&streams);
         }
         drop(guard);
         if let Some((batches, error)) = unsent {
             let result = Err(error.harmless());
-            batches.into_iter().flat_map(|batch| batch.notices).for_each(|n| n.tell(&result));
+            batches.into_iter().flat_map(|batch| batch.listeners).for_each(|n| n.tell(&result));
         }
     }
 }

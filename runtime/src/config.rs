@@ -68,17 +68,18 @@ impl Config {
         self
     }
 
-    /// Pads entries of records to this size, as the Tango paper's were. For Milonga's benchmarks:
-    /// this is not part of the stable interface.
-    #[doc(hidden)]
+    /// Pads each entry of updates to at least this size, which trades space for entries whose sizes
+    /// are even, as the Tango paper's were. The default is no padding.
     pub fn pad_entries_to(mut self, bytes: usize) -> Self {
         self.pad_to = bytes.min(milonga_client::MAX_PAYLOAD);
         self
     }
 
-    /// Replaces randomness and the wall clock, for simulation. No two runtimes may have the same
-    /// seed. This is not part of the stable interface.
-    #[doc(hidden)]
+    /// Takes all randomness from this seed and all time from tokio's clock, so that a test in a
+    /// deterministic simulator replays exactly.
+    ///
+    /// No two runtimes of one log may ever have the same seed, or they take each other's updates
+    /// for their own. So it is not for production.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self

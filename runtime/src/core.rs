@@ -10,20 +10,20 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::appender::Appender;
+use crate::appender::RecordAppender;
 use crate::ids::{Origin, Position, Ticket};
 use crate::remote::Connections;
 use crate::replica::Registry;
 use crate::signal::Signal;
 use crate::{Config, lock};
 
-pub(crate) struct Core {
+pub(crate) struct RuntimeCore {
     pub(crate) client: Client,
     /// The client for records, which playback then takes from memory.
-    pub(crate) remembering: Client,
+    pub(crate) caching: Client,
     pub(crate) config: Config,
     pub(crate) origin: Origin,
-    pub(crate) appender: Appender,
+    pub(crate) appender: RecordAppender,
     pub(crate) registry: Registry,
     pub(crate) connections: Connections,
     /// Tells when a replica has a new verdict.
@@ -43,20 +43,20 @@ pub(crate) struct Core {
     started: Instant,
 }
 
-impl Core {
+impl RuntimeCore {
     pub(crate) fn new(client: Client, config: Config) -> Arc<Self> {
         // An origin must be unique, and fastrand seeds itself from no more than the time.
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let mut random = fastrand::Rng::with_seed(seed);
         let origin = random.u64(..);
         let core = Arc::new(Self {
-            remembering: client.remembering(),
+            caching: client.with_append_cache(),
+            connections: Connections::new(&client),
             client,
             origin,
-            appender: Appender::new(origin, &config),
+            appender: RecordAppender::new(origin, &config),
             config,
             registry: Registry::default(),
-            connections: Connections::default(),
             verdicts: Signal::default(),
             executor: tokio::runtime::Handle::current(),
             closing: CancellationToken::new(),
@@ -84,8 +84,9 @@ impl Core {
             self.hosts.close();
             self.hosts.wait().await;
             self.stopped.cancel();
+            self.connections.close();
         };
-        let append = self.appender.run(&self.remembering, &self.stopped);
+        let append = self.appender.run(&self.caching, &self.stopped);
         futures_util::future::join(append, stop).await;
     }
 
@@ -108,7 +109,7 @@ impl Core {
         lock(&self.random).u64(..)
     }
 
-    /// Milliseconds since 1970. Nothing but the timing of chores depends on it.
+    /// Milliseconds since 1970. Nothing but the timing of checkpoints depends on it.
     pub(crate) fn clock(&self) -> u64 {
         let elapsed = match self.config.seed {
             Some(_) => self.started.elapsed(),

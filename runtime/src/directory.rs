@@ -1,34 +1,32 @@
 //! The object that gives every other its name, its type and its streams.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use milonga_client::Offset;
 use milonga_protocol::wire::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::core::Core;
-use crate::ids::{ObjectId, Slot};
-use crate::replica::{Replica, ReplicaHandle, Role};
-use crate::{Error, Object, Place};
+use crate::ids::{ObjectId, ObjectSlot};
+use crate::{Object, Place};
 
-/// What the directory is called in errors.
-pub(crate) const NAME: &str = "the directory of objects";
+/// The kind of what holds the name of a deleted object until its leases have run out.
+pub(crate) const PLACEHOLDER: &str = "(being deleted)";
 /// An object keeps only its newest offers, since a process that dies does not withdraw its own.
 const MAX_OFFERS: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Directory {
+pub(crate) struct ObjectDirectory {
     founded: bool,
     /// Set if a trim of the log took the first records, without which the rest mean nothing.
-    damaged: bool,
-    names: BTreeMap<String, Slot>,
-    tenants: BTreeMap<Slot, Tenant>,
-    free: BTreeSet<Slot>,
+    pub(crate) damaged: bool,
+    names: BTreeMap<String, ObjectSlot>,
+    #[serde(rename = "tenants")]
+    objects: BTreeMap<ObjectSlot, ObjectMetadata>,
+    free: BTreeSet<ObjectSlot>,
     /// The last deletion in each slot that this view has played. It only makes errors more exact,
     /// so checkpoints leave it out.
     #[serde(skip)]
-    deletions: BTreeMap<Slot, (ObjectId, Offset)>,
+    deletions: BTreeMap<ObjectSlot, (ObjectId, Offset)>,
 }
 
 /// Where an object was deleted.
@@ -48,11 +46,11 @@ impl Deletion {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Tenant {
+pub(crate) struct ObjectMetadata {
     pub(crate) id: ObjectId,
     pub(crate) name: String,
     pub(crate) kind: String,
-    pub(crate) stage: Stage,
+    pub(crate) stage: Lifecycle,
     /// The newest last.
     pub(crate) offers: Vec<Address>,
     /// These two are of format 2.
@@ -75,7 +73,7 @@ pub(crate) struct RecordedKeys {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Stage {
+pub(crate) enum Lifecycle {
     Live,
     /// Deleted, and its stream may still be needed for verdicts.
     Dying,
@@ -84,171 +82,155 @@ pub(crate) enum Stage {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Change {
-    /// Gives the tenant that has the name afterwards.
+pub(crate) enum DirectoryUpdate {
+    /// Gives the object that has the name afterwards.
     Create {
         name: String,
         kind: String,
         /// Whether its writer found the directory untouched.
         first: bool,
     },
-    /// These three take a tenant through its stages, and give it if they did.
+    /// These three take an object through its stages, and give it if they did.
     Retire(ObjectId),
     Bury(ObjectId),
     Release(ObjectId),
     Offer(ObjectId, Address),
     Withdraw(ObjectId, Address),
-    /// Of format 2. Gives the tenant afterwards.
+    /// Of format 2. Gives the object afterwards.
     RecordKeys {
         id: ObjectId,
         keys: RecordedKeys,
-        /// Whether it counts even if the tenant has a record.
+        /// Whether it counts even if the object has a record.
         replaces: bool,
     },
     /// Of format 2.
     RaiseValues(ObjectId, u32),
 }
 
-impl Object for Directory {
+impl Object for ObjectDirectory {
     const KIND: &'static str = "directory";
-    type Update = Change;
-    type Output = Option<Tenant>;
+    type Update = DirectoryUpdate;
+    type Output = Option<ObjectMetadata>;
 
-    fn apply(&mut self, change: Change, place: Place) -> Option<Tenant> {
-        self.damaged |= !self.founded && !matches!(change, Change::Create { first: true, .. });
+    fn apply(&mut self, change: DirectoryUpdate, place: Place) -> Option<ObjectMetadata> {
+        self.damaged |=
+            !self.founded && !matches!(change, DirectoryUpdate::Create { first: true, .. });
         self.founded = true;
         match change {
             _ if self.damaged => None,
-            Change::Create { name, kind, .. } => self.create(name, kind, place.offset()),
-            Change::Retire(id) => {
-                let tenant = self.advance(id, Stage::Live, Stage::Dying)?;
-                self.names.remove(&tenant.name);
+            DirectoryUpdate::Create { name, kind, .. } => self.create(name, kind, place.offset()),
+            DirectoryUpdate::Retire(id) => {
+                let object = self.advance(id, Lifecycle::Live, Lifecycle::Dying)?;
+                self.names.remove(&object.name);
                 self.deletions.insert(id.slot, (id, place.offset()));
-                Some(tenant)
+                Some(object)
             }
-            Change::Bury(id) => self.advance(id, Stage::Dying, Stage::Dead(place.offset())),
-            Change::Release(id) => {
-                self.tenant(id).filter(|tenant| matches!(tenant.stage, Stage::Dead(_)))?;
+            DirectoryUpdate::Bury(id) => {
+                self.advance(id, Lifecycle::Dying, Lifecycle::Dead(place.offset()))
+            }
+            DirectoryUpdate::Release(id) => {
+                self.object(id).filter(|object| matches!(object.stage, Lifecycle::Dead(_)))?;
                 self.free.insert(id.slot);
-                self.tenants.remove(&id.slot)
+                self.objects.remove(&id.slot)
             }
-            Change::Offer(id, ref address) | Change::Withdraw(id, ref address) => {
-                let offers = &mut self.tenant_mut(id)?.offers;
+            DirectoryUpdate::Offer(id, ref address)
+            | DirectoryUpdate::Withdraw(id, ref address) => {
+                let offers = &mut self.object_mut(id)?.offers;
                 offers.retain(|offer| offer != address);
-                offers.extend(matches!(change, Change::Offer(..)).then(|| address.clone()));
+                offers
+                    .extend(matches!(change, DirectoryUpdate::Offer(..)).then(|| address.clone()));
                 offers.drain(..offers.len().saturating_sub(MAX_OFFERS));
                 None
             }
-            Change::RecordKeys { id, keys, replaces } => {
-                let tenant = self.tenant_mut(id)?;
-                if replaces || tenant.keys.is_none() {
-                    tenant.keys = Some(keys);
+            DirectoryUpdate::RecordKeys { id, keys, replaces } => {
+                let object = self.object_mut(id)?;
+                if replaces || object.keys.is_none() {
+                    object.keys = Some(keys);
                 }
-                Some(tenant.clone())
+                Some(object.clone())
             }
-            Change::RaiseValues(id, version) => {
-                let tenant = self.tenant_mut(id)?;
-                tenant.values_version = tenant.values_version.max(version);
+            DirectoryUpdate::RaiseValues(id, version) => {
+                let object = self.object_mut(id)?;
+                object.values_version = object.values_version.max(version);
                 None
             }
         }
     }
 }
 
-impl Directory {
-    fn create(&mut self, name: String, kind: String, born: Offset) -> Option<Tenant> {
-        if let Some(tenant) = self.named(&name) {
-            return Some(tenant.clone());
+impl ObjectDirectory {
+    fn create(&mut self, name: String, kind: String, born: Offset) -> Option<ObjectMetadata> {
+        if let Some(object) = self.named(&name) {
+            return Some(object.clone());
         }
-        let slot = self.free.pop_first().unwrap_or(Slot(self.tenants.len() as u32 + 1));
+        let slot = self.free.pop_first().unwrap_or(ObjectSlot(self.objects.len() as u32 + 1));
         self.names.insert(name.clone(), slot);
         let id = ObjectId { slot, born };
-        let tenant = Tenant {
+        let object = ObjectMetadata {
             id,
             name,
             kind,
-            stage: Stage::Live,
+            stage: Lifecycle::Live,
             offers: Vec::new(),
             keys: None,
             values_version: 0,
         };
-        Some(self.tenants.entry(slot).or_insert(tenant).clone())
+        Some(self.objects.entry(slot).or_insert(object).clone())
     }
 
-    fn advance(&mut self, id: ObjectId, from: Stage, to: Stage) -> Option<Tenant> {
-        let tenant = self.tenant_mut(id).filter(|tenant| tenant.stage == from)?;
-        tenant.stage = to;
-        Some(tenant.clone())
+    fn advance(&mut self, id: ObjectId, from: Lifecycle, to: Lifecycle) -> Option<ObjectMetadata> {
+        let object = self.object_mut(id).filter(|object| object.stage == from)?;
+        object.stage = to;
+        Some(object.clone())
     }
 
-    fn tenant_mut(&mut self, id: ObjectId) -> Option<&mut Tenant> {
-        self.tenants.get_mut(&id.slot).filter(|tenant| tenant.id == id)
+    fn object_mut(&mut self, id: ObjectId) -> Option<&mut ObjectMetadata> {
+        self.objects.get_mut(&id.slot).filter(|object| object.id == id)
     }
 
-    pub(crate) fn tenant(&self, id: ObjectId) -> Option<&Tenant> {
-        self.tenants.get(&id.slot).filter(|tenant| tenant.id == id)
+    pub(crate) fn object(&self, id: ObjectId) -> Option<&ObjectMetadata> {
+        self.objects.get(&id.slot).filter(|object| object.id == id)
     }
 
-    pub(crate) fn named(&self, name: &str) -> Option<&Tenant> {
-        self.tenants.get(self.names.get(name)?)
+    pub(crate) fn named(&self, name: &str) -> Option<&ObjectMetadata> {
+        self.objects.get(self.names.get(name)?)
     }
 
-    /// Every tenant, deleted ones too.
-    pub(crate) fn tenants(&self) -> impl Iterator<Item = &Tenant> {
-        self.tenants.values()
+    /// Those that have not been deleted, in the order of their names' bytes.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &ObjectMetadata> {
+        self.names.values().filter_map(|slot| self.objects.get(slot))
+    }
+
+    /// Every object, deleted ones too.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &ObjectMetadata> {
+        self.objects.values()
     }
 
     pub(crate) fn is_founded(&self) -> bool {
         self.founded
     }
-}
 
-impl Replica {
-    /// Where an object was deleted, as far as this replica of the directory has played.
-    pub(crate) fn deletion_of(&self, id: ObjectId) -> Result<Option<Deletion>, Error> {
-        let shared = self.shared()?;
-        let directory = &self.view::<Directory>(&shared)?.object;
-        if directory.tenant(id).is_some_and(|tenant| tenant.stage == Stage::Live) {
-            return Ok(None);
+    /// Whether a deleted object's history may still be needed, to know how long its leases last.
+    /// The directory alone tells, so that a program which does not know its kind spares it too.
+    pub(crate) fn is_awaited(&self, deleted: &ObjectMetadata) -> bool {
+        let is_successor = |it: &ObjectMetadata| {
+            it.name == deleted.name && it.kind != PLACEHOLDER && it.id.born > deleted.id.born
+        };
+        deleted.stage == Lifecycle::Dying
+            && deleted.kind != PLACEHOLDER
+            && self.named(&deleted.name).is_some_and(|object| object.kind == PLACEHOLDER)
+            && !self.objects().any(is_successor)
+    }
+
+    /// Where an object was deleted, for a view that has played all that is below `played`.
+    pub(crate) fn deletion_of(&self, id: ObjectId, played: Offset) -> Option<Deletion> {
+        if self.object(id).is_some_and(|object| object.stage == Lifecycle::Live) {
+            return None;
         }
-        Ok(Some(match directory.deletions.get(&id.slot) {
+        Some(match self.deletions.get(&id.slot) {
             Some(&(last, offset)) if last == id => Deletion::At(offset),
             Some(&(last, _)) if last.born > id.born => Deletion::Before(last.born),
-            _ => Deletion::Before(shared.playback.applied().position.settled_end()),
-        }))
-    }
-}
-
-impl Core {
-    pub(crate) fn directory(self: &Arc<Self>) -> Arc<ReplicaHandle> {
-        self.replica(ObjectId::DIRECTORY, NAME, Role::host::<Directory>())
-    }
-
-    /// Reads the directory as it is after this call began.
-    pub(crate) async fn look_up<R>(
-        self: &Arc<Self>,
-        read: impl FnOnce(&Directory) -> R,
-    ) -> Result<R, Error> {
-        let directory = self.directory();
-        directory.sync().await?;
-        let found = directory.read(|view: &Directory| (!view.damaged).then(|| read(view)))?;
-        found.ok_or_else(|| Error::Lost(NAME.into()))
-    }
-
-    /// Where the object was deleted, if it has been and its verdicts are recorded.
-    pub(crate) async fn gone(self: &Arc<Self>, id: ObjectId) -> Result<Option<Deletion>, Error> {
-        let directory = self.directory();
-        let is_dead = |tenant: &Tenant| matches!(tenant.stage, Stage::Dead(_));
-        // Boxed, because the directory is played by the code that calls this.
-        let is_gone = id != ObjectId::DIRECTORY
-            && Box::pin(self.look_up(|directory| directory.tenant(id).is_none_or(is_dead))).await?;
-        if is_gone { directory.deletion_of(id) } else { Ok(None) }
-    }
-
-    /// The object's name, as far as this runtime has heard.
-    pub(crate) fn name_of(self: &Arc<Self>, id: ObjectId) -> String {
-        let directory = self.directory();
-        let name = directory.read(|view: &Directory| Some(view.tenant(id)?.name.clone()));
-        name.ok().flatten().unwrap_or_else(|| format!("the object created at offset {}", id.born))
+            _ => Deletion::Before(played),
+        })
     }
 }

@@ -2,8 +2,10 @@
 
 use milonga_client::Offset;
 
-use crate::Endangered;
 use crate::limits::{MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+
+/// What the directory is called in errors.
+pub(crate) const DIRECTORY_NAME: &str = "the directory of objects";
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 ///
@@ -137,12 +139,18 @@ pub enum Error {
     Closed,
 }
 
+/// An object that a trim of the whole log would destroy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endangered {
+    /// Its name.
+    pub name: String,
+    /// The highest offset that the log can be trimmed to without that.
+    pub needs: Offset,
+}
+
 fn remedy(lost: &str) -> &'static str {
-    if lost == crate::directory::NAME {
-        "trim the log to its tail by force"
-    } else {
-        "delete the object"
-    }
+    if lost == DIRECTORY_NAME { "trim the log to its tail by force" } else { "delete the object" }
 }
 
 fn in_the_way(objects: &[Endangered]) -> String {

@@ -2,21 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join;
 use milonga_client::Offset;
-use milonga_protocol::wire::Address;
 
-use crate::directory::Deletion;
-use crate::ids::{ObjectId, Position};
+use crate::ids::Position;
 use crate::playback::Played;
-use crate::record::{Chore, Commit, Encoded};
-use crate::replica::{Replica, ReplicaHandle};
+use crate::raw_handle::{HandleMode, RawHandle};
+use crate::record::{CheckpointStep, Commit};
+use crate::replica::Replica;
 use crate::{
     Error, History, KeyType, Keys, Object, OrderedWriter, Place, Replay, Runtime, Subscription,
-    checkpoint, encoding, recall, remote,
+    checkpoint, encoding, fetch, remote, values_version,
 };
 
 /// What [`Runtime::open`] and its kin can return: a [`Handle`], or a type that wraps one to give
@@ -43,117 +41,40 @@ impl<O: Object> Open for Handle<O> {
     }
 }
 
-/// A handle without its type.
-pub(crate) struct Site {
-    pub(crate) runtime: Runtime,
-    pub(crate) id: ObjectId,
-    pub(crate) name: String,
-    pub(crate) access: Access,
-    /// What [`Handle::with_version`] stated.
-    pub(crate) values_version: u32,
-}
-
-pub(crate) enum Access {
-    Hosted(Arc<ReplicaHandle>),
-    Past(Arc<ReplicaHandle>),
-    /// With the offer that last answered.
-    Remote(Mutex<Option<Address>>),
-}
-
-impl Site {
-    pub(crate) fn hosted(&self) -> Result<&Arc<ReplicaHandle>, Error> {
-        match &self.access {
-            Access::Hosted(replica) => Ok(replica),
-            _ => Err(self.not_hosted()),
-        }
-    }
-
-    pub(crate) fn not_hosted(&self) -> Error {
-        Error::NotHosted(self.name.clone())
-    }
-
-    /// Fails if the object is known to take no writes through this handle.
-    pub(crate) fn check_writable(&self) -> Result<(), Error> {
-        match &self.access {
-            Access::Hosted(replica) => replica.check_live(),
-            Access::Past(_) => Err(self.not_hosted()),
-            Access::Remote(_) => self.check_listed(),
-        }
-    }
-
-    /// Fails if this runtime's view of the directory has the object as deleted.
-    pub(crate) fn check_listed(&self) -> Result<(), Error> {
-        self.runtime.directory().deletion_of(self.id)?.map_or(Ok(()), |_| Err(self.deleted()))
-    }
-
-    fn deleted(&self) -> Error {
-        Error::Deleted(self.name.clone())
-    }
-
-    /// Queues a commit that reads nothing and writes only this object, and gives its offset.
-    ///
-    /// No view tells whether the object is still there, so the directory is brought up to date
-    /// while the append is in flight. That takes less time, and concurrent writes share it.
-    pub(crate) fn append(
-        self: &Arc<Self>,
-        commit: Commit<'_>,
-    ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<>, Error> {
-        let (site, appended) = (self.clone(), self.runtime.core().appender.commit(commit)?);
-        Ok(async move {
-            let directory = site.runtime.directory();
-            let (offset, synced) = try_join(appended, directory.sync().map(Ok)).await?;
-            match synced.and_then(|()| directory.deletion_of(site.id)) {
-                Ok(Some(deletion)) if deletion.voids(offset) => Err(site.deleted()),
-                Ok(None | Some(Deletion::At(_))) => Ok(offset),
-                Ok(Some(Deletion::Before(_))) => Err(site.deleted().unknown()),
-                Err(error) => Err(error.unknown()),
-            }
-        })
-    }
-
-    /// Encodes an update, unless this handle is known to be outdated.
-    pub(crate) fn encode<O: Object>(&self, update: &O::Update) -> Result<Encoded, Error> {
-        self.check_values_version()?;
-        let mut encoded = Encoded::new::<O>(update, self.runtime.client())?;
-        encoded.version.values = self.values_version;
-        Ok(encoded)
-    }
-}
-
 /// An open object. Clones share its view.
 ///
 /// Any future can be dropped: the handle stays usable, and a dropped update has an unknown outcome.
 /// The closures that read a view hold up its playback, and must not call back into the runtime.
 pub struct Handle<O> {
-    pub(crate) site: Arc<Site>,
+    pub(crate) raw: Arc<RawHandle>,
     object: PhantomData<fn() -> O>,
 }
 
 impl<O> Clone for Handle<O> {
     fn clone(&self) -> Self {
-        Self { site: self.site.clone(), object: PhantomData }
+        Self { raw: self.raw.clone(), object: PhantomData }
     }
 }
 
 impl<O> fmt::Debug for Handle<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("name", &self.site.name).finish_non_exhaustive()
+        self.raw.fmt(f)
     }
 }
 
 impl<O: Object> Handle<O> {
-    pub(crate) fn new(site: Site) -> Self {
-        Self { site: Arc::new(site), object: PhantomData }
+    pub(crate) fn new(raw: Arc<RawHandle>) -> Self {
+        Self { raw, object: PhantomData }
     }
 
     /// The object's name.
     pub fn name(&self) -> &str {
-        &self.site.name
+        &self.raw.name
     }
 
     /// The runtime that opened it.
     pub fn runtime(&self) -> &Runtime {
-        &self.site.runtime
+        &self.raw.runtime
     }
 
     /// Applies an update, and returns what [`Object::apply`] made of it. It never conflicts.
@@ -168,14 +89,16 @@ impl<O: Object> Handle<O> {
         &self,
         update: O::Update,
     ) -> Result<(Offset, O::Output), Error> {
-        self.site.check_writable()?;
-        self.site.hosted()?.submit::<O>(self.site.encode::<O>(&update)).await
+        self.raw.check_writable()?;
+        let replica = self.raw.hosted()?;
+        let played = replica.update(&self.raw.encode::<O>(&update)?)?;
+        replica.output::<O>(played.await?)
     }
 
     /// Applies an update whose output is not needed, and returns its offset. This works without
     /// hosting the object.
     pub async fn write(&self, update: O::Update) -> Result<Offset, Error> {
-        if let Access::Hosted(_) = self.site.access {
+        if let HandleMode::Hosted(_) = self.raw.mode {
             return Ok(self.update_with_offset(update).await?.0);
         }
         self.post(update)?.await
@@ -187,9 +110,9 @@ impl<O: Object> Handle<O> {
         &self,
         update: O::Update,
     ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<O>, Error> {
-        self.site.check_writable()?;
-        let encoded = self.site.encode::<O>(&update)?;
-        self.site.append(Commit::of(encoded.write(self.site.id)))
+        self.raw.check_writable()?;
+        let encoded = self.raw.encode::<O>(&update)?;
+        self.raw.append(Commit::of(encoded.write(self.raw.id)))
     }
 
     /// Reads the view once it has every update that was complete before this call, in any process.
@@ -202,12 +125,12 @@ impl<O: Object> Handle<O> {
     /// [`Handle::read`], for a closure that looks only at `keys`. A remote handle fetches only
     /// those.
     pub async fn read_keys<R>(&self, keys: &Keys, read: impl FnOnce(&O) -> R) -> Result<R, Error> {
-        match &self.site.access {
-            Access::Hosted(replica) => replica.sync().await.and_then(|()| replica.read(read)),
-            Access::Past(replica) => replica.read(read),
-            Access::Remote(_) => {
-                let fetch = Box::pin(remote::fetch::<O>(&self.site, keys, Position::END));
-                Ok(read(&fetch.await?.1))
+        match &self.raw.mode {
+            HandleMode::Hosted(replica) => replica.sync().await.and_then(|()| replica.read(read)),
+            HandleMode::Past(replica) => replica.read(read),
+            HandleMode::Remote(_) => {
+                let (_, view) = remote::fetch(&self.raw, keys, Position::END).await?;
+                Ok(read(&view.typed().object))
             }
         }
     }
@@ -215,16 +138,16 @@ impl<O: Object> Handle<O> {
     /// Reads the view as it is, with no round trip. It may lack other processes' latest updates,
     /// but it never goes back, and has those that this runtime's hosting handles have returned.
     pub fn read_stale<R>(&self, read: impl FnOnce(&O) -> R) -> Result<R, Error> {
-        match &self.site.access {
-            Access::Hosted(replica) | Access::Past(replica) => replica.read(read),
-            Access::Remote(_) => Err(self.site.not_hosted()),
+        match &self.raw.mode {
+            HandleMode::Hosted(replica) | HandleMode::Past(replica) => replica.read(read),
+            HandleMode::Remote(_) => Err(self.raw.not_hosted()),
         }
     }
 
     /// Reads as [`Handle::read`] does, and again after each change, until `check` gives something.
     /// It does not poll, and it may not see a state that lasts only a moment.
     pub async fn wait_for<R>(&self, mut check: impl FnMut(&O) -> Option<R>) -> Result<R, Error> {
-        let replica: &Replica = self.site.hosted()?;
+        let replica: &Replica = self.raw.hosted()?;
         replica.sync().await?;
         let mut progress = replica.progress();
         loop {
@@ -240,16 +163,38 @@ impl<O: Object> Handle<O> {
         &self,
         read: impl FnOnce(&O) -> R,
     ) -> Result<(R, Subscription<O>), Error> {
-        let replica = self.site.hosted()?;
+        let replica = self.raw.hosted()?;
         replica.sync().await?;
         let shared = replica.shared()?;
-        let view = replica.view::<O>(&shared)?;
-        Ok((read(&view.object), view.subscribers.add(self.clone())))
+        let view = replica.view(&shared)?.typed::<O>();
+        let seen = read(&view.object);
+        Ok((seen, Subscription { raw: self.raw.clone(), changes: view.subscribers.add() }))
+    }
+
+    /// Calls `start` with the view as it is, and then `applied` after every later update, with the
+    /// view exactly as that left it and its output. No reader sees an update before `applied` has.
+    ///
+    /// This is for a server whose replies and notices must keep the order of playback. Both
+    /// closures hold playback up, and must not panic or call back into the runtime. A
+    /// [`Subscription`] asks less.
+    ///
+    /// It goes on until the future is dropped or ends. That gives [`Error::Lagged`] if the view has
+    /// started again from a checkpoint, and so has passed over some updates.
+    pub fn observe<S: FnOnce(&O), F: FnMut(&O, &O::Output) + Send + 'static>(
+        &self,
+        start: S,
+        applied: F,
+    ) -> Result<impl Future<Output = Error> + Send + use<O, S, F>, Error> {
+        let (raw, replica) = (self.raw.clone(), self.raw.hosted()?);
+        let shared = replica.shared()?;
+        let view = replica.view(&shared)?.typed::<O>();
+        start(&view.object);
+        Ok(view.observers.add(Box::new(applied)).map(move |_| raw.lagged()))
     }
 
     /// A writer whose updates apply in the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<OrderedWriter<O>, Error> {
-        Ok(OrderedWriter::new(self.site.clone(), self.site.hosted()?.clone()))
+        OrderedWriter::new(self.raw.clone())
     }
 
     /// The update at one of the view's [`places`](Object::places), from the log.
@@ -257,9 +202,8 @@ impl<O: Object> Handle<O> {
     /// It fails with [`Error::Forgotten`] if the view has since dropped or renewed the place, and
     /// its history is gone. Read the view again.
     pub async fn recall(&self, place: Place) -> Result<O::Update, Error> {
-        let entry = recall::fetch_entry(self.runtime().client(), place.offset()).await?;
-        let entry = entry.ok_or_else(|| Error::Forgotten(self.name().into()))?;
-        encoding::decode(recall::updates_in(&entry, self.site.id, &[place])?[0])
+        let entry = fetch::entry(self.runtime().client(), place.offset(), "update").await?;
+        encoding::decode(self.raw.update_in(&entry, place)?)
     }
 
     /// Reads from the log the update at one of the view's [`places`](Object::places), and all that
@@ -268,28 +212,41 @@ impl<O: Object> Handle<O> {
     /// It also gives those that were not applied: an ordered writer's that were sent again, and
     /// those of transactions that aborted. So an update must say enough to tell which it is.
     pub fn replay(&self, from: Place) -> Replay<O> {
-        Replay::new(self.clone(), from)
+        Replay::new(self.raw.clone(), from)
     }
 
     /// Writes a checkpoint now, and forgets the history that is not kept. Hosts do this by
     /// themselves as history grows.
     pub async fn checkpoint(&self) -> Result<(), Error> {
-        Box::pin(checkpoint::now(self.site.hosted()?)).await
+        checkpoint::now(self.raw.hosted()?).await
     }
 
     /// How much history the object keeps.
     pub async fn history(&self) -> Result<History, Error> {
-        let replica = self.site.hosted()?;
+        let replica = self.raw.hosted()?;
         replica.sync().await?;
         replica.inspect(|playback| playback.state.history)
     }
 
     /// Sets how much history the object keeps. It is stored with the object, for all its hosts.
     pub async fn keep_history(&self, history: History) -> Result<(), Error> {
-        let replica = self.site.hosted()?;
-        match replica.chore(Chore::Keep(history))?.await? {
+        let replica = self.raw.hosted()?;
+        match replica.checkpoint_step(CheckpointStep::Keep(history))?.await? {
             Played::Void => Err(replica.deleted()),
             _ => Ok(()),
         }
+    }
+
+    /// The highest version that any build has [stated](Handle::with_version), or zero.
+    pub async fn values_version(&self) -> Result<u32, Error> {
+        values_version::newest(&self.raw).await
+    }
+
+    /// A handle for a build whose values have this version. Any other handle has version zero.
+    ///
+    /// From now on a handle with a lower version, in any process, can only read: its writes fail
+    /// with [`Error::Outdated`]. So it cannot put a value back without the fields that it lacks.
+    pub async fn with_version(&self, version: u32) -> Result<Self, Error> {
+        values_version::state(&self.raw, version).await.map(Self::new)
     }
 }

@@ -1,6 +1,7 @@
 //! Where records are, and whose.
 
-use milonga_client::{Offset, StreamId, object_streams};
+use milonga_client::{Offset, StreamId};
+use milonga_protocol::wire::object_streams;
 use serde::{Deserialize, Serialize};
 
 /// Where a record is: an entry, and a place among the records that share it.
@@ -31,7 +32,7 @@ impl Position {
 
 /// A point in an object's playback.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cursor {
+pub(crate) struct PlaybackCursor {
     /// The next record. It is at most one past a settled offset, so no epoch can move it.
     pub(crate) position: Position,
     /// The bytes of history before it, which every view counts alike.
@@ -41,9 +42,9 @@ pub(crate) struct Cursor {
 /// Names an object's streams. A deleted object's slot is reused, because a node counts a stream
 /// against its limit until the whole log is trimmed past it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Slot(pub(crate) u32);
+pub(crate) struct ObjectSlot(pub(crate) u32);
 
-impl Slot {
+impl ObjectSlot {
     /// Updates, commits, verdicts and anchors: all that a view plays.
     pub(crate) fn records(self) -> StreamId {
         object_streams::records(self.0)
@@ -69,7 +70,7 @@ impl Slot {
 /// One object, from its creation to its deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ObjectId {
-    pub(crate) slot: Slot,
+    pub(crate) slot: ObjectSlot,
     /// The offset of the record that created it.
     pub(crate) born: Offset,
 }
@@ -77,7 +78,7 @@ pub(crate) struct ObjectId {
 impl ObjectId {
     /// The object that names all the others.
     pub(crate) const DIRECTORY: Self =
-        Self { slot: Slot(object_streams::DIRECTORY), born: Offset(0) };
+        Self { slot: ObjectSlot(object_streams::DIRECTORY), born: Offset(0) };
 }
 
 /// One run of a runtime, which marks the entries that it appends.

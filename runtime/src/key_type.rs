@@ -5,11 +5,12 @@
 
 use milonga_client::Error as LogError;
 
-use crate::directory::{Change, Directory, RecordedKeys};
-use crate::handle::Access;
+use crate::directory::{DirectoryUpdate, RecordedKeys};
 use crate::ids::Position;
-use crate::replica::Role;
-use crate::{Error, Handle, Object, checkpoint};
+use crate::raw_handle::{HandleMode, RawHandle};
+use crate::replica::{Replica, ReplicaRole};
+use crate::view::DynView;
+use crate::{Error, Object, checkpoint};
 
 /// A remote handle builds no view of a larger object than this, just to see its keys.
 const MAX_SURVEYED: u64 = 64 << 20;
@@ -27,18 +28,31 @@ pub struct KeyType<O> {
     pub survey: for<'a> fn(&'a O) -> Box<dyn Iterator<Item = bool> + 'a>,
 }
 
-impl<O: Object> KeyType<O> {
+/// A [`KeyType`] without its object's type.
+pub(crate) struct DynKeyType {
+    keys: RecordedKeys,
+    accepts: fn(&[u8], &[u8]) -> bool,
+    survey: Box<Survey>,
+}
+
+type Survey = dyn for<'a> Fn(&'a dyn DynView) -> Box<dyn Iterator<Item = bool> + 'a> + Send + Sync;
+
+impl DynKeyType {
+    pub(crate) fn new<O: Object>(KeyType { name, shape, accepts, survey }: KeyType<O>) -> Self {
+        let survey: Box<Survey> = Box::new(move |view| survey(&view.typed().object));
+        Self { keys: RecordedKeys { name, shape }, accepts, survey }
+    }
+
     /// Fails if the object has keys of another type. If it has no record of a type and `may_record`
     /// is set, it gets this one.
-    pub(crate) async fn check(&self, object: &Handle<O>, may_record: bool) -> Result<(), Error> {
-        let site = &object.site;
-        let recorded = match site.runtime.known(site.id, |tenant| tenant.keys.clone())?.flatten() {
-            None => self.check_unrecorded(object, may_record).await?,
+    pub(crate) async fn check(&self, raw: &RawHandle, may_record: bool) -> Result<(), Error> {
+        let recorded = match raw.runtime.known(raw.id, |object| object.keys.clone())?.flatten() {
+            None => self.check_unrecorded(raw, may_record).await?,
             recorded => recorded,
         };
         match recorded {
-            Some(keys) if !(self.accepts)(&keys.shape, &self.shape) => {
-                Err(self.refusal(object, format!("the type {}", keys.name)))
+            Some(keys) if !(self.accepts)(&keys.shape, &self.keys.shape) => {
+                Err(self.refusal(raw, format!("the type {}", keys.name)))
             }
             _ => Ok(()),
         }
@@ -47,20 +61,20 @@ impl<O: Object> KeyType<O> {
     /// Gives the type that is recorded afterwards, which is another's if that came first.
     async fn check_unrecorded(
         &self,
-        object: &Handle<O>,
+        raw: &RawHandle,
         may_record: bool,
     ) -> Result<Option<RecordedKeys>, Error> {
-        let Some(view) = view_of(object).await? else { return Ok(None) };
+        let Some(view) = view_of(raw).await? else { return Ok(None) };
         // One that has keys of two types opens as either, so that the strays can be removed.
-        if (self.survey)(&view).next().is_some() && !(self.survey)(&view).any(|fits| fits) {
-            return Err(self.refusal(object, "another type".into()));
+        if (self.survey)(&*view).next().is_some() && !(self.survey)(&*view).any(|fits| fits) {
+            return Err(self.refusal(raw, "another type".into()));
         }
-        let client = object.runtime().client();
+        let client = raw.runtime.client();
         let can_record = may_record && client.format() >= 2 && !client.is_read_only();
-        if !can_record || !(self.survey)(&view).all(|fits| fits) {
+        if !can_record || !(self.survey)(&*view).all(|fits| fits) {
             return Ok(None);
         }
-        match self.record(object, false).await {
+        match self.record(raw, false).await {
             // A full log must still be read.
             Err(Error::Log(LogError::Full)) => Ok(None),
             result => result.map_err(Error::harmless),
@@ -68,41 +82,44 @@ impl<O: Object> KeyType<O> {
     }
 
     /// Records this type in place of any other, if every key is of it.
-    pub(crate) async fn impose(&self, object: &Handle<O>) -> Result<(), Error> {
-        if !(self.survey)(&object.read(O::clone).await?).all(|fits| fits) {
-            return Err(self.refusal(object, "another type".into()));
+    pub(crate) async fn impose(&self, raw: &RawHandle) -> Result<(), Error> {
+        if !(self.survey)(&*fork_synced(raw.hosted()?).await?).all(|fits| fits) {
+            return Err(self.refusal(raw, "another type".into()));
         }
-        if object.runtime().client().format() >= 2 {
-            self.record(object, true).await?;
+        if raw.runtime.client().format() >= 2 {
+            self.record(raw, true).await?;
         }
         Ok(())
     }
 
-    async fn record(
-        &self,
-        object: &Handle<O>,
-        replaces: bool,
-    ) -> Result<Option<RecordedKeys>, Error> {
-        let keys = RecordedKeys { name: self.name.clone(), shape: self.shape.clone() };
-        let change = Change::RecordKeys { id: object.site.id, keys, replaces };
-        let tenant = object.runtime().core().directory().update::<Directory>(&change).await?.1;
-        Ok(tenant.and_then(|tenant| tenant.keys))
+    async fn record(&self, raw: &RawHandle, replaces: bool) -> Result<Option<RecordedKeys>, Error> {
+        let change = DirectoryUpdate::RecordKeys { id: raw.id, keys: self.keys.clone(), replaces };
+        let object = raw.runtime.core().change_directory(change).await?;
+        Ok(object.and_then(|object| object.keys))
     }
 
-    fn refusal(&self, object: &Handle<O>, stored: String) -> Error {
-        Error::WrongKeyType { name: object.name().into(), stored, wanted: self.name.clone() }
+    fn refusal(&self, raw: &RawHandle, stored: String) -> Error {
+        Error::WrongKeyType { name: raw.name.clone(), stored, wanted: self.keys.name.clone() }
     }
 }
 
 /// A copy of the object's view, unless that would take a remote handle too long.
-async fn view_of<O: Object>(object: &Handle<O>) -> Result<Option<O>, Error> {
-    let (site, core) = (&object.site, object.runtime().core());
-    let Access::Remote(_) = site.access else { return object.read_stale(O::clone).map(Some) };
-    let anchor = checkpoint::last_anchor(&core.client, site.id, Position::END).await?;
+async fn view_of(raw: &RawHandle) -> Result<Option<Box<dyn DynView>>, Error> {
+    if let HandleMode::Hosted(replica) | HandleMode::Past(replica) = &raw.mode {
+        return fork(replica).map(Some);
+    }
+    let core = raw.runtime.core();
+    let anchor = checkpoint::last_anchor(&core.client, raw.id, Position::END).await?;
     if anchor.is_some_and(|anchor| anchor.size > MAX_SURVEYED) {
         return Ok(None);
     }
-    let replica = core.replica(site.id, &site.name, Role::host::<O>());
-    replica.sync().await?;
-    replica.read(O::clone).map(Some)
+    fork_synced(&core.replica(raw.id, &raw.name, ReplicaRole::Host(raw.view_type))).await.map(Some)
+}
+
+async fn fork_synced(replica: &Replica) -> Result<Box<dyn DynView>, Error> {
+    replica.sync().await.and_then(|()| fork(replica))
+}
+
+fn fork(replica: &Replica) -> Result<Box<dyn DynView>, Error> {
+    Ok(replica.view(&*replica.shared()?)?.fork())
 }

@@ -99,8 +99,8 @@ impl Keys {
         self.packed()
     }
 
-    pub(crate) fn packed(&self) -> Packed<'_> {
-        Packed(&self.0)
+    pub(crate) fn packed(&self) -> PackedKeys<'_> {
+        PackedKeys(&self.0)
     }
 
     /// Drops repeated members.
@@ -124,8 +124,8 @@ impl fmt::Debug for Keys {
     }
 }
 
-impl From<Packed<'_>> for Keys {
-    fn from(packed: Packed<'_>) -> Self {
+impl From<PackedKeys<'_>> for Keys {
+    fn from(packed: PackedKeys<'_>) -> Self {
         Self(SmallVec::from_slice(packed.0))
     }
 }
@@ -139,15 +139,15 @@ impl Serialize for Keys {
 impl<'de> Deserialize<'de> for Keys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?;
-        Packed::checked(&bytes).map(Self::from).map_err(D::Error::custom)
+        PackedKeys::checked(&bytes).map(Self::from).map_err(D::Error::custom)
     }
 }
 
 /// Well-formed spans, one after another, where they lie in a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Packed<'a>(&'a [u8]);
+pub(crate) struct PackedKeys<'a>(&'a [u8]);
 
-impl<'a> Packed<'a> {
+impl<'a> PackedKeys<'a> {
     fn checked(bytes: &'a [u8]) -> Result<Self, &'static str> {
         let mut rest = Self(bytes);
         while !rest.is_empty() {
@@ -169,7 +169,7 @@ impl<'a> Packed<'a> {
     }
 }
 
-impl<'a> Iterator for Packed<'a> {
+impl<'a> Iterator for PackedKeys<'a> {
     type Item = Span<'a>;
 
     fn next(&mut self) -> Option<Span<'a>> {
@@ -179,13 +179,13 @@ impl<'a> Iterator for Packed<'a> {
     }
 }
 
-impl Serialize for Packed<'_> {
+impl Serialize for PackedKeys<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.0)
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Packed<'a> {
+impl<'de: 'a, 'a> Deserialize<'de> for PackedKeys<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::checked(<&[u8]>::deserialize(deserializer)?).map_err(D::Error::custom)
     }
@@ -193,21 +193,21 @@ impl<'de: 'a, 'a> Deserialize<'de> for Packed<'a> {
 
 /// An owned key, which needs no allocation at the usual sizes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key(SmallVec<[u8; 24]>);
+pub(crate) struct KeyBytes(SmallVec<[u8; 24]>);
 
-impl From<&[u8]> for Key {
+impl From<&[u8]> for KeyBytes {
     fn from(key: &[u8]) -> Self {
         Self(SmallVec::from_slice(key))
     }
 }
 
-impl std::borrow::Borrow<[u8]> for Key {
+impl std::borrow::Borrow<[u8]> for KeyBytes {
     fn borrow(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl std::ops::Deref for Key {
+impl std::ops::Deref for KeyBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -215,24 +215,24 @@ impl std::ops::Deref for Key {
     }
 }
 
-impl Serialize for Key {
+impl Serialize for KeyBytes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.0)
     }
 }
 
-impl<'de> Deserialize<'de> for Key {
+impl<'de> Deserialize<'de> for KeyBytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Bytes;
 
         impl serde::de::Visitor<'_> for Bytes {
-            type Value = Key;
+            type Value = KeyBytes;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a key")
             }
 
-            fn visit_bytes<E>(self, key: &[u8]) -> Result<Key, E> {
+            fn visit_bytes<E>(self, key: &[u8]) -> Result<KeyBytes, E> {
                 Ok(key.into())
             }
         }

@@ -38,6 +38,10 @@
 //! - An update that this build cannot decode is an error, and is never skipped.
 //! - A call that fails was not done, unless its error is [`Error::OutcomeUnknown`].
 
+// Generic code, and the body of an `async fn`, are compiled again in every crate that uses them. So
+// a public call is a thin shell over code that knows no object's type, and unless it is on the way
+// of a read, an update or a commit, that code returns a boxed future.
+
 mod appender;
 mod checkpoint;
 mod config;
@@ -46,6 +50,7 @@ mod delete;
 mod directory;
 pub mod encoding;
 mod error;
+mod fetch;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handle;
@@ -53,13 +58,15 @@ mod ids;
 mod key_index;
 mod key_type;
 mod keys;
-#[doc(hidden)]
-pub mod lender;
+pub mod lease_registry;
 pub mod limits;
+mod lookup;
 mod object;
+mod open;
 mod ordered;
+mod placeholder;
 mod playback;
-mod recall;
+mod raw_handle;
 mod record;
 mod remote;
 mod replay;
@@ -70,26 +77,27 @@ mod subscription;
 mod transaction;
 mod trim;
 mod values_version;
-mod witness;
+mod view;
+mod waiters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use milonga_client::{self as client, Offset};
 
-pub use self::checkpoint::History;
 pub use self::config::Config;
-pub use self::error::Error;
+pub use self::error::{Endangered, Error};
 pub use self::handle::{Handle, Open};
 pub use self::key_type::KeyType;
 pub use self::keys::{Keys, Span};
 pub use self::object::{Object, Place};
 pub use self::ordered::OrderedWriter;
+pub use self::record::History;
 pub use self::remote::Server;
 pub use self::replay::Replay;
 pub use self::runtime::{ObjectInfo, Runtime};
-pub use self::subscription::{Change, Subscription};
+pub use self::subscription::Subscription;
 pub use self::transaction::Transaction;
-pub use self::trim::Endangered;
+pub use self::view::Change;
 
 /// Locks a mutex that no user's code runs under, so that no panic can have left it half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,13 +12,13 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use milonga_protocol::transport::answer;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::handle::Site;
 use crate::playback::Played;
-use crate::record::{Commit, Encoded, Order};
+use crate::raw_handle::RawHandle;
+use crate::record::{Commit, Encoded, WriterOrder};
 use crate::replica::ReplicaHandle;
+use crate::waiters::outcome;
 use crate::{Error, Object, Runtime};
 
 /// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
@@ -33,8 +33,7 @@ struct Queued {
 ///
 /// If one fails, none after it is applied unless that one was, and the writer takes no more.
 pub struct OrderedWriter<O> {
-    site: Arc<Site>,
-    replica: Arc<ReplicaHandle>,
+    raw: Arc<RawHandle>,
     /// None once an update could not be encoded.
     queue: Option<mpsc::UnboundedSender<Queued>>,
     object: PhantomData<fn() -> O>,
@@ -42,21 +41,13 @@ pub struct OrderedWriter<O> {
 
 impl<O> fmt::Debug for OrderedWriter<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OrderedWriter").field("name", &self.replica.name).finish_non_exhaustive()
+        f.debug_struct("OrderedWriter").field("name", &self.raw.name).finish_non_exhaustive()
     }
 }
 
 impl<O: Object> OrderedWriter<O> {
-    pub(crate) fn new(site: Arc<Site>, replica: Arc<ReplicaHandle>) -> Self {
-        let (queue, queued) = mpsc::unbounded_channel();
-        let order = Order { writer: replica.core.random(), number: 0, starts_run: true };
-        let pipeline =
-            Pipeline { replica: replica.clone(), order, sent: VecDeque::new(), bytes: 0 };
-        replica
-            .core
-            .writers
-            .spawn_on(pipeline.run(site.runtime.clone(), queued), &replica.core.executor);
-        Self { site, replica, queue: Some(queue), object: PhantomData }
+    pub(crate) fn new(raw: Arc<RawHandle>) -> Result<Self, Error> {
+        Ok(Self { queue: Some(OrderedPipeline::start(&raw)?), raw, object: PhantomData })
     }
 
     /// Queues an update during this call, and gives a future of its output. The update is applied
@@ -65,21 +56,11 @@ impl<O: Object> OrderedWriter<O> {
         &mut self,
         update: O::Update,
     ) -> impl Future<Output = Result<O::Output, Error>> + Send + use<O> {
-        let (reply, played) = oneshot::channel();
-        let queued = self.site.encode::<O>(&update).and_then(|update| {
-            let queue = self.queue.as_ref().ok_or(Error::OrderBroken)?;
-            let is_closed = || self.replica.core.closing.is_cancelled();
-            let refusal = |_| if is_closed() { Error::Closed } else { Error::OrderBroken };
-            queue.send(Queued { update, reply }).map_err(refusal)
-        });
-        self.queue.take_if(|_| queued.is_err());
-        let replica = self.replica.clone();
+        let played = outcome(enqueue(&self.raw, &mut self.queue, self.raw.encode::<O>(&update)));
+        let raw = self.raw.clone();
         async move {
-            let played = match queued {
-                Ok(()) => answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown())),
-                Err(error) => Err(error),
-            };
-            match played {
+            let replica = raw.hosted()?;
+            match played.await {
                 // A new writer would not help.
                 Err(Error::OrderBroken) if replica.is_deleted() => Err(replica.deleted()),
                 played => Ok(replica.output::<O>(played?)?.1),
@@ -89,7 +70,7 @@ impl<O: Object> OrderedWriter<O> {
 
     /// The runtime that it writes through.
     pub fn runtime(&self) -> &Runtime {
-        &self.site.runtime
+        &self.raw.runtime
     }
 
     /// Refuses every later update. An object calls this when it cannot even build one.
@@ -98,15 +79,47 @@ impl<O: Object> OrderedWriter<O> {
     }
 }
 
-struct Pipeline {
+/// Gives what becomes of an update. If it cannot be queued, none after it can.
+fn enqueue(
+    raw: &RawHandle,
+    queue: &mut Option<mpsc::UnboundedSender<Queued>>,
+    update: Result<Encoded, Error>,
+) -> oneshot::Receiver<Result<Played, Error>> {
+    let (reply, played) = oneshot::channel();
+    let (reply, refusal) = match (update, &queue) {
+        (Err(error), _) => (reply, error),
+        (Ok(_), None) => (reply, Error::OrderBroken),
+        (Ok(update), Some(queue)) => match queue.send(Queued { update, reply }) {
+            Ok(()) => return played,
+            Err(unsent) if raw.runtime.core().closing.is_cancelled() => {
+                (unsent.0.reply, Error::Closed)
+            }
+            Err(unsent) => (unsent.0.reply, Error::OrderBroken),
+        },
+    };
+    *queue = None;
+    let _ = reply.send(Err(refusal));
+    played
+}
+
+struct OrderedPipeline {
     replica: Arc<ReplicaHandle>,
     /// The next update's.
-    order: Order,
+    order: WriterOrder,
     sent: VecDeque<(Queued, BoxFuture<'static, Result<Played, Error>>)>,
     bytes: usize,
 }
 
-impl Pipeline {
+impl OrderedPipeline {
+    fn start(raw: &RawHandle) -> Result<mpsc::UnboundedSender<Queued>, Error> {
+        let (replica, core) = (raw.hosted()?.clone(), raw.runtime.core());
+        let (queue, queued) = mpsc::unbounded_channel();
+        let order = WriterOrder { writer: core.random(), number: 0, starts_run: true };
+        let pipeline = Self { replica, order, sent: VecDeque::new(), bytes: 0 };
+        core.writers.spawn_on(pipeline.run(raw.runtime.clone(), queued), &core.executor);
+        Ok(queue)
+    }
+
     /// It holds the runtime open until the writer is dropped and all that was queued is answered.
     async fn run(mut self, runtime: Runtime, mut queued: mpsc::UnboundedReceiver<Queued>) {
         let mut closing = pin!(runtime.core().closing.cancelled());

@@ -4,14 +4,15 @@
 //! record is a little-endian `u32` length and that much postcard, so the order of fields and
 //! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
 
-use milonga_client::Client;
+use std::time::Duration;
+
+use milonga_client::{Client, Offset};
 use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use crate::checkpoint::{Anchor, History};
-use crate::ids::{ObjectId, Origin, Position, Ticket};
-use crate::keys::Packed;
+use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
+use crate::keys::PackedKeys;
 use crate::limits::MAX_RECORD;
 use crate::{Error, Keys, Object, encoding};
 
@@ -19,7 +20,7 @@ const FORMAT: u8 = 1;
 const LENGTH: usize = size_of::<u32>();
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Record<'a> {
+pub(crate) struct LogRecord<'a> {
     /// Set if a call of the entry's origin waits for the record to be played.
     pub(crate) ticket: Option<Ticket>,
     #[serde(borrow)]
@@ -30,39 +31,39 @@ pub(crate) struct Record<'a> {
 #[expect(clippy::large_enum_variant, reason = "commits are the usual case, and live on the stack")]
 pub(crate) enum Body<'a> {
     Commit(#[serde(borrow)] Commit<'a>),
-    Verdict(Verdict),
-    Chore(ObjectId, Chore),
+    Verdict(CommitVerdict),
+    Checkpoint(ObjectId, CheckpointStep),
 }
 
 /// Writes that take effect together, if nothing that was read has changed. A plain update is a
 /// commit with one write and no reads.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Commit<'a> {
-    pub(crate) order: Option<Order>,
+    pub(crate) order: Option<WriterOrder>,
     /// The reads saw every record before this one, and no other.
     pub(crate) snapshot: Position,
     /// At most one for each object.
     #[serde(borrow)]
-    pub(crate) reads: SmallVec<[Read<'a>; 2]>,
+    pub(crate) reads: SmallVec<[ObjectRead<'a>; 2]>,
     #[serde(borrow)]
-    pub(crate) writes: SmallVec<[Write<'a>; 4]>,
+    pub(crate) writes: SmallVec<[ObjectWrite<'a>; 4]>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Read<'a> {
+pub(crate) struct ObjectRead<'a> {
     pub(crate) object: ObjectId,
     /// Whether the writer does not host the object, and so waits for a host's verdict.
     pub(crate) remote: bool,
     /// With none, only the object's deletion is a conflict.
     #[serde(borrow)]
-    pub(crate) keys: Packed<'a>,
+    pub(crate) keys: PackedKeys<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Write<'a> {
+pub(crate) struct ObjectWrite<'a> {
     pub(crate) object: ObjectId,
     #[serde(borrow)]
-    pub(crate) keys: Packed<'a>,
+    pub(crate) keys: PackedKeys<'a>,
     pub(crate) version: Version,
     /// None deletes the object. An empty one only raises the version of its values.
     #[serde(borrow, with = "serde_bytes")]
@@ -93,7 +94,7 @@ impl From<Version> for u64 {
 
 /// An update's place in its ordered writer's run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct WriterOrder {
     pub(crate) writer: u64,
     pub(crate) number: u64,
     /// Whether the writer has seen all before it applied, so that it is next whatever its number.
@@ -102,7 +103,7 @@ pub(crate) struct Order {
 
 /// Word on a commit, for those who do not host what it read. It goes on all the commit's streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct CommitVerdict {
     pub(crate) commit: Position,
     /// The object whose reads were checked. With none it is a decision, on them all.
     pub(crate) object: Option<ObjectId>,
@@ -111,11 +112,11 @@ pub(crate) struct Verdict {
 
 /// A step in keeping an object's history short.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Chore {
+pub(crate) enum CheckpointStep {
     /// Asks for the turn to write the next checkpoint, and gets it if `after` was the last turn.
     Claim {
         after: Position,
-        /// Milliseconds since 1970. It decides only when chores are done.
+        /// Milliseconds since 1970. It decides only when checkpoints are written.
         clock: u64,
         /// Key versions below this are dropped, so a commit that read before it aborts.
         horizon: Position,
@@ -126,15 +127,67 @@ pub(crate) enum Chore {
     Keep(History),
 }
 
-impl Verdict {
+/// Where the parts of a checkpoint are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    /// Counted from one.
+    pub(crate) number: u64,
+    /// Where its claim is.
+    pub(crate) claim: Position,
+    /// Where playback resumes.
+    pub(crate) cursor: PlaybackCursor,
+    /// The first of the object's records that this checkpoint needs.
+    pub(crate) keep_from: Offset,
+    /// The writer's [`Object::VERSION`](crate::Object::VERSION).
+    pub(crate) version: u32,
+    /// Milliseconds since 1970. It decides only when the next checkpoint is due.
+    pub(crate) clock: u64,
+    /// The bytes of its chunks.
+    pub(crate) size: u64,
+    /// The bytes of all the checkpoints before it.
+    pub(crate) earlier_size: u64,
+    /// The chunks of the runtime's state, which are all that is needed to validate commits.
+    pub(crate) state: Vec<Offset>,
+    /// The chunks of the view.
+    pub(crate) view: Vec<Offset>,
+}
+
+impl Anchor {
+    pub(crate) fn first_chunk(&self) -> Offset {
+        self.state.iter().chain(&self.view).copied().min().unwrap_or_default()
+    }
+}
+
+/// How much an object keeps from before its last checkpoint, for views of the past.
+///
+/// History goes one checkpoint at a time, when the next is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum History {
+    /// As much as fits in this many bytes of updates and older checkpoints.
+    Bytes(u64),
+    /// At least this long, whatever any wall clock says.
+    For(Duration),
+    /// Everything.
+    All,
+}
+
+impl Default for History {
+    /// 8 MiB.
+    fn default() -> Self {
+        Self::Bytes(8 << 20)
+    }
+}
+
+impl CommitVerdict {
     /// The bytes of its record.
     pub(crate) fn encode(self) -> Vec<u8> {
-        Record { ticket: None, body: Body::Verdict(self) }.encode().expect("a verdict is small")
+        LogRecord { ticket: None, body: Body::Verdict(self) }.encode().expect("a verdict is small")
     }
 }
 
 impl<'a> Commit<'a> {
-    pub(crate) fn of(write: Write<'a>) -> Self {
+    pub(crate) fn of(write: ObjectWrite<'a>) -> Self {
         Self { writes: smallvec![write], ..Self::default() }
     }
 
@@ -161,12 +214,12 @@ impl<'a> Commit<'a> {
         })
     }
 
-    pub(crate) fn writes_to(&self, object: ObjectId) -> impl Iterator<Item = &Write<'a>> {
+    pub(crate) fn writes_to(&self, object: ObjectId) -> impl Iterator<Item = &ObjectWrite<'a>> {
         self.writes.iter().filter(move |write| write.object == object)
     }
 }
 
-impl<'a> Record<'a> {
+impl<'a> LogRecord<'a> {
     /// Its bytes, with their length.
     pub(crate) fn encode(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::with_capacity(self.size_hint());
@@ -254,8 +307,13 @@ impl Encoded {
         Ok(Self { keys: O::keys(update), version, bytes })
     }
 
-    pub(crate) fn write(&self, object: ObjectId) -> Write<'_> {
-        Write { object, keys: self.keys.packed(), version: self.version, update: Some(&self.bytes) }
+    pub(crate) fn write(&self, object: ObjectId) -> ObjectWrite<'_> {
+        ObjectWrite {
+            object,
+            keys: self.keys.packed(),
+            version: self.version,
+            update: Some(&self.bytes),
+        }
     }
 }
 
@@ -265,7 +323,8 @@ mod tests {
 
     #[test]
     fn padding_hides_no_record_and_adds_none() {
-        let record = Verdict { commit: Position::default(), object: None, holds: true }.encode();
+        let record =
+            CommitVerdict { commit: Position::default(), object: None, holds: true }.encode();
         let bare = [begin_entry(7, 0), record.clone(), record].concat();
         for (size, expected) in [(0, bare.len()), (bare.len() + 3, bare.len()), (4096, 4096)] {
             let mut padded = bare.clone();

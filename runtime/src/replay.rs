@@ -2,62 +2,87 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use milonga_client::{Error as LogError, Reader};
 
 use crate::ids::Position;
-use crate::record::{self, Body, Record};
-use crate::{Error, Handle, Object, Place, encoding};
+use crate::raw_handle::{HandleMode, RawHandle};
+use crate::record::{self, Body, LogRecord};
+use crate::{Error, Keys, Object, Place, encoding, remote};
 
-/// The updates that were appended to an object, read ahead. See [`Handle::replay`].
+/// The updates that were appended to an object, read ahead. See
+/// [`Handle::replay`](crate::Handle::replay).
 pub struct Replay<O> {
-    handle: Handle<O>,
-    reader: Reader,
-    from: Place,
-    ready: VecDeque<Bytes>,
+    updates: UpdateReader,
+    object: PhantomData<fn() -> O>,
 }
 
 impl<O> fmt::Debug for Replay<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replay").field("handle", &self.handle).finish_non_exhaustive()
+        f.debug_struct("Replay").field("handle", &self.updates.raw).finish_non_exhaustive()
     }
 }
 
 impl<O: Object> Replay<O> {
-    pub(crate) fn new(handle: Handle<O>, from: Place) -> Self {
-        let stream = handle.site.id.slot.records();
-        let reader = handle.runtime().client().read_stream(stream, Some(from.offset()));
-        Self { handle, reader, from, ready: VecDeque::new() }
+    pub(crate) fn new(raw: Arc<RawHandle>, from: Place) -> Self {
+        let reader = raw.runtime.client().read_stream(raw.id.slot.records(), Some(from.offset()));
+        let updates = UpdateReader { raw, reader, from, ready: VecDeque::new() };
+        Self { updates, object: PhantomData }
     }
 
     /// The next update, or none at the tail, after which the next call looks for more. Its future
     /// can be dropped without missing one.
     pub async fn next(&mut self) -> Result<Option<O::Update>, Error> {
-        loop {
-            if let Some(update) = self.ready.front() {
-                let update = encoding::decode(update)?;
-                self.ready.pop_front();
-                return Ok(Some(update));
-            }
-            match self.reader.next().await {
-                Ok(Some(entry)) => self.unpack(Position::first_at(entry.offset), &entry.payload)?,
-                Ok(None) => return Ok(None),
-                Err(LogError::Trimmed { .. }) => {
-                    // Its deletion is the better explanation.
-                    self.handle.read_keys(&crate::Keys::none(), |_| ()).await?;
-                    return Err(Error::Forgotten(self.handle.name().into()));
-                }
-                Err(error) => return Err(error.into()),
-            }
+        if self.updates.ready.is_empty() {
+            self.updates.refill().await?;
         }
+        let update = self.updates.ready.front().map(|it| encoding::decode(it)).transpose()?;
+        self.updates.ready.pop_front();
+        Ok(update)
+    }
+}
+
+/// A [`Replay`] without its type.
+struct UpdateReader {
+    raw: Arc<RawHandle>,
+    reader: Reader,
+    from: Place,
+    ready: VecDeque<Bytes>,
+}
+
+impl UpdateReader {
+    /// Reads until an update is ready, or to the tail.
+    fn refill(&mut self) -> BoxFuture<'_, Result<(), Error>> {
+        async move {
+            while self.ready.is_empty() {
+                match self.reader.next().await {
+                    Ok(Some(entry)) => {
+                        self.unpack(Position::first_at(entry.offset), &entry.payload)?
+                    }
+                    Ok(None) => break,
+                    Err(LogError::Trimmed { .. }) => {
+                        // Its deletion is the better explanation.
+                        check_readable(&self.raw).await?;
+                        return Err(self.raw.forgotten());
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            Ok(())
+        }
+        .boxed()
     }
 
     fn unpack(&mut self, mut position: Position, entry: &Bytes) -> Result<(), Error> {
         for record in record::split_entry(entry).map_err(Error::Decode)?.1 {
-            if let Body::Commit(commit) = Record::decode(record).map_err(Error::Decode)?.body {
+            if let Body::Commit(commit) = LogRecord::decode(record).map_err(Error::Decode)?.body {
                 let wanted = commit.writes.iter().zip(0..).filter(|(write, index)| {
-                    write.object == self.handle.site.id
+                    write.object == self.raw.id
                         && (position, *index) >= (self.from.position, self.from.write)
                 });
                 let updates =
@@ -67,5 +92,13 @@ impl<O: Object> Replay<O> {
             position = position.next();
         }
         Ok(())
+    }
+}
+
+async fn check_readable(raw: &RawHandle) -> Result<(), Error> {
+    match &raw.mode {
+        HandleMode::Hosted(replica) => replica.sync().await.and_then(|()| replica.check_view()),
+        HandleMode::Past(replica) => replica.check_view(),
+        HandleMode::Remote(_) => remote::check(raw, &Keys::none(), Position::END).await.map(drop),
     }
 }

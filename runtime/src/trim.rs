@@ -2,25 +2,18 @@
 
 use std::collections::HashSet;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_client::{Error as LogError, Offset, object_streams};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use milonga_client::{Error as LogError, Offset};
+use milonga_protocol::wire::object_streams;
 
-use crate::directory::{self, Directory, Stage, Tenant};
+use crate::directory::{Lifecycle, ObjectDirectory, ObjectMetadata};
+use crate::error::DIRECTORY_NAME;
 use crate::ids::{ObjectId, Position};
-use crate::{Error, Runtime, checkpoint, delete, lender};
+use crate::{Endangered, Error, Runtime, checkpoint, delete};
 
 /// How many objects' anchors are read at once.
 const LOOKUPS_IN_FLIGHT: usize = 64;
-
-/// An object that a trim of the whole log would destroy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Endangered {
-    /// Its name.
-    pub name: String,
-    /// The highest offset that the log can be trimmed to without that.
-    pub needs: Offset,
-}
 
 impl Runtime {
     /// Drops every entry of the log below an offset, or fails with [`Error::Endangered`] if that
@@ -42,7 +35,7 @@ impl Runtime {
     pub async fn trim_destroying_objects(&self, below: Offset) -> Result<Vec<Endangered>, Error> {
         let objects = match self.check_trim(below).await {
             Err(Error::TrimUnchecked { .. }) => {
-                vec![Endangered { name: directory::NAME.into(), needs: Offset(0) }]
+                vec![Endangered { name: DIRECTORY_NAME.into(), needs: Offset(0) }]
             }
             result => result?,
         };
@@ -56,56 +49,68 @@ impl Runtime {
     /// From then on, [`Client::trim`](milonga_client::Client::trim) in any process takes the offset
     /// that was found safe.
     pub async fn prepare_trim(&self, below: Offset) -> Result<Vec<Endangered>, Error> {
-        let client = self.client();
-        let pinned = match client.pin(below).await {
-            Err(LogError::BeyondTail { .. }) => self.now().await?.min(below),
-            result => result.map(|()| below)?,
-        };
-        let objects = self.endangered(below, pinned).await?;
-        let safe = objects.first().map_or(pinned, |first| first.needs.min(pinned));
-        if !client.is_read_only() && self.core().look_up(Directory::is_founded).await? {
-            match client.trim_any_stream(object_streams::CLEARED, safe).await {
-                // A trim is the cure for this, and `Runtime::trim` needs no mark.
-                Err(LogError::StreamLimit) => {}
-                result => result.map_err(|error| Error::from(error).harmless())?,
-            }
-        }
-        Ok(objects)
+        self.mark_safe_trim(below).await
     }
 
-    async fn check_trim(&self, below: Offset) -> Result<Vec<Endangered>, Error> {
-        self.client().begin_trim(None, below).await?;
-        self.endangered(below, below).await.map_err(|error| match error {
-            // Unlike an outage, these may last until the log is trimmed.
-            Error::Lost(_)
-            | Error::Decode(_)
-            | Error::Log(
-                LogError::Corrupt(_)
-                | LogError::Full
-                | LogError::StreamLimit
-                | LogError::TooFewUnits,
-            ) => Error::TrimUnchecked { below, cause: error.to_string() },
-            _ => error,
-        })
+    fn mark_safe_trim(&self, below: Offset) -> BoxFuture<'_, Result<Vec<Endangered>, Error>> {
+        async move {
+            let client = self.client();
+            let pinned = match client.pin(below).await {
+                Err(LogError::BeyondTail { .. }) => self.now().await?.min(below),
+                result => result.map(|()| below)?,
+            };
+            let objects = self.endangered(below, pinned).await?;
+            let safe = objects.first().map_or(pinned, |first| first.needs.min(pinned));
+            if !client.is_read_only() && self.core().look_up(ObjectDirectory::is_founded).await? {
+                match client.trim_stream_unchecked(object_streams::CLEARED, safe).await {
+                    // A trim is the cure for this, and `Runtime::trim` needs no mark.
+                    Err(LogError::StreamLimit) => {}
+                    result => result.map_err(|error| Error::from(error).harmless())?,
+                }
+            }
+            Ok(objects)
+        }
+        .boxed()
+    }
+
+    fn check_trim(&self, below: Offset) -> BoxFuture<'_, Result<Vec<Endangered>, Error>> {
+        async move {
+            self.client().require_admin()?;
+            self.client().pin(below).await?;
+            self.endangered(below, below).await.map_err(|error| match error {
+                // Unlike an outage, these may last until the log is trimmed.
+                Error::Lost(_)
+                | Error::Decode(_)
+                | Error::Log(
+                    LogError::Corrupt(_)
+                    | LogError::Full
+                    | LogError::StreamLimit
+                    | LogError::TooFewUnits,
+                ) => Error::TrimUnchecked { below, cause: error.to_string() },
+                _ => error,
+            })
+        }
+        .boxed()
     }
 
     /// The objects that need something below `below`. No object can yet be created below `pinned`.
     async fn endangered(&self, below: Offset, pinned: Offset) -> Result<Vec<Endangered>, Error> {
         let directory = self.spare_directory(pinned).await?;
         // In this order, an object that is deleted meanwhile is either named or swept.
-        let needed = |all: &Directory| {
-            let is_needed = |it: &&Tenant| it.stage == Stage::Live || lender::is_awaited(all, it);
-            Vec::from_iter(all.tenants().filter(is_needed).cloned())
+        let needed = |all: &ObjectDirectory| {
+            let is_needed =
+                |it: &&ObjectMetadata| it.stage == Lifecycle::Live || all.is_awaited(it);
+            Vec::from_iter(all.objects().filter(is_needed).cloned())
         };
-        let tenants = self.core().look_up(needed).await?;
+        let objects = self.core().look_up(needed).await?;
         delete::sweep(self.core()).await.map_err(Error::harmless)?;
-        let needs = |Tenant { id, name, .. }| async move {
+        let needs = |ObjectMetadata { id, name, .. }| async move {
             Ok::<_, Error>(Endangered {
                 name,
                 needs: self.checkpoint_start(id).await?.unwrap_or(id.born),
             })
         };
-        let objects = stream::iter(tenants).map(needs).buffered(LOOKUPS_IN_FLIGHT);
+        let objects = stream::iter(objects).map(needs).buffered(LOOKUPS_IN_FLIGHT);
         let mut objects: Vec<_> = objects.try_collect().await.map_err(Error::harmless)?;
         objects.extend(directory);
         objects.retain(|object| object.needs < below);
@@ -125,7 +130,7 @@ impl Runtime {
     /// Checkpoints the directory if a trim would drop what it needs, and names it if that fails for
     /// want of space. A trim is the cure for a full log, so one that is safe must append nothing.
     async fn spare_directory(&self, below: Offset) -> Result<Option<Endangered>, Error> {
-        if !self.core().look_up(Directory::is_founded).await? {
+        if !self.core().look_up(ObjectDirectory::is_founded).await? {
             return Ok(None);
         }
         // Another host's checkpoint can win the race, and begin too early.
@@ -133,13 +138,13 @@ impl Runtime {
             let mut records = self.client().read_stream(ObjectId::DIRECTORY.slot.records(), None);
             let first = records.next().await?.map(|first| first.offset);
             let needs = self.checkpoint_start(ObjectId::DIRECTORY).await?.or(first);
-            let needs = needs.ok_or_else(|| Error::Lost(directory::NAME.into()))?;
+            let needs = needs.ok_or_else(|| Error::Lost(DIRECTORY_NAME.into()))?;
             if needs >= below {
                 return Ok(None);
             }
             match checkpoint::now(self.directory()).await {
                 Err(Error::Log(LogError::Full)) => {
-                    return Ok(Some(Endangered { name: directory::NAME.into(), needs }));
+                    return Ok(Some(Endangered { name: DIRECTORY_NAME.into(), needs }));
                 }
                 result => result?,
             }

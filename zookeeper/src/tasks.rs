@@ -72,7 +72,7 @@ impl Gateway {
     async fn follow(&self) -> Result<Infallible, RuntimeError> {
         loop {
             let processor = self.processor.clone();
-            let witness = self.namespace.handle().witness(
+            let witness = self.namespace.handle().observe(
                 |view| self.processor().restart(view),
                 move |view, output| lock(&processor).played(view, output),
             );

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use milonga_client::{Client, Error as LogError, Laps};
+use milonga_client::{AppendTimes, Client, Error as LogError};
 use milonga_local::{Doing, Endpoint};
 use milonga_runtime::Error as ObjectError;
 use tokio::sync::{Semaphore, watch};
@@ -61,7 +61,7 @@ pub enum Outcome {
     /// It was done.
     Acknowledged,
     /// It was an append, and was done in these steps.
-    Appended(Laps),
+    Appended(AppendTimes),
     /// It was a transaction, and met a conflict.
     Aborted,
     /// It failed for this reason. That is counted, and the run goes on.
@@ -224,14 +224,14 @@ impl Lane {
         Ok(())
     }
 
-    fn acknowledged(&self, due: Instant, queued: Option<Duration>, laps: Option<Laps>) {
+    fn acknowledged(&self, due: Instant, queued: Option<Duration>, laps: Option<AppendTimes>) {
         let mut recorder = self.recorder();
         recorder.acknowledged(due);
         recorder.count(|tally| {
             if let Some(queued) = queued {
                 tally.step(Step::Queue, queued);
             }
-            if let Some(Laps { token, head, tail }) = laps {
+            if let Some(AppendTimes { token, head, tail, .. }) = laps {
                 tally.step(Step::Token, token);
                 tally.step(Step::Head, head);
                 tally.step(Step::Tail, tail);

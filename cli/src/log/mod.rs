@@ -57,7 +57,8 @@ enum Command {
 
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     runtime::block_on(async {
-        let (client, json) = (options.connect().await?, options.json);
+        let target = options.target()?;
+        let (client, json) = (target.connect(options.timeout).await?, options.json);
         match command {
             Command::Append(args) => append::run(&client, args, json).await,
             Command::Read { offset } => read::read(&client, offset, json).await,
@@ -67,7 +68,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 let tail = client.check().await?;
                 if json { output::json(&json!({ "tail": tail })) } else { output::line(tail) }
             }
-            Command::Trim(args) => trim::run(&client, args, json).await,
+            Command::Trim(args) => trim::run(&client, &target, args, json).await,
         }
     })
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::stream::NamedStream;
 use crate::error::Error;
 use crate::output;
-use crate::target::require_admin;
+use crate::target::{Target, require_admin};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -21,12 +21,17 @@ pub(super) struct Args {
     offset: Offset,
 }
 
-pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), Error> {
+pub(super) async fn run(
+    client: &Client,
+    target: &Target,
+    args: Args,
+    json: bool,
+) -> Result<(), Error> {
     let Args { stream, force, offset } = args;
     let report = if let Some(stream) = stream {
         json!({ "offset": offset, "empty": !trim_stream(client, &stream, offset).await? })
     } else {
-        require_admin(client.dialer())?;
+        require_admin(&target.dialer())?;
         let runtime = Runtime::new(client.clone(), Config::default());
         let trimmed = trim_log(&runtime, offset, force).await;
         runtime.close().await;

@@ -2,13 +2,14 @@
 
 use futures_util::{StreamExt, stream};
 use milonga_protocol::transport::View;
-use milonga_protocol::wire::{Entry, Offset, StreamId};
+use milonga_protocol::wire::{Entry, Offset, Refusal, StreamId};
 use tokio::time::{Instant, timeout_at};
 
-use crate::own_appends::OwnAppends;
-use crate::retry::Setback;
+use super::index;
+use crate::Error;
+use crate::append_cache::AppendCache;
+use crate::retry::AttemptError;
 use crate::settle::settle;
-use crate::{Error, trim};
 
 pub(super) const FIRST_WINDOW: usize = 16;
 const MAX_WINDOW: usize = 512;
@@ -27,11 +28,11 @@ pub(super) async fn fetch(
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
-    own: Option<&OwnAppends>,
-) -> Result<Fetched, Setback> {
+    cache: Option<&AppendCache>,
+) -> Result<Fetched, AttemptError> {
     let read = |offset| async move {
-        if let Some(own) = own
-            && let Ok(Some(entry)) = timeout_at(fill_at, own.hear(offset)).await
+        if let Some(cache) = cache
+            && let Ok(Some(entry)) = timeout_at(fill_at, cache.get(offset)).await
         {
             return (offset, Ok(Some(entry)));
         }
@@ -44,12 +45,10 @@ pub(super) async fn fetch(
     {
         let entry = match entry {
             // What comes before a lost entry is still delivered.
-            Err(error)
-                if error.is(&milonga_protocol::wire::Refusal::Corrupt) && !fetched.is_empty() =>
-            {
+            Err(error) if error.is(&Refusal::Corrupt) && !fetched.is_empty() => {
                 break;
             }
-            entry => entry.map_err(|error| Setback::reading(offset, error))?,
+            entry => entry.map_err(|error| AttemptError::reading(offset, error))?,
         };
         bytes += entry.as_ref().map_or(0, |entry| entry.body.len());
         fetched.push((offset, entry));
@@ -60,7 +59,7 @@ pub(super) async fn fetch(
         let chain = view.layout.locate(offset);
         if !asked.contains(&chain) {
             asked.push(chain);
-            let below = trim::mark_at(view, stream, offset).await?;
+            let below = index::mark_at(view, stream, offset).await?;
             if below > offset {
                 return Err(Error::Trimmed { below }.into());
             }

@@ -8,7 +8,7 @@ use milonga_protocol::wire::{Listing, Offset, Refusal, Share, StreamId};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::retry::Setback;
+use crate::retry::AttemptError;
 
 /// The chains that have offsets in `range`.
 fn chains(view: &View, range: Range<Offset>) -> Vec<(Share<'_>, &Chain)> {
@@ -29,7 +29,7 @@ pub(super) async fn list(
     stream: StreamId,
     range: Range<Offset>,
     fill_at: Instant,
-) -> Result<(Vec<Offset>, Offset), Setback> {
+) -> Result<(Vec<Offset>, Offset), AttemptError> {
     let range = first_extent(view, range);
     let ask = |(share, chain)| list_chain(share, chain, stream, range.clone(), fill_at);
     let pages = try_join_all(chains(view, range.clone()).into_iter().map(ask)).await?;
@@ -71,7 +71,7 @@ pub(super) async fn complete(
     view: &View,
     range: Range<Offset>,
     fill_at: Instant,
-) -> Result<(), Setback> {
+) -> Result<(), AttemptError> {
     sleep_until(fill_at).await;
     let chains = chains(view, range.clone());
     try_join_all(chains.iter().map(|(share, chain)| chain.fill_holes(share, range.clone())))
@@ -80,14 +80,17 @@ pub(super) async fn complete(
 }
 
 /// An offset in `range`, or its end, below which all of the range was dropped by stream trims.
-pub(super) async fn skip_dropped(view: &View, range: Range<Offset>) -> Result<Offset, Setback> {
+pub(super) async fn skip_dropped(
+    view: &View,
+    range: Range<Offset>,
+) -> Result<Offset, AttemptError> {
     let range = first_extent(view, range);
     let firsts =
         chains(view, range.clone()).into_iter().map(|(_, chain)| first_kept(chain, range.clone()));
     Ok(try_join_all(firsts).await?.into_iter().fold(range.end, Offset::min))
 }
 
-async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, Setback> {
+async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, AttemptError> {
     // Gaps first: an offset can leave the gaps for the listing, but not the other way.
     let gaps = chain.last().gaps(range.clone()).await?;
     let first_gap = gaps.offsets.first().map_or(gaps.end, |first| *first);
@@ -99,4 +102,15 @@ async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, Setba
         Err(error) if error.is(&Refusal::Corrupt) => Ok(range.start),
         Err(error) => Err(error.into()),
     }
+}
+
+/// The highest mark, of the log or of `stream`, that any unit which serves `offset` has.
+pub(super) async fn mark_at(
+    view: &View,
+    stream: Option<StreamId>,
+    offset: Offset,
+) -> Result<Offset, CallError> {
+    let units = view.chain(offset).map_or(&[][..], |chain| chain.units());
+    let pages = try_join_all(units.iter().map(|unit| unit.list(offset..offset, stream))).await?;
+    Ok(pages.iter().map(|page| page.trimmed).fold(view.layout.start(), Offset::max))
 }

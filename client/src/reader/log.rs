@@ -4,14 +4,19 @@ use milonga_protocol::transport::View;
 use milonga_protocol::wire::{Offset, Stamp};
 
 use super::fetch::{fetch, next_window};
+use super::index;
+use super::page::{Entry, EntryPage};
 use super::pass::Pass;
-use super::{Entry, Page, index};
-use crate::client::open;
-use crate::retry::Setback;
+use crate::retry::AttemptError;
+use crate::slot::open;
 
-pub(super) async fn page(view: &View, pass: &mut Pass, from: Offset) -> Result<Page, Setback> {
+pub(super) async fn page(
+    view: &View,
+    pass: &mut Pass,
+    from: Offset,
+) -> Result<EntryPage, AttemptError> {
     let offsets = (from.0..pass.tail.0).take(pass.window).map(Offset).collect();
-    let fetched = fetch(view, None, offsets, pass.fill_at, pass.own.as_deref()).await?;
+    let fetched = fetch(view, None, offsets, pass.fill_at, pass.cache.as_deref()).await?;
     let mut end = fetched.last().map_or(pass.tail, |(offset, _)| offset.next());
     if end < pass.tail && fetched.iter().all(|(_, entry)| entry.is_none()) {
         // Stream trims can drop billions of entries in a row.
@@ -24,5 +29,5 @@ pub(super) async fn page(view: &View, pass: &mut Pass, from: Offset) -> Result<P
             entries.push(Entry { offset, payload: open(offset, &entry)?.1 });
         }
     }
-    Ok(Page { entries, end })
+    Ok(EntryPage { entries, end })
 }

@@ -3,39 +3,26 @@
 mod fetch;
 mod index;
 mod log;
-mod news;
+mod long_poll;
+mod page;
 mod pass;
 mod stream;
 
 use std::collections::VecDeque;
+use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use milonga_protocol::transport::View;
 use milonga_protocol::wire::{Epoch, Offset, StreamId};
 
-use self::pass::{Pass, Position};
-use crate::retry::Setback;
-use crate::{Client, Error};
-
-/// How long one request for news waits at the sequencer.
-const FOLLOW_WAIT: Duration = Duration::from_secs(5);
-
-/// An entry, as a [`Reader`] gives it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Entry {
-    /// Where it is in the log.
-    pub offset: Offset,
-    /// What was appended.
-    pub payload: Bytes,
-}
-
-/// All the entries from a reader's position up to `end`.
-struct Page {
-    entries: Vec<Entry>,
-    end: Offset,
-}
+use self::long_poll::FOLLOW_WAIT;
+pub use self::page::Entry;
+use self::pass::{Pass, ReadPosition};
+use crate::Error;
+use crate::context::CallContext;
+use crate::retry::AttemptError;
 
 /// Gives the entries of the log or of one stream, in log order. It reads ahead, skips junk, and
 /// fills the holes that dead writers left.
@@ -43,14 +30,14 @@ struct Page {
 /// Its futures can be dropped, and it can be used after an error, without missing an entry.
 #[derive(Debug)]
 pub struct Reader {
-    client: Client,
-    cursor: Cursor,
+    context: CallContext,
+    cursor: ReadAhead,
 }
 
 #[derive(Debug)]
-struct Cursor {
+struct ReadAhead {
     stream: Option<StreamId>,
-    position: Position,
+    position: ReadPosition,
     pass: Option<Pass>,
     ready: VecDeque<Entry>,
     /// The epoch of the last pass that was finished, and where it ended.
@@ -60,9 +47,13 @@ struct Cursor {
 }
 
 impl Reader {
-    pub(crate) fn new(client: Client, stream: Option<StreamId>, from: Option<Offset>) -> Self {
-        let position = Position::at(from.unwrap_or_default());
-        let cursor = Cursor {
+    pub(crate) fn new(
+        context: CallContext,
+        stream: Option<StreamId>,
+        from: Option<Offset>,
+    ) -> Self {
+        let position = ReadPosition::at(from.unwrap_or_default());
+        let cursor = ReadAhead {
             stream,
             position,
             pass: None,
@@ -70,7 +61,7 @@ impl Reader {
             caught_up: None,
             seeking: from.is_none(),
         };
-        Self { client, cursor }
+        Self { context, cursor }
     }
 
     /// The next entry, or none at the tail. This is the papers' `readnext`.
@@ -90,68 +81,85 @@ impl Reader {
             }
             // The first may only have ended a pass. The second may have been refused its wait.
             if std::mem::replace(&mut was_empty, true) {
-                self.news().await;
+                self.readable().await;
             }
         }
     }
 
-    /// Ends when the reader may have more to give than when [`Reader::next`] last returned none.
-    /// It does not borrow the reader, so it can stay in flight across calls to `next`. For
-    /// `milonga-runtime`: this is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (client, stream) = (self.client.clone(), self.cursor.stream);
-        let caught_up = self.cursor.caught_up;
-        async move {
-            if let Some((epoch, from)) = caught_up {
-                news::wait(client, stream, epoch, from).await;
-            }
-        }
+    /// Ends when the reader may have more to give than when [`Reader::next`] last returned none,
+    /// and at once if it never has. It may end early.
+    ///
+    /// It does not borrow the reader, so one can stay in flight across calls to `next`, in a loop
+    /// that also waits for something else.
+    pub fn readable(&self) -> impl Future<Output = ()> + Send + use<> {
+        let wait = |(epoch, from)| {
+            long_poll::wait(self.context.clone(), self.cursor.stream, epoch, from).boxed()
+        };
+        OptionFuture::from(self.cursor.caught_up.map(wait)).map(drop)
     }
 
     async fn read(&mut self, wait: Duration) -> Result<Option<Entry>, Error> {
-        let Self { client, cursor } = self;
-        let mut attempts = None;
-        loop {
-            if let Some(entry) = cursor.ready.pop_front() {
-                return Ok(Some(entry));
-            }
-            if let Some(pass) = cursor.pass.take_if(|pass| cursor.position.next() >= pass.tail) {
-                cursor.caught_up = Some((pass.epoch, cursor.position.next()));
-                return Ok(None);
-            }
-            let tries = attempts.get_or_insert_with(|| client.attempts(wait + client.hole_timeout));
-            let view = tries.view();
-            match tries.run(&view, cursor.advance(&view, wait, client)).await {
-                None => {}
-                Some(Ok(())) => attempts = None,
-                Some(Err(Error::Trimmed { below })) if cursor.seeking => {
-                    cursor.position = Position::at(below);
+        match self.cursor.take() {
+            Poll::Ready(entry) => Ok(entry),
+            Poll::Pending => self.refill(wait).await,
+        }
+    }
+
+    /// Asks the cluster until there is an entry, or the pass is over.
+    fn refill(&mut self, wait: Duration) -> BoxFuture<'_, Result<Option<Entry>, Error>> {
+        let Self { context, cursor } = self;
+        async move {
+            let mut retries = None;
+            loop {
+                let tries =
+                    retries.get_or_insert_with(|| context.retries(wait + context.hole_timeout));
+                let view = tries.view();
+                match tries.run(&view, cursor.advance(&view, wait, context)).await {
+                    None => {}
+                    Some(Ok(())) => retries = None,
+                    Some(Err(Error::Trimmed { below })) if cursor.seeking => {
+                        cursor.position = ReadPosition::at(below);
+                    }
+                    Some(Err(error)) => return Err(error),
                 }
-                Some(Err(error)) => return Err(error),
+                if let Poll::Ready(entry) = cursor.take() {
+                    return Ok(entry);
+                }
             }
         }
+        .boxed()
     }
 }
 
-impl Cursor {
+impl ReadAhead {
+    /// The next entry that has been read, or none if that ends the pass.
+    fn take(&mut self) -> Poll<Option<Entry>> {
+        if let Some(entry) = self.ready.pop_front() {
+            return Poll::Ready(Some(entry));
+        }
+        let next = self.position.next();
+        let Some(pass) = self.pass.take_if(|pass| next >= pass.tail) else { return Poll::Pending };
+        self.caught_up = Some((pass.epoch, next));
+        Poll::Ready(None)
+    }
+
     /// Checks the tail or reads a page. The cursor changes only between awaits.
     async fn advance(
         &mut self,
         view: &View,
         wait: Duration,
-        client: &Client,
-    ) -> Result<(), Setback> {
+        context: &CallContext,
+    ) -> Result<(), AttemptError> {
         self.position.enter(&view.layout);
         let from = self.position.next();
         if from < view.layout.start() {
             return Err(Error::Trimmed { below: view.layout.start() }.into());
         }
         let Some(pass) = self.pass.as_mut().filter(|pass| pass.epoch == view.layout.epoch) else {
-            // A pass that an epoch cut short must not now wait for news.
+            // A pass that an epoch cut short must not now wait for more.
             let wait =
                 if self.pass.is_some() || from < view.layout.base { Duration::ZERO } else { wait };
-            self.pass = Some(Pass::begin(view, self.stream, from, wait, client).await?);
+            self.pass = Some(Pass::begin(view, self.stream, from, wait, context).await?);
             return Ok(());
         };
         let page = match self.stream {

@@ -8,11 +8,12 @@ use milonga_protocol::transport::View;
 use milonga_protocol::wire::{Backpointers, Epoch, Layout, Offset, StreamId};
 use tokio::time::Instant;
 
-use super::Page;
 use super::fetch::FIRST_WINDOW;
-use crate::own_appends::OwnAppends;
-use crate::retry::Setback;
-use crate::{Client, tail};
+use super::page::EntryPage;
+use crate::append_cache::AppendCache;
+use crate::context::CallContext;
+use crate::retry::AttemptError;
+use crate::tail;
 
 /// A reader's run up to one tail, in one epoch.
 #[derive(Debug)]
@@ -29,7 +30,7 @@ pub(super) struct Pass {
     pub(super) listed_end: Offset,
     /// How many entries to read at once.
     pub(super) window: usize,
-    pub(super) own: Option<Arc<OwnAppends>>,
+    pub(super) cache: Option<Arc<AppendCache>>,
 }
 
 impl Pass {
@@ -38,25 +39,25 @@ impl Pass {
         stream: Option<StreamId>,
         from: Offset,
         wait: Duration,
-        client: &Client,
-    ) -> Result<Self, Setback> {
+        context: &CallContext,
+    ) -> Result<Self, AttemptError> {
         let (tail, backpointers) = tail::watch(view, stream, from, wait.into()).await?;
         Ok(Self {
             epoch: view.layout.epoch,
             tail,
             backpointers,
-            fill_at: Instant::now() + client.hole_timeout,
+            fill_at: Instant::now() + context.hole_timeout,
             listed: VecDeque::new(),
             listed_end: Offset(0),
             window: FIRST_WINDOW,
-            own: client.own.clone(),
+            cache: context.cache.clone(),
         })
     }
 }
 
 /// The offset below which a reader has seen everything.
 #[derive(Debug)]
-pub(super) struct Position {
+pub(super) struct ReadPosition {
     /// True in every epoch.
     firm: Offset,
     /// True on the word of one epoch's sequencer. The next epoch's base can be lower.
@@ -64,7 +65,7 @@ pub(super) struct Position {
     new: bool,
 }
 
-impl Position {
+impl ReadPosition {
     pub(super) fn at(offset: Offset) -> Self {
         Self { firm: offset, claimed: None, new: true }
     }
@@ -87,7 +88,7 @@ impl Position {
         }
     }
 
-    pub(super) fn advance(&mut self, layout: &Layout, page: &Page) {
+    pub(super) fn advance(&mut self, layout: &Layout, page: &EntryPage) {
         let past_entries = page.entries.last().map(|entry| entry.offset.next());
         self.firm = self.firm.max(page.end.min(layout.base)).max(past_entries.unwrap_or_default());
         self.claimed = Some((layout.epoch, page.end));

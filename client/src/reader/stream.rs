@@ -12,11 +12,12 @@ use milonga_protocol::wire::{Backpointers, Offset, StreamId};
 use tokio::time::Instant;
 
 use super::fetch::{Fetched, fetch, next_window};
+use super::index;
+use super::page::{Entry, EntryPage};
 use super::pass::Pass;
-use super::{Entry, Page, index};
-use crate::client::open;
-use crate::own_appends::OwnAppends;
-use crate::retry::Setback;
+use crate::append_cache::AppendCache;
+use crate::retry::AttemptError;
+use crate::slot::open;
 
 /// `check_mark` makes sure that the index is asked, and with it the stream's trim mark.
 pub(super) async fn page(
@@ -25,7 +26,7 @@ pub(super) async fn page(
     stream: StreamId,
     from: Offset,
     check_mark: bool,
-) -> Result<Page, Setback> {
+) -> Result<EntryPage, AttemptError> {
     let base = view.layout.base;
     if pass.listed_end <= from {
         let reaches_back = pass.backpointers.horizon().is_none_or(|horizon| horizon <= from);
@@ -40,11 +41,11 @@ pub(super) async fn page(
     }
     pass.listed.drain(..pass.listed.partition_point(|offset| *offset < from));
 
-    let own = pass.own.as_deref();
+    let cache = pass.cache.as_deref();
     let mut found =
-        Settled { view, stream, from, fill_at: pass.fill_at, own, slots: BTreeMap::new() };
+        Settled { view, stream, from, fill_at: pass.fill_at, cache, slots: BTreeMap::new() };
     let batch = pass.listed.iter().copied().take(pass.window).collect();
-    let fetched = fetch(view, Some(stream), batch, pass.fill_at, own).await?;
+    let fetched = fetch(view, Some(stream), batch, pass.fill_at, cache).await?;
     let mut end = pass.listed.get(fetched.len()).copied().unwrap_or(pass.listed_end);
     pass.window = next_window(pass.window, &fetched);
     found.add(fetched)?;
@@ -64,7 +65,7 @@ pub(super) async fn page(
         .slots
         .into_iter()
         .filter_map(|(offset, slot)| Some(Entry { offset, payload: slot?.1 }));
-    Ok(Page { entries: entries.collect(), end })
+    Ok(EntryPage { entries: entries.collect(), end })
 }
 
 /// The offsets of a page that have been settled.
@@ -73,7 +74,7 @@ struct Settled<'a> {
     stream: StreamId,
     from: Offset,
     fill_at: Instant,
-    own: Option<&'a OwnAppends>,
+    cache: Option<&'a AppendCache>,
     /// None for an offset that holds no entry of the stream.
     slots: BTreeMap<Offset, Option<(Backpointers, Bytes)>>,
 }
@@ -83,7 +84,7 @@ impl Settled<'_> {
         self.slots.iter().filter_map(|(offset, slot)| Some((*offset, slot.as_ref()?.0)))
     }
 
-    fn add(&mut self, fetched: Fetched) -> Result<(), Setback> {
+    fn add(&mut self, fetched: Fetched) -> Result<(), AttemptError> {
         for (offset, entry) in fetched {
             let opened = entry.map(|entry| open(offset, &entry)).transpose()?;
             let slot = opened.and_then(|(links, payload)| {
@@ -97,16 +98,16 @@ impl Settled<'_> {
     }
 
     /// Settles some of those `offsets` that are not yet, and says whether there were any.
-    async fn settle_some(&mut self, mut offsets: BTreeSet<Offset>) -> Result<bool, Setback> {
+    async fn settle_some(&mut self, mut offsets: BTreeSet<Offset>) -> Result<bool, AttemptError> {
         offsets.retain(|offset| *offset >= self.from && !self.slots.contains_key(offset));
         let any = !offsets.is_empty();
         let offsets = Vec::from_iter(offsets);
-        self.add(fetch(self.view, Some(self.stream), offsets, self.fill_at, self.own).await?)?;
+        self.add(fetch(self.view, Some(self.stream), offsets, self.fill_at, self.cache).await?)?;
         Ok(any)
     }
 
     /// Settles all that `anchor` and the entries point to, and what those point to in turn.
-    async fn close(&mut self, anchor: Option<Backpointers>) -> Result<(), Setback> {
+    async fn close(&mut self, anchor: Option<Backpointers>) -> Result<(), AttemptError> {
         let lists = loop {
             let lists: Vec<_> = self.entries().map(|(_, list)| list).chain(anchor).collect();
             let targets = lists.iter().flat_map(Backpointers::iter).collect();
@@ -124,7 +125,7 @@ impl Settled<'_> {
     }
 
     /// Finds the stream's entries below `end` without backpointers.
-    async fn sweep(&mut self, end: Offset) -> Result<(), Setback> {
+    async fn sweep(&mut self, end: Offset) -> Result<(), AttemptError> {
         index::complete(self.view, self.from..end, self.fill_at).await?;
         let mut from = self.from;
         while from < end {

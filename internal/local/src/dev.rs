@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use milonga_job::Interrupts;
+use milonga_protocol::wire::Halt;
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
@@ -29,7 +30,7 @@ pub enum DevEvent<'a> {
     /// No epoch is served yet, for this reason.
     NotReady(String),
     /// The cluster serves an epoch that refuses appends, with this error.
-    Halted(milonga_client::Error),
+    Halted(Halt),
     /// A server ended that was not asked to.
     Exited(&'a ServerProcess, ExitStatus),
     /// A server did not stop cleanly.
@@ -112,7 +113,7 @@ async fn until_ready(endpoint: &Endpoint, tell: fn(DevEvent)) {
     };
     while let Some(halt) = layout.halt {
         if timeout(HALT_GRACE, endpoint.layout_after(layout.epoch)).await.is_err() {
-            return tell(DevEvent::Halted(milonga_client::Error::halted(halt)));
+            return tell(DevEvent::Halted(halt));
         }
         layout = endpoint.until_serving().await;
     }

@@ -8,9 +8,8 @@
 
 use std::time::Duration;
 
-use milonga_client::object_streams::AGES;
-use milonga_client::{Client, Error as LogError, Offset};
-use milonga_protocol::wire::EpochId;
+use milonga_client::{Client, EpochId, Error as LogError, Offset};
+use milonga_protocol::wire::object_streams::AGES;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, encoding};
@@ -66,7 +65,7 @@ impl Ages {
     async fn store(&self, client: &Client) -> Result<(), Error> {
         let offset = client.multiappend(&[AGES], encoding::encode(self)?).await?;
         if !client.is_history_held().await? {
-            client.trim_any_stream(AGES, offset).await?;
+            client.trim_stream_unchecked(AGES, offset).await?;
         }
         Ok(())
     }

@@ -1,43 +1,14 @@
-//! The record that completes a checkpoint, and finding it.
+//! Finding the records that complete checkpoints.
 
 use std::collections::VecDeque;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use milonga_client::{Client, Error as LogError, Offset, Reader};
-use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::ids::{Cursor, ObjectId, Position};
-use crate::record::{self, Body, Chore, Record};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Anchor {
-    /// Counted from one.
-    pub(crate) number: u64,
-    /// Where its claim is.
-    pub(crate) claim: Position,
-    /// Where playback resumes.
-    pub(crate) cursor: Cursor,
-    /// The first of the object's records that this checkpoint needs.
-    pub(crate) keep_from: Offset,
-    /// The writer's [`Object::VERSION`](crate::Object::VERSION).
-    pub(crate) version: u32,
-    /// Milliseconds since 1970. It decides only when the next checkpoint is due.
-    pub(crate) clock: u64,
-    /// The bytes of its chunks.
-    pub(crate) size: u64,
-    /// The bytes of all the checkpoints before it.
-    pub(crate) earlier_size: u64,
-    /// The chunks of the runtime's state, which are all that is needed to judge commits.
-    pub(crate) state: Vec<Offset>,
-    /// The chunks of the view.
-    pub(crate) view: Vec<Offset>,
-}
-
-impl Anchor {
-    pub(crate) fn first_chunk(&self) -> Offset {
-        self.state.iter().chain(&self.view).copied().min().unwrap_or_default()
-    }
-}
+use crate::ids::{ObjectId, Position};
+use crate::record::{self, Anchor, Body, CheckpointStep, LogRecord};
 
 /// The winning anchors of one object, oldest first.
 pub(super) struct Anchors<'a> {
@@ -77,10 +48,14 @@ impl<'a> Anchors<'a> {
     fn take(&mut self, offset: Offset, entry: &[u8]) -> Result<(), Error> {
         let malformed = |why| Error::Decode(format!("offset {offset}: {why}"));
         for bytes in record::split_entry(entry).map_err(malformed)?.1 {
-            match Record::decode(bytes).map_err(malformed)?.body {
-                Body::Chore(id, _) if id != self.id => {}
-                Body::Chore(_, Chore::Claim { after, .. }) => self.spent = self.spent.max(after),
-                Body::Chore(_, Chore::Anchor(anchor)) if anchor.claim > self.spent => {
+            match LogRecord::decode(bytes).map_err(malformed)?.body {
+                Body::Checkpoint(id, _) if id != self.id => {}
+                Body::Checkpoint(_, CheckpointStep::Claim { after, .. }) => {
+                    self.spent = self.spent.max(after)
+                }
+                Body::Checkpoint(_, CheckpointStep::Anchor(anchor))
+                    if anchor.claim > self.spent =>
+                {
                     self.spent = anchor.claim;
                     self.ready.push_back((offset, anchor));
                 }
@@ -92,14 +67,19 @@ impl<'a> Anchors<'a> {
 }
 
 /// The last checkpoint that covers no record at or after `stop`.
-pub(crate) async fn last_anchor(
+pub(crate) fn last_anchor(
     client: &Client,
     id: ObjectId,
     stop: Position,
-) -> Result<Option<Anchor>, Error> {
-    let (mut anchors, mut last) = (Anchors::new(client, id), None);
-    while let Some((_, anchor)) = anchors.next().await?.filter(|(_, a)| a.cursor.position <= stop) {
-        last = Some(anchor);
+) -> BoxFuture<'_, Result<Option<Anchor>, Error>> {
+    async move {
+        let (mut anchors, mut last) = (Anchors::new(client, id), None);
+        while let Some((_, anchor)) =
+            anchors.next().await?.filter(|(_, a)| a.cursor.position <= stop)
+        {
+            last = Some(anchor);
+        }
+        Ok(last)
     }
-    Ok(last)
+    .boxed()
 }

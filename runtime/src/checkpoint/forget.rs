@@ -1,37 +1,15 @@
 //! Dropping the history that an object no longer keeps.
 
-use std::time::Duration;
-
-use futures_util::future::try_join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
 use milonga_client::{Client, Offset};
-use serde::{Deserialize, Serialize};
 
 use super::ages::Ages;
-use super::anchor::{Anchor, Anchors};
+use super::anchor::Anchors;
 use crate::Error;
 use crate::ids::Position;
+use crate::record::{Anchor, History};
 use crate::replica::Replica;
-
-/// How much an object keeps from before its last checkpoint, for views of the past.
-///
-/// History goes one checkpoint at a time, when the next is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum History {
-    /// As much as fits in this many bytes of updates and older checkpoints.
-    Bytes(u64),
-    /// At least this long, whatever any wall clock says.
-    For(Duration),
-    /// Everything.
-    All,
-}
-
-impl Default for History {
-    /// 8 MiB.
-    fn default() -> Self {
-        Self::Bytes(8 << 20)
-    }
-}
 
 /// A [`History`], as it applies now.
 #[derive(Clone, Copy)]
@@ -67,58 +45,71 @@ impl Kept {
 /// Drops the checkpoints that are not kept, and gives the offset that records can be trimmed to.
 ///
 /// While a backup runs it drops none, and the next checkpoint catches up.
-pub(super) async fn forget_checkpoints(replica: &Replica) -> Result<Option<Offset>, Error> {
-    let found = replica.inspect(|playback| {
-        let state = Some(&playback.state).filter(|state| !state.deleted)?;
-        Some((state.history, state.anchor.clone()?, playback.applied().position.offset))
-    })?;
-    let Some((history, last, played)) = found else { return Ok(None) };
-    let (client, slot) = (&replica.core.client, replica.id.slot);
-    let kept = Kept::now(history, client, played).await?;
-    let mut anchors = Anchors::new(client, replica.id);
-    let mut oldest: Option<(Offset, Anchor)> = None;
-    // Past what has been played, the object may be deleted and its streams another's.
-    while let Some((offset, next)) = anchors.next().await?
-        && offset <= played
-        && next.number <= last.number
-        && !kept.has(oldest.as_ref().map(|(_, anchor)| anchor), offset, &last)
-    {
-        oldest = Some((offset, next));
-    }
-    let Some((offset, oldest)) = oldest else { return Ok(None) };
-    if client.is_history_held().await? {
-        return Ok(None);
-    }
-    // Anchors first, so that one which can be found can be loaded.
-    client.trim_any_stream(slot.anchors(), offset).await?;
-    try_join_all(slot.chunks().map(|chunks| client.trim_any_stream(chunks, oldest.first_chunk())))
+pub(super) fn forget_checkpoints(
+    replica: &Replica,
+) -> BoxFuture<'_, Result<Option<Offset>, Error>> {
+    async move {
+        let found = replica.inspect(|playback| {
+            let state = Some(&playback.state).filter(|state| !state.deleted)?;
+            Some((state.history, state.anchor.clone()?, playback.applied().position.offset))
+        })?;
+        let Some((history, last, played)) = found else { return Ok(None) };
+        let (client, slot) = (&replica.core.client, replica.id.slot);
+        let kept = Kept::now(history, client, played).await?;
+        let mut anchors = Anchors::new(client, replica.id);
+        let mut oldest: Option<(Offset, Anchor)> = None;
+        // Past what has been played, the object may be deleted and its streams another's.
+        while let Some((offset, next)) = anchors.next().await?
+            && offset <= played
+            && next.number <= last.number
+            && !kept.has(oldest.as_ref().map(|(_, anchor)| anchor), offset, &last)
+        {
+            oldest = Some((offset, next));
+        }
+        let Some((offset, oldest)) = oldest else { return Ok(None) };
+        if client.is_history_held().await? {
+            return Ok(None);
+        }
+        // Anchors first, so that one which can be found can be loaded.
+        client.trim_stream_unchecked(slot.anchors(), offset).await?;
+        try_join_all(
+            slot.chunks().map(|chunks| client.trim_stream_unchecked(chunks, oldest.first_chunk())),
+        )
         .await?;
-    Ok(Some(oldest.keep_from))
+        Ok(Some(oldest.keep_from))
+    }
+    .boxed()
 }
 
 /// Drops the chunks that no anchor lists, for the holder of `claim`, who must need none of them.
 ///
 /// A stream is trimmed as a prefix, so they stay while an older checkpoint is kept below them.
-pub(super) async fn forget_unfinished(replica: &Replica, claim: Position) -> Result<(), Error> {
-    let client = &replica.core.client;
-    // A claim that playback does not show next has all its chunks above this.
-    let tail = client.check().await?;
-    replica.sync().await?;
-    let last = replica.inspect(|playback| {
-        let state = &playback.state;
-        let has_turn = state.turn.position == claim && !state.deleted;
-        has_turn.then(|| state.anchor.as_ref().map_or(0, |last| last.number))
-    })?;
-    let Some(last) = last else { return Ok(()) };
-    if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last)
-        && !client.is_history_held().await?
-    {
-        client.trim_any_stream(replica.id.slot.chunks_of(last + 1), tail).await?;
+pub(super) fn forget_unfinished(
+    replica: &Replica,
+    claim: Position,
+) -> BoxFuture<'_, Result<(), Error>> {
+    async move {
+        let client = &replica.core.client;
+        // A claim that playback does not show next has all its chunks above this.
+        let tail = client.check().await?;
+        replica.sync().await?;
+        let last = replica.inspect(|playback| {
+            let state = &playback.state;
+            let has_turn = state.turn.position == claim && !state.deleted;
+            has_turn.then(|| state.anchor.as_ref().map_or(0, |last| last.number))
+        })?;
+        let Some(last) = last else { return Ok(()) };
+        if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last)
+            && !client.is_history_held().await?
+        {
+            client.trim_stream_unchecked(replica.id.slot.chunks_of(last + 1), tail).await?;
+        }
+        Ok(())
     }
-    Ok(())
+    .boxed()
 }
 
 pub(super) async fn forget_records(replica: &Replica, below: Option<Offset>) -> Result<(), Error> {
     let Some(below) = below else { return Ok(()) };
-    Ok(replica.core.client.trim_any_stream(replica.id.slot.records(), below).await?)
+    Ok(replica.core.client.trim_stream_unchecked(replica.id.slot.records(), below).await?)
 }

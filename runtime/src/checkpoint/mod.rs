@@ -14,8 +14,6 @@ mod restore;
 mod schedule;
 mod write;
 
-pub(crate) use self::anchor::{Anchor, last_anchor};
-pub(crate) use self::chunks::{ChunkReader, ChunkWriter};
-pub use self::forget::History;
+pub(crate) use self::anchor::last_anchor;
 pub(crate) use self::restore::restore;
 pub(crate) use self::schedule::{keep, now};

@@ -7,11 +7,10 @@
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::playback::Renewer;
-use crate::recall::{fetch_entry, updates_in};
 use crate::record::Commit;
 use crate::replica::Replica;
-use crate::{Error, Place};
+use crate::view::Renewer;
+use crate::{Error, Place, fetch};
 
 /// What a renewed update takes in history besides its own bytes, roughly.
 const OVERHEAD: u64 = 64;
@@ -38,11 +37,13 @@ pub(super) async fn renew(replica: &Replica) -> Result<(), Error> {
 
 async fn renew_entry(replica: &Replica, renewer: Renewer, places: Vec<Place>) -> Result<(), Error> {
     // It is gone only if another host has renewed it.
-    let Some(entry) = fetch_entry(&replica.core.client, places[0].offset()).await? else {
+    let Some(entry) = fetch::entry(&replica.core.client, places[0].offset(), "update").await?
+    else {
         return Ok(());
     };
     let mut appends = Vec::new();
-    for (update, place) in updates_in(&entry, replica.id, &places)?.into_iter().zip(&places) {
+    for (update, place) in fetch::updates_in(&entry, replica.id, &places)?.into_iter().zip(&places)
+    {
         if let Some(renewed) = renewer(update, *place, &replica.core.client)? {
             appends.push(replica.core.appender.commit(Commit::of(renewed.write(replica.id)))?);
         }

@@ -2,15 +2,19 @@
 
 use milonga_client::Offset;
 
-use super::anchor::{Anchor, last_anchor};
+use super::anchor::last_anchor;
 use super::chunks::load;
-use crate::ids::{Cursor, ObjectId, Position};
-use crate::playback::Cut;
+use crate::ids::{ObjectId, PlaybackCursor, Position};
+use crate::playback::ObjectSnapshot;
+use crate::record::Anchor;
 use crate::replica::Replica;
 use crate::{Error, encoding};
 
 /// The latest point at or above `floor` that the replica can start from, if any is left.
-pub(crate) async fn restore(replica: &Replica, floor: Offset) -> Result<Option<Cut>, Error> {
+pub(crate) async fn restore(
+    replica: &Replica,
+    floor: Offset,
+) -> Result<Option<ObjectSnapshot>, Error> {
     let mut overtaken = None;
     loop {
         let Some(anchor) = last_anchor(&replica.core.client, replica.id, replica.stop).await?
@@ -18,32 +22,34 @@ pub(crate) async fn restore(replica: &Replica, floor: Offset) -> Result<Option<C
             // A log may have been trimmed before it had any objects. The directory itself tells
             // that from having lost its first records.
             let can_start = replica.id.born >= floor || replica.id == ObjectId::DIRECTORY;
-            return Ok(can_start.then(|| Cut {
-                cursor: Cursor {
+            return Ok(can_start.then(|| ObjectSnapshot {
+                cursor: PlaybackCursor {
                     position: Position::first_at(replica.id.born.max(floor)),
                     played: 0,
                 },
-                view: replica.blank.map(|blank| blank()),
-                ..Cut::default()
+                view: replica.view_type.map(|it| (it.blank)()),
+                ..ObjectSnapshot::default()
             }));
         };
         if anchor.cursor.position.offset < floor || overtaken == Some(anchor.number) {
             return Ok(None);
         }
-        if let Some(cut) = read(replica, &anchor).await? {
-            return Ok(Some(cut));
+        if let Some(snapshot) = read(replica, &anchor).await? {
+            return Ok(Some(snapshot));
         }
         overtaken = Some(anchor.number);
     }
 }
 
-async fn read(replica: &Replica, anchor: &Anchor) -> Result<Option<Cut>, Error> {
+async fn read(replica: &Replica, anchor: &Anchor) -> Result<Option<ObjectSnapshot>, Error> {
     let client = &replica.core.client;
-    let state = load(client, &anchor.state, |input| encoding::read(input));
+    let state = load(client, &anchor.state, encoding::read);
     let view = async {
-        let Some(mut view) = replica.blank.map(|blank| blank()) else { return Ok(Some(None)) };
+        let Some(mut view) = replica.view_type.map(|it| (it.blank)()) else {
+            return Ok(Some(None));
+        };
         load(client, &anchor.view, move |input| view.load(input).map(|()| Some(view))).await
     };
     let (state, view) = futures_util::future::try_join(state, view).await?;
-    Ok(state.zip(view).map(|(state, view)| Cut { cursor: anchor.cursor, state, view }))
+    Ok(state.zip(view).map(|(state, view)| ObjectSnapshot { cursor: anchor.cursor, state, view }))
 }

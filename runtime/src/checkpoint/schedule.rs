@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::forget::{forget_checkpoints, forget_records};
 use super::write::write;
 use crate::Error;
+use crate::playback::Playback;
 use crate::replica::Replica;
 
 /// A busy object waits this long between checkpoints, and before it forgets the records that one
@@ -36,7 +39,7 @@ enum Due {
 
 fn due(replica: &Replica, closing: bool) -> Due {
     let core = &replica.core;
-    let judge = |playback: &crate::playback::Playback| {
+    let decide = |playback: &Playback| {
         let (state, played) = (&playback.state, playback.applied().played);
         let (covered, size) = state.anchor.as_ref().map_or((0, 0), |a| (a.cursor.played, a.size));
         let least = core.config.checkpoint_after / if closing { CLOSING_SHARE } else { 1 };
@@ -62,7 +65,7 @@ fn due(replica: &Replica, closing: bool) -> Due {
         if is_due { Due::Now } else { Due::Later }
     };
     let may_write = replica.is_current() && !core.client.is_read_only();
-    if may_write { replica.inspect(judge).unwrap_or(Due::No) } else { Due::No }
+    if may_write { replica.inspect(decide).unwrap_or(Due::No) } else { Due::No }
 }
 
 async fn until_due(replica: &Replica) {
@@ -95,7 +98,7 @@ pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
             if !is_tidy {
                 forget_records(replica, forget_checkpoints(replica).await?).await?;
             }
-            write_and_forget(replica, grace).await
+            write_and_forget(replica, Some(grace.boxed())).await
         };
         let result = result.await;
         is_tidy = result.is_ok();
@@ -111,41 +114,48 @@ pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
         }
     }
     if due(replica, true) == Due::Now {
-        write_and_forget(replica, async {}).await.map(drop).unwrap_or_else(report);
+        write_and_forget(replica, None).await.map(drop).unwrap_or_else(report);
     }
 }
 
-async fn write_and_forget(
-    replica: &Replica,
-    grace: impl Future<Output = ()>,
-) -> Result<bool, Error> {
-    let won = write(replica).await?;
-    if won {
-        let below = forget_checkpoints(replica).await?;
-        if below.is_some() {
-            grace.await;
+/// Says whether it won. The records that are no longer needed stay until `grace` ends.
+fn write_and_forget<'a>(
+    replica: &'a Replica,
+    grace: Option<BoxFuture<'a, ()>>,
+) -> BoxFuture<'a, Result<bool, Error>> {
+    async move {
+        let won = write(replica).await?;
+        if won {
+            let below = forget_checkpoints(replica).await?;
+            if below.is_some() {
+                OptionFuture::from(grace).await;
+            }
+            forget_records(replica, below).await?;
         }
-        forget_records(replica, below).await?;
+        Ok(won)
     }
-    Ok(won)
+    .boxed()
 }
 
 /// Makes sure that a checkpoint covers every update that was complete before this call.
-pub(crate) async fn now(replica: &Replica) -> Result<(), Error> {
-    replica.sync().await?;
-    let goal = replica.inspect(|playback| playback.applied().position)?;
-    let is_covered = |playback: &crate::playback::Playback| {
-        playback.state.anchor.as_ref().is_some_and(|anchor| anchor.cursor.position >= goal)
-    };
-    let began = Instant::now();
-    while !write_and_forget(replica, async {}).await.map_err(Error::harmless)? {
-        // To take the turn back at once would void the winner's checkpoint in turn.
-        let _ = timeout(began.elapsed() * 4, until_turn_is_free(replica)).await;
-        if replica.inspect(is_covered)? {
-            break;
+pub(crate) fn now(replica: &Replica) -> BoxFuture<'_, Result<(), Error>> {
+    async move {
+        replica.sync().await?;
+        let goal = replica.inspect(|playback| playback.applied().position)?;
+        let is_covered = |playback: &Playback| {
+            playback.state.anchor.as_ref().is_some_and(|anchor| anchor.cursor.position >= goal)
+        };
+        let began = Instant::now();
+        while !write_and_forget(replica, None).await.map_err(Error::harmless)? {
+            // To take the turn back at once would void the winner's checkpoint in turn.
+            let _ = timeout(began.elapsed() * 4, until_turn_is_free(replica)).await;
+            if replica.inspect(is_covered)? {
+                break;
+            }
         }
+        Ok(())
     }
-    Ok(())
+    .boxed()
 }
 
 async fn until_turn_is_free(replica: &Replica) {

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use milonga_client::{Client, Offset, StreamId};
 
-use super::anchor::Anchor;
 use super::chunks::{load, save};
 use super::forget::forget_unfinished;
 use super::renew::renew;
 use crate::Error;
 use crate::encoding::Encoding;
 use crate::ids::Position;
-use crate::playback::{Cut, Playback, Played, State, Turn, View};
-use crate::record::Chore;
+use crate::playback::{CheckpointTurn, ObjectSnapshot, Playback, PlaybackState, Played};
+use crate::record::{Anchor, CheckpointStep};
 use crate::replica::Replica;
+use crate::view::DynView;
 
 /// Roughly what a key's version takes in a checkpoint.
 const VERSION_BYTES: u64 = 256;
@@ -32,21 +34,28 @@ pub(super) async fn write(replica: &Replica) -> Result<bool, Error> {
     }
     renew(replica).await?;
     replica.sync().await?;
-    let cut = replica.inspect(Playback::cut)?;
-    if cut.state.turn.position != turn.position {
+    let snapshot = replica.inspect(Playback::snapshot)?;
+    if snapshot.state.turn.position != turn.position {
         return Ok(false);
     }
     // A view that starts here never sees the commits below, so it could not give their verdicts.
-    replica.pay(|commit, _| commit < cut.cursor.position).await?;
+    replica.record_verdicts(&|commit, _| commit < snapshot.cursor.position).await?;
 
-    match store(replica, cut).await {
-        Ok(anchor) => Ok(won(replica, replica.chore(Chore::Anchor(anchor))?.await?)?.is_some()),
+    match store(replica, snapshot).await {
+        Ok(anchor) => {
+            Ok(won(replica, replica.checkpoint_step(CheckpointStep::Anchor(anchor))?.await?)?
+                .is_some())
+        }
         // The chunks may be what has filled the log. If they stay, the next claimant trims them.
         Err(error) => forget_unfinished(replica, turn.position).await.and(Err(error)),
     }
 }
 
-fn check_version(replica: &Replica, state: &State, view: &dyn View) -> Result<(), Error> {
+fn check_version(
+    replica: &Replica,
+    state: &PlaybackState,
+    view: &dyn DynView,
+) -> Result<(), Error> {
     if state.version <= view.version() {
         return Ok(());
     }
@@ -59,7 +68,10 @@ fn check_version(replica: &Replica, state: &State, view: &dyn View) -> Result<()
 }
 
 /// Appends the chunks, and gives their anchor.
-async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Result<Anchor, Error> {
+async fn store(
+    replica: &Replica,
+    ObjectSnapshot { cursor, mut state, view }: ObjectSnapshot,
+) -> Result<Anchor, Error> {
     let view = view.ok_or_else(|| replica.deleted())?;
     check_version(replica, &state, &*view)?;
     state.version = view.version();
@@ -82,7 +94,8 @@ async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Resul
     let (client, chunks) = (&replica.core.client, replica.id.slot.chunks_of(anchor.number));
     let (state_size, view_size);
     (anchor.state, state_size) =
-        save(client, chunks, move |output| Encoding::MessagePack.write(&state, output)).await?;
+        save(client, chunks, Box::new(move |output| Encoding::MessagePack.write(&state, output)))
+            .await?;
     (anchor.view, view_size) = store_view(client, chunks, view.into()).await?;
     (anchor.size, anchor.clock) = (state_size + view_size, replica.core.clock());
     Ok(anchor)
@@ -92,23 +105,35 @@ async fn store(replica: &Replica, Cut { cursor, mut state, view }: Cut) -> Resul
 async fn store_view(
     client: &Client,
     chunks: StreamId,
-    view: Arc<dyn View>,
+    view: Arc<dyn DynView>,
 ) -> Result<(Vec<Offset>, u64), Error> {
-    let attempt = async |encoding| {
-        let (saved, compared) = (view.clone(), view.clone());
-        let stored = save(client, chunks, move |output| saved.save(encoding, output)).await?;
-        // They are trimmed only if another host has taken the turn, and then the anchor loses.
-        load(client, &stored.0, move |input| compared.verify(input)).await?;
-        Ok(stored)
-    };
-    match attempt(Encoding::MessagePack).await {
-        Err(cause) => attempt(Encoding::fallback(cause, client.format())?).await,
+    match store_as(client, chunks, view.clone(), Encoding::MessagePack).await {
+        Err(cause) => {
+            store_as(client, chunks, view, Encoding::fallback(cause, client.format())?).await
+        }
         stored => stored,
     }
 }
 
+fn store_as(
+    client: &Client,
+    chunks: StreamId,
+    view: Arc<dyn DynView>,
+    encoding: Encoding,
+) -> BoxFuture<'_, Result<(Vec<Offset>, u64), Error>> {
+    async move {
+        let saved = view.clone();
+        let stored =
+            save(client, chunks, Box::new(move |output| saved.save(encoding, output))).await?;
+        // They are trimmed only if another host has taken the turn, and then the anchor loses.
+        load(client, &stored.0, move |input| view.verify(input)).await?;
+        Ok(stored)
+    }
+    .boxed()
+}
+
 /// Gives the turn, if it was won and has not been lost again.
-async fn claim(replica: &Replica) -> Result<Option<Turn>, Error> {
+async fn claim(replica: &Replica) -> Result<Option<CheckpointTurn>, Error> {
     let (config, clock) = (&replica.core.config, replica.core.clock());
     let claim = replica.inspect(|playback| {
         let state = &playback.state;
@@ -117,9 +142,9 @@ async fn claim(replica: &Replica) -> Result<Option<Turn>, Error> {
         let is_due = state.prunable() as u64 * VERSION_BYTES > config.checkpoint_after
             && u128::from(clock.abs_diff(since)) >= config.transaction_lifetime.as_millis();
         let horizon = if is_due { candidate } else { Position::default() };
-        Chore::Claim { after: state.turn.position, clock, horizon }
+        CheckpointStep::Claim { after: state.turn.position, clock, horizon }
     })?;
-    let offset = won(replica, replica.chore(claim)?.await?)?;
+    let offset = won(replica, replica.checkpoint_step(claim)?.await?)?;
     let turn = replica.inspect(|playback| playback.state.turn)?;
     Ok((offset == Some(turn.position.offset)).then_some(turn))
 }

@@ -1,35 +1,56 @@
 //! The tagged encoding into values.
+//!
+//! What is generic here is compiled for every field of every stored type, so it does the least.
 
 use std::io::Read;
 
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor,
+    self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer,
+    Unexpected, Visitor,
 };
 use serde::forward_to_deserialize_any;
 
-use super::{
+use super::tags::{
     BYTES, END, F32, F64, FALSE, Fault, I128, MAP, NONE, SEQUENCE, SIGNED, SOME, STRING, TRUE,
     U128, UNIT, UNSIGNED,
 };
 
 pub(super) fn read<T: DeserializeOwned>(input: &mut dyn Read, depth: usize) -> Result<T, Fault> {
     // A value may have as many `Some`s around it as levels.
-    T::deserialize(&mut Decoder { input, peeked: None, room: 2 * depth })
+    T::deserialize(&mut TaggedDecoder { input, peeked: None, room: 2 * depth })
 }
 
-struct Decoder<'a> {
+struct TaggedDecoder<'a> {
     input: &'a mut dyn Read,
     peeked: Option<u8>,
     /// How much deeper it may go.
     room: usize,
 }
 
+/// A value with no parts, or the start of one that has some.
+enum TaggedToken {
+    Unit,
+    None,
+    Some,
+    Bool(bool),
+    String(String),
+    Bytes(Vec<u8>),
+    Sequence,
+    Map,
+    F32(f32),
+    F64(f64),
+    Unsigned(u64),
+    Signed(i64),
+    /// An integer of 128 bits.
+    Wide,
+}
+
 fn malformed() -> Fault {
     Fault::custom("it is malformed")
 }
 
-impl Decoder<'_> {
+impl TaggedDecoder<'_> {
     fn byte(&mut self) -> Result<u8, Fault> {
         let mut byte = [0];
         match self.peeked.take() {
@@ -68,20 +89,76 @@ impl Decoder<'_> {
         String::from_utf8(self.bytes()?).map_err(|_| malformed())
     }
 
-    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.room = self.room.checked_sub(1).ok_or_else(|| Fault::custom("it nests too deeply"))?;
-        let value = read(self)?;
-        self.room += 1;
-        Ok(value)
+    fn token(&mut self) -> Result<TaggedToken, Fault> {
+        Ok(match self.byte()? {
+            UNIT => TaggedToken::Unit,
+            NONE => TaggedToken::None,
+            SOME => self.enter().map(|()| TaggedToken::Some)?,
+            tag @ (FALSE | TRUE) => TaggedToken::Bool(tag == TRUE),
+            STRING => TaggedToken::String(self.string()?),
+            BYTES => TaggedToken::Bytes(self.bytes()?),
+            SEQUENCE => self.enter().map(|()| TaggedToken::Sequence)?,
+            MAP => self.enter().map(|()| TaggedToken::Map)?,
+            F32 => TaggedToken::F32(f32::from_bits(self.word()? as u32)),
+            F64 => TaggedToken::F64(f64::from_bits(self.word()?)),
+            U128 | I128 => TaggedToken::Wide,
+            tag if tag & 0xF0 == UNSIGNED => TaggedToken::Unsigned(self.word()?),
+            tag if tag & 0xF0 == SIGNED => TaggedToken::Signed(self.word()? as i64),
+            _ => return Err(malformed()),
+        })
     }
 
-    fn parts<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        let value = self.nested(read)?;
-        if self.eat(END)? { Ok(value) } else { Err(Fault::custom("it has more parts")) }
+    fn enter(&mut self) -> Result<(), Fault> {
+        self.room = self.room.checked_sub(1).ok_or_else(|| Fault::custom("it nests too deeply"))?;
+        Ok(())
+    }
+
+    /// Leaves a sequence or a map.
+    fn leave(&mut self) -> Result<(), Fault> {
+        self.room += 1;
+        if self.eat(END)? { Ok(()) } else { Err(Fault::custom("it has more parts")) }
+    }
+
+    /// Visits the contents of a `Some` that has been entered.
+    fn visit_some<'de, V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
+        let value = visitor.visit_some(&mut *self);
+        self.room += 1;
+        value
+    }
+
+    /// Visits any value but an integer of 128 bits, which serde takes much code to refuse.
+    fn visit_narrow<'de, V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Fault> {
+        let value = match self.token()? {
+            TaggedToken::Sequence => visitor.visit_seq(&mut *self),
+            TaggedToken::Map => visitor.visit_map(&mut *self),
+            TaggedToken::Unit => return visitor.visit_unit(),
+            TaggedToken::None => return visitor.visit_none(),
+            TaggedToken::Some => return self.visit_some(visitor),
+            TaggedToken::Bool(flag) => return visitor.visit_bool(flag),
+            TaggedToken::String(string) => return visitor.visit_string(string),
+            TaggedToken::Bytes(bytes) => return visitor.visit_byte_buf(bytes),
+            TaggedToken::F32(number) => return visitor.visit_f32(number),
+            TaggedToken::F64(number) => return visitor.visit_f64(number),
+            TaggedToken::Unsigned(number) => return visitor.visit_u64(number),
+            TaggedToken::Signed(number) => return visitor.visit_i64(number),
+            TaggedToken::Wide => {
+                return Err(Fault::invalid_type(Unexpected::Other("128-bit integer"), &visitor));
+            }
+        }?;
+        self.leave().map(|()| value)
     }
 }
 
-impl<'de> Deserializer<'de> for &mut Decoder<'_> {
+/// The methods for kinds of value that no number is.
+macro_rules! forward_to_visit_narrow {
+    ($($method:ident($($hint:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $(_: $hint,)* visitor: V) -> Result<V::Value, Fault> {
+            self.visit_narrow(visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &mut TaggedDecoder<'_> {
     type Error = Fault;
 
     fn is_human_readable(&self) -> bool {
@@ -89,30 +166,20 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.byte()? {
-            UNIT => visitor.visit_unit(),
-            NONE => visitor.visit_none(),
-            SOME => self.nested(|decoder| visitor.visit_some(decoder)),
-            tag @ (FALSE | TRUE) => visitor.visit_bool(tag == TRUE),
-            STRING => visitor.visit_string(self.string()?),
-            BYTES => visitor.visit_byte_buf(self.bytes()?),
-            SEQUENCE => self.parts(|decoder| visitor.visit_seq(decoder)),
-            MAP => self.parts(|decoder| visitor.visit_map(decoder)),
-            F32 => visitor.visit_f32(f32::from_bits(self.word()? as u32)),
-            F64 => visitor.visit_f64(f64::from_bits(self.word()?)),
-            U128 => visitor.visit_u128(self.wide_word()?),
-            I128 => visitor.visit_i128(self.wide_word()? as i128),
-            tag if tag & 0xF0 == UNSIGNED => visitor.visit_u64(self.word()?),
-            tag if tag & 0xF0 == SIGNED => visitor.visit_i64(self.word()? as i64),
-            _ => Err(malformed()),
+        if self.eat(U128)? {
+            visitor.visit_u128(self.wide_word()?)
+        } else if self.eat(I128)? {
+            visitor.visit_i128(self.wide_word()? as i128)
+        } else {
+            self.visit_narrow(visitor)
         }
     }
 
     /// As in MessagePack, a field that has become an option reads what was stored before.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.peek()? {
-            UNIT | NONE | SOME => self.deserialize_any(visitor),
-            _ => self.nested(|decoder| visitor.visit_some(decoder)),
+            UNIT | NONE | SOME => self.visit_narrow(visitor),
+            _ => self.enter().and_then(|()| self.visit_some(visitor)),
         }
     }
 
@@ -133,19 +200,26 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_> {
         if self.eat(STRING)? {
             visitor.visit_enum(self.string()?.into_deserializer())
         } else if self.eat(MAP)? {
-            self.parts(|decoder| visitor.visit_enum(MapAccessDeserializer::new(decoder)))
+            self.enter()?;
+            let value = visitor.visit_enum(MapAccessDeserializer::new(&mut *self))?;
+            self.leave().map(|()| value)
         } else {
-            self.deserialize_any(visitor)
+            self.visit_narrow(visitor)
         }
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
-        unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char unit unit_struct ignored_any
+    }
+
+    forward_to_visit_narrow! {
+        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
+        deserialize_seq() deserialize_tuple(usize) deserialize_tuple_struct(&str, usize)
+        deserialize_map() deserialize_struct(&str, &[&str]) deserialize_identifier()
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Decoder<'_> {
+impl<'de> de::SeqAccess<'de> for TaggedDecoder<'_> {
     type Error = Fault;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
@@ -156,7 +230,7 @@ impl<'de> de::SeqAccess<'de> for Decoder<'_> {
     }
 }
 
-impl<'de> de::MapAccess<'de> for Decoder<'_> {
+impl<'de> de::MapAccess<'de> for TaggedDecoder<'_> {
     type Error = Fault;
 
     fn next_key_seed<T: DeserializeSeed<'de>>(

@@ -6,8 +6,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use serde::Serialize;
 
-use super::ser::{Collection, Done, Encoder, Sink};
-use super::unwritable;
+use super::ser::{Collection, Done, Sink, TaggedEncoder};
 use crate::Error;
 
 /// Whether the order of a sequence counts. That of a map or a hash set never does.
@@ -25,8 +24,8 @@ pub(super) fn digest<T: Serialize + ?Sized>(
     depth: usize,
 ) -> Result<u64, Error> {
     let digest = Digest { hashers, sequences, hasher: hashers.build_hasher(), outer: Vec::new() };
-    let mut encoder = Encoder::new(digest, depth);
-    value.serialize(&mut encoder).map_err(unwritable)?;
+    let mut encoder = TaggedEncoder::new(digest, depth);
+    value.serialize(&mut encoder).map_err(|fault| Error::Encode(fault.to_string()))?;
     Ok(encoder.sink.hasher.finish())
 }
 

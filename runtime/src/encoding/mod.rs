@@ -4,46 +4,27 @@
 //! stored in the *tagged* encoding, which has a tag for each kind of value in serde's data model.
 //! Nothing is stored in either before it has been read back and found equal.
 
+mod chunks;
 mod de;
 mod digest;
 mod ser;
+mod tags;
 #[cfg(test)]
 mod tests;
 
 use std::any::type_name;
 use std::hash::RandomState;
-use std::io::{self, Read};
+use std::io;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::chunks::{ChunkReader, ChunkWriter};
 use self::digest::{Sequences, digest};
+pub use self::ser::is_hash_set;
+use self::tags::TAGGED;
 use crate::Error;
 use crate::limits::{MAX_DEPTH, MAX_VIEW_DEPTH};
-
-/// Starts the tagged encoding. MessagePack never uses this byte.
-const TAGGED: u8 = 0xC1;
-
-const END: u8 = 0x00;
-const UNIT: u8 = 0x01;
-const NONE: u8 = 0x02;
-const SOME: u8 = 0x03;
-const FALSE: u8 = 0x04;
-const TRUE: u8 = 0x05;
-const STRING: u8 = 0x06;
-const BYTES: u8 = 0x07;
-const SEQUENCE: u8 = 0x08;
-const MAP: u8 = 0x09;
-const F32: u8 = 0x0A;
-const F64: u8 = 0x0B;
-const U128: u8 = 0x0C;
-const I128: u8 = 0x0D;
-/// The tag of a narrower integer is one of these, plus its width in bytes.
-const UNSIGNED: u8 = 0x10;
-const SIGNED: u8 = 0x20;
-
-/// The error of the tagged encoding, which is only a message.
-type Fault = serde::de::value::Error;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Encoding {
@@ -113,13 +94,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 }
 
 /// Reads a view, which is allowed to be deeper than the updates that built it.
-pub(crate) fn read<T: DeserializeOwned>(mut input: impl Read) -> Result<T, Error> {
-    let mut first = [0];
-    input.read_exact(&mut first).map_err(not_a::<T>)?;
-    if first == [TAGGED] {
-        return de::read(&mut input, MAX_VIEW_DEPTH).map_err(not_a::<T>);
+pub(crate) fn read<T: DeserializeOwned>(input: &mut ChunkReader) -> Result<T, Error> {
+    if input.eat(TAGGED) {
+        return de::read(input, MAX_VIEW_DEPTH).map_err(not_a::<T>);
     }
-    let mut decoder = rmp_serde::Deserializer::new(first.chain(input));
+    let mut decoder = rmp_serde::Deserializer::new(input);
     decoder.set_max_depth(MAX_VIEW_DEPTH + 1);
     T::deserialize(&mut decoder).map_err(not_a::<T>)
 }
@@ -155,12 +134,6 @@ pub fn holds<T: Serialize + DeserializeOwned>(bytes: &[u8], expected: &T) -> Res
     Ok(false)
 }
 
-/// Whether this collection is a hash set. To serde that is a sequence like any other, so only its
-/// name tells that its order means nothing.
-pub fn is_hash_set<T: ?Sized>() -> bool {
-    type_name::<T>().split('<').next().is_some_and(|name| name.ends_with("HashSet"))
-}
-
 /// A value that copies are compared with.
 struct Original<'a, T: ?Sized> {
     value: &'a T,
@@ -193,5 +166,9 @@ fn unwritable(error: impl ToString) -> Error {
 }
 
 fn not_a<T>(error: impl std::fmt::Display) -> Error {
-    Error::Decode(format!("what is stored is not a {}: {error}", type_name::<T>()))
+    undecodable(type_name::<T>(), &error)
+}
+
+fn undecodable(wanted: &str, error: &dyn std::fmt::Display) -> Error {
+    Error::Decode(format!("what is stored is not a {wanted}: {error}"))
 }

@@ -1,13 +1,14 @@
 //! Values into tags, words and bytes, which are either stored or digested.
 
+use std::any::type_name;
 use std::io;
 
 use serde::Serialize;
 use serde::ser::{self, Error as _};
 
-use super::{
+use super::tags::{
     BYTES, END, F32, F64, FALSE, Fault, I128, MAP, NONE, SEQUENCE, SIGNED, SOME, STRING, TAGGED,
-    TRUE, U128, UNIT, UNSIGNED, is_hash_set,
+    TRUE, U128, UNIT, UNSIGNED,
 };
 use crate::limits::MAX_VIEW_DEPTH;
 
@@ -21,6 +22,12 @@ pub(super) enum Collection {
     Sequence,
     /// A map or a hash set.
     Unordered,
+}
+
+/// Whether this collection is a hash set. To serde that is a sequence like any other, so only its
+/// name tells that its order means nothing.
+pub fn is_hash_set<T: ?Sized>() -> bool {
+    type_name::<T>().split('<').next().is_some_and(|name| name.ends_with("HashSet"))
 }
 
 /// Takes a value piece by piece.
@@ -40,9 +47,9 @@ pub(super) trait Sink {
     fn end(&mut self) {}
 }
 
-struct Output<'a>(&'a mut dyn io::Write);
+struct WriteSink<'a>(&'a mut dyn io::Write);
 
-impl Sink for Output<'_> {
+impl Sink for WriteSink<'_> {
     fn tag(&mut self, tag: u8) -> Done {
         self.bytes(&[tag])
     }
@@ -57,12 +64,12 @@ impl Sink for Output<'_> {
 }
 
 pub(super) fn write<T: Serialize + ?Sized>(value: &T, output: &mut dyn io::Write) -> Done {
-    let mut output = Output(output);
+    let mut output = WriteSink(output);
     output.tag(TAGGED)?;
-    value.serialize(&mut Encoder::new(output, MAX_VIEW_DEPTH))
+    value.serialize(&mut TaggedEncoder::new(output, MAX_VIEW_DEPTH))
 }
 
-pub(super) struct Encoder<S> {
+pub(super) struct TaggedEncoder<S> {
     pub(super) sink: S,
     /// Levels are counted as MessagePack nests them.
     depth: usize,
@@ -71,7 +78,7 @@ pub(super) struct Encoder<S> {
     options: usize,
 }
 
-impl<S: Sink> Encoder<S> {
+impl<S: Sink> TaggedEncoder<S> {
     pub(super) fn new(sink: S, limit: usize) -> Self {
         Self { sink, depth: 0, limit, options: 0 }
     }
@@ -116,14 +123,19 @@ impl<S: Sink> Encoder<S> {
         self.text(STRING, variant.as_bytes())
     }
 
-    fn parts(&mut self, tag: u8, collection: Collection) -> Result<Parts<'_, S>, Fault> {
+    fn parts(&mut self, tag: u8, collection: Collection) -> Result<Compound<'_, S>, Fault> {
         self.open(tag)?;
-        Ok(Parts { is_itemized: self.sink.begin(collection), encoder: self, is_variant: false })
+        Ok(Compound { is_itemized: self.sink.begin(collection), encoder: self, is_variant: false })
     }
 
-    fn variant_parts(&mut self, tag: u8, name: &str, variant: &str) -> Result<Parts<'_, S>, Fault> {
+    fn variant_parts(
+        &mut self,
+        tag: u8,
+        name: &str,
+        variant: &str,
+    ) -> Result<Compound<'_, S>, Fault> {
         self.open_variant(name, variant)?;
-        Ok(Parts { is_variant: true, ..self.parts(tag, Collection::Fields)? })
+        Ok(Compound { is_variant: true, ..self.parts(tag, Collection::Fields)? })
     }
 }
 
@@ -139,16 +151,16 @@ macro_rules! integers {
     )+};
 }
 
-impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
+impl<'a, S: Sink> ser::Serializer for &'a mut TaggedEncoder<S> {
     type Ok = ();
     type Error = Fault;
-    type SerializeSeq = Parts<'a, S>;
-    type SerializeTuple = Parts<'a, S>;
-    type SerializeTupleStruct = Parts<'a, S>;
-    type SerializeTupleVariant = Parts<'a, S>;
-    type SerializeMap = Parts<'a, S>;
-    type SerializeStruct = Parts<'a, S>;
-    type SerializeStructVariant = Parts<'a, S>;
+    type SerializeSeq = Compound<'a, S>;
+    type SerializeTuple = Compound<'a, S>;
+    type SerializeTupleStruct = Compound<'a, S>;
+    type SerializeTupleVariant = Compound<'a, S>;
+    type SerializeMap = Compound<'a, S>;
+    type SerializeStruct = Compound<'a, S>;
+    type SerializeStructVariant = Compound<'a, S>;
 
     integers! {
         serialize_u8(u8), serialize_i8(i8);
@@ -238,7 +250,7 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         self.close()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Parts<'a, S>, Fault> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a, S>, Fault> {
         self.parts(SEQUENCE, Collection::Sequence)
     }
 
@@ -249,11 +261,11 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         parts.finish()
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Parts<'a, S>, Fault> {
+    fn serialize_tuple(self, _: usize) -> Result<Compound<'a, S>, Fault> {
         self.parts(SEQUENCE, Collection::Fields)
     }
 
-    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Parts<'a, S>, Fault> {
+    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Compound<'a, S>, Fault> {
         self.sink.name(name);
         self.parts(SEQUENCE, Collection::Fields)
     }
@@ -264,15 +276,15 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         _: u32,
         variant: &str,
         _: usize,
-    ) -> Result<Parts<'a, S>, Fault> {
+    ) -> Result<Compound<'a, S>, Fault> {
         self.variant_parts(SEQUENCE, name, variant)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Parts<'a, S>, Fault> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a, S>, Fault> {
         self.parts(MAP, Collection::Unordered)
     }
 
-    fn serialize_struct(self, name: &str, _: usize) -> Result<Parts<'a, S>, Fault> {
+    fn serialize_struct(self, name: &str, _: usize) -> Result<Compound<'a, S>, Fault> {
         self.sink.name(name);
         self.parts(MAP, Collection::Fields)
     }
@@ -283,18 +295,18 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         _: u32,
         variant: &str,
         _: usize,
-    ) -> Result<Parts<'a, S>, Fault> {
+    ) -> Result<Compound<'a, S>, Fault> {
         self.variant_parts(MAP, name, variant)
     }
 }
 
-pub(super) struct Parts<'a, S> {
-    encoder: &'a mut Encoder<S>,
+pub(super) struct Compound<'a, S> {
+    encoder: &'a mut TaggedEncoder<S>,
     is_itemized: bool,
     is_variant: bool,
 }
 
-impl<S: Sink> Parts<'_, S> {
+impl<S: Sink> Compound<'_, S> {
     fn item<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         value.serialize(&mut *self.encoder)?;
         if self.is_itemized {
@@ -314,7 +326,7 @@ impl<S: Sink> Parts<'_, S> {
 
 macro_rules! parts {
     ($($kind:ident::$method:ident($($name:ident)?)),+) => {
-        $(impl<S: Sink> ser::$kind for Parts<'_, S> {
+        $(impl<S: Sink> ser::$kind for Compound<'_, S> {
             type Ok = ();
             type Error = Fault;
 
@@ -339,7 +351,7 @@ parts! {
     SerializeStructVariant::serialize_field(name)
 }
 
-impl<S: Sink> ser::SerializeMap for Parts<'_, S> {
+impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
     type Ok = ();
     type Error = Fault;
 

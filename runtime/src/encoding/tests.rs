@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::tags::{MAP, SEQUENCE, SOME};
 use super::*;
 
 /// Every kind of value that serde has, inside every other.
@@ -119,7 +120,10 @@ fn every_value_reads_back_equal_and_format_1_refuses_only_what_it_would_change()
         let value = any(&mut rng, 3);
         let bytes = stored(&value).unwrap_or_else(|error| panic!("{value:?}: {error}"));
         assert_eq!(shown(&decode::<Any>(&bytes).unwrap()), shown(&value));
-        assert_eq!(shown(&read::<Any>(&bytes[..]).unwrap()), shown(&value));
+        assert_eq!(
+            shown(&read::<Any>(&mut bytes::Bytes::from(bytes.clone()).into()).unwrap()),
+            shown(&value)
+        );
         decode::<IgnoredAny>(&bytes).unwrap();
         assert!(decode::<Any>(&bytes[..rng.usize(..bytes.len())]).is_err());
 

@@ -4,11 +4,10 @@
 //! That needs only the keys which records name outside their payloads, so playback reaches the
 //! same verdicts with a view or without one, from the start or from a checkpoint.
 
-mod docket;
+mod queue;
 mod state;
 mod table;
 mod versions;
-mod view;
 
 #[cfg(test)]
 mod tests;
@@ -19,13 +18,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use milonga_client::Offset;
 
-use self::docket::{Case, Docket, Trial, Unrecorded};
-pub(crate) use self::docket::{Decision, Owed};
-pub(crate) use self::state::{State, Turn};
-pub(crate) use self::view::{Blank, Output, Renewer, Typed, View};
-use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};
-use crate::record::{self, Body, Chore, Commit, Record, Verdict};
-use crate::{Error, Place, lender};
+use self::queue::{ApplyQueue, QueuedRecord, Unrecorded, Validation};
+pub(crate) use self::queue::{Decision, OwedVerdict};
+pub(crate) use self::state::{CheckpointTurn, PlaybackState};
+use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
+use crate::record::{self, Body, CheckpointStep, Commit, CommitVerdict, LogRecord};
+use crate::view::{DynView, Output};
+use crate::{Error, Place, lease_registry};
 
 /// What an entry counts for in history besides its records: it costs a read, however small it is.
 const ENTRY_WEIGHT: u64 = 512;
@@ -44,50 +43,43 @@ pub(crate) enum Played {
 
 /// An object at one point of its history.
 #[derive(Default)]
-pub(crate) struct Cut {
-    pub(crate) cursor: Cursor,
-    pub(crate) state: State,
-    pub(crate) view: Option<Box<dyn View>>,
+pub(crate) struct ObjectSnapshot {
+    pub(crate) cursor: PlaybackCursor,
+    pub(crate) state: PlaybackState,
+    pub(crate) view: Option<Box<dyn DynView>>,
 }
 
 pub(crate) struct Playback {
     id: ObjectId,
     /// This runtime.
     origin: Origin,
-    pub(crate) state: State,
-    pub(crate) view: Option<Box<dyn View>>,
+    pub(crate) state: PlaybackState,
+    pub(crate) view: Option<Box<dyn DynView>>,
     /// The next record to be read.
-    fed: Cursor,
+    fed: PlaybackCursor,
     /// Records from here on count only as word on earlier ones.
     stop: Position,
-    /// The horizon and the deletion as of `fed`, where `state` has them as of the docket's front.
+    /// The horizon and the deletion as of `fed`, where `state` has them as of the queue's front.
     horizon: Position,
     deleted: bool,
     /// The longest lease that stood in the view when the object was deleted.
     pub(crate) longest_lease: Duration,
-    docket: Docket,
+    queue: ApplyQueue,
     /// For the calls that wait.
     pub(crate) replies: Vec<(Ticket, Played)>,
 }
 
 impl Playback {
-    pub(crate) fn new(id: ObjectId, origin: Origin, cut: Cut, stop: Position) -> Self {
-        let Cut { cursor: fed, state, view } = cut;
+    pub(crate) fn new(
+        id: ObjectId,
+        origin: Origin,
+        snapshot: ObjectSnapshot,
+        stop: Position,
+    ) -> Self {
+        let ObjectSnapshot { cursor: fed, state, view } = snapshot;
         let (horizon, deleted) = (state.versions.floor(), state.deleted);
-        let (longest_lease, docket, replies) = Default::default();
-        Self {
-            id,
-            origin,
-            state,
-            view,
-            fed,
-            stop,
-            horizon,
-            deleted,
-            longest_lease,
-            docket,
-            replies,
-        }
+        let (longest_lease, queue, replies) = Default::default();
+        Self { id, origin, state, view, fed, stop, horizon, deleted, longest_lease, queue, replies }
     }
 
     pub(crate) fn fed(&self) -> Position {
@@ -95,50 +87,50 @@ impl Playback {
     }
 
     /// The next record to be applied.
-    pub(crate) fn applied(&self) -> Cursor {
-        self.docket.front().map_or(self.fed, |case| case.cursor)
+    pub(crate) fn applied(&self) -> PlaybackCursor {
+        self.queue.front().map_or(self.fed, |queued| queued.cursor)
     }
 
     /// Whether an undecided commit holds playback up.
     pub(crate) fn is_blocked(&self) -> bool {
-        self.docket.front().is_some()
+        self.queue.front().is_some()
     }
 
-    pub(crate) fn cut(&self) -> Cut {
+    pub(crate) fn snapshot(&self) -> ObjectSnapshot {
         let view = self.view.as_ref().map(|view| view.fork());
-        Cut { cursor: self.applied(), state: self.state.clone(), view }
+        ObjectSnapshot { cursor: self.applied(), state: self.state.clone(), view }
     }
 
     /// This object's verdicts that are not known to be in the log.
-    pub(crate) fn owed(&self) -> &BTreeMap<Position, Owed> {
-        &self.docket.owed
+    pub(crate) fn owed(&self) -> &BTreeMap<Position, OwedVerdict> {
+        &self.queue.owed
     }
 
     /// Rises with every verdict that becomes owed.
     pub(crate) fn verdicts_given(&self) -> u64 {
-        self.docket.verdicts_given
+        self.queue.verdicts_given
     }
 
     /// Notes that a verdict of this object has been appended.
-    pub(crate) fn paid(&mut self, commit: Position) {
-        self.docket.owed.remove(&commit);
+    pub(crate) fn recorded(&mut self, commit: Position) {
+        self.queue.owed.remove(&commit);
     }
 
     pub(crate) fn take_decisions(&mut self) -> Vec<Decision> {
-        std::mem::take(&mut self.docket.decisions)
+        std::mem::take(&mut self.queue.decisions)
     }
 
     /// The verdicts of other objects that are awaited, for commits before `end`.
     pub(crate) fn missing(&self, end: Position) -> impl Iterator<Item = (Position, ObjectId)> {
-        self.docket.missing(end)
+        self.queue.missing(end)
     }
 
     /// Takes verdicts that did not come from the log.
     pub(crate) fn learn(
         &mut self,
-        verdicts: impl IntoIterator<Item = Verdict>,
+        verdicts: impl IntoIterator<Item = CommitVerdict>,
     ) -> Result<(), Error> {
-        verdicts.into_iter().for_each(|verdict| self.docket.hear(verdict, self.id, false));
+        verdicts.into_iter().for_each(|verdict| self.queue.hear(verdict, self.id, false));
         self.drain()
     }
 
@@ -149,12 +141,12 @@ impl Playback {
         let mut position = Position::first_at(offset);
         for bytes in records {
             if position >= self.fed.position {
-                let cursor = Cursor { position, ..self.fed };
-                self.fed = Cursor {
+                let cursor = PlaybackCursor { position, ..self.fed };
+                self.fed = PlaybackCursor {
                     position: position.next(),
                     played: cursor.played + bytes.len() as u64,
                 };
-                let record = Record::decode(bytes).map_err(malformed)?;
+                let record = LogRecord::decode(bytes).map_err(malformed)?;
                 self.take(cursor, origin, record, || entry.slice_ref(bytes))?;
             }
             position = position.next();
@@ -166,56 +158,62 @@ impl Playback {
 
     fn take(
         &mut self,
-        cursor: Cursor,
+        cursor: PlaybackCursor,
         origin: Origin,
-        record: Record<'_>,
+        record: LogRecord<'_>,
         bytes: impl FnOnce() -> Bytes,
     ) -> Result<(), Error> {
         let ticket = record.ticket.filter(|_| origin == self.origin);
-        let trial = match &record.body {
+        let validation = match &record.body {
             Body::Verdict(verdict) => {
-                self.docket.hear(*verdict, self.id, true);
+                self.queue.hear(*verdict, self.id, true);
                 return self.drain();
             }
             _ if cursor.position >= self.stop => return Ok(()),
-            Body::Commit(commit) => self.judge(cursor.position, commit, ticket),
-            Body::Chore(object, chore) => {
-                if let (true, Chore::Claim { horizon, .. }) = (*object == self.id, chore) {
+            Body::Commit(commit) => self.validate(cursor.position, commit, ticket),
+            Body::Checkpoint(object, step) => {
+                if let (true, CheckpointStep::Claim { horizon, .. }) = (*object == self.id, step) {
                     self.horizon = self.horizon.max(*horizon);
                 }
-                Trial::default()
+                Validation::default()
             }
         };
-        if let (Some(holds), None, false) = (trial.outcome(), &trial.unrecorded, self.is_blocked())
+        if let (Some(holds), None, false) =
+            (validation.outcome(), &validation.unrecorded, self.is_blocked())
         {
             return self.apply(cursor, origin, record, holds);
         }
         if let Body::Commit(commit) = &record.body {
             for write in commit.writes_to(self.id) {
-                self.docket.writes.insert(cursor.position, write.keys);
+                self.queue.writes.insert(cursor.position, write.keys);
             }
         }
-        self.docket.admit(Case { cursor, origin, record: bytes(), trial });
+        self.queue.admit(QueuedRecord { cursor, origin, record: bytes(), validation });
         self.drain()
     }
 
-    fn judge(&mut self, position: Position, commit: &Commit<'_>, ticket: Option<Ticket>) -> Trial {
-        let mut trial = Trial::default();
+    fn validate(
+        &mut self,
+        position: Position,
+        commit: &Commit<'_>,
+        ticket: Option<Ticket>,
+    ) -> Validation {
+        let mut validation = Validation::default();
         let read = commit.reads.iter().find(|read| read.object == self.id);
         let writes_here = commit.writes_to(self.id).next().is_some();
         if let Some(read) = read {
-            trial.refused = self.deleted
+            validation.refused = self.deleted
                 || (commit.snapshot < self.horizon && !read.keys.is_empty())
                 || self.state.versions.changed(read.keys, commit.snapshot);
-            if !trial.refused {
-                self.docket.examine(position, &mut trial, read.keys, commit.snapshot);
+            if !validation.refused {
+                self.queue.examine(position, &mut validation, read.keys, commit.snapshot);
             }
         }
         if commit.needs_verdicts() {
             let owes_decision = writes_here || ticket.is_some();
             let others = commit.reads.iter().map(|read| read.object).filter(|id| *id != self.id);
-            trial.missing.extend(others.filter(|_| owes_decision));
-            trial.unrecorded = Some(Unrecorded {
+            validation.missing.extend(others.filter(|_| owes_decision));
+            validation.unrecorded = Some(Unrecorded {
                 streams: commit.streams(),
                 owes_verdict: read.is_some(),
                 remote: read.is_some_and(|read| read.remote),
@@ -223,34 +221,36 @@ impl Playback {
                 ticket,
             });
         }
-        trial.ordered = commit.order.is_some() && writes_here;
-        if let Some(order) = commit.order.filter(|_| trial.ordered && !self.is_blocked()) {
-            (trial.ordered, trial.refused) = (false, trial.refused || !self.state.is_next(order));
+        validation.ordered = commit.order.is_some() && writes_here;
+        if let Some(order) = commit.order.filter(|_| validation.ordered && !self.is_blocked()) {
+            (validation.ordered, validation.refused) =
+                (false, validation.refused || !self.state.is_next(order));
         }
         // A deletion reads nothing, so it is certain as soon as it is seen.
         self.deleted |= commit.writes_to(self.id).any(|write| write.update.is_none());
-        trial
+        validation
     }
 
-    /// Applies the docket's cases up to the first that is undecided.
+    /// Applies the queue's records up to the first that is undecided.
     fn drain(&mut self) -> Result<(), Error> {
-        while let Some(case) = self.docket.front() {
-            let (cursor, origin, outcome) = (case.cursor, case.origin, case.trial.outcome());
-            if outcome.is_none() && !case.trial.ordered {
+        while let Some(queued) = self.queue.front() {
+            let (cursor, origin, outcome) =
+                (queued.cursor, queued.origin, queued.validation.outcome());
+            if outcome.is_none() && !queued.validation.ordered {
                 break;
             }
-            let bytes = case.record.clone();
-            let record = Record::decode(&bytes).map_err(Error::Decode)?;
+            let bytes = queued.record.clone();
+            let record = LogRecord::decode(&bytes).map_err(Error::Decode)?;
             if let Body::Commit(commit) = &record.body {
                 if let (None, Some(order)) = (outcome, commit.order) {
-                    self.docket.order(cursor.position, self.state.is_next(order));
+                    self.queue.order(cursor.position, self.state.is_next(order));
                     continue;
                 }
                 for write in commit.writes_to(self.id) {
-                    self.docket.writes.remove(cursor.position, write.keys);
+                    self.queue.writes.remove(cursor.position, write.keys);
                 }
             }
-            self.docket.pop();
+            self.queue.pop();
             self.apply(cursor, origin, record, outcome == Some(true))?;
         }
         Ok(())
@@ -258,21 +258,27 @@ impl Playback {
 
     fn apply(
         &mut self,
-        cursor: Cursor,
+        cursor: PlaybackCursor,
         origin: Origin,
-        record: Record<'_>,
+        record: LogRecord<'_>,
         holds: bool,
     ) -> Result<(), Error> {
-        let Cursor { position, played } = cursor;
+        let PlaybackCursor { position, played } = cursor;
         let ticket = record.ticket.filter(|_| origin == self.origin);
         let outcome = match record.body {
             _ if !holds => Played::Rejected,
             Body::Commit(commit) => {
                 self.commit(cursor, &commit, record.ticket.is_some(), ticket.is_some())?
             }
-            Body::Chore(object, chore) if object == self.id => {
-                let turn = Turn { position, played, clock: 0, holder: Some(origin), takeovers: 0 };
-                match self.state.apply(chore, turn) {
+            Body::Checkpoint(object, step) if object == self.id => {
+                let turn = CheckpointTurn {
+                    position,
+                    played,
+                    clock: 0,
+                    holder: Some(origin),
+                    takeovers: 0,
+                };
+                match self.state.apply(step, turn) {
                     _ if self.state.deleted => Played::Void,
                     true => Played::Applied(position.offset, None),
                     false => Played::Rejected,
@@ -286,12 +292,12 @@ impl Playback {
 
     fn commit(
         &mut self,
-        cursor: Cursor,
+        cursor: PlaybackCursor,
         commit: &Commit<'_>,
         has_ticket: bool,
         awaited: bool,
     ) -> Result<Played, Error> {
-        let Cursor { position, played } = cursor;
+        let PlaybackCursor { position, played } = cursor;
         if self.state.deleted && commit.reads.is_empty() {
             return Ok(Played::Void);
         }
@@ -315,7 +321,7 @@ impl Playback {
                 (None, view) => {
                     self.state.deleted = true;
                     if let Some(last) = view.take() {
-                        self.longest_lease = lender::longest_lease(&*last);
+                        self.longest_lease = lease_registry::longest_lease(&*last);
                     }
                 }
                 (Some([]), _) | (Some(_), None) => {}

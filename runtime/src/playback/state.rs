@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::versions::Versions;
-use crate::checkpoint::{Anchor, History};
 use crate::ids::{Origin, Position};
-use crate::record::{Chore, Order};
+use crate::record::{Anchor, CheckpointStep, History, WriterOrder};
 
 /// A function of the applied records alone, so every view has the same one at the same point.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct State {
+pub(crate) struct PlaybackState {
     pub(crate) versions: Versions,
     /// Each ordered writer's last update that was applied.
     writers: BTreeMap<u64, (u64, Position)>,
@@ -24,14 +23,14 @@ pub(crate) struct State {
     pub(crate) history: History,
     /// The last checkpoint.
     pub(crate) anchor: Option<Anchor>,
-    pub(crate) turn: Turn,
+    pub(crate) turn: CheckpointTurn,
     /// The next horizon, with the clock of the claim that stands there.
     pub(crate) candidate: (Position, u64),
 }
 
 /// The last time that a checkpoint was claimed or completed.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Turn {
+pub(crate) struct CheckpointTurn {
     pub(crate) position: Position,
     pub(crate) played: u64,
     pub(crate) clock: u64,
@@ -41,14 +40,14 @@ pub(crate) struct Turn {
     pub(crate) takeovers: u32,
 }
 
-impl State {
+impl PlaybackState {
     /// Whether the update is its writer's next.
-    pub(crate) fn is_next(&self, order: Order) -> bool {
+    pub(crate) fn is_next(&self, order: WriterOrder) -> bool {
         let follows = |(last, _): &(u64, _)| last.checked_add(1) == Some(order.number);
         order.starts_run || self.writers.get(&order.writer).is_some_and(follows)
     }
 
-    pub(crate) fn count(&mut self, order: Order, position: Position) {
+    pub(crate) fn count(&mut self, order: WriterOrder, position: Position) {
         self.writers.insert(order.writer, (order.number, position));
     }
 
@@ -57,11 +56,11 @@ impl State {
         self.versions.len() + self.writers.len()
     }
 
-    /// Applies a chore, and says whether it won its race.
-    pub(crate) fn apply(&mut self, chore: Chore, turn: Turn) -> bool {
-        match chore {
-            Chore::Claim { after, clock, horizon } => {
-                // The horizon holds even if the claim fails: commits behind it have been judged.
+    /// Applies a step, and says whether it won its race.
+    pub(crate) fn apply(&mut self, step: CheckpointStep, turn: CheckpointTurn) -> bool {
+        match step {
+            CheckpointStep::Claim { after, clock, horizon } => {
+                // The horizon holds even if the claim fails: commits behind it have been validated.
                 self.writers.retain(|_, (_, at)| *at >= horizon);
                 self.versions.raise_floor(horizon);
                 if horizon >= self.candidate.0 {
@@ -72,17 +71,17 @@ impl State {
                 }
                 let takeovers =
                     self.turn.holder.map_or(0, |_| self.turn.takeovers.saturating_add(1));
-                self.turn = Turn { clock, takeovers, ..turn };
+                self.turn = CheckpointTurn { clock, takeovers, ..turn };
             }
-            Chore::Anchor(anchor) => {
+            CheckpointStep::Anchor(anchor) => {
                 if anchor.claim != self.turn.position {
                     return false;
                 }
                 self.version = self.version.max(anchor.version);
-                self.turn = Turn { clock: anchor.clock, holder: None, ..turn };
+                self.turn = CheckpointTurn { clock: anchor.clock, holder: None, ..turn };
                 self.anchor = Some(anchor);
             }
-            Chore::Keep(history) => self.history = history,
+            CheckpointStep::Keep(history) => self.history = history,
         }
         true
     }

@@ -9,25 +9,25 @@ use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::ids::Position;
-use crate::keys::Key;
+use crate::keys::KeyBytes;
 
 /// Several times the keys that a few hundred transactions write. Tests must reach it too.
 const RECENT_KEYS: usize = if cfg!(test) { 3 } else { 7 << 10 };
 
 /// In the order of insertion, so that a checkpoint's bytes do not depend on the hasher's seed.
-type Writes = IndexMap<Key, Position, foldhash::fast::RandomState>;
+type Writes = IndexMap<KeyBytes, Position, foldhash::fast::RandomState>;
 
 #[derive(Clone, Default)]
-pub(super) struct Table {
+pub(super) struct VersionTable {
     recent: Writes,
     older: Writes,
     /// Above every position in `older`.
     older_end: Position,
 }
 
-impl Table {
+impl VersionTable {
     /// Positions do not fall from call to call.
-    pub(super) fn insert(&mut self, key: Key, position: Position) {
+    pub(super) fn insert(&mut self, key: KeyBytes, position: Position) {
         self.recent.insert(key, position);
         if self.recent.len() == RECENT_KEYS {
             for (key, position) in self.recent.drain(..) {
@@ -49,7 +49,7 @@ impl Table {
     }
 
     /// It can give a key twice.
-    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &KeyBytes> {
         self.older.keys().chain(self.recent.keys())
     }
 
@@ -60,7 +60,7 @@ impl Table {
 }
 
 /// Flat tuples, which spell out no field name. Of two with one key, the later counts.
-impl Serialize for Table {
+impl Serialize for VersionTable {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut rows = serializer.serialize_seq(Some(self.len()))?;
         for (key, at) in self.older.iter().chain(&self.recent) {
@@ -70,9 +70,9 @@ impl Serialize for Table {
     }
 }
 
-impl<'de> Deserialize<'de> for Table {
+impl<'de> Deserialize<'de> for VersionTable {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let rows = Vec::<(Key, u64, u32)>::deserialize(deserializer)?.into_iter();
+        let rows = Vec::<(KeyBytes, u64, u32)>::deserialize(deserializer)?.into_iter();
         let older: Writes = rows
             .map(|(key, offset, index)| (key, Position { offset: Offset(offset), index }))
             .collect();

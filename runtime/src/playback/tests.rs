@@ -7,8 +7,9 @@ use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::ids::Slot;
-use crate::record::{Order, Read, Write};
+use crate::ids::ObjectSlot;
+use crate::record::{ObjectRead, ObjectWrite, WriterOrder};
+use crate::view::TypedView;
 use crate::{Keys, Object, encoding};
 
 const OBJECTS: u32 = 3;
@@ -29,7 +30,7 @@ impl Object for Applied {
 }
 
 fn id(object: u32) -> ObjectId {
-    ObjectId { slot: Slot(object), born: Offset(0) }
+    ObjectId { slot: ObjectSlot(object), born: Offset(0) }
 }
 
 /// Some keys, both as playback takes them and one by one.
@@ -81,7 +82,7 @@ impl Oracle {
             });
             position = position.next();
         }
-        self.append((0..OBJECTS).map(|object| Slot(object).records()).collect(), &records);
+        self.append((0..OBJECTS).map(|object| ObjectSlot(object).records()).collect(), &records);
     }
 
     fn claim(&mut self, rng: &mut Rng, position: Position) -> Vec<u8> {
@@ -90,8 +91,8 @@ impl Oracle {
         *known = horizon.max(*known);
         // A horizon may also drop an idle writer, so its next update starts a run.
         self.writers.remove(&object);
-        let claim = Chore::Claim { after: Position::default(), clock: 0, horizon };
-        Record { ticket: None, body: Body::Chore(id(object), claim) }.encode().unwrap()
+        let claim = CheckpointStep::Claim { after: Position::default(), clock: 0, horizon };
+        LogRecord { ticket: None, body: Body::Checkpoint(id(object), claim) }.encode().unwrap()
     }
 
     fn commit(&mut self, rng: &mut Rng, position: Position) -> Vec<u8> {
@@ -117,7 +118,7 @@ impl Oracle {
             let number = last.unwrap_or(0) + rng.u64(1..3);
             holds = last.is_none_or(|last| number == last + 1);
             self.writers.extend(holds.then_some((writes[0].0, number)));
-            Order { writer: 7, number, starts_run: last.is_none() }
+            WriterOrder { writer: 7, number, starts_run: last.is_none() }
         });
         self.aborts += u32::from(!holds);
         for (object, (_, keys), update) in writes.iter().filter(|_| holds) {
@@ -127,19 +128,20 @@ impl Oracle {
 
         let payloads: Vec<_> =
             writes.iter().map(|write| encoding::encode(&write.2).unwrap()).collect();
-        let reads = reads.iter().map(|(object, (keys, _))| Read {
+        let reads = reads.iter().map(|(object, (keys, _))| ObjectRead {
             object: id(*object),
             remote: false,
             keys: keys.packed(),
         });
-        let writes = writes.iter().zip(&payloads).map(|((object, (keys, _), _), update)| Write {
-            object: id(*object),
-            keys: keys.packed(),
-            version: 0.into(),
-            update: Some(update),
-        });
+        let writes =
+            writes.iter().zip(&payloads).map(|((object, (keys, _), _), update)| ObjectWrite {
+                object: id(*object),
+                keys: keys.packed(),
+                version: 0.into(),
+                update: Some(update),
+            });
         let commit = Commit { order, snapshot, reads: reads.collect(), writes: writes.collect() };
-        Record { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
+        LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
     }
 }
 
@@ -151,14 +153,14 @@ struct Host {
 }
 
 impl Host {
-    fn new(object: u32, cut: Cut) -> Self {
-        let next = cut.cursor.position.offset.0 as usize;
-        Self { object, playback: Playback::new(id(object), 0, cut, Position::END), next }
+    fn new(object: u32, image: ObjectSnapshot) -> Self {
+        let next = image.cursor.position.offset.0 as usize;
+        Self { object, playback: Playback::new(id(object), 0, image, Position::END), next }
     }
 
     fn read(&mut self, log: &Oracle) {
         if let Some((streams, entry)) = log.entries.get(self.next) {
-            if streams.contains(&Slot(self.object).records()) {
+            if streams.contains(&ObjectSlot(self.object).records()) {
                 self.playback.feed(Offset(self.next as u64), entry).unwrap();
             }
             self.next += 1;
@@ -167,9 +169,10 @@ impl Host {
 
     fn pay(&mut self, log: &mut Oracle) {
         for (commit, owed) in self.playback.owed().clone() {
-            let verdict = Verdict { commit, object: Some(id(self.object)), holds: owed.holds };
+            let verdict =
+                CommitVerdict { commit, object: Some(id(self.object)), holds: owed.holds };
             log.append(owed.streams, &[verdict.encode()]);
-            self.playback.paid(commit);
+            self.playback.recorded(commit);
         }
     }
 
@@ -181,20 +184,20 @@ impl Host {
 
     fn restart_from_a_checkpoint(&mut self, log: &mut Oracle) {
         self.pay(log);
-        let mut cut = self.playback.cut();
-        cut.state = encoding::decode(&encoding::encode(&cut.state).unwrap()).unwrap();
-        *self = Self::new(self.object, cut);
+        let mut image = self.playback.snapshot();
+        image.state = encoding::decode(&encoding::encode(&image.state).unwrap()).unwrap();
+        *self = Self::new(self.object, image);
     }
 
     fn applied(&self) -> &[u32] {
-        &self.playback.view.as_deref().unwrap().typed::<Applied>().unwrap().object.0
+        &self.playback.view.as_deref().unwrap().typed::<Applied>().object.0
     }
 }
 
 fn consult(hosts: &mut [Host], asker: usize) {
     let find = |(commit, object): (Position, ObjectId)| {
         let holds = hosts[object.slot.0 as usize].playback.owed().get(&commit)?.holds;
-        Some(Verdict { commit, object: Some(object), holds })
+        Some(CommitVerdict { commit, object: Some(object), holds })
     };
     let verdicts: Vec<_> = hosts[asker].playback.missing(Position::END).filter_map(find).collect();
     hosts[asker].playback.learn(verdicts).unwrap();
@@ -205,7 +208,10 @@ fn hosts_agree_with_a_serial_replay_however_verdicts_travel() {
     let (mut aborts, mut updates, mut blocked) = (0, 0, 0);
     for seed in 0..300 {
         let (mut rng, mut log) = (Rng::with_seed(seed), Oracle::default());
-        let blank = || Cut { view: Some(Typed::<Applied>::blank()), ..Cut::default() };
+        let blank = || ObjectSnapshot {
+            view: Some(TypedView::<Applied>::blank()),
+            ..ObjectSnapshot::default()
+        };
         let mut hosts: Vec<_> = (0..OBJECTS).map(|object| Host::new(object, blank())).collect();
         for _ in 0..400 {
             let host = rng.usize(..hosts.len());
@@ -247,16 +253,20 @@ fn hosts_agree_with_a_serial_replay_however_verdicts_travel() {
 fn a_verdict_does_not_wait_for_an_undecided_commit_on_other_keys() {
     let (key, other, update) = (Keys::one("a"), Keys::one("b"), encoding::encode(&1).unwrap());
     let crossing = |from, to, read: &Keys| {
-        let write =
-            Write { object: id(to), keys: key.packed(), version: 0.into(), update: Some(&update) };
+        let write = ObjectWrite {
+            object: id(to),
+            keys: key.packed(),
+            version: 0.into(),
+            update: Some(&update),
+        };
         let mut commit = Commit::of(write);
-        commit.reads.push(Read { object: id(from), remote: false, keys: read.packed() });
-        Record { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
+        commit.reads.push(ObjectRead { object: id(from), remote: false, keys: read.packed() });
+        LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
     };
     let mut log = Oracle::default();
     let records = [crossing(1, 0, &key), crossing(0, 1, &other), crossing(0, 1, &key)];
-    log.append([Slot(0).records()].into_iter().collect(), &records);
-    let mut host = Host::new(0, Cut::default());
+    log.append([ObjectSlot(0).records()].into_iter().collect(), &records);
+    let mut host = Host::new(0, ObjectSnapshot::default());
     host.read(&log);
     let given: Vec<_> = host.playback.owed().keys().map(|commit| commit.index).collect();
     assert_eq!(given, [1]);
@@ -275,8 +285,11 @@ fn no_change_to_an_entry_can_panic_playback() {
         } else {
             entry.truncate(at)
         }
-        let cut = Cut { view: Some(Typed::<Applied>::blank()), ..Cut::default() };
-        let result = Host::new(0, cut).playback.feed(Offset(0), &entry.into());
+        let image = ObjectSnapshot {
+            view: Some(TypedView::<Applied>::blank()),
+            ..ObjectSnapshot::default()
+        };
+        let result = Host::new(0, image).playback.feed(Offset(0), &entry.into());
         refused += u32::from(matches!(result, Err(Error::Decode(_))));
     }
     assert!(refused > 10_000, "{refused}");

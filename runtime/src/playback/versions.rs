@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::table::Table;
+use super::table::VersionTable;
 use crate::ids::Position;
-use crate::keys::{Key, Keys, Packed, Span};
+use crate::keys::{KeyBytes, Keys, PackedKeys, Span};
 
 /// The applied writes since a floor. A deleted key is as any other that was written.
 #[derive(Default, Serialize, Deserialize)]
@@ -17,17 +17,17 @@ pub(crate) struct Versions {
     floor: Position,
     /// Above every write.
     ceiling: Position,
-    keys: Table,
+    keys: VersionTable,
     /// In rising order.
     ranges: Vec<(Position, Keys)>,
     /// The same keys in order. Most objects never have a range read, and never pay for this.
     #[serde(skip)]
-    sorted: OnceLock<BTreeSet<Key>>,
+    sorted: OnceLock<BTreeSet<KeyBytes>>,
 }
 
 impl Versions {
     /// Notes a write. Positions do not fall from call to call.
-    pub(crate) fn write(&mut self, keys: Packed<'_>, position: Position) {
+    pub(crate) fn write(&mut self, keys: PackedKeys<'_>, position: Position) {
         for span in keys {
             self.ceiling = position.next();
             match span {
@@ -44,7 +44,7 @@ impl Versions {
     }
 
     /// Whether any of the keys has been written at `since` or later, or may have been.
-    pub(crate) fn changed(&self, mut keys: Packed<'_>, since: Position) -> bool {
+    pub(crate) fn changed(&self, mut keys: PackedKeys<'_>, since: Position) -> bool {
         if since >= self.ceiling.max(self.floor) {
             return false;
         }

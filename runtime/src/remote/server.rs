@@ -5,43 +5,45 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use milonga_protocol::transport::Socket;
-use milonga_protocol::wire::{Address, Rights};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
+use milonga_client::net::{Address, Socket};
+use milonga_protocol::wire::frame::{self, CallId};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::codec::{self, Framed};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::protocol::{self, Answer, PATIENCE, Question, Sighting};
-use crate::checkpoint::ChunkWriter;
-use crate::directory::{Change, Directory};
-use crate::encoding::Encoding;
+use super::protocol::{self, PATIENCE, RemoteRead, RemoteReply, RemoteSlice};
+use crate::directory::DirectoryUpdate;
+use crate::encoding::{ChunkWriter, Encoding};
 use crate::ids::ObjectId;
-use crate::limits::{MAX_RECORD, MAX_REMOTE_READ};
-use crate::playback::View;
+use crate::limits::MAX_REMOTE_READ;
+use crate::raw_handle::RawHandle;
 use crate::replica::ReplicaHandle;
+use crate::view::DynView;
 use crate::{Error, Handle, Object, Runtime, lock};
 
 /// Further connections are closed.
 const MAX_CONNECTIONS: usize = 1024;
-/// With this many questions unanswered, a connection is not read.
-const QUESTIONS_IN_FLIGHT: usize = 256;
+/// With this many requests unanswered, a connection is not read.
+const REQUESTS_IN_FLIGHT: usize = 256;
 /// The pause after a failed accept, as when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Marks a replica as offered while it lives.
-struct Offer(Arc<ReplicaHandle>);
+struct OfferGuard(Arc<ReplicaHandle>);
 
-impl Drop for Offer {
+impl Drop for OfferGuard {
     fn drop(&mut self) {
         self.0.set_offered(false);
     }
 }
 
-type Offers = Mutex<BTreeMap<ObjectId, Offer>>;
+type Offers = Mutex<BTreeMap<ObjectId, OfferGuard>>;
 
 /// Answers other processes' reads of the objects that it offers, until it is dropped.
 ///
@@ -79,7 +81,7 @@ impl Runtime {
     ///
     /// An address beyond loopback takes a client with [TLS](milonga_client::Config::tls).
     pub async fn listen(&self, address: &str) -> Result<Server, Error> {
-        self.listen_if(address, self.client().dialer().tls.is_some()).await
+        self.listen_if(address, self.client().peer_network().is_secure()).await
     }
 
     /// [`Runtime::listen`], on any address even without TLS.
@@ -87,7 +89,12 @@ impl Runtime {
         self.listen_if(address, true).await
     }
 
-    async fn listen_if(&self, address: &str, may_be_public: bool) -> Result<Server, Error> {
+    fn listen_if<'a>(
+        &'a self,
+        address: &'a str,
+        may_be_public: bool,
+    ) -> BoxFuture<'a, Result<Server, Error>> {
+        async move {
         let asked: Address = address.parse().map_err(Error::Listen)?;
         let failed = |error| Error::Listen(format!("{asked}: {error}"));
         let listener = TcpListener::bind(asked.as_str()).await.map_err(failed)?;
@@ -108,23 +115,31 @@ impl Runtime {
             });
             Some((socket, listener))
         });
-        Ok(self.serve(address, sockets.boxed()))
+        Ok(self.serve(address, sockets))
+}.boxed()
     }
 
-    /// Answers on these sockets, for simulation. This is not part of the stable interface.
-    #[doc(hidden)]
+    /// Answers remote reads on sockets that the caller accepts: from an inherited listener, say, or
+    /// on a [network](milonga_client::Config::network) of its own. Others must be able to reach it
+    /// at `address`. Like [`Runtime::listen_insecure`], it does not insist on TLS.
     pub fn serve(
         &self,
         address: Address,
-        sockets: BoxStream<'static, io::Result<Box<dyn Socket>>>,
+        sockets: impl Stream<Item = io::Result<Box<dyn Socket>>> + Send + 'static,
     ) -> Server {
-        let offers = Arc::<Offers>::default();
-        let task = self.core().executor.spawn(accept(self.clone(), offers.clone(), sockets));
-        Server { runtime: self.clone(), address, offers, _task: AbortOnDropHandle::new(task) }
+        Server::start(self.clone(), address, sockets.boxed())
     }
 }
 
+type Sockets = BoxStream<'static, io::Result<Box<dyn Socket>>>;
+
 impl Server {
+    fn start(runtime: Runtime, address: Address, sockets: Sockets) -> Self {
+        let offers = Arc::<Offers>::default();
+        let task = runtime.core().executor.spawn(accept(runtime.clone(), offers.clone(), sockets));
+        Self { runtime, address, offers, _task: AbortOnDropHandle::new(task) }
+    }
+
     /// Where it listens.
     pub fn address(&self) -> &str {
         self.address.as_str()
@@ -132,39 +147,45 @@ impl Server {
 
     /// Keeps hosting an object, and tells every runtime that it can be read here.
     pub async fn offer<O: Object>(&self, object: &Handle<O>) -> Result<(), Error> {
-        let replica = object.site.hosted()?.clone();
+        self.add_offer(&object.raw)?;
+        let offer = DirectoryUpdate::Offer(object.raw.id, self.address.clone());
+        self.runtime.core().change_directory(offer).await.map(drop)
+    }
+
+    fn add_offer(&self, raw: &RawHandle) -> Result<(), Error> {
+        let replica = raw.hosted()?.clone();
         if !Arc::ptr_eq(&replica.core, self.runtime.core()) {
-            return Err(Error::OtherRuntime(object.name().into()));
+            return Err(Error::OtherRuntime(raw.name.clone()));
         }
         replica.set_offered(true);
-        lock(&self.offers).insert(object.site.id, Offer(replica));
-        self.tell(Change::Offer(object.site.id, self.address.clone())).await
+        lock(&self.offers).insert(raw.id, OfferGuard(replica));
+        Ok(())
     }
 
     /// Withdraws its offers and stops. Without this, readers find out by trying its address.
     pub async fn close(self) -> Result<(), Error> {
-        let offered: Vec<_> = lock(&self.offers).keys().copied().collect();
-        let withdraw = |id| self.tell(Change::Withdraw(id, self.address.clone()));
-        futures_util::future::try_join_all(offered.into_iter().map(withdraw)).await.map(drop)
+        self.withdraw_all().await
     }
 
-    async fn tell(&self, change: Change) -> Result<(), Error> {
-        self.runtime.core().directory().update::<Directory>(&change).await.map(drop)
+    fn withdraw_all(&self) -> BoxFuture<'static, Result<(), Error>> {
+        let offered = Vec::from_iter(lock(&self.offers).keys().copied());
+        let withdraw = |id| {
+            self.runtime
+                .core()
+                .change_directory(DirectoryUpdate::Withdraw(id, self.address.clone()))
+        };
+        try_join_all(offered.into_iter().map(withdraw)).map(|done| done.map(drop)).boxed()
     }
 }
 
-async fn accept(
-    runtime: Runtime,
-    offers: Arc<Offers>,
-    mut sockets: BoxStream<'static, io::Result<Box<dyn Socket>>>,
-) {
+async fn accept(runtime: Runtime, offers: Arc<Offers>, mut sockets: Sockets) {
     let mut connections = JoinSet::new();
     while let Some(socket) = sockets.next().await {
         while connections.try_join_next().is_some() {}
         match socket {
             Ok(_) if connections.len() >= MAX_CONNECTIONS => {}
             Ok(socket) => {
-                drop(connections.spawn(converse(runtime.clone(), offers.clone(), socket)))
+                drop(connections.spawn(serve_connection(runtime.clone(), offers.clone(), socket)))
             }
             Err(error) => {
                 tracing::warn!("cannot accept a remote reader: {error}");
@@ -175,56 +196,71 @@ async fn accept(
 }
 
 /// An answer is built only when the socket can take it, so a peer that never reads costs little.
-async fn converse(
+async fn serve_connection(
     runtime: Runtime,
     offers: Arc<Offers>,
     socket: Box<dyn Socket>,
 ) -> io::Result<()> {
-    let dialer = runtime.client().dialer();
-    let greeting = async {
-        let socket = match &dialer.tls {
-            None => socket,
-            Some(tls) => match tls.accept(socket).await? {
-                (socket, role) if role.may(Rights::Read) => Box::new(socket),
-                _ => return Err(io::ErrorKind::PermissionDenied.into()),
-            },
-        };
-        protocol::greet(socket, dialer.cluster, MAX_REMOTE_READ).await
+    let network = runtime.client().peer_network();
+    let greet = async {
+        let socket = network.accept(socket).await?;
+        protocol::dialer(network).greet(socket).await.map_err(io::Error::other)
     };
-    let (output, input) = timeout(PATIENCE, greeting).await??.split();
+    let (output, input) = Framed::new(timeout(PATIENCE, greet).await??, HostCodec).split();
     let offers = &*offers;
-    let questions = input.and_then(|frame| async move {
-        if frame.len() > MAX_RECORD + 1024 {
-            return Err(io::Error::other("a question is too large"));
-        }
-        protocol::decode::<Question>(&frame)
+    let answers = input.map_ok(|(id, request)| async move {
+        Ok((id, RemoteReply(answer(offers, request).await)))
     });
-    let answers = questions.map_ok(|(id, question)| async move {
-        Ok(protocol::encode(id, &answer(offers, question).await))
-    });
-    answers.try_buffer_unordered(QUESTIONS_IN_FLIGHT).forward(output).await
+    answers.try_buffer_unordered(REQUESTS_IN_FLIGHT).forward(output).await
 }
 
-async fn answer(offers: &Offers, question: Question) -> protocol::Reply {
-    let replica = lock(offers).get(&question.object).map(|offer| offer.0.clone());
+/// The protocol's frames, as a host reads and writes them.
+struct HostCodec;
+
+impl codec::Decoder for HostCodec {
+    type Item = (CallId, RemoteRead);
+    type Error = io::Error;
+
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Self::Item>> {
+        frame::decode(input).map_err(io::Error::other)
+    }
+}
+
+impl codec::Encoder<(CallId, RemoteReply)> for HostCodec {
+    type Error = io::Error;
+
+    fn encode(
+        &mut self,
+        (id, reply): (CallId, RemoteReply),
+        output: &mut BytesMut,
+    ) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        frame::encode(id, &reply, &mut bytes);
+        output.extend_from_slice(&bytes);
+        Ok(())
+    }
+}
+
+async fn answer(offers: &Offers, request: RemoteRead) -> Result<RemoteSlice, String> {
+    let replica = lock(offers).get(&request.object).map(|offer| offer.0.clone());
     let replica = replica.ok_or("it does not offer the object")?;
     let look = async {
         replica.sync().await?;
         let shared = replica.shared()?;
-        let view = shared.playback.view.as_ref().ok_or_else(|| replica.deleted())?;
-        let slice = question.wants_view.then(|| view.slice(&question.keys));
-        Ok::<_, Error>((Sighting::of(&shared, &question.keys, question.since), slice))
+        let view = replica.view(&shared)?;
+        let slice = request.wants_view.then(|| view.slice(&request.keys));
+        Ok::<_, Error>((shared.status(&request.keys, request.since), slice))
     };
-    let (sighting, slice) = look.await.map_err(|error| error.to_string())?;
+    let (status, slice) = look.await.map_err(|error| error.to_string())?;
     let view = slice.map(|slice| pack(&*slice)).transpose().map_err(|error| error.to_string())?;
     match view.unwrap_or(Some(Bytes::new())) {
-        Some(view) => Ok(Answer { sighting, view }),
+        Some(view) => Ok(RemoteSlice { status, view }),
         None => Err(format!("what was asked for is over {MAX_REMOTE_READ} bytes; read fewer keys")),
     }
 }
 
 /// Bytes that read back as this slice, or none if they are too many.
-fn pack(slice: &dyn View) -> Result<Option<Bytes>, Error> {
+fn pack(slice: &dyn DynView) -> Result<Option<Bytes>, Error> {
     let attempt = |encoding| {
         let bytes = ChunkWriter::bounded(MAX_REMOTE_READ, |output| slice.save(encoding, output))?;
         let bytes = bytes.map(Bytes::from);

@@ -2,46 +2,47 @@
 //!
 //! No code holds one replica's lock while it takes another's.
 
-mod calls;
-mod clerk;
 mod player;
 mod registry;
+mod verdicts;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, RwLock, RwLockReadGuard};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use futures_util::future::try_join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
 use milonga_client::Offset;
-use milonga_protocol::transport::answer;
 use milonga_protocol::wire::Streams;
 use smallvec::smallvec;
 
-pub(crate) use self::calls::Calls;
-pub(crate) use self::registry::{Registry, ReplicaHandle, Role};
-use crate::appender::Notice;
-use crate::core::Core;
+pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
+use crate::appender::AppendListener;
+use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
-use crate::playback::{Blank, Decision, Owed, Playback, Played, Typed};
-use crate::record::{Body, Chore, Commit, Encoded, Record, Verdict};
+use crate::playback::{Decision, OwedVerdict, Playback, Played};
+use crate::record::{Body, CheckpointStep, Commit, CommitVerdict, Encoded, LogRecord};
+use crate::remote::ReadStatus;
 use crate::signal::{Changes, Signal};
-use crate::{Error, Object};
+use crate::view::{DynView, ViewType};
+use crate::waiters::{PlaybackWaiters, outcome};
+use crate::{Error, Keys, Object};
 
 pub(crate) struct Replica {
-    pub(crate) core: Arc<Core>,
+    pub(crate) core: Arc<RuntimeCore>,
     pub(crate) id: ObjectId,
     pub(crate) name: String,
     /// None if it keeps no view.
-    pub(crate) blank: Option<Blank>,
+    pub(crate) view_type: Option<ViewType>,
     /// It applies no record from here on.
     pub(crate) stop: Position,
     /// How many servers offer it to remote readers.
     offers: AtomicUsize,
-    shared: RwLock<Shared>,
-    calls: Arc<Calls>,
+    shared: RwLock<ReplicaState>,
+    waiters: Arc<PlaybackWaiters>,
     progress: Signal,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct ReplicaState {
     pub(crate) playback: Playback,
     /// Every record before this has been read. None until the first pass has ended.
     through: Option<Position>,
@@ -53,7 +54,7 @@ pub(crate) struct Shared {
     ended: Option<Error>,
 }
 
-impl Shared {
+impl ReplicaState {
     /// The view is the object as it stood just before this, which is at most one past a settled
     /// offset.
     pub(crate) fn frontier(&self) -> Position {
@@ -64,11 +65,22 @@ impl Shared {
             self.through.unwrap_or_default().max(applied)
         }
     }
+
+    /// What the view says of `keys`, to a reader whose snapshot is at `since`.
+    pub(crate) fn status(&self, keys: &Keys, since: Position) -> ReadStatus {
+        let state = &self.playback.state;
+        ReadStatus {
+            frontier: self.frontier(),
+            changed: state.versions.changed(keys.packed(), since),
+            aging: since < state.candidate.0,
+            values_version: state.values_version,
+        }
+    }
 }
 
 impl Replica {
     /// Fails if playback has ended.
-    pub(crate) fn shared(&self) -> Result<RwLockReadGuard<'_, Shared>, Error> {
+    pub(crate) fn shared(&self) -> Result<RwLockReadGuard<'_, ReplicaState>, Error> {
         let shared = self.shared.read().map_err(|_| self.panicked())?;
         shared.ended.clone().map_or(Ok(shared), Err)
     }
@@ -77,14 +89,18 @@ impl Replica {
         Ok(look(&self.shared()?.playback))
     }
 
-    pub(crate) fn view<'a, O: Object>(&self, shared: &'a Shared) -> Result<&'a Typed<O>, Error> {
-        let view = shared.playback.view.as_deref().ok_or_else(|| self.deleted())?;
-        Ok(view.typed().expect("a handle has the type that its replica was opened with"))
+    pub(crate) fn view<'a>(&self, shared: &'a ReplicaState) -> Result<&'a dyn DynView, Error> {
+        shared.playback.view.as_deref().ok_or_else(|| self.deleted())
+    }
+
+    /// Fails unless the view can be read.
+    pub(crate) fn check_view(&self) -> Result<(), Error> {
+        self.view(&*self.shared()?).map(drop)
     }
 
     /// Reads the view as it is.
     pub(crate) fn read<O: Object, R>(&self, read: impl FnOnce(&O) -> R) -> Result<R, Error> {
-        Ok(read(&self.view::<O>(&*self.shared()?)?.object))
+        Ok(read(&self.view(&*self.shared()?)?.typed().object))
     }
 
     /// Tells of each change to the replica.
@@ -107,7 +123,7 @@ impl Replica {
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
-        matches!(self.check_live().err().or_else(|| self.calls.ended()), Some(Error::Deleted(_)))
+        matches!(self.check_live().err().or_else(|| self.waiters.ended()), Some(Error::Deleted(_)))
     }
 
     fn panicked(&self) -> Error {
@@ -116,7 +132,7 @@ impl Replica {
 
     /// Ends once every record that was complete before this call has been applied.
     pub(crate) async fn sync(&self) -> Result<(), Error> {
-        self.calls.round()?.applied.wait().await.clone()
+        self.waiters.round()?.applied.wait().await.clone()
     }
 
     /// Queues a record now, and gives what playback makes of it.
@@ -126,10 +142,14 @@ impl Replica {
         body: Body<'_>,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
         let ticket = self.core.ticket();
-        let record = Record { ticket: Some(ticket), body }.encode()?;
-        let played = self.calls.expect(ticket)?;
-        self.core.appender.submit(streams, &record, Notice::Ticket(self.calls.clone(), ticket));
-        Ok(async { answer(played).await.unwrap_or_else(|_| Err(Error::Closed.unknown())) })
+        let record = LogRecord { ticket: Some(ticket), body }.encode()?;
+        let played = self.waiters.expect(ticket)?;
+        self.core.appender.submit(
+            streams,
+            &record,
+            AppendListener::Ticket(self.waiters.clone(), ticket),
+        );
+        Ok(outcome(played))
     }
 
     pub(crate) fn commit(
@@ -139,33 +159,26 @@ impl Replica {
         self.call(&commit.streams(), Body::Commit(commit))
     }
 
-    pub(crate) fn chore(
+    pub(crate) fn checkpoint_step(
         &self,
-        chore: Chore,
+        step: CheckpointStep,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
         let slot = self.id.slot;
-        let streams = match chore {
-            Chore::Claim { .. } | Chore::Anchor(_) => smallvec![slot.anchors(), slot.records()],
-            Chore::Keep(_) => smallvec![slot.records()],
+        let streams = match step {
+            CheckpointStep::Claim { .. } | CheckpointStep::Anchor(_) => {
+                smallvec![slot.anchors(), slot.records()]
+            }
+            CheckpointStep::Keep(_) => smallvec![slot.records()],
         };
-        self.call(&streams, Body::Chore(self.id, chore))
+        self.call(&streams, Body::Checkpoint(self.id, step))
     }
 
-    /// Appends an update, and gives its offset and its output.
-    pub(crate) fn update<O: Object>(
+    /// [`Replica::commit`], for a plain update.
+    pub(crate) fn update(
         &self,
-        update: &O::Update,
-    ) -> impl Future<Output = Result<(Offset, O::Output), Error>> + use<'_, O> {
-        self.submit::<O>(Encoded::new::<O>(update, &self.core.client))
-    }
-
-    /// [`Replica::update`], for one that has been encoded.
-    pub(crate) fn submit<O: Object>(
-        &self,
-        update: Result<Encoded, Error>,
-    ) -> impl Future<Output = Result<(Offset, O::Output), Error>> + use<'_, O> {
-        let played = update.and_then(|update| self.commit(Commit::of(update.write(self.id))));
-        async { self.output::<O>(played?.await?) }
+        update: &Encoded,
+    ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
+        self.commit(Commit::of(update.write(self.id)))
     }
 
     /// The offset and the output of a plain update.
@@ -178,31 +191,51 @@ impl Replica {
     }
 
     /// Appends the chosen ones of the verdicts that are owed.
-    pub(crate) async fn pay(&self, choose: impl Fn(Position, &Owed) -> bool) -> Result<(), Error> {
-        let appends = self.inspect(|playback| {
-            let chosen = playback.owed().iter().filter(|(commit, owed)| choose(**commit, owed));
-            let append = |(&commit, owed): (_, &Owed)| {
-                let verdict = Verdict { commit, object: Some(self.id), holds: owed.holds };
-                let appended = self.core.appender.append(&owed.streams, &verdict.encode());
-                async move { appended.await.map(|_| commit) }
-            };
-            chosen.map(append).collect::<Vec<_>>()
-        })?;
-        let paid = try_join_all(appends).await.map_err(Error::harmless)?;
-        self.change(|shared| {
-            paid.into_iter().for_each(|commit| shared.playback.paid(commit));
-            Ok(())
-        })
+    pub(crate) fn record_verdicts<'a>(
+        &'a self,
+        choose: &'a (dyn Fn(Position, &OwedVerdict) -> bool + Sync),
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        async move {
+            let appends = self.inspect(|playback| {
+                let chosen = playback.owed().iter().filter(|(commit, owed)| choose(**commit, owed));
+                let append = |(&commit, owed): (_, &OwedVerdict)| {
+                    let verdict =
+                        CommitVerdict { commit, object: Some(self.id), holds: owed.holds };
+                    let appended = self.core.appender.append(&owed.streams, &verdict.encode());
+                    async move { appended.await.map(|_| commit) }
+                };
+                chosen.map(append).collect::<Vec<_>>()
+            })?;
+            let recorded = try_join_all(appends).await.map_err(Error::harmless)?;
+            self.change(|shared| {
+                recorded.into_iter().for_each(|commit| shared.playback.recorded(commit));
+                Ok(())
+            })
+        }
+        .boxed()
     }
 
     /// Changes the replica, and tells all whom that concerns. An error ends playback.
-    fn change(&self, change: impl FnOnce(&mut Shared) -> Result<(), Error>) -> Result<(), Error> {
+    fn change(
+        &self,
+        change: impl FnOnce(&mut ReplicaState) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut shared = self.shared.write().map_err(|_| self.panicked())?;
         shared.ended.clone().map_or(Ok(()), Err)?;
         let given = shared.playback.verdicts_given();
         let result = change(&mut shared);
+        self.publish(shared, given, result)
+    }
+
+    /// The rest of a change, before which playback had given this many verdicts.
+    fn publish(
+        &self,
+        mut shared: RwLockWriteGuard<'_, ReplicaState>,
+        given: u64,
+        result: Result<(), Error>,
+    ) -> Result<(), Error> {
         shared.ended = result.clone().err();
-        let Shared { playback, overdue, .. } = &mut *shared;
+        let ReplicaState { playback, overdue, .. } = &mut *shared;
         let (decisions, overdue) = (playback.take_decisions(), *overdue);
         let (replies, applied) = (std::mem::take(&mut playback.replies), playback.applied());
         let has_given = playback.verdicts_given() != given;
@@ -210,14 +243,14 @@ impl Replica {
 
         for Decision { verdict, streams, ticket } in decisions {
             // On one stream, the verdict that led to the decision is all that anyone needs.
-            let is_ours = ticket.is_some_and(|ticket| self.calls.has(ticket));
+            let is_ours = ticket.is_some_and(|ticket| self.waiters.has(ticket));
             let is_due = is_ours || verdict.commit < overdue;
             if streams.len() > 1 && is_due && !self.core.client.is_read_only() {
-                self.core.appender.submit(&streams, &verdict.encode(), Notice::Nobody);
+                self.core.appender.submit(&streams, &verdict.encode(), AppendListener::Nobody);
             }
         }
         let reached = if result.is_ok() { applied.position } else { Position::default() };
-        self.calls.played(replies, reached);
+        self.waiters.played(replies, reached);
         if has_given {
             self.core.verdicts.raise();
         }
@@ -232,7 +265,7 @@ impl Replica {
         // Dropping the view ends its subscriptions.
         let view = self.shared.write().unwrap_or_else(|e| e.into_inner()).playback.view.take();
         drop(view);
-        self.calls.end(&ended);
+        self.waiters.end(&ended);
         self.progress.raise();
     }
 

@@ -6,29 +6,24 @@ use std::sync::{Arc, Mutex, RwLock, Weak};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Replica, Shared, clerk, player};
-use crate::core::Core;
+use super::{Replica, ReplicaState, player, verdicts};
+use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
-use crate::playback::{Blank, Cut, Playback, Typed};
-use crate::{Error, Object, checkpoint, lock};
+use crate::playback::{ObjectSnapshot, Playback};
+use crate::view::ViewType;
+use crate::{Error, checkpoint, lock};
 
 /// What a replica is for.
 #[derive(Clone, Copy)]
-pub(crate) enum Role {
+pub(crate) enum ReplicaRole {
     /// A live view, which also writes checkpoints.
-    Host(TypeId, Blank),
+    Host(ViewType),
     /// A view of what came before a position.
-    Past(Position, Blank),
+    Past(Position, ViewType),
     /// The versions of keys and no view: enough to give verdicts on an object of any type.
     Shadow,
     /// Nothing of the object. It only hears the verdicts on this runtime's own commits.
     Listener,
-}
-
-impl Role {
-    pub(crate) fn host<O: Object>() -> Self {
-        Self::Host(TypeId::of::<O>(), Typed::<O>::blank)
-    }
 }
 
 /// Keeps a replica running.
@@ -54,35 +49,35 @@ pub(crate) struct Registry(Mutex<BTreeMap<Name, Weak<ReplicaHandle>>>);
 
 impl Registry {
     /// Every replica that may have the object's verdicts.
-    pub(crate) fn judges(&self, id: ObjectId) -> Vec<Arc<ReplicaHandle>> {
+    pub(crate) fn validators(&self, id: ObjectId) -> Vec<Arc<ReplicaHandle>> {
         let handles = lock(&self.0);
         let of_object = handles.range((id, None)..).take_while(|((other, _), _)| *other == id);
         of_object.filter_map(|(_, handle)| handle.upgrade()).collect()
     }
 }
 
-impl Core {
+impl RuntimeCore {
     /// The running replica of the object in this role, or else a new one.
     pub(crate) fn replica(
         self: &Arc<Self>,
         id: ObjectId,
         name: &str,
-        role: Role,
+        role: ReplicaRole,
     ) -> Arc<ReplicaHandle> {
         let key = match role {
-            Role::Host(view, _) => (id, Some(view)),
-            Role::Past(..) => {
+            ReplicaRole::Host(view_type) => (id, Some(view_type.id)),
+            ReplicaRole::Past(..) => {
                 let (handle, launch) = self.prepare(id, name, role, None);
                 launch();
                 return handle;
             }
-            Role::Shadow => (id, None),
-            // No record names this id, so the listener judges and applies none.
-            Role::Listener => (ObjectId { born: milonga_client::Offset::END, ..id }, None),
+            ReplicaRole::Shadow => (id, None),
+            // No record names this id, so the listener validates and applies none.
+            ReplicaRole::Listener => (ObjectId { born: milonga_client::Offset::END, ..id }, None),
         };
         let mut handles = lock(&self.registry.0);
         let running = handles.get(&key).and_then(Weak::upgrade);
-        if let Some(running) = running.filter(|handle| !handle.calls.has_ended()) {
+        if let Some(running) = running.filter(|handle| !handle.waiters.has_ended()) {
             return running;
         }
         let (handle, launch) = self.prepare(key.0, name, role, Some(key));
@@ -94,9 +89,10 @@ impl Core {
     }
 
     /// Some running replica that gives the object's verdicts.
-    pub(crate) fn judge(self: &Arc<Self>, id: ObjectId) -> Arc<ReplicaHandle> {
-        let running = self.registry.judges(id).into_iter().find(|handle| !handle.calls.has_ended());
-        running.unwrap_or_else(|| self.replica(id, &self.name_of(id), Role::Shadow))
+    pub(crate) fn validator(self: &Arc<Self>, id: ObjectId) -> Arc<ReplicaHandle> {
+        let running =
+            self.registry.validators(id).into_iter().find(|handle| !handle.waiters.has_ended());
+        running.unwrap_or_else(|| self.replica(id, &self.name_of(id), ReplicaRole::Shadow))
     }
 
     /// A new replica, and what starts its task.
@@ -104,32 +100,32 @@ impl Core {
         self: &Arc<Self>,
         id: ObjectId,
         name: &str,
-        role: Role,
+        role: ReplicaRole,
         key: Option<Name>,
     ) -> (Arc<ReplicaHandle>, impl FnOnce()) {
-        let (blank, stop) = match role {
-            Role::Host(_, blank) => (Some(blank), Position::END),
-            Role::Past(stop, blank) => (Some(blank), stop),
-            Role::Shadow | Role::Listener => (None, Position::END),
+        let (view_type, stop) = match role {
+            ReplicaRole::Host(view_type) => (Some(view_type), Position::END),
+            ReplicaRole::Past(stop, view_type) => (Some(view_type), stop),
+            ReplicaRole::Shadow | ReplicaRole::Listener => (None, Position::END),
         };
-        let mut cut = Cut::default();
-        cut.cursor.position = self.settled();
-        let playback = Playback::new(id, self.origin, cut, stop);
+        let mut snapshot = ObjectSnapshot::default();
+        snapshot.cursor.position = self.settled();
+        let playback = Playback::new(id, self.origin, snapshot, stop);
         let overdue = Position::default();
-        let shared = Shared { playback, through: None, overdue, trouble: None, ended: None };
+        let shared = ReplicaState { playback, through: None, overdue, trouble: None, ended: None };
         let replica = Arc::new(Replica {
             core: self.clone(),
             id,
             name: name.into(),
-            blank,
+            view_type,
             stop,
             offers: Default::default(),
             shared: RwLock::new(shared),
-            calls: Arc::default(),
+            waiters: Arc::default(),
             progress: Default::default(),
         });
         // Closing waits for hosts, whose last checkpoints may need shadows.
-        let is_host = matches!(role, Role::Host(..));
+        let is_host = matches!(role, ReplicaRole::Host(..));
         let retire = if is_host { &self.retiring } else { &self.stopped }.child_token();
         let task = run(Running { replica: replica.clone(), key }, role, retire.clone());
         let launch = move || match is_host {
@@ -160,18 +156,18 @@ impl Drop for Running {
     }
 }
 
-async fn run(running: Running, role: Role, retire: CancellationToken) {
+async fn run(running: Running, role: ReplicaRole, retire: CancellationToken) {
     let replica = &*running.replica;
     let duties = async {
         match role {
-            Role::Host(..) => checkpoint::keep(replica, &retire).await,
+            ReplicaRole::Host(..) => checkpoint::keep(replica, &retire).await,
             _ => retire.cancelled().await,
         }
     };
     let cause = tokio::select! {
         biased;
         error = player::play(replica, role) => error,
-        Err(error) = clerk::serve(replica) => error,
+        Err(error) = verdicts::serve(replica) => error,
         () = duties => Error::Closed,
     };
     replica.end(cause);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use milonga_client::Offset;
 
-use super::{Part, Transaction};
-use crate::handle::Access;
+use super::{Participant, Transaction};
 use crate::playback::Played;
-use crate::record::{Commit, Read};
-use crate::replica::{ReplicaHandle, Role};
+use crate::raw_handle::HandleMode;
+use crate::record::{Commit, ObjectRead};
+use crate::replica::{ReplicaHandle, ReplicaRole};
 use crate::{Error, Keys};
 
 /// A read set of more bytes than this is worth clearing of repeats.
@@ -22,21 +22,21 @@ impl Transaction {
     /// returns as soon as it is durable. If an object that it writes has been deleted, it fails with
     /// [`Error::Deleted`], and writes to none.
     pub async fn commit(mut self) -> Result<Option<Offset>, Error> {
-        self.doom.take().map_or(Ok(()), Err)?;
+        self.failure.take().map_or(Ok(()), Err)?;
         if self.written().next().is_none() {
             return Ok(None);
         }
         let lead = self.prepare()?;
         if lead.is_none() && self.written().count() == 1 {
             let only = self.written().next().expect("there is one");
-            let appended = only.site.append(self.record())?;
+            let appended = only.raw.append(self.record())?;
             return appended.await.map(Some);
         }
         // Only a read makes a commit depend on an object. Without one, the other writes would be
         // applied even if it is deleted, so that must be known before they are sent.
         if self.written().any(|part| part.reads.is_none()) {
             self.runtime.directory().sync().await?;
-            self.written().try_for_each(|part| part.site.check_listed())?;
+            self.written().try_for_each(|part| part.raw.check_listed())?;
         }
         let Some(lead) = lead else {
             let appended = self.runtime.core().appender.commit(self.record())?;
@@ -49,13 +49,13 @@ impl Transaction {
         }
     }
 
-    fn written(&self) -> impl Iterator<Item = &Part> {
+    fn written(&self) -> impl Iterator<Item = &Participant> {
         self.parts.iter().filter(|part| !part.pending.updates.is_empty())
     }
 
     /// A deletion is the better explanation, since no retry can help.
     fn cause_of_abort(&self) -> Error {
-        let mut errors = self.written().filter_map(|part| part.site.check_writable().err());
+        let mut errors = self.written().filter_map(|part| part.raw.check_writable().err());
         errors.find(|error| matches!(error, Error::Deleted(_))).unwrap_or(Error::Conflict)
     }
 
@@ -64,9 +64,9 @@ impl Transaction {
         let mut lead = None;
         for part in &mut self.parts {
             if !part.pending.updates.is_empty() {
-                part.site.check_writable()?;
+                part.raw.check_writable()?;
                 // Where it costs no round trip, a write to a deleted object aborts the rest.
-                if self.snapshot.is_some() && matches!(part.site.access, Access::Hosted(_)) {
+                if self.snapshot.is_some() && matches!(part.raw.mode, HandleMode::Hosted(_)) {
                     part.reads.get_or_insert_with(Keys::none);
                 }
             }
@@ -74,13 +74,13 @@ impl Transaction {
             if reads.packed().size() > DEDUP_ABOVE {
                 reads.dedup();
             }
-            if let (None, Access::Hosted(replica)) = (&lead, &part.site.access) {
+            if let (None, HandleMode::Hosted(replica)) = (&lead, &part.raw.mode) {
                 lead = Some(replica.clone());
             }
         }
         Ok(lead.or_else(|| {
-            let site = &self.parts.iter().find(|part| part.reads.is_some())?.site;
-            Some(self.runtime.core().replica(site.id, &site.name, Role::Listener))
+            let raw = &self.parts.iter().find(|part| part.reads.is_some())?.raw;
+            Some(self.runtime.core().replica(raw.id, &raw.name, ReplicaRole::Listener))
         }))
     }
 
@@ -88,8 +88,8 @@ impl Transaction {
         let mut commit =
             Commit { snapshot: self.snapshot.unwrap_or_default(), ..Commit::default() };
         for part in &self.parts {
-            let (object, remote) = (part.site.id, matches!(part.site.access, Access::Remote(_)));
-            commit.reads.extend(part.reads.as_ref().map(|keys| Read {
+            let (object, remote) = (part.raw.id, matches!(part.raw.mode, HandleMode::Remote(_)));
+            commit.reads.extend(part.reads.as_ref().map(|keys| ObjectRead {
                 object,
                 remote,
                 keys: keys.packed(),

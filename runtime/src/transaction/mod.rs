@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use self::pending::Pending;
-use crate::handle::{Access, Site};
+use self::pending::PendingUpdates;
 use crate::ids::Position;
 use crate::limits::{MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+use crate::raw_handle::{HandleMode, RawHandle};
 use crate::{Error, Handle, Keys, Object, Place, Runtime, encoding};
 
 /// Reads and writes over any objects of one [`Runtime`], which take effect together or not at all.
@@ -29,25 +29,25 @@ pub struct Transaction {
     runtime: Runtime,
     /// Every read so far is true of the moment before this. None until the first.
     snapshot: Option<Position>,
-    parts: SmallVec<[Part; 1]>,
+    parts: SmallVec<[Participant; 1]>,
     /// The bytes of the pending updates.
     size: usize,
-    doom: Option<Error>,
+    failure: Option<Error>,
 }
 
 /// What a transaction has done with one object.
-struct Part {
-    site: Arc<Site>,
+struct Participant {
+    raw: Arc<RawHandle>,
     /// Whether the view has caught up since the transaction began.
     is_synced: bool,
     /// None until the first read.
     reads: Option<Keys>,
-    pending: Pending,
+    pending: PendingUpdates,
 }
 
 impl fmt::Debug for Transaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let objects: Vec<_> = self.parts.iter().map(|part| &part.site.name).collect();
+        let objects: Vec<_> = self.parts.iter().map(|part| &part.raw.name).collect();
         f.debug_struct("Transaction").field("objects", &objects).finish_non_exhaustive()
     }
 }
@@ -60,7 +60,7 @@ impl Runtime {
             snapshot: None,
             parts: SmallVec::new(),
             size: 0,
-            doom: None,
+            failure: None,
         }
     }
 }
@@ -75,7 +75,7 @@ impl Transaction {
         keys: &Keys,
         read: impl FnOnce(&O) -> R,
     ) -> Result<R, Error> {
-        let part = self.part(&object.site)?;
+        let part = self.part(&object.raw)?;
         let Some((needed, updates)) = self.parts[part].pending.bearing_on(keys) else {
             return self.observe(part, keys, read).await;
         };
@@ -96,7 +96,7 @@ impl Transaction {
         keys: &Keys,
         read: impl FnOnce(&O) -> R,
     ) -> Result<R, Error> {
-        let part = self.part(&object.site)?;
+        let part = self.part(&object.raw)?;
         self.observe(part, keys, read).await
     }
 
@@ -106,7 +106,7 @@ impl Transaction {
         object: &Handle<O>,
         keys: &Keys,
     ) -> Result<impl DoubleEndedIterator<Item = Result<O::Update, Error>> + use<'_, O>, Error> {
-        let part = self.part(&object.site)?;
+        let part = self.part(&object.raw)?;
         let updates = self.parts[part].pending.touching(keys);
         let pending = &self.parts[part].pending;
         Ok(updates.into_iter().map(|update| encoding::decode(pending.bytes(update))))
@@ -114,8 +114,8 @@ impl Transaction {
 
     /// Adds an update, which is applied if the transaction commits. The object need not be hosted.
     pub fn write<O: Object>(&mut self, object: &Handle<O>, update: O::Update) -> Result<(), Error> {
-        let result = self.part(&object.site).and_then(|part| {
-            let update = object.site.encode::<O>(&update)?;
+        let result = self.part(&object.raw).and_then(|part| {
+            let update = object.raw.encode::<O>(&update)?;
             self.size += update.bytes.len() + update.keys.packed().size();
             if self.size > MAX_RECORD {
                 return Err(Error::TooLarge(self.size));
@@ -131,30 +131,30 @@ impl Transaction {
     /// An object calls this when it cannot even build an update, so that a caller who overlooks the
     /// error does not commit the rest.
     pub fn abort(&mut self, error: Error) -> Error {
-        self.doom.get_or_insert(error).clone()
+        self.failure.get_or_insert(error).clone()
     }
 
-    fn part(&mut self, site: &Arc<Site>) -> Result<usize, Error> {
-        self.doom.clone().map_or(Ok(()), Err)?;
-        if !Arc::ptr_eq(site.runtime.core(), self.runtime.core()) {
-            return Err(Error::OtherRuntime(site.name.clone()));
+    fn part(&mut self, raw: &Arc<RawHandle>) -> Result<usize, Error> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if !Arc::ptr_eq(raw.runtime.core(), self.runtime.core()) {
+            return Err(Error::OtherRuntime(raw.name.clone()));
         }
-        if let Access::Past(_) = site.access {
-            return Err(site.not_hosted());
+        if let HandleMode::Past(_) = raw.mode {
+            return Err(raw.not_hosted());
         }
-        if let Some(at) = self.parts.iter().position(|part| part.site.id == site.id) {
+        if let Some(at) = self.parts.iter().position(|part| part.raw.id == raw.id) {
             let part = &mut self.parts[at];
             // Two handles of one object may have different views, each of its own type.
-            if !Arc::ptr_eq(&part.site, site) {
-                (part.site, part.is_synced) = (site.clone(), false);
+            if !Arc::ptr_eq(&part.raw, raw) {
+                (part.raw, part.is_synced) = (raw.clone(), false);
             }
             return Ok(at);
         }
         if self.parts.len() == MAX_OBJECTS_IN_COMMIT {
             return Err(Error::TooManyObjects);
         }
-        let pending = Pending::default();
-        self.parts.push(Part { site: site.clone(), is_synced: false, reads: None, pending });
+        let pending = PendingUpdates::default();
+        self.parts.push(Participant { raw: raw.clone(), is_synced: false, reads: None, pending });
         Ok(self.parts.len() - 1)
     }
 }

@@ -7,14 +7,14 @@ use crate::key_index::KeyIndex;
 use crate::record::Encoded;
 
 #[derive(Default)]
-pub(super) struct Pending {
+pub(super) struct PendingUpdates {
     pub(super) updates: Vec<Encoded>,
     /// Built only when a read follows a write.
     index: KeyIndex<usize>,
     indexed: usize,
 }
 
-impl Pending {
+impl PendingUpdates {
     pub(super) fn push(&mut self, update: Encoded) {
         self.updates.push(update);
     }

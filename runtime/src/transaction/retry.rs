@@ -37,7 +37,7 @@ impl Runtime {
             let mut transaction = self.begin();
             let result = body.clone()(&mut transaction).await;
             // The body may have wrapped a conflict in an error of its own, or dropped it.
-            if transaction.doom != Some(Error::Conflict) {
+            if transaction.failure != Some(Error::Conflict) {
                 let value = result?;
                 match transaction.commit().await {
                     Err(Error::Conflict) => {}

@@ -1,11 +1,12 @@
 //! Keeping a transaction's reads true of one moment.
 
-use futures_util::future::try_join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
 
-use super::{Part, Transaction};
-use crate::handle::Access;
+use super::{Participant, Transaction};
 use crate::ids::Position;
-use crate::remote::{self, Sighting};
+use crate::raw_handle::HandleMode;
+use crate::remote::{self, ReadStatus};
 use crate::replica::Replica;
 use crate::{Error, Keys, Object};
 
@@ -18,50 +19,64 @@ impl Transaction {
         read: impl FnOnce(&O) -> R,
     ) -> Result<R, Error> {
         let since = self.snapshot.unwrap_or(Position::END);
-        let Part { site, is_synced, .. } = &mut self.parts[part];
-        let (sighting, result) = if let Access::Hosted(replica) = &site.access {
-            if !*is_synced {
-                replica.sync().await?;
-                *is_synced = true;
-            }
-            catch_up(replica, self.snapshot.unwrap_or_default()).await?;
+        let Participant { raw, is_synced, .. } = &mut self.parts[part];
+        let (status, result) = if let HandleMode::Hosted(replica) = &raw.mode {
+            prepare(replica, is_synced, self.snapshot.unwrap_or_default()).await?;
             let shared = replica.shared()?;
-            (Sighting::of(&shared, keys, since), read(&replica.view::<O>(&shared)?.object))
+            (shared.status(keys, since), read(&replica.view(&shared)?.typed::<O>().object))
         } else {
-            let (sighting, view) = Box::pin(remote::fetch::<O>(site, keys, since)).await?;
-            (sighting, read(&view))
+            let (status, view) = remote::fetch(raw, keys, since).await?;
+            (status, read(&view.typed().object))
         };
         if self.snapshot.is_none() {
-            self.snapshot = Some(sighting.frontier);
-        } else if sighting.changed || sighting.aging {
+            self.snapshot = Some(status.frontier);
+        } else if status.changed || status.aging {
             // An idle process starts from an old snapshot, however young its transaction is.
-            let checks = self.parts.iter().map(|part| part.is_unchanged(since, sighting.frontier));
-            if !try_join_all(checks).await?.contains(&false) {
-                self.snapshot = Some(sighting.frontier);
-            } else if sighting.changed {
-                return Err(self.abort(Error::Conflict));
-            }
+            self.advance(since, status).await?;
         }
         self.parts[part].reads.get_or_insert_default().extend(keys);
         Ok(result)
     }
+
+    /// Moves the snapshot up from `since` to a new read, if all that was read before is unchanged.
+    fn advance(&mut self, since: Position, status: ReadStatus) -> BoxFuture<'_, Result<(), Error>> {
+        async move {
+            let checks = self.parts.iter().map(|part| part.is_unchanged(since, status.frontier));
+            if !try_join_all(checks).await?.contains(&false) {
+                self.snapshot = Some(status.frontier);
+            } else if status.changed {
+                return Err(self.abort(Error::Conflict));
+            }
+            Ok(())
+        }
+        .boxed()
+    }
 }
 
-impl Part {
+impl Participant {
     /// Whether what was read at `since` is still so at `until`.
     async fn is_unchanged(&self, since: Position, until: Position) -> Result<bool, Error> {
         let Some(keys) = &self.reads else { return Ok(true) };
-        let sighting = if let Access::Hosted(replica) = &self.site.access {
+        let status = if let HandleMode::Hosted(replica) = &self.raw.mode {
             catch_up(replica, until).await?;
-            Sighting::of(&*replica.shared()?, keys, since)
+            replica.shared()?.status(keys, since)
         } else {
-            Box::pin(remote::sight(&self.site, keys, since)).await?
+            remote::check(&self.raw, keys, since).await?
         };
-        Ok(!sighting.changed)
+        Ok(!status.changed)
     }
 }
 
 /// Brings a view up to a position that this runtime knows to be settled.
 async fn catch_up(replica: &Replica, position: Position) -> Result<(), Error> {
     if replica.shared()?.frontier() < position { replica.sync().await } else { Ok(()) }
+}
+
+/// Brings a view up to the transaction's start, and to its snapshot.
+async fn prepare(replica: &Replica, is_synced: &mut bool, snapshot: Position) -> Result<(), Error> {
+    if !*is_synced {
+        replica.sync().await?;
+        *is_synced = true;
+    }
+    catch_up(replica, snapshot).await
 }

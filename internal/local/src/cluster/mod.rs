@@ -86,7 +86,7 @@ impl LocalCluster {
                 let layout = endpoint.serving().await?;
                 match layout.halt {
                     None => Ok(layout),
-                    Some(halt) => Err(milonga_client::Error::halted(halt).to_string()),
+                    Some(halt) => Err(halt.to_string()),
                 }
             };
             wait_for("the cluster did not take appends", READY_TIMEOUT, attempt).await

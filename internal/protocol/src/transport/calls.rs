@@ -1,17 +1,15 @@
 //! The calls that a connection owes an answer to.
 
+use crate::wire::Epoch;
 use crate::wire::frame::CallId;
-use crate::wire::{Epoch, Reply};
 use slab::Slab;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::transport::Failure;
 
-pub(crate) type Outcome = Result<Reply, Failure>;
-
-pub(crate) struct Call {
-    pub(crate) reply: oneshot::Sender<Outcome>,
+pub(crate) struct Call<R> {
+    pub(crate) reply: oneshot::Sender<Result<R, Failure>>,
     pub(crate) epoch: Option<Epoch>,
     /// When the server will have stopped waiting for news.
     pub(crate) due: Instant,
@@ -21,30 +19,33 @@ pub(crate) struct Call {
 ///
 /// An id is a call's slot, above the low bits of its number. Those keep a late reply from being
 /// taken for that of the slot's next call.
-#[derive(Default)]
-pub(crate) struct Calls {
-    slots: Slab<(u64, Call)>,
+pub(crate) struct Calls<R> {
+    slots: Slab<(u64, Call<R>)>,
     made: u64,
 }
 
 const NUMBER_BITS: u32 = 32;
 
-impl Calls {
-    pub(crate) fn add(&mut self, call: Call) -> CallId {
+impl<R> Calls<R> {
+    pub(crate) fn new() -> Self {
+        Self { slots: Slab::new(), made: 0 }
+    }
+
+    pub(crate) fn add(&mut self, call: Call<R>) -> CallId {
         self.made += 1;
         let slot = self.slots.insert((self.made, call));
         (slot as u64) << NUMBER_BITS | u64::from(self.made as u32)
     }
 
     /// The call with this id, unless it has been answered or failed.
-    pub(crate) fn take(&mut self, id: CallId) -> Option<Call> {
+    pub(crate) fn take(&mut self, id: CallId) -> Option<Call<R>> {
         let slot = (id >> NUMBER_BITS) as usize;
         let (number, _) = self.slots.get(slot)?;
         (*number as u32 == id as u32).then(|| self.slots.remove(slot).1)
     }
 
     /// Fails the calls that `fails` picks, in the order in which they were made.
-    pub(crate) fn fail(&mut self, failure: &Failure, fails: impl Fn(&Call) -> bool) {
+    pub(crate) fn fail(&mut self, failure: &Failure, fails: impl Fn(&Call<R>) -> bool) {
         let failed = self.slots.iter().filter(|(_, (_, call))| fails(call));
         let mut failed = Vec::from_iter(failed.map(|(slot, (number, _))| (*number, slot)));
         failed.sort_unstable();
@@ -70,7 +71,7 @@ mod tests {
     #[test]
     fn a_late_reply_to_a_failed_call_is_not_given_to_the_next_one_in_its_slot() {
         let call = || Call { reply: oneshot::channel().0, epoch: None, due: Instant::now() };
-        let mut calls = Calls::default();
+        let mut calls = Calls::<()>::new();
         let failed = calls.add(call());
         calls.fail(&Failure::Superseded, |_| true);
         let next = calls.add(call());

@@ -2,27 +2,85 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{io, mem};
 
-use crate::wire::frame::{self, FrameError};
+use crate::wire::frame::{self, FrameError, Message};
 use crate::wire::{Address, Epoch, Reply, Request};
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use crate::transport::calls::{Call, Calls, Outcome};
+use crate::transport::calls::{Call, Calls};
 use crate::transport::dialer::hung_up;
 use crate::transport::output::Output;
-use crate::transport::{Dialer, Failure, Socket, gather};
+use crate::transport::{Dialer, Failure, Socket, answer, gather};
 
 /// The room offered to a read follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 256 << 10;
 
-struct State {
+/// A request that a [`Channel`] can carry.
+pub trait Rpc: Message + 'static {
+    /// What answers it.
+    type Reply: Message + Send;
+
+    /// The epoch that it is bound to, and how long it may wait at the server.
+    fn terms(&mut self) -> (Option<Epoch>, Duration) {
+        (None, Duration::ZERO)
+    }
+}
+
+impl Rpc for Request {
+    type Reply = Reply;
+
+    fn terms(&mut self) -> (Option<Epoch>, Duration) {
+        (self.epoch(), self.wait_mut().map(|wait| wait.duration()).unwrap_or_default())
+    }
+}
+
+/// One connection that carries many calls. The first call opens it, and so does the first after it
+/// broke. It closes when this is dropped.
+pub struct Channel<Q: Rpc> {
+    pub(crate) connection: Arc<Connection<Q>>,
+    task: JoinHandle<()>,
+}
+
+impl<Q: Rpc> Channel<Q> {
+    /// A channel to an address.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(address: Address, dialer: Dialer) -> Self {
+        let connection = Arc::new(Connection::new(address, dialer));
+        Self { task: tokio::spawn(connection.clone().run()), connection }
+    }
+
+    /// Queues a request now, and gives its reply. Calls that are made together leave in one write.
+    pub fn call(&self, request: Q) -> impl Future<Output = Result<Q::Reply, Failure>> + use<Q> {
+        // The sender is dropped only with the runtime.
+        answer(self.connection.send(request).map(|it| it.unwrap_or(Err(Failure::Superseded))))
+    }
+
+    /// Whether it has neither a socket nor a call.
+    pub fn is_idle(&self) -> bool {
+        self.connection.state().is_idle
+    }
+}
+
+impl<Q: Rpc> Drop for Channel<Q> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct State<R> {
     output: Output,
-    calls: Calls,
+    calls: Calls<R>,
+    is_idle: bool,
     fence: Epoch,
     /// When bytes last came.
     heard: Instant,
@@ -31,18 +89,19 @@ struct State {
     queued_since: Instant,
 }
 
-pub(crate) struct Connection {
+pub(crate) struct Connection<Q: Rpc> {
     pub(crate) address: Address,
     dialer: Dialer,
-    state: Mutex<State>,
+    state: Mutex<State<Q::Reply>>,
     has_output: Notify,
 }
 
-impl Connection {
-    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
+impl<Q: Rpc> Connection<Q> {
+    fn new(address: Address, dialer: Dialer) -> Self {
         let state = State {
             output: Output::default(),
-            calls: Calls::default(),
+            calls: Calls::new(),
+            is_idle: true,
             fence: Epoch(0),
             heard: Instant::now(),
             queued_since: Instant::now(),
@@ -50,28 +109,27 @@ impl Connection {
         Self { address, dialer, state: Mutex::new(state), has_output: Notify::new() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, State<Q::Reply>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn send(&self, mut request: Request) -> oneshot::Receiver<Outcome> {
+    fn send(&self, mut request: Q) -> oneshot::Receiver<Result<Q::Reply, Failure>> {
         let (reply, receiver) = oneshot::channel();
-        let wait = request.wait_mut().map(|wait| wait.duration()).unwrap_or_default();
-        let epoch = request.epoch();
+        let (epoch, wait) = request.terms();
         let mut state = self.state();
         if epoch.is_some_and(|epoch| epoch < state.fence) {
             let _ = reply.send(Err(Failure::Superseded));
             return receiver;
         }
-        let was_idle = state.output.is_empty();
-        if was_idle {
-            state.queued_since = Instant::now();
+        let was_empty = state.output.is_empty();
+        if was_empty {
+            (state.queued_since, state.is_idle) = (Instant::now(), false);
         }
         let due = state.queued_since + wait;
         let id = state.calls.add(Call { reply, epoch, due });
         state.output.push(id, request);
         drop(state);
-        if was_idle {
+        if was_empty {
             self.has_output.notify_one();
         }
         receiver
@@ -83,7 +141,7 @@ impl Connection {
         state.calls.fail(&Failure::Superseded, |call| call.epoch.is_some_and(|its| its < epoch));
     }
 
-    pub(crate) async fn run(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) {
         loop {
             self.wait_for_output().await;
             let failure = match self.dialer.open(&self.address).await {
@@ -91,7 +149,7 @@ impl Connection {
                 Err(failure) => failure,
             };
             let mut state = self.state();
-            state.output = Output::default();
+            (state.output, state.is_idle) = (Output::default(), true);
             state.calls.fail(&failure, |_| true);
         }
     }
@@ -156,7 +214,7 @@ impl Connection {
     fn match_replies(
         &self,
         input: &mut BytesMut,
-        answered: &mut Vec<(Call, Reply)>,
+        answered: &mut Vec<(Call<Q::Reply>, Q::Reply)>,
     ) -> Result<(), FrameError> {
         let mut state = self.state();
         state.heard = Instant::now();

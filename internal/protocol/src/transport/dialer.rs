@@ -51,18 +51,15 @@ impl Dialer {
         Ok(Box::new(Box::pin(tls.connect(address, socket)).await?))
     }
 
-    /// A socket to a node or a sequencer, on which both ends have greeted.
+    /// A socket on which both ends have greeted.
     pub async fn open(&self, address: &Address) -> Result<Box<dyn Socket>, Failure> {
-        let opened = timeout(self.patience, self.greet(address)).await;
+        let open = async { self.greet(self.connect(address).await.map_err(failed)?).await };
+        let opened = timeout(self.patience, open).await;
         opened.unwrap_or_else(|_| Err(Failure::Connect(Arc::new(self.silence()))))
     }
 
-    async fn greet(&self, address: &Address) -> Result<Box<dyn Socket>, Failure> {
-        let failed = |error| match crate::tls::explain(&error) {
-            Some(why) => Failure::Tls(why),
-            None => Failure::Connect(Arc::new(error)),
-        };
-        let mut socket = self.connect(address).await.map_err(failed)?;
+    /// Exchanges greetings on a new socket, whichever end opened it.
+    pub async fn greet(&self, mut socket: Box<dyn Socket>) -> Result<Box<dyn Socket>, Failure> {
         let ours = Greeting::new(self.role, self.cluster);
         socket.write_all(&ours.encode()).await.map_err(failed)?;
         socket.flush().await.map_err(failed)?;
@@ -88,6 +85,10 @@ impl Dialer {
     pub(crate) fn silence(&self) -> io::Error {
         io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {:?}", self.patience))
     }
+}
+
+fn failed(error: io::Error) -> Failure {
+    crate::tls::explain(&error).map_or_else(|| Failure::Connect(Arc::new(error)), Failure::Tls)
 }
 
 pub(crate) fn hung_up() -> io::Error {

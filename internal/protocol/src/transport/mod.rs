@@ -23,6 +23,7 @@ mod unit;
 mod view;
 
 pub use chain::Chain;
+pub use connection::{Channel, Rpc};
 pub use dialer::Dialer;
 pub use error::{CallError, Failure};
 pub use latest::Latest;

@@ -2,8 +2,7 @@
 
 use std::io::{self, IoSlice};
 
-use crate::wire::frame::{self, CallId};
-use crate::wire::{Request, UnitOp};
+use crate::wire::frame::{self, CallId, Message};
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -25,8 +24,8 @@ impl Output {
         self.bytes.is_empty()
     }
 
-    pub(crate) fn push(&mut self, id: CallId, mut request: Request) {
-        if let Request::Unit { op: UnitOp::Write { entry, .. }, .. } = &mut request
+    pub(crate) fn push(&mut self, id: CallId, mut request: impl Message) {
+        if let Some(entry) = request.entry_mut()
             && entry.body.len() >= MIN_SHARED_BODY
         {
             let body = std::mem::take(&mut entry.body);
@@ -69,7 +68,7 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
-    use crate::wire::{Entry, Epoch, Offset, UnitId, WriteMode};
+    use crate::wire::{Entry, Epoch, Offset, Request, UnitId, UnitOp, WriteMode};
     use tokio::io::AsyncReadExt;
 
     use super::*;

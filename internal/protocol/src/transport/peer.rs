@@ -8,31 +8,17 @@ use crate::wire::{
     Address, Backpointers, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
     StreamId, Streams, Wait,
 };
-use tokio::task::{JoinHandle, coop};
 
-use crate::transport::connection::Connection;
-use crate::transport::{CallError, Dialer, Failure, answer};
-
-struct Handle {
-    connection: Arc<Connection>,
-    task: JoinHandle<()>,
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
+use crate::transport::connection::Channel;
+use crate::transport::{CallError, Dialer, Failure};
 
 /// One server. Clones share a connection, which is opened again by the first call after it broke.
 #[derive(Clone)]
-pub struct Peer(Arc<Handle>);
+pub struct Peer(Arc<Channel<Request>>);
 
 impl Peer {
     pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
-        let connection = Arc::new(Connection::new(address, dialer));
-        let task = tokio::spawn(connection.clone().run());
-        Self(Arc::new(Handle { connection, task }))
+        Self(Arc::new(Channel::new(address, dialer)))
     }
 
     /// Where the server listens.
@@ -44,16 +30,15 @@ impl Peer {
     ///
     /// Calls that are made together leave in one write.
     pub async fn call(&self, request: Request) -> Result<Reply, CallError> {
-        // The sender is dropped only with the runtime.
-        let reply =
-            answer(self.0.connection.send(request)).await.unwrap_or(Err(Failure::Superseded));
-        if reply.is_err() {
-            coop::consume_budget().await;
-        }
-        match reply {
+        match self.send(request).await {
             Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
             reply => reply.map_err(|failure| self.error(failure)),
         }
+    }
+
+    /// Neither generic nor async, so that the encoder is compiled here and not in each caller.
+    fn send(&self, request: Request) -> impl Future<Output = Result<Reply, Failure>> + use<> {
+        self.0.call(request)
     }
 
     /// Ends every call of an epoch before this one, now and from now on, so that no caller goes

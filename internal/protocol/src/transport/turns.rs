@@ -1,6 +1,6 @@
 //! How callers, and the task that serves them, take turns on tokio's scheduler.
 
-use tokio::task::coop::unconstrained;
+use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::task::yield_now;
 
 /// For a task that has been woken to serve a caller: lets the others who are ready ask first.
@@ -15,9 +15,13 @@ pub async fn gather() {
 /// That budget lets a task take 128 answers a turn. One that has N calls in flight, as in
 /// `FuturesUnordered`, would poll all the rest in vain each time, at a cost of N² / 256. No other
 /// task is starved: the answers run out, since only another task can give more. A failure can come
-/// at once, so its caller must spend some budget on it.
-pub fn answer<F: Future>(pending: F) -> impl Future<Output = F::Output> {
-    unconstrained(pending)
+/// at once and for ever, so that does spend the budget.
+pub async fn answer<T, E>(pending: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    let answer = unconstrained(pending).await;
+    if answer.is_err() {
+        consume_budget().await;
+    }
+    answer
 }
 
 #[cfg(test)]
@@ -45,5 +49,14 @@ mod tests {
         };
         assert_eq!((0..CALLS).map(call).collect::<FuturesUnordered<_>>().count().await, CALLS);
         assert_eq!(polls.get(), CALLS);
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_only_fails_lets_other_tasks_run() {
+        let other = tokio::spawn(async {});
+        for _ in 0..4096 {
+            answer(async { Err::<(), ()>(()) }).await.unwrap_err();
+        }
+        assert!(other.is_finished());
     }
 }

@@ -15,12 +15,22 @@ const LENGTH: usize = size_of::<u32>();
 /// Pairs a reply with its request, on one connection.
 pub type CallId = u64;
 
-/// A [`Request`] or a [`Reply`].
+/// What a frame holds: a [`Request`] or a [`Reply`], or a message between two clients.
 pub trait Message: Serialize + DeserializeOwned {
+    /// Bytes in its frame, after the length.
+    const MAX_FRAME: usize = MAX_FRAME;
+    /// Those of them that are not the body of its entry.
+    const MAX_MESSAGE: usize = MAX_MESSAGE;
+
     /// The entry that the message carries.
-    fn entry(&self) -> Option<&Entry>;
+    fn entry(&self) -> Option<&Entry> {
+        None
+    }
+
     /// The same, to attach its body.
-    fn entry_mut(&mut self) -> Option<&mut Entry>;
+    fn entry_mut(&mut self) -> Option<&mut Entry> {
+        None
+    }
 }
 
 impl Message for Request {
@@ -54,8 +64,8 @@ impl Message for Reply {
 /// The peer broke the protocol, and nothing after this on the connection can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
-    /// The length is past [`MAX_FRAME`].
-    #[error("a frame of {0} bytes is over the limit of {MAX_FRAME}")]
+    /// The length is past [`Message::MAX_FRAME`].
+    #[error("a frame of {0} bytes is over the limit")]
     TooLarge(usize),
     /// The bytes are not a message.
     #[error("a frame is malformed: {0}")]
@@ -90,11 +100,11 @@ pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: 
 pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, FrameError> {
     let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };
     let length = u32::from_le_bytes(*length) as usize;
-    if length > MAX_FRAME {
+    if length > M::MAX_FRAME {
         return Err(FrameError::TooLarge(length));
     }
     let Some(frame) = rest.get(..length) else { return Ok(None) };
-    let head = &frame[..length.min(MAX_MESSAGE)];
+    let head = &frame[..length.min(M::MAX_MESSAGE)];
     let ((id, mut message), unused) = postcard::take_from_bytes::<(CallId, M)>(head)?;
     let used = head.len() - unused.len();
     input.advance(LENGTH + used);

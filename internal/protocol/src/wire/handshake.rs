@@ -22,6 +22,18 @@ pub enum Role {
     Client = 1,
     /// Those, and reconfiguration.
     Control = 2,
+    /// Either end of a connection between two clients, which carries remote reads.
+    Peer = 3,
+}
+
+impl Role {
+    fn talks_to(self, other: Self) -> bool {
+        match self {
+            Self::Server => matches!(other, Self::Client | Self::Control),
+            Self::Client | Self::Control => other == Self::Server,
+            Self::Peer => other == Self::Peer,
+        }
+    }
 }
 
 /// Why two ends cannot talk.
@@ -96,7 +108,7 @@ impl Greeting {
         else {
             return Ok(None);
         };
-        let role = [Role::Server, Role::Client, Role::Control].get(usize::from(role));
+        let role = [Role::Server, Role::Client, Role::Control, Role::Peer].get(usize::from(role));
         Ok(Some(Self {
             role: *role.ok_or(HandshakeError::NotMilonga)?,
             oldest: u16::from_le_bytes([o0, o1]),
@@ -108,7 +120,7 @@ impl Greeting {
     /// The version in which the sender of this greeting and `peer` will talk.
     pub fn agree(&self, peer: &Self) -> Result<u16, HandshakeError> {
         let version = self.newest.min(peer.newest);
-        if (self.role == Role::Server) == (peer.role == Role::Server) {
+        if !self.role.talks_to(peer.role) {
             Err(HandshakeError::NotMilonga)
         } else if version < self.oldest.max(peer.oldest) {
             Err(HandshakeError::Version { oldest: peer.oldest, newest: peer.newest })

@@ -67,14 +67,17 @@ pub struct Sequencer {
 }
 
 /// Why no chain can take appends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Halt {
     /// The chains that could be formed have no free space.
+    #[error("the log is full; trim it or add drives")]
     Full,
     /// Too few units are alive to form a chain.
+    #[error("too few drives are alive to keep every copy; bring a node back or add one")]
     TooFewUnits,
     /// The run of a restore with this number is loading a backup. Until that is whole nothing may
     /// be read or filled either, since its offsets would pass for holes.
+    #[error("a backup is being restored; wait, or run `milonga restore` again if it was cut short")]
     Restoring(u32),
 }
 

@@ -12,6 +12,7 @@ mod ids;
 mod layout;
 pub mod limits;
 mod message;
+pub mod object_streams;
 mod pack;
 mod rights;
 mod scrub;

@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use crate::strategies::seeded;
 
 fn greeting() -> impl Strategy<Value = Greeting> {
-    let role = prop_oneof![Just(Role::Server), Just(Role::Client), Just(Role::Control)];
+    let role =
+        prop_oneof![Just(Role::Server), Just(Role::Client), Just(Role::Control), Just(Role::Peer)];
     let cluster = proptest::option::of((1..3u8).prop_map(|n| ClusterId::from_bytes([n; 16])));
     (role, 0..4u16, 0..4u16, cluster).prop_map(|(role, oldest, newest, cluster)| Greeting {
         role,
@@ -36,7 +37,7 @@ proptest! {
 fn another_protocol_is_refused_at_its_first_byte() {
     assert_eq!(Greeting::decode(b"G"), Err(HandshakeError::NotMilonga));
     let mut unknown_role = Greeting::new(Role::Client, None).encode();
-    unknown_role[7] = 3;
+    unknown_role[7] = 4;
     assert_eq!(Greeting::decode(&unknown_role), Err(HandshakeError::NotMilonga));
 }
 
@@ -52,4 +53,17 @@ fn a_server_and_a_client_of_its_cluster_take_their_newest_common_version() {
     let stranger = client(2, 4, Some(ClusterId::named("theirs")));
     assert_eq!(server.agree(&stranger), Err(HandshakeError::OtherCluster));
     assert_eq!(server.agree(&server), Err(HandshakeError::NotMilonga));
+}
+
+#[test]
+fn a_peer_talks_only_to_a_peer_of_its_cluster_that_knows_its_version() {
+    let peer = Greeting::new(Role::Peer, Some(ClusterId::named("ours")));
+    assert_eq!(peer.agree(&Greeting { oldest: 1, newest: 900, ..peer }), Ok(peer.newest));
+    let too_new = HandshakeError::Version { oldest: 900, newest: 900 };
+    assert_eq!(peer.agree(&Greeting { oldest: 900, newest: 900, ..peer }), Err(too_new));
+    let stranger = Greeting::new(Role::Peer, Some(ClusterId::named("theirs")));
+    assert_eq!(peer.agree(&stranger), Err(HandshakeError::OtherCluster));
+    for role in [Role::Server, Role::Client, Role::Control] {
+        assert_eq!(peer.agree(&Greeting { role, ..peer }), Err(HandshakeError::NotMilonga));
+    }
 }

@@ -106,7 +106,7 @@ impl User {
     pub async fn trim(&self, stream: Option<StreamId>, below: Offset) -> Result<(), Error> {
         let trim = async {
             match stream {
-                Some(stream) => self.client.trim_any_stream(stream, below).await,
+                Some(stream) => self.client.trim_stream_unchecked(stream, below).await,
                 None => self.client.trim_destroying_objects(below).await,
             }
         };

@@ -2,6 +2,7 @@
 
 use milonga_objects::limits::{MAX_RECORD, MAX_REMOTE_READ};
 use milonga_objects::{Counter, Error, Handle, Map, Object, Place, Server};
+use milonga_protocol::wire::handshake::Greeting;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,8 +16,6 @@ in_a_world!(
     a_read_over_the_limit_fails_and_a_smaller_one_works,
     bad_input_closes_only_its_own_connection,
 );
-
-const GREETING: usize = 26;
 
 async fn offer(world: &World) -> Result<(Map<u8, u8>, Server), Error> {
     let host = world.runtime().await;
@@ -104,14 +103,14 @@ async fn a_read_over_the_limit_fails_and_a_smaller_one_works(
 }
 
 fn frame(body: &[u8]) -> Vec<u8> {
-    [&(body.len() as u32).to_be_bytes(), body].concat()
+    [&(body.len() as u32).to_le_bytes(), body].concat()
 }
 
 async fn bad_input_closes_only_its_own_connection(world: &mut World) -> Result<(), Error> {
     let (hosted, server) = offer(world).await?;
     hosted.put(&1, &7).await?;
     let remote: Map<u8, u8> = world.runtime().await.open_remote("m").await?;
-    let over_the_limit = (2 * MAX_REMOTE_READ as u32).to_be_bytes().to_vec();
+    let over_the_limit = (2 * MAX_REMOTE_READ as u32).to_le_bytes().to_vec();
     for (greets, input) in [
         (false, b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec()),
         (false, noise(0, 4096).to_vec()),
@@ -119,10 +118,10 @@ async fn bad_input_closes_only_its_own_connection(world: &mut World) -> Result<(
         (true, frame(&[0xff; 64])),
         (true, frame(&vec![0; MAX_RECORD + 4096])),
         (true, over_the_limit),
-        (true, u32::MAX.to_be_bytes().to_vec()),
+        (true, u32::MAX.to_le_bytes().to_vec()),
     ] {
         let (mut socket, mut greeting) =
-            (TcpStream::connect(server.address()).await.unwrap(), [0; GREETING]);
+            (TcpStream::connect(server.address()).await.unwrap(), [0; Greeting::LEN]);
         socket.read_exact(&mut greeting).await.unwrap();
         let greeting = if greets { &greeting[..] } else { &[] };
         // The server may close it before all is sent, and then it is reset.

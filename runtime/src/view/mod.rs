@@ -1,29 +1,33 @@
 //! An object's view, without its type.
 
-use std::any::Any;
+mod observers;
+mod subscribers;
+
+use std::any::{Any, TypeId};
 
 use milonga_client::{Client, Offset};
 use serde::de::IgnoredAny;
 
-use crate::checkpoint::{ChunkReader, ChunkWriter};
-use crate::encoding::Encoding;
+use self::observers::Observers;
+pub use self::subscribers::Change;
+pub(crate) use self::subscribers::ChangeReceiver;
+use self::subscribers::Subscribers;
+use crate::encoding::{ChunkReader, ChunkWriter, Encoding};
 use crate::record::Encoded;
-use crate::subscription::Subscribers;
-use crate::witness::Witnesses;
 use crate::{Error, Keys, Object, Place, encoding};
 
 /// What [`Object::apply`] returned.
 pub(crate) type Output = Box<dyn Any + Send + Sync>;
 
 /// [`Object`], in a form that the runtime can hold without being generic.
-pub(crate) trait View: Any + Send + Sync {
+pub(crate) trait DynView: Any + Send + Sync {
     fn version(&self) -> u32;
     /// Returns the output if it is `wanted`.
     fn apply(&mut self, update: &[u8], place: Place, wanted: bool)
     -> Result<Option<Output>, Error>;
     /// A copy that has no subscribers.
-    fn fork(&self) -> Box<dyn View>;
-    fn slice(&self, keys: &Keys) -> Box<dyn View>;
+    fn fork(&self) -> Box<dyn DynView>;
+    fn slice(&self, keys: &Keys) -> Box<dyn DynView>;
     fn save(&self, encoding: Encoding, output: &mut ChunkWriter) -> Result<(), Error>;
     /// Fails unless loading `saved` would give an equal view.
     fn verify(&self, saved: &mut ChunkReader) -> Result<(), Error>;
@@ -37,12 +41,30 @@ pub(crate) trait View: Any + Send + Sync {
 /// [`Object::renew`], on bytes.
 pub(crate) type Renewer = fn(&[u8], Place, &Client) -> Result<Option<Encoded>, Error>;
 
-/// Makes an empty view.
-pub(crate) type Blank = fn() -> Box<dyn View>;
+/// All that the runtime needs to host objects of one Rust type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ViewType {
+    pub(crate) kind: &'static str,
+    pub(crate) id: TypeId,
+    /// Makes an empty view.
+    pub(crate) blank: fn() -> Box<dyn DynView>,
+}
 
-impl dyn View {
-    pub(crate) fn typed<O: Object>(&self) -> Option<&Typed<O>> {
+impl ViewType {
+    pub(crate) const fn of<O: Object>() -> Self {
+        Self { kind: O::KIND, id: TypeId::of::<O>(), blank: TypedView::<O>::blank }
+    }
+}
+
+impl dyn DynView {
+    /// None if it is of another type.
+    pub(crate) fn downcast<O: Object>(&self) -> Option<&TypedView<O>> {
         (self as &dyn Any).downcast_ref()
+    }
+
+    /// For the holder of a handle.
+    pub(crate) fn typed<O: Object>(&self) -> &TypedView<O> {
+        self.downcast().expect("a view has the type that its handle was opened with")
     }
 
     /// The lowest offset that the view refers to.
@@ -56,27 +78,27 @@ impl dyn View {
     }
 }
 
-pub(crate) struct Typed<O: Object> {
+pub(crate) struct TypedView<O: Object> {
     pub(crate) object: O,
     pub(crate) subscribers: Subscribers<O>,
-    pub(crate) witnesses: Witnesses<O>,
+    pub(crate) observers: Observers<O>,
 }
 
-impl<O: Object> Typed<O> {
-    pub(crate) fn blank() -> Box<dyn View> {
+impl<O: Object> TypedView<O> {
+    pub(crate) fn blank() -> Box<dyn DynView> {
         Self::boxed(O::default())
     }
 
-    fn boxed(object: O) -> Box<dyn View> {
+    fn boxed(object: O) -> Box<dyn DynView> {
         Box::new(Self {
             object,
             subscribers: Subscribers::default(),
-            witnesses: Witnesses::default(),
+            observers: Observers::default(),
         })
     }
 }
 
-impl<O: Object> View for Typed<O> {
+impl<O: Object> DynView for TypedView<O> {
     fn version(&self) -> u32 {
         O::VERSION
     }
@@ -90,18 +112,18 @@ impl<O: Object> View for Typed<O> {
         let update: O::Update = encoding::decode(update)?;
         let published = self.subscribers.any().then(|| update.clone());
         let output = self.object.apply(update, place);
-        self.witnesses.show(&self.object, &output);
+        self.observers.notify(&self.object, &output);
         if let Some(update) = published {
             self.subscribers.publish(place, &update, &output);
         }
         Ok(wanted.then(|| Box::new(output) as Output))
     }
 
-    fn fork(&self) -> Box<dyn View> {
+    fn fork(&self) -> Box<dyn DynView> {
         Self::boxed(self.object.clone())
     }
 
-    fn slice(&self, keys: &Keys) -> Box<dyn View> {
+    fn slice(&self, keys: &Keys) -> Box<dyn DynView> {
         Self::boxed(self.object.slice(keys))
     }
 

@@ -15,7 +15,7 @@ const OVERHEAD: usize = 256;
 type Landing = Arc<SetOnce<Option<Entry>>>;
 
 #[derive(Debug, Default)]
-pub(crate) struct OwnAppends(Mutex<Recent>);
+pub(crate) struct AppendCache(Mutex<Recent>);
 
 #[derive(Debug, Default)]
 struct Recent {
@@ -38,7 +38,7 @@ impl Drop for Expected {
     }
 }
 
-impl OwnAppends {
+impl AppendCache {
     fn recent(&self) -> MutexGuard<'_, Recent> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -58,7 +58,7 @@ impl OwnAppends {
     }
 
     /// What the offset holds for good, if this client wrote it or is writing it.
-    pub(crate) async fn hear(&self, offset: Offset) -> Option<Entry> {
+    pub(crate) async fn get(&self, offset: Offset) -> Option<Entry> {
         let landing = self.recent().entries.get(&offset)?.0.clone();
         landing.wait().await.clone()
     }

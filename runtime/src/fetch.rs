@@ -1,19 +1,26 @@
-//! Reading an update back from its place in the log.
+//! Reading updates and chunks back from where they are known to be.
 
 use bytes::Bytes;
-use milonga_client::{Client, Offset, Slot};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use milonga_client::{self as client, Client, Offset};
 
 use crate::ids::ObjectId;
-use crate::record::{self, Body, Record};
+use crate::record::{self, Body, LogRecord};
 use crate::{Error, Place};
 
-/// The entry at the offset of a place, or none if it has been forgotten.
-pub(crate) async fn fetch_entry(client: &Client, offset: Offset) -> Result<Option<Bytes>, Error> {
-    match client.read(offset).await? {
-        Slot::Data(entry) => Ok(Some(entry)),
-        Slot::Trimmed => Ok(None),
-        _ => Err(Error::Decode(format!("offset {offset} holds no update"))),
-    }
+/// The entry at an offset, or none if it has been trimmed. An error calls it `what`.
+pub(crate) fn entry<'a>(
+    client: &'a Client,
+    offset: Offset,
+    what: &'static str,
+) -> BoxFuture<'a, Result<Option<Bytes>, Error>> {
+    let take = move |slot: Result<_, client::Error>| match slot? {
+        client::Slot::Data(entry) => Ok(Some(entry)),
+        client::Slot::Trimmed => Ok(None),
+        _ => Err(Error::Decode(format!("offset {offset} holds no {what}"))),
+    };
+    client.read(offset).map(take).boxed()
 }
 
 /// The object's updates at these places, which are all in `entry`, in rising order.
@@ -27,7 +34,7 @@ pub(crate) fn updates_in<'a>(
     for places in places.chunk_by(|a, b| a.position == b.position) {
         let absent = || Error::Decode(format!("offset {} lacks the update", places[0].offset()));
         let record = records.get(places[0].position.index as usize).ok_or_else(absent)?;
-        let Body::Commit(commit) = Record::decode(record).map_err(Error::Decode)?.body else {
+        let Body::Commit(commit) = LogRecord::decode(record).map_err(Error::Decode)?.body else {
             return Err(absent());
         };
         for place in places {

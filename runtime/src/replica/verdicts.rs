@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Replica, ReplicaHandle, Shared};
+use super::{Replica, ReplicaHandle, ReplicaState};
 use crate::Error;
 use crate::ids::{ObjectId, Position};
 use crate::playback::Playback;
-use crate::record::Verdict;
+use crate::record::CommitVerdict;
 
 /// How long a shadow is kept after it was last needed.
 const LINGER: Duration = Duration::from_secs(5);
@@ -27,14 +27,17 @@ pub(super) async fn serve(replica: &Replica) -> Result<Infallible, Error> {
     let records = replica.stop == Position::END && !replica.core.client.is_read_only();
     tokio::select! {
         biased;
-        result = consult(replica) => result,
-        result = inquire(replica) => result,
+        result = take_local_verdicts(replica) => result,
+        result = start_validators(replica) => result,
         result = answer_remote_readers(replica), if records => result,
         result = record_overdue(replica), if records => result,
     }
 }
 
-async fn until<T>(replica: &Replica, look: impl Fn(&Shared) -> Option<T>) -> Result<T, Error> {
+async fn until<T>(
+    replica: &Replica,
+    look: impl Fn(&ReplicaState) -> Option<T>,
+) -> Result<T, Error> {
     let mut progress = replica.progress();
     loop {
         if let Some(found) = look(&*replica.shared()?) {
@@ -45,7 +48,7 @@ async fn until<T>(replica: &Replica, look: impl Fn(&Shared) -> Option<T>) -> Res
 }
 
 /// Takes verdicts from this runtime's other replicas. One that they no longer have is in the log.
-async fn consult(replica: &Replica) -> Result<Infallible, Error> {
+async fn take_local_verdicts(replica: &Replica) -> Result<Infallible, Error> {
     let (mut progress, mut given) = (replica.progress(), replica.core.verdicts.subscribe());
     loop {
         let mut wanted = BTreeMap::<ObjectId, Vec<Position>>::new();
@@ -58,11 +61,11 @@ async fn consult(replica: &Replica) -> Result<Infallible, Error> {
         }
         let mut verdicts = Vec::new();
         for (&object, commits) in &wanted {
-            for judge in replica.core.registry.judges(object) {
-                let Ok(shared) = judge.shared() else { continue };
+            for validator in replica.core.registry.validators(object) {
+                let Ok(shared) = validator.shared() else { continue };
                 verdicts.extend(commits.iter().filter_map(|&commit| {
                     let holds = shared.playback.owed().get(&commit)?.holds;
-                    Some(Verdict { commit, object: Some(object), holds })
+                    Some(CommitVerdict { commit, object: Some(object), holds })
                 }));
             }
         }
@@ -78,13 +81,13 @@ async fn consult(replica: &Replica) -> Result<Infallible, Error> {
 }
 
 /// Keeps a replica running for each object whose verdict is overdue.
-async fn inquire(replica: &Replica) -> Result<Infallible, Error> {
-    let mut judges = BTreeMap::<ObjectId, (Arc<ReplicaHandle>, Instant)>::new();
+async fn start_validators(replica: &Replica) -> Result<Infallible, Error> {
+    let mut validators = BTreeMap::<ObjectId, (Arc<ReplicaHandle>, Instant)>::new();
     loop {
         let blocked =
             until(replica, |shared| shared.playback.is_blocked().then(|| shared.playback.fed()));
-        judges.retain(|_, (_, needed)| needed.elapsed() < LINGER);
-        let end = if judges.is_empty() {
+        validators.retain(|_, (_, needed)| needed.elapsed() < LINGER);
+        let end = if validators.is_empty() {
             blocked.await?
         } else {
             let Ok(end) = timeout(LINGER, blocked).await else { continue };
@@ -98,18 +101,19 @@ async fn inquire(replica: &Replica) -> Result<Infallible, Error> {
             Ok(())
         })?;
         for object in overdue {
-            let judge =
-                judges.remove(&object).map_or_else(|| replica.core.judge(object), |(j, _)| j);
-            let health = judge.shared().map(|shared| shared.trouble.clone());
+            let validator = validators
+                .remove(&object)
+                .map_or_else(|| replica.core.validator(object), |(j, _)| j);
+            let health = validator.shared().map(|shared| shared.trouble.clone());
             match health {
                 Ok(trouble) => {
-                    trouble.inspect(|error| replica.calls.fail(error));
-                    judges.insert(object, (judge, Instant::now()));
+                    trouble.inspect(|error| replica.waiters.fail(error));
+                    validators.insert(object, (validator, Instant::now()));
                 }
                 // What stopped a host need not stop the shadow that the next round starts.
-                Err(_) if judge.blank.is_some() => {}
-                Err(Error::Deleted(_)) => refuse(replica, object, end).await?,
-                Err(error) => replica.calls.fail(&error),
+                Err(_) if validator.view_type.is_some() => {}
+                Err(Error::Deleted(_)) => abort_unverifiable(replica, object, end).await?,
+                Err(error) => replica.waiters.fail(&error),
             }
         }
     }
@@ -118,13 +122,17 @@ async fn inquire(replica: &Replica) -> Result<Infallible, Error> {
 /// Aborts the commits before `end` that read an object which is gone, and have no verdict.
 ///
 /// Before an object goes, the verdicts on all commits before its deletion are appended.
-async fn refuse(replica: &Replica, object: ObjectId, end: Position) -> Result<(), Error> {
-    if replica.calls.round()?.fed.wait().await.is_err() {
+async fn abort_unverifiable(
+    replica: &Replica,
+    object: ObjectId,
+    end: Position,
+) -> Result<(), Error> {
+    if replica.waiters.round()?.fed.wait().await.is_err() {
         return Ok(());
     }
-    replica.change(|Shared { playback, .. }| {
+    replica.change(|ReplicaState { playback, .. }| {
         let unanswered = playback.missing(end).filter(|(_, missing)| *missing == object);
-        let refuse = |(commit, _)| Verdict { commit, object: Some(object), holds: false };
+        let refuse = |(commit, _)| CommitVerdict { commit, object: Some(object), holds: false };
         let verdicts: Vec<_> = unanswered.map(refuse).collect();
         Playback::learn(playback, verdicts)
     })
@@ -138,7 +146,7 @@ async fn answer_remote_readers(replica: &Replica) -> Result<Infallible, Error> {
             (is_offered && shared.playback.owed().values().any(|owed| owed.remote)).then_some(())
         })
         .await?;
-        if replica.pay(|_, owed| owed.remote).await.is_err() {
+        if replica.record_verdicts(&|_, owed| owed.remote).await.is_err() {
             sleep(replica.core.config.decision_timeout).await;
         }
     }
@@ -147,10 +155,11 @@ async fn answer_remote_readers(replica: &Replica) -> Result<Infallible, Error> {
 /// Records the verdicts on commits whose decisions have not come.
 async fn record_overdue(replica: &Replica) -> Result<Infallible, Error> {
     loop {
-        let owed = |shared: &Shared| shared.through.filter(|_| !shared.playback.owed().is_empty());
+        let owed =
+            |shared: &ReplicaState| shared.through.filter(|_| !shared.playback.owed().is_empty());
         let end = until(replica, owed).await?;
         sleep(replica.core.config.decision_timeout).await;
         // It only saves others the work, and is tried again.
-        let _ = replica.pay(|commit, _| commit < end).await;
+        let _ = replica.record_verdicts(&|commit, _| commit < end).await;
     }
 }

@@ -5,19 +5,25 @@ use std::time::Duration;
 use milonga_protocol::wire::{Epoch, Offset, StreamId};
 use tokio::time::{Instant, sleep_until};
 
-use super::FOLLOW_WAIT;
-use crate::Client;
+use crate::context::CallContext;
 
+/// How long one request waits at the sequencer.
+pub(super) const FOLLOW_WAIT: Duration = Duration::from_secs(5);
 /// The least time between two requests, for a sequencer that has too many waiting already. It
 /// doubles, so that thousands of idle followers do not keep it busy.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 
 /// Ends once `epoch` has granted an offset at or above `from`, is over, or cannot be asked.
-pub(super) async fn wait(client: Client, stream: Option<StreamId>, epoch: Epoch, from: Offset) {
+pub(super) async fn wait(
+    context: CallContext,
+    stream: Option<StreamId>,
+    epoch: Epoch,
+    from: Offset,
+) {
     let mut retry = FIRST_RETRY;
     loop {
-        let view = client.view();
+        let view = context.view();
         let Some(sequencer) = view.sequencer.as_ref().filter(|_| view.layout.epoch == epoch) else {
             return;
         };

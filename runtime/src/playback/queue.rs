@@ -10,22 +10,22 @@ use bytes::Bytes;
 use milonga_protocol::wire::Streams;
 use smallvec::SmallVec;
 
-use crate::ids::{Cursor, ObjectId, Origin, Position, Ticket};
+use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
 use crate::key_index::KeyIndex;
-use crate::keys::Packed;
-use crate::record::Verdict;
+use crate::keys::PackedKeys;
+use crate::record::CommitVerdict;
 
-/// A record in the docket.
-pub(super) struct Case {
-    pub(super) cursor: Cursor,
+/// A record in the queue.
+pub(super) struct QueuedRecord {
+    pub(super) cursor: PlaybackCursor,
     pub(super) origin: Origin,
     pub(super) record: Bytes,
-    pub(super) trial: Trial,
+    pub(super) validation: Validation,
 }
 
 /// How far a record is from its outcome. The default is that of one which needs no deciding.
 #[derive(Default)]
-pub(super) struct Trial {
+pub(super) struct Validation {
     /// Whether some read is known to have changed.
     pub(super) refused: bool,
     /// The other objects whose verdicts are needed here and not yet known.
@@ -52,7 +52,7 @@ pub(super) struct Unrecorded {
     pub(super) ticket: Option<Ticket>,
 }
 
-impl Trial {
+impl Validation {
     pub(super) fn outcome(&self) -> Option<bool> {
         let holds = self.blockers == 0 && self.missing.is_empty() && !self.ordered;
         if self.refused { Some(false) } else { holds.then_some(true) }
@@ -61,7 +61,7 @@ impl Trial {
 
 /// A verdict of this object that is not known to be in the log.
 #[derive(Clone, Debug)]
-pub(crate) struct Owed {
+pub(crate) struct OwedVerdict {
     pub(crate) holds: bool,
     pub(crate) streams: Streams,
     pub(crate) remote: bool,
@@ -70,126 +70,136 @@ pub(crate) struct Owed {
 /// An outcome that was reached without a decision record.
 #[derive(Debug)]
 pub(crate) struct Decision {
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: CommitVerdict,
     pub(crate) streams: Streams,
     pub(crate) ticket: Option<Ticket>,
 }
 
 #[derive(Default)]
-pub(super) struct Docket {
-    cases: BTreeMap<Position, Case>,
-    /// What the cases write here.
+pub(super) struct ApplyQueue {
+    records: BTreeMap<Position, QueuedRecord>,
+    /// What the records write here.
     pub(super) writes: KeyIndex<Position>,
-    pub(super) owed: BTreeMap<Position, Owed>,
+    pub(super) owed: BTreeMap<Position, OwedVerdict>,
     pub(super) decisions: Vec<Decision>,
     /// Counts the verdicts that were ever owed.
     pub(super) verdicts_given: u64,
 }
 
-impl Docket {
-    pub(super) fn front(&self) -> Option<&Case> {
-        self.cases.values().next()
+impl ApplyQueue {
+    pub(super) fn front(&self) -> Option<&QueuedRecord> {
+        self.records.values().next()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Case> {
-        self.cases.pop_first().map(|(_, case)| case)
+    pub(super) fn pop(&mut self) -> Option<QueuedRecord> {
+        self.records.pop_first().map(|(_, queued)| queued)
     }
 
-    /// Checks the reads of the commit at `position` against the cases, which are all before it.
+    /// Checks the reads of the commit at `position` against the records, which are all before it.
     pub(super) fn examine(
         &mut self,
         position: Position,
-        trial: &mut Trial,
-        keys: Packed<'_>,
+        validation: &mut Validation,
+        keys: PackedKeys<'_>,
         since: Position,
     ) {
-        if self.cases.is_empty() {
+        if self.records.is_empty() {
             return;
         }
         for earlier in keys.flat_map(|span| self.writes.overlapping(span, since)) {
-            let Some(Case { trial: writer, .. }) = self.cases.get_mut(&earlier) else { continue };
+            let Some(QueuedRecord { validation: writer, .. }) = self.records.get_mut(&earlier)
+            else {
+                continue;
+            };
             match writer.outcome() {
                 Some(false) => {}
-                Some(true) => return trial.refused = true,
+                Some(true) => return validation.refused = true,
                 None if writer.dependents.last() == Some(&position) => {}
                 None => {
                     writer.dependents.push(position);
-                    trial.blockers += 1;
+                    validation.blockers += 1;
                 }
             }
         }
     }
 
-    pub(super) fn admit(&mut self, case: Case) {
-        let position = case.cursor.position;
-        self.cases.insert(position, case);
+    pub(super) fn admit(&mut self, queued: QueuedRecord) {
+        let position = queued.cursor.position;
+        self.records.insert(position, queued);
         self.advance(position);
     }
 
     /// Decides the ordered update at `position`.
     pub(super) fn order(&mut self, position: Position, is_next: bool) {
-        if let Some(Case { trial, .. }) = self.cases.get_mut(&position) {
-            (trial.ordered, trial.refused) = (false, trial.refused || !is_next);
+        if let Some(QueuedRecord { validation, .. }) = self.records.get_mut(&position) {
+            (validation.ordered, validation.refused) = (false, validation.refused || !is_next);
             self.advance(position);
         }
     }
 
     /// Takes word on a commit, from the log if it is `recorded`. `own` is this object.
-    pub(super) fn hear(&mut self, verdict: Verdict, own: ObjectId, recorded: bool) {
+    pub(super) fn hear(&mut self, verdict: CommitVerdict, own: ObjectId, recorded: bool) {
         let is_final = verdict.object.is_none() || !verdict.holds;
         let covers_own = recorded && (is_final || verdict.object == Some(own));
         if covers_own {
             self.owed.remove(&verdict.commit);
         }
-        let Some(Case { trial, .. }) = self.cases.get_mut(&verdict.commit) else { return };
-        if let Some(unrecorded) = &mut trial.unrecorded {
+        let Some(QueuedRecord { validation, .. }) = self.records.get_mut(&verdict.commit) else {
+            return;
+        };
+        if let Some(unrecorded) = &mut validation.unrecorded {
             unrecorded.owes_verdict &= !covers_own;
             unrecorded.owes_decision &= !(recorded && is_final);
         }
-        if trial.outcome().is_none() {
-            trial.refused = !verdict.holds;
-            trial.missing.retain(|object| !is_final && verdict.object != Some(*object));
+        if validation.outcome().is_none() {
+            validation.refused = !verdict.holds;
+            validation.missing.retain(|object| !is_final && verdict.object != Some(*object));
             self.advance(verdict.commit);
         }
     }
 
     /// The verdicts of other objects that are awaited, for commits before `end`.
     pub(super) fn missing(&self, end: Position) -> impl Iterator<Item = (Position, ObjectId)> {
-        let open = self.cases.range(..end).filter(|(_, case)| !case.trial.refused);
-        open.flat_map(|(at, case)| case.trial.missing.iter().map(|object| (*at, *object)))
+        let open = self.records.range(..end).filter(|(_, queued)| !queued.validation.refused);
+        open.flat_map(|(at, queued)| queued.validation.missing.iter().map(|object| (*at, *object)))
     }
 
-    /// Draws the consequences of what is now known about one case.
+    /// Draws the consequences of what is now known about one record.
     fn advance(&mut self, position: Position) {
         let mut changed = SmallVec::<[Position; 4]>::from_slice(&[position]);
         while let Some(position) = changed.pop() {
-            let Some(Case { trial, .. }) = self.cases.get_mut(&position) else { continue };
-            let outcome = trial.outcome();
-            if let Some(unrecorded) = &mut trial.unrecorded {
+            let Some(QueuedRecord { validation, .. }) = self.records.get_mut(&position) else {
+                continue;
+            };
+            let outcome = validation.outcome();
+            if let Some(unrecorded) = &mut validation.unrecorded {
                 // Once any read has changed, "no" is as true of this object as of the commit.
-                if unrecorded.owes_verdict && (trial.refused || trial.blockers == 0) {
+                if unrecorded.owes_verdict && (validation.refused || validation.blockers == 0) {
                     unrecorded.owes_verdict = false;
                     let (streams, remote) = (unrecorded.streams.clone(), unrecorded.remote);
-                    self.owed.insert(position, Owed { holds: !trial.refused, streams, remote });
+                    self.owed.insert(
+                        position,
+                        OwedVerdict { holds: !validation.refused, streams, remote },
+                    );
                     self.verdicts_given += 1;
                 }
                 if let Some(holds) = outcome
                     && std::mem::take(&mut unrecorded.owes_decision)
                 {
                     self.decisions.push(Decision {
-                        verdict: Verdict { commit: position, object: None, holds },
+                        verdict: CommitVerdict { commit: position, object: None, holds },
                         streams: unrecorded.streams.clone(),
                         ticket: unrecorded.ticket,
                     });
                 }
             }
             let Some(committed) = outcome else { continue };
-            for dependent in std::mem::take(&mut trial.dependents) {
-                if let Some(Case { trial, .. }) = self.cases.get_mut(&dependent)
-                    && !trial.refused
+            for dependent in std::mem::take(&mut validation.dependents) {
+                if let Some(QueuedRecord { validation, .. }) = self.records.get_mut(&dependent)
+                    && !validation.refused
                 {
-                    trial.blockers -= 1;
-                    trial.refused = committed;
+                    validation.blockers -= 1;
+                    validation.refused = committed;
                     changed.push(dependent);
                 }
             }

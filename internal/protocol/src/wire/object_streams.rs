@@ -1,12 +1,9 @@
-//! The streams that `milonga-runtime` keeps objects on, as far as a trim must know them.
+//! The streams that `milonga-runtime` keeps objects on, as far as a client's trim must know them.
 //!
 //! Only a runtime can read what each object needs, so it leaves its answer in the log, as the trim
 //! mark of [`CLEARED`]. A mark can be raised when the log is too full for an entry.
 
-use milonga_protocol::wire::{Offset, StreamId};
-
-use crate::trim::Start;
-use crate::{Client, Error};
+use crate::wire::StreamId;
 
 /// No name gives such an id: a named stream is a version 5 UUID, and byte 6 here says 6.
 const PREFIX: &[u8; 11] = b"milonga:obj";
@@ -43,20 +40,7 @@ const fn stream(letter: u8, slot: u32) -> StreamId {
     StreamId::from_bytes(bytes)
 }
 
-pub(crate) fn contains(stream: StreamId) -> bool {
+/// Whether a stream is one of these.
+pub fn contains(stream: StreamId) -> bool {
     stream.to_bytes().starts_with(PREFIX)
-}
-
-/// Fails unless it is certain that no object needs anything below an offset, which is pinned.
-pub(crate) async fn check_trim(client: &Client, below: Offset) -> Result<(), Error> {
-    // A directory always has a record: its first, or its last checkpoint's anchor.
-    let Start { first: Some(first), .. } = Start::of(client, records(DIRECTORY)).await? else {
-        return Ok(());
-    };
-    let mut safe = Start::of(client, CLEARED).await?.mark;
-    // Until it has a checkpoint it drops no record, so every object is younger than its first.
-    if Start::of(client, anchors(DIRECTORY)).await?.first.is_none() {
-        safe = safe.max(first);
-    }
-    if below <= safe { Ok(()) } else { Err(Error::ObjectsInTheWay { below, safe }) }
 }

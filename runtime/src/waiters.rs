@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
 use milonga_client::Offset;
+use milonga_protocol::transport::answer;
 use tokio::sync::{Notify, SetOnce, oneshot};
 
 use crate::directory::Deletion;
@@ -11,16 +13,23 @@ use crate::ids::{Position, Ticket};
 use crate::playback::Played;
 use crate::{Error, lock};
 
-/// One check of the tail, shared by all who asked for it before it was sent.
-#[derive(Default)]
-pub(super) struct Round {
-    /// Set once every record below that tail has been read.
-    pub(super) fed: SetOnce<Result<(), Error>>,
-    /// Set once they have all been applied.
-    pub(super) applied: SetOnce<Result<(), Error>>,
+/// What a call that has queued a record is told. Its sender is dropped only with the executor.
+pub(crate) fn outcome<T>(
+    receiver: oneshot::Receiver<Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    answer(receiver.map(|told| told.unwrap_or_else(|_| Err(Error::Closed.unknown()))))
 }
 
-impl Round {
+/// One check of the tail, shared by all who asked for it before it was sent.
+#[derive(Default)]
+pub(crate) struct SyncRound {
+    /// Set once every record below that tail has been read.
+    pub(crate) fed: SetOnce<Result<(), Error>>,
+    /// Set once they have all been applied.
+    pub(crate) applied: SetOnce<Result<(), Error>>,
+}
+
+impl SyncRound {
     fn fail(&self, error: &Error) {
         let _ = (self.fed.set(Err(error.clone())), self.applied.set(Err(error.clone())));
     }
@@ -33,13 +42,13 @@ struct Waiter {
 }
 
 #[derive(Default)]
-struct Waiting {
+struct WaiterTable {
     tickets: BTreeMap<Ticket, Waiter>,
-    next_round: Option<Arc<Round>>,
+    next_round: Option<Arc<SyncRound>>,
     /// The rounds of the pass that is under way.
-    reading: Vec<Arc<Round>>,
+    reading: Vec<Arc<SyncRound>>,
     /// Rounds that wait for playback to get to a position.
-    applying: VecDeque<(Position, Arc<Round>)>,
+    applying: VecDeque<(Position, Arc<SyncRound>)>,
     /// One past the last offset that is known to hold a waiter's record.
     expected: Offset,
     /// Playback has skipped the records below this, by starting from a checkpoint.
@@ -48,14 +57,14 @@ struct Waiting {
 }
 
 #[derive(Default)]
-pub(crate) struct Calls {
-    waiting: Mutex<Waiting>,
+pub(crate) struct PlaybackWaiters {
+    waiting: Mutex<WaiterTable>,
     wake: Notify,
 }
 
-impl Calls {
+impl PlaybackWaiters {
     /// The next round, which has not been sent yet.
-    pub(super) fn round(&self) -> Result<Arc<Round>, Error> {
+    pub(crate) fn round(&self) -> Result<Arc<SyncRound>, Error> {
         let mut waiting = lock(&self.waiting);
         if let Some(round) = &waiting.next_round {
             return Ok(round.clone());
@@ -68,21 +77,21 @@ impl Calls {
     }
 
     /// Ends once someone needs more than the records before `fed`.
-    pub(super) async fn demand(&self, fed: Position) {
+    pub(crate) async fn demand(&self, fed: Position) {
         let is_needed =
-            |waiting: &Waiting| waiting.next_round.is_some() || waiting.expected > fed.offset;
+            |waiting: &WaiterTable| waiting.next_round.is_some() || waiting.expected > fed.offset;
         while !is_needed(&lock(&self.waiting)) {
             self.wake.notified().await;
         }
     }
 
-    pub(super) fn begin_pass(&self) {
-        let Waiting { next_round, reading, .. } = &mut *lock(&self.waiting);
+    pub(crate) fn begin_pass(&self) {
+        let WaiterTable { next_round, reading, .. } = &mut *lock(&self.waiting);
         reading.extend(next_round.take());
     }
 
-    pub(super) fn end_pass(&self, fed: Position) {
-        let Waiting { reading, applying, .. } = &mut *lock(&self.waiting);
+    pub(crate) fn end_pass(&self, fed: Position) {
+        let WaiterTable { reading, applying, .. } = &mut *lock(&self.waiting);
         for round in reading.drain(..) {
             let _ = round.fed.set(Ok(()));
             applying.push_back((fed, round));
@@ -90,7 +99,7 @@ impl Calls {
     }
 
     /// Registers a call, before its record is queued.
-    pub(super) fn expect(
+    pub(crate) fn expect(
         &self,
         ticket: Ticket,
     ) -> Result<oneshot::Receiver<Result<Played, Error>>, Error> {
@@ -101,7 +110,7 @@ impl Calls {
         Ok(receiver)
     }
 
-    pub(super) fn has(&self, ticket: Ticket) -> bool {
+    pub(crate) fn has(&self, ticket: Ticket) -> bool {
         lock(&self.waiting).tickets.contains_key(&ticket)
     }
 
@@ -130,7 +139,7 @@ impl Calls {
     }
 
     /// Answers the calls that playback has reached.
-    pub(super) fn played(&self, replies: Vec<(Ticket, Played)>, applied: Position) {
+    pub(crate) fn played(&self, replies: Vec<(Ticket, Played)>, applied: Position) {
         let mut waiting = lock(&self.waiting);
         let find = |(ticket, played)| Some((waiting.tickets.remove(&ticket)?, played));
         let answered: Vec<_> = replies.into_iter().filter_map(find).collect();
@@ -147,7 +156,7 @@ impl Calls {
     }
 
     /// Notes that playback starts again at `start`, and will never see the records before it.
-    pub(super) fn skip_to(&self, start: Position) {
+    pub(crate) fn skip_to(&self, start: Position) {
         let mut waiting = lock(&self.waiting);
         waiting.skipped = start;
         waiting.fail_appended(|offset| {
@@ -156,24 +165,24 @@ impl Calls {
     }
 
     /// Fails every call that waits only for playback. Those still being appended hear from that.
-    pub(super) fn fail(&self, error: &Error) {
+    pub(crate) fn fail(&self, error: &Error) {
         let mut waiting = lock(&self.waiting);
         waiting.fail_rounds(error);
         waiting.fail_appended(|_| Some(error.unknown()));
     }
 
     /// Why it takes no more calls, which can be known before playback has ended.
-    pub(super) fn ended(&self) -> Option<Error> {
+    pub(crate) fn ended(&self) -> Option<Error> {
         lock(&self.waiting).ended.clone()
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         lock(&self.waiting).ended.is_some()
     }
 
     /// Fails every call, for a deletion that was trimmed before it could be played. It waits for
     /// the appends in flight, because only a record's offset tells that it was not applied.
-    pub(super) async fn end_at(&self, deletion: Deletion, error: &Error) {
+    pub(crate) async fn end_at(&self, deletion: Deletion, error: &Error) {
         let error_at =
             |offset| Some(if deletion.voids(offset) { error.clone() } else { error.unknown() });
         loop {
@@ -191,7 +200,7 @@ impl Calls {
     }
 
     /// Fails every call, now and from now on.
-    pub(super) fn end(&self, error: &Error) {
+    pub(crate) fn end(&self, error: &Error) {
         let mut waiting = lock(&self.waiting);
         waiting.ended.get_or_insert_with(|| error.clone());
         waiting.fail_rounds(error);
@@ -201,7 +210,7 @@ impl Calls {
     }
 }
 
-impl Waiting {
+impl WaiterTable {
     fn fail_rounds(&mut self, error: &Error) {
         let applying = self.applying.drain(..).map(|(_, round)| round);
         let rounds = applying.chain(self.reading.drain(..)).chain(self.next_round.take());

@@ -1,0 +1,40 @@
+//! What an offset holds, as a user gets it.
+
+use bytes::Bytes;
+use milonga_protocol::wire::{Entry, Links, Offset, Stamp};
+
+use crate::Error;
+
+/// A payload this small is copied out of the receive buffer, which it would otherwise keep alive.
+const COPY_BELOW: usize = 64 << 10;
+
+/// What an offset holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// An entry's payload.
+    Data(Bytes),
+    /// A hole that was filled. It will never hold data.
+    Junk,
+    /// Nothing yet. This is only a hint: [`Client::fill`](crate::Client::fill) gives the final
+    /// answer.
+    Unwritten,
+    /// Whatever it held has been dropped.
+    Trimmed,
+}
+
+impl Slot {
+    pub(crate) fn settled(offset: Offset, entry: Option<Entry>) -> Result<Self, Error> {
+        Ok(match entry {
+            None => Self::Trimmed,
+            Some(entry) if entry.stamp == Stamp::Junk => Self::Junk,
+            Some(entry) => Self::Data(open(offset, &entry)?.1),
+        })
+    }
+}
+
+/// The links of an entry, and a payload that the user can keep.
+pub(crate) fn open(offset: Offset, entry: &Entry) -> Result<(Links, Bytes), Error> {
+    let (links, payload) =
+        entry.open(offset).map_err(|error| Error::Corrupt(format!("offset {offset}: {error}")))?;
+    Ok((links, if payload.len() < COPY_BELOW { Bytes::copy_from_slice(&payload) } else { payload }))
+}

@@ -1,0 +1,85 @@
+//! Finding a host that answers.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use milonga_protocol::wire::Address;
+
+use super::protocol::{ReadStatus, RemoteRead, RemoteSlice};
+use crate::directory::{Lifecycle, ObjectDirectory};
+use crate::ids::Position;
+use crate::raw_handle::{HandleMode, RawHandle};
+use crate::view::DynView;
+use crate::{Error, Keys, lock};
+
+/// The part of a view that covers `keys`, as it is after this call began.
+pub(crate) fn fetch<'a>(
+    raw: &'a RawHandle,
+    keys: &'a Keys,
+    since: Position,
+) -> BoxFuture<'a, Result<(ReadStatus, Box<dyn DynView>), Error>> {
+    async move {
+        let RemoteSlice { status, view } = ask(raw, keys, since, true).await?;
+        // A build must not read a newer value before it knows that it cannot put it back.
+        if status.values_version > raw.known_values_version()? {
+            raw.runtime.core().look_up(|_| ()).await?;
+        }
+        let mut slice = (raw.view_type.blank)();
+        slice.load(&mut view.into())?;
+        Ok((status, slice))
+    }
+    .boxed()
+}
+
+/// Whether `keys` have changed, as of after this call began.
+pub(crate) fn check<'a>(
+    raw: &'a RawHandle,
+    keys: &'a Keys,
+    since: Position,
+) -> BoxFuture<'a, Result<ReadStatus, Error>> {
+    ask(raw, keys, since, false).map(|answer| Ok(answer?.status)).boxed()
+}
+
+async fn ask(
+    raw: &RawHandle,
+    keys: &Keys,
+    since: Position,
+    wants_view: bool,
+) -> Result<RemoteSlice, Error> {
+    let HandleMode::Remote(last_host) = &raw.mode else { return Err(raw.not_hosted()) };
+    let core = raw.runtime.core();
+    let request = RemoteRead { object: raw.id, keys: keys.clone(), since, wants_view };
+    let known = core.settled();
+    let mut failures = Vec::new();
+    let mut untried: Vec<Address> = lock(last_host).iter().cloned().collect();
+    let mut has_looked_up = false;
+    loop {
+        while let Some(address) = untried.pop() {
+            let asked = core.connections.ask(&address, request.clone());
+            match core.stopped.run_until_cancelled(asked).await.ok_or(Error::Closed)? {
+                Ok(mut answer) => {
+                    // The host checked the tail after we asked, so it has all that we knew of.
+                    let frontier = &mut answer.status.frontier;
+                    *frontier = known.max(*frontier);
+                    core.settle(frontier.settled_end());
+                    *lock(last_host) = Some(address);
+                    return Ok(answer);
+                }
+                Err(cause) => failures.push((address, cause)),
+            }
+        }
+        if std::mem::replace(&mut has_looked_up, true) {
+            break;
+        }
+        let offers = |directory: &ObjectDirectory| {
+            let object = directory.object(raw.id).filter(|object| object.stage == Lifecycle::Live);
+            object.map(|object| object.offers.clone())
+        };
+        untried = core.look_up(offers).await?.ok_or_else(|| Error::Deleted(raw.name.clone()))?;
+        untried.retain(|offer| failures.iter().all(|(failed, _)| failed != offer));
+    }
+    *lock(last_host) = None;
+    let causes: Vec<_> =
+        failures.iter().map(|(address, why)| format!("{address}: {why}")).collect();
+    let cause = if causes.is_empty() { "there is none".into() } else { causes.join("; ") };
+    Err(Error::NotOffered { name: raw.name.clone(), cause })
+}
