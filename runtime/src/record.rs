@@ -294,6 +294,7 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
+    #[inline(never)]
     pub(crate) fn new<O: Object>(update: &O::Update, client: &Client) -> Result<Self, Error> {
         // No view may skip an update, so one that cannot be read back would stop them all for good.
         let bytes = match O::READS_BACK {

@@ -3,6 +3,9 @@
 //! MessagePack has one nil, so it cannot tell `Some(None)` from `None`. What it would change is
 //! stored in the *tagged* encoding, which has a tag for each kind of value in serde's data model.
 //! Nothing is stored in either before it has been read back and found equal.
+//!
+//! A type's serde code is large. rustc compiles a generic function that is never inlined only in the
+//! first crate that needs it, so those that hold such code are marked so.
 
 mod chunks;
 mod de;
@@ -68,6 +71,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
 /// Bytes from which a `T` that equals `value` has been read back.
 ///
 /// `format` gives the cluster's [format](milonga_client::Client::format), and is seldom called.
+#[inline(never)]
 pub fn encode_checked<T: Serialize + DeserializeOwned>(
     value: &(impl Serialize + ?Sized),
     format: impl FnOnce() -> u16,
@@ -83,6 +87,7 @@ pub fn encode_checked<T: Serialize + DeserializeOwned>(
 }
 
 /// The value that has these bytes. Fields that `T` lacks are ignored.
+#[inline(never)]
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     if let [TAGGED, rest @ ..] = bytes {
         return de::read(&mut &*rest, MAX_DEPTH).map_err(not_a::<T>);
@@ -94,6 +99,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 }
 
 /// Reads a view, which is allowed to be deeper than the updates that built it.
+#[inline(never)]
 pub(crate) fn read<T: DeserializeOwned>(input: &mut ChunkReader) -> Result<T, Error> {
     if input.eat(TAGGED) {
         return de::read(input, MAX_VIEW_DEPTH).map_err(not_a::<T>);

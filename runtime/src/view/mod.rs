@@ -85,6 +85,8 @@ pub(crate) struct TypedView<O: Object> {
 }
 
 impl<O: Object> TypedView<O> {
+    // Never inlined, so that a crate which has compiled this for a type shares it with its users.
+    #[inline(never)]
     pub(crate) fn blank() -> Box<dyn DynView> {
         Self::boxed(O::default())
     }
