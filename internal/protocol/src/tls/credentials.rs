@@ -9,9 +9,9 @@ use arc_swap::ArcSwap;
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
 
-use crate::tls::admission::Peers;
 use crate::tls::files::{CredentialsError, Folder, unusable};
 use crate::tls::loaded::Loaded;
+use crate::tls::peers::PeerCertificates;
 use crate::tls::{Role, lock};
 
 /// How often a folder is read. Reading, unlike inotify, also sees a swapped link, a new mount and a
@@ -24,7 +24,8 @@ const SETTLING: Duration = Duration::from_millis(200);
 static IN_USE: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 /// What one process shows and trusts. It follows its folder until the last clone is dropped, and
-/// keeps what it has in place of any file that cannot be used. It is serialized as the folder's path.
+/// keeps what it has in place of any file that cannot be used. It is serialized as the folder's
+/// path.
 ///
 /// Only [`load`](Self::load) and [`reload`](Self::reload) read files.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub struct Credentials(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     path: PathBuf,
     pub(crate) loaded: ArcSwap<Loaded>,
-    pub(crate) peers: Peers,
+    pub(crate) peers: PeerCertificates,
     /// Held for the whole of a reload, and for nothing else.
     reloading: Mutex<()>,
 }
@@ -55,7 +56,7 @@ impl Credentials {
         }
         loaded.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
         let (loaded, peers, reloading) =
-            (ArcSwap::from_pointee(loaded), Peers::default(), Mutex::new(()));
+            (ArcSwap::from_pointee(loaded), PeerCertificates::default(), Mutex::new(()));
         let shared = Arc::new(Shared { path, loaded, peers, reloading });
         let weak = Arc::downgrade(&shared);
         thread::Builder::new().name("credentials".into()).spawn(move || follow(&weak)).map_err(

@@ -19,6 +19,7 @@ mod explain;
 mod files;
 mod loaded;
 mod material;
+mod peers;
 mod revocation;
 mod role;
 mod stream;

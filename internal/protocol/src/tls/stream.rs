@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use crate::tls::admission::Direction;
+use crate::tls::peers::Direction;
 use crate::tls::verify::Callee;
 use crate::tls::{Admission, Credentials, Role};
 

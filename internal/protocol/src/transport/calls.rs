@@ -11,7 +11,7 @@ use crate::transport::Failure;
 pub(crate) struct Call<R> {
     pub(crate) reply: oneshot::Sender<Result<R, Failure>>,
     pub(crate) epoch: Option<Epoch>,
-    /// When the server will have stopped waiting for news.
+    /// When the server will have ended its long poll.
     pub(crate) due: Instant,
 }
 

@@ -10,7 +10,7 @@ use crate::wire::{Address, ClusterId, Rights};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::transport::{Failure, Network, Peer, Socket, Tcp};
+use crate::transport::{Failure, Network, Socket, Tcp};
 
 /// How connections are made.
 #[derive(Clone)]
@@ -72,14 +72,6 @@ impl Dialer {
                 return Err(failed(hung_up()));
             }
         }
-    }
-
-    /// A peer with a connection of its own, which is opened by the first call.
-    ///
-    /// # Panics
-    /// Outside a tokio runtime.
-    pub fn peer(&self, address: Address) -> Peer {
-        Peer::new(address, self.clone())
     }
 
     pub(crate) fn silence(&self) -> io::Error {

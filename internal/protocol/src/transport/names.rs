@@ -22,15 +22,15 @@ type Lookup = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 
 /// The addresses of a host, each with port 0.
 pub async fn resolve(host: &str) -> io::Result<Vec<SocketAddr>> {
-    static SYSTEM: LazyLock<Names> =
-        LazyLock::new(|| Names::new(|host| Ok((host, 0).to_socket_addrs()?.collect())));
+    static SYSTEM: LazyLock<NameCache> =
+        LazyLock::new(|| NameCache::new(|host| Ok((host, 0).to_socket_addrs()?.collect())));
     match host.parse() {
         Ok(ip) => Ok(vec![SocketAddr::new(ip, 0)]),
         Err(_) => SYSTEM.resolve(host).await,
     }
 }
 
-struct Names {
+struct NameCache {
     lookup: Arc<Lookup>,
     known: Mutex<BTreeMap<String, watch::Sender<Name>>>,
 }
@@ -56,7 +56,7 @@ impl Name {
     }
 }
 
-impl Names {
+impl NameCache {
     fn new(lookup: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Self {
         Self { lookup: Arc::new(lookup), known: Mutex::default() }
     }
@@ -122,10 +122,10 @@ mod tests {
     }
 
     /// Each lookup of `slow` hangs until it is sent an answer, and is counted.
-    fn names() -> (Names, mpsc::Sender<Answer>, Arc<AtomicUsize>) {
+    fn names() -> (NameCache, mpsc::Sender<Answer>, Arc<AtomicUsize>) {
         let ((answers, next), lookups) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
         let (next, count) = (Mutex::new(next), lookups.clone());
-        let names = Names::new(move |host| match host {
+        let names = NameCache::new(move |host| match host {
             "slow" => {
                 count.fetch_add(1, SeqCst);
                 next.lock().unwrap().recv().map_err(io::Error::other)?

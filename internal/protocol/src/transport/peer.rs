@@ -16,11 +16,17 @@ use crate::transport::{CallError, Dialer, Failure};
 #[derive(Clone)]
 pub struct Peer(Arc<Channel<Request>>);
 
-impl Peer {
-    pub(crate) fn new(address: Address, dialer: Dialer) -> Self {
-        Self(Arc::new(Channel::new(address, dialer)))
+impl Dialer {
+    /// A peer with a connection of its own, which is opened by the first call.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn peer(&self, address: Address) -> Peer {
+        Peer(Arc::new(Channel::new(address, self.clone())))
     }
+}
 
+impl Peer {
     /// Where the server listens.
     pub fn address(&self) -> &Address {
         &self.0.connection.address

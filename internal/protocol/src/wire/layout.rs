@@ -121,7 +121,7 @@ pub enum MemberState {
     },
 }
 
-/// A range of offsets, dealt in stripes to chains.
+/// A range of offsets, striped over chains.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     /// The first offset.

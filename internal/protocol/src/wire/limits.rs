@@ -24,5 +24,5 @@ pub const MAX_COPIES: usize = 16;
 pub const MAX_MESSAGE: usize = MAX_LAYOUT + 1024;
 /// Bytes in a frame, after its length.
 pub const MAX_FRAME: usize = MAX_BODY + 1024;
-/// How long a request can wait at a server for news.
+/// How long a request can wait at a server for what it asks.
 pub const MAX_WAIT: Duration = Duration::from_secs(30);

@@ -1,38 +1,14 @@
 //! Requests and their replies.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::limits::MAX_WAIT;
 use crate::wire::{
-    Audit, Backpointers, Entry, Epoch, EpochId, Layout, Offset, Piece, Report, ScrubNote, Stamp,
-    Status, StreamId, Streams, UnitId,
+    Audit, Backpointers, Entry, Epoch, EpochId, Gaps, Layout, Listing, Marks, Offset, Refusal,
+    Report, Stamp, Status, StreamId, Streams, UnitAck, UnitAnswer, UnitId, UnitOp, Wait,
 };
-
-/// How long a request may wait at the server for news. The server may answer sooner.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    millis: u32,
-}
-
-impl Wait {
-    /// Answer at once.
-    pub const NONE: Self = Self { millis: 0 };
-
-    /// The wait, cut to [`MAX_WAIT`].
-    pub fn duration(self) -> Duration {
-        Duration::from_millis(self.millis.into()).min(MAX_WAIT)
-    }
-}
-
-impl From<Duration> for Wait {
-    fn from(wait: Duration) -> Self {
-        Self { millis: wait.min(MAX_WAIT).as_micros().div_ceil(1000) as u32 }
-    }
-}
 
 /// A call to a server. Any of them can be answered by [`Reply::Refused`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,13 +44,13 @@ pub enum Request {
         epoch: EpochId,
         /// The stream, or none for the whole log.
         stream: Option<StreamId>,
-        /// The news to wait for: that this epoch granted the stream an offset at or above this
+        /// What to wait for: that this epoch granted the stream an offset at or above this
         /// one, or for the whole log that the tail is above it.
         from: Offset,
         /// How long to wait for that.
         wait: Wait,
     },
-    /// To a node, for one of its units.
+    /// To a node, for one of its units. The [`unit`](mod@super::unit) module has the contract.
     Unit {
         /// The unit.
         unit: UnitId,
@@ -104,97 +80,12 @@ pub enum Request {
     EpochAge(Epoch),
 }
 
-/// What a unit can be asked. Each change is durable before it is answered.
-///
-/// A unit that has just started may be an older copy of its drive, and lack a seal. So until it is
-/// sealed again and has the next layout, it gives out what it holds, and refuses to change or to
-/// confirm with [`Refusal::InDoubt`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum UnitOp {
-    /// Writes once. Gives [`Reply::Held`] with the stamp of whichever entry has the offset
-    /// afterwards, or [`Reply::Trimmed`].
-    Write {
-        /// Where.
-        offset: Offset,
-        /// The writer's standing.
-        mode: WriteMode,
-        /// What.
-        entry: Entry,
-    },
-    /// Gives [`Reply::Entry`], [`Reply::Unwritten`] or [`Reply::Trimmed`].
-    Read {
-        /// Where.
-        offset: Offset,
-        /// How long to wait while it is unwritten.
-        wait: Wait,
-    },
-    /// Reads and checks an entry without sending it: [`Reply::Intact`] stands for the entry.
-    Verify(Offset),
-    /// Gives [`Reply::Done`] if the epoch stands.
-    Confirm,
-    /// The first page of the entries held in a range. Gives [`Reply::Listing`].
-    List {
-        /// Where to look.
-        range: Range<Offset>,
-        /// Only the entries on this stream.
-        stream: Option<StreamId>,
-    },
-    /// The first page of the unit's own offsets in a range that it has never been given. Gives
-    /// [`Reply::Gaps`].
-    Gaps(Range<Offset>),
-    /// Raises a trim mark. Gives [`Reply::Done`].
-    Trim {
-        /// The stream, or none for the whole log.
-        stream: Option<StreamId>,
-        /// The first offset to keep.
-        below: Offset,
-    },
-    /// The first page of the trim marks of streams after this one. Gives [`Reply::Marks`].
-    Marks(Option<StreamId>),
-    /// Refuses the request's epoch and all before it. Gives [`Reply::Sealed`].
-    Seal,
-    /// Serves this layout from now on, unless it is sealed or old, or counts on a seal that the
-    /// unit gave before it last started. Gives [`Reply::Done`].
-    Install(Arc<Layout>),
-    /// Ends the unit's doubt: it has been given what its chains hold. Gives [`Reply::Done`].
-    Vouch {
-        /// Whether a unit without damage was asked about every gap. If not, what the unit knows
-        /// that it lost stays corrupt.
-        complete: bool,
-    },
-    /// Makes these ranges unwritten again, on an evicted unit, on one that has no chain there,
-    /// or during a restore. Gives [`Reply::Done`].
-    Discard(Vec<Range<Offset>>),
-    /// Counts whatever the unit lacks in this range as trimmed, as its source does. Gives
-    /// [`Reply::Done`].
-    Cover(Range<Offset>),
-    /// Checks a piece of the drive, and begins to repair it if it is damaged. Gives
-    /// [`Reply::Audit`].
-    Audit(Piece),
-    /// Keeps a note for the scrub. Gives [`Reply::Done`].
-    Note(ScrubNote),
-}
-
-/// On whose word an entry is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum WriteMode {
-    /// At the head, which settles races: junk, or data with a token of the current epoch.
-    Propose,
-    /// Further down, by its writer: the entry that the head holds.
-    Relay,
-    /// Further down, by a fill: the entry that the head holds. It may use a full unit's reserve.
-    Complete,
-    /// A good copy from another unit, to store unless the offset holds an intact entry.
-    Repair,
-}
-
 /// The answer to a [`Request`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     /// It is done.
     Done,
-    /// It is not done, and will not be. A request that is safe to repeat and goes to every shard
-    /// of a unit, such as a trim, may be done on some.
+    /// It is not done, and will not be. A unit's [contract](mod@super::unit) has two exceptions.
     Refused(Refusal),
     /// The server's layout, or none if it has none later than the caller's.
     Layout(Option<Arc<Layout>>),
@@ -216,13 +107,13 @@ pub enum Reply {
         /// The last offsets of the stream, if one was named. All are below `tail`.
         backpointers: Backpointers,
     },
-    /// The offset durably holds the entry with this stamp.
+    /// See [`UnitAck::Held`].
     Held(Stamp),
-    /// The entry.
+    /// See [`UnitOp::Read`].
     Entry(Entry),
-    /// The offset holds nothing yet.
+    /// See [`UnitAnswer::Unwritten`].
     Unwritten,
-    /// The offset will never hold anything again.
+    /// See [`UnitAnswer::Trimmed`].
     Trimmed,
     /// A page of entries.
     Listing(Listing),
@@ -230,16 +121,16 @@ pub enum Reply {
     Gaps(Gaps),
     /// A page of trim marks.
     Marks(Marks),
-    /// The epoch is sealed, and no write of it is in flight.
+    /// See [`UnitAck::Sealed`].
     Sealed {
-        /// One past the highest offset written, filled or trimmed.
+        /// The unit's tail.
         tail: Offset,
     },
     /// Offsets to settle, in rising order.
     Pleas(Vec<Offset>),
     /// Whether history is held.
     Hold(bool),
-    /// The stamp and the checksum of an entry that was read and found intact.
+    /// See [`UnitAnswer::Intact`].
     Intact(Stamp, u32),
     /// What an audit found.
     Audit(Audit),
@@ -247,80 +138,44 @@ pub enum Reply {
     EpochAge(Duration),
 }
 
-/// A page of the entries that a unit holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
-    /// In rising order.
-    pub entries: Vec<(Offset, Stamp)>,
-    /// The page is complete below this offset.
-    pub end: Offset,
-    /// The trim mark of the log or of the stream, whichever is higher.
-    pub trimmed: Offset,
-}
-
-/// A page of the offsets that a unit lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gaps {
-    /// In rising order.
-    pub offsets: Vec<Offset>,
-    /// The page is complete below this offset.
-    pub end: Offset,
-}
-
-/// A page of a unit's trim marks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
-    /// The mark of the whole log.
-    pub log: Offset,
-    /// In rising order of stream. A page that is not full is the last.
-    pub streams: Vec<(StreamId, Offset)>,
-}
-
-/// Why a server did not do what it was asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
-    /// The epoch is sealed, or has not started at this server.
-    #[error("it is not serving this epoch")]
-    WrongEpoch,
-    /// No drive of the node has that identity.
-    #[error("the node does not have the unit")]
-    UnknownUnit,
-    /// The drive failed. A write that gets this may or may not be on it.
-    #[error("the drive is out of service")]
-    OutOfService,
-    /// The drive has no room, or the sequencer has no room for another stream in this epoch.
-    #[error("it is full")]
-    Full,
-    /// The unit may have lost something in a crash, or be an older copy of its drive.
-    #[error("the unit is in doubt until it is compared with its chain")]
-    InDoubt,
-    /// The unit's copy is damaged.
-    #[error("the unit's copy is corrupt")]
-    Corrupt,
-    /// The unit keeps as many streams as it can.
-    #[error("the unit has reached its limit on streams")]
-    StreamLimit,
-    /// The request breaks the protocol.
-    #[error("invalid request: {0}")]
-    Invalid(String),
-    /// The connection lacks the rights that the request [needs](Request::needs).
-    #[error("this certificate's role does not allow the call")]
-    Forbidden,
-    /// The caller's layout and the server's have different [origins](Layout::origin).
-    #[error("it serves another cluster of this name")]
-    OtherCluster,
-}
-
 impl Reply {
     /// The reply to a request that breaks the protocol.
     pub fn invalid(why: impl ToString) -> Self {
-        Self::Refused(Refusal::Invalid(why.to_string()))
+        Self::Refused(Refusal::invalid(why))
     }
 }
 
 impl From<Refusal> for Reply {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
+    }
+}
+
+impl From<UnitAck> for Reply {
+    #[inline]
+    fn from(ack: UnitAck) -> Self {
+        match ack {
+            UnitAck::Held(stamp) => Self::Held(stamp),
+            UnitAck::Sealed { tail } => Self::Sealed { tail },
+            UnitAck::Done => Self::Done,
+        }
+    }
+}
+
+impl From<UnitAnswer> for Reply {
+    #[inline]
+    fn from(answer: UnitAnswer) -> Self {
+        match answer {
+            UnitAnswer::Refused(refusal) => Self::Refused(refusal),
+            UnitAnswer::Unwritten => Self::Unwritten,
+            UnitAnswer::Trimmed => Self::Trimmed,
+            UnitAnswer::Intact(stamp, checksum) => Self::Intact(stamp, checksum),
+            UnitAnswer::Confirmed => Self::Done,
+            UnitAnswer::Listing(page) => Self::Listing(page),
+            UnitAnswer::Gaps(page) => Self::Gaps(page),
+            UnitAnswer::Marks(page) => Self::Marks(page),
+            UnitAnswer::Audit(audit) => Self::Audit(audit),
+        }
     }
 }
 
@@ -345,7 +200,8 @@ impl Request {
         }
     }
 
-    /// Whether only a [`Role::Control`](crate::wire::handshake::Role::Control) connection may send it.
+    /// Whether only a [`Role::Control`](crate::wire::handshake::Role::Control) connection may send
+    /// it.
     pub fn is_control(&self) -> bool {
         use UnitOp::{Cover, Discard, Install, Seal, Vouch};
         matches!(

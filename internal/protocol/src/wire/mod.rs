@@ -3,6 +3,8 @@
 //! Messages are [postcard], so the order of fields and variants here *is* the protocol. Any
 //! change raises [`handshake::VERSION`], a new variant too: an older peer would hang up on it.
 //! Decoding never panics, and refuses anything past [`limits`].
+//!
+//! What a unit promises is in [`unit`](mod@unit), with its operations.
 
 mod backpointers;
 mod entry;
@@ -14,9 +16,12 @@ pub mod limits;
 mod message;
 pub mod object_streams;
 mod pack;
+mod refusal;
 mod rights;
 mod scrub;
 mod status;
+pub mod unit;
+mod wait;
 
 pub use backpointers::Backpointers;
 pub use entry::{Entry, Links, MalformedEntry, Stamp};
@@ -25,8 +30,11 @@ pub use layout::{
     Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
     WriteOff,
 };
-pub use message::{Gaps, Listing, Marks, Refusal, Reply, Request, UnitOp, Wait, WriteMode};
+pub use message::{Reply, Request};
 pub use pack::pack;
+pub use refusal::Refusal;
 pub use rights::Rights;
 pub use scrub::{Audit, Bookmark, Condition, Piece, ScrubNote, ScrubState, Structure};
 pub use status::{Doubt, Report, SequencerStatus, Status, StoreFault, StoreHealth, UnitStatus};
+pub use unit::{Gaps, Listing, Marks, UnitAck, UnitAnswer, UnitOp, WriteMode};
+pub use wait::Wait;

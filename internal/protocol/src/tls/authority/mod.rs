@@ -1,54 +1,28 @@
 //! A small certificate authority, in a folder.
 
 mod disk;
+mod error;
 mod record;
 mod signing;
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{fs, io};
 
 use rcgen::{ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose, SanType};
 use rustls::pki_types::ServerName;
 
 use self::disk::at;
+pub use self::error::AuthorityError;
 pub use self::record::Issued;
 use self::signing::SigningKey;
 use crate::tls::files::{CLUSTER, ETCD, File};
 use crate::tls::role::URI_PREFIX;
-use crate::tls::{CredentialsError, Role, Serial};
+use crate::tls::{Role, Serial};
 
 const LOCK: &str = ".lock";
-
-/// Why an authority did not do as it was asked.
-#[derive(Debug, thiserror::Error)]
-pub enum AuthorityError {
-    /// A file cannot be read or written.
-    #[error("{}: {cause}", path.display())]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// A file does not hold what it should.
-    #[error(transparent)]
-    Unusable(#[from] CredentialsError),
-    /// Keys are never written over.
-    #[error("{} already has files; keys are never replaced, so name a new folder", .0.display())]
-    Occupied(PathBuf),
-    /// A certificate cannot hold this name.
-    #[error("{0:?} is neither a host's name nor an IP address")]
-    Host(String),
-    /// The new folder is whole and good, and the authority has no copy of its certificate.
-    #[error("the authority has no record of {0}, so keep that serial to revoke it by: {1}")]
-    Unrecorded(Serial, Box<Self>),
-    /// The library refused.
-    #[error("cannot make a certificate: {0}")]
-    Make(#[from] rcgen::Error),
-}
 
 /// The cluster's authority and etcd's. A folder's two certificates have one serial, and the two
 /// revocation lists have the same entries, so that one serial shuts a lost folder out of both.
@@ -78,7 +52,8 @@ impl Authority {
         Ok(Self { folder: folder.into(), cluster, etcd })
     }
 
-    /// Makes a folder of [`Credentials`](crate::tls::Credentials), good for the names or addresses in
+    /// Makes a folder of [`Credentials`](crate::tls::Credentials), good for the names or addresses
+    /// in
     /// `hosts`. A server's and an admin's also get files for etcd.
     pub fn issue(
         &self,

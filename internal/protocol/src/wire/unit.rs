@@ -1,0 +1,257 @@
+//! The contract of a unit: what each [`UnitOp`] promises, whatever befalls the drive.
+//!
+//! A unit is one drive, and a write-once address space. It serves one epoch at a time, that of the
+//! last layout installed in it, and talks to no other unit: chains are their callers' work.
+//!
+//! # What always holds
+//!
+//! 1. **Durable, then acknowledged.** A [`UnitAck`] is sent only once its change would survive a
+//!    power cut. No entry is read or listed before then. A [`UnitAnswer`] acknowledges nothing.
+//! 2. **Written once.** An offset goes from unwritten to one entry, of data or junk, and from
+//!    either to trimmed. Only a [discard](UnitOp::Discard) makes it unwritten again, and only a
+//!    [repair](WriteMode::Repair) stores it again.
+//! 3. **Lost is never unwritten.** An offset that the unit held, or may have held, is refused as
+//!    [`Corrupt`] or [`InDoubt`] if its entry cannot be given.
+//! 4. **Safe to repeat.** A repeat of a change is acknowledged as the first was, while its epoch
+//!    stands. So a caller that has lost a reply asks again.
+//! 5. **No order but that of replies.** Requests in flight together take effect in any order. The
+//!    first write of an offset to be taken wins, and other writes and reads of it wait for that.
+//!
+//! A refused change was not made, with two exceptions. After [`OutOfService`] it may be on the
+//! drive. And a unit has shards, each with some of the offsets: an operation on all of them, such
+//! as a trim or a seal, is acknowledged once every shard has it, and may be done on some if it is
+//! refused or cut short.
+//!
+//! # Under a seal
+//!
+//! A shard refuses an epoch, and all before it, from the moment that a [seal](UnitOp::Seal) of it
+//! or the [install](UnitOp::Install) of a later one arrives. Every other operation then gets
+//! [`WrongEpoch`], and so do the reads that were waiting. What it had already taken is made
+//! durable or refused before the seal is acknowledged, so the seal's tail is above all that the
+//! epoch can ever have stored here. A seal survives a restart, and needs no layout of its epoch.
+//!
+//! # Under a trim
+//!
+//! The log and each stream have a trim mark, which only rises. An entry is dead below the log's
+//! mark, or below the marks of all its streams. Junk may go with the stream entries around it.
+//!
+//! | The offset is | A read gives | A write gives |
+//! |---|---|---|
+//! | below the log's mark, written or not | trimmed | trimmed |
+//! | dead by its streams, and still stored | trimmed | the stamp of the dead entry |
+//! | dead by its streams, and freed; or [covered](UnitOp::Cover) | trimmed | trimmed, but a repair is stored |
+//!
+//! A [`Listing`] starts at the mark and names it, so its reader learns that it was overtaken.
+//!
+//! # After a crash, or any restart
+//!
+//! The unit keeps all that it acknowledged. A change that it had not acknowledged is there whole
+//! or not at all. But a damaged last write looks like one that never landed, and nothing on a drive
+//! can show that it is not an older copy of itself. So a unit that has been in a cluster starts
+//! [in doubt](super::Doubt), however it stopped.
+//!
+//! # In doubt
+//!
+//! The unit gives out what it holds. It leaves doubt in three steps: a seal, the install of a
+//! layout whose base counted that seal, and a [`Vouch`](UnitOp::Vouch) once its chains have given
+//! it what it lacks.
+//!
+//! | Operation | Until that install | Then, until the vouch |
+//! |---|---|---|
+//! | Read or verify an offset that it lacks; list a range with one | [`InDoubt`] | [`InDoubt`] below the base |
+//! | Propose | [`InDoubt`] | [`InDoubt`] for an offset that it lacks below the base |
+//! | Any other write; confirm, trim, cover, vouch | [`InDoubt`], since it may lack a seal | as usual |
+//! | Install a later layout | [`InDoubt`], unless it has acknowledged the seal of the epoch before since it started, or the layout evicts it | as usual |
+//! | The rest | as usual | as usual |
+//!
+//! # With damage
+//!
+//! A live entry that fails its checksum, or that the drive cannot read, is [`Corrupt`] until a
+//! repair replaces it. If the unit knows that it has lost entries and not which, then each offset
+//! that could be one is [`Corrupt`] to a read, a listing and a proposal. Other writes there are
+//! taken, because the head has already decided what the offset holds.
+//!
+//! After a write to the drive fails, nothing is retried: the whole unit is [`OutOfService`].
+//!
+//! # On a full drive
+//!
+//! A shard keeps a reserve for finishing what its chains have begun. When only that is left:
+//!
+//! | Operation | Result |
+//! |---|---|
+//! | Propose or relay data; repair an offset of a chain that the unit is joining | [`Full`] |
+//! | Write junk; complete; any other repair | It uses the reserve, and gets [`Full`] if that is gone. |
+//! | The rest, seals and trims included | As usual. Trimming brings writes back. |
+//!
+//! A shard also knows only so many streams. A write or a trim that names one more gets
+//! [`StreamLimit`](Refusal::StreamLimit). A proposal gets it at half as many as the others do, so
+//! that what a head has taken can be finished.
+//!
+//! [`Corrupt`]: Refusal::Corrupt
+//! [`Full`]: Refusal::Full
+//! [`InDoubt`]: Refusal::InDoubt
+//! [`OutOfService`]: Refusal::OutOfService
+//! [`WrongEpoch`]: Refusal::WrongEpoch
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Audit, Entry, Layout, Offset, Piece, Refusal, ScrubNote, Stamp, StreamId, Wait};
+
+/// What a unit can be asked. Any of these can be [refused](UnitAnswer::Refused).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UnitOp {
+    /// Stores an entry, unless the offset has one. Gives [`UnitAck::Held`] with the stamp of
+    /// whichever entry has the offset afterwards, or [`UnitAnswer::Trimmed`].
+    Write {
+        /// An offset of one of the unit's chains.
+        offset: Offset,
+        /// The writer's standing.
+        mode: WriteMode,
+        /// What.
+        entry: Entry,
+    },
+    /// Gives the entry, which has passed its checksum, in [`Reply::Entry`](super::Reply::Entry); or
+    /// [`UnitAnswer::Unwritten`] or [`UnitAnswer::Trimmed`].
+    Read {
+        /// Where.
+        offset: Offset,
+        /// How long to wait while it is unwritten.
+        wait: Wait,
+    },
+    /// A read that does not wait, and gives [`UnitAnswer::Intact`] in place of the entry.
+    Verify(Offset),
+    /// Gives [`UnitAnswer::Confirmed`] if the epoch stands.
+    Confirm,
+    /// The first page of the entries held in a range. Gives [`UnitAnswer::Listing`].
+    List {
+        /// Where to look.
+        range: Range<Offset>,
+        /// Only the entries on this stream.
+        stream: Option<StreamId>,
+    },
+    /// The first page of the offsets of the unit's chains in a range that it has never durably
+    /// held, and that are not below the log's trim mark. Gives [`UnitAnswer::Gaps`].
+    Gaps(Range<Offset>),
+    /// Raises a trim mark. Gives [`UnitAck::Done`].
+    Trim {
+        /// The stream, or none for the whole log.
+        stream: Option<StreamId>,
+        /// The first offset to keep.
+        below: Offset,
+    },
+    /// The first page of the trim marks of streams after this one. Gives [`UnitAnswer::Marks`].
+    Marks(Option<StreamId>),
+    /// Ends the request's epoch and all before it, unless the unit has a later layout. Gives
+    /// [`UnitAck::Sealed`].
+    Seal,
+    /// Seals the epochs before this layout's, trims the log to the layout's start, and serves it.
+    /// One of a sealed epoch, or of another origin, is refused. Gives [`UnitAck::Done`].
+    Install(Arc<Layout>),
+    /// Ends the unit's doubt: it has been given what its chains hold. Gives [`UnitAck::Done`].
+    Vouch {
+        /// Whether a unit without damage was asked about every gap. If not, what the unit knows
+        /// that it lost stays corrupt.
+        complete: bool,
+    },
+    /// Makes these ranges unwritten again: on an evicted unit, below the base on one that has no
+    /// chain there, or during a restore. Gives [`UnitAck::Done`].
+    Discard(Vec<Range<Offset>>),
+    /// Counts whatever the unit lacks in this range, which is below the base, as trimmed, as its
+    /// source does. Gives [`UnitAck::Done`].
+    Cover(Range<Offset>),
+    /// Checks a piece of the drive, and begins to repair it if it is damaged. Gives
+    /// [`UnitAnswer::Audit`].
+    Audit(Piece),
+    /// Changes what the unit keeps for the scrub. Gives [`UnitAck::Done`]. That state has one copy
+    /// and is written in place, so a crash during a later note may empty it.
+    Note(ScrubNote),
+}
+
+/// On whose word an entry is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WriteMode {
+    /// At the head, which settles races: junk, or data with a token of the current epoch.
+    Propose,
+    /// Further down, by its writer: the entry that the head holds.
+    Relay,
+    /// Further down, by a fill: the entry that the head holds.
+    Complete,
+    /// A good copy from another unit, to store unless the offset holds an intact entry.
+    Repair,
+}
+
+/// A unit's word that a change is durable. It travels as the [`Reply`](super::Reply) of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnitAck {
+    /// The offset holds the entry with this stamp.
+    Held(Stamp),
+    /// The epoch is sealed, and no write of it is in flight.
+    Sealed {
+        /// One past the highest offset written, filled or trimmed.
+        tail: Offset,
+    },
+    /// Any other change is made.
+    Done,
+}
+
+/// A unit's other replies, but for an entry. Each travels as the [`Reply`](super::Reply) of its
+/// name, and `Confirmed` as `Done`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum UnitAnswer {
+    /// It did not do as it was asked.
+    Refused(Refusal),
+    /// The offset holds nothing yet. A write of it may be on its way.
+    Unwritten,
+    /// The offset is dead, and no append or fill can have it.
+    Trimmed,
+    /// The stamp and the checksum of an entry that was read and found intact.
+    Intact(Stamp, u32),
+    /// No seal of the epoch had been acknowledged when the request was sent.
+    Confirmed,
+    /// A page of entries.
+    Listing(Listing),
+    /// A page of gaps.
+    Gaps(Gaps),
+    /// A page of trim marks.
+    Marks(Marks),
+    /// What an audit found.
+    Audit(Audit),
+}
+
+impl From<Refusal> for UnitAnswer {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// A page of the entries that a unit holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// In rising order.
+    pub entries: Vec<(Offset, Stamp)>,
+    /// The page is complete below this offset.
+    pub end: Offset,
+    /// The trim mark of the log or of the stream, whichever is higher.
+    pub trimmed: Offset,
+}
+
+/// A page of the offsets that a unit lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gaps {
+    /// In rising order.
+    pub offsets: Vec<Offset>,
+    /// The page is complete below this offset.
+    pub end: Offset,
+}
+
+/// A page of a unit's trim marks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// The mark of the whole log.
+    pub log: Offset,
+    /// In rising order of stream. A page that is not full is the last.
+    pub streams: Vec<(StreamId, Offset)>,
+}
