@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 use milonga_server::reactor::{
-    ConnectionId, DriveIo, Drives, Flow, Host, Reactor, Service, Stopper,
+    ConnectionId, DriveIo, Drives, Flow, Reactor, Service, ServiceHost, Stopper,
 };
 
 use crate::loopback::one_loop;
@@ -35,11 +35,11 @@ struct Echo {
 }
 
 impl Service for Echo {
-    type Mail = ();
+    type Message = ();
 
     fn received(
         &mut self,
-        host: &mut impl Host<()>,
+        host: &mut impl ServiceHost<()>,
         id: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow {
@@ -61,15 +61,15 @@ impl Service for Echo {
         true
     }
 
-    fn turn(&mut self, _: &mut impl Host<()>) -> Option<Instant> {
+    fn turn(&mut self, _: &mut impl ServiceHost<()>) -> Option<Instant> {
         None
     }
 
-    fn opened(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
+    fn opened(&mut self, _: &mut impl ServiceHost<()>, _: ConnectionId) {}
 
-    fn sent(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
+    fn sent(&mut self, _: &mut impl ServiceHost<()>, _: ConnectionId) {}
 
-    fn mail(&mut self, _: &mut impl Host<()>, (): ()) {}
+    fn message(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
 
-    fn completed(&mut self, _: &mut impl Host<()>, _: DriveIo, _: io::Result<()>) {}
+    fn completed(&mut self, _: &mut impl ServiceHost<()>, _: DriveIo, _: io::Result<()>) {}
 }

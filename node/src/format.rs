@@ -11,8 +11,8 @@ use milonga_server::reactor::{BLOCK, Buffer, Drive, DriveError, Medium};
 
 use crate::signatures;
 use crate::store::catalog::Catalog;
-use crate::store::journal::Journal;
-use crate::store::{Geometry, StoreError, Superblock};
+use crate::store::journal::CatalogJournal;
+use crate::store::{Geometry, Superblock, UnitError};
 
 /// How to format a drive.
 #[derive(Clone, Debug)]
@@ -71,7 +71,7 @@ enum Cause {
     #[error(transparent)]
     Drive(#[from] DriveError),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(#[from] UnitError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -138,11 +138,11 @@ fn erase_superblocks(medium: &dyn Medium) -> io::Result<()> {
 }
 
 /// Writes an empty unit. If this is cut short, the drive is the old unit or none.
-pub fn format_medium(medium: &dyn Medium, superblock: Superblock) -> Result<(), StoreError> {
+pub fn format_medium(medium: &dyn Medium, superblock: Superblock) -> Result<(), UnitError> {
     erase_superblocks(medium)?;
     for shard in 0..superblock.geometry.shards {
-        let snapshot = Journal::new(superblock, shard).append(&mut Catalog::empty(), &[]);
-        snapshot.ok_or(StoreError::Corrupt("journal"))?.durably(medium)?;
+        let snapshot = CatalogJournal::new(superblock, shard).append(&mut Catalog::empty(), &[]);
+        snapshot.ok_or(UnitError::Corrupt("journal"))?.durably(medium)?;
     }
     Superblock::COPIES.into_iter().try_for_each(|position| superblock.write(medium, position))?;
     Ok(medium.flush()?)

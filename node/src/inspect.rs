@@ -4,12 +4,12 @@ use milonga_protocol::wire::{ClusterId, Doubt, Epoch, Offset, Stamp, UnitId};
 use milonga_server::reactor::Medium;
 use serde::Serialize;
 
-use crate::store::index::Index;
-use crate::store::journal::Journal;
+use crate::store::index::SegmentIndex;
+use crate::store::journal::CatalogJournal;
 use crate::store::recovery::scan_open;
 use crate::store::scan::rebuild_index;
-use crate::store::segment::Place;
-use crate::store::{Geometry, StoreError, Superblock, read_blocks};
+use crate::store::segment::SegmentPlace;
+use crate::store::{Geometry, Superblock, UnitError, read_blocks};
 
 /// The most offsets that are named as corrupt, for each shard.
 const MAX_NAMED: usize = 1000;
@@ -73,7 +73,7 @@ impl Inspection {
 }
 
 /// Reads and checks everything on a drive.
-pub fn inspect(medium: &dyn Medium) -> Result<Inspection, StoreError> {
+pub fn inspect(medium: &dyn Medium) -> Result<Inspection, UnitError> {
     let (superblock, damaged) = Superblock::read(medium)?;
     let Superblock { cluster, unit, geometry, .. } = superblock;
     let shards = (0..geometry.shards).map(|shard| inspect_shard(medium, superblock, shard));
@@ -90,8 +90,8 @@ fn inspect_shard(
     medium: &dyn Medium,
     superblock: Superblock,
     shard: u32,
-) -> Result<ShardInspection, StoreError> {
-    let (_, catalog) = Journal::replay(medium, superblock, shard)?;
+) -> Result<ShardInspection, UnitError> {
+    let (_, catalog) = CatalogJournal::replay(medium, superblock, shard)?;
     let mut found = ShardInspection {
         epoch: catalog.epoch(),
         sealed: catalog.sealed,
@@ -104,30 +104,31 @@ fn inspect_shard(
         streams: catalog.streams.len(),
         ..ShardInspection::default()
     };
-    let read = |place: Place, end: u32| {
+    let read = |place: SegmentPlace, end: u32| {
         let position = superblock.geometry.zone_at(shard, place.zone) + u64::from(place.start);
         read_blocks(medium, position, (end - place.start) as usize)
     };
     let mut corrupt = std::collections::BTreeSet::new();
-    let mut check = |found: &mut ShardInspection, place: Place, index: &Index, bytes: &[u8]| {
-        for record in index.records().filter(|record| record.offset >= catalog.trimmed) {
-            let start = record.position.wrapping_sub(place.start) as usize;
-            found.tail = found.tail.max(record.offset.next());
-            if bytes
-                .get(start..start + record.len as usize)
-                .is_some_and(|body| record.matches(body))
-            {
-                corrupt.remove(&record.offset);
-                *(if record.stamp == Stamp::Junk {
-                    &mut found.junk
+    let mut check =
+        |found: &mut ShardInspection, place: SegmentPlace, index: &SegmentIndex, bytes: &[u8]| {
+            for record in index.records().filter(|record| record.offset >= catalog.trimmed) {
+                let start = record.position.wrapping_sub(place.start) as usize;
+                found.tail = found.tail.max(record.offset.next());
+                if bytes
+                    .get(start..start + record.len as usize)
+                    .is_some_and(|body| record.matches(body))
+                {
+                    corrupt.remove(&record.offset);
+                    *(if record.stamp == Stamp::Junk {
+                        &mut found.junk
+                    } else {
+                        &mut found.entries
+                    }) += 1;
                 } else {
-                    &mut found.entries
-                }) += 1;
-            } else {
-                corrupt.insert(record.offset);
+                    corrupt.insert(record.offset);
+                }
             }
-        }
-    };
+        };
     let mut segments: Vec<_> = catalog.segments.values().collect();
     segments.sort_by_key(|segment| catalog.precedence(segment.place.id));
     for segment in segments {

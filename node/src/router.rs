@@ -1,138 +1,170 @@
-//! One core of a node: takes each request to the shards that it is for.
+//! One core of a node: takes each request to the shards that it is for, and their replies back.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use milonga_protocol::wire::{Refusal, Reply, Request, UnitId, UnitOp, UnitStatus};
+use milonga_protocol::wire::{
+    Entry, Layout, Refusal, Reply, Request, UnitAck, UnitAnswer, UnitId, UnitOp, UnitStatus,
+};
 use milonga_server::reactor::DriveIo;
-use milonga_server::shell::{Caller, Context, Handler, Identity, Server};
+use milonga_server::shell::{Caller, Context, Handler, ServerCore, ServerIdentity};
 use slab::Slab;
 
-use crate::bay::{Arrival, Bay};
-use crate::deal::{Berth, Dealer, Hand, Home};
-use crate::gather::Gather;
-use crate::late::LateDrive;
-use crate::shard::{Job, Shard, disk};
+use crate::merge::Fanout;
+use crate::missing::MissingDrive;
+use crate::open::{DriveOpener, OpeningDrive};
+use crate::placement::{CoreAssignment, ShardAddress, ShardAssignor, UnitRoute};
+use crate::shard::{Durable, ReplyTo, Shard, ShardContext, ShardRequest, slot_of};
 use crate::store::ownership::shard_of;
-use crate::{OpenError, Unit};
+use crate::{OpenError, RecoveredUnit};
 
 /// Drives that one core can be opening at once, and how often it looks whether they are ready.
-const MAX_ARRIVALS: usize = 32;
-const ARRIVAL_POLL: Duration = Duration::from_millis(5);
-/// How often it looks for a late drive, which may never come.
-const LATE_POLL: Duration = Duration::from_millis(50);
+const MAX_ATTACHING: usize = 32;
+const ATTACH_POLL: Duration = Duration::from_millis(5);
+/// How often it looks for a missing drive, which may never come.
+const MISSING_POLL: Duration = Duration::from_millis(50);
 
-pub(crate) type Cx<'a, 'b> = &'a mut Context<'b, Mail>;
+type Cx<'a, 'b> = &'a mut Context<'b, NodeMessage>;
 
-/// Who gets a shard's answer.
-pub(crate) enum Asker {
-    Caller(Caller),
-    Gather { core: usize, key: usize },
+/// What the cores of a node send each other.
+pub struct NodeMessage(ToRouter);
+
+enum ToRouter {
+    /// For the shard in a slot, as the next three are.
+    Request(usize, ShardRequest),
+    Status(usize, ReplyTo),
+    Fail(usize),
+    Retire(usize, ReplyTo),
+    /// One shard's reply, for the fan-out with a key.
+    Merge(usize, Reply),
+    Attach(Box<CoreAssignment>),
+    Forget(UnitId),
 }
 
-impl Asker {
-    pub(crate) fn answer(self, cx: Cx, reply: impl Into<Reply>) {
-        match self {
-            Self::Caller(caller) => cx.reply(caller, reply.into()),
-            Self::Gather { core, key } => cx.post(core, Mail(Letter::Part(key, reply.into()))),
-        }
+fn post(cx: Cx, core: usize, message: ToRouter) {
+    cx.post(core, NodeMessage(message));
+}
+
+fn reply(cx: Cx, to: ReplyTo, reply: Reply) {
+    match to {
+        ReplyTo::Caller(caller) => cx.reply(caller, reply),
+        ReplyTo::Fanout { core, key } => post(cx, core, ToRouter::Merge(key, reply)),
     }
 }
 
-/// What the cores of a node send each other.
-pub struct Mail(Letter);
+impl ShardContext for Context<'_, NodeMessage> {
+    fn now(&self) -> Instant {
+        Context::now(self)
+    }
 
-enum Letter {
-    /// For the shard in a slot.
-    Job(usize, Job),
-    Status(usize, Asker),
-    Fail(usize),
-    Retire(usize, Asker),
-    /// For the gather with a key.
-    Part(usize, Reply),
-    Attach(Box<Hand>),
-    Forget(UnitId),
+    fn acknowledge(&mut self, to: Durable<ReplyTo>, ack: UnitAck) {
+        reply(self, to.into_inner(), ack.into());
+    }
+
+    fn answer(&mut self, to: ReplyTo, answer: impl Into<UnitAnswer>) {
+        reply(self, to, answer.into().into());
+    }
+
+    fn send_entry(&mut self, caller: Caller, entry: Entry, body: &[u8]) {
+        self.reply_entry(caller, entry, body);
+    }
+
+    fn defer(&mut self, caller: Caller, request: Request, bytes: usize) {
+        Context::defer(self, caller, request, bytes);
+    }
+
+    fn publish(&mut self, layout: Arc<Layout>) {
+        Context::publish(self, layout);
+    }
+
+    fn submit(&mut self, io: DriveIo) {
+        Context::submit(self, io);
+    }
 }
 
 /// One core of a node.
 pub struct Router {
-    identity: Identity,
+    identity: ServerIdentity,
     core: usize,
-    units: Vec<Berth>,
+    units: Vec<UnitRoute>,
     /// By slot.
     shards: BTreeMap<usize, Shard>,
-    gathers: Slab<Gather>,
-    dealer: Dealer,
-    bay: Option<Bay>,
-    arrivals: Vec<(Caller, Arrival)>,
+    fanouts: Slab<Fanout>,
+    assignor: ShardAssignor,
+    opener: Option<DriveOpener>,
+    attaching: Vec<(Caller, OpeningDrive)>,
+    /// Those who wait for the shard in a slot to let go of its drive.
+    detaching: Vec<(usize, ReplyTo)>,
     /// Only the first core has any.
-    late: Vec<LateDrive>,
+    missing: Vec<MissingDrive>,
 }
 
-/// The cores of a node that has only `units`, with their shards dealt among them.
+/// The cores of a node that has only `units`, with their shards spread among them.
 ///
 /// The index of a unit is the [`DriveIo::drive`] of its I/O.
 pub fn cores(
-    identity: Identity,
-    units: Vec<Unit>,
+    identity: ServerIdentity,
+    units: Vec<RecoveredUnit>,
     count: usize,
     index_cache_bytes: usize,
-) -> Vec<Server<Router>> {
+) -> Vec<ServerCore<Router>> {
     routers(identity, units, count, index_cache_bytes, None, Vec::new())
 }
 
 pub(crate) fn routers(
-    identity: Identity,
-    units: Vec<Unit>,
+    identity: ServerIdentity,
+    units: Vec<RecoveredUnit>,
     cores: usize,
     index_cache_bytes: usize,
-    bay: Option<Bay>,
-    late: Vec<LateDrive>,
-) -> Vec<Server<Router>> {
+    opener: Option<DriveOpener>,
+    missing: Vec<MissingDrive>,
+) -> Vec<ServerCore<Router>> {
     let shards: usize = units.iter().map(|unit| unit.shards.len()).sum();
-    let dealer = Dealer { cores, cache_bytes: index_cache_bytes / shards.max(1) };
+    let assignor = ShardAssignor { cores, cache_bytes: index_cache_bytes / shards.max(1) };
     let router = |core| Router {
         identity,
         core,
         units: Vec::new(),
         shards: BTreeMap::new(),
-        gathers: Slab::new(),
-        dealer,
-        bay: bay.clone(),
-        arrivals: Vec::new(),
-        late: Vec::new(),
+        fanouts: Slab::new(),
+        assignor,
+        opener: opener.clone(),
+        attaching: Vec::new(),
+        detaching: Vec::new(),
+        missing: Vec::new(),
     };
     let mut routers: Vec<_> = (0..cores).map(router).collect();
     for unit in units {
-        let hands = dealer.deal(unit, &routers[0].units);
-        routers.iter_mut().zip(hands).for_each(|(router, hand)| router.take(hand));
+        let assignments = assignor.assign(unit, &routers[0].units);
+        routers.iter_mut().zip(assignments).for_each(|(router, its)| router.take(its));
     }
-    routers[0].late = late;
-    Server::cores(identity, routers)
+    routers[0].missing = missing;
+    ServerCore::cores(identity, routers)
 }
 
 impl Router {
-    /// Asks every one of `homes`, and answers `caller` once they all have.
-    fn scatter(
+    /// Asks every one of `shards`, and answers `caller` once they all have.
+    fn fan_out(
         &mut self,
         cx: Cx,
         caller: Caller,
-        homes: &[Home],
-        letter: impl Fn(usize, Asker) -> Letter,
+        shards: &[ShardAddress],
+        message: impl Fn(usize, ReplyTo) -> ToRouter,
     ) {
-        let key = self.gathers.insert(Gather { caller, missing: homes.len(), reply: None });
-        for home in homes {
-            cx.post(home.core, Mail(letter(home.slot, Asker::Gather { core: self.core, key })));
+        let key = self.fanouts.insert(Fanout { caller, missing: shards.len(), reply: None });
+        for shard in shards {
+            post(cx, shard.core, message(shard.slot, ReplyTo::Fanout { core: self.core, key }));
         }
     }
 
-    fn run(&mut self, cx: Cx, slot: usize, job: Job) {
+    fn run(&mut self, cx: Cx, slot: usize, request: ShardRequest) {
         match self.shards.get_mut(&slot) {
-            Some(shard) => shard.run(cx, job),
+            Some(shard) => shard.run(cx, request),
             // Another core has heard of a new drive before this one.
-            None => job.answer(cx, Refusal::UnknownUnit),
+            None => cx.answer(request.reply_to, Refusal::UnknownUnit),
         }
     }
 
@@ -140,66 +172,66 @@ impl Router {
         Reply::Status(Box::new(self.identity.status(None, units)))
     }
 
-    fn take(&mut self, Hand { berth, shards }: Hand) {
-        self.units.retain(|old| old.id != berth.id && old.path != berth.path);
-        self.units.push(berth);
+    fn take(&mut self, CoreAssignment { route, shards }: CoreAssignment) {
+        self.units.retain(|old| old.id != route.id && old.path != route.path);
+        self.units.push(route);
         self.shards.extend(shards);
     }
 
     fn attach(&mut self, cx: Cx, caller: Caller, path: String) {
-        match self.bay.as_ref().filter(|_| self.arrivals.len() < MAX_ARRIVALS) {
-            Some(bay) => self.arrivals.push((caller, bay.open(path.into(), Duration::ZERO))),
+        match self.opener.as_ref().filter(|_| self.attaching.len() < MAX_ATTACHING) {
+            Some(opener) => self.attaching.push((caller, opener.open(path.into(), Duration::ZERO))),
             None => cx.reply(caller, Reply::invalid("the node cannot open another drive now")),
         }
     }
 
-    fn welcome_arrivals(&mut self, cx: Cx) {
-        for (caller, arrival) in std::mem::take(&mut self.arrivals) {
-            match arrival.try_recv().map(|unit| self.welcome(cx, unit?)) {
-                Err(TryRecvError::Empty) => self.arrivals.push((caller, arrival)),
+    /// Serves the drives that have been opened. Returns when to look again.
+    fn poll_drives(&mut self, cx: Cx) -> Option<Instant> {
+        for (caller, opening) in std::mem::take(&mut self.attaching) {
+            match opening.try_recv().map(|unit| self.serve(cx, unit?)) {
+                Err(TryRecvError::Empty) => self.attaching.push((caller, opening)),
                 Err(TryRecvError::Disconnected) => cx.reply(caller, Refusal::OutOfService.into()),
                 Ok(result) => {
                     cx.reply(caller, result.map_or_else(Reply::invalid, |()| Reply::Done))
                 }
             }
         }
-    }
-
-    fn welcome_late_drives(&mut self, cx: Cx) {
-        for late in std::mem::take(&mut self.late) {
-            match late.arrival.try_recv().map(|unit| self.welcome(cx, unit?)) {
-                Err(TryRecvError::Empty) => self.late.push(late),
+        for missing in std::mem::take(&mut self.missing) {
+            match missing.opening.try_recv().map(|unit| self.serve(cx, unit?)) {
+                Err(TryRecvError::Empty) => self.missing.push(missing),
                 Ok(Err(error)) => tracing::error!("{error}"),
                 Ok(Ok(())) | Err(TryRecvError::Disconnected) => {}
             }
         }
+        let poll = (!self.attaching.is_empty()).then(|| cx.now() + ATTACH_POLL);
+        poll.or((!self.missing.is_empty()).then(|| cx.now() + MISSING_POLL))
     }
 
-    fn welcome(&self, cx: Cx, unit: Unit) -> Result<(), OpenError> {
+    fn serve(&self, cx: Cx, unit: RecoveredUnit) -> Result<(), OpenError> {
         let mut open = self.units.iter().filter(|other| other.handle.strong_count() > 0);
-        if let Some(twin) = open.find(|other| other.id == unit.id()) {
-            return Err(OpenError::Twins(twin.path.clone(), unit.path));
+        if let Some(first) = open.find(|other| other.id == unit.id()) {
+            return Err(OpenError::Duplicate(first.path.clone(), unit.path));
         }
         tracing::info!(unit = %unit.id(), "now serving {}", unit.path);
-        for (core, hand) in self.dealer.deal(unit, &self.units).into_iter().enumerate() {
-            cx.post(core, Mail(Letter::Attach(Box::new(hand))));
+        for (core, assignment) in self.assignor.assign(unit, &self.units).into_iter().enumerate() {
+            post(cx, core, ToRouter::Attach(Box::new(assignment)));
         }
         Ok(())
     }
 
     fn detach(&mut self, cx: Cx, caller: Caller, id: UnitId) {
-        let Some(homes) = self.units.iter().find(|it| it.id == id).map(|it| it.homes.clone())
+        let Some(shards) = self.units.iter().find(|it| it.id == id).map(|it| it.shards.clone())
         else {
             return cx.reply(caller, Reply::Done);
         };
         // Each core forgets the unit first, or one shard that has stopped would fail the others.
-        (0..self.dealer.cores).for_each(|core| cx.post(core, Mail(Letter::Forget(id))));
-        self.scatter(cx, caller, &homes, Letter::Retire);
+        (0..self.assignor.cores).for_each(|core| post(cx, core, ToRouter::Forget(id)));
+        self.fan_out(cx, caller, &shards, ToRouter::Retire);
     }
 }
 
 impl Handler for Router {
-    type Mail = Mail;
+    type Message = NodeMessage;
 
     fn request(&mut self, cx: Cx, caller: Caller, request: Request) {
         let (unit, epoch, op) = match request {
@@ -208,79 +240,84 @@ impl Handler for Router {
                 return cx.reply(caller, self.status(Vec::new()));
             }
             Request::Status => {
-                let homes: Vec<_> =
-                    self.units.iter().flat_map(|unit| &unit.homes).copied().collect();
-                return self.scatter(cx, caller, &homes, Letter::Status);
+                let shards: Vec<_> =
+                    self.units.iter().flat_map(|unit| &unit.shards).copied().collect();
+                return self.fan_out(cx, caller, &shards, ToRouter::Status);
             }
             Request::Attach(path) => return self.attach(cx, caller, path),
             Request::Detach(id) => return self.detach(cx, caller, id),
             _ => return cx.reply(caller, Reply::invalid("this server is a node, not a sequencer")),
         };
-        let Some(Berth { homes, .. }) = self.units.iter().find(|berth| berth.id == unit) else {
+        let Some(UnitRoute { shards, .. }) = self.units.iter().find(|it| it.id == unit) else {
             return cx.reply(caller, Refusal::UnknownUnit.into());
         };
-        let home = match op {
+        let shard = match op {
             UnitOp::Write { offset, .. } | UnitOp::Read { offset, .. } | UnitOp::Verify(offset) => {
-                homes[shard_of(offset, homes.len() as u32) as usize]
+                shards[shard_of(offset, shards.len() as u32) as usize]
             }
             // A seal is answered only once every shard has it, so any one can say that none was.
-            UnitOp::Confirm | UnitOp::Note(_) => homes[0],
-            UnitOp::Audit(piece) => match homes.get(piece.shard as usize) {
-                Some(home) => *home,
+            UnitOp::Confirm | UnitOp::Note(_) => shards[0],
+            UnitOp::Audit(piece) => match shards.get(piece.shard as usize) {
+                Some(shard) => *shard,
                 None => return cx.reply(caller, Reply::invalid("the unit has no such shard")),
             },
-            _ if homes.len() == 1 => homes[0],
+            _ if shards.len() == 1 => shards[0],
             _ => {
-                let job = |slot, asker| Letter::Job(slot, Job::new(asker, epoch, op.clone()));
-                return self.scatter(cx, caller, &homes.clone(), job);
+                let message =
+                    |slot, to| ToRouter::Request(slot, ShardRequest::new(to, epoch, op.clone()));
+                return self.fan_out(cx, caller, &shards.clone(), message);
             }
         };
-        let job = Job::new(Asker::Caller(caller), epoch, op);
-        if home.core == self.core {
-            self.run(cx, home.slot, job);
+        let request = ShardRequest::new(ReplyTo::Caller(caller), epoch, op);
+        if shard.core == self.core {
+            self.run(cx, shard.slot, request);
         } else {
-            cx.post(home.core, Mail(Letter::Job(home.slot, job)));
+            post(cx, shard.core, ToRouter::Request(shard.slot, request));
         }
     }
 
-    fn mail(&mut self, cx: Cx, Mail(letter): Mail) {
-        match letter {
-            Letter::Job(slot, job) => self.run(cx, slot, job),
-            Letter::Fail(slot) => drop(self.shards.entry(slot).and_modify(|shard| shard.fail(cx))),
-            Letter::Status(slot, asker) => {
+    fn message(&mut self, cx: Cx, NodeMessage(message): NodeMessage) {
+        match message {
+            ToRouter::Request(slot, request) => self.run(cx, slot, request),
+            ToRouter::Fail(slot) => drop(self.shards.entry(slot).and_modify(|it| it.fail(cx))),
+            ToRouter::Status(slot, to) => {
                 let shard = self.shards.get(&slot).map(|shard| shard.status(cx.now()));
-                asker.answer(cx, self.status(Vec::from_iter(shard)));
+                reply(cx, to, self.status(Vec::from_iter(shard)));
             }
-            Letter::Part(key, part) => {
-                self.gathers[key].add(part);
-                if self.gathers[key].missing == 0
-                    && let Gather { caller, reply: Some(reply), .. } = self.gathers.remove(key)
+            ToRouter::Merge(key, part) => {
+                self.fanouts[key].add(part);
+                if self.fanouts[key].missing == 0
+                    && let Fanout { caller, reply: Some(reply), .. } = self.fanouts.remove(key)
                 {
                     cx.reply(caller, reply);
                 }
             }
-            Letter::Attach(hand) => self.take(*hand),
-            Letter::Forget(id) => self.units.retain(|unit| unit.id != id),
-            Letter::Retire(slot, asker) => match self.shards.get_mut(&slot) {
-                Some(shard) => shard.retire(asker),
-                None => asker.answer(cx, Refusal::UnknownUnit),
+            ToRouter::Attach(assignment) => self.take(*assignment),
+            ToRouter::Forget(id) => self.units.retain(|unit| unit.id != id),
+            ToRouter::Retire(slot, to) => match self.shards.get_mut(&slot) {
+                Some(shard) => {
+                    shard.retire();
+                    self.detaching.push((slot, to));
+                }
+                None => cx.answer(to, Refusal::UnknownUnit),
             },
         }
     }
 
     fn completed(&mut self, cx: Cx, io: DriveIo, result: io::Result<()>) {
-        if let Some(shard) = self.shards.get_mut(&disk::slot_of(&io)) {
+        if let Some(shard) = self.shards.get_mut(&slot_of(&io)) {
             work(cx, &self.units, shard, |cx, shard| shard.completed(cx, io, result));
         }
     }
 
     fn turn(&mut self, cx: Cx) -> Option<Instant> {
-        self.welcome_arrivals(cx);
-        self.welcome_late_drives(cx);
-        let poll = (!self.arrivals.is_empty()).then(|| cx.now() + ARRIVAL_POLL);
-        let poll = poll.or((!self.late.is_empty()).then(|| cx.now() + LATE_POLL));
+        let poll = self.poll_drives(cx);
         let turn = |shard| work(cx, &self.units, shard, |cx, shard| shard.turn(cx));
-        self.shards.values_mut().filter_map(turn).chain(poll).min()
+        let deadline = self.shards.values_mut().filter_map(turn).chain(poll).min();
+        for (_, to) in self.detaching.extract_if(.., |(slot, _)| self.shards[slot].is_closed()) {
+            reply(cx, to, Reply::Done);
+        }
+        deadline
     }
 
     fn stop(&mut self) -> bool {
@@ -289,13 +326,18 @@ impl Handler for Router {
 }
 
 /// Lets a shard work. If that takes it out of service, the rest of its unit goes too.
-fn work<T>(cx: Cx, units: &[Berth], shard: &mut Shard, act: impl FnOnce(Cx, &mut Shard) -> T) -> T {
+fn work<T>(
+    cx: Cx,
+    units: &[UnitRoute],
+    shard: &mut Shard,
+    act: impl FnOnce(Cx, &mut Shard) -> T,
+) -> T {
     let had_failed = shard.has_failed();
     let result = act(cx, shard);
     if shard.has_failed() && !had_failed {
         let unit = units.iter().filter(|unit| unit.drive == shard.drive());
-        for home in unit.flat_map(|unit| &unit.homes) {
-            cx.post(home.core, Mail(Letter::Fail(home.slot)));
+        for other in unit.flat_map(|unit| &unit.shards) {
+            post(cx, other.core, ToRouter::Fail(other.slot));
         }
     }
     result

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::thread;
 
 use bytes::BytesMut;
-use milonga_node::{FormatOptions, Node, format};
+use milonga_node::{FormatOptions, StorageNode, format};
 use milonga_protocol::wire::handshake::{Greeting, Role};
 use milonga_protocol::wire::*;
 use milonga_server::reactor::{Reactor, Threads};
-use milonga_server::shell::{Identity, Listener};
+use milonga_server::shell::{ServerIdentity, ServerListener};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -60,11 +60,13 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
         allow_volatile: false,
     };
     let unit = format(&paths[0], &options).unwrap().id;
-    let node = Node::open(Identity::new(CLUSTER), &paths, 1, 16 << 20, Default::default()).unwrap();
+    let node =
+        StorageNode::open(ServerIdentity::new(CLUSTER), &paths, 1, 16 << 20, Default::default())
+            .unwrap();
     let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
     let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
     let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
-    let serving = thread::spawn(move || node.serve(Listener::new(reactor, None)));
+    let serving = thread::spawn(move || node.serve(ServerListener::new(reactor, None)));
 
     let socket = &mut TcpStream::connect(address).unwrap();
     socket.set_nodelay(true).unwrap();

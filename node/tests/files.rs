@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use milonga_node::{
-    DriveOptions, FormatOptions, Geometry, Node, OpenError, StoreError, format, inspect,
+    DriveOptions, FormatOptions, Geometry, OpenError, StorageNode, UnitError, format, inspect,
 };
 use milonga_protocol::wire::{ClusterId, UnitId};
 use milonga_server::reactor::{Drive, DriveError};
-use milonga_server::shell::Identity;
+use milonga_server::shell::ServerIdentity;
 use tempfile::TempDir;
 
 const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);
@@ -39,8 +39,8 @@ fn unit_on(path: &Path) -> UnitId {
     inspect(&Drive::open_read_only(path).unwrap()).unwrap().unit
 }
 
-fn open(paths: &[PathBuf]) -> Result<Node, OpenError> {
-    Node::open(Identity::new(CLUSTER), paths, 1, 1 << 20, DriveOptions::default())
+fn open(paths: &[PathBuf]) -> Result<StorageNode, OpenError> {
+    StorageNode::open(ServerIdentity::new(CLUSTER), paths, 1, 1 << 20, DriveOptions::default())
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn two_copies_of_one_drive_are_refused() {
     let (_folder, paths) = scratch();
     format(&paths[0], &OPTIONS).unwrap();
     fs::copy(&paths[0], &paths[1]).unwrap();
-    assert!(matches!(open(&paths), Err(OpenError::Twins(..))));
+    assert!(matches!(open(&paths), Err(OpenError::Duplicate(..))));
 }
 
 #[test]
@@ -137,5 +137,5 @@ fn a_foreign_drive_is_left_out_and_a_node_with_no_other_does_not_start() {
     format(&paths[0], &OPTIONS).unwrap();
     format(&paths[1], &FormatOptions { cluster: ClusterId::named("other"), ..OPTIONS }).unwrap();
     assert_eq!(open(&paths).unwrap().drives(), 1);
-    assert!(matches!(open(&paths[1..]), Err(OpenError::Store { cause: StoreError::Foreign, .. })));
+    assert!(matches!(open(&paths[1..]), Err(OpenError::Store { cause: UnitError::Foreign, .. })));
 }

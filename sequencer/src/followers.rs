@@ -1,4 +1,4 @@
-//! Tail queries, and those of one core that wait for news.
+//! Tail queries, and the long polls of one core.
 
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ const FIRST_STREAM: Topic = Some(StreamId::from_bytes([0; 16]));
 /// The waiting queries of one core, all of one epoch.
 pub(crate) struct Followers {
     core: usize,
-    /// By topic and `from`, so that news touches only those that it answers.
+    /// By topic and `from`, so that a grant touches only those that it answers.
     waiters: Waiters<(Topic, Offset), (Topic, Caller)>,
 }
 
@@ -22,7 +22,7 @@ impl Followers {
         Self { core, waiters: Waiters::default() }
     }
 
-    /// Answers a query, now or when there is news.
+    /// Answers a query, now or when its topic is granted an offset.
     pub(crate) fn ask<M>(
         &mut self,
         cx: &mut Context<M>,
@@ -32,7 +32,7 @@ impl Followers {
         wait: Wait,
     ) {
         let must_wait = |snapshot| wait != Wait::NONE && from >= frontier(topic, snapshot);
-        // A query that need not wait asks for no news, which would cost a later grant some mail.
+        // A query that need not wait watches nothing, which would cost a later grant a message.
         let mut snapshot = issuer.tail(topic);
         if must_wait(snapshot) {
             snapshot = issuer.watch(topic, self.core);
@@ -80,7 +80,7 @@ impl Followers {
     }
 }
 
-/// The lowest `from` for which the snapshot is not news.
+/// The lowest `from` that the snapshot does not answer.
 fn frontier(topic: Topic, snapshot: Snapshot) -> Offset {
     match topic {
         None => snapshot.tail,

@@ -9,18 +9,18 @@ use indexmap::IndexMap;
 use milonga_protocol::wire::limits::BACKPOINTERS;
 use milonga_protocol::wire::{Backpointers, Offset, Reply, StreamId, Streams};
 
-use crate::slot::Slot;
+use crate::slot::StreamSlot;
 use crate::sync::{AtomicBool, OnceBox};
-use crate::table::Table;
+use crate::table::StreamTable;
 
 /// One request for tokens.
-pub(crate) struct Claim {
+pub(crate) struct TokenRequest {
     pub(crate) count: u32,
     pub(crate) streams: Streams,
 }
 
-impl Claim {
-    /// Records the claim's offsets, from `first`, in the backpointers of one of its streams.
+impl TokenRequest {
+    /// Records the request's offsets, from `first`, in the backpointers of one of its streams.
     fn record(&self, first: Offset, backpointers: &mut Backpointers) {
         let count = u64::from(self.count);
         for index in count.saturating_sub(BACKPOINTERS as u64)..count {
@@ -29,44 +29,44 @@ impl Claim {
     }
 }
 
-/// What a batch of claims asks for, with offsets counted from the batch's first.
+/// What a batch of requests asks for, with offsets counted from the batch's first.
 ///
 /// It depends on no other grant, so a core that loses a race tries again in constant time. If it
 /// had to be made afresh, a large batch could lose to small ones for ever.
 #[derive(Default)]
-pub(crate) struct Plan {
+pub(crate) struct GrantPlan {
     count: u64,
     /// Each stream's slot, and its last offsets in the batch.
-    streams: IndexMap<StreamId, (Arc<Slot>, Backpointers), RandomState>,
-    /// Where each stream of each claim is in `streams`, so that dealing hashes nothing again.
+    streams: IndexMap<StreamId, (Arc<StreamSlot>, Backpointers), RandomState>,
+    /// Where each stream of each request is in `streams`, so that splitting hashes nothing again.
     places: Vec<usize>,
 }
 
-impl Plan {
-    pub(crate) fn add(&mut self, claim: &Claim, table: &Table) {
-        for &stream in &claim.streams {
+impl GrantPlan {
+    pub(crate) fn add(&mut self, request: &TokenRequest, table: &StreamTable) {
+        for &stream in &request.streams {
             let unplanned = || (table.get_or_insert(stream), Backpointers::default());
             let entry = self.streams.entry(stream);
             self.places.push(entry.index());
             let (_, offsets) = entry.or_insert_with(unplanned);
-            claim.record(Offset(self.count), offsets);
+            request.record(Offset(self.count), offsets);
         }
-        self.count += u64::from(claim.count);
+        self.count += u64::from(request.count);
     }
 }
 
 /// A plan at its place in the log.
-pub(crate) struct Grant {
+pub(crate) struct TokenGrant {
     first: Offset,
-    plan: Arc<Plan>,
+    plan: Arc<GrantPlan>,
     /// The backpointers of the plan's streams, just before `first`.
     before: OnceBox<Vec<Backpointers>>,
     /// Spares later cores the work of installing.
     installed: AtomicBool,
 }
 
-impl Grant {
-    pub(crate) fn new(first: Offset, plan: Arc<Plan>) -> Self {
+impl TokenGrant {
+    pub(crate) fn new(first: Offset, plan: Arc<GrantPlan>) -> Self {
         Self { first, plan, before: OnceBox::new(), installed: AtomicBool::new(false) }
     }
 
@@ -96,20 +96,20 @@ impl Grant {
     }
 
     /// Its streams, each with its slot and its backpointers before the grant.
-    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, &Slot, Backpointers)> {
+    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, &StreamSlot, Backpointers)> {
         let streams = self.plan.streams.iter().zip(self.before());
         streams.map(|((&stream, (slot, _)), &before)| (stream, &**slot, before))
     }
 
     /// Splits it into tokens.
-    pub(crate) fn dealer(&self) -> Dealer<'_> {
+    pub(crate) fn splitter(&self) -> TokenSplitter<'_> {
         let (places, backpointers) = (self.plan.places.iter(), self.before().to_vec());
-        Dealer { places, next: self.first, end: self.end(), backpointers }
+        TokenSplitter { places, next: self.first, end: self.end(), backpointers }
     }
 }
 
-/// Answers the claims of a grant, in the order in which they were added to its plan.
-pub(crate) struct Dealer<'a> {
+/// Answers the requests of a grant, in the order in which they were added to its plan.
+pub(crate) struct TokenSplitter<'a> {
     places: slice::Iter<'a, usize>,
     next: Offset,
     end: Offset,
@@ -117,20 +117,20 @@ pub(crate) struct Dealer<'a> {
     backpointers: Vec<Backpointers>,
 }
 
-impl Dealer<'_> {
-    pub(crate) fn deal(&mut self, claim: &Claim) -> Reply {
+impl TokenSplitter<'_> {
+    pub(crate) fn next_tokens(&mut self, request: &TokenRequest) -> Reply {
         let first = self.next;
-        self.next.0 += u64::from(claim.count);
+        self.next.0 += u64::from(request.count);
         assert!(self.next <= self.end, "a token is of its own grant, and so is granted once");
-        if claim.streams.is_empty() {
+        if request.streams.is_empty() {
             // The usual case, in which even an empty `collect` shows in a profile.
             return Reply::Granted { first, backpointers: Vec::new() };
         }
-        let backpointers = self.places.by_ref().take(claim.streams.len()).map(|place| {
+        let backpointers = self.places.by_ref().take(request.streams.len()).map(|place| {
             let backpointers = &mut self.backpointers[*place];
             let before = *backpointers;
             assert!(before.newest() < Some(first), "a backpointer points back");
-            claim.record(first, backpointers);
+            request.record(first, backpointers);
             before
         });
         Reply::Granted { first, backpointers: backpointers.collect() }

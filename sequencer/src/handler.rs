@@ -8,21 +8,19 @@ use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
 use milonga_protocol::wire::{
     EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait,
 };
-use milonga_server::shell::{Caller, Context, Handler, Identity};
+use milonga_server::shell::{Caller, Context, Handler, ServerIdentity};
 
 use crate::followers::Followers;
-use crate::grant::Claim;
+use crate::grant::TokenRequest;
 use crate::issuer::Issuer;
-use crate::table::Remains;
+use crate::table::RetiredTable;
 use crate::term::{Term, Terms};
-use crate::watchers::{News, Topic, WATCHING_CORES};
+use crate::watchers::{Topic, WATCHING_CORES, Wakeups};
 
 /// What the cores of a sequencer send each other.
-pub struct Mail(Letter);
-
-enum Letter {
+pub enum SequencerMessage {
     /// These topics were granted offsets.
-    News(Vec<Topic>),
+    Granted(Vec<Topic>),
     /// The term has changed.
     NewTerm,
     /// A query that may wait, from a core that cannot watch.
@@ -30,52 +28,63 @@ enum Letter {
 }
 
 /// One core of a sequencer.
-pub struct Sequencer {
-    identity: Identity,
+pub struct SequencerCore {
+    identity: ServerIdentity,
     core: usize,
     cores: usize,
     terms: Arc<Terms>,
-    /// The last term that this core saw. Its claims and followers are all of this one.
+    /// The last term that this core saw. Its requests and followers are all of this one.
     term: Arc<Term>,
-    /// The claims of this batch of events, in the order of arrival, and who made each.
-    claims: Vec<Claim>,
-    claimants: Vec<Caller>,
+    /// The requests of this batch of events, in the order of arrival, and who made each.
+    requests: Vec<TokenRequest>,
+    callers: Vec<Caller>,
     followers: Followers,
-    remains: Vec<Remains>,
+    retired: Vec<RetiredTable>,
 }
 
-impl Sequencer {
-    pub(crate) fn new(identity: Identity, core: usize, cores: usize, terms: Arc<Terms>) -> Self {
+impl SequencerCore {
+    pub(crate) fn new(
+        identity: ServerIdentity,
+        core: usize,
+        cores: usize,
+        terms: Arc<Terms>,
+    ) -> Self {
         Self {
             identity,
             core,
             cores,
             term: terms.current(),
             terms,
-            claims: Vec::new(),
-            claimants: Vec::new(),
+            requests: Vec::new(),
+            callers: Vec::new(),
             followers: Followers::new(core),
-            remains: Vec::new(),
+            retired: Vec::new(),
         }
     }
 
     /// Catches up with announcements, which any core may have received.
-    fn refresh(&mut self, cx: &mut Context<Mail>) {
+    fn refresh(&mut self, cx: &mut Context<SequencerMessage>) {
         if self.terms.is_current(&self.term) {
             return;
         }
-        self.claims.clear();
-        for caller in self.claimants.drain(..) {
+        self.requests.clear();
+        for caller in self.callers.drain(..) {
             cx.reply(caller, Refusal::WrongEpoch.into());
         }
         self.followers.dismiss(cx);
         // The last core to let go of a term frees its table.
         let ended = Arc::into_inner(mem::replace(&mut self.term, self.terms.current()));
-        self.remains.extend(ended.and_then(|term| term.issuer).map(Issuer::into_remains));
+        self.retired.extend(ended.and_then(|term| term.issuer).map(Issuer::retire));
     }
 
-    fn claim(&mut self, cx: &mut Context<Mail>, caller: Caller, epoch: EpochId, claim: Claim) {
-        if let Err(why) = validate(&claim) {
+    fn enqueue(
+        &mut self,
+        cx: &mut Context<SequencerMessage>,
+        caller: Caller,
+        epoch: EpochId,
+        request: TokenRequest,
+    ) {
+        if let Err(why) = validate(&request) {
             return cx.reply(caller, Reply::invalid(why));
         }
         // Whether the term still stands is asked once for the whole batch, in `turn`.
@@ -85,34 +94,38 @@ impl Sequencer {
         if let Err(refusal) = self.term.issuer_of(epoch) {
             return cx.reply(caller, refusal.into());
         }
-        self.claims.push(claim);
-        self.claimants.push(caller);
+        self.requests.push(request);
+        self.callers.push(caller);
     }
 
-    fn grant(&mut self, cx: &mut Context<Mail>) {
-        let Some(issuer) = self.term.issuer.as_ref().filter(|_| !self.claims.is_empty()) else {
+    fn grant(&mut self, cx: &mut Context<SequencerMessage>) {
+        let Some(issuer) = self.term.issuer.as_ref().filter(|_| !self.requests.is_empty()) else {
             return;
         };
-        let (mut news, mut claimants) = (News::new(), self.claimants.drain(..));
-        issuer.grant(&self.claims, &mut news, &mut |reply| {
-            cx.reply(claimants.next().expect("each claim has its claimant"), reply);
+        let (mut wakeups, mut callers) = (Wakeups::new(), self.callers.drain(..));
+        issuer.grant(&self.requests, &mut wakeups, &mut |reply| {
+            cx.reply(callers.next().expect("each request has its caller"), reply);
         });
-        self.claims.clear();
-        for (core, topics) in news {
+        self.requests.clear();
+        for (core, topics) in wakeups {
             if core == self.core {
                 self.followers.wake(cx, issuer, topics);
             } else {
-                cx.post(core, Mail(Letter::News(topics)));
+                cx.post(core, SequencerMessage::Granted(topics));
             }
         }
     }
 
-    fn announce(&mut self, cx: &mut Context<Mail>, layout: Arc<Layout>) -> Result<(), Refusal> {
+    fn announce(
+        &mut self,
+        cx: &mut Context<SequencerMessage>,
+        layout: Arc<Layout>,
+    ) -> Result<(), Refusal> {
         // Holding the term that ends keeps its table from being freed in one go, by the swap.
         self.refresh(cx);
         if self.terms.announce(&layout)? {
             for core in (0..self.cores).filter(|&core| core != self.core) {
-                cx.post(core, Mail(Letter::NewTerm));
+                cx.post(core, SequencerMessage::NewTerm);
             }
         }
         // Only now, so that a client which learns the layout here finds its epoch started.
@@ -132,16 +145,16 @@ impl Sequencer {
     }
 }
 
-impl Handler for Sequencer {
-    type Mail = Mail;
+impl Handler for SequencerCore {
+    type Message = SequencerMessage;
 
-    fn request(&mut self, cx: &mut Context<Mail>, caller: Caller, request: Request) {
+    fn request(&mut self, cx: &mut Context<SequencerMessage>, caller: Caller, request: Request) {
         match request {
             Request::Tokens { epoch, count, streams } => {
-                self.claim(cx, caller, epoch, Claim { count, streams });
+                self.enqueue(cx, caller, epoch, TokenRequest { count, streams });
             }
             Request::Tail { wait, .. } if wait != Wait::NONE && self.core >= WATCHING_CORES => {
-                cx.post(self.core % WATCHING_CORES, Mail(Letter::Follow(caller, request)));
+                cx.post(self.core % WATCHING_CORES, SequencerMessage::Follow(caller, request));
             }
             Request::Tail { epoch, stream, from, wait } => {
                 self.refresh(cx);
@@ -162,32 +175,34 @@ impl Handler for Sequencer {
         }
     }
 
-    fn mail(&mut self, cx: &mut Context<Mail>, Mail(letter): Mail) {
+    fn message(&mut self, cx: &mut Context<SequencerMessage>, message: SequencerMessage) {
         self.refresh(cx);
-        match (letter, &self.term.issuer) {
-            // News of an earlier term does no harm: it only makes followers look again.
-            (Letter::News(topics), Some(issuer)) => self.followers.wake(cx, issuer, topics),
-            (Letter::News(_) | Letter::NewTerm, _) => {}
-            (Letter::Follow(caller, request), _) => self.request(cx, caller, request),
+        match (message, &self.term.issuer) {
+            // A grant of an earlier term does no harm: it only makes followers look again.
+            (SequencerMessage::Granted(topics), Some(issuer)) => {
+                self.followers.wake(cx, issuer, topics)
+            }
+            (SequencerMessage::Granted(_) | SequencerMessage::NewTerm, _) => {}
+            (SequencerMessage::Follow(caller, request), _) => self.request(cx, caller, request),
         }
     }
 
-    fn turn(&mut self, cx: &mut Context<Mail>) -> Option<Instant> {
+    fn turn(&mut self, cx: &mut Context<SequencerMessage>) -> Option<Instant> {
         self.refresh(cx);
         self.grant(cx);
         let deadline =
             self.term.issuer.as_ref().and_then(|issuer| self.followers.expire(cx, issuer));
-        self.remains.pop_if(Remains::free_some);
-        if self.remains.is_empty() { deadline } else { Some(cx.now()) }
+        self.retired.pop_if(RetiredTable::free_some);
+        if self.retired.is_empty() { deadline } else { Some(cx.now()) }
     }
 }
 
-fn validate(claim: &Claim) -> Result<(), String> {
-    if !(1..=MAX_TOKENS).contains(&claim.count) {
+fn validate(request: &TokenRequest) -> Result<(), String> {
+    if !(1..=MAX_TOKENS).contains(&request.count) {
         Err(format!("a request takes from 1 to {MAX_TOKENS} tokens"))
-    } else if claim.streams.len() > MAX_STREAMS {
+    } else if request.streams.len() > MAX_STREAMS {
         Err(format!("an entry is on at most {MAX_STREAMS} streams"))
-    } else if !claim.streams.is_sorted_by(|a, b| a < b) {
+    } else if !request.streams.is_sorted_by(|a, b| a < b) {
         Err("streams must be in rising order, without repeats".into())
     } else {
         Ok(())

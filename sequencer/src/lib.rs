@@ -1,6 +1,6 @@
 //! The sequencer: hands out offsets and, in the same atomic step, each stream's last ones.
 //!
-//! This crate is internal. Every core runs a [`Sequencer`], and all share one lock-free state,
+//! This crate is internal. Every core runs a [`SequencerCore`], and all share one lock-free state,
 //! which keeps these invariants:
 //!
 //! - An epoch starts at most once, empty at its base, and only in the process that its layout
@@ -25,23 +25,27 @@ mod watchers;
 use std::sync::Arc;
 
 use milonga_server::reactor::{Drives, ReactorError};
-use milonga_server::shell::{Identity, Listener, Server};
+use milonga_server::shell::{ServerCore, ServerIdentity, ServerListener};
 
-pub use handler::{Mail, Sequencer};
+pub use handler::{SequencerCore, SequencerMessage};
 
 /// The default limit on the streams of one epoch. Each takes about 128 bytes once it is used.
 pub const MAX_STREAMS_PER_EPOCH: usize = 1 << 20;
 
 /// The cores of a sequencer that has room for `max_streams` streams in each epoch. It is a standby
 /// until a layout that names it is announced.
-pub fn cores(identity: Identity, count: usize, max_streams: usize) -> Vec<Server<Sequencer>> {
+pub fn cores(
+    identity: ServerIdentity,
+    count: usize,
+    max_streams: usize,
+) -> Vec<ServerCore<SequencerCore>> {
     let terms = Arc::new(term::Terms::new(identity.process, max_streams));
-    let handlers = (0..count).map(|core| Sequencer::new(identity, core, count, terms.clone()));
-    Server::cores(identity, handlers.collect())
+    let handlers = (0..count).map(|core| SequencerCore::new(identity, core, count, terms.clone()));
+    ServerCore::cores(identity, handlers.collect())
 }
 
 /// Runs a sequencer until the reactor is stopped.
-pub fn serve(listener: Listener, identity: Identity) -> Result<(), ReactorError> {
+pub fn serve(listener: ServerListener, identity: ServerIdentity) -> Result<(), ReactorError> {
     let count = listener.reactor().threads().count.get();
     listener.run(&Drives::default(), cores(identity, count, MAX_STREAMS_PER_EPOCH))
 }

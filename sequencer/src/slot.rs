@@ -10,13 +10,13 @@ use crate::watchers::Watchers;
 
 /// A stream's backpointers, as of the last grant that was installed.
 #[derive(Default)]
-pub(crate) struct Slot {
+pub(crate) struct StreamSlot {
     /// Newest first. Each is an offset plus one, or zero for none.
     words: [AtomicU64; BACKPOINTERS],
     pub(crate) watchers: Watchers,
 }
 
-impl Slot {
+impl StreamSlot {
     /// Installs backpointers, given newest first.
     ///
     /// A stream's nth newest offset only ever rises. So any number of cores can install the same

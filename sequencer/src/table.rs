@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use milonga_protocol::wire::StreamId;
 
-use crate::slot::Slot;
+use crate::slot::StreamSlot;
 use crate::sync::{AtomicUsize, OnceBox, SeededState};
 
 /// Roots are all that an empty table allocates, so this bounds the cost of starting an epoch.
@@ -17,28 +17,28 @@ const CHILDREN: usize = 4;
 
 /// A lock-free map that only grows: a hash trie with a stream in every node. A link is set once
 /// and nothing moves, so there is no resizing for the cores to agree on.
-pub(crate) struct Table {
+pub(crate) struct StreamTable {
     /// Clients choose stream ids, and could otherwise choose them to make one deep branch.
     hasher: SeededState,
-    roots: Vec<OnceBox<Node>>,
+    roots: Vec<OnceBox<TrieNode>>,
     len: AtomicUsize,
     limit: usize,
 }
 
-struct Node {
+struct TrieNode {
     stream: StreamId,
-    slot: Arc<Slot>,
-    children: [OnceBox<Node>; CHILDREN],
+    slot: Arc<StreamSlot>,
+    children: [OnceBox<TrieNode>; CHILDREN],
 }
 
-impl Table {
+impl StreamTable {
     pub(crate) fn new(limit: usize) -> Self {
         let roots = (limit / STREAMS_PER_ROOT).clamp(1, MAX_ROOTS);
         let roots = (0..roots).map(|_| OnceBox::new()).collect();
         Self { hasher: SeededState::default(), roots, len: AtomicUsize::new(0), limit }
     }
 
-    pub(crate) fn get(&self, stream: StreamId) -> Option<&Slot> {
+    pub(crate) fn get(&self, stream: StreamId) -> Option<&StreamSlot> {
         self.seek(stream).ok().map(|node| &*node.slot)
     }
 
@@ -52,14 +52,14 @@ impl Table {
             || streams.iter().filter(|&&stream| self.get(stream).is_none()).count() <= room
     }
 
-    pub(crate) fn get_or_insert(&self, stream: StreamId) -> Arc<Slot> {
+    pub(crate) fn get_or_insert(&self, stream: StreamId) -> Arc<StreamSlot> {
         loop {
             let link = match self.seek(stream) {
                 Ok(node) => return node.slot.clone(),
                 Err(link) => link,
             };
-            let slot = Arc::<Slot>::default();
-            let node = Node { stream, slot: slot.clone(), children: Default::default() };
+            let slot = Arc::<StreamSlot>::default();
+            let node = TrieNode { stream, slot: slot.clone(), children: Default::default() };
             if link.set(Box::new(node)).is_ok() {
                 self.len.fetch_add(1, Release);
                 return slot;
@@ -68,7 +68,7 @@ impl Table {
     }
 
     /// The stream's node, or the empty link where it belongs.
-    fn seek(&self, stream: StreamId) -> Result<&Node, &OnceBox<Node>> {
+    fn seek(&self, stream: StreamId) -> Result<&TrieNode, &OnceBox<TrieNode>> {
         let hash = self.hasher.hash_one(stream) as usize;
         let (mut link, mut path) = (&self.roots[hash % self.roots.len()], hash / self.roots.len());
         while let Some(node) = link.get() {
@@ -80,20 +80,20 @@ impl Table {
         Err(link)
     }
 
-    pub(crate) fn into_remains(self) -> Remains {
+    pub(crate) fn retire(self) -> RetiredTable {
         let steps = self.len.load(Acquire).div_ceil(STREAMS_PER_ROOT).max(1);
-        Remains { roots_per_step: self.roots.len().div_ceil(steps), roots: self.roots }
+        RetiredTable { roots_per_step: self.roots.len().div_ceil(steps), roots: self.roots }
     }
 }
 
 /// The table of an epoch that has ended. To free a million streams at once would stall a core for
 /// far longer than a reconfiguration takes.
-pub(crate) struct Remains {
-    roots: Vec<OnceBox<Node>>,
+pub(crate) struct RetiredTable {
+    roots: Vec<OnceBox<TrieNode>>,
     roots_per_step: usize,
 }
 
-impl Remains {
+impl RetiredTable {
     /// Frees a few streams, and says whether that was the last step.
     pub(crate) fn free_some(&mut self) -> bool {
         self.roots.truncate(self.roots.len().saturating_sub(self.roots_per_step));

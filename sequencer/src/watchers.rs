@@ -19,9 +19,9 @@ pub(crate) const WATCHING_CORES: usize = u64::BITS as usize;
 pub(crate) type Topic = Option<StreamId>;
 
 /// For each core, the topics that it must be told were granted offsets.
-pub(crate) type News = BTreeMap<usize, Vec<Topic>>;
+pub(crate) type Wakeups = BTreeMap<usize, Vec<Topic>>;
 
-/// A set of cores that want news.
+/// A set of cores that want to be woken.
 #[derive(Default)]
 pub(crate) struct Watchers(AtomicU64);
 
@@ -54,11 +54,11 @@ impl Cores {
         Self(self.0 | other.0)
     }
 
-    /// Adds `topic` to the news of each.
-    pub(crate) fn tell(self, topic: Topic, news: &mut News) {
+    /// Adds `topic` to the wake-ups of each.
+    pub(crate) fn tell(self, topic: Topic, wakeups: &mut Wakeups) {
         let without_lowest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
         for bits in iter::successors(Some(self.0), without_lowest).take_while(|&bits| bits != 0) {
-            news.entry(bits.trailing_zeros() as usize).or_default().push(topic);
+            wakeups.entry(bits.trailing_zeros() as usize).or_default().push(topic);
         }
     }
 }

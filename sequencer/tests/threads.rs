@@ -16,7 +16,7 @@ use milonga_protocol::wire::{
     Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait,
 };
 use milonga_server::reactor::{Reactor, Stopper, Threads};
-use milonga_server::shell::Identity;
+use milonga_server::shell::ServerIdentity;
 
 use common::{BASE, CLUSTER, History, OTHER_PROCESS, PROCESS, Token, layout, stream};
 
@@ -35,15 +35,18 @@ impl Running {
         let threads = Threads { count: threads.try_into().unwrap(), cpus: Vec::new() };
         let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
-        let identity = Identity {
+        let identity = ServerIdentity {
             cluster: CLUSTER,
             process: PROCESS,
             pid: 0,
             newest_format: milonga_protocol::wire::FORMAT,
         };
         let thread = thread::spawn(move || {
-            milonga_sequencer::serve(milonga_server::shell::Listener::new(reactor, None), identity)
-                .unwrap()
+            milonga_sequencer::serve(
+                milonga_server::shell::ServerListener::new(reactor, None),
+                identity,
+            )
+            .unwrap()
         });
         Self { address, stopper, thread: Some(thread) }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use milonga_local::Doing;
 use milonga_server::reactor::{
-    BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Host, Service, Stopper,
+    BLOCK, Buffer, ConnectionId, DriveIo, Drives, Flow, Service, ServiceHost, Stopper,
 };
 use nix::sys::statvfs::statvfs;
 
@@ -109,7 +109,7 @@ struct Drill<'a> {
 }
 
 impl Drill<'_> {
-    fn submit(&mut self, host: &mut impl Host<()>, buffer: Buffer, tag: usize) {
+    fn submit(&mut self, host: &mut impl ServiceHost<()>, buffer: Buffer, tag: usize) {
         let Pattern { write, bytes, .. } = self.pattern;
         let places = FILE_BYTES / bytes as u64;
         let place = if write { self.submitted % places } else { fastrand::u64(..places) };
@@ -126,9 +126,9 @@ impl Drill<'_> {
 }
 
 impl Service for Drill<'_> {
-    type Mail = ();
+    type Message = ();
 
-    fn turn(&mut self, host: &mut impl Host<()>) -> Option<Instant> {
+    fn turn(&mut self, host: &mut impl ServiceHost<()>) -> Option<Instant> {
         let Pattern { bytes, in_flight, .. } = self.pattern;
         for tag in self.began.len()..in_flight {
             let mut buffer = Buffer::zeroed(if bytes > 2 * BLOCK { HUGE_PAGE } else { bytes });
@@ -141,7 +141,7 @@ impl Service for Drill<'_> {
         None
     }
 
-    fn completed(&mut self, host: &mut impl Host<()>, io: DriveIo, result: io::Result<()>) {
+    fn completed(&mut self, host: &mut impl ServiceHost<()>, io: DriveIo, result: io::Result<()>) {
         self.in_flight -= 1;
         match (result, &mut *self.found) {
             (Ok(()), Ok(latency)) => latency.record(host.now() - self.began[io.tag as usize]),
@@ -159,15 +159,20 @@ impl Service for Drill<'_> {
         self.in_flight == 0
     }
 
-    fn received(&mut self, _: &mut impl Host<()>, _: ConnectionId, _: &mut BytesMut) -> Flow {
+    fn received(
+        &mut self,
+        _: &mut impl ServiceHost<()>,
+        _: ConnectionId,
+        _: &mut BytesMut,
+    ) -> Flow {
         Flow::Close
     }
 
-    fn opened(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
+    fn opened(&mut self, _: &mut impl ServiceHost<()>, _: ConnectionId) {}
 
-    fn sent(&mut self, _: &mut impl Host<()>, _: ConnectionId) {}
+    fn sent(&mut self, _: &mut impl ServiceHost<()>, _: ConnectionId) {}
 
     fn closed(&mut self, _: ConnectionId) {}
 
-    fn mail(&mut self, _: &mut impl Host<()>, (): ()) {}
+    fn message(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
 }

@@ -14,7 +14,7 @@ use milonga_protocol::transport::{Dialer, Quota};
 use milonga_protocol::wire::handshake::Role;
 use milonga_protocol::wire::{Address, FORMAT};
 use milonga_server::reactor::{Reactor, Threads, allowed_cpus};
-use milonga_server::shell::{Identity, Listener, Meters};
+use milonga_server::shell::{Meters, ServerIdentity, ServerListener};
 
 use self::exposure::Exposure;
 use self::metrics::{ServerKind, Watched};
@@ -60,7 +60,7 @@ impl ServerArgs {
         file: &ClusterFile,
         at: &Addresses,
         kind: impl FnOnce(Meters) -> ServerKind,
-    ) -> Result<Listener, Error> {
+    ) -> Result<ServerListener, Error> {
         let tls = file.credentials()?;
         self.exposure.allow(at.listen, tls.as_ref())?;
         let reactor =
@@ -69,14 +69,14 @@ impl ServerArgs {
             Error::not_done(format!("cannot watch for a request to stop: {error}"))
         })?;
         let quota = Quota::new(self.exposure.connections_per_host());
-        let listener = Listener::new(reactor.with_quota(quota), tls.clone());
+        let listener = ServerListener::new(reactor.with_quota(quota), tls.clone());
         let dialer = Dialer::new(Role::Client, Some(file.id())).with_tls(tls.clone());
         let subject = Watched { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
         self.exposure.export(at.metrics, tls.as_ref(), subject).map(|()| listener)
     }
 
-    fn identity(&self, file: &ClusterFile) -> Identity {
-        Identity { newest_format: self.newest_format, ..Identity::new(file.id()) }
+    fn identity(&self, file: &ClusterFile) -> ServerIdentity {
+        ServerIdentity { newest_format: self.newest_format, ..ServerIdentity::new(file.id()) }
     }
 
     fn threads(&self) -> Result<Threads, Error> {
@@ -89,7 +89,11 @@ impl ServerArgs {
 }
 
 /// Connections queue from now until they are served.
-fn announce(what: impl Display, file: &ClusterFile, listener: &Listener) -> Result<(), Error> {
+fn announce(
+    what: impl Display,
+    file: &ClusterFile,
+    listener: &ServerListener,
+) -> Result<(), Error> {
     let (address, threads) =
         (listener.reactor().address().map_err(Error::not_done)?, listener.reactor().threads());
     let security = if file.tls.is_some() { "mutual TLS" } else { "no TLS" };

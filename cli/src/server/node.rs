@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use milonga_node::{DriveOptions, Node};
+use milonga_node::{DriveOptions, StorageNode};
 use milonga_protocol::wire::Address;
 use milonga_server::reactor::Pace;
 
@@ -64,8 +64,9 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let threads = listener.reactor().threads().count.get();
     let cache_bytes = args.index_cache.try_into().unwrap_or(usize::MAX);
     let options = DriveOptions { pace: args.pace, allow_volatile: args.allow_volatile };
-    let node = Node::open(args.server.identity(&file), drives, threads, cache_bytes, options)
-        .map_err(Error::not_done)?;
+    let node =
+        StorageNode::open(args.server.identity(&file), drives, threads, cache_bytes, options)
+            .map_err(Error::not_done)?;
     // A drive that cannot be opened is logged and left out, so the count can fall short.
     let paced = if args.pace.is_some() { ", slowed on purpose" } else { "" };
     let drives = format!("{} of {} drives open with O_DIRECT{paced}", node.drives(), drives.len());

@@ -1,17 +1,14 @@
-//! A shard's I/O in flight, and the buffers for it.
+//! A shard's I/O, queued and in flight, and the buffers for it.
+//!
+//! This is the module that sees completions, so only it can make a [`CompletedWrite`].
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use milonga_server::reactor::{BLOCK, Buffer, DriveIo};
 use slab::Slab;
-
-use super::Job;
-use super::audit::Check;
-use super::lookup::Location;
-use crate::router::Cx;
-use crate::store::segment::SegmentId;
 
 /// Reads in flight, and their bytes, beyond which more must queue.
 const MAX_READS: usize = 256;
@@ -26,25 +23,16 @@ const MAX_POOLED_BYTES: usize = 12 << 20;
 const SMALL_WRITE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// What an I/O is for.
-pub(super) enum Purpose {
-    Entry(Job, Location),
-    /// The frame at this position of the open segment.
-    Frame(u32),
-    ClosingIndex,
-    Journal,
-    Index(SegmentId),
-    /// Bytes of the frames of a segment whose index is damaged, counted from its start.
-    Salvage(SegmentId, Range<usize>),
-    /// These entries of the batch that compaction is reading.
-    Survivors(Range<usize>),
-    /// A frame or the index of the segment that compaction is writing.
-    Copy,
-    Audit(Job, Check),
-    /// What the unit keeps for the scrub.
-    Notes,
-    /// A write that nobody waits for.
-    Upkeep,
+/// One write of a shard. No other has the same id.
+pub(super) struct WriteId(u64);
+
+/// Proof that a write has completed, and so is durable.
+pub(super) struct CompletedWrite(u64);
+
+impl CompletedWrite {
+    pub(super) fn is(&self, id: &WriteId) -> bool {
+        self.0 == id.0
+    }
 }
 
 /// Which of the node's shards an I/O is for.
@@ -52,14 +40,24 @@ pub(crate) fn slot_of(io: &DriveIo) -> usize {
     (io.tag >> 32) as usize
 }
 
-struct QueuedRead {
+/// Where an I/O is among its shard's reads in flight, or among its writes.
+fn key_of(io: &DriveIo) -> usize {
+    io.tag as u32 as usize >> 1
+}
+
+/// No two I/Os in flight have the same.
+fn tag(slot: usize, key: usize, write: bool) -> u64 {
+    (slot as u64) << 32 | (key as u64) << 1 | u64::from(write)
+}
+
+struct QueuedRead<R> {
     blocks: Range<u64>,
-    purpose: Purpose,
+    purpose: R,
     /// It has shared an I/O that failed, perhaps at another's block.
     goes_alone: bool,
 }
 
-impl QueuedRead {
+impl<R> QueuedRead<R> {
     /// The blocks of an I/O that serves this too, unless it is better off with its own.
     fn join(&self, io: &Range<u64>) -> Option<Range<u64>> {
         let Range { start, end } = self.blocks;
@@ -69,24 +67,27 @@ impl QueuedRead {
     }
 }
 
-/// One purpose of an I/O in flight.
-struct Part {
+struct ReadInFlight<R> {
     blocks: Range<u64>,
-    purpose: Purpose,
+    purpose: R,
     since: Instant,
-    next: Parts,
+    next: SharedReads,
 }
 
-/// A list of the parts of one I/O, linked through the slab so that it needs no allocation.
+/// The reads that share one I/O, linked through the slab so that they need no allocation.
 #[derive(Default)]
-pub(super) struct Parts(Option<usize>);
+pub(super) struct SharedReads(Option<usize>);
 
-pub(super) struct Disk {
+/// `R` says what a read is for, and `W` what a write is. Each comes back when its I/O ends.
+pub(super) struct Disk<R, W> {
     drive: usize,
     slot: usize,
-    in_flight: Slab<Part>,
-    queued_reads: VecDeque<QueuedRead>,
-    reads: usize,
+    queued_writes: Vec<(u64, Buffer, WriteId, W)>,
+    writes: Slab<(WriteId, W, Instant)>,
+    last_write: u64,
+    queued_reads: VecDeque<QueuedRead<R>>,
+    reads: Slab<ReadInFlight<R>>,
+    read_ios: usize,
     read_bytes: usize,
     /// By the logarithm of their capacity.
     pool: [Vec<Buffer>; 32],
@@ -94,14 +95,17 @@ pub(super) struct Disk {
     pub(super) written_bytes: u64,
 }
 
-impl Disk {
+impl<R, W> Disk<R, W> {
     pub(super) fn new(drive: usize, slot: usize) -> Self {
         Self {
             drive,
             slot,
-            in_flight: Slab::new(),
+            queued_writes: Vec::new(),
+            writes: Slab::new(),
+            last_write: 0,
             queued_reads: VecDeque::new(),
-            reads: 0,
+            reads: Slab::new(),
+            read_ios: 0,
             read_bytes: 0,
             pool: Default::default(),
             pooled_bytes: 0,
@@ -123,6 +127,15 @@ impl Disk {
         self.buffer(len, if len > SMALL_WRITE { len.max(HUGE_PAGE) } else { len })
     }
 
+    /// One that holds `bytes`, padded with zeros.
+    pub(super) fn write_buffer_of(&mut self, bytes: &[u8]) -> Buffer {
+        let mut buffer = self.write_buffer(bytes.len());
+        let (contents, padding) = buffer.split_at_mut(bytes.len());
+        contents.copy_from_slice(bytes);
+        padding.fill(0);
+        buffer
+    }
+
     pub(super) fn recycle(&mut self, buffer: Buffer) {
         if self.pooled_bytes + buffer.capacity() <= MAX_POOLED_BYTES {
             self.pooled_bytes += buffer.capacity();
@@ -130,98 +143,110 @@ impl Disk {
         }
     }
 
-    fn add_part(&mut self, cx: Cx, blocks: Range<u64>, purpose: Purpose) -> usize {
-        self.in_flight.insert(Part { blocks, purpose, since: cx.now(), next: Parts::default() })
-    }
-
-    fn submit(&mut self, cx: Cx, write: bool, position: u64, buffer: Buffer, first_part: usize) {
-        let tag = (self.slot as u64) << 32 | first_part as u64;
-        cx.submit(DriveIo { drive: self.drive, position, write, buffer, tag });
-    }
-
-    pub(super) fn write(&mut self, cx: Cx, position: u64, buffer: Buffer, purpose: Purpose) {
+    /// Queues a durable write.
+    pub(super) fn write(&mut self, position: u64, buffer: Buffer, purpose: W) -> WriteId {
         self.written_bytes += buffer.len() as u64;
-        let part = self.add_part(cx, position..position + buffer.len() as u64, purpose);
-        self.submit(cx, true, position, buffer, part);
+        self.last_write += 1;
+        self.queued_writes.push((position, buffer, WriteId(self.last_write), purpose));
+        WriteId(self.last_write)
     }
 
-    /// Writes `bytes`, padded with zeros.
-    pub(super) fn write_bytes(&mut self, cx: Cx, position: u64, bytes: &[u8], purpose: Purpose) {
-        let mut buffer = self.write_buffer(bytes.len());
-        let (contents, padding) = buffer.split_at_mut(bytes.len());
-        contents.copy_from_slice(bytes);
-        padding.fill(0);
-        self.write(cx, position, buffer, purpose);
+    /// The same for `bytes`, padded with zeros.
+    pub(super) fn write_bytes(&mut self, position: u64, bytes: &[u8], purpose: W) -> WriteId {
+        let buffer = self.write_buffer_of(bytes);
+        self.write(position, buffer, purpose)
     }
 
     /// Queues a read of the blocks that hold `len` bytes from `position`, which starts a block.
-    pub(super) fn read(&mut self, position: u64, len: usize, purpose: Purpose) {
+    pub(super) fn read(&mut self, position: u64, len: usize, purpose: R) {
         let blocks = position..position + len.next_multiple_of(BLOCK) as u64;
         self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: false });
     }
 
-    pub(super) fn start_reads(&mut self, cx: Cx) {
-        while self.reads < MAX_READS
+    /// Starts every queued write, and as many reads as may be in flight.
+    pub(super) fn submit(&mut self, now: Instant, mut submit: impl FnMut(DriveIo)) {
+        let (drive, slot) = (self.drive, self.slot);
+        let mut submit = |write, position, buffer, key| {
+            submit(DriveIo { drive, position, write, buffer, tag: tag(slot, key, write) });
+        };
+        for (position, buffer, id, purpose) in self.queued_writes.drain(..) {
+            submit(true, position, buffer, self.writes.insert((id, purpose, now)));
+        }
+        let in_flight = |blocks, purpose| ReadInFlight {
+            blocks,
+            purpose,
+            since: now,
+            next: Default::default(),
+        };
+        while self.read_ios < MAX_READS
             && self.read_bytes < MAX_READ_BYTES
             && let Some(QueuedRead { mut blocks, purpose, goes_alone }) =
                 self.queued_reads.pop_front()
         {
-            let first = self.add_part(cx, blocks.clone(), purpose);
+            let first = self.reads.insert(in_flight(blocks.clone(), purpose));
             let mut last = first;
             while !goes_alone
                 && let Some(joint) = self.queued_reads.front().and_then(|next| next.join(&blocks))
                 && let Some(next) = self.queued_reads.pop_front()
             {
-                let part = self.add_part(cx, next.blocks, next.purpose);
-                self.in_flight[last].next = Parts(Some(part));
-                (blocks, last) = (joint, part);
+                let key = self.reads.insert(in_flight(next.blocks, next.purpose));
+                self.reads[last].next = SharedReads(Some(key));
+                (blocks, last) = (joint, key);
             }
             let len = (blocks.end - blocks.start) as usize;
-            let buffer = self.buffer(len, len);
-            self.reads += 1;
+            self.read_ios += 1;
             self.read_bytes += len;
-            self.submit(cx, false, blocks.start, buffer, first);
+            submit(false, blocks.start, self.buffer(len, len), first);
         }
     }
 
-    /// The parts of an I/O that has ended, each of which must be taken or retried.
-    pub(super) fn completed(&mut self, io: &DriveIo) -> Parts {
-        if !io.write {
-            self.reads -= 1;
-            self.read_bytes -= io.buffer.len();
-        }
-        Parts(Some(io.tag as u32 as usize))
+    pub(super) fn write_ended(
+        &mut self,
+        io: DriveIo,
+        result: io::Result<()>,
+    ) -> io::Result<(W, CompletedWrite)> {
+        let (WriteId(id), purpose, _) = self.writes.remove(key_of(&io));
+        self.recycle(io.buffer);
+        result.map(|()| (purpose, CompletedWrite(id)))
     }
 
-    /// The purpose of the next part, and its blocks in the buffer.
+    /// The reads of an I/O that has ended, each of which must be taken or retried.
+    pub(super) fn read_ended(&mut self, io: &DriveIo) -> SharedReads {
+        self.read_ios -= 1;
+        self.read_bytes -= io.buffer.len();
+        SharedReads(Some(key_of(io)))
+    }
+
+    /// The purpose of the next read, and its blocks in the buffer.
     pub(super) fn take<'a>(
         &mut self,
-        parts: &mut Parts,
+        reads: &mut SharedReads,
         io: &'a DriveIo,
-    ) -> Option<(Purpose, &'a [u8])> {
-        let (blocks, purpose) = self.unlink(parts)?;
+    ) -> Option<(R, &'a [u8])> {
+        let (blocks, purpose) = self.unlink(reads)?;
         let [start, end] = [blocks.start, blocks.end].map(|at| (at - io.position) as usize);
         Some((purpose, &io.buffer[start..end]))
     }
 
-    /// Queues each part of a failed read by itself, if it had several, so that a bad block costs
+    /// Queues each read of a failed I/O by itself, if it had several, so that a bad block costs
     /// only what lies in it.
-    pub(super) fn retry_apart(&mut self, parts: &mut Parts) {
-        if parts.0.is_some_and(|first| self.in_flight[first].next.0.is_some()) {
-            while let Some((blocks, purpose)) = self.unlink(parts) {
+    pub(super) fn retry_apart(&mut self, reads: &mut SharedReads) {
+        if reads.0.is_some_and(|first| self.reads[first].next.0.is_some()) {
+            while let Some((blocks, purpose)) = self.unlink(reads) {
                 self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: true });
             }
         }
     }
 
-    fn unlink(&mut self, parts: &mut Parts) -> Option<(Range<u64>, Purpose)> {
-        let part = self.in_flight.remove(parts.0?);
-        *parts = part.next;
-        Some((part.blocks, part.purpose))
+    fn unlink(&mut self, reads: &mut SharedReads) -> Option<(Range<u64>, R)> {
+        let read = self.reads.remove(reads.0?);
+        *reads = read.next;
+        Some((read.blocks, read.purpose))
     }
 
+    /// Whether no I/O is in flight.
     pub(super) fn is_idle(&self) -> bool {
-        self.in_flight.is_empty()
+        self.reads.is_empty() && self.writes.is_empty()
     }
 
     pub(super) fn drop_buffers(&mut self) {
@@ -230,14 +255,14 @@ impl Disk {
 
     /// The age of the oldest I/O in flight.
     pub(super) fn stalled(&self, now: Instant) -> Duration {
-        self.in_flight.iter().map(|(_, part)| now - part.since).max().unwrap_or_default()
+        let reads = self.reads.iter().map(|(_, read)| read.since);
+        let oldest = reads.chain(self.writes.iter().map(|(_, (.., since))| *since)).min();
+        oldest.map_or(Duration::ZERO, |since| now - since)
     }
 
-    /// Drops the reads that have not started, and returns their jobs.
-    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Job> {
-        self.queued_reads.drain(..).filter_map(|read| match read.purpose {
-            Purpose::Entry(job, _) | Purpose::Audit(job, _) => Some(job),
-            _ => None,
-        })
+    /// Drops the I/O that has not started, and returns what its reads were for.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = R> {
+        self.queued_writes.clear();
+        self.queued_reads.drain(..).map(|read| read.purpose)
     }
 }

@@ -1,26 +1,14 @@
 //! Where an offset is.
 
-use std::sync::Arc;
-
 use milonga_protocol::wire::{Offset, Refusal};
 
-use super::cache::Cache;
-use super::{Job, Shard};
+use super::cache::{HeldIndexes, IndexCache};
+use super::durable::Durable;
 use crate::store::catalog::Catalog;
-use crate::store::frame::Record;
-use crate::store::index::Index;
-use crate::store::segment::SegmentId;
-
-/// A durable entry.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Location {
-    pub(super) segment: SegmentId,
-    pub(super) zone: u32,
-    pub(super) record: Record,
-}
+use crate::store::segment::{EntryLocation, SegmentId};
 
 pub(super) enum Lookup {
-    At(Location),
+    At(Durable<EntryLocation>),
     /// It is below the log's trim mark.
     Trimmed,
     /// It was written, and it has died and been freed.
@@ -35,41 +23,20 @@ pub(super) enum Lookup {
     NeedsIndex(SegmentId),
 }
 
-impl Shard {
-    /// A new offset is known to be unwritten without any index.
-    pub(super) fn lookup(&mut self, job: &Job, offset: Offset) -> Lookup {
-        if offset < self.catalog.trimmed {
-            return Lookup::Trimmed;
-        }
-        if self.intake.has(offset) {
-            return Lookup::InFlight;
-        }
-        if let Some((place, index)) = self.writer.index()
-            && let Some(record) = index.get(offset)
-        {
-            return Lookup::At(Location { segment: place.id, zone: place.zone, record });
-        }
-        if !self.catalog.written.contains(&offset) {
-            return self.unsure_of(offset).map_or(Lookup::Unwritten, Lookup::Unsure);
-        }
-        find(&self.catalog, &mut self.cache, &job.indexes, offset)
-    }
-
-    /// Why the shard cannot call an offset that it lacks unwritten, if it cannot.
-    pub(super) fn unsure_of(&self, offset: Offset) -> Option<Refusal> {
-        if offset < self.catalog.doubt_below() {
-            Some(Refusal::InDoubt)
-        } else {
-            (offset < self.catalog.lost_below).then_some(Refusal::Corrupt)
-        }
+/// Why the shard cannot call an offset that it lacks unwritten, if it cannot.
+pub(super) fn unsure_of(catalog: &Catalog, offset: Offset) -> Option<Refusal> {
+    if offset < catalog.doubt_below() {
+        Some(Refusal::InDoubt)
+    } else {
+        (offset < catalog.lost_below).then_some(Refusal::Corrupt)
     }
 }
 
 /// Where the closed segments have an offset that was written.
 pub(super) fn find(
-    catalog: &Catalog,
-    cache: &mut Cache,
-    held: &[(SegmentId, Arc<Index>)],
+    catalog: &Durable<Catalog>,
+    cache: &mut IndexCache,
+    held: &HeldIndexes,
     offset: Offset,
 ) -> Lookup {
     let next_holder = |tried: Option<_>| {
@@ -81,9 +48,8 @@ pub(super) fn find(
         let Some(index) = cache.get_or_held(held, segment) else {
             return Lookup::NeedsIndex(segment);
         };
-        if let Some(record) = index.get(offset) {
-            let zone = catalog.segments[&segment].place.zone;
-            return Lookup::At(Location { segment, zone, record });
+        if let Some(location) = catalog.locate(segment, &index, offset) {
+            return Lookup::At(location);
         }
         if index.partial {
             verdict = Lookup::Unsure(Refusal::Corrupt);

@@ -1,94 +1,73 @@
 //! A shard: the state machine that serves one part of a unit, on one core.
 //!
-//! A request is a [`Job`]. One that must wait, for an index, a write in flight or news, is put
-//! aside and later [run](Shard::run) again from the start, so it always acts on the present.
+//! It is told of three things, and acts only through a [`ShardContext`]:
+//!
+//! | Event | What follows |
+//! |---|---|
+//! | [`Shard::run`], for a request | It is answered, or given to the part that will answer it. |
+//! | [`Shard::turn`], after each batch of events | The parts queue the I/O that is due, and it is submitted. |
+//! | [`Shard::completed`], for an I/O | The part that asked for it goes on. Changes are acknowledged here, as `durable` enforces. |
+//!
+//! This file only decides and connects. Each part owns its state and is lent what else it needs,
+//! and none calls the shard. A request that must wait, for an index, a write in flight or an entry,
+//! is kept by a part and later handed back to be run from the start, so it always acts on the
+//! present.
 
 mod audit;
 mod cache;
-mod census;
 mod commit;
 mod compact;
+mod context;
 mod control;
-pub(crate) mod disk;
-mod groom;
-mod load;
+mod disk;
+mod durable;
+mod fence;
+mod idle;
+mod indexes;
 mod lookup;
-mod notes;
-mod opening;
+mod purpose;
 mod query;
 mod read;
 mod reclaim;
+mod request;
+mod scrub_state;
+mod storage;
 mod write;
-mod writer;
 
 use std::io;
-use std::sync::Arc;
+use std::ops::RangeBounds;
 use std::time::Instant;
 
-use milonga_protocol::wire::{Doubt, Epoch, Offset, Refusal, Reply, UnitOp, UnitStatus, Wait};
-use milonga_server::reactor::{Drive, DriveIo};
-use milonga_server::shell::Waiters;
+use milonga_protocol::wire::{
+    Doubt, Epoch, Offset, Refusal, StreamId, UnitAck, UnitAnswer, UnitOp, UnitStatus, WriteMode,
+};
+use milonga_server::reactor::DriveIo;
 
-use self::audit::Findings;
-use self::cache::Cache;
-use self::census::Census;
-use self::commit::Commits;
+use self::audit::{AuditFindings, Auditor};
 use self::compact::Compactor;
-use self::disk::{Disk, Purpose};
-use self::groom::Groomer;
-use self::load::Loads;
-use self::lookup::Location;
-use self::notes::Notes;
+pub(crate) use self::context::{ReplyTo, ShardContext};
+use self::disk::CompletedWrite;
+pub(crate) use self::disk::slot_of;
+pub(crate) use self::durable::Durable;
+use self::fence::EpochFence;
+use self::idle::IdleWork;
+use self::indexes::{Indexes, LoadedIndex};
+use self::lookup::Lookup;
+use self::purpose::{ReadPurpose, WritePurpose};
+use self::read::ReadPath;
 use self::reclaim::Reclaimer;
-use self::write::Intake;
-use self::writer::Writer;
-use crate::router::{Asker, Cx};
-use crate::store::catalog::{Catalog, Change};
-use crate::store::index::Index;
-use crate::store::ownership::Owner;
+pub(crate) use self::request::ShardRequest;
+use self::scrub_state::ScrubRecorder;
+pub(crate) use self::storage::ShardConfig;
+use self::storage::ShardStorage;
+use self::write::WritePath;
+use crate::store::Geometry;
+use crate::store::catalog::CatalogChange;
 use crate::store::recovery::Recovered;
-use crate::store::segment::SegmentId;
-use crate::store::{Geometry, Superblock};
-
-/// A request, on its way through a shard.
-pub(crate) struct Job {
-    asker: Asker,
-    epoch: Epoch,
-    op: UnitOp,
-    /// The indexes that were loaded for it. It keeps them, so it ends however small the cache is.
-    indexes: Vec<(SegmentId, Arc<Index>)>,
-    /// Where it has found a damaged body. That is rare, and jobs are many.
-    damaged: Option<Box<Location>>,
-}
-
-impl Job {
-    pub(crate) fn new(asker: Asker, epoch: Epoch, op: UnitOp) -> Self {
-        Self { asker, epoch, op, indexes: Vec::new(), damaged: None }
-    }
-
-    pub(crate) fn answer(self, cx: Cx, reply: impl Into<Reply>) {
-        self.asker.answer(cx, reply);
-    }
-}
-
-/// What a shard is told when it is made.
-pub(crate) struct Setup {
-    pub(crate) superblock: Superblock,
-    /// Which of the unit's shards it is.
-    pub(crate) number: u32,
-    pub(crate) path: String,
-    pub(crate) thin: bool,
-    /// Which of the node's drives it is on.
-    pub(crate) drive: usize,
-    /// Keeps a real drive open.
-    pub(crate) handle: Option<Arc<Drive>>,
-    /// Which of the node's shards it is.
-    pub(crate) slot: usize,
-    pub(crate) cache_bytes: usize,
-}
+use crate::store::segment::{EntryLocation, SegmentId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum ShardState {
     Starting,
     Serving,
     Stopping,
@@ -96,278 +75,556 @@ enum Life {
 }
 
 pub(crate) struct Shard {
-    setup: Setup,
-    life: Life,
-    catalog: Catalog,
-    /// This epoch and all before it are refused. It leads the catalog while a seal is written.
-    fence: Epoch,
-    /// The last epoch whose seal it has answered since it started.
-    answered_seal: Epoch,
-    disk: Disk,
-    commits: Commits,
-    intake: Intake,
-    census: Census,
-    writer: Writer,
-    cache: Cache,
-    loads: Loads,
+    state: ShardState,
+    /// Whether it is to stop for good, and let go of the drive.
+    retiring: bool,
+    storage: ShardStorage,
+    fence: EpochFence,
+    writes: WritePath,
+    reads: ReadPath,
+    indexes: Indexes,
     reclaimer: Reclaimer,
     compactor: Compactor,
-    groomer: Groomer,
-    notes: Notes,
-    /// Reads that wait for their offset to be written.
-    readers: Waiters<Offset, Job>,
-    /// Seals and installs that wait for the writes before them.
-    draining: Vec<Job>,
-    /// Those who wait for the shard to stop for good, and to let go of the drive.
-    retiring: Vec<Asker>,
-    reads: u64,
-    corruptions: u64,
-    findings: Findings,
+    idle: IdleWork,
+    findings: AuditFindings,
+    scrub: ScrubRecorder,
 }
 
 impl Shard {
-    pub(crate) fn new(setup: Setup, recovered: Recovered) -> Self {
-        let Recovered { journal, mut catalog, scrub } = recovered;
+    pub(crate) fn new(config: ShardConfig, recovered: Recovered) -> Self {
+        let (journal, mut catalog, scrub) = durable::recovered(recovered);
         Self {
-            life: Life::Starting,
-            fence: catalog.sealed,
-            answered_seal: Epoch(0),
-            disk: Disk::new(setup.drive, setup.slot),
-            commits: Commits::new(journal),
-            intake: Intake::default(),
-            census: Census::default(),
-            writer: Writer::new(&catalog),
-            cache: Cache::new(setup.cache_bytes),
-            loads: Loads::default(),
+            state: ShardState::Starting,
+            retiring: false,
+            fence: EpochFence::new(&catalog),
+            writes: WritePath::new(&catalog),
+            reads: ReadPath::default(),
+            indexes: Indexes::new(config.cache_bytes),
             reclaimer: Reclaimer::new(),
-            compactor: Compactor::new(&mut catalog),
-            groomer: Groomer::default(),
-            notes: Notes::new(scrub),
-            readers: Waiters::default(),
-            draining: Vec::new(),
-            retiring: Vec::new(),
-            reads: 0,
-            corruptions: 0,
-            findings: Findings::default(),
-            catalog,
-            setup,
+            compactor: Compactor::new(catalog.zones_mut()),
+            idle: IdleWork::default(),
+            findings: AuditFindings::default(),
+            scrub: ScrubRecorder::new(scrub),
+            storage: ShardStorage::new(config, journal, catalog),
         }
     }
 
-    fn geometry(&self) -> Geometry {
-        self.setup.superblock.geometry
-    }
+    // Requests.
 
-    fn owner(&self) -> Owner {
-        Owner { shard: self.setup.number, shards: self.geometry().shards }
-    }
-
-    /// The byte of the drive that is `position` into a zone.
-    fn locate(&self, zone: u32, position: u32) -> u64 {
-        self.geometry().zone_at(self.setup.number, zone) + u64::from(position)
-    }
-
-    pub(crate) fn drive(&self) -> usize {
-        self.setup.drive
-    }
-
-    pub(crate) fn has_failed(&self) -> bool {
-        self.life == Life::Failed
-    }
-
-    fn serves(&self, epoch: Epoch) -> bool {
-        epoch == self.catalog.epoch() && epoch > self.fence && self.life != Life::Stopping
-    }
-
-    pub(crate) fn run(&mut self, cx: Cx, job: Job) {
+    pub(crate) fn run(&mut self, cx: &mut impl ShardContext, mut request: ShardRequest) {
         self.compactor.contended = true;
-        match job.op {
-            _ if self.has_failed() => job.answer(cx, Refusal::OutOfService),
-            UnitOp::Seal | UnitOp::Install(_) => self.end_epoch(cx, job),
-            _ if !self.serves(job.epoch) => job.answer(cx, Refusal::WrongEpoch),
+        match request.op {
+            _ if self.has_failed() => cx.answer(request.reply_to, Refusal::OutOfService),
+            UnitOp::Seal | UnitOp::Install(_) => {
+                if self.fence.raise(cx, &self.storage, request) {
+                    self.wake_reads(cx, ..);
+                }
+            }
+            _ if !self.serves(request.epoch) => cx.answer(request.reply_to, Refusal::WrongEpoch),
             // An older copy of the drive would not know that the epoch has been sealed.
             UnitOp::Write { .. }
             | UnitOp::Confirm
             | UnitOp::Trim { .. }
             | UnitOp::Vouch { .. }
             | UnitOp::Cover(_)
-                if self.catalog.doubt == Doubt::Everywhere =>
+                if self.storage.catalog.doubt == Doubt::Everywhere =>
             {
-                job.answer(cx, Refusal::InDoubt)
+                cx.answer(request.reply_to, Refusal::InDoubt)
             }
-            UnitOp::Write { .. } => self.write(cx, job),
-            UnitOp::Read { offset, wait } => self.read(cx, job, offset, wait),
-            UnitOp::Verify(offset) => self.read(cx, job, offset, Wait::NONE),
-            UnitOp::Confirm => job.answer(cx, Reply::Done),
+            UnitOp::Write { offset, mode, ref entry } => {
+                match write::check(&self.storage, request.epoch, offset, mode, entry) {
+                    Ok(()) => self.write(cx, request, offset, mode),
+                    Err(why) => cx.answer(request.reply_to, Refusal::invalid(why)),
+                }
+            }
+            UnitOp::Read { offset, .. } | UnitOp::Verify(offset) => self.read(cx, request, offset),
+            UnitOp::Confirm => cx.answer(request.reply_to, UnitAnswer::Confirmed),
             UnitOp::List { ref range, stream } => {
-                let range = range.clone();
-                self.list(cx, job, range, stream);
+                let (cache, held) = (&mut self.indexes.cache, &mut request.indexes);
+                match query::list(&self.storage, &self.writes, cache, held, range, stream) {
+                    Ok(answer) => cx.answer(request.reply_to, answer),
+                    Err(segment) => self.indexes.load(segment, Some(request)),
+                }
             }
-            UnitOp::Gaps(range) => job.asker.answer(cx, self.gap_page(range)),
-            UnitOp::Marks(after) => job.answer(cx, self.marks(after)),
-            UnitOp::Trim { stream, below } => self.trim(cx, job.asker, stream, below),
-            UnitOp::Vouch { complete } => {
-                self.commits.push(Change::Vouched { complete }, Some(job.asker))
+            UnitOp::Gaps(range) => {
+                cx.answer(request.reply_to, query::gaps(&self.storage, &self.writes, range))
             }
-            UnitOp::Discard(ranges) => self.discard(cx, job.asker, ranges),
-            UnitOp::Cover(range) => self.cover(cx, job.asker, range),
-            UnitOp::Audit(piece) => self.audit(cx, job, piece),
-            UnitOp::Note(note) => self.notes.add(cx, job.asker, note),
+            UnitOp::Marks(after) => {
+                cx.answer(request.reply_to, query::marks(&self.storage.catalog, after))
+            }
+            UnitOp::Trim { stream, below } => self.trim(cx, request.reply_to, stream, below),
+            UnitOp::Vouch { complete } => self
+                .storage
+                .commits
+                .push(CatalogChange::Vouched { complete }, Some(request.reply_to)),
+            UnitOp::Discard(ranges) => self.commit_after_close(
+                cx,
+                request.reply_to,
+                control::discard(&self.storage, ranges),
+            ),
+            UnitOp::Cover(range) => {
+                self.commit_after_close(cx, request.reply_to, control::cover(&self.storage, range))
+            }
+            UnitOp::Audit(piece) => self.auditor(cx).start(request, piece),
+            UnitOp::Note(note) => self.scrub.add(cx, request.reply_to, note),
         }
     }
 
-    pub(crate) fn completed(&mut self, cx: Cx, io: DriveIo, result: io::Result<()>) {
-        let mut parts = self.disk.completed(&io);
-        if let Err(error) = &result {
-            let verb = if io.write { "write" } else { "read" };
-            tracing::error!("{}: cannot {verb} at byte {}: {error}", self.setup.path, io.position);
-            // After a failed write nobody knows what the drive or its cache holds, so no retry
-            // can be trusted. A failed read is damage like any other.
-            if io.write {
-                self.fail(cx);
-            } else if !self.has_failed() {
-                self.disk.retry_apart(&mut parts);
-            }
-        }
-        while let Some((purpose, bytes)) = self.disk.take(&mut parts, &io) {
-            self.fulfil(cx, purpose, result.is_ok().then_some(bytes));
-        }
-        self.disk.recycle(io.buffer);
+    fn run_all(
+        &mut self,
+        cx: &mut impl ShardContext,
+        requests: impl IntoIterator<Item = ShardRequest>,
+    ) {
+        requests.into_iter().for_each(|request| self.run(cx, request));
     }
 
-    /// Goes on with what an I/O was for. It has no bytes if it failed.
-    fn fulfil(&mut self, cx: Cx, purpose: Purpose, bytes: Option<&[u8]>) {
-        match purpose {
-            Purpose::Entry(job, _) | Purpose::Audit(job, _) if self.has_failed() => {
-                job.answer(cx, Refusal::OutOfService)
-            }
-            _ if self.has_failed() => {}
-            Purpose::Entry(job, location) => self.entry_read(cx, job, location, bytes),
-            Purpose::Frame(position) => self.frame_written(cx, position),
-            Purpose::ClosingIndex => self.writer.index_written(),
-            Purpose::Journal => self.journal_written(cx),
-            Purpose::Index(segment) => self.index_read(cx, segment, bytes),
-            Purpose::Salvage(segment, part) => self.frames_read(cx, segment, part, bytes),
-            Purpose::Survivors(part) => self.survivors_read(cx.now(), part, bytes),
-            Purpose::Copy => self.move_io_ended(cx.now()),
-            Purpose::Audit(job, check) => self.piece_read(cx, job, check, bytes),
-            Purpose::Notes => self.notes.written(cx),
-            Purpose::Upkeep => self.groomer.writes -= 1,
+    fn serves(&self, epoch: Epoch) -> bool {
+        self.fence.admits(&self.storage.catalog, epoch) && self.state != ShardState::Stopping
+    }
+
+    /// A new offset is known to be unwritten without any index.
+    fn lookup(&mut self, request: &ShardRequest, offset: Offset) -> Lookup {
+        let catalog = &self.storage.catalog;
+        if offset < catalog.trimmed {
+            Lookup::Trimmed
+        } else if let Some(found) = self.writes.lookup(offset) {
+            found
+        } else if catalog.written.contains(&offset) {
+            lookup::find(catalog, &mut self.indexes.cache, &request.indexes, offset)
+        } else {
+            lookup::unsure_of(catalog, offset).map_or(Lookup::Unwritten, Lookup::Unsure)
         }
     }
 
-    /// Starts all that the batch of events made due.
-    pub(crate) fn turn(&mut self, cx: Cx) -> Option<Instant> {
-        if self.life == Life::Starting {
-            self.life = Life::Serving;
-            self.catalog.layout.iter().for_each(|layout| cx.publish(layout.clone()));
+    fn write(
+        &mut self,
+        cx: &mut impl ShardContext,
+        request: ShardRequest,
+        offset: Offset,
+        mode: WriteMode,
+    ) {
+        let is_replacement = match (self.lookup(&request, offset), mode) {
+            (Lookup::Unwritten, _) => false,
+            (Lookup::InFlight, _) => return self.writes.wait_for(offset, request),
+            (Lookup::NeedsIndex(segment), _) => return self.indexes.load(segment, Some(request)),
+            (Lookup::At(at), WriteMode::Repair) if request.has_found_damaged(&at) => true,
+            (Lookup::At(at), WriteMode::Repair) => return self.fetch(cx, request, at),
+            (Lookup::At(at), _) => {
+                return cx.acknowledge(at.repeat(request.reply_to), UnitAck::Held(at.record.stamp));
+            }
+            // Only a head decides what an offset holds. Whatever was lost, the rest are told it.
+            (Lookup::Unsure(why), WriteMode::Propose) => return cx.answer(request.reply_to, why),
+            (Lookup::Unsure(_), _) | (Lookup::Dropped, WriteMode::Repair) => false,
+            (Lookup::Trimmed | Lookup::Dropped, _) => {
+                return cx.answer(request.reply_to, UnitAnswer::Trimmed);
+            }
+        };
+        assert!(self.serves(request.epoch), "no write is taken in an epoch that has ended");
+        self.writes.accept(cx, &mut self.storage, request, is_replacement);
+    }
+
+    fn read(&mut self, cx: &mut impl ShardContext, request: ShardRequest, offset: Offset) {
+        match self.lookup(&request, offset) {
+            Lookup::At(at) if request.has_found_damaged(&at) => {
+                let (storage, cache) = (&mut self.storage, &mut self.indexes.cache);
+                let answer = read::judge_damaged(storage, &self.writes, cache, &request, &at);
+                cx.answer(request.reply_to, answer);
+            }
+            Lookup::At(at) => self.fetch(cx, request, at),
+            Lookup::Trimmed | Lookup::Dropped => cx.answer(request.reply_to, UnitAnswer::Trimmed),
+            Lookup::Unsure(refusal) => cx.answer(request.reply_to, refusal),
+            Lookup::InFlight => self.writes.wait_for(offset, request),
+            Lookup::NeedsIndex(segment) => self.indexes.load(segment, Some(request)),
+            Lookup::Unwritten => self.reads.wait(cx, request, offset),
         }
-        if !self.retiring.is_empty() && self.stop() {
+    }
+
+    fn fetch(
+        &mut self,
+        cx: &mut impl ShardContext,
+        request: ShardRequest,
+        at: Durable<EntryLocation>,
+    ) {
+        let again = self.reads.fetch(cx, &mut self.storage, request, at);
+        self.run_all(cx, again);
+    }
+
+    fn wake_reads(&mut self, cx: &mut impl ShardContext, offsets: impl RangeBounds<Offset>) {
+        let woken = self.reads.wake(offsets);
+        self.run_all(cx, woken);
+    }
+
+    fn trim(
+        &mut self,
+        cx: &mut impl ShardContext,
+        to: ReplyTo,
+        stream: Option<StreamId>,
+        below: Offset,
+    ) {
+        let change = match control::trim(stream, below) {
+            Ok(change) => change,
+            Err(refusal) => return cx.answer(to, refusal),
+        };
+        match self.storage.catalog.repeat(&change, to) {
+            Ok(to) => cx.acknowledge(to, UnitAck::Done),
+            Err(to)
+                if self.writes.admit_streams(&mut self.storage, || stream.into_iter(), true) =>
+            {
+                self.storage.commits.push(change, Some(to))
+            }
+            Err(to) => cx.answer(to, Refusal::StreamLimit),
+        }
+    }
+
+    fn commit_after_close(
+        &mut self,
+        cx: &mut impl ShardContext,
+        to: ReplyTo,
+        change: Result<CatalogChange, Refusal>,
+    ) {
+        match change {
+            Ok(change) => self.writes.segment.commit_after_close(change, to),
+            Err(refusal) => cx.answer(to, refusal),
+        }
+    }
+
+    fn auditor<'a, C>(&'a mut self, cx: &'a mut C) -> Auditor<'a, C> {
+        let Self { findings, storage, indexes, writes, compactor, .. } = self;
+        Auditor { cx, findings, storage, indexes, writer: &mut writes.segment, compactor }
+    }
+
+    // Turns.
+
+    /// Starts all that the batch of events made due. Returns when more will be.
+    pub(crate) fn turn(&mut self, cx: &mut impl ShardContext) -> Option<Instant> {
+        if self.state == ShardState::Starting {
+            self.state = ShardState::Serving;
+            self.storage.catalog.layout.iter().for_each(|layout| cx.publish(layout.clone()));
+        }
+        if self.retiring && self.stop() {
             self.fail(cx);
         }
         if self.has_failed() {
             // Lets go of the drive, so that it can be replaced while the node serves its others.
-            if self.disk.is_idle() && self.setup.handle.take().is_some() {
-                self.cache.clear();
-                self.disk.drop_buffers();
-            }
-            if self.disk.is_idle() {
-                self.retiring.drain(..).for_each(|asker| asker.answer(cx, Reply::Done));
+            if self.storage.disk.is_idle() && self.storage.config.handle.take().is_some() {
+                self.indexes.cache.clear();
+                self.storage.disk.drop_buffers();
             }
             return None;
         }
-        while let Some(job) = self.readers.expire(cx.now()) {
-            self.resume_reader(cx, job);
+        let (now, is_serving) = (cx.now(), self.state == ShardState::Serving);
+        while let Some(request) = self.reads.expire(now) {
+            self.run(cx, request);
         }
-        self.reclaim();
-        let compact_at = self.compact(cx);
-        self.write_frames(cx);
-        self.finish_draining(cx);
-        self.start_loads();
-        let idle_at = self.use_idle_time(cx);
-        self.write_journal(cx);
-        self.write_notes(cx);
-        self.disk.start_reads(cx);
-        [self.readers.deadline(), self.writer.stalled_until, compact_at, idle_at]
-            .into_iter()
-            .flatten()
-            .min()
+        let Self { storage, indexes, reclaimer, compactor, writes, .. } = self;
+        reclaimer.reclaim(storage, indexes, |segment| compactor.is_moving(segment));
+        let zone = writes.segment.zone();
+        let compact_at = is_serving.then(|| compactor.step(now, storage, indexes, reclaimer, zone));
+        self.flush_writes(cx);
+        if self.fence.is_draining() && self.writes.is_drained() {
+            let tail = self.tail();
+            self.fence.drained(cx, &mut self.storage, tail);
+        }
+
+        let Self { storage, indexes, writes, idle, scrub, .. } = self;
+        indexes.start_loads(storage);
+        let idle_at = is_serving.then(|| idle.step(now, storage, writes));
+        scrub.write(storage);
+        if storage.commits.write(&mut storage.disk, &mut storage.catalog).is_err() {
+            tracing::error!("{}: the catalog has outgrown its journal", storage.config.path);
+            self.fail(cx);
+        }
+        self.storage.disk.submit(now, |io| cx.submit(io));
+        let stalled_until = self.writes.segment.stalled_until();
+        let due = [self.reads.deadline(), stalled_until, compact_at.flatten(), idle_at.flatten()];
+        due.into_iter().flatten().min()
     }
+
+    fn flush_writes(&mut self, cx: &mut impl ShardContext) {
+        // Clients who outrun compaction are slowed, since a full unit would cost an epoch. A seal
+        // or a stop waits for the queued writes, and must not wait for compaction too.
+        let is_stopping = self.state == ShardState::Stopping;
+        let may_stall = !is_stopping
+            && !self.fence.is_draining()
+            && self.compactor.is_making_room(&self.storage, &self.reclaimer);
+        loop {
+            self.writes.flush(cx, &mut self.storage, is_stopping, may_stall);
+            // A write that was refused leaves its offset to those behind it.
+            match self.writes.take_unblocked() {
+                unblocked if unblocked.is_empty() => return,
+                unblocked => self.run_all(cx, unblocked),
+            }
+        }
+    }
+
+    // Completions.
+
+    pub(crate) fn completed(
+        &mut self,
+        cx: &mut impl ShardContext,
+        io: DriveIo,
+        result: io::Result<()>,
+    ) {
+        if let Err(error) = &result {
+            let (path, verb) = (&self.storage.config.path, if io.write { "write" } else { "read" });
+            tracing::error!("{path}: cannot {verb} at byte {}: {error}", io.position);
+        }
+        if io.write {
+            return match self.storage.disk.write_ended(io, result) {
+                // Nobody knows what the drive or its cache now holds, so no retry can be trusted.
+                Err(_) => self.fail(cx),
+                Ok(_) if self.has_failed() => {}
+                Ok((purpose, written)) => self.written(cx, purpose, written),
+            };
+        }
+        // A failed read is damage like any other.
+        let mut reads = self.storage.disk.read_ended(&io);
+        if result.is_err() && !self.has_failed() {
+            self.storage.disk.retry_apart(&mut reads);
+        }
+        while let Some((purpose, bytes)) = self.storage.disk.take(&mut reads, &io) {
+            self.read_ended(cx, purpose, result.is_ok().then_some(bytes));
+        }
+        self.storage.disk.recycle(io.buffer);
+    }
+
+    fn written(
+        &mut self,
+        cx: &mut impl ShardContext,
+        purpose: WritePurpose,
+        written: CompletedWrite,
+    ) {
+        match purpose {
+            WritePurpose::Frame => {
+                let (mut has_entries, mut woken) = (false, Vec::new());
+                self.writes.frame_written(cx, written, |offset| {
+                    has_entries = true;
+                    woken.extend(self.reads.wake(offset..=offset));
+                });
+                if has_entries {
+                    self.idle.postpone(cx.now());
+                }
+                let unblocked = self.writes.take_unblocked();
+                self.run_all(cx, unblocked.into_iter().chain(woken));
+            }
+            WritePurpose::ClosingIndex => self.writes.segment.index_written(),
+            WritePurpose::Journal => {
+                let Some(mut commits) = self.storage.commits.written(written) else { return };
+                for (change, reply_to) in commits.drain().map(Durable::unzip) {
+                    let ack = self.apply(cx, &change);
+                    reply_to.transpose().into_iter().for_each(|to| cx.acknowledge(to, ack));
+                }
+            }
+            WritePurpose::Copy => self.compactor.io_ended(cx.now()),
+            WritePurpose::ScrubState => self.scrub.written(cx, written),
+            WritePurpose::Background => self.storage.background_writes -= 1,
+        }
+    }
+
+    /// It has no bytes if it failed.
+    fn read_ended(
+        &mut self,
+        cx: &mut impl ShardContext,
+        purpose: ReadPurpose,
+        bytes: Option<&[u8]>,
+    ) {
+        let again = match purpose {
+            _ if self.has_failed() => purpose.into_request(),
+            ReadPurpose::Entry(request, at) => read::finish(cx, &self.storage, request, &at, bytes),
+            ReadPurpose::Audit(request, check) => {
+                self.auditor(cx).piece_read(request, check, bytes)
+            }
+            ReadPurpose::Index(segment) => {
+                let loaded = self.indexes.index_read(&mut self.storage, segment, bytes);
+                return self.index_loaded(cx, loaded);
+            }
+            ReadPurpose::Salvage(segment, part) => {
+                let loaded = self.indexes.frames_read(&mut self.storage, segment, part, bytes);
+                return self.index_loaded(cx, loaded);
+            }
+            ReadPurpose::Survivor(number) => {
+                return self.compactor.survivor_read(cx.now(), number, bytes);
+            }
+        };
+        self.run_all(cx, again);
+    }
+
+    fn index_loaded(&mut self, cx: &mut impl ShardContext, loaded: Option<LoadedIndex>) {
+        let Some(LoadedIndex { segment, index, requests }) = loaded else { return };
+        let is_moving = self.compactor.is_moving(segment);
+        self.reclaimer.examine(&mut self.storage, segment, &index, is_moving);
+        self.compactor.loaded(segment, Some(&index));
+        self.run_all(cx, requests);
+    }
+
+    /// Changes the catalog, and brings the parts into line. Returns the reply to whoever asked.
+    fn apply(&mut self, cx: &mut impl ShardContext, change: &Durable<CatalogChange>) -> UnitAck {
+        let free = self.storage.catalog.zones.free.len();
+        self.storage.catalog.apply(change);
+        match &**change {
+            CatalogChange::Sealed(epoch) => {
+                let tail = self.tail();
+                return self.fence.seal_ack(&self.storage.catalog, *epoch, tail);
+            }
+            CatalogChange::Opened(place) => {
+                self.writes.segment.opened(&mut self.storage, *place);
+                self.compactor.review();
+            }
+            CatalogChange::Closed(closing) => {
+                if let Some((index, closing)) = self.writes.segment.closed().zip(closing.as_ref()) {
+                    let segment = &closing.listed.segment;
+                    self.indexes.cache.insert(segment.place.id, index);
+                    self.compactor.earn(segment, self.storage.geometry().zone_bytes);
+                }
+                self.writes.streams.forget_known(&self.storage.catalog);
+                self.review_space();
+            }
+            CatalogChange::Freed(segment) => {
+                self.forget_segment(cx, *segment);
+                self.compactor.review();
+            }
+            CatalogChange::Moved(moving) => {
+                self.compactor.moved(&mut self.storage, &mut self.indexes, &mut self.reclaimer);
+                moving.emptied.iter().for_each(|victim| self.forget_segment(cx, *victim));
+            }
+            CatalogChange::Trimmed(stream, _) => {
+                match stream {
+                    Some(stream) => self.writes.streams.forget(*stream),
+                    None => self.writes.streams.invalidate(),
+                }
+                self.wake_reads(cx, ..self.storage.catalog.trimmed);
+                self.review_space();
+            }
+            CatalogChange::Installed(layout) => {
+                cx.publish(layout.clone());
+                self.writes.streams.invalidate();
+                // Another controller's install of this layout would otherwise wait for the new
+                // epoch's writes to drain, which under load they never do.
+                let draining = self.fence.take_draining();
+                self.run_all(cx, draining);
+                self.review_space();
+            }
+            CatalogChange::Discarded(_) => {
+                self.indexes.cache.clear();
+                self.compactor.spoil();
+                self.review_space();
+            }
+            CatalogChange::Initialized(_)
+            | CatalogChange::Partial(..)
+            | CatalogChange::Started(_)
+            | CatalogChange::Vouched { .. }
+            | CatalogChange::Covered(_)
+            | CatalogChange::Noop => {}
+        }
+        self.writes.segment.leave_free_zone(&self.storage.catalog);
+        if self.storage.catalog.zones.free.len() > free {
+            self.compactor.take_spare(self.storage.catalog.zones_mut());
+        }
+        UnitAck::Done
+    }
+
+    /// A segment has left the catalog.
+    fn forget_segment(&mut self, cx: &mut impl ShardContext, segment: SegmentId) {
+        self.reclaimer.forget(segment);
+        self.findings.unrepairable.remove(&segment);
+        self.writes.streams.invalidate();
+        self.compactor.loaded(segment, None);
+        let waiting = self.indexes.forget(segment);
+        self.run_all(cx, waiting);
+    }
+
+    fn review_space(&mut self) {
+        self.reclaimer.review();
+        self.compactor.review();
+    }
+
+    // Stopping, and status.
 
     /// Takes the shard out of service, and answers all who wait.
-    pub(crate) fn fail(&mut self, cx: Cx) {
-        if std::mem::replace(&mut self.life, Life::Failed) == Life::Failed {
+    pub(crate) fn fail(&mut self, cx: &mut impl ShardContext) {
+        if std::mem::replace(&mut self.state, ShardState::Failed) == ShardState::Failed {
             return;
         }
-        tracing::warn!("{}: shard {} is out of service", self.setup.path, self.setup.number);
-        let readers = self.readers.wake(..).into_iter().map(|(_, job)| job);
-        let jobs = readers
-            .chain(self.draining.drain(..))
-            .chain(self.loads.abandon())
-            .chain(self.disk.abandon());
-        let askers =
-            jobs.map(|job| job.asker).chain(self.intake.abandon()).chain(self.writer.abandon());
-        askers
-            .chain(self.commits.abandon())
-            .chain(self.notes.abandon())
-            .for_each(|asker| asker.answer(cx, Refusal::OutOfService));
-    }
-
-    /// Stops cleanly, goes out of service, and then answers.
-    pub(crate) fn retire(&mut self, asker: Asker) {
-        self.retiring.push(asker);
+        let ShardStorage { config, commits, disk, .. } = &mut self.storage;
+        tracing::warn!("{}: shard {} is out of service", config.path, config.number);
+        let reads = self.reads.wake(..).chain(disk.abandon().filter_map(ReadPurpose::into_request));
+        reads
+            .map(|request| request.reply_to)
+            .chain(self.fence.abandon())
+            .chain(self.indexes.abandon())
+            .chain(self.writes.abandon())
+            .chain(commits.abandon())
+            .chain(self.scrub.abandon())
+            .for_each(|reply_to| cx.answer(reply_to, Refusal::OutOfService));
     }
 
     /// Stops taking work. Returns whether the drive now needs no recovery, or cannot be helped.
     pub(crate) fn stop(&mut self) -> bool {
-        if !self.has_failed() {
-            self.life = Life::Stopping;
+        if self.has_failed() {
+            return true;
         }
-        self.has_failed()
-            || (self.catalog.open.is_none() && self.intake.is_empty() && self.commits.is_empty())
+        self.state = ShardState::Stopping;
+        let ShardStorage { catalog, commits, .. } = &self.storage;
+        catalog.open.is_none() && !self.writes.has_pending() && commits.is_empty()
+    }
+
+    /// Stops cleanly, and then goes out of service. It has once [`Shard::is_closed`].
+    pub(crate) fn retire(&mut self) {
+        self.retiring = true;
+    }
+
+    /// Whether it is out of service, and has let go of the drive.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.has_failed() && self.storage.disk.is_idle() && self.storage.config.handle.is_none()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.state == ShardState::Failed
+    }
+
+    pub(crate) fn drive(&self) -> usize {
+        self.storage.config.drive
     }
 
     /// One past the highest offset written, filled or trimmed.
     fn tail(&self) -> Offset {
-        self.catalog.tail().max(self.writer.index().map_or(Offset(0), |(_, index)| index.tail()))
-    }
-
-    /// Whether only the reserve is left.
-    fn is_full(&self) -> bool {
-        self.catalog.zones.free.len() < Geometry::RESERVED_ZONES
-            || self.commits.journal.is_crowded()
+        let open = self.writes.segment.index().map_or(Offset(0), |(_, index)| index.tail());
+        self.storage.catalog.tail().max(open)
     }
 
     pub(crate) fn status(&self, now: Instant) -> UnitStatus {
-        let zone_bytes = self.geometry().zone_bytes;
-        let zones = self.catalog.zones.free.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
-        let room = zones * u64::from(zone_bytes) + u64::from(self.writer.room(zone_bytes));
-        let usable = u64::from(self.geometry().zones) - Geometry::RESERVED_ZONES as u64;
+        let ShardStorage { config, catalog, disk, corruptions, .. } = &self.storage;
+        let (geometry, full) = (self.storage.geometry(), self.storage.is_full());
+        let usable_bytes = |zones: usize| {
+            zones.saturating_sub(Geometry::RESERVED_ZONES) as u64 * u64::from(geometry.zone_bytes)
+        };
+        let room =
+            usable_bytes(catalog.zones.free.len()) + u64::from(self.writes.segment.room(geometry));
         let (free_bytes, capacity_bytes) =
-            (if self.is_full() { 0 } else { room }, usable * u64::from(zone_bytes));
+            (if full { 0 } else { room }, usable_bytes(geometry.zones as usize));
         UnitStatus {
-            id: self.setup.superblock.unit,
-            path: self.setup.path.clone(),
-            origin: self.catalog.layout.as_ref().map(|layout| layout.origin),
-            epoch: self.catalog.epoch(),
-            sealed: self.fence,
-            answered_seal: self.answered_seal,
-            doubt: self.catalog.doubt,
-            damaged: self.catalog.is_damaged(),
+            id: config.superblock.unit,
+            path: config.path.clone(),
+            origin: catalog.layout.as_ref().map(|layout| layout.origin),
+            epoch: catalog.epoch(),
+            sealed: self.fence.sealed(),
+            answered_seal: self.fence.answered_seal(),
+            doubt: catalog.doubt,
+            damaged: catalog.is_damaged(),
             unrepairable: !self.findings.unrepairable.is_empty(),
             failed: self.has_failed(),
-            stalled: self.disk.stalled(now),
-            full: self.is_full(),
+            stalled: disk.stalled(now),
+            full,
             free_bytes,
             least_free_percent: (free_bytes * 100 / capacity_bytes).min(100) as u8,
-            trimmed: self.catalog.trimmed,
-            tail: self.catalog.tail().max(self.writer.durable_tail()),
-            written_bytes: self.disk.written_bytes,
-            moved_bytes: self.compactor.moved_bytes,
-            reads: self.reads,
+            trimmed: catalog.trimmed,
+            tail: catalog.tail().max(self.writes.segment.durable_tail()),
+            written_bytes: disk.written_bytes,
+            moved_bytes: self.compactor.moved_bytes(),
+            reads: self.reads.reads,
             capacity_bytes,
-            corruptions: self.corruptions,
-            scrub: self.notes.state(self.catalog.trimmed),
+            corruptions: *corruptions,
+            scrub: self.scrub.state(catalog.trimmed),
         }
     }
 }

@@ -1,132 +1,154 @@
-//! Reading one entry.
+//! Reading one entry, and waiting for one to be written.
 
 use std::ops::RangeBounds;
+use std::time::Instant;
 
 use bytes::Bytes;
-use milonga_protocol::wire::{Entry, Offset, Refusal, Reply, Request, UnitOp, Wait};
-use milonga_server::reactor::BLOCK;
+use milonga_protocol::wire::{Entry, Offset, Refusal, Request, UnitAck, UnitAnswer, UnitOp, Wait};
+use milonga_server::shell::Waiters;
 
-use super::disk::Purpose;
-use super::lookup::{Location, Lookup};
-use super::{Job, Shard};
-use crate::router::{Asker, Cx};
-use crate::store::frame::Record;
+use super::cache::IndexCache;
+use super::context::{ReplyTo, ShardContext};
+use super::durable::Durable;
+use super::purpose::ReadPurpose;
+use super::request::ShardRequest;
+use super::storage::ShardStorage;
+use super::write::WritePath;
+use crate::store::record::EntryRecord;
+use crate::store::segment::EntryLocation;
 
-impl Shard {
-    pub(super) fn read(&mut self, cx: Cx, job: Job, offset: Offset, wait: Wait) {
-        match self.lookup(&job, offset) {
-            Lookup::At(at) if job.damaged.as_deref() == Some(&at) => {
-                self.report_damaged(cx, job, at)
-            }
-            Lookup::At(location) => match job.asker {
-                Asker::Caller(caller) if location.record.len as usize > caller.allowance() => {
-                    let request = Request::Unit {
-                        unit: self.setup.superblock.unit,
-                        epoch: job.epoch,
-                        op: job.op,
-                    };
-                    cx.defer(caller, request, location.record.len as usize);
-                }
-                _ => self.fetch(cx, job, location),
-            },
-            Lookup::Trimmed | Lookup::Dropped => job.answer(cx, Reply::Trimmed),
-            Lookup::Unsure(refusal) => job.answer(cx, refusal),
-            Lookup::InFlight => self.intake.after(offset, job),
-            Lookup::NeedsIndex(segment) => self.loads.want(segment, Some(job)),
-            Lookup::Unwritten if wait == Wait::NONE => job.answer(cx, Reply::Unwritten),
-            Lookup::Unwritten => {
-                if let Err(job) = self.readers.add(offset, cx.now() + wait.duration(), job) {
-                    job.answer(cx, Reply::Unwritten);
-                }
-            }
-        }
-    }
+#[derive(Default)]
+pub(super) struct ReadPath {
+    /// Reads that wait for their offset to be written.
+    waiting: Waiters<Offset, ShardRequest>,
+    /// How many bodies it has asked the drive for.
+    pub(super) reads: u64,
+}
 
-    /// Tells the reads that wait for these offsets that there is news.
-    pub(super) fn wake_readers(&mut self, cx: Cx, offsets: impl RangeBounds<Offset>) {
-        if !self.readers.is_empty() {
-            self.readers.wake(offsets).into_iter().for_each(|(_, job)| self.resume_reader(cx, job));
-        }
-    }
-
-    pub(super) fn resume_reader(&mut self, cx: Cx, mut job: Job) {
-        if let UnitOp::Read { wait, .. } = &mut job.op {
-            *wait = Wait::NONE;
-        }
-        self.run(cx, job);
-    }
-
-    /// Reads a body, with one I/O, and goes on in [`Shard::entry_read`].
-    pub(super) fn fetch(&mut self, cx: Cx, mut job: Job, location: Location) {
-        let Record { position, len, .. } = location.record;
-        if len == 0 {
-            return self.entry_read(cx, job, location, Some(&[]));
-        }
-        job.indexes.clear();
-        self.reads += 1;
-        let skipped = position % BLOCK as u32;
-        let start = self.locate(location.zone, position - skipped);
-        self.disk.read(start, (skipped + len) as usize, Purpose::Entry(job, location));
-    }
-
-    pub(super) fn entry_read(
+impl ReadPath {
+    /// Puts a read of an unwritten offset aside, if it can wait.
+    pub(super) fn wait(
         &mut self,
-        cx: Cx,
-        mut job: Job,
-        location: Location,
-        blocks: Option<&[u8]>,
+        cx: &mut impl ShardContext,
+        mut request: ShardRequest,
+        offset: Offset,
     ) {
-        let Location { segment, record, .. } = location;
-        let Record { offset, stamp, linked, checksum, position, len } = record;
-        let start = if len == 0 { 0 } else { position as usize % BLOCK };
-        let body = blocks.map(|blocks| &blocks[start..start + len as usize]);
-        let Some(body) = body.filter(|body| record.matches(body)) else {
-            let is_open = self.catalog.open.is_some_and(|place| place.id == segment);
-            if !is_open && !self.catalog.segments.contains_key(&segment) {
-                // The zone was freed and written again while the read was on its way.
-                return self.run(cx, job);
+        if let UnitOp::Read { wait, .. } = &mut request.op
+            && *wait != Wait::NONE
+        {
+            // It waits once, whatever wakes it.
+            let deadline = cx.now() + std::mem::replace(wait, Wait::NONE).duration();
+            match self.waiting.add(offset, deadline, request) {
+                Ok(()) => return,
+                Err(refused) => request = refused,
             }
-            if let UnitOp::Write { .. } = job.op {
-                return self.replace(cx, job, offset);
-            }
-            job.damaged = Some(Box::new(location));
-            return self.run(cx, job);
-        };
-        let entry = Entry { stamp, linked, checksum, body: Bytes::new() };
-        let is_dropped = |stream| self.catalog.mark(Some(stream)) > offset;
-        let is_dead = linked && entry.streams_in(body).all(is_dropped);
-        match (job.op, job.asker) {
-            (UnitOp::Read { .. } | UnitOp::Verify(_), asker) if is_dead => {
-                asker.answer(cx, Reply::Trimmed)
-            }
-            (UnitOp::Read { .. }, Asker::Caller(caller)) => cx.reply_entry(caller, entry, body),
-            (UnitOp::Verify(_), asker) => asker.answer(cx, Reply::Intact(stamp, checksum)),
-            (_, asker) => asker.answer(cx, Reply::Held(stamp)),
         }
+        cx.answer(request.reply_to, UnitAnswer::Unwritten);
     }
 
-    /// A damaged entry that its streams have dropped is trimmed, as its mirror says, and nothing
-    /// would ever repair it. Only the index can still say which streams those are.
-    fn report_damaged(&mut self, cx: Cx, job: Job, Location { segment, record, .. }: Location) {
-        let offset = record.offset;
-        let streams = match self.writer.index().filter(|(place, _)| place.id == segment) {
-            Some((_, open)) => Some(open.streams_of(offset)),
-            None => self.cache.get_or_held(&job.indexes, segment).map(|it| it.streams_of(offset)),
-        };
-        let marks = streams.into_iter().flatten().map(|stream| self.catalog.mark(Some(stream)));
-        if marks.min().is_some_and(|lowest| lowest > offset) {
-            return job.answer(cx, Reply::Trimmed);
-        }
-        self.note_corrupt(offset);
-        job.answer(cx, Refusal::Corrupt);
+    /// Takes the reads that wait for these offsets.
+    pub(super) fn wake<R: RangeBounds<Offset>>(
+        &mut self,
+        offsets: R,
+    ) -> impl Iterator<Item = ShardRequest> + use<R> {
+        let woken = if self.waiting.is_empty() { Vec::new() } else { self.waiting.wake(offsets) };
+        woken.into_iter().map(|(_, request)| request)
     }
 
-    pub(super) fn note_corrupt(&mut self, offset: Offset) {
-        self.corruptions += 1;
-        // A bad drive can fail every read, so the log gets only a sample.
-        if self.corruptions.is_power_of_two() {
-            let (path, count) = (&self.setup.path, self.corruptions);
-            tracing::warn!("{path}: the entry at offset {offset} is corrupt ({count} so far)");
-        }
+    /// Takes one that has waited long enough.
+    pub(super) fn expire(&mut self, now: Instant) -> Option<ShardRequest> {
+        self.waiting.expire(now)
     }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.waiting.deadline()
+    }
+
+    /// Reads a body, with one I/O, and goes on in [`finish`]. An empty one needs none, so this too
+    /// may return the request to be run again.
+    #[must_use]
+    pub(super) fn fetch(
+        &mut self,
+        cx: &mut impl ShardContext,
+        storage: &mut ShardStorage,
+        mut request: ShardRequest,
+        location: Durable<EntryLocation>,
+    ) -> Option<ShardRequest> {
+        let (len, blocks) = (location.record.len as usize, location.record.blocks());
+        match request.reply_to {
+            _ if len == 0 => return finish(cx, storage, request, &location, Some(&[])),
+            ReplyTo::Caller(caller)
+                if len > caller.allowance() && !matches!(request.op, UnitOp::Write { .. }) =>
+            {
+                let (unit, epoch, op) = (storage.unit(), request.epoch, request.op);
+                cx.defer(caller, Request::Unit { unit, epoch, op }, len);
+            }
+            _ => {
+                request.indexes.clear();
+                self.reads += 1;
+                let zone = location.zone;
+                storage.read(
+                    zone,
+                    blocks.start,
+                    blocks.len(),
+                    ReadPurpose::Entry(request, location),
+                );
+            }
+        }
+        None
+    }
+}
+
+/// Answers a read, a verify or a repair from the blocks of its entry, which it lacks if the drive
+/// failed. Without an intact body, it returns the request to be run again.
+#[must_use]
+pub(super) fn finish(
+    cx: &mut impl ShardContext,
+    storage: &ShardStorage,
+    mut request: ShardRequest,
+    location: &Durable<EntryLocation>,
+    blocks: Option<&[u8]>,
+) -> Option<ShardRequest> {
+    let (catalog, EntryLocation { segment, record, .. }) = (&storage.catalog, **location);
+    let Some(body) = blocks.and_then(|blocks| record.body_in(blocks)) else {
+        // If not, the zone was freed and written again while the read was on its way.
+        if catalog.open.is_some_and(|place| place.id == segment)
+            || catalog.segments.contains_key(&segment)
+        {
+            request.damaged = Some(Box::new(**location));
+        }
+        return Some(request);
+    };
+    let EntryRecord { offset, stamp, linked, checksum, .. } = record;
+    let entry = Entry { stamp, linked, checksum, body: Bytes::new() };
+    let is_dead = linked && entry.streams_in(body).all(|it| catalog.mark(Some(it)) > offset);
+    match (request.op, request.reply_to) {
+        (UnitOp::Write { .. }, to) => cx.acknowledge(location.repeat(to), UnitAck::Held(stamp)),
+        (_, to) if is_dead => cx.answer(to, UnitAnswer::Trimmed),
+        (UnitOp::Read { .. }, ReplyTo::Caller(caller)) => cx.send_entry(caller, entry, body),
+        (_, to) => cx.answer(to, UnitAnswer::Intact(stamp, checksum)),
+    }
+    None
+}
+
+/// A damaged entry that its streams have dropped is trimmed, as its mirror says, and nothing would
+/// ever repair it. Only the index can still say which streams those are.
+pub(super) fn judge_damaged(
+    storage: &mut ShardStorage,
+    writes: &WritePath,
+    cache: &mut IndexCache,
+    request: &ShardRequest,
+    &EntryLocation { segment, record, .. }: &EntryLocation,
+) -> UnitAnswer {
+    let offset = record.offset;
+    let streams = match writes.segment.index().filter(|(place, _)| place.id == segment) {
+        Some((_, open)) => Some(open.streams_of(offset)),
+        None => cache.get_or_held(&request.indexes, segment).map(|it| it.streams_of(offset)),
+    };
+    let marks = streams.into_iter().flatten().map(|stream| storage.catalog.mark(Some(stream)));
+    if marks.min().is_some_and(|lowest| lowest > offset) {
+        return UnitAnswer::Trimmed;
+    }
+    storage.count_corrupt_entry(offset);
+    Refusal::Corrupt.into()
 }

@@ -1,28 +1,30 @@
 //! Freeing dead segments.
+//!
+//! A segment that is being moved is left to the move, which ends with another review.
 
 use std::collections::BTreeSet;
 use std::mem;
 
-use super::Shard;
-use crate::router::Cx;
-use crate::store::catalog::Change;
-use crate::store::index::Index;
+use super::indexes::Indexes;
+use super::storage::ShardStorage;
+use crate::store::catalog::CatalogChange;
+use crate::store::index::SegmentIndex;
 use crate::store::segment::SegmentId;
 
 pub(super) struct Reclaimer {
     /// Whether a pin may have been passed since they were last looked at.
     due: bool,
     /// Segments whose pin was passed, and whose index must say whether they have another.
-    suspects: BTreeSet<SegmentId>,
-    /// The suspect whose index is being loaded. One at a time leaves the drive to readers.
+    unpinned: BTreeSet<SegmentId>,
+    /// The one of those whose index is being loaded. One at a time leaves the drive to readers.
     loading: Option<SegmentId>,
     /// Dead segments that the journal has yet to free.
-    condemned: BTreeSet<SegmentId>,
+    freeing: BTreeSet<SegmentId>,
 }
 
 impl Reclaimer {
     pub(super) fn new() -> Self {
-        Self { due: true, suspects: BTreeSet::new(), loading: None, condemned: BTreeSet::new() }
+        Self { due: true, unpinned: BTreeSet::new(), loading: None, freeing: BTreeSet::new() }
     }
 
     pub(super) fn review(&mut self) {
@@ -31,70 +33,75 @@ impl Reclaimer {
 
     /// Whether it may be about to free a segment.
     pub(super) fn is_busy(&self) -> bool {
-        self.due || !self.suspects.is_empty() || !self.condemned.is_empty()
+        self.due || !self.unpinned.is_empty() || !self.freeing.is_empty()
     }
 
-    pub(super) fn has_condemned(&self, segment: SegmentId) -> bool {
-        self.condemned.contains(&segment)
+    pub(super) fn is_freeing(&self, segment: SegmentId) -> bool {
+        self.freeing.contains(&segment)
     }
-}
 
-impl Shard {
-    pub(super) fn reclaim(&mut self) {
-        if mem::take(&mut self.reclaimer.due) {
-            let mut dead = Vec::new();
-            for (&id, segment) in &self.catalog.segments {
-                if segment.pin.is_some_and(|pin| self.catalog.holds(pin)) {
+    pub(super) fn reclaim(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        is_moving: impl Fn(SegmentId) -> bool,
+    ) {
+        if mem::take(&mut self.due) {
+            let (catalog, mut dead) = (&storage.catalog, Vec::new());
+            for (&id, segment) in &catalog.segments {
+                if segment.pin.is_some_and(|pin| catalog.holds(pin)) {
                     continue;
                 }
-                if self.catalog.is_surely_dead(segment) {
+                if catalog.is_surely_dead(segment) {
                     dead.push(id);
                 } else {
-                    self.reclaimer.suspects.insert(id);
+                    self.unpinned.insert(id);
                 }
             }
-            dead.into_iter().for_each(|id| self.condemn(id));
+            dead.into_iter().filter(|id| !is_moving(*id)).for_each(|id| self.free(storage, id));
         }
-        while self.reclaimer.loading.is_none()
-            && let Some(&id) = self.reclaimer.suspects.first()
+        while self.loading.is_none()
+            && let Some(&id) = self.unpinned.first()
         {
-            if let Some(index) = self.cache.get(id).cloned() {
-                self.judge(id, &index);
+            if let Some(index) = indexes.cache.get(id) {
+                self.examine(storage, id, index, is_moving(id));
             } else {
-                self.reclaimer.loading = Some(id);
-                self.loads.want(id, None);
+                self.loading = Some(id);
+                indexes.load(id, None);
             }
         }
     }
 
-    /// If a segment is a suspect, finds it a new pin or frees it.
-    pub(super) fn judge(&mut self, id: SegmentId, index: &Index) {
-        self.reclaimer.loading.take_if(|loading| *loading == id);
-        if !self.reclaimer.suspects.remove(&id) {
+    /// If a segment has lost its pin, finds it a new one or frees it.
+    pub(super) fn examine(
+        &mut self,
+        storage: &mut ShardStorage,
+        id: SegmentId,
+        index: &SegmentIndex,
+        is_moving: bool,
+    ) {
+        self.loading.take_if(|loading| *loading == id);
+        if !self.unpinned.remove(&id) {
             return;
         }
-        let Some(segment) = self.catalog.segments.get(&id) else { return };
-        match self.catalog.pin(segment, index) {
-            Some(pin) => self.catalog.repin(id, pin),
-            None => self.condemn(id),
+        let Some(segment) = storage.catalog.segments.get(&id) else { return };
+        match storage.catalog.pin(segment, index) {
+            Some(pin) => storage.catalog.repin(id, pin),
+            None if is_moving => {}
+            None => self.free(storage, id),
         }
     }
 
-    /// A segment that is being moved is left to the move, which ends with another review.
-    fn condemn(&mut self, id: SegmentId) {
-        if !self.compactor.is_moving(id) && self.reclaimer.condemned.insert(id) {
-            self.commits.push(Change::Freed(id), None);
+    fn free(&mut self, storage: &mut ShardStorage, id: SegmentId) {
+        if self.freeing.insert(id) {
+            storage.commits.push(CatalogChange::Freed(id), None);
         }
     }
 
     /// Forgets a segment that has left the catalog.
-    pub(super) fn freed(&mut self, cx: Cx, id: SegmentId) {
-        self.reclaimer.condemned.remove(&id);
-        self.reclaimer.suspects.remove(&id);
-        self.reclaimer.loading.take_if(|loading| *loading == id);
-        self.findings.unrepairable.remove(&id);
-        self.cache.remove(id);
-        self.census.invalidate();
-        self.cancel_load(cx, id);
+    pub(super) fn forget(&mut self, id: SegmentId) {
+        self.freeing.remove(&id);
+        self.unpinned.remove(&id);
+        self.loading.take_if(|loading| *loading == id);
     }
 }

@@ -5,55 +5,16 @@
 //! so reading 4 KiB reads one block. Other bodies are packed behind the table.
 
 use bytes::{Buf, BufMut};
-use milonga_protocol::wire::{Entry, Epoch, Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Entry, Epoch, Offset, StreamId};
 use milonga_server::reactor::BLOCK;
 
+use super::record::{EntryRecord, from_kind};
 use super::segment::SegmentId;
 
 const HEADER: usize = 44;
 const ROW: usize = 31;
 const STREAM_ID: usize = 16;
 const CHECKSUM: usize = 4;
-
-/// An entry less its body, and where the body is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub(crate) offset: Offset,
-    pub(crate) stamp: Stamp,
-    pub(crate) linked: bool,
-    pub(crate) checksum: u32,
-    /// From the start of the zone.
-    pub(crate) position: u32,
-    pub(crate) len: u32,
-}
-
-impl Record {
-    pub(crate) fn matches(&self, body: &[u8]) -> bool {
-        Entry::checksum(self.offset, self.stamp, self.linked, body) == self.checksum
-    }
-
-    /// Where its body ends.
-    pub(crate) fn end(&self) -> u32 {
-        self.position.saturating_add(self.len)
-    }
-
-    /// 0 for junk, 1 for data on no stream, 2 for linked data; and the epoch of data.
-    pub(crate) fn kind(&self) -> (u8, Option<Epoch>) {
-        match self.stamp {
-            Stamp::Junk => (0, None),
-            Stamp::Data(epoch) => (1 + u8::from(self.linked), Some(epoch)),
-        }
-    }
-}
-
-/// The stamp of a [`Record::kind`], and whether it is linked.
-pub(crate) fn from_kind(kind: u8, epoch: Epoch) -> Option<(Stamp, bool)> {
-    match kind {
-        0 => Some((Stamp::Junk, false)),
-        1 | 2 => Some((Stamp::Data(epoch), kind == 2)),
-        _ => None,
-    }
-}
 
 /// What ties a frame to its place. A frame left from a zone's earlier use has another segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +27,7 @@ pub(crate) struct Origin {
 
 /// What a frame says of the frames before it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Witness {
+pub(crate) struct DurableMark {
     /// The segment was durable below this position when the frame was made.
     pub(crate) durable: u32,
     /// Every offset in the segment so far is below this.
@@ -75,7 +36,7 @@ pub(crate) struct Witness {
 
 /// The size of a frame that is being planned.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shape {
+pub(crate) struct FrameShape {
     pub(crate) entries: usize,
     /// Streams, counted once for each entry that is on them.
     pub(crate) links: usize,
@@ -92,7 +53,7 @@ fn is_aligned(entry: &Entry) -> bool {
     !entry.body.is_empty() && entry.body.len().is_multiple_of(BLOCK)
 }
 
-impl Shape {
+impl FrameShape {
     pub(crate) fn with(mut self, entry: &Entry) -> Self {
         self.entries += 1;
         self.links += entry.streams().len();
@@ -113,10 +74,10 @@ impl Shape {
 pub(crate) fn encode<'a>(
     frame: &mut [u8],
     origin: Origin,
-    witness: Witness,
-    shape: Shape,
+    mark: DurableMark,
+    shape: FrameShape,
     entries: impl Iterator<Item = (Offset, &'a Entry)>,
-    mut placed: impl FnMut(Record, &'a Entry),
+    mut placed: impl FnMut(EntryRecord, &'a Entry),
 ) {
     let (mut packed, mut aligned) = (shape.table_end(), shape.len() - shape.aligned);
     frame[packed + shape.packed..aligned].fill(0);
@@ -126,8 +87,8 @@ pub(crate) fn encode<'a>(
     header.put_u32_le(origin.position);
     header.put_u32_le(shape.len() as u32);
     header.put_u32_le(shape.table_end() as u32);
-    header.put_u32_le(witness.durable);
-    header.put_u64_le(witness.tail.0);
+    header.put_u32_le(mark.durable);
+    header.put_u64_le(mark.tail.0);
 
     let mut row_at = HEADER;
     for (offset, entry) in entries {
@@ -137,7 +98,7 @@ pub(crate) fn encode<'a>(
         *at += len;
 
         let Entry { stamp, linked, checksum, .. } = *entry;
-        let record = Record { offset, stamp, linked, checksum, position, len: len as u32 };
+        let record = EntryRecord { offset, stamp, linked, checksum, position, len: len as u32 };
         let (kind, epoch) = record.kind();
         let streams = entry.streams();
         let mut row = &mut frame[row_at..];
@@ -157,21 +118,21 @@ pub(crate) fn encode<'a>(
 }
 
 /// A frame whose header and table are intact. Its bodies may not be.
-pub(crate) struct Frame {
+pub(crate) struct DecodedFrame {
     pub(crate) len: usize,
-    pub(crate) witness: Witness,
-    pub(crate) rows: Vec<(Record, Vec<StreamId>)>,
+    pub(crate) mark: DurableMark,
+    pub(crate) rows: Vec<(EntryRecord, Vec<StreamId>)>,
 }
 
-/// The start of a frame. Nothing in it can be trusted until it is [intact](Header::is_intact).
-pub(crate) struct Header {
+/// The start of a frame. Nothing in it can be trusted until it is [intact](FrameHeader::is_intact).
+pub(crate) struct FrameHeader {
     checksum: u32,
     pub(crate) len: usize,
     pub(crate) table_end: usize,
-    witness: Witness,
+    mark: DurableMark,
 }
 
-impl Header {
+impl FrameHeader {
     /// The one at the start of `bytes`, if it claims to be of `origin`.
     pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<Self> {
         let mut header = bytes.get(..HEADER)?;
@@ -179,9 +140,9 @@ impl Header {
         let (salt, segment) = (header.get_u64_le(), SegmentId(header.get_u64_le()));
         let is_placed = (Origin { salt, segment, position: header.get_u32_le() }) == origin;
         let (len, table_end) = (header.get_u32_le() as usize, header.get_u32_le() as usize);
-        let witness = Witness { durable: header.get_u32_le(), tail: Offset(header.get_u64_le()) };
+        let mark = DurableMark { durable: header.get_u32_le(), tail: Offset(header.get_u64_le()) };
         (is_placed && len.is_multiple_of(BLOCK) && (HEADER..=len).contains(&table_end))
-            .then_some(Self { checksum, len, table_end, witness })
+            .then_some(Self { checksum, len, table_end, mark })
     }
 
     /// Whether `bytes` has all of the header and the table, as they were written.
@@ -191,9 +152,9 @@ impl Header {
 }
 
 /// The frame at the start of `bytes`, if one was written there for `origin`.
-pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<Frame> {
-    let Header { len, table_end, witness, .. } =
-        Header::decode(bytes, origin).filter(|header| header.is_intact(bytes))?;
+pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<DecodedFrame> {
+    let FrameHeader { len, table_end, mark, .. } =
+        FrameHeader::decode(bytes, origin).filter(|header| header.is_intact(bytes))?;
     let mut table = &bytes.get(..len)?[HEADER..table_end];
     let mut rows = Vec::new();
     while !table.is_empty() {
@@ -206,8 +167,8 @@ pub(crate) fn decode(bytes: &[u8], origin: Origin) -> Option<Frame> {
         if body_end as usize > len || offset >= Offset::END {
             return None;
         }
-        let record = Record { offset, stamp, linked, checksum, position, len: body_len };
+        let record = EntryRecord { offset, stamp, linked, checksum, position, len: body_len };
         rows.push((record, ids.as_chunks().0.iter().map(|id| StreamId::from_bytes(*id)).collect()));
     }
-    Some(Frame { len, witness, rows })
+    Some(DecodedFrame { len, mark, rows })
 }

@@ -6,7 +6,7 @@ use milonga_protocol::wire::{Epoch, Offset, Stamp, StreamId};
 use milonga_server::reactor::BLOCK;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Record, from_kind};
+use super::record::{EntryRecord, from_kind};
 
 const KIND_SHIFT: u32 = 30;
 /// The kind of a slot whose entry was discarded. It is never stored.
@@ -14,14 +14,14 @@ const VOID: u32 = 3 << KIND_SHIFT;
 
 /// Neighbouring slots whose data has one epoch and whose offsets are close.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Run {
+struct SlotRun {
     first_slot: u32,
     first_offset: Offset,
     epoch: Epoch,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Slot {
+struct IndexSlot {
     /// From its run's first offset.
     distance: u32,
     position: u32,
@@ -32,10 +32,10 @@ struct Slot {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Index {
-    runs: Vec<Run>,
+pub(crate) struct SegmentIndex {
+    runs: Vec<SlotRun>,
     /// In order of offset.
-    slots: Vec<Slot>,
+    slots: Vec<IndexSlot>,
     /// In order of stream, each with its part of `members`.
     streams: Vec<(StreamId, Range<u32>)>,
     /// Slot numbers, rising within each stream.
@@ -45,10 +45,10 @@ pub(crate) struct Index {
     pub(crate) partial: bool,
 }
 
-impl Index {
+impl SegmentIndex {
     /// `records` is in order of offset, and `streams` in order of stream.
     pub(crate) fn new(
-        records: &[Record],
+        records: &[EntryRecord],
         streams: impl Iterator<Item = (StreamId, impl Iterator<Item = Offset>)>,
     ) -> Self {
         let mut index = Self { slots: Vec::with_capacity(records.len()), ..Self::default() };
@@ -59,9 +59,9 @@ impl Index {
                 run.and_then(|run| u32::try_from(record.offset.0 - run.first_offset.0).ok());
             if distance.is_none() {
                 let (first_slot, epoch) = (index.slots.len() as u32, epoch.unwrap_or_default());
-                index.runs.push(Run { first_slot, first_offset: record.offset, epoch });
+                index.runs.push(SlotRun { first_slot, first_offset: record.offset, epoch });
             }
-            index.slots.push(Slot {
+            index.slots.push(IndexSlot {
                 distance: distance.unwrap_or(0),
                 position: record.position,
                 kind_and_len: u32::from(kind) << KIND_SHIFT | record.len,
@@ -81,13 +81,13 @@ impl Index {
         index
     }
 
-    /// The most whole blocks that [`Index::encode`] can give, as bytes: every entry starts a run,
-    /// every link is to a new stream, and every varint is at its longest.
+    /// The most whole blocks that [`SegmentIndex::encode`] can give, as bytes: every entry starts a
+    /// run, every link is to a new stream, and every varint is at its longest.
     pub(crate) fn max_len(entries: usize, links: usize) -> usize {
         (20 + Self::max_rows_len(entries, links)).next_multiple_of(BLOCK)
     }
 
-    /// The part of [`Index::max_len`] that grows with the entries.
+    /// The part of [`SegmentIndex::max_len`] that grows with the entries.
     pub(crate) fn max_rows_len(entries: usize, links: usize) -> usize {
         entries * (25 + 19) + links * (27 + 5)
     }
@@ -150,20 +150,20 @@ impl Index {
         }
     }
 
-    fn record(&self, number: usize) -> Option<Record> {
-        let Slot { distance, position, kind_and_len, checksum } = *self.slots.get(number)?;
+    fn record(&self, number: usize) -> Option<EntryRecord> {
+        let IndexSlot { distance, position, kind_and_len, checksum } = *self.slots.get(number)?;
         let run = self.runs[self.runs.partition_point(|run| run.first_slot as usize <= number) - 1];
         let (stamp, linked) = from_kind((kind_and_len >> KIND_SHIFT) as u8, run.epoch)?;
         let offset = Offset(run.first_offset.0 + u64::from(distance));
-        Some(Record { offset, stamp, linked, checksum, position, len: kind_and_len & !VOID })
+        Some(EntryRecord { offset, stamp, linked, checksum, position, len: kind_and_len & !VOID })
     }
 
-    pub(crate) fn get(&self, offset: Offset) -> Option<Record> {
+    pub(crate) fn get(&self, offset: Offset) -> Option<EntryRecord> {
         self.record(self.slot_from(offset)).filter(|record| record.offset == offset)
     }
 
     /// In order of offset.
-    pub(crate) fn records(&self) -> impl DoubleEndedIterator<Item = Record> {
+    pub(crate) fn records(&self) -> impl DoubleEndedIterator<Item = EntryRecord> {
         (0..self.slots.len()).filter_map(|number| self.record(number))
     }
 
@@ -192,7 +192,7 @@ impl Index {
     pub(crate) fn kept(
         &self,
         mark: impl Fn(StreamId) -> Offset,
-    ) -> impl Iterator<Item = (Record, usize)> {
+    ) -> impl Iterator<Item = (EntryRecord, usize)> {
         let mut slots = vec![(0_u32, false); self.slots.len()];
         for (stream, part) in &self.streams {
             let first_kept = self.slot_from(mark(*stream));
@@ -244,9 +244,9 @@ mod tests {
     fn an_index_whose_entry_reaches_past_its_frames_is_damaged() {
         let decodes = |position, len| {
             let (offset, stamp) = (Offset(5), Stamp::Data(Epoch(1)));
-            let record = Record { offset, stamp, linked: false, checksum: 0, position, len };
-            Index::decode(
-                &Index::new(&[record], iter::empty::<(_, iter::Empty<_>)>()).encode(),
+            let record = EntryRecord { offset, stamp, linked: false, checksum: 0, position, len };
+            SegmentIndex::decode(
+                &SegmentIndex::new(&[record], iter::empty::<(_, iter::Empty<_>)>()).encode(),
                 8192,
             )
             .is_some()
@@ -259,10 +259,11 @@ mod tests {
     fn an_entry_takes_16_bytes_of_memory_and_4_more_on_a_stream() {
         let bytes = |entries: u64, linked: u64| {
             let (stamp, checksum, position, len) = (Stamp::Data(Epoch(1)), 0, 0, 0);
-            let record = |offset| Record { offset, stamp, linked: true, checksum, position, len };
+            let record =
+                |offset| EntryRecord { offset, stamp, linked: true, checksum, position, len };
             let records = Vec::from_iter((0..entries).map(Offset).map(record));
             let stream = (StreamId::named("s"), (0..linked).map(Offset));
-            Index::new(&records, iter::once(stream)).bytes()
+            SegmentIndex::new(&records, iter::once(stream)).bytes()
         };
         assert_eq!(bytes(2000, 1) - bytes(1000, 1), 1000 * 16);
         assert_eq!(bytes(2000, 2000) - bytes(2000, 1000), 1000 * 4);

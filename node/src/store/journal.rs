@@ -5,15 +5,15 @@
 //! two copies. So a record that is in neither copy was torn, not damaged, and was the last.
 //!
 //! Should both copies of the last record be damaged after all, nothing could tell, and a seal, a
-//! trim or a whole segment would be forgotten. So a [`Change::Witness`] follows whenever no other
-//! record does, and the drive is refused as corrupt instead.
+//! trim or a whole segment would be forgotten. So a [`CatalogChange::Noop`] follows whenever no
+//! other record does, and the drive is refused as corrupt instead.
 
 use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
 
-use super::catalog::{Catalog, Change};
-use super::{StoreError, Superblock, read_blocks};
+use super::catalog::{Catalog, CatalogChange};
+use super::{Superblock, UnitError, read_blocks};
 
 const HEADER: usize = 32;
 const CHECKSUM: usize = 4;
@@ -23,7 +23,7 @@ const MIN_CHANGES: usize = 256 << 10;
 const LOOK_AHEAD: usize = 256 << 10;
 
 /// Where the next record of a shard's journal goes.
-pub(crate) struct Journal {
+pub(crate) struct CatalogJournal {
     superblock: Superblock,
     shard: u32,
     generation: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Journal {
 
 /// What each copy of a journal holds, once its records have landed.
 #[derive(Clone, Copy)]
-pub(crate) struct Contents {
+pub(crate) struct JournalContents {
     pub(crate) generation: u64,
     pub(crate) positions: [u64; 2],
     pub(crate) len: usize,
@@ -45,20 +45,20 @@ pub(crate) struct Contents {
 }
 
 /// A record, and where its two copies go.
-pub(crate) struct Write {
+pub(crate) struct JournalWrite {
     pub(crate) bytes: Vec<u8>,
     pub(crate) positions: [u64; 2],
 }
 
-impl Write {
-    pub(crate) fn durably(&self, medium: &dyn Medium) -> Result<(), StoreError> {
+impl JournalWrite {
+    pub(crate) fn durably(&self, medium: &dyn Medium) -> Result<(), UnitError> {
         let buffer = Buffer::copy_of(&self.bytes);
         self.positions.iter().try_for_each(|position| medium.write(*position, &buffer))?;
         Ok(medium.flush()?)
     }
 }
 
-impl Journal {
+impl CatalogJournal {
     /// The journal of a new shard. Its first record is a snapshot.
     pub(crate) fn new(superblock: Superblock, shard: u32) -> Self {
         let checksum = Hasher::new();
@@ -78,8 +78,8 @@ impl Journal {
         self.is_spent = true;
     }
 
-    pub(crate) fn contents(&self) -> Contents {
-        Contents {
+    pub(crate) fn contents(&self) -> JournalContents {
+        JournalContents {
             generation: self.generation,
             positions: self.positions(),
             len: self.next,
@@ -93,7 +93,7 @@ impl Journal {
             .map(|copy| self.superblock.geometry.journal_at(self.shard, copy, self.generation % 2))
     }
 
-    fn half_len(&self) -> usize {
+    pub(crate) fn half_len(&self) -> usize {
         self.superblock.geometry.journal_bytes as usize
     }
 
@@ -107,7 +107,11 @@ impl Journal {
     }
 
     /// The record that makes `changes` durable on top of `catalog`, unless there is no room.
-    pub(crate) fn append(&mut self, catalog: &mut Catalog, changes: &[Change]) -> Option<Write> {
+    pub(crate) fn append(
+        &mut self,
+        catalog: &mut Catalog,
+        changes: &[CatalogChange],
+    ) -> Option<JournalWrite> {
         // Only a snapshot measures the catalog, so one is due before it can have become crowded.
         let limit = self.crowded_len().min(self.snapshot_len + self.snapshot_len.max(MIN_CHANGES));
         let mut payload = encode(None, changes);
@@ -139,7 +143,7 @@ impl Journal {
         assert!(self.next <= self.half_len(), "a record stays in its half of the journal");
         self.checksum.update(&bytes);
         self.checksum.update(&[0; BLOCK][..self.next - at - len]);
-        Some(Write { bytes, positions: self.positions().map(|start| start + at as u64) })
+        Some(JournalWrite { bytes, positions: self.positions().map(|start| start + at as u64) })
     }
 
     /// Reads a shard's catalog. The next record will be a snapshot, so that it depends on no
@@ -148,8 +152,8 @@ impl Journal {
         medium: &dyn Medium,
         superblock: Superblock,
         shard: u32,
-    ) -> Result<(Self, Catalog), StoreError> {
-        let corrupt = || StoreError::Corrupt("journal");
+    ) -> Result<(Self, Catalog), UnitError> {
+        let corrupt = || UnitError::Corrupt("journal");
         let mut halves =
             [0, 1].map(|half| Half { medium, superblock, shard, half, copies: Default::default() });
         let generations =
@@ -160,7 +164,7 @@ impl Journal {
 
         let (mut catalog, mut at) = (None, 0);
         while let Some((_, record)) = current.record(at).filter(|(found, _)| *found == generation) {
-            let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
+            let (snapshot, changes): (Option<Catalog>, Vec<CatalogChange>) =
                 postcard::from_bytes(&record[HEADER..]).map_err(|_| corrupt())?;
             at += record.len().next_multiple_of(BLOCK);
             if let Some(snapshot) = snapshot {
@@ -181,7 +185,7 @@ impl Journal {
 }
 
 /// A record, with room for its header.
-fn encode(snapshot: Option<&Catalog>, changes: &[Change]) -> Vec<u8> {
+fn encode(snapshot: Option<&Catalog>, changes: &[CatalogChange]) -> Vec<u8> {
     let mut record = vec![0; HEADER];
     milonga_protocol::wire::pack(&(snapshot, changes), &mut record);
     record
@@ -258,22 +262,22 @@ mod tests {
     use super::*;
 
     /// A new kind of change does not compile until it is here, and then needs a stored drive.
-    fn number(change: &Change) -> u8 {
+    fn number(change: &CatalogChange) -> u8 {
         match change {
-            Change::Opened(_) => 0,
-            Change::Closed(_) => 1,
-            Change::Freed(_) => 2,
-            Change::Moved(_) => 3,
-            Change::Partial(..) => 4,
-            Change::Groomed(_) => 5,
-            Change::Trimmed(..) => 6,
-            Change::Sealed(_) => 7,
-            Change::Installed(_) => 8,
-            Change::Started(_) => 9,
-            Change::Vouched { .. } => 10,
-            Change::Discarded(_) => 11,
-            Change::Covered(_) => 12,
-            Change::Witness => 13,
+            CatalogChange::Opened(_) => 0,
+            CatalogChange::Closed(_) => 1,
+            CatalogChange::Freed(_) => 2,
+            CatalogChange::Moved(_) => 3,
+            CatalogChange::Partial(..) => 4,
+            CatalogChange::Initialized(_) => 5,
+            CatalogChange::Trimmed(..) => 6,
+            CatalogChange::Sealed(_) => 7,
+            CatalogChange::Installed(_) => 8,
+            CatalogChange::Started(_) => 9,
+            CatalogChange::Vouched { .. } => 10,
+            CatalogChange::Discarded(_) => 11,
+            CatalogChange::Covered(_) => 12,
+            CatalogChange::Noop => 13,
         }
     }
 
@@ -290,7 +294,7 @@ mod tests {
         for bytes in
             (image.len() - 2 * (384 << 10)..image.len()).step_by(BLOCK).filter_map(record_at)
         {
-            let (snapshot, changes): (Option<Catalog>, Vec<Change>) =
+            let (snapshot, changes): (Option<Catalog>, Vec<CatalogChange>) =
                 postcard::from_bytes(bytes).unwrap();
             assert!(encode(snapshot.as_ref(), &changes)[HEADER..] == *bytes);
             for change in &changes {
@@ -299,7 +303,7 @@ mod tests {
             }
         }
         assert_eq!(kinds, (0..kinds.len() as u8).collect());
-        let next_kind = postcard::from_bytes::<Change>(&[kinds.len() as u8]);
+        let next_kind = postcard::from_bytes::<CatalogChange>(&[kinds.len() as u8]);
         assert_eq!(next_kind.err(), Some(postcard::Error::SerdeDeCustom), "it must be unknown");
     }
 }

@@ -1,7 +1,7 @@
 //! The stored format, and recovery.
 //!
 //! ```text
-//! drive    | superblock | notes | superblock | journals | zones of each shard | journals again |
+//! drive    | superblock | scrub state | superblock | journals | shards' zones | journals again |
 //! zone     | segment | segment | unused |
 //! segment  | frame | frame | … | index |
 //! frame    | header | table | packed bodies | block-aligned bodies |
@@ -18,12 +18,13 @@ pub(crate) mod frame;
 mod geometry;
 pub(crate) mod index;
 pub(crate) mod journal;
-pub(crate) mod notes;
 pub(crate) mod open_index;
 pub(crate) mod ownership;
 pub(crate) mod packer;
+pub(crate) mod record;
 pub(crate) mod recovery;
 pub(crate) mod scan;
+pub(crate) mod scrub_state;
 pub(crate) mod segment;
 mod superblock;
 
@@ -35,7 +36,7 @@ pub use superblock::Superblock;
 
 /// Why a drive cannot be served.
 #[derive(Debug, thiserror::Error)]
-pub enum StoreError {
+pub enum UnitError {
     /// It has no superblock.
     #[error("it is not a Milonga drive, or it was wiped; `milonga format` makes it a new unit")]
     NotFormatted,

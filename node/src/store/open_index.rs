@@ -6,26 +6,27 @@ use std::ops::Range;
 use foldhash::HashMap;
 use milonga_protocol::wire::{Offset, Stamp, StreamId};
 
-use super::frame::{Record, Shape};
-use super::index::Index;
+use super::frame::FrameShape;
+use super::index::SegmentIndex;
+use super::record::EntryRecord;
 
 #[derive(Default)]
 pub(crate) struct OpenIndex {
     /// In the order written.
-    records: Vec<Record>,
+    records: Vec<EntryRecord>,
     /// The latest record of each offset.
     by_offset: HashMap<Offset, u32>,
     /// Each stream's last link. A list for each would be an allocation for most entries, when
     /// streams are many.
     by_stream: HashMap<StreamId, u32>,
     /// In order of record.
-    links: Vec<Link>,
+    links: Vec<StreamLink>,
     tail: Offset,
 }
 
 /// One record's place on one stream.
 #[derive(Clone, Copy)]
-struct Link {
+struct StreamLink {
     stream: StreamId,
     record: u32,
     /// The stream's link before this one.
@@ -43,7 +44,7 @@ impl OpenIndex {
         self.records.len()
     }
 
-    pub(crate) fn insert(&mut self, record: Record, streams: impl Iterator<Item = StreamId>) {
+    pub(crate) fn insert(&mut self, record: EntryRecord, streams: impl Iterator<Item = StreamId>) {
         let number = self.records.len() as u32;
         self.records.push(record);
         self.by_offset.insert(record.offset, number);
@@ -51,7 +52,7 @@ impl OpenIndex {
         for stream in streams {
             let link = self.links.len() as u32;
             let earlier = self.by_stream.insert(stream, link);
-            self.links.push(Link { stream, record: number, earlier });
+            self.links.push(StreamLink { stream, record: number, earlier });
         }
     }
 
@@ -66,7 +67,7 @@ impl OpenIndex {
             .filter(move |record| later.replace(*record) != Some(*record))
     }
 
-    pub(crate) fn get(&self, offset: Offset) -> Option<Record> {
+    pub(crate) fn get(&self, offset: Offset) -> Option<EntryRecord> {
         // Most lookups are for a new offset, above all of these.
         let number = (offset < self.tail).then(|| self.by_offset.get(&offset))??;
         Some(self.records[*number as usize])
@@ -91,12 +92,13 @@ impl OpenIndex {
 
     /// The most bytes that the stored index can take with a further frame, unless that frame
     /// would give the segment more than `max_entries`.
-    pub(crate) fn stored_len_with(&self, frame: Shape, max_entries: usize) -> Option<usize> {
+    pub(crate) fn stored_len_with(&self, frame: FrameShape, max_entries: usize) -> Option<usize> {
         let entries = self.records.len() + frame.entries;
-        (entries <= max_entries).then(|| Index::max_len(entries, self.links.len() + frame.links))
+        (entries <= max_entries)
+            .then(|| SegmentIndex::max_len(entries, self.links.len() + frame.links))
     }
 
-    fn latest(&self, number: u32) -> Option<&Record> {
+    fn latest(&self, number: u32) -> Option<&EntryRecord> {
         let none_replaced = self.by_offset.len() == self.records.len();
         Some(&self.records[number as usize])
             .filter(|record| none_replaced || self.by_offset[&record.offset] == number)
@@ -120,13 +122,13 @@ impl OpenIndex {
     }
 
     /// The compact form. The same frames always give the same one.
-    pub(crate) fn close(&self) -> Index {
+    pub(crate) fn close(&self) -> SegmentIndex {
         let latest = |number| self.latest(number).copied();
         let mut records: Vec<_> = (0..self.records.len() as u32).filter_map(latest).collect();
         records.sort_by_key(|record| record.offset);
         let mut streams = Vec::from_iter(self.streams());
         streams.sort_unstable();
         let offsets = |stream| self.members(stream).filter_map(latest).map(|record| record.offset);
-        Index::new(&records, streams.into_iter().map(|stream| (stream, offsets(stream))))
+        SegmentIndex::new(&records, streams.into_iter().map(|stream| (stream, offsets(stream))))
     }
 }

@@ -44,9 +44,10 @@ impl Owner {
     }
 
     /// Rising offsets as ranges, each stretched down over what belongs to other chains and other
-    /// shards. So a shard that lacks none of its own offsets has one range, however they are dealt.
+    /// shards. So a shard that lacks none of its own offsets has one range, however they are
+    /// striped.
     ///
-    /// Stretching up would be wrong: a later layout can deal the offsets above the tail anew.
+    /// Stretching up would be wrong: a later layout can map the offsets above the tail anew.
     pub(crate) fn stretch(
         self,
         layout: Option<&Layout>,

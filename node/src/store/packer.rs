@@ -8,21 +8,28 @@ use std::mem;
 use milonga_protocol::wire::{Entry, Offset, StreamId};
 
 use super::Superblock;
-use super::frame::{self, Origin, Record, Shape, Witness};
-use super::index::Index;
+use super::frame::{self, DurableMark, FrameShape, Origin};
+use super::index::SegmentIndex;
 use super::open_index::OpenIndex;
-use super::segment::Place;
+use super::record::EntryRecord;
+use super::segment::SegmentPlace;
+
+/// The bytes of a segment that holds only this entry.
+pub(crate) fn space_for(entry: &Entry) -> usize {
+    let shape = FrameShape::default().with(entry);
+    shape.len() + SegmentIndex::max_len(shape.entries, shape.links)
+}
 
 /// The most bytes that an entry takes in a packed segment, apart from rounding to blocks.
-pub(crate) fn weight(record: &Record, links: usize) -> u32 {
-    let overhead = frame::rows_len(1, links) + Index::max_rows_len(1, links);
+pub(crate) fn weight(record: &EntryRecord, links: usize) -> u32 {
+    let overhead = frame::rows_len(1, links) + SegmentIndex::max_rows_len(1, links);
     record.len.saturating_add(overhead as u32)
 }
 
 /// What is moved in place of an entry whose body is damaged: its stamp, checksum and streams, and
 /// a body that fails that checksum.
-pub(crate) fn stand_in(record: &Record, streams: &[StreamId]) -> Entry {
-    let Record { offset, stamp, linked, checksum, .. } = *record;
+pub(crate) fn placeholder(record: &EntryRecord, streams: &[StreamId]) -> Entry {
+    let EntryRecord { offset, stamp, linked, checksum, .. } = *record;
     let links: Vec<_> = streams.iter().map(|stream| (*stream, Default::default())).collect();
     let mut body =
         Entry::data(offset, Default::default(), &links, Default::default()).body.to_vec();
@@ -34,17 +41,17 @@ pub(crate) fn stand_in(record: &Record, streams: &[StreamId]) -> Entry {
 
 pub(crate) struct Packer {
     superblock: Superblock,
-    pub(crate) place: Place,
+    pub(crate) place: SegmentPlace,
     /// Where the next frame goes, and in the end the index.
     pub(crate) end: u32,
     index: OpenIndex,
     /// The entries of the next frame.
     staged: Vec<(Offset, Entry)>,
-    shape: Shape,
+    shape: FrameShape,
 }
 
 impl Packer {
-    pub(crate) fn new(superblock: Superblock, place: Place) -> Self {
+    pub(crate) fn new(superblock: Superblock, place: SegmentPlace) -> Self {
         let (index, shape) = Default::default();
         Self { superblock, place, end: place.start, index, staged: Vec::new(), shape }
     }
@@ -72,24 +79,17 @@ impl Packer {
         let origin =
             Origin { salt: self.superblock.salt, segment: self.place.id, position: self.end };
         // Whoever scans this frame has found the segment in the catalog, so none of it is torn.
-        let witness = Witness { durable: u32::MAX, tail: self.index.tail() };
+        let mark = DurableMark { durable: u32::MAX, tail: self.index.tail() };
         let entries = self.staged.iter().map(|(offset, entry)| (*offset, entry));
-        frame::encode(
-            frame,
-            origin,
-            witness,
-            mem::take(&mut self.shape),
-            entries,
-            |record, entry| {
-                self.index.insert(record, entry.streams());
-            },
-        );
+        frame::encode(frame, origin, mark, mem::take(&mut self.shape), entries, |record, entry| {
+            self.index.insert(record, entry.streams());
+        });
         self.staged.clear();
         self.end += frame.len() as u32;
     }
 
     /// The index of the frames so far.
-    pub(crate) fn index(&self) -> Index {
+    pub(crate) fn index(&self) -> SegmentIndex {
         self.index.close()
     }
 }

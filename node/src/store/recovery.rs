@@ -10,19 +10,21 @@
 use milonga_protocol::wire::{Epoch, Offset, ScrubState};
 use milonga_server::reactor::{Buffer, Medium};
 
-use super::catalog::{Catalog, Change};
-use super::journal::Journal;
+use super::catalog::{Catalog, CatalogChange};
+use super::journal::CatalogJournal;
 use super::ownership::Owner;
-use super::scan::{Scan, scan};
-use super::segment::{Place, Segment};
-use super::{StoreError, Superblock, notes, read_blocks};
+use super::scan::{SegmentScan, scan};
+use super::segment::{Segment, SegmentPlace};
+use super::{Superblock, UnitError, read_blocks, scrub_state};
 
 /// A shard with no open segment, all of it durable.
 pub(crate) struct Recovered {
-    pub(crate) journal: Journal,
+    pub(crate) journal: CatalogJournal,
     pub(crate) catalog: Catalog,
     /// The first shard has the unit's.
     pub(crate) scrub: ScrubState,
+    /// Only [`recover`] can make one.
+    _flushed: (),
 }
 
 /// Scans the segment that a crash left open.
@@ -30,8 +32,8 @@ pub(crate) fn scan_open(
     medium: &dyn Medium,
     superblock: &Superblock,
     shard: u32,
-    place: Place,
-) -> Scan {
+    place: SegmentPlace,
+) -> SegmentScan {
     let geometry = superblock.geometry;
     let position = geometry.zone_at(shard, place.zone) + u64::from(place.start);
     let bytes = read_blocks(medium, position, (geometry.zone_bytes - place.start) as usize);
@@ -43,11 +45,12 @@ pub(crate) fn recover(
     medium: &dyn Medium,
     superblock: Superblock,
     shard: u32,
-) -> Result<Recovered, StoreError> {
-    let (mut journal, mut catalog) = Journal::replay(medium, superblock, shard)?;
+) -> Result<Recovered, UnitError> {
+    let (mut journal, mut catalog) = CatalogJournal::replay(medium, superblock, shard)?;
     let mut changes = Vec::new();
     if let Some(place) = catalog.open {
-        let Scan { index, end, lost_below, torn } = scan_open(medium, &superblock, shard, place);
+        let SegmentScan { index, end, lost_below, torn } =
+            scan_open(medium, &superblock, shard, place);
         let unit = superblock.unit;
         tracing::info!(%unit, shard, entries = index.records().count(), torn, "closing the segment that a crash left open");
         if lost_below > Offset(0) {
@@ -57,22 +60,20 @@ pub(crate) fn recover(
         let segment = Segment::new(place, end, &index, &encoded);
         if let Some(segment) = &segment {
             if segment.end() > superblock.geometry.zone_bytes {
-                return Err(StoreError::Corrupt("open segment"));
+                return Err(UnitError::Corrupt("open segment"));
             }
             let position = superblock.geometry.zone_at(shard, place.zone) + u64::from(end);
             medium.write(position, &Buffer::copy_of(&encoded))?;
             medium.flush()?;
         }
         let owner = Owner { shard, shards: superblock.geometry.shards };
-        changes = vec![catalog.closing(owner, segment, &index), Change::Started(lost_below)];
+        changes = vec![catalog.closing(owner, segment, &index), CatalogChange::Started(lost_below)];
     } else if catalog.epoch().max(catalog.sealed) > Epoch(0) {
-        changes.push(Change::Started(Offset(0)));
+        changes.push(CatalogChange::Started(Offset(0)));
     }
-    journal
-        .append(&mut catalog, &changes)
-        .ok_or(StoreError::Corrupt("journal"))?
-        .durably(medium)?;
+    journal.append(&mut catalog, &changes).ok_or(UnitError::Corrupt("journal"))?.durably(medium)?;
     changes.into_iter().for_each(|change| catalog.apply(change));
-    let scrub = if shard == 0 { notes::read(medium, superblock.salt) } else { Default::default() };
-    Ok(Recovered { journal, catalog, scrub })
+    let scrub =
+        if shard == 0 { scrub_state::read(medium, superblock.salt) } else { Default::default() };
+    Ok(Recovered { journal, catalog, scrub, _flushed: () })
 }

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | nothing | kept | kept |
 //! | a body | kept, and reads as corrupt | dropped |
-//! | a header or a table | its entries are lost: [`Scan::lost_below`] | dropped |
+//! | a header or a table | its entries are lost: [`SegmentScan::lost_below`] | dropped |
 //!
 //! The last frame could always be a damaged one that looks as if it was never written. So any
 //! crash with a segment open leaves the shard in doubt about the offsets that it lacks.
@@ -16,12 +16,12 @@ use milonga_protocol::wire::Offset;
 use milonga_server::reactor::BLOCK;
 
 use super::frame::{self, Origin};
-use super::index::Index;
+use super::index::SegmentIndex;
 use super::open_index::OpenIndex;
-use super::segment::{Place, Segment};
+use super::segment::{Segment, SegmentPlace};
 
-pub(crate) struct Scan {
-    pub(crate) index: Index,
+pub(crate) struct SegmentScan {
+    pub(crate) index: SegmentIndex,
     /// Where the last frame ends.
     pub(crate) end: u32,
     /// Unless zero, acknowledged entries are missing, all below this offset.
@@ -31,13 +31,13 @@ pub(crate) struct Scan {
 }
 
 /// Scans the bytes of a zone from where a segment starts.
-pub(crate) fn scan(bytes: &[u8], salt: u64, place: Place) -> Scan {
+pub(crate) fn scan(bytes: &[u8], salt: u64, place: SegmentPlace) -> SegmentScan {
     scan_durable_below(place.start, bytes, salt, place)
 }
 
 /// The index of a closed segment, from its frames. The catalog's checksum of the lost one shows
 /// whether every entry was found again.
-pub(crate) fn rebuild_index(frames: &[u8], salt: u64, segment: &Segment) -> Index {
+pub(crate) fn rebuild_index(frames: &[u8], salt: u64, segment: &Segment) -> SegmentIndex {
     let durable_below = |mark| {
         let mut index = scan_durable_below(mark, frames, salt, segment.place).index;
         index.partial = !segment.has_index(&index.encode());
@@ -48,7 +48,7 @@ pub(crate) fn rebuild_index(frames: &[u8], salt: u64, segment: &Segment) -> Inde
     if whole.partial { durable_below(segment.place.start) } else { whole }
 }
 
-fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: Place) -> Scan {
+fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: SegmentPlace) -> SegmentScan {
     let mut frames = Vec::new();
     let mut at = 0;
     while at < bytes.len() {
@@ -57,13 +57,13 @@ fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: Place) -> Scan 
         at += frame.as_ref().map_or(BLOCK, |frame| frame.len);
         frames.extend(frame.map(|frame| (position, frame)));
     }
-    let mark = frames.iter().map(|(_, frame)| frame.witness.durable).fold(mark, u32::max);
+    let mark = frames.iter().map(|(_, frame)| frame.mark.durable).fold(mark, u32::max);
 
     let (mut index, mut end, mut lost_below, mut torn) =
         (OpenIndex::default(), place.start, Offset(0), 0);
     for (position, frame) in frames {
         if end < position.min(mark) {
-            lost_below = frame.witness.tail;
+            lost_below = frame.mark.tail;
         }
         for (record, streams) in frame.rows {
             let body = &bytes[(record.position - place.start) as usize..][..record.len as usize];
@@ -75,5 +75,5 @@ fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: Place) -> Scan 
         }
         end = position + frame.len as u32;
     }
-    Scan { index: index.close(), end, lost_below, torn }
+    SegmentScan { index: index.close(), end, lost_below, torn }
 }

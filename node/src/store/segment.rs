@@ -8,7 +8,8 @@ use milonga_server::reactor::BLOCK;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::index::Index;
+use super::index::SegmentIndex;
+use super::record::EntryRecord;
 
 /// The most ranges that describe a segment's offsets.
 const MAX_SPANS: usize = 8;
@@ -36,10 +37,18 @@ impl SegmentId {
 
 /// Where a segment starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct SegmentPlace {
     pub(crate) id: SegmentId,
     pub(crate) zone: u32,
     pub(crate) start: u32,
+}
+
+/// Where an entry is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct EntryLocation {
+    pub(crate) segment: SegmentId,
+    pub(crate) zone: u32,
+    pub(crate) record: EntryRecord,
 }
 
 /// One reason why a segment is alive: an entry that its stream, or the log, has not dropped.
@@ -54,7 +63,7 @@ pub(crate) struct Pin {
 /// A closed segment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
-    pub(crate) place: Place,
+    pub(crate) place: SegmentPlace,
     /// How recent its entries are: its own id, or for a moved one the highest rank of its sources.
     pub(crate) rank: SegmentId,
     /// Where its frames end and its index starts.
@@ -78,7 +87,12 @@ pub(crate) struct Segment {
 
 impl Segment {
     /// The segment whose index, `encoded`, is stored at `index_at`; none if it has no entries.
-    pub(crate) fn new(place: Place, index_at: u32, index: &Index, encoded: &[u8]) -> Option<Self> {
+    pub(crate) fn new(
+        place: SegmentPlace,
+        index_at: u32,
+        index: &SegmentIndex,
+        encoded: &[u8],
+    ) -> Option<Self> {
         let offsets: Vec<_> = index.records().map(|record| record.offset).collect();
         let (first, last) = (*offsets.first()?, *offsets.last()?);
         let mut gaps: Vec<_> =
@@ -125,12 +139,12 @@ impl Segment {
     }
 
     /// Its index, from the blocks at `index_at`.
-    pub(crate) fn decode_index(&self, bytes: &[u8]) -> Option<Index> {
-        let index = self.has_index(bytes).then(|| Index::decode(bytes, self.index_at))?;
+    pub(crate) fn decode_index(&self, bytes: &[u8]) -> Option<SegmentIndex> {
+        let index = self.has_index(bytes).then(|| SegmentIndex::decode(bytes, self.index_at))?;
         index.map(|index| self.without_void(index))
     }
 
-    pub(crate) fn without_void(&self, mut index: Index) -> Index {
+    pub(crate) fn without_void(&self, mut index: SegmentIndex) -> SegmentIndex {
         self.void.iter().for_each(|range| index.void(range));
         index
     }

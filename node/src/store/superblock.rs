@@ -7,7 +7,7 @@ use milonga_protocol::wire::{ClusterId, UnitId};
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
 use serde::{Deserialize, Serialize};
 
-use super::{Geometry, StoreError, read_blocks};
+use super::{Geometry, UnitError, read_blocks};
 
 const MAGIC: [u8; 16] = *b"milonga drive\n\0\0";
 const VERSION: u32 = 1;
@@ -44,15 +44,15 @@ impl Superblock {
         block
     }
 
-    fn decode(block: &[u8]) -> Result<Self, StoreError> {
-        let corrupt = || StoreError::Corrupt("superblock");
-        let mut rest = block.strip_prefix(&MAGIC).ok_or(StoreError::NotFormatted)?;
+    fn decode(block: &[u8]) -> Result<Self, UnitError> {
+        let corrupt = || UnitError::Corrupt("superblock");
+        let mut rest = block.strip_prefix(&MAGIC).ok_or(UnitError::NotFormatted)?;
         let (version, stored) = (rest.get_u32_le(), rest.get_u32_le());
         if stored != checksum(version, rest) {
             return Err(corrupt());
         }
         if version != VERSION {
-            return Err(StoreError::Version(version));
+            return Err(UnitError::Version(version));
         }
         postcard::from_bytes::<Self>(rest)
             .ok()
@@ -61,27 +61,27 @@ impl Superblock {
     }
 
     /// The superblock of a drive, and where a damaged copy of it is.
-    pub(crate) fn read(medium: &dyn Medium) -> Result<(Self, Option<u64>), StoreError> {
+    pub(crate) fn read(medium: &dyn Medium) -> Result<(Self, Option<u64>), UnitError> {
         if medium.size() < Self::COPIES[1] + BLOCK as u64 {
-            return Err(StoreError::NotFormatted);
+            return Err(UnitError::NotFormatted);
         }
         let copies =
             Self::COPIES.map(|position| Self::decode(&read_blocks(medium, position, BLOCK)));
         let (superblock, damaged) = match copies {
             [Ok(first), Ok(second)] if first == second => (first, None),
-            [Ok(_), Ok(_)] => return Err(StoreError::Corrupt("superblock")),
-            [Err(error @ StoreError::Version(_)), _] | [_, Err(error @ StoreError::Version(_))] => {
+            [Ok(_), Ok(_)] => return Err(UnitError::Corrupt("superblock")),
+            [Err(error @ UnitError::Version(_)), _] | [_, Err(error @ UnitError::Version(_))] => {
                 return Err(error);
             }
             [Ok(first), Err(_)] => (first, Some(Self::COPIES[1])),
             [Err(_), Ok(second)] => (second, Some(Self::COPIES[0])),
-            [Err(StoreError::NotFormatted), Err(error)] | [Err(error), Err(_)] => {
+            [Err(UnitError::NotFormatted), Err(error)] | [Err(error), Err(_)] => {
                 return Err(error);
             }
         };
         let (actual, formatted) = (medium.size(), superblock.geometry.size());
         if actual < formatted {
-            return Err(StoreError::Shrunk { actual, formatted });
+            return Err(UnitError::Shrunk { actual, formatted });
         }
         Ok((superblock, damaged))
     }

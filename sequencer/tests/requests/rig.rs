@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use milonga_protocol::wire::handshake::{Greeting, Role};
 use milonga_protocol::wire::{Reply, Request, frame};
-use milonga_sequencer::Sequencer;
-use milonga_server::reactor::{ConnectionId, DriveIo, Flow, Host, Service};
-use milonga_server::shell::{Identity, Server};
+use milonga_sequencer::SequencerCore;
+use milonga_server::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
+use milonga_server::shell::{ServerCore, ServerIdentity};
 
 use crate::common::{CLUSTER, PROCESS};
 
-type Mail = <Server<Sequencer> as Service>::Mail;
+type Message = <ServerCore<SequencerCore> as Service>::Message;
 
 /// Each core has one connection.
 const CONNECTION: ConnectionId = ConnectionId(1);
@@ -22,10 +22,10 @@ struct World {
     /// The core that is running.
     core: usize,
     outputs: Vec<Vec<u8>>,
-    mail: VecDeque<(usize, Mail)>,
+    inbox: VecDeque<(usize, Message)>,
 }
 
-impl Host<Mail> for World {
+impl ServiceHost<Message> for World {
     fn now(&self) -> Instant {
         self.now
     }
@@ -42,8 +42,8 @@ impl Host<Mail> for World {
         panic!("the connection was closed");
     }
 
-    fn post(&mut self, core: usize, mail: Mail) {
-        self.mail.push_back((core, mail));
+    fn post(&mut self, core: usize, message: Message) {
+        self.inbox.push_back((core, message));
     }
 
     fn submit(&mut self, _: DriveIo) {
@@ -51,20 +51,21 @@ impl Host<Mail> for World {
     }
 }
 
-/// A core runs only when a real one would: for input, for mail, or at the time that it asked for.
+/// A core runs only when a real one would: for input, for a message, or at the time that it asked
+/// for.
 pub(crate) struct Rig {
-    cores: Vec<Server<Sequencer>>,
+    cores: Vec<ServerCore<SequencerCore>>,
     deadlines: Vec<Option<Instant>>,
     world: World,
-    /// How many letters the cores have sent.
-    pub(crate) letters: usize,
+    /// How many messages the cores have sent.
+    pub(crate) messages: usize,
     /// How many turns they have taken.
     pub(crate) turns: usize,
 }
 
 impl Rig {
     pub(crate) fn new(count: usize, max_streams: usize) -> Self {
-        let identity = Identity {
+        let identity = ServerIdentity {
             cluster: CLUSTER,
             process: PROCESS,
             pid: 7,
@@ -72,7 +73,7 @@ impl Rig {
         };
         let mut cores = milonga_sequencer::cores(identity, count, max_streams);
         let outputs = vec![Vec::new(); count];
-        let mut world = World { now: Instant::now(), core: 0, outputs, mail: VecDeque::new() };
+        let mut world = World { now: Instant::now(), core: 0, outputs, inbox: VecDeque::new() };
         for (index, core) in cores.iter_mut().enumerate() {
             world.core = index;
             core.open_to_all();
@@ -81,7 +82,7 @@ impl Rig {
             core.received(&mut world, CONNECTION, &mut greeting[..].into());
             world.outputs[index].clear();
         }
-        Self { cores, deadlines: vec![None; count], world, letters: 0, turns: 0 }
+        Self { cores, deadlines: vec![None; count], world, messages: 0, turns: 0 }
     }
 
     /// Gives a core requests, numbered from zero, and leaves its batch of events open.
@@ -117,10 +118,10 @@ impl Rig {
             let is_due = |at: &Option<Instant>| at.is_some_and(|at| at <= self.world.now);
             if let Some(core) = self.deadlines.iter().position(is_due) {
                 self.turn(core);
-            } else if let Some((core, mail)) = self.world.mail.pop_front() {
-                self.letters += 1;
+            } else if let Some((core, message)) = self.world.inbox.pop_front() {
+                self.messages += 1;
                 self.world.core = core;
-                self.cores[core].mail(&mut self.world, mail);
+                self.cores[core].message(&mut self.world, message);
                 self.turn(core);
             } else {
                 return;

@@ -1,11 +1,11 @@
 //! The metrics of a whole cluster, which every sequencer gives.
 
 use milonga_control::{ClusterStatus, State};
-use milonga_server::metrics::Page;
+use milonga_server::metrics::MetricsPage;
 
 use super::Watched;
 
-pub(super) async fn describe(subject: &Watched, page: &mut Page) {
+pub(super) async fn describe(subject: &Watched, page: &mut MetricsPage) {
     let status =
         ClusterStatus::gather(&subject.dialer, std::slice::from_ref(&subject.address)).await;
     let holds = |test: fn(&ClusterStatus) -> bool| status.as_ref().is_ok_and(test);

@@ -1,6 +1,6 @@
 //! The metrics of a gateway, from its answer to `mntr`.
 
-use milonga_server::metrics::Page;
+use milonga_server::metrics::MetricsPage;
 use milonga_zookeeper::NOT_SERVING;
 use milonga_zookeeper::client::four_letters;
 
@@ -18,7 +18,7 @@ const FIGURES: [(&str, &str, &str); 8] = [
     ("zk_watch_count", "milonga_zk_watches", "Watches on this gateway."),
 ];
 
-pub(super) async fn examine(subject: &Watched, page: &mut Page) -> Result<(), String> {
+pub(super) async fn examine(subject: &Watched, page: &mut MetricsPage) -> Result<(), String> {
     let answer = four_letters(&subject.dialer, &subject.address, "mntr").await;
     let answer = answer.map_err(|error| error.to_string())?;
     if answer == NOT_SERVING {

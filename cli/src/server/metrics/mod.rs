@@ -7,7 +7,7 @@ mod store;
 use futures_util::future::BoxFuture;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
-use milonga_server::metrics::{Health, Page, Subject, describe_requests, examine_server};
+use milonga_server::metrics::{Health, MetricsPage, Subject, describe_requests, examine_server};
 use milonga_server::shell::Meters;
 
 /// A server, which its exporter calls as a client would.
@@ -33,7 +33,7 @@ impl Subject for Watched {
         }
     }
 
-    fn examine<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, Health> {
+    fn examine<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, Health> {
         let peer = || self.dialer.peer(self.address.clone());
         Box::pin(async move {
             match self.kind {
@@ -47,7 +47,7 @@ impl Subject for Watched {
         })
     }
 
-    fn describe<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, ()> {
+    fn describe<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             if let ServerKind::Node(meters) | ServerKind::Sequencer(meters) = &self.kind {
                 describe_requests(meters, page);

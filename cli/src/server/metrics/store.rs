@@ -3,11 +3,14 @@
 use std::time::SystemTime;
 
 use milonga_control::StoreVerdict;
-use milonga_server::metrics::Page;
+use milonga_server::metrics::MetricsPage;
 
 use super::Watched;
 
-pub(super) async fn examine(subject: &Watched, page: &mut Page) -> Result<Option<String>, String> {
+pub(super) async fn examine(
+    subject: &Watched,
+    page: &mut MetricsPage,
+) -> Result<Option<String>, String> {
     let reports = subject.dialer.peer(subject.address.clone()).reports().await;
     let mut reports = reports.map_err(|error| error.to_string())?.into_iter();
     let health = reports.find(|report| report.controller == subject.address).map(|it| it.store);

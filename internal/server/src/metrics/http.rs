@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::metrics::{Health, Page, Subject, process};
+use crate::metrics::{Health, MetricsPage, Subject, process};
 
 const MAX_CONNECTIONS: usize = 256;
 const CONNECTIONS_PER_HOST: usize = 16;
@@ -101,7 +101,7 @@ impl Exporter {
                 Ok(text) => (StatusCode::OK, text),
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
             },
-            "/health" => match self.examine(&mut Page::default()).await {
+            "/health" => match self.examine(&mut MetricsPage::default()).await {
                 Ok(None) => (StatusCode::OK, "ok\n".into()),
                 Ok(Some(warning)) => (StatusCode::OK, format!("ok\nwarning: {warning}\n")),
                 Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
@@ -116,13 +116,13 @@ impl Exporter {
         response
     }
 
-    async fn examine(&self, page: &mut Page) -> Health {
+    async fn examine(&self, page: &mut MetricsPage) -> Health {
         let health = timeout(PATIENCE, self.subject.examine(page)).await;
         health.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")))
     }
 
     async fn scrape(&self) -> prometheus::Result<String> {
-        let (_alone, mut page) = (self.scraping.lock().await, Page::default());
+        let (_alone, mut page) = (self.scraping.lock().await, MetricsPage::default());
         let about = [("role", self.subject.role()), ("version", env!("CARGO_PKG_VERSION"))];
         page.gauge("milonga_build_info", "The server's role and release.").labelled(&about, 1);
         let is_healthy = self.examine(&mut page).await.is_ok();

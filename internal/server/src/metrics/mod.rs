@@ -12,7 +12,7 @@ mod server;
 use futures_util::future::BoxFuture;
 
 pub use self::http::export;
-pub use self::page::{Family, Page};
+pub use self::page::{Family, MetricsPage};
 pub use self::server::{describe_requests, examine_server};
 
 /// Why a server is not fit to serve, or else any warning.
@@ -24,8 +24,8 @@ pub trait Subject: Send + Sync {
     fn role(&self) -> &'static str;
 
     /// Checks its health, and adds what it learns to `page`.
-    fn examine<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, Health>;
+    fn examine<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, Health>;
 
     /// Adds the metrics that its health does not depend on.
-    fn describe<'a>(&'a self, page: &'a mut Page) -> BoxFuture<'a, ()>;
+    fn describe<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, ()>;
 }

@@ -1,6 +1,6 @@
 //! The answer to one scrape.
 
-use crate::shell::Latencies;
+use crate::shell::RequestLatencies;
 use prometheus::TextEncoder;
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
@@ -8,12 +8,12 @@ use prometheus::proto::{
 
 /// Metrics, in the order first named.
 #[derive(Default)]
-pub struct Page(Vec<MetricFamily>);
+pub struct MetricsPage(Vec<MetricFamily>);
 
 /// A metric, to which samples are added.
 pub struct Family<'a>(&'a mut MetricFamily);
 
-impl Page {
+impl MetricsPage {
     /// A value that goes up and down.
     pub fn gauge(&mut self, name: &str, help: &str) -> Family<'_> {
         self.family(name, help, MetricType::GAUGE)
@@ -73,7 +73,7 @@ impl Family<'_> {
         self.0.mut_metric().push(metric);
     }
 
-    pub(crate) fn latencies(self, latencies: &Latencies) {
+    pub(crate) fn latencies(self, latencies: &RequestLatencies) {
         let bucket = |(bound, count): &(std::time::Duration, u64)| {
             let mut bucket = Bucket::default();
             bucket.set_upper_bound(bound.as_secs_f64());

@@ -6,10 +6,13 @@ use std::time::SystemTime;
 use milonga_protocol::tls::Credentials;
 use procfs::process::{LimitValue, Process};
 
-use crate::metrics::Page;
+use crate::metrics::MetricsPage;
 use crate::process::stderr::LINES_DROPPED;
 
-pub(crate) fn describe(tls: Option<&Credentials>, page: &mut Page) -> procfs::ProcResult<()> {
+pub(crate) fn describe(
+    tls: Option<&Credentials>,
+    page: &mut MetricsPage,
+) -> procfs::ProcResult<()> {
     if let Some(Ok(expiry)) = tls.map(|tls| tls.expiry().duration_since(SystemTime::UNIX_EPOCH)) {
         page.gauge("milonga_certificate_expiry_timestamp_seconds", "When its certificate ends.")
             .set(expiry.as_secs());

@@ -5,14 +5,14 @@ use std::time::Duration;
 use milonga_protocol::transport::Peer;
 use milonga_protocol::wire::UnitStatus;
 
-use crate::metrics::Page;
+use crate::metrics::MetricsPage;
 use crate::shell::Meters;
 
 /// A drive that has had an I/O for this long fails the health check.
 const LONGEST_IO: Duration = Duration::from_secs(1);
 
 /// Adds what a server's cores have counted.
-pub fn describe_requests(meters: &Meters, page: &mut Page) {
+pub fn describe_requests(meters: &Meters, page: &mut MetricsPage) {
     for latencies in meters.requests() {
         page.histogram(
             "milonga_request_duration_seconds",
@@ -33,7 +33,7 @@ pub fn describe_requests(meters: &Meters, page: &mut Page) {
 }
 
 /// Asks a server for its status. Fails if it does not answer, or a drive has failed or hangs.
-pub async fn examine_server(server: &Peer, page: &mut Page) -> Result<(), String> {
+pub async fn examine_server(server: &Peer, page: &mut MetricsPage) -> Result<(), String> {
     let status = server.status().await;
     let status = status.map_err(|error| error.to_string())?;
     if let Some(sequencer) = status.sequencer {
@@ -50,7 +50,7 @@ pub async fn examine_server(server: &Peer, page: &mut Page) -> Result<(), String
     })
 }
 
-fn describe(unit: &UnitStatus, page: &mut Page) {
+fn describe(unit: &UnitStatus, page: &mut MetricsPage) {
     let drive = &[("drive", unit.path.as_str())];
     for (name, help, value) in [
         ("milonga_drive_free_bytes", "The room for appends.", unit.free_bytes),

@@ -98,13 +98,13 @@ fn complain(message: impl Display) {
 
 struct LineQueue {
     /// Never held during a write.
-    queue: Mutex<Waiting>,
+    queue: Mutex<QueuedLines>,
     changed: Condvar,
     dropped: &'static AtomicU64,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct QueuedLines {
     lines: VecDeque<Box<[u8]>>,
     bytes: usize,
     /// When the line that is being written left the queue.
@@ -118,7 +118,7 @@ impl LineQueue {
         Self { queue: Mutex::default(), changed: Condvar::new(), dropped }
     }
 
-    fn queue(&self) -> MutexGuard<'_, Waiting> {
+    fn queue(&self) -> MutexGuard<'_, QueuedLines> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -132,7 +132,7 @@ impl LineQueue {
         self.changed.notify_all();
     }
 
-    fn count_drop(&self, queue: &mut Waiting) {
+    fn count_drop(&self, queue: &mut QueuedLines) {
         queue.unreported += 1;
         self.dropped.fetch_add(1, Relaxed);
     }

@@ -21,7 +21,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// A peer that takes none of its output for this long is dropped, and its memory freed.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(crate) struct Connection {
+pub(crate) struct AcceptedSocket {
     stream: Rc<TcpStream>,
     _permit: Permit,
     window: usize,
@@ -36,7 +36,7 @@ pub(crate) struct Connection {
     spare: Vec<u8>,
 }
 
-impl Connection {
+impl AcceptedSocket {
     pub(crate) fn new(stream: TcpStream, permit: Permit) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;

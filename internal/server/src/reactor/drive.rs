@@ -12,7 +12,7 @@ use nix::fcntl::{
     FallocateFlags, FcntlArg, OFlag, PosixFadviseAdvice, fallocate, fcntl, posix_fadvise,
 };
 
-use crate::reactor::pace::Pacer;
+use crate::reactor::pace::DrivePacer;
 use crate::reactor::{Backing, Buffer, Pace, Transfer};
 
 /// Blocking access to a drive, for formatting and recovery.
@@ -59,7 +59,7 @@ pub struct Drive {
     file: File,
     size: u64,
     is_file: bool,
-    pacer: Option<Pacer>,
+    pacer: Option<DrivePacer>,
 }
 
 impl Drive {
@@ -112,10 +112,10 @@ impl Drive {
 
     /// Makes the I/O that a loop does on it end no sooner than a modelled drive's would.
     pub fn paced(self, pace: Option<Pace>) -> Self {
-        Self { pacer: pace.map(|pace| Pacer::new(pace, Instant::now())), ..self }
+        Self { pacer: pace.map(|pace| DrivePacer::new(pace, Instant::now())), ..self }
     }
 
-    pub(crate) fn pacer(&self) -> Option<&Pacer> {
+    pub(crate) fn pacer(&self) -> Option<&DrivePacer> {
         self.pacer.as_ref()
     }
 

@@ -11,23 +11,23 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use foldhash::HashMap;
 
-use crate::reactor::connection::Connection;
-use crate::reactor::mailbox::{Inbox, Letter};
+use crate::reactor::connection::AcceptedSocket;
+use crate::reactor::inbox::{Inbox, InboxItem};
 use crate::reactor::pace::Held;
-use crate::reactor::ring::{Operation, Ring};
-use crate::reactor::{ConnectionId, Drive, DriveIo, Drives, Flow, Host, Service, Stopper};
+use crate::reactor::ring::{Ring, RingOp};
+use crate::reactor::{ConnectionId, Drive, DriveIo, Drives, Flow, Service, ServiceHost, Stopper};
 use milonga_protocol::transport::{Permit, Quota};
 
 /// Completions that are handled before their output is sent. A longer batch would leave the peer
 /// and the drive idle meanwhile, and its bytes would fall out of the CPU's cache.
 const BATCH: usize = 48;
 /// How soon to try again when a core's inbox is full.
-const MAIL_RETRY: Duration = Duration::from_micros(100);
+const INBOX_RETRY: Duration = Duration::from_micros(100);
 /// How soon to accept again after a failure, which is usually a lack of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// What the cores of a server share.
-pub(crate) struct Shared<'a, M> {
+pub(crate) struct ServerShared<'a, M> {
     pub(crate) listener: &'a TcpListener,
     pub(crate) quota: &'a Quota,
     pub(crate) drives: &'a Drives,
@@ -35,20 +35,20 @@ pub(crate) struct Shared<'a, M> {
     pub(crate) stopper: &'a Stopper,
 }
 
-/// The [`Host`] of one core. It only collects what the service asks for, so that all of a batch
-/// goes to the kernel in one system call.
-struct Core<M> {
+/// The [`ServiceHost`] of one core. It only collects what the service asks for, so that all of a
+/// batch goes to the kernel in one system call.
+struct CoreHost<M> {
     now: Instant,
-    connections: HashMap<ConnectionId, Connection>,
+    connections: HashMap<ConnectionId, AcceptedSocket>,
     with_output: Vec<ConnectionId>,
     to_close: Vec<ConnectionId>,
     to_submit: Vec<DriveIo>,
-    /// For each core, the letters that its inbox has not taken. They come from requests that
-    /// were admitted, so they are as bounded as those.
-    outboxes: Vec<VecDeque<Letter<M>>>,
+    /// For each core, what its inbox has not taken. That comes from requests that were admitted, so
+    /// it is as bounded as those.
+    outboxes: Vec<VecDeque<InboxItem<M>>>,
 }
 
-impl<M> Host<M> for Core<M> {
+impl<M> ServiceHost<M> for CoreHost<M> {
     fn now(&self) -> Instant {
         self.now
     }
@@ -71,8 +71,8 @@ impl<M> Host<M> for Core<M> {
         self.to_close.push(id);
     }
 
-    fn post(&mut self, core: usize, mail: M) {
-        self.outboxes[core].push_back(Letter::Mail(mail));
+    fn post(&mut self, core: usize, message: M) {
+        self.outboxes[core].push_back(InboxItem::Message(message));
     }
 
     fn submit(&mut self, io: DriveIo) {
@@ -82,9 +82,9 @@ impl<M> Host<M> for Core<M> {
 
 pub(crate) struct EventLoop<'a, S: Service> {
     index: usize,
-    shared: &'a Shared<'a, S::Mail>,
+    shared: &'a ServerShared<'a, S::Message>,
     ring: Ring,
-    core: Core<S::Mail>,
+    core: CoreHost<S::Message>,
     service: S,
     known_drives: Vec<Weak<Drive>>,
     held: Held,
@@ -97,12 +97,12 @@ pub(crate) struct EventLoop<'a, S: Service> {
 impl<'a, S: Service> EventLoop<'a, S> {
     pub(crate) fn new(
         index: usize,
-        shared: &'a Shared<'a, S::Mail>,
+        shared: &'a ServerShared<'a, S::Message>,
         ring: Ring,
         service: S,
     ) -> Self {
         let now = Instant::now();
-        let core = Core {
+        let core = CoreHost {
             now,
             connections: HashMap::default(),
             with_output: Vec::new(),
@@ -126,9 +126,9 @@ impl<'a, S: Service> EventLoop<'a, S> {
     }
 
     pub(crate) fn run(mut self) -> io::Result<()> {
-        let Shared { stopper, inboxes, .. } = self.shared;
-        let (bell, inbox) = (stopper.bell(self.index), &inboxes[self.index]);
-        self.ring.start(Operation::Bell(bell.fd(), Box::default()));
+        let ServerShared { stopper, inboxes, .. } = self.shared;
+        let (doorbell, inbox) = (stopper.doorbell(self.index), &inboxes[self.index]);
+        self.ring.start(RingOp::Doorbell(doorbell.fd(), Box::default()));
         loop {
             let stopping = stopper.is_stopping();
             if stopping && self.service.stop() {
@@ -136,15 +136,16 @@ impl<'a, S: Service> EventLoop<'a, S> {
             }
             let deadline = self.service.turn(&mut self.core);
             self.act();
-            let mail_is_stuck = self.send_mail();
+            let is_stuck = self.send_messages();
 
-            let retry = mail_is_stuck.then(|| self.core.now + MAIL_RETRY);
+            let retry = is_stuck.then(|| self.core.now + INBOX_RETRY);
             let deadline =
                 [deadline, retry, self.accept_at, self.held.next_due()].into_iter().flatten().min();
-            let idle = bell.may_sleep(|| !inbox.is_empty() || stopper.is_stopping() != stopping);
+            let idle =
+                doorbell.may_sleep(|| !inbox.is_empty() || stopper.is_stopping() != stopping);
             let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             self.ring.wait(if idle { timeout } else { Some(Duration::ZERO) })?;
-            bell.awake();
+            doorbell.awake();
 
             self.core.now = Instant::now();
             for _ in 0..BATCH {
@@ -154,10 +155,10 @@ impl<'a, S: Service> EventLoop<'a, S> {
             while let Some(io) = self.held.release(self.core.now) {
                 self.service.completed(&mut self.core, io, Ok(()));
             }
-            for letter in (0..inbox.len()).map_while(|_| inbox.pop()) {
-                match letter {
-                    Letter::Connection(stream, permit) => self.adopt(stream, permit),
-                    Letter::Mail(mail) => self.service.mail(&mut self.core, mail),
+            for item in (0..inbox.len()).map_while(|_| inbox.pop()) {
+                match item {
+                    InboxItem::Connection(stream, permit) => self.adopt(stream, permit),
+                    InboxItem::Message(message) => self.service.message(&mut self.core, message),
                 }
             }
         }
@@ -166,7 +167,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
     /// Carries out what the service asked for.
     fn act(&mut self) {
         if self.accept_at.take_if(|at| *at <= self.core.now).is_some() {
-            self.ring.start(Operation::Accept(self.shared.listener.as_raw_fd(), None));
+            self.ring.start(RingOp::Accept(self.shared.listener.as_raw_fd(), None));
         }
         for id in self.core.to_close.drain(..) {
             if let Some(connection) = self.core.connections.remove(&id) {
@@ -178,62 +179,62 @@ impl<'a, S: Service> EventLoop<'a, S> {
             let Some(connection) = self.core.connections.get_mut(&id) else { continue };
             connection.listed = false;
             if let Some(output) = connection.take_output() {
-                self.ring.start(Operation::Send(id, connection.socket(), output, 0));
+                self.ring.start(RingOp::Send(id, connection.socket(), output, 0));
             }
         }
         for io in self.core.to_submit.drain(..) {
             let drive = self.shared.drives.get(&mut self.known_drives, io.drive);
             let pacer = drive.as_ref().and_then(|drive| drive.pacer());
             let due = pacer.map(|pacer| pacer.book(self.core.now, io.write, io.buffer.len()));
-            self.ring.start(Operation::Drive(io, drive, due));
+            self.ring.start(RingOp::Drive(io, drive, due));
         }
     }
 
-    /// Moves letters to their inboxes, and says whether any did not fit.
-    fn send_mail(&mut self) -> bool {
+    /// Moves messages to their inboxes, and says whether any did not fit.
+    fn send_messages(&mut self) -> bool {
         let mut stuck = false;
         for (core, outbox) in self.core.outboxes.iter_mut().enumerate() {
             if outbox.is_empty() {
                 continue;
             }
-            while let Some(letter) = outbox.pop_front() {
-                if let Err(letter) = self.shared.inboxes[core].push(letter) {
-                    outbox.push_front(letter);
+            while let Some(item) = outbox.pop_front() {
+                if let Err(item) = self.shared.inboxes[core].push(item) {
+                    outbox.push_front(item);
                     stuck = true;
                     break;
                 }
             }
-            self.shared.stopper.bell(core).ring();
+            self.shared.stopper.doorbell(core).ring();
         }
         stuck
     }
 
-    fn complete(&mut self, operation: Operation, result: io::Result<usize>) -> io::Result<()> {
+    fn complete(&mut self, operation: RingOp, result: io::Result<usize>) -> io::Result<()> {
         match (operation, result) {
-            (Operation::Accept(_, stream), result) => self.accepted(stream, result),
-            (operation @ Operation::Bell(..), result) => {
+            (RingOp::Accept(_, stream), result) => self.accepted(stream, result),
+            (operation @ RingOp::Doorbell(..), result) => {
                 result?;
                 self.ring.start(operation);
             }
-            (Operation::Receive(id, _, input), Ok(count @ 1..)) => {
+            (RingOp::Receive(id, _, input), Ok(count @ 1..)) => {
                 if let Some(connection) = self.core.connections.get_mut(&id) {
                     connection.received(count);
                     self.offer(id, input);
                 }
             }
-            (Operation::Send(id, _, output, from), Ok(count @ 1..)) => {
+            (RingOp::Send(id, _, output, from), Ok(count @ 1..)) => {
                 self.sent(id, output, from + count);
             }
-            (Operation::Receive(id, ..) | Operation::Send(id, ..), _) => self.core.close(id),
-            (Operation::Drive(io, _, Some(due)), Ok(_)) => self.held.hold(io, due),
-            (Operation::Drive(io, ..), result) => {
+            (RingOp::Receive(id, ..) | RingOp::Send(id, ..), _) => self.core.close(id),
+            (RingOp::Drive(io, _, Some(due)), Ok(_)) => self.held.hold(io, due),
+            (RingOp::Drive(io, ..), result) => {
                 self.service.completed(&mut self.core, io, result.map(drop));
             }
         }
         Ok(())
     }
 
-    /// Deals connections to the cores in turn.
+    /// Gives connections to the cores in turn.
     fn accepted(&mut self, stream: Option<TcpStream>, result: io::Result<usize>) {
         self.accept_at = Some(self.core.now);
         if let Some(stream) = stream {
@@ -243,7 +244,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
             };
             let core = self.accepted % self.core.outboxes.len();
             self.accepted += 1;
-            self.core.outboxes[core].push_back(Letter::Connection(stream, permit));
+            self.core.outboxes[core].push_back(InboxItem::Connection(stream, permit));
         } else if let Err(error) = result {
             tracing::warn!("cannot accept a connection: {error}");
             self.accept_at = Some(self.core.now + ACCEPT_RETRY);
@@ -252,7 +253,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
 
     fn adopt(&mut self, stream: TcpStream, permit: Permit) {
         // Setting options fails only on a socket that its peer has already reset.
-        let Ok(connection) = Connection::new(stream, permit) else { return };
+        let Ok(connection) = AcceptedSocket::new(stream, permit) else { return };
         self.opened += 1;
         let id = ConnectionId(self.opened);
         self.core.connections.insert(id, connection);
@@ -266,7 +267,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
         match flow {
             Flow::Read => {
                 connection.make_room(&mut input);
-                self.ring.start(Operation::Receive(id, connection.socket(), input));
+                self.ring.start(RingOp::Receive(id, connection.socket(), input));
             }
             Flow::Pause => connection.paused = Some(input),
             Flow::Close => self.core.close(id),
@@ -278,7 +279,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
         connection.sending = output.len() - done;
         let paused = connection.paused.take();
         if connection.sending > 0 {
-            self.ring.start(Operation::Send(id, connection.socket(), output, done));
+            self.ring.start(RingOp::Send(id, connection.socket(), output, done));
         } else {
             connection.recycle(output);
             // Lists the connection, for whatever was added while this send was in flight.

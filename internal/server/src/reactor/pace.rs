@@ -71,12 +71,12 @@ impl FromStr for Pace {
 
 /// The queue of one modelled drive, which all cores share.
 #[derive(Debug)]
-pub(crate) struct Pacer {
+pub(crate) struct DrivePacer {
     pace: Pace,
     free_at: Mutex<Instant>,
 }
 
-impl Pacer {
+impl DrivePacer {
     pub(crate) fn new(pace: Pace, now: Instant) -> Self {
         Self { pace, free_at: now.into() }
     }
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn writes_queue_by_their_bytes_and_small_reads_by_their_number() {
         let start = Instant::now();
-        let pacer = Pacer::new("1000,4000,2,0.25,0.75".parse().unwrap(), start);
+        let pacer = DrivePacer::new("1000,4000,2,0.25,0.75".parse().unwrap(), start);
         let ends = |at: u64, write, bytes| {
             (pacer.book(start + Duration::from_secs(at), write, bytes) - start).as_secs_f64()
         };

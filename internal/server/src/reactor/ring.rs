@@ -26,11 +26,11 @@ const SUBMISSIONS: u32 = 512;
 /// More completions than this are kept by the kernel, not lost (`IORING_FEAT_NODROP`).
 const COMPLETIONS: u32 = 4096;
 
-pub(crate) enum Operation {
+pub(crate) enum RingOp {
     /// On a listener that outlives the ring. On completion, holds the new connection.
     Accept(RawFd, Option<TcpStream>),
     /// Reads an eventfd that outlives the ring.
-    Bell(RawFd, Box<u64>),
+    Doorbell(RawFd, Box<u64>),
     /// Receives into the spare capacity. On completion, the bytes are part of the buffer.
     Receive(ConnectionId, Rc<TcpStream>, BytesMut),
     /// Sends the bytes from an index on.
@@ -40,37 +40,35 @@ pub(crate) enum Operation {
 }
 
 /// An operation that has not ended.
-struct Pending {
-    operation: Operation,
+struct PendingOp {
+    operation: RingOp,
     /// Of a drive's I/O.
     transfer: Transfer,
     /// Of any other.
     backoff: Backoff,
 }
 
-impl Pending {
+impl PendingOp {
     /// The next attempt, which points into the operation's heap memory.
     fn entry(&mut self) -> squeue::Entry {
         match &mut self.operation {
-            Operation::Accept(fd, _) => {
-                opcode::Accept::new(Fd(*fd), ptr::null_mut(), ptr::null_mut())
-                    .flags(libc::SOCK_CLOEXEC)
-                    .build()
-            }
-            Operation::Bell(fd, count) => {
+            RingOp::Accept(fd, _) => opcode::Accept::new(Fd(*fd), ptr::null_mut(), ptr::null_mut())
+                .flags(libc::SOCK_CLOEXEC)
+                .build(),
+            RingOp::Doorbell(fd, count) => {
                 opcode::Read::new(Fd(*fd), (&raw mut **count).cast(), 8).build()
             }
-            Operation::Receive(_, socket, input) => {
+            RingOp::Receive(_, socket, input) => {
                 let (fd, room) = (Fd(socket.as_raw_fd()), input.spare_capacity_mut());
                 opcode::Recv::new(fd, room.as_mut_ptr().cast(), room.len() as u32).build()
             }
-            Operation::Send(_, socket, output, from) => {
+            RingOp::Send(_, socket, output, from) => {
                 let bytes = &output[*from..];
                 opcode::Send::new(Fd(socket.as_raw_fd()), bytes.as_ptr(), bytes.len() as u32)
                     .flags(libc::MSG_NOSIGNAL)
                     .build()
             }
-            Operation::Drive(io, drive, _) => {
+            RingOp::Drive(io, drive, _) => {
                 // The kernel fails an I/O on a closed drive as it does any other, with EBADF.
                 let fd = Fd(drive.as_ref().map_or(-1, |drive| drive.fd()));
                 let done = self.transfer.done();
@@ -92,17 +90,17 @@ impl Pending {
     fn advance(&mut self, result: i32) -> ControlFlow<io::Result<usize>, Duration> {
         let attempt = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
         match (&mut self.operation, attempt) {
-            (Operation::Drive(io, ..), attempt) => {
+            (RingOp::Drive(io, ..), attempt) => {
                 let len = io.buffer.len();
                 self.transfer.advance(len, attempt).map_break(|end| end.map(|()| len))
             }
             (_, Err(error)) if is_transient(&error) => Continue(self.backoff.pause(&error)),
-            (Operation::Accept(_, stream), Ok(fd)) => {
+            (RingOp::Accept(_, stream), Ok(fd)) => {
                 // SAFETY: the kernel just made this descriptor, and nothing else knows it.
                 *stream = Some(unsafe { TcpStream::from_raw_fd(result) });
                 Break(Ok(fd))
             }
-            (Operation::Receive(_, _, input), Ok(count)) => {
+            (RingOp::Receive(_, _, input), Ok(count)) => {
                 // SAFETY: the kernel wrote `count` bytes at the start of the spare capacity.
                 unsafe { input.set_len(input.len() + count) };
                 Break(Ok(count))
@@ -115,7 +113,7 @@ impl Pending {
 pub(crate) struct Ring {
     ring: IoUring,
     /// Each is in `queued`, in `paused`, or has one entry in the ring or the kernel.
-    pending: ManuallyDrop<Slab<Pending>>,
+    pending: ManuallyDrop<Slab<PendingOp>>,
     /// Those that wait for a place in the submission queue.
     queued: VecDeque<usize>,
     /// Those that wait for the time of their next attempt.
@@ -143,9 +141,9 @@ impl Ring {
     }
 
     /// Queues an operation for the next [`Ring::wait`].
-    pub(crate) fn start(&mut self, operation: Operation) {
+    pub(crate) fn start(&mut self, operation: RingOp) {
         let (transfer, backoff) = Default::default();
-        self.queued.push_back(self.pending.insert(Pending { operation, transfer, backoff }));
+        self.queued.push_back(self.pending.insert(PendingOp { operation, transfer, backoff }));
     }
 
     /// Submits what is due, and waits up to `timeout` for a completion. It may return sooner.
@@ -225,7 +223,7 @@ impl Ring {
     }
 
     /// The next operation that has ended, with the bytes that it moved.
-    pub(crate) fn completion(&mut self) -> Option<(Operation, io::Result<usize>)> {
+    pub(crate) fn completion(&mut self) -> Option<(RingOp, io::Result<usize>)> {
         loop {
             let entry = self.ring.completion().next()?;
             if let Some(ended) = self.attempted(entry.user_data() as usize, entry.result()) {
@@ -234,7 +232,7 @@ impl Ring {
         }
     }
 
-    fn attempted(&mut self, key: usize, result: i32) -> Option<(Operation, io::Result<usize>)> {
+    fn attempted(&mut self, key: usize, result: i32) -> Option<(RingOp, io::Result<usize>)> {
         match self.pending[key].advance(result) {
             Break(result) => Some((self.pending.remove(key).operation, result)),
             Continue(pause) => {
@@ -274,14 +272,14 @@ mod tests {
     use tempfile::NamedTempFile;
 
     use super::*;
-    use crate::reactor::mailbox::Bell;
+    use crate::reactor::inbox::Doorbell;
     use crate::reactor::{BLOCK, Buffer};
 
     const ID: ConnectionId = ConnectionId(1);
     const TRANSIENT: [i32; 3] = [-libc::EAGAIN, -libc::EINTR, -libc::ENOMEM];
 
     /// Gives an operation these results in the kernel's place, and then lets the kernel do it.
-    fn perform(ring: &mut Ring, operation: Operation, results: &[i32]) -> Operation {
+    fn perform(ring: &mut Ring, operation: RingOp, results: &[i32]) -> RingOp {
         ring.start(operation);
         for result in results {
             let key = ring.queued.pop_front().unwrap_or_else(|| ring.paused.pop().unwrap().0.1);
@@ -305,13 +303,13 @@ mod tests {
         let io = |write, values: &[u8]| {
             let buffer = Buffer::copy_of(&blocks(values));
             let io = DriveIo { drive: 0, position: BLOCK as u64, write, buffer, tag: 0 };
-            Operation::Drive(io, Some(drive.clone()), None)
+            RingOp::Drive(io, Some(drive.clone()), None)
         };
         // The first block is only said to be done, so it shows where the kernel was told to go on.
         let results = [&TRANSIENT[..], &[BLOCK as i32 + 512], &TRANSIENT].concat();
         perform(ring, io(true, &[1, 2, 3]), &results);
         assert!(std::fs::read(&file).unwrap() == blocks(&[0, 0, 2, 3]));
-        let Operation::Drive(read, ..) = perform(ring, io(false, &[9, 9, 9]), &results) else {
+        let RingOp::Drive(read, ..) = perform(ring, io(false, &[9, 9, 9]), &results) else {
             panic!("another operation ended");
         };
         assert!(*read.buffer == blocks(&[9, 2, 3]));
@@ -319,30 +317,29 @@ mod tests {
 
     #[test]
     fn sockets_and_the_bell_outlast_transient_errors() {
-        let (listener, bell) = (TcpListener::bind("127.0.0.1:0").unwrap(), Bell::new().unwrap());
+        let (listener, doorbell) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Doorbell::new().unwrap());
         let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let ring = &mut Ring::new().unwrap();
-        let accept = Operation::Accept(listener.as_raw_fd(), None);
-        let Operation::Accept(_, Some(socket)) = perform(ring, accept, &TRANSIENT) else {
+        let accept = RingOp::Accept(listener.as_raw_fd(), None);
+        let RingOp::Accept(_, Some(socket)) = perform(ring, accept, &TRANSIENT) else {
             panic!("nothing was accepted");
         };
         let socket = Rc::new(socket);
 
         peer.write_all(b"?").unwrap();
-        let receive = Operation::Receive(ID, socket.clone(), BytesMut::with_capacity(8));
-        assert!(
-            matches!(perform(ring, receive, &TRANSIENT), Operation::Receive(.., it) if it == "?")
-        );
+        let receive = RingOp::Receive(ID, socket.clone(), BytesMut::with_capacity(8));
+        assert!(matches!(perform(ring, receive, &TRANSIENT), RingOp::Receive(.., it) if it == "?"));
 
         // The operation is the socket's last owner, as when a connection has been closed.
-        perform(ring, Operation::Send(ID, socket, b"!".into(), 0), &TRANSIENT);
+        perform(ring, RingOp::Send(ID, socket, b"!".into(), 0), &TRANSIENT);
         let mut answer = String::new();
         peer.read_to_string(&mut answer).unwrap();
         assert_eq!(answer, "!");
 
-        bell.may_sleep(|| false);
-        bell.ring();
-        let rung = perform(ring, Operation::Bell(bell.fd(), Box::default()), &TRANSIENT);
-        assert!(matches!(rung, Operation::Bell(_, count) if *count == 1));
+        doorbell.may_sleep(|| false);
+        doorbell.ring();
+        let rung = perform(ring, RingOp::Doorbell(doorbell.fd(), Box::default()), &TRANSIENT);
+        assert!(matches!(rung, RingOp::Doorbell(_, count) if *count == 1));
     }
 }

@@ -38,7 +38,7 @@ pub struct DriveIo {
 }
 
 /// What a service can do to the world. `M` is what its cores send each other.
-pub trait Host<M> {
+pub trait ServiceHost<M> {
     /// When the current batch of events began.
     fn now(&self) -> Instant;
     /// Where to add bytes for a connection, or none if it has closed.
@@ -47,8 +47,9 @@ pub trait Host<M> {
     fn unsent(&self, connection: ConnectionId) -> usize;
     /// Closes a connection now. [`Service::closed`] follows.
     fn close(&mut self, connection: ConnectionId);
-    /// Sends mail to a core, which may be this one. Mail between two cores keeps its order.
-    fn post(&mut self, core: usize, mail: M);
+    /// Sends a message to a core, which may be this one. Messages between two cores keep their
+    /// order.
+    fn post(&mut self, core: usize, message: M);
     /// Starts an I/O. I/Os complete in any order.
     fn submit(&mut self, io: DriveIo);
 }
@@ -56,35 +57,41 @@ pub trait Host<M> {
 /// The logic of one core of a server.
 pub trait Service {
     /// What its cores send each other.
-    type Mail: Send;
+    type Message: Send;
 
     /// A connection was accepted.
-    fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId);
+    fn opened(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId);
 
     /// A connection has input. What the service leaves in `input` is offered again.
     fn received(
         &mut self,
-        host: &mut impl Host<Self::Mail>,
+        host: &mut impl ServiceHost<Self::Message>,
         connection: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow;
 
     /// A connection's socket took some of its output.
-    fn sent(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId);
+    fn sent(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId);
 
     /// A connection has closed.
     fn closed(&mut self, connection: ConnectionId);
 
-    /// Mail has come.
-    fn mail(&mut self, host: &mut impl Host<Self::Mail>, mail: Self::Mail);
+    /// A message has come.
+    fn message(&mut self, host: &mut impl ServiceHost<Self::Message>, message: Self::Message);
 
     /// An I/O has moved all of its bytes, or has failed for good. The host has already seen it
-    /// through any short transfer or transient error, as [`Transfer`](crate::reactor::Transfer) does.
-    fn completed(&mut self, host: &mut impl Host<Self::Mail>, io: DriveIo, result: io::Result<()>);
+    /// through any short transfer or transient error, as [`Transfer`](crate::reactor::Transfer)
+    /// does.
+    fn completed(
+        &mut self,
+        host: &mut impl ServiceHost<Self::Message>,
+        io: DriveIo,
+        result: io::Result<()>,
+    );
 
     /// A batch of events has ended, so what they asked for can now be done together. Returns the
     /// time at which to call this again if nothing happens sooner.
-    fn turn(&mut self, host: &mut impl Host<Self::Mail>) -> Option<Instant>;
+    fn turn(&mut self, host: &mut impl ServiceHost<Self::Message>) -> Option<Instant>;
 
     /// The server is stopping. Called before each turn from then on, until it returns true.
     fn stop(&mut self) -> bool;

@@ -3,20 +3,18 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::num::NonZeroUsize;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fmt, panic, thread};
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::reactor::event_loop::{EventLoop, Shared};
-use crate::reactor::mailbox::{self, Bell};
+use crate::reactor::event_loop::{EventLoop, ServerShared};
+use crate::reactor::inbox;
 use crate::reactor::ring::Ring;
 use milonga_protocol::transport::Quota;
 
-use crate::reactor::{Drives, Service};
+use crate::reactor::{Drives, Service, Stopper};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 /// A killed server's ring is torn down after its process has gone, and holds its port till then.
@@ -84,26 +82,6 @@ impl fmt::Display for Threads {
     }
 }
 
-/// Stops a [`Reactor`], from any thread.
-#[derive(Clone)]
-pub struct Stopper(Arc<(AtomicBool, Vec<Bell>)>);
-
-impl Stopper {
-    /// Asks every core to finish its work and return.
-    pub fn stop(&self) {
-        self.0.0.store(true, SeqCst);
-        self.0.1.iter().for_each(Bell::ring);
-    }
-
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.0.0.load(SeqCst)
-    }
-
-    pub(crate) fn bell(&self, core: usize) -> &Bell {
-        &self.0.1[core]
-    }
-}
-
 /// Stops the other cores when one ends, for whatever reason.
 struct StopOnExit<'a>(&'a Stopper);
 
@@ -127,8 +105,7 @@ impl Reactor {
         check_io_uring()?;
         let listener = listen(address)
             .map_err(|cause| ReactorError::Listen { address: address.into(), cause })?;
-        let bells = (0..threads.count.get()).map(|_| Bell::new()).collect::<io::Result<_>>()?;
-        let stopper = Stopper(Arc::new((false.into(), bells)));
+        let stopper = Stopper::new(threads.count.get())?;
         Ok(Self { listener, quota: Quota::new(Quota::USUAL), threads, stopper })
     }
 
@@ -152,8 +129,8 @@ impl Reactor {
         self.stopper.clone()
     }
 
-    /// Runs one service on each thread until it is stopped. [`DriveIo::drive`](crate::reactor::DriveIo)
-    /// is a number from `drives`.
+    /// Runs one service on each thread until it is stopped.
+    /// [`DriveIo::drive`](crate::reactor::DriveIo) is a number from `drives`.
     ///
     /// # Panics
     /// Unless there are as many services as threads.
@@ -163,11 +140,11 @@ impl Reactor {
         services: Vec<S>,
     ) -> Result<(), ReactorError> {
         assert_eq!(services.len(), self.threads.count.get());
-        let shared = &Shared {
+        let shared = &ServerShared {
             listener: &self.listener,
             quota: &self.quota,
             drives,
-            inboxes: services.iter().map(|_| mailbox::inbox()).collect(),
+            inboxes: services.iter().map(|_| inbox::inbox()).collect(),
             stopper: &self.stopper,
         };
         let mut cpus = self.threads.cpus.iter().copied().cycle();

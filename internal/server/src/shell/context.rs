@@ -3,53 +3,38 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::reactor::{ConnectionId, DriveIo, Host};
+use crate::reactor::{ConnectionId, DriveIo, ServiceHost};
 use bytes::Bytes;
 use foldhash::HashMap;
-use milonga_protocol::wire::frame::{self, CallId};
+use milonga_protocol::wire::frame;
 use milonga_protocol::wire::{Entry, Layout, Reply, Request};
 
-use crate::shell::board;
-use crate::shell::meter::{Kind, Meter};
-use crate::shell::session::Session;
+use crate::shell::Caller;
+use crate::shell::meter::Meter;
+use crate::shell::session::ClientSession;
 
-/// The right, and the duty, to answer one request. It can be sent to another core.
-#[derive(Debug)]
-#[must_use = "every request must be answered"]
-pub struct Caller {
-    pub(crate) core: usize,
-    pub(crate) connection: ConnectionId,
-    pub(crate) id: CallId,
-    pub(crate) allowance: usize,
-    /// Zero for a request that is counted as waiting.
-    pub(crate) charge: usize,
-    pub(crate) kind: Kind,
-    pub(crate) since: Instant,
-}
+/// The core that keeps the layout, and the rest of the soft state.
+pub(crate) const SOFT_STATE_CORE: usize = 0;
 
-impl Caller {
-    /// The bytes set aside for an entry or a layout in the reply. For more, see
-    /// [`Context::defer`].
-    pub fn allowance(&self) -> usize {
-        self.allowance
-    }
-}
-
-/// What the cores of a [`Server`](crate::shell::Server) send each other. `M` is the handler's part.
-pub struct Mail<M>(pub(crate) Letter<M>);
-
-pub(crate) enum Letter<M> {
+/// What the cores of a [`ServerCore`](crate::shell::ServerCore) send each other. `M` is the
+/// handler's part.
+pub enum ShellMessage<M> {
+    /// For the core that has the caller's connection.
     Reply(Caller, Reply),
+    /// The same, for [`Context::defer`].
     Defer(Caller, Request, usize),
-    Board(Caller, Request),
+    /// A request for the core that keeps the soft state.
+    SoftState(Caller, Request),
+    /// A layout, for that core too.
     Publish(Arc<Layout>),
+    /// For the core's handler.
     Handler(M),
 }
 
 /// The state of one core that replies touch.
 pub(crate) struct Sessions {
     pub(crate) core: usize,
-    pub(crate) open: HashMap<ConnectionId, Session>,
+    pub(crate) open: HashMap<ConnectionId, ClientSession>,
     /// What closed connections are still charged.
     pub(crate) orphaned: usize,
     pub(crate) meter: Arc<Meter>,
@@ -57,7 +42,7 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     /// The caller's session. If that has closed, its request ends here.
-    pub(crate) fn of(&mut self, caller: &Caller) -> Option<&mut Session> {
+    pub(crate) fn of(&mut self, caller: &Caller) -> Option<&mut ClientSession> {
         let session = self.open.get_mut(&caller.connection);
         if session.is_none() {
             self.orphaned -= caller.charge;
@@ -68,7 +53,7 @@ impl Sessions {
 
 /// A handler's way to the world, on one core.
 pub struct Context<'a, M> {
-    pub(crate) host: &'a mut dyn Host<Mail<M>>,
+    pub(crate) host: &'a mut dyn ServiceHost<ShellMessage<M>>,
     pub(crate) sessions: &'a mut Sessions,
 }
 
@@ -81,7 +66,7 @@ impl<M> Context<'_, M> {
     /// Answers a request.
     pub fn reply(&mut self, caller: Caller, reply: Reply) {
         if caller.core != self.sessions.core {
-            return self.host.post(caller.core, Mail(Letter::Reply(caller, reply)));
+            return self.host.post(caller.core, ShellMessage::Reply(caller, reply));
         }
         if let Reply::Refused(refusal) = &reply {
             self.sessions.meter.refused(refusal);
@@ -109,17 +94,17 @@ impl<M> Context<'_, M> {
 
     /// Gives a request back, to be handled afresh once its connection has room for `bytes`.
     pub fn defer(&mut self, caller: Caller, request: Request, bytes: usize) {
-        self.host.post(caller.core, Mail(Letter::Defer(caller, request, bytes)));
+        self.host.post(caller.core, ShellMessage::Defer(caller, request, bytes));
     }
 
     /// Offers a layout to clients, unless a later one is on offer.
     pub fn publish(&mut self, layout: Arc<Layout>) {
-        self.host.post(board::CORE, Mail(Letter::Publish(layout)));
+        self.host.post(SOFT_STATE_CORE, ShellMessage::Publish(layout));
     }
 
-    /// Sends mail to the handler of a core.
-    pub fn post(&mut self, core: usize, mail: M) {
-        self.host.post(core, Mail(Letter::Handler(mail)));
+    /// Sends a message to the handler of a core.
+    pub fn post(&mut self, core: usize, message: M) {
+        self.host.post(core, ShellMessage::Handler(message));
     }
 
     /// Starts an I/O.

@@ -4,7 +4,7 @@ use milonga_protocol::wire::{ClusterId, FORMAT, ProcessId, SequencerStatus, Stat
 
 /// One run of a server.
 #[derive(Clone, Copy, Debug)]
-pub struct Identity {
+pub struct ServerIdentity {
     /// Its cluster.
     pub cluster: ClusterId,
     /// This run of it.
@@ -15,7 +15,7 @@ pub struct Identity {
     pub newest_format: u16,
 }
 
-impl Identity {
+impl ServerIdentity {
     /// A new identity for this process.
     pub fn new(cluster: ClusterId) -> Self {
         Self {

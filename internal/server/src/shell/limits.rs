@@ -18,7 +18,7 @@ pub const MAX_ORPHANED: usize = 4 * BUDGET;
 pub const ALLOWANCE: usize = 8 << 10;
 /// The same for a tail: about the memory that it takes while it waits.
 pub const TAIL_ALLOWANCE: usize = 512;
-/// The allowances of a connection's requests that wait for news. They are outside its budget, so
+/// The allowances of a connection's long polls. They are outside its budget, so
 /// that they cannot hold up the writes that they wait for. Any more are answered without waiting.
 pub const WAITING_BUDGET: usize = 8 << 20;
 /// Requests that wait in one place, over all connections, closed ones included.

@@ -4,16 +4,16 @@ use crate::reactor::{Drives, Reactor, ReactorError};
 use milonga_protocol::tls::Credentials;
 
 use crate::shell::secure::Secure;
-use crate::shell::{Handler, Meters, Server};
+use crate::shell::{Handler, Meters, ServerCore};
 
 /// A reactor, and how its connections are admitted and counted.
-pub struct Listener {
+pub struct ServerListener {
     reactor: Reactor,
     tls: Option<Credentials>,
     meters: Meters,
 }
 
-impl Listener {
+impl ServerListener {
     /// With no credentials, every connection has every right.
     pub fn new(reactor: Reactor, tls: Option<Credentials>) -> Self {
         Self { meters: Meters::new(reactor.threads().count.get()), reactor, tls }
@@ -33,11 +33,11 @@ impl Listener {
     pub fn run<H: Handler + Send>(
         self,
         drives: &Drives,
-        mut cores: Vec<Server<H>>,
+        mut cores: Vec<ServerCore<H>>,
     ) -> Result<(), ReactorError> {
         cores.iter_mut().zip(self.meters.0).for_each(|(core, meter)| core.sessions.meter = meter);
         let Some(tls) = self.tls else {
-            cores.iter_mut().for_each(Server::open_to_all);
+            cores.iter_mut().for_each(ServerCore::open_to_all);
             return self.reactor.run(drives, cores);
         };
         let secure = |core| Secure::new(core, tls.clone());

@@ -12,14 +12,14 @@ const FIRST_BOUND_BITS: u32 = 14;
 
 /// The kinds of request that are counted apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum RequestKind {
     Token,
     Tail,
     Write,
     Read,
     List,
     Trim,
-    /// One that may wait for news, so that its time says nothing of the server.
+    /// A long poll, so that its time says nothing of the server.
     Wait,
     Other,
 }
@@ -38,7 +38,7 @@ const REFUSALS: [&str; 10] = [
     "other_cluster",
 ];
 
-impl Kind {
+impl RequestKind {
     /// The kind of a request that does not wait.
     pub(crate) fn of(request: &Request) -> Self {
         match request {
@@ -82,7 +82,7 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn answered(&self, kind: Kind, took: Duration) {
+    pub(crate) fn answered(&self, kind: RequestKind, took: Duration) {
         let (histogram, nanos) = (&self.requests[kind as usize], took.as_nanos() as u64);
         let bucket = u64::BITS - (nanos >> FIRST_BOUND_BITS).leading_zeros();
         histogram.buckets[BUCKETS.min(bucket as usize)].add(1);
@@ -109,7 +109,7 @@ impl Meter {
 /// How long one kind of request took, from the batch of events that read it to the one that
 /// answered it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Latencies {
+pub struct RequestLatencies {
     /// The kind.
     pub kind: &'static str,
     /// Rising bounds, each with the requests that took less.
@@ -134,7 +134,7 @@ impl Meters {
     }
 
     /// The requests that were answered, by kind.
-    pub fn requests(&self) -> impl Iterator<Item = Latencies> {
+    pub fn requests(&self) -> impl Iterator<Item = RequestLatencies> {
         KINDS.into_iter().enumerate().map(|(index, kind)| {
             let (mut below, mut count) = (Vec::new(), 0);
             for bucket in 0..=BUCKETS {
@@ -143,7 +143,7 @@ impl Meters {
                 below.extend((bucket < BUCKETS).then_some((bound, count)));
             }
             let total = Duration::from_nanos(self.sum(|meter| &meter.requests[index].nanos));
-            Latencies { kind, below, count, total }
+            RequestLatencies { kind, below, count, total }
         })
     }
 

@@ -5,27 +5,27 @@ use std::io::{self, BufRead, ErrorKind, Write};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use crate::reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
 use foldhash::HashMap;
 use milonga_protocol::tls::{Admission, Credentials, Handshake, Role};
 use rustls::ServerConnection;
 
-use crate::shell::{Handler, Mail, Server};
+use crate::shell::{Handler, ServerCore, ShellMessage};
 
 /// An output buffer that grew past this is not kept.
 const MAX_KEPT_OUTPUT: usize = 1 << 20;
 /// The longest that an idle core keeps a connection whose certificate is no longer trusted.
 const WITHDRAWAL_DELAY: Duration = Duration::from_secs(1);
 
-enum Stage {
+enum TlsStage {
     Handshake(Handshake),
     Admitted(Admission),
 }
 
-struct Link {
+struct TlsConnection {
     tls: ServerConnection,
-    stage: Stage,
+    stage: TlsStage,
     /// Decrypted, and not yet taken by the server. It leaves while the server reads it.
     input: BytesMut,
     /// Written by the server, and not yet encrypted.
@@ -33,7 +33,7 @@ struct Link {
     is_listed: bool,
 }
 
-impl Link {
+impl TlsConnection {
     /// Takes all of `received`.
     fn decrypt(&mut self, received: &mut BytesMut) -> io::Result<()> {
         self.input.reserve(received.len());
@@ -67,8 +67,8 @@ impl Link {
 }
 
 #[derive(Default)]
-struct Links {
-    open: HashMap<ConnectionId, Link>,
+struct TlsConnections {
+    open: HashMap<ConnectionId, TlsConnection>,
     /// Those that may have something to send.
     listed: Vec<ConnectionId>,
 }
@@ -76,37 +76,38 @@ struct Links {
 /// The host that the server sees.
 struct Plain<'a, H> {
     host: &'a mut H,
-    links: &'a mut Links,
+    connections: &'a mut TlsConnections,
 }
 
 impl<H> Plain<'_, H> {
     fn flush<M>(&mut self, connection: ConnectionId)
     where
-        H: Host<M>,
+        H: ServiceHost<M>,
     {
-        let Some(link) = self.links.open.get_mut(&connection) else { return };
-        link.is_listed = false;
-        if self.host.output(connection).is_some_and(|sink| link.encrypt(sink).is_err()) {
+        let Some(secured) = self.connections.open.get_mut(&connection) else { return };
+        secured.is_listed = false;
+        if self.host.output(connection).is_some_and(|sink| secured.encrypt(sink).is_err()) {
             self.host.close(connection);
         }
     }
 }
 
-impl<M, H: Host<M>> Host<M> for Plain<'_, H> {
+impl<M, H: ServiceHost<M>> ServiceHost<M> for Plain<'_, H> {
     fn now(&self) -> Instant {
         self.host.now()
     }
 
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>> {
-        let link = self.links.open.get_mut(&connection)?;
-        if !mem::replace(&mut link.is_listed, true) {
-            self.links.listed.push(connection);
+        let secured = self.connections.open.get_mut(&connection)?;
+        if !mem::replace(&mut secured.is_listed, true) {
+            self.connections.listed.push(connection);
         }
-        Some(&mut link.output)
+        Some(&mut secured.output)
     }
 
     fn unsent(&self, connection: ConnectionId) -> usize {
-        let plain = self.links.open.get(&connection).map_or(0, |link| link.output.len());
+        let plain =
+            self.connections.open.get(&connection).map_or(0, |secured| secured.output.len());
         plain + self.host.unsent(connection)
     }
 
@@ -115,8 +116,8 @@ impl<M, H: Host<M>> Host<M> for Plain<'_, H> {
         self.host.close(connection);
     }
 
-    fn post(&mut self, core: usize, mail: M) {
-        self.host.post(core, mail);
+    fn post(&mut self, core: usize, message: M) {
+        self.host.post(core, message);
     }
 
     fn submit(&mut self, io: DriveIo) {
@@ -127,25 +128,25 @@ impl<M, H: Host<M>> Host<M> for Plain<'_, H> {
 /// One core of a server that speaks TLS. The server's own limits on connections and on the time
 /// to greet cover the handshake.
 pub(crate) struct Secure<H> {
-    server: Server<H>,
+    server: ServerCore<H>,
     credentials: Credentials,
-    /// What [`Credentials::withdrawals`] was when the links were last checked.
+    /// What [`Credentials::withdrawals`] was when the connections were last checked.
     withdrawals: u64,
-    links: Links,
+    connections: TlsConnections,
 }
 
 impl<H: Handler> Secure<H> {
-    pub(crate) fn new(server: Server<H>, credentials: Credentials) -> Self {
-        Self { server, credentials, withdrawals: 0, links: Links::default() }
+    pub(crate) fn new(server: ServerCore<H>, credentials: Credentials) -> Self {
+        Self { server, credentials, withdrawals: 0, connections: TlsConnections::default() }
     }
 
-    fn close_withdrawn(&mut self, host: &mut impl Host<Mail<H::Mail>>) {
+    fn close_withdrawn(&mut self, host: &mut impl ServiceHost<ShellMessage<H::Message>>) {
         let withdrawals = self.credentials.withdrawals();
         if mem::replace(&mut self.withdrawals, withdrawals) == withdrawals {
             return;
         }
-        for (connection, link) in &self.links.open {
-            if let Stage::Admitted(admission) = &link.stage
+        for (connection, secured) in &self.connections.open {
+            if let TlsStage::Admitted(admission) = &secured.stage
                 && let Err(error) = admission.check()
             {
                 self.server.hang_up(&error);
@@ -156,33 +157,33 @@ impl<H: Handler> Secure<H> {
 
     fn receive(
         &mut self,
-        host: &mut impl Host<Mail<H::Mail>>,
+        host: &mut impl ServiceHost<ShellMessage<H::Message>>,
         connection: ConnectionId,
         received: &mut BytesMut,
     ) -> io::Result<Flow> {
-        let link = self.links.open.get_mut(&connection).ok_or(ErrorKind::NotConnected)?;
-        link.decrypt(received)?;
-        match &link.stage {
-            Stage::Handshake(_) if link.tls.is_handshaking() => return Ok(Flow::Read),
-            Stage::Handshake(handshake) => {
-                let admission = handshake.admit_client(&link.tls)?;
+        let secured = self.connections.open.get_mut(&connection).ok_or(ErrorKind::NotConnected)?;
+        secured.decrypt(received)?;
+        match &secured.stage {
+            TlsStage::Handshake(_) if secured.tls.is_handshaking() => return Ok(Flow::Read),
+            TlsStage::Handshake(handshake) => {
+                let admission = handshake.admit_client(&secured.tls)?;
                 self.server.grant(connection, admission.role().and_then(Role::rights));
-                link.stage = Stage::Admitted(admission);
+                secured.stage = TlsStage::Admitted(admission);
             }
-            Stage::Admitted(admission) => admission.check()?,
+            TlsStage::Admitted(admission) => admission.check()?,
         }
-        let mut input = mem::take(&mut link.input);
-        let plain = &mut Plain { host, links: &mut self.links };
+        let mut input = mem::take(&mut secured.input);
+        let plain = &mut Plain { host, connections: &mut self.connections };
         let flow = self.server.received(plain, connection, &mut input);
-        self.links.open.entry(connection).and_modify(|link| link.input = input);
+        self.connections.open.entry(connection).and_modify(|secured| secured.input = input);
         Ok(flow)
     }
 }
 
 impl<H: Handler> Service for Secure<H> {
-    type Mail = Mail<H::Mail>;
+    type Message = ShellMessage<H::Message>;
 
-    fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
+    fn opened(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId) {
         let handshake = self.credentials.handshake();
         let Ok(mut tls) = ServerConnection::new(handshake.accepting()) else {
             return host.close(connection);
@@ -190,53 +191,63 @@ impl<H: Handler> Service for Secure<H> {
         // The connection's budget bounds what is unsent.
         tls.set_buffer_limit(None);
         let (input, output) = Default::default();
-        let link =
-            Link { tls, stage: Stage::Handshake(handshake), input, output, is_listed: false };
-        self.links.open.insert(connection, link);
-        self.server.opened(&mut Plain { host, links: &mut self.links }, connection);
+        let secured = TlsConnection {
+            tls,
+            stage: TlsStage::Handshake(handshake),
+            input,
+            output,
+            is_listed: false,
+        };
+        self.connections.open.insert(connection, secured);
+        self.server.opened(&mut Plain { host, connections: &mut self.connections }, connection);
     }
 
     fn received(
         &mut self,
-        host: &mut impl Host<Self::Mail>,
+        host: &mut impl ServiceHost<Self::Message>,
         connection: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow {
         let flow = self.receive(host, connection, input);
         let flow = flow.unwrap_or_else(|error| self.server.hang_up(&error));
         // The handshake has words of its own, and an alert must leave before the socket closes.
-        let link = self.links.open.get(&connection);
-        if flow == Flow::Close || link.is_some_and(|link| link.tls.wants_write()) {
-            Plain { host, links: &mut self.links }.flush(connection);
+        let secured = self.connections.open.get(&connection);
+        if flow == Flow::Close || secured.is_some_and(|secured| secured.tls.wants_write()) {
+            Plain { host, connections: &mut self.connections }.flush(connection);
         }
         flow
     }
 
-    fn sent(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
-        self.server.sent(&mut Plain { host, links: &mut self.links }, connection);
+    fn sent(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId) {
+        self.server.sent(&mut Plain { host, connections: &mut self.connections }, connection);
     }
 
     fn closed(&mut self, connection: ConnectionId) {
-        self.links.open.remove(&connection);
+        self.connections.open.remove(&connection);
         self.server.closed(connection);
     }
 
-    fn mail(&mut self, host: &mut impl Host<Self::Mail>, mail: Self::Mail) {
-        self.server.mail(&mut Plain { host, links: &mut self.links }, mail);
+    fn message(&mut self, host: &mut impl ServiceHost<Self::Message>, message: Self::Message) {
+        self.server.message(&mut Plain { host, connections: &mut self.connections }, message);
     }
 
-    fn completed(&mut self, host: &mut impl Host<Self::Mail>, io: DriveIo, result: io::Result<()>) {
-        self.server.completed(&mut Plain { host, links: &mut self.links }, io, result);
+    fn completed(
+        &mut self,
+        host: &mut impl ServiceHost<Self::Message>,
+        io: DriveIo,
+        result: io::Result<()>,
+    ) {
+        self.server.completed(&mut Plain { host, connections: &mut self.connections }, io, result);
     }
 
     /// All of a batch's replies to one connection are encrypted together, so that they share
     /// records.
-    fn turn(&mut self, host: &mut impl Host<Self::Mail>) -> Option<Instant> {
+    fn turn(&mut self, host: &mut impl ServiceHost<Self::Message>) -> Option<Instant> {
         self.close_withdrawn(host);
-        let next_check = (!self.links.open.is_empty()).then(|| host.now() + WITHDRAWAL_DELAY);
-        let mut plain = Plain { host, links: &mut self.links };
+        let next_check = (!self.connections.open.is_empty()).then(|| host.now() + WITHDRAWAL_DELAY);
+        let mut plain = Plain { host, connections: &mut self.connections };
         let deadline = self.server.turn(&mut plain);
-        while let Some(connection) = plain.links.listed.pop() {
+        while let Some(connection) = plain.connections.listed.pop() {
             plain.flush(connection);
         }
         deadline.into_iter().chain(next_check).min()

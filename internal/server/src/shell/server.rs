@@ -4,33 +4,39 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Instant;
 
-use crate::reactor::{ConnectionId, DriveIo, Flow, Host, Service};
+use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
 use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role};
 use milonga_protocol::wire::{Refusal, Reply, Request, Rights, frame};
 
-use crate::shell::board::{self, Board};
-use crate::shell::context::{Letter, Sessions};
+use crate::shell::context::{SOFT_STATE_CORE, Sessions};
 use crate::shell::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
-use crate::shell::session::Session;
-use crate::shell::{Caller, Context, Identity, Mail};
+use crate::shell::session::ClientSession;
+use crate::shell::soft_state::SoftState;
+use crate::shell::{Caller, Context, ServerIdentity, ShellMessage};
 
 /// What is particular to one kind of server, on one core. The methods mirror [`Service`]'s.
 pub trait Handler {
     /// What its cores send each other.
-    type Mail: Send;
+    type Message: Send;
 
     /// A request has come. Any layout in it is valid and of this cluster.
-    fn request(&mut self, cx: &mut Context<Self::Mail>, caller: Caller, request: Request);
+    fn request(&mut self, cx: &mut Context<Self::Message>, caller: Caller, request: Request);
 
-    /// Mail has come.
-    fn mail(&mut self, cx: &mut Context<Self::Mail>, mail: Self::Mail);
+    /// A message has come.
+    fn message(&mut self, cx: &mut Context<Self::Message>, message: Self::Message);
 
     /// An I/O that it submitted has ended.
-    fn completed(&mut self, _cx: &mut Context<Self::Mail>, _io: DriveIo, _result: io::Result<()>) {}
+    fn completed(
+        &mut self,
+        _cx: &mut Context<Self::Message>,
+        _io: DriveIo,
+        _result: io::Result<()>,
+    ) {
+    }
 
     /// A batch of events has ended. Returns when to call this again if nothing happens sooner.
-    fn turn(&mut self, cx: &mut Context<Self::Mail>) -> Option<Instant>;
+    fn turn(&mut self, cx: &mut Context<Self::Message>) -> Option<Instant>;
 
     /// The server is stopping. Called until it returns true.
     fn stop(&mut self) -> bool {
@@ -39,8 +45,8 @@ pub trait Handler {
 }
 
 /// One core of a server. A connection has no rights until its certificate grants some, or
-/// [`Server::open_to_all`] does.
-pub struct Server<H> {
+/// [`ServerCore::open_to_all`] does.
+pub struct ServerCore<H> {
     handler: H,
     greeting: Greeting,
     newest_format: u16,
@@ -50,12 +56,12 @@ pub struct Server<H> {
     pub(crate) sessions: Sessions,
     /// New connections, by when they must have sent their greeting.
     handshakes: VecDeque<(Instant, ConnectionId)>,
-    board: Board,
+    soft_state: SoftState,
 }
 
-impl<H: Handler> Server<H> {
+impl<H: Handler> ServerCore<H> {
     /// The cores of a server, one for each handler.
-    pub fn cores(identity: Identity, handlers: Vec<H>) -> Vec<Self> {
+    pub fn cores(identity: ServerIdentity, handlers: Vec<H>) -> Vec<Self> {
         let max_connections = MAX_CONNECTIONS / handlers.len().max(1);
         let core = |(core, handler)| Self {
             handler,
@@ -70,7 +76,7 @@ impl<H: Handler> Server<H> {
                 meter: Default::default(),
             },
             handshakes: VecDeque::new(),
-            board: Board::default(),
+            soft_state: SoftState::default(),
         };
         handlers.into_iter().enumerate().map(core).collect()
     }
@@ -93,7 +99,7 @@ impl<H: Handler> Server<H> {
     /// Reads the peer's greeting. The result is none until all of it has come.
     fn greet(
         &self,
-        host: &mut impl Host<Mail<H::Mail>>,
+        host: &mut impl ServiceHost<ShellMessage<H::Message>>,
         connection: ConnectionId,
         input: &mut BytesMut,
     ) -> Result<Option<Role>, HandshakeError> {
@@ -133,7 +139,12 @@ impl<H: Handler> Server<H> {
         Ok(())
     }
 
-    fn dispatch(&mut self, host: &mut impl Host<Mail<H::Mail>>, caller: Caller, request: Request) {
+    fn dispatch(
+        &mut self,
+        host: &mut impl ServiceHost<ShellMessage<H::Message>>,
+        caller: Caller,
+        request: Request,
+    ) {
         let cx = &mut Context { host, sessions: &mut self.sessions };
         match request {
             Request::Layout { .. }
@@ -143,22 +154,28 @@ impl<H: Handler> Server<H> {
             | Request::Pleas(_)
             | Request::Hold(_)
             | Request::EpochAge(_)
-                if cx.sessions.core != board::CORE =>
+                if cx.sessions.core != SOFT_STATE_CORE =>
             {
-                cx.host.post(board::CORE, Mail(Letter::Board(caller, request)));
+                cx.host.post(SOFT_STATE_CORE, ShellMessage::SoftState(caller, request));
             }
-            Request::Layout { after, wait } => self.board.layout(cx, caller, after, wait),
-            Request::Gossip(report) => cx.reply(caller, self.board.gossip(cx.now(), report)),
-            Request::Reports => cx.reply(caller, self.board.reports(cx.now())),
-            Request::Plead(offset) => self.board.plead(cx, caller, offset),
-            Request::Pleas(wait) => self.board.pleas(cx, caller, wait),
-            Request::Hold(wait) => cx.reply(caller, self.board.hold(cx.now(), wait)),
-            Request::EpochAge(epoch) => cx.reply(caller, self.board.epoch_age(cx.now(), epoch)),
+            Request::Layout { after, wait } => self.soft_state.layout(cx, caller, after, wait),
+            Request::Gossip(report) => cx.reply(caller, self.soft_state.gossip(cx.now(), report)),
+            Request::Reports => cx.reply(caller, self.soft_state.reports(cx.now())),
+            Request::Plead(offset) => self.soft_state.plead(cx, caller, offset),
+            Request::Pleas(wait) => self.soft_state.pleas(cx, caller, wait),
+            Request::Hold(wait) => cx.reply(caller, self.soft_state.hold(cx.now(), wait)),
+            Request::EpochAge(epoch) => {
+                cx.reply(caller, self.soft_state.epoch_age(cx.now(), epoch))
+            }
             request => self.handler.request(cx, caller, request),
         }
     }
 
-    fn readmit(&mut self, host: &mut impl Host<Mail<H::Mail>>, connection: ConnectionId) {
+    fn readmit(
+        &mut self,
+        host: &mut impl ServiceHost<ShellMessage<H::Message>>,
+        connection: ConnectionId,
+    ) {
         while let Some(session) = self.sessions.open.get_mut(&connection)
             && let Some((caller, request)) = session.readmit(host.unsent(connection))
         {
@@ -167,12 +184,12 @@ impl<H: Handler> Server<H> {
     }
 }
 
-impl<H: Handler> Service for Server<H> {
-    type Mail = Mail<H::Mail>;
+impl<H: Handler> Service for ServerCore<H> {
+    type Message = ShellMessage<H::Message>;
 
-    fn opened(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
+    fn opened(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId) {
         if self.sessions.open.len() < self.max_connections {
-            self.sessions.open.insert(connection, Session::default());
+            self.sessions.open.insert(connection, ClientSession::default());
             self.grant(connection, self.public_rights);
             self.sessions.meter.opened.add(1);
             self.handshakes.push_back((host.now() + HANDSHAKE_TIMEOUT, connection));
@@ -184,7 +201,7 @@ impl<H: Handler> Service for Server<H> {
 
     fn received(
         &mut self,
-        host: &mut impl Host<Self::Mail>,
+        host: &mut impl ServiceHost<Self::Message>,
         connection: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow {
@@ -224,7 +241,7 @@ impl<H: Handler> Service for Server<H> {
         Flow::Close
     }
 
-    fn sent(&mut self, host: &mut impl Host<Self::Mail>, connection: ConnectionId) {
+    fn sent(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId) {
         self.readmit(host, connection);
     }
 
@@ -235,14 +252,14 @@ impl<H: Handler> Service for Server<H> {
         }
     }
 
-    fn mail(&mut self, host: &mut impl Host<Self::Mail>, Mail(letter): Self::Mail) {
+    fn message(&mut self, host: &mut impl ServiceHost<Self::Message>, message: Self::Message) {
         let cx = &mut Context { host, sessions: &mut self.sessions };
-        match letter {
-            Letter::Reply(caller, reply) => cx.reply(caller, reply),
-            Letter::Publish(layout) => self.board.publish(cx, layout),
-            Letter::Handler(mail) => self.handler.mail(cx, mail),
-            Letter::Board(caller, request) => self.dispatch(host, caller, request),
-            Letter::Defer(caller, request, bytes) => {
+        match message {
+            ShellMessage::Reply(caller, reply) => cx.reply(caller, reply),
+            ShellMessage::Publish(layout) => self.soft_state.publish(cx, layout),
+            ShellMessage::Handler(message) => self.handler.message(cx, message),
+            ShellMessage::SoftState(caller, request) => self.dispatch(host, caller, request),
+            ShellMessage::Defer(caller, request, bytes) => {
                 let connection = caller.connection;
                 if let Some(session) = self.sessions.of(&caller) {
                     session.defer(caller, request, bytes);
@@ -252,11 +269,16 @@ impl<H: Handler> Service for Server<H> {
         }
     }
 
-    fn completed(&mut self, host: &mut impl Host<Self::Mail>, io: DriveIo, result: io::Result<()>) {
+    fn completed(
+        &mut self,
+        host: &mut impl ServiceHost<Self::Message>,
+        io: DriveIo,
+        result: io::Result<()>,
+    ) {
         self.handler.completed(&mut Context { host, sessions: &mut self.sessions }, io, result);
     }
 
-    fn turn(&mut self, host: &mut impl Host<Self::Mail>) -> Option<Instant> {
+    fn turn(&mut self, host: &mut impl ServiceHost<Self::Message>) -> Option<Instant> {
         while let Some(&(deadline, connection)) = self.handshakes.front() {
             if self.sessions.open.get(&connection).is_some_and(|session| session.role.is_none()) {
                 if deadline > host.now() {
@@ -269,7 +291,7 @@ impl<H: Handler> Service for Server<H> {
         }
         let handshake = self.handshakes.front().map(|(deadline, _)| *deadline);
         let cx = &mut Context { host, sessions: &mut self.sessions };
-        [self.handler.turn(cx), self.board.turn(cx), handshake].into_iter().flatten().min()
+        [self.handler.turn(cx), self.soft_state.turn(cx), handshake].into_iter().flatten().min()
     }
 
     fn stop(&mut self) -> bool {

@@ -11,19 +11,19 @@ use milonga_protocol::wire::{Request, Rights, UnitOp, Wait};
 
 use crate::shell::Caller;
 use crate::shell::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
-use crate::shell::meter::Kind;
+use crate::shell::meter::RequestKind;
 
 /// What any request in progress costs, beyond its entry and its reply.
 const OVERHEAD: usize = 256;
 
 #[derive(Default)]
-pub(crate) struct Session {
+pub(crate) struct ClientSession {
     /// None until the handshake.
     pub(crate) role: Option<Role>,
     /// None until some are granted.
     pub(crate) rights: Option<Rights>,
     charged: usize,
-    /// The allowances of the requests that wait for news.
+    /// The allowances of the long polls.
     waiting: usize,
     /// Requests whose replies outgrew their allowance, each with the bytes that it needs.
     deferred: VecDeque<(Caller, Request, usize)>,
@@ -31,13 +31,13 @@ pub(crate) struct Session {
     deferred_charge: usize,
 }
 
-impl Session {
+impl ClientSession {
     /// Whether another request can be admitted.
     pub(crate) fn has_room(&self, unsent: usize) -> bool {
         self.deferred.is_empty() && unsent < MAX_UNSENT && self.charged + unsent < BUDGET
     }
 
-    /// Charges for a request until [`Session::release`].
+    /// Charges for a request until [`ClientSession::release`].
     pub(crate) fn admit(
         &mut self,
         core: usize,
@@ -52,7 +52,7 @@ impl Session {
             id,
             allowance: if let Request::Tail { .. } = request { TAIL_ALLOWANCE } else { ALLOWANCE },
             charge: 0,
-            kind: Kind::Wait,
+            kind: RequestKind::Wait,
             since,
         };
         match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
@@ -63,7 +63,7 @@ impl Session {
             Some(wait) => *wait = Wait::NONE,
             None => {}
         }
-        caller.kind = Kind::of(request);
+        caller.kind = RequestKind::of(request);
         caller.charge = OVERHEAD + cost(request);
         self.charged += caller.charge;
         caller
@@ -122,13 +122,13 @@ mod tests {
 
     #[test]
     fn a_connection_can_follow_16_384_streams_and_each_answer_makes_room_for_another() {
-        let follow = |session: &mut Session| {
+        let follow = |session: &mut ClientSession| {
             let (epoch, from, wait) = (EpochId::default(), Offset(0), MAX_WAIT.into());
             let mut request = Request::Tail { epoch, stream: None, from, wait };
             let caller = session.admit(0, ConnectionId(1), 0, Instant::now(), &mut request);
             (request.wait_mut().copied() == Some(wait)).then_some(caller)
         };
-        let mut session = Session::default();
+        let mut session = ClientSession::default();
         let waiting = Vec::from_iter(std::iter::from_fn(|| follow(&mut session)));
         assert_eq!(waiting.len(), 16_384);
         session.release(&waiting[0]);
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn replies_that_pile_up_stop_a_connection_long_before_its_budget_does() {
-        let session = Session::default();
+        let session = ClientSession::default();
         assert!(session.has_room(MAX_UNSENT - 1));
         assert!(!session.has_room(MAX_UNSENT));
     }

@@ -1,4 +1,4 @@
-//! Requests that wait for news.
+//! Long polls: requests that wait for something to happen.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
@@ -6,16 +6,16 @@ use std::time::Instant;
 
 use crate::shell::limits::MAX_WAITERS;
 
-/// Values that wait for news about a key, each until its own deadline.
+/// Values that wait for an event on a key, each until its own deadline.
 pub struct Waiters<K, V> {
     by_key: BTreeMap<(K, u64), (Instant, V)>,
     by_deadline: BTreeMap<(Instant, u64), K>,
-    tickets: u64,
+    serials: u64,
 }
 
 impl<K, V> Default for Waiters<K, V> {
     fn default() -> Self {
-        Self { by_key: BTreeMap::new(), by_deadline: BTreeMap::new(), tickets: 0 }
+        Self { by_key: BTreeMap::new(), by_deadline: BTreeMap::new(), serials: 0 }
     }
 }
 
@@ -27,7 +27,7 @@ impl<K: Ord + Copy, V> Waiters<K, V> {
 
     /// Whether anything waits for one of these keys.
     pub fn contains(&self, keys: impl RangeBounds<K>) -> bool {
-        self.by_key.range(with_any_ticket(&keys)).next().is_some()
+        self.by_key.range(with_any_serial(&keys)).next().is_some()
     }
 
     /// Makes `value` wait, or gives it back if too many are waiting.
@@ -35,18 +35,18 @@ impl<K: Ord + Copy, V> Waiters<K, V> {
         if self.by_deadline.len() >= MAX_WAITERS {
             return Err(value);
         }
-        self.tickets += 1;
-        self.by_deadline.insert((deadline, self.tickets), key);
-        self.by_key.insert((key, self.tickets), (deadline, value));
+        self.serials += 1;
+        self.by_deadline.insert((deadline, self.serials), key);
+        self.by_key.insert((key, self.serials), (deadline, value));
         Ok(())
     }
 
     /// Takes all that wait for these keys, each with its deadline.
     pub fn wake(&mut self, keys: impl RangeBounds<K>) -> Vec<(Instant, V)> {
-        let woken = self.by_key.extract_if(with_any_ticket(&keys), |_, _| true);
+        let woken = self.by_key.extract_if(with_any_serial(&keys), |_, _| true);
         woken
-            .map(|((_, ticket), (deadline, value))| {
-                self.by_deadline.remove(&(deadline, ticket));
+            .map(|((_, serial), (deadline, value))| {
+                self.by_deadline.remove(&(deadline, serial));
                 (deadline, value)
             })
             .collect()
@@ -55,8 +55,8 @@ impl<K: Ord + Copy, V> Waiters<K, V> {
     /// Takes one whose deadline has come.
     pub fn expire(&mut self, now: Instant) -> Option<V> {
         let first = self.by_deadline.first_entry().filter(|first| first.key().0 <= now)?;
-        let ((_, ticket), key) = first.remove_entry();
-        self.by_key.remove(&(key, ticket)).map(|(_, value)| value)
+        let ((_, serial), key) = first.remove_entry();
+        self.by_key.remove(&(key, serial)).map(|(_, value)| value)
     }
 
     /// The earliest deadline.
@@ -65,8 +65,8 @@ impl<K: Ord + Copy, V> Waiters<K, V> {
     }
 }
 
-/// Tickets start at 1, and never reach the largest number.
-fn with_any_ticket<K: Copy, R: RangeBounds<K>>(keys: &R) -> impl RangeBounds<(K, u64)> + use<K, R> {
+/// Serials start at 1, and never reach the largest number.
+fn with_any_serial<K: Copy, R: RangeBounds<K>>(keys: &R) -> impl RangeBounds<(K, u64)> + use<K, R> {
     let widen = |bound, if_included, if_excluded| match bound {
         Bound::Included(&key) => Bound::Included((key, if_included)),
         Bound::Excluded(&key) => Bound::Included((key, if_excluded)),

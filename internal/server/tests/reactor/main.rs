@@ -1,6 +1,6 @@
 //! The real loop, on loopback sockets and temporary files.
 
 mod drives;
-mod mail;
+mod messages;
 mod running;
 mod sockets;

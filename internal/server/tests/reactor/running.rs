@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use milonga_server::reactor::{
-    ConnectionId, Drive, DriveIo, Flow, Host, Reactor, ReactorError, Service, Stopper, Threads,
+    ConnectionId, Drive, DriveIo, Flow, Reactor, ReactorError, Service, ServiceHost, Stopper,
+    Threads,
 };
 
 /// Turns a hang into a failure.
@@ -17,30 +18,30 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) enum Event<'a, M> {
     /// With the service's answer, which is to read on unless it changes that.
     Received(ConnectionId, &'a mut BytesMut, &'a mut Flow),
-    Mail(M),
+    Message(M),
     Completed(DriveIo, io::Result<()>),
     /// With the service's answer.
     Turn(&'a mut Option<Instant>),
 }
 
-type Behaviour<M> = Box<dyn FnMut(&mut dyn Host<M>, Event<M>) + Send>;
+type Behaviour<M> = Box<dyn FnMut(&mut dyn ServiceHost<M>, Event<M>) + Send>;
 
 pub(crate) struct Script<M>(Behaviour<M>);
 
 impl<M> Script<M> {
-    pub(crate) fn new(on: impl FnMut(&mut dyn Host<M>, Event<M>) + Send + 'static) -> Self {
+    pub(crate) fn new(on: impl FnMut(&mut dyn ServiceHost<M>, Event<M>) + Send + 'static) -> Self {
         Self(Box::new(on))
     }
 }
 
 impl<M: Send> Service for Script<M> {
-    type Mail = M;
+    type Message = M;
 
-    fn opened(&mut self, _: &mut impl Host<M>, _: ConnectionId) {}
+    fn opened(&mut self, _: &mut impl ServiceHost<M>, _: ConnectionId) {}
 
     fn received(
         &mut self,
-        host: &mut impl Host<M>,
+        host: &mut impl ServiceHost<M>,
         id: ConnectionId,
         input: &mut BytesMut,
     ) -> Flow {
@@ -49,19 +50,19 @@ impl<M: Send> Service for Script<M> {
         flow
     }
 
-    fn sent(&mut self, _: &mut impl Host<M>, _: ConnectionId) {}
+    fn sent(&mut self, _: &mut impl ServiceHost<M>, _: ConnectionId) {}
 
     fn closed(&mut self, _: ConnectionId) {}
 
-    fn mail(&mut self, host: &mut impl Host<M>, mail: M) {
-        self.0(host, Event::Mail(mail));
+    fn message(&mut self, host: &mut impl ServiceHost<M>, message: M) {
+        self.0(host, Event::Message(message));
     }
 
-    fn completed(&mut self, host: &mut impl Host<M>, io: DriveIo, result: io::Result<()>) {
+    fn completed(&mut self, host: &mut impl ServiceHost<M>, io: DriveIo, result: io::Result<()>) {
         self.0(host, Event::Completed(io, result));
     }
 
-    fn turn(&mut self, host: &mut impl Host<M>) -> Option<Instant> {
+    fn turn(&mut self, host: &mut impl ServiceHost<M>) -> Option<Instant> {
         let mut deadline = None;
         self.0(host, Event::Turn(&mut deadline));
         deadline

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use milonga_protocol::wire::handshake::{Greeting, Role};
 use milonga_protocol::wire::*;
 use milonga_server::reactor::{Reactor, ReactorError, Stopper, Threads};
-use milonga_server::shell::{Caller, Context, Handler, Server};
+use milonga_server::shell::{Caller, Context, Handler, ServerCore};
 
 use crate::peer::{PATIENCE, Peer};
 
@@ -65,13 +65,13 @@ impl Worker {
 }
 
 impl Handler for Worker {
-    type Mail = (Caller, Request);
+    type Message = (Caller, Request);
 
-    fn request(&mut self, cx: &mut Context<Self::Mail>, caller: Caller, request: Request) {
+    fn request(&mut self, cx: &mut Context<Self::Message>, caller: Caller, request: Request) {
         cx.post(self.last_core, (caller, request));
     }
 
-    fn mail(&mut self, cx: &mut Context<Self::Mail>, (caller, request): Self::Mail) {
+    fn message(&mut self, cx: &mut Context<Self::Message>, (caller, request): Self::Message) {
         match request {
             Request::Unit { op: UnitOp::Read { offset, wait: Wait::NONE }, .. } => {
                 let len = offset.0 as usize;
@@ -100,7 +100,7 @@ impl Handler for Worker {
         }
     }
 
-    fn turn(&mut self, _: &mut Context<Self::Mail>) -> Option<Instant> {
+    fn turn(&mut self, _: &mut Context<Self::Message>) -> Option<Instant> {
         None
     }
 }
@@ -115,7 +115,7 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn start(cores: usize) -> Self {
-        Self::start_with(cores, Server::open_to_all)
+        Self::start_with(cores, ServerCore::open_to_all)
     }
 
     /// One that was never told to grant anything.
@@ -123,7 +123,7 @@ impl Stage {
         Self::start_with(1, |_| ())
     }
 
-    fn start_with(cores: usize, prepare: fn(&mut Server<Worker>)) -> Self {
+    fn start_with(cores: usize, prepare: fn(&mut ServerCore<Worker>)) -> Self {
         let threads = Threads { count: cores.try_into().unwrap(), cpus: Vec::new() };
         let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
@@ -133,8 +133,8 @@ impl Stage {
             held: Some(Vec::new()),
             entry_bytes: entry_bytes.clone(),
         };
-        let mut cores = Server::cores(
-            milonga_server::shell::Identity::new(CLUSTER),
+        let mut cores = ServerCore::cores(
+            milonga_server::shell::ServerIdentity::new(CLUSTER),
             (0..cores).map(worker).collect(),
         );
         cores.iter_mut().for_each(prepare);

@@ -1,33 +1,33 @@
 //! The survivors that are read together.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use bytes::Bytes;
-use milonga_server::reactor::BLOCK;
 
-use crate::store::frame::Record;
+use crate::shard::purpose::ReadPurpose;
+use crate::shard::storage::ShardStorage;
+use crate::store::record::EntryRecord;
 
-/// A batch takes no more entries once its reads have about this many bytes.
+/// A batch takes no more entries once it costs about as much as reading this many bytes.
 const MAX_BYTES: u32 = 1 << 20;
 const MAX_ENTRIES: usize = 4096;
-/// Dead bytes between two survivors that cost less to read than another I/O does.
-const MAX_GAP: u32 = 16 << 10;
+/// What another I/O costs, in bytes, and so the most that the way to the next survivor does.
+const IO_COST: u32 = 16 << 10;
 
 /// Entries of one segment, each with its body once that has been read and found intact. They are
-/// in order of position until [`Batch::finish`].
+/// in order of position until [`SurvivorBatch::finish`].
 #[derive(Default)]
-pub(super) struct Batch(pub(super) VecDeque<(Record, Option<Bytes>)>);
+pub(super) struct SurvivorBatch(pub(super) VecDeque<(EntryRecord, Option<Bytes>)>);
 
-impl Batch {
+impl SurvivorBatch {
     /// Takes the first of `unread`.
-    pub(super) fn take(unread: &mut VecDeque<Record>) -> Self {
+    pub(super) fn take(unread: &mut VecDeque<EntryRecord>) -> Self {
         let (mut entries, mut bytes, mut end) = (Vec::new(), 0, 0_u32);
         while bytes < MAX_BYTES
             && entries.len() < MAX_ENTRIES
             && let Some(record) = unread.pop_front()
         {
-            bytes += record.len + end.abs_diff(record.position).min(MAX_GAP);
+            bytes += record.len + end.abs_diff(record.position).min(IO_COST);
             end = record.end();
             entries.push((record, None));
         }
@@ -35,32 +35,26 @@ impl Batch {
         Self(entries.into())
     }
 
-    /// Runs of entries that lie close enough for one read each.
-    pub(super) fn parts(&self) -> Vec<Range<usize>> {
-        let (mut parts, mut end) = (Vec::<Range<usize>>::new(), 0_u32);
-        for (number, (record, _)) in self.0.iter().enumerate() {
-            match parts.last_mut() {
-                Some(last) if record.position.saturating_sub(end) <= MAX_GAP => last.end += 1,
-                _ => parts.push(number..number + 1),
+    /// Queues a read of each body, and returns how many. The disk joins those that are near.
+    pub(super) fn read(&mut self, storage: &mut ShardStorage, zone: u32) -> usize {
+        let mut reads = 0;
+        for number in 0..self.0.len() {
+            let (record, _) = self.0[number];
+            if record.len == 0 {
+                self.fill(number, Some(&[]));
+            } else {
+                let blocks = record.blocks();
+                storage.read(zone, blocks.start, blocks.len(), ReadPurpose::Survivor(number));
+                reads += 1;
             }
-            end = end.max(record.end());
         }
-        parts
+        reads
     }
 
-    /// The bytes of the zone that hold a part, from the start of a block.
-    pub(super) fn extent(&self, part: Range<usize>) -> Range<u32> {
-        let start = self.0[part.start].0.position / BLOCK as u32 * BLOCK as u32;
-        start..self.0.range(part).map(|(record, _)| record.end()).fold(start, u32::max)
-    }
-
-    /// Keeps the intact bodies of a part, given its extent's bytes.
-    pub(super) fn fill(&mut self, part: Range<usize>, bytes: &[u8]) {
-        let start = self.extent(part.clone()).start;
-        for (record, body) in self.0.range_mut(part) {
-            let stored = &bytes[(record.position - start) as usize..][..record.len as usize];
-            *body = record.matches(stored).then(|| Bytes::copy_from_slice(stored));
-        }
+    /// Keeps the body of an entry, if its blocks could be read and it is intact.
+    pub(super) fn fill(&mut self, number: usize, blocks: Option<&[u8]>) {
+        let (record, body) = &mut self.0[number];
+        *body = blocks.and_then(|blocks| record.body_in(blocks)).map(Bytes::copy_from_slice);
     }
 
     /// Puts the entries in order of offset.

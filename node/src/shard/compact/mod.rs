@@ -9,17 +9,21 @@
 mod batch;
 mod mover;
 mod victims;
+mod workspace;
 
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::mover::Move;
-use super::{Life, Shard};
-use crate::router::Cx;
+use self::victims::MovePlanner;
+use self::workspace::MoveWorkspace;
+use super::indexes::Indexes;
+use super::reclaim::Reclaimer;
+use super::storage::ShardStorage;
 use crate::store::Geometry;
-use crate::store::catalog::Catalog;
-use crate::store::index::Index;
+use crate::store::catalog::Zones;
+use crate::store::index::SegmentIndex;
 use crate::store::segment::{Segment, SegmentId};
 
 /// Segments that are weighed before victims are chosen, if as many are stale.
@@ -40,6 +44,15 @@ enum Pressure {
 }
 
 impl Pressure {
+    fn of(storage: &ShardStorage) -> Option<Self> {
+        let (free, zones) = (storage.catalog.zones.free.len(), storage.geometry().zones as usize);
+        match free.saturating_sub(Geometry::RESERVED_ZONES) {
+            0 => Some(Self::Urgent),
+            usable if usable <= (zones / 16).max(1) => Some(Self::High),
+            _ => (free <= zones / 2).then_some(Self::Low),
+        }
+    }
+
     /// The most live bytes that it is worth moving to free a zone.
     fn most_live(self, zone_bytes: u32) -> u32 {
         match self {
@@ -55,15 +68,11 @@ pub(super) struct Compactor {
     /// Whether there may be something to weigh or to move.
     due: bool,
     moving: Option<Move>,
+    workspace: MoveWorkspace,
     /// A segment to move whatever is alive in it, because its frames or its index are damaged.
     damaged: Option<SegmentId>,
-    /// An empty zone that no client can have, so that a full shard can still move entries.
-    spare: Option<u32>,
-    /// The indexes that were loaded for the present step, and the one that it waits for.
-    indexes: Vec<(SegmentId, Arc<Index>)>,
-    awaited: Option<SegmentId>,
     /// Stale segments are weighed in turn, from this one.
-    hand: SegmentId,
+    next_to_weigh: SegmentId,
     /// How many have been since victims were last sought.
     weighed: usize,
     /// The bytes of indexes that may be weighed. Appends earn them.
@@ -71,26 +80,152 @@ pub(super) struct Compactor {
     /// Whether a client has been served since the last rest.
     pub(super) contended: bool,
     resting_until: Option<Instant>,
-    pub(super) moved_bytes: u64,
 }
 
 impl Compactor {
-    pub(super) fn new(catalog: &mut Catalog) -> Self {
+    pub(super) fn new(zones: &mut Zones) -> Self {
         let mut compactor = Self { due: true, ..Self::default() };
-        compactor.take_spare(catalog);
+        compactor.take_spare(zones);
         compactor
+    }
+
+    /// Takes compaction one step further. Returns when the next is due, unless an I/O will say.
+    pub(super) fn step(
+        &mut self,
+        now: Instant,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        reclaimer: &mut Reclaimer,
+        append_zone: Option<u32>,
+    ) -> Option<Instant> {
+        let is_ready = self.moving.as_ref().map_or(self.due, |moving| !moving.is_waiting());
+        if !is_ready || self.workspace.awaited.is_some() {
+            return None;
+        }
+        let pressure = Pressure::of(storage);
+        if self.resting_until > Some(now) && pressure != Some(Pressure::Urgent) {
+            return self.resting_until;
+        }
+        if storage.background_writes > 0 {
+            return None;
+        }
+        if self.moving.is_none() {
+            self.moving = self.plan_rewrite(storage, reclaimer);
+        }
+        match (&mut self.moving, pressure) {
+            (Some(moving), _) => {
+                if moving.advance(now, storage, indexes, &mut self.workspace).is_break() {
+                    self.end_move(storage, reclaimer);
+                }
+            }
+            (None, Some(pressure)) => {
+                self.survey(storage, indexes, reclaimer, append_zone, pressure)
+            }
+            (None, None) => {
+                self.due = false;
+                return None;
+            }
+        }
+        // One step a turn, since each may go through a whole index.
+        Some(now)
+    }
+
+    /// Weighs one more stale segment, or else starts a move if one is worth making.
+    fn survey(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        reclaimer: &Reclaimer,
+        append_zone: Option<u32>,
+        pressure: Pressure,
+    ) {
+        let (zone_bytes, catalog) = (storage.geometry().zone_bytes, &mut storage.catalog);
+        let mut in_turn = catalog.segments.range(self.next_to_weigh..).chain(&catalog.segments);
+        let stale = in_turn
+            .find(|(_, segment)| segment.stale)
+            .map(|(id, segment)| (*id, segment.index_len))
+            .filter(|(_, cost)| *cost <= self.credit || pressure == Pressure::Urgent);
+        if let Some((id, cost)) = stale.filter(|_| self.weighed < SURVEY) {
+            self.next_to_weigh = id;
+            let Some(index) = self.workspace.await_index(indexes, id) else { return };
+            catalog.weigh(id, &index);
+            (self.next_to_weigh, self.weighed) = (id.next(), self.weighed + 1);
+            self.credit = self.credit.saturating_sub(cost);
+        } else {
+            let has_spare = self.workspace.spare.is_some();
+            let planner = MovePlanner { catalog, reclaimer, zone_bytes, append_zone, has_spare };
+            self.moving = planner.plan(pressure.most_live(zone_bytes));
+            self.due = self.moving.is_none() && stale.is_some();
+            self.weighed = 0;
+        }
+        self.workspace.held.clear();
+    }
+
+    /// Has a damaged segment moved, and says whether it can be.
+    pub(super) fn rewrite(&mut self, storage: &ShardStorage, id: SegmentId) -> bool {
+        (self.damaged, self.due) = (Some(id), true);
+        can_rewrite(storage, id)
+    }
+
+    fn plan_rewrite(&mut self, storage: &ShardStorage, reclaimer: &Reclaimer) -> Option<Move> {
+        let id = self.damaged.take()?;
+        (can_rewrite(storage, id) && !reclaimer.is_freeing(id))
+            .then(|| Move::new(vec![id], storage.catalog.segments[&id].rank))
+    }
+
+    pub(super) fn survivor_read(&mut self, now: Instant, number: usize, blocks: Option<&[u8]>) {
+        self.moving.iter_mut().for_each(|moving| moving.batch.fill(number, blocks));
+        self.io_ended(now);
+    }
+
+    pub(super) fn io_ended(&mut self, now: Instant) {
+        if let Some(began) = self.moving.as_mut().and_then(Move::io_ended)
+            && mem::take(&mut self.contended)
+        {
+            self.resting_until = Some(now + MAX_REST.min(REST * (now - began)));
+        }
+    }
+
+    /// A load has ended: with the index, or because its segment was freed.
+    pub(super) fn loaded(&mut self, segment: SegmentId, index: Option<&Arc<SegmentIndex>>) {
+        if self.workspace.awaited.take_if(|awaited| *awaited == segment).is_some() {
+            self.workspace.held.extend(index.map(|index| (segment, index.clone())));
+        }
+    }
+
+    /// The catalog has the move's copy, and no longer its victims.
+    pub(super) fn moved(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        reclaimer: &mut Reclaimer,
+    ) {
+        if let Some(moving) = &mut self.moving {
+            moving.committed(storage, indexes, &mut self.workspace);
+        }
+        self.end_move(storage, reclaimer);
+        self.review();
+    }
+
+    fn end_move(&mut self, storage: &mut ShardStorage, reclaimer: &mut Reclaimer) {
+        let Some(moving) = self.moving.take() else { return };
+        self.due |= moving.skipped;
+        moving.end(storage, &mut self.workspace);
+        reclaimer.review();
+    }
+
+    /// What has been read so far may include entries that a discard has now dropped.
+    pub(super) fn spoil(&mut self) {
+        self.workspace.held.clear();
+        self.moving.iter_mut().for_each(|moving| moving.spoiled = true);
     }
 
     pub(super) fn review(&mut self) {
         self.due = true;
     }
 
-    /// Sets a zone aside if none is: the highest, since appends take the lowest.
-    pub(super) fn take_spare(&mut self, catalog: &mut Catalog) {
-        if self.spare.is_none() {
-            self.spare = catalog.zones.free.last().copied();
-            self.spare.into_iter().for_each(|zone| catalog.zones.occupy(zone));
-        }
+    pub(super) fn take_spare(&mut self, zones: &mut Zones) {
+        self.workspace.take_spare(zones);
     }
 
     /// A segment of appends pays for two reads of its index, and a sixteenth of its size more.
@@ -103,125 +238,20 @@ impl Compactor {
         self.moving.as_ref().is_some_and(|moving| moving.has(segment))
     }
 
-    /// A load has ended: with the index, or because its segment was freed.
-    pub(super) fn loaded(&mut self, segment: SegmentId, index: Option<&Arc<Index>>) {
-        if self.awaited.take_if(|awaited| *awaited == segment).is_some() {
-            self.indexes.extend(index.map(|index| (segment, index.clone())));
-        }
+    /// Whether appends have no zone left, and one may soon be freed.
+    pub(super) fn is_making_room(&self, storage: &ShardStorage, reclaimer: &Reclaimer) -> bool {
+        let is_closing = storage.catalog.open.is_some();
+        Pressure::of(storage) == Some(Pressure::Urgent)
+            && (self.due || self.moving.is_some() || reclaimer.is_busy() || is_closing)
     }
 
-    /// What has been read so far may include entries that a discard has now dropped.
-    pub(super) fn spoil(&mut self) {
-        self.indexes.clear();
-        self.moving.iter_mut().for_each(|moving| moving.spoiled = true);
-    }
-
-    fn rest(&mut self, began: Instant, now: Instant) {
-        if mem::take(&mut self.contended) {
-            self.resting_until = Some(now + MAX_REST.min(REST * (now - began)));
-        }
+    pub(super) fn moved_bytes(&self) -> u64 {
+        self.workspace.moved_bytes
     }
 }
 
-impl Shard {
-    /// Takes compaction one step further. Returns when the next is due, unless an I/O will say.
-    pub(super) fn compact(&mut self, cx: Cx) -> Option<Instant> {
-        let Compactor { due, moving, awaited, resting_until, .. } = &self.compactor;
-        let is_ready = moving.as_ref().map_or(*due, |moving| !moving.is_waiting());
-        if !is_ready || awaited.is_some() || self.life != Life::Serving {
-            return None;
-        }
-        let pressure = self.pressure();
-        if resting_until.is_some_and(|until| until > cx.now()) && pressure != Some(Pressure::Urgent)
-        {
-            return *resting_until;
-        }
-        // A write of upkeep may be on its way to a zone that has since become the spare.
-        if self.groomer.writes > 0 {
-            return None;
-        }
-        if self.compactor.moving.is_none() {
-            self.compactor.moving = self.plan_rewrite();
-        }
-        match (self.compactor.moving.take(), pressure) {
-            (Some(moving), _) => self.advance_move(cx, moving),
-            (None, Some(pressure)) => self.survey(pressure),
-            (None, None) => {
-                self.compactor.due = false;
-                return None;
-            }
-        }
-        // One step a turn, since each may go through a whole index.
-        Some(cx.now())
-    }
-
-    /// Has a damaged segment moved, and says whether it can be.
-    pub(super) fn rewrite(&mut self, id: SegmentId) -> bool {
-        (self.compactor.damaged, self.compactor.due) = (Some(id), true);
-        self.can_rewrite(id)
-    }
-
-    /// Such a move may free no zone, so it must not take the last one that compaction has.
-    fn can_rewrite(&self, id: SegmentId) -> bool {
-        self.catalog.segments.get(&id).is_some_and(|segment| !segment.partial)
-            && self.pressure() != Some(Pressure::Urgent)
-    }
-
-    fn plan_rewrite(&mut self) -> Option<Move> {
-        let id = self.compactor.damaged.take()?;
-        (self.can_rewrite(id) && !self.reclaimer.has_condemned(id))
-            .then(|| Move::new(vec![id], self.catalog.segments[&id].rank))
-    }
-
-    fn pressure(&self) -> Option<Pressure> {
-        let (free, zones) = (self.catalog.zones.free.len(), self.geometry().zones as usize);
-        match free.saturating_sub(Geometry::RESERVED_ZONES) {
-            0 => Some(Pressure::Urgent),
-            usable if usable <= (zones / 16).max(1) => Some(Pressure::High),
-            _ => (free <= zones / 2).then_some(Pressure::Low),
-        }
-    }
-
-    /// Weighs one more stale segment, or else starts a move if one is worth making.
-    fn survey(&mut self, pressure: Pressure) {
-        let Compactor { hand, credit, weighed, .. } = self.compactor;
-        let mut in_turn = self.catalog.segments.range(hand..).chain(&self.catalog.segments);
-        let stale = in_turn
-            .find(|(_, segment)| segment.stale)
-            .map(|(id, segment)| (*id, segment.index_len))
-            .filter(|(_, cost)| *cost <= credit || pressure == Pressure::Urgent);
-        if let Some((id, cost)) = stale.filter(|_| weighed < SURVEY) {
-            self.compactor.hand = id;
-            let Some(index) = self.await_index(id) else { return };
-            self.catalog.weigh(id, &index);
-            self.compactor.indexes.clear();
-            (self.compactor.hand, self.compactor.weighed) = (id.next(), weighed + 1);
-            self.compactor.credit = credit.saturating_sub(cost);
-            return;
-        }
-        self.compactor.indexes.clear();
-        self.compactor.weighed = 0;
-        self.compactor.moving = self.plan_move(pressure.most_live(self.geometry().zone_bytes));
-        self.compactor.due = self.compactor.moving.is_none() && stale.is_some();
-    }
-
-    /// A segment's index, or else none until it has been loaded.
-    fn await_index(&mut self, segment: SegmentId) -> Option<Arc<Index>> {
-        let index = self.cache.get_or_held(&self.compactor.indexes, segment);
-        if index.is_none() {
-            self.compactor.awaited = Some(segment);
-            self.loads.want(segment, None);
-        }
-        index
-    }
-
-    /// Whether appends have no zone left, and one may soon be freed.
-    pub(super) fn is_making_room(&self) -> bool {
-        let (compactor, is_closing) = (&self.compactor, self.catalog.open.is_some());
-        self.pressure() == Some(Pressure::Urgent)
-            && (compactor.due
-                || compactor.moving.is_some()
-                || self.reclaimer.is_busy()
-                || is_closing)
-    }
+/// Such a move may free no zone, so it must not take the last one that compaction has.
+fn can_rewrite(storage: &ShardStorage, id: SegmentId) -> bool {
+    storage.catalog.segments.get(&id).is_some_and(|segment| !segment.partial)
+        && Pressure::of(storage) != Some(Pressure::Urgent)
 }

@@ -1,7 +1,8 @@
 //! One move: copies the survivors of some segments into one new segment.
 //!
 //! Until the copy is durable, the shard serves the victims as if nothing were happening. Then one
-//! [`Change::Moved`] adds the copy and frees them, so no crash finds both or neither. Meanwhile:
+//! [`CatalogChange::Moved`] adds the copy and frees them, so no crash finds both or neither.
+//! Meanwhile:
 //!
 //! | What happens | Why the move is still right |
 //! |---|---|
@@ -10,29 +11,29 @@
 //! | a discard | The move is given up. |
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use milonga_protocol::wire::{Entry, Offset};
 
-use super::Shard;
-use super::batch::Batch;
-use crate::router::Cx;
-use crate::shard::disk::Purpose;
+use super::batch::SurvivorBatch;
+use super::workspace::MoveWorkspace;
+use crate::shard::indexes::Indexes;
 use crate::shard::lookup::{Lookup, find};
-use crate::shard::writer::space_for;
-use crate::store::catalog::{Change, Moving};
-use crate::store::frame::Record;
-use crate::store::index::Index;
-use crate::store::packer::{Packer, stand_in};
-use crate::store::segment::{Place, Segment, SegmentId};
+use crate::shard::purpose::WritePurpose;
+use crate::shard::storage::ShardStorage;
+use crate::store::catalog::{CatalogChange, Moving};
+use crate::store::index::SegmentIndex;
+use crate::store::packer::{Packer, placeholder, space_for};
+use crate::store::record::EntryRecord;
+use crate::store::segment::{Segment, SegmentId, SegmentPlace};
 
 /// A frame is written once it has this many bytes.
 const FRAME: usize = 1 << 20;
 
 #[derive(Default)]
-enum Stage {
+enum MoveStage {
     #[default]
     Copying,
     /// Its last frame and its index are being written.
@@ -43,7 +44,7 @@ enum Stage {
 
 #[derive(Default)]
 pub(super) struct Move {
-    stage: Stage,
+    stage: MoveStage,
     rank: SegmentId,
     /// The victims that it has not finished. The first is being copied.
     victims: VecDeque<SegmentId>,
@@ -51,14 +52,16 @@ pub(super) struct Move {
     /// The victim and the offset at which the copy ran out of room.
     cut: Option<(SegmentId, Offset)>,
     /// The first victim's index, and its survivors that are not yet in a batch.
-    source: Option<(Arc<Index>, VecDeque<Record>)>,
-    batch: Batch,
+    source: Option<(Arc<SegmentIndex>, VecDeque<EntryRecord>)>,
+    pub(super) batch: SurvivorBatch,
     /// None until there is a survivor to write.
     packer: Option<Packer>,
-    copy: Option<(Segment, Arc<Index>)>,
-    /// The I/Os in flight, and when the first began.
+    copy: Option<(Segment, Arc<SegmentIndex>)>,
+    /// The reads and writes in flight, and when the first began.
     ios: usize,
     began: Option<Instant>,
+    /// Whether it has passed over a victim that lacks entries.
+    pub(super) skipped: bool,
     pub(super) spoiled: bool,
 }
 
@@ -72,197 +75,194 @@ impl Move {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        self.ios > 0 || matches!(self.stage, Stage::Committing)
-    }
-}
-
-impl Shard {
-    pub(super) fn advance_move(&mut self, cx: Cx, mut moving: Move) {
-        if moving.spoiled || self.commits.has_discard() {
-            return self.end_move(moving);
-        }
-        match (&moving.stage, moving.victims.front()) {
-            (Stage::Copying, Some(&victim)) if moving.cut.is_none() => {
-                self.copy_some(cx, &mut moving, victim)
-            }
-            (Stage::Copying, _) => self.write_last(cx, &mut moving),
-            _ if moving.copy.is_none() && moving.emptied.is_empty() => {
-                return self.end_move(moving);
-            }
-            _ => self.commit_move(&mut moving),
-        }
-        moving.began = Some(cx.now());
-        self.compactor.moving = Some(moving);
+        self.ios > 0 || matches!(self.stage, MoveStage::Committing)
     }
 
-    fn copy_some(&mut self, cx: Cx, moving: &mut Move, victim: SegmentId) {
-        let Some((index, unread)) = &mut moving.source else {
-            return self.open_victim(moving, victim);
-        };
-        if !moving.batch.0.is_empty() {
-            let index = index.clone();
-            self.pack_batch(cx, moving, victim, &index);
-        } else if !unread.is_empty() {
-            moving.batch = Batch::take(unread);
-            moving.batch.parts().into_iter().for_each(|part| self.read_part(moving, part));
-        } else {
-            moving.source = None;
-            moving.emptied.extend(moving.victims.pop_front());
-            self.compactor.indexes.clear();
-        }
-    }
-
-    fn open_victim(&mut self, moving: &mut Move, victim: SegmentId) {
-        let Some(index) = self.await_index(victim) else { return };
-        if index.partial {
-            self.catalog.weigh(victim, &index);
-            self.compactor.review();
-            moving.victims.pop_front();
-        } else {
-            let unread = self.catalog.survivors(&index).map(|(record, _)| record).collect();
-            moving.source = Some((index, unread));
-        }
-    }
-
-    fn read_part(&mut self, moving: &mut Move, part: Range<usize>) {
-        let zone = self.catalog.segments[&moving.victims[0]].place.zone;
-        let extent = moving.batch.extent(part.clone());
-        if extent.is_empty() {
-            moving.batch.fill(part, &[]);
-        } else {
-            moving.ios += 1;
-            self.disk.read(self.locate(zone, extent.start), extent.len(), Purpose::Survivors(part));
-        }
-    }
-
-    pub(in crate::shard) fn survivors_read(
+    /// Takes one step. Breaks if the move is given up, or has found nothing to do.
+    pub(super) fn advance(
         &mut self,
         now: Instant,
-        part: Range<usize>,
-        bytes: Option<&[u8]>,
-    ) {
-        let Some(mut moving) = self.compactor.moving.take() else { return };
-        match bytes {
-            Some(bytes) => moving.batch.fill(part, bytes),
-            // One bad block fails a whole read, and must not cost the entries around it.
-            None if part.len() > 1 => part.for_each(|it| self.read_part(&mut moving, it..it + 1)),
-            None => {}
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        workspace: &mut MoveWorkspace,
+    ) -> ControlFlow<()> {
+        if self.spoiled || storage.commits.has_discard() {
+            return ControlFlow::Break(());
         }
-        self.compactor.moving = Some(moving);
-        self.move_io_ended(now);
+        match (&self.stage, self.victims.front()) {
+            (MoveStage::Copying, Some(&victim)) if self.cut.is_none() => {
+                self.copy_some(storage, indexes, workspace, victim)
+            }
+            (MoveStage::Copying, _) => self.write_last(storage, workspace),
+            _ if self.copy.is_none() && self.emptied.is_empty() => return ControlFlow::Break(()),
+            _ => self.commit(storage),
+        }
+        self.began = Some(now);
+        ControlFlow::Continue(())
     }
 
-    pub(in crate::shard) fn move_io_ended(&mut self, now: Instant) {
-        let Some(moving) = &mut self.compactor.moving else { return };
-        moving.ios -= 1;
-        if let (0, Some(began)) = (moving.ios, moving.began) {
-            self.compactor.rest(began, now);
+    /// A read or a write has ended. If it was the step's last, returns when that began.
+    pub(super) fn io_ended(&mut self) -> Option<Instant> {
+        self.ios -= 1;
+        self.began.filter(|_| self.ios == 0)
+    }
+
+    fn copy_some(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        workspace: &mut MoveWorkspace,
+        victim: SegmentId,
+    ) {
+        let Some((index, unread)) = &mut self.source else {
+            if let Some(index) = workspace.await_index(indexes, victim) {
+                self.open_victim(storage, victim, index);
+            }
+            return;
+        };
+        if !self.batch.0.is_empty() {
+            let index = index.clone();
+            self.pack_batch(storage, indexes, workspace, victim, &index);
+        } else if !unread.is_empty() {
+            self.batch = SurvivorBatch::take(unread);
+            let zone = storage.catalog.segments[&victim].place.zone;
+            self.ios += self.batch.read(storage, zone);
+        } else {
+            self.source = None;
+            self.emptied.extend(self.victims.pop_front());
+            workspace.held.clear();
+        }
+    }
+
+    fn open_victim(
+        &mut self,
+        storage: &mut ShardStorage,
+        victim: SegmentId,
+        index: Arc<SegmentIndex>,
+    ) {
+        if index.partial {
+            storage.catalog.weigh(victim, &index);
+            self.skipped = true;
+            self.victims.pop_front();
+        } else {
+            let unread = storage.catalog.survivors(&index).map(|(record, _)| record).collect();
+            self.source = Some((index, unread));
         }
     }
 
     /// Packs in order of offset, so that one offset can say how much of a victim was copied.
-    fn pack_batch(&mut self, cx: Cx, moving: &mut Move, victim: SegmentId, index: &Index) {
-        moving.batch.finish();
-        while let Some((record, body)) = moving.batch.0.front().cloned() {
-            let Record { offset, stamp, linked, checksum, .. } = record;
+    fn pack_batch(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        workspace: &mut MoveWorkspace,
+        victim: SegmentId,
+        index: &SegmentIndex,
+    ) {
+        self.batch.finish();
+        while let Some((record, body)) = self.batch.0.front().cloned() {
+            let EntryRecord { offset, stamp, linked, checksum, .. } = record;
             let entry = match body {
                 Some(body) => Some(Entry { stamp, linked, checksum, body }),
-                None => match find(&self.catalog, &mut self.cache, &self.compactor.indexes, offset)
-                {
-                    Lookup::NeedsIndex(segment) => return drop(self.await_index(segment)),
+                None => match find(&storage.catalog, &mut indexes.cache, &workspace.held, offset) {
+                    Lookup::NeedsIndex(it) => return drop(workspace.await_index(indexes, it)),
                     Lookup::At(repaired) if repaired.segment != victim => None,
                     _ => {
-                        self.note_corrupt(offset);
-                        Some(stand_in(&record, &index.streams_of(offset)))
+                        storage.count_corrupt_entry(offset);
+                        Some(placeholder(&record, &index.streams_of(offset)))
                     }
                 },
             };
-            if entry.is_some_and(|entry| !self.pack(moving, offset, entry)) {
-                moving.cut = Some((victim, offset));
-                return;
+            if let Some(entry) = entry {
+                if self.packer.is_none() {
+                    let place = place_copy(storage, workspace, space_for(&entry));
+                    self.packer = place.map(|place| Packer::new(storage.config.superblock, place));
+                }
+                if !self.packer.as_mut().is_some_and(|packer| packer.add(offset, entry)) {
+                    self.cut = Some((victim, offset));
+                    return;
+                }
             }
-            moving.batch.0.pop_front();
-            if moving.packer.as_ref().is_some_and(|packer| packer.frame_len() >= FRAME) {
-                return self.write_moved_frame(cx, moving);
+            self.batch.0.pop_front();
+            if self.packer.as_ref().is_some_and(|packer| packer.frame_len() >= FRAME) {
+                return self.write_frame(storage, workspace);
             }
         }
     }
 
-    fn pack(&mut self, moving: &mut Move, offset: Offset, entry: Entry) -> bool {
-        if moving.packer.is_none() {
-            let place = self.place_copy(space_for(&entry));
-            moving.packer = place.map(|place| Packer::new(self.setup.superblock, place));
-        }
-        moving.packer.as_mut().is_some_and(|packer| packer.add(offset, entry))
-    }
-
-    /// Occupies a place of at least `len` bytes: after the last copy, or else in the spare.
-    fn place_copy(&mut self, len: usize) -> Option<Place> {
-        let zone_bytes = self.geometry().zone_bytes;
-        let frontier = self.catalog.moved_frontier();
-        let (zone, start) =
-            frontier.filter(|(_, end)| len <= (zone_bytes - end) as usize).or_else(|| {
-                self.compactor.take_spare(&mut self.catalog);
-                Some((self.compactor.spare?, 0))
-            })?;
-        assert!(self.catalog.is_vacant(zone, start), "a copy overwrites no segment that lives");
-        self.catalog.zones.occupy(zone);
-        Some(Place { id: self.catalog.next_moved, zone, start })
-    }
-
-    fn write_moved_frame(&mut self, cx: Cx, moving: &mut Move) {
-        let Some(packer) = moving.packer.as_mut().filter(|it| it.frame_len() > 0) else { return };
-        let position = self.locate(packer.place.zone, packer.end);
-        let mut buffer = self.disk.write_buffer(packer.frame_len());
+    fn write_frame(&mut self, storage: &mut ShardStorage, workspace: &mut MoveWorkspace) {
+        let Some(packer) = self.packer.as_mut().filter(|it| it.frame_len() > 0) else { return };
+        let position = storage.locate(packer.place.zone, packer.end);
+        let mut buffer = storage.disk.write_buffer(packer.frame_len());
         packer.encode_frame(&mut buffer);
-        self.compactor.moved_bytes += buffer.len() as u64;
-        self.disk.write(cx, position, buffer, Purpose::Copy);
-        moving.ios += 1;
+        workspace.moved_bytes += buffer.len() as u64;
+        storage.disk.write(position, buffer, WritePurpose::Copy);
+        self.ios += 1;
     }
 
-    fn write_last(&mut self, cx: Cx, moving: &mut Move) {
-        moving.stage = Stage::Indexing;
-        self.write_moved_frame(cx, moving);
-        let Some(packer) = &moving.packer else { return };
+    fn write_last(&mut self, storage: &mut ShardStorage, workspace: &mut MoveWorkspace) {
+        self.stage = MoveStage::Indexing;
+        self.write_frame(storage, workspace);
+        let Some(packer) = &self.packer else { return };
         let index = packer.index();
         let encoded = index.encode();
         let Some(segment) = Segment::new(packer.place, packer.end, &index, &encoded) else {
             return;
         };
-        self.compactor.moved_bytes += u64::from(segment.end() - packer.end);
-        let position = self.locate(packer.place.zone, packer.end);
-        self.disk.write_bytes(cx, position, &encoded, Purpose::Copy);
-        moving.ios += 1;
-        moving.copy = Some((Segment { rank: moving.rank, ..segment }, Arc::new(index)));
+        workspace.moved_bytes += u64::from(segment.end() - packer.end);
+        let position = storage.locate(packer.place.zone, packer.end);
+        storage.disk.write_bytes(position, &encoded, WritePurpose::Copy);
+        self.ios += 1;
+        self.copy = Some((Segment { rank: self.rank, ..segment }, Arc::new(index)));
     }
 
-    fn commit_move(&mut self, moving: &mut Move) {
-        moving.stage = Stage::Committing;
-        let copy = moving.copy.as_ref();
-        let copy = copy.map(|(segment, index)| self.catalog.listing(segment.clone(), index));
-        let change = Moving { copy, emptied: moving.emptied.clone(), cut: moving.cut };
-        self.commits.push(Change::Moved(Box::new(change)), None);
+    fn commit(&mut self, storage: &mut ShardStorage) {
+        self.stage = MoveStage::Committing;
+        let copy = self.copy.as_ref();
+        let copy = copy.map(|(segment, index)| storage.catalog.listing(segment.clone(), index));
+        let change = Moving { copy, emptied: self.emptied.clone(), cut: self.cut };
+        storage.commits.push(CatalogChange::Moved(Box::new(change)), None);
     }
 
     /// The catalog has the copy, and no longer the victims.
-    pub(in crate::shard) fn moved(&mut self, cx: Cx) {
-        let Some(mut moving) = self.compactor.moving.take() else { return };
-        if let Some((Segment { place, .. }, index)) = moving.copy.take() {
-            self.catalog.weigh(place.id, &index);
-            self.cache.insert(place.id, index);
-            if self.compactor.spare.take_if(|spare| *spare == place.zone).is_some() {
-                self.catalog.zones.vacate(place.zone);
+    pub(super) fn committed(
+        &mut self,
+        storage: &mut ShardStorage,
+        indexes: &mut Indexes,
+        workspace: &mut MoveWorkspace,
+    ) {
+        if let Some((Segment { place, .. }, index)) = self.copy.take() {
+            storage.catalog.weigh(place.id, &index);
+            indexes.cache.insert(place.id, index);
+            if workspace.spare.take_if(|spare| *spare == place.zone).is_some() {
+                storage.catalog.zones_mut().vacate(place.zone);
             }
         }
-        moving.cut.into_iter().for_each(|(victim, _)| self.cache.remove(victim));
-        moving.emptied.iter().for_each(|victim| self.freed(cx, *victim));
-        self.end_move(moving);
-        self.compactor.review();
+        self.cut.into_iter().for_each(|(victim, _)| indexes.cache.remove(victim));
     }
 
-    fn end_move(&mut self, moving: Move) {
-        moving.packer.into_iter().for_each(|packer| self.catalog.zones.vacate(packer.place.zone));
-        self.compactor.indexes.clear();
-        self.reclaimer.review();
+    /// Lets go of what it held, whether or not it was committed.
+    pub(super) fn end(self, storage: &mut ShardStorage, workspace: &mut MoveWorkspace) {
+        if let Some(packer) = self.packer {
+            storage.catalog.zones_mut().vacate(packer.place.zone);
+        }
+        workspace.held.clear();
     }
+}
+
+/// Occupies a place of at least `len` bytes: after the last copy, or else in the spare.
+fn place_copy(
+    storage: &mut ShardStorage,
+    workspace: &mut MoveWorkspace,
+    len: usize,
+) -> Option<SegmentPlace> {
+    let (zone_bytes, catalog) = (storage.geometry().zone_bytes, &mut storage.catalog);
+    let frontier = catalog.moved_frontier().filter(|(_, end)| len <= (zone_bytes - end) as usize);
+    let (zone, start) = frontier.or_else(|| {
+        workspace.take_spare(catalog.zones_mut());
+        Some((workspace.spare?, 0))
+    })?;
+    assert!(catalog.is_vacant(zone, start), "a copy overwrites no segment that lives");
+    catalog.zones_mut().occupy(zone);
+    Some(SegmentPlace { id: catalog.next_moved, zone, start })
 }

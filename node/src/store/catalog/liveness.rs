@@ -5,9 +5,9 @@ use std::ops::Range;
 use milonga_protocol::wire::{Offset, Stamp, StreamId};
 
 use super::Catalog;
-use crate::store::frame::Record;
-use crate::store::index::Index;
+use crate::store::index::SegmentIndex;
 use crate::store::packer::weight;
+use crate::store::record::EntryRecord;
 use crate::store::segment::{Pin, Segment, SegmentId};
 
 impl Catalog {
@@ -16,7 +16,7 @@ impl Catalog {
     }
 
     /// A reason for a segment to live, if it has one.
-    pub(crate) fn pin(&self, segment: &Segment, index: &Index) -> Option<Pin> {
+    pub(crate) fn pin(&self, segment: &Segment, index: &SegmentIndex) -> Option<Pin> {
         let on_log = |offset| Some(Pin { stream: None, offset }).filter(|pin| self.holds(*pin));
         if index.partial {
             return on_log(Offset(segment.spans.last()?.end.0.saturating_sub(1)));
@@ -46,8 +46,11 @@ impl Catalog {
 
     /// The entries that must be moved before a segment is freed, in order of offset, each with
     /// the count of its streams. Junk that some stream has been trimmed past is left behind, or a
-    /// log that is never trimmed as a whole would gather it for ever.
-    pub(crate) fn survivors(&self, index: &Index) -> impl Iterator<Item = (Record, usize)> {
+    /// log that is never trimmed as a whole would keep it for ever.
+    pub(crate) fn survivors(
+        &self,
+        index: &SegmentIndex,
+    ) -> impl Iterator<Item = (EntryRecord, usize)> {
         let kept = index.kept(|stream| self.mark(Some(stream)));
         kept.filter(|(record, _)| {
             record.offset >= self.trimmed
@@ -56,7 +59,7 @@ impl Catalog {
     }
 
     /// Brings [`Segment::live`] up to date. Like a pin, that needs no record.
-    pub(crate) fn weigh(&mut self, id: SegmentId, index: &Index) {
+    pub(crate) fn weigh(&mut self, id: SegmentId, index: &SegmentIndex) {
         let (mut entries, mut bytes) = (0, 0_u32);
         for (record, links) in self.survivors(index) {
             (entries, bytes) = (entries + 1, bytes.saturating_add(weight(&record, links)));

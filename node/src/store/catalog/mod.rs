@@ -1,7 +1,7 @@
 //! Everything that a shard knows without reading a zone.
 //!
-//! The catalog changes only by [`Change`]s that are already durable in the journal, so whatever
-//! is answered from it survives a crash.
+//! The catalog changes only by [`CatalogChange`]s that are already durable in the journal, so
+//! whatever is answered from it survives a crash.
 
 mod liveness;
 mod spans;
@@ -17,18 +17,18 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use self::spans::Spans;
-use self::stream::Stream;
-use self::zones::Zones;
+use self::stream::StreamInfo;
+pub(crate) use self::zones::Zones;
 use super::Geometry;
-use super::index::Index;
+use super::index::SegmentIndex;
 use super::ownership::Owner;
-use super::segment::{Place, Segment, SegmentId};
+use super::segment::{Segment, SegmentId, SegmentPlace};
 
 /// One step of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Change {
+pub(crate) enum CatalogChange {
     /// Frames may be written here from now on.
-    Opened(Place),
+    Opened(SegmentPlace),
     /// The open segment is complete, with its index; or it was empty, and is forgotten.
     Closed(Option<Box<Closing>>),
     Freed(SegmentId),
@@ -36,7 +36,8 @@ pub(crate) enum Change {
     /// Whether a segment was found to lack entries, the last time that its index was loaded.
     Partial(SegmentId, bool),
     /// Every zone below this one has been written at least once.
-    Groomed(u32),
+    #[serde(rename = "Groomed")]
+    Initialized(u32),
     Trimmed(Option<StreamId>, Offset),
     Sealed(Epoch),
     Installed(Arc<Layout>),
@@ -49,19 +50,20 @@ pub(crate) enum Change {
     Discarded(Vec<Range<Offset>>),
     Covered(Range<Offset>),
     /// Changes nothing. It shows that the record before it was whole.
-    Witness,
+    #[serde(rename = "Witness")]
+    Noop,
 }
 
 /// A complete segment, and its streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Listed {
+pub(crate) struct ListedSegment {
     pub(crate) segment: Segment,
     streams: Vec<StreamId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Closing {
-    pub(crate) listed: Listed,
+    pub(crate) listed: ListedSegment,
     written: Vec<Range<Offset>>,
 }
 
@@ -69,7 +71,7 @@ pub(crate) struct Closing {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Moving {
     /// What survives of the others, if anything does.
-    pub(crate) copy: Option<Listed>,
+    pub(crate) copy: Option<ListedSegment>,
     pub(crate) emptied: Vec<SegmentId>,
     /// A segment that is emptied only below an offset.
     pub(crate) cut: Option<(SegmentId, Offset)>,
@@ -88,13 +90,15 @@ pub(crate) struct Catalog {
     /// The offsets that closed segments hold or once held, and those of other chains and shards
     /// between them. It tells a dropped entry from a hole, in one range for each hole.
     pub(crate) written: RangeSet<Offset>,
-    pub(crate) streams: BTreeMap<StreamId, Stream>,
+    pub(crate) streams: BTreeMap<StreamId, StreamInfo>,
     pub(crate) segments: BTreeMap<SegmentId, Segment>,
-    pub(crate) open: Option<Place>,
+    pub(crate) open: Option<SegmentPlace>,
     pub(crate) next_segment: SegmentId,
     pub(crate) next_moved: SegmentId,
     pub(crate) zones: Zones,
-    pub(crate) groomed: u32,
+    /// Every zone below this one has been written at least once.
+    #[serde(rename = "groomed")]
+    pub(crate) initialized: u32,
     #[serde(skip)]
     spans: Spans,
 }
@@ -115,7 +119,7 @@ impl Catalog {
             next_segment: SegmentId(0),
             next_moved: SegmentId::FIRST_MOVED,
             zones: Zones::default(),
-            groomed: 0,
+            initialized: 0,
             spans: Spans::default(),
         }
     }
@@ -129,44 +133,46 @@ impl Catalog {
         self.segments.values().for_each(|it| self.spans.add(it.place.id, &it.spans));
     }
 
-    pub(crate) fn apply(&mut self, change: Change) {
+    pub(crate) fn apply(&mut self, change: CatalogChange) {
         match change {
-            Change::Opened(place) => {
+            CatalogChange::Opened(place) => {
                 self.open = Some(place);
                 self.next_segment = place.id.next();
-                self.groomed = self.groomed.max(place.zone + 1);
+                self.initialized = self.initialized.max(place.zone + 1);
                 self.zones.occupy(place.zone);
             }
-            Change::Closed(Some(closing)) => self.close(*closing),
-            Change::Closed(None) => {
+            CatalogChange::Closed(Some(closing)) => self.close(*closing),
+            CatalogChange::Closed(None) => {
                 self.open.take().into_iter().for_each(|place| self.zones.vacate(place.zone))
             }
-            Change::Freed(id) => self.free(id),
-            Change::Moved(moving) => self.replace(*moving),
-            Change::Partial(id, partial) => {
+            CatalogChange::Freed(id) => self.free(id),
+            CatalogChange::Moved(moving) => self.replace(*moving),
+            CatalogChange::Partial(id, partial) => {
                 self.segments.entry(id).and_modify(|it| (it.partial, it.stale) = (partial, true));
             }
-            Change::Groomed(zones) => self.groomed = self.groomed.max(zones),
-            Change::Trimmed(None, below) => self.trim(below),
-            Change::Trimmed(Some(stream), below) => self.trim_stream(stream, below),
-            Change::Sealed(epoch) => self.sealed = self.sealed.max(epoch),
-            Change::Installed(layout) if layout.epoch > self.epoch() => {
+            CatalogChange::Initialized(zones) => self.initialized = self.initialized.max(zones),
+            CatalogChange::Trimmed(None, below) => self.trim(below),
+            CatalogChange::Trimmed(Some(stream), below) => self.trim_stream(stream, below),
+            CatalogChange::Sealed(epoch) => self.sealed = self.sealed.max(epoch),
+            CatalogChange::Installed(layout) if layout.epoch > self.epoch() => {
                 self.sealed = self.sealed.max(Epoch(layout.epoch.0 - 1));
                 self.doubt = self.doubt.min(Doubt::Below(layout.base));
                 self.trim(layout.start());
                 self.layout = Some(layout);
             }
-            Change::Installed(_) | Change::Witness => {}
-            Change::Started(lost_below) => {
+            CatalogChange::Installed(_) | CatalogChange::Noop => {}
+            CatalogChange::Started(lost_below) => {
                 self.doubt = Doubt::Everywhere;
                 self.lost_below = self.lost_below.max(lost_below);
             }
-            Change::Vouched { complete } => {
+            CatalogChange::Vouched { complete } => {
                 self.doubt = Doubt::None;
                 self.lost_below = if complete { Offset(0) } else { self.lost_below };
             }
-            Change::Discarded(ranges) => ranges.into_iter().for_each(|range| self.discard(range)),
-            Change::Covered(range) => self.mark_written(range),
+            CatalogChange::Discarded(ranges) => {
+                ranges.into_iter().for_each(|range| self.discard(range))
+            }
+            CatalogChange::Covered(range) => self.mark_written(range),
         }
     }
 
@@ -182,7 +188,7 @@ impl Catalog {
         self.open = None;
     }
 
-    fn add(&mut self, Listed { mut segment, streams }: Listed) {
+    fn add(&mut self, ListedSegment { mut segment, streams }: ListedSegment) {
         let id = segment.place.id;
         for stream in streams {
             self.streams.entry(stream).or_default().add(id, &self.segments);
@@ -250,16 +256,21 @@ impl Catalog {
     }
 
     /// The change that closes `segment`, whose index is `index`.
-    pub(crate) fn closing(&self, owner: Owner, segment: Option<Segment>, index: &Index) -> Change {
-        Change::Closed(segment.map(|segment| {
+    pub(crate) fn closing(
+        &self,
+        owner: Owner,
+        segment: Option<Segment>,
+        index: &SegmentIndex,
+    ) -> CatalogChange {
+        CatalogChange::Closed(segment.map(|segment| {
             let offsets = index.records().map(|record| record.offset);
             let written = owner.stretch(self.layout.as_deref(), offsets);
             Box::new(Closing { listed: self.listing(segment, index), written })
         }))
     }
 
-    pub(crate) fn listing(&self, segment: Segment, index: &Index) -> Listed {
-        Listed {
+    pub(crate) fn listing(&self, segment: Segment, index: &SegmentIndex) -> ListedSegment {
+        ListedSegment {
             segment: Segment { pin: self.pin(&segment, index), ..segment },
             streams: index.streams().map(|(stream, _)| stream).collect(),
         }

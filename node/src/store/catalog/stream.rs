@@ -13,14 +13,14 @@ type Living = BTreeMap<SegmentId, Segment>;
 type Runs = Vec<Range<SegmentId>>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Stream {
+pub(crate) struct StreamInfo {
     pub(crate) trimmed: Offset,
     /// Rising runs of the segments that hold it, appended and moved. A busy stream has one run of
     /// each, and an idle one few.
     segments: [Runs; 2],
 }
 
-impl Stream {
+impl StreamInfo {
     pub(crate) fn is_in(&self, segment: SegmentId) -> bool {
         let runs = &self.segments[usize::from(segment.is_moved())];
         let run = runs.partition_point(|run| run.end <= segment);

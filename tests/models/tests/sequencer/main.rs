@@ -29,10 +29,10 @@ use loom::thread::{self, JoinHandle};
 use milonga_protocol::wire::{Backpointers, Epoch, Offset, Refusal, Reply, StreamId};
 
 use common::{BASE, History, OTHER_PROCESS, PROCESS, Token, layout, stream};
-use grant::Claim;
+use grant::TokenRequest;
 use issuer::Issuer;
 use term::Terms;
-use watchers::{News, Topic};
+use watchers::{Topic, Wakeups};
 
 const PREEMPTIONS: usize = 3;
 const A: StreamId = stream(1);
@@ -56,29 +56,30 @@ fn issuer() -> Arc<Issuer> {
     Arc::new(Issuer::new(BASE, 8))
 }
 
-fn claim(count: u32, streams: &[StreamId]) -> Claim {
-    Claim { count, streams: streams.into() }
+fn request(count: u32, streams: &[StreamId]) -> TokenRequest {
+    TokenRequest { count, streams: streams.into() }
 }
 
-fn replies(issuer: &Issuer, claims: &[Claim]) -> Vec<Reply> {
+fn replies(issuer: &Issuer, requests: &[TokenRequest]) -> Vec<Reply> {
     let mut replies = Vec::new();
-    issuer.grant(claims, &mut News::new(), &mut |reply| replies.push(reply));
+    issuer.grant(requests, &mut Wakeups::new(), &mut |reply| replies.push(reply));
     replies
 }
 
-fn take(issuer: &Issuer, claims: &[Claim]) -> Vec<Token> {
-    let token = |(claim, reply): (&Claim, _)| Token::new(claim.count, &claim.streams, reply);
-    claims.iter().zip(replies(issuer, claims)).map(token).collect()
+fn take(issuer: &Issuer, requests: &[TokenRequest]) -> Vec<Token> {
+    let token =
+        |(request, reply): (&TokenRequest, _)| Token::new(request.count, &request.streams, reply);
+    requests.iter().zip(replies(issuer, requests)).map(token).collect()
 }
 
 #[test]
 fn racing_grants_to_new_streams_have_exact_backpointers() {
     model(PREEMPTIONS, || {
         let issuer = issuer();
-        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A]), claim(2, &[A, B])]));
-        let mut tokens = take(&issuer, &[claim(1, &[A, B])]);
+        let other = spawn(&issuer, |issuer| take(issuer, &[request(1, &[A]), request(2, &[A, B])]));
+        let mut tokens = take(&issuer, &[request(1, &[A, B])]);
         tokens.extend(other.join().unwrap());
-        tokens.extend(take(&issuer, &[claim(1, &[A, B])]));
+        tokens.extend(take(&issuer, &[request(1, &[A, B])]));
         History::check(tokens);
     });
 }
@@ -87,13 +88,13 @@ fn racing_grants_to_new_streams_have_exact_backpointers() {
 fn a_late_helper_never_moves_a_stream_back() {
     model(PREEMPTIONS, || {
         let issuer = issuer();
-        let mut tokens = take(&issuer, &[claim(3, &[A])]);
-        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A])]));
+        let mut tokens = take(&issuer, &[request(3, &[A])]);
+        let other = spawn(&issuer, |issuer| take(issuer, &[request(1, &[A])]));
         for streams in [&[][..], &[A]] {
-            tokens.extend(take(&issuer, &[claim(1, streams)]));
+            tokens.extend(take(&issuer, &[request(1, streams)]));
         }
         tokens.extend(other.join().unwrap());
-        tokens.extend(take(&issuer, &[claim(1, &[A])]));
+        tokens.extend(take(&issuer, &[request(1, &[A])]));
         History::check(tokens);
     });
 }
@@ -102,9 +103,9 @@ fn a_late_helper_never_moves_a_stream_back() {
 fn a_tail_and_its_backpointers_are_of_one_instant() {
     model(PREEMPTIONS, || {
         let issuer = issuer();
-        let mut tokens = take(&issuer, &[claim(3, &[A])]);
+        let mut tokens = take(&issuer, &[request(3, &[A])]);
         let reader = spawn(&issuer, |issuer| issuer.tail(Some(A)));
-        tokens.extend((0..2).flat_map(|_| take(&issuer, &[claim(1, &[A])])));
+        tokens.extend((0..2).flat_map(|_| take(&issuer, &[request(1, &[A])])));
         let seen = reader.join().unwrap();
         assert!(seen.tail >= Offset(BASE.0 + 3), "the tail is stale");
         assert_eq!(seen.backpointers, History::check(tokens).backpointers(A, seen.tail));
@@ -115,8 +116,8 @@ fn a_tail_and_its_backpointers_are_of_one_instant() {
 fn a_tail_is_exact_while_two_cores_grant() {
     model(PREEMPTIONS - 1, || {
         let issuer = issuer();
-        let mut tokens = take(&issuer, &[claim(1, &[A])]);
-        let cores = [1, 2].map(|n| spawn(&issuer, move |issuer| take(issuer, &[claim(n, &[A])])));
+        let mut tokens = take(&issuer, &[request(1, &[A])]);
+        let cores = [1, 2].map(|n| spawn(&issuer, move |issuer| take(issuer, &[request(n, &[A])])));
         let seen = issuer.tail(Some(A));
         tokens.extend(cores.into_iter().flat_map(|core| core.join().unwrap()));
         assert_eq!(seen.backpointers, History::check(tokens).backpointers(A, seen.tail));
@@ -124,17 +125,17 @@ fn a_tail_is_exact_while_two_cores_grant() {
 }
 
 /// A follower watches while `grants` grants are made to stream A, after `earlier` others. If it
-/// misses any, the first of those must bring it news.
+/// misses any, the first of those must wake it.
 fn no_wake_up_is_lost(topic: Topic, earlier: u64, grants: u64) {
     const FOLLOWER: usize = 5;
     model(PREEMPTIONS, move || {
         let issuer = issuer();
-        (0..earlier).for_each(|_| drop(take(&issuer, &[claim(1, &[A])])));
+        (0..earlier).for_each(|_| drop(take(&issuer, &[request(1, &[A])])));
         let follower = spawn(&issuer, move |issuer| issuer.watch(topic, FOLLOWER));
-        let mut news = News::new();
-        (0..grants).for_each(|_| issuer.grant(&[claim(1, &[A])], &mut news, &mut drop));
+        let mut wakeups = Wakeups::new();
+        (0..grants).for_each(|_| issuer.grant(&[request(1, &[A])], &mut wakeups, &mut drop));
         if follower.join().unwrap() != issuer.tail(topic) {
-            assert!(news.get(&FOLLOWER).is_some_and(|topics| topics.contains(&topic)));
+            assert!(wakeups.get(&FOLLOWER).is_some_and(|topics| topics.contains(&topic)));
         }
     });
 }
@@ -159,11 +160,11 @@ fn a_follower_of_a_stream_with_no_slot_sees_a_grant_or_is_told() {
 fn cores_that_race_to_add_the_last_stream_are_both_served() {
     model(PREEMPTIONS, || {
         let issuer = Arc::new(Issuer::new(BASE, 1));
-        let other = spawn(&issuer, |issuer| take(issuer, &[claim(1, &[A])]));
-        let mut tokens = take(&issuer, &[claim(1, &[A])]);
+        let other = spawn(&issuer, |issuer| take(issuer, &[request(1, &[A])]));
+        let mut tokens = take(&issuer, &[request(1, &[A])]);
         tokens.extend(other.join().unwrap());
         History::check(tokens);
-        assert_eq!(replies(&issuer, &[claim(1, &[B])]), [Refusal::Full.into()]);
+        assert_eq!(replies(&issuer, &[request(1, &[B])]), [Refusal::Full.into()]);
     });
 }
 
@@ -174,7 +175,10 @@ fn an_epoch_announced_on_two_cores_starts_once() {
         let core = |terms: &Terms| {
             let layout = layout(2, BASE, PROCESS);
             let started = terms.announce(&layout).unwrap();
-            (started, take(terms.current().issuer_of(layout.epoch_id()).unwrap(), &[claim(1, &[])]))
+            (
+                started,
+                take(terms.current().issuer_of(layout.epoch_id()).unwrap(), &[request(1, &[])]),
+            )
         };
         let other = spawn(&terms, core);
         let (ours, theirs) = (core(&terms), other.join().unwrap());

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use fastrand::Rng;
-use milonga_node::{Router, StoreError, Unit};
+use milonga_node::{RecoveredUnit, Router, UnitError};
 use milonga_protocol::wire::frame::{self, CallId};
 use milonga_protocol::wire::handshake::{Greeting, Role};
 use milonga_protocol::wire::{ClusterId, ProcessId, Reply, Request};
 use milonga_server::reactor::{DriveIo, Flow, Service};
-use milonga_server::shell::{Identity, Server};
+use milonga_server::shell::{ServerCore, ServerIdentity};
 
 use self::world::{CONNECTION, World};
 use crate::SimDrive;
@@ -34,7 +34,7 @@ pub struct RigConfig {
 
 /// The cores of a node, on simulated drives, with one control connection to each.
 ///
-/// A seed picks which core runs next, how its input is split, whose mail comes first and which
+/// A seed picks which core runs next, how its input is split, whose message comes first and which
 /// I/O ends. Time stands still until [`Rig::advance`]. Dropping the rig stops the node dead, and
 /// [`SimDrive::power_cut`] or [`SimDrive::kill`] then says what became of its writes.
 ///
@@ -42,7 +42,7 @@ pub struct RigConfig {
 /// If the node hangs up, sends what is not a reply, or answers a request twice.
 pub struct Rig {
     cores: Vec<Core>,
-    world: World<<Server<Router> as Service>::Mail>,
+    world: World<<ServerCore<Router> as Service>::Message>,
     rng: Rng,
     next_call: CallId,
     unanswered: BTreeSet<CallId>,
@@ -53,7 +53,7 @@ pub struct Rig {
 }
 
 struct Core {
-    server: Server<Router>,
+    server: ServerCore<Router>,
     /// When it wants a turn, even if nothing has happened.
     due: Option<Instant>,
     paused: bool,
@@ -65,20 +65,20 @@ struct Core {
 enum Event {
     Input,
     Sent,
-    Mail { from: usize },
+    Message { from: usize },
     Completion(usize),
 }
 
 impl Rig {
     /// Recovers `drives`, and starts a node on them.
-    pub fn start(drives: &[SimDrive], config: RigConfig, seed: u64) -> Result<Self, StoreError> {
+    pub fn start(drives: &[SimDrive], config: RigConfig, seed: u64) -> Result<Self, UnitError> {
         let recover = |(n, drive): (_, &SimDrive)| {
-            Unit::recover(drive, &format!("drive-{n}"), config.cluster)
+            RecoveredUnit::recover(drive, &format!("drive-{n}"), config.cluster)
         };
         let units = drives.iter().enumerate().map(recover).collect::<Result<_, _>>()?;
         let mut rng = Rng::with_seed(seed);
         let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-        let identity = Identity {
+        let identity = ServerIdentity {
             cluster: config.cluster,
             process,
             pid: 1,
@@ -88,7 +88,7 @@ impl Rig {
 
         let mut world = World::new(drives.to_vec(), config.cores);
         let greeting = Greeting::new(Role::Control, Some(config.cluster));
-        let connect = |(core, mut server): (usize, Server<Router>)| {
+        let connect = |(core, mut server): (usize, ServerCore<Router>)| {
             world.core = core;
             server.open_to_all();
             server.opened(&mut world, CONNECTION);
@@ -201,11 +201,11 @@ impl Rig {
         let port = &self.world.ports[core];
         let input = !port.travelling.is_empty() && !self.cores[core].paused;
         let sockets = [(input, Event::Input), (!port.output.is_empty(), Event::Sent)];
-        let mail = port.mail.iter().enumerate();
-        let mail = mail.map(|(from, queue)| (!queue.is_empty(), Event::Mail { from }));
+        let message = port.inbox.iter().enumerate();
+        let message = message.map(|(from, queue)| (!queue.is_empty(), Event::Message { from }));
         let ios = port.ios.iter().enumerate();
         let ios = ios.map(|(index, it)| (!(self.held)(it.io()), Event::Completion(index)));
-        let all = sockets.into_iter().chain(mail).chain(ios);
+        let all = sockets.into_iter().chain(message).chain(ios);
         all.filter_map(|(possible, event)| possible.then_some(event)).collect()
     }
 
@@ -232,9 +232,9 @@ impl Rig {
                     self.offer();
                 }
             }
-            Event::Mail { from } => {
-                let mail = world.port().mail[from].pop_front().expect("it was there");
-                core.server.mail(world, mail);
+            Event::Message { from } => {
+                let message = world.port().inbox[from].pop_front().expect("it was there");
+                core.server.message(world, message);
             }
             Event::Completion(index) => {
                 let in_flight = world.port().ios.swap_remove(index);

@@ -1,10 +1,11 @@
-//! All that lies outside a rigged node's cores: its mail, its sockets, its drives and its clock.
+//! All that lies outside a rigged node's cores: its messages, its sockets, its drives and its
+//! clock.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use milonga_server::reactor::{ConnectionId, DriveIo, Host};
+use milonga_server::reactor::{ConnectionId, DriveIo, ServiceHost};
 
 use crate::{InFlight, SimDrive};
 
@@ -13,8 +14,8 @@ pub(super) const CONNECTION: ConnectionId = ConnectionId(1);
 
 /// What is on its way to and from one core.
 pub(super) struct Port<M> {
-    /// By sender, because only mail between the same two cores keeps its order.
-    pub(super) mail: Vec<VecDeque<M>>,
+    /// By sender, because only messages between the same two cores keep their order.
+    pub(super) inbox: Vec<VecDeque<M>>,
     pub(super) ios: Vec<InFlight>,
     /// Bytes that were sent to it, and have not arrived.
     pub(super) travelling: VecDeque<u8>,
@@ -34,7 +35,7 @@ pub(super) struct World<M> {
 impl<M> World<M> {
     pub(super) fn new(drives: Vec<SimDrive>, cores: usize) -> Self {
         let port = |_| Port {
-            mail: (0..cores).map(|_| VecDeque::new()).collect(),
+            inbox: (0..cores).map(|_| VecDeque::new()).collect(),
             ios: Vec::new(),
             travelling: VecDeque::new(),
             input: BytesMut::new(),
@@ -49,7 +50,7 @@ impl<M> World<M> {
     }
 }
 
-impl<M> Host<M> for World<M> {
+impl<M> ServiceHost<M> for World<M> {
     fn now(&self) -> Instant {
         self.now
     }
@@ -66,8 +67,8 @@ impl<M> Host<M> for World<M> {
         panic!("core {} hung up on a peer that kept to the protocol", self.core);
     }
 
-    fn post(&mut self, core: usize, mail: M) {
-        self.ports[core].mail[self.core].push_back(mail);
+    fn post(&mut self, core: usize, message: M) {
+        self.ports[core].inbox[self.core].push_back(message);
     }
 
     fn submit(&mut self, io: DriveIo) {

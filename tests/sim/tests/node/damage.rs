@@ -1,6 +1,6 @@
 //! A damaged entry, index, superblock or journal: corrupt, never unwritten or the end of the log.
 
-use milonga_node::{StoreError, Superblock, Unit, inspect};
+use milonga_node::{RecoveredUnit, Superblock, UnitError, inspect};
 use milonga_protocol::wire::{Doubt, Entry, Offset, Refusal, Reply, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
 
@@ -268,8 +268,8 @@ fn a_damaged_superblock_is_mended_from_its_copy() {
 fn a_superblock_damaged_in_both_copies_is_corrupt_not_blank() {
     let node = Node::small();
     Superblock::COPIES.into_iter().for_each(|position| node.damage(position + 30));
-    let result = Unit::recover(&node.drive, "", CLUSTER);
-    assert!(matches!(result, Err(StoreError::Corrupt("superblock"))));
+    let result = RecoveredUnit::recover(&node.drive, "", CLUSTER);
+    assert!(matches!(result, Err(UnitError::Corrupt("superblock"))));
 }
 
 #[test]
@@ -292,8 +292,8 @@ fn a_journal_damaged_in_both_copies_is_corrupt_not_shorter() {
         let mut node = Node::small();
         let entries = node.append_many(appends, &[]);
         (0..2).for_each(|copy| node.damage(node.journals(copy).start + at));
-        match Unit::recover(&node.drive, "", CLUSTER) {
-            Err(StoreError::Corrupt("journal")) => refused += 1,
+        match RecoveredUnit::recover(&node.drive, "", CLUSTER) {
+            Err(UnitError::Corrupt("journal")) => refused += 1,
             Err(error) => panic!("{error}"),
             // The record was stale, or nothing depended on it.
             Ok(_) => {
@@ -316,8 +316,8 @@ fn a_last_seal_or_trim_that_is_damaged_in_both_copies_is_not_taken_for_a_torn_wr
         node.rig.hold(|_| false);
         node.rig.settle();
         copies.into_iter().for_each(|copy| node.damage(copy));
-        let result = Unit::recover(&node.drive, "", CLUSTER);
-        assert!(matches!(result, Err(StoreError::Corrupt("journal"))));
+        let result = RecoveredUnit::recover(&node.drive, "", CLUSTER);
+        assert!(matches!(result, Err(UnitError::Corrupt("journal"))));
     }
 }
 

@@ -1,7 +1,7 @@
 //! A write or a flush fails: no retry and no acknowledgement, and the drive is out of service.
 //! One that is only put off or cut short is no failure.
 
-use milonga_node::{StoreError, Unit};
+use milonga_node::{RecoveredUnit, UnitError};
 use milonga_protocol::wire::{Epoch, Offset, Refusal, Reply, Request, UnitOp};
 use milonga_server::reactor::BLOCK;
 use milonga_sim::{Rig, SimDrive};
@@ -95,7 +95,10 @@ fn a_failed_write_or_flush_in_recovery_keeps_the_drive_from_serving() {
             let mut node = Node::small();
             let entries = node.append_many(2, &[]);
             fail_after(&node.drive, operations);
-            assert!(matches!(Unit::recover(&node.drive, "", CLUSTER), Err(StoreError::Io(_))));
+            assert!(matches!(
+                RecoveredUnit::recover(&node.drive, "", CLUSTER),
+                Err(UnitError::Io(_))
+            ));
             node.reboot();
             node.assert_holds(&entries);
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use milonga_node::{Geometry, Unit, inspect};
+use milonga_node::{Geometry, RecoveredUnit, inspect};
 use milonga_protocol::wire::{Offset, Reply, Stamp, StreamId};
 use milonga_server::reactor::BLOCK;
 
@@ -87,7 +87,7 @@ impl Run {
     fn catalog_bytes(&self) -> u64 {
         let drive = self.node.drive.deep_copy(0);
         let [before, after] = [0; 2].map(|_| {
-            Unit::recover(&drive, "", CLUSTER).unwrap();
+            RecoveredUnit::recover(&drive, "", CLUSTER).unwrap();
             drive.counters().bytes_written
         });
         (after - before) / 2

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use milonga_node::{StoreError, Unit, inspect};
+use milonga_node::{RecoveredUnit, UnitError, inspect};
 use milonga_protocol::wire::limits::MAX_WAIT;
 use milonga_protocol::wire::{Entry, Epoch, Offset, Refusal, Reply, StreamId, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
@@ -208,8 +208,8 @@ fn arbitrary_damage_never_gives_wrong_data_or_calls_an_entry_unwritten_or_trimme
         (0..1 << rng.u32(..5)).for_each(|_| damage_something(&node, &mut rng));
         drop(inspect(&node.drive));
         if ending != 2 {
-            if let Err(error) = Unit::recover(&node.drive, "", CLUSTER) {
-                assert!(matches!(error, StoreError::Corrupt(_) | StoreError::NotFormatted));
+            if let Err(error) = RecoveredUnit::recover(&node.drive, "", CLUSTER) {
+                assert!(matches!(error, UnitError::Corrupt(_) | UnitError::NotFormatted));
                 *seen.entry("refused").or_default() += 1;
                 continue;
             }

@@ -1,6 +1,6 @@
 //! A wiped, swapped or foreign drive never serves as an empty member.
 
-use milonga_node::{StoreError, Unit, format_medium};
+use milonga_node::{RecoveredUnit, UnitError, format_medium};
 use milonga_protocol::wire::{
     ClusterId, Entry, Epoch, Offset, Refusal, Reply, Request, UnitOp, WriteMode,
 };
@@ -12,7 +12,10 @@ fn a_wiped_drive_is_not_a_unit() {
     let mut node = Node::small();
     node.append_many(1, &[]);
     node.drive.wipe();
-    assert!(matches!(Unit::recover(&node.drive, "", CLUSTER), Err(StoreError::NotFormatted)));
+    assert!(matches!(
+        RecoveredUnit::recover(&node.drive, "", CLUSTER),
+        Err(UnitError::NotFormatted)
+    ));
 }
 
 #[test]
@@ -20,7 +23,7 @@ fn a_foreign_drive_is_refused_untouched() {
     let drive = formatted(unit(0), tiny(1, 4), 0);
     let writes = drive.counters().writes;
     let other = ClusterId::named("other");
-    assert!(matches!(Unit::recover(&drive, "", other), Err(StoreError::Foreign)));
+    assert!(matches!(RecoveredUnit::recover(&drive, "", other), Err(UnitError::Foreign)));
     assert_eq!(drive.counters().writes, writes);
 }
 
@@ -29,7 +32,7 @@ fn a_shrunk_drive_is_refused() {
     let geometry = tiny(1, 4);
     let drive = formatted(unit(0), geometry, 0);
     drive.resize(geometry.size() - 4096);
-    assert!(matches!(Unit::recover(&drive, "", CLUSTER), Err(StoreError::Shrunk { .. })));
+    assert!(matches!(RecoveredUnit::recover(&drive, "", CLUSTER), Err(UnitError::Shrunk { .. })));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use milonga_node::{Geometry, StoreError, Unit, format_medium, inspect};
+use milonga_node::{Geometry, RecoveredUnit, UnitError, format_medium, inspect};
 use milonga_protocol::wire::{Doubt, Offset, Reply, UnitOp};
 use milonga_server::reactor::BLOCK;
 use milonga_sim::RigConfig;
@@ -131,7 +131,7 @@ fn a_power_cut_at_any_step_of_recovery_only_makes_it_start_again() {
         node.drive.kill();
 
         node.drive.cut_power_after(operations);
-        drop(Unit::recover(&node.drive, "", CLUSTER));
+        drop(RecoveredUnit::recover(&node.drive, "", CLUSTER));
         if node.drive.has_power() {
             return assert!(operations > 10, "recovery took only {operations} operations");
         }
@@ -172,7 +172,7 @@ fn a_power_cut_at_any_step_of_format_leaves_the_old_unit_the_new_one_or_none() {
             break;
         }
         node.drive.power_cut();
-        match Unit::recover(&node.drive, "", CLUSTER) {
+        match RecoveredUnit::recover(&node.drive, "", CLUSTER) {
             Ok(unit) if unit.id() == UNIT => {
                 old += 1;
                 node.reboot();
@@ -183,7 +183,7 @@ fn a_power_cut_at_any_step_of_format_leaves_the_old_unit_the_new_one_or_none() {
                 let shards = inspect(&node.drive).unwrap().shards;
                 assert!(shards.iter().all(|shard| shard.segments == 0 && shard.epoch.0 == 0));
             }
-            Err(StoreError::NotFormatted | StoreError::Corrupt("superblock")) => none += 1,
+            Err(UnitError::NotFormatted | UnitError::Corrupt("superblock")) => none += 1,
             Err(error) => panic!("after {operations} operations: {error}"),
         }
     }

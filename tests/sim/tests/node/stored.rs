@@ -99,6 +99,6 @@ fn a_drive_of_each_format_opens_whole() {
     }
     assert_opens(&mut node, &todays, &kept);
 
-    let stored = fs::read("../node/tests/stored/format-1.drive").unwrap();
+    let stored = fs::read("../../node/tests/stored/format-1.drive").unwrap();
     assert_opens(&mut history().0, &stored, &kept);
 }

@@ -1,11 +1,11 @@
-//! The simulated [`Host`]: what a server's cores ask for, kept until it is due.
+//! The simulated [`ServiceHost`]: what a server's cores ask for, kept until it is due.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use milonga_server::reactor::{ConnectionId, DriveIo, Host};
+use milonga_server::reactor::{ConnectionId, DriveIo, ServiceHost};
 
 use super::DriveBay;
 use crate::cluster::seed::pick;
@@ -71,7 +71,7 @@ impl<M> SimHost<M> {
     }
 }
 
-impl<M> Host<M> for SimHost<M> {
+impl<M> ServiceHost<M> for SimHost<M> {
     fn now(&self) -> Instant {
         self.now
     }

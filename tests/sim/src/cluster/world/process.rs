@@ -44,7 +44,7 @@ struct Core<S> {
 
 struct Process<S: Service> {
     cores: Vec<Core<S>>,
-    host: SimHost<S::Mail>,
+    host: SimHost<S::Message>,
     connections: BTreeMap<ConnectionId, Connection>,
     tap: Tap,
 }
@@ -54,7 +54,7 @@ pub(super) async fn serve<S: Service>(
     world: Rc<World>,
     machine: Machine,
     cores: Vec<S>,
-    host: SimHost<S::Mail>,
+    host: SimHost<S::Message>,
 ) -> Infallible {
     let (inbox, mut news) = unbounded_channel();
     let listener = TcpListener::bind(("0.0.0.0", PORT)).await.expect("the port is free");
@@ -123,7 +123,7 @@ impl<S: Service> Process<S> {
     }
 
     /// Gives the host to a core that has had an event.
-    fn enter(&mut self, core: usize) -> (&mut S, &mut SimHost<S::Mail>) {
+    fn enter(&mut self, core: usize) -> (&mut S, &mut SimHost<S::Message>) {
         self.host.core = core;
         self.cores[core].due = Some(self.host.now);
         (&mut self.cores[core].service, &mut self.host)
@@ -198,7 +198,7 @@ impl<S: Service> Process<S> {
         while let Some(event) = self.host.take_due() {
             let (service, host) = self.enter(self.host.core);
             match event {
-                Event::Mail(mail) => service.mail(host, mail),
+                Event::Mail(mail) => service.message(host, mail),
                 Event::Io(drive, in_flight) => {
                     let (io, result) = drive.complete(in_flight);
                     service.completed(host, io, result);

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use milonga_control::Controller;
-use milonga_node::Unit;
+use milonga_node::RecoveredUnit;
 use milonga_protocol::wire::ProcessId;
-use milonga_server::shell::{Identity, Server};
+use milonga_server::shell::{ServerCore, ServerIdentity};
 use tokio::task::spawn_local;
 
 use super::host::SimHost;
@@ -20,7 +20,7 @@ pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turm
     let starts = world.fabric.state().condition(machine).starts;
     let mut rng = world.seed.rng(format_args!("{machine}, run {starts}"));
     let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-    let identity = Identity {
+    let identity = ServerIdentity {
         cluster: world.cluster_id(),
         process,
         pid: starts,
@@ -34,21 +34,26 @@ pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turm
 }
 
 /// As in production, a drive that cannot be recovered is left out.
-async fn node(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> Infallible {
+async fn node(world: Rc<World>, number: usize, identity: ServerIdentity, rng: Rng) -> Infallible {
     let (mut units, mut bays) = (Vec::new(), world.nodes.borrow()[number].bays.clone());
     bays.retain(|bay| {
-        let unit = Unit::recover(&bay.drive(), &bay.path, identity.cluster);
+        let unit = RecoveredUnit::recover(&bay.drive(), &bay.path, identity.cluster);
         unit.map(|unit| units.push(unit))
             .inspect_err(|error| tracing::error!("{}: {error}", bay.path))
             .is_ok()
     });
     let mut cores =
         milonga_node::cores(identity, units, world.shape.cores, world.shape.index_cache_bytes);
-    cores.iter_mut().for_each(Server::open_to_all);
+    cores.iter_mut().for_each(ServerCore::open_to_all);
     serve(world, Machine::Node(number), cores, SimHost::new(bays, rng)).await
 }
 
-async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng) -> Infallible {
+async fn sequencer(
+    world: Rc<World>,
+    number: usize,
+    identity: ServerIdentity,
+    rng: Rng,
+) -> Infallible {
     let machine = Machine::Sequencer(number);
     let (store, dialer) = (world.store.seen_from(machine), world.dialer(machine));
     let controller =
@@ -63,7 +68,7 @@ async fn sequencer(world: Rc<World>, number: usize, identity: Identity, rng: Rng
 
     let mut cores =
         milonga_sequencer::cores(identity, world.shape.cores, world.shape.streams_per_epoch);
-    cores.iter_mut().for_each(Server::open_to_all);
+    cores.iter_mut().for_each(ServerCore::open_to_all);
     serve(world, machine, cores, SimHost::new(Vec::new(), rng)).await
 }
 

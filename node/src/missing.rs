@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use milonga_server::reactor::DriveError;
 
-use crate::bay::{Arrival, Bay, LOCK_PATIENCE};
-use crate::{OpenError, StoreError};
+use crate::open::{DriveOpener, LOCK_PATIENCE, OpeningDrive};
+use crate::{OpenError, UnitError};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A drive that a thread is waiting for, until this is dropped.
-pub(crate) struct LateDrive {
-    pub(crate) arrival: Arrival,
+pub(crate) struct MissingDrive {
+    pub(crate) opening: OpeningDrive,
     _waiting: mpsc::Sender<()>,
 }
 
@@ -27,14 +27,14 @@ fn size_of(path: &Path) -> Option<u64> {
     drive.seek(SeekFrom::End(0)).ok().filter(|size| *size > 0)
 }
 
-impl LateDrive {
+impl MissingDrive {
     /// Waits for the drive that `error` is about, if it may just be late. It is opened once more
     /// and no oftener, so that one which is of no use is left to the operator.
-    pub(crate) fn after(error: &OpenError, bay: &Bay) -> Option<Self> {
+    pub(crate) fn after(error: &OpenError, opener: &DriveOpener) -> Option<Self> {
         let path = match error {
             OpenError::Drive { path, cause: DriveError::Io(_) } => path.clone(),
             // A device can have its name before it has a medium.
-            OpenError::Store { path, cause: StoreError::NotFormatted }
+            OpenError::Store { path, cause: UnitError::NotFormatted }
                 if size_of(path).is_none() =>
             {
                 path.clone()
@@ -42,21 +42,21 @@ impl LateDrive {
             _ => return None,
         };
         tracing::warn!("{} will be served once it is there", path.display());
-        let ((sender, arrival), (waiting, stop)) = (mpsc::channel(), mpsc::channel());
-        let bay = bay.clone();
+        let ((sender, opening), (waiting, stop)) = (mpsc::channel(), mpsc::channel());
+        let opener = opener.clone();
         let wait = move || {
             let mut last_size = None;
             while stop.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let size = size_of(&path);
                 // Seeing it twice gives whatever is setting it up the time to finish.
                 if size.is_some() && size == last_size {
-                    return drop(sender.send(bay.open_now(&path, LOCK_PATIENCE)));
+                    return drop(sender.send(opener.open_now(&path, LOCK_PATIENCE)));
                 }
                 last_size = size;
             }
         };
-        let spawned = thread::Builder::new().name("late-drive".into()).spawn(wait);
+        let spawned = thread::Builder::new().name("missing-drive".into()).spawn(wait);
         spawned.inspect_err(|error| tracing::error!("cannot wait for a drive: {error}")).ok()?;
-        Some(Self { arrival, _waiting: waiting })
+        Some(Self { opening, _waiting: waiting })
     }
 }

@@ -7,8 +7,8 @@ const CORES: usize = 8;
 
 #[test]
 fn mail_keeps_its_order_through_full_inboxes() {
-    // A core's letters are all sent before it next reads any, and are several inboxes' worth.
-    const LETTERS: usize = 5000;
+    // A core's messages are all sent before it next reads any, and are several inboxes' worth.
+    const MESSAGES: usize = 5000;
     let (finish, finished) = mpsc::channel();
     let start = Arc::new(Barrier::new(CORES));
     let core = |core| {
@@ -16,15 +16,15 @@ fn mail_keeps_its_order_through_full_inboxes() {
         Script::new(move |host, event| match event {
             Event::Turn(_) => {
                 let Some(start) = start.take() else { return };
-                for number in 0..LETTERS {
+                for number in 0..MESSAGES {
                     (0..CORES).for_each(|to| host.post(to, (core, number)));
                 }
                 start.wait();
             }
-            Event::Mail((from, number)) => {
+            Event::Message((from, number)) => {
                 assert_eq!(number, expected[from]);
                 expected[from] += 1;
-                if expected == [LETTERS; CORES] {
+                if expected == [MESSAGES; CORES] {
                     finish.send(()).unwrap();
                 }
             }
@@ -35,8 +35,8 @@ fn mail_keeps_its_order_through_full_inboxes() {
     (0..CORES).for_each(|_| finished.recv_timeout(PATIENCE).unwrap());
 }
 
-/// With one letter in flight, every core is falling asleep as its mail comes, and one lost wake-up
-/// stops them all.
+/// With one message in flight, every core is falling asleep as its message comes, and one lost
+/// wake-up stops them all.
 #[test]
 fn mail_wakes_a_sleeping_core() {
     let (finish, finished) = mpsc::channel();
@@ -44,8 +44,8 @@ fn mail_wakes_a_sleeping_core() {
         let (finish, mut first) = (finish.clone(), (core == 0).then_some(5000));
         Script::new(move |host, event| match event {
             Event::Turn(_) => first.take().into_iter().for_each(|hops| host.post(0, hops)),
-            Event::Mail(0) => finish.send(()).unwrap(),
-            Event::Mail(hops) => host.post((core + 1) % CORES, hops - 1),
+            Event::Message(0) => finish.send(()).unwrap(),
+            Event::Message(hops) => host.post((core + 1) % CORES, hops - 1),
             _ => {}
         })
     };

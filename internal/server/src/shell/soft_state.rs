@@ -1,5 +1,6 @@
-//! The notice board: the layout for clients, controllers' reports for each other, readers' pleas for
-//! a controller, and a backup's hold for runtimes. All of it can be lost without harm.
+//! What a server keeps for others: the layout for clients, controllers' reports for each other,
+//! readers' pleas for a controller, and a backup's hold for runtimes. All of it can be lost without
+//! harm.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,11 +14,8 @@ use milonga_protocol::wire::{
 use crate::shell::limits::MAX_REPORTS;
 use crate::shell::{Caller, Context, Waiters};
 
-/// The core whose board is used.
-pub(crate) const CORE: usize = 0;
-
 #[derive(Default)]
-pub(crate) struct Board {
+pub(crate) struct SoftState {
     /// With its encoded length.
     layout: Option<(Arc<Layout>, usize)>,
     /// The epoch of that layout, and when it came.
@@ -27,11 +25,11 @@ pub(crate) struct Board {
     reports: BTreeMap<Address, (Report, Instant)>,
     pleas: BTreeSet<Offset>,
     /// Controllers that wait for a plea.
-    helpers: Waiters<(), Caller>,
+    controllers: Waiters<(), Caller>,
     held_until: Option<Instant>,
 }
 
-impl Board {
+impl SoftState {
     pub(crate) fn layout<M>(
         &mut self,
         cx: &mut Context<M>,
@@ -100,7 +98,7 @@ impl Board {
     }
 
     pub(crate) fn pleas<M>(&mut self, cx: &mut Context<M>, caller: Caller, wait: Wait) {
-        if let Err(caller) = self.helpers.add((), cx.now() + wait.duration(), caller) {
+        if let Err(caller) = self.controllers.add((), cx.now() + wait.duration(), caller) {
             cx.reply(caller, Reply::Pleas(Vec::new()));
         }
     }
@@ -116,16 +114,16 @@ impl Board {
         while let Some(caller) = self.waiters.expire(cx.now()) {
             cx.reply(caller, Reply::Layout(None));
         }
-        if !self.pleas.is_empty() && !self.helpers.is_empty() {
+        if !self.pleas.is_empty() && !self.controllers.is_empty() {
             let pleas = Vec::from_iter(std::mem::take(&mut self.pleas));
             // All are told, since some may have gone with an earlier epoch.
-            for (_, helper) in self.helpers.wake(..) {
-                cx.reply(helper, Reply::Pleas(pleas.clone()));
+            for (_, controller) in self.controllers.wake(..) {
+                cx.reply(controller, Reply::Pleas(pleas.clone()));
             }
         }
-        while let Some(helper) = self.helpers.expire(cx.now()) {
-            cx.reply(helper, Reply::Pleas(Vec::new()));
+        while let Some(controller) = self.controllers.expire(cx.now()) {
+            cx.reply(controller, Reply::Pleas(Vec::new()));
         }
-        [self.waiters.deadline(), self.helpers.deadline()].into_iter().flatten().min()
+        [self.waiters.deadline(), self.controllers.deadline()].into_iter().flatten().min()
     }
 }

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Offset, Reply, ScrubState, UnitStatus};
+use milonga_protocol::wire::{Reply, ScrubState, UnitStatus};
 use milonga_server::shell::Caller;
 
+use crate::page::cut;
+
 /// A request that was given to several shards.
-pub(crate) struct Gather {
+pub(crate) struct Fanout {
     pub(crate) caller: Caller,
     pub(crate) missing: usize,
     pub(crate) reply: Option<Reply>,
 }
 
-impl Gather {
+impl Fanout {
     pub(crate) fn add(&mut self, part: Reply) {
         self.missing -= 1;
         self.reply = Some(match self.reply.take() {
@@ -61,17 +63,6 @@ fn merge(first: Reply, second: Reply) -> Reply {
         }
         (reply, _) => reply,
     }
-}
-
-/// Makes `items` a page that is complete below `end` or less, and returns where it does end.
-/// Of the items for one offset, the first is kept.
-pub(crate) fn cut<T>(items: &mut Vec<T>, end: Offset, offset: impl Fn(&T) -> Offset) -> Offset {
-    items.retain(|item| offset(item) < end);
-    items.sort_by_key(&offset);
-    items.dedup_by_key(|item| offset(item));
-    let end = items.get(PAGE).map_or(end, offset);
-    items.truncate(PAGE);
-    end
 }
 
 /// A unit is as well as its worst shard.

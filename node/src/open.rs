@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use milonga_protocol::wire::{ClusterId, UnitId};
 use milonga_server::reactor::{Drive, DriveError, Drives, Medium, Pace};
-use milonga_server::shell::Identity;
+use milonga_server::shell::ServerIdentity;
 
 use crate::store::recovery::{Recovered, recover};
-use crate::{StoreError, Superblock};
+use crate::{Superblock, UnitError};
 
 /// How long a process that was just killed has to let go of a drive.
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -25,7 +25,7 @@ pub struct DriveOptions {
 }
 
 /// A drive that has been recovered, and is ready to serve.
-pub struct Unit {
+pub struct RecoveredUnit {
     pub(crate) superblock: Superblock,
     pub(crate) path: String,
     pub(crate) thin: bool,
@@ -34,16 +34,12 @@ pub struct Unit {
     pub(crate) drive: Option<(usize, Arc<Drive>)>,
 }
 
-impl Unit {
+impl RecoveredUnit {
     /// Recovers a drive of `cluster`. `path` is only what its status calls it.
-    pub fn recover(
-        medium: &dyn Medium,
-        path: &str,
-        cluster: ClusterId,
-    ) -> Result<Self, StoreError> {
+    pub fn recover(medium: &dyn Medium, path: &str, cluster: ClusterId) -> Result<Self, UnitError> {
         let (superblock, damaged) = Superblock::read(medium)?;
         if superblock.cluster != cluster {
-            return Err(StoreError::Foreign);
+            return Err(UnitError::Foreign);
         }
         if let Some(position) = damaged {
             tracing::warn!("{path}: a copy of the superblock is corrupt; writing it again");
@@ -79,7 +75,7 @@ pub enum OpenError {
         /// The drive.
         path: PathBuf,
         /// Why.
-        cause: StoreError,
+        cause: UnitError,
     },
     /// The operator has enabled a format that this build does not know.
     #[error(
@@ -96,36 +92,40 @@ pub enum OpenError {
     },
     /// Two drives have one identity.
     #[error("{0} and {1} are copies of one drive; format the one that is not the original")]
-    Twins(String, String),
+    Duplicate(String, String),
     /// It was given no drive.
     #[error("a node needs at least one drive")]
     NoDrives,
 }
 
 /// Where a drive that is being opened will arrive.
-pub(crate) type Arrival = mpsc::Receiver<Result<Unit, OpenError>>;
+pub(crate) type OpeningDrive = mpsc::Receiver<Result<RecoveredUnit, OpenError>>;
 
-/// The way from a path to a unit.
+/// Turns paths into recovered units.
 #[derive(Clone)]
-pub(crate) struct Bay {
-    pub(crate) identity: Identity,
+pub(crate) struct DriveOpener {
+    pub(crate) identity: ServerIdentity,
     pub(crate) drives: Drives,
     pub(crate) options: DriveOptions,
 }
 
-impl Bay {
+impl DriveOpener {
     /// Locks and recovers a drive on a thread of its own, since that blocks.
-    pub(crate) fn open(&self, path: PathBuf, patience: Duration) -> Arrival {
-        let (sender, arrival) = mpsc::channel();
-        let (bay, result, named) = (self.clone(), sender.clone(), path.clone());
-        let work = move || drop(result.send(bay.open_now(&named, patience)));
+    pub(crate) fn open(&self, path: PathBuf, patience: Duration) -> OpeningDrive {
+        let (sender, opening) = mpsc::channel();
+        let (opener, result, named) = (self.clone(), sender.clone(), path.clone());
+        let work = move || drop(result.send(opener.open_now(&named, patience)));
         if let Err(error) = thread::Builder::new().name("recovery".into()).spawn(work) {
             drop(sender.send(Err(OpenError::Drive { path, cause: error.into() })));
         }
-        arrival
+        opening
     }
 
-    pub(crate) fn open_now(&self, path: &Path, patience: Duration) -> Result<Unit, OpenError> {
+    pub(crate) fn open_now(
+        &self,
+        path: &Path,
+        patience: Duration,
+    ) -> Result<RecoveredUnit, OpenError> {
         let open = || {
             // Until its own file system is mounted, a drive's path may well lead into a tmpfs.
             if !self.options.allow_volatile && path.exists() {
@@ -134,13 +134,13 @@ impl Bay {
             Ok(Drive::open(path, patience)?.paced(self.options.pace))
         };
         let drive = open().map_err(|cause| OpenError::Drive { path: path.into(), cause })?;
-        let unit = Unit::recover(&drive, &path.to_string_lossy(), self.identity.cluster)
+        let unit = RecoveredUnit::recover(&drive, &path.to_string_lossy(), self.identity.cluster)
             .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
         let layouts = unit.shards.iter().filter_map(|shard| shard.catalog.layout.as_ref());
         let (enabled, known) = (layouts.map(|it| it.format).max(), self.identity.newest_format);
         if let Some(enabled) = enabled.filter(|enabled| *enabled > known) {
             return Err(OpenError::Newer { path: path.into(), enabled, known });
         }
-        Ok(Unit { drive: Some(self.drives.add(drive)), ..unit })
+        Ok(RecoveredUnit { drive: Some(self.drives.add(drive)), ..unit })
     }
 }

@@ -1,7 +1,8 @@
 //! The block in which a unit keeps the scrub's state.
 //!
 //! It is written in place, and one that is torn or damaged reads as empty. That costs nothing,
-//! since every unit that serves has the same. A release that does not know the block never reads it.
+//! since every unit that serves has the same. A release that does not know the block never reads
+//! it.
 
 use bytes::{Buf, BufMut};
 use milonga_protocol::wire::ScrubState;

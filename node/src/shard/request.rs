@@ -1,0 +1,26 @@
+//! A request, on its way through a shard.
+
+use milonga_protocol::wire::{Epoch, UnitOp};
+
+use super::cache::HeldIndexes;
+use super::context::ReplyTo;
+use crate::store::segment::EntryLocation;
+
+pub(crate) struct ShardRequest {
+    pub(crate) reply_to: ReplyTo,
+    pub(super) epoch: Epoch,
+    pub(super) op: UnitOp,
+    pub(super) indexes: HeldIndexes,
+    /// Where it has found a damaged body. That is rare, and requests are many.
+    pub(super) damaged: Option<Box<EntryLocation>>,
+}
+
+impl ShardRequest {
+    pub(crate) fn new(reply_to: ReplyTo, epoch: Epoch, op: UnitOp) -> Self {
+        Self { reply_to, epoch, op, indexes: Vec::new(), damaged: None }
+    }
+
+    pub(super) fn has_found_damaged(&self, location: &EntryLocation) -> bool {
+        self.damaged.as_deref() == Some(location)
+    }
+}

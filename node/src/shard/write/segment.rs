@@ -1,0 +1,384 @@
+//! Group commit: from accepted writes to frames, and from frames to segments.
+//!
+//! No timer waits for company. A frame goes out as soon as the drive is idle, and what arrives
+//! meanwhile makes the next one. Frames are acknowledged in the order in which they were issued.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use milonga_protocol::wire::{Offset, Stamp};
+
+use super::pending::{AcceptedWrite, PendingWrites};
+use crate::shard::context::ReplyTo;
+use crate::shard::disk::CompletedWrite;
+use crate::shard::durable::{Durable, WriteQueue};
+use crate::shard::purpose::WritePurpose;
+use crate::shard::storage::ShardStorage;
+use crate::store::Geometry;
+use crate::store::catalog::{Catalog, CatalogChange};
+use crate::store::frame::{self, DurableMark, FrameShape, Origin};
+use crate::store::index::SegmentIndex;
+use crate::store::open_index::OpenIndex;
+use crate::store::packer::space_for;
+use crate::store::segment::{EntryLocation, Segment, SegmentPlace};
+
+/// Frames in flight.
+const MAX_FRAMES: usize = 4;
+/// A frame joins others in flight only if it has this many bytes, so that its header block and
+/// its flush are spread over enough entries.
+const MIN_EXTRA_FRAME: usize = 256 << 10;
+/// A frame takes no more entries once it has this many bytes.
+const MAX_FRAME: usize = 2 << 20;
+/// How long writes wait for a zone to be freed before they take one of the reserve.
+const MAX_STALL: Duration = Duration::from_secs(1);
+
+/// Who waits to hear of an entry in a frame, and what of.
+type FramedWrite = (ReplyTo, (Offset, Stamp));
+
+enum SegmentPhase {
+    Filling,
+    /// Its index is being written, with its last frames.
+    Indexing {
+        index: Arc<SegmentIndex>,
+        segment: Option<Segment>,
+        done: bool,
+    },
+    /// The journal is being told.
+    Closing(Arc<SegmentIndex>),
+}
+
+struct OpenSegment {
+    place: SegmentPlace,
+    /// It includes the frames in flight, whose offsets are still pending.
+    index: OpenIndex,
+    phase: SegmentPhase,
+    /// The last frame that has been acknowledged.
+    last_durable: Option<Durable<Range<u32>>>,
+    /// One past the highest offset up to there.
+    durable_tail: Offset,
+    /// Whether the last frame has entries, which no later frame has yet called durable.
+    needs_mark: bool,
+    ends_early: bool,
+}
+
+impl OpenSegment {
+    /// Everything below is durable.
+    fn durable_end(&self) -> u32 {
+        self.last_durable.as_ref().map_or(self.place.start, |frame| frame.end)
+    }
+}
+
+pub(crate) struct SegmentWriter {
+    open: Option<OpenSegment>,
+    /// Whether the journal is being told of a new segment.
+    opening: bool,
+    /// The records of the last segment, which the next is likely to have too.
+    last_records: usize,
+    /// While writes wait for a zone to be freed, when they will stop.
+    stalled_until: Option<Instant>,
+    /// The zone in use, and its first unused byte.
+    cursor: Option<(u32, u32)>,
+    /// Each with its bytes of the zone.
+    frames: WriteQueue<(Range<u32>, Vec<FramedWrite>)>,
+    spare_lists: Vec<Vec<FramedWrite>>,
+    /// Changes that must find every entry in a closed segment.
+    after_close: Vec<(CatalogChange, ReplyTo)>,
+}
+
+impl SegmentWriter {
+    pub(super) fn new(catalog: &Catalog) -> Self {
+        Self {
+            open: None,
+            opening: false,
+            last_records: 0,
+            stalled_until: None,
+            cursor: catalog.appended_frontier(),
+            frames: WriteQueue::new(),
+            spare_lists: Vec::new(),
+            after_close: Vec::new(),
+        }
+    }
+
+    /// Unless a segment is open, opens one for the first queued write: in the rest of the zone in
+    /// use if that will do, so that restarts waste no space, and else in the lowest free zone,
+    /// which is the most likely to have been written before. Returns the writes that fit nowhere.
+    pub(super) fn open_next(
+        &mut self,
+        now: Instant,
+        storage: &mut ShardStorage,
+        pending: &mut PendingWrites,
+        may_stall: bool,
+    ) -> Vec<AcceptedWrite> {
+        let mut refused = Vec::new();
+        let is_closing = |open: &OpenSegment| matches!(open.phase, SegmentPhase::Closing(_));
+        if self.opening || !self.open.as_ref().is_none_or(is_closing) {
+            return refused;
+        }
+        for (change, reply_to) in self.after_close.drain(..) {
+            storage.commits.push(change, Some(reply_to));
+        }
+        let deadline = self.stalled_until.take().unwrap_or(now + MAX_STALL);
+        while storage.background_writes == 0
+            && let Some(write) = pending.queue().front()
+        {
+            let fits = space_for(&write.entry) <= self.room(storage.geometry()) as usize;
+            if !fits && may_stall && now < deadline {
+                self.stalled_until = Some(deadline);
+                break;
+            }
+            let catalog = &mut storage.catalog;
+            let free = catalog.zones.free.first().map(|zone| (*zone, 0));
+            if let Some((zone, start)) = self.cursor.filter(|_| fits).or(free) {
+                assert!(catalog.is_vacant(zone, start), "a new segment overwrites none that lives");
+                self.cursor = Some((zone, start));
+                self.opening = true;
+                // Until the catalog has the segment, this keeps compaction out of the zone.
+                catalog.zones_mut().occupy(zone);
+                let place = SegmentPlace { id: catalog.next_segment, zone, start };
+                storage.commits.push(CatalogChange::Opened(place), None);
+                break;
+            }
+            refused.extend(pending.dequeue());
+        }
+        refused
+    }
+
+    /// The catalog has the new segment.
+    pub(crate) fn opened(&mut self, storage: &mut ShardStorage, place: SegmentPlace) {
+        assert!(self.open.is_none() && self.frames.is_empty(), "one segment is open at a time");
+        storage.catalog.zones_mut().vacate(place.zone);
+        self.open = Some(OpenSegment {
+            place,
+            index: OpenIndex::with_capacity(self.last_records),
+            phase: SegmentPhase::Filling,
+            last_durable: None,
+            durable_tail: Offset(0),
+            needs_mark: false,
+            ends_early: false,
+        });
+        self.opening = false;
+    }
+
+    /// Writes the frames that are due, and closes the segment when it takes no more.
+    pub(super) fn write_frames(
+        &mut self,
+        storage: &mut ShardStorage,
+        pending: &mut PendingWrites,
+        is_stopping: bool,
+    ) {
+        while let Some(&OpenSegment { ends_early, .. }) = self.filling() {
+            let (in_flight, is_empty) = (self.frames.len(), pending.queue().is_empty());
+            if (is_stopping && is_empty) || ends_early || self.holds_changes() {
+                self.write_index(storage);
+            } else if is_empty
+                || in_flight >= MAX_FRAMES
+                || (in_flight > 0 && pending.queued_bytes() < MIN_EXTRA_FRAME)
+            {
+                break;
+            } else {
+                match self.plan_frame(storage.geometry(), pending) {
+                    shape if shape.entries > 0 => self.write_frame(storage, pending, shape),
+                    _ => self.write_index(storage),
+                }
+            }
+        }
+        self.close(storage);
+    }
+
+    /// As many of the queued writes as make a frame.
+    fn plan_frame(&self, geometry: Geometry, pending: &PendingWrites) -> FrameShape {
+        let mut shape = FrameShape::default();
+        for write in pending.queue() {
+            let larger = shape.with(&write.entry);
+            if !self.fits(geometry, larger) || (shape.entries > 0 && larger.len() > MAX_FRAME) {
+                break;
+            }
+            shape = larger;
+        }
+        shape
+    }
+
+    /// Whether the open segment has room for a frame, and then for its index.
+    fn fits(&self, geometry: Geometry, shape: FrameShape) -> bool {
+        let most = geometry.max_segment_entries();
+        let index_len = self.filling().and_then(|open| open.index.stored_len_with(shape, most));
+        index_len.is_some_and(|index_len| shape.len() + index_len <= self.room(geometry) as usize)
+    }
+
+    fn write_frame(
+        &mut self,
+        storage: &mut ShardStorage,
+        pending: &mut PendingWrites,
+        shape: FrameShape,
+    ) {
+        let (Some(open), Some((zone, position))) = (&mut self.open, self.cursor) else { return };
+        let end = position + shape.len() as u32;
+        assert!(
+            zone == open.place.zone && position >= open.durable_end(),
+            "a frame goes after all that its segment has acknowledged"
+        );
+        assert!(end <= storage.geometry().zone_bytes, "a frame stays in its zone");
+
+        let origin =
+            Origin { salt: storage.config.superblock.salt, segment: open.place.id, position };
+        let mark = DurableMark { durable: open.durable_end(), tail: open.index.tail() };
+        let entries = pending.queue().iter().take(shape.entries).map(|it| (it.offset, &it.entry));
+        let mut buffer = storage.disk.write_buffer(shape.len());
+        frame::encode(&mut buffer, origin, mark, shape, entries, |record, entry| {
+            open.index.insert(record, entry.streams());
+        });
+        open.needs_mark = shape.entries > 0;
+        self.cursor = Some((zone, end));
+
+        let mut framed = self.spare_lists.pop().unwrap_or_default();
+        let writes = (0..shape.entries).map_while(|_| pending.dequeue());
+        framed.extend(writes.map(|write| (write.reply_to, (write.offset, write.entry.stamp))));
+        let write = storage.disk.write(storage.locate(zone, position), buffer, WritePurpose::Frame);
+        self.frames.push([write], (position..end, framed));
+    }
+
+    /// Writes an empty frame, whose mark lets recovery tell damage to the last one from a tear.
+    pub(super) fn mark_last_frame(
+        &mut self,
+        storage: &mut ShardStorage,
+        pending: &mut PendingWrites,
+    ) {
+        let empty = FrameShape::default();
+        if self.filling().is_some_and(|it| it.needs_mark) && self.fits(storage.geometry(), empty) {
+            self.write_frame(storage, pending, empty);
+        }
+    }
+
+    /// Gives `acknowledge` the writes of each frame that has now landed, after all before it.
+    pub(super) fn frame_written(
+        &mut self,
+        written: CompletedWrite,
+        mut acknowledge: impl FnMut(Durable<FramedWrite>),
+    ) {
+        self.frames.complete(written);
+        while let Some((frame, mut writes)) = self.frames.pop().map(Durable::unzip) {
+            let open = self.open.as_mut().expect("a segment is open until its frames land");
+            let expected = open.durable_end();
+            assert_eq!(frame.start, expected, "frames are acknowledged in order, with no gap");
+            open.last_durable = Some(frame);
+            let ends = writes.iter().map(|(_, (offset, _))| offset.next());
+            open.durable_tail = ends.fold(open.durable_tail, Offset::max);
+            writes.drain().for_each(&mut acknowledge);
+            self.spare_lists.push(writes.into_inner());
+        }
+    }
+
+    fn write_index(&mut self, storage: &mut ShardStorage) {
+        let (Some(open), Some((zone, position))) = (&mut self.open, self.cursor) else { return };
+        let index = Arc::new(open.index.close());
+        let encoded = index.encode();
+        let segment = Segment::new(open.place, position, &index, &encoded);
+        let end = segment.as_ref().map(Segment::end);
+        open.phase = SegmentPhase::Indexing { index, segment, done: end.is_none() };
+        if let Some(end) = end {
+            assert!(end <= storage.geometry().zone_bytes, "an index stays in its zone");
+            self.cursor = Some((zone, end));
+            let position = storage.locate(zone, position);
+            storage.disk.write_bytes(position, &encoded, WritePurpose::ClosingIndex);
+        }
+    }
+
+    pub(crate) fn index_written(&mut self) {
+        if let Some(OpenSegment { phase: SegmentPhase::Indexing { done, .. }, .. }) = &mut self.open
+        {
+            *done = true;
+        }
+    }
+
+    /// Tells the journal, once the index and all the frames have landed.
+    fn close(&mut self, storage: &mut ShardStorage) {
+        if let Some(open) = &mut self.open
+            && let SegmentPhase::Indexing { index, segment, done: true } = &mut open.phase
+            && self.frames.is_empty()
+        {
+            let closing = storage.catalog.closing(storage.owner(), mem::take(segment), index);
+            storage.commits.push(closing, None);
+            open.phase = SegmentPhase::Closing(index.clone());
+        }
+    }
+
+    /// The journal has closed the open segment. Returns its index.
+    pub(crate) fn closed(&mut self) -> Option<Arc<SegmentIndex>> {
+        let open = self.open.take()?;
+        self.last_records = open.index.len();
+        if let SegmentPhase::Closing(index) = open.phase { Some(index) } else { None }
+    }
+
+    /// Closes the open segment, though it has room.
+    pub(crate) fn close_early(&mut self) {
+        self.open.iter_mut().for_each(|open| open.ends_early = true);
+    }
+
+    /// Closes it, and then commits `change`.
+    pub(crate) fn commit_after_close(&mut self, change: CatalogChange, to: ReplyTo) {
+        self.after_close.push((change, to));
+    }
+
+    /// Whether a change is waiting for the open segment to close.
+    pub(super) fn holds_changes(&self) -> bool {
+        !self.after_close.is_empty()
+    }
+
+    /// Leaves the zone in use if all in it has been freed, since compaction may take it.
+    pub(crate) fn leave_free_zone(&mut self, catalog: &Catalog) {
+        self.cursor.take_if(|(zone, _)| catalog.zones.free.contains(zone));
+    }
+
+    /// The open segment, if it takes frames.
+    fn filling(&self) -> Option<&OpenSegment> {
+        self.open.as_ref().filter(|open| matches!(open.phase, SegmentPhase::Filling))
+    }
+
+    /// Where the open segment has an offset that is not pending.
+    pub(super) fn locate(&self, offset: Offset) -> Option<Durable<EntryLocation>> {
+        let OpenSegment { place, index, last_durable, .. } = self.open.as_ref()?;
+        let at = EntryLocation { segment: place.id, zone: place.zone, record: index.get(offset)? };
+        let durable = last_durable.as_ref().and_then(|frame| frame.locate(at));
+        Some(durable.expect("an offset is pending until its frame is durable"))
+    }
+
+    /// The open segment.
+    pub(crate) fn index(&self) -> Option<(SegmentPlace, &OpenIndex)> {
+        self.open.as_ref().map(|open| (open.place, &open.index))
+    }
+
+    /// Where its durable frames end.
+    pub(crate) fn durable_end(&self) -> Option<(SegmentPlace, u32)> {
+        self.open.as_ref().map(|open| (open.place, open.durable_end()))
+    }
+
+    /// One past the highest offset in those frames.
+    pub(crate) fn durable_tail(&self) -> Offset {
+        self.open.as_ref().map_or(Offset(0), |open| open.durable_tail)
+    }
+
+    /// The zone in use.
+    pub(crate) fn zone(&self) -> Option<u32> {
+        self.cursor.map(|(zone, _)| zone)
+    }
+
+    /// Its unused bytes.
+    pub(crate) fn room(&self, geometry: Geometry) -> u32 {
+        self.cursor.map_or(0, |(_, next)| geometry.zone_bytes - next)
+    }
+
+    pub(crate) fn stalled_until(&self) -> Option<Instant> {
+        self.stalled_until
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.frames.is_empty() && !self.opening
+    }
+
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = ReplyTo> {
+        let framed = self.frames.abandon().flat_map(|(_, writes)| writes).map(|(to, _)| to);
+        framed.chain(self.after_close.drain(..).map(|(_, to)| to))
+    }
+}
