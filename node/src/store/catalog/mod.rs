@@ -36,7 +36,6 @@ pub(crate) enum CatalogChange {
     /// Whether a segment was found to lack entries, the last time that its index was loaded.
     Partial(SegmentId, bool),
     /// Every zone below this one has been written at least once.
-    #[serde(rename = "Groomed")]
     Initialized(u32),
     Trimmed(Option<StreamId>, Offset),
     Sealed(Epoch),
@@ -50,7 +49,6 @@ pub(crate) enum CatalogChange {
     Discarded(Vec<Range<Offset>>),
     Covered(Range<Offset>),
     /// Changes nothing. It shows that the record before it was whole.
-    #[serde(rename = "Witness")]
     Noop,
 }
 
@@ -97,7 +95,6 @@ pub(crate) struct Catalog {
     pub(crate) next_moved: SegmentId,
     pub(crate) zones: Zones,
     /// Every zone below this one has been written at least once.
-    #[serde(rename = "groomed")]
     pub(crate) initialized: u32,
     #[serde(skip)]
     spans: Spans,
