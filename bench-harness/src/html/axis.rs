@@ -1,11 +1,17 @@
 //! Where a value goes along one side of a chart, and which values are marked.
 
+use std::ops::Range;
+
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
+use plotters::coord::types::RangedCoordf64;
 use serde::Serialize;
 
 use crate::words;
 
 /// Fewer than a label's width apart, marks would run into each other.
 const MAX_TICKS: usize = 8;
+/// Keeps the outermost point off the edge.
+const MARGIN: f64 = 1.08;
 
 /// What an axis's numbers are.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -36,15 +42,16 @@ pub(crate) struct Axis {
     pub(crate) scale: Scale,
 }
 
-/// An axis that has been fitted to some values.
-pub(super) struct Ruler {
-    scale: Scale,
-    /// Rising, and at least two. The first and the last are the axis's ends.
-    pub(super) ticks: Vec<f64>,
+/// An axis that has been fitted to some values. It has one type whatever its scale, so the
+/// plotting library is instantiated once.
+pub(super) struct FittedAxis {
+    axis: Axis,
+    range: Range<f64>,
+    ticks: Vec<f64>,
 }
 
 impl Unit {
-    pub(super) fn show(self, value: f64) -> String {
+    fn show(self, value: f64) -> String {
         match self {
             _ if value == 0.0 => "0".into(),
             Self::Count => words::compact(value),
@@ -75,55 +82,75 @@ impl Axis {
         (0.0..1e18).contains(&value) && (value >= 1e-12 || self.scale != Scale::Log)
     }
 
-    pub(super) fn fit(&self, values: impl Iterator<Item = f64>) -> Ruler {
+    pub(super) fn fit(&self, values: impl Iterator<Item = f64>) -> FittedAxis {
         let mut values: Vec<_> = values.filter(|value| self.can_show(*value)).collect();
         values.sort_by(f64::total_cmp);
         values.dedup();
         let [least, most] = [values.first(), values.last()]
             .map(|end| end.copied().filter(|it| *it >= 1e-12).unwrap_or(1.0));
-        let mut ticks = match (self.scale, self.unit) {
-            (Scale::Steps, _) => values,
-            (Scale::Linear, Unit::Nines) => (0..=most.ceil() as u32).map(f64::from).collect(),
+        let (ticks, range) = match (self.scale, self.unit) {
+            (Scale::Linear, Unit::Nines) => {
+                ((0..=most.ceil() as u32).map(f64::from).collect(), 0.0..most.ceil())
+            }
             (Scale::Linear, _) => {
-                let step = round_numbers(&[1.0, 2.0, 5.0])
-                    .find(|step| step * (MAX_TICKS - 2) as f64 >= most);
-                let step = step.unwrap_or(most);
-                (0..=(most / step - 1e-9).ceil() as u32).map(|nth| f64::from(nth) * step).collect()
+                let range = 0.0..most * MARGIN;
+                (RangedCoordf64::from(range.clone()).key_points(MAX_TICKS), range)
             }
             (Scale::Log, _) => {
-                let spanning = |digits| {
-                    let all: Vec<_> = round_numbers(digits).collect();
-                    let first = all.partition_point(|it| *it <= least * (1.0 + 1e-9)) - 1;
-                    all[first..=all.partition_point(|it| *it < most * (1.0 - 1e-9))].to_vec()
-                };
-                Some(spanning(&[1.0, 2.0, 5.0]))
+                let ticks = Some(round_numbers(&[1.0, 2.0, 5.0], least, most))
                     .filter(|it| it.len() <= MAX_TICKS)
-                    .unwrap_or_else(|| spanning(&[1.0]))
+                    .unwrap_or_else(|| round_numbers(&[1.0], least, most));
+                let range = ticks[0] / MARGIN..ticks[ticks.len() - 1] * MARGIN;
+                (ticks, range)
+            }
+            (Scale::Steps, _) => {
+                if values.len() < 2 {
+                    values = vec![0.0, most];
+                }
+                (values, 0.0..most)
             }
         };
-        while ticks.len() < 2 {
-            ticks.push(ticks.last().map_or(1.0, |last| if *last > 0.0 { last * 2.0 } else { 1.0 }));
-        }
-        Ruler { scale: self.scale, ticks }
+        FittedAxis { axis: *self, range, ticks }
     }
 }
 
-fn round_numbers(digits: &'static [f64]) -> impl Iterator<Item = f64> {
-    (-13..=18).flat_map(move |power| digits.iter().map(move |digit| digit * 10_f64.powi(power)))
+/// The fewest consecutive multiples of powers of ten that span `least` and `most`. The library's
+/// own log axis marks only the powers, and a latency often stays between two of them.
+fn round_numbers(digits: &[f64], least: f64, most: f64) -> Vec<f64> {
+    let powers = (-13..=18).map(|power| 10_f64.powi(power));
+    let all =
+        Vec::from_iter(powers.flat_map(|power| digits.iter().map(move |digit| digit * power)));
+    let first = all.partition_point(|it| *it <= least * (1.0 + 1e-9)) - 1;
+    let last = all.partition_point(|it| *it < most * (1.0 - 1e-9));
+    all[first..=last.max(first + 1)].to_vec()
 }
 
-impl Ruler {
-    /// From 0 at the first tick to 1 at the last.
-    pub(super) fn place(&self, value: f64) -> f64 {
-        let (first, last) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
-        match self.scale {
-            Scale::Linear => value / last,
-            Scale::Log => (value / first).ln() / (last / first).ln(),
-            Scale::Steps => {
-                self.ticks.partition_point(|tick| *tick < value) as f64
-                    / (self.ticks.len() - 1) as f64
-            }
-        }
+impl Ranged for FittedAxis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, pixels: (i32, i32)) -> i32 {
+        let position = |value: f64| match self.axis.scale {
+            Scale::Linear => value,
+            Scale::Log => value.ln(),
+            Scale::Steps => self.ticks.partition_point(|tick| *tick < value) as f64,
+        };
+        let ends = position(self.range.start)..position(self.range.end);
+        RangedCoordf64::from(ends).map(&position(*value), pixels)
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        self.ticks.clone()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.range.clone()
+    }
+}
+
+impl ValueFormatter<f64> for FittedAxis {
+    fn format_ext(&self, value: &f64) -> String {
+        self.axis.unit.show(*value)
     }
 }
 
@@ -132,15 +159,12 @@ mod tests {
     use super::*;
 
     fn marks(axis: Axis, values: &[f64]) -> Vec<String> {
-        let ruler = axis.fit(values.iter().copied());
+        let fitted = axis.fit(values.iter().copied());
         for value in values.iter().filter(|value| axis.can_show(**value)) {
-            assert!(
-                (-1e-6..1.000_001).contains(&ruler.place(*value)),
-                "{value} in {:?}",
-                ruler.ticks
-            );
+            let pixel = fitted.map(value, (0, 1000));
+            assert!((0..=1000).contains(&pixel), "{value} in {:?}", fitted.range);
         }
-        ruler.ticks.iter().map(|tick| axis.unit.show(*tick)).collect()
+        fitted.ticks.iter().map(|tick| fitted.format_ext(tick)).collect()
     }
 
     #[test]
@@ -160,10 +184,15 @@ mod tests {
     #[test]
     fn any_values_get_an_axis() {
         for axis in [Axis::linear, Axis::log, Axis::steps].map(|axis| axis("", Unit::Count)) {
-            for values in
-                [&[][..], &[0.0], &[1.0], &[f64::NAN, -1.0, f64::INFINITY], &[1e-12, 9e17]]
-            {
-                assert!(marks(axis, values).len() >= 2);
+            for values in [
+                &[][..],
+                &[0.0],
+                &[1.0],
+                &[1e-12],
+                &[f64::NAN, -1.0, f64::INFINITY],
+                &[1e-12, 9e17],
+            ] {
+                assert!(marks(axis, values).len() >= 2, "{axis:?} of {values:?}");
             }
         }
     }

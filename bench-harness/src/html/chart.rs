@@ -1,26 +1,39 @@
 //! Charts, as SVG that needs no script, style sheet or font of its own.
 
-use maud::{Markup, html};
+use std::io;
+
+use plotters::coord::Shift;
+use plotters::element::DashedPathElement;
+use plotters::prelude::*;
 use serde::Serialize;
 
-use super::axis::{Axis, Ruler};
+use super::axis::Axis;
 
-const WIDTH: f64 = 560.0;
-const LEFT: f64 = 72.0;
-const RIGHT: f64 = WIDTH - 34.0;
-const TOP: f64 = 54.0;
-const BOTTOM: f64 = 290.0;
-const LEGEND_TOP: f64 = BOTTOM + 60.0;
-const LEGEND_ROW: f64 = 18.0;
+const WIDTH: i32 = 560;
+const PLOT_HEIGHT: i32 = 336;
+const LEGEND_ROW: i32 = 18;
+const FONT: &str = "system-ui, sans-serif";
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
-/// Of what was not measured here.
-const REFERENCE_DASHES: [&str; 3] = ["7 4", "2 3", "10 3 2 3"];
-const INK: &str = "#222";
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0x00, 0x72, 0xb2),
+    RGBColor(0xd5, 0x5e, 0x00),
+    RGBColor(0x00, 0x9e, 0x73),
+    RGBColor(0xcc, 0x79, 0xa7),
+    RGBColor(0xe6, 0x9f, 0x00),
+    RGBColor(0x56, 0xb4, 0xe9),
+];
+const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
+const GREY: RGBColor = RGBColor(0x66, 0x66, 0x66);
+const GRID: RGBColor = RGBColor(0xe4, 0xe4, 0xe4);
+/// The dash and the gap of each line that was not measured here.
+const DASHES: [(i32, i32); 3] = [(7, 4), (2, 3), (14, 4)];
 /// A line with more points than this gets no dots.
 const MAX_DOTS: usize = 24;
 
 pub(crate) type Point = (f64, f64);
+type Pixel = (i32, i32);
+type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Chart {
@@ -86,120 +99,124 @@ impl Chart {
         self
     }
 
-    pub(crate) fn svg(&self) -> Markup {
-        let points = || {
-            self.series.iter().flat_map(|series| &series.points).filter(|it| self.can_show(**it))
-        };
-        let frame = Frame {
-            x: self
-                .x
-                .fit(points().map(|it| it.0).chain(self.references.iter().filter_map(|it| it.x))),
-            y: self
-                .y
-                .fit(points().map(|it| it.1).chain(self.references.iter().filter_map(|it| it.y))),
-        };
-        let rows = (self.series.len() + self.references.len()).div_ceil(2);
-        let height = LEGEND_TOP + LEGEND_ROW * rows as f64;
-        html! {
-            svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (WIDTH) " " (height) } width=(WIDTH)
-                role="img" aria-label=(self.title) font-family="system-ui, sans-serif" font-size="12" fill=(INK) {
-                rect width="100%" height="100%" fill="white" {}
-                text x="12" y="20" font-size="14" font-weight="600" { (self.title) }
-                text x="12" y="37" fill="#666" { (self.label) }
-                (self.grid(&frame))
-                @for (nth, series) in self.series.iter().enumerate() { (self.draw(&frame, nth, series)) }
-                @for nth in 0..self.references.len() { (self.draw_reference(&frame, nth)) }
-            }
-        }
+    /// The library escapes every text.
+    pub(crate) fn svg(&self) -> String {
+        let rows = (self.series.len() + self.references.len()).div_ceil(2) as i32;
+        let (mut svg, height) = (String::new(), PLOT_HEIGHT + LEGEND_ROW * (rows + 1));
+        let backend = SVGBackend::with_string(&mut svg, (WIDTH as u32, height as u32));
+        self.draw(backend.into_drawing_area()).expect("writing to a string does not fail");
+        svg
     }
 
     fn can_show(&self, (x, y): Point) -> bool {
         self.x.can_show(x) && self.y.can_show(y)
     }
 
-    fn grid(&self, frame: &Frame) -> Markup {
-        let middle = (TOP + BOTTOM) / 2.0;
-        html! {
-            @for &tick in &frame.x.ticks {
-                (stroke((frame.left(tick), TOP), (frame.left(tick), BOTTOM), "#e4e4e4", "none"))
-                text x=(frame.left(tick)) y=(BOTTOM + 17.0) text-anchor="middle" { (self.x.unit.show(tick)) }
-            }
-            @for &tick in &frame.y.ticks {
-                (stroke((LEFT, frame.top(tick)), (RIGHT, frame.top(tick)), "#e4e4e4", "none"))
-                text x=(LEFT - 7.0) y=(frame.top(tick) + 4.0) text-anchor="end" { (self.y.unit.show(tick)) }
-            }
-            text x=((LEFT + RIGHT) / 2.0) y=(BOTTOM + 36.0) text-anchor="middle" { (self.x.label) }
-            text transform={ "translate(15 " (middle) ") rotate(-90)" } text-anchor="middle" { (self.y.label) }
-        }
-    }
+    fn draw(&self, canvas: Canvas) -> Drawn {
+        let font = (FONT, 15).into_font().color(&INK);
+        canvas.fill(&WHITE)?;
+        canvas.draw_text(
+            &self.title,
+            &(FONT, 17, FontStyle::Bold, &INK).into_text_style(&canvas),
+            (12, 10),
+        )?;
+        canvas.draw_text(&self.label, &font.color(&GREY), (12, 28))?;
 
-    fn draw(&self, frame: &Frame, nth: usize, Series { name, points }: &Series) -> Markup {
-        let (colour, key) = (COLOURS[nth % COLOURS.len()], legend_place(nth));
-        html! {
-            @for unbroken in points.split(|point| !self.can_show(*point)) {
-                polyline fill="none" stroke=(colour) stroke-width="2" stroke-linejoin="round"
-                    points={ @for &(x, y) in unbroken { (frame.left(x)) "," (frame.top(y)) " " } } {}
-                @for &(x, y) in unbroken.iter().filter(|_| points.len() <= MAX_DOTS || unbroken.len() == 1) {
-                    circle cx=(frame.left(x)) cy=(frame.top(y)) r="3" fill=(colour) {
-                        title { (name) ": " (self.x.unit.show(x)) ", " (self.y.unit.show(y)) }
-                    }
+        let points = self.series.iter().flat_map(|it| &it.points).filter(|it| self.can_show(**it));
+        let references = self.references.iter();
+        let x =
+            self.x.fit(points.clone().map(|it| it.0).chain(references.clone().flat_map(|it| it.x)));
+        let y = self.y.fit(points.map(|it| it.1).chain(references.flat_map(|it| it.y)));
+        let mut plot = ChartBuilder::on(&canvas.split_vertically(PLOT_HEIGHT).0)
+            .margin_top(54)
+            .margin_left(6)
+            .margin_right(34)
+            .x_label_area_size(42)
+            .y_label_area_size(70)
+            .build_cartesian_2d(x, y)?;
+        plot.configure_mesh()
+            .x_desc(self.x.label)
+            .y_desc(self.y.label)
+            .label_style(font.clone())
+            .axis_style(GREY)
+            .bold_line_style(GRID)
+            .light_line_style(TRANSPARENT)
+            .draw()?;
+
+        // The library's legend would cover the lines, so it goes below, in two columns. This adds
+        // a name, and gives the ends of the sample beside it.
+        let mut entries = 0;
+        let mut legend = |name: &str| {
+            let (x, y) =
+                (20 + entries % 2 * WIDTH / 2, PLOT_HEIGHT + LEGEND_ROW * (1 + entries / 2));
+            entries += 1;
+            canvas.draw_text(name, &font, (x + 29, y - 5)).map(|()| [(x, y), (x + 22, y)])
+        };
+        for (Series { name, points }, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
+            canvas.draw(&PathElement::new(legend(name)?, colour.stroke_width(4)))?;
+            for unbroken in points.split(|point| !self.can_show(*point)) {
+                let pixels = Vec::from_iter(unbroken.iter().map(|it| plot.backend_coord(it)));
+                for pixel in pixels.iter().filter(|_| points.len() <= MAX_DOTS || pixels.len() == 1)
+                {
+                    canvas.draw(&Circle::new(*pixel, 3, colour.filled()))?;
                 }
+                canvas.draw(&PathElement::new(pixels, colour.stroke_width(2)))?;
             }
-            rect x=(key.0) y=(key.1 - 2.0) width="22" height="4" fill=(colour) {}
-            (legend_text(key, name))
         }
-    }
-
-    fn draw_reference(&self, frame: &Frame, nth: usize) -> Markup {
-        let Reference { name, x, y } = &self.references[nth];
-        let is_point = |it: &Reference| it.x.is_some() && it.y.is_some();
-        let earlier = self.references[..nth]
-            .iter()
-            .filter(|it| is_point(it) == is_point(&self.references[nth]));
-        let (style, key) = (earlier.count(), legend_place(self.series.len() + nth));
-        let dashes = REFERENCE_DASHES[style % REFERENCE_DASHES.len()];
-        let x = x.filter(|x| self.x.can_show(*x)).map(|x| frame.left(x));
-        let y = y.filter(|y| self.y.can_show(*y)).map(|y| frame.top(y));
-        html! {
-            @if let (Some(x), Some(y)) = (x, y) {
-                (marker((x, y), style)) (marker((key.0 + 11.0, key.1), style))
-            } @else {
-                (stroke((x.unwrap_or(LEFT), y.unwrap_or(TOP)), (x.unwrap_or(RIGHT), y.unwrap_or(BOTTOM)), INK, dashes))
-                (stroke(key, (key.0 + 22.0, key.1), INK, dashes))
+        let (across, up, mut markers, mut lines) = (plot.x_range(), plot.y_range(), 0, 0);
+        for Reference { name, x, y } in &self.references {
+            let sample @ [(left, middle), _] = legend(name)?;
+            let (x, y) = (x.filter(|x| self.x.can_show(*x)), y.filter(|y| self.y.can_show(*y)));
+            if let Some(point) = x.zip(y) {
+                marker(&canvas, plot.backend_coord(&point), markers)?;
+                marker(&canvas, (left + 11, middle), markers)?;
+                markers += 1;
+            } else if x.or(y).is_some() {
+                let ends = [(across.start, up.start), (across.end, up.end)];
+                let line =
+                    ends.map(|end| plot.backend_coord(&(x.unwrap_or(end.0), y.unwrap_or(end.1))));
+                let (dash, gap) = DASHES[lines % DASHES.len()];
+                canvas.draw(&DashedPathElement::new(line, dash, gap, INK))?;
+                canvas.draw(&DashedPathElement::new(sample, dash, gap, INK))?;
+                lines += 1;
             }
-            (legend_text(key, name))
         }
+        canvas.present()
     }
 }
 
-struct Frame {
-    x: Ruler,
-    y: Ruler,
-}
-
-impl Frame {
-    fn left(&self, x: f64) -> f64 {
-        ((LEFT + self.x.place(x) * (RIGHT - LEFT)) * 10.0).round() / 10.0
-    }
-
-    fn top(&self, y: f64) -> f64 {
-        ((BOTTOM - self.y.place(y) * (BOTTOM - TOP)) * 10.0).round() / 10.0
+fn marker(canvas: &Canvas, at: Pixel, nth: usize) -> Drawn {
+    match nth % 3 {
+        0 => canvas.draw(&Circle::new(at, 6, INK.stroke_width(2))),
+        1 => canvas.draw(&Cross::new(at, 5, INK.stroke_width(2))),
+        _ => canvas.draw(&TriangleMarker::new(at, 6, INK)),
     }
 }
 
-fn stroke(from: Point, to: Point, colour: &str, dashes: &str) -> Markup {
-    html! { line x1=(from.0) y1=(from.1) x2=(to.0) y2=(to.1) stroke=(colour) stroke-dasharray=(dashes) {} }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::html::Unit;
 
-fn marker((x, y): Point, style: usize) -> Markup {
-    let outline = ["m0 -7 7 7 -7 7 -7 -7z", "m-5 -5h10v10h-10z", "m0 -7 6 11h-12z"][style % 3];
-    html! { path d={ "M" (x) " " (y) (outline) } fill="none" stroke=(INK) stroke-width="1.5" {} }
-}
+    fn chart(title: &str) -> Chart {
+        Chart::new(title, Axis::linear("x", Unit::Count), Axis::log("y", Unit::Seconds))
+    }
 
-fn legend_place(nth: usize) -> Point {
-    (20.0 + (nth % 2) as f64 * WIDTH / 2.0, LEGEND_TOP + (nth / 2) as f64 * LEGEND_ROW)
-}
+    #[test]
+    fn every_text_stays_text() {
+        let text = "</text><script>&";
+        let mut chart = chart(text).line(text, [(1.0, 1.0)]).point(text, (2.0, 2.0));
+        chart.label = text.into();
+        assert_eq!(chart.svg().matches("&lt;/text&gt;&lt;script&gt;&amp;").count(), 4);
+        assert!(!chart.svg().contains("<script"));
+    }
 
-fn legend_text(key: Point, name: &str) -> Markup {
-    html! { text x=(key.0 + 29.0) y=(key.1 + 4.0) { (name) } }
+    #[test]
+    fn a_point_that_cannot_be_shown_breaks_its_line() {
+        let lines = |middle| {
+            let svg = chart("").line("", [(1.0, 1.0), (2.0, middle), (3.0, 1.0)]).svg();
+            svg.matches(r##"stroke="#0072B2" stroke-width="2""##).count()
+        };
+        assert_eq!([1.0, 0.0, f64::NAN].map(lines), [1, 2, 2]);
+    }
 }

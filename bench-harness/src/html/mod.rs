@@ -47,7 +47,11 @@ pub(crate) fn table<Row: IntoIterator<Item: maud::Render>>(
 }
 
 pub(crate) fn charts<'a>(charts: impl IntoIterator<Item = &'a Chart>) -> Markup {
-    html! { div.charts { @for chart in charts { (chart.svg()) } } }
+    html! {
+        div.charts {
+            @for chart in charts { div role="img" aria-label=(chart.title) { (PreEscaped(chart.svg())) } }
+        }
+    }
 }
 
 pub(crate) fn folded(title: &str, content: Markup) -> Markup {

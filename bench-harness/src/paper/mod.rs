@@ -123,7 +123,7 @@ impl Study {
         for figure in &self.figures {
             for (number, chart) in (1..).zip(&figure.charts) {
                 let name = format!("{}.{number}.svg", figure.experiment.id);
-                write(directory, &name, chart.svg().into_string().as_bytes())?;
+                write(directory, &name, chart.svg().as_bytes())?;
             }
         }
         write(directory, "results.json", pretty(self).as_bytes())?;
