@@ -10,7 +10,17 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Result};
 
 /// An inventory of a thousand machines takes a tenth of this.
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
+
+/// Reads a file that a user named, which could be endless.
+pub(crate) fn read_text(path: &Path, most_mib: u64) -> io::Result<String> {
+    let (mut bytes, most) = (Vec::new(), most_mib << 20);
+    File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most {
+        return Err(io::Error::other(format!("it is over {most_mib} MiB")));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
+}
 
 pub(crate) struct Document {
     /// What messages call it.
@@ -20,12 +30,7 @@ pub(crate) struct Document {
 
 impl Document {
     pub(crate) fn read(path: &Path) -> io::Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(io::Error::other("it is over 1 MiB"));
-        }
-        let text = String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))?;
+        let text = read_text(path, MAX_MIB)?;
         Ok(Self { origin: path.display().to_string(), text })
     }
 

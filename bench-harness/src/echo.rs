@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 use milonga_server::reactor::{
-    ConnectionId, DriveIo, Drives, Flow, Reactor, Service, ServiceHost, Stopper,
+    ConnectionId, DriveIo, Drives, Flow, ServiceHost, Reactor, Service,
 };
 
 use crate::loopback::one_loop;
@@ -22,17 +22,13 @@ impl EchoServer {
         Ok(Self { address: reactor.address()?, reactor })
     }
 
-    /// Returns once so many connections have closed, or the reactor is stopped.
-    pub(crate) fn serve(self, connections: usize) -> io::Result<()> {
-        let echo = Echo { left: connections, stopper: self.reactor.stopper() };
-        self.reactor.run(&Drives::default(), vec![echo]).map_err(io::Error::other)
+    /// Returns once the reactor is stopped.
+    pub(crate) fn serve(self) -> io::Result<()> {
+        self.reactor.run(&Drives::default(), vec![Echo]).map_err(io::Error::other)
     }
 }
 
-struct Echo {
-    left: usize,
-    stopper: Stopper,
-}
+struct Echo;
 
 impl Service for Echo {
     type Message = ();
@@ -50,13 +46,6 @@ impl Service for Echo {
         Flow::Read
     }
 
-    fn closed(&mut self, _: ConnectionId) {
-        self.left = self.left.saturating_sub(1);
-        if self.left == 0 {
-            self.stopper.stop();
-        }
-    }
-
     fn stop(&mut self) -> bool {
         true
     }
@@ -69,7 +58,9 @@ impl Service for Echo {
 
     fn sent(&mut self, _: &mut impl ServiceHost<()>, _: ConnectionId) {}
 
-    fn message(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
+    fn closed(&mut self, _: ConnectionId) {}
+
+    fn mail(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
 
     fn completed(&mut self, _: &mut impl ServiceHost<()>, _: DriveIo, _: io::Result<()>) {}
 }

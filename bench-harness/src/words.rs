@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use indicatif::HumanCount;
+
 /// As in "1,234,567".
 pub fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
+    HumanCount(number).to_string()
 }
 
 /// The same for the nearest whole number.

@@ -42,7 +42,8 @@ const ONE_READ: Pattern = Pattern { in_flight: 1, ..SMALL_READS };
 pub(super) fn measure(directory: &Path, each: Duration) -> Result<Drive> {
     let path = directory.join("probe.drive");
     let measured = measure_file(&path, each).doing_to("measure", &path)?;
-    Ok(fs::remove_file(&path).doing_to("remove", &path).map(|()| measured)?)
+    fs::remove_file(&path).doing_to("remove", &path)?;
+    Ok(measured)
 }
 
 fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
@@ -18,10 +17,12 @@ pub(super) const SMALL: usize = 16;
 pub(super) const CONNECTIONS: usize = 32;
 /// It fits in a socket's buffers, so a client can send all of it before it reads.
 const LARGE: usize = 32 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Sends its address, echoes on so many connections, and returns when they have all closed.
-type Serve = fn(usize, &Sender<SocketAddr>) -> io::Result<()>;
+/// Calls the server at an address.
+pub(super) type Caller<'a> = &'a dyn Fn(SocketAddr) -> io::Result<Echoes>;
+/// Runs an echo server on another thread, for a caller that makes so many connections.
+type Serve = fn(usize, Caller) -> io::Result<Echoes>;
 
 const LOOPS: &[(&str, Serve)] = &[
     ("milonga", on_reactor),
@@ -44,7 +45,7 @@ pub struct Loop {
     pub cpu_us_per_request: f64,
 }
 
-struct Echoes {
+pub(super) struct Echoes {
     per_s: f64,
     server_cpu_each: f64,
     /// Of one message on every connection.
@@ -69,13 +70,7 @@ pub(super) fn measure(each: Duration) -> Result<(Network, Vec<Loop>)> {
 }
 
 fn echo(serve: Serve, connections: usize, bytes: usize, time: Duration) -> io::Result<Echoes> {
-    let (announce, announced) = mpsc::channel();
-    let server = thread::Builder::new().spawn(move || serve(connections, &announce))?;
-    let echoes = announced.recv().ok().map(|address| call(address, connections, bytes, time));
-    // A server that was never connected to would be waited for in vain.
-    let echoes = echoes.transpose()?;
-    server.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-    echoes.ok_or_else(|| io::Error::other("the server ended before it listened"))
+    serve(connections, &|address| call(address, connections, bytes, time))
 }
 
 fn call(
@@ -87,8 +82,8 @@ fn call(
     let connect = |_| {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        socket.set_read_timeout(Some(PATIENCE)).map(|()| socket)
+        socket.set_write_timeout(Some(IO_TIMEOUT))?;
+        socket.set_read_timeout(Some(IO_TIMEOUT)).map(|()| socket)
     };
     let sockets: Vec<_> = (0..connections).map(connect).collect::<io::Result<_>>()?;
     let (mut message, mut answer) = (vec![0; bytes], vec![0; bytes]);
@@ -119,8 +114,11 @@ fn others_cpu() -> io::Result<Duration> {
     Ok(Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?).saturating_sub(own))
 }
 
-fn on_reactor(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
+fn on_reactor(_: usize, call: Caller) -> io::Result<Echoes> {
     let server = EchoServer::bind()?;
-    announce.send(server.address).map_err(io::Error::other)?;
-    server.serve(connections)
+    let (address, stopper) = (server.address, server.reactor.stopper());
+    let serving = thread::Builder::new().spawn(|| server.serve())?;
+    let echoes = call(address);
+    stopper.stop();
+    serving.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).and(echoes)
 }

@@ -1,15 +1,38 @@
 //! The echo server on two other io_uring runtimes, as baselines for the servers' own loop.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Sender};
+use std::{io, panic, thread};
 
 use futures_util::{AsyncReadExt, AsyncWriteExt};
 use tokio_uring::buf::BoundedBuf;
 
+use super::echo::{Caller, Echoes};
+
 const BUFFER: usize = 4096;
 
-pub(super) fn on_tokio_uring(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
+pub(super) fn on_tokio_uring(connections: usize, call: Caller) -> io::Result<Echoes> {
+    beside(call, move |announce| tokio_uring_server(connections, announce))
+}
+
+pub(super) fn on_glommio(connections: usize, call: Caller) -> io::Result<Echoes> {
+    beside(call, move |announce| glommio_server(connections, announce))
+}
+
+/// Runs a server that announces its address, and returns when its connections have all closed.
+fn beside(
+    call: Caller,
+    serve: impl FnOnce(&Sender<SocketAddr>) -> io::Result<()> + Send + 'static,
+) -> io::Result<Echoes> {
+    let (announce, announced) = mpsc::channel();
+    let server = thread::Builder::new().spawn(move || serve(&announce))?;
+    // A server that was never connected to would be waited for in vain.
+    let echoes = announced.recv().ok().map(call).transpose()?;
+    server.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
+    echoes.ok_or_else(|| io::Error::other("the server ended before it listened"))
+}
+
+fn tokio_uring_server(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
     let echo = async |socket: tokio_uring::net::TcpStream| -> io::Result<()> {
         socket.set_nodelay(true)?;
         let mut buffer = Vec::with_capacity(BUFFER);
@@ -36,7 +59,7 @@ pub(super) fn on_tokio_uring(connections: usize, announce: &Sender<SocketAddr>) 
     })
 }
 
-pub(super) fn on_glommio(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
+fn glommio_server(connections: usize, announce: &Sender<SocketAddr>) -> io::Result<()> {
     let echo = async |mut socket: glommio::net::TcpStream| -> io::Result<()> {
         socket.set_nodelay(true)?;
         let mut buffer = vec![0; BUFFER];

@@ -4,7 +4,6 @@ mod compare;
 mod merge;
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use milonga_local::Doing;
@@ -12,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::compare::{Comparison, Difference, Measure};
+use crate::document::read_text;
 use crate::latency::hlog::{self, LONGEST_RUN};
 use crate::{Error, Findings, Report, Result, Summary, html};
 
 /// The version of the JSON. Fields are added without changing it.
 pub(crate) const FORMAT: u32 = 1;
-const MAX_FILE: u64 = 64 << 20;
+const MAX_FILE_MIB: u64 = 64;
 /// Later than any clock says, in seconds since 1970.
 const END_OF_TIME: f64 = 1e11;
 
@@ -180,15 +180,8 @@ fn find(path: &Path) -> Result<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let read =
-        fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_string(&mut text));
-    let why = match read {
-        Ok(length) if length as u64 <= MAX_FILE => {
-            return Ok(text.trim_start_matches('\u{feff}').into());
-        }
-        Ok(_) => format!("it is over {} MiB", MAX_FILE >> 20),
-        Err(cause) => cause.to_string(),
-    };
-    Err(Error::Settings(format!("cannot read {}: {why}", path.display())))
+    match read_text(path, MAX_FILE_MIB) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+        Err(why) => Err(Error::Settings(format!("cannot read {}: {why}", path.display()))),
+    }
 }

@@ -121,8 +121,8 @@ pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
 async fn against_echo(rig: &Rig, plan: &Plan, pipeline: Pipeline) -> Result<Measured<Grants>> {
     let server = EchoServer::bind().doing("start an echo server")?;
     let pipeline = Pipeline { address: server.address.into(), is_echoed: true, ..pipeline };
-    let (stopper, clients) = (server.reactor.stopper(), plan.load.clients);
-    let serving = tokio::task::spawn_blocking(move || server.serve(clients));
+    let stopper = server.reactor.stopper();
+    let serving = tokio::task::spawn_blocking(move || server.serve());
     let measured = rig.measure(&plan.load, &plan.timing, &pipeline).await;
     stopper.stop();
     serving.await.unwrap_or_else(|why| Err(why.into())).doing("run an echo server")?;

@@ -1,24 +1,18 @@
 //! `milonga dev`.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use milonga_control::{ClusterFile, State};
+use milonga_local::PortRange;
 use tempfile::TempDir;
 
 use crate::support::{Cli, Process, SCRATCH, eventually, milonga, run, state_of};
 
-/// The first of some ports that no other test takes, even while `dev` is down. They are above the
-/// ports of local clusters, and below those that the kernel hands out.
+/// The first of some ports that no other test takes until this process ends.
 pub(crate) fn free_port() -> u16 {
-    const BLOCK: u16 = 16;
-    static NEXT: AtomicU16 = AtomicU16::new(32_100);
-    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let blocks = std::iter::repeat_with(|| NEXT.fetch_add(BLOCK, Relaxed));
-    let mut blocks = blocks.take_while(|first| first + BLOCK <= 32_300);
-    blocks.find(|&first| (first..first + BLOCK).all(is_free)).unwrap()
+    Box::leak(Box::new(PortRange::reserve(16).unwrap())).first
 }
 
 async fn dev(dir: &Path, flags: &str) -> (Process, Cli) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::four_letters;
 use milonga_control::{ClusterStatus, MemberRole, State};
-use milonga_local::ServerRole;
+use milonga_local::{PortRange, ServerRole};
 use milonga_objects::namespace::{Grant, Refusal};
 use milonga_zookeeper::client::ZkSession;
 use milonga_zookeeper::protocol::{Code, Put, op};
@@ -120,9 +120,8 @@ async fn a_write_through_a_paused_gateway_is_refused_once_its_session_has_moved(
 #[tokio::test]
 async fn the_silent_are_expired_and_spent_nodes_are_swept() {
     let mut options = one_thread();
-    // Above the ports of local clusters, and below those that the kernel hands out.
-    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    options.zk_port = (32_300..32_700).find(is_free);
+    let port = PortRange::free(1).unwrap();
+    options.zk_port = Some(port.first);
     let site = Site::start_with(options).await;
     let local = site.cluster.running().find(|server| server.role == ServerRole::Zk).unwrap();
     assert_eq!(four_letters(local.address.as_str(), "ruok").await.unwrap(), "imok");
