@@ -18,7 +18,7 @@ const HEADERS: f64 = 1514.0 / 1448.0;
 
 /// Calls a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Mix {
+pub struct CallRates {
     /// Appends.
     #[serde(rename = "appends_per_s")]
     pub appends: f64,
@@ -29,7 +29,7 @@ pub struct Mix {
     pub size: usize,
 }
 
-impl Mix {
+impl CallRates {
     pub(super) fn times(&self, factor: f64) -> Self {
         Self { appends: self.appends * factor, reads: self.reads * factor, ..*self }
     }
@@ -52,7 +52,7 @@ impl Mix {
 
 /// Machines of a profile.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cluster {
+pub(crate) struct MachineCounts {
     pub(crate) nodes: usize,
     pub(crate) clients: usize,
     pub(crate) copies: usize,
@@ -116,18 +116,18 @@ impl fmt::Display for Resource {
 
 /// A load on a cluster.
 #[derive(Clone, Copy)]
-pub(super) struct Case<'a> {
+pub(super) struct LoadedCluster<'a> {
     pub(super) profile: &'a Profile,
-    pub(super) cluster: Cluster,
-    pub(super) mix: Mix,
+    pub(super) cluster: MachineCounts,
+    pub(super) mix: CallRates,
     /// Whether a node of the smallest rack is gone, which is the worst that one loss can do.
     pub(super) has_lost_a_node: bool,
 }
 
-impl Case<'_> {
+impl LoadedCluster<'_> {
     /// The chains that take appends. Each must span racks, if any can.
     pub(super) fn chains(&self) -> f64 {
-        let (Cluster { nodes, copies, .. }, storage) = (self.cluster, self.profile.storage);
+        let (MachineCounts { nodes, copies, .. }, storage) = (self.cluster, self.profile.storage);
         let living = nodes - usize::from(self.has_lost_a_node);
         let outside_largest_rack = living.saturating_sub(nodes.div_ceil(storage.racks));
         let most = if living < copies { 0 } else { living * storage.drives / copies };
@@ -138,24 +138,26 @@ impl Case<'_> {
     }
 
     /// The calls that reach one drive. Only the last of a chain gets the reads.
-    pub(super) fn of_a_drive(&self) -> Mix {
+    pub(super) fn of_a_drive(&self) -> CallRates {
         self.mix.times(1.0 / self.chains())
     }
 
     /// The same for the device under it, which on one machine holds every copy.
-    pub(super) fn of_a_device(&self) -> Mix {
+    pub(super) fn of_a_device(&self) -> CallRates {
         match self.profile.one_machine {
-            true => Mix { appends: self.mix.appends * self.cluster.copies as f64, ..self.mix },
+            true => {
+                CallRates { appends: self.mix.appends * self.cluster.copies as f64, ..self.mix }
+            }
             false => self.of_a_drive(),
         }
     }
 
     /// The calls that reach the busiest node, every drive of which may end a chain.
-    pub(super) fn of_a_node(&self) -> Mix {
+    pub(super) fn of_a_node(&self) -> CallRates {
         self.of_a_drive().times(self.profile.storage.drives as f64)
     }
 
-    pub(super) fn of_a_client(&self) -> Mix {
+    pub(super) fn of_a_client(&self) -> CallRates {
         self.mix.times(1.0 / self.cluster.clients as f64)
     }
 
@@ -167,7 +169,8 @@ impl Case<'_> {
 
     /// The share of a drive's time that goes to writes, and to reads.
     pub(super) fn drive_time(&self) -> [f64; 2] {
-        let (pace, Mix { appends, reads, .. }) = (self.profile.drive.pace(), self.of_a_device());
+        let (pace, CallRates { appends, reads, .. }) =
+            (self.profile.drive.pace(), self.of_a_device());
         let (stored, fetched) = (self.mix.stored(), self.mix.fetched());
         [appends * pace.occupancy(true, stored), reads * pace.occupancy(false, fetched)]
     }
@@ -177,10 +180,10 @@ impl Case<'_> {
         let Profile { one_machine, storage, network, cpu, .. } = self.profile;
         let (all, node, client) = (self.mix, self.of_a_node(), self.of_a_client());
         let (copies, size) = (self.cluster.copies as f64, all.size as f64);
-        let on_nodes = |it: Mix, copies: f64| {
+        let on_nodes = |it: CallRates, copies: f64| {
             it.appends * copies * cpu.node_write.of(size) + it.reads * cpu.node_read.of(size)
         };
-        let on_clients = |it: Mix| {
+        let on_clients = |it: CallRates| {
             it.appends * (cpu.client_token + copies * cpu.client_write.of(size))
                 + it.reads * cpu.client_read.of(size)
         };
@@ -227,7 +230,8 @@ pub(super) fn busiest(uses: impl IntoIterator<Item = (Resource, f64)>) -> (Resou
 }
 
 /// How many times `mix` the drives and the links allow.
-pub(crate) fn hardware_ceiling(profile: &Profile, cluster: &Cluster, mix: &Mix) -> f64 {
-    let uses = Case { profile, cluster: *cluster, mix: *mix, has_lost_a_node: false }.uses();
+pub(crate) fn hardware_ceiling(profile: &Profile, cluster: &MachineCounts, mix: &CallRates) -> f64 {
+    let uses =
+        LoadedCluster { profile, cluster: *cluster, mix: *mix, has_lost_a_node: false }.uses();
     1.0 / busiest(uses.into_iter().filter(|(resource, _)| !resource.is_cpu())).1
 }

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 use rand_distr::{Exp1, Gamma, StandardNormal};
 use serde::Serialize;
 
-use super::demand::{Case, Resource};
+use super::demand::{LoadedCluster, Resource};
 
 /// Enough for a 99th percentile to within a few percent.
 const CALLS: usize = 20_000;
@@ -23,30 +23,30 @@ const NORMAL_P99: f64 = 2.326;
 
 /// How long each kind of call takes, if the load has any.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Latencies {
+pub struct PredictedLatencies {
     /// From asking for a token until the last copy is durable.
-    pub append: Option<Percentiles>,
+    pub append: Option<PredictedPercentiles>,
     /// With the entry's index in the cache.
-    pub read: Option<Percentiles>,
+    pub read: Option<PredictedPercentiles>,
 }
 
 /// In microseconds.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Percentiles {
+pub struct PredictedPercentiles {
     /// The median.
     pub p50: f64,
     /// The 99th.
     pub p99: f64,
 }
 
-pub(super) struct Findings {
-    pub(super) latencies: Latencies,
+pub(super) struct SimulationResult {
+    pub(super) latencies: PredictedLatencies,
     /// Bytes that a drive writes for each entry, frames' headers included.
     pub(super) written_per_entry: f64,
 }
 
 #[derive(Clone, Copy)]
-struct Call {
+struct SimulatedCall {
     began: f64,
     /// When it reaches its next stage.
     at: f64,
@@ -54,34 +54,38 @@ struct Call {
 }
 
 /// One write of a drive.
-struct Frame {
+struct SimulatedWrite {
     start: f64,
     /// When the drive is free again.
     end: f64,
     bytes: f64,
 }
 
-struct Simulation<'a> {
-    case: &'a Case<'a>,
+struct QueueSimulation<'a> {
+    case: &'a LoadedCluster<'a>,
     uses: Vec<(Resource, f64)>,
     random: SmallRng,
 }
 
 /// The case must be under its ceiling.
-pub(super) fn simulate(case: &Case) -> Findings {
-    let mut simulation = Simulation { case, uses: case.uses(), random: SmallRng::seed_from_u64(1) };
+pub(super) fn simulate(case: &LoadedCluster) -> SimulationResult {
+    let mut simulation =
+        QueueSimulation { case, uses: case.uses(), random: SmallRng::seed_from_u64(1) };
     let (append, frames) = match case.mix.appends > 0.0 {
         true => simulation.appends(),
         false => (None, Vec::new()),
     };
     let read = (case.mix.reads > 0.0).then(|| simulation.reads(&frames));
     let written: f64 = frames.iter().flatten().map(|frame| frame.bytes).sum();
-    Findings { latencies: Latencies { append, read }, written_per_entry: written / CALLS as f64 }
+    SimulationResult {
+        latencies: PredictedLatencies { append, read },
+        written_per_entry: written / CALLS as f64,
+    }
 }
 
-impl Simulation<'_> {
+impl QueueSimulation<'_> {
     /// Also gives the writes of each drive at the end of the chains.
-    fn appends(&mut self) -> (Option<Percentiles>, Vec<Vec<Frame>>) {
+    fn appends(&mut self) -> (Option<PredictedPercentiles>, Vec<Vec<SimulatedWrite>>) {
         let (case, size) = (self.case, self.case.mix.size as f64);
         let (profile, [node_cores, client_cores]) = (case.profile, case.cores());
         let (cpu, round_trip) = (&profile.cpu, profile.network.round_trip);
@@ -107,12 +111,12 @@ impl Simulation<'_> {
         (Some(percentiles(&calls)), frames)
     }
 
-    fn reads(&mut self, frames: &[Vec<Frame>]) -> Percentiles {
+    fn reads(&mut self, frames: &[Vec<SimulatedWrite>]) -> PredictedPercentiles {
         let (case, size) = (self.case, self.case.mix.size as f64);
         let (profile, [node_cores, client_cores]) = (case.profile, case.cores());
         let (asking, fetching) = (profile.cpu.client_read.of(size), profile.cpu.node_read.of(size));
         let occupancy = profile.drive.pace().occupancy(false, case.mix.fetched());
-        let mut calls = vec![Call { began: 0.0, at: 0.0, drive: 0 }; CALLS];
+        let mut calls = vec![SimulatedCall { began: 0.0, at: 0.0, drive: 0 }; CALLS];
         for (resource, service) in [
             (Resource::ClientCpu, asking / client_cores),
             (Resource::SharedCpu, asking + fetching),
@@ -137,7 +141,7 @@ impl Simulation<'_> {
     }
 
     /// The appends that go to the drives of one node, a stripe at a time.
-    fn arrivals(&mut self) -> Vec<Call> {
+    fn arrivals(&mut self) -> Vec<SimulatedCall> {
         let (storage, rate) = (self.case.profile.storage, self.case.mix.appends);
         let elsewhere = (self.case.chains() / storage.drives as f64 - 1.0) * storage.stripe as f64;
         let (gap, mut now) = (Gamma::new(elsewhere, 1.0 / rate).ok(), 0.0);
@@ -146,7 +150,7 @@ impl Simulation<'_> {
                 now += self.random.sample(gap);
             }
             now += self.random.sample::<f64, _>(Exp1) / rate;
-            Call { began: now, at: now, drive: index / storage.stripe % storage.drives }
+            SimulatedCall { began: now, at: now, drive: index / storage.stripe % storage.drives }
         };
         (0..CALLS).map(arrive).collect()
     }
@@ -158,7 +162,7 @@ impl Simulation<'_> {
     }
 
     /// Makes each call wait as one does at a resource that the whole load keeps busy.
-    fn join(&mut self, calls: &mut [Call], resource: Resource, service: f64) {
+    fn join(&mut self, calls: &mut [SimulatedCall], resource: Resource, service: f64) {
         let Some((_, share)) = self.uses.iter().find(|it| it.0 == resource && it.1 > 0.0) else {
             return;
         };
@@ -172,7 +176,7 @@ impl Simulation<'_> {
     }
 
     /// Group commit on one drive, of calls that are in order.
-    fn commit(&mut self, mut calls: &mut [Call]) -> Vec<Frame> {
+    fn commit(&mut self, mut calls: &mut [SimulatedCall]) -> Vec<SimulatedWrite> {
         let (case, drive, stored) = (self.case, self.case.profile.drive, self.case.mix.stored());
         let [writing, reading] = case.drive_time();
         let own = case.of_a_drive().appends * stored / drive.write_bandwidth;
@@ -191,7 +195,7 @@ impl Simulation<'_> {
             free = free.max(start) + bytes / bandwidth;
             let luck = (spread * self.random.sample::<f64, _>(StandardNormal)).exp();
             done = done.max(free).max(start + drive.write_latency * luck);
-            frames.push(Frame { start, end: free, bytes });
+            frames.push(SimulatedWrite { start, end: free, bytes });
             let (frame, later) = calls.split_at_mut(count);
             frame.iter_mut().for_each(|call| call.at = done);
             calls = later;
@@ -201,7 +205,7 @@ impl Simulation<'_> {
 }
 
 /// Makes each call wait for those that came before it, each of which takes `service`.
-fn queue(calls: &mut [Call], service: f64) {
+fn queue(calls: &mut [SimulatedCall], service: f64) {
     calls.sort_by(|one, other| one.at.total_cmp(&other.at));
     let mut free = 0.0;
     for call in calls {
@@ -210,12 +214,12 @@ fn queue(calls: &mut [Call], service: f64) {
     }
 }
 
-fn delay(calls: &mut [Call], time: f64) {
+fn delay(calls: &mut [SimulatedCall], time: f64) {
     calls.iter_mut().for_each(|call| call.at += time);
 }
 
-fn percentiles(calls: &[Call]) -> Percentiles {
+fn percentiles(calls: &[SimulatedCall]) -> PredictedPercentiles {
     let mut times: Vec<_> = calls.iter().map(|call| (call.at - call.began) * 1e6).collect();
     times.sort_by(f64::total_cmp);
-    Percentiles { p50: times[times.len() / 2], p99: times[times.len() * 99 / 100] }
+    PredictedPercentiles { p50: times[times.len() / 2], p99: times[times.len() * 99 / 100] }
 }

@@ -1,7 +1,7 @@
 //! The fewest machines that meet a workload once a node is lost.
 
-use super::demand::{Case, Cluster, Resource};
-use super::{MAX_NODES, Outlook, Workload};
+use super::demand::{LoadedCluster, MachineCounts, Resource};
+use super::{Forecast, MAX_NODES, Requirements};
 use crate::Profile;
 use crate::profile::MAX_MACHINES;
 
@@ -10,39 +10,39 @@ const MOST_CLIENTS_FOR_LATENCY: usize = 8;
 
 /// No machine is added for a fault that more of them cannot cure, such as a full sequencer or a
 /// target below the drives' own latency. The plan then reports that fault.
-pub(super) fn least_cluster(profile: &Profile, workload: &Workload) -> Cluster {
-    let Workload { mix, copies, max_use, .. } = *workload;
-    let case = |nodes, clients| Case {
+pub(super) fn least_cluster(profile: &Profile, wanted: &Requirements) -> MachineCounts {
+    let Requirements { mix, copies, max_use, .. } = *wanted;
+    let case = |nodes, clients| LoadedCluster {
         profile,
-        cluster: Cluster { nodes, clients, copies },
+        cluster: MachineCounts { nodes, clients, copies },
         mix,
         has_lost_a_node: true,
     };
-    let outlook = |nodes, clients| Outlook::of(&case(nodes, clients), workload);
-    let (fewest_nodes, most_nodes) = workload.nodes.map_or((copies + 1, MAX_NODES), |it| (it, it));
-    let (fewest, most) = workload.clients.map_or((1, MAX_MACHINES), |it| (it, it));
+    let forecast = |nodes, clients| Forecast::of(&case(nodes, clients), wanted);
+    let (fewest_nodes, most_nodes) = wanted.nodes.map_or((copies + 1, MAX_NODES), |it| (it, it));
+    let (fewest, most) = wanted.clients.map_or((1, MAX_MACHINES), |it| (it, it));
 
     let clients = least(fewest, most, |clients| {
-        let uses = Case { has_lost_a_node: false, ..case(most_nodes, clients) }.uses();
+        let uses = LoadedCluster { has_lost_a_node: false, ..case(most_nodes, clients) }.uses();
         uses.iter().all(|(resource, share)| !resource.is_of_clients() || *share <= max_use)
     });
     let nodes = least(fewest_nodes, most_nodes, |nodes| {
-        outlook(nodes, clients).is_some_and(|outlook| {
-            outlook.resources.iter().all(|it| !it.resource.is_of_nodes() || it.share <= max_use)
+        forecast(nodes, clients).is_some_and(|forecast| {
+            forecast.resources.iter().all(|it| !it.resource.is_of_nodes() || it.share <= max_use)
         })
     });
 
     let is_quick = |nodes, clients| {
-        outlook(nodes, clients)
-            .is_some_and(|it| it.latency_us.is_some() && it.missed_latency(workload).is_none())
+        forecast(nodes, clients)
+            .is_some_and(|it| it.latency_us.is_some() && it.missed_latency(wanted).is_none())
     };
     let most_clients = most.min(clients * MOST_CLIENTS_FOR_LATENCY);
-    if workload.p99.is_none() || !is_quick(most_nodes, most_clients) {
-        return Cluster { nodes, clients, copies };
+    if wanted.p99.is_none() || !is_quick(most_nodes, most_clients) {
+        return MachineCounts { nodes, clients, copies };
     }
     // Nodes cost more than clients, so clients are added first and then pared back.
     let nodes = least(nodes, most_nodes, |nodes| is_quick(nodes, most_clients));
-    Cluster { nodes, clients: least(clients, most_clients, |it| is_quick(nodes, it)), copies }
+    MachineCounts { nodes, clients: least(clients, most_clients, |it| is_quick(nodes, it)), copies }
 }
 
 impl Resource {

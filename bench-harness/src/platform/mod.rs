@@ -11,9 +11,9 @@ use milonga_local::{ClusterOptions, ClusterShape, LocalCluster};
 use serde::{Deserialize, Serialize};
 
 pub use self::netns::PrivateNetwork;
-use self::ssh::Fleet;
+use self::ssh::SshMachines;
 pub use self::ssh::install_over_ssh;
-use crate::capacity::{self, Cluster, Mix};
+use crate::capacity::{self, CallRates, MachineCounts};
 use crate::profile::MAX_SCALE;
 use crate::{Error, Profile, Result};
 
@@ -45,7 +45,7 @@ pub struct Platform(Backend);
 enum Backend {
     Local(Option<Arc<Profile>>),
     Netns(Emulation),
-    Ssh(Arc<Fleet>, Option<Arc<Profile>>),
+    Ssh(Arc<SshMachines>, Option<Arc<Profile>>),
 }
 
 impl Default for Backend {
@@ -99,7 +99,7 @@ impl Platform {
 
     /// The machines of an inventory. None is reached until a cluster is started.
     pub fn ssh(inventory: &Path, profile: Option<Profile>) -> Result<Self> {
-        Ok(Self(Backend::Ssh(Fleet::load(inventory)?.into(), profile.map(Arc::new))))
+        Ok(Self(Backend::Ssh(SshMachines::load(inventory)?.into(), profile.map(Arc::new))))
     }
 
     /// Makes a cluster here, starts every server, and waits until it takes appends.
@@ -117,7 +117,7 @@ impl Platform {
                                --cluster";
                     return Err(Error::Settings(why.into()));
                 }
-                Backend::Ssh(fleet, _) => fleet.place(shape, binary).await?,
+                Backend::Ssh(machines, _) => machines.place(shape, binary).await?,
             };
             let mut cluster = LocalCluster::open_on(placement, options).await?;
             cluster.start_all().await?;
@@ -199,7 +199,7 @@ impl Platform {
 
     /// The threads that a server has, and the shards in a drive, unless the user says otherwise.
     pub fn threads(&self) -> usize {
-        if let Backend::Ssh(fleet, _) = &self.0 { fleet.inventory.threads } else { 1 }
+        if let Backend::Ssh(machines, _) = &self.0 { machines.inventory.threads } else { 1 }
     }
 
     /// How many machines load can come from.
@@ -207,14 +207,14 @@ impl Platform {
         match &self.0 {
             Backend::Local(_) => 1,
             Backend::Netns(emulation) => emulation.profile.clients.machines,
-            Backend::Ssh(fleet, _) => fleet.inventory.clients.len().max(1),
+            Backend::Ssh(machines, _) => machines.inventory.clients.len().max(1),
         }
     }
 
     /// `chains` mirrored pairs of its machines, and no spare.
     pub fn shape(&self, chains: usize, drive_size: u64) -> ClusterShape {
         let drives = match &self.0 {
-            Backend::Ssh(fleet, _) => fleet.inventory.drives(),
+            Backend::Ssh(machines, _) => machines.inventory.drives(),
             _ => self.profile().map_or(1, |profile| profile.storage.drives),
         };
         ClusterShape { chains, copies: 2, spares: 0, drives, drive_size, shards: self.threads() }
@@ -227,7 +227,7 @@ impl Platform {
         size: usize,
         client_hosts: usize,
     ) -> Option<f64> {
-        self.ceiling(shape, Mix { appends: 1.0, reads: 0.0, size }, client_hosts)
+        self.ceiling(shape, CallRates { appends: 1.0, reads: 0.0, size }, client_hosts)
     }
 
     /// The same for reads.
@@ -237,15 +237,16 @@ impl Platform {
         size: usize,
         client_hosts: usize,
     ) -> Option<f64> {
-        self.ceiling(shape, Mix { appends: 0.0, reads: 1.0, size }, client_hosts)
+        self.ceiling(shape, CallRates { appends: 0.0, reads: 1.0, size }, client_hosts)
     }
 
-    fn ceiling(&self, shape: &ClusterShape, mix: Mix, clients: usize) -> Option<f64> {
+    fn ceiling(&self, shape: &ClusterShape, mix: CallRates, clients: usize) -> Option<f64> {
         let Backend::Netns(Emulation { profile, scale, .. }) = &self.0 else { return None };
         let mut profile = profile.slowed(*scale).ok()?;
         profile.storage.drives = shape.drives;
         let clients = clients.clamp(1, profile.clients.machines);
-        let cluster = Cluster { nodes: shape.chains * shape.copies, clients, copies: shape.copies };
+        let cluster =
+            MachineCounts { nodes: shape.chains * shape.copies, clients, copies: shape.copies };
         Some(capacity::hardware_ceiling(&profile, &cluster, &mix))
     }
 }
@@ -258,8 +259,9 @@ fn cpus() -> usize {
 /// not follow the size of a cluster, so that runs of different sizes can be compared.
 fn fitting_scale(profile: &Profile, cpus: usize) -> f64 {
     let Profile { storage, clients, .. } = profile;
-    let cluster = Cluster { nodes: storage.machines.max(2), clients: clients.machines, copies: 2 };
-    let mix = Mix { appends: 1.0, reads: 0.0, size: 4096 };
+    let cluster =
+        MachineCounts { nodes: storage.machines.max(2), clients: clients.machines, copies: 2 };
+    let mix = CallRates { appends: 1.0, reads: 0.0, size: 4096 };
     let needed = capacity::hardware_ceiling(profile, &cluster, &mix) * APPEND_CPU_S;
     (needed / (cpus as f64 * CPU_SHARE)).ceil().clamp(1.0, MAX_SCALE)
 }

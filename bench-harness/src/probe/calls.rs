@@ -21,19 +21,19 @@ const WORKING_SET: usize = 4096;
 
 /// What is needed of a workload's report.
 #[derive(Deserialize)]
-struct Report {
+struct CpuReport {
     generator_cpu_us_per_op: f64,
-    server_cpu: Vec<ServerCpu>,
+    server_cpu: Vec<RoleCpu>,
 }
 
 #[derive(Deserialize)]
-struct ServerCpu {
+struct RoleCpu {
     role: String,
     us_per_op: f64,
 }
 
 /// Seconds for each call.
-struct Spent {
+struct CpuPerCall {
     client: f64,
     nodes: f64,
     sequencers: f64,
@@ -70,7 +70,12 @@ fn line(small: f64, large: f64) -> CallCost {
 }
 
 /// In a process of its own, whose CPU time is then the client's alone.
-async fn bench(binary: &Path, directory: &Path, time: Duration, workload: &str) -> Result<Spent> {
+async fn bench(
+    binary: &Path,
+    directory: &Path,
+    time: Duration,
+    workload: &str,
+) -> Result<CpuPerCall> {
     let [duration, warmup] = [time, time / 2].map(|time| time.as_micros().max(1));
     let flags = format!("--duration={duration}us --warmup={warmup}us --drive-size=256MiB --json");
     let line = format!("bench {workload} {flags} --dir");
@@ -86,14 +91,14 @@ async fn bench(binary: &Path, directory: &Path, time: Duration, workload: &str) 
     if !output.status.success() {
         return Err(failed(String::from_utf8_lossy(&output.stderr).trim().into()));
     }
-    let report: Report =
+    let report: CpuReport =
         serde_json::from_slice(&output.stdout).map_err(|error| failed(error.to_string()))?;
     let of = |role| {
         let servers = report.server_cpu.iter().filter(|server| server.role == role);
         servers.map(|server| server.us_per_op / 1e6).sum()
     };
     let client = report.generator_cpu_us_per_op / 1e6;
-    Ok(Spent { client, nodes: of("node"), sequencers: of("sequencer") })
+    Ok(CpuPerCall { client, nodes: of("node"), sequencers: of("sequencer") })
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use milonga_server::reactor::{
 use nix::sys::statvfs::statvfs;
 
 use crate::loopback::one_loop;
-use crate::profile::Drive;
+use crate::profile::DriveProfile;
 use crate::{Latency, Result};
 
 /// As much as `bench append` keeps writing over.
@@ -39,14 +39,14 @@ const LARGE_READS: Pattern = Pattern { write: false, ..LARGE_WRITES };
 const SMALL_READS: Pattern = Pattern { write: false, bytes: BLOCK, in_flight: 128 };
 const ONE_READ: Pattern = Pattern { in_flight: 1, ..SMALL_READS };
 
-pub(super) fn measure(directory: &Path, each: Duration) -> Result<Drive> {
+pub(super) fn measure(directory: &Path, each: Duration) -> Result<DriveProfile> {
     let path = directory.join("probe.drive");
     let measured = measure_file(&path, each).doing_to("measure", &path)?;
     fs::remove_file(&path).doing_to("remove", &path)?;
     Ok(measured)
 }
 
-fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {
+fn measure_file(path: &Path, each: Duration) -> io::Result<DriveProfile> {
     File::create_new(path)?;
     let mut file =
         milonga_server::reactor::Drive::open(path, Duration::ZERO).map_err(io::Error::other)?;
@@ -54,16 +54,16 @@ fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {
     let drives = Drives::default();
     let _open = drives.add(file);
     // A block's first write costs more than later ones, and until then reading it reaches no disk.
-    drill(&drives, LARGE_WRITES, Duration::ZERO, FILE_BYTES / LARGE_WRITES.bytes as u64)?;
+    run_io(&drives, LARGE_WRITES, Duration::ZERO, FILE_BYTES / LARGE_WRITES.bytes as u64)?;
 
-    let run = |pattern| drill(&drives, pattern, each, 1);
+    let run = |pattern| run_io(&drives, pattern, each, 1);
     let (one_write, disk) = (run(ONE_WRITE)?.1, statvfs(path)?);
     // A disk that has rested allows a burst, which says nothing of what it keeps up.
     let sustained = |pattern| {
-        drill(&drives, pattern, each * BURST, 1)?;
-        drill(&drives, pattern, each * 2, 1).map(|(rate, _)| rate * pattern.bytes as f64)
+        run_io(&drives, pattern, each * BURST, 1)?;
+        run_io(&drives, pattern, each * 2, 1).map(|(rate, _)| rate * pattern.bytes as f64)
     };
-    Ok(Drive {
+    Ok(DriveProfile {
         capacity: disk.blocks() as f64 * disk.fragment_size() as f64,
         endurance: None,
         write_bandwidth: sustained(LARGE_WRITES)?,
@@ -76,28 +76,28 @@ fn measure_file(path: &Path, each: Duration) -> io::Result<Drive> {
 }
 
 /// Does at least `least` I/Os for at least `time`, and gives their rate and their latency.
-fn drill(
+fn run_io(
     drives: &Drives,
     pattern: Pattern,
     time: Duration,
     least: u64,
 ) -> io::Result<(f64, Latency)> {
-    let (reactor, start, mut found) = (one_loop()?, Instant::now(), Ok(Latency::default()));
-    let drill = Drill {
+    let (reactor, start, mut latency) = (one_loop()?, Instant::now(), Ok(Latency::default()));
+    let load = IoLoad {
         pattern,
         until: start + time,
         least,
         submitted: 0,
         began: Vec::new(),
         in_flight: 0,
-        found: &mut found,
+        latency: &mut latency,
         stopper: reactor.stopper(),
     };
-    reactor.run(drives, vec![drill]).map_err(io::Error::other)?;
-    found.map(|latency| (latency.count() as f64 / start.elapsed().as_secs_f64(), latency))
+    reactor.run(drives, vec![load]).map_err(io::Error::other)?;
+    latency.map(|latency| (latency.count() as f64 / start.elapsed().as_secs_f64(), latency))
 }
 
-struct Drill<'a> {
+struct IoLoad<'a> {
     pattern: Pattern,
     until: Instant,
     least: u64,
@@ -105,11 +105,11 @@ struct Drill<'a> {
     /// For each tag, when its I/O began.
     began: Vec<Instant>,
     in_flight: usize,
-    found: &'a mut io::Result<Latency>,
+    latency: &'a mut io::Result<Latency>,
     stopper: Stopper,
 }
 
-impl Drill<'_> {
+impl IoLoad<'_> {
     fn submit(&mut self, host: &mut impl ServiceHost<()>, buffer: Buffer, tag: usize) {
         let Pattern { write, bytes, .. } = self.pattern;
         let places = FILE_BYTES / bytes as u64;
@@ -126,7 +126,7 @@ impl Drill<'_> {
     }
 }
 
-impl Service for Drill<'_> {
+impl Service for IoLoad<'_> {
     type Message = ();
 
     fn turn(&mut self, host: &mut impl ServiceHost<()>) -> Option<Instant> {
@@ -144,12 +144,12 @@ impl Service for Drill<'_> {
 
     fn completed(&mut self, host: &mut impl ServiceHost<()>, io: DriveIo, result: io::Result<()>) {
         self.in_flight -= 1;
-        match (result, &mut *self.found) {
+        match (result, &mut *self.latency) {
             (Ok(()), Ok(latency)) => latency.record(host.now() - self.began[io.tag as usize]),
             (Ok(()), Err(_)) => {}
-            (Err(error), found) => *found = Err(error),
+            (Err(error), result) => *result = Err(error),
         }
-        if self.found.is_ok() && (host.now() < self.until || self.submitted < self.least) {
+        if self.latency.is_ok() && (host.now() < self.until || self.submitted < self.least) {
             self.submit(host, io.buffer, io.tag as usize);
         } else {
             self.stopper.stop();

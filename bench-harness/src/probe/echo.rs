@@ -10,7 +10,7 @@ use nix::time::ClockId;
 use serde::Serialize;
 
 use crate::echo::EchoServer;
-use crate::profile::Network;
+use crate::profile::NetworkProfile;
 use crate::{Latency, Result};
 
 pub(super) const SMALL: usize = 16;
@@ -52,7 +52,7 @@ pub(super) struct Echoes {
     rounds: Latency,
 }
 
-pub(super) fn measure(each: Duration) -> Result<(Network, Vec<Loop>)> {
+pub(super) fn measure(each: Duration) -> Result<(NetworkProfile, Vec<Loop>)> {
     let measure = |&(name, serve): &(&'static str, Serve)| {
         let run =
             |connections| echo(serve, connections, SMALL, each).doing(&format!("echo on {name}"));
@@ -66,7 +66,10 @@ pub(super) fn measure(each: Duration) -> Result<(Network, Vec<Loop>)> {
     };
     let loops: Vec<_> = LOOPS.iter().map(measure).collect::<Result<_>>()?;
     let link = echo(on_reactor, 8, LARGE, each).doing("echo on milonga")?.per_s * LARGE as f64;
-    Ok((Network { link, between_racks: link, round_trip: loops[0].round_trip_us / 1e6 }, loops))
+    Ok((
+        NetworkProfile { link, between_racks: link, round_trip: loops[0].round_trip_us / 1e6 },
+        loops,
+    ))
 }
 
 fn echo(serve: Serve, connections: usize, bytes: usize, time: Duration) -> io::Result<Echoes> {

@@ -22,7 +22,7 @@ use crate::{Error, Host, Profile, Result};
 
 /// What a probe found.
 #[derive(Debug, Serialize)]
-pub struct Probe {
+pub struct ProbeReport {
     /// This machine, as one that runs every role.
     pub profile: Profile,
     /// The servers' own loop, and then any others that were built in.
@@ -42,7 +42,7 @@ pub async fn run(
     directory: Option<&Path>,
     each: Duration,
     progress: impl Fn(&str),
-) -> Result<Probe> {
+) -> Result<ProbeReport> {
     let scratch = match directory {
         Some(directory) => ScratchDir::under(directory).await?,
         None => ScratchDir::on_disk().await?,
@@ -62,7 +62,7 @@ pub async fn run(
     let profile = Profile::parse("probe".into(), Document { origin: "the profile".into(), text });
     let profile = profile.map_err(|error| Error::Spoiled(error.to_string()))?;
     let backing = Backing::of(scratch.path());
-    Ok(Probe {
+    Ok(ProbeReport {
         profile,
         loops,
         backing: backing.to_string(),

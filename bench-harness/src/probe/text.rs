@@ -2,13 +2,13 @@
 
 use super::echo::{CONNECTIONS, Loop, SMALL};
 use crate::Host;
-use crate::profile::{CallCost, Cpu, Drive, Network};
+use crate::profile::{CallCost, Cpu, DriveProfile, NetworkProfile};
 
 pub(super) fn profile(
     host: &Host,
     memory: u64,
-    drive: &Drive,
-    network: &Network,
+    drive: &DriveProfile,
+    network: &NetworkProfile,
     cpu: &Cpu,
     loops: &[Loop],
 ) -> String {

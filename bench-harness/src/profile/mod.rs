@@ -45,9 +45,9 @@ pub struct Profile {
     /// The machines that run applications.
     pub clients: Clients,
     /// Each drive.
-    pub drive: Drive,
+    pub drive: DriveProfile,
     /// What joins the machines.
-    pub network: Network,
+    pub network: NetworkProfile,
     /// What calls cost.
     pub cpu: Cpu,
     /// The TOML that it was read from, which has each figure's source.
@@ -98,7 +98,7 @@ pub struct Clients {
 /// A drive.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Drive {
+pub struct DriveProfile {
     /// What it holds.
     #[serde(deserialize_with = "units::size")]
     pub capacity: f64,
@@ -128,7 +128,7 @@ pub struct Drive {
 /// What joins the machines. Rates are for each direction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Network {
+pub struct NetworkProfile {
     /// From a machine to its rack's switch.
     #[serde(deserialize_with = "units::bandwidth")]
     pub link: f64,
@@ -215,7 +215,7 @@ impl Profile {
     }
 }
 
-impl Drive {
+impl DriveProfile {
     pub(crate) fn pace(&self) -> Pace {
         let Self {
             write_bandwidth, read_bandwidth, read_iops, write_latency, read_latency, ..

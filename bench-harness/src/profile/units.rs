@@ -9,7 +9,7 @@ use toml::Value;
 const KIB: f64 = 1024.0;
 
 /// A kind of figure.
-struct Measure {
+struct Dimension {
     /// Letter case counts, since Gb/s and GB/s are eight times apart.
     units: &'static [(&'static str, f64)],
     range: RangeInclusive<f64>,
@@ -17,7 +17,7 @@ struct Measure {
     example: &'static str,
 }
 
-const SIZE: Measure = Measure {
+const SIZE: Dimension = Dimension {
     units: &[
         ("MB", 1e6),
         ("GB", 1e9),
@@ -32,7 +32,7 @@ const SIZE: Measure = Measure {
     example: "7.68 TB",
 };
 
-const BANDWIDTH: Measure = Measure {
+const BANDWIDTH: Dimension = Dimension {
     units: &[
         ("MB/s", 1e6),
         ("GB/s", 1e9),
@@ -47,7 +47,7 @@ const BANDWIDTH: Measure = Measure {
     example: "25 Gbit/s",
 };
 
-const TIME: Measure = Measure {
+const TIME: Dimension = Dimension {
     // The micro sign and the Greek letter look alike, and data sheets use both.
     units: &[("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("μs", 1e-6), ("ms", 1e-3), ("s", 1.0)],
     range: 0.0..=1.0,
@@ -55,7 +55,7 @@ const TIME: Measure = Measure {
     example: "80 us",
 };
 
-impl Measure {
+impl Dimension {
     fn parse(&self, value: &Value) -> Result<f64, String> {
         let Self { units, range, range_in_words, example } = self;
         let form = || format!("write a number and a unit in quotes, as in \"{example}\"");

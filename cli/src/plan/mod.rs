@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use milonga_bench_harness::Profile;
-use milonga_bench_harness::capacity::{self, Mix, Workload};
+use milonga_bench_harness::capacity::{self, CallRates, Requirements};
 
 use crate::error::Error;
 use crate::{output, parse};
@@ -86,13 +86,13 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     }
     let WorkloadFlags { appends, reads, size, copies, retention, read_window, slo } = args.workload;
     let MachineFlags { nodes, clients, max_use } = args.machines;
-    let mix = Mix { appends, reads, size: size.try_into().unwrap_or(usize::MAX) };
-    let workload =
-        Workload { mix, copies, retention, read_window, p99: slo, max_use, nodes, clients };
-    let plan = capacity::plan(&profile, &workload)?;
+    let mix = CallRates { appends, reads, size: size.try_into().unwrap_or(usize::MAX) };
+    let wanted =
+        Requirements { mix, copies, retention, read_window, p99: slo, max_use, nodes, clients };
+    let plan = capacity::plan(&profile, &wanted)?;
     match args.json {
         true => output::json(&plan),
-        false => output::line(text::render(&profile, &workload, &plan)),
+        false => output::line(text::render(&profile, &wanted, &plan)),
     }
 }
 

@@ -97,7 +97,9 @@ mod tests {
     async fn ports_are_held_although_nothing_listens() {
         let held = PortRange::free(3).unwrap();
         let last = held.first + 2;
-        assert!(matches!(PortRange::claim(CLAIM, last, 1), Err(Error::Port { port, .. }) if port == last));
+        assert!(
+            matches!(PortRange::claim(CLAIM, last, 1), Err(Error::Port { port, .. }) if port == last)
+        );
         drop(held);
         PortRange::exactly(last, 1).await.unwrap();
     }

@@ -10,7 +10,7 @@
 
 mod namespace;
 mod private;
-mod wiring;
+mod topology;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -19,7 +19,7 @@ use milonga_local::{ClusterShape, DEFAULT_PORT, Machine, Placement, ServerHost};
 
 use self::namespace::{NetNamespace, run_batch, tool};
 pub use self::private::PrivateNetwork;
-use self::wiring::{Script, Switch, Wiring};
+use self::topology::{LinkCommands, Switch, Topology};
 use crate::{Error, Profile, Result};
 
 /// Each knows the address of every other, so the work grows with the square of this.
@@ -64,19 +64,19 @@ pub(super) fn build(
     places.extend((0..shape.spares).map(|index| (format!("spare-{index}"), Switch::Core)));
     places.extend((0..clients.machines).map(|index| racked("client", index)));
 
-    let wiring = Wiring { number: BUILT.fetch_add(1, Relaxed), hosts: places.len(), profile };
+    let topology = Topology { number: BUILT.fetch_add(1, Relaxed), hosts: places.len(), profile };
     let switches = NetNamespace::new()?;
     let hosts: Vec<_> = places.iter().map(|_| NetNamespace::new()).collect::<Result<_>>()?;
     let ports = places.iter().zip(&hosts).map(|((_, switch), host)| (*switch, host.path()));
-    apply(&switches, &wiring.switches(ports, std::process::id()))?;
-    run_batch(tool("ip"), &wiring.harness())?;
-    hosts.iter().enumerate().try_for_each(|(index, host)| apply(host, &wiring.host(index)))?;
+    apply(&switches, &topology.switches(ports, std::process::id()))?;
+    run_batch(tool("ip"), &topology.harness())?;
+    hosts.iter().enumerate().try_for_each(|(index, host)| apply(host, &topology.host(index)))?;
 
     let mut servers =
         places.into_iter().zip(hosts).enumerate().map(|(index, ((name, at), host))| {
             let server = ServerHost::new(
                 Machine::new(name, binary.into(), host),
-                wiring.address(index).to_string(),
+                topology.address(index).to_string(),
             );
             ServerHost { rack: Some(at.to_string()), ..server }
         });
@@ -92,7 +92,7 @@ pub(super) fn build(
     })
 }
 
-fn apply(namespace: &NetNamespace, script: &Script) -> Result<()> {
+fn apply(namespace: &NetNamespace, script: &LinkCommands) -> Result<()> {
     run_batch(namespace.tool("ip"), &script.ip)?;
     run_batch(namespace.tool("tc"), &script.tc)
 }

@@ -56,13 +56,13 @@ async fn install(
 
 /// The machines of an inventory.
 #[derive(Debug)]
-pub(super) struct Fleet {
+pub(super) struct SshMachines {
     pub(super) inventory: Inventory,
     /// Those that have the program, which is copied once for all clusters.
     installed: Mutex<BTreeMap<String, Machine>>,
 }
 
-impl Fleet {
+impl SshMachines {
     pub(super) fn load(inventory: &Path) -> Result<Self> {
         Ok(Self { inventory: Inventory::load(inventory)?, installed: Mutex::default() })
     }

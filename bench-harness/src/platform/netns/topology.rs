@@ -34,12 +34,12 @@ impl fmt::Display for Switch {
 
 /// What to do in one namespace, in this order.
 #[derive(Default)]
-pub(super) struct Script {
+pub(super) struct LinkCommands {
     pub(super) ip: Vec<String>,
     pub(super) tc: Vec<String>,
 }
 
-impl Script {
+impl LinkCommands {
     /// Without IPv6, which would chatter on every link.
     fn raise(&mut self, device: impl fmt::Display) {
         self.ip.push(format!("link set dev {device} addrgenmode none"));
@@ -66,14 +66,14 @@ fn burst(bytes_per_s: f64) -> u64 {
 }
 
 /// One network. Its hosts are numbered from 0, and this process comes after the last.
-pub(super) struct Wiring<'a> {
+pub(super) struct Topology<'a> {
     /// Tells it from this process's other networks.
     pub(super) number: u8,
     pub(super) hosts: usize,
     pub(super) profile: &'a Profile,
 }
 
-impl Wiring<'_> {
+impl Topology<'_> {
     pub(super) fn address(&self, host: usize) -> Ipv4Addr {
         Ipv4Addr::from_bits(Ipv4Addr::new(10, self.number, 0, 1).to_bits() + host as u32)
     }
@@ -92,8 +92,8 @@ impl Wiring<'_> {
         &self,
         hosts: impl Iterator<Item = (Switch, String)>,
         harness_pid: u32,
-    ) -> Script {
-        let (mut script, network) = (Script::default(), self.profile.network);
+    ) -> LinkCommands {
+        let (mut script, network) = (LinkCommands::default(), self.profile.network);
         let racks = (0..self.profile.storage.racks).map(Switch::Rack);
         for switch in racks.clone().chain([Switch::Core]) {
             script.ip.push(format!("link add name {switch} type bridge mcast_snooping 0"));
@@ -107,7 +107,7 @@ impl Wiring<'_> {
                 script.shape(&device, network.between_racks);
             }
         }
-        let cable = |script: &mut Script, host, switch, device: &str, namespace: &str| {
+        let cable = |script: &mut LinkCommands, host, switch, device: &str, namespace: &str| {
             let (port, mac) = (format!("port{host}"), self.hardware_address(host));
             script.ip.push(format!(
                 "link add name {port} type veth peer name {device} address {mac} netns {namespace}"
@@ -124,7 +124,7 @@ impl Wiring<'_> {
         script
     }
 
-    pub(super) fn host(&self, host: usize) -> Script {
+    pub(super) fn host(&self, host: usize) -> LinkCommands {
         let mut script = self.interface(host, "eth0");
         script.ip.push("link set dev lo up".into());
         script.shape("eth0", self.profile.network.link);
@@ -136,8 +136,8 @@ impl Wiring<'_> {
         self.interface(self.hosts, &self.harness_device()).ip
     }
 
-    fn interface(&self, host: usize, device: &str) -> Script {
-        let mut script = Script::default();
+    fn interface(&self, host: usize, device: &str) -> LinkCommands {
+        let mut script = LinkCommands::default();
         // tbf cuts up a packet that is larger than its burst, which costs much more CPU.
         let packet = LARGEST_PACKET.min(burst(self.profile.network.link) * 94 / 100);
         script.ip.push(format!("link set dev {device} gso_max_size {packet}"));
@@ -160,10 +160,10 @@ mod tests {
     #[test]
     fn each_modelled_link_is_shaped_at_both_ends_to_the_scaled_rate() {
         let profile = &Profile::load("tango-2013").unwrap().slowed(10.0).unwrap();
-        let wiring = Wiring { number: 0, hosts: 37, profile };
+        let topology = Topology { number: 0, hosts: 37, profile };
         let hosts = (0..37).map(|host| (Switch::Rack(host % 2), String::new()));
-        let mut lines = wiring.switches(hosts, 1).tc;
-        lines.extend((0..37).flat_map(|host| wiring.host(host).tc));
+        let mut lines = topology.switches(hosts, 1).tc;
+        lines.extend((0..37).flat_map(|host| topology.host(host).tc));
         let shaped_to = |rate| lines.iter().filter(|line| line.contains(rate)).count();
         assert_eq!((shaped_to(" 100000000bit"), shaped_to(" 2000000000bit")), (74, 4));
         assert_eq!(lines.len(), 78);

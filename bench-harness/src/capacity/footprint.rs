@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Workload;
-use super::demand::{Case, Resource};
+use super::Requirements;
+use super::demand::{LoadedCluster, Resource};
 use crate::Profile;
 
 /// The seconds in a year.
@@ -20,7 +20,7 @@ const LEAST_SHARE: f64 = 0.2;
 
 /// What a load leaves on the drives and in memory. What follows from retention is none without it.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Upkeep {
+pub struct Footprint {
     /// Bytes written to a drive for each byte of payload that it gets.
     pub write_amplification: Option<f64>,
     /// How long a drive takes to reach its rated writes.
@@ -35,13 +35,13 @@ pub struct Upkeep {
     pub rebuild_s: Option<f64>,
 }
 
-impl Upkeep {
+impl Footprint {
     /// `written` is the bytes that a drive writes for an entry, frames' headers included.
-    pub(super) fn of(case: &Case, workload: &Workload, written: f64) -> Self {
+    pub(super) fn of(case: &LoadedCluster, wanted: &Requirements, written: f64) -> Self {
         let Profile { storage, drive, .. } = case.profile;
         let (appends, node) = (case.of_a_device().appends, case.of_a_node());
-        let kept = workload.retention.map(|time| time.as_secs_f64());
-        let window = [workload.read_window, workload.retention].into_iter().flatten().min();
+        let kept = wanted.retention.map(|time| time.as_secs_f64());
+        let window = [wanted.read_window, wanted.retention].into_iter().flatten().min();
         let window = window.filter(|_| node.reads > 0.0).map_or(0.0, |time| time.as_secs_f64());
         let index_cache_bytes = LEAST_CACHE.max(node.appends * window * INDEX_BYTES);
         let shards = case.cores()[0].max(storage.drives as f64);
@@ -54,7 +54,8 @@ impl Upkeep {
             index_cache_bytes,
             node_memory_bytes: index_cache_bytes + shards * SHARD_MEMORY,
             rebuild_s: kept.filter(|_| case.cluster.copies > 1).map(|kept| {
-                let held = Case { has_lost_a_node: false, ..*case }.of_a_node().appends * kept;
+                let held =
+                    LoadedCluster { has_lost_a_node: false, ..*case }.of_a_node().appends * kept;
                 held / copied_per_s(case)
             }),
         }
@@ -77,7 +78,7 @@ impl Upkeep {
 
 /// Entries a second. One thread, beside the sequencer, reads each and writes it again, so all of
 /// them cross that machine's link.
-fn copied_per_s(case: &Case) -> f64 {
+fn copied_per_s(case: &LoadedCluster) -> f64 {
     let (Profile { storage, drive, network, cpu, .. }, mix) = (case.profile, case.mix);
     let (size, pace, uses) = (mix.size as f64, drive.pace(), case.uses());
     let left = |resource| {
