@@ -5,9 +5,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use milonga_server::reactor::{
-    ConnectionId, DriveIo, Drives, Flow, ServiceHost, Reactor, Service,
-};
+use milonga_server::reactor::{ConnectionId, DriveIo, Drives, Flow, Reactor, Service, ServiceHost};
 
 use crate::loopback::one_loop;
 
@@ -60,7 +58,7 @@ impl Service for Echo {
 
     fn closed(&mut self, _: ConnectionId) {}
 
-    fn mail(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
+    fn message(&mut self, _: &mut impl ServiceHost<()>, (): ()) {}
 
     fn completed(&mut self, _: &mut impl ServiceHost<()>, _: DriveIo, _: io::Result<()>) {}
 }

@@ -182,6 +182,13 @@ mod tests {
     }
 
     #[test]
+    fn steps_are_evenly_spaced() {
+        let values = [0.0, 0.01, 0.16];
+        let fitted = Axis::steps("", Unit::Share).fit(values.into_iter());
+        assert_eq!(values.map(|value| fitted.map(&value, (0, 100))), [0, 50, 100]);
+    }
+
+    #[test]
     fn any_values_get_an_axis() {
         for axis in [Axis::linear, Axis::log, Axis::steps].map(|axis| axis("", Unit::Count)) {
             for values in [

@@ -20,7 +20,7 @@ const LARGE: usize = 32 << 10;
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Calls the server at an address.
-pub(super) type Caller<'a> = &'a dyn Fn(SocketAddr) -> io::Result<Echoes>;
+type Caller<'a> = &'a dyn Fn(SocketAddr) -> io::Result<Echoes>;
 /// Runs an echo server on another thread, for a caller that makes so many connections.
 type Serve = fn(usize, Caller) -> io::Result<Echoes>;
 
@@ -45,7 +45,7 @@ pub struct Loop {
     pub cpu_us_per_request: f64,
 }
 
-pub(super) struct Echoes {
+struct Echoes {
     per_s: f64,
     server_cpu_each: f64,
     /// Of one message on every connection.

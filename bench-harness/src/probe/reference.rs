@@ -7,23 +7,23 @@ use std::{io, panic, thread};
 use futures_util::{AsyncReadExt, AsyncWriteExt};
 use tokio_uring::buf::BoundedBuf;
 
-use super::echo::{Caller, Echoes};
-
 const BUFFER: usize = 4096;
 
-pub(super) fn on_tokio_uring(connections: usize, call: Caller) -> io::Result<Echoes> {
+type Caller<'a, T> = &'a dyn Fn(SocketAddr) -> io::Result<T>;
+
+pub(super) fn on_tokio_uring<T>(connections: usize, call: Caller<T>) -> io::Result<T> {
     beside(call, move |announce| tokio_uring_server(connections, announce))
 }
 
-pub(super) fn on_glommio(connections: usize, call: Caller) -> io::Result<Echoes> {
+pub(super) fn on_glommio<T>(connections: usize, call: Caller<T>) -> io::Result<T> {
     beside(call, move |announce| glommio_server(connections, announce))
 }
 
 /// Runs a server that announces its address, and returns when its connections have all closed.
-fn beside(
-    call: Caller,
+fn beside<T>(
+    call: Caller<T>,
     serve: impl FnOnce(&Sender<SocketAddr>) -> io::Result<()> + Send + 'static,
-) -> io::Result<Echoes> {
+) -> io::Result<T> {
     let (announce, announced) = mpsc::channel();
     let server = thread::Builder::new().spawn(move || serve(&announce))?;
     // A server that was never connected to would be waited for in vain.

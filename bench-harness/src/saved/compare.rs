@@ -1,13 +1,12 @@
 //! Two runs, side by side.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::Serialize;
 
-use super::{FORMAT, Run, pretty, write};
+use super::{FORMAT, Run};
 use crate::report::ratio;
-use crate::{Result, Summary, html, words};
+use crate::{Summary, words};
 
 /// What two runs found, and how they were set up differently.
 #[derive(Debug, Serialize)]
@@ -105,12 +104,6 @@ impl Comparison {
             names,
             runs,
         }
-    }
-
-    /// Writes `compare.json` and `compare.html` into a directory that exists.
-    pub fn save(&self, directory: &Path) -> Result<()> {
-        write(directory, "compare.json", pretty(self).as_bytes())?;
-        write(directory, "compare.html", html::of_comparison(self).as_bytes())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod compare;
 mod merge;
+mod save;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use serde_json::Value;
 pub use self::compare::{Comparison, Difference, Measure};
 use crate::document::read_text;
 use crate::latency::hlog::{self, LONGEST_RUN};
-use crate::{Error, Findings, Report, Result, Summary, html};
+use crate::{Error, Findings, Report, Result, Summary};
 
 /// The version of the JSON. Fields are added without changing it.
 pub(crate) const FORMAT: u32 = 1;
@@ -98,20 +99,6 @@ impl Run {
         let log = &path.with_extension("hlog");
         hlog::read(&read(log)?, &mut run.summary).map_err(|why| wrong(log, &why))?;
         Ok(run)
-    }
-
-    /// Writes its files into a directory that exists.
-    pub fn save(&self, directory: &Path) -> Result<()> {
-        let save = |extension: &str, bytes: &[u8]| {
-            write(directory, &format!("{}.{extension}", self.workload), bytes)
-        };
-        save("json", pretty(self).as_bytes())?;
-        save("hlog", &hlog::write(&self.summary))?;
-        save("hgrm", self.summary.latency_us.to_hgrm().as_bytes())?;
-        for (step, latency) in &self.summary.steps_us {
-            save(&format!("{}.hgrm", step.name()), latency.to_hgrm().as_bytes())?;
-        }
-        save("html", html::of_run(self).as_bytes())
     }
 
     /// Each value that is not in the summary, by its path.
