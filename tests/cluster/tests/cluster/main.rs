@@ -13,6 +13,7 @@ mod load;
 mod log;
 mod log_commands;
 mod logging;
+mod manual;
 mod moving;
 mod namesake;
 mod objects;
