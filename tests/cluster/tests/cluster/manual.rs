@@ -89,10 +89,15 @@ fn the_tutorial_shows_the_whole_of_its_example() {
 }
 
 #[test]
-fn every_other_page_with_rust_is_a_doc_test() {
+fn the_pages_that_show_the_libraries_are_doc_tests() {
+    // The tutorial's code is an example, and that of the other is a part of a simulation.
+    let is_exempt = |page: &Path| page.ends_with("tutorial.md") || page.ends_with("testing.md");
     let included = read("tests/cluster/src/lib.rs");
-    for page in pages().iter().filter(|page| !page.ends_with("tutorial.md")) {
+    for page in pages().iter().filter(|page| !is_exempt(page)) {
         let is_included = included.contains(&format!("\"../../../{}\"", page.display()));
-        assert!(is_included || Page::parse(page).rust_blocks.is_empty(), "{}", page.display());
+        assert!(
+            is_included || Page::parse(page).rust_blocks.is_empty(),
+            "src/lib.rs lacks {page:?}"
+        );
     }
 }
