@@ -74,6 +74,7 @@ mod replica;
 mod runtime;
 mod signal;
 mod subscription;
+mod tail;
 mod transaction;
 mod trim;
 mod values_version;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use milonga_client::{Client, Error as LogError, Offset};
+use milonga_client::{Client, Offset};
 use tokio_util::sync::DropGuard;
 
 use crate::core::RuntimeCore;
 use crate::directory::{ObjectDirectory, ObjectMetadata};
 use crate::ids::ObjectId;
 use crate::replica::ReplicaHandle;
+use crate::tail::pinned_tail;
 use crate::{Config, Error, delete, placeholder};
 
 /// An object, as [`Runtime::list`] gives it.
@@ -109,20 +110,6 @@ impl Runtime {
         self.core().closing.cancel();
         self.core().closed.cancelled().await;
     }
-}
-
-fn pinned_tail(client: &Client) -> BoxFuture<'_, Result<Offset, Error>> {
-    async move {
-        loop {
-            let tail = client.check().await?;
-            match client.pin(tail).await {
-                // A reconfiguration took back some offsets that were never written.
-                Err(LogError::BeyondTail { .. }) => {}
-                result => return Ok(result.map(|()| tail)?),
-            }
-        }
-    }
-    .boxed()
 }
 
 fn list(core: &Arc<RuntimeCore>) -> BoxFuture<'_, Result<Vec<ObjectInfo>, Error>> {

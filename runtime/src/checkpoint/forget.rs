@@ -10,6 +10,7 @@ use crate::Error;
 use crate::ids::Position;
 use crate::record::{Anchor, History};
 use crate::replica::Replica;
+use crate::tail::pinned_tail;
 
 /// A [`History`], as it applies now.
 #[derive(Clone, Copy)]
@@ -91,7 +92,7 @@ pub(super) fn forget_unfinished(
     async move {
         let client = &replica.core.client;
         // A claim that playback does not show next has all its chunks above this.
-        let tail = client.check().await?;
+        let tail = pinned_tail(client).await?;
         replica.sync().await?;
         let last = replica.inspect(|playback| {
             let state = &playback.state;

@@ -112,6 +112,34 @@ fn a_checkpoint_is_half_written() {
 }
 
 #[test]
+fn a_failover_takes_back_the_tail_that_a_half_written_checkpoint_is_trimmed_to() {
+    run(async |cluster| {
+        for ticks in 0..16 {
+            let (dying, process) = (start(cluster).await, start(cluster).await);
+            let a = forgetful_table(&process, "a").await;
+            a.put(&0, &ticks).await.unwrap();
+            let unfinished = table(&dying, "a").await;
+            timeout(TICK * 16, unfinished.handle().checkpoint()).await.unwrap_err();
+            dying.kill();
+
+            // Tokens that are never written put the tail above the next epoch's base.
+            let fail_over = async {
+                let (view, active) = (cluster.view(), [cluster.active()]);
+                let sequencer = view.sequencer.unwrap();
+                for _ in 0..ticks {
+                    sequencer.tokens(view.layout.epoch_id(), 100, &[]).await.unwrap();
+                }
+                cluster.kill(&active).await;
+                cluster.start(&active).await;
+            };
+            join(a.handle().checkpoint(), fail_over).await.0.unwrap();
+            assert_eq!(rows(cluster, "a").await, [(0, ticks)]);
+            process.kill();
+        }
+    });
+}
+
+#[test]
 fn a_trim_overtakes_a_reader() {
     run(async |cluster| {
         let (writer, reader) = (start(cluster).await, start(cluster).await);
