@@ -27,7 +27,6 @@ where
     let mut generator = Generator::connect(load, &CancellationToken::new(), drive).await?;
     generator.warm_up();
     generator.during(sleep(timing.warmup)).await?;
-    generator.measure();
-    generator.during(sleep(timing.duration)).await?;
-    generator.finish().await
+    generator.measure_for(timing.duration).await?;
+    generator.complete().await
 }

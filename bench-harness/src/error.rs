@@ -11,6 +11,9 @@ pub enum Error {
     /// The settings cannot work.
     #[error("{0}")]
     Settings(String),
+    /// A cluster that was given cannot be reached.
+    #[error("{0}")]
+    Unreachable(String),
     /// The cluster broke a guarantee.
     #[error("the check failed: {0}")]
     Violation(String),

@@ -3,17 +3,23 @@
 //! This crate is internal: it serves the `milonga` command and its tests. It prints nothing, and
 //! starts servers only by running the binary.
 //!
+//! `subcommands` lists all that `milonga bench` does, and [`BenchArgs`] runs one of them. A
+//! `workload` is a type whose fields are its flags. It has generator processes (`distributed`) make
+//! its `load` on a `testbed`, checks what they saw, and gives a `report`.
+//!
 //! - Only acknowledged calls are counted, and warm-up never is. In an open loop a call is timed
 //!   from when it was due, so a stall shows in full.
 //! - Histograms are merged, and percentiles never are.
-//! - Every [`workload`] checks the answers that it times, and a wrong one fails the run.
+//! - Every workload checks the answers that it times, and a wrong one fails the run.
 //! - On a cluster that it was given, a workload writes only to streams and objects of its own,
 //!   removes them, leaves no holes and kills nothing.
 
+mod arithmetic;
 mod baseline;
 pub mod capacity;
-mod crew;
+mod command;
 mod crowd;
+mod distributed;
 mod document;
 mod echo;
 mod error;
@@ -22,27 +28,31 @@ mod latency;
 mod load;
 mod loopback;
 mod meter;
-pub mod paper;
+mod paper;
+pub mod parse;
 mod platform;
 pub mod probe;
 pub mod profile;
 mod report;
 mod saved;
 mod search;
+mod subcommands;
 mod testbed;
 pub mod words;
-pub mod workload;
+mod workload;
 
 pub use baseline::measure_baseline;
-pub use crew::{Progress, Rig, Stage, generate};
+pub use command::{Conclusion, Context, Frontend, Printout};
 pub use crowd::Crowd;
+pub use distributed::{Progress, Stage};
 pub use error::{Error, Result};
 pub use latency::{Band, Latency, Percentiles, Timeline};
-pub use load::{Arrivals, Limit, Load, Operation, Outcome, Step, Strain, Timing};
+pub use load::{Arrivals, Limit, Load, Operation, Outcome, Share, Step, Strain, Summary, Timing};
 pub use meter::{Cost, ServerCpu};
 pub use platform::{Platform, PlatformKind, PlatformSetup, PrivateNetwork, install_over_ssh};
 pub use profile::Profile;
-pub use report::{ClusterSetup, Host, Report, ServerSetup, Setup, Share, Summary};
+pub use report::{ClusterSetup, Host, Report, ServerSetup, Setup};
 pub use saved::{Comparison, Difference, Measure, Run};
 pub use search::{Attained, Findings, Search, Slo, Trial};
+pub use subcommands::BenchArgs;
 pub use testbed::Testbed;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use milonga_local::{Doing, ServerProcess, ServerRole, resident_bytes};
 use milonga_protocol::wire::{Address, Epoch, UnitId, UnitStatus};
 use nix::time::ClockId;
@@ -11,7 +12,8 @@ use procfs::process::Process;
 use procfs::{CurrentSI, KernelStats};
 use serde::Serialize;
 
-use crate::report::ratio;
+use crate::arithmetic::ratio;
+use crate::load::all_ticks;
 use crate::{Error, Result, Testbed};
 
 /// What a measured interval cost.
@@ -54,16 +56,21 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    pub(crate) async fn take(testbed: &Testbed) -> Result<Self> {
-        let layout = testbed.layout().await?;
-        let units = testbed.units(&layout).await;
-        let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
-        Ok(Self {
-            epoch: layout.epoch,
-            units,
-            servers: servers.filter_map(Usage::of).collect(),
-            generator_cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID.now().doing("read a clock")?.into(),
-            host: HostTime::now(),
+    pub(crate) fn take(testbed: &Testbed) -> LocalBoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            let layout = testbed.layout().await?;
+            let units = testbed.units(&layout).await;
+            let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
+            Ok(Self {
+                epoch: layout.epoch,
+                units,
+                servers: servers.filter_map(Usage::of).collect(),
+                generator_cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID
+                    .now()
+                    .doing("read a clock")?
+                    .into(),
+                host: HostTime::now(),
+            })
         })
     }
 
@@ -127,9 +134,7 @@ impl HostTime {
         let Ok(KernelStats { total: cpu, .. }) = KernelStats::current() else {
             return Self::default();
         };
-        let rest: u64 = [cpu.iowait, cpu.irq, cpu.softirq, cpu.steal].into_iter().flatten().sum();
-        let total = cpu.user + cpu.nice + cpu.system + cpu.idle + rest;
-        Self { stolen: cpu.steal.unwrap_or(0), total }
+        Self { stolen: cpu.steal.unwrap_or(0), total: all_ticks(&cpu) }
     }
 
     fn steal_since(&self, before: &Self) -> Option<f64> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use milonga_local::{ClusterOptions, Endpoint, LocalCluster, Machine, wait_for};
 use milonga_protocol::transport::Socket;
 use milonga_protocol::wire::{Layout, UnitId, UnitStatus};
@@ -28,10 +28,15 @@ pub struct Testbed {
 
 impl Testbed {
     /// Starts a cluster that workloads may do anything to.
-    pub async fn temporary(platform: &Platform, options: ClusterOptions) -> Result<Self> {
-        let cluster = platform.start(options).await?;
-        let guest = Self::given(cluster.endpoint(), CancellationToken::new());
-        Ok(Self { owned: Some(cluster), platform: Some(platform.clone()), ..guest })
+    pub fn temporary(
+        platform: &Platform,
+        options: ClusterOptions,
+    ) -> LocalBoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            let cluster = platform.start(options).await?;
+            let guest = Self::given(cluster.endpoint(), CancellationToken::new());
+            Ok(Self { owned: Some(cluster), platform: Some(platform.clone()), ..guest })
+        })
     }
 
     /// A cluster that others use too. Cancelling `stop` ends a workload early and tidily, with
@@ -60,6 +65,11 @@ impl Testbed {
         self.platform.as_ref()
     }
 
+    /// How many times slower its hardware has been made.
+    pub(crate) fn scale(&self) -> f64 {
+        self.platform().map_or(1.0, Platform::scale)
+    }
+
     /// The machines for load to come from. A cluster that was given has none.
     pub fn client_hosts(&self) -> &[Machine] {
         self.owned.as_ref().map_or(&[], LocalCluster::client_hosts)
@@ -76,21 +86,29 @@ impl Testbed {
     }
 
     /// The layout that is being served.
-    pub(crate) async fn layout(&self) -> Result<Arc<Layout>> {
-        Ok(wait_for("the cluster served no epoch", EPOCH_PATIENCE, || self.endpoint.serving())
-            .await?)
+    pub(crate) fn layout(&self) -> LocalBoxFuture<'_, Result<Arc<Layout>>> {
+        Box::pin(async move {
+            Ok(wait_for("the cluster served no epoch", EPOCH_PATIENCE, || self.endpoint.serving())
+                .await?)
+        })
     }
 
     /// The state of each unit that is in a chain of `layout` and answers.
-    pub(crate) async fn units(&self, layout: &Layout) -> BTreeMap<UnitId, UnitStatus> {
-        let holders = layout.shares().flat_map(|share| share.chain.holders());
-        let mut nodes: Vec<_> = holders.filter_map(|id| Some(&layout.member(id)?.node)).collect();
-        nodes.sort();
-        nodes.dedup();
-        let dialer = self.endpoint.dialer();
-        let ask = async |node: &_| dialer.peer(Clone::clone(node)).status().await;
-        let statuses = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten();
-        statuses.flat_map(|status| status.units).map(|unit| (unit.id, unit)).collect()
+    pub(crate) fn units<'a>(
+        &'a self,
+        layout: &'a Layout,
+    ) -> LocalBoxFuture<'a, BTreeMap<UnitId, UnitStatus>> {
+        Box::pin(async move {
+            let holders = layout.shares().flat_map(|share| share.chain.holders());
+            let mut nodes: Vec<_> =
+                holders.filter_map(|id| Some(&layout.member(id)?.node)).collect();
+            nodes.sort();
+            nodes.dedup();
+            let dialer = self.endpoint.dialer();
+            let ask = async |node: &_| dialer.peer(Clone::clone(node)).status().await;
+            let statuses = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten();
+            statuses.flat_map(|status| status.units).map(|unit| (unit.id, unit)).collect()
+        })
     }
 
     /// The bytes of entries that the log has room for before its fullest open chain is full.

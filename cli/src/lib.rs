@@ -20,13 +20,11 @@ mod options;
 mod output;
 mod parse;
 mod plan;
-mod probe;
 mod runtime;
 mod scrub;
 mod server;
 mod status;
 mod target;
-mod testbed;
 mod zk;
 
 use std::process::ExitCode;

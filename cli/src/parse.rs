@@ -1,31 +1,8 @@
 //! Values as people type them, for clap's `value_parser`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use bytesize::ByteSize;
-
-/// Longer than anyone waits, and short enough to add to an instant.
-const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-/// `5s`, `100ms`, `1.5s` or `1h 30m`.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err("it must be under ten years".into()),
-        Err(_) => Err("write a number and a unit, as in 5s or 100ms".into()),
-    }
-}
-
-/// Bytes, from `4096`, `4KiB` or `1.5 GB`. A KiB is 1024 bytes, and a kB is 1000.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
-    match text.trim().parse() {
-        // The parser saturates.
-        Ok(ByteSize(u64::MAX)) => Err("it is too large".into()),
-        Ok(ByteSize(bytes)) => Ok(bytes),
-        Err(_) => Err("write bytes, or a number and a unit, as in 4096, 4KiB or 2GiB".into()),
-    }
-}
+pub(crate) use milonga_bench_harness::parse::{duration, size};
 
 /// A file or a folder, for which standard input or output cannot stand.
 pub(crate) fn path(path: PathBuf) -> Result<PathBuf, &'static str> {
@@ -34,31 +11,5 @@ pub(crate) fn path(path: PathBuf) -> Result<PathBuf, &'static str> {
             Err("standard input or output will not do here; for a path of that name, write ./-")
         }
         false => Ok(path),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_need_a_unit_and_have_a_bound() {
-        assert_eq!(duration("100ms"), Ok(Duration::from_millis(100)));
-        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
-        assert_eq!(duration("0"), Ok(Duration::ZERO));
-        for wrong in ["", "5", "-1s", "soon", "500000000000years"] {
-            assert!(duration(wrong).is_err(), "{wrong:?}");
-        }
-    }
-
-    #[test]
-    fn sizes_tell_binary_units_from_decimal_ones() {
-        assert_eq!(size("4096"), Ok(4096));
-        assert_eq!(size("4KiB"), Ok(4096));
-        assert_eq!(size("4 kib"), Ok(4096));
-        assert_eq!(size("1.5GB"), Ok(1_500_000_000));
-        for wrong in ["", "-1", "1,5GiB", "4 parsecs", "99999999PiB"] {
-            assert!(size(wrong).is_err(), "{wrong:?}");
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use futures_util::future::BoxFuture;
 use milonga_local::Doing;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -11,23 +12,31 @@ use crate::{Error, Result};
 /// Starts `work` at once, and gives a future of its result. Dropping that abandons the work.
 ///
 /// Every task that the work spawned ends with it, with no chance to tidy up.
-pub(crate) fn apart<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+pub(crate) fn apart<T: Send + 'static>(
     name: &str,
-    work: F,
-) -> Result<impl Future<Output = Result<T>> + use<T, F>> {
-    let (abandon, (end, ended)) = (CancellationToken::new(), oneshot::channel());
-    let guard = abandon.clone().drop_guard();
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<BoxFuture<'static, Result<T>>> {
+    let (send, result) = oneshot::channel();
     // Nobody listens if the work was abandoned.
-    let body = move || drop(end.send(run(work, &abandon)));
-    thread::Builder::new().name(name.into()).spawn(body).doing("start a thread")?;
-    Ok(async move {
-        let _guard = guard;
-        ended.await.map_err(|_| Error::Spoiled("one of its threads panicked".into()))?
-    })
+    let ended = start(name, Box::pin(async move { drop(send.send(work.await)) }))?;
+    Ok(Box::pin(async move {
+        ended.await?;
+        result.await.unwrap_or(Err(Error::Interrupted))
+    }))
 }
 
-fn run<T>(work: impl Future<Output = Result<T>>, abandon: &CancellationToken) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let ended = runtime.doing("start a runtime")?.block_on(abandon.run_until_cancelled(work));
-    ended.unwrap_or(Err(Error::Interrupted))
+/// The future that it gives ends once the work's runtime is gone.
+fn start(name: &str, work: BoxFuture<'static, ()>) -> Result<BoxFuture<'static, Result<()>>> {
+    let (abandon, (end, ended)) = (CancellationToken::new(), oneshot::channel());
+    let guard = abandon.clone().drop_guard();
+    let body = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let ran = runtime.map(|runtime| _ = runtime.block_on(abandon.run_until_cancelled(work)));
+        drop(end.send(ran.doing("start a runtime").map_err(Error::from)));
+    };
+    thread::Builder::new().name(name.into()).spawn(body).doing("start a thread")?;
+    Ok(Box::pin(async move {
+        let _guard = guard;
+        ended.await.map_err(|_| Error::Spoiled("one of its threads panicked".into()))?
+    }))
 }

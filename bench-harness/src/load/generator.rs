@@ -1,19 +1,19 @@
 //! The threads of a load, and the steps of its run.
 
+use std::mem;
 use std::ops::Range;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
-use std::{mem, panic};
 
-use futures_util::future::BoxFuture;
+use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, LocalBoxFuture, maybe_done};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::lane::{Lane, Phase};
+use super::lane::{Lane, Phase, Task, run_tasks};
 use super::strain::Usage;
 use super::{Load, Strain, Tally, apart};
 use crate::{Error, Result, Summary};
@@ -40,49 +40,54 @@ impl Generator {
         stop: &CancellationToken,
         drive: impl Fn(Lane) -> F,
     ) -> Result<Self> {
-        Self::connect_some(load, 0..load.clients, Duration::ZERO, stop, drive).await
+        Self::connect_some(load, 0..load.clients, Duration::ZERO, stop, &|lane| {
+            Box::pin(drive(lane))
+        })
+        .await
     }
 
     /// The same for some of the clients, whose calls will be counted for about `duration`.
-    pub(crate) async fn connect_some<F: Future<Output = Result<()>> + Send + 'static>(
-        load: &Load,
+    pub(crate) fn connect_some<'a>(
+        load: &'a Load,
         clients: Range<usize>,
         duration: Duration,
-        stop: &CancellationToken,
-        drive: impl Fn(Lane) -> F,
-    ) -> Result<Self> {
-        load.validate()?;
-        let mut generator = Self {
-            phase: watch::Sender::new(Phase::default()),
-            stop: stop.clone(),
-            start: None,
-            strain: None,
-            idle_from: None,
-            measured: CancellationToken::new(),
-            threads: FuturesUnordered::new(),
-            tallies: Vec::new(),
-        };
-        let connected = Arc::new(Semaphore::new(0));
-        let threads = load.generator_threads.min(clients.len());
-        for thread in 0..threads {
-            let tally = Arc::new(Mutex::new(Tally::lasting(duration)));
-            let lanes = clients.clone().skip(thread).step_by(threads).map(|index| Lane {
-                index,
-                load: *load,
-                phase: generator.phase.subscribe(),
-                connected: connected.clone(),
-                measured: generator.measured.clone(),
-                tally: tally.clone(),
-            });
-            let clients: Vec<_> = lanes.map(&drive).collect();
-            let work = async move {
-                join(clients.into_iter().collect()).await?;
-                Ok(mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner)))
+        stop: &'a CancellationToken,
+        drive: &'a dyn Fn(Lane) -> Task,
+    ) -> LocalBoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            load.validate()?;
+            let mut generator = Self {
+                phase: watch::Sender::new(Phase::default()),
+                stop: stop.clone(),
+                start: None,
+                strain: None,
+                idle_from: None,
+                measured: CancellationToken::new(),
+                threads: FuturesUnordered::new(),
+                tallies: Vec::new(),
             };
-            generator.threads.push(apart(&format!("generator-{thread}"), work)?.boxed());
-        }
-        generator.during(connected.acquire_many(clients.len() as u32)).await.map(drop)?;
-        Ok(generator)
+            let connected = Arc::new(Semaphore::new(0));
+            let threads = load.generator_threads.min(clients.len());
+            for thread in 0..threads {
+                let tally = Arc::new(Mutex::new(Tally::lasting(duration)));
+                let lanes = clients.clone().skip(thread).step_by(threads).map(|index| Lane {
+                    index,
+                    load: *load,
+                    phase: generator.phase.subscribe(),
+                    connected: connected.clone(),
+                    measured: generator.measured.clone(),
+                    tally: tally.clone(),
+                });
+                let clients: Vec<_> = lanes.map(drive).collect();
+                let work = async move {
+                    run_tasks(clients).await?;
+                    Ok(mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner)))
+                };
+                generator.threads.push(apart(&format!("generator-{thread}"), work)?);
+            }
+            generator.during(connected.acquire_many(clients.len() as u32)).await.map(drop)?;
+            Ok(generator)
+        })
     }
 
     /// Starts the calls, without counting them.
@@ -101,10 +106,22 @@ impl Generator {
 
     /// Waits for `step`, unless the load fails first or is asked to stop.
     pub(crate) async fn during<T>(&mut self, step: impl Future<Output = T>) -> Result<T> {
-        let mut step = pin!(step);
+        let mut step = pin!(maybe_done(step));
+        self.until(step.as_mut()).await?;
+        Ok(step.take_output().expect("the step has ended"))
+    }
+
+    /// Counts the calls for `duration`, and then drains them.
+    pub(crate) async fn measure_for(&mut self, duration: Duration) -> Result<()> {
+        self.measure();
+        self.during(sleep(duration)).await?;
+        self.drain().await
+    }
+
+    async fn until(&mut self, mut step: Pin<&mut (dyn Future<Output = ()> + '_)>) -> Result<()> {
         loop {
             tokio::select! {
-                done = &mut step => return Ok(done),
+                () = &mut step => return Ok(()),
                 Some(tally) = self.threads.next() => self.tallies.push(tally?),
                 () = self.stop.cancelled() => return self.interrupt().await,
             }
@@ -173,18 +190,12 @@ impl Generator {
     }
 }
 
-/// Waits for every task, or for the first that fails.
-pub(super) async fn join(mut tasks: JoinSet<Result<()>>) -> Result<()> {
-    while let Some(ended) = tasks.join_next().await {
-        ended.unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))?;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Arrivals, Operation, Outcome, Step};
 
+    const LONG_AGO: Duration = Duration::from_secs(10);
     const LOAD: Load = Load { generator_threads: 2, ..Load::closed(3, 1) };
 
     #[tokio::test]
@@ -194,10 +205,10 @@ mod tests {
             let (warmed, measured) = (warmed.clone(), measured.clone());
             async move {
                 lane.begin().await?;
-                lane.recorder().acknowledged(Instant::now() - Duration::from_secs(9));
+                lane.recorder().acknowledged(Instant::now());
                 warmed.add_permits(1);
                 measured.cancelled().await;
-                lane.recorder().acknowledged(Instant::now());
+                lane.recorder().acknowledged(Instant::now() - LONG_AGO);
                 Ok(())
             }
         };
@@ -207,7 +218,41 @@ mod tests {
         generator.measure();
         measured.cancel();
         let summary = generator.complete().await.unwrap();
-        assert_eq!((summary.ops, summary.latency_us.quantile(1.0).as_secs()), (3, 0));
+        assert_eq!(summary.ops, 3);
+        assert!(summary.latency_us.quantile(0.01) > LONG_AGO / 2, "they are the later calls");
+    }
+
+    /// So many calls, each of which ends at once.
+    struct Instantly(Semaphore);
+
+    impl Operation<()> for Instantly {
+        async fn perform(&self, (): &()) -> Result<Outcome> {
+            Ok(if self.0.forget_permits(1) == 1 {
+                Outcome::Acknowledged
+            } else {
+                Outcome::Exhausted
+            })
+        }
+    }
+
+    #[tokio::test]
+    async fn every_call_that_fell_due_in_a_stall_is_timed_from_then() {
+        for arrivals in [Arrivals::Fixed, Arrivals::Poisson] {
+            let load = Load { rate: Some(1000.0), arrivals, ..Load::closed(1, 1) };
+            let calls = Arc::new(Instantly(Semaphore::new(100)));
+            let drive = |lane: Lane| lane.repeat_through(Arc::new(()), calls.clone());
+            let generator = Generator::connect(&load, &<_>::default(), drive).await.unwrap();
+            // The schedule began long ago, and the client has been held up ever since.
+            let now = Instant::now();
+            let (origin, measured_from) = (Some(now - LONG_AGO), Some(now));
+            generator.phase.send_replace(Phase { origin, measured_from, draining_from: None });
+
+            let summary = generator.complete().await.unwrap();
+            for latency in [&summary.latency_us, &summary.steps_us[&Step::Queue]] {
+                assert_eq!(latency.count(), 100);
+                assert!(latency.quantile(0.01) > LONG_AGO * 9 / 10, "{arrivals:?}");
+            }
+        }
     }
 
     #[tokio::test]

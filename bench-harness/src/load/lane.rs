@@ -1,9 +1,11 @@
 //! One client's part of a load.
 
 use std::hash::{BuildHasher, RandomState};
+use std::panic;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use milonga_client::{AppendTimes, Client, Error as LogError};
 use milonga_local::{Doing, Endpoint};
 use milonga_runtime::Error as ObjectError;
@@ -22,6 +24,18 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 /// How long an open loop goes on sending the calls that were due before its end. They are its
 /// slowest, so dropping them would hide a stall.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// What drives one client, or one of its calls in flight, from the start of a run to its end.
+pub(crate) type Task = BoxFuture<'static, Result<()>>;
+
+/// Spawns `tasks`, and waits for all of them or for the first that fails.
+pub(super) async fn run_tasks(tasks: Vec<Task>) -> Result<()> {
+    let mut tasks = JoinSet::from_iter(tasks);
+    while let Some(ended) = tasks.join_next().await {
+        ended.unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))?;
+    }
+    Ok(())
+}
 
 /// How far a run has got.
 #[derive(Clone, Copy, Debug, Default)]
@@ -177,55 +191,87 @@ impl Lane {
         self.repeat_through(Arc::new(to.client().await?), operation).await
     }
 
-    /// Repeats `operation`, on one lasting task for each call in flight.
-    pub(crate) async fn repeat_through<C: Send + Sync + 'static>(
+    /// Repeats `operation`, on one lasting task for each call in flight. Only the loop around the
+    /// call is compiled for each operation, and it allocates nothing.
+    pub(crate) fn repeat_through<C: Send + Sync + 'static>(
         self,
         client: Arc<C>,
         operation: Arc<impl Operation<C>>,
-    ) -> Result<()> {
-        let pacer = self.begin().await?.map(tokio::sync::Mutex::new);
-        let shared = Arc::new((self, client, pacer));
-        let mut callers = JoinSet::new();
-        for _ in 0..shared.0.in_flight() {
-            let (shared, operation) = (shared.clone(), operation.clone());
-            callers.spawn(async move {
-                let (lane, client, pacer) = &*shared;
-                lane.call_until_drained(&**client, pacer.as_ref(), &*operation).await
-            });
-        }
-        super::generator::join(callers).await?;
-        if let (lane, _, Some(pacer)) = &*shared {
-            lane.end(&*pacer.lock().await);
-        }
-        Ok(())
-    }
-
-    async fn call_until_drained<C>(
-        &self,
-        client: &C,
-        pacer: Option<&tokio::sync::Mutex<Pacer>>,
-        operation: &impl Operation<C>,
-    ) -> Result<()> {
-        while let Some(due) = self.next_turn(pacer).await? {
-            let queued = pacer.map(|_| due.elapsed());
-            let outcome = operation.perform(client).await?;
-            let timed_out = matches!(outcome, Outcome::TimedOut(_));
-            match outcome {
-                Outcome::Acknowledged => self.acknowledged(due, queued, None),
-                Outcome::Appended(laps) => self.acknowledged(due, queued, Some(laps)),
-                Outcome::Aborted => self.recorder().count(|tally| tally.aborts += 1),
-                Outcome::Failed(why) | Outcome::TimedOut(why) => {
-                    self.recorder().count(|tally| tally.fail(why, timed_out));
-                    sleep(PAUSE_AFTER_ERROR).await;
+    ) -> Task {
+        self.run_callers(Box::new(move |turns| {
+            let (client, operation) = (client.clone(), operation.clone());
+            Box::pin(async move {
+                while let Some(turn) = turns.next().await? {
+                    match operation.perform(&client).await? {
+                        Outcome::Exhausted => break,
+                        outcome => turns.record(turn, outcome).await,
+                    }
                 }
-                Outcome::Exhausted => break,
-            }
-        }
-        Ok(())
+                Ok(())
+            })
+        }))
     }
 
-    fn acknowledged(&self, due: Instant, queued: Option<Duration>, laps: Option<AppendTimes>) {
-        let mut recorder = self.recorder();
+    fn run_callers(self, caller: Box<dyn Fn(Arc<Turns>) -> Task + Send>) -> Task {
+        Box::pin(async move {
+            let pacer = self.begin().await?.map(tokio::sync::Mutex::new);
+            let turns = Arc::new(Turns { lane: self, pacer });
+            let callers = (0..turns.lane.in_flight()).map(|_| caller(turns.clone())).collect();
+            run_tasks(callers).await?;
+            if let Some(pacer) = &turns.pacer {
+                turns.lane.end(&*pacer.lock().await);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// What the callers of one client share.
+struct Turns {
+    lane: Lane,
+    pacer: Option<tokio::sync::Mutex<Pacer>>,
+}
+
+/// A call that is being made.
+struct Turn {
+    due: Instant,
+    /// In an open loop, how late it was made.
+    queued: Option<Duration>,
+}
+
+impl Turns {
+    /// Waits until a call is to be made. Gives none if the run is over.
+    async fn next(&self) -> Result<Option<Turn>> {
+        let Self { lane, pacer } = self;
+        let Some(pacer) = pacer else {
+            return Ok((!lane.is_draining()).then(|| Turn { due: Instant::now(), queued: None }));
+        };
+        let mut pacer = pacer.lock().await;
+        loop {
+            let (is_over, due) = (lane.is_draining(), lane.take_turn(&mut pacer, Instant::now()));
+            if is_over || due.is_some() {
+                return Ok(due.map(|due| Turn { due, queued: Some(due.elapsed()) }));
+            }
+            lane.wait_for(&mut pacer).await?;
+        }
+    }
+
+    async fn record(&self, turn: Turn, outcome: Outcome) {
+        let timed_out = matches!(outcome, Outcome::TimedOut(_));
+        match outcome {
+            Outcome::Acknowledged => self.acknowledged(turn, None),
+            Outcome::Appended(laps) => self.acknowledged(turn, Some(laps)),
+            Outcome::Aborted => self.lane.recorder().count(|tally| tally.aborts += 1),
+            Outcome::Failed(why) | Outcome::TimedOut(why) => {
+                self.lane.recorder().count(|tally| tally.fail(why, timed_out));
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
+            Outcome::Exhausted => {}
+        }
+    }
+
+    fn acknowledged(&self, Turn { due, queued }: Turn, laps: Option<AppendTimes>) {
+        let mut recorder = self.lane.recorder();
         recorder.acknowledged(due);
         recorder.count(|tally| {
             if let Some(queued) = queued {
@@ -237,21 +283,5 @@ impl Lane {
                 tally.step(Step::Tail, tail);
             }
         });
-    }
-
-    /// When the caller's next call was due, or none if the run is over.
-    async fn next_turn(
-        &self,
-        pacer: Option<&tokio::sync::Mutex<Pacer>>,
-    ) -> Result<Option<Instant>> {
-        let Some(pacer) = pacer else { return Ok((!self.is_draining()).then(Instant::now)) };
-        let mut pacer = pacer.lock().await;
-        loop {
-            let (is_over, due) = (self.is_draining(), self.take_turn(&mut pacer, Instant::now()));
-            if is_over || due.is_some() {
-                return Ok(due);
-            }
-            self.wait_for(&mut pacer).await?;
-        }
     }
 }

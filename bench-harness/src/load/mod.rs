@@ -6,9 +6,9 @@
 mod apart;
 mod generator;
 mod lane;
-mod measure;
 mod pacer;
 mod strain;
+mod summary;
 mod tally;
 
 use std::time::Duration;
@@ -17,13 +17,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::apart::apart;
 pub(crate) use self::generator::Generator;
-pub(crate) use self::lane::Lane;
+pub(crate) use self::lane::{Lane, Task};
 pub use self::lane::{Operation, Outcome};
-pub(crate) use self::measure::Interval;
+pub(crate) use self::strain::all_ticks;
 pub use self::strain::{Limit, Strain};
-pub use self::tally::Step;
+pub use self::summary::{Share, Step, Summary};
 pub(crate) use self::tally::Tally;
-use crate::{Error, Result};
+use crate::{Error, Result, parse};
 
 const MAX_CLIENTS: usize = 4096;
 const MAX_IN_FLIGHT: usize = 65_536;
@@ -82,10 +82,12 @@ impl Load {
 }
 
 /// How long a load runs.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::Args)]
 pub struct Timing {
-    /// Before anything is counted.
-    pub warmup: Duration,
-    /// After that.
+    /// How long to measure
+    #[arg(long, default_value = "3s", value_parser = parse::positive_duration)]
     pub duration: Duration,
+    /// How long the load runs first, uncounted
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse::duration)]
+    pub warmup: Duration,
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 use procfs::process::Process;
-use procfs::{CurrentSI, KernelStats};
+use procfs::{CpuTime, CurrentSI, KernelStats};
 use serde::{Deserialize, Serialize};
 
-use crate::report::ratio;
+use crate::arithmetic::ratio;
 
 /// A thread or a machine that is this busy makes calls wait for a CPU most of the time.
 const SATURATED: f64 = 0.9;
@@ -66,6 +66,12 @@ impl Strain {
     }
 }
 
+/// All the time that a CPU has accounted for, idle or not.
+pub(crate) fn all_ticks(cpu: &CpuTime) -> u64 {
+    let rest: u64 = [cpu.iowait, cpu.irq, cpu.softirq, cpu.steal].into_iter().flatten().sum();
+    cpu.user + cpu.nice + cpu.system + cpu.idle + rest
+}
+
 /// The kernel's counters at one moment. What cannot be read is left empty.
 pub(super) struct Usage {
     at: Instant,
@@ -91,10 +97,8 @@ impl Usage {
         let cpus = KernelStats::current().map(|stats| stats.cpu_time).unwrap_or_default();
         let allowed = milonga_server::reactor::allowed_cpus().unwrap_or_default();
         for cpu in allowed.into_iter().filter_map(|number| cpus.get(number)) {
-            let idle = cpu.idle + cpu.iowait.unwrap_or(0);
-            let rest: u64 = [cpu.irq, cpu.softirq, cpu.steal].into_iter().flatten().sum();
-            usage.idle_ticks += idle;
-            usage.all_ticks += idle + cpu.user + cpu.nice + cpu.system + rest;
+            usage.idle_ticks += cpu.idle + cpu.iowait.unwrap_or(0);
+            usage.all_ticks += all_ticks(cpu);
         }
         usage
     }

@@ -5,32 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Strain;
+use crate::arithmetic::ratio;
 use crate::latency::packed;
-use crate::report::ratio;
-use crate::{Latency, Summary, Timeline};
-
-/// A part of a call's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Step {
-    /// In an open loop, from when it was due until the generator made it.
-    Queue,
-    /// An append's wait for its offset.
-    Token,
-    /// Its write to the head of the chain.
-    Head,
-    /// Its writes to the rest of the chain.
-    Tail,
-}
-
-impl Step {
-    pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Token, Self::Head, Self::Tail];
-
-    /// Its name, as in JSON.
-    pub fn name(self) -> &'static str {
-        ["queue", "token", "head", "tail"][self as usize]
-    }
-}
+use crate::{Latency, Step, Summary, Timeline};
 
 /// The calls of a thread, of a generator, or of several that ran side by side.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -10,22 +10,22 @@ use crate::{Limit, Percentiles};
 
 /// What an experiment found.
 #[derive(Serialize)]
-pub struct Figure {
+pub(super) struct Figure {
     /// The experiment.
     #[serde(flatten)]
-    pub experiment: &'static Experiment,
+    pub(super) experiment: &'static Experiment,
     /// What it ran on, and how the figures of its charts and claims are scaled.
-    pub label: String,
+    pub(super) label: String,
     /// What its claims come to.
-    pub verdict: Verdict,
+    pub(super) verdict: Verdict,
     /// Each statement about its shape.
-    pub claims: Vec<Claim>,
+    pub(super) claims: Vec<Claim>,
     /// What makes its runs say less than they should, whatever the verdict.
-    pub caveat: Option<String>,
+    pub(super) caveat: Option<String>,
     /// Why it could not be measured.
-    pub error: Option<String>,
+    pub(super) error: Option<String>,
     /// How long it took.
-    pub took_s: f64,
+    pub(super) took_s: f64,
     pub(super) charts: Vec<Chart>,
     pub(super) runs: Vec<Sample>,
 }
@@ -33,7 +33,7 @@ pub struct Figure {
 /// Whether a figure has the shape that it should.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub(super) enum Verdict {
     /// Every claim holds.
     Reproduced,
     /// Some do.
@@ -46,15 +46,15 @@ pub enum Verdict {
 
 /// One statement about a figure's shape, and its test.
 #[derive(Debug, Serialize)]
-pub struct Claim {
+pub(super) struct Claim {
     /// The statement, with the threshold that tests it.
-    pub claim: String,
+    pub(super) claim: String,
     /// Whether the measurements pass.
-    pub holds: bool,
+    pub(super) holds: bool,
     /// The measurements that decided.
-    pub measured: String,
+    pub(super) measured: String,
     /// If they do not pass, what is known to differ from the paper's conditions.
-    pub why_not: Vec<String>,
+    pub(super) why_not: Vec<String>,
 }
 
 /// One run, as it was measured: nothing in it is multiplied by the scale.

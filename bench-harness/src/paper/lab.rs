@@ -1,4 +1,4 @@
-//! What an experiment works with: clusters, loads, and a notebook.
+//! What an experiment works with: clusters, loads, and the record of what it finds.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use milonga_local::ClusterOptions;
 
 use super::figure::{Curve, Sample};
 use super::{Claim, Experiment, Figure, Verdict};
+use crate::command::SteadyWorkload;
+use crate::distributed::Rig;
 use crate::html::Chart;
-use crate::workload::objects::{Packing, tx};
-use crate::{Load, Platform, PlatformKind, Progress, Result, Rig, Summary, Testbed, Timing};
+use crate::report::testbed_warnings;
+use crate::{Load, Platform, PlatformKind, Progress, Result, Summary, Testbed, Timing};
 
 /// The pairs of servers in the paper's log.
 pub(super) const PAIRS: usize = 9;
-/// Bytes in a value. Four commits then fit in an entry with room to spare.
-pub(super) const VALUE_SIZE: usize = 100;
 /// More than one machine appends in the longest run.
 const ONE_MACHINE_ROOM: u64 = 4 * GIB;
 const SMALLEST_DRIVE: u64 = 64 * MIB;
@@ -106,7 +106,7 @@ impl Lab {
         &mut self,
         pairs: usize,
         speed: Speed,
-        adjust: impl FnOnce(&mut ClusterOptions),
+        adjust: fn(&mut ClusterOptions),
     ) -> Result<Rig> {
         self.platform = match speed {
             Speed::Scaled => self.scaled.clone(),
@@ -118,7 +118,7 @@ impl Lab {
         adjust(&mut options);
         let rig =
             Rig::new(Testbed::temporary(&self.platform, options).await?, &self.options.binary);
-        self.warnings.extend(rig.testbed.setup(&Load::closed(1, 1), None, 0).warnings());
+        self.warnings.extend(testbed_warnings(&rig.testbed));
         Ok(Rig { generators: usize::MAX, progress: self.progress.clone(), ..rig })
     }
 
@@ -139,28 +139,16 @@ impl Lab {
         size.next_multiple_of(MIB) + SMALLEST_DRIVE * self.platform.threads() as u64
     }
 
-    /// The paper's transactions, with `in_flight` at each of `clients`.
-    pub(super) fn transactions(&self, clients: usize, in_flight: usize, mix: tx::Mix) -> tx::Plan {
-        tx::Plan {
-            load: Load::closed(clients, in_flight),
-            timing: self.timing(),
-            size: VALUE_SIZE,
-            mix,
-            starts_empty: true,
-            packing: Packing::PAPER,
-            protocol: tx::Protocol::Tango,
-        }
-    }
-
-    /// Runs them, as the point `x` of a curve.
-    pub(super) async fn transact(
+    /// Runs a closed loop, as the point `x` of a curve, and frees the log's space for the next.
+    pub(super) async fn measure(
         &mut self,
         rig: &Rig,
-        plan: &tx::Plan,
+        workload: &impl SteadyWorkload,
+        load: Load,
         curve: &mut Curve,
         x: f64,
     ) -> Result<()> {
-        let summary = tx::run(rig, plan).await?.summary;
+        let summary = workload.start(rig, load, self.timing()).await?.summary;
         self.record_steady(curve, x, &summary);
         rig.clear().await
     }

@@ -1,6 +1,7 @@
 //! Measuring this machine, and describing it as a [`Profile`].
 
 mod calls;
+pub(crate) mod command;
 mod drive;
 mod echo;
 #[cfg(feature = "reference-loops")]

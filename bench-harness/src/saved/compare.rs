@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{FORMAT, Run};
-use crate::report::ratio;
+use crate::arithmetic::ratio;
 use crate::{Summary, words};
 
 /// What two runs found, and how they were set up differently.

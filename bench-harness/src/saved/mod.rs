@@ -1,5 +1,6 @@
 //! Runs as files: `WORKLOAD.json`, `.hlog`, `.hgrm` and `.html`.
 
+pub(crate) mod command;
 mod compare;
 mod merge;
 mod save;
@@ -45,7 +46,7 @@ pub struct Run {
 
 impl Run {
     /// A report, and the search that it came from.
-    pub fn new(report: &Report<impl Serialize>, findings: Findings) -> Self {
+    pub fn new(report: &Report, findings: Findings) -> Self {
         let (workload, summary) = (report.workload.into(), report.summary.clone());
         let platform =
             report.setup.temporary.as_ref().map(|cluster| cluster.platform.label.clone());

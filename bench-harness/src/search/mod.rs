@@ -2,6 +2,7 @@
 
 mod slo;
 
+use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub use self::slo::Slo;
@@ -9,7 +10,7 @@ use crate::latency::Percentiles;
 use crate::load::RATES;
 use crate::{Limit, Report, Result, Summary, words};
 
-/// The rates of a sweep, as shares of the closed loop's. They crowd where the curve bends.
+/// The rates of a sweep, as shares of the closed loop's. They are closest where the curve bends.
 const SHARES: [f64; 8] = [0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0];
 /// A search ends when the lowest rate that missed is within this share of the highest that met.
 const PRECISION: f64 = 0.05;
@@ -100,11 +101,11 @@ pub struct Findings {
 impl Search {
     /// Calls `run` with each rate. The report is of the highest rate that met the target, or else
     /// of the run that did the most.
-    pub async fn run<T>(
+    pub(crate) async fn run<'a>(
         &self,
-        mut run: impl AsyncFnMut(Option<f64>) -> Result<Report<T>>,
-    ) -> Result<(Report<T>, Findings)> {
-        let (mut findings, mut best) = (Findings::default(), None::<Report<T>>);
+        run: &dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<Report>>,
+    ) -> Result<(Report, Findings)> {
+        let (mut findings, mut best) = (Findings::default(), None::<Report>);
         while let Some(rate) = self.next(&findings.sweep) {
             let report = run(rate).await?;
             let trial = self.judge(rate, &report.summary);

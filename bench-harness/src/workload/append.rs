@@ -2,14 +2,17 @@
 
 use bytesize::GIB;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::Entries;
 use super::appender::{Appender, POLL, WhenSpent};
-use crate::crew::{Job, Post};
-use crate::load::Lane;
-use crate::report::ratio;
-use crate::{Error, Load, Report, Result, Rig, Timing};
+use crate::arithmetic::ratio;
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Measured, Rig};
+use crate::load::{Lane, Task};
+use crate::report::text::bandwidth;
+use crate::{Error, Load, Report, Result, Timing};
 
 /// The most that is kept. With a quarter of the free space as the other bound, and appends that
 /// wait when twice this is untrimmed, the drives never fill.
@@ -19,39 +22,70 @@ const TRIMS_PER_PASS: usize = 8;
 /// Entries that are read back.
 const SAMPLE: usize = 1000;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Of what.
-    pub entries: Entries,
-    /// Whether the warm-up goes on until the drives are reusing blocks. A block of a preallocated
-    /// file costs more the first time that it is written.
-    pub steady: bool,
+#[derive(clap::Args)]
+pub(crate) struct AppendWorkload {
+    // A block of a preallocated file costs more the first time that it is written.
+    /// Go on warming up until the drives are reusing blocks that they have written before
+    #[arg(long)]
+    steady: bool,
+    #[command(flatten)]
+    entries: Entries,
 }
 
-/// What it found.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The bytes that were acknowledged each second.
-    pub payload_bytes_per_s: f64,
-    /// The copies of each.
-    pub copies: usize,
-    /// Bytes written to the drives for each payload byte and copy, by the units' count. On a
-    /// shared cluster it includes what others wrote.
-    ///
-    /// The appends in flight when the warm-up ends are partly written already, so this is low by
-    /// at most their share of `ops`.
-    pub write_amplification: Option<f64>,
-    /// The same by the kernel's count, for a temporary cluster.
-    pub kernel_write_amplification: Option<f64>,
-    /// The payload that was kept untrimmed.
-    pub live_bytes: u64,
-    /// Entries that were read back, and found to be what was appended.
-    pub verified: usize,
+impl SteadyWorkload for AppendWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Appends>()];
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        Ok((self.entries.full_load(flags)?, GIB))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let (&Self { steady, entries }, testbed) = (self, &rig.testbed);
+        let (copies, generators) = (testbed.layout().await?.copies, rig.seats(&load).len());
+        let window =
+            entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4)) / generators;
+        if window == 0 {
+            let why = "the drives have too little room for entries of this size; use larger ones";
+            return Err(Error::Settings(why.into()));
+        }
+        let shared = testbed.is_shared() || generators > 1;
+        let entries =
+            Entries { streams: entries.streams.div_ceil(generators).max(shared.into()), ..entries };
+        let job = Appends { entries, shared, window, steady, sample: SAMPLE.div_ceil(generators) };
+        let Measured { interval, outputs, .. } = rig.measure(load, timing, &job).await?;
+        let (size, verified) = (entries.size, outputs.iter().sum::<usize>());
+        let mut report =
+            Report::new("append", testbed, interval, Some(size), entries.streams * generators);
+
+        // The appends in flight when the warm-up ends are partly written already, so these are
+        // low by at most their share of the calls. On a shared cluster they count others' writes.
+        let (summary, cost) = (&report.summary, report.cost.as_ref());
+        let amplification =
+            |written| ratio(written as f64, summary.ops as f64 * (size * copies) as f64);
+        let by_units = cost.and_then(|cost| amplification(cost.drive_bytes));
+        let by_kernel = cost.and_then(|cost| amplification(cost.kernel_drive_bytes?));
+        let payload_bytes_per_s = summary.ops_per_s * size as f64;
+        report.add_fields(json!({
+            "payload_bytes_per_s": payload_bytes_per_s,
+            "copies": copies,
+            "write_amplification": by_units,
+            "kernel_write_amplification": by_kernel,
+            "live_bytes": window * generators * size,
+            "verified": verified,
+        }));
+        let bytes = format!("{} × {copies} copies", bandwidth(payload_bytes_per_s));
+        report.add_throughput("appends", Some(bytes));
+        report.add_read_back(verified as u64);
+        if let Some(units) = by_units {
+            let kernel =
+                by_kernel.map_or(String::new(), |by| format!(" (the kernel says {by:.3})"));
+            report.add_line(
+                "drive writes",
+                format!("{units:.3} bytes per payload byte and copy{kernel}"),
+            );
+        }
+        Ok(report)
+    }
 }
 
 /// One generator's appends.
@@ -70,56 +104,25 @@ pub(crate) struct Appends {
 impl Job for Appends {
     const NAME: &str = "append";
     /// How many it read back.
-    type Evidence = usize;
+    type Output = usize;
 
-    async fn work(self, post: &mut Post) -> Result<usize> {
+    async fn work(self, agent: &mut Agent) -> Result<usize> {
         let Self { entries, shared, window, steady, sample } = self;
-        let endpoint = post.endpoint.clone();
+        let endpoint = agent.endpoint.clone();
         let appender = Appender::on(&endpoint, shared, entries, WhenSpent::Wait).await?;
         appender.allow(2 * window);
         let measured = async {
-            let drive = |lane: Lane| lane.repeat(endpoint.clone(), appender.clone());
+            let drive =
+                |lane: Lane| -> Task { Box::pin(lane.repeat(endpoint.clone(), appender.clone())) };
             let warmed = appender.reach(if steady { 2 * window } else { 0 });
             tokio::select! {
-                served = post.serve_once_warm(drive, warmed) => served?,
+                served = agent.serve_once_warm(&drive, Box::pin(warmed)) => served?,
                 Err(error) = keep_trimmed(&appender, window) => return Err(error),
             }
             appender.check_sample(&appender.client, sample).await
         };
         appender.leave(measured.await).await
     }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    let (Plan { load, timing, entries, steady }, testbed) = (*plan, &rig.testbed);
-    entries.validate()?;
-    let (copies, generators) = (testbed.layout().await?.copies, rig.seats(&load).len());
-    let window = entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4)) / generators;
-    if window == 0 {
-        let why = "the drives have too little room for entries of this size; use larger ones";
-        return Err(Error::Settings(why.into()));
-    }
-    let shared = testbed.is_shared() || generators > 1;
-    let entries =
-        Entries { streams: entries.streams.div_ceil(generators).max(shared.into()), ..entries };
-    let job = Appends { entries, shared, window, steady, sample: SAMPLE.div_ceil(generators) };
-    let measured = rig.measure(&load, &timing, &job).await?;
-    let (interval, verified) = (measured.interval, measured.evidence.iter().sum());
-
-    let size = plan.entries.size;
-    let stored = interval.summary.ops as f64 * (size * copies) as f64;
-    let amplification = |written: u64| ratio(written as f64, stored);
-    let details = Details {
-        payload_bytes_per_s: interval.summary.ops_per_s * size as f64,
-        copies,
-        write_amplification: amplification(interval.cost.drive_bytes),
-        kernel_write_amplification: interval.cost.kernel_drive_bytes.and_then(amplification),
-        live_bytes: (window * generators * size) as u64,
-        verified,
-    };
-    let setup = testbed.setup(&load, Some(size), entries.streams * generators);
-    Ok(interval.report("append", details, setup))
 }
 
 /// Trims all but the last `window` entries, until it fails.

@@ -3,66 +3,25 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
+use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_client::{Client, MAX_PAYLOAD, Offset, Slot, StreamId};
+use milonga_client::{Client, Offset, Reader, Slot, StreamId};
 use milonga_local::Endpoint;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::Entries;
+use super::audit::{Audit, Verdict};
+use super::guest::after_removal;
 use super::journal::{Fate, Journal};
 use super::payload::Payloads;
-use crate::load::{Generator, Operation, Outcome};
+use crate::load::{Generator, Lane, Operation, Outcome};
 use crate::{Error, Load, Result, Summary, Testbed};
 
-const BLOCK: usize = 4096;
-const MAX_STREAMS: usize = 1 << 20;
 /// Reads or trims that are made at once, outside the measured load.
-const CHORES_IN_FLIGHT: usize = 64;
+const UPKEEP_IN_FLIGHT: usize = 64;
 /// How often the journal is looked at. Waking on each append would cost the generator more.
 pub(super) const POLL: Duration = Duration::from_millis(10);
-
-/// What a workload appends.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Entries {
-    /// Bytes in each.
-    pub size: usize,
-    /// The streams that they are dealt to, one each. A shared cluster gets at least one.
-    pub streams: usize,
-}
-
-impl Entries {
-    /// Checks that they can be appended.
-    pub fn validate(&self) -> Result<()> {
-        if self.size > MAX_PAYLOAD {
-            Err(Error::Settings(milonga_client::Error::TooLarge(self.size).to_string()))
-        } else if self.streams > MAX_STREAMS {
-            Err(Error::Settings(format!("there can be at most {MAX_STREAMS} streams")))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// How many can be counted on to take about `bytes` of a drive. At a low rate each is written
-    /// by itself, in whole blocks.
-    pub(super) fn fitting(&self, bytes: u64) -> usize {
-        (bytes / self.size.max(1).next_multiple_of(BLOCK) as u64) as usize
-    }
-
-    /// How many hold `data` bytes, unless that is over `share` of the `free` bytes.
-    pub(super) fn holding(&self, data: u64, free: u64, share: f64) -> Result<usize> {
-        // Entries that are smaller than their index costs must not make the count boundless.
-        let each = self.size.max(128) as u64;
-        let (count, most) = (data.div_ceil(each).max(1), (free as f64 * share) as u64);
-        if count.saturating_mul(each) <= most {
-            return Ok(count as usize);
-        }
-        let [data, most] = [data.max(each), most].map(ByteSize);
-        let why = format!("the drives have room for {most} of this workload's data, not {data}");
-        Err(Error::Settings(format!("{why}; ask for less data, or for larger drives")))
-    }
-}
 
 /// Streams that nobody else uses.
 pub(super) fn new_streams(count: usize) -> Vec<StreamId> {
@@ -125,24 +84,26 @@ impl Appender {
     }
 
     /// The same, on a log that others use too if it is `shared`.
-    pub(super) async fn on(
+    pub(super) fn on(
         endpoint: &Endpoint,
         shared: bool,
         entries: Entries,
         when_spent: WhenSpent,
-    ) -> Result<Arc<Self>> {
-        entries.validate()?;
-        let client = endpoint.client().await?;
-        Ok(Arc::new(Self {
-            payloads: Payloads::new(entries.size),
-            streams: new_streams(entries.streams.max(shared.into())),
-            shared,
-            start: client.check().await?,
-            allowance: Semaphore::new(0),
-            when_spent,
-            journal: Mutex::default(),
-            client,
-        }))
+    ) -> LocalBoxFuture<'_, Result<Arc<Self>>> {
+        Box::pin(async move {
+            entries.validate()?;
+            let client = endpoint.client().await?;
+            Ok(Arc::new(Self {
+                payloads: Payloads::new(entries.size),
+                streams: new_streams(entries.streams.max(shared.into())),
+                shared,
+                start: client.check().await?,
+                allowance: Semaphore::new(0),
+                when_spent,
+                journal: Mutex::default(),
+                client,
+            }))
+        })
     }
 
     pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
@@ -170,40 +131,56 @@ impl Appender {
         testbed: &Testbed,
         load: &Load,
     ) -> Result<Generator> {
-        let drive = |lane: crate::load::Lane| lane.repeat(testbed.endpoint.clone(), self.clone());
+        let drive = |lane: Lane| lane.repeat(testbed.endpoint.clone(), self.clone());
         Generator::connect(load, &testbed.stop, drive).await
     }
 
     /// Appends `count` more entries as fast as `load`'s clients can, and fails unless all land.
-    pub(super) async fn store(
-        self: &Arc<Self>,
-        testbed: &Testbed,
-        load: &Load,
+    pub(super) fn store<'a>(
+        self: &'a Arc<Self>,
+        testbed: &'a Testbed,
+        load: &'a Load,
         count: usize,
-    ) -> Result<Summary> {
-        assert!(self.when_spent == WhenSpent::Stop);
-        self.allow(count);
-        let mut generator = self.connect(testbed, &Load { rate: None, ..*load }).await?;
-        generator.measure();
-        let summary = generator.complete().await?;
-        match summary.first_error {
-            Some(why) => Err(Error::Spoiled(format!("its data could not be stored: {why}"))),
-            None => Ok(summary),
-        }
+    ) -> LocalBoxFuture<'a, Result<Summary>> {
+        Box::pin(async move {
+            assert!(self.when_spent == WhenSpent::Stop);
+            self.allow(count);
+            let mut generator = self.connect(testbed, &Load { rate: None, ..*load }).await?;
+            generator.measure();
+            generator.complete().await?.unless_any_failed("its data could not be stored")
+        })
     }
 
     /// Reads back up to `count` of the entries that are kept, the oldest and the newest among
     /// them, and compares every byte. Says how many it read.
-    pub(super) async fn check_sample(&self, client: &Client, count: usize) -> Result<usize> {
-        let landed: Vec<_> = self.journal().landed().collect();
-        let count = count.min(landed.len());
-        let sample = (0..count).map(|nth| landed[nth * (landed.len() - 1) / (count - 1).max(1)]);
-        let check = async |(offset, number)| match client.read(offset).await? {
-            Slot::Data(payload) if self.payloads.matches(number, &payload) => Ok(()),
-            other => Err(wrong_entry(offset, &other)),
-        };
-        stream::iter(sample).map(Ok).try_for_each_concurrent(CHORES_IN_FLIGHT, check).await?;
-        Ok(count)
+    pub(super) fn check_sample<'a>(
+        &'a self,
+        client: &'a Client,
+        count: usize,
+    ) -> LocalBoxFuture<'a, Result<usize>> {
+        Box::pin(async move {
+            let landed: Vec<_> = self.journal().landed().collect();
+            let count = count.min(landed.len());
+            let sample =
+                (0..count).map(|nth| landed[nth * (landed.len() - 1) / (count - 1).max(1)]);
+            let check = async |(offset, number)| match client.read(offset).await? {
+                Slot::Data(payload) if self.payloads.matches(number, &payload) => Ok(()),
+                other => Err(wrong_entry(offset, &other)),
+            };
+            stream::iter(sample).map(Ok).try_for_each_concurrent(UPKEEP_IN_FLIGHT, check).await?;
+            Ok(count)
+        })
+    }
+
+    /// Compares all that `reader` gives with the appends that are kept.
+    pub(super) fn audit(&self, mut reader: Reader) -> LocalBoxFuture<'_, Result<Verdict>> {
+        Box::pin(async move {
+            let mut audit = Audit::new(&self.journal(), &self.payloads);
+            while let Some(record) = reader.next().await? {
+                audit.see(record.offset, &record.payload);
+            }
+            Ok(audit.verdict())
+        })
     }
 
     /// Drops this appender's entries below an offset.
@@ -213,7 +190,7 @@ impl Appender {
         }
         let trim = |stream: &StreamId| self.client.trim_stream(*stream, below);
         let streams = stream::iter(&self.streams).map(Ok);
-        Ok(streams.try_for_each_concurrent(CHORES_IN_FLIGHT, trim).await?)
+        Ok(streams.try_for_each_concurrent(UPKEEP_IN_FLIGHT, trim).await?)
     }
 
     /// Leaves a shared log with no entry or hole of this appender's, and passes on how its
@@ -222,30 +199,26 @@ impl Appender {
         if !self.shared {
             return ended;
         }
-        match (ended, self.remove_everything().await) {
-            // Entries that stay behind matter more to the user than their own Ctrl-C.
-            (Ok(_) | Err(Error::Interrupted), Err(why)) => {
-                Err(Error::Spoiled(format!("its entries could not be trimmed: {why}")))
-            }
-            (ended, _) => ended,
-        }
+        after_removal(ended, self.remove_everything().await, "its entries could not be trimmed")
     }
 
-    async fn remove_everything(&self) -> Result<()> {
-        let (mut end, all_landed) = {
-            let journal = self.journal();
-            (journal.end, journal.acknowledged == journal.begun())
-        };
-        if !all_landed {
-            // An append that failed may hold a token. A reader fills each hole that it passes.
-            end = self.client.check().await?;
-            let mut from = self.start;
-            while let Err(error) = read_to_tail(&self.client, from).await {
-                let milonga_client::Error::Trimmed { below, .. } = error else { Err(error)? };
-                from = below;
+    fn remove_everything(&self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let (mut end, all_landed) = {
+                let journal = self.journal();
+                (journal.end, journal.acknowledged == journal.begun())
+            };
+            if !all_landed {
+                // An append that failed may hold a token. A reader fills each hole that it passes.
+                end = self.client.check().await?;
+                let mut from = self.start;
+                while let Err(error) = read_to_tail(&self.client, from).await {
+                    let milonga_client::Error::Trimmed { below, .. } = error else { Err(error)? };
+                    from = below;
+                }
             }
-        }
-        self.trim(end).await
+            self.trim(end).await
+        })
     }
 }
 

@@ -10,18 +10,18 @@ use super::payload::Payloads;
 
 /// How a log compares with the appends that were made to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Verdict {
+pub(crate) struct Verdict {
     /// Acknowledged appends that are at their offsets, byte for byte.
-    pub verified: u64,
+    pub(crate) verified: u64,
     /// Acknowledged appends that are not.
-    pub lost: u64,
+    pub(crate) lost: u64,
     /// Entries that should not be there: second copies, or appends that were reported not done.
-    pub doubled: u64,
+    pub(crate) doubled: u64,
 }
 
 impl Verdict {
     /// Whether each acknowledged append is in the log exactly once.
-    pub fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         self.lost == 0 && self.doubled == 0
     }
 }

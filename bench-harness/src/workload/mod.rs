@@ -1,17 +1,19 @@
-//! The benchmarks. Each has a `Plan` of what to do, and a `run` that gives a
-//! [`Report`](crate::Report).
+//! The benchmarks. Each is one type, whose fields are its flags and whose `run` gives a
+//! [`Report`](crate::Report), with its JSON and its text.
 
-pub mod append;
+pub(crate) mod append;
 mod appender;
 mod audit;
-pub mod failover;
-pub mod holes;
+mod entries;
+pub(crate) mod failover;
+mod guest;
+pub(crate) mod holes;
 mod journal;
-pub mod objects;
+pub(crate) mod objects;
 mod payload;
-pub mod read;
-pub mod restart;
-pub mod sequencer;
-pub mod soak;
+pub(crate) mod read;
+pub(crate) mod restart;
+pub(crate) mod sequencer;
+pub(crate) mod soak;
 
-pub use appender::Entries;
+pub(crate) use self::entries::Entries;

@@ -2,41 +2,70 @@
 
 use std::sync::Arc;
 
+use bytesize::MIB;
 use milonga_client::{Client, Offset, Slot};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Entries;
 use super::appender::{Appender, WhenSpent, wrong_entry};
+use super::entries::{Entries, room_for};
 use super::payload::Payloads;
-use crate::crew::{Job, Post};
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Rig};
 use crate::load::{Lane, Operation, Outcome};
-use crate::{Load, Report, Result, Rig, Timing};
+use crate::report::text::bandwidth;
+use crate::words::grouped;
+use crate::{Load, Report, Result, Timing, parse};
 
 /// The most of the free space that the working set may take.
 const ROOM: f64 = 0.8;
 /// Bytes of appends that are in flight while it is stored, whatever the load of reads will be.
 const STORING_BYTES: u64 = 2 << 20;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Of what.
-    pub entries: Entries,
-    /// Bytes in the working set.
-    pub data: u64,
+#[derive(clap::Args)]
+pub(crate) struct ReadWorkload {
+    /// The size of the working set [default: 256MiB, divided by the scale]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    data: Option<u64>,
+    #[command(flatten)]
+    entries: Entries,
 }
 
-/// What it found.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The bytes that were read each second.
-    pub payload_bytes_per_s: f64,
-    /// Entries in the working set.
-    pub entries: usize,
+impl ReadWorkload {
+    /// The bytes in the working set, on drives that are `scale` times slower than real ones.
+    fn data(&self, scale: f64) -> u64 {
+        self.data.unwrap_or(((256 * MIB) as f64 / scale) as u64)
+    }
+}
+
+impl SteadyWorkload for ReadWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Reads>()];
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        let load = self.entries.full_load(flags)?;
+        Ok((load, room_for(self.data(flags.cluster.temporary.platform.open()?.scale()))))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let (testbed, entries @ Entries { size, .. }) = (&rig.testbed, self.entries);
+        let appender = Appender::new(testbed, entries, WhenSpent::Stop).await?;
+        let count =
+            entries.holding(self.data(testbed.scale()), testbed.free_bytes().await?, ROOM)?;
+        let measured = async {
+            let in_flight = entries.fitting(STORING_BYTES).max(4);
+            appender.store(testbed, &Load::closed(1, in_flight), count).await?;
+            let landed = appender.journal().landed().collect();
+            rig.measure(load, timing, &Reads { size, seed: appender.payloads.seed(), landed }).await
+        };
+        let interval = appender.leave(measured.await).await?.interval;
+
+        let mut report = Report::new("read", testbed, interval, Some(size), appender.streams.len());
+        let bytes_per_s = report.summary.ops_per_s * size as f64;
+        report.add_fields(json!({ "payload_bytes_per_s": bytes_per_s, "entries": count }));
+        report.add_throughput("reads", Some(bandwidth(bytes_per_s)));
+        report.add_line("verified", format!("every read, of {} entries", grouped(count as u64)));
+        Ok(report)
+    }
 }
 
 /// One generator's reads.
@@ -50,12 +79,12 @@ pub(crate) struct Reads {
 
 impl Job for Reads {
     const NAME: &str = "read";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
-        let (payloads, endpoint) = (Payloads::seeded(self.size, self.seed), post.endpoint.clone());
+    async fn work(self, agent: &mut Agent) -> Result<()> {
+        let (payloads, endpoint) = (Payloads::seeded(self.size, self.seed), agent.endpoint.clone());
         let set = Arc::new(WorkingSet { payloads, landed: self.landed });
-        post.serve(|lane: Lane| lane.repeat(endpoint.clone(), set.clone())).await
+        agent.serve(|lane: Lane| lane.repeat(endpoint.clone(), set.clone())).await
     }
 }
 
@@ -75,23 +104,4 @@ impl Operation for WorkingSet {
             Err(error) => Ok(Outcome::failure(error)),
         }
     }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    let (testbed, size) = (&rig.testbed, plan.entries.size);
-    let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
-    let entries = plan.entries.holding(plan.data, testbed.free_bytes().await?, ROOM)?;
-    let measured = async {
-        let in_flight = plan.entries.fitting(STORING_BYTES).max(4);
-        appender.store(testbed, &Load::closed(1, in_flight), entries).await?;
-        let landed = appender.journal().landed().collect();
-        let reads = Reads { size, seed: appender.payloads.seed(), landed };
-        rig.measure(&plan.load, &plan.timing, &reads).await
-    };
-    let interval = appender.leave(measured.await).await?.interval;
-
-    let payload_bytes_per_s = interval.summary.ops_per_s * size as f64;
-    let setup = testbed.setup(&plan.load, Some(size), appender.streams.len());
-    Ok(interval.report("read", Details { payload_bytes_per_s, entries }, setup))
 }

@@ -3,13 +3,17 @@
 
 use std::time::Instant;
 
-use serde::Serialize;
+use bytesize::{ByteSize, GIB};
+use serde_json::json;
 
-use super::Entries;
 use super::appender::{Appender, WhenSpent};
+use super::entries::{Entries, room_for};
+use crate::arithmetic::millis;
+use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::meter::largest_node_bytes;
-use crate::report::millis;
-use crate::{Load, Report, Result, Testbed};
+use crate::report::Interval;
+use crate::report::text::milliseconds;
+use crate::{Report, Result, parse};
 
 /// The most of the free space that the data may take.
 const ROOM: f64 = 0.85;
@@ -20,68 +24,65 @@ const FRESH_BYTES: u64 = 4 << 20;
 /// Entries that are read back from all over the log, which makes the nodes load their indexes.
 const SAMPLE: usize = 4000;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How the data is stored.
-    pub load: Load,
-    /// Of what.
-    pub entries: Entries,
-    /// Bytes to store.
-    pub data: u64,
+#[derive(clap::Args)]
+pub(crate) struct RestartWorkload {
+    /// How much to store [default: 1GiB, divided by the scale]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    data: Option<u64>,
+    #[command(flatten)]
+    entries: Entries,
 }
 
-/// What it found. The report's summary is of storing the data.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The payload that was stored.
-    pub data_bytes: u64,
-    /// The memory of the largest node once it was stored.
-    pub node_rss_loaded_bytes: u64,
-    /// The same after the restarts, and reads from all over the log.
-    pub node_rss_restarted_bytes: u64,
-    /// The median of `serve_ms_each`.
-    pub serve_ms: f64,
-    /// From the death of every server until a new client had appended, and had read the oldest
-    /// entry and the newest.
-    pub serve_ms_each: Vec<f64>,
-    /// Entries that were read back after the last restart, and found to be what was appended.
-    pub verified: usize,
-}
+/// The report's summary is of storing the data.
+impl StandaloneWorkload for RestartWorkload {
+    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+        let entries = self.entries;
+        entries.validate()?;
+        let load = LoadFlags::default().resolve(1, entries.in_flight())?;
+        let data = self.data.unwrap_or((GIB as f64 / temporary.platform.open()?.scale()) as u64);
+        let mut testbed = temporary.start(context, room_for(data)).await?;
+        context.note("storing, then killing and restarting every server");
+        let appender = Appender::new(&testbed, entries, WhenSpent::Stop).await?;
+        let count = entries.holding(data, testbed.free_bytes().await?, ROOM)?;
+        let summary = appender.store(&testbed, &load, count).await?;
+        let loaded = ByteSize(largest_node_bytes(&testbed)?);
 
-/// Runs the plan.
-pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
-    testbed.own()?;
-    let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
-    let count = plan.entries.holding(plan.data, testbed.free_bytes().await?, ROOM)?;
-    let summary = appender.store(testbed, &plan.load, count).await?;
-    let node_rss_loaded_bytes = largest_node_bytes(testbed)?;
+        // From the death of every server until a new client has appended, and has read the oldest
+        // entry and the newest.
+        let mut times = Vec::new();
+        for _ in 0..RESTARTS {
+            appender.store(&testbed, &load, entries.fitting(FRESH_BYTES)).await?;
+            let cluster = testbed.own()?;
+            cluster.kill_all();
+            let killed = Instant::now();
+            cluster.start_all().await?;
+            let client = cluster.client().await?;
+            client.append("restarted").await?;
+            appender.check_sample(&client, 2).await?;
+            times.push(killed.elapsed());
+        }
+        let verified = appender.check_sample(&appender.client, SAMPLE).await?;
+        let restarted = ByteSize(largest_node_bytes(&testbed)?);
 
-    let mut times = Vec::new();
-    for _ in 0..RESTARTS {
-        appender.store(testbed, &plan.load, plan.entries.fitting(FRESH_BYTES)).await?;
-        let cluster = testbed.own()?;
-        cluster.kill_all();
-        let killed = Instant::now();
-        cluster.start_all().await?;
-        let client = cluster.client().await?;
-        client.append("restarted").await?;
-        appender.check_sample(&client, 2).await?;
-        times.push(killed.elapsed());
+        let each = Vec::from_iter(times.iter().copied().map(millis));
+        times.sort();
+        let (median, stored) =
+            (millis(times[RESTARTS / 2]), ByteSize((count * entries.size) as u64));
+        let (interval, streams) = (Interval::new(load, summary), appender.streams.len());
+        let mut report = Report::new("restart", &testbed, interval, Some(entries.size), streams);
+        report.add_fields(json!({
+            "data_bytes": stored.0,
+            "node_rss_loaded_bytes": loaded.0,
+            "node_rss_restarted_bytes": restarted.0,
+            "serve_ms": median,
+            "serve_ms_each": each,
+            "verified": verified,
+        }));
+        report.add_throughput("appends", Some(format!("storing {stored}")));
+        report.add_line("node memory", format!("{loaded} once stored, {restarted} once restarted"));
+        let each = Vec::from_iter(each.into_iter().map(milliseconds)).join(", ");
+        report.add_line("serving after", format!("{}, the median of {each}", milliseconds(median)));
+        report.add_read_back(verified as u64);
+        Ok(report)
     }
-    let verified = appender.check_sample(&appender.client, SAMPLE).await?;
-
-    let serve_ms_each = times.iter().copied().map(millis).collect();
-    times.sort();
-    let details = Details {
-        data_bytes: (count * plan.entries.size) as u64,
-        node_rss_loaded_bytes,
-        node_rss_restarted_bytes: largest_node_bytes(testbed)?,
-        serve_ms: millis(times[RESTARTS / 2]),
-        serve_ms_each,
-        verified,
-    };
-    let size = Some(plan.entries.size);
-    let setup = testbed.setup(&plan.load, size, appender.streams.len());
-    Ok(Report { workload: "restart", summary, details, cost: None, setup })
 }

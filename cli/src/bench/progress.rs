@@ -9,15 +9,8 @@ use tokio::time::{Instant, timeout};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
-/// Shows the stages of `work` until it ends. Nothing else may be printed meanwhile.
-pub(super) async fn show<T>(title: &str, progress: &Progress, work: impl Future<Output = T>) -> T {
-    tokio::select! {
-        done = work => done,
-        never = follow(title, progress) => match never {},
-    }
-}
-
-async fn follow(title: &str, progress: &Progress) -> Infallible {
+/// Shows the stages of a run, until it is dropped.
+pub(super) async fn follow(title: &str, progress: &Progress) -> Infallible {
     let style = ProgressStyle::with_template("{prefix} {elapsed:>3} {bar:30} {msg}");
     let bar = ProgressBar::new(0).with_style(style.expect("the template is valid"));
     let bar = bar.with_prefix(title.to_owned()).with_finish(ProgressFinish::AndClear);

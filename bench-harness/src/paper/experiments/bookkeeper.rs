@@ -1,12 +1,13 @@
 //! From the paper's text: BookKeeper's interface on the log.
 
-use super::{CLIENTS, WINDOW};
+use super::shared::{CLIENTS, WINDOW};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::compact;
-use crate::workload::objects::{Packing, ledger};
+use crate::workload::objects::Packing;
+use crate::workload::objects::ledger::LedgerWorkload;
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -15,18 +16,16 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "2 to 18 clients each write a ledger, with 64 adds of 4,000 bytes in flight. Each add \
              is one entry of the log, padded to 4 KiB.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = [Curve::new("adds")];
     let packing = Packing { records_per_entry: Some(1), ..Packing::PAPER };
+    let workload = LedgerWorkload { size: 4000, packing };
     for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
-        let (load, timing) = (Load::closed(clients, WINDOW), lab.timing());
-        let report = ledger::run(&rig, &ledger::Plan { load, timing, size: 4000, packing }).await?;
-        lab.record_steady(&mut curves[0], clients as f64, &report.summary);
-        rig.clear().await?;
+        lab.measure(&rig, &workload, Load::closed(clients, WINDOW), &mut curves[0], clients as f64)
+            .await?;
     }
     lab.draw(
         Chart::new("A ledger for each client", CLIENTS, Axis::linear("adds a second", Unit::Count))

@@ -1,13 +1,13 @@
 //! Figure 10, right: transactions on a shared map.
 
-use super::{COMMITS, GOODPUT, KEYS, WINDOW, shares};
-use crate::Result;
+use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, percent};
 use crate::workload::objects::tx::Mix;
+use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "10-right",
@@ -15,15 +15,14 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "4 clients each host a map of their own and one that all share. A share of their \
              transactions also read and write the shared one.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("Milonga");
     for common in shares(lab) {
-        let plan = lab.transactions(4, WINDOW, Mix { common, ..Mix::local(KEYS, 4) });
-        lab.transact(&rig, &plan, &mut curve, common).await?;
+        let workload = transactions(Mix { common, ..local(KEYS, 4) });
+        lab.measure(&rig, &workload, Load::closed(4, WINDOW), &mut curve, common).await?;
     }
     let sharing = Axis::steps("transactions that use the shared map", Unit::Share);
     lab.draw(

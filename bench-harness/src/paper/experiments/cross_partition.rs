@@ -1,13 +1,13 @@
 //! Figure 10, middle: transactions across partitions, against 2PL.
 
-use super::{COMMITS, GOODPUT, KEYS, WINDOW, shares};
-use crate::Result;
+use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, percent};
-use crate::workload::objects::tx::{Mix, Plan, Protocol};
+use crate::workload::objects::tx::{Mix, Protocol, TxWorkload};
+use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "10-middle",
@@ -16,16 +16,16 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              client's. The baseline takes a timestamp from the sequencer, locks its reads, locks \
              its writes at their owners, appends one redo record, and retries if a lock is refused.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["Milonga", "2PL"].map(Curve::new);
     for (curve, protocol) in curves.iter_mut().zip([Protocol::Tango, Protocol::TwoPhaseLocking]) {
         for cross in shares(lab) {
-            let plan = lab.transactions(18, WINDOW, Mix { cross, ..Mix::local(KEYS, 18) });
-            lab.transact(&rig, &Plan { protocol, ..plan }, curve, cross).await?;
+            let mix = Mix { cross, ..local(KEYS, 18) };
+            let workload = TxWorkload { protocol, ..transactions(mix) };
+            lab.measure(&rig, &workload, Load::closed(18, WINDOW), curve, cross).await?;
         }
     }
     let crossing = Axis::steps("transactions that cross partitions", Unit::Share);

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::COMMITS;
+use super::shared::{COMMITS, local, transactions};
 use crate::html::{Chart, TIME, over_time};
 use crate::paper::Experiment;
 use crate::paper::figure::Curve;
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{counted, percent};
-use crate::workload::objects::tx::{self, Mix, Plan, Protocol};
-use crate::{Result, Timing};
+use crate::workload::objects::tx::{Mix, Protocol, TxWorkload};
+use crate::{Load, Result, Timing};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "dead-client",
@@ -19,20 +19,21 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              As in the paper, the 2PL baseline has nothing that recovers locks. Its survivors \
              never write the victim's keys, so only its locks can hold them up.",
     in_paper: false,
-    run: |lab| Box::pin(run(lab)),
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
     let (death, end) = (SECOND, SECOND * lab.pick(4, 8));
     let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
     for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
-        let plan = lab.transactions(4, 16, Mix { cross: 1.0, ..Mix::local(1000, 4) });
-        let plan = Plan { protocol, timing: Timing { duration: end, ..plan.timing }, ..plan };
-        let report = tx::run_losing(&rig, &plan, Some(death)).await?;
-        let summary = &report.summary;
+        let mix = Mix { cross: 1.0, ..local(1000, 4) };
+        let workload = TxWorkload { protocol, ..transactions(mix) };
+        let timing = Timing { duration: end, ..lab.timing() };
+        let (interval, check) =
+            workload.measure(&rig, Load::closed(4, 16), timing, Some(death)).await?;
+        let summary = &interval.summary;
         lab.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
         chart =
             chart.line(name, over_time(summary, |slice, seconds| slice.count() as f64 / seconds));
@@ -44,7 +45,7 @@ async fn run(lab: &mut Lab) -> Result<()> {
             percent(kept),
             counted(summary.errors, "error")
         );
-        match report.details.check.stranded_locks {
+        match check.stranded_locks {
             None => lab.claim(
                 "Milonga's survivors decide the dead client's commits from the log, and go on at 80% or more with no error.",
                 kept >= 0.8 && summary.errors == 0,

@@ -18,13 +18,12 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              server is killed or paused. Every entry is then read back. The load comes from the \
              harness's own process.",
     in_paper: false,
-    run: |lab| Box::pin(run(lab)),
 };
 
 const TIMING: Timing =
     Timing { warmup: Duration::from_millis(200), duration: Duration::from_millis(600) };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     for fault in [Fault::Kill, Fault::Pause] {
         let mut chart = Chart::new(
             format!("The slowest append, through a {fault}"),
@@ -39,8 +38,9 @@ async fn run(lab: &mut Lab) -> Result<()> {
             let mut rig = lab.cluster_with(PAIRS, Speed::Full, spare).await?;
             let load = Load { rate: Some(2000.0 / lab.scale()), ..Load::closed(1, 512) };
             let entries = Entries { size: 4096, streams: 1 };
-            let plan = failover::Plan { load, timing: TIMING, entries, data: 1 << 20, idle: false };
-            let found = failover::run(&mut rig.testbed, &plan, role, fault).await?;
+            let scenario =
+                failover::Scenario { load, timing: TIMING, entries, data: 1 << 20, idle: false };
+            let found = failover::run(&mut rig.testbed, &scenario, role, fault).await?;
             if !found.verdict.is_sound() {
                 return Err(Error::Violation(format!(
                     "after a {fault} of the {role}: {:?}",

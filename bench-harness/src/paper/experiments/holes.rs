@@ -14,10 +14,9 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "A client takes tokens and never writes them. A reader in the harness's own process \
              is timed until it has filled them all, and has the next entry.",
     in_paper: false,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "The stall behind holes",

@@ -1,4 +1,4 @@
-//! Each experiment, and what several have in common.
+//! Every experiment, each in a file of its own.
 
 mod bookkeeper;
 mod common_map;
@@ -12,65 +12,80 @@ mod partitions;
 mod readers;
 mod rebuild;
 mod sequencer;
+mod shared;
 mod skew;
 mod two_views;
 mod zookeeper;
 
-use super::Experiment;
-use super::lab::{Lab, VALUE_SIZE};
-use crate::Load;
-use crate::html::{Axis, Unit};
-use crate::workload::objects::{Packing, register};
+use futures_util::future::LocalBoxFuture;
 
-pub(super) const ALL: &[Experiment] = &[
-    sequencer::EXPERIMENT,
-    one_view::EXPERIMENT,
-    two_views::EXPERIMENT,
-    readers::EXPERIMENT,
-    one_map::EXPERIMENT,
-    partitions::EXPERIMENT,
-    cross_partition::EXPERIMENT,
-    common_map::EXPERIMENT,
-    zookeeper::EXPERIMENT,
-    bookkeeper::EXPERIMENT,
-    failures::EXPERIMENT,
-    holes::EXPERIMENT,
-    rebuild::EXPERIMENT,
-    skew::EXPERIMENT,
-    dead_client::EXPERIMENT,
+use super::Experiment;
+use super::lab::Lab;
+use crate::distributed::JobKind;
+use crate::workload::objects::{reopen, znodes};
+use crate::{Error, Result};
+
+/// An experiment, and the way to measure it.
+pub(super) struct Procedure {
+    pub(super) experiment: &'static Experiment,
+    pub(super) run: fn(&mut Lab) -> LocalBoxFuture<'_, Result<()>>,
+}
+
+macro_rules! procedures {
+    ($($file:ident),* $(,)?) => {
+        &[$(Procedure { experiment: &$file::EXPERIMENT, run: |lab| Box::pin($file::run(lab)) }),*]
+    };
+}
+
+/// In the order of the report.
+pub(super) const ALL: &[Procedure] = procedures![
+    sequencer,
+    one_view,
+    two_views,
+    readers,
+    one_map,
+    partitions,
+    cross_partition,
+    common_map,
+    zookeeper,
+    bookkeeper,
+    failures,
+    holes,
+    rebuild,
+    skew,
+    dead_client
 ];
 
-const CLIENTS: Axis = Axis::linear("clients", Unit::Count);
-const COMMITS: Axis = Axis::linear("commits a second", Unit::Count);
-const GOODPUT: Axis = Axis::linear("goodput", Unit::Share);
+/// What they have generators run, besides the jobs of the workloads that have subcommands.
+pub(super) const JOBS: &[JobKind] =
+    &[JobKind::of::<reopen::Reopenings>(), JobKind::of::<znodes::Edits>()];
 
-/// Keys in each map of Figure 10.
-const KEYS: u64 = 100_000;
-/// Transactions in flight at a client: enough to fill its link.
-const WINDOW: usize = 64;
-/// Writes that a paced writer makes at once, so that they fill one entry.
-const BURST: usize = 4;
-
-/// The shares of Figure 10's horizontal axes.
-fn shares(lab: &Lab) -> impl Iterator<Item = f64> + use<> {
-    lab.axis(&[0.0, 0.01, 0.16, 1.0], &[0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0])
-}
-
-/// Calls to the register of Figure 8.
-fn accesses(lab: &Lab, load: Load, read_share: f64) -> register::Plan {
-    register::Plan {
-        load,
-        timing: lab.timing(),
-        size: VALUE_SIZE,
-        objects: 1,
-        read_share,
-        packing: Packing::PAPER,
+/// Those that `names` stand for, or all if there is none.
+pub(super) fn select(names: &[String]) -> Result<Vec<&'static Procedure>> {
+    if let Some(unknown) =
+        names.iter().find(|name| !ALL.iter().any(|it| it.experiment.answers_to(name)))
+    {
+        let ids = Vec::from_iter(ALL.iter().map(|it| it.experiment.id)).join(", ");
+        return Err(Error::Settings(format!("there is no figure {unknown:?}; choose from {ids}")));
     }
+    let is_wanted = |it: &&Procedure| {
+        names.is_empty() || names.iter().any(|name| it.experiment.answers_to(name))
+    };
+    Ok(ALL.iter().filter(is_wanted).collect())
 }
 
-/// Clients that each make `rate` calls a second at full speed, and never wait for room to.
-fn paced(lab: &Lab, clients: usize, rate: f64) -> Load {
-    let rate = rate / lab.scale();
-    let in_flight = (rate * lab.timing().duration.as_secs_f64()) as usize;
-    Load { rate: Some(rate * clients as f64), ..Load::closed(clients, in_flight.clamp(16, 4096)) }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_named_alone_or_by_their_number() {
+        let ids = |names: &str| {
+            let selected = select(&Vec::from_iter(names.split_whitespace().map(Into::into)));
+            selected.map(|all| Vec::from_iter(all.iter().map(|it| it.experiment.id)).join(" "))
+        };
+        assert_eq!(ids("10Left Fig2 8 8-right").unwrap(), "2 8-left 8-middle 8-right 10-left");
+        assert_eq!(ids("").unwrap().split(' ').count(), ALL.len());
+        assert!(ids("1").is_err() && ids("fig").is_err());
+    }
 }

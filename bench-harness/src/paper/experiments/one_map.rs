@@ -1,13 +1,13 @@
 //! Figure 9: transactions on one map.
 
-use super::{COMMITS, GOODPUT, KEYS};
-use crate::Result;
+use super::shared::{COMMITS, GOODPUT, KEYS, local, transactions};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, percent};
 use crate::workload::objects::tx::{Distribution, Mix};
+use crate::{Load, Result};
 
 /// Enough that three nodes wait for playback, and not for round trips.
 const IN_FLIGHT: usize = 192;
@@ -19,10 +19,9 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              Throughput is of 2 to 8 nodes with 192 in flight each, on 100K keys. Goodput is of 3 \
              nodes with 1 or 16 in flight each, on 10 to 10M keys.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     throughput(lab).await?;
     goodput(lab).await
 }
@@ -31,8 +30,9 @@ async fn throughput(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("commits");
     for nodes in lab.axis(&[2, 3, 5, 8], &[2, 3, 4, 5, 6, 7, 8]) {
-        let plan = lab.transactions(nodes, IN_FLIGHT, Mix::local(KEYS, 1));
-        lab.transact(&rig, &plan, &mut curve, nodes as f64).await?;
+        let workload = transactions(local(KEYS, 1));
+        lab.measure(&rig, &workload, Load::closed(nodes, IN_FLIGHT), &mut curve, nodes as f64)
+            .await?;
     }
     let attempts = curve.samples.iter().map(|it| (it.x, it.rate() / it.goodput));
     lab.draw(
@@ -59,9 +59,9 @@ async fn goodput(lab: &mut Lab) -> Result<()> {
             let curve = curves.push_mut(Curve::new(format!("{name}, {in_flight} in flight")));
             let all = &[10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
             for keys in lab.axis(&[10, 1000, 10_000, 10_000_000], all) {
-                let plan =
-                    lab.transactions(3, in_flight, Mix { distribution, ..Mix::local(keys, 1) });
-                lab.transact(&rig, &plan, curve, keys as f64).await?;
+                let workload = transactions(Mix { distribution, ..local(keys, 1) });
+                lab.measure(&rig, &workload, Load::closed(3, in_flight), curve, keys as f64)
+                    .await?;
             }
         }
     }

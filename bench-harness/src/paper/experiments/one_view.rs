@@ -1,11 +1,11 @@
 //! Figure 8, left: one view of a register.
 
+use super::shared::accesses;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, percent, seconds};
-use crate::workload::objects::register;
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -13,10 +13,9 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     title: "One view of a register",
     method: "One client reads linearizably and writes, in five mixes, with 8 to 256 calls in flight.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "Figure 8, left: one view, 8 to 256 in flight",
@@ -27,9 +26,14 @@ async fn run(lab: &mut Lab) -> Result<()> {
     for writes in [0.0, 0.1, 0.5, 0.9, 1.0] {
         let curve = curves.push_mut(Curve::new(format!("{} writes", percent(writes))));
         for in_flight in lab.axis(&[8, 64, 256], &[8, 16, 32, 64, 128, 256]) {
-            let plan = super::accesses(lab, Load::closed(1, in_flight), 1.0 - writes);
-            lab.record_steady(curve, in_flight as f64, &register::run(&rig, &plan).await?.summary);
-            rig.clear().await?;
+            lab.measure(
+                &rig,
+                &accesses(1.0 - writes),
+                Load::closed(1, in_flight),
+                curve,
+                in_flight as f64,
+            )
+            .await?;
         }
         chart = chart.line(&curve.name, curve.samples.iter().map(|it| (it.rate(), it.median())));
     }

@@ -1,13 +1,12 @@
 //! Figure 10, left: a map for each client.
 
-use super::{CLIENTS, COMMITS, KEYS, WINDOW};
-use crate::Result;
+use super::shared::{CLIENTS, COMMITS, KEYS, WINDOW, local, transactions};
 use crate::html::Chart;
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::compact;
-use crate::workload::objects::tx::Mix;
+use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "10-left",
@@ -15,16 +14,16 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "2 to 18 clients each host a map of 100K keys and keep 64 transactions in flight on it, \
              on logs of 6 and 18 servers.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let mut curves = ["18 servers", "6 servers"].map(Curve::new);
     for (curve, pairs) in curves.iter_mut().zip([PAIRS, 3]) {
         let rig = lab.cluster(pairs, Speed::Scaled).await?;
         for clients in lab.axis(&[2, 6, 12, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
-            let plan = lab.transactions(clients, WINDOW, Mix::local(KEYS, clients));
-            lab.transact(&rig, &plan, curve, clients as f64).await?;
+            let workload = transactions(local(KEYS, clients));
+            lab.measure(&rig, &workload, Load::closed(clients, WINDOW), curve, clients as f64)
+                .await?;
         }
     }
     lab.draw(

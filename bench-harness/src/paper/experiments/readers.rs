@@ -1,13 +1,12 @@
 //! Figure 8, right: more views, more reads.
 
-use super::{BURST, accesses, paced};
+use super::shared::{BURST, accesses, paced};
 use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::{compact, seconds};
-use crate::workload::objects::register;
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "8-right",
@@ -16,19 +15,19 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              times a second, on logs of 2 and 18 servers. Every view plays every entry. A rate \
              includes the time that the views took to catch up.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
 const RATE: f64 = 10e3;
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let mut curves = ["18 servers", "2 servers"].map(Curve::new);
     for (curve, pairs) in curves.iter_mut().zip([PAIRS, 1]) {
         let rig = lab.cluster(pairs, Speed::Scaled).await?;
         for readers in lab.axis(&[2, 8, 14, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
-            let plan = accesses(lab, paced(lab, readers, RATE), 1.0);
+            let load = paced(lab, readers, RATE);
             let writer = paced(lab, 1, RATE / BURST as f64);
-            let [reads, _] = register::run_beside(&rig, &plan, &writer, BURST).await?;
+            let [reads, _] =
+                accesses(1.0).run_beside(&rig, load, lab.timing(), writer, BURST).await?;
             lab.record(curve, readers as f64, &reads, reads.ops_per_s);
             rig.clear().await?;
         }

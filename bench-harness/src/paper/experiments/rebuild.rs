@@ -1,10 +1,11 @@
 //! Building a new view.
 
+use super::shared::VALUES;
 use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed, VALUE_SIZE};
+use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::seconds;
 use crate::workload::objects::{Packing, reopen};
 
@@ -15,19 +16,18 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
              builds a view and reads it, over and over. One map has no checkpoints, and the other \
              has those that its writer made unasked.",
     in_paper: false,
-    run: |lab| Box::pin(run(lab)),
 };
 
 const KEYS: u64 = 2000;
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
     let mut curves = ["playing the whole history", "from a checkpoint"].map(Curve::new);
     for (curve, no_checkpoints) in curves.iter_mut().zip([true, false]) {
         for updates in lab.axis(&[2000, 8000, 32_000], &[2000, 8000, 32_000, 128_000]) {
             let packing = Packing { no_checkpoints, ..Packing::PAPER };
             let summary =
-                reopen::run(&rig, (KEYS, updates, VALUE_SIZE), packing, &lab.timing()).await?;
+                reopen::run(&rig, (KEYS, updates, VALUES.size), packing, lab.timing()).await?;
             lab.record(curve, updates as f64, &summary, summary.ops_per_s);
             rig.clear().await?;
         }

@@ -1,11 +1,13 @@
 //! Figure 2: the sequencer alone.
 
+use super::shared::CLIENTS;
+use crate::command::SteadyWorkload;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, Speed};
 use crate::words::compact;
-use crate::workload::sequencer;
+use crate::workload::sequencer::SequencerWorkload;
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -14,25 +16,23 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "More and more clients, each a process with 32 requests in flight, take one token at a \
              time or four. No token may be granted twice.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(1, Speed::Full).await?;
     let mut curves = ["one token a request", "batches of 4"].map(Curve::new);
     for (curve, batch) in curves.iter_mut().zip([1, 4]) {
         for clients in lab.axis(&[1, 2, 6, 18, 36], &[1, 2, 4, 6, 9, 12, 18, 27, 36]) {
-            let (load, timing) = (Load::closed(clients, 32), lab.timing());
-            let plan =
-                sequencer::Plan { load, timing, batch, streams: 0, streams_each: 1, echo: false };
-            let report = sequencer::run(&rig, &plan).await?;
-            lab.record(curve, clients as f64, &report.summary, report.details.tokens_per_s);
+            let workload = SequencerWorkload { batch, streams: 0, streams_each: 1, echo: false };
+            let summary =
+                workload.start(&rig, Load::closed(clients, 32), lab.timing()).await?.summary;
+            lab.record(curve, clients as f64, &summary, summary.ops_per_s * f64::from(batch));
         }
     }
     lab.draw(
         Chart::new(
             "Figure 2: the sequencer",
-            super::CLIENTS,
+            CLIENTS,
             Axis::linear("tokens a second", Unit::Count),
         )
         .curves(&curves, Sample::rate)

@@ -1,13 +1,13 @@
 //! Skewed keys across 18 clients.
 
-use super::{CLIENTS, COMMITS, GOODPUT, KEYS};
-use crate::Result;
+use super::shared::{CLIENTS, COMMITS, GOODPUT, KEYS, local, transactions};
 use crate::html::Chart;
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::percent;
 use crate::workload::objects::tx::{Distribution, Mix};
+use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
     id: "skew",
@@ -15,18 +15,18 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "2 to 18 clients keep 4 transactions in flight each, on uniform or zipf keys. They \
              all host one map of 100K keys, or each has its own.",
     in_paper: false,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["uniform, one map", "zipf, one map", "zipf, a map each"].map(Curve::new);
     let mixes =
         [(Distribution::Uniform, true), (Distribution::Zipf, true), (Distribution::Zipf, false)];
     for (curve, (distribution, is_shared)) in curves.iter_mut().zip(mixes) {
         for clients in lab.axis(&[2, 6, 18], &[2, 4, 6, 9, 12, 15, 18]) {
-            let mix = Mix { distribution, ..Mix::local(KEYS, if is_shared { 1 } else { clients }) };
-            lab.transact(&rig, &lab.transactions(clients, 4, mix), curve, clients as f64).await?;
+            let mix = Mix { distribution, ..local(KEYS, if is_shared { 1 } else { clients }) };
+            lab.measure(&rig, &transactions(mix), Load::closed(clients, 4), curve, clients as f64)
+                .await?;
         }
     }
     lab.draw(Chart::new("Skew: commits", CLIENTS, COMMITS).curves(&curves, Sample::rate));

@@ -1,12 +1,11 @@
 //! Figure 8, middle: a primary and a backup.
 
-use super::{BURST, accesses, paced};
+use super::shared::{BURST, accesses, paced};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::lab::{Lab, PAIRS, Speed};
 use crate::words::compact;
-use crate::workload::objects::register;
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -15,19 +14,18 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "Two views of a register. One writes 0 to 40K times a second, and the other reads \
              with 32 calls in flight.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Full).await?;
     let (mut reads, mut writes) = (Curve::new("reads"), Curve::new("writes"));
-    let plan = accesses(lab, Load::closed(1, 32), 1.0);
-    lab.record_steady(&mut reads, 0.0, &register::run(&rig, &plan).await?.summary);
+    let (workload, load) = (accesses(1.0), Load::closed(1, 32));
+    lab.measure(&rig, &workload, load, &mut reads, 0.0).await?;
     for offered in
         lab.axis(&[5e3, 10e3, 20e3, 40e3], &[5e3, 10e3, 15e3, 20e3, 25e3, 30e3, 35e3, 40e3])
     {
         let writer = paced(lab, 1, offered / BURST as f64);
-        let [read, written] = register::run_beside(&rig, &plan, &writer, BURST).await?;
+        let [read, written] = workload.run_beside(&rig, load, lab.timing(), writer, BURST).await?;
         lab.record(&mut reads, offered, &read, read.ops_per_s);
         lab.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
         rig.clear().await?;

@@ -1,6 +1,6 @@
 //! From the paper's text: ZooKeeper's interface on the log.
 
-use super::{CLIENTS, COMMITS, WINDOW};
+use super::shared::{CLIENTS, COMMITS, WINDOW};
 use crate::html::Chart;
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
@@ -15,16 +15,15 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     method: "2 to 18 clients each host a namespace, and keep 64 writes of 100 bytes in flight on \
              it. Then each moves nodes to and from its neighbour's namespace, which it also hosts.",
     in_paper: true,
-    run: |lab| Box::pin(run(lab)),
 };
 
-async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["writes", "moves between namespaces"].map(Curve::new);
     for (curve, moves) in curves.iter_mut().zip([false, true]) {
         for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
             let load = Load::closed(clients, WINDOW);
-            let summary = znodes::run(&rig, &load, &lab.timing(), moves).await?;
+            let summary = znodes::run(&rig, load, lab.timing(), moves).await?;
             lab.record_steady(curve, clients as f64, &summary);
             rig.clear().await?;
         }

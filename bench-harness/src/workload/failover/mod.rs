@@ -4,135 +4,157 @@
 //! Nothing is trimmed, since every entry is checked at the end. So the load has a budget, which
 //! the size of the drives sets.
 
+mod recovery;
 mod scenario;
 mod succession;
 mod victim;
 
 use std::time::Duration;
 
-use serde::Serialize;
+use bytesize::GIB;
+use milonga_client::StreamId;
+use milonga_local::ClusterOptions;
+use serde_json::json;
 
-pub use self::scenario::run;
-pub use self::victim::{Fault, Victim};
-use super::Entries;
-pub use super::audit::Verdict;
-use super::holes::Passage;
-use crate::{Load, Report, Setup, Summary, Testbed, Timing};
+pub(crate) use self::scenario::{Scenario, run};
+pub(crate) use self::victim::{Fault, Victim};
+use super::{Entries, holes};
+use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::report::Interval;
+use crate::{Error, PrivateNetwork, Report, Result, Summary, Timing, parse};
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard.
-    pub load: Load,
-    /// How long the load runs before the fault, at most.
-    pub timing: Timing,
-    /// Of what.
-    pub entries: Entries,
-    /// Bytes that are stored before the load starts, at full speed.
-    pub data: u64,
-    /// Whether nothing is appended after that, so that a rebuild has the drives to itself.
-    pub idle: bool,
+/// The room that the log has by default. Nothing is trimmed, so this is also the load's budget.
+const LEAST_ROOM: u64 = 4 * GIB;
+/// The default room, in multiples of the data that is stored first.
+const ROOM_PER_DATA: u64 = 6;
+const HOLES: u32 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum FaultName {
+    /// kill -9 of each role
+    Kill,
+    /// SIGSTOP of each role
+    #[value(alias = "stop")]
+    Pause,
+    /// nftables drops every packet to or from each role's listening port. Connections that the
+    /// server opens itself still work, so a sequencer's controller reaches the others. The whole
+    /// run moves into a network namespace of its own, for which it needs unshare, ip and nft
+    Partition,
+    /// A dead client leaves 1,000 tokens unwritten, and a reader has to get past them
+    Holes,
 }
 
-impl Plan {
-    /// How the plan runs on `testbed`.
-    pub fn setup(&self, testbed: &Testbed) -> Setup {
-        let Entries { size, streams } = self.entries;
-        let warmup_s = self.timing.warmup.as_secs_f64();
-        Setup { warmup_s, ..testbed.setup(&self.load, Some(size), streams) }
+#[derive(clap::Args)]
+#[command(
+    after_help = "Each fault gets a new temporary cluster with a spare and no rebuild delay. \
+                        --duration is how long the load runs before the fault; it is cut short \
+                        when a third of the drives' space is used, since nothing is trimmed."
+)]
+#[command(mut_arg("duration", |duration| duration.default_value("1s")))]
+#[command(mut_arg("warmup", |warmup| warmup.default_value("200ms")))]
+pub(crate) struct FailoverWorkload {
+    /// The servers that fail, each in a run of its own
+    #[arg(long, value_delimiter = ',', default_value = "sequencer,head,tail")]
+    role: Vec<Victim>,
+    /// The faults
+    #[arg(long, value_delimiter = ',', default_value = "kill,pause,holes")]
+    fault: Vec<FaultName>,
+    /// How much to store at full speed first
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse::size)]
+    data: u64,
+    /// Append nothing after that, to time a rebuild that leaves no room for clients
+    #[arg(long, conflicts_with = "rate")]
+    idle: bool,
+    /// How long a server can be silent before it is suspected [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    suspicion_timeout: Option<Duration>,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    entries: Entries,
+    #[command(flatten)]
+    load: LoadFlags,
+}
+
+/// The report's summary is of every scenario's appends.
+impl StandaloneWorkload for FailoverWorkload {
+    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+        let Self { timing, entries, data, idle, .. } = *self;
+        entries.validate()?;
+        let load = self.load.resolve(1, entries.in_flight())?;
+        let scenario = Scenario { load, timing, entries, data, idle };
+        let options = self.options(context, temporary)?;
+        let partitions = self.fault.contains(&FaultName::Partition);
+        if partitions && temporary.platform.is_remote() {
+            let why = "a real machine's firewall is left alone; use --testbed netns";
+            return Err(Error::Settings(why.into()));
+        }
+        let network = partitions.then(PrivateNetwork::enter).transpose()?;
+
+        let (mut recoveries, mut passages, mut report) = (Vec::new(), Vec::new(), None);
+        let mut start = async || {
+            let testbed = temporary.start_with(options.clone()).await?;
+            let interval =
+                Interval { warmup: timing.warmup, ..Interval::new(load, Summary::default()) };
+            report = Some(Report::new(
+                "failover",
+                &testbed,
+                interval,
+                Some(entries.size),
+                entries.streams,
+            ));
+            Ok::<_, Error>(testbed)
+        };
+        for name in &self.fault {
+            let fault = match name {
+                FaultName::Kill => Fault::Kill,
+                FaultName::Pause => Fault::Pause,
+                FaultName::Partition => Fault::Partition(network.expect("it was entered above")),
+                FaultName::Holes => {
+                    context.note("holes left by a dead client");
+                    let testbed = start().await?;
+                    for stream in [Some(StreamId::random()), None] {
+                        passages.push(holes::pass(&testbed, stream, HOLES).await?);
+                    }
+                    continue;
+                }
+            };
+            for &victim in &self.role {
+                context.note(&format!("{fault} of the {victim}"));
+                recoveries.push(run(&mut start().await?, &scenario, victim, fault).await?);
+            }
+        }
+
+        let mut report = report.expect("there is at least one fault and one role");
+        report.add_fields(json!({ "scenarios": recoveries, "holes": passages }));
+        for recovery in &recoveries {
+            report.summary.extend(&recovery.summary);
+            recovery.describe(&mut report.lines);
+        }
+        passages.iter().for_each(|passage| passage.describe(&mut report.lines));
+        report.failure = recoveries.iter().find(|it| !it.verdict.is_sound()).map(|broken| {
+            format!(
+                "the check failed: {} entries were lost and {} doubled after {} of the {}",
+                broken.verdict.lost, broken.verdict.doubled, broken.fault, broken.role
+            )
+        });
+        Ok(report)
     }
 }
 
-/// What came of one fault.
-#[derive(Debug, Serialize)]
-pub struct Recovery {
-    /// Who failed.
-    pub role: Victim,
-    /// How.
-    pub fault: Fault,
-    /// The longest time between two acknowledged appends, from the fault on. None if idle.
-    pub longest_gap_ms: Option<f64>,
-    /// How long a silent server had before it was suspected.
-    pub suspicion_timeout_ms: f64,
-    /// From a controller's decision to the start of the next epoch's sequencer, as it logged it.
-    pub reconfiguration_ms: Option<f64>,
-    /// From the closing of a killed sequencer's connections, which is when it is suspected, until
-    /// a client had a token from its successor.
-    pub first_token_ms: Option<f64>,
-    /// The same from just before any fault of a sequencer, which no suspicion can precede.
-    pub first_token_after_fault_ms: Option<f64>,
-    /// From the fault until an epoch was served in which every range had all its copies.
-    pub full_strength_ms: f64,
-    /// Epochs that began from the fault on.
-    pub epoch_changes: u64,
-    /// The rate of appends before the fault.
-    pub appends_per_s_before: Option<f64>,
-    /// The copying of a lost node's ranges.
-    pub rebuild: Option<Rebuild>,
-    /// The check of the whole log.
-    #[serde(flatten)]
-    pub verdict: Verdict,
-    /// The appends, before the fault and after.
-    #[serde(flatten)]
-    pub summary: Summary,
-}
-
-/// The copying of a lost node's ranges, from its eviction to full strength.
-#[derive(Debug, Serialize)]
-pub struct Rebuild {
-    /// How long it took.
-    pub took_ms: f64,
-    /// The payload that the node held.
-    pub copied_bytes: u64,
-    /// That, over the time.
-    pub copy_bytes_per_s: Option<f64>,
-    /// The rate of appends meanwhile, for as long as they went on.
-    pub appends_per_s: Option<f64>,
-    /// That, over their rate before the fault.
-    pub append_share: Option<f64>,
-    /// Whether the load used up its budget first, so that the end of the copy had no rival.
-    pub load_ended_early: bool,
-}
-
-/// What several faults found.
-#[derive(Debug, Default, Serialize)]
-pub struct Details {
-    /// Each fault of a server.
-    pub scenarios: Vec<Recovery>,
-    /// Each reader's way past a dead client's holes.
-    pub holes: Vec<Passage>,
-}
-
-impl Details {
-    /// The report of them all, whose summary is of every scenario's appends.
-    pub fn into_report(self, setup: Setup) -> Report<Self> {
-        let mut summary = Summary::default();
-        self.scenarios.iter().for_each(|scenario| summary.extend(&scenario.summary));
-        Report { workload: "failover", summary, details: self, cost: None, setup }
-    }
-}
-
-/// The `took_us` of the earliest of some controllers' log lines, which start with their times.
-fn reconfiguration_time<'a>(lines: impl Iterator<Item = &'a str>) -> Option<Duration> {
-    let took = |line: &'a str| {
-        let field = line.split_whitespace().find_map(|field| field.strip_prefix("took_us="))?;
-        Some((line, Duration::from_micros(field.parse().ok()?)))
-    };
-    lines.filter_map(took).min().map(|(_, took)| took)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_epoch_after_the_fault_counts_whichever_log_has_it() {
-        let lines = [
-            "10:00:03 INFO started an epoch epoch=4 took_us=900",
-            "10:00:01 WARN a server is suspected",
-            "10:00:02 INFO started an epoch took_us=2500 epoch=3",
-        ];
-        assert_eq!(reconfiguration_time(lines.into_iter()), Some(Duration::from_micros(2500)));
-        assert_eq!(reconfiguration_time(lines[1..2].iter().copied()), None);
+impl FailoverWorkload {
+    fn options(&self, context: &Context, temporary: &TemporaryFlags) -> Result<ClusterOptions> {
+        let room = LEAST_ROOM.max(self.data.saturating_mul(ROOM_PER_DATA));
+        let mut options = temporary.options(context, room)?;
+        let loses_a_node = self.fault.iter().any(|fault| *fault != FaultName::Holes)
+            && self.role.iter().any(|role| *role != Victim::Sequencer);
+        if loses_a_node && options.shape.copies < 2 {
+            let why = "no log survives the loss of its only copy; use --copies 2";
+            return Err(Error::Settings(why.into()));
+        }
+        options.shape.spares = usize::from(loses_a_node);
+        options.rebuild_delay = Some(Duration::ZERO);
+        options.suspicion_timeout = self.suspicion_timeout;
+        Ok(options)
     }
 }

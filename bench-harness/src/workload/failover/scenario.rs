@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 use milonga_local::{Endpoint, LocalCluster, ServerProcess, ServerRole};
 use milonga_protocol::wire::{Address, Layout};
 use tokio::time::{sleep, timeout};
 
+use super::recovery::{Rebuild, Recovery};
 use super::succession::Witness;
-use super::victim::{does_without, holds, is_whole};
-use super::{Fault, Plan, Rebuild, Recovery, Verdict, Victim, reconfiguration_time};
-use crate::report::{millis, ratio};
+use super::victim::{Fault, Victim, does_without, holds, is_whole};
+use crate::arithmetic::{millis, ratio};
+use crate::workload::Entries;
 use crate::workload::appender::{Appender, POLL, WhenSpent};
-use crate::workload::audit::Audit;
-use crate::{Error, Result, Testbed};
+use crate::{Error, Load, Result, Testbed, Timing};
 
 /// Shares of the drives' free space: what may have been used by the end of the stored data, of the
 /// warm-up, of the load before the fault, and of all the load.
@@ -26,6 +26,21 @@ const BUDGET: f64 = 0.85;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long the load goes on at full strength, so that the last change of epoch shows in the gap.
 const AFTERMATH: Duration = Duration::from_millis(250);
+
+/// The load that a fault meets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scenario {
+    /// How hard.
+    pub(crate) load: Load,
+    /// How long the load runs before the fault, at most.
+    pub(crate) timing: Timing,
+    /// Of what.
+    pub(crate) entries: Entries,
+    /// Bytes that are stored before the load starts, at full speed.
+    pub(crate) data: u64,
+    /// Whether nothing is appended after that, so that a rebuild has the drives to itself.
+    pub(crate) idle: bool,
+}
 
 /// How far the load had got at some moment.
 #[derive(Clone, Copy)]
@@ -49,107 +64,119 @@ impl Mark {
     }
 }
 
-/// Runs the plan on a new cluster with a spare and no rebuild delay, and leaves it a server short.
-/// Lost or doubled entries are not an error here: they are in the result's [`Verdict`].
-pub async fn run(
-    testbed: &mut Testbed,
-    plan: &Plan,
+/// Runs the scenario on a new cluster with a spare and no rebuild delay, and leaves it a server short.
+/// Lost or doubled entries are not an error here: they are in the result's verdict.
+pub(crate) fn run<'a>(
+    testbed: &'a mut Testbed,
+    scenario: &'a Scenario,
     role: Victim,
     fault: Fault,
-) -> Result<Recovery> {
-    let suspicion = testbed.own()?.cluster_file().suspicion_timeout;
-    let appender = Appender::new(testbed, plan.entries, WhenSpent::Stop).await?;
-    let free = testbed.free_bytes().await?;
-    let stored = plan.entries.holding(plan.data, free, STORED)?;
-    let count_at = |share: f64| {
-        stored + plan.entries.fitting(((free as f64 * share) as u64).saturating_sub(plan.data))
-    };
-    appender.store(testbed, &plan.load, stored).await?;
-    appender.allow(if plan.idle { 0 } else { count_at(BUDGET) - stored });
+) -> LocalBoxFuture<'a, Result<Recovery>> {
+    Box::pin(async move {
+        let suspicion = testbed.own()?.cluster_file().suspicion_timeout;
+        let appender = Appender::new(testbed, scenario.entries, WhenSpent::Stop).await?;
+        let free = testbed.free_bytes().await?;
+        let stored = scenario.entries.holding(scenario.data, free, STORED)?;
+        let count_at = |share: f64| {
+            stored
+                + scenario
+                    .entries
+                    .fitting(((free as f64 * share) as u64).saturating_sub(scenario.data))
+        };
+        appender.store(testbed, &scenario.load, stored).await?;
+        appender.allow(if scenario.idle { 0 } else { count_at(BUDGET) - stored });
 
-    let mut generator = appender.connect(testbed, &plan.load).await?;
-    generator.warm_up();
-    let _ = generator.during(timeout(plan.timing.warmup, appender.reach(count_at(WARMED)))).await?;
-    generator.measure();
-    let measured = Mark::now(&appender);
-    let _ =
-        generator.during(timeout(plan.timing.duration, appender.reach(count_at(FAULTED)))).await?;
+        let mut generator = appender.connect(testbed, &scenario.load).await?;
+        generator.warm_up();
+        let _ = generator
+            .during(timeout(scenario.timing.warmup, appender.reach(count_at(WARMED))))
+            .await?;
+        generator.measure();
+        let measured = Mark::now(&appender);
+        let _ = generator
+            .during(timeout(scenario.timing.duration, appender.reach(count_at(FAULTED))))
+            .await?;
 
-    let before = testbed.layout().await?;
-    let victim = role.find(&before).expect("a layout that is served has every role");
-    let cluster = testbed.own()?;
-    let logged = controller_logs(cluster)?;
-    let mut survivors = cluster.endpoint();
-    survivors.servers.retain(|server| *server != victim);
-    let standby = sequencers(cluster).find(|server| server.address != victim);
-    let witness = standby.filter(|_| role == Victim::Sequencer).map(|standby| Witness {
-        dialer: survivors.dialer(),
-        epoch: before.epoch,
-        doomed: (fault == Fault::Kill).then(|| victim.clone()),
-        standby: standby.address.clone(),
-        stream: appender.streams.first().copied(),
-    });
-    let succession = OptionFuture::from(witness.map(Witness::post)).await.transpose()?;
-    appender.journal().longest_gap = Duration::ZERO;
-    let faulted = Mark::now(&appender);
-    let mut cut = None;
-    match fault {
-        Fault::Kill => cluster.server(&victim).kill(),
-        Fault::Pause => cluster.server(&victim).pause()?,
-        Fault::Partition(network) => {
-            cut = Some(network.cut_off(cluster.server(&victim).machine(), &victim)?);
+        let before = testbed.layout().await?;
+        let victim = role.find(&before).expect("a layout that is served has every role");
+        let cluster = testbed.own()?;
+        let logged = controller_logs(cluster)?;
+        let mut survivors = cluster.endpoint();
+        survivors.servers.retain(|server| *server != victim);
+        let standby = sequencers(cluster).find(|server| server.address != victim);
+        let witness = standby.filter(|_| role == Victim::Sequencer).map(|standby| Witness {
+            dialer: survivors.dialer(),
+            epoch: before.epoch,
+            doomed: (fault == Fault::Kill).then(|| victim.clone()),
+            standby: standby.address.clone(),
+            stream: appender.streams.first().copied(),
+        });
+        let succession = OptionFuture::from(witness.map(Witness::post)).await.transpose()?;
+        appender.journal().longest_gap = Duration::ZERO;
+        let faulted = Mark::now(&appender);
+        let mut cut = None;
+        match fault {
+            Fault::Kill => cluster.server(&victim).kill(),
+            Fault::Pause => cluster.server(&victim).pause()?,
+            Fault::Partition(network) => {
+                cut = Some(network.cut_off(cluster.server(&victim).machine(), &victim)?);
+            }
         }
-    }
 
-    let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };
-    let recovery = watch.recovery(&before, &victim);
-    let (evicted, whole) = generator.during(recovery).await??;
-    let summary = generator.finish().await?;
-    let succession = timeout(PATIENCE, OptionFuture::from(succession)).await;
-    let unseen = |_| Error::Spoiled("the standby was not seen to grant a token".into());
-    let succession = succession.map_err(unseen)?.transpose()?;
-    // A silent server would hold up every look at the cluster from here on.
-    cluster.server(&victim).kill();
-    drop(cut);
-    cluster.healthy().await?;
+        let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };
+        let recovery = watch.recovery(&before, &victim);
+        let (evicted, whole) = generator.during(recovery).await??;
+        let summary = generator.finish().await?;
+        let succession = timeout(PATIENCE, OptionFuture::from(succession)).await;
+        let unseen = |_| Error::Spoiled("the standby was not seen to grant a token".into());
+        let succession = succession.map_err(unseen)?.transpose()?;
+        // A silent server would hold up every look at the cluster from here on.
+        cluster.server(&victim).kill();
+        drop(cut);
+        cluster.healthy().await?;
 
-    let logs = controller_logs(cluster)?;
-    let lines =
-        logs.iter().zip(&logged).flat_map(|(log, old)| log.lines().skip(old.lines().count()));
-    let appends_per_s_before = faulted.rate_since(&measured);
-    let rebuild = (role != Victim::Sequencer).then(|| {
-        let journal = appender.journal();
-        let held = journal
-            .landed()
-            .filter(|(at, _)| *at < evicted.layout.base && holds(&before, &victim, *at));
-        let copied_bytes = (held.count() * plan.entries.size) as u64;
-        let (took, appends_per_s) = (whole.at - evicted.mark.at, whole.rate_since(&evicted.mark));
-        Rebuild {
-            took_ms: millis(took),
-            copied_bytes,
-            copy_bytes_per_s: ratio(copied_bytes as f64, took.as_secs_f64()),
-            appends_per_s,
-            append_share: appends_per_s
-                .zip(appends_per_s_before)
-                .and_then(|(now, was)| ratio(now, was)),
-            load_ended_early: !plan.idle && whole.loaded_until < whole.at,
-        }
-    });
-    let longest_gap = appender.journal().longest_gap;
-    Ok(Recovery {
-        role,
-        fault,
-        longest_gap_ms: (!plan.idle).then(|| millis(longest_gap)),
-        suspicion_timeout_ms: millis(suspicion),
-        reconfiguration_ms: reconfiguration_time(lines).map(millis),
-        first_token_ms: succession.as_ref().and_then(|it| Some(millis(it.granted - it.suspected?))),
-        first_token_after_fault_ms: succession.map(|it| millis(it.granted - faulted.at)),
-        full_strength_ms: millis(whole.at - faulted.at),
-        epoch_changes: testbed.layout().await?.epoch.0 - before.epoch.0,
-        appends_per_s_before,
-        rebuild,
-        verdict: audit(&appender).await?,
-        summary,
+        let logs = controller_logs(cluster)?;
+        let lines =
+            logs.iter().zip(&logged).flat_map(|(log, old)| log.lines().skip(old.lines().count()));
+        let appends_per_s_before = faulted.rate_since(&measured);
+        let rebuild = (role != Victim::Sequencer).then(|| {
+            let journal = appender.journal();
+            let held = journal
+                .landed()
+                .filter(|(at, _)| *at < evicted.layout.base && holds(&before, &victim, *at));
+            let copied_bytes = (held.count() * scenario.entries.size) as u64;
+            let (took, appends_per_s) =
+                (whole.at - evicted.mark.at, whole.rate_since(&evicted.mark));
+            Rebuild {
+                took_ms: millis(took),
+                copied_bytes,
+                copy_bytes_per_s: ratio(copied_bytes as f64, took.as_secs_f64()),
+                appends_per_s,
+                append_share: appends_per_s
+                    .zip(appends_per_s_before)
+                    .and_then(|(now, was)| ratio(now, was)),
+                load_ended_early: !scenario.idle && whole.loaded_until < whole.at,
+            }
+        });
+        let longest_gap = appender.journal().longest_gap;
+        Ok(Recovery {
+            role,
+            fault,
+            longest_gap_ms: (!scenario.idle).then(|| millis(longest_gap)),
+            suspicion_timeout_ms: millis(suspicion),
+            reconfiguration_ms: reconfiguration_time(lines).map(millis),
+            first_token_ms: succession
+                .as_ref()
+                .and_then(|it| Some(millis(it.granted - it.suspected?))),
+            first_token_after_fault_ms: succession.map(|it| millis(it.granted - faulted.at)),
+            full_strength_ms: millis(whole.at - faulted.at),
+            epoch_changes: testbed.layout().await?.epoch.0 - before.epoch.0,
+            appends_per_s_before,
+            rebuild,
+            // Reads go to the end of a chain, which is where a rebuilt unit joins.
+            verdict: appender.audit(appender.client.read_log(None)).await?,
+            summary,
+        })
     })
 }
 
@@ -225,12 +252,27 @@ fn controller_logs(cluster: &LocalCluster) -> Result<Vec<String>> {
     sequencers(cluster).map(|server| Ok(server.log()?)).collect()
 }
 
-/// Reads the whole log. Reads go to the end of a chain, which is where a rebuilt unit joins.
-async fn audit(appender: &Appender) -> Result<Verdict> {
-    let mut audit = Audit::new(&appender.journal(), &appender.payloads);
-    let mut reader = appender.client.read_log(None);
-    while let Some(record) = reader.next().await? {
-        audit.see(record.offset, &record.payload);
+/// The `took_us` of the earliest of some controllers' log lines, which start with their times.
+fn reconfiguration_time<'a>(lines: impl Iterator<Item = &'a str>) -> Option<Duration> {
+    let took = |line: &'a str| {
+        let field = line.split_whitespace().find_map(|field| field.strip_prefix("took_us="))?;
+        Some((line, Duration::from_micros(field.parse().ok()?)))
+    };
+    lines.filter_map(took).min().map(|(_, took)| took)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_epoch_after_the_fault_counts_whichever_log_has_it() {
+        let lines = [
+            "10:00:03 INFO started an epoch epoch=4 took_us=900",
+            "10:00:01 WARN a server is suspected",
+            "10:00:02 INFO started an epoch took_us=2500 epoch=3",
+        ];
+        assert_eq!(reconfiguration_time(lines.into_iter()), Some(Duration::from_micros(2500)));
+        assert_eq!(reconfiguration_time(lines[1..2].iter().copied()), None);
     }
-    Ok(audit.verdict())
 }

@@ -8,21 +8,21 @@ use serde::Serialize;
 use crate::PrivateNetwork;
 
 /// The server that fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
-pub enum Victim {
-    /// The active sequencer.
+pub(crate) enum Victim {
+    /// The active sequencer
     Sequencer,
-    /// The node at the head of the first chain.
+    /// The first node of a chain
     Head,
-    /// The node at its end.
+    /// The last node of a chain
     Tail,
 }
 
 /// How it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+pub(crate) enum Fault {
     /// SIGKILL, which closes its connections at once.
     Kill,
     /// SIGSTOP, which only a timeout can notice.

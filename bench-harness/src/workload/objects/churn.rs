@@ -3,16 +3,22 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 use serde::Serialize;
+use serde_json::json;
 use tokio::time::sleep;
 
+use super::flags::{IN_FLIGHT, ValueFlags};
 use super::items::{Contents, KEY_SIZE};
-use super::puts::{Ending, FILLING, Puts, require_all};
+use super::puts::{Ending, Puts};
 use super::tenancy::{Packing, Tenancy};
-use crate::load::Interval;
+use crate::arithmetic::ratio;
+use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::meter::{Reading, largest_node_bytes, own_resident_bytes};
-use crate::report::ratio;
-use crate::{Load, Report, Result, Testbed};
+use crate::report::Interval;
+use crate::report::text::factor;
+use crate::words::counted;
+use crate::{Report, Result, Testbed};
 
 const IDLE: usize = 0;
 const BUSY: usize = 1;
@@ -23,57 +29,35 @@ const FILL: f64 = 0.25;
 const STRETCHES: usize = 20;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How the map is written.
-    pub load: Load,
-    /// Bytes in a value.
-    pub size: usize,
-    /// The keys and values that are written, in multiples of the drives' capacity.
-    pub times: u32,
+#[derive(clap::Args)]
+pub(crate) struct ChurnWorkload {
+    /// How many times the drives' capacity is written
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    times: u32,
+    #[command(flatten)]
+    values: ValueFlags,
+    /// Writes in flight
+    #[arg(long, value_name = "N", default_value_t = IN_FLIGHT)]
+    in_flight: usize,
 }
 
-/// What it found. Writes that a full drive refused are among the report's errors.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The room that the empty log had.
-    pub capacity_bytes: u64,
-    /// Keys in the map.
-    pub keys: u64,
-    /// The keys and values that were acknowledged.
-    pub payload_bytes: u64,
-    /// Bytes written to the drives for each of those and each copy, with checkpoints and compaction.
-    pub write_amplification: Option<f64>,
-    /// The part of that which compaction wrote.
-    pub compaction_amplification: Option<f64>,
-    /// Whether a unit was ever seen to have only its reserve left.
-    pub was_full: bool,
-    /// The least room that a unit was seen to have.
-    pub least_free_bytes: Option<u64>,
-    /// The nodes' peak memory in the last quarter of the writing, over that in the second.
-    pub node_rss_growth: Option<f64>,
-    /// The same for the process that hosts the map.
-    pub host_rss_growth: Option<f64>,
-    /// The course of the run. A stretch that passed between two looks is left out.
-    pub stretches: Vec<Stretch>,
-}
-
-/// The worst that was seen during a twentieth of the writing.
+/// The worst that was seen during a twentieth of the writing. One that passed between two looks
+/// is left out.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Stretch {
+struct Stretch {
     /// Which it is, from 0.
-    pub number: usize,
+    number: usize,
     /// When it was last looked at.
-    pub at_s: f64,
+    at_s: f64,
     /// The memory of the largest node.
-    pub node_rss_bytes: u64,
+    node_rss_bytes: u64,
     /// The memory of the process that hosts the map.
-    pub host_rss_bytes: u64,
+    host_rss_bytes: u64,
     /// The room on the fullest unit.
-    pub free_bytes: u64,
+    free_bytes: u64,
     /// Whether a unit had only its reserve left.
-    pub full: bool,
+    full: bool,
 }
 
 impl Stretch {
@@ -88,51 +72,85 @@ impl Stretch {
     }
 }
 
-/// Runs the plan, and then checks both objects from a new runtime.
-pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
-    let copies = testbed.own()?.options().shape.copies;
-    let (testbed, Plan { load, size, times }) = (&*testbed, *plan);
-    let (tenancy, capacity_bytes) =
-        (Tenancy::new(testbed, Packing::default()), testbed.free_bytes().await?);
-    let each = size.saturating_add(KEY_SIZE) as u64;
-    let keys = (capacity_bytes as f64 * FILL) as u64 / each;
-    let count = capacity_bytes.saturating_mul(times.into()).div_ceil(each);
+/// Writes that a full drive refused are among the report's errors. At the end, both objects are
+/// checked from a new runtime.
+impl StandaloneWorkload for ChurnWorkload {
+    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+        let Self { times, values: ValueFlags { size }, in_flight } = *self;
+        let (load, options) =
+            (LoadFlags::default().resolve(1, in_flight)?, temporary.options(context, 0)?);
+        let copies = options.shape.copies;
+        let testbed = &temporary.start_with(options).await?;
+        context.note(&format!("writing {times} times what the drives hold"));
 
-    let puts = Puts::new(IDLE_KEYS, KEY_SIZE, 0..IDLE_KEYS)?;
-    let (filled, idle) = puts.write(testbed, (&tenancy, IDLE), &FILLING, Ending::Closed).await?;
-    require_all(&filled)?;
+        let (tenancy, capacity_bytes) =
+            (Tenancy::new(testbed, Packing::default()), testbed.free_bytes().await?);
+        let each = size.saturating_add(KEY_SIZE) as u64;
+        let keys = (capacity_bytes as f64 * FILL) as u64 / each;
+        let count = capacity_bytes.saturating_mul(times.into()).div_ceil(each);
 
-    let (puts, mut stretches) = (Puts::new(keys, size, 0..count)?, Vec::new());
-    let stretch = || (puts.reached().min(count - 1) * STRETCHES as u64 / count) as usize;
-    let before = Reading::take(testbed).await?;
-    let (summary, busy) = tokio::select! {
-        written = puts.write(testbed, (&tenancy, BUSY), &load, Ending::Closed) => written?,
-        Err(error) = watch(testbed, stretch, &mut stretches) => return Err(error),
-    };
-    let cost = Reading::take(testbed).await?.since(&before, summary.ops);
+        let idle =
+            Puts::new(IDLE_KEYS, KEY_SIZE, 0..IDLE_KEYS)?.fill(testbed, (&tenancy, IDLE)).await?;
 
-    let runtime = tenancy.runtime().await?;
-    for (map, contents) in [(IDLE, idle), (BUSY, busy)] {
-        let found = Contents::of(&runtime.open_existing(&tenancy.name(map)).await?).await?;
-        contents.confirm(&found, "the writer and a new view")?;
+        let (puts, mut stretches) = (Puts::new(keys, size, 0..count)?, Vec::new());
+        let stretch = || (puts.reached().min(count - 1) * STRETCHES as u64 / count) as usize;
+        let before = Reading::take(testbed).await?;
+        let (summary, busy) = tokio::select! {
+            written = puts.write(testbed, (&tenancy, BUSY), load, Ending::Closed) => written?,
+            Err(error) = watch(testbed, stretch, &mut stretches) => return Err(error),
+        };
+        let interval = Interval::between(load, summary, &before, &Reading::take(testbed).await?);
+
+        let runtime = tenancy.runtime().await?;
+        for (map, contents) in [(IDLE, idle), (BUSY, busy)] {
+            let found = Contents::of(&runtime.open_existing(&tenancy.name(map)).await?).await?;
+            contents.confirm(&found, "the writer and a new view")?;
+        }
+
+        let mut report = Report::new("churn", testbed, interval, Some(size), 0);
+        let (payload_bytes, cost) = (report.summary.ops * each, report.cost.as_ref());
+        let amplification = |bytes: u64| ratio(bytes as f64, payload_bytes as f64 * copies as f64);
+        let by_all = cost.and_then(|cost| amplification(cost.drive_bytes));
+        let by_compaction = cost.and_then(|cost| amplification(cost.compaction_bytes));
+        let was_full = stretches.iter().any(|stretch| stretch.full);
+        let least_free = stretches.iter().map(|stretch| stretch.free_bytes).min();
+        let [node, host]: [fn(&Stretch) -> u64; 2] =
+            [|it| it.node_rss_bytes, |it| it.host_rss_bytes];
+        report.add_fields(json!({
+            "capacity_bytes": capacity_bytes,
+            "keys": keys,
+            "payload_bytes": payload_bytes,
+            "write_amplification": by_all,
+            "compaction_amplification": by_compaction,
+            "was_full": was_full,
+            "least_free_bytes": least_free,
+            "node_rss_growth": growth(&stretches, node),
+            "host_rss_growth": growth(&stretches, host),
+            "stretches": stretches,
+        }));
+
+        report.add_throughput("writes", Some(format!("over {}", counted(keys, "key"))));
+        let [written, capacity, least] =
+            [payload_bytes, capacity_bytes, least_free.unwrap_or(0)].map(ByteSize);
+        let room = if was_full { "FULL at times".into() } else { format!("{least} always free") };
+        report.add_line("written", format!("{written} to a log of {capacity}, {room}"));
+        let [all, moved] = [by_all, by_compaction].map(factor);
+        report.add_line(
+            "drive writes",
+            format!("{all} per payload byte and copy, {moved} by compaction"),
+        );
+        for (label, bytes) in [("node memory", node), ("host memory", host)] {
+            let mebibytes =
+                Vec::from_iter(stretches.iter().map(|it| (bytes(it) >> 20).to_string()));
+            let growth = factor(growth(&stretches, bytes));
+            report.add_line(label, format!("{} MiB; growth {growth}", mebibytes.join(" ")));
+        }
+        report.add_line(
+            "verified",
+            "new views of the busy map and the idle one, against the writers'",
+        );
+        Ok(report)
     }
-
-    let payload_bytes = summary.ops * each;
-    let amplification = |bytes: u64| ratio(bytes as f64, payload_bytes as f64 * copies as f64);
-    let details = Details {
-        capacity_bytes,
-        keys,
-        payload_bytes,
-        write_amplification: amplification(cost.drive_bytes),
-        compaction_amplification: amplification(cost.compaction_bytes),
-        was_full: stretches.iter().any(|stretch| stretch.full),
-        least_free_bytes: stretches.iter().map(|stretch| stretch.free_bytes).min(),
-        node_rss_growth: growth(&stretches, |stretch| stretch.node_rss_bytes),
-        host_rss_growth: growth(&stretches, |stretch| stretch.host_rss_bytes),
-        stretches,
-    };
-    let interval = Interval { summary, cost, warmup: Duration::ZERO };
-    Ok(interval.report("churn", details, testbed.setup(&load, Some(size), 0)))
 }
 
 /// Looks at the drives and at memory, until that fails.
@@ -160,6 +178,8 @@ async fn watch(
     }
 }
 
+/// The peak in the last quarter of the writing, over that in the second.
+///
 /// The first quarter is left out, since the map and its history are still growing then.
 fn growth(stretches: &[Stretch], bytes: impl Fn(&Stretch) -> u64) -> Option<f64> {
     let peak = |quarter| {

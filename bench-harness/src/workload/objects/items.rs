@@ -12,7 +12,7 @@ use crate::workload::payload::Payloads;
 use crate::{Error, Result};
 
 /// Bytes in a key.
-pub const KEY_SIZE: usize = 16;
+pub(super) const KEY_SIZE: usize = 16;
 /// So that any transaction of a benchmark fits in a record.
 const MAX_VALUE: usize = MAX_RECORD / 8;
 /// Odd, so that multiplying by it permutes the numbers.
@@ -42,6 +42,14 @@ pub(super) fn check_size(size: usize) -> Result<()> {
         return Err(Error::Settings(format!("a value can have at most {MAX_VALUE} bytes")));
     }
     Ok(())
+}
+
+/// Fails unless `map` has so many `keys`.
+pub(super) async fn check_length(map: &Table, keys: u64) -> Result<()> {
+    match map.len().await? as u64 {
+        found if found == keys => Ok(()),
+        found => Err(Error::Violation(format!("a map has {found} of its {keys} keys"))),
+    }
 }
 
 /// What a view of a map held at one moment. It costs nothing until it is compared.

@@ -6,41 +6,57 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytesize::GIB;
 use milonga_objects::{Ledger, LedgerError, LedgerWriter, Runtime};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::items;
 use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Post};
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Rig};
 use crate::load::{Lane, Operation, Outcome};
+use crate::report::text::bandwidth;
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Rig, Timing};
+use crate::{Error, Load, Report, Result, Timing, parse};
 
 /// The clients' ledgers together take this share of the log's free space before they move on.
 const SHARE_OF_ROOM: u64 = 4;
 /// The most entries that each client reads back.
 const SAMPLE: u64 = 1000;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each client has a ledger.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Bytes in an entry.
-    pub size: usize,
-    /// How adds share the log's entries.
-    pub packing: Packing,
+#[derive(clap::Args)]
+pub(crate) struct LedgerWorkload {
+    /// The size of an entry
+    #[arg(long, default_value = "4KiB", value_parser = parse::length)]
+    pub(crate) size: usize,
+    #[arg(skip)]
+    pub(crate) packing: Packing,
 }
 
-/// What it found.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// Bytes of entries a second, in one copy.
-    pub payload_bytes_per_s: f64,
-    /// Entries that were read back, and found to be what was added.
-    pub verified: u64,
+impl SteadyWorkload for LedgerWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Adds>()];
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        Ok((flags.load(1, 512)?, GIB))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let Self { size, packing } = *self;
+        items::check_size(size)?;
+        let room = rig.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
+        let length = room / (size + packing.pad_to.unwrap_or(0) + 64) as u64;
+        let job = Adds { tenancy: Tenancy::new(&rig.testbed, packing), size, length };
+        let measured = job.tenancy.leave(rig.measure(load, timing, &job).await).await?;
+
+        let verified: u64 = measured.outputs.iter().sum();
+        let mut report = Report::new("ledger", &rig.testbed, measured.interval, Some(size), 0);
+        let bytes_per_s = report.summary.ops_per_s * size as f64;
+        report.add_fields(json!({ "payload_bytes_per_s": bytes_per_s, "verified": verified }));
+        report.add_throughput("adds", Some(bandwidth(bytes_per_s)));
+        report.add_read_back(verified);
+        Ok(report)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,37 +69,37 @@ pub(crate) struct Adds {
 
 impl Job for Adds {
     const NAME: &str = "ledger";
-    type Evidence = u64;
+    type Output = u64;
 
-    async fn work(self, post: &mut Post) -> Result<u64> {
+    async fn work(self, agent: &mut Agent) -> Result<u64> {
         let (payloads, verified) = (Payloads::new(self.size), AtomicU64::new(0));
-        let calls = Arc::new(Calls { job: self, payloads, verified });
-        post.serve(|lane| calls.clone().drive(lane)).await?;
+        let calls = Arc::new(Adder { job: self, payloads, verified });
+        agent.serve(|lane| calls.clone().drive(lane)).await?;
         Ok(calls.verified.load(Relaxed))
     }
 }
 
-struct Calls {
+struct Adder {
     job: Adds,
     payloads: Payloads,
     verified: AtomicU64,
 }
 
-struct Journal {
+struct LedgerClient {
     runtime: Runtime,
     current: Mutex<(Ledger, LedgerWriter)>,
 }
 
-impl Journal {
+impl LedgerClient {
     fn current(&self) -> MutexGuard<'_, (Ledger, LedgerWriter)> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Operation<Journal> for Calls {
-    async fn perform(&self, journal: &Journal) -> Result<Outcome> {
+impl Operation<LedgerClient> for Adder {
+    async fn perform(&self, client: &LedgerClient) -> Result<Outcome> {
         let (number, added) = {
-            let writer = &mut journal.current().1;
+            let writer = &mut client.current().1;
             let number = writer.next_entry();
             (number, writer.add(self.payloads.get(number).to_vec()))
         };
@@ -92,16 +108,16 @@ impl Operation<Journal> for Calls {
             return Err(Error::Violation(format!("entry {number} was given another number")));
         }
         if number == self.job.length {
-            let next = self.begin(&journal.runtime).await?;
-            let (ledger, writer) = std::mem::replace(&mut *journal.current(), next);
+            let next = self.begin(&client.runtime).await?;
+            let (ledger, writer) = std::mem::replace(&mut *client.current(), next);
             writer.close().await?;
-            journal.runtime.delete(ledger.handle().name()).await?;
+            client.runtime.delete(ledger.handle().name()).await?;
         }
         Ok(Outcome::Acknowledged)
     }
 }
 
-impl Calls {
+impl Adder {
     async fn begin(&self, runtime: &Runtime) -> Result<(Ledger, LedgerWriter), LedgerError> {
         let ledger = Ledger::create(runtime, &self.job.tenancy.name(fastrand::usize(..))).await?;
         let writer = ledger.writer().await?;
@@ -111,12 +127,12 @@ impl Calls {
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
         let (runtime, aftermath) = (self.job.tenancy.runtime().await?, lane.aftermath());
         let current = Mutex::new(self.begin(&runtime).await?);
-        let journal = Arc::new(Journal { runtime, current });
-        lane.repeat_through(journal.clone(), self.clone()).await?;
+        let client = Arc::new(LedgerClient { runtime, current });
+        lane.repeat_through(client.clone(), self.clone()).await?;
         aftermath.await;
 
         let (ledger, added) = {
-            let (ledger, writer) = &*journal.current();
+            let (ledger, writer) = &*client.current();
             (ledger.clone(), writer.next_entry())
         };
         let first = added.saturating_sub(SAMPLE);
@@ -129,20 +145,7 @@ impl Calls {
             }
         }
         self.verified.fetch_add(added - first, Relaxed);
-        journal.runtime.close().await;
+        client.runtime.close().await;
         Ok(())
     }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    let Plan { load, size, packing, .. } = *plan;
-    items::check_size(size)?;
-    let room = rig.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
-    let length = room / (size + packing.pad_to.unwrap_or(0) + 64) as u64;
-    let job = Adds { tenancy: Tenancy::new(&rig.testbed, packing), size, length };
-    let measured = job.tenancy.leave(rig.measure(&load, &plan.timing, &job).await).await?;
-    let payload_bytes_per_s = measured.interval.summary.ops_per_s * size as f64;
-    let details = Details { payload_bytes_per_s, verified: measured.evidence.iter().sum() };
-    Ok(measured.interval.report("ledger", details, rig.testbed.setup(&load, Some(size), 0)))
 }

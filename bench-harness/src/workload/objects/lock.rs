@@ -7,30 +7,50 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use bytesize::GIB;
+use clap::Arg;
 use milonga_objects::{LockError, Locks, Runtime};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Post};
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Rig};
 use crate::load::{Operation, Outcome};
-use crate::{Error, Load, Report, Result, Rig, Timing};
+use crate::words::counted;
+use crate::{Error, Load, Report, Result, Timing};
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each client is a view of the one table.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// The locks, which are taken in turn. At least one.
-    pub locks: usize,
+#[derive(clap::Args)]
+pub(crate) struct LockWorkload {
+    /// Locks, which are taken in turn; 1 with several --clients measures hand-overs
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    locks: u32,
 }
 
-/// What it found.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The locks.
-    pub locks: usize,
+impl SteadyWorkload for LockWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Acquires>()];
+
+    fn describe_in_flight(flag: Arg) -> Arg {
+        flag.help("Calls that each client has in flight [default: 1]")
+    }
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        Ok((flags.load(1, 1)?, GIB))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let tenancy = Tenancy::new(&rig.testbed, Packing::default());
+        let job = Acquires { tenancy, locks: self.locks as usize };
+        let interval = job.tenancy.leave(rig.measure(load, timing, &job).await).await?.interval;
+
+        let mut report = Report::new("lock", &rig.testbed, interval, None, 0);
+        report.add_fields(json!({ "locks": self.locks }));
+        report
+            .add_throughput("acquires", Some(format!("of {}", counted(self.locks.into(), "lock"))));
+        report.add_line("verified", "each token, against the last of its lock");
+        Ok(report)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,27 +61,27 @@ pub(crate) struct Acquires {
 
 impl Job for Acquires {
     const NAME: &str = "lock";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
+    async fn work(self, agent: &mut Agent) -> Result<()> {
         let tokens = (0..self.locks).map(|_| AtomicU64::new(0)).collect();
-        let calls = Arc::new(Calls { tokens, turn: AtomicUsize::new(0) });
+        let calls = Arc::new(Acquirer { tokens, turn: AtomicUsize::new(0) });
         let drive = |lane| {
             let name = self.tenancy.name(0);
             let open = |runtime: Runtime| async move { Ok(runtime.open::<Locks>(&name).await?) };
             self.tenancy.clone().repeat(lane, calls.clone(), open)
         };
-        post.serve(drive).await
+        agent.serve(drive).await
     }
 }
 
-struct Calls {
+struct Acquirer {
     /// The last that this generator was given for each lock.
     tokens: Vec<AtomicU64>,
     turn: AtomicUsize,
 }
 
-impl Operation<Locks> for Calls {
+impl Operation<Locks> for Acquirer {
     async fn perform(&self, locks: &Locks) -> Result<Outcome> {
         let lock = self.turn.fetch_add(1, SeqCst) % self.tokens.len();
         match locks.acquire(&*lock.to_string()).await {
@@ -73,12 +93,4 @@ impl Operation<Locks> for Calls {
             Err(error) => Ok(Outcome::Failed(error.to_string())),
         }
     }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    let Plan { load, locks, .. } = *plan;
-    let job = Acquires { tenancy: Tenancy::new(&rig.testbed, Packing::default()), locks };
-    let measured = job.tenancy.leave(rig.measure(&load, &plan.timing, &job).await).await?;
-    Ok(measured.interval.report("lock", Details { locks }, rig.testbed.setup(&load, None, 0)))
 }

@@ -2,19 +2,20 @@
 //!
 //! Each client of a load is a runtime of its own, with its own connections and views.
 
-pub mod churn;
+pub(crate) mod churn;
+mod flags;
 mod items;
-pub mod ledger;
-pub mod lock;
-pub mod open;
+pub(crate) mod ledger;
+pub(crate) mod lock;
+pub(crate) mod open;
 mod puts;
-pub mod queue;
-pub mod register;
+pub(crate) mod queue;
+pub(crate) mod register;
 pub(crate) mod reopen;
-pub mod select;
+pub(crate) mod select;
 mod tenancy;
-pub mod tx;
+pub(crate) mod tx;
 pub(crate) mod znodes;
 
-pub use self::items::KEY_SIZE;
-pub use self::tenancy::Packing;
+pub(crate) use self::flags::{PackingFlags, ValueFlags};
+pub(crate) use self::tenancy::Packing;

@@ -5,73 +5,89 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde_json::json;
 
-use super::items::{Contents, Key, Table};
-pub use super::puts::Ending;
-use super::puts::{Puts, require_all};
+use super::flags::{LOADING_IN_FLIGHT, ValueFlags, room_for};
+use super::items::{Contents, KEY_SIZE, Key, Table, check_length};
+use super::puts::{Ending, Puts, UNWRITTEN};
 use super::tenancy::{Packing, Tenancy};
+use crate::arithmetic::millis;
+use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::load::apart;
-use crate::report::millis;
-use crate::{Error, Load, Report, Result, Summary, Testbed};
+use crate::report::Interval;
+use crate::report::text::milliseconds;
+use crate::words::counted;
+use crate::{Report, Result, Summary};
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How the map is written.
-    pub load: Load,
-    /// Keys in the map.
-    pub keys: u64,
-    /// Bytes in a value.
-    pub size: usize,
-    /// How many times each key has been written when the history is long. At least 2.
-    pub history: u32,
+#[derive(clap::Args)]
+pub(crate) struct OpenWorkload {
+    /// Keys in the map, of 16 bytes each
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    keys: u64,
+    #[command(flatten)]
+    values: ValueFlags,
+    /// How many times each key is written to make a long history
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..))]
+    history: u32,
 }
 
-/// What it found. The report's summary is of writing the maps.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// Keys in the map.
-    pub keys: u64,
-    /// Each opening. Its view was compared with the writer's.
-    pub openings: Vec<Opening>,
+/// The report's summary is of writing the maps.
+impl StandaloneWorkload for OpenWorkload {
+    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+        let Self { keys, values: ValueFlags { size }, history } = *self;
+        let (load, long) =
+            (LoadFlags::default().resolve(1, LOADING_IN_FLIGHT)?, u64::from(history));
+        // There are two maps.
+        let data = keys.saturating_mul(size.saturating_add(KEY_SIZE) as u64).saturating_mul(2);
+        let testbed = &temporary.start(context, room_for(data)).await?;
+        context.note(&format!("writing each key {} times, and opening", long + 2));
+
+        let tenancy = Tenancy::new(testbed, Packing::default());
+        // One more pass over the long map costs far less than a second long map.
+        let stages = [
+            (0, 0..1, Ending::Closed),
+            (1, 0..1, Ending::Dropped),
+            (1, 1..long, Ending::Dropped),
+            (1, long..long + 1, Ending::Closed),
+        ];
+        let (mut summary, mut openings) = (Summary::default(), Vec::new());
+        for (map, passes, writer) in stages {
+            let numbers = passes.start.saturating_mul(keys)..passes.end.saturating_mul(keys);
+            let puts = Puts::new(keys, size, numbers)?;
+            let (written, contents) = puts.write(testbed, (&tenancy, map), load, writer).await?;
+            summary.extend(&written.unless_any_failed(UNWRITTEN)?);
+            let (took, found) = apart("opener", open(tenancy.clone(), map, keys))?.await?;
+            contents.confirm(&found, "the writer and a new view")?;
+            openings.push(TimedOpen { history: passes.end, writer, open_ms: millis(took) });
+        }
+
+        let mut report = Report::new("open", testbed, Interval::new(load, summary), Some(size), 0);
+        report.add_fields(json!({ "keys": keys, "openings": openings }));
+        report.add_throughput("writes", Some(format!("over {}", counted(keys, "key"))));
+        for TimedOpen { history, writer, open_ms } in openings {
+            let end = if writer == Ending::Closed { "closed" } else { "was dropped" };
+            let (took, writes) = (milliseconds(open_ms), counted(history, "write"));
+            report.add_line(
+                "opened in",
+                format!("{took}, after {writes} a key and a writer that {end}"),
+            );
+        }
+        report.add_line("verified", "each new view, against the writer's");
+        Ok(report)
+    }
 }
 
 /// One opening of the map.
 #[derive(Debug, Serialize)]
-pub struct Opening {
+struct TimedOpen {
     /// How many times each key had been written.
-    pub history: u64,
+    history: u64,
     /// How the last writer had ended.
-    pub writer: Ending,
+    writer: Ending,
     /// From before the connection to the cluster until a key had been read.
-    pub open_ms: f64,
-}
-
-/// Runs the plan.
-pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
-    testbed.own()?;
-    let Plan { load, keys, size, history } = *plan;
-    let (tenancy, long) = (Tenancy::new(testbed, Packing::default()), u64::from(history));
-    // One more pass over the long map costs far less than a second long map.
-    let stages = [
-        (0, 0..1, Ending::Closed),
-        (1, 0..1, Ending::Dropped),
-        (1, 1..long, Ending::Dropped),
-        (1, long..long + 1, Ending::Closed),
-    ];
-    let (mut summary, mut openings) = (Summary::default(), Vec::new());
-    for (map, passes, writer) in stages {
-        let numbers = passes.start.saturating_mul(keys)..passes.end.saturating_mul(keys);
-        let puts = Puts::new(keys, size, numbers)?;
-        let (written, contents) = puts.write(testbed, (&tenancy, map), &load, writer).await?;
-        require_all(&written)?;
-        summary.extend(&written);
-        let (took, found) = apart("opener", open(tenancy.clone(), map, keys))?.await?;
-        contents.confirm(&found, "the writer and a new view")?;
-        openings.push(Opening { history: passes.end, writer, open_ms: millis(took) });
-    }
-    let setup = testbed.setup(&load, Some(size), 0);
-    Ok(Report { workload: "open", summary, details: Details { keys, openings }, cost: None, setup })
+    open_ms: f64,
 }
 
 async fn open(tenancy: Tenancy, map: usize, keys: u64) -> Result<(Duration, Contents)> {
@@ -80,10 +96,7 @@ async fn open(tenancy: Tenancy, map: usize, keys: u64) -> Result<(Duration, Cont
     let map: Table = runtime.open_existing(&tenancy.name(map)).await?;
     map.get(&Key::numbered(0)).await?;
     let opened = (start.elapsed(), Contents::of(&map).await?);
-    let found = map.len().await?;
-    if found as u64 != keys {
-        return Err(Error::Violation(format!("a map has {found} of its {keys} keys")));
-    }
+    check_length(&map, keys).await?;
     // A claim to a checkpoint that was left unfinished would hold back the next writer's.
     runtime.close().await;
     Ok(opened)

@@ -5,21 +5,22 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 
 use super::items::{self, Contents, Key, Table};
 use super::tenancy::Tenancy;
-use crate::load::{Generator, Lane, Operation, Outcome};
+use crate::load::{Generator, Lane, Operation, Outcome, Task};
 use crate::workload::payload::Payloads;
 use crate::{Error, Load, Result, Summary, Testbed};
 
-/// How a map is filled when that is not what is measured.
-pub(super) const FILLING: Load = Load::closed(1, 1024);
+/// What spoils a run in which a write fails.
+pub(super) const UNWRITTEN: &str = "its map could not be written";
 
 /// How a writer ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub(super) enum Ending {
     /// It closes its runtime, which writes a checkpoint if one is due.
     Closed,
     /// It stops dead, wherever its checkpoints had got to.
@@ -64,44 +65,60 @@ impl Puts {
         self.next.load(Relaxed).min(self.end)
     }
 
-    /// Makes every write through one new host of the map, and says what its view then held.
-    pub(super) async fn write(
-        self: &Arc<Self>,
-        testbed: &Testbed,
-        (tenancy, map): (&Tenancy, usize),
-        load: &Load,
+    /// Makes every write through one new host of the map, which is the only client of `load`,
+    /// and says what its view then held.
+    pub(super) fn write<'a>(
+        self: &'a Arc<Self>,
+        testbed: &'a Testbed,
+        (tenancy, map): (&'a Tenancy, usize),
+        load: Load,
         ending: Ending,
-    ) -> Result<(Summary, Contents)> {
-        if load.clients != 1 {
-            return Err(Error::Settings("this workload has exactly 1 client".into()));
-        }
-        let contents = Arc::new(OnceLock::new());
-        let drive = |lane: Lane| {
-            let (puts, tenancy, contents) = (self.clone(), tenancy.clone(), contents.clone());
-            async move {
-                let (runtime, aftermath) = (tenancy.runtime().await?, lane.aftermath());
-                let map: Arc<Table> = Arc::new(runtime.open(&tenancy.name(map)).await?);
-                lane.repeat_through(map.clone(), puts).await?;
-                aftermath.await;
+    ) -> LocalBoxFuture<'a, Result<(Summary, Contents)>> {
+        Box::pin(async move {
+            let contents = Arc::new(OnceLock::new());
+            let drive = |lane| {
+                self.clone().drive(lane, (tenancy.clone(), map), ending, Some(contents.clone()))
+            };
+            let mut generator = Generator::connect(&load, &testbed.stop, drive).await?;
+            generator.measure();
+            let summary = generator.complete().await?;
+            Ok((summary, contents.get().expect("the client has ended").clone()))
+        })
+    }
+
+    /// Makes the writes through a new host of the map. It then notes what its view holds in
+    /// `contents`, if that is given.
+    pub(super) fn drive(
+        self: Arc<Self>,
+        lane: Lane,
+        (tenancy, map): (Tenancy, usize),
+        ending: Ending,
+        contents: Option<Arc<OnceLock<Contents>>>,
+    ) -> Task {
+        Box::pin(async move {
+            let (runtime, aftermath) = (tenancy.runtime().await?, lane.aftermath());
+            let map: Arc<Table> = Arc::new(runtime.open(&tenancy.name(map)).await?);
+            lane.repeat_through(map.clone(), self).await?;
+            aftermath.await;
+            if let Some(contents) = contents {
                 let held = Contents::of(&map).await?;
                 contents.get_or_init(|| held);
-                if ending == Ending::Closed {
-                    runtime.close().await;
-                }
-                Ok(())
             }
-        };
-        let mut generator = Generator::connect(load, &testbed.stop, drive).await?;
-        generator.measure();
-        let summary = generator.complete().await?;
-        Ok((summary, contents.get().expect("the client has ended").clone()))
+            if ending == Ending::Closed {
+                runtime.close().await;
+            }
+            Ok(())
+        })
     }
-}
 
-/// Fails unless every write was acknowledged.
-pub(super) fn require_all(summary: &Summary) -> Result<()> {
-    match &summary.first_error {
-        Some(why) => Err(Error::Spoiled(format!("its map could not be written: {why}"))),
-        None => Ok(()),
+    /// Makes every write when that is not what is measured, and fails unless all land.
+    pub(super) async fn fill(
+        self: &Arc<Self>,
+        testbed: &Testbed,
+        map: (&Tenancy, usize),
+    ) -> Result<Contents> {
+        let (summary, contents) =
+            self.write(testbed, map, Load::closed(1, 1024), Ending::Closed).await?;
+        summary.unless_any_failed(UNWRITTEN).map(|_| contents)
     }
 }

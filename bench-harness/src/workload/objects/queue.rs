@@ -7,66 +7,108 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
+use clap::Arg;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_objects::{Envelope, Queue, QueueError, Runtime, Worker};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::time::sleep;
 
+use super::flags::{LOADING_IN_FLIGHT, room_for};
 use super::items;
 use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Post};
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Rig};
 use crate::load::{Lane, Operation, Outcome};
+use crate::words::{counted, grouped};
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Rig, Timing};
+use crate::{Error, Load, Report, Result, Timing, parse};
 
 const TTL: Duration = Duration::from_secs(10);
-const LOADING_IN_FLIGHT: usize = 2048;
+/// What a message takes in a checkpoint, besides its body.
+const MESSAGE_OVERHEAD: u64 = 64;
 /// In place of a group's last id, while one of its messages runs.
 const RUNNING: u64 = u64::MAX;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each call in flight is a worker.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Bytes in a message.
-    pub size: usize,
-    /// What the queue holds, and what is done with it.
-    pub work: Work,
+#[derive(Clone, Copy, Serialize, Deserialize, clap::Args)]
+pub(crate) struct QueueWorkload {
+    /// The size of a message
+    #[arg(long, default_value = "100", value_parser = parse::length)]
+    size: usize,
+    /// Groups, which messages are dealt to
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    groups: u32,
+    /// Messages to push beforehand, which the queue then keeps waiting
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    backlog: u32,
+    /// How long a worker holds each message
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse::duration)]
+    handler: Duration,
 }
 
-/// What a queue holds, and what is done with it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Work {
-    /// The groups that messages are dealt to. At least one.
-    pub groups: usize,
-    /// The messages that are pushed beforehand.
-    pub queue_backlog: usize,
-    /// How long each is held before it is acknowledged.
-    #[serde(with = "humantime_serde")]
-    pub handler: Duration,
+impl SteadyWorkload for QueueWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Messages>()];
+
+    fn describe_in_flight(flag: Arg) -> Arg {
+        flag.visible_alias("workers").help("Workers in each client [default: 512 in all]")
+    }
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        let each = (self.size as u64).saturating_add(MESSAGE_OVERHEAD);
+        Ok((flags.load(1, 512)?, room_for(each.saturating_mul(self.backlog.into()))))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let Self { size, groups, backlog, handler } = *self;
+        items::check_size(size)?;
+        let job =
+            Messages { tenancy: Tenancy::new(&rig.testbed, Packing::default()), workload: *self };
+        let measured = async {
+            let loader = QueueCalls::new(job.clone());
+            rig.testbed
+                .stop
+                .run_until_cancelled(loader.load())
+                .await
+                .ok_or(Error::Interrupted)??;
+            rig.measure(load, timing, &job).await
+        };
+        let interval = job.tenancy.leave(measured.await).await?.interval;
+
+        let mut report = Report::new("queue", &rig.testbed, interval, Some(size), 0);
+        report.add_fields(json!({
+            "groups": groups,
+            "queue_backlog": backlog,
+            "handler": humantime::format_duration(handler).to_string(),
+        }));
+        let (groups, backlog) = (counted(groups.into(), "group"), grouped(backlog.into()));
+        report.add_line(
+            "queue",
+            format!("{groups}, a backlog of {backlog}, handlers of {handler:?}"),
+        );
+        report.add_throughput("messages", None);
+        report.add_line("verified", "each message's turn in its group");
+        Ok(report)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Messages {
     tenancy: Tenancy,
-    size: usize,
-    work: Work,
+    workload: QueueWorkload,
 }
 
 impl Job for Messages {
     const NAME: &str = "queue";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
-        let calls = Arc::new(Calls::new(self));
-        post.serve(|lane| calls.clone().drive(lane)).await
+    async fn work(self, agent: &mut Agent) -> Result<()> {
+        let calls = Arc::new(QueueCalls::new(self));
+        agent.serve(|lane| calls.clone().drive(lane)).await
     }
 }
 
-struct Calls {
+struct QueueCalls {
     job: Messages,
     payloads: Payloads,
     pushes: AtomicUsize,
@@ -74,11 +116,11 @@ struct Calls {
     groups: Vec<AtomicU64>,
 }
 
-type Desk = (Queue<Bytes>, Worker<Bytes>);
+type QueueClient = (Queue<Bytes>, Worker<Bytes>);
 
-impl Operation<Desk> for Calls {
-    async fn perform(&self, desk: &Desk) -> Result<Outcome> {
-        match self.pass_one(desk).await {
+impl Operation<QueueClient> for QueueCalls {
+    async fn perform(&self, client: &QueueClient) -> Result<Outcome> {
+        match self.pass_one(client).await {
             Ok(true) => Ok(Outcome::Acknowledged),
             Ok(false) => Err(Error::Violation("a message came cut, or out of its turn".into())),
             Err(QueueError::Runtime(error)) => Ok(Outcome::failure(error)),
@@ -87,10 +129,15 @@ impl Operation<Desk> for Calls {
     }
 }
 
-impl Calls {
+impl QueueCalls {
     fn new(job: Messages) -> Self {
-        let groups = (0..job.work.groups).map(|_| AtomicU64::new(0)).collect();
-        Self { payloads: Payloads::new(job.size), pushes: AtomicUsize::new(0), groups, job }
+        let groups = (0..job.workload.groups).map(|_| AtomicU64::new(0)).collect();
+        Self {
+            payloads: Payloads::new(job.workload.size),
+            pushes: AtomicUsize::new(0),
+            groups,
+            job,
+        }
     }
 
     async fn push(&self, queue: &Queue<Bytes>) -> Result<(), QueueError> {
@@ -101,15 +148,15 @@ impl Calls {
     }
 
     /// Says whether the message was whole, alone in its group and in order.
-    async fn pass_one(&self, (queue, worker): &Desk) -> Result<bool, QueueError> {
+    async fn pass_one(&self, (queue, worker): &QueueClient) -> Result<bool, QueueError> {
         self.push(queue).await?;
         let delivery = worker.claim().await?;
         let group = delivery.group().and_then(|name| self.groups.get(name.parse::<usize>().ok()?));
         let Some(group) = group else { return Ok(false) };
         let is_in_turn = group.swap(RUNNING, SeqCst) < delivery.id() || delivery.attempt() > 1;
-        let is_whole = delivery.body()?.len() == self.job.size;
-        if !self.job.work.handler.is_zero() {
-            sleep(self.job.work.handler).await;
+        let is_whole = delivery.body()?.len() == self.job.workload.size;
+        if !self.job.workload.handler.is_zero() {
+            sleep(self.job.workload.handler).await;
         }
         group.store(delivery.id(), SeqCst);
         delivery.ack().await.map(|()| is_in_turn && is_whole)
@@ -127,23 +174,9 @@ impl Calls {
     async fn load(&self) -> Result<()> {
         let runtime = self.job.tenancy.runtime().await?;
         let queue = runtime.open(&self.job.tenancy.name(0)).await?;
-        let pushes = stream::iter(0..self.job.work.queue_backlog).map(|_| self.push(&queue));
+        let pushes = stream::iter(0..self.job.workload.backlog).map(|_| self.push(&queue));
         pushes.buffer_unordered(LOADING_IN_FLIGHT).try_collect::<()>().await?;
         runtime.close().await;
         Ok(())
     }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Work>> {
-    let Plan { load, size, work, .. } = *plan;
-    items::check_size(size)?;
-    let job = Messages { tenancy: Tenancy::new(&rig.testbed, Packing::default()), size, work };
-    let measured = async {
-        let loader = Calls::new(job.clone());
-        rig.testbed.stop.run_until_cancelled(loader.load()).await.ok_or(Error::Interrupted)??;
-        rig.measure(&load, &plan.timing, &job).await
-    };
-    let measured = job.tenancy.leave(measured.await).await?;
-    Ok(measured.interval.report("queue", work, rig.testbed.setup(&load, Some(size), 0)))
 }

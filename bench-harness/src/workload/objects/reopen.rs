@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::items::Table;
-use super::puts::{Ending, FILLING, Puts, require_all};
+use super::items::{Table, check_length};
+use super::puts::Puts;
 use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Post};
+use crate::distributed::{Agent, Job, Rig};
 use crate::load::{Lane, Operation, Outcome};
-use crate::{Error, Load, Result, Rig, Summary, Timing};
+use crate::{Load, Result, Summary, Timing};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reopenings {
@@ -19,11 +19,11 @@ pub(crate) struct Reopenings {
 
 impl Job for Reopenings {
     const NAME: &str = "reopen";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
+    async fn work(self, agent: &mut Agent) -> Result<()> {
         let job = Arc::new(self);
-        post.serve(|lane: Lane| lane.repeat_through(Arc::new(()), job.clone())).await
+        agent.serve(|lane: Lane| lane.repeat_through(Arc::new(()), job.clone())).await
     }
 }
 
@@ -31,10 +31,7 @@ impl Operation<()> for Reopenings {
     async fn perform(&self, (): &()) -> Result<Outcome> {
         let runtime = self.tenancy.runtime().await?;
         let map: Table = runtime.open_existing(&self.tenancy.name(0)).await?;
-        match map.len().await? as u64 {
-            found if found == self.keys => Ok(Outcome::Acknowledged),
-            found => Err(Error::Violation(format!("a map has {found} of its {} keys", self.keys))),
-        }
+        check_length(&map, self.keys).await.map(|()| Outcome::Acknowledged)
     }
 }
 
@@ -43,13 +40,13 @@ pub(crate) async fn run(
     rig: &Rig,
     (keys, updates, size): (u64, u64, usize),
     packing: Packing,
-    timing: &Timing,
+    timing: Timing,
 ) -> Result<Summary> {
     let (tenancy, puts) = (Tenancy::new(&rig.testbed, packing), Puts::new(keys, size, 0..updates)?);
     let measured = async {
-        require_all(&puts.write(&rig.testbed, (&tenancy, 0), &FILLING, Ending::Closed).await?.0)?;
+        puts.fill(&rig.testbed, (&tenancy, 0)).await?;
         let job = Reopenings { tenancy: tenancy.clone(), keys: keys.min(updates) };
-        rig.measure(&Load::closed(1, 1), timing, &job).await
+        rig.measure(Load::closed(1, 1), timing, &job).await
     };
     Ok(tenancy.leave(measured.await).await?.interval.summary)
 }

@@ -3,31 +3,33 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use milonga_client::Client;
 use milonga_local::Endpoint;
 use milonga_runtime::{Config, Runtime};
 use serde::{Deserialize, Serialize};
 
 use crate::load::{Lane, Operation};
-use crate::{Error, Result, Testbed};
+use crate::workload::guest::after_removal;
+use crate::{Result, Testbed};
 
 /// The default wait for a hole's writer, and for a commit's decision.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// How records go into the log. The default is the runtime's.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Packing {
+pub(crate) struct Packing {
     /// The most that share an entry.
-    pub records_per_entry: Option<usize>,
+    pub(crate) records_per_entry: Option<usize>,
     /// The size that entries are padded to.
-    pub pad_to: Option<usize>,
+    pub(crate) pad_to: Option<usize>,
     /// Whether hosts never write a checkpoint.
-    pub no_checkpoints: bool,
+    pub(crate) no_checkpoints: bool,
 }
 
 impl Packing {
     /// As in the Tango paper's experiments.
-    pub const PAPER: Self =
+    pub(crate) const PAPER: Self =
         Self { records_per_entry: Some(4), pad_to: Some(4096), no_checkpoints: true };
 }
 
@@ -48,7 +50,7 @@ impl Tenancy {
         Self {
             endpoint: testbed.endpoint.clone(),
             packing,
-            scale: testbed.platform().map_or(1.0, |platform| platform.scale()),
+            scale: testbed.scale(),
             prefix: format!("bench/{:016x}/", fastrand::u64(..)),
             shared: testbed.is_shared(),
         }
@@ -59,17 +61,20 @@ impl Tenancy {
     }
 
     /// A runtime with connections of its own, on the current thread's executor.
-    pub(super) async fn runtime(&self) -> Result<Runtime> {
-        let Packing { records_per_entry, pad_to, no_checkpoints } = self.packing;
-        let patience = PATIENCE.mul_f64(self.scale);
-        let mut config = Config::default().decision_timeout(patience);
-        config = records_per_entry.into_iter().fold(config, Config::records_per_entry);
-        config = pad_to.into_iter().fold(config, Config::pad_entries_to);
-        if no_checkpoints {
-            config = config.checkpoint_after(u64::MAX);
-        }
-        let client = Client::connect_with(self.endpoint.config().hole_timeout(patience)).await?;
-        Ok(Runtime::new(client, config))
+    pub(super) fn runtime(&self) -> BoxFuture<'_, Result<Runtime>> {
+        Box::pin(async move {
+            let Packing { records_per_entry, pad_to, no_checkpoints } = self.packing;
+            let patience = PATIENCE.mul_f64(self.scale);
+            let mut config = Config::default().decision_timeout(patience);
+            config = records_per_entry.into_iter().fold(config, Config::records_per_entry);
+            config = pad_to.into_iter().fold(config, Config::pad_entries_to);
+            if no_checkpoints {
+                config = config.checkpoint_after(u64::MAX);
+            }
+            let client =
+                Client::connect_with(self.endpoint.config().hole_timeout(patience)).await?;
+            Ok(Runtime::new(client, config))
+        })
     }
 
     /// Repeats an operation through what `open` makes of a runtime of its own.
@@ -91,24 +96,21 @@ impl Tenancy {
         if !self.shared {
             return ended;
         }
-        match (ended, self.delete_all().await) {
-            // Objects that stay behind matter more to the user than their own Ctrl-C.
-            (Ok(_) | Err(Error::Interrupted), Err(why)) => Err(Error::Spoiled(format!(
-                "its objects, whose names start with {}, could not be deleted: {why}",
-                self.prefix
-            ))),
-            (ended, _) => ended,
-        }
+        let otherwise =
+            format!("its objects, whose names start with {}, could not be deleted", self.prefix);
+        after_removal(ended, self.delete_all().await, &otherwise)
     }
 
-    async fn delete_all(&self) -> Result<()> {
-        let runtime = self.runtime().await?;
-        for object in runtime.list().await? {
-            if object.name.starts_with(&self.prefix) {
-                runtime.delete(&object.name).await?;
+    fn delete_all(&self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let runtime = self.runtime().await?;
+            for object in runtime.list().await? {
+                if object.name.starts_with(&self.prefix) {
+                    runtime.delete(&object.name).await?;
+                }
             }
-        }
-        runtime.close().await;
-        Ok(())
+            runtime.close().await;
+            Ok(())
+        })
     }
 }

@@ -8,9 +8,9 @@ use milonga_objects::{Namespace, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Post};
+use crate::distributed::{Agent, Job, Rig};
 use crate::load::{Lane, Operation, Outcome};
-use crate::{Error, Load, Result, Rig, Summary, Timing};
+use crate::{Error, Load, Result, Summary, Timing};
 
 const DATA: [u8; 100] = [b'z'; 100];
 
@@ -23,15 +23,15 @@ pub(crate) struct Edits {
 
 impl Job for Edits {
     const NAME: &str = "znodes";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
+    async fn work(self, agent: &mut Agent) -> Result<()> {
         let job = Arc::new(self);
-        post.serve(|lane| job.clone().drive(lane)).await
+        agent.serve(|lane| job.clone().drive(lane)).await
     }
 }
 
-struct Client {
+struct NamespaceClient {
     /// Its own and, if it moves nodes, its neighbour's.
     namespaces: Vec<Namespace>,
     /// A node for each call that is not in flight, and which of those has it.
@@ -45,8 +45,11 @@ fn violation(refusal: Refusal) -> Error {
     }
 }
 
-impl Operation<Client> for Edits {
-    async fn perform(&self, Client { namespaces, idle }: &Client) -> Result<Outcome> {
+impl Operation<NamespaceClient> for Edits {
+    async fn perform(
+        &self,
+        NamespaceClient { namespaces, idle }: &NamespaceClient,
+    ) -> Result<Outcome> {
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
         let Some((path, at)) = idle().pop() else { return Ok(Outcome::Exhausted) };
         let next = (at + 1) % namespaces.len();
@@ -71,7 +74,12 @@ impl Edits {
         self.tenancy.clone().repeat(lane, self.clone(), open).await
     }
 
-    async fn open(&self, runtime: Runtime, index: usize, in_flight: usize) -> Result<Client> {
+    async fn open(
+        &self,
+        runtime: Runtime,
+        index: usize,
+        in_flight: usize,
+    ) -> Result<NamespaceClient> {
         let mut namespaces = Vec::<Namespace>::new();
         for number in index..=index + usize::from(self.moves) {
             namespaces.push(runtime.open(&self.tenancy.name(number % self.namespaces)).await?);
@@ -80,12 +88,12 @@ impl Edits {
         let creates =
             idle.iter().map(|(path, _)| namespaces[0].create(path, DATA, Mode::default()));
         try_join_all(Vec::from_iter(creates)).await.map_err(violation)?;
-        Ok(Client { namespaces, idle: Mutex::new(idle) })
+        Ok(NamespaceClient { namespaces, idle: Mutex::new(idle) })
     }
 }
 
 /// Moves need at least two clients.
-pub(crate) async fn run(rig: &Rig, load: &Load, timing: &Timing, moves: bool) -> Result<Summary> {
+pub(crate) async fn run(rig: &Rig, load: Load, timing: Timing, moves: bool) -> Result<Summary> {
     let tenancy = Tenancy::new(&rig.testbed, Packing::PAPER);
     let job = Edits { tenancy, namespaces: load.clients, moves };
     Ok(job.tenancy.leave(rig.measure(load, timing, &job).await).await?.interval.summary)

@@ -17,7 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::grants::Grants;
-use crate::crew::{Job, Post};
+use crate::distributed::{Agent, Job};
 use crate::load::Lane;
 use crate::{Error, Result};
 
@@ -37,9 +37,9 @@ pub(crate) struct Pipeline {
 
 impl Job for Pipeline {
     const NAME: &str = "sequencer";
-    type Evidence = Grants;
+    type Output = Grants;
 
-    async fn work(self, post: &mut Post) -> Result<Grants> {
+    async fn work(self, agent: &mut Agent) -> Result<Grants> {
         let shared = Arc::new((self, Mutex::new(Grants::default())));
         let drive = |lane: Lane| {
             let shared = shared.clone();
@@ -49,7 +49,7 @@ impl Job for Pipeline {
                 Ok(())
             }
         };
-        post.serve(drive).await?;
+        agent.serve(drive).await?;
         Ok(*shared.1.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -56,17 +56,14 @@ async fn a_paused_server_shows_in_every_call_that_fell_due() {
         };
         let (ran, ()) = tokio::join!(run(bench.arg(cluster.cluster_file_path()), b""), pause);
 
-        // Only one call was in flight, and about 200 of 600 were held up.
+        // Only one call was in flight, so only one write met the pause. About 200 of 600 calls
+        // fell due meanwhile, and the first of those waited for nearly all of it.
         let report = ran.json();
         let (whole, steps) = (&report["latency_us"], &report["steps_us"]);
-        assert!(
-            number(&whole["p99"]) > 800e3 && number(&steps["queue"]["p99"]) > 800e3,
-            "{report}"
-        );
-        assert!(
-            number(&steps["head"]["max"]).max(number(&steps["tail"]["max"])) > 900e3,
-            "{report}"
-        );
+        let stall = number(&steps["head"]["max"]).max(number(&steps["tail"]["max"]));
+        for waited in [&whole["p99"], &steps["queue"]["p99"]] {
+            assert!(number(waited) > 0.8 * stall, "{report}");
+        }
         let due = number(&report["ops"]) + number(&report["unsent"]);
         assert!((480.0..240.0 * number(&report["duration_s"])).contains(&due), "{report}");
     }

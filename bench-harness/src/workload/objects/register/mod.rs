@@ -5,18 +5,23 @@ mod writes;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use bytesize::GIB;
+use clap::Arg;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_objects::{Register, Runtime};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use self::writes::{Stamp, Writes};
+use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, PackingFlags, ValueFlags};
 use super::items;
-use super::tenancy::{Packing, Tenancy};
-use crate::crew::{Job, Measured, Post, Seat};
+use super::tenancy::Tenancy;
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{Agent, Job, JobKind, Measured, Rig, Seat};
 use crate::load::{Lane, Operation, Outcome, Tally};
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Rig, Summary, Timing};
+use crate::{Error, Load, Report, Result, Summary, Timing, parse};
 
 /// With bytes that make up the size.
 type Value = (Stamp, Bytes);
@@ -24,33 +29,76 @@ type Value = (Stamp, Bytes);
 const STAMP_SIZE: usize = 12;
 const OPENED_AT_ONCE: usize = 256;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each client is a view.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Bytes in a value, of which 12 number it.
-    pub size: usize,
-    /// The registers. Every view hosts them all, and each call picks one at random.
-    pub objects: usize,
-    /// The share of calls that are reads, from 0 to 1.
-    pub read_share: f64,
-    /// How writes share entries.
-    pub packing: Packing,
+#[derive(clap::Args)]
+pub(crate) struct RegisterWorkload {
+    /// Registers, which every view hosts; each call picks one at random
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub(crate) objects: u32,
+    /// The share of calls that are linearizable reads; the rest are writes
+    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = parse::share)]
+    pub(crate) read_share: f64,
+    #[command(flatten)]
+    pub(crate) values: ValueFlags,
+    #[command(flatten)]
+    pub(crate) packing: PackingFlags,
 }
 
-/// What it found.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The registers.
-    pub objects: usize,
-    /// The chance that each call had of being a read.
-    pub read_share: f64,
-    /// How writes shared entries.
-    #[serde(flatten)]
-    pub packing: Packing,
+impl SteadyWorkload for RegisterWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Accesses>()];
+
+    fn describe_clients(flag: Arg) -> Arg {
+        flag.visible_alias("views").help("Runtimes, each with a view [default: 1]")
+    }
+
+    fn describe_in_flight(flag: Arg) -> Arg {
+        flag.help(IN_FLIGHT_HELP)
+    }
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        Ok((flags.load(1, IN_FLIGHT)?, GIB))
+    }
+
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let job @ Accesses { size, objects, read_share, .. } = &self.job(rig)?;
+        let interval = job.tenancy.leave(rig.measure(load, timing, job).await).await?.interval;
+
+        let mut report = Report::new("register", &rig.testbed, interval, Some(*size), 0);
+        report.add_fields(json!({ "objects": objects, "read_share": read_share }));
+        report.add_fields(json!(self.packing.resolve()));
+        report.add_throughput("calls", Some(format!("{:.1}% reads", read_share * 100.0)));
+        report.add_line("verified", "every read, against the writes that had ended");
+        Ok(report)
+    }
+}
+
+impl RegisterWorkload {
+    fn job(&self, rig: &Rig) -> Result<Accesses> {
+        let Self { objects, read_share, values: ValueFlags { size }, packing } = *self;
+        items::check_size(size)?;
+        let (tenancy, objects) = (Tenancy::new(&rig.testbed, packing.resolve()), objects as usize);
+        Ok(Accesses { tenancy, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
+    }
+
+    /// Runs beside a view that only writes, `burst` times in each call of `writer`. Gives the calls
+    /// of `load`, and of the writer.
+    pub(crate) async fn run_beside(
+        &self,
+        rig: &Rig,
+        load: Load,
+        timing: Timing,
+        writer: Load,
+        burst: usize,
+    ) -> Result<[Summary; 2]> {
+        let job = self.job(rig)?;
+        let writing = Accesses { read_share: 0.0, burst, ..job.clone() };
+        let seats = rig.seats(&load).into_iter().map(|seat| (seat, &job));
+        let seats = seats.chain(Seat::deal(&writer, 1).into_iter().map(|seat| (seat, &writing)));
+        let measured = rig.measure_each(seats.collect(), timing).await;
+        let Measured { tallies, .. } = job.tenancy.leave(measured).await?;
+        let (own, writers) = tallies.split_at(tallies.len() - 1);
+        Ok([own, writers].map(|tallies| Tally::sum(tallies).summary()))
+    }
 }
 
 /// One generator's calls.
@@ -67,24 +115,24 @@ pub(crate) struct Accesses {
 
 impl Job for Accesses {
     const NAME: &str = "register";
-    type Evidence = ();
+    type Output = ();
 
-    async fn work(self, post: &mut Post) -> Result<()> {
+    async fn work(self, agent: &mut Agent) -> Result<()> {
         let fillers = Payloads::seeded(self.size.saturating_sub(STAMP_SIZE), self.seed);
         let writes = (0..self.objects).map(|_| Writes::new(fastrand::u32(..))).collect();
-        let calls = Arc::new(Calls { job: self, fillers, writes });
-        post.serve(|lane| calls.clone().drive(lane)).await
+        let calls = Arc::new(RegisterCalls { job: self, fillers, writes });
+        agent.serve(|lane| calls.clone().drive(lane)).await
     }
 }
 
-struct Calls {
+struct RegisterCalls {
     job: Accesses,
     fillers: Payloads,
     /// Of each register.
     writes: Vec<Writes>,
 }
 
-impl Operation<Vec<Register<Value>>> for Calls {
+impl Operation<Vec<Register<Value>>> for RegisterCalls {
     async fn perform(&self, registers: &Vec<Register<Value>>) -> Result<Outcome> {
         let chosen = fastrand::usize(..registers.len());
         let (register, writes) = (&registers[chosen], &self.writes[chosen]);
@@ -115,7 +163,7 @@ impl Operation<Vec<Register<Value>>> for Calls {
     }
 }
 
-impl Calls {
+impl RegisterCalls {
     async fn write(
         &self,
         register: &Register<Value>,
@@ -145,41 +193,4 @@ impl Calls {
         };
         self.job.tenancy.clone().repeat(lane, self.clone(), open_all).await
     }
-}
-
-impl Plan {
-    fn job(&self, rig: &Rig) -> Result<Accesses> {
-        let Self { size, objects, read_share, packing, .. } = *self;
-        items::check_size(size)?;
-        let tenancy = Tenancy::new(&rig.testbed, packing);
-        Ok(Accesses { tenancy, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
-    }
-}
-
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    let job = plan.job(rig)?;
-    let measured = rig.measure(&plan.load, &plan.timing, &job).await;
-    let interval = job.tenancy.leave(measured).await?.interval;
-    let details =
-        Details { objects: plan.objects, read_share: plan.read_share, packing: plan.packing };
-    Ok(interval.report("register", details, rig.testbed.setup(&plan.load, Some(plan.size), 0)))
-}
-
-/// Runs the plan beside a view that only writes, `burst` times in each call of `writer`. Gives the
-/// calls of the plan, and of the writer.
-pub(crate) async fn run_beside(
-    rig: &Rig,
-    plan: &Plan,
-    writer: &Load,
-    burst: usize,
-) -> Result<[Summary; 2]> {
-    let job = plan.job(rig)?;
-    let writing = Accesses { read_share: 0.0, burst, ..job.clone() };
-    let seats = rig.seats(&plan.load).into_iter().map(|seat| (seat, &job));
-    let seats = seats.chain(Seat::deal(writer, 1).into_iter().map(|seat| (seat, &writing)));
-    let measured = rig.measure_each(seats, &plan.timing).await;
-    let Measured { tallies, .. } = job.tenancy.leave(measured).await?;
-    let (own, writers) = tallies.split_at(tallies.len() - 1);
-    Ok([own, writers].map(|tallies| Tally::sum(tallies).summary()))
 }

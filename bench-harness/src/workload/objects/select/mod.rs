@@ -2,75 +2,57 @@
 
 mod tap;
 
-use std::future::Pending;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use bytesize::{ByteSize, GIB};
 use milonga_client::{Client, Offset, StreamId};
 use milonga_protocol::transport::{Found, Peers, View};
 use milonga_protocol::wire::Wait;
 use milonga_runtime::{Config, History, Runtime};
-use serde::Serialize;
+use serde_json::json;
 
 use self::tap::Tap;
+use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, ValueFlags};
 use super::items::{Contents, KEY_SIZE, Key, Table};
-use super::puts::{Puts, require_all};
+use super::puts::{Ending, Puts, UNWRITTEN};
 use super::tenancy::{Packing, Tenancy};
+use crate::arithmetic::ratio;
+use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::load::{Generator, Lane};
-use crate::report::ratio;
-use crate::{Error, Load, Report, Result, Testbed, Timing};
+use crate::meter::Reading;
+use crate::report::Interval;
+use crate::report::text::factor;
+use crate::words::{counted, grouped};
+use crate::{Error, Report, Result, Testbed, parse};
 
 /// Keys in each map.
 const KEYS: u64 = 1000;
 /// The map that is read.
 const CHOSEN: usize = 0;
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each client writes a map of its own.
-    pub load: Load,
-    /// How long.
-    pub duration: Duration,
-    /// Bytes in a value.
-    pub size: usize,
-}
-
-/// What it found. The report's summary is of the writes to all the maps.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// The maps.
-    pub objects: usize,
-    /// The entries of the map that was read. Checkpoints are not among them.
-    pub object_entries: u64,
-    /// The payload of those entries.
-    pub object_bytes: u64,
-    /// The keys and values in that payload.
-    pub key_value_bytes: u64,
-    /// What a view that followed the writes read from its sockets.
-    pub following: Fetched,
-    /// What a new runtime read from its sockets to open the map afterwards, from a checkpoint if
-    /// there was one.
-    pub opening: Fetched,
-}
-
-/// What a reader received, from before it connected until it had every write.
-#[derive(Debug, Serialize)]
-pub struct Fetched {
-    /// All of it, with framing, layouts and the directory of objects.
-    pub bytes: u64,
-    /// That, over `object_bytes`.
-    pub ratio: Option<f64>,
+#[derive(clap::Args)]
+#[command(mut_arg("in_flight", |arg| arg.help(IN_FLIGHT_HELP)))]
+#[command(mut_arg("clients", |arg| arg.visible_alias("objects")
+    .help("Writers, each with a map of its own [default: 100]")))]
+pub(crate) struct SelectWorkload {
+    /// How long the maps are written
+    #[arg(long, default_value = "5s", value_parser = parse::positive_duration)]
+    duration: Duration,
+    #[command(flatten)]
+    values: ValueFlags,
+    #[command(flatten)]
+    load: LoadFlags,
 }
 
 /// A view of the chosen map, on sockets that are counted.
-struct Reader {
+struct CountedView {
     tap: Tap,
     map: Table,
 }
 
-impl Reader {
+impl CountedView {
     async fn open(tenancy: &Tenancy) -> Result<Self> {
         let tap = Tap::default();
         let config = tenancy.endpoint.config().network(Arc::new(tap.clone()));
@@ -78,50 +60,80 @@ impl Reader {
         Ok(Self { tap, map: runtime.open_existing(&tenancy.name(CHOSEN)).await? })
     }
 
-    /// The bytes that it has received, once it is seen to agree with the writer.
+    /// The bytes that it has received, with framing, layouts and the directory of objects, once it
+    /// is seen to agree with the writer.
     async fn finish(self, written: &Contents) -> Result<u64> {
         written.confirm(&Contents::of(&self.map).await?, "the writer and a reader")?;
         Ok(self.tap.received())
     }
 }
 
-/// Runs the plan.
-pub async fn run(testbed: &mut Testbed, plan: &Plan) -> Result<Report<Details>> {
-    testbed.own()?;
-    let Plan { load, duration, size } = *plan;
-    let tenancy = Tenancy::new(testbed, Packing::default());
-    let (stream, start) = create_chosen(testbed, &tenancy).await?;
+/// The report's summary is of the writes to all the maps.
+impl StandaloneWorkload for SelectWorkload {
+    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+        let (load, size) = (self.load.resolve(100, IN_FLIGHT)?, self.values.size);
+        let testbed = &temporary.start(context, 4 * GIB).await?;
+        context.note(&format!("writing for {:?}, and following one map", self.duration));
+        let tenancy = Tenancy::new(testbed, Packing::default());
+        let (stream, start) = create_chosen(testbed, &tenancy).await?;
 
-    let all = Puts::new(KEYS, size, 0..u64::MAX)?;
-    let puts = Vec::from_iter((0..load.clients).map(|_| all.fork()));
-    let written = Arc::new(OnceLock::new());
-    let drive =
-        |lane: Lane| write(tenancy.clone(), puts[lane.index()].clone(), written.clone(), lane);
-    let generator = Generator::connect(&load, &testbed.stop, drive).await?;
-    let follower = Reader::open(&tenancy).await?;
-    let timing = Timing { warmup: Duration::ZERO, duration };
-    let interval = testbed.measure(generator, &timing, None::<Pending<()>>).await?;
-    require_all(&interval.summary)?;
-    let written = written.get().expect("every client has ended");
-    let following = follower.finish(written).await?;
-    let opening = Reader::open(&tenancy).await?.finish(written).await?;
+        let all = Puts::new(KEYS, size, 0..u64::MAX)?;
+        let puts = Vec::from_iter((0..load.clients).map(|_| all.fork()));
+        let written = Arc::new(OnceLock::new());
+        let drive = |lane: Lane| {
+            let map = lane.index();
+            let contents = (map == CHOSEN).then(|| written.clone());
+            puts[map].clone().drive(lane, (tenancy.clone(), map), Ending::Closed, contents)
+        };
+        let mut generator = Generator::connect(&load, &testbed.stop, drive).await?;
+        let follower = CountedView::open(&tenancy).await?;
+        let before = Reading::take(testbed).await?;
+        generator.measure_for(self.duration).await?;
+        let after = Reading::take(testbed).await?;
+        let summary = generator.complete().await?.unless_any_failed(UNWRITTEN)?;
+        let written = written.get().expect("every client has ended");
+        let following = follower.finish(written).await?;
+        // It opens the map from a checkpoint, if there is one.
+        let opening = CountedView::open(&tenancy).await?.finish(written).await?;
 
-    let (mut object_entries, mut object_bytes) = (0, 0);
-    let mut entries = testbed.endpoint.client().await?.read_stream(stream, Some(start));
-    while let Some(entry) = entries.next().await? {
-        object_entries += 1;
-        object_bytes += entry.payload.len() as u64;
+        // Checkpoints are not on this stream.
+        let (mut object_entries, mut object_bytes) = (0, 0);
+        let mut entries = testbed.endpoint.client().await?.read_stream(stream, Some(start));
+        while let Some(entry) = entries.next().await? {
+            object_entries += 1;
+            object_bytes += entry.payload.len() as u64;
+        }
+
+        let interval = Interval::between(load, summary, &before, &after);
+        let mut report = Report::new("select", testbed, interval, Some(size), 0);
+        let key_value_bytes = puts[CHOSEN].reached() * (KEY_SIZE + size) as u64;
+        let share = |bytes: u64| ratio(bytes as f64, object_bytes as f64);
+        let fetched = |bytes: u64| json!({ "bytes": bytes, "ratio": share(bytes) });
+        report.add_fields(json!({
+            "objects": load.clients,
+            "object_entries": object_entries,
+            "object_bytes": object_bytes,
+            "key_value_bytes": key_value_bytes,
+            "following": fetched(following),
+            "opening": fetched(opening),
+        }));
+        report.add_throughput(
+            "writes",
+            Some(format!("over {}", counted(load.clients as u64, "map"))),
+        );
+        let ([all, useful], entries) =
+            ([object_bytes, key_value_bytes].map(ByteSize), grouped(object_entries));
+        report.add_line(
+            "one map",
+            format!("{all} in {entries} entries, {useful} of keys and values"),
+        );
+        for (how, bytes) in [("following it", following), ("opening it", opening)] {
+            let (bytes, ratio) = (ByteSize(bytes), factor(share(bytes)));
+            report.add_line(how, format!("fetched {bytes}, or {ratio} times its entries"));
+        }
+        report.add_line("verified", "both readers' views, against the writer's");
+        Ok(report)
     }
-    let fetched = |bytes| Fetched { bytes, ratio: ratio(bytes as f64, object_bytes as f64) };
-    let details = Details {
-        objects: load.clients,
-        object_entries,
-        object_bytes,
-        key_value_bytes: puts[CHOSEN].reached() * (KEY_SIZE + size) as u64,
-        following: fetched(following),
-        opening: fetched(opening),
-    };
-    Ok(interval.report("select", details, testbed.setup(&load, Some(size), 0)))
 }
 
 /// Gives the stream of the chosen map's updates, and where they start. The map keeps them all, so
@@ -143,22 +155,4 @@ async fn create_chosen(testbed: &Testbed, tenancy: &Tenancy) -> Result<(StreamId
     };
     let lost = || Error::Violation(format!("the commit at offset {first} is on no stream"));
     Ok((stream.ok_or_else(lost)?, first))
-}
-
-async fn write(
-    tenancy: Tenancy,
-    puts: Arc<Puts>,
-    chosen: Arc<OnceLock<Contents>>,
-    lane: Lane,
-) -> Result<()> {
-    let (runtime, index, aftermath) = (tenancy.runtime().await?, lane.index(), lane.aftermath());
-    let map: Arc<Table> = Arc::new(runtime.open(&tenancy.name(index)).await?);
-    lane.repeat_through(map.clone(), puts).await?;
-    aftermath.await;
-    if index == CHOSEN {
-        let held = Contents::of(&map).await?;
-        chosen.get_or_init(|| held);
-    }
-    runtime.close().await;
-    Ok(())
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 const THETA: f64 = 0.99;
 
 /// How often each key is chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
-pub enum Distribution {
-    /// All alike.
+pub(crate) enum Distribution {
+    /// Every key is as likely
     Uniform,
-    /// In inverse proportion to its rank, to the power of 0.99.
+    /// A few keys are hot: Zipf's law, with an exponent of 0.99
     Zipf,
 }
 

@@ -1,31 +1,44 @@
 //! What the transactions touch.
 
+use std::fmt;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::choice::{Chooser, Distribution};
-use crate::{Error, Result};
+use crate::words::{counted, grouped};
+use crate::workload::objects::flags::ValueFlags;
+use crate::workload::objects::items::{self, KEY_SIZE};
+use crate::{Error, Result, parse};
 
 pub(super) const READS: usize = 3;
 /// Those, and the keys that are written.
 pub(super) const KEYS_IN_EACH: usize = 6;
 
 /// What the transactions touch.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Mix {
-    /// Keys in each map.
-    pub keys: u64,
-    /// How they are chosen.
-    pub distribution: Distribution,
-    /// The maps, which are dealt to the views, one each.
-    pub partitions: usize,
-    /// The share of transactions that make one of their writes in a map that is not their view's.
-    pub cross: f64,
-    /// Whether those also make one of their reads there, from a view that offers the map.
-    pub remote_reads: bool,
-    /// The share that make one read and one write in a further map, which every view hosts.
-    pub common: f64,
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::Args)]
+pub(crate) struct Mix {
+    /// Keys in each map, of 16 bytes each
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    pub(crate) keys: u64,
+    /// How keys are chosen
+    #[arg(long, default_value = "uniform")]
+    pub(crate) distribution: Distribution,
+    #[command(flatten)]
+    pub(crate) values: ValueFlags,
+    /// Maps, which are dealt to the views
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub(crate) partitions: usize,
+    /// The share of transactions that make one of their writes in another partition's map
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = parse::share)]
+    pub(crate) cross: f64,
+    /// Have those also make one of their reads there, from a view that offers the map
+    #[arg(long, requires = "cross")]
+    pub(crate) remote_reads: bool,
+    /// The share that also read and write one further map, which every view hosts
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = parse::share)]
+    pub(crate) common: f64,
 }
 
 /// A key of one of the maps. The common map comes after the partitions.
@@ -39,12 +52,6 @@ pub(super) struct Cell {
 pub(super) type Cells = [Cell; KEYS_IN_EACH];
 
 impl Mix {
-    /// Uniform transactions, each within its own view's map.
-    pub const fn local(keys: u64, partitions: usize) -> Self {
-        let distribution = Distribution::Uniform;
-        Self { keys, distribution, partitions, cross: 0.0, remote_reads: false, common: 0.0 }
-    }
-
     pub(super) fn validate(&self, views: usize) -> Result<()> {
         let Self { keys, partitions, cross, remote_reads, common, .. } = *self;
         let problem = if keys < KEYS_IN_EACH as u64 {
@@ -58,7 +65,7 @@ impl Mix {
         } else if remote_reads && cross == 0.0 {
             "only transactions that cross partitions read remotely; give them a share".into()
         } else {
-            return Ok(());
+            return items::check_size(self.values.size);
         };
         Err(Error::Settings(problem))
     }
@@ -66,6 +73,12 @@ impl Mix {
     /// How many maps there are.
     pub(super) fn maps(&self) -> usize {
         self.partitions + usize::from(self.common > 0.0)
+    }
+
+    /// The bytes of all their keys and values.
+    pub(super) fn data(&self) -> u64 {
+        let keys = self.keys.saturating_mul(self.maps() as u64);
+        keys.saturating_mul(self.values.size.saturating_add(KEY_SIZE) as u64)
     }
 
     /// A transaction that crosses has its last write in another map, and with remote reads its last
@@ -85,5 +98,25 @@ impl Mix {
             (cells[0].map, cells[READS].map) = (partitions, partitions);
         }
         cells
+    }
+}
+
+impl fmt::Display for Mix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.distribution == Distribution::Zipf { "zipf" } else { "uniform" };
+        write!(
+            f,
+            "{} of {} {kind} keys",
+            counted(self.partitions as u64, "map"),
+            grouped(self.keys)
+        )?;
+        if self.cross > 0.0 {
+            let how = if self.remote_reads { "read and write" } else { "write" };
+            write!(f, "; {:.1}% also {how} another map", self.cross * 100.0)?;
+        }
+        if self.common > 0.0 {
+            write!(f, "; {:.1}% use a common map", self.common * 100.0)?;
+        }
+        Ok(())
     }
 }

@@ -1,200 +1,203 @@
 //! Transactions that read three keys of a map and write three others.
 
+mod address;
+mod check;
 mod choice;
 mod locking;
 mod mix;
 mod optimistic;
 mod rivals;
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use milonga_local::{Doing, Endpoint};
+use clap::Arg;
+use futures_util::future::{LocalBoxFuture, try_join_all};
 use serde::Serialize;
-use tokio::net::UdpSocket;
+use serde_json::json;
 
-pub use self::choice::Distribution;
-pub(crate) use self::locking::Locking;
-pub use self::mix::Mix;
-pub(crate) use self::optimistic::Optimistic;
-use super::items::{self, KEY_SIZE, Table};
-use super::puts::{Ending, FILLING, Puts, require_all};
-use super::tenancy::{Packing, Tenancy};
-use crate::crew::Seat;
-use crate::load::Interval;
-use crate::report::ratio;
+use self::check::Check;
+pub(crate) use self::choice::Distribution;
+use self::locking::Locking;
+pub(crate) use self::mix::Mix;
+use self::optimistic::Optimistic;
+use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, PackingFlags, room_for};
+use super::items::Table;
+use super::puts::Puts;
+use super::tenancy::Tenancy;
+use crate::arithmetic::ratio;
+use crate::command::{SteadyFlags, SteadyWorkload};
+use crate::distributed::{JobKind, Rig, Seat};
+use crate::report::Interval;
+use crate::words::{counted, rounded};
 use crate::workload::Entries;
-use crate::{Error, Load, Report, Result, Rig, Timing};
+use crate::{Error, Load, Report, Result, Summary, Timing};
 
 /// The most of the free space that the maps may take. Checkpoints and history need the rest.
 const ROOM: f64 = 0.3;
 
-/// How transactions are kept apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Protocol {
-    /// Milonga's commit records. An abort is not retried.
+/// How transactions are kept apart. Only the baseline retries an abort.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+pub(crate) enum Protocol {
+    /// Milonga's commit records
     #[serde(rename = "tango")]
     Tango,
-    /// The paper's baseline: locks at the clients that own the keys. An abort is retried.
+    /// The Tango paper's baseline: two-phase locking at the clients, which own a partition each
+    #[value(name = "2pl")]
     #[serde(rename = "2pl")]
     TwoPhaseLocking,
 }
 
-/// What to run.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How hard. Each client is a view.
-    pub load: Load,
-    /// How long.
-    pub timing: Timing,
-    /// Bytes in a value.
-    pub size: usize,
-    /// What the transactions touch.
-    pub mix: Mix,
-    /// Whether the maps start with no keys. Conflicts are the same either way.
-    pub starts_empty: bool,
-    /// How commits share entries.
-    pub packing: Packing,
-    /// How transactions are kept apart.
-    pub protocol: Protocol,
+#[derive(clap::Args)]
+pub(crate) struct TxWorkload {
+    #[command(flatten)]
+    pub(crate) mix: Mix,
+    /// Start with empty maps
+    #[arg(long)]
+    pub(crate) empty: bool,
+    /// How transactions are kept apart
+    #[arg(long, default_value = "tango")]
+    pub(crate) protocol: Protocol,
+    #[command(flatten)]
+    pub(crate) packing: PackingFlags,
 }
 
-/// What it found. The report's `ops` and latencies are of the attempts that committed.
-#[derive(Debug, Serialize)]
-pub struct Details {
-    /// How transactions were kept apart.
-    pub protocol: Protocol,
-    /// What they touched.
-    #[serde(flatten)]
-    pub mix: Mix,
-    /// How commits shared entries.
-    #[serde(flatten)]
-    pub packing: Packing,
-    /// Attempts that committed, aborted or failed.
-    pub attempts: u64,
-    /// Those, over the interval.
-    pub attempts_per_s: Option<f64>,
-    /// The share of them that committed.
-    pub goodput: Option<f64>,
-    /// What was checked afterwards.
-    #[serde(flatten)]
-    pub check: Check,
-}
+/// The report's calls and latencies are of the attempts that committed.
+impl SteadyWorkload for TxWorkload {
+    const JOBS: &[JobKind] = &[JobKind::of::<Optimistic>(), JobKind::of::<Locking>()];
 
-/// What was checked after a run.
-#[derive(Debug, Serialize)]
-pub struct Check {
-    /// Aborts, in the warm-up too, during which nobody tried to write a key that they read. It is
-    /// known only if one generator had every client.
-    pub needless_aborts: Option<u64>,
-    /// Views that ended with the same contents as new views built from the log. With locking, the
-    /// owners, if together they applied each committed write once.
-    pub verified_views: usize,
-    /// With locking, the keys that were still locked when every living client had ended.
-    pub stranded_locks: Option<u64>,
-}
+    fn describe_clients(flag: Arg) -> Arg {
+        let help = "Runtimes, each with a view of one map [default: one for each partition]";
+        flag.visible_alias("views").help(help)
+    }
 
-impl Plan {
-    /// Checks that it can be run.
-    pub fn validate(&self) -> Result<()> {
-        let Self { mix, load, .. } = self;
-        mix.validate(load.clients).and(items::check_size(self.size))?;
+    fn describe_in_flight(flag: Arg) -> Arg {
+        flag.help(IN_FLIGHT_HELP)
+    }
+
+    fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
+        let (mix, load) = (self.mix, flags.load(self.mix.partitions.max(1), IN_FLIGHT)?);
+        mix.validate(load.clients)?;
         let is_owned = mix.partitions == load.clients && !mix.remote_reads && mix.common == 0.0;
         if self.protocol == Protocol::TwoPhaseLocking && !is_owned {
             let why = "with 2pl each client owns one partition, and reads no other map";
             return Err(Error::Settings(why.into()));
         }
-        Ok(())
+        Ok((load, room_for(mix.data())))
     }
 
-    /// The bytes of all the maps' keys and values.
-    pub fn data(&self) -> u64 {
-        let keys = self.mix.keys.saturating_mul(self.mix.maps() as u64);
-        keys.saturating_mul(self.size.saturating_add(KEY_SIZE) as u64)
-    }
-}
+    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+        let (interval, check) = self.measure(rig, load, timing, None).await?;
+        let Self { mix, protocol, packing, .. } = *self;
+        let mut report = Report::new("tx", &rig.testbed, interval, Some(mix.values.size), 0);
+        let Summary { ops, aborts, errors, duration_s, .. } = report.summary;
+        let (attempts, goodput) = (ops + aborts + errors, report.summary.goodput());
+        let attempts_per_s = ratio(attempts as f64, duration_s);
+        report.add_fields(json!({
+            "protocol": protocol,
+            "keys": mix.keys,
+            "distribution": mix.distribution,
+            "partitions": mix.partitions,
+            "cross": mix.cross,
+            "remote_reads": mix.remote_reads,
+            "common": mix.common,
+            "attempts": attempts,
+            "attempts_per_s": attempts_per_s,
+            "goodput": goodput,
+        }));
+        report.add_fields(json!(packing.resolve()));
+        report.add_fields(json!(check));
 
-/// Runs the plan.
-pub async fn run(rig: &Rig, plan: &Plan) -> Result<Report<Details>> {
-    run_losing(rig, plan, None).await
-}
-
-/// Runs the plan, and has its last generator killed once `death` of it has been measured.
-pub(crate) async fn run_losing(
-    rig: &Rig,
-    plan: &Plan,
-    death: Option<Duration>,
-) -> Result<Report<Details>> {
-    plan.validate()?;
-    let Plan { load, size, mix, packing, protocol, .. } = *plan;
-    let (tenancy, mut seats) = (Tenancy::new(&rig.testbed, packing), rig.seats(&load));
-    seats.last_mut().expect("a load has a client").dies_after = death;
-    let measured = match protocol {
-        Protocol::Tango => with_commit_records(rig, plan, &tenancy, seats).await,
-        Protocol::TwoPhaseLocking => with_locks(rig, plan, &tenancy, seats).await,
-    };
-    let (interval, check) = tenancy.leave(measured).await?;
-
-    let summary = &interval.summary;
-    let attempts = summary.ops + summary.aborts + summary.errors;
-    let attempts_per_s = ratio(attempts as f64, summary.duration_s);
-    let details = Details {
-        protocol,
-        mix,
-        packing,
-        attempts,
-        attempts_per_s,
-        goodput: summary.goodput(),
-        check,
-    };
-    Ok(interval.report("tx", details, rig.testbed.setup(&load, Some(size), 0)))
-}
-
-async fn with_commit_records(
-    rig: &Rig,
-    plan: &Plan,
-    tenancy: &Tenancy,
-    seats: Vec<Seat>,
-) -> Result<(Interval, Check)> {
-    let (Plan { size, mix, starts_empty, .. }, testbed) = (*plan, &rig.testbed);
-    if starts_empty {
-        create::<Table>(tenancy, mix.maps()).await?;
-    } else {
-        Entries { size, streams: 0 }.holding(plan.data(), testbed.free_bytes().await?, ROOM)?;
-        for map in 0..mix.maps() {
-            let puts = Puts::new(mix.keys, size, 0..mix.keys)?;
-            require_all(&puts.write(testbed, (tenancy, map), &FILLING, Ending::Closed).await?.0)?;
+        let (by, noun, how) = match protocol {
+            Protocol::Tango => ("", "view", "compared with the log"),
+            Protocol::TwoPhaseLocking => {
+                ("; by the 2PL baseline", "owner", "applied each write once")
+            }
+        };
+        report.add_line("transactions", format!("{mix}{by}"));
+        report.add_throughput(
+            "commits",
+            attempts_per_s.map(|rate| format!("{} attempts/s", rounded(rate))),
+        );
+        if let Some(goodput) = goodput {
+            let mut aborts = counted(aborts, "abort");
+            aborts.extend(check.needless_aborts.map(|count| format!(", {count} with no rival")));
+            report.add_line("goodput", format!("{:.2}%; {aborts}", goodput * 100.0));
         }
+        report
+            .add_line("verified", format!("{} {how}", counted(check.verified_views as u64, noun)));
+        Ok(report)
     }
-    let job = Optimistic { tenancy: tenancy.clone(), mix, size, starts_empty };
-    let measured =
-        rig.measure_each(seats.into_iter().map(|seat| (seat, &job)), &plan.timing).await?;
-    // A transaction whose outcome is unknown may land between two views' last looks.
-    let check = job.check(&measured.evidence, measured.interval.summary.errors == 0).await?;
-    Ok((measured.interval, check))
 }
 
-async fn with_locks(
-    rig: &Rig,
-    plan: &Plan,
-    tenancy: &Tenancy,
-    seats: Vec<Seat>,
-) -> Result<(Interval, Check)> {
-    if rig.testbed.is_shared() {
-        let why = "2pl's timestamps leave holes in the log, so it runs only on a temporary cluster";
-        return Err(Error::Settings(why.into()));
+impl TxWorkload {
+    /// Makes one run, and has its last generator killed once `death` of it has been measured.
+    pub(crate) fn measure<'a>(
+        &'a self,
+        rig: &'a Rig,
+        load: Load,
+        timing: Timing,
+        death: Option<Duration>,
+    ) -> LocalBoxFuture<'a, Result<(Interval, Check)>> {
+        Box::pin(async move {
+            let (tenancy, mut seats) =
+                (Tenancy::new(&rig.testbed, self.packing.resolve()), rig.seats(&load));
+            seats.last_mut().expect("a load has a client").dies_after = death;
+            let measured = match self.protocol {
+                Protocol::Tango => self.with_commit_records(rig, timing, &tenancy, seats).await,
+                Protocol::TwoPhaseLocking => self.with_locks(rig, timing, &tenancy, seats).await,
+            };
+            tenancy.leave(measured).await
+        })
     }
-    create::<locking::RedoLog>(tenancy, plan.mix.partitions).await?;
-    let dying = seats.iter().filter(|seat| seat.dies_after.is_some());
-    let doomed = dying.flat_map(|seat| seat.clients.clone()).collect();
-    let job = Locking { tenancy: tenancy.clone(), mix: plan.mix, size: plan.size, doomed };
-    let all_lived = job.doomed.is_empty();
-    let measured =
-        rig.measure_each(seats.into_iter().map(|seat| (seat, &job)), &plan.timing).await?;
-    let check =
-        locking::check(&measured.evidence, all_lived && measured.interval.summary.errors == 0)?;
-    Ok((measured.interval, check))
+
+    async fn with_commit_records(
+        &self,
+        rig: &Rig,
+        timing: Timing,
+        tenancy: &Tenancy,
+        seats: Vec<Seat>,
+    ) -> Result<(Interval, Check)> {
+        let (&Self { mix, empty: starts_empty, .. }, testbed) = (self, &rig.testbed);
+        let size = mix.values.size;
+        if starts_empty {
+            create::<Table>(tenancy, mix.maps()).await?;
+        } else {
+            Entries { size, streams: 0 }.holding(mix.data(), testbed.free_bytes().await?, ROOM)?;
+            for map in 0..mix.maps() {
+                Puts::new(mix.keys, size, 0..mix.keys)?.fill(testbed, (tenancy, map)).await?;
+            }
+        }
+        let job = Optimistic { tenancy: tenancy.clone(), mix, starts_empty };
+        let measured =
+            rig.measure_each(seats.into_iter().map(|seat| (seat, &job)).collect(), timing).await?;
+        // A transaction whose outcome is unknown may land between two views' last looks.
+        let check = job.check(&measured.outputs, measured.interval.summary.errors == 0).await?;
+        Ok((measured.interval, check))
+    }
+
+    async fn with_locks(
+        &self,
+        rig: &Rig,
+        timing: Timing,
+        tenancy: &Tenancy,
+        seats: Vec<Seat>,
+    ) -> Result<(Interval, Check)> {
+        if rig.testbed.is_shared() {
+            let why =
+                "2pl's timestamps leave holes in the log, so it runs only on a temporary cluster";
+            return Err(Error::Settings(why.into()));
+        }
+        create::<locking::RedoLog>(tenancy, self.mix.partitions).await?;
+        let dying = seats.iter().filter(|seat| seat.dies_after.is_some());
+        let doomed = dying.flat_map(|seat| seat.clients.clone()).collect();
+        let job = Locking { tenancy: tenancy.clone(), mix: self.mix, doomed };
+        let all_lived = job.doomed.is_empty();
+        let measured =
+            rig.measure_each(seats.into_iter().map(|seat| (seat, &job)).collect(), timing).await?;
+        let check =
+            locking::check(&measured.outputs, all_lived && measured.interval.summary.errors == 0)?;
+        Ok((measured.interval, check))
+    }
 }
 
 /// Makes a tenancy's first objects, so that the clients do not race to.
@@ -206,16 +209,4 @@ async fn create<T: milonga_runtime::Open>(tenancy: &Tenancy, count: usize) -> Re
     .await?;
     runtime.close().await;
     Ok(())
-}
-
-/// This machine's address on the cluster's network. Choosing a route sends no packet.
-async fn own_address(endpoint: &Endpoint) -> Result<IpAddr> {
-    let route = async {
-        let mut servers = tokio::net::lookup_host(endpoint.servers[0].as_str()).await?;
-        let server = servers.next().ok_or(std::io::ErrorKind::NotFound)?;
-        let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
-        socket.connect(server).await?;
-        socket.local_addr()
-    };
-    Ok(route.await.doing("find this machine's address")?.ip())
 }

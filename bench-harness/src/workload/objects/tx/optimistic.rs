@@ -9,11 +9,12 @@ use futures_util::future::try_join_all;
 use milonga_runtime::{Error as Refusal, Runtime};
 use serde::{Deserialize, Serialize};
 
+use super::address::own_address;
+use super::check::Check;
 use super::choice::Chooser;
 use super::mix::{Cell, Mix, READS};
 use super::rivals::Rivals;
-use super::{Check, own_address};
-use crate::crew::{Job, Post};
+use crate::distributed::{Agent, Job};
 use crate::load::{Lane, Operation, Outcome};
 use crate::workload::objects::items::{self, Contents, Key, Table};
 use crate::workload::objects::tenancy::Tenancy;
@@ -25,13 +26,12 @@ use crate::{Error, Result};
 pub(crate) struct Optimistic {
     pub(super) tenancy: Tenancy,
     pub(super) mix: Mix,
-    pub(super) size: usize,
     /// Whether a read may find no value.
     pub(super) starts_empty: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Evidence {
+pub(crate) struct OptimisticOutput {
     /// Known only to a generator that has every client.
     needless_aborts: Option<u64>,
     /// For each view, the number and the digest of each map that it hosted.
@@ -39,13 +39,13 @@ pub(crate) struct Evidence {
 }
 
 /// One client.
-struct View {
+struct OptimisticClient {
     runtime: Runtime,
     maps: Vec<Table>,
     home: usize,
 }
 
-struct Attempts {
+struct OptimisticAttempts {
     job: Optimistic,
     chooser: Chooser,
     values: Payloads,
@@ -55,14 +55,14 @@ struct Attempts {
 
 impl Job for Optimistic {
     const NAME: &str = "tx";
-    type Evidence = Evidence;
+    type Output = OptimisticOutput;
 
-    async fn work(self, post: &mut Post) -> Result<Evidence> {
-        let (mix, clients) = (self.mix, post.seat.clients.clone());
-        let is_alone = clients.len() == post.seat.load.clients;
-        let attempts = Arc::new(Attempts {
+    async fn work(self, agent: &mut Agent) -> Result<OptimisticOutput> {
+        let (mix, clients) = (self.mix, agent.seat.clients.clone());
+        let is_alone = clients.len() == agent.seat.load.clients;
+        let attempts = Arc::new(OptimisticAttempts {
             chooser: Chooser::new(mix.keys, mix.distribution),
-            values: items::values(self.size)?,
+            values: items::values(self.mix.values.size)?,
             rivals: is_alone.then(|| Rivals::new(mix.keys as usize * mix.maps())),
             needless_aborts: AtomicU64::new(0),
             job: self,
@@ -73,8 +73,8 @@ impl Job for Optimistic {
                 (attempts.clone(), digests[lane.index() - clients.start].clone());
             async move { attempts.drive(lane).await.map(|found| _ = digests.set(found)) }
         };
-        post.serve(drive).await?;
-        Ok(Evidence {
+        agent.serve(drive).await?;
+        Ok(OptimisticOutput {
             needless_aborts: is_alone.then(|| attempts.needless_aborts.load(Relaxed)),
             views: digests.iter().filter_map(|view| view.get().cloned()).collect(),
         })
@@ -83,9 +83,13 @@ impl Job for Optimistic {
 
 impl Optimistic {
     /// Compares every view with a new one, built from the log, unless a write may still land.
-    pub(super) async fn check(&self, evidence: &[Evidence], is_settled: bool) -> Result<Check> {
-        let needless_aborts = evidence.iter().map(|it| it.needless_aborts).sum();
-        let views = Vec::from_iter(evidence.iter().flat_map(|it| &it.views).filter(|_| is_settled));
+    pub(super) async fn check(
+        &self,
+        outputs: &[OptimisticOutput],
+        is_settled: bool,
+    ) -> Result<Check> {
+        let needless_aborts = outputs.iter().map(|it| it.needless_aborts).sum();
+        let views = Vec::from_iter(outputs.iter().flat_map(|it| &it.views).filter(|_| is_settled));
         let runtime = self.tenancy.runtime().await?;
         let compare = async |map| {
             let table = runtime.open_existing(&self.tenancy.name(map)).await?;
@@ -100,14 +104,14 @@ impl Optimistic {
         Ok(Check { needless_aborts, verified_views: views.len(), stranded_locks: None })
     }
 
-    async fn view(&self, home: usize) -> Result<View> {
+    async fn view(&self, home: usize) -> Result<OptimisticClient> {
         let runtime = self.tenancy.runtime().await?;
         let open = async |map| match self.hosts(home, map) {
             true => runtime.open_existing(&self.tenancy.name(map)).await,
             false => runtime.open_remote(&self.tenancy.name(map)).await,
         };
         let maps = try_join_all((0..self.mix.maps()).map(open)).await?;
-        Ok(View { runtime, maps, home })
+        Ok(OptimisticClient { runtime, maps, home })
     }
 
     fn hosts(&self, home: usize, map: usize) -> bool {
@@ -115,8 +119,8 @@ impl Optimistic {
     }
 }
 
-impl Operation<View> for Attempts {
-    async fn perform(&self, view: &View) -> Result<Outcome> {
+impl Operation<OptimisticClient> for OptimisticAttempts {
+    async fn perform(&self, view: &OptimisticClient) -> Result<Outcome> {
         let cells = self.job.mix.choose(&self.chooser, view.home);
         let (reads, writes) = cells.split_at(READS);
         let watched = self.rivals.as_ref().map(|rivals| {
@@ -143,7 +147,7 @@ impl Operation<View> for Attempts {
     }
 }
 
-impl Attempts {
+impl OptimisticAttempts {
     async fn drive(self: Arc<Self>, lane: Lane) -> Result<Vec<(usize, u64)>> {
         let (job, aftermath) = (&self.job, lane.aftermath());
         let view = Arc::new(job.view(lane.index() % job.mix.partitions).await?);
@@ -171,7 +175,7 @@ impl Attempts {
     /// Gives false, without committing, if a read finds no whole value.
     async fn transact(
         &self,
-        view: &View,
+        view: &OptimisticClient,
         reads: &[Cell],
         writes: &[Cell],
     ) -> Result<bool, Refusal> {

@@ -28,10 +28,11 @@ use tokio::time::sleep;
 
 use self::link::Link;
 use self::partition::{Ask, Partition};
+use super::address::own_address;
+use super::check::Check;
 use super::choice::Chooser;
 use super::mix::{Cell, Cells, KEYS_IN_EACH, Mix, READS};
-use super::{Check, own_address};
-use crate::crew::{Job, Post};
+use crate::distributed::{Agent, Job};
 use crate::load::{Lane, Operation, Outcome};
 use crate::workload::objects::items;
 use crate::workload::objects::tenancy::Tenancy;
@@ -52,14 +53,13 @@ pub(super) type RedoLog = Register<(u64, [(usize, u64, Bytes); WRITES])>;
 pub(crate) struct Locking {
     pub(super) tenancy: Tenancy,
     pub(super) mix: Mix,
-    pub(super) size: usize,
     /// The partitions whose owners will be killed. Other clients leave them alone.
     pub(super) doomed: Vec<usize>,
 }
 
 /// Of one generator's clients, warm-up included.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Evidence {
+pub(crate) struct LockingOutput {
     owners: usize,
     commits: u64,
     applied: u64,
@@ -67,8 +67,8 @@ pub(crate) struct Evidence {
 }
 
 /// If the run `is_whole`, with no death or failure, checks that it lost no write and left no lock.
-pub(super) fn check(evidence: &[Evidence], is_whole: bool) -> Result<Check> {
-    let sum = |count: fn(&Evidence) -> u64| evidence.iter().map(count).sum::<u64>();
+pub(super) fn check(outputs: &[LockingOutput], is_whole: bool) -> Result<Check> {
+    let sum = |count: fn(&LockingOutput) -> u64| outputs.iter().map(count).sum::<u64>();
     let (writes, applied) = (sum(|it| it.commits) * WRITES as u64, sum(|it| it.applied));
     let locked = sum(|it| it.locked_keys);
     if is_whole && (writes != applied || locked > 0) {
@@ -76,28 +76,28 @@ pub(super) fn check(evidence: &[Evidence], is_whole: bool) -> Result<Check> {
             format!("2pl applied {applied} of {writes} writes, and left {locked} keys locked");
         return Err(Error::Violation(why));
     }
-    let verified_views = evidence.iter().filter(|_| is_whole).map(|it| it.owners).sum();
+    let verified_views = outputs.iter().filter(|_| is_whole).map(|it| it.owners).sum();
     Ok(Check { needless_aborts: None, verified_views, stranded_locks: Some(locked) })
 }
 
 impl Job for Locking {
     const NAME: &str = "2pl";
-    type Evidence = Evidence;
+    type Output = LockingOutput;
 
-    async fn work(self, post: &mut Post) -> Result<Evidence> {
-        let (ip, first) = (own_address(&post.endpoint).await?, post.seat.clients.start);
+    async fn work(self, agent: &mut Agent) -> Result<LockingOutput> {
+        let (ip, first) = (own_address(&agent.endpoint).await?, agent.seat.clients.start);
         let listen = |_| {
             let listener = net::TcpListener::bind((ip, 0))?;
             listener.set_nonblocking(true)?;
             Ok((listener.local_addr()?.to_string(), (listener, Arc::<Partition>::default())))
         };
         let listening: std::io::Result<(Vec<_>, Vec<_>)> =
-            post.seat.clients.clone().map(listen).collect();
+            agent.seat.clients.clone().map(listen).collect();
         let (addresses, owners) = listening.doing("listen for other clients")?;
-        let attempts = Arc::new(Attempts {
-            owners: post.exchange(addresses).await?,
+        let attempts = Arc::new(LockingAttempts {
+            owners: agent.exchange(addresses).await?,
             chooser: Chooser::new(self.mix.keys, self.mix.distribution),
-            values: items::values(self.size)?,
+            values: items::values(self.mix.values.size)?,
             commits: AtomicU64::new(0),
             job: self,
         });
@@ -105,9 +105,9 @@ impl Job for Locking {
             let (listener, partition) = &owners[lane.index() - first];
             attempts.clone().drive(lane, listener.try_clone(), partition.clone())
         };
-        post.serve(drive).await?;
+        agent.serve(drive).await?;
         let sum = |count: fn(&Partition) -> u64| owners.iter().map(|(_, it)| count(it)).sum();
-        Ok(Evidence {
+        Ok(LockingOutput {
             owners: owners.len(),
             commits: attempts.commits.load(Relaxed),
             applied: sum(Partition::applied),
@@ -117,7 +117,7 @@ impl Job for Locking {
 }
 
 /// What the clients of one generator share.
-struct Attempts {
+struct LockingAttempts {
     job: Locking,
     /// The address of each partition's owner.
     owners: Vec<String>,
@@ -126,7 +126,7 @@ struct Attempts {
     commits: AtomicU64,
 }
 
-struct Client {
+struct LockingClient {
     home: usize,
     partition: Arc<Partition>,
     links: Vec<Link>,
@@ -137,7 +137,7 @@ struct Client {
     refused: Mutex<Vec<(Cells, u32)>>,
 }
 
-impl Attempts {
+impl LockingAttempts {
     async fn drive(
         self: Arc<Self>,
         lane: Lane,
@@ -151,7 +151,7 @@ impl Attempts {
         let (layout, runtime) = (tenancy.endpoint.until_serving().await, tenancy.runtime().await?);
         let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
         let links = try_join_all(self.owners.iter().map(|owner| Link::connect(owner))).await;
-        let client = Client {
+        let client = LockingClient {
             home,
             partition,
             links: links.doing("connect to another client")?,
@@ -168,7 +168,7 @@ impl Attempts {
     }
 
     /// Gives the outcome, and leaves in `held` what it has locked and not written.
-    async fn attempt(&self, client: &Client, cells: Cells, held: &mut Vec<Cell>) -> Outcome {
+    async fn attempt(&self, client: &LockingClient, cells: Cells, held: &mut Vec<Cell>) -> Outcome {
         let versions: [_; READS] =
             std::array::from_fn(|nth| client.partition.read(cells[nth].key).0);
         let timestamp = match client.sequencer.tokens(client.epoch, 1, &[]).await {
@@ -204,8 +204,8 @@ impl Attempts {
     }
 }
 
-impl Operation<Client> for Attempts {
-    async fn perform(&self, client: &Client) -> Result<Outcome> {
+impl Operation<LockingClient> for LockingAttempts {
+    async fn perform(&self, client: &LockingClient) -> Result<Outcome> {
         let is_doomed = |it: &Cell| it.map != client.home && self.job.doomed.contains(&it.map);
         let fresh = || loop {
             let cells = self.job.mix.choose(&self.chooser, client.home);
@@ -230,7 +230,7 @@ impl Operation<Client> for Attempts {
     }
 }
 
-impl Client {
+impl LockingClient {
     fn refused(&self) -> MutexGuard<'_, Vec<(Cells, u32)>> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,35 +1,11 @@
-//! Load from generators that are processes of their own, on any machines.
-//!
-//! A generator is the `milonga` binary, which takes orders on its standard input and gives news on
-//! its standard output, so a child, a namespace and `ssh` are all alike. Every generator gets each
-//! order at once, and times its calls on its own clock. It stops when its input ends.
-
-mod member;
-mod post;
-mod protocol;
-mod rig;
+//! How a load is divided among generators.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::post::Post;
-pub use self::post::generate;
-pub use self::rig::{Progress, Rig, Stage};
-use crate::load::{Interval, Tally};
-use crate::{Load, Result};
-
-/// The part of a workload that runs in a generator. Each is listed in [`generate`].
-pub(crate) trait Job: Serialize + DeserializeOwned {
-    const NAME: &str;
-    /// What the workload needs to check the run.
-    type Evidence: Serialize + DeserializeOwned;
-
-    /// Calls [`Post::serve`] once.
-    async fn work(self, post: &mut Post) -> Result<Self::Evidence>;
-}
+use crate::Load;
 
 /// One generator's part of a load.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,15 +25,6 @@ impl Seat {
         let seat = |nth| Self { load: *load, clients: edge(nth)..edge(nth + 1), dies_after: None };
         (0..count).map(seat).collect()
     }
-}
-
-/// What a crew found.
-pub(crate) struct Measured<E> {
-    /// Of all the generators.
-    pub(crate) interval: Interval,
-    /// Of each that lived, in order.
-    pub(crate) tallies: Vec<Tally>,
-    pub(crate) evidence: Vec<E>,
 }
 
 #[cfg(test)]

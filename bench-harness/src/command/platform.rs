@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use milonga_bench_harness::{Platform, PrivateNetwork, Profile};
+use milonga_local::{ClusterOptions, DataDir};
 
-use crate::error::Error;
+use super::Context;
+use crate::{Error, Platform, PrivateNetwork, Profile, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Kind {
+enum PlatformName {
     /// Processes on loopback, with nothing slowed
     Local,
     /// The profile's machines as network namespaces, with shaped links and paced drives
@@ -22,7 +23,7 @@ enum Kind {
 pub(crate) struct PlatformFlags {
     /// Where the servers and the clients run
     #[arg(long, default_value = "local")]
-    testbed: Kind,
+    testbed: PlatformName,
     /// The hardware to emulate: tango-2013, nvme-25gbe, nvme-100gbe or a file. On `local` it gives
     /// only the number of drives in a node [default on netns: tango-2013]
     #[arg(long, value_name = "NAME|FILE")]
@@ -36,7 +37,7 @@ pub(crate) struct PlatformFlags {
     inventory: Option<PathBuf>,
     /// Keep the servers' logs in this directory, in a numbered folder for each cluster
     #[arg(long, value_name = "DIR")]
-    pub(crate) logs: Option<PathBuf>,
+    logs: Option<PathBuf>,
     #[arg(skip)]
     opened: OnceLock<Platform>,
 }
@@ -44,32 +45,43 @@ pub(crate) struct PlatformFlags {
 impl PlatformFlags {
     /// On `netns`, the first call starts this process again in a namespace. So make it before
     /// anything is started or printed.
-    pub(crate) fn open(&self) -> Result<Platform, Error> {
+    pub(crate) fn open(&self) -> Result<Platform> {
         if let Some(platform) = self.opened.get() {
             return Ok(platform.clone());
         }
-        if self.scale.is_some() && self.testbed != Kind::Netns {
-            return Err(Error::usage("--scale slows emulated hardware; add --testbed netns"));
+        if self.scale.is_some() && self.testbed != PlatformName::Netns {
+            return Err(Error::Settings(
+                "--scale slows emulated hardware; add --testbed netns".into(),
+            ));
         }
-        if self.testbed == Kind::Netns {
+        if self.testbed == PlatformName::Netns {
             // First, since a profile that comes through a pipe can be read only once.
             PrivateNetwork::enter()?;
         }
         let profile = self.profile.as_ref().map(Profile::load).transpose()?;
         let platform = match (self.testbed, &self.inventory) {
-            (Kind::Local, None) => Platform::local(profile),
-            (Kind::Netns, None) => Platform::netns(
+            (PlatformName::Local, None) => Platform::local(profile),
+            (PlatformName::Netns, None) => Platform::netns(
                 profile.map_or_else(|| Profile::load(Profile::DEFAULT), Ok)?,
                 self.scale,
             )?,
-            (Kind::Ssh, Some(inventory)) => Platform::ssh(inventory, profile)?,
-            _ => return Err(Error::usage("--inventory goes with --testbed ssh")),
+            (PlatformName::Ssh, Some(inventory)) => Platform::ssh(inventory, profile)?,
+            _ => return Err(Error::Settings("--inventory goes with --testbed ssh".into())),
         };
         Ok(self.opened.get_or_init(|| platform).clone())
     }
 
+    /// A temporary cluster there, in the default shape, under `directory` if that is given.
+    pub(crate) fn options(&self, context: &Context, directory: Option<PathBuf>) -> ClusterOptions {
+        ClusterOptions {
+            data_dir: directory.map_or(DataDir::Temporary, DataDir::TemporaryIn),
+            logs: self.logs.clone(),
+            ..ClusterOptions::new(&context.binary)
+        }
+    }
+
     /// Whether the servers run on other machines.
     pub(crate) fn is_remote(&self) -> bool {
-        self.testbed == Kind::Ssh
+        self.testbed == PlatformName::Ssh
     }
 }

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use milonga_local::{Doing, Machine};
-use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 use tokio::time::timeout;
 
 use super::Seat;
-use super::protocol::{self, News};
+use super::protocol::News;
 use crate::{Error, Result};
 
 /// Time for the calls in flight to time out, and then the trims that follow them.
@@ -21,7 +19,7 @@ pub(super) struct Member {
     pub(super) host: String,
     pub(super) seat: Seat,
     child: Child,
-    news: Lines<BufReader<ChildStdout>>,
+    output: Lines<BufReader<ChildStdout>>,
 }
 
 impl Member {
@@ -29,26 +27,26 @@ impl Member {
         let host = machine.name().to_owned();
         let child = machine.command(["bench", "generate"]).spawn();
         let mut child = child.doing(&format!("start a generator on {host}"))?;
-        let news = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-        Ok(Self { host, seat, child, news })
+        let output = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        Ok(Self { host, seat, child, output })
     }
 
     /// If the process is gone, [`Member::hear`] says why.
-    pub(super) async fn tell(&mut self, message: &impl Serialize) {
-        if let Some(orders) = &mut self.child.stdin {
-            let _ = protocol::send(orders, message).await;
+    pub(super) async fn tell(&mut self, lines: &str) {
+        if let Some(input) = &mut self.child.stdin {
+            let _ = input.write_all(lines.as_bytes()).await;
         }
     }
 
-    pub(super) async fn hear<E: DeserializeOwned>(&mut self) -> Result<News<E>> {
-        let line = self.news.next_line().await.map_err(|error| self.broken(error))?;
+    pub(super) async fn hear(&mut self) -> Result<News> {
+        let line = self.output.next_line().await.map_err(|error| self.broken(error))?;
         let Some(line) = line else {
             let ended = self.child.wait().await.doing("wait for a generator")?;
             return Err(self.broken(format_args!("it ended with {ended}")));
         };
         match serde_json::from_str(&line) {
             Ok(News::Failed(why)) => Err(Error::Generator { host: self.host.clone(), why }),
-            Ok(news) => Ok(news),
+            Ok(message) => Ok(message),
             Err(_) => Err(self.broken(format_args!(
                 "it printed \"{:.80}\"; nothing else may write to its standard output, not even a \
                  login script",
@@ -60,16 +58,16 @@ impl Member {
     /// Ends its input, and waits for it to tidy up. Gives the error that it met meanwhile.
     pub(super) async fn dismiss(&mut self) -> Option<Error> {
         self.child.stdin = None;
-        let last_words = async {
+        let last_error = async {
             loop {
-                match self.hear::<IgnoredAny>().await {
+                match self.hear().await {
                     Ok(_) => {}
                     Err(error @ Error::Generator { .. }) => return Some(error),
                     Err(_) => return None,
                 }
             }
         };
-        let ended = timeout(TIDYING, last_words).await;
+        let ended = timeout(TIDYING, last_error).await;
         ended.unwrap_or_else(|_| Some(self.broken(format_args!("it did not stop in {TIDYING:?}"))))
     }
 

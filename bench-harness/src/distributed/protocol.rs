@@ -11,7 +11,6 @@
 
 use milonga_local::Endpoint;
 use serde::{Deserialize, Serialize};
-use tokio::io::{self, AsyncWrite, AsyncWriteExt};
 
 use super::Seat;
 use crate::Timing;
@@ -40,23 +39,18 @@ pub(super) enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum News<E> {
+pub(super) enum News {
     Offer(Vec<String>),
     Ready,
     Warm,
     Drained,
-    Done(Box<Tally>, E),
+    /// With the JSON of the job's output.
+    Done(Box<Tally>, String),
     /// It has tidied up after the end of its input.
     Stopped,
     Failed(String),
 }
 
-pub(super) async fn send(
-    to: &mut (impl AsyncWrite + Unpin),
-    message: &impl Serialize,
-) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    to.write_all(&line).await?;
-    to.flush().await
+pub(super) fn line(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect("a message is plain data") + "\n"
 }

@@ -1,0 +1,140 @@
+//! The calls of a measured interval. The field names are the JSON's.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Limit, Strain};
+use crate::arithmetic::ratio;
+use crate::{Error, Latency, Result, Timeline};
+
+/// A part of a call's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// In an open loop, from when it was due until the generator made it.
+    Queue,
+    /// An append's wait for its offset.
+    Token,
+    /// Its write to the head of the chain.
+    Head,
+    /// Its writes to the rest of the chain.
+    Tail,
+}
+
+impl Step {
+    pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Token, Self::Head, Self::Tail];
+
+    /// Its name, as in JSON.
+    pub fn name(self) -> &'static str {
+        ["queue", "token", "head", "tail"][self as usize]
+    }
+}
+
+/// The calls of a measured interval. Its histograms cannot be read back from its JSON.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// Calls that were acknowledged.
+    pub ops: u64,
+    /// Those, over the interval.
+    pub ops_per_s: f64,
+    /// Transactions that met a conflict.
+    pub aborts: u64,
+    /// Calls that failed or timed out.
+    pub errors: u64,
+    /// The part of those that timed out.
+    pub timeouts: u64,
+    /// Why the first of the errors happened.
+    pub first_error: Option<String>,
+    /// In an open loop, calls that were due and had not been sent when the run ended.
+    pub backlog: u64,
+    /// The part of those that was not sent in the next second either, and so has no latency.
+    pub unsent: u64,
+    /// The interval, up to the end of its last call.
+    pub duration_s: f64,
+    /// When it began, in seconds since 1970.
+    pub started_at_s: f64,
+    /// How long the acknowledged calls took.
+    #[serde(skip_deserializing)]
+    pub latency_us: Latency,
+    /// How long they spent in each step.
+    #[serde(skip_deserializing)]
+    pub steps_us: BTreeMap<Step, Latency>,
+    /// Their latencies, by when they ended.
+    #[serde(skip)]
+    pub timeline: Timeline,
+    /// What was out of CPU, if that was not just the cluster.
+    pub limit: Option<Limit>,
+    /// Each generator process.
+    pub generators: Vec<Share>,
+}
+
+/// One generator's part of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    /// Where it ran.
+    pub host: String,
+    /// Its clients.
+    pub clients: usize,
+    /// Its acknowledged calls.
+    pub ops: u64,
+    /// How hard it worked.
+    #[serde(flatten)]
+    pub strain: Strain,
+}
+
+impl Summary {
+    /// Whether an open loop sent its calls. A few are always just falling due when a run ends.
+    pub fn kept_up(&self) -> bool {
+        self.backlog <= 1 + self.ops / 100
+    }
+
+    /// The share of attempts that were acknowledged.
+    pub fn goodput(&self) -> Option<f64> {
+        ratio(self.ops as f64, self.ops as f64 + self.aborts as f64 + self.errors as f64)
+    }
+
+    /// Adds an interval that came after this one.
+    pub(crate) fn extend(&mut self, later: &Self) {
+        self.absorb(later, Duration::from_secs_f64(self.duration_s));
+    }
+
+    /// Adds an interval that began `offset` after this one did, and no later than its end.
+    pub(crate) fn absorb(&mut self, other: &Self, offset: Duration) {
+        if self.duration_s == 0.0 {
+            self.started_at_s = other.started_at_s;
+        }
+        self.ops = self.ops.saturating_add(other.ops);
+        self.aborts = self.aborts.saturating_add(other.aborts);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.timeouts = self.timeouts.saturating_add(other.timeouts);
+        self.backlog = self.backlog.saturating_add(other.backlog);
+        self.unsent = self.unsent.saturating_add(other.unsent);
+        self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
+        self.duration_s = self.duration_s.max(offset.as_secs_f64() + other.duration_s);
+        self.ops_per_s = ratio(self.ops as f64, self.duration_s).unwrap_or(0.0);
+        self.latency_us.merge(&other.latency_us);
+        for (step, latency) in &other.steps_us {
+            self.steps_us.entry(*step).or_default().merge(latency);
+        }
+        self.timeline.overlay(&other.timeline, offset);
+        self.limit = self.limit.max(other.limit);
+        self.generators.extend_from_slice(&other.generators);
+    }
+
+    /// Fails unless every call was acknowledged, with `otherwise` as what went wrong.
+    pub(crate) fn unless_any_failed(self, otherwise: &str) -> Result<Self> {
+        match self.first_error {
+            Some(why) => Err(Error::Spoiled(format!("{otherwise}: {why}"))),
+            None => Ok(self),
+        }
+    }
+
+    pub(crate) fn unless_all_failed(self) -> Result<Self> {
+        match self.first_error {
+            Some(why) if self.ops == 0 => Err(Error::Spoiled(format!("every call failed: {why}"))),
+            _ => Ok(self),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What was run, and on what. The field names are the JSON's.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use milonga_local::{ClusterShape, LocalCluster, ServerProcess};
+use serde::Serialize;
+
+use crate::{Crowd, Load, Platform, PlatformSetup, Testbed};
+
+/// What was run, and on what.
+#[derive(Clone, Debug, Serialize)]
+pub struct Setup {
+    /// The load.
+    #[serde(flatten)]
+    pub load: Load,
+    /// Bytes in an entry, for a workload that has entries.
+    pub size: Option<usize>,
+    /// The streams that entries were spread over.
+    pub streams: usize,
+    /// How long the load ran before it was measured.
+    pub warmup_s: f64,
+    /// The connections to each server that did no work.
+    pub crowd: Crowd,
+    /// Whether connections used TLS.
+    pub tls: bool,
+    /// The cluster, if it was started for the run.
+    pub temporary: Option<ClusterSetup>,
+    /// The generator's machine.
+    pub host: Host,
+}
+
+/// What makes any figure from `testbed` misleading.
+pub(crate) fn testbed_warnings(testbed: &Testbed) -> Vec<String> {
+    let backing = testbed.owned.as_ref().and_then(LocalCluster::backing);
+    let in_memory = backing.is_some_and(|backing| backing.is_volatile());
+    let no_disk =
+        in_memory.then(|| "the drives were in memory, so no disk was measured; see --dir".into());
+    debug_build_warning().into_iter().chain(no_disk).collect()
+}
+
+pub(crate) fn debug_build_warning() -> Option<String> {
+    cfg!(debug_assertions)
+        .then(|| "this is a debug build; measure with `cargo run --release`".into())
+}
+
+/// A temporary cluster.
+#[derive(Clone, Debug, Serialize)]
+pub struct ClusterSetup {
+    /// Where it ran.
+    #[serde(rename = "bed")]
+    pub platform: PlatformSetup,
+    /// Its nodes and drives.
+    #[serde(flatten)]
+    pub shape: ClusterShape,
+    /// Threads in each server.
+    pub server_threads: usize,
+    /// Whether each had a CPU of its own.
+    pub pinned: bool,
+    /// Where its drives were.
+    pub directory: PathBuf,
+    /// What that was on, such as `ext4 on nvme0n1`, unless they were on other machines.
+    pub backing: Option<String>,
+    /// Whether that was memory, which makes every figure meaningless for a drive.
+    pub in_memory: bool,
+    /// Its processes.
+    pub servers: Vec<ServerSetup>,
+}
+
+/// One process of a temporary cluster.
+#[derive(Clone, Debug, Serialize)]
+pub struct ServerSetup {
+    /// What it was.
+    pub role: String,
+    /// Where it listened.
+    pub address: String,
+    /// What it ran on.
+    pub machine: String,
+    /// A node's drives.
+    pub drives: Vec<PathBuf>,
+}
+
+impl From<&ServerProcess> for ServerSetup {
+    fn from(server: &ServerProcess) -> Self {
+        Self {
+            role: server.role.to_string(),
+            address: server.address.to_string(),
+            machine: server.machine().name().to_string(),
+            drives: server.drives.clone(),
+        }
+    }
+}
+
+impl ClusterSetup {
+    pub(crate) fn new(platform: &Platform, cluster: &LocalCluster) -> Self {
+        let backing = cluster.backing();
+        Self {
+            platform: platform.describe(),
+            shape: cluster.options().shape,
+            server_threads: cluster.options().threads,
+            pinned: cluster.is_pinned(),
+            directory: cluster.directory().into(),
+            backing: backing.as_ref().map(ToString::to_string),
+            in_memory: backing.is_some_and(|backing| backing.is_volatile()),
+            servers: cluster.servers().iter().map(Into::into).collect(),
+        }
+    }
+}
+
+/// A machine, and the build that ran on it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Host {
+    /// The CPUs that the run could use.
+    pub cpus: usize,
+    /// The kernel's release.
+    pub kernel: Option<String>,
+    /// Milonga's version.
+    pub version: &'static str,
+    /// Whether the build was a debug one, which is several times slower.
+    pub debug_build: bool,
+}
+
+impl Host {
+    /// This one.
+    pub fn current() -> Self {
+        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok();
+        Self {
+            cpus: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            kernel: kernel.map(|release| release.trim().into()),
+            version: env!("CARGO_PKG_VERSION"),
+            debug_build: cfg!(debug_assertions),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the workloads on the log append.
+
+use bytesize::{ByteSize, MIB};
+use milonga_client::MAX_PAYLOAD;
+use serde::{Deserialize, Serialize};
+
+use crate::command::SteadyFlags;
+use crate::{Error, Load, Result, parse};
+
+const BLOCK: usize = 4096;
+const MAX_STREAMS: usize = 1 << 20;
+/// The calls in flight at which appends and reads of 4 KiB reach their best rate.
+const BEST_IN_FLIGHT: usize = 512;
+/// Larger entries keep a drive busy with fewer calls.
+const BYTES_IN_FLIGHT: usize = 32 << 20;
+
+/// The size of a log that holds `data` with ease.
+pub(super) fn room_for(data: u64) -> u64 {
+    data.saturating_add(data / 2).saturating_add(128 * MIB)
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::Args)]
+pub(crate) struct Entries {
+    /// The size of an entry
+    #[arg(long, default_value = "4KiB", value_parser = parse::length)]
+    pub(crate) size: usize,
+    /// Deal the entries to this many streams, one each; with --cluster, to at least one
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) streams: usize,
+}
+
+impl Entries {
+    /// Checks that they can be appended.
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.size > MAX_PAYLOAD {
+            Err(Error::Settings(milonga_client::Error::TooLarge(self.size).to_string()))
+        } else if self.streams > MAX_STREAMS {
+            Err(Error::Settings(format!("there can be at most {MAX_STREAMS} streams")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The calls in flight, over all clients, unless the user says otherwise.
+    pub(super) fn in_flight(&self) -> usize {
+        BEST_IN_FLIGHT.min(BYTES_IN_FLIGHT / self.size.max(1))
+    }
+
+    /// Checks them, and gives the load that the flags ask for. By default it keeps the cluster's
+    /// hardware busy.
+    pub(super) fn full_load(&self, flags: &SteadyFlags) -> Result<Load> {
+        self.validate()?;
+        let (clients, in_flight) =
+            flags.cluster.temporary.full_load(self.size, self.in_flight())?;
+        flags.load(clients, in_flight)
+    }
+
+    /// How many can be counted on to take about `bytes` of a drive. At a low rate each is written
+    /// by itself, in whole blocks.
+    pub(super) fn fitting(&self, bytes: u64) -> usize {
+        (bytes / self.size.max(1).next_multiple_of(BLOCK) as u64) as usize
+    }
+
+    /// How many hold `data` bytes, unless that is over `share` of the `free` bytes.
+    pub(super) fn holding(&self, data: u64, free: u64, share: f64) -> Result<usize> {
+        // Entries that are smaller than their index costs must not make the count boundless.
+        let each = self.size.max(128) as u64;
+        let (count, most) = (data.div_ceil(each).max(1), (free as f64 * share) as u64);
+        if count.saturating_mul(each) <= most {
+            return Ok(count as usize);
+        }
+        let [data, most] = [data.max(each), most].map(ByteSize);
+        let why = format!("the drives have room for {most} of this workload's data, not {data}");
+        Err(Error::Settings(format!("{why}; ask for less data, or for larger drives")))
+    }
+}
