@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::load::{Generator, Lane};
+use crate::load::{Generator, LoadWorker};
 use crate::{Load, Operation, Result, Summary, Timing};
 
 /// Repeats `operation` through the clients that `connect` makes, given the number of each.
@@ -20,9 +20,9 @@ where
     F: Future<Output = Result<C>> + Send + 'static,
 {
     let operation = Arc::new(operation);
-    let drive = |lane: Lane| {
-        let (client, operation) = (connect(lane.index()), operation.clone());
-        async move { lane.repeat_through(Arc::new(client.await?), operation).await }
+    let drive = |worker: LoadWorker| {
+        let (client, operation) = (connect(worker.index()), operation.clone());
+        async move { worker.repeat_through(Arc::new(client.await?), operation).await }
     };
     let mut generator = Generator::connect(load, &CancellationToken::new(), drive).await?;
     generator.warm_up();

@@ -18,11 +18,11 @@ mod arithmetic;
 mod baseline;
 pub mod capacity;
 mod command;
-mod crowd;
 mod distributed;
 mod document;
 mod echo;
 mod error;
+mod extra_connections;
 mod html;
 mod latency;
 mod load;
@@ -42,17 +42,19 @@ pub mod words;
 mod workload;
 
 pub use baseline::measure_baseline;
-pub use command::{Conclusion, Context, Frontend, Printout};
-pub use crowd::Crowd;
-pub use distributed::{Progress, Stage};
+pub use command::{BenchContext, Conclusion, Frontend, Printout};
+pub use distributed::{Progress, RunStage};
 pub use error::{Error, Result};
+pub use extra_connections::ExtraConnections;
 pub use latency::{Band, Latency, Percentiles, Timeline};
-pub use load::{Arrivals, Limit, Load, Operation, Outcome, Share, Step, Strain, Summary, Timing};
+pub use load::{
+    Arrivals, CallStep, CpuUse, GeneratorSummary, Limit, Load, Operation, Outcome, Summary, Timing,
+};
 pub use meter::{Cost, ServerCpu};
 pub use platform::{Platform, PlatformKind, PlatformSetup, PrivateNetwork, install_over_ssh};
 pub use profile::Profile;
-pub use report::{ClusterSetup, Host, Report, ServerSetup, Setup};
+pub use report::{BenchReport, ClusterSetup, HostInfo, RunSetup, ServerSetup};
 pub use saved::{Comparison, Difference, Measure, Run};
-pub use search::{Attained, Findings, Search, Slo, Trial};
+pub use search::{Attained, Search, SearchResults, Slo, SweepRun};
 pub use subcommands::BenchArgs;
 pub use testbed::Testbed;

@@ -47,15 +47,15 @@ pub struct ServerCpu {
 }
 
 /// The counters at one moment.
-pub(crate) struct Reading {
+pub(crate) struct ClusterCounters {
     epoch: Epoch,
     units: BTreeMap<UnitId, UnitStatus>,
-    servers: Vec<Usage>,
+    servers: Vec<ServerCounters>,
     generator_cpu: Duration,
     host: HostTime,
 }
 
-impl Reading {
+impl ClusterCounters {
     pub(crate) fn take(testbed: &Testbed) -> LocalBoxFuture<'_, Result<Self>> {
         Box::pin(async move {
             let layout = testbed.layout().await?;
@@ -64,7 +64,7 @@ impl Reading {
             Ok(Self {
                 epoch: layout.epoch,
                 units,
-                servers: servers.filter_map(Usage::of).collect(),
+                servers: servers.filter_map(ServerCounters::of).collect(),
                 generator_cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID
                     .now()
                     .doing("read a clock")?
@@ -104,7 +104,7 @@ impl Reading {
 }
 
 /// What the kernel has charged to a server.
-struct Usage {
+struct ServerCounters {
     role: ServerRole,
     address: Address,
     cpu: Duration,
@@ -112,7 +112,7 @@ struct Usage {
     written: Option<u64>,
 }
 
-impl Usage {
+impl ServerCounters {
     fn of(server: &ServerProcess) -> Option<Self> {
         let pid = server.pid().filter(|_| server.machine().is_this_machine())? as i32;
         let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).ok()?;

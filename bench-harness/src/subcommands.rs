@@ -3,7 +3,7 @@
 use futures_util::future::LocalBoxFuture;
 
 use crate::Result;
-use crate::command::{Benchmark, Context, Printout, Standalone, Steady};
+use crate::command::{BenchContext, Benchmark, Printout, Standalone, Steady};
 use crate::distributed::{JobKind, generate};
 use crate::paper::PaperFlags;
 use crate::probe::command::ProbeFlags;
@@ -27,7 +27,7 @@ macro_rules! subcommands {
                 }
             }
 
-            fn run<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<Printout>> {
+            fn run<'a>(&'a self, context: &'a BenchContext) -> LocalBoxFuture<'a, Result<Printout>> {
                 match self {
                     $(Self::$name(benchmark) => Box::pin(benchmark.run(context)),)*
                 }
@@ -97,14 +97,14 @@ pub struct BenchArgs {
 
 impl BenchArgs {
     /// Whether the run is on a cluster that it was given. Such a run must be ended through
-    /// [`Context::stop`], so that it tidies up. Any other can be dropped.
+    /// [`BenchContext::stop`], so that it tidies up. Any other can be dropped.
     pub fn is_guest(&self) -> bool {
         self.subcommand.is_guest()
     }
 
     /// Runs the subcommand.
     #[inline(never)]
-    pub fn run<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<Printout>> {
+    pub fn run<'a>(&'a self, context: &'a BenchContext) -> LocalBoxFuture<'a, Result<Printout>> {
         self.subcommand.run(context)
     }
 }
@@ -113,7 +113,7 @@ impl BenchArgs {
 struct Generate;
 
 impl Benchmark for Generate {
-    async fn run(&self, _: &Context) -> Result<Printout> {
+    async fn run(&self, _: &BenchContext) -> Result<Printout> {
         generate(JOBS).await.map(|()| Printout::new(None, Vec::new()))
     }
 }

@@ -10,7 +10,7 @@ use milonga_protocol::transport::Socket;
 use milonga_protocol::wire::{Layout, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Crowd, Error, Platform, Result};
+use crate::{Error, ExtraConnections, Platform, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -21,9 +21,9 @@ pub struct Testbed {
     pub(crate) owned: Option<LocalCluster>,
     platform: Option<Platform>,
     pub(crate) stop: CancellationToken,
-    pub(crate) crowd: Crowd,
+    pub(crate) extra_connections: ExtraConnections,
     /// They are only held. The lock lets threads share the testbed.
-    _bystanders: Mutex<Vec<Box<dyn Socket>>>,
+    _extra_sockets: Mutex<Vec<Box<dyn Socket>>>,
 }
 
 impl Testbed {
@@ -47,17 +47,21 @@ impl Testbed {
             owned: None,
             platform: None,
             stop,
-            crowd: Crowd::default(),
-            _bystanders: Mutex::default(),
+            extra_connections: ExtraConnections::default(),
+            _extra_sockets: Mutex::default(),
         }
     }
 
-    /// This testbed, with a crowd at each of its servers for as long as it lasts.
-    pub async fn crowded(self, crowd: Crowd) -> Result<Self> {
-        if crowd == Crowd::default() {
+    /// This testbed, with extra connections to each of its servers for as long as it lasts.
+    pub async fn with_extra_connections(self, extra_connections: ExtraConnections) -> Result<Self> {
+        if extra_connections == ExtraConnections::default() {
             return Ok(self);
         }
-        Ok(Self { crowd, _bystanders: crowd.gather(&self.endpoint).await?.into(), ..self })
+        Ok(Self {
+            extra_connections,
+            _extra_sockets: extra_connections.open_all(&self.endpoint).await?.into(),
+            ..self
+        })
     }
 
     /// Where the cluster runs, if it was started for the run.

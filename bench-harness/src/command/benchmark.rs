@@ -21,7 +21,7 @@ pub(crate) trait Benchmark: clap::Args {
         false
     }
 
-    async fn run(&self, context: &Context) -> Result<Printout>;
+    async fn run(&self, context: &BenchContext) -> Result<Printout>;
 }
 
 /// What a benchmark leaves to the command line.
@@ -42,7 +42,7 @@ pub trait Frontend {
 }
 
 /// What a benchmark runs with.
-pub struct Context {
+pub struct BenchContext {
     /// The `milonga` that servers and generators run.
     pub binary: PathBuf,
     /// Cancelling it makes a guest on a cluster tidy up and end.
@@ -51,7 +51,7 @@ pub struct Context {
     pub frontend: Box<dyn Frontend>,
 }
 
-impl Context {
+impl BenchContext {
     pub(crate) fn note(&self, text: &str) {
         self.frontend.note(text);
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use bytesize::MIB;
 use milonga_local::{ClusterOptions, ClusterShape};
 
-use super::{Context, PlatformFlags};
-use crate::{Arrivals, Error, Host, Load, PlatformKind, Result, Testbed, parse};
+use super::{BenchContext, PlatformFlags};
+use crate::{Arrivals, Error, HostInfo, Load, PlatformKind, Result, Testbed, parse};
 
 const SMALLEST_DEFAULT_DRIVE: u64 = 256 * MIB;
 
@@ -50,7 +50,7 @@ impl LoadFlags {
             ));
         }
         let clients = self.clients.unwrap_or(clients);
-        let threads = clients.min(Host::current().cpus.div_ceil(2));
+        let threads = clients.min(HostInfo::current().cpus.div_ceil(2));
         let load = Load {
             clients,
             in_flight: self.in_flight.unwrap_or(in_flight_in_all.div_ceil(clients.max(1))),
@@ -119,7 +119,7 @@ impl TemporaryFlags {
     }
 
     /// A cluster with no spare, whose log by default has about `room` bytes.
-    pub(crate) fn options(&self, context: &Context, room: u64) -> Result<ClusterOptions> {
+    pub(crate) fn options(&self, context: &BenchContext, room: u64) -> Result<ClusterOptions> {
         let shape = self.shape(room)?;
         Ok(ClusterOptions {
             shape,
@@ -131,7 +131,7 @@ impl TemporaryFlags {
     }
 
     /// Starts such a cluster.
-    pub(crate) async fn start(&self, context: &Context, room: u64) -> Result<Testbed> {
+    pub(crate) async fn start(&self, context: &BenchContext, room: u64) -> Result<Testbed> {
         self.start_with(self.options(context, room)?).await
     }
 
@@ -165,7 +165,7 @@ impl ClusterFlags {
         Ok(self.temporary.platform.open()?.kind() == PlatformKind::Local)
     }
 
-    pub(crate) async fn testbed(&self, context: &Context, room: u64) -> Result<Testbed> {
+    pub(crate) async fn testbed(&self, context: &BenchContext, room: u64) -> Result<Testbed> {
         let Some(cluster) = &self.cluster else { return self.temporary.start(context, room).await };
         let endpoint = context.frontend.connect(cluster, self.tls.clone()).await?;
         Ok(Testbed::given(endpoint, context.stop.clone()))

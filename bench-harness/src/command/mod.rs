@@ -12,7 +12,7 @@ mod standalone;
 mod steady;
 
 pub(crate) use self::benchmark::Benchmark;
-pub use self::benchmark::{Context, Frontend};
+pub use self::benchmark::{BenchContext, Frontend};
 pub(crate) use self::flags::{LoadFlags, TemporaryFlags};
 pub(crate) use self::output::PrintFlags;
 pub use self::output::{Conclusion, Printout};

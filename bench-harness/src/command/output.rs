@@ -7,7 +7,7 @@ use milonga_local::Doing;
 use serde::Serialize;
 
 use crate::report::text;
-use crate::{Findings, Report, Result, Run};
+use crate::{BenchReport, Result, Run, SearchResults};
 
 /// What a benchmark has to say at its end. It is printed even if it could not be saved.
 pub struct Printout {
@@ -67,7 +67,7 @@ impl PrintFlags {
     }
 
     /// Saves a workload's report, and the search that it came from.
-    pub(crate) fn publish(&self, report: Report, findings: Findings) -> Printout {
+    pub(crate) fn publish(&self, report: BenchReport, findings: SearchResults) -> Printout {
         let (text, run) = (text::render(&report, &findings), Run::new(&report, findings));
         let conclusion = match (report.failure, &run.findings.slo) {
             (Some(why), _) => Conclusion::Failed(why),

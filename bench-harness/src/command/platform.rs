@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use milonga_local::{ClusterOptions, DataDir};
 
-use super::Context;
+use super::BenchContext;
 use crate::{Error, Platform, PrivateNetwork, Profile, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -72,7 +72,11 @@ impl PlatformFlags {
     }
 
     /// A temporary cluster there, in the default shape, under `directory` if that is given.
-    pub(crate) fn options(&self, context: &Context, directory: Option<PathBuf>) -> ClusterOptions {
+    pub(crate) fn options(
+        &self,
+        context: &BenchContext,
+        directory: Option<PathBuf>,
+    ) -> ClusterOptions {
         ClusterOptions {
             data_dir: directory.map_or(DataDir::Temporary, DataDir::TemporaryIn),
             logs: self.logs.clone(),

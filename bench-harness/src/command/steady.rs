@@ -7,9 +7,12 @@ use futures_util::future::{LocalBoxFuture, try_join_all};
 use milonga_local::Machine;
 
 use super::flags::{ClusterFlags, LoadFlags};
-use super::{Benchmark, Context, PrintFlags, Printout};
-use crate::distributed::{JobKind, Rig};
-use crate::{Crowd, Error, Findings, Load, Report, Result, Search, Slo, Timing, install_over_ssh};
+use super::{BenchContext, Benchmark, PrintFlags, Printout};
+use crate::distributed::{Coordinator, JobKind};
+use crate::{
+    BenchReport, Error, ExtraConnections, Load, Result, Search, SearchResults, Slo, Timing,
+    install_over_ssh,
+};
 
 const MAX_GENERATORS: usize = 1024;
 const MAX_SWEEP: usize = 1000;
@@ -36,17 +39,22 @@ pub(crate) trait SteadyWorkload: clap::Args {
     fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)>;
 
     /// Makes one run.
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report>;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport>;
 
     /// The same, boxed, so that it is compiled once for all its callers.
     #[inline(never)]
     fn start<'a>(
         &'a self,
-        rig: &'a Rig,
+        coordinator: &'a Coordinator,
         load: Load,
         timing: Timing,
-    ) -> LocalBoxFuture<'a, Result<Report>> {
-        Box::pin(self.run(rig, load, timing))
+    ) -> LocalBoxFuture<'a, Result<BenchReport>> {
+        Box::pin(self.run(coordinator, load, timing))
     }
 }
 
@@ -69,11 +77,11 @@ impl<W: SteadyWorkload> Benchmark for Steady<W> {
         self.flags.cluster.is_given()
     }
 
-    async fn run(&self, context: &Context) -> Result<Printout> {
+    async fn run(&self, context: &BenchContext) -> Result<Printout> {
         let (load, room) = self.workload.resolve(&self.flags)?;
-        let rig = self.flags.rig(context, room).await?;
-        let run = |rate| self.workload.start(&rig, Load { rate, ..load }, self.timing);
-        self.flags.run(context, &rig, load.rate, &run).await
+        let coordinator = self.flags.coordinator(context, room).await?;
+        let run = |rate| self.workload.start(&coordinator, Load { rate, ..load }, self.timing);
+        self.flags.run(context, &coordinator, load.rate, &run).await
     }
 }
 
@@ -160,16 +168,16 @@ impl SteadyFlags {
     /// Calls `run` with `rate`, or with each rate of a search, and saves what it found.
     fn run<'a>(
         &'a self,
-        context: &'a Context,
-        rig: &'a Rig,
+        context: &'a BenchContext,
+        coordinator: &'a Coordinator,
         rate: Option<f64>,
-        run: &'a dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<Report>>,
+        run: &'a dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<BenchReport>>,
     ) -> LocalBoxFuture<'a, Result<Printout>> {
         let trial = move |rate: Option<f64>| -> LocalBoxFuture<'a, _> {
             Box::pin(async move {
                 let title = rate.map_or("closed loop".into(), |rate| format!("{rate:.0}/s"));
-                let report = context.showing(&title, &rig.progress, run(rate)).await?;
-                rig.clear().await.map(|()| report)
+                let report = context.showing(&title, &coordinator.progress, run(rate)).await?;
+                coordinator.clear().await.map(|()| report)
             })
         };
         let search =
@@ -178,8 +186,8 @@ impl SteadyFlags {
             let (report, findings) = match search {
                 Some(search) => search.run(&trial).await?,
                 None => (
-                    context.showing("running", &rig.progress, run(rate)).await?,
-                    Findings::default(),
+                    context.showing("running", &coordinator.progress, run(rate)).await?,
+                    SearchResults::default(),
                 ),
             };
             Ok(self.print.publish(report, findings))
@@ -187,7 +195,11 @@ impl SteadyFlags {
     }
 
     /// Starts or finds the cluster, whose log needs about `room` bytes.
-    fn rig<'a>(&'a self, context: &'a Context, room: u64) -> LocalBoxFuture<'a, Result<Rig>> {
+    fn coordinator<'a>(
+        &'a self,
+        context: &'a BenchContext,
+        room: u64,
+    ) -> LocalBoxFuture<'a, Result<Coordinator>> {
         Box::pin(async move {
             self.print.prepare()?;
             if let Some(Generators::Hosts(hosts)) = &self.generators
@@ -200,20 +212,22 @@ impl SteadyFlags {
                 )));
             }
             let (testbed, binary) = (self.cluster.testbed(context, room).await?, &context.binary);
-            let crowd = Crowd {
+            let extra_connections = ExtraConnections {
                 idle: self.idle_connections.into(),
                 stalled: self.stalled_connections.into(),
             };
-            let mut rig = Rig::new(testbed.crowded(crowd).await?, binary);
-            rig.generators = self.generators.as_ref().map_or(rig.generators, Generators::count);
+            let mut coordinator =
+                Coordinator::new(testbed.with_extra_connections(extra_connections).await?, binary);
+            coordinator.generators =
+                self.generators.as_ref().map_or(coordinator.generators, Generators::count);
             if let Some(Generators::Hosts(hosts)) = &self.generators {
                 let machine = async |host: &String| match host == THIS_MACHINE {
                     true => Ok(Machine::this(binary)),
                     false => install_over_ssh(host, binary).await,
                 };
-                rig.machines = try_join_all(hosts.iter().map(machine)).await?;
+                coordinator.machines = try_join_all(hosts.iter().map(machine)).await?;
             }
-            Ok(rig)
+            Ok(coordinator)
         })
     }
 }

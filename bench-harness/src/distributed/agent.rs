@@ -15,13 +15,13 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Seat;
-use super::protocol::{self, Assignment, News, Order, VERSION};
-use crate::load::{Generator, Lane, Tally, Task};
+use super::LoadSlice;
+use super::protocol::{self, Assignment, FromGenerator, ToGenerator, VERSION};
+use crate::load::{CallStats, Generator, LoadWorker, Task};
 use crate::{Error, Result, Timing};
 
 /// The part of a workload that runs in a generator.
-pub(crate) trait Job: Serialize + DeserializeOwned {
+pub(crate) trait GeneratorJob: Serialize + DeserializeOwned {
     const NAME: &str;
     /// What the workload needs to check the run.
     type Output: Serialize + DeserializeOwned;
@@ -38,7 +38,7 @@ pub(crate) struct JobKind {
 }
 
 impl JobKind {
-    pub(crate) const fn of<J: Job>() -> Self {
+    pub(crate) const fn of<J: GeneratorJob>() -> Self {
         Self {
             name: J::NAME,
             work: |agent| {
@@ -53,41 +53,41 @@ impl JobKind {
 
 /// Is one generator of the run that holds this process's standard input and output.
 pub(crate) async fn generate(kinds: &[&[JobKind]]) -> Result<()> {
-    let mut input = Orders::listen();
-    let Assignment { version, job, endpoint, timing, seat } = input.next().await?;
+    let mut input = CoordinatorInput::listen();
+    let Assignment { version, job, endpoint, timing, slice } = input.next().await?;
     if version != VERSION {
         return Err(Error::Settings(format!("this generator speaks {VERSION}, not {version}")));
     }
     let Some(kind) = kinds.iter().copied().flatten().find(|kind| kind.name == job) else {
         return Err(Error::Settings(format!("this generator has no job called {job:?}")));
     };
-    let mut agent = Agent { endpoint, seat, timing, input, tally: Tally::default() };
+    let mut agent = Agent { endpoint, slice, timing, input, stats: CallStats::default() };
     let ended = (kind.work)(&mut agent).await;
     let last = match ended {
-        Ok(output) => News::Done(Box::new(agent.tally), output),
-        Err(Error::Interrupted) => News::Stopped,
-        Err(error) => News::Failed(error.to_string()),
+        Ok(output) => FromGenerator::Done(Box::new(agent.stats), output),
+        Err(Error::Interrupted) => FromGenerator::Stopped,
+        Err(error) => FromGenerator::Failed(error.to_string()),
     };
     // If nobody listens, the run has been killed and there is nobody to complain to.
-    let _ = say(&last).await;
+    let _ = send(&last).await;
     Ok(())
 }
 
-/// What a [`Job`] works with.
+/// What a [`GeneratorJob`] works with.
 pub(crate) struct Agent {
     pub(crate) endpoint: Endpoint,
-    pub(crate) seat: Seat,
+    pub(crate) slice: LoadSlice,
     timing: Timing,
-    input: Orders,
-    tally: Tally,
+    input: CoordinatorInput,
+    stats: CallStats,
 }
 
 impl Agent {
     /// Tells every generator something of each client here, and gives the same of all clients.
     pub(crate) async fn exchange(&mut self, offers: Vec<String>) -> Result<Vec<String>> {
-        say(&News::Offer(offers)).await?;
+        send(&FromGenerator::Offer(offers)).await?;
         match self.input.next().await? {
-            Order::Offers(all) => Ok(all),
+            ToGenerator::Offers(all) => Ok(all),
             other => Err(out_of_turn(&other)),
         }
     }
@@ -95,51 +95,52 @@ impl Agent {
     /// Runs `drive` for each client here, through the warm-up and the measured interval.
     pub(crate) async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
         &mut self,
-        drive: impl Fn(Lane) -> F,
+        drive: impl Fn(LoadWorker) -> F,
     ) -> Result<()> {
-        self.serve_once_warm(&|lane| Box::pin(drive(lane)), Box::pin(ready(()))).await
+        self.serve_once_warm(&|worker| Box::pin(drive(worker)), Box::pin(ready(()))).await
     }
 
     /// The same, with a warm-up that also waits for `warmed`.
     pub(crate) fn serve_once_warm<'a>(
         &'a mut self,
-        drive: &'a dyn Fn(Lane) -> Task,
+        drive: &'a dyn Fn(LoadWorker) -> Task,
         warmed: LocalBoxFuture<'a, ()>,
     ) -> LocalBoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let Self { seat, timing, input, .. } = self;
-            let (clients, stop) = (seat.clients.clone(), input.ended.clone());
+            let Self { slice, timing, input, .. } = self;
+            let (clients, stop) = (slice.clients.clone(), input.ended.clone());
             let mut generator =
-                Generator::connect_some(&seat.load, clients, timing.duration, &stop, drive).await?;
-            generator.during(input.answer(News::Ready, Order::WarmUp)).await??;
+                Generator::connect_some(&slice.load, clients, timing.duration, &stop, drive)
+                    .await?;
+            generator.during(input.answer(FromGenerator::Ready, ToGenerator::WarmUp)).await??;
 
             let mut warmed = pin!(maybe_done(warmed));
             if !timing.warmup.is_zero() || (&mut warmed).now_or_never().is_none() {
                 generator.warm_up();
                 generator.during(join(sleep(timing.warmup), warmed)).await?;
             }
-            generator.during(input.answer(News::Warm, Order::Measure)).await??;
+            generator.during(input.answer(FromGenerator::Warm, ToGenerator::Measure)).await??;
 
             generator.measure();
-            generator.during(sleep(seat.dies_after.unwrap_or(timing.duration))).await?;
-            if seat.dies_after.is_some() {
+            generator.during(sleep(slice.dies_after.unwrap_or(timing.duration))).await?;
+            if slice.dies_after.is_some() {
                 raise(Signal::SIGKILL).doing("kill this generator")?;
             }
             generator.drain().await?;
-            generator.during(input.answer(News::Drained, Order::Finish)).await??;
-            self.tally = generator.tally().await?;
+            generator.during(input.answer(FromGenerator::Drained, ToGenerator::Finish)).await??;
+            self.stats = generator.stats().await?;
             Ok(())
         })
     }
 }
 
 /// The lines of standard input, whose end is noticed even while none is awaited.
-struct Orders {
+struct CoordinatorInput {
     lines: mpsc::Receiver<String>,
     ended: CancellationToken,
 }
 
-impl Orders {
+impl CoordinatorInput {
     fn listen() -> Self {
         let ((sender, lines), ended) = (mpsc::channel(2), CancellationToken::new());
         let end = ended.clone().drop_guard();
@@ -154,29 +155,29 @@ impl Orders {
 
     async fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
         let line = self.lines.recv().await.ok_or(Error::Interrupted)?;
-        let unreadable = |why| Error::Settings(format!("a generator cannot read its order: {why}"));
+        let unreadable = |why| Error::Settings(format!("a generator cannot read its input: {why}"));
         serde_json::from_str(&line).map_err(unreadable)
     }
 
     /// Sends a message, and waits for the step that follows it. A run that is gone gives none, and
     /// the caller then stops on `ended`, which lets the calls in flight finish.
-    async fn answer(&mut self, message: News, expected: Order) -> Result<()> {
-        let _ = say(&message).await;
+    async fn answer(&mut self, message: FromGenerator, expected: ToGenerator) -> Result<()> {
+        let _ = send(&message).await;
         match self.next().await {
-            Ok(order) if order == expected => Ok(()),
-            Ok(order) => Err(out_of_turn(&order)),
+            Ok(message) if message == expected => Ok(()),
+            Ok(message) => Err(out_of_turn(&message)),
             Err(Error::Interrupted) => match pending::<Infallible>().await {},
             Err(error) => Err(error),
         }
     }
 }
 
-async fn say(message: &News) -> Result<()> {
+async fn send(message: &FromGenerator) -> Result<()> {
     let mut output = stdout();
     let written = output.write_all(protocol::line(message).as_bytes()).await;
     Ok(written.and(output.flush().await).doing("report to the run")?)
 }
 
-fn out_of_turn(order: &Order) -> Error {
-    Error::Settings(format!("a generator got {order:?} out of turn"))
+fn out_of_turn(message: &ToGenerator) -> Error {
+    Error::Settings(format!("a generator got {message:?} out of turn"))
 }

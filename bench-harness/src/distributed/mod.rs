@@ -1,9 +1,9 @@
 //! Load from generators that are processes of their own, on any machines.
 //!
 //! A generator is the `milonga` binary, which is told what to do on its standard input and answers
-//! on its standard output, so a child, a namespace and `ssh` are all alike. The [`Rig`]
+//! on its standard output, so a child, a namespace and `ssh` are all alike. The [`Coordinator`]
 //! sends each step to every generator at once. In each, an [`Agent`] runs the workload's
-//! [`Job`] and times the calls on its own clock. It stops when its input ends.
+//! [`GeneratorJob`] and times the calls on its own clock. It stops when its input ends.
 
 mod agent;
 mod coordinator;
@@ -11,7 +11,7 @@ mod process;
 mod protocol;
 mod slice;
 
-pub(crate) use self::agent::{Agent, Job, JobKind, generate};
-pub(crate) use self::coordinator::{Measured, Rig};
-pub use self::coordinator::{Progress, Stage};
-pub(crate) use self::slice::Seat;
+pub(crate) use self::agent::{Agent, GeneratorJob, JobKind, generate};
+pub(crate) use self::coordinator::{Coordinator, Measured};
+pub use self::coordinator::{Progress, RunStage};
+pub(crate) use self::slice::LoadSlice;

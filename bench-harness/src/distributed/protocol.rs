@@ -12,12 +12,12 @@
 use milonga_local::Endpoint;
 use serde::{Deserialize, Serialize};
 
-use super::Seat;
+use super::LoadSlice;
 use crate::Timing;
-use crate::load::Tally;
+use crate::load::CallStats;
 
 /// A generator is a copy of the binary that drives it, so only this exact version is spoken.
-pub(super) const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
+pub(super) const VERSION: &str = concat!("2/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Assignment {
@@ -25,11 +25,11 @@ pub(super) struct Assignment {
     pub(super) job: String,
     pub(super) endpoint: Endpoint,
     pub(super) timing: Timing,
-    pub(super) seat: Seat,
+    pub(super) slice: LoadSlice,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum ToGenerator {
     /// Every generator's offer, in order.
     Offers(Vec<String>),
     WarmUp,
@@ -39,13 +39,13 @@ pub(super) enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum News {
+pub(super) enum FromGenerator {
     Offer(Vec<String>),
     Ready,
     Warm,
     Drained,
     /// With the JSON of the job's output.
-    Done(Box<Tally>, String),
+    Done(Box<CallStats>, String),
     /// It has tidied up after the end of its input.
     Stopped,
     Failed(String),

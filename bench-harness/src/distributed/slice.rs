@@ -9,7 +9,7 @@ use crate::Load;
 
 /// One generator's part of a load.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub(crate) struct LoadSlice {
     pub(crate) load: Load,
     /// Those of the load's clients that are here.
     pub(crate) clients: Range<usize>,
@@ -17,13 +17,13 @@ pub(crate) struct Seat {
     pub(crate) dies_after: Option<Duration>,
 }
 
-impl Seat {
+impl LoadSlice {
     /// Deals the clients of `load` evenly to at most `generators`.
     pub(crate) fn deal(load: &Load, generators: usize) -> Vec<Self> {
         let count = generators.min(load.clients);
         let edge = |nth: usize| nth * load.clients / count;
-        let seat = |nth| Self { load: *load, clients: edge(nth)..edge(nth + 1), dies_after: None };
-        (0..count).map(seat).collect()
+        let slice = |nth| Self { load: *load, clients: edge(nth)..edge(nth + 1), dies_after: None };
+        (0..count).map(slice).collect()
     }
 }
 
@@ -32,10 +32,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_client_has_one_seat_and_no_seat_is_empty() {
+    fn every_client_is_in_one_slice_and_no_slice_is_empty() {
         let dealt = |clients, generators| {
-            let seats = Seat::deal(&Load::closed(clients, 1), generators);
-            Vec::from_iter(seats.into_iter().map(|seat| seat.clients))
+            let slices = LoadSlice::deal(&Load::closed(clients, 1), generators);
+            Vec::from_iter(slices.into_iter().map(|slice| slice.clients))
         };
         assert_eq!(dealt(8, 3), [0..2, 2..5, 5..8]);
         assert_eq!(dealt(2, 18), [0..1, 1..2]);

@@ -2,7 +2,7 @@
 
 use super::{Axis, Point, Unit};
 use crate::latency::Percentiles;
-use crate::{Latency, Summary, Trial};
+use crate::{Latency, Summary, SweepRun};
 
 pub(crate) const TIME: Axis = Axis::linear("time since the warm-up", Unit::Seconds);
 pub(super) const LATENCY: Axis = Axis::log("latency", Unit::Seconds);
@@ -31,7 +31,7 @@ pub(crate) fn over_time(summary: &Summary, figure: impl Fn(&Latency, f64) -> f64
 }
 
 /// One percentile against throughput, in the open loops of a sweep.
-pub(super) fn curve(sweep: &[Trial], percentile: impl Fn(&Percentiles) -> f64) -> Vec<Point> {
+pub(super) fn curve(sweep: &[SweepRun], percentile: impl Fn(&Percentiles) -> f64) -> Vec<Point> {
     let open = sweep.iter().filter(|trial| trial.rate.is_some());
     open.map(|trial| (trial.ops_per_s, percentile(&trial.latency_us) / 1e6)).collect()
 }

@@ -5,7 +5,7 @@ use maud::html;
 use super::plots::{LATENCY, PERCENTILE, RATE, TIME, curve, over_time, spectrum};
 use super::{Chart, charts, folded, page, table};
 use crate::words::{self, grouped, percent, rounded};
-use crate::{Comparison, Latency, Run, Summary, Trial};
+use crate::{Comparison, Latency, Run, Summary, SweepRun};
 
 const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
 
@@ -22,7 +22,7 @@ pub(crate) fn of_run(run: &Run) -> String {
     let steps = summary.steps_us.iter().map(|(step, latency)| (step.name(), latency));
     let latencies = [("whole call", &summary.latency_us)].into_iter().chain(steps);
     let generators = summary.generators.iter().map(|share| {
-        let busy = [share.strain.thread_busy, share.strain.host_busy]
+        let busy = [share.cpu_use.thread_busy, share.cpu_use.host_busy]
             .map(|it| it.map_or(String::new(), percent));
         [share.host.clone(), share.clients.to_string(), grouped(share.ops)].into_iter().chain(busy)
     });
@@ -52,7 +52,7 @@ pub(crate) fn of_run(run: &Run) -> String {
     let body = html! {
         @if let Some(slo) = &findings.slo { p { (slo.sentence()) } }
         @if !findings.sweep.is_empty() {
-            (table(&Trial::HEADER, findings.sweep.iter().map(Trial::cells)))
+            (table(&SweepRun::HEADER, findings.sweep.iter().map(SweepRun::cells)))
             p { "What follows is of the best of these runs." }
         }
         (table(&["calls/s", "measured for", "calls", "aborts", "errors", "timeouts", "never sent"], [totals]))

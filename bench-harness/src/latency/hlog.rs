@@ -11,7 +11,7 @@ use hdrhistogram::serialization::interval_log::{
 };
 
 use super::packed::unpack;
-use crate::{Step, Summary};
+use crate::{CallStep, Summary};
 
 /// Several times what is ever written.
 const MAX_LINES: usize = 4096;
@@ -76,7 +76,7 @@ fn add_line(line: &str, summary: &mut Summary) -> Result<(), String> {
             summary.timeline.add(start + length / 2, &latency);
         }
         Some(tag) => {
-            let step = Step::ALL.into_iter().find(|step| step.name() == tag);
+            let step = CallStep::ALL.into_iter().find(|step| step.name() == tag);
             let step = step.ok_or_else(|| format!("no step is called {tag:?}"))?;
             summary.steps_us.entry(step).or_default().merge(&latency);
         }

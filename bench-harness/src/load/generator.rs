@@ -13,24 +13,24 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::lane::{Lane, Phase, Task, run_tasks};
-use super::strain::Usage;
-use super::{Load, Strain, Tally, apart};
+use super::cpu::CpuCounters;
+use super::worker::{LoadWorker, RunPhase, Task, run_tasks};
+use super::{CallStats, CpuUse, Load, on_own_thread};
 use crate::{Error, Result, Summary};
 
 /// A running load. Dropping it abandons the calls in flight.
 pub(crate) struct Generator {
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<RunPhase>,
     stop: CancellationToken,
     /// The time of day and the CPU's counters when counting began.
-    start: Option<(SystemTime, Usage)>,
-    strain: Option<Strain>,
+    start: Option<(SystemTime, CpuCounters)>,
+    cpu_use: Option<CpuUse>,
     /// When the last call ended.
     idle_from: Option<Instant>,
     measured: CancellationToken,
-    threads: FuturesUnordered<BoxFuture<'static, Result<Tally>>>,
+    threads: FuturesUnordered<BoxFuture<'static, Result<CallStats>>>,
     /// Of the threads that have ended.
-    tallies: Vec<Tally>,
+    all_stats: Vec<CallStats>,
 }
 
 impl Generator {
@@ -38,10 +38,10 @@ impl Generator {
     pub(crate) async fn connect<F: Future<Output = Result<()>> + Send + 'static>(
         load: &Load,
         stop: &CancellationToken,
-        drive: impl Fn(Lane) -> F,
+        drive: impl Fn(LoadWorker) -> F,
     ) -> Result<Self> {
-        Self::connect_some(load, 0..load.clients, Duration::ZERO, stop, &|lane| {
-            Box::pin(drive(lane))
+        Self::connect_some(load, 0..load.clients, Duration::ZERO, stop, &|worker| {
+            Box::pin(drive(worker))
         })
         .await
     }
@@ -52,38 +52,39 @@ impl Generator {
         clients: Range<usize>,
         duration: Duration,
         stop: &'a CancellationToken,
-        drive: &'a dyn Fn(Lane) -> Task,
+        drive: &'a dyn Fn(LoadWorker) -> Task,
     ) -> LocalBoxFuture<'a, Result<Self>> {
         Box::pin(async move {
             load.validate()?;
             let mut generator = Self {
-                phase: watch::Sender::new(Phase::default()),
+                phase: watch::Sender::new(RunPhase::default()),
                 stop: stop.clone(),
                 start: None,
-                strain: None,
+                cpu_use: None,
                 idle_from: None,
                 measured: CancellationToken::new(),
                 threads: FuturesUnordered::new(),
-                tallies: Vec::new(),
+                all_stats: Vec::new(),
             };
             let connected = Arc::new(Semaphore::new(0));
             let threads = load.generator_threads.min(clients.len());
             for thread in 0..threads {
-                let tally = Arc::new(Mutex::new(Tally::lasting(duration)));
-                let lanes = clients.clone().skip(thread).step_by(threads).map(|index| Lane {
-                    index,
-                    load: *load,
-                    phase: generator.phase.subscribe(),
-                    connected: connected.clone(),
-                    measured: generator.measured.clone(),
-                    tally: tally.clone(),
-                });
-                let clients: Vec<_> = lanes.map(drive).collect();
+                let stats = Arc::new(Mutex::new(CallStats::lasting(duration)));
+                let workers =
+                    clients.clone().skip(thread).step_by(threads).map(|index| LoadWorker {
+                        index,
+                        load: *load,
+                        phase: generator.phase.subscribe(),
+                        connected: connected.clone(),
+                        measured: generator.measured.clone(),
+                        stats: stats.clone(),
+                    });
+                let clients: Vec<_> = workers.map(drive).collect();
                 let work = async move {
                     run_tasks(clients).await?;
-                    Ok(mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner)))
+                    Ok(mem::take(&mut *stats.lock().unwrap_or_else(PoisonError::into_inner)))
                 };
-                generator.threads.push(apart(&format!("generator-{thread}"), work)?);
+                generator.threads.push(on_own_thread(&format!("generator-{thread}"), work)?);
             }
             generator.during(connected.acquire_many(clients.len() as u32)).await.map(drop)?;
             Ok(generator)
@@ -97,7 +98,7 @@ impl Generator {
 
     /// Counts every call that ends from now on, and starts the calls if need be.
     pub(crate) fn measure(&mut self) {
-        self.start = Some((SystemTime::now(), Usage::now()));
+        self.start = Some((SystemTime::now(), CpuCounters::now()));
         let now = Some(Instant::now());
         self.phase.send_modify(|phase| {
             (phase.origin, phase.measured_from) = (phase.origin.or(now), now);
@@ -122,7 +123,7 @@ impl Generator {
         loop {
             tokio::select! {
                 () = &mut step => return Ok(()),
-                Some(tally) = self.threads.next() => self.tallies.push(tally?),
+                Some(stats) = self.threads.next() => self.all_stats.push(stats?),
                 () = self.stop.cancelled() => return self.interrupt().await,
             }
         }
@@ -131,7 +132,7 @@ impl Generator {
     /// Stops making calls, and waits for those in flight. They are counted, and so is their time.
     pub(crate) async fn drain(&mut self) -> Result<()> {
         if let (None, Some((_, before))) = (self.idle_from, &self.start) {
-            self.strain = Some(Usage::now().since(before));
+            self.cpu_use = Some(CpuCounters::now().since(before));
         }
         self.end_calls();
         self.until_idle().await.map(drop)
@@ -145,21 +146,21 @@ impl Generator {
 
     /// Waits until the clients have no calls left to make, and sums up the load.
     pub(crate) async fn complete(self) -> Result<Summary> {
-        self.tally().await?.summary().unless_all_failed()
+        self.stats().await?.summary().unless_all_failed()
     }
 
     /// The same, in a form that can be added to other generators'.
-    pub(crate) async fn tally(mut self) -> Result<Tally> {
+    pub(crate) async fn stats(mut self) -> Result<CallStats> {
         let idle_from = self.until_idle().await?;
         let stop = self.stop.clone();
         if stop.run_until_cancelled(self.join()).await.transpose()?.is_none() {
             return self.interrupt().await;
         }
-        Ok(Tally {
+        Ok(CallStats {
             started_at: self.start.map(|(at, _)| at),
             duration: self.phase.borrow().measured_from.map_or(Duration::ZERO, |at| idle_from - at),
-            strains: Vec::from_iter(self.strain),
-            ..Tally::sum(&self.tallies)
+            cpu_uses: Vec::from_iter(self.cpu_use),
+            ..CallStats::sum(&self.all_stats)
         })
     }
 
@@ -169,8 +170,8 @@ impl Generator {
 
     async fn until_idle(&mut self) -> Result<Instant> {
         if self.idle_from.is_none() {
-            let lanes = self.phase.clone();
-            self.during(lanes.closed()).await?;
+            let workers = self.phase.clone();
+            self.during(workers.closed()).await?;
         }
         Ok(*self.idle_from.get_or_insert_with(Instant::now))
     }
@@ -183,8 +184,8 @@ impl Generator {
 
     async fn join(&mut self) -> Result<()> {
         self.measured.cancel();
-        while let Some(tally) = self.threads.next().await {
-            self.tallies.push(tally?);
+        while let Some(stats) = self.threads.next().await {
+            self.all_stats.push(stats?);
         }
         Ok(())
     }
@@ -193,7 +194,7 @@ impl Generator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Arrivals, Operation, Outcome, Step};
+    use crate::{Arrivals, CallStep, Operation, Outcome};
 
     const LONG_AGO: Duration = Duration::from_secs(10);
     const LOAD: Load = Load { generator_threads: 2, ..Load::closed(3, 1) };
@@ -201,14 +202,14 @@ mod tests {
     #[tokio::test]
     async fn the_warm_up_is_not_counted() {
         let (warmed, measured) = (Arc::new(Semaphore::new(0)), CancellationToken::new());
-        let drive = |lane: Lane| {
+        let drive = |worker: LoadWorker| {
             let (warmed, measured) = (warmed.clone(), measured.clone());
             async move {
-                lane.begin().await?;
-                lane.recorder().acknowledged(Instant::now());
+                worker.begin().await?;
+                worker.recorder().acknowledged(Instant::now());
                 warmed.add_permits(1);
                 measured.cancelled().await;
-                lane.recorder().acknowledged(Instant::now() - LONG_AGO);
+                worker.recorder().acknowledged(Instant::now() - LONG_AGO);
                 Ok(())
             }
         };
@@ -240,15 +241,15 @@ mod tests {
         for arrivals in [Arrivals::Fixed, Arrivals::Poisson] {
             let load = Load { rate: Some(1000.0), arrivals, ..Load::closed(1, 1) };
             let calls = Arc::new(Instantly(Semaphore::new(100)));
-            let drive = |lane: Lane| lane.repeat_through(Arc::new(()), calls.clone());
+            let drive = |worker: LoadWorker| worker.repeat_through(Arc::new(()), calls.clone());
             let generator = Generator::connect(&load, &<_>::default(), drive).await.unwrap();
             // The schedule began long ago, and the client has been held up ever since.
             let now = Instant::now();
             let (origin, measured_from) = (Some(now - LONG_AGO), Some(now));
-            generator.phase.send_replace(Phase { origin, measured_from, draining_from: None });
+            generator.phase.send_replace(RunPhase { origin, measured_from, draining_from: None });
 
             let summary = generator.complete().await.unwrap();
-            for latency in [&summary.latency_us, &summary.steps_us[&Step::Queue]] {
+            for latency in [&summary.latency_us, &summary.steps_us[&CallStep::Queue]] {
                 assert_eq!(latency.count(), 100);
                 assert!(latency.quantile(0.01) > LONG_AGO * 9 / 10, "{arrivals:?}");
             }
@@ -257,9 +258,9 @@ mod tests {
 
     #[tokio::test]
     async fn one_wrong_answer_ends_the_run() {
-        let drive = async |lane: Lane| {
-            lane.begin().await?;
-            match lane.index {
+        let drive = async |worker: LoadWorker| {
+            worker.begin().await?;
+            match worker.index {
                 2 => Err(Error::Violation("wrong".into())),
                 _ => std::future::pending().await,
             }

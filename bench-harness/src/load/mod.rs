@@ -3,26 +3,26 @@
 //! A connection and all its callers share one thread. Spread over a runtime's workers they make
 //! smaller batches, and the generator becomes what is measured.
 
-mod apart;
+mod cpu;
 mod generator;
-mod lane;
+mod own_thread;
 mod pacer;
-mod strain;
+mod stats;
 mod summary;
-mod tally;
+mod worker;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::apart::apart;
+pub(crate) use self::cpu::all_ticks;
+pub use self::cpu::{CpuUse, Limit};
 pub(crate) use self::generator::Generator;
-pub(crate) use self::lane::{Lane, Task};
-pub use self::lane::{Operation, Outcome};
-pub(crate) use self::strain::all_ticks;
-pub use self::strain::{Limit, Strain};
-pub use self::summary::{Share, Step, Summary};
-pub(crate) use self::tally::Tally;
+pub(crate) use self::own_thread::on_own_thread;
+pub(crate) use self::stats::CallStats;
+pub use self::summary::{CallStep, GeneratorSummary, Summary};
+pub(crate) use self::worker::{LoadWorker, Task};
+pub use self::worker::{Operation, Outcome};
 use crate::{Error, Result, parse};
 
 const MAX_CLIENTS: usize = 4096;

@@ -55,14 +55,14 @@ impl Schedule {
 
 /// A schedule, with a timer of the kernel's. Tokio's own rounds up to a millisecond, which would
 /// be added to every latency.
-pub(crate) struct Pacer {
+pub(crate) struct CallPacer {
     schedule: Schedule,
     timer: TimerFd,
     /// The timer again, which reads like a pipe that gets 8 bytes when it expires.
     expiries: pipe::Receiver,
 }
 
-impl Pacer {
+impl CallPacer {
     pub(super) fn new(schedule: Schedule) -> io::Result<Self> {
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
@@ -134,7 +134,7 @@ mod tests {
     async fn a_wait_never_ends_before_its_turn() {
         let schedule =
             Schedule::new(Instant::now(), &open(1, 2000.0, Arrivals::Fixed), 0, 0).unwrap();
-        let mut pacer = Pacer::new(schedule).unwrap();
+        let mut pacer = CallPacer::new(schedule).unwrap();
         for _ in 0..10 {
             pacer.wait().await.unwrap();
             assert!(pacer.take(Instant::now()).is_some());

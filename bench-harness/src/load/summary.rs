@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, Strain};
+use super::{CpuUse, Limit};
 use crate::arithmetic::ratio;
 use crate::{Error, Latency, Result, Timeline};
 
 /// A part of a call's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum CallStep {
     /// In an open loop, from when it was due until the generator made it.
     Queue,
     /// An append's wait for its offset.
@@ -23,7 +23,7 @@ pub enum Step {
     Tail,
 }
 
-impl Step {
+impl CallStep {
     pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Token, Self::Head, Self::Tail];
 
     /// Its name, as in JSON.
@@ -60,19 +60,19 @@ pub struct Summary {
     pub latency_us: Latency,
     /// How long they spent in each step.
     #[serde(skip_deserializing)]
-    pub steps_us: BTreeMap<Step, Latency>,
+    pub steps_us: BTreeMap<CallStep, Latency>,
     /// Their latencies, by when they ended.
     #[serde(skip)]
     pub timeline: Timeline,
     /// What was out of CPU, if that was not just the cluster.
     pub limit: Option<Limit>,
     /// Each generator process.
-    pub generators: Vec<Share>,
+    pub generators: Vec<GeneratorSummary>,
 }
 
 /// One generator's part of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Share {
+pub struct GeneratorSummary {
     /// Where it ran.
     pub host: String,
     /// Its clients.
@@ -81,7 +81,7 @@ pub struct Share {
     pub ops: u64,
     /// How hard it worked.
     #[serde(flatten)]
-    pub strain: Strain,
+    pub cpu_use: CpuUse,
 }
 
 impl Summary {

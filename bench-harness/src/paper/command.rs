@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::experiments::{self, Procedure};
 use super::{Study, page};
-use crate::command::{Benchmark, Context, PlatformFlags, PrintFlags};
+use crate::command::{BenchContext, Benchmark, PlatformFlags, PrintFlags};
 use crate::distributed::JobKind;
 use crate::saved::{pretty, write};
 use crate::{Conclusion, Printout, Progress, Result};
@@ -40,7 +40,7 @@ fn list() -> String {
 impl Benchmark for PaperFlags {
     const JOBS: &[JobKind] = experiments::JOBS;
 
-    async fn run(&self, context: &Context) -> Result<Printout> {
+    async fn run(&self, context: &BenchContext) -> Result<Printout> {
         let (chosen, platform) = (experiments::select(&self.figures)?, self.platform.open()?);
         self.print.prepare()?;
         let options = self.platform.options(context, self.dir.clone());

@@ -7,8 +7,8 @@ mod command;
 mod experiment;
 mod experiments;
 mod figure;
-mod lab;
 mod page;
+mod runner;
 mod study;
 
 pub(crate) use self::command::PaperFlags;

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::Figure;
 use super::experiments::Procedure;
-use super::lab::Lab;
+use super::runner::Runner;
 use crate::saved::FORMAT;
-use crate::{Host, Platform, PlatformSetup, Profile, Progress};
+use crate::{HostInfo, Platform, PlatformSetup, Profile, Progress};
 
 /// What an entry of four transactions costs the host, in plain appends.
 const CPU_PER_ENTRY: f64 = 2.0;
@@ -22,7 +22,7 @@ pub(super) struct Study {
     pub(super) profile: Option<Profile>,
     /// Whether it has fewer and shorter runs.
     pub(super) quick: bool,
-    pub(super) host: Host,
+    pub(super) host: HostInfo,
     /// What its reader must know before trusting it.
     pub(super) warnings: Vec<String>,
     /// In the order that they were run.
@@ -44,7 +44,7 @@ impl Study {
             testbed,
             profile,
             quick,
-            host: Host::current(),
+            host: HostInfo::current(),
             warnings,
             figures,
             platform,
@@ -54,14 +54,14 @@ impl Study {
 
     /// Adds a figure. If it cannot be measured, its verdict says so, and others can still be.
     pub(super) async fn run(&mut self, procedure: &Procedure, progress: &Progress) -> &Figure {
-        let (start, mut lab) = (
+        let (start, mut runner) = (
             Instant::now(),
-            Lab::new(self.platform.clone(), self.options.clone(), self.quick, progress.clone()),
+            Runner::new(self.platform.clone(), self.options.clone(), self.quick, progress.clone()),
         );
-        let ended = (procedure.run)(&mut lab).await;
-        self.warnings.append(&mut lab.warnings);
+        let ended = (procedure.run)(&mut runner).await;
+        self.warnings.append(&mut runner.warnings);
         self.warnings.sort();
         self.warnings.dedup();
-        self.figures.push_mut(lab.conclude(procedure.experiment, ended, start.elapsed()))
+        self.figures.push_mut(runner.conclude(procedure.experiment, ended, start.elapsed()))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::command::{Benchmark, Context, Printout};
+use crate::command::{BenchContext, Benchmark, Printout};
 use crate::report::debug_build_warning;
 use crate::{Error, Result, parse};
 
@@ -22,7 +22,7 @@ pub(crate) struct ProbeFlags {
 }
 
 impl Benchmark for ProbeFlags {
-    async fn run(&self, context: &Context) -> Result<Printout> {
+    async fn run(&self, context: &BenchContext) -> Result<Printout> {
         if self.duration < Duration::from_millis(10) {
             return Err(Error::Settings("--duration must be at least 10ms".into()));
         }

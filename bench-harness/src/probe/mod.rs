@@ -18,8 +18,8 @@ use serde::Serialize;
 
 pub use self::echo::Loop;
 use crate::document::Document;
-use crate::load::apart;
-use crate::{Error, Host, Profile, Result};
+use crate::load::on_own_thread;
+use crate::{Error, HostInfo, Profile, Result};
 
 /// What a probe found.
 #[derive(Debug, Serialize)]
@@ -33,7 +33,7 @@ pub struct ProbeReport {
     /// Whether that was memory.
     pub in_memory: bool,
     /// The machine and the build.
-    pub host: Host,
+    pub host: HostInfo,
 }
 
 /// Measures the disk that holds `directory`, loopback, and clusters of `binary`. Each measurement
@@ -50,14 +50,14 @@ pub async fn run(
     };
     let folder = scratch.path().to_owned();
     progress("the drive");
-    let drive = apart("probe", async move { drive::measure(&folder, each) })?.await?;
+    let drive = on_own_thread("probe", async move { drive::measure(&folder, each) })?.await?;
     progress("the network loop");
-    let (network, loops) = apart("probe", async move { echo::measure(each) })?.await?;
+    let (network, loops) = on_own_thread("probe", async move { echo::measure(each) })?.await?;
     progress("the CPU time of each call");
     let cpu = calls::measure(binary, scratch.path(), each).await?;
 
     let memory = Meminfo::current().map_err(std::io::Error::other).doing("read /proc/meminfo")?;
-    let host = Host::current();
+    let host = HostInfo::current();
     let text = text::profile(&host, memory.mem_total, &drive, &network, &cpu, &loops);
     // Reading it back shows that it can be used, and that no measurement was absurd.
     let profile = Profile::parse("probe".into(), Document { origin: "the profile".into(), text });

@@ -1,18 +1,18 @@
 //! A probe's findings, as a profile's file.
 
 use super::echo::{CONNECTIONS, Loop, SMALL};
-use crate::Host;
+use crate::HostInfo;
 use crate::profile::{CallCost, Cpu, DriveProfile, NetworkProfile};
 
 pub(super) fn profile(
-    host: &Host,
+    host: &HostInfo,
     memory: u64,
     drive: &DriveProfile,
     network: &NetworkProfile,
     cpu: &Cpu,
     loops: &[Loop],
 ) -> String {
-    let Host { cpus, version, .. } = host;
+    let HostInfo { cpus, version, .. } = host;
     let build = if host.debug_build { "a debug build of milonga" } else { "milonga" };
     let time = |seconds: f64| format!("\"{:.3} us\"", seconds * 1e6);
     let rate = |bytes: f64| format!("\"{:.1} MB/s\"", bytes / 1e6);

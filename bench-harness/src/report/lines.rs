@@ -8,9 +8,9 @@ use crate::{Latency, Summary};
 const BAR_WIDTH: u64 = 40;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Lines(Vec<String>);
+pub(crate) struct LabelledLines(Vec<String>);
 
-impl Lines {
+impl LabelledLines {
     pub(crate) fn add(&mut self, label: &str, text: impl AsRef<str>) {
         self.0.push(format!("{label:<14}{}", text.as_ref()).trim_end().into());
     }
@@ -66,7 +66,7 @@ impl Lines {
     }
 }
 
-impl fmt::Display for Lines {
+impl fmt::Display for LabelledLines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.join("\n"))
     }

@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub(crate) use self::lines::Lines;
-pub use self::setup::{ClusterSetup, Host, ServerSetup, Setup};
+pub(crate) use self::lines::LabelledLines;
+pub use self::setup::{ClusterSetup, HostInfo, RunSetup, ServerSetup};
 pub(crate) use self::setup::{debug_build_warning, testbed_warnings};
-use crate::meter::Reading;
+use crate::meter::ClusterCounters;
 use crate::words::grouped;
 use crate::{Cost, Load, Summary, Testbed};
 
@@ -34,14 +34,19 @@ impl Interval {
     }
 
     /// One with no warm-up, at whose ends the cluster's counters were read.
-    pub(crate) fn between(load: Load, summary: Summary, before: &Reading, after: &Reading) -> Self {
+    pub(crate) fn between(
+        load: Load,
+        summary: Summary,
+        before: &ClusterCounters,
+        after: &ClusterCounters,
+    ) -> Self {
         Self { cost: Some(after.since(before, summary.ops)), ..Self::new(load, summary) }
     }
 }
 
 /// One run of a workload.
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct BenchReport {
     /// The workload's name.
     pub workload: &'static str,
     /// What every workload reports.
@@ -52,12 +57,12 @@ pub struct Report {
     pub(crate) fields: Map<String, Value>,
     /// What it adds to the text.
     #[serde(skip)]
-    pub(crate) lines: Lines,
+    pub(crate) lines: LabelledLines,
     /// What the measured interval cost, if the servers lived through it.
     #[serde(flatten)]
     pub cost: Option<Cost>,
     /// What was run, and on what.
-    pub setup: Setup,
+    pub setup: RunSetup,
     /// Why its check failed, for a workload whose report then says where.
     #[serde(skip)]
     pub(crate) failure: Option<String>,
@@ -65,7 +70,7 @@ pub struct Report {
     testbed_warnings: Vec<String>,
 }
 
-impl Report {
+impl BenchReport {
     /// Of calls that each wrote or read `size` bytes, on one of `streams`.
     pub(crate) fn new(
         workload: &'static str,
@@ -75,15 +80,15 @@ impl Report {
         streams: usize,
     ) -> Self {
         let temporary = testbed.platform().zip(testbed.owned.as_ref());
-        let setup = Setup {
+        let setup = RunSetup {
             load,
             size,
             streams,
             warmup_s: warmup.as_secs_f64(),
-            crowd: testbed.crowd,
+            extra_connections: testbed.extra_connections,
             tls: testbed.endpoint.tls.is_some(),
             temporary: temporary.map(|(platform, cluster)| ClusterSetup::new(platform, cluster)),
-            host: Host::current(),
+            host: HostInfo::current(),
         };
         let (fields, lines, failure) = Default::default();
         let testbed_warnings = testbed_warnings(testbed);

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use milonga_local::{ClusterShape, LocalCluster, ServerProcess};
 use serde::Serialize;
 
-use crate::{Crowd, Load, Platform, PlatformSetup, Testbed};
+use crate::{ExtraConnections, Load, Platform, PlatformSetup, Testbed};
 
 /// What was run, and on what.
 #[derive(Clone, Debug, Serialize)]
-pub struct Setup {
+pub struct RunSetup {
     /// The load.
     #[serde(flatten)]
     pub load: Load,
@@ -21,13 +21,14 @@ pub struct Setup {
     /// How long the load ran before it was measured.
     pub warmup_s: f64,
     /// The connections to each server that did no work.
-    pub crowd: Crowd,
+    #[serde(rename = "crowd")]
+    pub extra_connections: ExtraConnections,
     /// Whether connections used TLS.
     pub tls: bool,
     /// The cluster, if it was started for the run.
     pub temporary: Option<ClusterSetup>,
     /// The generator's machine.
-    pub host: Host,
+    pub host: HostInfo,
 }
 
 /// What makes any figure from `testbed` misleading.
@@ -109,7 +110,7 @@ impl ClusterSetup {
 
 /// A machine, and the build that ran on it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Host {
+pub struct HostInfo {
     /// The CPUs that the run could use.
     pub cpus: usize,
     /// The kernel's release.
@@ -120,7 +121,7 @@ pub struct Host {
     pub debug_build: bool,
 }
 
-impl Host {
+impl HostInfo {
     /// This one.
     pub fn current() -> Self {
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok();

@@ -3,13 +3,13 @@
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 
-use super::{Lines, Report, Setup};
+use super::{BenchReport, LabelledLines, RunSetup};
 use crate::words::{counted, percent, seconds};
-use crate::{Arrivals, Cost, Findings, Summary, Trial};
+use crate::{Arrivals, Cost, SearchResults, Summary, SweepRun};
 
 /// A report, and the search that it came from.
-pub(crate) fn render(report: &Report, findings: &Findings) -> String {
-    let mut lines = Lines::default();
+pub(crate) fn render(report: &BenchReport, findings: &SearchResults) -> String {
+    let mut lines = LabelledLines::default();
     setup(&report.setup, &mut lines);
     lines.add("", "");
     lines.append(&report.lines);
@@ -20,16 +20,17 @@ pub(crate) fn render(report: &Report, findings: &Findings) -> String {
     lines.add_latency(&report.summary);
     if !findings.sweep.is_empty() {
         lines.add_heading("That was the best of these runs:".into());
-        lines.add_heading(table(Trial::HEADER, findings.sweep.iter().map(Trial::cells)));
+        lines.add_heading(table(SweepRun::HEADER, findings.sweep.iter().map(SweepRun::cells)));
         findings.slo.iter().for_each(|slo| lines.add_heading(slo.sentence()));
     }
     lines.to_string()
 }
 
-fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut Lines) {
-    let strains = generators.iter().map(|share| share.strain);
-    let thread = strains.clone().filter_map(|it| it.thread_busy).reduce(f64::max);
-    if let Some((thread, host)) = thread.zip(strains.filter_map(|it| it.host_busy).reduce(f64::max))
+fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut LabelledLines) {
+    let cpu_uses = generators.iter().map(|share| share.cpu_use);
+    let thread = cpu_uses.clone().filter_map(|it| it.thread_busy).reduce(f64::max);
+    if let Some((thread, host)) =
+        thread.zip(cpu_uses.filter_map(|it| it.host_busy).reduce(f64::max))
     {
         let [thread, host] = [thread, host].map(percent);
         let limit = limit.map_or(String::new(), |limit| format!(": the {limit} was the limit"));
@@ -40,7 +41,10 @@ fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut Lines) {
     }
 }
 
-fn setup(Setup { load, size, streams, temporary, crowd, tls, .. }: &Setup, lines: &mut Lines) {
+fn setup(
+    RunSetup { load, size, streams, temporary, extra_connections, tls, .. }: &RunSetup,
+    lines: &mut LabelledLines,
+) {
     let cluster = temporary.as_ref().map_or("given".into(), |cluster| {
         format!(
             "temporary, {} of {} on drives of {}{}{}, {}",
@@ -63,12 +67,15 @@ fn setup(Setup { load, size, streams, temporary, crowd, tls, .. }: &Setup, lines
     parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));
     parts.extend((*streams > 0).then(|| counted(*streams as u64, "stream")));
     parts.extend(tls.then(|| "over TLS".into()));
-    let beside = format!("beside {} idle and {} stalled connections", crowd.idle, crowd.stalled);
-    parts.extend((crowd.idle + crowd.stalled > 0).then_some(beside));
+    let beside = format!(
+        "beside {} idle and {} stalled connections",
+        extra_connections.idle, extra_connections.stalled
+    );
+    parts.extend((extra_connections.idle + extra_connections.stalled > 0).then_some(beside));
     lines.add("load", parts.join(", "));
 }
 
-fn cost(cost: &Cost, lines: &mut Lines) {
+fn cost(cost: &Cost, lines: &mut LabelledLines) {
     let of = |role| {
         let servers = cost.server_cpu.iter().filter(|server| server.role == role);
         servers.filter_map(|server| server.us_per_op).reduce(|sum, micros| sum + micros)

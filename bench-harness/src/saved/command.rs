@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::{Comparison, Run};
 use crate::Result;
-use crate::command::{Benchmark, Context, PrintFlags, Printout};
-use crate::report::Lines;
+use crate::command::{BenchContext, Benchmark, PrintFlags, Printout};
+use crate::report::LabelledLines;
 use crate::report::text::table;
 
 #[derive(clap::Args)]
@@ -18,12 +18,12 @@ pub(crate) struct Merge {
 }
 
 impl Benchmark for Merge {
-    async fn run(&self, _: &Context) -> Result<Printout> {
+    async fn run(&self, _: &BenchContext) -> Result<Printout> {
         let runs: Result<_, _> = self.runs.iter().map(|path| Run::load(path)).collect();
         let merged = Run::merge(runs?)?;
         self.print.prepare()?;
         let (Run { workload, testbed, summary, warnings, .. }, mut lines) =
-            (&merged, Lines::default());
+            (&merged, LabelledLines::default());
         lines.add("merged", format!("{} runs of {workload}, on {testbed}", self.runs.len()));
         lines.add_throughput(summary, "calls", None);
         lines.add_latency(summary);
@@ -43,7 +43,7 @@ pub(crate) struct Compare {
 }
 
 impl Benchmark for Compare {
-    async fn run(&self, _: &Context) -> Result<Printout> {
+    async fn run(&self, _: &BenchContext) -> Result<Printout> {
         let names = [&self.before, &self.after].map(|path| path.display().to_string());
         let comparison =
             Comparison::new(names, [Run::load(&self.before)?, Run::load(&self.after)?]);

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::compare::is_setting;
 use super::{FORMAT, Run};
 use crate::latency::hlog::LONGEST_RUN;
-use crate::{Error, Findings, Result, Summary};
+use crate::{Error, Result, SearchResults, Summary};
 
 impl Run {
     /// Adds up the histograms of runs of one workload.
@@ -74,7 +74,7 @@ impl Run {
         let mut rest = first.rest.clone();
         runs.iter().for_each(|run| keep_shared(&mut rest, &run.rest));
         rest.insert("merged".into(), runs.iter().map(part).collect());
-        let (workload, findings) = (first.workload.clone(), Findings::default());
+        let (workload, findings) = (first.workload.clone(), SearchResults::default());
         Ok(Self {
             format: FORMAT,
             workload,
@@ -108,7 +108,7 @@ mod tests {
         (0..ops)
             .for_each(|_| summary.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
         summary.latency_us = summary.timeline.total();
-        let (workload, findings) = ("append".into(), Findings::default());
+        let (workload, findings) = ("append".into(), SearchResults::default());
         Run {
             format: FORMAT,
             workload,

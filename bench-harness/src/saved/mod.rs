@@ -15,7 +15,7 @@ use serde_json::Value;
 pub use self::compare::{Comparison, Difference, Measure};
 use crate::document::read_text;
 use crate::latency::hlog::{self, LONGEST_RUN};
-use crate::{Error, Findings, Report, Result, Summary};
+use crate::{BenchReport, Error, Result, SearchResults, Summary};
 
 /// The version of the JSON. Fields are added without changing it.
 pub(crate) const FORMAT: u32 = 1;
@@ -36,7 +36,7 @@ pub struct Run {
     pub summary: Summary,
     /// What a search found.
     #[serde(flatten)]
-    pub findings: Findings,
+    pub findings: SearchResults,
     /// What its reader must know before trusting it.
     pub warnings: Vec<String>,
     /// The workload's own findings, their cost, and the set-up.
@@ -46,7 +46,7 @@ pub struct Run {
 
 impl Run {
     /// A report, and the search that it came from.
-    pub fn new(report: &Report, findings: Findings) -> Self {
+    pub fn new(report: &BenchReport, findings: SearchResults) -> Self {
         let (workload, summary) = (report.workload.into(), report.summary.clone());
         let platform =
             report.setup.temporary.as_ref().map(|cluster| cluster.platform.label.clone());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use self::slo::Slo;
 use crate::latency::Percentiles;
 use crate::load::RATES;
-use crate::{Limit, Report, Result, Summary, words};
+use crate::{BenchReport, Limit, Result, Summary, words};
 
 /// The rates of a sweep, as shares of the closed loop's. They are closest where the curve bends.
 const SHARES: [f64; 8] = [0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0];
@@ -28,7 +28,7 @@ pub enum Search {
 
 /// One run of a search.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trial {
+pub struct SweepRun {
     /// The rate that was offered, or none for the closed loop.
     pub rate: Option<f64>,
     /// The rate that was acknowledged.
@@ -45,7 +45,7 @@ pub struct Trial {
     pub met: Option<bool>,
 }
 
-impl Trial {
+impl SweepRun {
     /// What its [`cells`](Self::cells) are.
     pub const HEADER: [&str; 7] = ["offered/s", "done/s", "p50", "p99", "p99.9", "max", "notes"];
 
@@ -89,10 +89,10 @@ impl Attained {
 
 /// What a search found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct SearchResults {
     /// Each run, by its rate. The closed loop is last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sweep: Vec<Trial>,
+    pub sweep: Vec<SweepRun>,
     /// The answer, if there was a target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slo: Option<Attained>,
@@ -103,9 +103,9 @@ impl Search {
     /// of the run that did the most.
     pub(crate) async fn run<'a>(
         &self,
-        run: &dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<Report>>,
-    ) -> Result<(Report, Findings)> {
-        let (mut findings, mut best) = (Findings::default(), None::<Report>);
+        run: &dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<BenchReport>>,
+    ) -> Result<(BenchReport, SearchResults)> {
+        let (mut findings, mut best) = (SearchResults::default(), None::<BenchReport>);
         while let Some(rate) = self.next(&findings.sweep) {
             let report = run(rate).await?;
             let trial = self.judge(rate, &report.summary);
@@ -122,23 +122,23 @@ impl Search {
             findings.slo =
                 Some(Attained { target, bound_us, rate: last_rate(&findings.sweep, true) });
         }
-        let rate = |trial: &Trial| trial.rate.unwrap_or(f64::INFINITY);
+        let rate = |trial: &SweepRun| trial.rate.unwrap_or(f64::INFINITY);
         findings.sweep.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
         Ok((best.expect("every search makes a run"), findings))
     }
 
-    fn judge(&self, rate: Option<f64>, summary: &Summary) -> Trial {
+    fn judge(&self, rate: Option<f64>, summary: &Summary) -> SweepRun {
         let Summary { ops_per_s, errors, limit, .. } = *summary;
         let met = match self {
             Self::Highest(slo) => rate.map(|_| slo.is_met_by(summary)),
             Self::Sweep(_) => None,
         };
         let latency_us = (&summary.latency_us).into();
-        Trial { rate, ops_per_s, errors, kept_up: summary.kept_up(), latency_us, limit, met }
+        SweepRun { rate, ops_per_s, errors, kept_up: summary.kept_up(), latency_us, limit, met }
     }
 
     /// The rate to try after these, if the search is not over.
-    fn next(&self, trials: &[Trial]) -> Option<Option<f64>> {
+    fn next(&self, trials: &[SweepRun]) -> Option<Option<f64>> {
         let rate = match (self, trials.first()) {
             (Self::Sweep(rates), _) if !rates.is_empty() => {
                 return rates.get(trials.len()).copied().map(Some);
@@ -161,7 +161,7 @@ impl Search {
 }
 
 /// In a bisection, that is the highest that met or the lowest that missed.
-fn last_rate(trials: &[Trial], met: bool) -> Option<f64> {
+fn last_rate(trials: &[SweepRun], met: bool) -> Option<f64> {
     trials.iter().rfind(|trial| trial.met == Some(met))?.rate
 }
 
@@ -172,7 +172,7 @@ mod tests {
     use super::*;
 
     /// The rates tried on a queue that serves 10,000 calls a second.
-    fn on_a_queue(search: &Search) -> Vec<Trial> {
+    fn on_a_queue(search: &Search) -> Vec<SweepRun> {
         let mut trials = Vec::new();
         while let Some(rate) = search.next(&trials) {
             let ops_per_s = rate.unwrap_or(f64::MAX).min(10_000.0);

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Entries;
-use super::appender::{Appender, POLL, WhenSpent};
+use super::EntrySpec;
+use super::appender::{CheckedAppender, POLL, WhenSpent};
 use crate::arithmetic::ratio;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Measured, Rig};
-use crate::load::{Lane, Task};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind, Measured};
+use crate::load::{LoadWorker, Task};
 use crate::report::text::bandwidth;
-use crate::{Error, Load, Report, Result, Timing};
+use crate::{BenchReport, Error, Load, Result, Timing};
 
 /// The most that is kept. With a quarter of the free space as the other bound, and appends that
 /// wait when twice this is untrimmed, the drives never fill.
@@ -29,7 +29,7 @@ pub(crate) struct AppendWorkload {
     #[arg(long)]
     steady: bool,
     #[command(flatten)]
-    entries: Entries,
+    entries: EntrySpec,
 }
 
 impl SteadyWorkload for AppendWorkload {
@@ -39,9 +39,15 @@ impl SteadyWorkload for AppendWorkload {
         Ok((self.entries.full_load(flags)?, GIB))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let (&Self { steady, entries }, testbed) = (self, &rig.testbed);
-        let (copies, generators) = (testbed.layout().await?.copies, rig.seats(&load).len());
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let (&Self { steady, entries }, testbed) = (self, &coordinator.testbed);
+        let (copies, generators) =
+            (testbed.layout().await?.copies, coordinator.slices(&load).len());
         let window =
             entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4)) / generators;
         if window == 0 {
@@ -49,13 +55,15 @@ impl SteadyWorkload for AppendWorkload {
             return Err(Error::Settings(why.into()));
         }
         let shared = testbed.is_shared() || generators > 1;
-        let entries =
-            Entries { streams: entries.streams.div_ceil(generators).max(shared.into()), ..entries };
+        let entries = EntrySpec {
+            streams: entries.streams.div_ceil(generators).max(shared.into()),
+            ..entries
+        };
         let job = Appends { entries, shared, window, steady, sample: SAMPLE.div_ceil(generators) };
-        let Measured { interval, outputs, .. } = rig.measure(load, timing, &job).await?;
+        let Measured { interval, outputs, .. } = coordinator.measure(load, timing, &job).await?;
         let (size, verified) = (entries.size, outputs.iter().sum::<usize>());
         let mut report =
-            Report::new("append", testbed, interval, Some(size), entries.streams * generators);
+            BenchReport::new("append", testbed, interval, Some(size), entries.streams * generators);
 
         // The appends in flight when the warm-up ends are partly written already, so these are
         // low by at most their share of the calls. On a shared cluster they count others' writes.
@@ -91,7 +99,7 @@ impl SteadyWorkload for AppendWorkload {
 /// One generator's appends.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Appends {
-    entries: Entries,
+    entries: EntrySpec,
     /// Whether it must leave the entries of others alone.
     shared: bool,
     /// Entries that it keeps untrimmed.
@@ -101,7 +109,7 @@ pub(crate) struct Appends {
     sample: usize,
 }
 
-impl Job for Appends {
+impl GeneratorJob for Appends {
     const NAME: &str = "append";
     /// How many it read back.
     type Output = usize;
@@ -109,11 +117,12 @@ impl Job for Appends {
     async fn work(self, agent: &mut Agent) -> Result<usize> {
         let Self { entries, shared, window, steady, sample } = self;
         let endpoint = agent.endpoint.clone();
-        let appender = Appender::on(&endpoint, shared, entries, WhenSpent::Wait).await?;
+        let appender = CheckedAppender::on(&endpoint, shared, entries, WhenSpent::Wait).await?;
         appender.allow(2 * window);
         let measured = async {
-            let drive =
-                |lane: Lane| -> Task { Box::pin(lane.repeat(endpoint.clone(), appender.clone())) };
+            let drive = |worker: LoadWorker| -> Task {
+                Box::pin(worker.repeat(endpoint.clone(), appender.clone()))
+            };
             let warmed = appender.reach(if steady { 2 * window } else { 0 });
             tokio::select! {
                 served = agent.serve_once_warm(&drive, Box::pin(warmed)) => served?,
@@ -126,9 +135,12 @@ impl Job for Appends {
 }
 
 /// Trims all but the last `window` entries, until it fails.
-async fn keep_trimmed(appender: &Appender, window: usize) -> Result<std::convert::Infallible> {
+async fn keep_trimmed(
+    appender: &CheckedAppender,
+    window: usize,
+) -> Result<std::convert::Infallible> {
     loop {
-        let forgotten = appender.journal().forget(window, window.div_ceil(TRIMS_PER_PASS));
+        let forgotten = appender.history().forget(window, window.div_ceil(TRIMS_PER_PASS));
         match forgotten {
             Some((count, below)) => {
                 appender.trim(below).await?;

@@ -10,17 +10,17 @@ use milonga_local::Endpoint;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::Entries;
-use super::audit::{Audit, Verdict};
+use super::EntrySpec;
+use super::audit::{AuditResult, LogAudit};
 use super::guest::after_removal;
-use super::journal::{Fate, Journal};
+use super::history::{AppendHistory, AppendStatus};
 use super::payload::Payloads;
-use crate::load::{Generator, Lane, Operation, Outcome};
+use crate::load::{Generator, LoadWorker, Operation, Outcome};
 use crate::{Error, Load, Result, Summary, Testbed};
 
 /// Reads or trims that are made at once, outside the measured load.
 const UPKEEP_IN_FLIGHT: usize = 64;
-/// How often the journal is looked at. Waking on each append would cost the generator more.
+/// How often the history is looked at. Waking on each append would cost the generator more.
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// Streams that nobody else uses.
@@ -31,12 +31,12 @@ pub(super) fn new_streams(count: usize) -> Vec<StreamId> {
 /// What an appender does once it has used its allowance.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WhenSpent {
-    /// Waits for [`Appender::allow`].
+    /// Waits for [`CheckedAppender::allow`].
     Wait,
     Stop,
 }
 
-pub(super) struct Appender {
+pub(super) struct CheckedAppender {
     pub(super) payloads: Payloads,
     pub(super) streams: Vec<StreamId>,
     /// Whether others use the log, so that only `streams` may be trimmed.
@@ -45,12 +45,12 @@ pub(super) struct Appender {
     start: Offset,
     allowance: Semaphore,
     when_spent: WhenSpent,
-    journal: Mutex<Journal>,
+    history: Mutex<AppendHistory>,
     /// For checks and trims, apart from the load's connections.
     pub(super) client: Client,
 }
 
-impl Operation for Appender {
+impl Operation for CheckedAppender {
     async fn perform(&self, client: &Client) -> Result<Outcome> {
         let permit = match self.when_spent {
             WhenSpent::Wait => self.allowance.acquire().await.ok(),
@@ -59,25 +59,27 @@ impl Operation for Appender {
         let Some(permit) = permit else { return Ok(Outcome::Exhausted) };
         permit.forget();
 
-        let number = self.journal().begin();
+        let number = self.history().begin();
         let stream = (number as usize).checked_rem(self.streams.len());
         let streams = stream.map_or(&[][..], |index| &self.streams[index..=index]);
         let appended = client.multiappend_timed(streams, self.payloads.get(number)).await;
-        let fate = match appended {
-            Ok((offset, _)) => Fate::Acknowledged(offset),
-            Err(milonga_client::Error::OutcomeUnknown { offset, .. }) => Fate::Unknown(offset),
-            Err(_) => Fate::NotDone,
+        let status = match appended {
+            Ok((offset, _)) => AppendStatus::Acknowledged(offset),
+            Err(milonga_client::Error::OutcomeUnknown { offset, .. }) => {
+                AppendStatus::Unknown(offset)
+            }
+            Err(_) => AppendStatus::NotDone,
         };
-        self.journal().settle(number, fate, Instant::now());
+        self.history().settle(number, status, Instant::now());
         Ok(appended.map_or_else(Outcome::failure, |(_, laps)| Outcome::Appended(laps)))
     }
 }
 
-impl Appender {
+impl CheckedAppender {
     /// An appender with no allowance yet.
     pub(super) async fn new(
         testbed: &Testbed,
-        entries: Entries,
+        entries: EntrySpec,
         when_spent: WhenSpent,
     ) -> Result<Arc<Self>> {
         Self::on(&testbed.endpoint, testbed.is_shared(), entries, when_spent).await
@@ -87,7 +89,7 @@ impl Appender {
     pub(super) fn on(
         endpoint: &Endpoint,
         shared: bool,
-        entries: Entries,
+        entries: EntrySpec,
         when_spent: WhenSpent,
     ) -> LocalBoxFuture<'_, Result<Arc<Self>>> {
         Box::pin(async move {
@@ -100,14 +102,14 @@ impl Appender {
                 start: client.check().await?,
                 allowance: Semaphore::new(0),
                 when_spent,
-                journal: Mutex::default(),
+                history: Mutex::default(),
                 client,
             }))
         })
     }
 
-    pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn history(&self) -> MutexGuard<'_, AppendHistory> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets `count` more appends begin.
@@ -121,7 +123,7 @@ impl Appender {
 
     /// Waits until `count` appends have begun.
     pub(super) async fn reach(&self, count: usize) {
-        while self.journal().begun() < count as u64 {
+        while self.history().begun() < count as u64 {
             sleep(POLL).await;
         }
     }
@@ -131,7 +133,7 @@ impl Appender {
         testbed: &Testbed,
         load: &Load,
     ) -> Result<Generator> {
-        let drive = |lane: Lane| lane.repeat(testbed.endpoint.clone(), self.clone());
+        let drive = |worker: LoadWorker| worker.repeat(testbed.endpoint.clone(), self.clone());
         Generator::connect(load, &testbed.stop, drive).await
     }
 
@@ -159,7 +161,7 @@ impl Appender {
         count: usize,
     ) -> LocalBoxFuture<'a, Result<usize>> {
         Box::pin(async move {
-            let landed: Vec<_> = self.journal().landed().collect();
+            let landed: Vec<_> = self.history().landed().collect();
             let count = count.min(landed.len());
             let sample =
                 (0..count).map(|nth| landed[nth * (landed.len() - 1) / (count - 1).max(1)]);
@@ -173,9 +175,9 @@ impl Appender {
     }
 
     /// Compares all that `reader` gives with the appends that are kept.
-    pub(super) fn audit(&self, mut reader: Reader) -> LocalBoxFuture<'_, Result<Verdict>> {
+    pub(super) fn audit(&self, mut reader: Reader) -> LocalBoxFuture<'_, Result<AuditResult>> {
         Box::pin(async move {
-            let mut audit = Audit::new(&self.journal(), &self.payloads);
+            let mut audit = LogAudit::new(&self.history(), &self.payloads);
             while let Some(record) = reader.next().await? {
                 audit.see(record.offset, &record.payload);
             }
@@ -205,8 +207,8 @@ impl Appender {
     fn remove_everything(&self) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let (mut end, all_landed) = {
-                let journal = self.journal();
-                (journal.end, journal.acknowledged == journal.begun())
+                let history = self.history();
+                (history.end, history.acknowledged == history.begun())
             };
             if !all_landed {
                 // An append that failed may hold a token. A reader fills each hole that it passes.

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use milonga_client::Offset;
 use serde::Serialize;
 
-use super::journal::{Fate, Journal};
+use super::history::{AppendHistory, AppendStatus};
 use super::payload::Payloads;
 
 /// How a log compares with the appends that were made to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct Verdict {
+pub(crate) struct AuditResult {
     /// Acknowledged appends that are at their offsets, byte for byte.
     pub(crate) verified: u64,
     /// Acknowledged appends that are not.
@@ -19,31 +19,31 @@ pub(crate) struct Verdict {
     pub(crate) doubled: u64,
 }
 
-impl Verdict {
+impl AuditResult {
     /// Whether each acknowledged append is in the log exactly once.
     pub(crate) fn is_sound(&self) -> bool {
         self.lost == 0 && self.doubled == 0
     }
 }
 
-pub(super) struct Audit<'a> {
+pub(super) struct LogAudit<'a> {
     payloads: &'a Payloads,
     /// Acknowledged appends, by offset and number, in rising order.
     landed: Vec<(Offset, u64)>,
     /// Appends that may be at one offset, and nowhere else.
     possible: BTreeSet<(Offset, u64)>,
-    verdict: Verdict,
+    verdict: AuditResult,
 }
 
-impl<'a> Audit<'a> {
-    pub(super) fn new(journal: &Journal, payloads: &'a Payloads) -> Self {
-        let mut landed: Vec<_> = journal.landed().collect();
+impl<'a> LogAudit<'a> {
+    pub(super) fn new(history: &AppendHistory, payloads: &'a Payloads) -> Self {
+        let mut landed: Vec<_> = history.landed().collect();
         landed.sort_unstable();
-        let possible = journal.fates().filter_map(|(number, fate)| match fate {
-            Fate::Unknown(offset) => Some((offset, number)),
+        let possible = history.statuses().filter_map(|(number, status)| match status {
+            AppendStatus::Unknown(offset) => Some((offset, number)),
             _ => None,
         });
-        Self { payloads, landed, possible: possible.collect(), verdict: Verdict::default() }
+        Self { payloads, landed, possible: possible.collect(), verdict: AuditResult::default() }
     }
 
     /// Takes account of an entry. Each is shown once.
@@ -57,8 +57,8 @@ impl<'a> Audit<'a> {
         }
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
-        Verdict {
+    pub(super) fn verdict(&self) -> AuditResult {
+        AuditResult {
             lost: (self.landed.len() as u64).saturating_sub(self.verdict.verified),
             ..self.verdict
         }
@@ -69,37 +69,37 @@ impl<'a> Audit<'a> {
 mod tests {
     use std::time::Instant;
 
-    use super::Fate::{Acknowledged, NotDone, Unknown};
+    use super::AppendStatus::{Acknowledged, NotDone, Unknown};
     use super::*;
 
     /// The verified, lost and doubled entries of a log of offsets and numbers.
-    fn audit(fates: &[Fate], log: &[(u64, u64)]) -> (u64, u64, u64) {
-        let (mut journal, payloads) = (Journal::default(), Payloads::new(64));
-        for fate in fates {
-            let number = journal.begin();
-            journal.settle(number, *fate, Instant::now());
+    fn audit(statuses: &[AppendStatus], log: &[(u64, u64)]) -> (u64, u64, u64) {
+        let (mut history, payloads) = (AppendHistory::default(), Payloads::new(64));
+        for status in statuses {
+            let number = history.begin();
+            history.settle(number, *status, Instant::now());
         }
-        let mut audit = Audit::new(&journal, &payloads);
+        let mut audit = LogAudit::new(&history, &payloads);
         log.iter().for_each(|&(offset, number)| audit.see(Offset(offset), &payloads.get(number)));
-        let Verdict { verified, lost, doubled } = audit.verdict();
+        let AuditResult { verified, lost, doubled } = audit.verdict();
         (verified, lost, doubled)
     }
 
     #[test]
     fn an_unknown_outcome_may_go_either_way_at_its_own_offset() {
-        let fates = [Acknowledged(Offset(5)), Unknown(Offset(2))];
-        assert_eq!(audit(&fates, &[(5, 0)]), (1, 0, 0));
-        assert_eq!(audit(&fates, &[(2, 1), (5, 0)]), (1, 0, 0));
-        assert_eq!(audit(&fates, &[(3, 1), (5, 0)]), (1, 0, 1));
+        let statuses = [Acknowledged(Offset(5)), Unknown(Offset(2))];
+        assert_eq!(audit(&statuses, &[(5, 0)]), (1, 0, 0));
+        assert_eq!(audit(&statuses, &[(2, 1), (5, 0)]), (1, 0, 0));
+        assert_eq!(audit(&statuses, &[(3, 1), (5, 0)]), (1, 0, 1));
     }
 
     #[test]
     fn every_way_to_break_exactly_once_is_caught() {
-        let fates = [Acknowledged(Offset(0)), Acknowledged(Offset(1)), NotDone];
-        assert_eq!(audit(&fates, &[(0, 0)]), (1, 1, 0), "missing");
-        assert_eq!(audit(&fates, &[(0, 1), (1, 0)]), (0, 2, 2), "swapped");
-        assert_eq!(audit(&fates, &[(0, 0), (1, 1), (2, 1)]), (2, 0, 1), "twice");
-        assert_eq!(audit(&fates, &[(0, 0), (1, 1), (2, 2)]), (2, 0, 1), "not done, yet there");
+        let statuses = [Acknowledged(Offset(0)), Acknowledged(Offset(1)), NotDone];
+        assert_eq!(audit(&statuses, &[(0, 0)]), (1, 1, 0), "missing");
+        assert_eq!(audit(&statuses, &[(0, 1), (1, 0)]), (0, 2, 2), "swapped");
+        assert_eq!(audit(&statuses, &[(0, 0), (1, 1), (2, 1)]), (2, 0, 1), "twice");
+        assert_eq!(audit(&statuses, &[(0, 0), (1, 1), (2, 2)]), (2, 0, 1), "not done, yet there");
         assert_eq!(
             audit(&[Acknowledged(Offset(0)); 2], &[(0, 1)]),
             (1, 1, 0),

@@ -20,7 +20,7 @@ pub(super) fn room_for(data: u64) -> u64 {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::Args)]
-pub(crate) struct Entries {
+pub(crate) struct EntrySpec {
     /// The size of an entry
     #[arg(long, default_value = "4KiB", value_parser = parse::length)]
     pub(crate) size: usize,
@@ -29,7 +29,7 @@ pub(crate) struct Entries {
     pub(crate) streams: usize,
 }
 
-impl Entries {
+impl EntrySpec {
     /// Checks that they can be appended.
     pub(super) fn validate(&self) -> Result<()> {
         if self.size > MAX_PAYLOAD {

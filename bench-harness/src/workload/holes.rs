@@ -7,7 +7,7 @@ use milonga_client::{Client, Offset, Slot, StreamId};
 use serde::Serialize;
 
 use crate::arithmetic::millis;
-use crate::report::Lines;
+use crate::report::LabelledLines;
 use crate::report::text::milliseconds;
 use crate::words::grouped;
 use crate::{Error, Result, Testbed};
@@ -16,7 +16,7 @@ const HOLE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// One reader's way past the holes.
 #[derive(Debug, Serialize)]
-pub(crate) struct Passage {
+pub(crate) struct HoleStall {
     /// Whether the tokens and the reader were a stream's, and not the whole log's.
     pub(crate) on_stream: bool,
     /// The tokens that were never written.
@@ -29,8 +29,8 @@ pub(crate) struct Passage {
     pub(crate) hole_timeouts: f64,
 }
 
-impl Passage {
-    pub(super) fn describe(&self, lines: &mut Lines) {
+impl HoleStall {
+    pub(super) fn describe(&self, lines: &mut LabelledLines) {
         let place = if self.on_stream { "on a stream" } else { "on no stream" };
         let (took, timeouts) = (milliseconds(self.took_ms), self.hole_timeouts);
         lines.add_heading(format!("{} holes {place}", grouped(self.holes.into())));
@@ -43,7 +43,7 @@ pub(crate) fn pass(
     testbed: &Testbed,
     stream: Option<StreamId>,
     holes: u32,
-) -> LocalBoxFuture<'_, Result<Passage>> {
+) -> LocalBoxFuture<'_, Result<HoleStall>> {
     Box::pin(async move {
         let config = testbed.endpoint.config().hole_timeout(HOLE_TIMEOUT);
         let (client, streams) = (Client::connect_with(config).await?, stream.as_slice());
@@ -75,7 +75,7 @@ pub(crate) fn pass(
                 return Err(Error::Violation(format!("a reader passed offset {offset} unfilled")));
             }
         }
-        Ok(Passage {
+        Ok(HoleStall {
             on_stream: stream.is_some(),
             holes,
             hole_timeout_ms: millis(HOLE_TIMEOUT),

@@ -1,5 +1,5 @@
 //! The benchmarks. Each is one type, whose fields are its flags and whose `run` gives a
-//! [`Report`](crate::Report), with its JSON and its text.
+//! [`BenchReport`](crate::Report), with its JSON and its text.
 
 pub(crate) mod append;
 mod appender;
@@ -7,8 +7,8 @@ mod audit;
 mod entries;
 pub(crate) mod failover;
 mod guest;
+mod history;
 pub(crate) mod holes;
-mod journal;
 pub(crate) mod objects;
 mod payload;
 pub(crate) mod read;
@@ -16,4 +16,4 @@ pub(crate) mod restart;
 pub(crate) mod sequencer;
 pub(crate) mod soak;
 
-pub(crate) use self::entries::Entries;
+pub(crate) use self::entries::EntrySpec;

@@ -7,15 +7,15 @@ use milonga_client::{Client, Offset, Slot};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::appender::{Appender, WhenSpent, wrong_entry};
-use super::entries::{Entries, room_for};
+use super::appender::{CheckedAppender, WhenSpent, wrong_entry};
+use super::entries::{EntrySpec, room_for};
 use super::payload::Payloads;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Rig};
-use crate::load::{Lane, Operation, Outcome};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::load::{LoadWorker, Operation, Outcome};
 use crate::report::text::bandwidth;
 use crate::words::grouped;
-use crate::{Load, Report, Result, Timing, parse};
+use crate::{BenchReport, Load, Result, Timing, parse};
 
 /// The most of the free space that the working set may take.
 const ROOM: f64 = 0.8;
@@ -28,7 +28,7 @@ pub(crate) struct ReadWorkload {
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     data: Option<u64>,
     #[command(flatten)]
-    entries: Entries,
+    entries: EntrySpec,
 }
 
 impl ReadWorkload {
@@ -46,20 +46,28 @@ impl SteadyWorkload for ReadWorkload {
         Ok((load, room_for(self.data(flags.cluster.temporary.platform.open()?.scale()))))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let (testbed, entries @ Entries { size, .. }) = (&rig.testbed, self.entries);
-        let appender = Appender::new(testbed, entries, WhenSpent::Stop).await?;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let (testbed, entries @ EntrySpec { size, .. }) = (&coordinator.testbed, self.entries);
+        let appender = CheckedAppender::new(testbed, entries, WhenSpent::Stop).await?;
         let count =
             entries.holding(self.data(testbed.scale()), testbed.free_bytes().await?, ROOM)?;
         let measured = async {
             let in_flight = entries.fitting(STORING_BYTES).max(4);
             appender.store(testbed, &Load::closed(1, in_flight), count).await?;
-            let landed = appender.journal().landed().collect();
-            rig.measure(load, timing, &Reads { size, seed: appender.payloads.seed(), landed }).await
+            let landed = appender.history().landed().collect();
+            coordinator
+                .measure(load, timing, &Reads { size, seed: appender.payloads.seed(), landed })
+                .await
         };
         let interval = appender.leave(measured.await).await?.interval;
 
-        let mut report = Report::new("read", testbed, interval, Some(size), appender.streams.len());
+        let mut report =
+            BenchReport::new("read", testbed, interval, Some(size), appender.streams.len());
         let bytes_per_s = report.summary.ops_per_s * size as f64;
         report.add_fields(json!({ "payload_bytes_per_s": bytes_per_s, "entries": count }));
         report.add_throughput("reads", Some(bandwidth(bytes_per_s)));
@@ -77,14 +85,14 @@ pub(crate) struct Reads {
     landed: Vec<(Offset, u64)>,
 }
 
-impl Job for Reads {
+impl GeneratorJob for Reads {
     const NAME: &str = "read";
     type Output = ();
 
     async fn work(self, agent: &mut Agent) -> Result<()> {
         let (payloads, endpoint) = (Payloads::seeded(self.size, self.seed), agent.endpoint.clone());
         let set = Arc::new(WorkingSet { payloads, landed: self.landed });
-        agent.serve(|lane: Lane| lane.repeat(endpoint.clone(), set.clone())).await
+        agent.serve(|worker: LoadWorker| worker.repeat(endpoint.clone(), set.clone())).await
     }
 }
 

@@ -6,14 +6,14 @@ use std::time::Instant;
 use bytesize::{ByteSize, GIB};
 use serde_json::json;
 
-use super::appender::{Appender, WhenSpent};
-use super::entries::{Entries, room_for};
+use super::appender::{CheckedAppender, WhenSpent};
+use super::entries::{EntrySpec, room_for};
 use crate::arithmetic::millis;
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::meter::largest_node_bytes;
 use crate::report::Interval;
 use crate::report::text::milliseconds;
-use crate::{Report, Result, parse};
+use crate::{BenchReport, Result, parse};
 
 /// The most of the free space that the data may take.
 const ROOM: f64 = 0.85;
@@ -30,19 +30,19 @@ pub(crate) struct RestartWorkload {
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     data: Option<u64>,
     #[command(flatten)]
-    entries: Entries,
+    entries: EntrySpec,
 }
 
 /// The report's summary is of storing the data.
 impl StandaloneWorkload for RestartWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let entries = self.entries;
         entries.validate()?;
         let load = LoadFlags::default().resolve(1, entries.in_flight())?;
         let data = self.data.unwrap_or((GIB as f64 / temporary.platform.open()?.scale()) as u64);
         let mut testbed = temporary.start(context, room_for(data)).await?;
         context.note("storing, then killing and restarting every server");
-        let appender = Appender::new(&testbed, entries, WhenSpent::Stop).await?;
+        let appender = CheckedAppender::new(&testbed, entries, WhenSpent::Stop).await?;
         let count = entries.holding(data, testbed.free_bytes().await?, ROOM)?;
         let summary = appender.store(&testbed, &load, count).await?;
         let loaded = ByteSize(largest_node_bytes(&testbed)?);
@@ -69,7 +69,8 @@ impl StandaloneWorkload for RestartWorkload {
         let (median, stored) =
             (millis(times[RESTARTS / 2]), ByteSize((count * entries.size) as u64));
         let (interval, streams) = (Interval::new(load, summary), appender.streams.len());
-        let mut report = Report::new("restart", &testbed, interval, Some(entries.size), streams);
+        let mut report =
+            BenchReport::new("restart", &testbed, interval, Some(entries.size), streams);
         report.add_fields(json!({
             "data_bytes": stored.0,
             "node_rss_loaded_bytes": loaded.0,

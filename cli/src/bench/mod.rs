@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 pub(crate) use milonga_bench_harness::BenchArgs as Args;
 use milonga_bench_harness::{
-    Conclusion, Context, Error as BenchError, Frontend, Printout, Progress,
+    BenchContext, Conclusion, Error as BenchError, Frontend, Printout, Progress,
 };
 use milonga_job::Interrupts;
 use milonga_local::Endpoint;
@@ -25,7 +25,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     runtime::block_on(async {
         let (mut interrupts, binary) = (Interrupts::catch()?, dev::local_options()?.binary);
         let context =
-            Context { binary, stop: CancellationToken::new(), frontend: Box::new(Terminal) };
+            BenchContext { binary, stop: CancellationToken::new(), frontend: Box::new(Terminal) };
         // Dropping a workload removes its temporary cluster. A guest has to tidy up first.
         let interrupted = async {
             interrupts.next().await;

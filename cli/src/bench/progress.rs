@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use milonga_bench_harness::{Progress, Stage};
+use milonga_bench_harness::{Progress, RunStage};
 use tokio::time::{Instant, timeout};
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -17,9 +17,9 @@ pub(super) async fn follow(title: &str, progress: &Progress) -> Infallible {
     let (mut stages, mut since) = (progress.subscribe(), Instant::now());
     loop {
         let (name, length) = match *stages.borrow_and_update() {
-            Stage::Preparing => ("preparing or checking", Duration::MAX),
-            Stage::WarmingUp(length) => ("warming up", length),
-            Stage::Measuring(length) => ("measuring", length),
+            RunStage::Preparing => ("preparing or checking", Duration::MAX),
+            RunStage::WarmingUp(length) => ("warming up", length),
+            RunStage::Measuring(length) => ("measuring", length),
         };
         bar.update(|state| {
             state.set_len(length.as_millis().try_into().unwrap_or(u64::MAX));

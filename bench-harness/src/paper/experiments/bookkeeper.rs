@@ -4,7 +4,7 @@ use super::shared::{CLIENTS, WINDOW};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::compact;
 use crate::workload::objects::Packing;
 use crate::workload::objects::ledger::LedgerWorkload;
@@ -18,23 +18,30 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = [Curve::new("adds")];
     let packing = Packing { records_per_entry: Some(1), ..Packing::PAPER };
     let workload = LedgerWorkload { size: 4000, packing };
-    for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
-        lab.measure(&rig, &workload, Load::closed(clients, WINDOW), &mut curves[0], clients as f64)
+    for clients in runner.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
+        runner
+            .measure(
+                &coordinator,
+                &workload,
+                Load::closed(clients, WINDOW),
+                &mut curves[0],
+                clients as f64,
+            )
             .await?;
     }
-    lab.draw(
+    runner.draw(
         Chart::new("A ledger for each client", CLIENTS, Axis::linear("adds a second", Unit::Count))
             .curves(&curves, Sample::rate)
             .point("paper: over 200K", (18.0, 200e3)),
     );
 
     let most = curves[0].last().rate();
-    lab.claim(
+    runner.claim(
         "18 writers reach at least 80% of the paper's 200K adds a second.",
         most >= 160e3,
         format!("{}/s.", compact(most)),

@@ -4,9 +4,9 @@ use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions}
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{compact, percent};
-use crate::workload::objects::tx::Mix;
+use crate::workload::objects::tx::TxMix;
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -17,41 +17,44 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("Milonga");
-    for common in shares(lab) {
-        let workload = transactions(Mix { common, ..local(KEYS, 4) });
-        lab.measure(&rig, &workload, Load::closed(4, WINDOW), &mut curve, common).await?;
+    for common in shares(runner) {
+        let workload = transactions(TxMix { common, ..local(KEYS, 4) });
+        runner
+            .measure(&coordinator, &workload, Load::closed(4, WINDOW), &mut curve, common)
+            .await?;
     }
     let sharing = Axis::steps("transactions that use the shared map", Unit::Share);
-    lab.draw(
+    runner.draw(
         Chart::new("Figure 10, right: a shared map", sharing, COMMITS)
             .curves([&curve], Sample::rate)
             .event("paper: a sharp drop by 1%", 0.01),
     );
-    lab.draw(
+    runner.draw(
         Chart::new("Figure 10, right: goodput", sharing, GOODPUT)
             .curves([&curve], |it| it.goodput)
             .level("paper: 98 to 99%", 0.985),
     );
 
     let [none, few, all] = [0.0, 0.01, 1.0].map(|share| curve.at(share).rate());
-    lab.claim(
-        "The rate drops sharply, by a quarter or more, from 0 to 1%.",
-        few <= 0.75 * none,
-        format!("From {}/s to {}/s.", compact(none), compact(few)),
-    )
-    .or_else(
-        "Each object has its own playback here. A view of the shared map waits for a decision \
+    runner
+        .claim(
+            "The rate drops sharply, by a quarter or more, from 0 to 1%.",
+            few <= 0.75 * none,
+            format!("From {}/s to {}/s.", compact(none), compact(few)),
+        )
+        .or_else(
+            "Each object has its own playback here. A view of the shared map waits for a decision \
          record, but the client's own map plays on.",
-    );
-    lab.claim(
+        );
+    runner.claim(
         "It falls further, to half or less, by 100%.",
         all <= few.min(none / 2.0),
         format!("To {}/s.", compact(all)),
     );
     let least = curve.span(0.0, |it| it.goodput).0;
-    lab.claim("Goodput stays above 95%.", least > 0.95, format!("At least {}.", percent(least)));
+    runner.claim("Goodput stays above 95%.", least > 0.95, format!("At least {}.", percent(least)));
     Ok(())
 }

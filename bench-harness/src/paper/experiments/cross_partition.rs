@@ -4,9 +4,9 @@ use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions}
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{compact, percent};
-use crate::workload::objects::tx::{Mix, Protocol, TxWorkload};
+use crate::workload::objects::tx::{Protocol, TxMix, TxWorkload};
 use crate::{Load, Result};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -18,24 +18,24 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["Milonga", "2PL"].map(Curve::new);
     for (curve, protocol) in curves.iter_mut().zip([Protocol::Tango, Protocol::TwoPhaseLocking]) {
-        for cross in shares(lab) {
-            let mix = Mix { cross, ..local(KEYS, 18) };
+        for cross in shares(runner) {
+            let mix = TxMix { cross, ..local(KEYS, 18) };
             let workload = TxWorkload { protocol, ..transactions(mix) };
-            lab.measure(&rig, &workload, Load::closed(18, WINDOW), curve, cross).await?;
+            runner.measure(&coordinator, &workload, Load::closed(18, WINDOW), curve, cross).await?;
         }
     }
     let crossing = Axis::steps("transactions that cross partitions", Unit::Share);
-    lab.draw(
+    runner.draw(
         Chart::new("Figure 10, middle: across partitions", crossing, COMMITS)
             .curves(&curves, Sample::rate)
             .point("paper: 200K", (0.0, 200e3))
             .point("paper: over 100K at 16%", (0.16, 100e3)),
     );
-    lab.draw(
+    runner.draw(
         Chart::new("Figure 10, middle: goodput", crossing, GOODPUT)
             .curves(&curves, |it| it.goodput)
             .level("paper: about 99%", 0.99),
@@ -44,7 +44,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     for curve in &curves {
         let [none, few, some, all] = [0.0, 0.01, 0.16, 1.0].map(|share| curve.at(share).rate());
         let [a, b, c, d] = [none, few, some, all].map(compact);
-        lab.claim(
+        runner.claim(
             format!(
                 "{} degrades gently: it keeps 80% of its rate at 1%, and a third at 16%.",
                 curve.name
@@ -54,7 +54,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         );
     }
     let [ours, theirs] = curves.each_ref().map(|curve| curve.span(0.0, |it| it.goodput).0);
-    lab.claim(
+    runner.claim(
         "Goodput stays above 95% for both.",
         ours.min(theirs) > 0.95,
         format!("At least {} for Milonga, and {} for 2PL.", percent(ours), percent(theirs)),

@@ -6,9 +6,9 @@ use super::shared::{COMMITS, local, transactions};
 use crate::html::{Chart, TIME, over_time};
 use crate::paper::Experiment;
 use crate::paper::figure::Curve;
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{counted, percent};
-use crate::workload::objects::tx::{Mix, Protocol, TxWorkload};
+use crate::workload::objects::tx::{Protocol, TxMix, TxWorkload};
 use crate::{Load, Result, Timing};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -23,18 +23,18 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 
 const SECOND: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Full).await?;
-    let (death, end) = (SECOND, SECOND * lab.pick(4, 8));
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let (death, end) = (SECOND, SECOND * runner.pick(4, 8));
     let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
     for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
-        let mix = Mix { cross: 1.0, ..local(1000, 4) };
+        let mix = TxMix { cross: 1.0, ..local(1000, 4) };
         let workload = TxWorkload { protocol, ..transactions(mix) };
-        let timing = Timing { duration: end, ..lab.timing() };
+        let timing = Timing { duration: end, ..runner.timing() };
         let (interval, check) =
-            workload.measure(&rig, Load::closed(4, 16), timing, Some(death)).await?;
+            workload.measure(&coordinator, Load::closed(4, 16), timing, Some(death)).await?;
         let summary = &interval.summary;
-        lab.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
+        runner.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
         chart =
             chart.line(name, over_time(summary, |slice, seconds| slice.count() as f64 / seconds));
 
@@ -46,19 +46,19 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             counted(summary.errors, "error")
         );
         match check.stranded_locks {
-            None => lab.claim(
+            None => runner.claim(
                 "Milonga's survivors decide the dead client's commits from the log, and go on at 80% or more with no error.",
                 kept >= 0.8 && summary.errors == 0,
                 measured + ".",
             ),
-            Some(locks) => lab.claim(
+            Some(locks) => runner.claim(
                 "2PL's survivors are left with locks that nobody frees, and fall below half.",
                 locks > 0 && kept < 0.5,
                 format!("{measured}, and {} locked.", counted(locks, "key")),
             ),
         };
-        rig.clear().await?;
+        coordinator.clear().await?;
     }
-    lab.draw_as_measured(chart.event("SIGKILL", death.as_secs_f64()));
+    runner.draw_as_measured(chart.event("SIGKILL", death.as_secs_f64()));
     Ok(())
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use crate::html::{Axis, Chart, TIME, Unit, over_time};
 use crate::paper::Experiment;
 use crate::paper::figure::Curve;
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{grouped, seconds};
-use crate::workload::Entries;
-use crate::workload::failover::{self, Fault, Victim};
+use crate::workload::EntrySpec;
+use crate::workload::failover::{self, ServerFault, Victim};
 use crate::{Error, Load, Result, Timing};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -23,8 +23,8 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 const TIMING: Timing =
     Timing { warmup: Duration::from_millis(200), duration: Duration::from_millis(600) };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    for fault in [Fault::Kill, Fault::Pause] {
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    for fault in [ServerFault::Kill, ServerFault::Pause] {
         let mut chart = Chart::new(
             format!("The slowest append, through a {fault}"),
             TIME,
@@ -35,12 +35,12 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             let spare = |options: &mut milonga_local::ClusterOptions| {
                 (options.shape.spares, options.rebuild_delay) = (1, Some(Duration::ZERO));
             };
-            let mut rig = lab.cluster_with(PAIRS, Speed::Full, spare).await?;
-            let load = Load { rate: Some(2000.0 / lab.scale()), ..Load::closed(1, 512) };
-            let entries = Entries { size: 4096, streams: 1 };
+            let mut coordinator = runner.cluster_with(PAIRS, Speed::Full, spare).await?;
+            let load = Load { rate: Some(2000.0 / runner.scale()), ..Load::closed(1, 512) };
+            let entries = EntrySpec { size: 4096, streams: 1 };
             let scenario =
                 failover::Scenario { load, timing: TIMING, entries, data: 1 << 20, idle: false };
-            let found = failover::run(&mut rig.testbed, &scenario, role, fault).await?;
+            let found = failover::run(&mut coordinator.testbed, &scenario, role, fault).await?;
             if !found.verdict.is_sound() {
                 return Err(Error::Violation(format!(
                     "after a {fault} of the {role}: {:?}",
@@ -48,7 +48,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
                 )));
             }
             let summary = &found.summary;
-            lab.record(
+            runner.record(
                 &mut Curve::new(format!("{fault} of the {role}")),
                 0.0,
                 summary,
@@ -59,7 +59,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             let (worst, suspicion) =
                 (summary.latency_us.seconds(1.0), found.suspicion_timeout_ms / 1e3);
             is_brief &= summary.errors == 0
-                && worst < suspicion * if fault == Fault::Kill { 1.0 } else { 2.0 };
+                && worst < suspicion * if fault == ServerFault::Kill { 1.0 } else { 2.0 };
             let (whole, verified) =
                 (seconds(found.full_strength_ms / 1e3), grouped(found.verdict.verified));
             outages.push(format!(
@@ -68,13 +68,16 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             ));
         }
         chart = chart.event("the fault", TIMING.duration.as_secs_f64());
-        if fault == Fault::Kill {
+        if fault == ServerFault::Kill {
             chart = chart.level("paper: a new sequencer in 10 ms", 0.01);
         }
-        lab.draw_as_measured(chart);
-        let bound =
-            if fault == Fault::Kill { "one suspicion timeout" } else { "two suspicion timeouts" };
-        lab.claim(
+        runner.draw_as_measured(chart);
+        let bound = if fault == ServerFault::Kill {
+            "one suspicion timeout"
+        } else {
+            "two suspicion timeouts"
+        };
+        runner.claim(
             format!("After a {fault}, no append fails, is lost, or waits for {bound}."),
             is_brief,
             outages.join(" "),

@@ -5,7 +5,7 @@ use milonga_client::StreamId;
 use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::workload::holes;
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -16,8 +16,8 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: false,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "The stall behind holes",
         Axis::log("holes", Unit::Count),
@@ -27,15 +27,15 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     for (name, is_stream) in [("a stream's reader", true), ("the log's reader", false)] {
         let mut points = Vec::new();
         for count in [1, 10, 100, 1000] {
-            let passage =
-                holes::pass(&rig.testbed, is_stream.then(StreamId::random), count).await?;
-            points.push((count.into(), passage.took_ms / 1e3));
-            (timeout, worst) = (passage.hole_timeout_ms / 1e3, worst.max(passage.hole_timeouts));
+            let stall =
+                holes::pass(&coordinator.testbed, is_stream.then(StreamId::random), count).await?;
+            points.push((count.into(), stall.took_ms / 1e3));
+            (timeout, worst) = (stall.hole_timeout_ms / 1e3, worst.max(stall.hole_timeouts));
         }
         chart = chart.line(name, points);
     }
-    lab.draw_as_measured(chart.level("the hole timeout, as in the paper", timeout));
-    lab.claim(
+    runner.draw_as_measured(chart.level("the hole timeout, as in the paper", timeout));
+    runner.claim(
         "Holes share their wait: up to 1,000 of them cost fewer than five timeouts.",
         worst < 5.0,
         format!("At most {worst:.2} timeouts."),

@@ -20,7 +20,7 @@ mod zookeeper;
 use futures_util::future::LocalBoxFuture;
 
 use super::Experiment;
-use super::lab::Lab;
+use super::runner::Runner;
 use crate::distributed::JobKind;
 use crate::workload::objects::{reopen, znodes};
 use crate::{Error, Result};
@@ -28,12 +28,12 @@ use crate::{Error, Result};
 /// An experiment, and the way to measure it.
 pub(super) struct Procedure {
     pub(super) experiment: &'static Experiment,
-    pub(super) run: fn(&mut Lab) -> LocalBoxFuture<'_, Result<()>>,
+    pub(super) run: fn(&mut Runner) -> LocalBoxFuture<'_, Result<()>>,
 }
 
 macro_rules! procedures {
     ($($file:ident),* $(,)?) => {
-        &[$(Procedure { experiment: &$file::EXPERIMENT, run: |lab| Box::pin($file::run(lab)) }),*]
+        &[$(Procedure { experiment: &$file::EXPERIMENT, run: |runner| Box::pin($file::run(runner)) }),*]
     };
 }
 

@@ -4,7 +4,7 @@ use super::shared::accesses;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{compact, percent, seconds};
 use crate::{Load, Result};
 
@@ -15,8 +15,8 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "Figure 8, left: one view, 8 to 256 in flight",
         Axis::log("calls a second", Unit::Count),
@@ -25,26 +25,27 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     let mut curves = Vec::new();
     for writes in [0.0, 0.1, 0.5, 0.9, 1.0] {
         let curve = curves.push_mut(Curve::new(format!("{} writes", percent(writes))));
-        for in_flight in lab.axis(&[8, 64, 256], &[8, 16, 32, 64, 128, 256]) {
-            lab.measure(
-                &rig,
-                &accesses(1.0 - writes),
-                Load::closed(1, in_flight),
-                curve,
-                in_flight as f64,
-            )
-            .await?;
+        for in_flight in runner.axis(&[8, 64, 256], &[8, 16, 32, 64, 128, 256]) {
+            runner
+                .measure(
+                    &coordinator,
+                    &accesses(1.0 - writes),
+                    Load::closed(1, in_flight),
+                    curve,
+                    in_flight as f64,
+                )
+                .await?;
         }
         chart = chart.line(&curve.name, curve.samples.iter().map(|it| (it.rate(), it.median())));
     }
-    lab.draw(
+    runner.draw(
         chart
             .point("paper: 135K reads/s under 1 ms", (135e3, 1e-3))
             .point("paper: 38K writes/s under 2 ms", (38e3, 2e-3)),
     );
 
     let [reads, writes] = [&curves[0], &curves[4]].map(|curve| curve.span(0.0, Sample::rate).1);
-    lab.claim(
+    runner.claim(
         "Reads reach at least twice the rate of writes.",
         reads >= 2.0 * writes,
         format!("{} reads/s and {} writes/s.", compact(reads), compact(writes)),
@@ -53,7 +54,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         curve.last().rate() > curve.first().rate() && curve.last().median() > curve.first().median()
     };
     let (narrow, wide) = (curves[4].first(), curves[4].last());
-    lab.claim(
+    runner.claim(
         "In every mix, more calls in flight raise both the rate and the latency.",
         curves.iter().all(|curve| rises(&curve)),
         format!(

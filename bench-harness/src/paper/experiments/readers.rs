@@ -5,7 +5,7 @@ use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::{compact, seconds};
 
 pub(super) const EXPERIMENT: Experiment = Experiment {
@@ -19,21 +19,22 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 
 const RATE: f64 = 10e3;
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     let mut curves = ["18 servers", "2 servers"].map(Curve::new);
     for (curve, pairs) in curves.iter_mut().zip([PAIRS, 1]) {
-        let rig = lab.cluster(pairs, Speed::Scaled).await?;
-        for readers in lab.axis(&[2, 8, 14, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
-            let load = paced(lab, readers, RATE);
-            let writer = paced(lab, 1, RATE / BURST as f64);
-            let [reads, _] =
-                accesses(1.0).run_beside(&rig, load, lab.timing(), writer, BURST).await?;
-            lab.record(curve, readers as f64, &reads, reads.ops_per_s);
-            rig.clear().await?;
+        let coordinator = runner.cluster(pairs, Speed::Scaled).await?;
+        for readers in runner.axis(&[2, 8, 14, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
+            let load = paced(runner, readers, RATE);
+            let writer = paced(runner, 1, RATE / BURST as f64);
+            let [reads, _] = accesses(1.0)
+                .run_beside(&coordinator, load, runner.timing(), writer, BURST)
+                .await?;
+            runner.record(curve, readers as f64, &reads, reads.ops_per_s);
+            coordinator.clear().await?;
         }
     }
     let readers = Axis::linear("readers", Unit::Count);
-    lab.draw(
+    runner.draw(
         Chart::new(
             "Figure 8, right: readers",
             readers,
@@ -43,14 +44,14 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         .point("paper: 180K on 18 servers", (18.0, 180e3))
         .level("paper: 120K on 2 servers", 120e3),
     );
-    lab.draw(
+    runner.draw(
         Chart::new("Figure 8, right: latency", readers, Axis::log("median latency", Unit::Seconds))
             .curves(&curves, Sample::median)
             .point("paper: 1 ms on 18 servers", (18.0, 1e-3)),
     );
 
     let [large, small] = &curves;
-    lab.claim(
+    runner.claim(
         "The large log serves at least 90% of the reads offered, at every count of readers.",
         large.span(0.0, |it| it.rate() / (it.x * RATE)).0 >= 0.9,
         format!(
@@ -59,7 +60,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
             seconds(large.last().median())
         ),
     );
-    lab.claim(
+    runner.claim(
         "The small log stops: within 15% from 14 readers on, and at least 15% below the large one.",
         small.is_flat_from(14.0, 0.15) && small.last().rate() <= 0.85 * large.last().rate(),
         format!("{} reads/s.", small.rates_from(14.0)),

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::seconds;
 use crate::workload::objects::{Packing, reopen};
 
@@ -20,21 +20,24 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 
 const KEYS: u64 = 2000;
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
     let mut curves = ["playing the whole history", "from a checkpoint"].map(Curve::new);
     for (curve, no_checkpoints) in curves.iter_mut().zip([true, false]) {
-        for updates in lab.axis(&[2000, 8000, 32_000], &[2000, 8000, 32_000, 128_000]) {
+        for updates in runner.axis(&[2000, 8000, 32_000], &[2000, 8000, 32_000, 128_000]) {
             let packing = Packing { no_checkpoints, ..Packing::PAPER };
             let summary =
-                reopen::run(&rig, (KEYS, updates, VALUES.size), packing, lab.timing()).await?;
-            lab.record(curve, updates as f64, &summary, summary.ops_per_s);
-            rig.clear().await?;
+                reopen::run(&coordinator, (KEYS, updates, VALUES.size), packing, runner.timing())
+                    .await?;
+            runner.record(curve, updates as f64, &summary, summary.ops_per_s);
+            coordinator.clear().await?;
         }
     }
     let (updates, time) =
         (Axis::log("updates", Unit::Count), Axis::log("median time", Unit::Seconds));
-    lab.draw(Chart::new("The time to build a view", updates, time).curves(&curves, Sample::median));
+    runner.draw(
+        Chart::new("The time to build a view", updates, time).curves(&curves, Sample::median),
+    );
 
     let growth = |curve: &Curve| curve.last().median() / curve.first().median();
     let times = |curve: &Curve| {
@@ -42,11 +45,11 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     };
     let [replayed, restored] = &curves;
     let history = replayed.last().x / replayed.first().x;
-    lab.claim(
+    runner.claim(
         "Without checkpoints the time grows with the history, and at most 1.5 times as fast.",
         (2.0..=1.5 * history).contains(&growth(replayed)),
         times(replayed),
     );
-    lab.claim("With them it less than doubles.", growth(restored) < 2.0, times(restored));
+    runner.claim("With them it less than doubles.", growth(restored) < 2.0, times(restored));
     Ok(())
 }

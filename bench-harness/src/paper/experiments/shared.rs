@@ -2,9 +2,9 @@
 
 use crate::Load;
 use crate::html::{Axis, Unit};
-use crate::paper::lab::Lab;
+use crate::paper::runner::Runner;
 use crate::workload::objects::register::RegisterWorkload;
-use crate::workload::objects::tx::{Distribution, Mix, Protocol, TxWorkload};
+use crate::workload::objects::tx::{Distribution, Protocol, TxMix, TxWorkload};
 use crate::workload::objects::{PackingFlags, ValueFlags};
 
 pub(super) const CLIENTS: Axis = Axis::linear("clients", Unit::Count);
@@ -21,8 +21,8 @@ pub(super) const WINDOW: usize = 64;
 pub(super) const BURST: usize = 4;
 
 /// The shares of Figure 10's horizontal axes.
-pub(super) fn shares(lab: &Lab) -> impl Iterator<Item = f64> + use<> {
-    lab.axis(&[0.0, 0.01, 0.16, 1.0], &[0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0])
+pub(super) fn shares(runner: &Runner) -> impl Iterator<Item = f64> + use<> {
+    runner.axis(&[0.0, 0.01, 0.16, 1.0], &[0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0])
 }
 
 /// Calls to the register of Figure 8.
@@ -31,19 +31,19 @@ pub(super) fn accesses(read_share: f64) -> RegisterWorkload {
 }
 
 /// Uniform transactions, each within its own view's map.
-pub(super) fn local(keys: u64, partitions: usize) -> Mix {
+pub(super) fn local(keys: u64, partitions: usize) -> TxMix {
     let (distribution, values) = (Distribution::Uniform, VALUES);
-    Mix { keys, distribution, values, partitions, cross: 0.0, remote_reads: false, common: 0.0 }
+    TxMix { keys, distribution, values, partitions, cross: 0.0, remote_reads: false, common: 0.0 }
 }
 
 /// The paper's transactions. Conflicts are the same on maps that start empty.
-pub(super) fn transactions(mix: Mix) -> TxWorkload {
+pub(super) fn transactions(mix: TxMix) -> TxWorkload {
     TxWorkload { mix, empty: true, protocol: Protocol::Tango, packing: PackingFlags::PAPER }
 }
 
 /// Clients that each make `rate` calls a second at full speed, and never wait for room to.
-pub(super) fn paced(lab: &Lab, clients: usize, rate: f64) -> Load {
-    let rate = rate / lab.scale();
-    let in_flight = (rate * lab.timing().duration.as_secs_f64()) as usize;
+pub(super) fn paced(runner: &Runner, clients: usize, rate: f64) -> Load {
+    let rate = rate / runner.scale();
+    let in_flight = (rate * runner.timing().duration.as_secs_f64()) as usize;
     Load { rate: Some(rate * clients as f64), ..Load::closed(clients, in_flight.clamp(16, 4096)) }
 }

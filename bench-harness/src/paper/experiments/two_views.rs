@@ -4,7 +4,7 @@ use super::shared::{BURST, accesses, paced};
 use crate::html::{Axis, Chart, Unit};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::compact;
 use crate::{Load, Result};
 
@@ -16,22 +16,23 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Full).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
     let (mut reads, mut writes) = (Curve::new("reads"), Curve::new("writes"));
     let (workload, load) = (accesses(1.0), Load::closed(1, 32));
-    lab.measure(&rig, &workload, load, &mut reads, 0.0).await?;
+    runner.measure(&coordinator, &workload, load, &mut reads, 0.0).await?;
     for offered in
-        lab.axis(&[5e3, 10e3, 20e3, 40e3], &[5e3, 10e3, 15e3, 20e3, 25e3, 30e3, 35e3, 40e3])
+        runner.axis(&[5e3, 10e3, 20e3, 40e3], &[5e3, 10e3, 15e3, 20e3, 25e3, 30e3, 35e3, 40e3])
     {
-        let writer = paced(lab, 1, offered / BURST as f64);
-        let [read, written] = workload.run_beside(&rig, load, lab.timing(), writer, BURST).await?;
-        lab.record(&mut reads, offered, &read, read.ops_per_s);
-        lab.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
-        rig.clear().await?;
+        let writer = paced(runner, 1, offered / BURST as f64);
+        let [read, written] =
+            workload.run_beside(&coordinator, load, runner.timing(), writer, BURST).await?;
+        runner.record(&mut reads, offered, &read, read.ops_per_s);
+        runner.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
+        coordinator.clear().await?;
     }
     let offered = Axis::linear("writes a second offered", Unit::Count);
-    lab.draw(
+    runner.draw(
         Chart::new(
             "Figure 8, middle: two views",
             offered,
@@ -40,7 +41,7 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
         .curves([&reads, &writes], Sample::rate)
         .level("paper: about 40K in all", 40e3),
     );
-    lab.draw(
+    runner.draw(
         Chart::new(
             "Figure 8, middle: latency",
             offered,
@@ -50,13 +51,13 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
     );
 
     let (idle, busy) = (reads.first().rate(), reads.last().rate());
-    lab.claim(
+    runner.claim(
         "Reads fall, to half or less, as writes rise.",
         busy <= idle / 2.0,
         format!("From {}/s to {}/s.", compact(idle), compact(busy)),
     );
     let (least, most) = writes.span(0.0, |it| it.rate() + reads.at(it.x).rate());
-    lab.claim(
+    runner.claim(
         "Once there are writes, reads and writes together stay level: within a factor of two.",
         most <= 2.0 * least,
         format!("{} to {} calls/s in all.", compact(least), compact(most)),

@@ -4,7 +4,7 @@ use super::shared::{CLIENTS, COMMITS, WINDOW};
 use crate::html::Chart;
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
-use crate::paper::lab::{Lab, PAIRS, Speed};
+use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::words::compact;
 use crate::workload::objects::znodes;
 use crate::{Load, Result};
@@ -17,18 +17,18 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
     in_paper: true,
 };
 
-pub(super) async fn run(lab: &mut Lab) -> Result<()> {
-    let rig = lab.cluster(PAIRS, Speed::Scaled).await?;
+pub(super) async fn run(runner: &mut Runner) -> Result<()> {
+    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["writes", "moves between namespaces"].map(Curve::new);
     for (curve, moves) in curves.iter_mut().zip([false, true]) {
-        for clients in lab.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
+        for clients in runner.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
             let load = Load::closed(clients, WINDOW);
-            let summary = znodes::run(&rig, load, lab.timing(), moves).await?;
-            lab.record_steady(curve, clients as f64, &summary);
-            rig.clear().await?;
+            let summary = znodes::run(&coordinator, load, runner.timing(), moves).await?;
+            runner.record_steady(curve, clients as f64, &summary);
+            coordinator.clear().await?;
         }
     }
-    lab.draw(
+    runner.draw(
         Chart::new("A namespace for each client", CLIENTS, COMMITS)
             .curves(&curves, Sample::rate)
             .point("paper: 200K writes", (18.0, 200e3))
@@ -37,12 +37,12 @@ pub(super) async fn run(lab: &mut Lab) -> Result<()> {
 
     let [writes, moves] = &curves;
     let (few, many, moved) = (writes.first().rate(), writes.last().rate(), moves.last().rate());
-    lab.claim(
+    runner.claim(
         "18 namespaces take at least four times the writes of 2.",
         many >= 4.0 * few,
         format!("{}/s and {}/s.", compact(many), compact(few)),
     );
-    lab.claim(
+    runner.claim(
         "Moves between namespaces are slower, but reach at least a tenth of that.",
         (0.1 * many..many).contains(&moved),
         format!("{}/s.", compact(moved)),

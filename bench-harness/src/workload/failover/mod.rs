@@ -6,7 +6,7 @@
 
 mod recovery;
 mod scenario;
-mod succession;
+mod takeover;
 mod victim;
 
 use std::time::Duration;
@@ -17,11 +17,11 @@ use milonga_local::ClusterOptions;
 use serde_json::json;
 
 pub(crate) use self::scenario::{Scenario, run};
-pub(crate) use self::victim::{Fault, Victim};
-use super::{Entries, holes};
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
+pub(crate) use self::victim::{ServerFault, Victim};
+use super::{EntrySpec, holes};
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::report::Interval;
-use crate::{Error, PrivateNetwork, Report, Result, Summary, Timing, parse};
+use crate::{BenchReport, Error, PrivateNetwork, Result, Summary, Timing, parse};
 
 /// The room that the log has by default. Nothing is trimmed, so this is also the load's budget.
 const LEAST_ROOM: u64 = 4 * GIB;
@@ -71,14 +71,14 @@ pub(crate) struct FailoverWorkload {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    entries: Entries,
+    entries: EntrySpec,
     #[command(flatten)]
     load: LoadFlags,
 }
 
 /// The report's summary is of every scenario's appends.
 impl StandaloneWorkload for FailoverWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let Self { timing, entries, data, idle, .. } = *self;
         entries.validate()?;
         let load = self.load.resolve(1, entries.in_flight())?;
@@ -91,12 +91,12 @@ impl StandaloneWorkload for FailoverWorkload {
         }
         let network = partitions.then(PrivateNetwork::enter).transpose()?;
 
-        let (mut recoveries, mut passages, mut report) = (Vec::new(), Vec::new(), None);
+        let (mut recoveries, mut stalls, mut report) = (Vec::new(), Vec::new(), None);
         let mut start = async || {
             let testbed = temporary.start_with(options.clone()).await?;
             let interval =
                 Interval { warmup: timing.warmup, ..Interval::new(load, Summary::default()) };
-            report = Some(Report::new(
+            report = Some(BenchReport::new(
                 "failover",
                 &testbed,
                 interval,
@@ -107,14 +107,16 @@ impl StandaloneWorkload for FailoverWorkload {
         };
         for name in &self.fault {
             let fault = match name {
-                FaultName::Kill => Fault::Kill,
-                FaultName::Pause => Fault::Pause,
-                FaultName::Partition => Fault::Partition(network.expect("it was entered above")),
+                FaultName::Kill => ServerFault::Kill,
+                FaultName::Pause => ServerFault::Pause,
+                FaultName::Partition => {
+                    ServerFault::Partition(network.expect("it was entered above"))
+                }
                 FaultName::Holes => {
                     context.note("holes left by a dead client");
                     let testbed = start().await?;
                     for stream in [Some(StreamId::random()), None] {
-                        passages.push(holes::pass(&testbed, stream, HOLES).await?);
+                        stalls.push(holes::pass(&testbed, stream, HOLES).await?);
                     }
                     continue;
                 }
@@ -126,12 +128,12 @@ impl StandaloneWorkload for FailoverWorkload {
         }
 
         let mut report = report.expect("there is at least one fault and one role");
-        report.add_fields(json!({ "scenarios": recoveries, "holes": passages }));
+        report.add_fields(json!({ "scenarios": recoveries, "holes": stalls }));
         for recovery in &recoveries {
             report.summary.extend(&recovery.summary);
             recovery.describe(&mut report.lines);
         }
-        passages.iter().for_each(|passage| passage.describe(&mut report.lines));
+        stalls.iter().for_each(|stall| stall.describe(&mut report.lines));
         report.failure = recoveries.iter().find(|it| !it.verdict.is_sound()).map(|broken| {
             format!(
                 "the check failed: {} entries were lost and {} doubled after {} of the {}",
@@ -143,7 +145,11 @@ impl StandaloneWorkload for FailoverWorkload {
 }
 
 impl FailoverWorkload {
-    fn options(&self, context: &Context, temporary: &TemporaryFlags) -> Result<ClusterOptions> {
+    fn options(
+        &self,
+        context: &BenchContext,
+        temporary: &TemporaryFlags,
+    ) -> Result<ClusterOptions> {
         let room = LEAST_ROOM.max(self.data.saturating_mul(ROOM_PER_DATA));
         let mut options = temporary.options(context, room)?;
         let loses_a_node = self.fault.iter().any(|fault| *fault != FaultName::Holes)

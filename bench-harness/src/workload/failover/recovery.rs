@@ -3,19 +3,19 @@
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::victim::{Fault, Victim};
+use super::victim::{ServerFault, Victim};
 use crate::Summary;
-use crate::report::Lines;
+use crate::report::LabelledLines;
 use crate::report::text::{bandwidth, milliseconds};
 use crate::words::{counted, grouped, rounded};
-use crate::workload::audit::Verdict;
+use crate::workload::audit::AuditResult;
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Recovery {
+pub(crate) struct FaultRecovery {
     /// Who failed.
     pub(crate) role: Victim,
     /// How.
-    pub(crate) fault: Fault,
+    pub(crate) fault: ServerFault,
     /// The longest time between two acknowledged appends, from the fault on. None if idle.
     pub(crate) longest_gap_ms: Option<f64>,
     /// How long a silent server had before it was suspected.
@@ -37,7 +37,7 @@ pub(crate) struct Recovery {
     pub(crate) rebuild: Option<Rebuild>,
     /// The check of the whole log.
     #[serde(flatten)]
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: AuditResult,
     /// The appends, before the fault and after.
     #[serde(flatten)]
     pub(crate) summary: Summary,
@@ -60,8 +60,8 @@ pub(crate) struct Rebuild {
     pub(crate) load_ended_early: bool,
 }
 
-impl Recovery {
-    pub(super) fn describe(&self, lines: &mut Lines) {
+impl FaultRecovery {
+    pub(super) fn describe(&self, lines: &mut LabelledLines) {
         lines.add_heading(format!("{} of the {}", self.fault, self.role));
         if let Some(gap) = self.longest_gap_ms {
             lines.add("  longest gap", milliseconds(gap));
@@ -97,7 +97,7 @@ impl Recovery {
         rates.push(counted(self.summary.errors, "error"));
         let is_idle = self.longest_gap_ms.is_none();
         lines.add("  appends", if is_idle { "none: idle".into() } else { rates.join(", ") });
-        let Verdict { verified, lost, doubled } = self.verdict;
+        let AuditResult { verified, lost, doubled } = self.verdict;
         lines.add(
             "  verified",
             format!("{} entries, {lost} lost, {doubled} doubled", grouped(verified)),

@@ -8,12 +8,12 @@ use milonga_local::{Endpoint, LocalCluster, ServerProcess, ServerRole};
 use milonga_protocol::wire::{Address, Layout};
 use tokio::time::{sleep, timeout};
 
-use super::recovery::{Rebuild, Recovery};
-use super::succession::Witness;
-use super::victim::{Fault, Victim, does_without, holds, is_whole};
+use super::recovery::{FaultRecovery, Rebuild};
+use super::takeover::TakeoverObserver;
+use super::victim::{ServerFault, Victim, does_without, holds, is_whole};
 use crate::arithmetic::{millis, ratio};
-use crate::workload::Entries;
-use crate::workload::appender::{Appender, POLL, WhenSpent};
+use crate::workload::EntrySpec;
+use crate::workload::appender::{CheckedAppender, POLL, WhenSpent};
 use crate::{Error, Load, Result, Testbed, Timing};
 
 /// Shares of the drives' free space: what may have been used by the end of the stored data, of the
@@ -35,7 +35,7 @@ pub(crate) struct Scenario {
     /// How long the load runs before the fault, at most.
     pub(crate) timing: Timing,
     /// Of what.
-    pub(crate) entries: Entries,
+    pub(crate) entries: EntrySpec,
     /// Bytes that are stored before the load starts, at full speed.
     pub(crate) data: u64,
     /// Whether nothing is appended after that, so that a rebuild has the drives to itself.
@@ -44,18 +44,18 @@ pub(crate) struct Scenario {
 
 /// How far the load had got at some moment.
 #[derive(Clone, Copy)]
-struct Mark {
+struct LoadPosition {
     at: Instant,
     acknowledged: u64,
     /// The moment, or the end of the load if that came first.
     loaded_until: Instant,
 }
 
-impl Mark {
-    fn now(appender: &Appender) -> Self {
-        let (journal, at) = (appender.journal(), Instant::now());
-        let ended = journal.last_acknowledged.filter(|_| appender.is_spent());
-        Self { at, acknowledged: journal.acknowledged, loaded_until: ended.unwrap_or(at) }
+impl LoadPosition {
+    fn now(appender: &CheckedAppender) -> Self {
+        let (history, at) = (appender.history(), Instant::now());
+        let ended = history.last_acknowledged.filter(|_| appender.is_spent());
+        Self { at, acknowledged: history.acknowledged, loaded_until: ended.unwrap_or(at) }
     }
 
     fn rate_since(&self, earlier: &Self) -> Option<f64> {
@@ -70,11 +70,11 @@ pub(crate) fn run<'a>(
     testbed: &'a mut Testbed,
     scenario: &'a Scenario,
     role: Victim,
-    fault: Fault,
-) -> LocalBoxFuture<'a, Result<Recovery>> {
+    fault: ServerFault,
+) -> LocalBoxFuture<'a, Result<FaultRecovery>> {
     Box::pin(async move {
         let suspicion = testbed.own()?.cluster_file().suspicion_timeout;
-        let appender = Appender::new(testbed, scenario.entries, WhenSpent::Stop).await?;
+        let appender = CheckedAppender::new(testbed, scenario.entries, WhenSpent::Stop).await?;
         let free = testbed.free_bytes().await?;
         let stored = scenario.entries.holding(scenario.data, free, STORED)?;
         let count_at = |share: f64| {
@@ -92,7 +92,7 @@ pub(crate) fn run<'a>(
             .during(timeout(scenario.timing.warmup, appender.reach(count_at(WARMED))))
             .await?;
         generator.measure();
-        let measured = Mark::now(&appender);
+        let measured = LoadPosition::now(&appender);
         let _ = generator
             .during(timeout(scenario.timing.duration, appender.reach(count_at(FAULTED))))
             .await?;
@@ -104,32 +104,34 @@ pub(crate) fn run<'a>(
         let mut survivors = cluster.endpoint();
         survivors.servers.retain(|server| *server != victim);
         let standby = sequencers(cluster).find(|server| server.address != victim);
-        let witness = standby.filter(|_| role == Victim::Sequencer).map(|standby| Witness {
-            dialer: survivors.dialer(),
-            epoch: before.epoch,
-            doomed: (fault == Fault::Kill).then(|| victim.clone()),
-            standby: standby.address.clone(),
-            stream: appender.streams.first().copied(),
-        });
-        let succession = OptionFuture::from(witness.map(Witness::post)).await.transpose()?;
-        appender.journal().longest_gap = Duration::ZERO;
-        let faulted = Mark::now(&appender);
+        let observer =
+            standby.filter(|_| role == Victim::Sequencer).map(|standby| TakeoverObserver {
+                dialer: survivors.dialer(),
+                epoch: before.epoch,
+                doomed: (fault == ServerFault::Kill).then(|| victim.clone()),
+                standby: standby.address.clone(),
+                stream: appender.streams.first().copied(),
+            });
+        let takeover =
+            OptionFuture::from(observer.map(TakeoverObserver::start)).await.transpose()?;
+        appender.history().longest_gap = Duration::ZERO;
+        let faulted = LoadPosition::now(&appender);
         let mut cut = None;
         match fault {
-            Fault::Kill => cluster.server(&victim).kill(),
-            Fault::Pause => cluster.server(&victim).pause()?,
-            Fault::Partition(network) => {
+            ServerFault::Kill => cluster.server(&victim).kill(),
+            ServerFault::Pause => cluster.server(&victim).pause()?,
+            ServerFault::Partition(network) => {
                 cut = Some(network.cut_off(cluster.server(&victim).machine(), &victim)?);
             }
         }
 
-        let watch = Watch { survivors, patience: PATIENCE + suspicion, appender: &appender };
+        let watch = LayoutWatch { survivors, patience: PATIENCE + suspicion, appender: &appender };
         let recovery = watch.recovery(&before, &victim);
         let (evicted, whole) = generator.during(recovery).await??;
         let summary = generator.finish().await?;
-        let succession = timeout(PATIENCE, OptionFuture::from(succession)).await;
+        let takeover = timeout(PATIENCE, OptionFuture::from(takeover)).await;
         let unseen = |_| Error::Spoiled("the standby was not seen to grant a token".into());
-        let succession = succession.map_err(unseen)?.transpose()?;
+        let takeover = takeover.map_err(unseen)?.transpose()?;
         // A silent server would hold up every look at the cluster from here on.
         cluster.server(&victim).kill();
         drop(cut);
@@ -140,13 +142,13 @@ pub(crate) fn run<'a>(
             logs.iter().zip(&logged).flat_map(|(log, old)| log.lines().skip(old.lines().count()));
         let appends_per_s_before = faulted.rate_since(&measured);
         let rebuild = (role != Victim::Sequencer).then(|| {
-            let journal = appender.journal();
-            let held = journal
+            let history = appender.history();
+            let held = history
                 .landed()
                 .filter(|(at, _)| *at < evicted.layout.base && holds(&before, &victim, *at));
             let copied_bytes = (held.count() * scenario.entries.size) as u64;
             let (took, appends_per_s) =
-                (whole.at - evicted.mark.at, whole.rate_since(&evicted.mark));
+                (whole.at - evicted.position.at, whole.rate_since(&evicted.position));
             Rebuild {
                 took_ms: millis(took),
                 copied_bytes,
@@ -158,17 +160,17 @@ pub(crate) fn run<'a>(
                 load_ended_early: !scenario.idle && whole.loaded_until < whole.at,
             }
         });
-        let longest_gap = appender.journal().longest_gap;
-        Ok(Recovery {
+        let longest_gap = appender.history().longest_gap;
+        Ok(FaultRecovery {
             role,
             fault,
             longest_gap_ms: (!scenario.idle).then(|| millis(longest_gap)),
             suspicion_timeout_ms: millis(suspicion),
             reconfiguration_ms: reconfiguration_time(lines).map(millis),
-            first_token_ms: succession
+            first_token_ms: takeover
                 .as_ref()
                 .and_then(|it| Some(millis(it.granted - it.suspected?))),
-            first_token_after_fault_ms: succession.map(|it| millis(it.granted - faulted.at)),
+            first_token_after_fault_ms: takeover.map(|it| millis(it.granted - faulted.at)),
             full_strength_ms: millis(whole.at - faulted.at),
             epoch_changes: testbed.layout().await?.epoch.0 - before.epoch.0,
             appends_per_s_before,
@@ -183,29 +185,33 @@ pub(crate) fn run<'a>(
 /// The first layout that did without the victim, and the load when it was learned of.
 struct Eviction {
     layout: Arc<Layout>,
-    mark: Mark,
+    position: LoadPosition,
 }
 
 /// Follows the layouts after a fault. Servers tell of each at once, so this adds no polling delay.
-struct Watch<'a> {
+struct LayoutWatch<'a> {
     survivors: Endpoint,
     patience: Duration,
-    appender: &'a Appender,
+    appender: &'a CheckedAppender,
 }
 
-impl Watch<'_> {
+impl LayoutWatch<'_> {
     /// Waits for the eviction, for full strength, and for appends to go on after that.
-    async fn recovery(&self, before: &Arc<Layout>, victim: &Address) -> Result<(Eviction, Mark)> {
+    async fn recovery(
+        &self,
+        before: &Arc<Layout>,
+        victim: &Address,
+    ) -> Result<(Eviction, LoadPosition)> {
         let layout = self
             .until("the server was not replaced", before, |next| does_without(next, victim))
             .await?;
-        let evicted = Eviction { layout, mark: Mark::now(self.appender) };
+        let evicted = Eviction { layout, position: LoadPosition::now(self.appender) };
         self.until("the copies were not restored", &evicted.layout, is_whole).await?;
-        let whole = Mark::now(self.appender);
+        let whole = LoadPosition::now(self.appender);
 
         sleep(AFTERMATH).await;
         let resumed = async {
-            while self.appender.journal().acknowledged <= whole.acknowledged
+            while self.appender.history().acknowledged <= whole.acknowledged
                 && !self.appender.is_spent()
             {
                 sleep(POLL).await;

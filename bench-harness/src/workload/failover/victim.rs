@@ -22,7 +22,7 @@ pub(crate) enum Victim {
 /// How it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fault {
+pub(crate) enum ServerFault {
     /// SIGKILL, which closes its connections at once.
     Kill,
     /// SIGSTOP, which only a timeout can notice.
@@ -41,7 +41,7 @@ impl fmt::Display for Victim {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ServerFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Kill => "kill -9",

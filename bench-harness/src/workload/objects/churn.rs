@@ -9,16 +9,16 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::flags::{IN_FLIGHT, ValueFlags};
-use super::items::{Contents, KEY_SIZE};
+use super::items::{KEY_SIZE, MapContents};
 use super::puts::{Ending, Puts};
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::arithmetic::ratio;
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
-use crate::meter::{Reading, largest_node_bytes, own_resident_bytes};
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::meter::{ClusterCounters, largest_node_bytes, own_resident_bytes};
 use crate::report::Interval;
 use crate::report::text::factor;
 use crate::words::counted;
-use crate::{Report, Result, Testbed};
+use crate::{BenchReport, Result, Testbed};
 
 const IDLE: usize = 0;
 const BUSY: usize = 1;
@@ -26,7 +26,7 @@ const IDLE_KEYS: u64 = 100;
 /// The share of the drives that the busy map's keys and values fill.
 const FILL: f64 = 0.25;
 /// The equal parts of the writing that the report tells apart.
-const STRETCHES: usize = 20;
+const SAMPLES: usize = 20;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub(crate) struct ChurnWorkload {
 /// The worst that was seen during a twentieth of the writing. One that passed between two looks
 /// is left out.
 #[derive(Clone, Copy, Debug, Serialize)]
-struct Stretch {
+struct ChurnSample {
     /// Which it is, from 0.
     number: usize,
     /// When it was last looked at.
@@ -60,7 +60,7 @@ struct Stretch {
     full: bool,
 }
 
-impl Stretch {
+impl ChurnSample {
     fn worsen(&mut self, later: Self) {
         *self = Self {
             node_rss_bytes: self.node_rss_bytes.max(later.node_rss_bytes),
@@ -75,7 +75,7 @@ impl Stretch {
 /// Writes that a full drive refused are among the report's errors. At the end, both objects are
 /// checked from a new runtime.
 impl StandaloneWorkload for ChurnWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let Self { times, values: ValueFlags { size }, in_flight } = *self;
         let (load, options) =
             (LoadFlags::default().resolve(1, in_flight)?, temporary.options(context, 0)?);
@@ -83,38 +83,39 @@ impl StandaloneWorkload for ChurnWorkload {
         let testbed = &temporary.start_with(options).await?;
         context.note(&format!("writing {times} times what the drives hold"));
 
-        let (tenancy, capacity_bytes) =
-            (Tenancy::new(testbed, Packing::default()), testbed.free_bytes().await?);
+        let (scope, capacity_bytes) =
+            (ObjectScope::new(testbed, Packing::default()), testbed.free_bytes().await?);
         let each = size.saturating_add(KEY_SIZE) as u64;
         let keys = (capacity_bytes as f64 * FILL) as u64 / each;
         let count = capacity_bytes.saturating_mul(times.into()).div_ceil(each);
 
         let idle =
-            Puts::new(IDLE_KEYS, KEY_SIZE, 0..IDLE_KEYS)?.fill(testbed, (&tenancy, IDLE)).await?;
+            Puts::new(IDLE_KEYS, KEY_SIZE, 0..IDLE_KEYS)?.fill(testbed, (&scope, IDLE)).await?;
 
-        let (puts, mut stretches) = (Puts::new(keys, size, 0..count)?, Vec::new());
-        let stretch = || (puts.reached().min(count - 1) * STRETCHES as u64 / count) as usize;
-        let before = Reading::take(testbed).await?;
+        let (puts, mut samples) = (Puts::new(keys, size, 0..count)?, Vec::new());
+        let progress = || (puts.reached().min(count - 1) * SAMPLES as u64 / count) as usize;
+        let before = ClusterCounters::take(testbed).await?;
         let (summary, busy) = tokio::select! {
-            written = puts.write(testbed, (&tenancy, BUSY), load, Ending::Closed) => written?,
-            Err(error) = watch(testbed, stretch, &mut stretches) => return Err(error),
+            written = puts.write(testbed, (&scope, BUSY), load, Ending::Closed) => written?,
+            Err(error) = watch(testbed, progress, &mut samples) => return Err(error),
         };
-        let interval = Interval::between(load, summary, &before, &Reading::take(testbed).await?);
+        let interval =
+            Interval::between(load, summary, &before, &ClusterCounters::take(testbed).await?);
 
-        let runtime = tenancy.runtime().await?;
+        let runtime = scope.runtime().await?;
         for (map, contents) in [(IDLE, idle), (BUSY, busy)] {
-            let found = Contents::of(&runtime.open_existing(&tenancy.name(map)).await?).await?;
+            let found = MapContents::of(&runtime.open_existing(&scope.name(map)).await?).await?;
             contents.confirm(&found, "the writer and a new view")?;
         }
 
-        let mut report = Report::new("churn", testbed, interval, Some(size), 0);
+        let mut report = BenchReport::new("churn", testbed, interval, Some(size), 0);
         let (payload_bytes, cost) = (report.summary.ops * each, report.cost.as_ref());
         let amplification = |bytes: u64| ratio(bytes as f64, payload_bytes as f64 * copies as f64);
         let by_all = cost.and_then(|cost| amplification(cost.drive_bytes));
         let by_compaction = cost.and_then(|cost| amplification(cost.compaction_bytes));
-        let was_full = stretches.iter().any(|stretch| stretch.full);
-        let least_free = stretches.iter().map(|stretch| stretch.free_bytes).min();
-        let [node, host]: [fn(&Stretch) -> u64; 2] =
+        let was_full = samples.iter().any(|sample| sample.full);
+        let least_free = samples.iter().map(|sample| sample.free_bytes).min();
+        let [node, host]: [fn(&ChurnSample) -> u64; 2] =
             [|it| it.node_rss_bytes, |it| it.host_rss_bytes];
         report.add_fields(json!({
             "capacity_bytes": capacity_bytes,
@@ -124,9 +125,9 @@ impl StandaloneWorkload for ChurnWorkload {
             "compaction_amplification": by_compaction,
             "was_full": was_full,
             "least_free_bytes": least_free,
-            "node_rss_growth": growth(&stretches, node),
-            "host_rss_growth": growth(&stretches, host),
-            "stretches": stretches,
+            "node_rss_growth": growth(&samples, node),
+            "host_rss_growth": growth(&samples, host),
+            "stretches": samples,
         }));
 
         report.add_throughput("writes", Some(format!("over {}", counted(keys, "key"))));
@@ -140,9 +141,8 @@ impl StandaloneWorkload for ChurnWorkload {
             format!("{all} per payload byte and copy, {moved} by compaction"),
         );
         for (label, bytes) in [("node memory", node), ("host memory", host)] {
-            let mebibytes =
-                Vec::from_iter(stretches.iter().map(|it| (bytes(it) >> 20).to_string()));
-            let growth = factor(growth(&stretches, bytes));
+            let mebibytes = Vec::from_iter(samples.iter().map(|it| (bytes(it) >> 20).to_string()));
+            let growth = factor(growth(&samples, bytes));
             report.add_line(label, format!("{} MiB; growth {growth}", mebibytes.join(" ")));
         }
         report.add_line(
@@ -156,23 +156,23 @@ impl StandaloneWorkload for ChurnWorkload {
 /// Looks at the drives and at memory, until that fails.
 async fn watch(
     testbed: &Testbed,
-    stretch: impl Fn() -> usize,
-    stretches: &mut Vec<Stretch>,
+    progress: impl Fn() -> usize,
+    samples: &mut Vec<ChurnSample>,
 ) -> Result<Infallible> {
     let (start, layout) = (Instant::now(), testbed.layout().await?);
     loop {
         let units = testbed.units(&layout).await;
-        let seen = Stretch {
-            number: stretch(),
+        let seen = ChurnSample {
+            number: progress(),
             at_s: start.elapsed().as_secs_f64(),
             node_rss_bytes: largest_node_bytes(testbed)?,
             host_rss_bytes: own_resident_bytes()?,
             free_bytes: units.values().map(|unit| unit.free_bytes).min().unwrap_or(0),
             full: units.values().any(|unit| unit.full),
         };
-        match stretches.last_mut().filter(|last| last.number == seen.number) {
+        match samples.last_mut().filter(|last| last.number == seen.number) {
             Some(last) => last.worsen(seen),
-            None => stretches.push(seen),
+            None => samples.push(seen),
         }
         sleep(LOOK_EVERY).await;
     }
@@ -181,9 +181,8 @@ async fn watch(
 /// The peak in the last quarter of the writing, over that in the second.
 ///
 /// The first quarter is left out, since the map and its history are still growing then.
-fn growth(stretches: &[Stretch], bytes: impl Fn(&Stretch) -> u64) -> Option<f64> {
-    let peak = |quarter| {
-        stretches.iter().filter(|it| it.number * 4 / STRETCHES == quarter).map(&bytes).max()
-    };
+fn growth(samples: &[ChurnSample], bytes: impl Fn(&ChurnSample) -> u64) -> Option<f64> {
+    let peak =
+        |quarter| samples.iter().filter(|it| it.number * 4 / SAMPLES == quarter).map(&bytes).max();
     ratio(peak(3)? as f64, peak(1)? as f64)
 }

@@ -3,7 +3,7 @@
 use bytesize::GIB;
 use serde::{Deserialize, Serialize};
 
-use super::tenancy::Packing;
+use super::scope::Packing;
 use crate::parse;
 
 pub(super) const IN_FLIGHT: usize = 256;

@@ -18,13 +18,13 @@ const MAX_VALUE: usize = MAX_RECORD / 8;
 /// Odd, so that multiplying by it permutes the numbers.
 const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
 
-pub(super) type Table = Map<Key, Bytes>;
+pub(super) type Table = Map<FixedKey, Bytes>;
 
 /// Printable bytes, which no encoding needs to escape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Key(#[serde(with = "serde_bytes")] [u8; KEY_SIZE]);
+pub(super) struct FixedKey(#[serde(with = "serde_bytes")] [u8; KEY_SIZE]);
 
-impl Key {
+impl FixedKey {
     /// Neighbouring numbers give keys that are far apart in the map.
     pub(super) fn numbered(number: u64) -> Self {
         let bits = number.wrapping_mul(SCRAMBLE);
@@ -54,9 +54,9 @@ pub(super) async fn check_length(map: &Table, keys: u64) -> Result<()> {
 
 /// What a view of a map held at one moment. It costs nothing until it is compared.
 #[derive(Clone)]
-pub(super) struct Contents(<Table as Open>::Object);
+pub(super) struct MapContents(<Table as Open>::Object);
 
-impl Contents {
+impl MapContents {
     pub(super) async fn of(map: &Table) -> Result<Self> {
         Ok(Self(map.handle().read(Clone::clone).await?))
     }
@@ -83,6 +83,6 @@ mod tests {
 
     #[test]
     fn each_number_has_a_key_of_its_own() {
-        assert_eq!((0..10_000).map(Key::numbered).collect::<HashSet<_>>().len(), 10_000);
+        assert_eq!((0..10_000).map(FixedKey::numbered).collect::<HashSet<_>>().len(), 10_000);
     }
 }

@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::items;
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Rig};
-use crate::load::{Lane, Operation, Outcome};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::load::{LoadWorker, Operation, Outcome};
 use crate::report::text::bandwidth;
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Timing, parse};
+use crate::{BenchReport, Error, Load, Result, Timing, parse};
 
 /// The clients' ledgers together take this share of the log's free space before they move on.
 const SHARE_OF_ROOM: u64 = 4;
@@ -41,16 +41,22 @@ impl SteadyWorkload for LedgerWorkload {
         Ok((flags.load(1, 512)?, GIB))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
         let Self { size, packing } = *self;
         items::check_size(size)?;
-        let room = rig.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
+        let room = coordinator.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
         let length = room / (size + packing.pad_to.unwrap_or(0) + 64) as u64;
-        let job = Adds { tenancy: Tenancy::new(&rig.testbed, packing), size, length };
-        let measured = job.tenancy.leave(rig.measure(load, timing, &job).await).await?;
+        let job = Adds { scope: ObjectScope::new(&coordinator.testbed, packing), size, length };
+        let measured = job.scope.leave(coordinator.measure(load, timing, &job).await).await?;
 
         let verified: u64 = measured.outputs.iter().sum();
-        let mut report = Report::new("ledger", &rig.testbed, measured.interval, Some(size), 0);
+        let mut report =
+            BenchReport::new("ledger", &coordinator.testbed, measured.interval, Some(size), 0);
         let bytes_per_s = report.summary.ops_per_s * size as f64;
         report.add_fields(json!({ "payload_bytes_per_s": bytes_per_s, "verified": verified }));
         report.add_throughput("adds", Some(bandwidth(bytes_per_s)));
@@ -61,20 +67,20 @@ impl SteadyWorkload for LedgerWorkload {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Adds {
-    tenancy: Tenancy,
+    scope: ObjectScope,
     size: usize,
     /// The entries after which a client moves on.
     length: u64,
 }
 
-impl Job for Adds {
+impl GeneratorJob for Adds {
     const NAME: &str = "ledger";
     type Output = u64;
 
     async fn work(self, agent: &mut Agent) -> Result<u64> {
         let (payloads, verified) = (Payloads::new(self.size), AtomicU64::new(0));
         let calls = Arc::new(Adder { job: self, payloads, verified });
-        agent.serve(|lane| calls.clone().drive(lane)).await?;
+        agent.serve(|worker| calls.clone().drive(worker)).await?;
         Ok(calls.verified.load(Relaxed))
     }
 }
@@ -119,17 +125,17 @@ impl Operation<LedgerClient> for Adder {
 
 impl Adder {
     async fn begin(&self, runtime: &Runtime) -> Result<(Ledger, LedgerWriter), LedgerError> {
-        let ledger = Ledger::create(runtime, &self.job.tenancy.name(fastrand::usize(..))).await?;
+        let ledger = Ledger::create(runtime, &self.job.scope.name(fastrand::usize(..))).await?;
         let writer = ledger.writer().await?;
         Ok((ledger, writer))
     }
 
-    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (runtime, aftermath) = (self.job.tenancy.runtime().await?, lane.aftermath());
+    async fn drive(self: Arc<Self>, worker: LoadWorker) -> Result<()> {
+        let (runtime, all_measured) = (self.job.scope.runtime().await?, worker.all_measured());
         let current = Mutex::new(self.begin(&runtime).await?);
         let client = Arc::new(LedgerClient { runtime, current });
-        lane.repeat_through(client.clone(), self.clone()).await?;
-        aftermath.await;
+        worker.repeat_through(client.clone(), self.clone()).await?;
+        all_measured.await;
 
         let (ledger, added) = {
             let (ledger, writer) = &*client.current();

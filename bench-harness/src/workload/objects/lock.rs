@@ -13,12 +13,12 @@ use milonga_objects::{LockError, Locks, Runtime};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Rig};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
 use crate::load::{Operation, Outcome};
 use crate::words::counted;
-use crate::{Error, Load, Report, Result, Timing};
+use crate::{BenchReport, Error, Load, Result, Timing};
 
 #[derive(clap::Args)]
 pub(crate) struct LockWorkload {
@@ -39,12 +39,18 @@ impl SteadyWorkload for LockWorkload {
         Ok((flags.load(1, 1)?, GIB))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let tenancy = Tenancy::new(&rig.testbed, Packing::default());
-        let job = Acquires { tenancy, locks: self.locks as usize };
-        let interval = job.tenancy.leave(rig.measure(load, timing, &job).await).await?.interval;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let scope = ObjectScope::new(&coordinator.testbed, Packing::default());
+        let job = Acquires { scope, locks: self.locks as usize };
+        let interval =
+            job.scope.leave(coordinator.measure(load, timing, &job).await).await?.interval;
 
-        let mut report = Report::new("lock", &rig.testbed, interval, None, 0);
+        let mut report = BenchReport::new("lock", &coordinator.testbed, interval, None, 0);
         report.add_fields(json!({ "locks": self.locks }));
         report
             .add_throughput("acquires", Some(format!("of {}", counted(self.locks.into(), "lock"))));
@@ -55,21 +61,21 @@ impl SteadyWorkload for LockWorkload {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Acquires {
-    tenancy: Tenancy,
+    scope: ObjectScope,
     locks: usize,
 }
 
-impl Job for Acquires {
+impl GeneratorJob for Acquires {
     const NAME: &str = "lock";
     type Output = ();
 
     async fn work(self, agent: &mut Agent) -> Result<()> {
         let tokens = (0..self.locks).map(|_| AtomicU64::new(0)).collect();
         let calls = Arc::new(Acquirer { tokens, turn: AtomicUsize::new(0) });
-        let drive = |lane| {
-            let name = self.tenancy.name(0);
+        let drive = |worker| {
+            let name = self.scope.name(0);
             let open = |runtime: Runtime| async move { Ok(runtime.open::<Locks>(&name).await?) };
-            self.tenancy.clone().repeat(lane, calls.clone(), open)
+            self.scope.clone().repeat(worker, calls.clone(), open)
         };
         agent.serve(drive).await
     }

@@ -12,10 +12,10 @@ mod puts;
 pub(crate) mod queue;
 pub(crate) mod register;
 pub(crate) mod reopen;
+mod scope;
 pub(crate) mod select;
-mod tenancy;
 pub(crate) mod tx;
 pub(crate) mod znodes;
 
 pub(crate) use self::flags::{PackingFlags, ValueFlags};
-pub(crate) use self::tenancy::Packing;
+pub(crate) use self::scope::Packing;

@@ -8,16 +8,16 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{LOADING_IN_FLIGHT, ValueFlags, room_for};
-use super::items::{Contents, KEY_SIZE, Key, Table, check_length};
+use super::items::{FixedKey, KEY_SIZE, MapContents, Table, check_length};
 use super::puts::{Ending, Puts, UNWRITTEN};
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::arithmetic::millis;
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
-use crate::load::apart;
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::load::on_own_thread;
 use crate::report::Interval;
 use crate::report::text::milliseconds;
 use crate::words::counted;
-use crate::{Report, Result, Summary};
+use crate::{BenchReport, Result, Summary};
 
 #[derive(clap::Args)]
 pub(crate) struct OpenWorkload {
@@ -35,7 +35,7 @@ pub(crate) struct OpenWorkload {
 
 /// The report's summary is of writing the maps.
 impl StandaloneWorkload for OpenWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let Self { keys, values: ValueFlags { size }, history } = *self;
         let (load, long) =
             (LoadFlags::default().resolve(1, LOADING_IN_FLIGHT)?, u64::from(history));
@@ -44,7 +44,7 @@ impl StandaloneWorkload for OpenWorkload {
         let testbed = &temporary.start(context, room_for(data)).await?;
         context.note(&format!("writing each key {} times, and opening", long + 2));
 
-        let tenancy = Tenancy::new(testbed, Packing::default());
+        let scope = ObjectScope::new(testbed, Packing::default());
         // One more pass over the long map costs far less than a second long map.
         let stages = [
             (0, 0..1, Ending::Closed),
@@ -56,14 +56,15 @@ impl StandaloneWorkload for OpenWorkload {
         for (map, passes, writer) in stages {
             let numbers = passes.start.saturating_mul(keys)..passes.end.saturating_mul(keys);
             let puts = Puts::new(keys, size, numbers)?;
-            let (written, contents) = puts.write(testbed, (&tenancy, map), load, writer).await?;
+            let (written, contents) = puts.write(testbed, (&scope, map), load, writer).await?;
             summary.extend(&written.unless_any_failed(UNWRITTEN)?);
-            let (took, found) = apart("opener", open(tenancy.clone(), map, keys))?.await?;
+            let (took, found) = on_own_thread("opener", open(scope.clone(), map, keys))?.await?;
             contents.confirm(&found, "the writer and a new view")?;
             openings.push(TimedOpen { history: passes.end, writer, open_ms: millis(took) });
         }
 
-        let mut report = Report::new("open", testbed, Interval::new(load, summary), Some(size), 0);
+        let mut report =
+            BenchReport::new("open", testbed, Interval::new(load, summary), Some(size), 0);
         report.add_fields(json!({ "keys": keys, "openings": openings }));
         report.add_throughput("writes", Some(format!("over {}", counted(keys, "key"))));
         for TimedOpen { history, writer, open_ms } in openings {
@@ -90,12 +91,12 @@ struct TimedOpen {
     open_ms: f64,
 }
 
-async fn open(tenancy: Tenancy, map: usize, keys: u64) -> Result<(Duration, Contents)> {
+async fn open(scope: ObjectScope, map: usize, keys: u64) -> Result<(Duration, MapContents)> {
     let start = Instant::now();
-    let runtime = tenancy.runtime().await?;
-    let map: Table = runtime.open_existing(&tenancy.name(map)).await?;
-    map.get(&Key::numbered(0)).await?;
-    let opened = (start.elapsed(), Contents::of(&map).await?);
+    let runtime = scope.runtime().await?;
+    let map: Table = runtime.open_existing(&scope.name(map)).await?;
+    map.get(&FixedKey::numbered(0)).await?;
+    let opened = (start.elapsed(), MapContents::of(&map).await?);
     check_length(&map, keys).await?;
     // A claim to a checkpoint that was left unfinished would hold back the next writer's.
     runtime.close().await;

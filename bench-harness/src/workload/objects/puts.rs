@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 
-use super::items::{self, Contents, Key, Table};
-use super::tenancy::Tenancy;
-use crate::load::{Generator, Lane, Operation, Outcome, Task};
+use super::items::{self, FixedKey, MapContents, Table};
+use super::scope::ObjectScope;
+use crate::load::{Generator, LoadWorker, Operation, Outcome, Task};
 use crate::workload::payload::Payloads;
 use crate::{Error, Load, Result, Summary, Testbed};
 
@@ -41,7 +41,7 @@ impl Operation<Table> for Puts {
         if number >= self.end {
             return Ok(Outcome::Exhausted);
         }
-        let key = Key::numbered(number % self.keys);
+        let key = FixedKey::numbered(number % self.keys);
         Ok(Outcome::of(map.put(&key, &self.values.get(number)).await))
     }
 }
@@ -70,14 +70,14 @@ impl Puts {
     pub(super) fn write<'a>(
         self: &'a Arc<Self>,
         testbed: &'a Testbed,
-        (tenancy, map): (&'a Tenancy, usize),
+        (scope, map): (&'a ObjectScope, usize),
         load: Load,
         ending: Ending,
-    ) -> LocalBoxFuture<'a, Result<(Summary, Contents)>> {
+    ) -> LocalBoxFuture<'a, Result<(Summary, MapContents)>> {
         Box::pin(async move {
             let contents = Arc::new(OnceLock::new());
-            let drive = |lane| {
-                self.clone().drive(lane, (tenancy.clone(), map), ending, Some(contents.clone()))
+            let drive = |worker| {
+                self.clone().drive(worker, (scope.clone(), map), ending, Some(contents.clone()))
             };
             let mut generator = Generator::connect(&load, &testbed.stop, drive).await?;
             generator.measure();
@@ -90,18 +90,18 @@ impl Puts {
     /// `contents`, if that is given.
     pub(super) fn drive(
         self: Arc<Self>,
-        lane: Lane,
-        (tenancy, map): (Tenancy, usize),
+        worker: LoadWorker,
+        (scope, map): (ObjectScope, usize),
         ending: Ending,
-        contents: Option<Arc<OnceLock<Contents>>>,
+        contents: Option<Arc<OnceLock<MapContents>>>,
     ) -> Task {
         Box::pin(async move {
-            let (runtime, aftermath) = (tenancy.runtime().await?, lane.aftermath());
-            let map: Arc<Table> = Arc::new(runtime.open(&tenancy.name(map)).await?);
-            lane.repeat_through(map.clone(), self).await?;
-            aftermath.await;
+            let (runtime, all_measured) = (scope.runtime().await?, worker.all_measured());
+            let map: Arc<Table> = Arc::new(runtime.open(&scope.name(map)).await?);
+            worker.repeat_through(map.clone(), self).await?;
+            all_measured.await;
             if let Some(contents) = contents {
-                let held = Contents::of(&map).await?;
+                let held = MapContents::of(&map).await?;
                 contents.get_or_init(|| held);
             }
             if ending == Ending::Closed {
@@ -115,8 +115,8 @@ impl Puts {
     pub(super) async fn fill(
         self: &Arc<Self>,
         testbed: &Testbed,
-        map: (&Tenancy, usize),
-    ) -> Result<Contents> {
+        map: (&ObjectScope, usize),
+    ) -> Result<MapContents> {
         let (summary, contents) =
             self.write(testbed, map, Load::closed(1, 1024), Ending::Closed).await?;
         summary.unless_any_failed(UNWRITTEN).map(|_| contents)

@@ -16,13 +16,13 @@ use tokio::time::sleep;
 
 use super::flags::{LOADING_IN_FLIGHT, room_for};
 use super::items;
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Rig};
-use crate::load::{Lane, Operation, Outcome};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::load::{LoadWorker, Operation, Outcome};
 use crate::words::{counted, grouped};
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Timing, parse};
+use crate::{BenchReport, Error, Load, Result, Timing, parse};
 
 const TTL: Duration = Duration::from_secs(10);
 /// What a message takes in a checkpoint, besides its body.
@@ -59,23 +59,31 @@ impl SteadyWorkload for QueueWorkload {
         Ok((flags.load(1, 512)?, room_for(each.saturating_mul(self.backlog.into()))))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
         let Self { size, groups, backlog, handler } = *self;
         items::check_size(size)?;
-        let job =
-            Messages { tenancy: Tenancy::new(&rig.testbed, Packing::default()), workload: *self };
+        let job = Messages {
+            scope: ObjectScope::new(&coordinator.testbed, Packing::default()),
+            workload: *self,
+        };
         let measured = async {
             let loader = QueueCalls::new(job.clone());
-            rig.testbed
+            coordinator
+                .testbed
                 .stop
                 .run_until_cancelled(loader.load())
                 .await
                 .ok_or(Error::Interrupted)??;
-            rig.measure(load, timing, &job).await
+            coordinator.measure(load, timing, &job).await
         };
-        let interval = job.tenancy.leave(measured.await).await?.interval;
+        let interval = job.scope.leave(measured.await).await?.interval;
 
-        let mut report = Report::new("queue", &rig.testbed, interval, Some(size), 0);
+        let mut report = BenchReport::new("queue", &coordinator.testbed, interval, Some(size), 0);
         report.add_fields(json!({
             "groups": groups,
             "queue_backlog": backlog,
@@ -94,17 +102,17 @@ impl SteadyWorkload for QueueWorkload {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Messages {
-    tenancy: Tenancy,
+    scope: ObjectScope,
     workload: QueueWorkload,
 }
 
-impl Job for Messages {
+impl GeneratorJob for Messages {
     const NAME: &str = "queue";
     type Output = ();
 
     async fn work(self, agent: &mut Agent) -> Result<()> {
         let calls = Arc::new(QueueCalls::new(self));
-        agent.serve(|lane| calls.clone().drive(lane)).await
+        agent.serve(|worker| calls.clone().drive(worker)).await
     }
 }
 
@@ -162,18 +170,18 @@ impl QueueCalls {
         delivery.ack().await.map(|()| is_in_turn && is_whole)
     }
 
-    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (tenancy, name) = (self.job.tenancy.clone(), self.job.tenancy.name(0));
+    async fn drive(self: Arc<Self>, worker: LoadWorker) -> Result<()> {
+        let (scope, name) = (self.job.scope.clone(), self.job.scope.name(0));
         let open = |runtime: Runtime| async move {
             let queue: Queue<Bytes> = runtime.open(&name).await?;
             Ok((queue.clone(), queue.worker(TTL)?))
         };
-        tenancy.repeat(lane, self, open).await
+        scope.repeat(worker, self, open).await
     }
 
     async fn load(&self) -> Result<()> {
-        let runtime = self.job.tenancy.runtime().await?;
-        let queue = runtime.open(&self.job.tenancy.name(0)).await?;
+        let runtime = self.job.scope.runtime().await?;
+        let queue = runtime.open(&self.job.scope.name(0)).await?;
         let pushes = stream::iter(0..self.job.workload.backlog).map(|_| self.push(&queue));
         pushes.buffer_unordered(LOADING_IN_FLIGHT).try_collect::<()>().await?;
         runtime.close().await;

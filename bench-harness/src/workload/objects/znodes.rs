@@ -7,27 +7,27 @@ use milonga_objects::namespace::{Error as Refusal, Mode};
 use milonga_objects::{Namespace, Runtime};
 use serde::{Deserialize, Serialize};
 
-use super::tenancy::{Packing, Tenancy};
-use crate::distributed::{Agent, Job, Rig};
-use crate::load::{Lane, Operation, Outcome};
+use super::scope::{ObjectScope, Packing};
+use crate::distributed::{Agent, Coordinator, GeneratorJob};
+use crate::load::{LoadWorker, Operation, Outcome};
 use crate::{Error, Load, Result, Summary, Timing};
 
 const DATA: [u8; 100] = [b'z'; 100];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Edits {
-    tenancy: Tenancy,
+    scope: ObjectScope,
     namespaces: usize,
     moves: bool,
 }
 
-impl Job for Edits {
+impl GeneratorJob for Edits {
     const NAME: &str = "znodes";
     type Output = ();
 
     async fn work(self, agent: &mut Agent) -> Result<()> {
         let job = Arc::new(self);
-        agent.serve(|lane| job.clone().drive(lane)).await
+        agent.serve(|worker| job.clone().drive(worker)).await
     }
 }
 
@@ -68,10 +68,10 @@ impl Operation<NamespaceClient> for Edits {
 }
 
 impl Edits {
-    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
-        let (index, in_flight) = (lane.index(), lane.in_flight());
+    async fn drive(self: Arc<Self>, worker: LoadWorker) -> Result<()> {
+        let (index, in_flight) = (worker.index(), worker.in_flight());
         let open = |runtime| self.open(runtime, index, in_flight);
-        self.tenancy.clone().repeat(lane, self.clone(), open).await
+        self.scope.clone().repeat(worker, self.clone(), open).await
     }
 
     async fn open(
@@ -82,7 +82,7 @@ impl Edits {
     ) -> Result<NamespaceClient> {
         let mut namespaces = Vec::<Namespace>::new();
         for number in index..=index + usize::from(self.moves) {
-            namespaces.push(runtime.open(&self.tenancy.name(number % self.namespaces)).await?);
+            namespaces.push(runtime.open(&self.scope.name(number % self.namespaces)).await?);
         }
         let idle = Vec::from_iter((0..in_flight).map(|nth| (format!("/{index}-{nth}"), 0)));
         let creates =
@@ -93,8 +93,13 @@ impl Edits {
 }
 
 /// Moves need at least two clients.
-pub(crate) async fn run(rig: &Rig, load: Load, timing: Timing, moves: bool) -> Result<Summary> {
-    let tenancy = Tenancy::new(&rig.testbed, Packing::PAPER);
-    let job = Edits { tenancy, namespaces: load.clients, moves };
-    Ok(job.tenancy.leave(rig.measure(load, timing, &job).await).await?.interval.summary)
+pub(crate) async fn run(
+    coordinator: &Coordinator,
+    load: Load,
+    timing: Timing,
+    moves: bool,
+) -> Result<Summary> {
+    let scope = ObjectScope::new(&coordinator.testbed, Packing::PAPER);
+    let job = Edits { scope, namespaces: load.clients, moves };
+    Ok(job.scope.leave(coordinator.measure(load, timing, &job).await).await?.interval.summary)
 }

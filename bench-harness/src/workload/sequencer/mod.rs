@@ -12,14 +12,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::grants::Grants;
-use self::pipeline::Pipeline;
-use super::Entries;
+use self::pipeline::RequestPipeline;
+use super::EntrySpec;
 use super::appender::new_streams;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{JobKind, Measured, Rig};
+use crate::distributed::{Coordinator, JobKind, Measured};
 use crate::echo::EchoServer;
 use crate::words::{grouped, rounded};
-use crate::{Error, Load, Report, Result, Timing};
+use crate::{BenchReport, Error, Load, Result, Timing};
 
 #[derive(clap::Args)]
 pub(crate) struct SequencerWorkload {
@@ -50,15 +50,20 @@ enum Asked {
 }
 
 impl SteadyWorkload for SequencerWorkload {
-    const JOBS: &[JobKind] = &[JobKind::of::<Pipeline>()];
+    const JOBS: &[JobKind] = &[JobKind::of::<RequestPipeline>()];
 
     fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)> {
         Ok((flags.load(32, 32 * 64)?, 0))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let testbed = &rig.testbed;
-        Entries { size: 0, streams: self.streams }.validate()?;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let testbed = &coordinator.testbed;
+        EntrySpec { size: 0, streams: self.streams }.validate()?;
         if !(1..=MAX_TOKENS).contains(&self.batch) {
             return Err(Error::Settings(format!("a request takes from 1 to {MAX_TOKENS} tokens")));
         }
@@ -95,15 +100,15 @@ impl SteadyWorkload for SequencerWorkload {
             |first| all.iter().cycle().skip(first).take(self.streams_each).copied().collect();
         let requests = (0..all.len().max(1)).map(from).map(request).collect();
         let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
-        let pipeline = Pipeline {
+        let pipeline = RequestPipeline {
             address: sequencer.address.clone(),
             endpoint: testbed.endpoint.clone(),
             requests,
             is_echoed: false,
         };
         let measured = match asked {
-            Asked::Echo => against_echo(rig, load, timing, pipeline).await?,
-            Asked::Tokens | Asked::Tail => rig.measure(load, timing, &pipeline).await?,
+            Asked::Echo => against_echo(coordinator, load, timing, pipeline).await?,
+            Asked::Tokens | Asked::Tail => coordinator.measure(load, timing, &pipeline).await?,
         };
 
         let (interval, mut grants) = (measured.interval, Grants::default());
@@ -113,7 +118,7 @@ impl SteadyWorkload for SequencerWorkload {
             Asked::Tail | Asked::Echo => 0,
         };
 
-        let mut report = Report::new("sequencer", testbed, interval, None, self.streams);
+        let mut report = BenchReport::new("sequencer", testbed, interval, None, self.streams);
         let tokens_per_s = report.summary.ops_per_s * f64::from(batch);
         report.add_fields(json!({
             "request": asked,
@@ -135,16 +140,16 @@ impl SteadyWorkload for SequencerWorkload {
 }
 
 async fn against_echo(
-    rig: &Rig,
+    coordinator: &Coordinator,
     load: Load,
     timing: Timing,
-    pipeline: Pipeline,
+    pipeline: RequestPipeline,
 ) -> Result<Measured<Grants>> {
     let server = EchoServer::bind().doing("start an echo server")?;
-    let pipeline = Pipeline { address: server.address.into(), is_echoed: true, ..pipeline };
+    let pipeline = RequestPipeline { address: server.address.into(), is_echoed: true, ..pipeline };
     let stopper = server.reactor.stopper();
     let serving = tokio::task::spawn_blocking(move || server.serve());
-    let measured = rig.measure(load, timing, &pipeline).await;
+    let measured = coordinator.measure(load, timing, &pipeline).await;
     stopper.stop();
     serving.await.unwrap_or_else(|why| Err(why.into())).doing("run an echo server")?;
     measured

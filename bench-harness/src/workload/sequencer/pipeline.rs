@@ -17,8 +17,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::grants::Grants;
-use crate::distributed::{Agent, Job};
-use crate::load::Lane;
+use crate::distributed::{Agent, GeneratorJob};
+use crate::load::LoadWorker;
 use crate::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const READ_WINDOW: usize = 16 << 10;
 
 /// What every connection of a run has in common.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Pipeline {
+pub(crate) struct RequestPipeline {
     pub(super) address: Address,
     pub(super) endpoint: Endpoint,
     /// They are sent in rotation.
@@ -35,16 +35,16 @@ pub(crate) struct Pipeline {
     pub(super) is_echoed: bool,
 }
 
-impl Job for Pipeline {
+impl GeneratorJob for RequestPipeline {
     const NAME: &str = "sequencer";
     type Output = Grants;
 
     async fn work(self, agent: &mut Agent) -> Result<Grants> {
         let shared = Arc::new((self, Mutex::new(Grants::default())));
-        let drive = |lane: Lane| {
+        let drive = |worker: LoadWorker| {
             let shared = shared.clone();
             async move {
-                let granted = shared.0.drive(&lane).await?;
+                let granted = shared.0.drive(&worker).await?;
                 shared.1.lock().unwrap_or_else(PoisonError::into_inner).merge(granted);
                 Ok(())
             }
@@ -54,26 +54,26 @@ impl Job for Pipeline {
     }
 }
 
-impl Pipeline {
-    async fn drive(&self, lane: &Lane) -> Result<Grants> {
+impl RequestPipeline {
+    async fn drive(&self, worker: &LoadWorker) -> Result<Grants> {
         let mut socket = match self.is_echoed {
             true => self.io(Tcp.connect(&self.address)).await?,
             false => {
                 self.endpoint.dialer().open(&self.address).await.map_err(|why| self.spoiled(why))?
             }
         };
-        let mut pacer = lane.begin().await?;
+        let mut pacer = worker.begin().await?;
         // A call's id is its place here, where the time that it was due is kept.
-        let mut calls: Vec<Option<Instant>> = vec![None; lane.in_flight()];
+        let mut calls: Vec<Option<Instant>> = vec![None; worker.in_flight()];
         let mut unused: Vec<usize> = (0..calls.len()).collect();
         let mut requests =
             self.requests.iter().cycle().skip(fastrand::usize(..self.requests.len()));
         let (mut input, mut output, mut grants) = (BytesMut::new(), Vec::new(), Grants::default());
         loop {
-            let (now, draining) = (Instant::now(), lane.is_draining());
+            let (now, draining) = (Instant::now(), worker.is_draining());
             let at_once = (!draining).then_some(now);
             while let Some(&id) = unused.last()
-                && let Some(due) = pacer.as_mut().map_or(at_once, |it| lane.take_turn(it, now))
+                && let Some(due) = pacer.as_mut().map_or(at_once, |it| worker.take_turn(it, now))
                 && let Some(request) = requests.next()
             {
                 unused.pop();
@@ -89,11 +89,11 @@ impl Pipeline {
             tokio::select! {
                 biased;
                 read = self.io(receive(&mut socket, &mut input)), if owed => read?,
-                Some(waited) = async { Some(lane.wait_for(pacer?).await) } => waited?,
+                Some(waited) = async { Some(worker.wait_for(pacer?).await) } => waited?,
                 else => break,
             }
 
-            let mut recorder = lane.recorder();
+            let mut recorder = worker.recorder();
             while let Some((id, reply)) = self.decode(&mut input)? {
                 let due = calls.get_mut(id as usize).and_then(Option::take);
                 let due =
@@ -109,7 +109,7 @@ impl Pipeline {
                 unused.push(id as usize);
             }
         }
-        pacer.inspect(|pacer| lane.end(pacer));
+        pacer.inspect(|pacer| worker.end(pacer));
         Ok(grants)
     }
 

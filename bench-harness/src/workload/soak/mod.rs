@@ -16,14 +16,14 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use self::bank::Bank;
-use super::Entries;
-use super::appender::{Appender, WhenSpent};
+use super::EntrySpec;
+use super::appender::{CheckedAppender, WhenSpent};
 use crate::arithmetic::ratio;
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
 use crate::meter::own_resident_bytes;
 use crate::report::Interval;
 use crate::words::grouped;
-use crate::{Error, Load, Report, Result, Summary, Testbed, parse};
+use crate::{BenchReport, Error, Load, Result, Summary, Testbed, parse};
 
 const ROUND: Duration = Duration::from_secs(4);
 /// An entry is read back after the fault of its own round, and after those of the next two.
@@ -68,7 +68,7 @@ struct ProcessMemory {
 
 /// The report's summary is of the appends.
 impl StandaloneWorkload for SoakWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let load = Load { rate: Some(self.rate), ..LoadFlags::default().resolve(1, 512)? };
         load.validate()?;
         let mut options = temporary.options(context, GIB)?;
@@ -78,8 +78,9 @@ impl StandaloneWorkload for SoakWorkload {
         context.note(&format!("disturbing a server every few seconds, for {duration}"));
 
         let count = (self.rate * ROUND.as_secs_f64()).ceil() as usize;
-        let entries = Entries { size: self.size, streams: 1 };
-        let appender = Appender::on(&testbed.endpoint, true, entries, WhenSpent::Stop).await?;
+        let entries = EntrySpec { size: self.size, streams: 1 };
+        let appender =
+            CheckedAppender::on(&testbed.endpoint, true, entries, WhenSpent::Stop).await?;
         let mut bank = Bank::open(testbed.endpoint.clone()).await?;
         // A restart would hide a leak, so these are only ever paused.
         let servers = testbed.own()?.servers();
@@ -106,7 +107,7 @@ impl StandaloneWorkload for SoakWorkload {
             verified += audit(&testbed, &appender).await?;
             bank.audit().await?;
             if ends.len() == KEPT_ROUNDS {
-                appender.journal().forget((KEPT_ROUNDS - 1) * count, 1);
+                appender.history().forget((KEPT_ROUNDS - 1) * count, 1);
                 appender.trim(ends.pop_front().unwrap_or(Offset(0))).await?;
             }
             let cluster = testbed.own()?;
@@ -120,7 +121,7 @@ impl StandaloneWorkload for SoakWorkload {
         let memory = Vec::from_iter(names.map(|(index, name)| memory(name, &samples, index)));
         let (FaultCounts { kills, stops, pauses }, seed) = (faults, self.seed);
         let mut report =
-            Report::new("soak", &testbed, Interval::new(load, summary), Some(self.size), 1);
+            BenchReport::new("soak", &testbed, Interval::new(load, summary), Some(self.size), 1);
         report.add_fields(json!({
             "seed": seed,
             "kills": kills,
@@ -178,7 +179,7 @@ async fn disturb(
 }
 
 /// Reads the stream with a new client, and gives how many entries are as they were acknowledged.
-async fn audit(testbed: &Testbed, appender: &Appender) -> Result<u64> {
+async fn audit(testbed: &Testbed, appender: &CheckedAppender) -> Result<u64> {
     let reader = testbed.endpoint.client().await?.read_stream(appender.streams[0], None);
     match appender.audit(reader).await? {
         verdict if verdict.is_sound() => Ok(verdict.verified),

@@ -13,18 +13,18 @@ use milonga_objects::{Register, Runtime};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use self::writes::{Stamp, Writes};
+use self::writes::{WriteStamp, Writes};
 use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, PackingFlags, ValueFlags};
 use super::items;
-use super::tenancy::Tenancy;
+use super::scope::ObjectScope;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Job, JobKind, Measured, Rig, Seat};
-use crate::load::{Lane, Operation, Outcome, Tally};
+use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind, LoadSlice, Measured};
+use crate::load::{CallStats, LoadWorker, Operation, Outcome};
 use crate::workload::payload::Payloads;
-use crate::{Error, Load, Report, Result, Summary, Timing, parse};
+use crate::{BenchReport, Error, Load, Result, Summary, Timing, parse};
 
 /// With bytes that make up the size.
-type Value = (Stamp, Bytes);
+type Value = (WriteStamp, Bytes);
 /// About what a stamp takes, once encoded.
 const STAMP_SIZE: usize = 12;
 const OPENED_AT_ONCE: usize = 256;
@@ -59,11 +59,18 @@ impl SteadyWorkload for RegisterWorkload {
         Ok((flags.load(1, IN_FLIGHT)?, GIB))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let job @ Accesses { size, objects, read_share, .. } = &self.job(rig)?;
-        let interval = job.tenancy.leave(rig.measure(load, timing, job).await).await?.interval;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let job @ Accesses { size, objects, read_share, .. } = &self.job(coordinator)?;
+        let interval =
+            job.scope.leave(coordinator.measure(load, timing, job).await).await?.interval;
 
-        let mut report = Report::new("register", &rig.testbed, interval, Some(*size), 0);
+        let mut report =
+            BenchReport::new("register", &coordinator.testbed, interval, Some(*size), 0);
         report.add_fields(json!({ "objects": objects, "read_share": read_share }));
         report.add_fields(json!(self.packing.resolve()));
         report.add_throughput("calls", Some(format!("{:.1}% reads", read_share * 100.0)));
@@ -73,38 +80,40 @@ impl SteadyWorkload for RegisterWorkload {
 }
 
 impl RegisterWorkload {
-    fn job(&self, rig: &Rig) -> Result<Accesses> {
+    fn job(&self, coordinator: &Coordinator) -> Result<Accesses> {
         let Self { objects, read_share, values: ValueFlags { size }, packing } = *self;
         items::check_size(size)?;
-        let (tenancy, objects) = (Tenancy::new(&rig.testbed, packing.resolve()), objects as usize);
-        Ok(Accesses { tenancy, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
+        let (scope, objects) =
+            (ObjectScope::new(&coordinator.testbed, packing.resolve()), objects as usize);
+        Ok(Accesses { scope, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
     }
 
     /// Runs beside a view that only writes, `burst` times in each call of `writer`. Gives the calls
     /// of `load`, and of the writer.
     pub(crate) async fn run_beside(
         &self,
-        rig: &Rig,
+        coordinator: &Coordinator,
         load: Load,
         timing: Timing,
         writer: Load,
         burst: usize,
     ) -> Result<[Summary; 2]> {
-        let job = self.job(rig)?;
+        let job = self.job(coordinator)?;
         let writing = Accesses { read_share: 0.0, burst, ..job.clone() };
-        let seats = rig.seats(&load).into_iter().map(|seat| (seat, &job));
-        let seats = seats.chain(Seat::deal(&writer, 1).into_iter().map(|seat| (seat, &writing)));
-        let measured = rig.measure_each(seats.collect(), timing).await;
-        let Measured { tallies, .. } = job.tenancy.leave(measured).await?;
-        let (own, writers) = tallies.split_at(tallies.len() - 1);
-        Ok([own, writers].map(|tallies| Tally::sum(tallies).summary()))
+        let slices = coordinator.slices(&load).into_iter().map(|slice| (slice, &job));
+        let slices =
+            slices.chain(LoadSlice::deal(&writer, 1).into_iter().map(|slice| (slice, &writing)));
+        let measured = coordinator.measure_each(slices.collect(), timing).await;
+        let Measured { all_stats, .. } = job.scope.leave(measured).await?;
+        let (own, writers) = all_stats.split_at(all_stats.len() - 1);
+        Ok([own, writers].map(|all_stats| CallStats::sum(all_stats).summary()))
     }
 }
 
 /// One generator's calls.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Accesses {
-    tenancy: Tenancy,
+    scope: ObjectScope,
     size: usize,
     seed: u64,
     objects: usize,
@@ -113,7 +122,7 @@ pub(crate) struct Accesses {
     burst: usize,
 }
 
-impl Job for Accesses {
+impl GeneratorJob for Accesses {
     const NAME: &str = "register";
     type Output = ();
 
@@ -121,7 +130,7 @@ impl Job for Accesses {
         let fillers = Payloads::seeded(self.size.saturating_sub(STAMP_SIZE), self.seed);
         let writes = (0..self.objects).map(|_| Writes::new(fastrand::u32(..))).collect();
         let calls = Arc::new(RegisterCalls { job: self, fillers, writes });
-        agent.serve(|lane| calls.clone().drive(lane)).await
+        agent.serve(|worker| calls.clone().drive(worker)).await
     }
 }
 
@@ -175,13 +184,13 @@ impl RegisterCalls {
         Ok(())
     }
 
-    async fn drive(self: Arc<Self>, lane: Lane) -> Result<()> {
+    async fn drive(self: Arc<Self>, worker: LoadWorker) -> Result<()> {
         let calls = &*self;
         let open_all = |runtime: Runtime| {
             let open = move |index: usize| {
                 let runtime = runtime.clone();
                 async move {
-                    let register = runtime.open(&calls.job.tenancy.name(index)).await?;
+                    let register = runtime.open(&calls.job.scope.name(index)).await?;
                     calls.write(&register, &calls.writes[index]).await?;
                     Ok(register)
                 }
@@ -191,6 +200,6 @@ impl RegisterCalls {
                 .buffered(OPENED_AT_ONCE)
                 .try_collect::<Vec<_>>()
         };
-        self.job.tenancy.clone().repeat(lane, self.clone(), open_all).await
+        self.job.scope.clone().repeat(worker, self.clone(), open_all).await
     }
 }

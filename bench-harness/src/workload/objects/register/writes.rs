@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a value says of its write.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Stamp(pub(super) u32, pub(super) u64, u64);
+pub(super) struct WriteStamp(pub(super) u32, pub(super) u64, u64);
 
 /// For each writer, the number below which all its writes are known to be overwritten.
 pub(super) type Floors = std::sync::Arc<BTreeMap<u32, u64>>;
@@ -19,18 +19,18 @@ pub(super) type Floors = std::sync::Arc<BTreeMap<u32, u64>>;
 /// One generator's writes, and what it has learned of all.
 pub(super) struct Writes {
     writer: u32,
-    state: Mutex<State>,
+    state: Mutex<WriterState>,
 }
 
 #[derive(Default)]
-struct State {
+struct WriterState {
     next: u64,
     /// Those that have not been acknowledged.
     open: BTreeSet<u64>,
     floors: Floors,
 }
 
-impl Stamp {
+impl WriteStamp {
     /// Whether a read that began when `floors` were known may return this write.
     pub(super) fn is_fresh(self, floors: &Floors) -> bool {
         floors.get(&self.0).is_none_or(|floor| self.1 >= *floor)
@@ -42,18 +42,18 @@ impl Writes {
         Self { writer, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, WriterState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn begin(&self) -> Stamp {
-        let State { next, open, .. } = &mut *self.state();
+    pub(super) fn begin(&self) -> WriteStamp {
+        let WriterState { next, open, .. } = &mut *self.state();
         let number = std::mem::replace(next, *next + 1);
         open.insert(number);
-        Stamp(self.writer, number, open.first().copied().unwrap_or(number))
+        WriteStamp(self.writer, number, open.first().copied().unwrap_or(number))
     }
 
-    pub(super) fn acknowledge(&self, stamp: Stamp) {
+    pub(super) fn acknowledge(&self, stamp: WriteStamp) {
         self.state().open.remove(&stamp.1);
         self.learn(stamp);
     }
@@ -63,7 +63,7 @@ impl Writes {
     }
 
     /// Takes note of a write that has taken effect.
-    pub(super) fn learn(&self, Stamp(writer, _, ended_below): Stamp) {
+    pub(super) fn learn(&self, WriteStamp(writer, _, ended_below): WriteStamp) {
         let floors = &mut self.state().floors;
         if floors.get(&writer).is_none_or(|floor| *floor < ended_below) {
             Floors::make_mut(floors).insert(writer, ended_below);

@@ -1,6 +1,6 @@
 //! What a view of one map fetches, while that map and many others are written equally fast.
 
-mod tap;
+mod counting;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,19 +13,19 @@ use milonga_protocol::wire::Wait;
 use milonga_runtime::{Config, History, Runtime};
 use serde_json::json;
 
-use self::tap::Tap;
+use self::counting::CountingNetwork;
 use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, ValueFlags};
-use super::items::{Contents, KEY_SIZE, Key, Table};
+use super::items::{FixedKey, KEY_SIZE, MapContents, Table};
 use super::puts::{Ending, Puts, UNWRITTEN};
-use super::tenancy::{Packing, Tenancy};
+use super::scope::{ObjectScope, Packing};
 use crate::arithmetic::ratio;
-use crate::command::{Context, LoadFlags, StandaloneWorkload, TemporaryFlags};
-use crate::load::{Generator, Lane};
-use crate::meter::Reading;
+use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
+use crate::load::{Generator, LoadWorker};
+use crate::meter::ClusterCounters;
 use crate::report::Interval;
 use crate::report::text::factor;
 use crate::words::{counted, grouped};
-use crate::{Error, Report, Result, Testbed, parse};
+use crate::{BenchReport, Error, Result, Testbed, parse};
 
 /// Keys in each map.
 const KEYS: u64 = 1000;
@@ -48,53 +48,53 @@ pub(crate) struct SelectWorkload {
 
 /// A view of the chosen map, on sockets that are counted.
 struct CountedView {
-    tap: Tap,
+    network: CountingNetwork,
     map: Table,
 }
 
 impl CountedView {
-    async fn open(tenancy: &Tenancy) -> Result<Self> {
-        let tap = Tap::default();
-        let config = tenancy.endpoint.config().network(Arc::new(tap.clone()));
+    async fn open(scope: &ObjectScope) -> Result<Self> {
+        let network = CountingNetwork::default();
+        let config = scope.endpoint.config().network(Arc::new(network.clone()));
         let runtime = Runtime::new(Client::connect_with(config).await?, Config::default());
-        Ok(Self { tap, map: runtime.open_existing(&tenancy.name(CHOSEN)).await? })
+        Ok(Self { network, map: runtime.open_existing(&scope.name(CHOSEN)).await? })
     }
 
     /// The bytes that it has received, with framing, layouts and the directory of objects, once it
     /// is seen to agree with the writer.
-    async fn finish(self, written: &Contents) -> Result<u64> {
-        written.confirm(&Contents::of(&self.map).await?, "the writer and a reader")?;
-        Ok(self.tap.received())
+    async fn finish(self, written: &MapContents) -> Result<u64> {
+        written.confirm(&MapContents::of(&self.map).await?, "the writer and a reader")?;
+        Ok(self.network.received())
     }
 }
 
 /// The report's summary is of the writes to all the maps.
 impl StandaloneWorkload for SelectWorkload {
-    async fn run(&self, context: &Context, temporary: &TemporaryFlags) -> Result<Report> {
+    async fn run(&self, context: &BenchContext, temporary: &TemporaryFlags) -> Result<BenchReport> {
         let (load, size) = (self.load.resolve(100, IN_FLIGHT)?, self.values.size);
         let testbed = &temporary.start(context, 4 * GIB).await?;
         context.note(&format!("writing for {:?}, and following one map", self.duration));
-        let tenancy = Tenancy::new(testbed, Packing::default());
-        let (stream, start) = create_chosen(testbed, &tenancy).await?;
+        let scope = ObjectScope::new(testbed, Packing::default());
+        let (stream, start) = create_chosen(testbed, &scope).await?;
 
         let all = Puts::new(KEYS, size, 0..u64::MAX)?;
         let puts = Vec::from_iter((0..load.clients).map(|_| all.fork()));
         let written = Arc::new(OnceLock::new());
-        let drive = |lane: Lane| {
-            let map = lane.index();
+        let drive = |worker: LoadWorker| {
+            let map = worker.index();
             let contents = (map == CHOSEN).then(|| written.clone());
-            puts[map].clone().drive(lane, (tenancy.clone(), map), Ending::Closed, contents)
+            puts[map].clone().drive(worker, (scope.clone(), map), Ending::Closed, contents)
         };
         let mut generator = Generator::connect(&load, &testbed.stop, drive).await?;
-        let follower = CountedView::open(&tenancy).await?;
-        let before = Reading::take(testbed).await?;
+        let follower = CountedView::open(&scope).await?;
+        let before = ClusterCounters::take(testbed).await?;
         generator.measure_for(self.duration).await?;
-        let after = Reading::take(testbed).await?;
+        let after = ClusterCounters::take(testbed).await?;
         let summary = generator.complete().await?.unless_any_failed(UNWRITTEN)?;
         let written = written.get().expect("every client has ended");
         let following = follower.finish(written).await?;
         // It opens the map from a checkpoint, if there is one.
-        let opening = CountedView::open(&tenancy).await?.finish(written).await?;
+        let opening = CountedView::open(&scope).await?.finish(written).await?;
 
         // Checkpoints are not on this stream.
         let (mut object_entries, mut object_bytes) = (0, 0);
@@ -105,7 +105,7 @@ impl StandaloneWorkload for SelectWorkload {
         }
 
         let interval = Interval::between(load, summary, &before, &after);
-        let mut report = Report::new("select", testbed, interval, Some(size), 0);
+        let mut report = BenchReport::new("select", testbed, interval, Some(size), 0);
         let key_value_bytes = puts[CHOSEN].reached() * (KEY_SIZE + size) as u64;
         let share = |bytes: u64| ratio(bytes as f64, object_bytes as f64);
         let fetched = |bytes: u64| json!({ "bytes": bytes, "ratio": share(bytes) });
@@ -138,12 +138,12 @@ impl StandaloneWorkload for SelectWorkload {
 
 /// Gives the stream of the chosen map's updates, and where they start. The map keeps them all, so
 /// that they can be counted.
-async fn create_chosen(testbed: &Testbed, tenancy: &Tenancy) -> Result<(StreamId, Offset)> {
-    let runtime = tenancy.runtime().await?;
-    let map: Table = runtime.open(&tenancy.name(CHOSEN)).await?;
+async fn create_chosen(testbed: &Testbed, scope: &ObjectScope) -> Result<(StreamId, Offset)> {
+    let runtime = scope.runtime().await?;
+    let map: Table = runtime.open(&scope.name(CHOSEN)).await?;
     map.handle().keep_history(History::All).await?;
     let mut transaction = runtime.begin();
-    map.put_in(&mut transaction, &Key::numbered(0), &Bytes::new())?;
+    map.put_in(&mut transaction, &FixedKey::numbered(0), &Bytes::new())?;
     let first = transaction.commit().await?.expect("it has a write");
     runtime.close().await;
 

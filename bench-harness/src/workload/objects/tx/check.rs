@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Check {
+pub(crate) struct TxCheck {
     /// Aborts, in the warm-up too, during which nobody tried to write a key that they read. It is
     /// known only if one generator had every client.
     pub(crate) needless_aborts: Option<u64>,

@@ -18,7 +18,7 @@ pub(super) const KEYS_IN_EACH: usize = 6;
 
 /// What the transactions touch.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::Args)]
-pub(crate) struct Mix {
+pub(crate) struct TxMix {
     /// Keys in each map, of 16 bytes each
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     pub(crate) keys: u64,
@@ -43,15 +43,15 @@ pub(crate) struct Mix {
 
 /// A key of one of the maps. The common map comes after the partitions.
 #[derive(Clone, Copy)]
-pub(super) struct Cell {
+pub(super) struct MapKey {
     pub(super) map: usize,
     pub(super) key: u64,
 }
 
 /// A transaction's reads, then its writes.
-pub(super) type Cells = [Cell; KEYS_IN_EACH];
+pub(super) type MapKeys = [MapKey; KEYS_IN_EACH];
 
-impl Mix {
+impl TxMix {
     pub(super) fn validate(&self, views: usize) -> Result<()> {
         let Self { keys, partitions, cross, remote_reads, common, .. } = *self;
         let problem = if keys < KEYS_IN_EACH as u64 {
@@ -83,25 +83,25 @@ impl Mix {
 
     /// A transaction that crosses has its last write in another map, and with remote reads its last
     /// read too. The first read and write are the ones that may be common.
-    pub(super) fn choose(&self, chooser: &Chooser, home: usize) -> Cells {
+    pub(super) fn choose(&self, chooser: &Chooser, home: usize) -> MapKeys {
         let Self { partitions, cross, remote_reads, common, .. } = *self;
         let mut random = SmallRng::seed_from_u64(fastrand::u64(..));
-        let mut cells = chooser.distinct(&mut random).map(|key| Cell { map: home, key });
+        let mut map_keys = chooser.distinct(&mut random).map(|key| MapKey { map: home, key });
         if random.random_bool(cross) {
             let other = (home + random.random_range(1..partitions)) % partitions;
-            cells[KEYS_IN_EACH - 1].map = other;
+            map_keys[KEYS_IN_EACH - 1].map = other;
             if remote_reads {
-                cells[READS - 1].map = other;
+                map_keys[READS - 1].map = other;
             }
         }
         if random.random_bool(common) {
-            (cells[0].map, cells[READS].map) = (partitions, partitions);
+            (map_keys[0].map, map_keys[READS].map) = (partitions, partitions);
         }
-        cells
+        map_keys
     }
 }
 
-impl fmt::Display for Mix {
+impl fmt::Display for TxMix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.distribution == Distribution::Zipf { "zipf" } else { "uniform" };
         write!(

@@ -6,7 +6,7 @@ mod choice;
 mod locking;
 mod mix;
 mod optimistic;
-mod rivals;
+mod overlaps;
 
 use std::time::Duration;
 
@@ -15,22 +15,22 @@ use futures_util::future::{LocalBoxFuture, try_join_all};
 use serde::Serialize;
 use serde_json::json;
 
-use self::check::Check;
+use self::check::TxCheck;
 pub(crate) use self::choice::Distribution;
 use self::locking::Locking;
-pub(crate) use self::mix::Mix;
+pub(crate) use self::mix::TxMix;
 use self::optimistic::Optimistic;
 use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, PackingFlags, room_for};
 use super::items::Table;
 use super::puts::Puts;
-use super::tenancy::Tenancy;
+use super::scope::ObjectScope;
 use crate::arithmetic::ratio;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{JobKind, Rig, Seat};
+use crate::distributed::{Coordinator, JobKind, LoadSlice};
 use crate::report::Interval;
 use crate::words::{counted, rounded};
-use crate::workload::Entries;
-use crate::{Error, Load, Report, Result, Summary, Timing};
+use crate::workload::EntrySpec;
+use crate::{BenchReport, Error, Load, Result, Summary, Timing};
 
 /// The most of the free space that the maps may take. Checkpoints and history need the rest.
 const ROOM: f64 = 0.3;
@@ -50,7 +50,7 @@ pub(crate) enum Protocol {
 #[derive(clap::Args)]
 pub(crate) struct TxWorkload {
     #[command(flatten)]
-    pub(crate) mix: Mix,
+    pub(crate) mix: TxMix,
     /// Start with empty maps
     #[arg(long)]
     pub(crate) empty: bool,
@@ -85,10 +85,16 @@ impl SteadyWorkload for TxWorkload {
         Ok((load, room_for(mix.data())))
     }
 
-    async fn run(&self, rig: &Rig, load: Load, timing: Timing) -> Result<Report> {
-        let (interval, check) = self.measure(rig, load, timing, None).await?;
+    async fn run(
+        &self,
+        coordinator: &Coordinator,
+        load: Load,
+        timing: Timing,
+    ) -> Result<BenchReport> {
+        let (interval, check) = self.measure(coordinator, load, timing, None).await?;
         let Self { mix, protocol, packing, .. } = *self;
-        let mut report = Report::new("tx", &rig.testbed, interval, Some(mix.values.size), 0);
+        let mut report =
+            BenchReport::new("tx", &coordinator.testbed, interval, Some(mix.values.size), 0);
         let Summary { ops, aborts, errors, duration_s, .. } = report.summary;
         let (attempts, goodput) = (ops + aborts + errors, report.summary.goodput());
         let attempts_per_s = ratio(attempts as f64, duration_s);
@@ -133,43 +139,54 @@ impl TxWorkload {
     /// Makes one run, and has its last generator killed once `death` of it has been measured.
     pub(crate) fn measure<'a>(
         &'a self,
-        rig: &'a Rig,
+        coordinator: &'a Coordinator,
         load: Load,
         timing: Timing,
         death: Option<Duration>,
-    ) -> LocalBoxFuture<'a, Result<(Interval, Check)>> {
+    ) -> LocalBoxFuture<'a, Result<(Interval, TxCheck)>> {
         Box::pin(async move {
-            let (tenancy, mut seats) =
-                (Tenancy::new(&rig.testbed, self.packing.resolve()), rig.seats(&load));
-            seats.last_mut().expect("a load has a client").dies_after = death;
+            let (scope, mut slices) = (
+                ObjectScope::new(&coordinator.testbed, self.packing.resolve()),
+                coordinator.slices(&load),
+            );
+            slices.last_mut().expect("a load has a client").dies_after = death;
             let measured = match self.protocol {
-                Protocol::Tango => self.with_commit_records(rig, timing, &tenancy, seats).await,
-                Protocol::TwoPhaseLocking => self.with_locks(rig, timing, &tenancy, seats).await,
+                Protocol::Tango => {
+                    self.with_commit_records(coordinator, timing, &scope, slices).await
+                }
+                Protocol::TwoPhaseLocking => {
+                    self.with_locks(coordinator, timing, &scope, slices).await
+                }
             };
-            tenancy.leave(measured).await
+            scope.leave(measured).await
         })
     }
 
     async fn with_commit_records(
         &self,
-        rig: &Rig,
+        coordinator: &Coordinator,
         timing: Timing,
-        tenancy: &Tenancy,
-        seats: Vec<Seat>,
-    ) -> Result<(Interval, Check)> {
-        let (&Self { mix, empty: starts_empty, .. }, testbed) = (self, &rig.testbed);
+        scope: &ObjectScope,
+        slices: Vec<LoadSlice>,
+    ) -> Result<(Interval, TxCheck)> {
+        let (&Self { mix, empty: starts_empty, .. }, testbed) = (self, &coordinator.testbed);
         let size = mix.values.size;
         if starts_empty {
-            create::<Table>(tenancy, mix.maps()).await?;
+            create::<Table>(scope, mix.maps()).await?;
         } else {
-            Entries { size, streams: 0 }.holding(mix.data(), testbed.free_bytes().await?, ROOM)?;
+            EntrySpec { size, streams: 0 }.holding(
+                mix.data(),
+                testbed.free_bytes().await?,
+                ROOM,
+            )?;
             for map in 0..mix.maps() {
-                Puts::new(mix.keys, size, 0..mix.keys)?.fill(testbed, (tenancy, map)).await?;
+                Puts::new(mix.keys, size, 0..mix.keys)?.fill(testbed, (scope, map)).await?;
             }
         }
-        let job = Optimistic { tenancy: tenancy.clone(), mix, starts_empty };
-        let measured =
-            rig.measure_each(seats.into_iter().map(|seat| (seat, &job)).collect(), timing).await?;
+        let job = Optimistic { scope: scope.clone(), mix, starts_empty };
+        let measured = coordinator
+            .measure_each(slices.into_iter().map(|slice| (slice, &job)).collect(), timing)
+            .await?;
         // A transaction whose outcome is unknown may land between two views' last looks.
         let check = job.check(&measured.outputs, measured.interval.summary.errors == 0).await?;
         Ok((measured.interval, check))
@@ -177,34 +194,35 @@ impl TxWorkload {
 
     async fn with_locks(
         &self,
-        rig: &Rig,
+        coordinator: &Coordinator,
         timing: Timing,
-        tenancy: &Tenancy,
-        seats: Vec<Seat>,
-    ) -> Result<(Interval, Check)> {
-        if rig.testbed.is_shared() {
+        scope: &ObjectScope,
+        slices: Vec<LoadSlice>,
+    ) -> Result<(Interval, TxCheck)> {
+        if coordinator.testbed.is_shared() {
             let why =
                 "2pl's timestamps leave holes in the log, so it runs only on a temporary cluster";
             return Err(Error::Settings(why.into()));
         }
-        create::<locking::RedoLog>(tenancy, self.mix.partitions).await?;
-        let dying = seats.iter().filter(|seat| seat.dies_after.is_some());
-        let doomed = dying.flat_map(|seat| seat.clients.clone()).collect();
-        let job = Locking { tenancy: tenancy.clone(), mix: self.mix, doomed };
+        create::<locking::RedoLog>(scope, self.mix.partitions).await?;
+        let dying = slices.iter().filter(|slice| slice.dies_after.is_some());
+        let doomed = dying.flat_map(|slice| slice.clients.clone()).collect();
+        let job = Locking { scope: scope.clone(), mix: self.mix, doomed };
         let all_lived = job.doomed.is_empty();
-        let measured =
-            rig.measure_each(seats.into_iter().map(|seat| (seat, &job)).collect(), timing).await?;
+        let measured = coordinator
+            .measure_each(slices.into_iter().map(|slice| (slice, &job)).collect(), timing)
+            .await?;
         let check =
             locking::check(&measured.outputs, all_lived && measured.interval.summary.errors == 0)?;
         Ok((measured.interval, check))
     }
 }
 
-/// Makes a tenancy's first objects, so that the clients do not race to.
-async fn create<T: milonga_runtime::Open>(tenancy: &Tenancy, count: usize) -> Result<()> {
-    let runtime = tenancy.runtime().await?;
+/// Makes a scope's first objects, so that the clients do not race to.
+async fn create<T: milonga_runtime::Open>(scope: &ObjectScope, count: usize) -> Result<()> {
+    let runtime = scope.runtime().await?;
     try_join_all(
-        (0..count).map(async |number| runtime.open_remote::<T>(&tenancy.name(number)).await),
+        (0..count).map(async |number| runtime.open_remote::<T>(&scope.name(number)).await),
     )
     .await?;
     runtime.close().await;

@@ -43,9 +43,9 @@ async fn answer(socket: TcpStream, partition: Arc<Partition>) -> io::Result<Infa
 type Call = (Ask, oneshot::Sender<bool>);
 
 /// A connection to an owner. Asks that are made together leave in one write.
-pub(super) struct Link(mpsc::UnboundedSender<Call>);
+pub(super) struct OwnerLink(mpsc::UnboundedSender<Call>);
 
-impl Link {
+impl OwnerLink {
     pub(super) async fn connect(address: &str) -> io::Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;

@@ -26,16 +26,16 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
-use self::link::Link;
+use self::link::OwnerLink;
 use self::partition::{Ask, Partition};
 use super::address::own_address;
-use super::check::Check;
+use super::check::TxCheck;
 use super::choice::Chooser;
-use super::mix::{Cell, Cells, KEYS_IN_EACH, Mix, READS};
-use crate::distributed::{Agent, Job};
-use crate::load::{Lane, Operation, Outcome};
+use super::mix::{KEYS_IN_EACH, MapKey, MapKeys, READS, TxMix};
+use crate::distributed::{Agent, GeneratorJob};
+use crate::load::{LoadWorker, Operation, Outcome};
 use crate::workload::objects::items;
-use crate::workload::objects::tenancy::Tenancy;
+use crate::workload::objects::scope::ObjectScope;
 use crate::workload::payload::Payloads;
 use crate::{Error, Result};
 
@@ -51,8 +51,8 @@ pub(super) type RedoLog = Register<(u64, [(usize, u64, Bytes); WRITES])>;
 /// One generator's transactions.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Locking {
-    pub(super) tenancy: Tenancy,
-    pub(super) mix: Mix,
+    pub(super) scope: ObjectScope,
+    pub(super) mix: TxMix,
     /// The partitions whose owners will be killed. Other clients leave them alone.
     pub(super) doomed: Vec<usize>,
 }
@@ -67,7 +67,7 @@ pub(crate) struct LockingOutput {
 }
 
 /// If the run `is_whole`, with no death or failure, checks that it lost no write and left no lock.
-pub(super) fn check(outputs: &[LockingOutput], is_whole: bool) -> Result<Check> {
+pub(super) fn check(outputs: &[LockingOutput], is_whole: bool) -> Result<TxCheck> {
     let sum = |count: fn(&LockingOutput) -> u64| outputs.iter().map(count).sum::<u64>();
     let (writes, applied) = (sum(|it| it.commits) * WRITES as u64, sum(|it| it.applied));
     let locked = sum(|it| it.locked_keys);
@@ -77,22 +77,22 @@ pub(super) fn check(outputs: &[LockingOutput], is_whole: bool) -> Result<Check> 
         return Err(Error::Violation(why));
     }
     let verified_views = outputs.iter().filter(|_| is_whole).map(|it| it.owners).sum();
-    Ok(Check { needless_aborts: None, verified_views, stranded_locks: Some(locked) })
+    Ok(TxCheck { needless_aborts: None, verified_views, stranded_locks: Some(locked) })
 }
 
-impl Job for Locking {
+impl GeneratorJob for Locking {
     const NAME: &str = "2pl";
     type Output = LockingOutput;
 
     async fn work(self, agent: &mut Agent) -> Result<LockingOutput> {
-        let (ip, first) = (own_address(&agent.endpoint).await?, agent.seat.clients.start);
+        let (ip, first) = (own_address(&agent.endpoint).await?, agent.slice.clients.start);
         let listen = |_| {
             let listener = net::TcpListener::bind((ip, 0))?;
             listener.set_nonblocking(true)?;
             Ok((listener.local_addr()?.to_string(), (listener, Arc::<Partition>::default())))
         };
         let listening: std::io::Result<(Vec<_>, Vec<_>)> =
-            agent.seat.clients.clone().map(listen).collect();
+            agent.slice.clients.clone().map(listen).collect();
         let (addresses, owners) = listening.doing("listen for other clients")?;
         let attempts = Arc::new(LockingAttempts {
             owners: agent.exchange(addresses).await?,
@@ -101,9 +101,9 @@ impl Job for Locking {
             commits: AtomicU64::new(0),
             job: self,
         });
-        let drive = |lane: Lane| {
-            let (listener, partition) = &owners[lane.index() - first];
-            attempts.clone().drive(lane, listener.try_clone(), partition.clone())
+        let drive = |worker: LoadWorker| {
+            let (listener, partition) = &owners[worker.index() - first];
+            attempts.clone().drive(worker, listener.try_clone(), partition.clone())
         };
         agent.serve(drive).await?;
         let sum = |count: fn(&Partition) -> u64| owners.iter().map(|(_, it)| count(it)).sum();
@@ -129,66 +129,71 @@ struct LockingAttempts {
 struct LockingClient {
     home: usize,
     partition: Arc<Partition>,
-    links: Vec<Link>,
+    links: Vec<OwnerLink>,
     sequencer: Peer,
     epoch: EpochId,
     redo: RedoLog,
     /// Transactions that were refused, and how often. There is at most one for each caller.
-    refused: Mutex<Vec<(Cells, u32)>>,
+    refused: Mutex<Vec<(MapKeys, u32)>>,
 }
 
 impl LockingAttempts {
     async fn drive(
         self: Arc<Self>,
-        lane: Lane,
+        worker: LoadWorker,
         listener: std::io::Result<net::TcpListener>,
         partition: Arc<Partition>,
     ) -> Result<()> {
-        let (tenancy, home, aftermath) = (&self.job.tenancy, lane.index(), lane.aftermath());
+        let (scope, home, all_measured) = (&self.job.scope, worker.index(), worker.all_measured());
         let listener =
             listener.and_then(TcpListener::from_std).doing("listen for other clients")?;
         tokio::spawn(link::serve(listener, partition.clone()));
-        let (layout, runtime) = (tenancy.endpoint.until_serving().await, tenancy.runtime().await?);
+        let (layout, runtime) = (scope.endpoint.until_serving().await, scope.runtime().await?);
         let sequencer = layout.sequencer.as_ref().expect("an epoch that is served has a sequencer");
-        let links = try_join_all(self.owners.iter().map(|owner| Link::connect(owner))).await;
+        let links = try_join_all(self.owners.iter().map(|owner| OwnerLink::connect(owner))).await;
         let client = LockingClient {
             home,
             partition,
             links: links.doing("connect to another client")?,
-            sequencer: tenancy.endpoint.dialer().peer(sequencer.address.clone()),
+            sequencer: scope.endpoint.dialer().peer(sequencer.address.clone()),
             epoch: layout.epoch_id(),
-            redo: runtime.open_remote(&tenancy.name(home)).await?,
+            redo: runtime.open_remote(&scope.name(home)).await?,
             refused: Mutex::default(),
         };
-        lane.repeat_through(Arc::new(client), self.clone()).await?;
+        worker.repeat_through(Arc::new(client), self.clone()).await?;
         // Until then, others may still need this client's keys.
-        aftermath.await;
+        all_measured.await;
         runtime.close().await;
         Ok(())
     }
 
     /// Gives the outcome, and leaves in `held` what it has locked and not written.
-    async fn attempt(&self, client: &LockingClient, cells: Cells, held: &mut Vec<Cell>) -> Outcome {
+    async fn attempt(
+        &self,
+        client: &LockingClient,
+        map_keys: MapKeys,
+        held: &mut Vec<MapKey>,
+    ) -> Outcome {
         let versions: [_; READS] =
-            std::array::from_fn(|nth| client.partition.read(cells[nth].key).0);
+            std::array::from_fn(|nth| client.partition.read(map_keys[nth].key).0);
         let timestamp = match client.sequencer.tokens(client.epoch, 1, &[]).await {
             Ok((offset, _)) => offset.0 + 1,
             Err(error) => return Outcome::Failed(error.to_string()),
         };
         let gone = |map| Outcome::Failed(format!("the owner of partition {map} is gone"));
-        for (nth, cell @ Cell { map, key }) in cells.into_iter().enumerate() {
+        for (nth, map_key @ MapKey { map, key }) in map_keys.into_iter().enumerate() {
             let ask = match versions.get(nth) {
                 Some(&version) => Ask::LockRead { key, version },
                 None => Ask::LockWrite { key, timestamp },
             };
             match client.ask(map, ask).await {
-                Some(true) => held.push(cell),
+                Some(true) => held.push(map_key),
                 Some(false) => return Outcome::Aborted,
                 None => return gone(map),
             }
         }
-        let write = |Cell { map, key }| (map, key, self.values.get(fastrand::u64(..)));
-        let record = (timestamp, std::array::from_fn(|nth| write(cells[READS + nth])));
+        let write = |MapKey { map, key }| (map, key, self.values.get(fastrand::u64(..)));
+        let record = (timestamp, std::array::from_fn(|nth| write(map_keys[READS + nth])));
         if let Err(error) = client.redo.set(&record).await {
             return Outcome::failure(error);
         }
@@ -206,32 +211,32 @@ impl LockingAttempts {
 
 impl Operation<LockingClient> for LockingAttempts {
     async fn perform(&self, client: &LockingClient) -> Result<Outcome> {
-        let is_doomed = |it: &Cell| it.map != client.home && self.job.doomed.contains(&it.map);
+        let is_doomed = |it: &MapKey| it.map != client.home && self.job.doomed.contains(&it.map);
         let fresh = || loop {
-            let cells = self.job.mix.choose(&self.chooser, client.home);
-            if !cells.iter().any(is_doomed) {
-                return (cells, 0);
+            let map_keys = self.job.mix.choose(&self.chooser, client.home);
+            if !map_keys.iter().any(is_doomed) {
+                return (map_keys, 0);
             }
         };
-        let (cells, refusals) = client.refused().pop().unwrap_or_else(fresh);
+        let (map_keys, refusals) = client.refused().pop().unwrap_or_else(fresh);
         if refusals > 0 {
             let longest = FIRST_PAUSE * (1 << MAX_DOUBLINGS.min(refusals));
-            sleep(longest.mul_f64(self.job.tenancy.scale * fastrand::f64())).await;
+            sleep(longest.mul_f64(self.job.scope.scale * fastrand::f64())).await;
         }
         let mut held = Vec::with_capacity(KEYS_IN_EACH);
-        let outcome = self.attempt(client, cells, &mut held).await;
-        for Cell { map, key } in held {
+        let outcome = self.attempt(client, map_keys, &mut held).await;
+        for MapKey { map, key } in held {
             client.ask(map, Ask::Unlock { key }).await;
         }
         if matches!(outcome, Outcome::Aborted) {
-            client.refused().push((cells, refusals + 1));
+            client.refused().push((map_keys, refusals + 1));
         }
         Ok(outcome)
     }
 }
 
 impl LockingClient {
-    fn refused(&self) -> MutexGuard<'_, Vec<(Cells, u32)>> {
+    fn refused(&self) -> MutexGuard<'_, Vec<(MapKeys, u32)>> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -36,16 +36,16 @@ struct Item {
 }
 
 #[derive(Default)]
-struct Items {
+struct PartitionState {
     by_key: HashMap<u64, Item>,
     applied: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Partition(Mutex<Items>);
+pub(super) struct Partition(Mutex<PartitionState>);
 
 impl Partition {
-    fn items(&self) -> MutexGuard<'_, Items> {
+    fn items(&self) -> MutexGuard<'_, PartitionState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -60,7 +60,7 @@ impl Partition {
 
     /// Says whether it was done.
     pub(super) fn answer(&self, ask: Ask) -> bool {
-        let Items { by_key, applied } = &mut *self.items();
+        let PartitionState { by_key, applied } = &mut *self.items();
         let (Ask::LockRead { key, .. }
         | Ask::LockWrite { key, .. }
         | Ask::Commit { key, .. }

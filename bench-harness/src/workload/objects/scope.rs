@@ -9,7 +9,7 @@ use milonga_local::Endpoint;
 use milonga_runtime::{Config, Runtime};
 use serde::{Deserialize, Serialize};
 
-use crate::load::{Lane, Operation};
+use crate::load::{LoadWorker, Operation};
 use crate::workload::guest::after_removal;
 use crate::{Result, Testbed};
 
@@ -35,7 +35,7 @@ impl Packing {
 
 /// Names that nobody else uses, and the means to open them.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Tenancy {
+pub(super) struct ObjectScope {
     pub(super) endpoint: Endpoint,
     packing: Packing,
     /// How many times slower the hardware has been made. Timeouts that race it follow suit.
@@ -45,7 +45,7 @@ pub(super) struct Tenancy {
     shared: bool,
 }
 
-impl Tenancy {
+impl ObjectScope {
     pub(super) fn new(testbed: &Testbed, packing: Packing) -> Self {
         Self {
             endpoint: testbed.endpoint.clone(),
@@ -80,13 +80,13 @@ impl Tenancy {
     /// Repeats an operation through what `open` makes of a runtime of its own.
     pub(super) async fn repeat<T: Send + Sync + 'static, F: Future<Output = Result<T>>>(
         self,
-        lane: Lane,
+        worker: LoadWorker,
         operation: Arc<impl Operation<T>>,
         open: impl FnOnce(Runtime) -> F,
     ) -> Result<()> {
-        let (runtime, aftermath) = (self.runtime().await?, lane.aftermath());
-        lane.repeat_through(Arc::new(open(runtime.clone()).await?), operation).await?;
-        aftermath.await;
+        let (runtime, all_measured) = (self.runtime().await?, worker.all_measured());
+        worker.repeat_through(Arc::new(open(runtime.clone()).await?), operation).await?;
+        all_measured.await;
         runtime.close().await;
         Ok(())
     }

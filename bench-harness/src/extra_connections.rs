@@ -21,16 +21,16 @@ const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// The connections that each server is given beside the load's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Crowd {
+pub struct ExtraConnections {
     /// Those that greet, and then say nothing.
     pub idle: usize,
     /// Half of these stop in the middle of the largest frame. The others ask, and never read.
     pub stalled: usize,
 }
 
-impl Crowd {
+impl ExtraConnections {
     /// Opens them. They last as long as the sockets do.
-    pub(crate) async fn gather(self, endpoint: &Endpoint) -> Result<Vec<Box<dyn Socket>>> {
+    pub(crate) async fn open_all(self, endpoint: &Endpoint) -> Result<Vec<Box<dyn Socket>>> {
         let files = Resource::RLIMIT_NOFILE;
         getrlimit(files)
             .and_then(|(_, hard)| setrlimit(files, hard, hard))

@@ -50,7 +50,7 @@ impl fmt::Display for Limit {
 
 /// How hard one generator and its machine worked while calls were counted.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Strain {
+pub struct CpuUse {
     /// The generator's CPU time, in seconds.
     pub cpu_s: f64,
     /// The share of the time that its busiest thread ran.
@@ -59,7 +59,7 @@ pub struct Strain {
     pub host_busy: Option<f64>,
 }
 
-impl Strain {
+impl CpuUse {
     pub(super) fn limit(&self) -> Option<Limit> {
         let shares = [(self.thread_busy, Limit::Generator), (self.host_busy, Limit::Host)];
         shares.into_iter().find(|(busy, _)| *busy > Some(SATURATED)).map(|(_, limit)| limit)
@@ -73,7 +73,7 @@ pub(crate) fn all_ticks(cpu: &CpuTime) -> u64 {
 }
 
 /// The kernel's counters at one moment. What cannot be read is left empty.
-pub(super) struct Usage {
+pub(super) struct CpuCounters {
     at: Instant,
     process: Duration,
     /// Ticks, by thread id.
@@ -82,7 +82,7 @@ pub(super) struct Usage {
     all_ticks: u64,
 }
 
-impl Usage {
+impl CpuCounters {
     pub(super) fn now() -> Self {
         let tasks = Process::myself().and_then(|process| process.tasks()).into_iter().flatten();
         let stats = tasks.filter_map(|task| task.ok()?.stat().ok());
@@ -103,13 +103,13 @@ impl Usage {
         usage
     }
 
-    pub(super) fn since(&self, before: &Self) -> Strain {
+    pub(super) fn since(&self, before: &Self) -> CpuUse {
         let ticks = (self.at - before.at).as_secs_f64() * procfs::ticks_per_second() as f64;
         let rises =
             self.threads.iter().filter_map(|(id, now)| now.checked_sub(*before.threads.get(id)?));
         let idle = self.idle_ticks.saturating_sub(before.idle_ticks);
         let all = self.all_ticks.saturating_sub(before.all_ticks);
-        Strain {
+        CpuUse {
             cpu_s: self.process.saturating_sub(before.process).as_secs_f64(),
             thread_busy: rises.max().and_then(|most| Some(ratio(most as f64, ticks)?.min(1.0))),
             host_busy: ratio(all.saturating_sub(idle) as f64, all as f64),
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_saturated_thread_is_named_before_a_saturated_machine() {
         let (start, second) = (Instant::now(), procfs::ticks_per_second());
-        let usage = |seconds, threads: [u64; 2], idle| Usage {
+        let usage = |seconds, threads: [u64; 2], idle| CpuCounters {
             at: start + Duration::from_secs(seconds),
             process: Duration::ZERO,
             threads: (1..).zip(threads.map(|seconds| seconds * second)).collect(),

@@ -9,13 +9,13 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::Result;
-use crate::load::apart;
+use crate::load::on_own_thread;
 
 const LONG_POLL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(1);
 
 /// A client that waits, on a thread of its own, for the end of an epoch.
-pub(super) struct Witness {
+pub(super) struct TakeoverObserver {
     pub(super) dialer: Dialer,
     pub(super) epoch: Epoch,
     /// The epoch's sequencer, if its connections are going to close.
@@ -26,7 +26,7 @@ pub(super) struct Witness {
 }
 
 /// What it saw.
-pub(super) struct Succession {
+pub(super) struct Takeover {
     /// When its connection to the sequencer closed. A controller suspects on the same sign.
     pub(super) suspected: Option<Instant>,
     /// When it had a token of a later epoch. It learns of the epoch and then asks, as any client
@@ -34,11 +34,11 @@ pub(super) struct Succession {
     pub(super) granted: Instant,
 }
 
-impl Witness {
+impl TakeoverObserver {
     /// Connects, and gives a future of what it then sees.
-    pub(super) async fn post(self) -> Result<impl Future<Output = Result<Succession>>> {
+    pub(super) async fn start(self) -> Result<impl Future<Output = Result<Takeover>>> {
         let (connected, connection) = oneshot::channel();
-        let seen = apart("witness", async move {
+        let seen = on_own_thread("witness", async move {
             let doomed = self.doomed.clone().map(|address| self.dialer.peer(address));
             let standby = self.dialer.peer(self.standby.clone());
             for server in doomed.iter().chain([&standby]) {
@@ -47,7 +47,7 @@ impl Witness {
             let _ = connected.send(());
             let closed = OptionFuture::from(doomed.as_ref().map(|doomed| self.closed(doomed)));
             let (suspected, granted) = join(closed, self.granted(&standby)).await;
-            Ok(Succession { suspected, granted })
+            Ok(Takeover { suspected, granted })
         })?;
         // If it could not connect, `seen` says why.
         let _ = connection.await;

@@ -4,16 +4,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::Strain;
+use super::CpuUse;
 use crate::arithmetic::ratio;
 use crate::latency::packed;
-use crate::{Latency, Step, Summary, Timeline};
+use crate::{CallStep, Latency, Summary, Timeline};
 
 /// The calls of a thread, of a generator, or of several that ran side by side.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct CallStats {
     pub(super) timeline: Timeline,
-    /// In the order of [`Step::ALL`], as far as any has been recorded.
+    /// In the order of [`CallStep::ALL`], as far as any has been recorded.
     #[serde(with = "packed")]
     pub(super) steps: Vec<Latency>,
     pub(super) aborts: u64,
@@ -25,19 +25,19 @@ pub(crate) struct Tally {
     pub(super) started_at: Option<SystemTime>,
     pub(super) duration: Duration,
     /// One for each generator.
-    pub(crate) strains: Vec<Strain>,
+    pub(crate) cpu_uses: Vec<CpuUse>,
 }
 
-impl Tally {
+impl CallStats {
     pub(super) fn lasting(duration: Duration) -> Self {
         Self { timeline: Timeline::lasting(duration.saturating_mul(2)), ..Self::default() }
     }
 
-    pub(super) fn step(&mut self, step: Step, took: Duration) {
+    pub(super) fn step(&mut self, step: CallStep, took: Duration) {
         self.latency_of(step).record(took);
     }
 
-    fn latency_of(&mut self, step: Step) -> &mut Latency {
+    fn latency_of(&mut self, step: CallStep) -> &mut Latency {
         if self.steps.len() <= step as usize {
             self.steps.resize_with(step as usize + 1, Latency::default);
         }
@@ -54,12 +54,12 @@ impl Tally {
         self.timeline.slices().map(|(_, slice)| slice.count()).sum()
     }
 
-    /// Of tallies that began together.
+    /// Of statistics that began together.
     pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut sum = Self::default();
         for part in parts {
             sum.timeline.overlay(&part.timeline, Duration::ZERO);
-            for (step, latency) in Step::ALL.into_iter().zip(&part.steps) {
+            for (step, latency) in CallStep::ALL.into_iter().zip(&part.steps) {
                 sum.latency_of(step).merge(latency);
             }
             sum.aborts += part.aborts;
@@ -70,7 +70,7 @@ impl Tally {
             sum.unsent += part.unsent;
             sum.started_at = sum.started_at.or(part.started_at);
             sum.duration = sum.duration.max(part.duration);
-            sum.strains.extend_from_slice(&part.strains);
+            sum.cpu_uses.extend_from_slice(&part.cpu_uses);
         }
         sum
     }
@@ -78,7 +78,7 @@ impl Tally {
     pub(crate) fn summary(self) -> Summary {
         let (latency_us, duration_s) = (self.timeline.total(), self.duration.as_secs_f64());
         let started_at = self.started_at.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let steps = Step::ALL.into_iter().zip(self.steps);
+        let steps = CallStep::ALL.into_iter().zip(self.steps);
         Summary {
             ops: latency_us.count(),
             ops_per_s: ratio(latency_us.count() as f64, duration_s).unwrap_or(0.0),
@@ -93,7 +93,7 @@ impl Tally {
             latency_us,
             steps_us: steps.filter(|(_, latency)| latency.count() > 0).collect(),
             timeline: self.timeline,
-            limit: self.strains.iter().filter_map(Strain::limit).max(),
+            limit: self.cpu_uses.iter().filter_map(CpuUse::limit).max(),
             generators: Vec::new(),
         }
     }
@@ -106,13 +106,13 @@ mod tests {
     #[test]
     fn a_slow_minority_in_one_generator_is_the_tail_of_the_sum() {
         let generator = |calls: u64, millis| {
-            let mut tally = Tally { duration: Duration::from_secs(2), ..Tally::default() };
+            let mut stats = CallStats { duration: Duration::from_secs(2), ..CallStats::default() };
             (0..calls)
-                .for_each(|_| tally.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
-            tally.fail("late".into(), millis > 1);
-            serde_json::from_str::<Tally>(&serde_json::to_string(&tally).unwrap()).unwrap()
+                .for_each(|_| stats.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
+            stats.fail("late".into(), millis > 1);
+            serde_json::from_str::<CallStats>(&serde_json::to_string(&stats).unwrap()).unwrap()
         };
-        let sum = Tally::sum(&[generator(995, 1), generator(5, 80)]).summary();
+        let sum = CallStats::sum(&[generator(995, 1), generator(5, 80)]).summary();
         assert_eq!((sum.ops_per_s, sum.errors, sum.timeouts), (500.0, 2, 1));
         assert_eq!([0.99, 0.999].map(|share| sum.latency_us.quantile(share).as_millis()), [1, 80]);
     }

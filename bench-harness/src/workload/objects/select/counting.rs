@@ -12,15 +12,15 @@ use tokio_util::io::InspectReader;
 
 /// The machine's network, which counts every byte that is read from any of its sockets.
 #[derive(Clone, Default)]
-pub(super) struct Tap(Arc<AtomicU64>);
+pub(super) struct CountingNetwork(Arc<AtomicU64>);
 
-impl Tap {
+impl CountingNetwork {
     pub(super) fn received(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
-impl Network for Tap {
+impl Network for CountingNetwork {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         let received = self.0.clone();
         let count = move |bytes: &[u8]| _ = received.fetch_add(bytes.len() as u64, Relaxed);

@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::pacer::{Pacer, Schedule};
-use super::{Load, Step, Tally};
+use super::pacer::{CallPacer, Schedule};
+use super::{CallStats, CallStep, Load};
 use crate::Result;
 
 /// A call that fails at once must not be repeated at once.
@@ -39,7 +39,7 @@ pub(super) async fn run_tasks(tasks: Vec<Task>) -> Result<()> {
 
 /// How far a run has got.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Phase {
+pub(super) struct RunPhase {
     /// When the first call was due. None while clients connect.
     pub(super) origin: Option<Instant>,
     /// Since when calls that end have been counted.
@@ -52,19 +52,19 @@ pub(super) struct Phase {
 pub(crate) struct Recorder<'a> {
     now: Instant,
     /// With the time since counting began.
-    tally: Option<(MutexGuard<'a, Tally>, Duration)>,
+    stats: Option<(MutexGuard<'a, CallStats>, Duration)>,
 }
 
 impl Recorder<'_> {
     pub(crate) fn acknowledged(&mut self, due: Instant) {
-        if let Some((tally, at)) = &mut self.tally {
-            tally.timeline.record(*at, self.now - due);
+        if let Some((stats, at)) = &mut self.stats {
+            stats.timeline.record(*at, self.now - due);
         }
     }
 
-    fn count(&mut self, count: impl FnOnce(&mut Tally)) {
-        if let Some((tally, _)) = &mut self.tally {
-            count(tally);
+    fn count(&mut self, count: impl FnOnce(&mut CallStats)) {
+        if let Some((stats, _)) = &mut self.stats {
+            count(stats);
         }
     }
 }
@@ -109,24 +109,24 @@ pub trait Operation<C = Client>: Send + Sync + 'static {
 }
 
 /// What a workload needs to drive one client. Its calls are over when this is dropped.
-pub(crate) struct Lane {
+pub(crate) struct LoadWorker {
     pub(super) index: usize,
     pub(super) load: Load,
-    pub(super) phase: watch::Receiver<Phase>,
+    pub(super) phase: watch::Receiver<RunPhase>,
     pub(super) connected: Arc<Semaphore>,
     pub(super) measured: CancellationToken,
     /// Shared only within a thread, so never contended.
-    pub(super) tally: Arc<Mutex<Tally>>,
+    pub(super) stats: Arc<Mutex<CallStats>>,
 }
 
-impl Lane {
+impl LoadWorker {
     /// Which of the load's clients it is, over all generators.
     pub(crate) fn index(&self) -> usize {
         self.index
     }
 
     /// Ends once every client's calls are over and measured. What follows costs the run nothing.
-    pub(crate) fn aftermath(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn all_measured(&self) -> impl Future<Output = ()> + use<> {
         self.measured.clone().cancelled_owned()
     }
 
@@ -136,13 +136,13 @@ impl Lane {
 
     /// Says that the client is connected, and waits for the run to start. An open loop gets the
     /// pacer that it must obey.
-    pub(crate) async fn begin(&self) -> Result<Option<Pacer>> {
+    pub(crate) async fn begin(&self) -> Result<Option<CallPacer>> {
         self.connected.add_permits(1);
         let phase = self.reach(|phase| phase.origin.or(phase.draining_from).is_some()).await;
         let schedule = phase.origin.and_then(|origin| {
             Schedule::new(origin, &self.load, self.index, RandomState::new().hash_one(()))
         });
-        Ok(schedule.map(Pacer::new).transpose().doing("make a timer")?)
+        Ok(schedule.map(CallPacer::new).transpose().doing("make a timer")?)
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -150,24 +150,24 @@ impl Lane {
     }
 
     /// Takes an open loop's next turn if it has come, and says when it was due.
-    pub(crate) fn take_turn(&self, pacer: &mut Pacer, now: Instant) -> Option<Instant> {
+    pub(crate) fn take_turn(&self, pacer: &mut CallPacer, now: Instant) -> Option<Instant> {
         let draining_from = self.phase.borrow().draining_from;
         let Some(end) = draining_from else { return pacer.take(now) };
         let due = if now < end + GRACE { pacer.take(end) } else { None };
-        due.inspect(|_| self.recorder().count(|tally| tally.backlog += 1))
+        due.inspect(|_| self.recorder().count(|stats| stats.backlog += 1))
     }
 
     /// Counts the turns that an open loop never took.
-    pub(crate) fn end(&self, pacer: &Pacer) {
+    pub(crate) fn end(&self, pacer: &CallPacer) {
         let owed = self.phase.borrow().draining_from.map_or(0, |end| pacer.owed(end));
-        self.recorder().count(|tally| {
-            tally.backlog += owed;
-            tally.unsent += owed;
+        self.recorder().count(|stats| {
+            stats.backlog += owed;
+            stats.unsent += owed;
         });
     }
 
     /// Waits for the pacer's next turn or for the end of the run, whichever is first.
-    pub(crate) async fn wait_for(&self, pacer: &mut Pacer) -> Result<()> {
+    pub(crate) async fn wait_for(&self, pacer: &mut CallPacer) -> Result<()> {
         tokio::select! {
             biased;
             waited = pacer.wait() => Ok(waited.doing("wait for a timer")?),
@@ -175,15 +175,15 @@ impl Lane {
         }
     }
 
-    async fn reach(&self, reached: impl FnMut(&Phase) -> bool) -> Phase {
-        let abandoned = |_| Phase { draining_from: Some(Instant::now()), ..Phase::default() };
+    async fn reach(&self, reached: impl FnMut(&RunPhase) -> bool) -> RunPhase {
+        let abandoned = |_| RunPhase { draining_from: Some(Instant::now()), ..RunPhase::default() };
         self.phase.clone().wait_for(reached).await.map_or_else(abandoned, |phase| *phase)
     }
 
     pub(crate) fn recorder(&self) -> Recorder<'_> {
         let (from, now) = (self.phase.borrow().measured_from, Instant::now());
-        let tally = || self.tally.lock().unwrap_or_else(PoisonError::into_inner);
-        Recorder { now, tally: from.map(|from| (tally(), now - from)) }
+        let stats = || self.stats.lock().unwrap_or_else(PoisonError::into_inner);
+        Recorder { now, stats: from.map(|from| (stats(), now - from)) }
     }
 
     /// Connects a client of the log, and repeats `operation` through it.
@@ -198,13 +198,13 @@ impl Lane {
         client: Arc<C>,
         operation: Arc<impl Operation<C>>,
     ) -> Task {
-        self.run_callers(Box::new(move |turns| {
+        self.run_callers(Box::new(move |schedule| {
             let (client, operation) = (client.clone(), operation.clone());
             Box::pin(async move {
-                while let Some(turn) = turns.next().await? {
+                while let Some(call) = schedule.next().await? {
                     match operation.perform(&client).await? {
                         Outcome::Exhausted => break,
-                        outcome => turns.record(turn, outcome).await,
+                        outcome => schedule.record(call, outcome).await,
                     }
                 }
                 Ok(())
@@ -212,14 +212,15 @@ impl Lane {
         }))
     }
 
-    fn run_callers(self, caller: Box<dyn Fn(Arc<Turns>) -> Task + Send>) -> Task {
+    fn run_callers(self, caller: Box<dyn Fn(Arc<CallSchedule>) -> Task + Send>) -> Task {
         Box::pin(async move {
             let pacer = self.begin().await?.map(tokio::sync::Mutex::new);
-            let turns = Arc::new(Turns { lane: self, pacer });
-            let callers = (0..turns.lane.in_flight()).map(|_| caller(turns.clone())).collect();
+            let schedule = Arc::new(CallSchedule { worker: self, pacer });
+            let callers =
+                (0..schedule.worker.in_flight()).map(|_| caller(schedule.clone())).collect();
             run_tasks(callers).await?;
-            if let Some(pacer) = &turns.pacer {
-                turns.lane.end(&*pacer.lock().await);
+            if let Some(pacer) = &schedule.pacer {
+                schedule.worker.end(&*pacer.lock().await);
             }
             Ok(())
         })
@@ -227,60 +228,63 @@ impl Lane {
 }
 
 /// What the callers of one client share.
-struct Turns {
-    lane: Lane,
-    pacer: Option<tokio::sync::Mutex<Pacer>>,
+struct CallSchedule {
+    worker: LoadWorker,
+    pacer: Option<tokio::sync::Mutex<CallPacer>>,
 }
 
 /// A call that is being made.
-struct Turn {
+struct DueCall {
     due: Instant,
     /// In an open loop, how late it was made.
     queued: Option<Duration>,
 }
 
-impl Turns {
+impl CallSchedule {
     /// Waits until a call is to be made. Gives none if the run is over.
-    async fn next(&self) -> Result<Option<Turn>> {
-        let Self { lane, pacer } = self;
+    async fn next(&self) -> Result<Option<DueCall>> {
+        let Self { worker, pacer } = self;
         let Some(pacer) = pacer else {
-            return Ok((!lane.is_draining()).then(|| Turn { due: Instant::now(), queued: None }));
+            return Ok(
+                (!worker.is_draining()).then(|| DueCall { due: Instant::now(), queued: None })
+            );
         };
         let mut pacer = pacer.lock().await;
         loop {
-            let (is_over, due) = (lane.is_draining(), lane.take_turn(&mut pacer, Instant::now()));
+            let (is_over, due) =
+                (worker.is_draining(), worker.take_turn(&mut pacer, Instant::now()));
             if is_over || due.is_some() {
-                return Ok(due.map(|due| Turn { due, queued: Some(due.elapsed()) }));
+                return Ok(due.map(|due| DueCall { due, queued: Some(due.elapsed()) }));
             }
-            lane.wait_for(&mut pacer).await?;
+            worker.wait_for(&mut pacer).await?;
         }
     }
 
-    async fn record(&self, turn: Turn, outcome: Outcome) {
+    async fn record(&self, call: DueCall, outcome: Outcome) {
         let timed_out = matches!(outcome, Outcome::TimedOut(_));
         match outcome {
-            Outcome::Acknowledged => self.acknowledged(turn, None),
-            Outcome::Appended(laps) => self.acknowledged(turn, Some(laps)),
-            Outcome::Aborted => self.lane.recorder().count(|tally| tally.aborts += 1),
+            Outcome::Acknowledged => self.acknowledged(call, None),
+            Outcome::Appended(times) => self.acknowledged(call, Some(times)),
+            Outcome::Aborted => self.worker.recorder().count(|stats| stats.aborts += 1),
             Outcome::Failed(why) | Outcome::TimedOut(why) => {
-                self.lane.recorder().count(|tally| tally.fail(why, timed_out));
+                self.worker.recorder().count(|stats| stats.fail(why, timed_out));
                 sleep(PAUSE_AFTER_ERROR).await;
             }
             Outcome::Exhausted => {}
         }
     }
 
-    fn acknowledged(&self, Turn { due, queued }: Turn, laps: Option<AppendTimes>) {
-        let mut recorder = self.lane.recorder();
+    fn acknowledged(&self, DueCall { due, queued }: DueCall, times: Option<AppendTimes>) {
+        let mut recorder = self.worker.recorder();
         recorder.acknowledged(due);
-        recorder.count(|tally| {
+        recorder.count(|stats| {
             if let Some(queued) = queued {
-                tally.step(Step::Queue, queued);
+                stats.step(CallStep::Queue, queued);
             }
-            if let Some(AppendTimes { token, head, tail, .. }) = laps {
-                tally.step(Step::Token, token);
-                tally.step(Step::Head, head);
-                tally.step(Step::Tail, tail);
+            if let Some(AppendTimes { token, head, tail, .. }) = times {
+                stats.step(CallStep::Token, token);
+                stats.step(CallStep::Head, head);
+                stats.step(CallStep::Tail, tail);
             }
         });
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 ///
 /// An abort is needless if no attempt to write what was read overlapped it. One that did overlap
 /// may have changed nothing, so this finds needless aborts without proving that there are none.
-pub(super) struct Rivals(Box<[Writers]>);
+pub(super) struct WriteOverlaps(Box<[Writers]>);
 
 #[derive(Default)]
 struct Writers {
@@ -17,12 +17,12 @@ struct Writers {
 
 /// A key that is about to be read.
 #[derive(Clone, Copy)]
-pub(super) struct Watch {
+pub(super) struct WatchedKey {
     key: usize,
     ended: u32,
 }
 
-impl Rivals {
+impl WriteOverlaps {
     pub(super) fn new(keys: usize) -> Self {
         Self((0..keys).map(|_| Writers::default()).collect())
     }
@@ -35,12 +35,12 @@ impl Rivals {
         self.0[key].ended.fetch_add(1, SeqCst);
     }
 
-    pub(super) fn watch(&self, key: usize) -> Watch {
-        Watch { key, ended: self.0[key].ended.load(SeqCst) }
+    pub(super) fn watch(&self, key: usize) -> WatchedKey {
+        WatchedKey { key, ended: self.0[key].ended.load(SeqCst) }
     }
 
     /// Whether a write was under way at any time since the watch began.
-    pub(super) fn disturbed(&self, watch: &Watch) -> bool {
+    pub(super) fn disturbed(&self, watch: &WatchedKey) -> bool {
         self.0[watch.key].begun.load(SeqCst) != watch.ended
     }
 }
@@ -51,13 +51,13 @@ mod tests {
 
     #[test]
     fn only_an_overlapping_write_of_the_same_key_disturbs_a_read() {
-        let rivals = Rivals::new(2);
-        rivals.begin_write(0);
-        let (during, other) = (rivals.watch(0), rivals.watch(1));
-        rivals.end_write(0);
-        let after = rivals.watch(0);
-        assert_eq!([during, other, after].map(|it| rivals.disturbed(&it)), [true, false, false]);
-        rivals.begin_write(0);
-        assert!(rivals.disturbed(&after));
+        let overlaps = WriteOverlaps::new(2);
+        overlaps.begin_write(0);
+        let (during, other) = (overlaps.watch(0), overlaps.watch(1));
+        overlaps.end_write(0);
+        let after = overlaps.watch(0);
+        assert_eq!([during, other, after].map(|it| overlaps.disturbed(&it)), [true, false, false]);
+        overlaps.begin_write(0);
+        assert!(overlaps.disturbed(&after));
     }
 }

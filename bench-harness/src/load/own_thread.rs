@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Starts `work` at once, and gives a future of its result. Dropping that abandons the work.
 ///
 /// Every task that the work spawned ends with it, with no chance to tidy up.
-pub(crate) fn apart<T: Send + 'static>(
+pub(crate) fn on_own_thread<T: Send + 'static>(
     name: &str,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<BoxFuture<'static, Result<T>>> {

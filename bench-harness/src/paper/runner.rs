@@ -8,7 +8,7 @@ use milonga_local::ClusterOptions;
 use super::figure::{Curve, Sample};
 use super::{Claim, Experiment, Figure, Verdict};
 use crate::command::SteadyWorkload;
-use crate::distributed::Rig;
+use crate::distributed::Coordinator;
 use crate::html::Chart;
 use crate::report::testbed_warnings;
 use crate::{Load, Platform, PlatformKind, Progress, Result, Summary, Testbed, Timing};
@@ -33,7 +33,7 @@ pub(super) enum Speed {
     Full,
 }
 
-pub(super) struct Lab {
+pub(super) struct Runner {
     options: ClusterOptions,
     quick: bool,
     progress: Progress,
@@ -47,7 +47,7 @@ pub(super) struct Lab {
     pub(super) warnings: Vec<String>,
 }
 
-impl Lab {
+impl Runner {
     pub(super) fn new(
         scaled: Platform,
         options: ClusterOptions,
@@ -98,7 +98,7 @@ impl Lab {
     }
 
     /// A log of some mirrored pairs of servers, with a generator for each client.
-    pub(super) async fn cluster(&mut self, pairs: usize, speed: Speed) -> Result<Rig> {
+    pub(super) async fn cluster(&mut self, pairs: usize, speed: Speed) -> Result<Coordinator> {
         self.cluster_with(pairs, speed, |_| {}).await
     }
 
@@ -107,7 +107,7 @@ impl Lab {
         pairs: usize,
         speed: Speed,
         adjust: fn(&mut ClusterOptions),
-    ) -> Result<Rig> {
+    ) -> Result<Coordinator> {
         self.platform = match speed {
             Speed::Scaled => self.scaled.clone(),
             Speed::Full => self.scaled.at_full_speed(),
@@ -116,10 +116,12 @@ impl Lab {
         let mut options =
             ClusterOptions { shape, threads: self.platform.threads(), ..self.options.clone() };
         adjust(&mut options);
-        let rig =
-            Rig::new(Testbed::temporary(&self.platform, options).await?, &self.options.binary);
-        self.warnings.extend(testbed_warnings(&rig.testbed));
-        Ok(Rig { generators: usize::MAX, progress: self.progress.clone(), ..rig })
+        let coordinator = Coordinator::new(
+            Testbed::temporary(&self.platform, options).await?,
+            &self.options.binary,
+        );
+        self.warnings.extend(testbed_warnings(&coordinator.testbed));
+        Ok(Coordinator { generators: usize::MAX, progress: self.progress.clone(), ..coordinator })
     }
 
     /// Room for one run, since the log is trimmed between runs.
@@ -142,15 +144,15 @@ impl Lab {
     /// Runs a closed loop, as the point `x` of a curve, and frees the log's space for the next.
     pub(super) async fn measure(
         &mut self,
-        rig: &Rig,
+        coordinator: &Coordinator,
         workload: &impl SteadyWorkload,
         load: Load,
         curve: &mut Curve,
         x: f64,
     ) -> Result<()> {
-        let summary = workload.start(rig, load, self.timing()).await?.summary;
+        let summary = workload.start(coordinator, load, self.timing()).await?.summary;
         self.record_steady(curve, x, &summary);
-        rig.clear().await
+        coordinator.clear().await
     }
 
     /// Takes down a closed loop. Its rate leaves out the wait for the last calls, in which the
