@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use futures_util::future::{join, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_bench_harness::{Error, Host, Load, Operation, Outcome, Result};
+use milonga_bench_harness::{Error, HostInfo, Load, Operation, Outcome, Result};
 use milonga_bench_harness::{Summary, Timing, measure_baseline};
 use nix::time::{ClockId, clock_gettime};
 use serde::Serialize;
@@ -62,7 +62,7 @@ struct Report {
     summary: Summary,
     /// The CPU time of this process over the time that passed.
     generator_busy: f64,
-    host: Host,
+    host: HostInfo,
 }
 
 struct Calls {
@@ -137,7 +137,7 @@ async fn measure(
         measure_baseline(&Load { clients, in_flight, ..LOAD }, &timing, client, calls).await;
     let generator_busy = (cpu_time() - cpu_before).div_duration_f64(started.elapsed());
     let deleted = try_join_all(paths.iter().map(|path| owner.delete(path, None))).await;
-    let report = Report { summary: summary?, generator_busy, host: Host::current() };
+    let report = Report { summary: summary?, generator_busy, host: HostInfo::current() };
     deleted.map(|_| report).map_err(spoiled)
 }
 

@@ -8,7 +8,7 @@ use milonga_local::Machine;
 
 use super::flags::{ClusterFlags, LoadFlags};
 use super::{BenchContext, Benchmark, PrintFlags, Printout};
-use crate::distributed::{Coordinator, JobKind};
+use crate::distributed::{Driver, JobKind};
 use crate::{
     BenchReport, Error, ExtraConnections, Load, Result, Search, SearchResults, Slo, Timing,
     install_over_ssh,
@@ -39,22 +39,17 @@ pub(crate) trait SteadyWorkload: clap::Args {
     fn resolve(&self, flags: &SteadyFlags) -> Result<(Load, u64)>;
 
     /// Makes one run.
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport>;
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport>;
 
     /// The same, boxed, so that it is compiled once for all its callers.
     #[inline(never)]
     fn start<'a>(
         &'a self,
-        coordinator: &'a Coordinator,
+        driver: &'a Driver,
         load: Load,
         timing: Timing,
     ) -> LocalBoxFuture<'a, Result<BenchReport>> {
-        Box::pin(self.run(coordinator, load, timing))
+        Box::pin(self.run(driver, load, timing))
     }
 }
 
@@ -79,9 +74,9 @@ impl<W: SteadyWorkload> Benchmark for Steady<W> {
 
     async fn run(&self, context: &BenchContext) -> Result<Printout> {
         let (load, room) = self.workload.resolve(&self.flags)?;
-        let coordinator = self.flags.coordinator(context, room).await?;
-        let run = |rate| self.workload.start(&coordinator, Load { rate, ..load }, self.timing);
-        self.flags.run(context, &coordinator, load.rate, &run).await
+        let driver = self.flags.driver(context, room).await?;
+        let run = |rate| self.workload.start(&driver, Load { rate, ..load }, self.timing);
+        self.flags.run(context, &driver, load.rate, &run).await
     }
 }
 
@@ -169,15 +164,15 @@ impl SteadyFlags {
     fn run<'a>(
         &'a self,
         context: &'a BenchContext,
-        coordinator: &'a Coordinator,
+        driver: &'a Driver,
         rate: Option<f64>,
         run: &'a dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<BenchReport>>,
     ) -> LocalBoxFuture<'a, Result<Printout>> {
         let trial = move |rate: Option<f64>| -> LocalBoxFuture<'a, _> {
             Box::pin(async move {
                 let title = rate.map_or("closed loop".into(), |rate| format!("{rate:.0}/s"));
-                let report = context.showing(&title, &coordinator.progress, run(rate)).await?;
-                coordinator.clear().await.map(|()| report)
+                let report = context.showing(&title, &driver.progress, run(rate)).await?;
+                driver.clear().await.map(|()| report)
             })
         };
         let search =
@@ -186,7 +181,7 @@ impl SteadyFlags {
             let (report, findings) = match search {
                 Some(search) => search.run(&trial).await?,
                 None => (
-                    context.showing("running", &coordinator.progress, run(rate)).await?,
+                    context.showing("running", &driver.progress, run(rate)).await?,
                     SearchResults::default(),
                 ),
             };
@@ -195,11 +190,11 @@ impl SteadyFlags {
     }
 
     /// Starts or finds the cluster, whose log needs about `room` bytes.
-    fn coordinator<'a>(
+    fn driver<'a>(
         &'a self,
         context: &'a BenchContext,
         room: u64,
-    ) -> LocalBoxFuture<'a, Result<Coordinator>> {
+    ) -> LocalBoxFuture<'a, Result<Driver>> {
         Box::pin(async move {
             self.print.prepare()?;
             if let Some(Generators::Hosts(hosts)) = &self.generators
@@ -216,18 +211,18 @@ impl SteadyFlags {
                 idle: self.idle_connections.into(),
                 stalled: self.stalled_connections.into(),
             };
-            let mut coordinator =
-                Coordinator::new(testbed.with_extra_connections(extra_connections).await?, binary);
-            coordinator.generators =
-                self.generators.as_ref().map_or(coordinator.generators, Generators::count);
+            let mut driver =
+                Driver::new(testbed.with_extra_connections(extra_connections).await?, binary);
+            driver.generators =
+                self.generators.as_ref().map_or(driver.generators, Generators::count);
             if let Some(Generators::Hosts(hosts)) = &self.generators {
                 let machine = async |host: &String| match host == THIS_MACHINE {
                     true => Ok(Machine::this(binary)),
                     false => install_over_ssh(host, binary).await,
                 };
-                coordinator.machines = try_join_all(hosts.iter().map(machine)).await?;
+                driver.machines = try_join_all(hosts.iter().map(machine)).await?;
             }
-            Ok(coordinator)
+            Ok(driver)
         })
     }
 }

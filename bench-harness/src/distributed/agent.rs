@@ -53,7 +53,7 @@ impl JobKind {
 
 /// Is one generator of the run that holds this process's standard input and output.
 pub(crate) async fn generate(kinds: &[&[JobKind]]) -> Result<()> {
-    let mut input = CoordinatorInput::listen();
+    let mut input = DriverInput::listen();
     let Assignment { version, job, endpoint, timing, slice } = input.next().await?;
     if version != VERSION {
         return Err(Error::Settings(format!("this generator speaks {VERSION}, not {version}")));
@@ -78,7 +78,7 @@ pub(crate) struct Agent {
     pub(crate) endpoint: Endpoint,
     pub(crate) slice: LoadSlice,
     timing: Timing,
-    input: CoordinatorInput,
+    input: DriverInput,
     stats: CallStats,
 }
 
@@ -135,12 +135,12 @@ impl Agent {
 }
 
 /// The lines of standard input, whose end is noticed even while none is awaited.
-struct CoordinatorInput {
+struct DriverInput {
     lines: mpsc::Receiver<String>,
     ended: CancellationToken,
 }
 
-impl CoordinatorInput {
+impl DriverInput {
     fn listen() -> Self {
         let ((sender, lines), ended) = (mpsc::channel(2), CancellationToken::new());
         let end = ended.clone().drop_guard();

@@ -8,7 +8,7 @@ use milonga_local::ClusterOptions;
 use super::figure::{Curve, Sample};
 use super::{Claim, Experiment, Figure, Verdict};
 use crate::command::SteadyWorkload;
-use crate::distributed::Coordinator;
+use crate::distributed::Driver;
 use crate::html::Chart;
 use crate::report::testbed_warnings;
 use crate::{Load, Platform, PlatformKind, Progress, Result, Summary, Testbed, Timing};
@@ -74,15 +74,8 @@ impl Runner {
     }
 
     /// The same for the values along an axis.
-    pub(super) fn axis<T>(
-        &self,
-        quick: &'static [T],
-        full: &'static [T],
-    ) -> impl Iterator<Item = T> + use<T>
-    where
-        T: Copy,
-    {
-        self.pick(quick, full).iter().copied()
+    pub(super) fn axis<T: Copy>(&self, quick: &[T], full: &[T]) -> Vec<T> {
+        self.pick(quick, full).to_vec()
     }
 
     /// How many times slower the latest cluster's hardware is.
@@ -98,7 +91,7 @@ impl Runner {
     }
 
     /// A log of some mirrored pairs of servers, with a generator for each client.
-    pub(super) async fn cluster(&mut self, pairs: usize, speed: Speed) -> Result<Coordinator> {
+    pub(super) async fn cluster(&mut self, pairs: usize, speed: Speed) -> Result<Driver> {
         self.cluster_with(pairs, speed, |_| {}).await
     }
 
@@ -107,7 +100,7 @@ impl Runner {
         pairs: usize,
         speed: Speed,
         adjust: fn(&mut ClusterOptions),
-    ) -> Result<Coordinator> {
+    ) -> Result<Driver> {
         self.platform = match speed {
             Speed::Scaled => self.scaled.clone(),
             Speed::Full => self.scaled.at_full_speed(),
@@ -116,12 +109,10 @@ impl Runner {
         let mut options =
             ClusterOptions { shape, threads: self.platform.threads(), ..self.options.clone() };
         adjust(&mut options);
-        let coordinator = Coordinator::new(
-            Testbed::temporary(&self.platform, options).await?,
-            &self.options.binary,
-        );
-        self.warnings.extend(testbed_warnings(&coordinator.testbed));
-        Ok(Coordinator { generators: usize::MAX, progress: self.progress.clone(), ..coordinator })
+        let testbed = Testbed::temporary(&self.platform, options).await?;
+        self.warnings.extend(testbed_warnings(&testbed));
+        let driver = Driver::new(testbed, &self.options.binary);
+        Ok(Driver { generators: usize::MAX, progress: self.progress.clone(), ..driver })
     }
 
     /// Room for one run, since the log is trimmed between runs.
@@ -144,15 +135,15 @@ impl Runner {
     /// Runs a closed loop, as the point `x` of a curve, and frees the log's space for the next.
     pub(super) async fn measure(
         &mut self,
-        coordinator: &Coordinator,
+        driver: &Driver,
         workload: &impl SteadyWorkload,
         load: Load,
         curve: &mut Curve,
         x: f64,
     ) -> Result<()> {
-        let summary = workload.start(coordinator, load, self.timing()).await?.summary;
+        let summary = workload.start(driver, load, self.timing()).await?.summary;
         self.record_steady(curve, x, &summary);
-        coordinator.clear().await
+        driver.clear().await
     }
 
     /// Takes down a closed loop. Its rate leaves out the wait for the last calls, in which the

@@ -9,7 +9,7 @@ use super::EntrySpec;
 use super::appender::{CheckedAppender, POLL, WhenSpent};
 use crate::arithmetic::ratio;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind, Measured};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind, Measured};
 use crate::load::{LoadWorker, Task};
 use crate::report::text::bandwidth;
 use crate::{BenchReport, Error, Load, Result, Timing};
@@ -39,15 +39,9 @@ impl SteadyWorkload for AppendWorkload {
         Ok((self.entries.full_load(flags)?, GIB))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let (&Self { steady, entries }, testbed) = (self, &coordinator.testbed);
-        let (copies, generators) =
-            (testbed.layout().await?.copies, coordinator.slices(&load).len());
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let (&Self { steady, entries }, testbed) = (self, &driver.testbed);
+        let (copies, generators) = (testbed.layout().await?.copies, driver.slices(&load).len());
         let window =
             entries.fitting(MAX_LIVE_BYTES.min(testbed.free_bytes().await? / 4)) / generators;
         if window == 0 {
@@ -60,7 +54,7 @@ impl SteadyWorkload for AppendWorkload {
             ..entries
         };
         let job = Appends { entries, shared, window, steady, sample: SAMPLE.div_ceil(generators) };
-        let Measured { interval, outputs, .. } = coordinator.measure(load, timing, &job).await?;
+        let Measured { interval, outputs, .. } = driver.measure(load, timing, &job).await?;
         let (size, verified) = (entries.size, outputs.iter().sum::<usize>());
         let mut report =
             BenchReport::new("append", testbed, interval, Some(size), entries.streams * generators);

@@ -71,7 +71,7 @@ impl Operation for CheckedAppender {
             Err(_) => AppendStatus::NotDone,
         };
         self.history().settle(number, status, Instant::now());
-        Ok(appended.map_or_else(Outcome::failure, |(_, laps)| Outcome::Appended(laps)))
+        Ok(appended.map_or_else(Outcome::failure, |(_, times)| Outcome::Appended(times)))
     }
 }
 

@@ -11,7 +11,7 @@ use super::appender::{CheckedAppender, WhenSpent, wrong_entry};
 use super::entries::{EntrySpec, room_for};
 use super::payload::Payloads;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind};
 use crate::load::{LoadWorker, Operation, Outcome};
 use crate::report::text::bandwidth;
 use crate::words::grouped;
@@ -46,13 +46,8 @@ impl SteadyWorkload for ReadWorkload {
         Ok((load, room_for(self.data(flags.cluster.temporary.platform.open()?.scale()))))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let (testbed, entries @ EntrySpec { size, .. }) = (&coordinator.testbed, self.entries);
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let (testbed, entries @ EntrySpec { size, .. }) = (&driver.testbed, self.entries);
         let appender = CheckedAppender::new(testbed, entries, WhenSpent::Stop).await?;
         let count =
             entries.holding(self.data(testbed.scale()), testbed.free_bytes().await?, ROOM)?;
@@ -60,7 +55,7 @@ impl SteadyWorkload for ReadWorkload {
             let in_flight = entries.fitting(STORING_BYTES).max(4);
             appender.store(testbed, &Load::closed(1, in_flight), count).await?;
             let landed = appender.history().landed().collect();
-            coordinator
+            driver
                 .measure(load, timing, &Reads { size, seed: appender.payloads.seed(), landed })
                 .await
         };

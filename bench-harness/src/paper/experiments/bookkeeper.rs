@@ -19,14 +19,14 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = [Curve::new("adds")];
     let packing = Packing { records_per_entry: Some(1), ..Packing::PAPER };
     let workload = LedgerWorkload { size: 4000, packing };
     for clients in runner.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
         runner
             .measure(
-                &coordinator,
+                &driver,
                 &workload,
                 Load::closed(clients, WINDOW),
                 &mut curves[0],

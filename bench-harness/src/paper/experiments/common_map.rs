@@ -18,13 +18,11 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("Milonga");
     for common in shares(runner) {
         let workload = transactions(TxMix { common, ..local(KEYS, 4) });
-        runner
-            .measure(&coordinator, &workload, Load::closed(4, WINDOW), &mut curve, common)
-            .await?;
+        runner.measure(&driver, &workload, Load::closed(4, WINDOW), &mut curve, common).await?;
     }
     let sharing = Axis::steps("transactions that use the shared map", Unit::Share);
     runner.draw(

@@ -19,13 +19,13 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["Milonga", "2PL"].map(Curve::new);
     for (curve, protocol) in curves.iter_mut().zip([Protocol::Tango, Protocol::TwoPhaseLocking]) {
         for cross in shares(runner) {
             let mix = TxMix { cross, ..local(KEYS, 18) };
             let workload = TxWorkload { protocol, ..transactions(mix) };
-            runner.measure(&coordinator, &workload, Load::closed(18, WINDOW), curve, cross).await?;
+            runner.measure(&driver, &workload, Load::closed(18, WINDOW), curve, cross).await?;
         }
     }
     let crossing = Axis::steps("transactions that cross partitions", Unit::Share);

@@ -24,7 +24,7 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let (death, end) = (SECOND, SECOND * runner.pick(4, 8));
     let mut chart = Chart::new("The survivors of a client's death", TIME, COMMITS);
     for (name, protocol) in [("Milonga", Protocol::Tango), ("2PL", Protocol::TwoPhaseLocking)] {
@@ -32,7 +32,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         let workload = TxWorkload { protocol, ..transactions(mix) };
         let timing = Timing { duration: end, ..runner.timing() };
         let (interval, check) =
-            workload.measure(&coordinator, Load::closed(4, 16), timing, Some(death)).await?;
+            workload.measure(&driver, Load::closed(4, 16), timing, Some(death)).await?;
         let summary = &interval.summary;
         runner.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
         chart =
@@ -57,7 +57,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
                 format!("{measured}, and {} locked.", counted(locks, "key")),
             ),
         };
-        coordinator.clear().await?;
+        driver.clear().await?;
     }
     runner.draw_as_measured(chart.event("SIGKILL", death.as_secs_f64()));
     Ok(())

@@ -35,12 +35,12 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             let spare = |options: &mut milonga_local::ClusterOptions| {
                 (options.shape.spares, options.rebuild_delay) = (1, Some(Duration::ZERO));
             };
-            let mut coordinator = runner.cluster_with(PAIRS, Speed::Full, spare).await?;
+            let mut driver = runner.cluster_with(PAIRS, Speed::Full, spare).await?;
             let load = Load { rate: Some(2000.0 / runner.scale()), ..Load::closed(1, 512) };
             let entries = EntrySpec { size: 4096, streams: 1 };
             let scenario =
                 failover::Scenario { load, timing: TIMING, entries, data: 1 << 20, idle: false };
-            let found = failover::run(&mut coordinator.testbed, &scenario, role, fault).await?;
+            let found = failover::run(&mut driver.testbed, &scenario, role, fault).await?;
             if !found.verdict.is_sound() {
                 return Err(Error::Violation(format!(
                     "after a {fault} of the {role}: {:?}",

@@ -17,7 +17,7 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "The stall behind holes",
         Axis::log("holes", Unit::Count),
@@ -28,7 +28,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         let mut points = Vec::new();
         for count in [1, 10, 100, 1000] {
             let stall =
-                holes::pass(&coordinator.testbed, is_stream.then(StreamId::random), count).await?;
+                holes::pass(&driver.testbed, is_stream.then(StreamId::random), count).await?;
             points.push((count.into(), stall.took_ms / 1e3));
             (timeout, worst) = (stall.hole_timeout_ms / 1e3, worst.max(stall.hole_timeouts));
         }

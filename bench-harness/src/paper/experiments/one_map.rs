@@ -27,18 +27,12 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
 }
 
 async fn throughput(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curve = Curve::new("commits");
     for nodes in runner.axis(&[2, 3, 5, 8], &[2, 3, 4, 5, 6, 7, 8]) {
         let workload = transactions(local(KEYS, 1));
         runner
-            .measure(
-                &coordinator,
-                &workload,
-                Load::closed(nodes, IN_FLIGHT),
-                &mut curve,
-                nodes as f64,
-            )
+            .measure(&driver, &workload, Load::closed(nodes, IN_FLIGHT), &mut curve, nodes as f64)
             .await?;
     }
     let attempts = curve.samples.iter().map(|it| (it.x, it.rate() / it.goodput));
@@ -57,7 +51,7 @@ async fn throughput(runner: &mut Runner) -> Result<()> {
 }
 
 async fn goodput(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut curves = Vec::new();
     for in_flight in [1, 16] {
         for (name, distribution) in
@@ -68,13 +62,7 @@ async fn goodput(runner: &mut Runner) -> Result<()> {
             for keys in runner.axis(&[10, 1000, 10_000, 10_000_000], all) {
                 let workload = transactions(TxMix { distribution, ..local(keys, 1) });
                 runner
-                    .measure(
-                        &coordinator,
-                        &workload,
-                        Load::closed(3, in_flight),
-                        curve,
-                        keys as f64,
-                    )
+                    .measure(&driver, &workload, Load::closed(3, in_flight), curve, keys as f64)
                     .await?;
             }
         }

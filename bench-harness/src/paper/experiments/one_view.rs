@@ -16,7 +16,7 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "Figure 8, left: one view, 8 to 256 in flight",
         Axis::log("calls a second", Unit::Count),
@@ -28,7 +28,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         for in_flight in runner.axis(&[8, 64, 256], &[8, 16, 32, 64, 128, 256]) {
             runner
                 .measure(
-                    &coordinator,
+                    &driver,
                     &accesses(1.0 - writes),
                     Load::closed(1, in_flight),
                     curve,

@@ -19,17 +19,11 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     let mut curves = ["18 servers", "6 servers"].map(Curve::new);
     for (curve, pairs) in curves.iter_mut().zip([PAIRS, 3]) {
-        let coordinator = runner.cluster(pairs, Speed::Scaled).await?;
+        let driver = runner.cluster(pairs, Speed::Scaled).await?;
         for clients in runner.axis(&[2, 6, 12, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
             let workload = transactions(local(KEYS, clients));
             runner
-                .measure(
-                    &coordinator,
-                    &workload,
-                    Load::closed(clients, WINDOW),
-                    curve,
-                    clients as f64,
-                )
+                .measure(&driver, &workload, Load::closed(clients, WINDOW), curve, clients as f64)
                 .await?;
         }
     }

@@ -22,15 +22,14 @@ const RATE: f64 = 10e3;
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     let mut curves = ["18 servers", "2 servers"].map(Curve::new);
     for (curve, pairs) in curves.iter_mut().zip([PAIRS, 1]) {
-        let coordinator = runner.cluster(pairs, Speed::Scaled).await?;
+        let driver = runner.cluster(pairs, Speed::Scaled).await?;
         for readers in runner.axis(&[2, 8, 14, 18], &[2, 4, 6, 8, 10, 12, 14, 16, 18]) {
             let load = paced(runner, readers, RATE);
             let writer = paced(runner, 1, RATE / BURST as f64);
-            let [reads, _] = accesses(1.0)
-                .run_beside(&coordinator, load, runner.timing(), writer, BURST)
-                .await?;
+            let [reads, _] =
+                accesses(1.0).run_beside(&driver, load, runner.timing(), writer, BURST).await?;
             runner.record(curve, readers as f64, &reads, reads.ops_per_s);
-            coordinator.clear().await?;
+            driver.clear().await?;
         }
     }
     let readers = Axis::linear("readers", Unit::Count);

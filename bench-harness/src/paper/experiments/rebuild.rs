@@ -21,16 +21,16 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 const KEYS: u64 = 2000;
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut curves = ["playing the whole history", "from a checkpoint"].map(Curve::new);
     for (curve, no_checkpoints) in curves.iter_mut().zip([true, false]) {
         for updates in runner.axis(&[2000, 8000, 32_000], &[2000, 8000, 32_000, 128_000]) {
             let packing = Packing { no_checkpoints, ..Packing::PAPER };
             let summary =
-                reopen::run(&coordinator, (KEYS, updates, VALUES.size), packing, runner.timing())
+                reopen::run(&driver, (KEYS, updates, VALUES.size), packing, runner.timing())
                     .await?;
             runner.record(curve, updates as f64, &summary, summary.ops_per_s);
-            coordinator.clear().await?;
+            driver.clear().await?;
         }
     }
     let (updates, time) =

@@ -19,15 +19,13 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(1, Speed::Full).await?;
+    let driver = runner.cluster(1, Speed::Full).await?;
     let mut curves = ["one token a request", "batches of 4"].map(Curve::new);
     for (curve, batch) in curves.iter_mut().zip([1, 4]) {
         for clients in runner.axis(&[1, 2, 6, 18, 36], &[1, 2, 4, 6, 9, 12, 18, 27, 36]) {
             let workload = SequencerWorkload { batch, streams: 0, streams_each: 1, echo: false };
-            let summary = workload
-                .start(&coordinator, Load::closed(clients, 32), runner.timing())
-                .await?
-                .summary;
+            let summary =
+                workload.start(&driver, Load::closed(clients, 32), runner.timing()).await?.summary;
             runner.record(curve, clients as f64, &summary, summary.ops_per_s * f64::from(batch));
         }
     }

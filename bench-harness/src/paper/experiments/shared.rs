@@ -21,7 +21,7 @@ pub(super) const WINDOW: usize = 64;
 pub(super) const BURST: usize = 4;
 
 /// The shares of Figure 10's horizontal axes.
-pub(super) fn shares(runner: &Runner) -> impl Iterator<Item = f64> + use<> {
+pub(super) fn shares(runner: &Runner) -> Vec<f64> {
     runner.axis(&[0.0, 0.01, 0.16, 1.0], &[0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0])
 }
 

@@ -18,7 +18,7 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["uniform, one map", "zipf, one map", "zipf, a map each"].map(Curve::new);
     let mixes =
         [(Distribution::Uniform, true), (Distribution::Zipf, true), (Distribution::Zipf, false)];
@@ -27,7 +27,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             let mix = TxMix { distribution, ..local(KEYS, if is_shared { 1 } else { clients }) };
             runner
                 .measure(
-                    &coordinator,
+                    &driver,
                     &transactions(mix),
                     Load::closed(clients, 4),
                     curve,

@@ -17,19 +17,19 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Full).await?;
+    let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let (mut reads, mut writes) = (Curve::new("reads"), Curve::new("writes"));
     let (workload, load) = (accesses(1.0), Load::closed(1, 32));
-    runner.measure(&coordinator, &workload, load, &mut reads, 0.0).await?;
+    runner.measure(&driver, &workload, load, &mut reads, 0.0).await?;
     for offered in
         runner.axis(&[5e3, 10e3, 20e3, 40e3], &[5e3, 10e3, 15e3, 20e3, 25e3, 30e3, 35e3, 40e3])
     {
         let writer = paced(runner, 1, offered / BURST as f64);
         let [read, written] =
-            workload.run_beside(&coordinator, load, runner.timing(), writer, BURST).await?;
+            workload.run_beside(&driver, load, runner.timing(), writer, BURST).await?;
         runner.record(&mut reads, offered, &read, read.ops_per_s);
         runner.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
-        coordinator.clear().await?;
+        driver.clear().await?;
     }
     let offered = Axis::linear("writes a second offered", Unit::Count);
     runner.draw(

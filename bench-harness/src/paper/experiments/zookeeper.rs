@@ -18,14 +18,14 @@ pub(super) const EXPERIMENT: Experiment = Experiment {
 };
 
 pub(super) async fn run(runner: &mut Runner) -> Result<()> {
-    let coordinator = runner.cluster(PAIRS, Speed::Scaled).await?;
+    let driver = runner.cluster(PAIRS, Speed::Scaled).await?;
     let mut curves = ["writes", "moves between namespaces"].map(Curve::new);
     for (curve, moves) in curves.iter_mut().zip([false, true]) {
         for clients in runner.axis(&[2, 18], &[2, 6, 10, 14, 18]) {
             let load = Load::closed(clients, WINDOW);
-            let summary = znodes::run(&coordinator, load, runner.timing(), moves).await?;
+            let summary = znodes::run(&driver, load, runner.timing(), moves).await?;
             runner.record_steady(curve, clients as f64, &summary);
-            coordinator.clear().await?;
+            driver.clear().await?;
         }
     }
     runner.draw(

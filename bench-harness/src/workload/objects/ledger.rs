@@ -14,7 +14,7 @@ use serde_json::json;
 use super::items;
 use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind};
 use crate::load::{LoadWorker, Operation, Outcome};
 use crate::report::text::bandwidth;
 use crate::workload::payload::Payloads;
@@ -41,22 +41,17 @@ impl SteadyWorkload for LedgerWorkload {
         Ok((flags.load(1, 512)?, GIB))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
         let Self { size, packing } = *self;
         items::check_size(size)?;
-        let room = coordinator.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
+        let room = driver.testbed.free_bytes().await? / SHARE_OF_ROOM / load.clients as u64;
         let length = room / (size + packing.pad_to.unwrap_or(0) + 64) as u64;
-        let job = Adds { scope: ObjectScope::new(&coordinator.testbed, packing), size, length };
-        let measured = job.scope.leave(coordinator.measure(load, timing, &job).await).await?;
+        let job = Adds { scope: ObjectScope::new(&driver.testbed, packing), size, length };
+        let measured = job.scope.measure(driver, load, timing, &job).await?;
 
         let verified: u64 = measured.outputs.iter().sum();
         let mut report =
-            BenchReport::new("ledger", &coordinator.testbed, measured.interval, Some(size), 0);
+            BenchReport::new("ledger", &driver.testbed, measured.interval, Some(size), 0);
         let bytes_per_s = report.summary.ops_per_s * size as f64;
         report.add_fields(json!({ "payload_bytes_per_s": bytes_per_s, "verified": verified }));
         report.add_throughput("adds", Some(bandwidth(bytes_per_s)));

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind};
 use crate::load::{Operation, Outcome};
 use crate::words::counted;
 use crate::{BenchReport, Error, Load, Result, Timing};
@@ -39,18 +39,12 @@ impl SteadyWorkload for LockWorkload {
         Ok((flags.load(1, 1)?, GIB))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let scope = ObjectScope::new(&coordinator.testbed, Packing::default());
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let scope = ObjectScope::new(&driver.testbed, Packing::default());
         let job = Acquires { scope, locks: self.locks as usize };
-        let interval =
-            job.scope.leave(coordinator.measure(load, timing, &job).await).await?.interval;
+        let interval = job.scope.measure(driver, load, timing, &job).await?.interval;
 
-        let mut report = BenchReport::new("lock", &coordinator.testbed, interval, None, 0);
+        let mut report = BenchReport::new("lock", &driver.testbed, interval, None, 0);
         report.add_fields(json!({ "locks": self.locks }));
         report
             .add_throughput("acquires", Some(format!("of {}", counted(self.locks.into(), "lock"))));

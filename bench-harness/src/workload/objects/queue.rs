@@ -18,7 +18,7 @@ use super::flags::{LOADING_IN_FLIGHT, room_for};
 use super::items;
 use super::scope::{ObjectScope, Packing};
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind};
 use crate::load::{LoadWorker, Operation, Outcome};
 use crate::words::{counted, grouped};
 use crate::workload::payload::Payloads;
@@ -59,31 +59,26 @@ impl SteadyWorkload for QueueWorkload {
         Ok((flags.load(1, 512)?, room_for(each.saturating_mul(self.backlog.into()))))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
         let Self { size, groups, backlog, handler } = *self;
         items::check_size(size)?;
         let job = Messages {
-            scope: ObjectScope::new(&coordinator.testbed, Packing::default()),
+            scope: ObjectScope::new(&driver.testbed, Packing::default()),
             workload: *self,
         };
         let measured = async {
             let loader = QueueCalls::new(job.clone());
-            coordinator
+            driver
                 .testbed
                 .stop
                 .run_until_cancelled(loader.load())
                 .await
                 .ok_or(Error::Interrupted)??;
-            coordinator.measure(load, timing, &job).await
+            driver.measure(load, timing, &job).await
         };
         let interval = job.scope.leave(measured.await).await?.interval;
 
-        let mut report = BenchReport::new("queue", &coordinator.testbed, interval, Some(size), 0);
+        let mut report = BenchReport::new("queue", &driver.testbed, interval, Some(size), 0);
         report.add_fields(json!({
             "groups": groups,
             "queue_backlog": backlog,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::items::{Table, check_length};
 use super::puts::Puts;
 use super::scope::{ObjectScope, Packing};
-use crate::distributed::{Agent, Coordinator, GeneratorJob};
+use crate::distributed::{Agent, Driver, GeneratorJob};
 use crate::load::{LoadWorker, Operation, Outcome};
 use crate::{Load, Result, Summary, Timing};
 
@@ -37,17 +37,17 @@ impl Operation<()> for Reopenings {
 
 /// Makes `updates` writes, of `size` bytes, to a map of at most `keys`. Each call then opens it.
 pub(crate) async fn run(
-    coordinator: &Coordinator,
+    driver: &Driver,
     (keys, updates, size): (u64, u64, usize),
     packing: Packing,
     timing: Timing,
 ) -> Result<Summary> {
     let (scope, puts) =
-        (ObjectScope::new(&coordinator.testbed, packing), Puts::new(keys, size, 0..updates)?);
+        (ObjectScope::new(&driver.testbed, packing), Puts::new(keys, size, 0..updates)?);
     let measured = async {
-        puts.fill(&coordinator.testbed, (&scope, 0)).await?;
+        puts.fill(&driver.testbed, (&scope, 0)).await?;
         let job = Reopenings { scope: scope.clone(), keys: keys.min(updates) };
-        coordinator.measure(Load::closed(1, 1), timing, &job).await
+        driver.measure(Load::closed(1, 1), timing, &job).await
     };
     Ok(scope.leave(measured.await).await?.interval.summary)
 }

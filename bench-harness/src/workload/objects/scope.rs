@@ -9,9 +9,10 @@ use milonga_local::Endpoint;
 use milonga_runtime::{Config, Runtime};
 use serde::{Deserialize, Serialize};
 
+use crate::distributed::{Driver, GeneratorJob, Measured};
 use crate::load::{LoadWorker, Operation};
 use crate::workload::guest::after_removal;
-use crate::{Result, Testbed};
+use crate::{Load, Result, Testbed, Timing};
 
 /// The default wait for a hole's writer, and for a commit's decision.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -89,6 +90,17 @@ impl ObjectScope {
         all_measured.await;
         runtime.close().await;
         Ok(())
+    }
+
+    /// Runs a job on these objects, and then leaves.
+    pub(super) async fn measure<J: GeneratorJob>(
+        &self,
+        driver: &Driver,
+        load: Load,
+        timing: Timing,
+        job: &J,
+    ) -> Result<Measured<J::Output>> {
+        self.leave(driver.measure(load, timing, job).await).await
     }
 
     /// Leaves a shared cluster with none of these objects, and passes on how the workload ended.

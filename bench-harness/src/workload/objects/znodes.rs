@@ -8,7 +8,7 @@ use milonga_objects::{Namespace, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::scope::{ObjectScope, Packing};
-use crate::distributed::{Agent, Coordinator, GeneratorJob};
+use crate::distributed::{Agent, Driver, GeneratorJob};
 use crate::load::{LoadWorker, Operation, Outcome};
 use crate::{Error, Load, Result, Summary, Timing};
 
@@ -94,12 +94,12 @@ impl Edits {
 
 /// Moves need at least two clients.
 pub(crate) async fn run(
-    coordinator: &Coordinator,
+    driver: &Driver,
     load: Load,
     timing: Timing,
     moves: bool,
 ) -> Result<Summary> {
-    let scope = ObjectScope::new(&coordinator.testbed, Packing::PAPER);
+    let scope = ObjectScope::new(&driver.testbed, Packing::PAPER);
     let job = Edits { scope, namespaces: load.clients, moves };
-    Ok(job.scope.leave(coordinator.measure(load, timing, &job).await).await?.interval.summary)
+    Ok(job.scope.measure(driver, load, timing, &job).await?.interval.summary)
 }

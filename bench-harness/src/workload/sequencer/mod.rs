@@ -16,7 +16,7 @@ use self::pipeline::RequestPipeline;
 use super::EntrySpec;
 use super::appender::new_streams;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Coordinator, JobKind, Measured};
+use crate::distributed::{Driver, JobKind, Measured};
 use crate::echo::EchoServer;
 use crate::words::{grouped, rounded};
 use crate::{BenchReport, Error, Load, Result, Timing};
@@ -56,13 +56,8 @@ impl SteadyWorkload for SequencerWorkload {
         Ok((flags.load(32, 32 * 64)?, 0))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let testbed = &coordinator.testbed;
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let testbed = &driver.testbed;
         EntrySpec { size: 0, streams: self.streams }.validate()?;
         if !(1..=MAX_TOKENS).contains(&self.batch) {
             return Err(Error::Settings(format!("a request takes from 1 to {MAX_TOKENS} tokens")));
@@ -107,8 +102,8 @@ impl SteadyWorkload for SequencerWorkload {
             is_echoed: false,
         };
         let measured = match asked {
-            Asked::Echo => against_echo(coordinator, load, timing, pipeline).await?,
-            Asked::Tokens | Asked::Tail => coordinator.measure(load, timing, &pipeline).await?,
+            Asked::Echo => against_echo(driver, load, timing, pipeline).await?,
+            Asked::Tokens | Asked::Tail => driver.measure(load, timing, &pipeline).await?,
         };
 
         let (interval, mut grants) = (measured.interval, Grants::default());
@@ -140,7 +135,7 @@ impl SteadyWorkload for SequencerWorkload {
 }
 
 async fn against_echo(
-    coordinator: &Coordinator,
+    driver: &Driver,
     load: Load,
     timing: Timing,
     pipeline: RequestPipeline,
@@ -149,7 +144,7 @@ async fn against_echo(
     let pipeline = RequestPipeline { address: server.address.into(), is_echoed: true, ..pipeline };
     let stopper = server.reactor.stopper();
     let serving = tokio::task::spawn_blocking(move || server.serve());
-    let measured = coordinator.measure(load, timing, &pipeline).await;
+    let measured = driver.measure(load, timing, &pipeline).await;
     stopper.stop();
     serving.await.unwrap_or_else(|why| Err(why.into())).doing("run an echo server")?;
     measured

@@ -18,7 +18,7 @@ use super::flags::{IN_FLIGHT, IN_FLIGHT_HELP, PackingFlags, ValueFlags};
 use super::items;
 use super::scope::ObjectScope;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Agent, Coordinator, GeneratorJob, JobKind, LoadSlice, Measured};
+use crate::distributed::{Agent, Driver, GeneratorJob, JobKind, LoadSlice, Measured};
 use crate::load::{CallStats, LoadWorker, Operation, Outcome};
 use crate::workload::payload::Payloads;
 use crate::{BenchReport, Error, Load, Result, Summary, Timing, parse};
@@ -59,18 +59,11 @@ impl SteadyWorkload for RegisterWorkload {
         Ok((flags.load(1, IN_FLIGHT)?, GIB))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let job @ Accesses { size, objects, read_share, .. } = &self.job(coordinator)?;
-        let interval =
-            job.scope.leave(coordinator.measure(load, timing, job).await).await?.interval;
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let job @ Accesses { size, objects, read_share, .. } = &self.job(driver)?;
+        let interval = job.scope.measure(driver, load, timing, job).await?.interval;
 
-        let mut report =
-            BenchReport::new("register", &coordinator.testbed, interval, Some(*size), 0);
+        let mut report = BenchReport::new("register", &driver.testbed, interval, Some(*size), 0);
         report.add_fields(json!({ "objects": objects, "read_share": read_share }));
         report.add_fields(json!(self.packing.resolve()));
         report.add_throughput("calls", Some(format!("{:.1}% reads", read_share * 100.0)));
@@ -80,11 +73,11 @@ impl SteadyWorkload for RegisterWorkload {
 }
 
 impl RegisterWorkload {
-    fn job(&self, coordinator: &Coordinator) -> Result<Accesses> {
+    fn job(&self, driver: &Driver) -> Result<Accesses> {
         let Self { objects, read_share, values: ValueFlags { size }, packing } = *self;
         items::check_size(size)?;
         let (scope, objects) =
-            (ObjectScope::new(&coordinator.testbed, packing.resolve()), objects as usize);
+            (ObjectScope::new(&driver.testbed, packing.resolve()), objects as usize);
         Ok(Accesses { scope, size, seed: fastrand::u64(..), objects, read_share, burst: 1 })
     }
 
@@ -92,18 +85,18 @@ impl RegisterWorkload {
     /// of `load`, and of the writer.
     pub(crate) async fn run_beside(
         &self,
-        coordinator: &Coordinator,
+        driver: &Driver,
         load: Load,
         timing: Timing,
         writer: Load,
         burst: usize,
     ) -> Result<[Summary; 2]> {
-        let job = self.job(coordinator)?;
+        let job = self.job(driver)?;
         let writing = Accesses { read_share: 0.0, burst, ..job.clone() };
-        let slices = coordinator.slices(&load).into_iter().map(|slice| (slice, &job));
+        let slices = driver.slices(&load).into_iter().map(|slice| (slice, &job));
         let slices =
             slices.chain(LoadSlice::deal(&writer, 1).into_iter().map(|slice| (slice, &writing)));
-        let measured = coordinator.measure_each(slices.collect(), timing).await;
+        let measured = driver.measure_each(slices.collect(), timing).await;
         let Measured { all_stats, .. } = job.scope.leave(measured).await?;
         let (own, writers) = all_stats.split_at(all_stats.len() - 1);
         Ok([own, writers].map(|all_stats| CallStats::sum(all_stats).summary()))

@@ -26,7 +26,7 @@ use super::puts::Puts;
 use super::scope::ObjectScope;
 use crate::arithmetic::ratio;
 use crate::command::{SteadyFlags, SteadyWorkload};
-use crate::distributed::{Coordinator, JobKind, LoadSlice};
+use crate::distributed::{Driver, JobKind, LoadSlice};
 use crate::report::Interval;
 use crate::words::{counted, rounded};
 use crate::workload::EntrySpec;
@@ -85,16 +85,11 @@ impl SteadyWorkload for TxWorkload {
         Ok((load, room_for(mix.data())))
     }
 
-    async fn run(
-        &self,
-        coordinator: &Coordinator,
-        load: Load,
-        timing: Timing,
-    ) -> Result<BenchReport> {
-        let (interval, check) = self.measure(coordinator, load, timing, None).await?;
+    async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {
+        let (interval, check) = self.measure(driver, load, timing, None).await?;
         let Self { mix, protocol, packing, .. } = *self;
         let mut report =
-            BenchReport::new("tx", &coordinator.testbed, interval, Some(mix.values.size), 0);
+            BenchReport::new("tx", &driver.testbed, interval, Some(mix.values.size), 0);
         let Summary { ops, aborts, errors, duration_s, .. } = report.summary;
         let (attempts, goodput) = (ops + aborts + errors, report.summary.goodput());
         let attempts_per_s = ratio(attempts as f64, duration_s);
@@ -139,24 +134,18 @@ impl TxWorkload {
     /// Makes one run, and has its last generator killed once `death` of it has been measured.
     pub(crate) fn measure<'a>(
         &'a self,
-        coordinator: &'a Coordinator,
+        driver: &'a Driver,
         load: Load,
         timing: Timing,
         death: Option<Duration>,
     ) -> LocalBoxFuture<'a, Result<(Interval, TxCheck)>> {
         Box::pin(async move {
-            let (scope, mut slices) = (
-                ObjectScope::new(&coordinator.testbed, self.packing.resolve()),
-                coordinator.slices(&load),
-            );
+            let (scope, mut slices) =
+                (ObjectScope::new(&driver.testbed, self.packing.resolve()), driver.slices(&load));
             slices.last_mut().expect("a load has a client").dies_after = death;
             let measured = match self.protocol {
-                Protocol::Tango => {
-                    self.with_commit_records(coordinator, timing, &scope, slices).await
-                }
-                Protocol::TwoPhaseLocking => {
-                    self.with_locks(coordinator, timing, &scope, slices).await
-                }
+                Protocol::Tango => self.with_commit_records(driver, timing, &scope, slices).await,
+                Protocol::TwoPhaseLocking => self.with_locks(driver, timing, &scope, slices).await,
             };
             scope.leave(measured).await
         })
@@ -164,12 +153,12 @@ impl TxWorkload {
 
     async fn with_commit_records(
         &self,
-        coordinator: &Coordinator,
+        driver: &Driver,
         timing: Timing,
         scope: &ObjectScope,
         slices: Vec<LoadSlice>,
     ) -> Result<(Interval, TxCheck)> {
-        let (&Self { mix, empty: starts_empty, .. }, testbed) = (self, &coordinator.testbed);
+        let (&Self { mix, empty: starts_empty, .. }, testbed) = (self, &driver.testbed);
         let size = mix.values.size;
         if starts_empty {
             create::<Table>(scope, mix.maps()).await?;
@@ -184,7 +173,7 @@ impl TxWorkload {
             }
         }
         let job = Optimistic { scope: scope.clone(), mix, starts_empty };
-        let measured = coordinator
+        let measured = driver
             .measure_each(slices.into_iter().map(|slice| (slice, &job)).collect(), timing)
             .await?;
         // A transaction whose outcome is unknown may land between two views' last looks.
@@ -194,12 +183,12 @@ impl TxWorkload {
 
     async fn with_locks(
         &self,
-        coordinator: &Coordinator,
+        driver: &Driver,
         timing: Timing,
         scope: &ObjectScope,
         slices: Vec<LoadSlice>,
     ) -> Result<(Interval, TxCheck)> {
-        if coordinator.testbed.is_shared() {
+        if driver.testbed.is_shared() {
             let why =
                 "2pl's timestamps leave holes in the log, so it runs only on a temporary cluster";
             return Err(Error::Settings(why.into()));
@@ -209,7 +198,7 @@ impl TxWorkload {
         let doomed = dying.flat_map(|slice| slice.clients.clone()).collect();
         let job = Locking { scope: scope.clone(), mix: self.mix, doomed };
         let all_lived = job.doomed.is_empty();
-        let measured = coordinator
+        let measured = driver
             .measure_each(slices.into_iter().map(|slice| (slice, &job)).collect(), timing)
             .await?;
         let check =

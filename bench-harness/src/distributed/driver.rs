@@ -45,7 +45,7 @@ pub(crate) struct Measured<T> {
 }
 
 /// A testbed, and where its generators run.
-pub(crate) struct Coordinator {
+pub(crate) struct Driver {
     /// The cluster.
     pub(crate) testbed: Testbed,
     /// The generators are dealt to these. It is never empty.
@@ -56,7 +56,7 @@ pub(crate) struct Coordinator {
     pub(crate) progress: Progress,
 }
 
-impl Coordinator {
+impl Driver {
     /// One generator on each of the testbed's client hosts, or else one here, running `binary`.
     pub(crate) fn new(testbed: Testbed, binary: &Path) -> Self {
         let machines = match testbed.client_hosts() {
