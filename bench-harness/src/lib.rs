@@ -15,7 +15,6 @@
 //!   removes them, leaves no holes and kills nothing.
 
 mod arithmetic;
-mod baseline;
 pub mod capacity;
 mod command;
 mod distributed;
@@ -30,6 +29,7 @@ mod loopback;
 mod meter;
 mod paper;
 pub mod parse;
+mod peers;
 mod platform;
 pub mod probe;
 pub mod profile;
@@ -41,7 +41,6 @@ mod testbed;
 pub mod words;
 mod workload;
 
-pub use baseline::measure_baseline;
 pub use command::{BenchContext, Conclusion, Frontend, Printout};
 pub use distributed::{Progress, RunStage};
 pub use error::{Error, Result};

@@ -115,29 +115,34 @@ struct ServerCounters {
 impl ServerCounters {
     fn of(server: &ServerProcess) -> Option<Self> {
         let pid = server.pid().filter(|_| server.machine().is_this_machine())? as i32;
-        let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).ok()?;
+        let cpu = cpu_time(pid as u32)?;
         let io = Process::new(pid).and_then(|process| process.io()).ok();
         let (role, address) = (server.role, server.address.clone());
-        Some(Self { role, address, cpu: cpu.into(), written: io.map(|io| io.write_bytes) })
+        Some(Self { role, address, cpu, written: io.map(|io| io.write_bytes) })
     }
+}
+
+/// The CPU time of a process of this machine.
+pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
+    Some(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).and_then(ClockId::now).ok()?.into())
 }
 
 /// The machine's CPU time since it booted, in ticks.
 #[derive(Default)]
-struct HostTime {
+pub(crate) struct HostTime {
     stolen: u64,
     total: u64,
 }
 
 impl HostTime {
-    fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let Ok(KernelStats { total: cpu, .. }) = KernelStats::current() else {
             return Self::default();
         };
         Self { stolen: cpu.steal.unwrap_or(0), total: all_ticks(&cpu) }
     }
 
-    fn steal_since(&self, before: &Self) -> Option<f64> {
+    pub(crate) fn steal_since(&self, before: &Self) -> Option<f64> {
         let stolen = self.stolen.checked_sub(before.stolen)?;
         ratio(stolen as f64, self.total.checked_sub(before.total)? as f64)
     }

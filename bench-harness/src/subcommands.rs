@@ -6,6 +6,7 @@ use crate::Result;
 use crate::command::{BenchContext, Benchmark, Printout, Standalone, Steady};
 use crate::distributed::{JobKind, generate};
 use crate::paper::PaperFlags;
+use crate::peers::PeersFlags;
 use crate::probe::command::ProbeFlags;
 use crate::saved::command::{Compare, Merge};
 use crate::workload::objects::{churn, ledger, lock, open, queue, register, select, tx};
@@ -73,6 +74,8 @@ subcommands! {
     Probe(ProbeFlags),
     /// Rerun the experiments of the Tango paper, and say which shapes were reproduced
     Paper(PaperFlags),
+    /// Give Milonga and each installed peer the same work, in turns, and make one report
+    Peers(PeersFlags),
     /// Add up the histograms of saved runs
     ///
     /// By their clocks, the rates of runs that were side by side add up, and those of runs in a row

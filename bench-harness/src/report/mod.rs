@@ -17,7 +17,7 @@ use crate::words::grouped;
 use crate::{Cost, Load, Summary, Testbed};
 
 /// With more of the CPU stolen than this, a run says more about the hypervisor than the cluster.
-const MAX_STEAL: f64 = 0.05;
+pub(crate) const MAX_STEAL: f64 = 0.05;
 
 /// A load, and what was measured while it ran.
 pub(crate) struct Interval {

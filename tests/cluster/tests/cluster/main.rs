@@ -17,6 +17,7 @@ mod manual;
 mod moving;
 mod namesake;
 mod objects;
+mod peers;
 mod planning;
 mod recovering;
 mod repair;
