@@ -6,7 +6,7 @@ use futures_util::future::{join, join_all};
 use milonga_control::{ClusterFile, Layouts, local_ip};
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_server::doctor::{self, Finding, Grade};
 use serde_json::json;
 
@@ -73,8 +73,10 @@ fn print(Finding { check, subject, grade, found, remedy }: &Finding) -> Result<(
 
 /// Calls every server, and every place that keeps layouts.
 async fn reach_all(file: &ClusterFile, tls: Option<&Credentials>) -> Vec<Finding> {
-    let (dialer, servers) =
-        (Dialer::new(Role::Client, Some(file.id())).with_tls(tls.cloned()), file.servers());
+    let (dialer, servers) = (
+        Dialer::new(ConnectionRole::Client, Some(file.id())).with_tls(tls.cloned()),
+        file.servers(),
+    );
     let servers =
         servers.iter().map(async |address| doctor::reach(&dialer, address).await.of(address));
     let stores = file.etcd().iter().map(async |endpoint| {

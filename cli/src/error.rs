@@ -9,7 +9,7 @@ use milonga_server::process::stderr::Stderr;
 
 /// What a script can conclude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Status {
+pub(crate) enum ExitReason {
     /// The reader of the results went away, having had all that it wanted.
     Done,
     NotFound,
@@ -23,7 +23,7 @@ pub(crate) enum Status {
     Passed(u8),
 }
 
-impl Status {
+impl ExitReason {
     fn code(self) -> u8 {
         match self {
             Self::Done => 0,
@@ -39,41 +39,41 @@ impl Status {
 /// Why a command ended early.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Error {
-    status: Status,
+    status: ExitReason,
     /// The cause, and what to do next.
     message: Option<String>,
 }
 
 impl Error {
-    pub(crate) fn new(status: Status, message: impl Display) -> Self {
+    pub(crate) fn new(status: ExitReason, message: impl Display) -> Self {
         Self { status, message: Some(message.to_string()) }
     }
 
     /// An end that prints nothing.
-    pub(crate) fn quiet(status: Status) -> Self {
+    pub(crate) fn quiet(status: ExitReason) -> Self {
         Self { status, message: None }
     }
 
     pub(crate) fn usage(message: impl Display) -> Self {
-        Self::new(Status::Usage, message)
+        Self::new(ExitReason::Usage, message)
     }
 
     pub(crate) fn absent(message: impl Display) -> Self {
-        Self::new(Status::Absent, message)
+        Self::new(ExitReason::Absent, message)
     }
 
     pub(crate) fn not_done(message: impl Display) -> Self {
-        Self::new(Status::NotDone, message)
+        Self::new(ExitReason::NotDone, message)
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> ExitReason {
         self.status
     }
 
     /// This error as a server's. Its unit restarts it after any status but that of wrong usage.
     pub(crate) fn of_server(self) -> Self {
         match self.status {
-            Status::Absent => Self { status: Status::NotDone, ..self },
+            ExitReason::Absent => Self { status: ExitReason::NotDone, ..self },
             _ => self,
         }
     }
@@ -86,9 +86,10 @@ impl Error {
     /// The same, for a write whose place is not an offset.
     pub(crate) fn after(self, place: String) -> Self {
         match self.status {
-            Status::NotDone => {
-                Self::new(Status::OutcomeUnknown, format!("{self}; what was written is {place}"))
-            }
+            ExitReason::NotDone => Self::new(
+                ExitReason::OutcomeUnknown,
+                format!("{self}; what was written is {place}"),
+            ),
             _ => self,
         }
     }
@@ -112,9 +113,9 @@ impl From<milonga_client::Error> for Error {
     fn from(error: milonga_client::Error) -> Self {
         use milonga_client::Error::*;
         match error {
-            Trimmed { .. } => Self::new(Status::NotFound, error),
+            Trimmed { .. } => Self::new(ExitReason::NotFound, error),
             InvalidAddress(_) | TooManyStreams(_) => Self::usage(error),
-            OutcomeUnknown { .. } => Self::new(Status::OutcomeUnknown, error),
+            OutcomeUnknown { .. } => Self::new(ExitReason::OutcomeUnknown, error),
             Unavailable(_) => Self::not_done(format!("{error}; see `milonga status`")),
             _ => Self::not_done(error),
         }
@@ -126,9 +127,9 @@ impl From<milonga_objects::Error> for Error {
         use milonga_objects::Error::*;
         match error {
             Log(error) => error.into(),
-            NotFound(_) | Deleted(_) | Forgotten(_) => Self::new(Status::NotFound, error),
+            NotFound(_) | Deleted(_) | Forgotten(_) => Self::new(ExitReason::NotFound, error),
             InvalidName(_) => Self::usage(error),
-            OutcomeUnknown(_) => Self::new(Status::OutcomeUnknown, error),
+            OutcomeUnknown(_) => Self::new(ExitReason::OutcomeUnknown, error),
             _ => Self::not_done(error),
         }
     }
@@ -159,7 +160,7 @@ impl From<milonga_objects::QueueError> for Error {
         match error {
             Runtime(error) => error.into(),
             Invalid(_) => Self::usage(error),
-            NotDead(_) => Self::new(Status::NotFound, error),
+            NotDead(_) => Self::new(ExitReason::NotFound, error),
             _ => Self::not_done(error),
         }
     }
@@ -193,7 +194,7 @@ impl From<milonga_control::ControlError> for Error {
         use milonga_control::ControlError::{Undecided, Usage};
         match error {
             Usage(_) => Self::usage(error),
-            Undecided(_) => Self::new(Status::OutcomeUnknown, error),
+            Undecided(_) => Self::new(ExitReason::OutcomeUnknown, error),
             _ => Self::not_done(error),
         }
     }
@@ -270,11 +271,11 @@ impl From<milonga_job::JobError> for Error {
         match &error {
             // As a shell has it.
             CannotRun { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => {
-                Self::new(Status::Passed(127), error)
+                Self::new(ExitReason::Passed(127), error)
             }
-            CannotRun { .. } => Self::new(Status::Passed(126), error),
+            CannotRun { .. } => Self::new(ExitReason::Passed(126), error),
             NoSupervisor { .. } => Self::not_done(error),
-            SupervisorDied => Self::new(Status::OutcomeUnknown, error),
+            SupervisorDied => Self::new(ExitReason::OutcomeUnknown, error),
         }
     }
 }

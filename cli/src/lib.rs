@@ -46,7 +46,7 @@ enum Command {
     Dev(dev::Args),
     /// Make the certificates of a cluster and of its users
     Certs(certs::Args),
-    /// Check this machine, its drives and its reach to the cluster, and say what to mend
+    /// Check this machine, its drives and its reach to the cluster, and say what to repair
     ///
     /// Run it as the servers' user. It changes nothing. The exit status is 3 if a check fails, and 0
     /// if there are only warnings.

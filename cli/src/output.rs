@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -54,7 +54,7 @@ pub(crate) async fn closed() -> Error {
     if let Ok(stdout) = copy.and_then(pipe::Sender::from_owned_fd_unchecked)
         && stdout.ready(Interest::ERROR).await.is_ok()
     {
-        return Error::quiet(Status::Done);
+        return Error::quiet(ExitReason::Done);
     }
     std::future::pending().await
 }
@@ -125,7 +125,7 @@ impl Results {
 
 fn unwritable(error: io::Error) -> Error {
     match error.kind() {
-        ErrorKind::BrokenPipe => Error::quiet(Status::Done),
+        ErrorKind::BrokenPipe => Error::quiet(ExitReason::Done),
         _ => Error::not_done(format!("cannot write to standard output: {error}")),
     }
 }

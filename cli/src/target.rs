@@ -10,7 +10,7 @@ use milonga_local::Endpoint;
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Rights;
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 
 use crate::error::Error;
 
@@ -96,7 +96,8 @@ pub(crate) fn require_admin(dialer: &Dialer) -> Result<(), Error> {
 
 /// The way to change a cluster.
 pub(crate) fn control_dialer(file: &ClusterFile) -> Result<Dialer, Error> {
-    let dialer = Dialer::new(Role::Control, Some(file.id())).with_tls(file.credentials()?);
+    let dialer =
+        Dialer::new(ConnectionRole::Control, Some(file.id())).with_tls(file.credentials()?);
     require_admin(&dialer).map(|()| dialer)
 }
 

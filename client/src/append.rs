@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 use milonga_protocol::wire::{Entry, Offset, Rights, Stamp, StreamId, Streams, WriteMode};
 
@@ -50,8 +50,8 @@ impl<'a> PendingAppend<'a> {
         let mut retries = self.context.retries(Duration::ZERO);
         watch.start(retries.began);
         loop {
-            let view = retries.view();
-            if let Some(result) = retries.run(&view, self.attempt(&view, watch)).await {
+            let routes = retries.routes();
+            if let Some(result) = retries.run(&routes, self.attempt(&routes, watch)).await {
                 return result.map_err(|error| match self.token {
                     Some(Token { offset, exposed: true, .. }) => error.unknown_at(offset),
                     _ => error,
@@ -62,21 +62,21 @@ impl<'a> PendingAppend<'a> {
 
     async fn attempt(
         &mut self,
-        view: &View,
+        routes: &Routes,
         watch: &mut Stopwatch,
     ) -> Result<Offset, AttemptError> {
         loop {
             let token = match &mut self.token {
                 Some(token) => token,
-                none => none.insert(Token::take(view, &self.streams, &self.payload).await?),
+                none => none.insert(Token::take(routes, &self.streams, &self.payload).await?),
             };
-            let is_current = token.entry.stamp == Stamp::Data(view.layout.epoch);
+            let is_current = token.entry.stamp == Stamp::Data(routes.layout.epoch);
             let cache = self.context.cache.as_ref().filter(|_| is_current);
             let expected = cache.map(|cache| cache.expect(token.offset, &token.entry));
             let landed = if is_current {
-                token.write(view, watch).await?
+                token.write(routes, watch).await?
             } else {
-                token.settle(view).await?
+                token.settle(routes).await?
             };
             if landed {
                 if let Some(expected) = expected {
@@ -92,16 +92,16 @@ impl<'a> PendingAppend<'a> {
 
 impl Token {
     async fn take(
-        view: &View,
+        routes: &Routes,
         streams: &[StreamId],
         payload: &Bytes,
     ) -> Result<Self, AttemptError> {
-        if let Some(halt) = view.layout.halt {
+        if let Some(halt) = routes.layout.halt {
             return Err(AttemptError::Halted(halt));
         }
-        let (epoch, sequencer) = (view.layout.epoch, view.sequencer.as_ref());
+        let (epoch, sequencer) = (routes.layout.epoch, routes.sequencer.as_ref());
         let sequencer = sequencer.ok_or(AttemptError::NoSequencer)?;
-        let (offset, pointers) = sequencer.tokens(view.layout.epoch_id(), 1, streams).await?;
+        let (offset, pointers) = sequencer.tokens(routes.layout.epoch_id(), 1, streams).await?;
         let links: Vec<_> = streams.iter().copied().zip(pointers).collect();
         Ok(Self {
             offset,
@@ -111,8 +111,12 @@ impl Token {
     }
 
     /// Writes the entry in the epoch that granted it, and says whether it won the offset.
-    async fn write(&mut self, view: &View, watch: &mut Stopwatch) -> Result<bool, AttemptError> {
-        let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
+    async fn write(
+        &mut self,
+        routes: &Routes,
+        watch: &mut Stopwatch,
+    ) -> Result<bool, AttemptError> {
+        let Some(chain) = routes.chain(self.offset) else { return self.trimmed() };
         let was_exposed = std::mem::replace(&mut self.exposed, true);
         watch.enter(AppendStep::Head);
         let settled = match chain.head().write(self.offset, WriteMode::Propose, &self.entry).await {
@@ -134,12 +138,12 @@ impl Token {
     }
 
     /// Finds out whether an entry from an earlier epoch landed. It is never written afresh.
-    async fn settle(&self, view: &View) -> Result<bool, AttemptError> {
+    async fn settle(&self, routes: &Routes) -> Result<bool, AttemptError> {
         // The base is above everything that any unit of this layout held when it was sealed.
-        if !self.exposed || self.offset >= view.layout.base {
+        if !self.exposed || self.offset >= routes.layout.base {
             return Ok(false);
         }
-        let Some(chain) = view.chain(self.offset) else { return self.trimmed() };
+        let Some(chain) = routes.chain(self.offset) else { return self.trimmed() };
         match chain.fill(self.offset).await? {
             Some(entry) => Ok(entry.stamp == self.entry.stamp),
             None => self.trimmed(),

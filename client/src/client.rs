@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use milonga_protocol::transport::{Found, View};
+use milonga_protocol::transport::{Found, Routes};
 use milonga_protocol::wire::{EpochId, Offset, Rights, StreamId, Wait};
 
 use crate::append::PendingAppend;
@@ -51,13 +51,16 @@ impl Client {
 
     /// The means to connect to other clients of this cluster, as securely as to its servers.
     pub fn peer_network(&self) -> PeerNetwork {
-        PeerNetwork { dialer: self.0.tracker.dialer.clone(), cluster: self.0.view().layout.cluster }
+        PeerNetwork {
+            dialer: self.0.tracker.dialer.clone(),
+            cluster: self.0.routes().layout.cluster,
+        }
     }
 
     /// The generation of stored formats that the operator has enabled. It never falls, and nothing
     /// of a later one may be written.
     pub fn format(&self) -> u16 {
-        self.0.view().layout.format
+        self.0.routes().layout.format
     }
 
     /// Whether it has a reader's certificate, or was [told](Config::read_only) to write nothing.
@@ -115,7 +118,10 @@ impl Client {
     /// Offsets just below it may not be written yet, and a reconfiguration grants those again, so
     /// a later check can be lower.
     pub async fn check(&self) -> Result<Offset, Error> {
-        self.0.retries(Duration::ZERO).repeat(|view| async move { tail::check(&view).await }).await
+        self.0
+            .retries(Duration::ZERO)
+            .repeat(|routes| async move { tail::check(&routes).await })
+            .await
     }
 
     /// What an offset holds now.
@@ -123,8 +129,8 @@ impl Client {
         if offset >= Offset::END {
             return Ok(Slot::Unwritten);
         }
-        let read = |view: Arc<View>| async move {
-            let Some(chain) = view.chain(offset) else { return Ok(Found::Trimmed) };
+        let read = |routes: Arc<Routes>| async move {
+            let Some(chain) = routes.chain(offset) else { return Ok(Found::Trimmed) };
             chain
                 .read(offset, Wait::NONE)
                 .await

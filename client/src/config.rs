@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::{Dialer, Network};
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::{ClusterId, Rights};
 
 use crate::Error;
@@ -37,7 +37,7 @@ impl Config {
     pub fn new(servers: impl Into<String>) -> Self {
         Self {
             servers: servers.into(),
-            dialer: Dialer::new(Role::Client, None),
+            dialer: Dialer::new(ConnectionRole::Client, None),
             tls: None,
             timeout: Duration::from_secs(10),
             hole_timeout: Duration::from_millis(100),

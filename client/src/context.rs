@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::Rights;
 
 use crate::Error;
@@ -22,13 +22,13 @@ pub(crate) struct CallContext {
 
 impl fmt::Debug for CallContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("epoch", &self.view().layout.epoch).finish_non_exhaustive()
+        f.debug_struct("Client").field("epoch", &self.routes().layout.epoch).finish_non_exhaustive()
     }
 }
 
 impl CallContext {
-    pub(crate) fn view(&self) -> Arc<View> {
-        self.tracker.view.get()
+    pub(crate) fn routes(&self) -> Arc<Routes> {
+        self.tracker.routes.get()
     }
 
     /// The retries of a call that may spend `wait` waiting at a server, on top of its timeout.

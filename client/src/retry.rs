@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use milonga_protocol::transport::{CallError, Failure, View};
+use milonga_protocol::transport::{CallError, Failure, Routes};
 use milonga_protocol::wire::{Halt, Offset, Refusal};
 use tokio::time::{Instant, timeout_at};
 
@@ -87,24 +87,24 @@ impl<'a> Retries<'a> {
         Self { tracker, began, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
     }
 
-    /// The view for the next attempt.
-    pub(crate) fn view(&self) -> Arc<View> {
-        self.tracker.view.get()
+    /// The routes for the next attempt.
+    pub(crate) fn routes(&self) -> Arc<Routes> {
+        self.tracker.routes.get()
     }
 
     /// Makes one attempt. Returns the call's result, or none once it is time to try again.
     pub(crate) async fn run<T>(
         &mut self,
-        view: &View,
+        routes: &Routes,
         attempt: impl Future<Output = Result<T, AttemptError>>,
     ) -> Option<Result<T, Error>> {
-        let outcome = match view.layout.halt {
+        let outcome = match routes.layout.halt {
             Some(halt @ Halt::Restoring(_)) => Ok(Err(AttemptError::Halted(halt))),
             _ => timeout_at(self.deadline, attempt).await,
         };
         match outcome {
             Ok(Ok(value)) => Some(Ok(value)),
-            Ok(Err(failure)) => self.pause(view, failure).await.err().map(Err),
+            Ok(Err(failure)) => self.pause(routes, failure).await.err().map(Err),
             Err(_) => {
                 let silence = || Error::Unavailable("it did not answer in time".into());
                 Some(Err(self.last_error.take().unwrap_or_else(silence)))
@@ -113,8 +113,12 @@ impl<'a> Retries<'a> {
     }
 
     /// Waits for the next attempt's time, or fails if there is to be none.
-    fn pause(&mut self, view: &View, failure: AttemptError) -> BoxFuture<'_, Result<(), Error>> {
-        let epoch = view.layout.epoch;
+    fn pause(
+        &mut self,
+        routes: &Routes,
+        failure: AttemptError,
+    ) -> BoxFuture<'_, Result<(), Error>> {
+        let epoch = routes.layout.epoch;
         async move {
             let now = Instant::now();
             self.halted_since = matches!(failure, AttemptError::Halted(_))
@@ -129,7 +133,7 @@ impl<'a> Retries<'a> {
             if !self.tracker.is_running() {
                 return Err(Error::Unavailable("the client's runtime has shut down".into()));
             }
-            let next_epoch = self.tracker.view.wait_for(|next| next.layout.epoch > epoch);
+            let next_epoch = self.tracker.routes.wait_for(|next| next.layout.epoch > epoch);
             self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {
                 Ok(()) => FIRST_PAUSE,
                 Err(_) => LONGEST_PAUSE.min(self.pause * 2),
@@ -142,11 +146,11 @@ impl<'a> Retries<'a> {
     /// Repeats an attempt that keeps no state.
     pub(crate) async fn repeat<T, F: Future<Output = Result<T, AttemptError>>>(
         mut self,
-        attempt: impl Fn(Arc<View>) -> F,
+        attempt: impl Fn(Arc<Routes>) -> F,
     ) -> Result<T, Error> {
         loop {
-            let view = self.view();
-            if let Some(result) = self.run(&view, attempt(view.clone())).await {
+            let routes = self.routes();
+            if let Some(result) = self.run(&routes, attempt(routes.clone())).await {
                 return result;
             }
         }

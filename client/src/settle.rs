@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use milonga_protocol::transport::{CallError, Found, View};
+use milonga_protocol::transport::{CallError, Found, Routes};
 use milonga_protocol::wire::{Entry, Offset, Refusal, Wait};
 use tokio::time::{Instant, sleep_until};
 
@@ -14,13 +14,13 @@ use crate::{Error, Slot, tail};
 
 /// What an offset holds for good, or none if it is trimmed. Its writer has until `fill_at`.
 pub(crate) async fn settle(
-    view: &View,
+    routes: &Routes,
     offset: Offset,
     fill_at: Instant,
 ) -> Result<Option<Entry>, CallError> {
-    let Some(chain) = view.chain(offset) else { return Ok(None) };
+    let Some(chain) = routes.chain(offset) else { return Ok(None) };
     // Below the base no writer can arrive, so there is nobody to wait for.
-    let mut wait = match offset < view.layout.base {
+    let mut wait = match offset < routes.layout.base {
         true => Wait::NONE,
         false => fill_at.saturating_duration_since(Instant::now()).into(),
     };
@@ -36,7 +36,7 @@ pub(crate) async fn settle(
             Found::Unwritten => {
                 return match chain.fill(offset).await {
                     // Below the base a head takes no data, so a hole there is junk, written or not.
-                    Err(full) if full.is(&Refusal::Full) && offset < view.layout.base => {
+                    Err(full) if full.is(&Refusal::Full) && offset < routes.layout.base => {
                         match chain.head().read(offset, Wait::NONE).await? {
                             Found::Unwritten => Ok(Some(Entry::junk(offset))),
                             _ => Err(full),
@@ -51,9 +51,9 @@ pub(crate) async fn settle(
 
 /// Settles an offset below the tail at once.
 pub(crate) fn fill(context: &CallContext, offset: Offset) -> BoxFuture<'_, Result<Slot, Error>> {
-    let check = |view: Arc<View>| async move { tail::check(&view).await };
-    let fill = move |view: Arc<View>| async move {
-        let Some(chain) = view.chain(offset) else { return Ok(None) };
+    let check = |routes: Arc<Routes>| async move { tail::check(&routes).await };
+    let fill = move |routes: Arc<Routes>| async move {
+        let Some(chain) = routes.chain(offset) else { return Ok(None) };
         Ok(chain.fill(offset).await?)
     };
     async move {
@@ -74,14 +74,14 @@ pub(crate) fn fill(context: &CallContext, offset: Offset) -> BoxFuture<'_, Resul
 /// that is appended afterwards can land beneath it.
 pub(crate) fn pin(context: &CallContext, below: Offset) -> BoxFuture<'_, Result<(), Error>> {
     let wait = context.hole_timeout;
-    let pin = move |view: Arc<View>| async move {
-        let tail = tail::check(&view).await?;
+    let pin = move |routes: Arc<Routes>| async move {
+        let tail = tail::check(&routes).await?;
         if below > tail {
             return Err(Error::BeyondTail { offset: below, tail }.into());
         }
-        let last = below.0.checked_sub(1).map(Offset).filter(|last| *last >= view.layout.base);
+        let last = below.0.checked_sub(1).map(Offset).filter(|last| *last >= routes.layout.base);
         let Some(last) = last else { return Ok(()) };
-        match settle(&view, last, Instant::now() + wait).await {
+        match settle(&routes, last, Instant::now() + wait).await {
             // A damaged entry is settled too, and trimming is the way to be rid of it.
             Err(error) if !error.is(&Refusal::Corrupt) => Err(error.into()),
             _ => Ok(()),

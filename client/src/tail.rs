@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join};
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Backpointers, EpochId, Offset, StreamId, Wait};
 
 use crate::Error;
@@ -17,33 +17,33 @@ use crate::retry::AttemptError;
 /// A deposed sequencer can still answer a client that is cut off with it, so its word counts only
 /// with a whole chain's word that the epoch stands.
 pub(crate) async fn watch(
-    view: &View,
+    routes: &Routes,
     stream: Option<StreamId>,
     from: Offset,
     wait: Wait,
 ) -> Result<(Offset, Backpointers), AttemptError> {
-    let sequencer = view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
+    let sequencer = routes.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
     // Any chain will do. Choosing by offset spreads the readers of a wide log over its chains.
-    let chains = view.open_chains();
+    let chains = routes.open_chains();
     let chain = &chains[(from.0 % chains.len() as u64) as usize];
-    let tail = sequencer.tail(view.layout.epoch_id(), stream, from, wait);
+    let tail = sequencer.tail(routes.layout.epoch_id(), stream, from, wait);
     Ok(try_join(tail, chain.confirm()).await?.0)
 }
 
 /// The next offset to be granted.
-pub(crate) async fn check(view: &View) -> Result<Offset, AttemptError> {
-    Ok(watch(view, None, Offset(0), Wait::NONE).await?.0)
+pub(crate) async fn check(routes: &Routes) -> Result<Offset, AttemptError> {
+    Ok(watch(routes, None, Offset(0), Wait::NONE).await?.0)
 }
 
 pub(crate) fn epoch_age(
     context: &CallContext,
 ) -> BoxFuture<'_, Result<(EpochId, Duration), Error>> {
-    let ask = |view: Arc<View>| async move {
-        let sequencer = view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
-        let age = sequencer.epoch_age(view.layout.epoch).await?;
+    let ask = |routes: Arc<Routes>| async move {
+        let sequencer = routes.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
+        let age = sequencer.epoch_age(routes.layout.epoch).await?;
         // A deposed sequencer would count time that the next epoch counts too.
-        check(&view).await?;
-        Ok((view.layout.epoch_id(), age))
+        check(&routes).await?;
+        Ok((routes.layout.epoch_id(), age))
     };
     context.retries(Duration::ZERO).repeat(ask).boxed()
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use milonga_protocol::transport::{Dialer, Latest, Peer, Peers, View};
+use milonga_protocol::transport::{Dialer, Latest, Peer, Peers, Routes};
 use milonga_protocol::wire::{Address, Layout};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -23,9 +23,9 @@ const WATCH: Duration = Duration::from_secs(20);
 /// The least time between two such requests to a server that is down.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// The latest view, and the task that keeps it so until this is dropped.
+/// The latest routes, and the task that keeps them so until this is dropped.
 pub(crate) struct Tracker {
-    pub(crate) view: Arc<Latest<Arc<View>>>,
+    pub(crate) routes: Arc<Latest<Arc<Routes>>>,
     pub(crate) dialer: Dialer,
     task: JoinHandle<()>,
 }
@@ -54,23 +54,23 @@ pub(crate) fn track(config: &Config) -> BoxFuture<'_, Result<Tracker, Error>> {
 
         dialer.cluster = Some(layout.cluster);
         let mut peers = Peers::new(dialer.clone());
-        let view = Arc::new(Latest::new(Arc::new(View::new(layout, &mut peers))));
-        Ok(Tracker { task: tokio::spawn(follow(view.clone(), peers, seeds)), view, dialer })
+        let routes = Arc::new(Latest::new(Arc::new(Routes::new(layout, &mut peers))));
+        Ok(Tracker { task: tokio::spawn(follow(routes.clone(), peers, seeds)), routes, dialer })
     }
     .boxed()
 }
 
-async fn follow(view: Arc<Latest<Arc<View>>>, mut peers: Peers, seeds: BTreeSet<Address>) {
+async fn follow(routes: Arc<Latest<Arc<Routes>>>, mut peers: Peers, seeds: BTreeSet<Address>) {
     loop {
-        let layout = view.get().layout.clone();
+        let layout = routes.get().layout.clone();
         let mut servers = layout.servers();
         servers.extend(&seeds);
         let mut watches: FuturesUnordered<_> =
             servers.into_iter().map(|server| watch_one(peers.get(server), &layout)).collect();
         let Some(next) = watches.next().await else { return sleep(Duration::MAX).await };
-        // The view comes first, so that the calls which the fence ends find it.
-        let next_view = Arc::new(View::new(next.clone(), &mut peers));
-        view.update(|view| *view = next_view);
+        // The routes come first, so that the calls which the fence ends find it.
+        let next_view = Arc::new(Routes::new(next.clone(), &mut peers));
+        routes.update(|routes| *routes = next_view);
         peers.advance(&next);
     }
 }

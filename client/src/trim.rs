@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::object_streams::{self, CLEARED, DIRECTORY};
 use milonga_protocol::wire::{Offset, Rights, StreamId, UnitOp, Wait};
 
@@ -74,8 +74,8 @@ pub(crate) fn stream_unchecked(
 
 /// Whether a backup has asked that nothing be trimmed.
 pub(crate) fn is_held(context: &CallContext) -> BoxFuture<'_, Result<bool, Error>> {
-    let ask = |view: Arc<View>| async move {
-        Ok(view.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?.hold(Wait::NONE).await?)
+    let ask = |routes: Arc<Routes>| async move {
+        Ok(routes.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?.hold(Wait::NONE).await?)
     };
     context.retries(Duration::ZERO).repeat(ask).boxed()
 }
@@ -134,17 +134,20 @@ fn raise(
     stream: Option<StreamId>,
     below: Offset,
 ) -> BoxFuture<'_, Result<(), Error>> {
-    let raise = move |view: Arc<View>| async move {
+    let raise = move |routes: Arc<Routes>| async move {
         let mut done = BTreeSet::new();
         for place in 0.. {
-            let holders = view.layout.shares().filter_map(|share| share.chain.holders().nth(place));
+            let holders =
+                routes.layout.shares().filter_map(|share| share.chain.holders().nth(place));
             let units = Vec::from_iter(holders);
             if units.is_empty() {
                 break;
             }
             let units = units.into_iter().filter(|unit| done.insert(*unit));
-            try_join_all(units.map(|unit| view.unit(unit).perform(UnitOp::Trim { stream, below })))
-                .await?;
+            try_join_all(
+                units.map(|unit| routes.unit(unit).perform(UnitOp::Trim { stream, below })),
+            )
+            .await?;
         }
         Ok(())
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all, try_join_all};
-use milonga_protocol::transport::{Peers, View};
+use milonga_protocol::transport::{Peers, Routes};
 use milonga_protocol::wire::{Doubt, Layout, MemberState, Offset, Request, UnitId, UnitOp};
 use tokio::time::{Instant, timeout};
 
@@ -52,8 +52,8 @@ pub(crate) async fn reconfigure(
     let units: Vec<_> =
         current.members.iter().filter(|it| stays(&it.id, it.state)).map(|it| it.id).collect();
 
-    let view = View::new(current.clone(), peers);
-    let seals = timeout(patience, try_join_all(units.iter().map(|unit| view.unit(*unit).seal())));
+    let routes = Routes::new(current.clone(), peers);
+    let seals = timeout(patience, try_join_all(units.iter().map(|unit| routes.unit(*unit).seal())));
     let tails =
         seals.await.map_err(|_| ControlError::Timeout("a unit is slow to seal".into()))??;
     let Plan { layout: proposal, .. } =
@@ -64,7 +64,7 @@ pub(crate) async fn reconfigure(
     if *layout != proposal {
         return Ok(Reconfigured { layout, is_ours: false, started: Instant::now() });
     }
-    let started = hand_out(&View::new(layout.clone(), peers), &units, patience).await;
+    let started = hand_out(&Routes::new(layout.clone(), peers), &units, patience).await;
     Ok(Reconfigured { layout, is_ours: true, started })
 }
 
@@ -106,15 +106,16 @@ fn assert_follows(
 
 /// Gives a layout to its sequencer and to `units`, and returns when the sequencer had it. A server
 /// that misses it gets it with its next heartbeat.
-pub(crate) async fn hand_out(view: &View, units: &[UnitId], patience: Duration) -> Instant {
+pub(crate) async fn hand_out(routes: &Routes, units: &[UnitId], patience: Duration) -> Instant {
     let announce = async {
-        if let Some(sequencer) = &view.sequencer {
-            let _ = timeout(patience, sequencer.call(Request::Announce(view.layout.clone()))).await;
+        if let Some(sequencer) = &routes.sequencer {
+            let _ =
+                timeout(patience, sequencer.call(Request::Announce(routes.layout.clone()))).await;
         }
         Instant::now()
     };
     let installs =
-        units.iter().map(|unit| view.unit(*unit).perform(UnitOp::Install(view.layout.clone())));
+        units.iter().map(|unit| routes.unit(*unit).perform(UnitOp::Install(routes.layout.clone())));
     join(announce, timeout(patience, join_all(installs))).await.0
 }
 

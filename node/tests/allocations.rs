@@ -9,7 +9,7 @@ use std::thread;
 
 use bytes::BytesMut;
 use milonga_node::{FormatOptions, StorageNode, format};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::*;
 use milonga_server::reactor::{Reactor, Threads};
 use milonga_server::shell::{ServerIdentity, ServerListener};
@@ -70,7 +70,7 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
 
     let socket = &mut TcpStream::connect(address).unwrap();
     socket.set_nodelay(true).unwrap();
-    socket.write_all(&Greeting::new(Role::Control, Some(CLUSTER)).encode()).unwrap();
+    socket.write_all(&Greeting::new(ConnectionRole::Control, Some(CLUSTER)).encode()).unwrap();
     socket.read_exact(&mut [0; Greeting::LEN]).unwrap();
     let layout = Layout::of_one(CLUSTER, unit, address.into());
     allocations(socket, unit, [UnitOp::Install(Arc::new(layout))].into_iter());

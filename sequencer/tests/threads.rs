@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use milonga_protocol::wire::frame::{self, CallId};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::limits::MAX_WAIT;
 use milonga_protocol::wire::{
     Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait,
@@ -56,7 +56,7 @@ impl Running {
         let mut socket = TcpStream::connect(self.address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.write_all(&Greeting::new(Role::Control, Some(CLUSTER)).encode()).unwrap();
+        socket.write_all(&Greeting::new(ConnectionRole::Control, Some(CLUSTER)).encode()).unwrap();
         socket.read_exact(&mut [0; Greeting::LEN]).unwrap();
         Peer { socket, input: BytesMut::new() }
     }

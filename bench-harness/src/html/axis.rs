@@ -16,7 +16,7 @@ const MARGIN: f64 = 1.08;
 /// What an axis's numbers are.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Unit {
+pub(crate) enum AxisUnit {
     Count,
     Seconds,
     /// From 0 to 1.
@@ -38,7 +38,7 @@ pub(crate) enum Scale {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Axis {
     pub(crate) label: &'static str,
-    pub(crate) unit: Unit,
+    pub(crate) unit: AxisUnit,
     pub(crate) scale: Scale,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct FittedAxis {
     ticks: Vec<f64>,
 }
 
-impl Unit {
+impl AxisUnit {
     fn show(self, value: f64) -> String {
         match self {
             _ if value == 0.0 => "0".into(),
@@ -66,15 +66,15 @@ impl Unit {
 }
 
 impl Axis {
-    pub(crate) const fn linear(label: &'static str, unit: Unit) -> Self {
+    pub(crate) const fn linear(label: &'static str, unit: AxisUnit) -> Self {
         Self { label, unit, scale: Scale::Linear }
     }
 
-    pub(crate) const fn log(label: &'static str, unit: Unit) -> Self {
+    pub(crate) const fn log(label: &'static str, unit: AxisUnit) -> Self {
         Self { label, unit, scale: Scale::Log }
     }
 
-    pub(crate) const fn steps(label: &'static str, unit: Unit) -> Self {
+    pub(crate) const fn steps(label: &'static str, unit: AxisUnit) -> Self {
         Self { label, unit, scale: Scale::Steps }
     }
 
@@ -89,7 +89,7 @@ impl Axis {
         let [least, most] = [values.first(), values.last()]
             .map(|end| end.copied().filter(|it| *it >= 1e-12).unwrap_or(1.0));
         let (ticks, range) = match (self.scale, self.unit) {
-            (Scale::Linear, Unit::Nines) => {
+            (Scale::Linear, AxisUnit::Nines) => {
                 ((0..=most.ceil() as u32).map(f64::from).collect(), 0.0..most.ceil())
             }
             (Scale::Linear, _) => {
@@ -170,27 +170,30 @@ mod tests {
     #[test]
     fn marks_are_round_and_span_the_values() {
         assert_eq!(
-            marks(Axis::linear("", Unit::Count), &[3e3, 7.5e5]),
+            marks(Axis::linear("", AxisUnit::Count), &[3e3, 7.5e5]),
             ["0", "200K", "400K", "600K", "800K"]
         );
-        assert_eq!(marks(Axis::log("", Unit::Seconds), &[7e-4, 2e-3]), ["500 µs", "1 ms", "2 ms"]);
         assert_eq!(
-            marks(Axis::steps("", Unit::Share), &[0.16, 0.0, 0.01, 0.0]),
+            marks(Axis::log("", AxisUnit::Seconds), &[7e-4, 2e-3]),
+            ["500 µs", "1 ms", "2 ms"]
+        );
+        assert_eq!(
+            marks(Axis::steps("", AxisUnit::Share), &[0.16, 0.0, 0.01, 0.0]),
             ["0", "1%", "16%"]
         );
-        assert_eq!(marks(Axis::linear("", Unit::Nines), &[2.5]), ["0", "90%", "99%", "99.9%"]);
+        assert_eq!(marks(Axis::linear("", AxisUnit::Nines), &[2.5]), ["0", "90%", "99%", "99.9%"]);
     }
 
     #[test]
     fn steps_are_evenly_spaced() {
         let values = [0.0, 0.01, 0.16];
-        let fitted = Axis::steps("", Unit::Share).fit(values.into_iter());
+        let fitted = Axis::steps("", AxisUnit::Share).fit(values.into_iter());
         assert_eq!(values.map(|value| fitted.map(&value, (0, 100))), [0, 50, 100]);
     }
 
     #[test]
     fn any_values_get_an_axis() {
-        for axis in [Axis::linear, Axis::log, Axis::steps].map(|axis| axis("", Unit::Count)) {
+        for axis in [Axis::linear, Axis::log, Axis::steps].map(|axis| axis("", AxisUnit::Count)) {
             for values in [
                 &[][..],
                 &[0.0],

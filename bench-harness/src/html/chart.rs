@@ -196,10 +196,10 @@ fn marker(canvas: &Canvas, at: Pixel, nth: usize) -> Drawn {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::html::Unit;
+    use crate::html::AxisUnit;
 
     fn chart(title: &str) -> Chart {
-        Chart::new(title, Axis::linear("x", Unit::Count), Axis::log("y", Unit::Seconds))
+        Chart::new(title, Axis::linear("x", AxisUnit::Count), Axis::log("y", AxisUnit::Seconds))
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod runs;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-pub(crate) use self::axis::{Axis, Unit};
+pub(crate) use self::axis::{Axis, AxisUnit};
 pub(crate) use self::chart::{Chart, Point};
 pub(crate) use self::plots::{TIME, over_time};
 pub(crate) use self::runs::{of_comparison, of_run};

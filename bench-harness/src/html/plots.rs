@@ -1,13 +1,13 @@
 //! The points of the charts that any run has.
 
-use super::{Axis, Point, Unit};
+use super::{Axis, AxisUnit, Point};
 use crate::latency::Percentiles;
 use crate::{Latency, Summary, SweepRun};
 
-pub(crate) const TIME: Axis = Axis::linear("time since the warm-up", Unit::Seconds);
-pub(super) const LATENCY: Axis = Axis::log("latency", Unit::Seconds);
-pub(super) const PERCENTILE: Axis = Axis::linear("percentile", Unit::Nines);
-pub(super) const RATE: Axis = Axis::linear("calls a second", Unit::Count);
+pub(crate) const TIME: Axis = Axis::linear("time since the warm-up", AxisUnit::Seconds);
+pub(super) const LATENCY: Axis = Axis::log("latency", AxisUnit::Seconds);
+pub(super) const PERCENTILE: Axis = Axis::linear("percentile", AxisUnit::Nines);
+pub(super) const RATE: Axis = Axis::linear("calls a second", AxisUnit::Count);
 const POINTS_PER_NINE: f64 = 32.0;
 
 /// Latency by percentile, as far as the count of calls can tell percentiles apart.

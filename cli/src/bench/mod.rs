@@ -15,7 +15,7 @@ use milonga_job::Interrupts;
 use milonga_local::Endpoint;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::target::{TLS_VARIABLE, Target};
 use crate::{dev, output, runtime};
 
@@ -51,7 +51,7 @@ fn print(Printout { results, warnings, saved, conclusion }: Printout) -> Result<
     printed?;
     match conclusion {
         Conclusion::Done => Ok(()),
-        Conclusion::TargetMissed => Err(Error::quiet(Status::NotFound)),
+        Conclusion::TargetMissed => Err(Error::quiet(ExitReason::NotFound)),
         Conclusion::Failed(why) => Err(Error::not_done(why)),
     }
 }
@@ -84,7 +84,7 @@ impl Frontend for Terminal {
         };
         Box::pin(async {
             connect.await.map_err(|error| match error.status() {
-                Status::Usage | Status::Absent => BenchError::Settings(error.to_string()),
+                ExitReason::Usage | ExitReason::Absent => BenchError::Settings(error.to_string()),
                 _ => BenchError::Unreachable(error.to_string()),
             })
         })

@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::io::AsyncBufRead;
 
 use super::lines::Lines;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 
 /// No more lines are read while this much is in flight, or this many lines are.
 const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
@@ -28,7 +28,7 @@ impl Miss {
     /// `doubt` says where the line would be and how to find out, if the outcome is unknown.
     pub(crate) fn of(error: Error, doubt: &str) -> Self {
         match error.status() {
-            Status::OutcomeUnknown => Self::Unknown(format!("{doubt} ({error})")),
+            ExitReason::OutcomeUnknown => Self::Unknown(format!("{doubt} ({error})")),
             _ => Self::NotAppended(error.to_string()),
         }
     }
@@ -127,18 +127,19 @@ impl Account {
             return Ok(());
         }
         let misses = || self.misses.iter().map(|(_, miss)| miss);
-        let closed_pipe = self.unwritable.take_if(|error| error.status() == Status::Done).is_some();
+        let closed_pipe =
+            self.unwritable.take_if(|error| error.status() == ExitReason::Done).is_some();
         if closed_pipe && misses().all(|miss| matches!(miss, Miss::Unprinted(_))) {
             // Quiet, as with any closed pipe, but lines that were never sent are no success.
             return Err(Error::quiet(if self.input_ended {
-                Status::Done
+                ExitReason::Done
             } else {
-                Status::NotDone
+                ExitReason::NotDone
             }));
         }
         // "Not done" promises that exactly the lines with a printed number were appended.
         let is_exact = misses().all(|miss| matches!(miss, Miss::NotAppended(_)));
-        let status = if is_exact { Status::NotDone } else { Status::OutcomeUnknown };
+        let status = if is_exact { ExitReason::NotDone } else { ExitReason::OutcomeUnknown };
         Err(Error::new(status, self.report().join("\n  ")))
     }
 
@@ -235,7 +236,7 @@ mod tests {
         let report = "lines 1 to 2 were not appended: full\n  \
             line 4 may have been appended, at offset 99: silence\n  \
             nothing after line 4 was appended";
-        assert_eq!(end, Err(Error::new(Status::OutcomeUnknown, report)));
+        assert_eq!(end, Err(Error::new(ExitReason::OutcomeUnknown, report)));
     }
 
     #[tokio::test]
@@ -243,22 +244,22 @@ mod tests {
         let (printed, end) = pipe("1\n2\n33333\n4\n", 8, |_| Ok(())).await;
         assert_eq!(printed, [(1, 1), (2, 2)]);
         let error = end.unwrap_err();
-        assert_eq!(error.status(), Status::NotDone);
+        assert_eq!(error.status(), ExitReason::NotDone);
         assert!(error.to_string().starts_with("line 3 was not appended: it is over"), "{error}");
     }
 
     #[tokio::test]
     async fn a_closed_pipe_is_quiet_but_is_a_success_only_if_all_was_appended() {
-        let closed = |_| Err(Error::quiet(Status::Done));
-        assert_eq!(pipe("1\n2\n", 1, closed).await.1, Err(Error::quiet(Status::NotDone)));
-        assert_eq!(pipe("1\n2\n", 8, closed).await.1, Err(Error::quiet(Status::Done)));
+        let closed = |_| Err(Error::quiet(ExitReason::Done));
+        assert_eq!(pipe("1\n2\n", 1, closed).await.1, Err(Error::quiet(ExitReason::NotDone)));
+        assert_eq!(pipe("1\n2\n", 8, closed).await.1, Err(Error::quiet(ExitReason::Done)));
     }
 
     #[tokio::test]
     async fn offsets_that_cannot_be_printed_are_in_the_error() {
         let full = |line| if line == 1 { Ok(()) } else { Err(Error::not_done("disk full")) };
         let report = "disk full\n  line 2 is at offset 20\n  line 3 is at offset 30";
-        let expected = (vec![(1, 10)], Err(Error::new(Status::OutcomeUnknown, report)));
+        let expected = (vec![(1, 10)], Err(Error::new(ExitReason::OutcomeUnknown, report)));
         assert_eq!(pipe("10\n20\n30\n", 8, full).await, expected);
     }
 }

@@ -9,7 +9,7 @@ use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use milonga_protocol::transport::answer;
 
 use super::stream::NamedStream;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::input::{
     self,
     pipeline::{self, Miss},
@@ -45,7 +45,7 @@ async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
     let streams = Vec::from_iter(args.streams.iter().map(NamedStream::id));
     let offset = client.multiappend(&streams, payload).await.map_err(|error| match error {
         milonga_client::Error::OutcomeUnknown { offset, .. } => {
-            Error::new(Status::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
+            Error::new(ExitReason::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
         }
         _ => error.into(),
     })?;

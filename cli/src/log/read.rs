@@ -4,7 +4,7 @@ use milonga_client::{Client, Entry, Offset, Slot};
 use serde::Serialize;
 
 use super::stream::NamedStream;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::output::{self, Exact, Results};
 
 #[derive(clap::Args)]
@@ -58,7 +58,10 @@ pub(super) async fn read(client: &Client, offset: Offset, json: bool) -> Result<
         Slot::Unwritten => "`milonga log check` prints the next offset",
         Slot::Trimmed => "`milonga log cat` starts at the oldest entry that is kept",
     };
-    Err(Error::new(Status::NotFound, format!("offset {offset} is {}; {explanation}", state(&slot))))
+    Err(Error::new(
+        ExitReason::NotFound,
+        format!("offset {offset} is {}; {explanation}", state(&slot)),
+    ))
 }
 
 pub(super) async fn fill(client: &Client, offset: Offset, json: bool) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use milonga_objects::{Column, ColumnBatch, ColumnScope, Columns};
 use serde_json::json;
 
 use super::datum::{Datum, field};
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::options::DataOptions;
 use crate::output::{self, Results};
@@ -183,7 +183,10 @@ async fn write(table: &Columns, batch: ColumnBatch, json: bool) -> Result<(), Er
 async fn get(table: &Columns, row: &RowArgs, json: bool) -> Result<(), Error> {
     let columns = table.get(row.scope()).await?;
     if columns.is_empty() {
-        return Err(Error::new(Status::NotFound, format!("the row {:?} has no columns", row.row)));
+        return Err(Error::new(
+            ExitReason::NotFound,
+            format!("the row {:?} has no columns", row.row),
+        ));
     }
     let mut out = Results::new();
     for Column { super_column, name, value, timestamp, .. } in columns {

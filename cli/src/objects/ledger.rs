@@ -8,7 +8,7 @@ use milonga_objects::{
 };
 use serde_json::json;
 
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::input::pipeline::{self, Miss};
 use crate::options::DataOptions;
@@ -126,7 +126,7 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
             let unprinted = "interrupted; lines after those printed may have been added too";
             tokio::select! {
                 added = pipeline::run(lines, args.in_flight, add, print, place) => added,
-                _ = interrupts.next() => Err(Error::new(Status::OutcomeUnknown, unprinted)),
+                _ = interrupts.next() => Err(Error::new(ExitReason::OutcomeUnknown, unprinted)),
             }
         }
     };
@@ -155,7 +155,7 @@ fn add(
 async fn read(ledger: &Ledger, args: ReadArgs, json: bool) -> Result<(), Error> {
     let range = args.from..=args.to.unwrap_or(u64::MAX);
     if range.is_empty() {
-        return Err(Error::new(Status::Usage, "--to is below --from"));
+        return Err(Error::new(ExitReason::Usage, "--to is below --from"));
     }
     let reader = if args.follow { ledger.follow(range) } else { ledger.read(range).await? };
     tokio::select! {

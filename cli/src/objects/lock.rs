@@ -13,14 +13,14 @@ use serde_json::json;
 
 use super::command_line::{CommandLine, supervise};
 use super::datum::field;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 use crate::parse;
 use milonga_job::Interrupts;
 
 /// `EX_TEMPFAIL`.
-const BUSY_OR_LOST: Status = Status::Passed(75);
+const BUSY_OR_LOST: ExitReason = ExitReason::Passed(75);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -101,7 +101,7 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
     let mut signals = Interrupts::catch_unless_ignored(&milonga_job::PASSED_ON)?;
     let guard = tokio::select! {
         guard = args.take(locks) => guard?,
-        signal = signals.next() => return Err(Error::quiet(Status::Passed(128 + signal as u8))),
+        signal = signals.next() => return Err(Error::quiet(ExitReason::Passed(128 + signal as u8))),
     };
     let guard =
         guard.ok_or_else(|| Error::new(BUSY_OR_LOST, "the lock is busy; see `lock list`"))?;
@@ -121,7 +121,7 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
     }
     // As a shell gives it: 128 more than the number of a signal that ended the command.
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    Err(Error::quiet(Status::Passed(code as u8)))
+    Err(Error::quiet(ExitReason::Passed(code as u8)))
 }
 
 async fn run_command(

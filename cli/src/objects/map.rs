@@ -7,7 +7,7 @@ use milonga_objects::{Offset, Runtime};
 use serde_json::json;
 
 use super::datum::Datum;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::options::DataOptions;
 use crate::output::{self, Results};
@@ -105,7 +105,10 @@ impl KeyArgs {
     }
 
     fn missing(&self) -> Error {
-        Error::new(Status::NotFound, format!("the map {:?} has no key {:?}", self.name, self.key))
+        Error::new(
+            ExitReason::NotFound,
+            format!("the map {:?} has no key {:?}", self.name, self.key),
+        )
     }
 
     /// A string is not missing from a map of numbers, but is the wrong thing to ask for.
@@ -199,7 +202,7 @@ async fn transfer(runtime: &Runtime, entry: &KeyArgs, to: &str) -> Result<Offset
                 let why = format!(
                     "the values of {name:?} have version {version}, and those of {to:?} have {its}"
                 );
-                return Err(Error::new(Status::NotDone, why));
+                return Err(Error::new(ExitReason::NotDone, why));
             }
             existing
         }

@@ -11,7 +11,7 @@ use std::num::NonZeroUsize;
 
 use milonga_control::ClusterFile;
 use milonga_protocol::transport::{Dialer, Quota};
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::{Address, FORMAT};
 use milonga_server::reactor::{Reactor, Threads, allowed_cpus};
 use milonga_server::shell::{Meters, ServerIdentity, ServerListener};
@@ -70,7 +70,7 @@ impl ServerArgs {
         })?;
         let quota = Quota::new(self.exposure.connections_per_host());
         let listener = ServerListener::new(reactor.with_quota(quota), tls.clone());
-        let dialer = Dialer::new(Role::Client, Some(file.id())).with_tls(tls.clone());
+        let dialer = Dialer::new(ConnectionRole::Client, Some(file.id())).with_tls(tls.clone());
         let subject = Watched { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
         self.exposure.export(at.metrics, tls.as_ref(), subject).map(|()| listener)
     }

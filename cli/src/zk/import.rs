@@ -9,7 +9,7 @@ use milonga_protocol::wire::Address;
 use milonga_zookeeper::import::{self, Import, ImportReport};
 use serde_json::json;
 
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::target::Target;
 use crate::{output, parse, runtime};
 
@@ -68,7 +68,7 @@ fn explain(error: import::Error) -> Error {
     const AGAIN: &str = "if any of it was copied, add --overwrite";
     match error {
         import::Error::Runtime(error) => error.into(),
-        import::Error::Missing(_) => Error::new(Status::NotFound, error),
+        import::Error::Missing(_) => Error::new(ExitReason::NotFound, error),
         import::Error::Occupied(_) => {
             Error::not_done(format!("{error}; to replace it, add --overwrite"))
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_zookeeper::{ClientPort, GatewayServer, GatewaySettings};
 use tracing::info;
 
@@ -124,7 +124,7 @@ async fn start(args: &Args, target: &Target, name: &str) -> Result<GatewayServer
     let (bound, address) = (port.bound, port.local.clone());
     let log = target.connect(CALL_TIME.max(args.log_timeout.unwrap_or_default())).await?;
     let server = GatewayServer::open(port, log, name).await?;
-    let dialer = Dialer::new(Role::Client, None).with_tls(args.tls(target));
+    let dialer = Dialer::new(ConnectionRole::Client, None).with_tls(args.tls(target));
     let security = if dialer.tls.is_some() { "mutual TLS" } else { "no TLS" };
     args.exposure.export(
         None,

@@ -1,7 +1,7 @@
 //! Reading many offsets at once.
 
 use futures_util::{StreamExt, stream};
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Entry, Offset, Refusal, StreamId};
 use tokio::time::{Instant, timeout_at};
 
@@ -24,7 +24,7 @@ pub(super) type Fetched = Vec<(Offset, Option<Entry>)>;
 /// Fails if a trim of `stream`, or of the log, has passed one of them. What is dropped without
 /// that was not the reader's: it was junk, or on other streams.
 pub(super) async fn fetch(
-    view: &View,
+    routes: &Routes,
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
@@ -36,7 +36,7 @@ pub(super) async fn fetch(
         {
             return (offset, Ok(Some(entry)));
         }
-        (offset, settle(view, offset, fill_at).await)
+        (offset, settle(routes, offset, fill_at).await)
     };
     let mut reads = stream::iter(offsets).map(read).buffered(MAX_WINDOW);
     let (mut fetched, mut bytes) = (Fetched::new(), 0);
@@ -56,10 +56,10 @@ pub(super) async fn fetch(
     // A trim in progress has reached some chains and not others, so each is asked once.
     let mut asked = Vec::new();
     for &(offset, _) in fetched.iter().filter(|(_, entry)| entry.is_none()) {
-        let chain = view.layout.locate(offset);
+        let chain = routes.layout.locate(offset);
         if !asked.contains(&chain) {
             asked.push(chain);
-            let below = index::mark_at(view, stream, offset).await?;
+            let below = index::mark_at(routes, stream, offset).await?;
             if below > offset {
                 return Err(Error::Trimmed { below }.into());
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, Chain, View};
+use milonga_protocol::transport::{CallError, ChainClient, Routes};
 use milonga_protocol::wire::{Listing, Offset, Refusal, Share, StreamId};
 use tokio::time::{Instant, sleep_until};
 
@@ -11,13 +11,13 @@ use crate::Error;
 use crate::retry::AttemptError;
 
 /// The chains that have offsets in `range`.
-fn chains(view: &View, range: Range<Offset>) -> Vec<(Share<'_>, &Chain)> {
-    view.shares().filter(|(share, _)| share.clip(&range).is_some()).collect()
+fn chains(routes: &Routes, range: Range<Offset>) -> Vec<(Share<'_>, &ChainClient)> {
+    routes.shares().filter(|(share, _)| share.clip(&range).is_some()).collect()
 }
 
 /// The start of `range`, up to the end of its extent, so that one request goes to each unit.
-fn first_extent(view: &View, range: Range<Offset>) -> Range<Offset> {
-    let end = view.layout.share_of(range.start).map_or(range.end, |share| share.range.end);
+fn first_extent(routes: &Routes, range: Range<Offset>) -> Range<Offset> {
+    let end = routes.layout.share_of(range.start).map_or(range.end, |share| share.range.end);
     range.start..end.min(range.end)
 }
 
@@ -25,14 +25,14 @@ fn first_extent(view: &View, range: Range<Offset>) -> Range<Offset> {
 ///
 /// Below the base a head takes no new data, so there the answer is complete for good.
 pub(super) async fn list(
-    view: &View,
+    routes: &Routes,
     stream: StreamId,
     range: Range<Offset>,
     fill_at: Instant,
 ) -> Result<(Vec<Offset>, Offset), AttemptError> {
-    let range = first_extent(view, range);
+    let range = first_extent(routes, range);
     let ask = |(share, chain)| list_chain(share, chain, stream, range.clone(), fill_at);
-    let pages = try_join_all(chains(view, range.clone()).into_iter().map(ask)).await?;
+    let pages = try_join_all(chains(routes, range.clone()).into_iter().map(ask)).await?;
     if let Some(below) =
         pages.iter().map(|page| page.trimmed).max().filter(|mark| *mark > range.start)
     {
@@ -48,7 +48,7 @@ pub(super) async fn list(
 
 async fn list_chain(
     share: Share<'_>,
-    chain: &Chain,
+    chain: &ChainClient,
     stream: StreamId,
     range: Range<Offset>,
     fill_at: Instant,
@@ -68,12 +68,12 @@ async fn list_chain(
 
 /// Fills every hole in `range`, whatever its stream, so that the index there is complete.
 pub(super) async fn complete(
-    view: &View,
+    routes: &Routes,
     range: Range<Offset>,
     fill_at: Instant,
 ) -> Result<(), AttemptError> {
     sleep_until(fill_at).await;
-    let chains = chains(view, range.clone());
+    let chains = chains(routes, range.clone());
     try_join_all(chains.iter().map(|(share, chain)| chain.fill_holes(share, range.clone())))
         .await?;
     Ok(())
@@ -81,16 +81,17 @@ pub(super) async fn complete(
 
 /// An offset in `range`, or its end, below which all of the range was dropped by stream trims.
 pub(super) async fn skip_dropped(
-    view: &View,
+    routes: &Routes,
     range: Range<Offset>,
 ) -> Result<Offset, AttemptError> {
-    let range = first_extent(view, range);
-    let firsts =
-        chains(view, range.clone()).into_iter().map(|(_, chain)| first_kept(chain, range.clone()));
+    let range = first_extent(routes, range);
+    let firsts = chains(routes, range.clone())
+        .into_iter()
+        .map(|(_, chain)| first_kept(chain, range.clone()));
     Ok(try_join_all(firsts).await?.into_iter().fold(range.end, Offset::min))
 }
 
-async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, AttemptError> {
+async fn first_kept(chain: &ChainClient, range: Range<Offset>) -> Result<Offset, AttemptError> {
     // Gaps first: an offset can leave the gaps for the listing, but not the other way.
     let gaps = chain.last().gaps(range.clone()).await?;
     let first_gap = gaps.offsets.first().map_or(gaps.end, |first| *first);
@@ -106,11 +107,11 @@ async fn first_kept(chain: &Chain, range: Range<Offset>) -> Result<Offset, Attem
 
 /// The highest mark, of the log or of `stream`, that any unit which serves `offset` has.
 pub(super) async fn mark_at(
-    view: &View,
+    routes: &Routes,
     stream: Option<StreamId>,
     offset: Offset,
 ) -> Result<Offset, CallError> {
-    let units = view.chain(offset).map_or(&[][..], |chain| chain.units());
+    let units = routes.chain(offset).map_or(&[][..], |chain| chain.units());
     let pages = try_join_all(units.iter().map(|unit| unit.list(offset..offset, stream))).await?;
-    Ok(pages.iter().map(|page| page.trimmed).fold(view.layout.start(), Offset::max))
+    Ok(pages.iter().map(|page| page.trimmed).fold(routes.layout.start(), Offset::max))
 }

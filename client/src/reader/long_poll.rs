@@ -23,14 +23,15 @@ pub(super) async fn wait(
 ) {
     let mut retry = FIRST_RETRY;
     loop {
-        let view = context.view();
-        let Some(sequencer) = view.sequencer.as_ref().filter(|_| view.layout.epoch == epoch) else {
+        let routes = context.routes();
+        let Some(sequencer) = routes.sequencer.as_ref().filter(|_| routes.layout.epoch == epoch)
+        else {
             return;
         };
         let again = Instant::now() + retry;
         retry = LAST_RETRY.min(2 * retry);
         let Ok((tail, backpointers)) =
-            sequencer.tail(view.layout.epoch_id(), stream, from, FOLLOW_WAIT.into()).await
+            sequencer.tail(routes.layout.epoch_id(), stream, from, FOLLOW_WAIT.into()).await
         else {
             return;
         };

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Epoch, Offset, StreamId};
 
 use self::long_poll::FOLLOW_WAIT;
@@ -113,8 +113,8 @@ impl Reader {
             loop {
                 let tries =
                     retries.get_or_insert_with(|| context.retries(wait + context.hole_timeout));
-                let view = tries.view();
-                match tries.run(&view, cursor.advance(&view, wait, context)).await {
+                let routes = tries.routes();
+                match tries.run(&routes, cursor.advance(&routes, wait, context)).await {
                     None => {}
                     Some(Ok(())) => retries = None,
                     Some(Err(Error::Trimmed { below })) if cursor.seeking => {
@@ -146,27 +146,32 @@ impl ReadAhead {
     /// Checks the tail or reads a page. The cursor changes only between awaits.
     async fn advance(
         &mut self,
-        view: &View,
+        routes: &Routes,
         wait: Duration,
         context: &CallContext,
     ) -> Result<(), AttemptError> {
-        self.position.enter(&view.layout);
+        self.position.enter(&routes.layout);
         let from = self.position.next();
-        if from < view.layout.start() {
-            return Err(Error::Trimmed { below: view.layout.start() }.into());
+        if from < routes.layout.start() {
+            return Err(Error::Trimmed { below: routes.layout.start() }.into());
         }
-        let Some(pass) = self.pass.as_mut().filter(|pass| pass.epoch == view.layout.epoch) else {
+        let Some(pass) = self.pass.as_mut().filter(|pass| pass.epoch == routes.layout.epoch) else {
             // A pass that an epoch cut short must not now wait for more.
-            let wait =
-                if self.pass.is_some() || from < view.layout.base { Duration::ZERO } else { wait };
-            self.pass = Some(Pass::begin(view, self.stream, from, wait, context).await?);
+            let wait = if self.pass.is_some() || from < routes.layout.base {
+                Duration::ZERO
+            } else {
+                wait
+            };
+            self.pass = Some(Pass::begin(routes, self.stream, from, wait, context).await?);
             return Ok(());
         };
         let page = match self.stream {
-            Some(stream) => stream::page(view, pass, stream, from, self.position.is_new()).await?,
-            None => log::page(view, pass, from).await?,
+            Some(stream) => {
+                stream::page(routes, pass, stream, from, self.position.is_new()).await?
+            }
+            None => log::page(routes, pass, from).await?,
         };
-        self.position.advance(&view.layout, &page);
+        self.position.advance(&routes.layout, &page);
         self.seeking &= page.entries.is_empty();
         self.ready.extend(page.entries);
         Ok(())

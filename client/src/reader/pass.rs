@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Backpointers, Epoch, Layout, Offset, StreamId};
 use tokio::time::Instant;
 
@@ -35,15 +35,15 @@ pub(super) struct Pass {
 
 impl Pass {
     pub(super) async fn begin(
-        view: &View,
+        routes: &Routes,
         stream: Option<StreamId>,
         from: Offset,
         wait: Duration,
         context: &CallContext,
     ) -> Result<Self, AttemptError> {
-        let (tail, backpointers) = tail::watch(view, stream, from, wait.into()).await?;
+        let (tail, backpointers) = tail::watch(routes, stream, from, wait.into()).await?;
         Ok(Self {
-            epoch: view.layout.epoch,
+            epoch: routes.layout.epoch,
             tail,
             backpointers,
             fill_at: Instant::now() + context.hole_timeout,

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Backpointers, Offset, StreamId};
 use tokio::time::Instant;
 
@@ -21,13 +21,13 @@ use crate::slot::open;
 
 /// `check_mark` makes sure that the index is asked, and with it the stream's trim mark.
 pub(super) async fn page(
-    view: &View,
+    routes: &Routes,
     pass: &mut Pass,
     stream: StreamId,
     from: Offset,
     check_mark: bool,
 ) -> Result<EntryPage, AttemptError> {
-    let base = view.layout.base;
+    let base = routes.layout.base;
     if pass.listed_end <= from {
         let reaches_back = pass.backpointers.horizon().is_none_or(|horizon| horizon <= from);
         (pass.listed, pass.listed_end) = if from >= base && reaches_back && !check_mark {
@@ -35,7 +35,7 @@ pub(super) async fn page(
             (Default::default(), pass.tail)
         } else {
             let end = if from < base { base } else { pass.tail };
-            let (offsets, end) = index::list(view, stream, from..end, pass.fill_at).await?;
+            let (offsets, end) = index::list(routes, stream, from..end, pass.fill_at).await?;
             (offsets.into(), end)
         };
     }
@@ -43,9 +43,9 @@ pub(super) async fn page(
 
     let cache = pass.cache.as_deref();
     let mut found =
-        Settled { view, stream, from, fill_at: pass.fill_at, cache, slots: BTreeMap::new() };
+        Settled { routes, stream, from, fill_at: pass.fill_at, cache, slots: BTreeMap::new() };
     let batch = pass.listed.iter().copied().take(pass.window).collect();
-    let fetched = fetch(view, Some(stream), batch, pass.fill_at, cache).await?;
+    let fetched = fetch(routes, Some(stream), batch, pass.fill_at, cache).await?;
     let mut end = pass.listed.get(fetched.len()).copied().unwrap_or(pass.listed_end);
     pass.window = next_window(pass.window, &fetched);
     found.add(fetched)?;
@@ -70,7 +70,7 @@ pub(super) async fn page(
 
 /// The offsets of a page that have been settled.
 struct Settled<'a> {
-    view: &'a View,
+    routes: &'a Routes,
     stream: StreamId,
     from: Offset,
     fill_at: Instant,
@@ -102,7 +102,7 @@ impl Settled<'_> {
         offsets.retain(|offset| *offset >= self.from && !self.slots.contains_key(offset));
         let any = !offsets.is_empty();
         let offsets = Vec::from_iter(offsets);
-        self.add(fetch(self.view, Some(self.stream), offsets, self.fill_at, self.cache).await?)?;
+        self.add(fetch(self.routes, Some(self.stream), offsets, self.fill_at, self.cache).await?)?;
         Ok(any)
     }
 
@@ -126,11 +126,12 @@ impl Settled<'_> {
 
     /// Finds the stream's entries below `end` without backpointers.
     async fn sweep(&mut self, end: Offset) -> Result<(), AttemptError> {
-        index::complete(self.view, self.from..end, self.fill_at).await?;
+        index::complete(self.routes, self.from..end, self.fill_at).await?;
         let mut from = self.from;
         while from < end {
             let offsets;
-            (offsets, from) = index::list(self.view, self.stream, from..end, self.fill_at).await?;
+            (offsets, from) =
+                index::list(self.routes, self.stream, from..end, self.fill_at).await?;
             while self.settle_some(offsets.iter().copied().collect()).await? {}
         }
         Ok(())

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, Failure, Unit, View};
+use milonga_protocol::transport::{CallError, Failure, Routes, UnitClient};
 use milonga_protocol::wire::{
     Entry, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode,
 };
@@ -185,7 +185,7 @@ impl<'a> RestoreRun<'a> {
             if next > self.cluster.layout().base {
                 self.raise_base(&Manifest { end: next, ..self.backup }).await?;
             }
-            self.step(async |view| write(view, &batch).await).await.map_err(explain_full)?;
+            self.step(async |routes| write(routes, &batch).await).await.map_err(explain_full)?;
             if gaps >= GAPS_PER_COVER || has_ended {
                 self.cover(start..next).await?;
                 gaps = 0;
@@ -211,7 +211,7 @@ impl<'a> RestoreRun<'a> {
         let streams = marks.streams.iter().map(|(stream, mark)| (Some(*stream), *mark));
         let trims = [(None, marks.log)].into_iter().chain(streams);
         let trims = trims.map(|(stream, below)| UnitOp::Trim { stream, below });
-        self.step(async |view| tell(view, serving(view), trims.clone()).await).await?;
+        self.step(async |routes| tell(routes, serving(routes), trims.clone()).await).await?;
         self.cover(Offset(0)..base).await?;
         Ok(self.change("restored a backup", None, |_, _| Ok(())).await?.base)
     }
@@ -227,18 +227,20 @@ impl<'a> RestoreRun<'a> {
 
     /// Has the units count all that they lack in a range as trimmed.
     async fn cover(&mut self, range: Range<Offset>) -> Result<(), ControlError> {
-        self.step(async |view| tell(view, serving(view), [UnitOp::Cover(range.clone())]).await)
-            .await
+        self.step(async |routes| {
+            tell(routes, serving(routes), [UnitOp::Cover(range.clone())]).await
+        })
+        .await
     }
 
     /// Calls the units, which refuse the epoch once another run has taken over.
     async fn step<T>(
         &mut self,
-        step: impl AsyncFn(&View) -> Result<T, CallError>,
+        step: impl AsyncFn(&Routes) -> Result<T, CallError>,
     ) -> Result<T, ControlError> {
         let halt = Some(Halt::Restoring(self.number));
-        let guarded = async |view: &View| match view.layout.halt == halt {
-            true => step(view).await.map(Some),
+        let guarded = async |routes: &Routes| match routes.layout.halt == halt {
+            true => step(routes).await.map(Some),
             false => Ok(None),
         };
         self.cluster.persist(guarded).await?.ok_or_else(superseded)
@@ -324,8 +326,8 @@ fn superseded() -> ControlError {
 }
 
 /// Nobody reads yet, so all of a chain's units are written at once.
-async fn write(view: &View, batch: &[(Offset, Entry)]) -> Result<(), CallError> {
-    let store = async |unit: &Unit, offset, entry: &Entry| match unit
+async fn write(routes: &Routes, batch: &[(Offset, Entry)]) -> Result<(), CallError> {
+    let store = async |unit: &UnitClient, offset, entry: &Entry| match unit
         .write(offset, WriteMode::Repair, entry)
         .await?
     {
@@ -333,24 +335,24 @@ async fn write(view: &View, batch: &[(Offset, Entry)]) -> Result<(), CallError> 
         _ => Ok(()),
     };
     let writes = batch.iter().flat_map(|(offset, entry)| {
-        let units = view.chain(*offset).map_or(&[][..], |chain| chain.units());
+        let units = routes.chain(*offset).map_or(&[][..], |chain| chain.units());
         units.iter().map(|unit| store(unit, *offset, entry))
     });
     try_join_all(writes).await.map(drop)
 }
 
-async fn discard_all(view: &View) -> Result<(), CallError> {
-    let current = view.layout.members.iter().filter(|it| it.state == MemberState::Current);
+async fn discard_all(routes: &Routes) -> Result<(), CallError> {
+    let current = routes.layout.members.iter().filter(|it| it.state == MemberState::Current);
     let all = Range { start: Offset(0), end: Offset::END };
-    tell(view, current.map(|member| member.id).collect(), [UnitOp::Discard(vec![all])]).await
+    tell(routes, current.map(|member| member.id).collect(), [UnitOp::Discard(vec![all])]).await
 }
 
 async fn tell(
-    view: &View,
+    routes: &Routes,
     units: BTreeSet<UnitId>,
     ops: impl IntoIterator<Item = UnitOp> + Clone,
 ) -> Result<(), CallError> {
     let tell =
-        |unit| run_all(ops.clone().into_iter().map(|op| view.unit(unit).perform(op)).collect());
+        |unit| run_all(ops.clone().into_iter().map(|op| routes.unit(unit).perform(op)).collect());
     try_join_all(units.into_iter().map(tell)).await.map(drop)
 }

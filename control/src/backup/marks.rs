@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::limits::PAGE;
 use milonga_protocol::wire::{Entry, Offset, StreamId};
 
@@ -17,12 +17,12 @@ pub(super) struct TrimMarks {
 
 impl TrimMarks {
     /// The highest of each mark on any unit that serves.
-    pub(super) async fn read(view: &View) -> Result<Self, CallError> {
-        let mut marks = Self { log: view.layout.start(), ..Self::default() };
-        for unit in serving(view) {
+    pub(super) async fn read(routes: &Routes) -> Result<Self, CallError> {
+        let mut marks = Self { log: routes.layout.start(), ..Self::default() };
+        for unit in serving(routes) {
             let mut after = None;
             loop {
-                let page = view.unit(unit).marks(after).await?;
+                let page = routes.unit(unit).marks(after).await?;
                 after = page.streams.get(PAGE - 1).map(|(last, _)| *last);
                 marks.raise(page.log, page.streams);
                 if after.is_none() {

@@ -21,7 +21,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::UnitId;
 
 pub use self::destination::Destination;
@@ -65,8 +65,8 @@ fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
 }
 
 /// The units that serve any chain.
-fn serving(view: &View) -> BTreeSet<UnitId> {
-    view.layout.shares().flat_map(|it| it.chain.units.clone()).collect()
+fn serving(routes: &Routes) -> BTreeSet<UnitId> {
+    routes.layout.shares().flat_map(|it| it.chain.units.clone()).collect()
 }
 
 /// In seconds since 1970.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesOrdered;
-use milonga_protocol::transport::{CallError, Dialer, Failure, Found, View};
+use milonga_protocol::transport::{CallError, Dialer, Failure, Found, Routes};
 use milonga_protocol::wire::{Address, Layout, Offset, Refusal, Wait};
 use tokio::fs::File;
 use tokio::task::JoinSet;
@@ -89,7 +89,7 @@ async fn hold(dialer: Dialer, layout: Arc<Layout>) {
 /// The end of a round that copies from `start`.
 async fn choose_end(cluster: &mut EpochTracker, start: Offset) -> Result<Offset, BackupError> {
     let end =
-        cluster.persist(async |view| settle_tail(view, start).await).await.map_err(|why| {
+        cluster.persist(async |routes| settle_tail(routes, start).await).await.map_err(|why| {
             ControlError::Refused(format!(
                 "a backup needs a sequencer, and a unit of every chain: {why}"
             ))
@@ -124,7 +124,7 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
         for _ in 0..MAX_ROUNDS {
             let start = self.next;
             while self.next < end {
-                cluster.persist(async |view| self.advance(view, end).await).await??;
+                cluster.persist(async |routes| self.advance(routes, end).await).await??;
             }
             let later = cluster.persist(TrimMarks::read).await?;
             if cluster.layout().losses != losses {
@@ -150,11 +150,11 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
     /// only made again, and patience runs from the first attempt that gets nowhere.
     async fn advance(
         &mut self,
-        view: &View,
+        routes: &Routes,
         end: Offset,
     ) -> Result<Result<(), BackupError>, CallError> {
         let before = self.next;
-        match self.copy_page(view, end).await {
+        match self.copy_page(routes, end).await {
             Err(_) if self.next > before => Ok(Ok(())),
             outcome => outcome,
         }
@@ -163,12 +163,12 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
     /// The outer error is worth another try, which goes on from the last entry that was written.
     async fn copy_page(
         &mut self,
-        view: &View,
+        routes: &Routes,
         end: Offset,
     ) -> Result<Result<(), BackupError>, CallError> {
-        self.next = self.next.max(view.layout.start()).min(end);
-        let (offsets, page_end) = first_page(view, self.next..end).await?;
-        let read = async |offset| match view.chain(offset) {
+        self.next = self.next.max(routes.layout.start()).min(end);
+        let (offsets, page_end) = first_page(routes, self.next..end).await?;
+        let read = async |offset| match routes.chain(offset) {
             Some(chain) => (offset, chain.read(offset, Wait::NONE).await),
             None => (offset, Ok(Found::Trimmed)),
         };
@@ -208,14 +208,14 @@ fn lost(offset: Offset, how: &str) -> BackupError {
 }
 
 /// The tail, once every offset from `start` up to it is settled. No later base can be below it.
-async fn settle_tail(view: &View, start: Offset) -> Result<Offset, CallError> {
-    let head = view.open_chains()[0].head();
+async fn settle_tail(routes: &Routes, start: Offset) -> Result<Offset, CallError> {
+    let head = routes.open_chains()[0].head();
     let sequencer =
-        view.sequencer.as_ref().ok_or(head.peer.error(Failure::Refused(Refusal::WrongEpoch)))?;
-    let (tail, _) = sequencer.tail(view.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
+        routes.sequencer.as_ref().ok_or(head.peer.error(Failure::Refused(Refusal::WrongEpoch)))?;
+    let (tail, _) = sequencer.tail(routes.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
     sleep(HOLE_TIMEOUT).await;
-    let shares = Vec::from_iter(view.shares());
+    let shares = Vec::from_iter(routes.shares());
     try_join_all(shares.iter().map(|(share, chain)| chain.fill_holes(share, start..tail))).await?;
     // The sequencer may have been deposed, and its tail be below what was acknowledged.
-    view.open_chains()[0].confirm().await.map(|()| tail)
+    routes.open_chains()[0].confirm().await.map(|()| tail)
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use milonga_protocol::transport::{Dialer, Latest, Peers, View};
+use milonga_protocol::transport::{Dialer, Latest, Peers, Routes};
 use milonga_protocol::wire::{
     Address, Doubt, Epoch, Layout, Member, MemberState, Offset, Report, Sequencer,
 };
@@ -234,7 +234,7 @@ impl ControlLoop {
 
         let new_repairs = || {
             RepairScheduler::new(
-                View::new(layout.clone(), &mut self.bulk_peers),
+                Routes::new(layout.clone(), &mut self.bulk_peers),
                 self.context.clone(),
             )
         };

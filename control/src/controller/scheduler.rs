@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Doubt, MemberState, Offset, ProcessId, UnitId};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -27,7 +27,7 @@ enum TaskState {
 
 /// The tasks of one epoch. Dropping this ends them.
 pub(super) struct RepairScheduler {
-    view: Arc<View>,
+    routes: Arc<Routes>,
     context: Arc<RepairContext>,
     progress: BTreeMap<RepairTask, TaskState>,
     /// For a task that proves a unit current, the run of its node in which it began.
@@ -39,9 +39,9 @@ pub(super) struct RepairScheduler {
 }
 
 impl RepairScheduler {
-    pub(super) fn new(view: View, context: Arc<RepairContext>) -> Self {
+    pub(super) fn new(routes: Routes, context: Arc<RepairContext>) -> Self {
         Self {
-            view: Arc::new(view),
+            routes: Arc::new(routes),
             context,
             progress: BTreeMap::new(),
             runs: BTreeMap::new(),
@@ -60,7 +60,7 @@ impl RepairScheduler {
         returned: &BTreeSet<UnitId>,
         run_of: impl Fn(UnitId) -> Option<ProcessId>,
     ) {
-        let layout = &self.view.layout;
+        let layout = &self.routes.layout;
         // A unit that has restarted since may be an older copy, without the task's work.
         let run = |task: &RepairTask| task.proves().and_then(&run_of);
         self.progress.retain(|task, it| *it != TaskState::Done || self.runs[task] == run(task));
@@ -125,16 +125,16 @@ impl RepairScheduler {
 
     /// Tries a task with ever longer pauses, and reports back when they reach the longest.
     fn spawn(&mut self, task: RepairTask, mut pause: Duration) {
-        let (view, context) = (self.view.clone(), self.context.clone());
+        let (routes, context) = (self.routes.clone(), self.context.clone());
         self.tasks.spawn(async move {
             loop {
-                let error = match perform(task, &view, &context).await {
+                let error = match perform(task, &routes, &context).await {
                     Ok(result) => return (task, result),
                     Err(error) => error,
                 };
                 sleep(pause).await;
                 if pause >= LONGEST_RETRY {
-                    return (task, diagnose(&view, error).await);
+                    return (task, diagnose(&routes, error).await);
                 }
                 pause = LONGEST_RETRY.min(pause * 2);
             }
@@ -167,7 +167,7 @@ impl RepairScheduler {
 
     fn retry(&mut self, task: RepairTask, why: &str) {
         if self.progress.insert(task, TaskState::Stuck) != Some(TaskState::Stuck) {
-            let task = task.describe(&self.view.layout);
+            let task = task.describe(&self.routes.layout);
             tracing::warn!("{task} keeps failing, and will be tried again: {why}");
         }
         self.spawn(task, LONGEST_RETRY);
@@ -175,7 +175,7 @@ impl RepairScheduler {
 
     /// Takes the units that only an eviction can cure out of `facts`, and returns why.
     pub(super) fn evict_damaged(&self, facts: &mut Facts) -> Vec<String> {
-        let (layout, mut causes) = (&self.view.layout, Vec::new());
+        let (layout, mut causes) = (&self.routes.layout, Vec::new());
         for member in layout.members.iter().filter(|member| self.to_evict.contains(&member.id)) {
             if facts.can_spare(layout, member.id) && facts.units.remove(&member.id).is_some() {
                 causes.push(format!("{} has lost part of its index", name(member)));

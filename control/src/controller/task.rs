@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{Layout, Offset, Refusal, UnitId};
 use tokio::time::sleep;
 
@@ -91,13 +91,13 @@ pub(super) struct RepairContext {
 
 pub(super) async fn perform(
     task: RepairTask,
-    view: &View,
+    routes: &Routes,
     context: &RepairContext,
 ) -> Result<TaskResult, CallError> {
     match task {
-        RepairTask::WriteOff => repair::write_off::write_off(view).await?,
-        RepairTask::ResolveDoubt(unit) => repair::doubt::resolve(view, unit).await?,
-        RepairTask::Assess(unit) => match repair::damage::assess(view, unit).await? {
+        RepairTask::WriteOff => repair::write_off::write_off(routes).await?,
+        RepairTask::ResolveDoubt(unit) => repair::doubt::resolve(routes, unit).await?,
+        RepairTask::Assess(unit) => match repair::damage::assess(routes, unit).await? {
             Damage::Repaired => {
                 sleep(STALE_STATUS).await;
                 return Ok(TaskResult::Needless);
@@ -107,23 +107,23 @@ pub(super) async fn perform(
                 tracing::error!(%unit, "a damaged unit stays, because its mirrors are damaged too");
             }
         },
-        RepairTask::FillHoles => repair::fill_holes(view).await?,
-        RepairTask::FillRequests => repair::fill_requests::serve(view).await?,
-        RepairTask::Reconcile(unit) => repair::reconcile::reconcile(view, unit).await?,
+        RepairTask::FillHoles => repair::fill_holes(routes).await?,
+        RepairTask::FillRequests => repair::fill_requests::serve(routes).await?,
+        RepairTask::Reconcile(unit) => repair::reconcile::reconcile(routes, unit).await?,
         RepairTask::Copy(copy) => {
-            return repair::copy::copy(view, copy, &context.busy).await.map(TaskResult::Copied);
+            return repair::copy::copy(routes, copy, &context.busy).await.map(TaskResult::Copied);
         }
         RepairTask::Trim(unit) => {
-            for chain in view.open_chains() {
-                view.unit(unit).take_marks(chain.last()).await?;
+            for chain in routes.open_chains() {
+                routes.unit(unit).take_marks(chain.last()).await?;
             }
             sleep(STALE_STATUS).await;
             return Ok(TaskResult::Needless);
         }
-        RepairTask::Release(unit) => repair::release::release(view, unit).await?,
-        RepairTask::Scrub => repair::scrub::background::run(view, context.scrub_interval).await?,
+        RepairTask::Release(unit) => repair::release::release(routes, unit).await?,
+        RepairTask::Scrub => repair::scrub::background::run(routes, context.scrub_interval).await?,
         RepairTask::Recheck => {
-            repair::scrub::recheck(view).await?;
+            repair::scrub::recheck(routes).await?;
             sleep(RECHECK).await;
             return Ok(TaskResult::Needless);
         }
@@ -132,9 +132,9 @@ pub(super) async fn perform(
 }
 
 /// Looks for a cause of a lasting failure that the next layout can remove.
-pub(super) async fn diagnose(view: &View, error: CallError) -> TaskResult {
+pub(super) async fn diagnose(routes: &Routes, error: CallError) -> TaskResult {
     if error.is(&Refusal::Full)
-        && let Ok(overflows) = repair::overflow::find(view).await
+        && let Ok(overflows) = repair::overflow::find(routes).await
         && !overflows.is_empty()
     {
         return TaskResult::Overflowed(overflows);

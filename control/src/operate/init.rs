@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use milonga_protocol::transport::{Dialer, Peers, View};
+use milonga_protocol::transport::{Dialer, Peers, Routes};
 use milonga_protocol::wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
 
 use super::persist::PersistentStore;
@@ -86,7 +86,7 @@ pub async fn init(
         return Err(already());
     }
     let units: Vec<_> = layout.members.iter().map(|member| member.id).collect();
-    hand_out(&View::new(layout.clone(), &mut peers), &units, PATIENCE).await;
+    hand_out(&Routes::new(layout.clone(), &mut peers), &units, PATIENCE).await;
     Ok(layout)
 }
 

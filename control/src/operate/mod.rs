@@ -19,7 +19,7 @@ use milonga_protocol::wire::{Layout, MemberState};
 
 pub(crate) use self::epoch_tracker::EpochTracker;
 pub use self::init::init;
-use self::persist::{PersistentStore, Retries};
+use self::persist::{PersistentStore, RetryBudget};
 pub use self::recover::{Acceptance, Recovery, Risk};
 pub use self::scrub::scrub;
 pub use self::shrink::Selection;
@@ -89,7 +89,7 @@ impl Operator {
         action: &str,
         edit: &Edit<'_>,
     ) -> Result<Arc<Layout>, ControlError> {
-        let retries = Retries::begin();
+        let retries = RetryBudget::begin();
         loop {
             let failure = match self.try_change(action, edit).await {
                 Ok(Some(layout)) => return Ok(layout),

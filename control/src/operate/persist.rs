@@ -14,9 +14,9 @@ pub(super) const PERSISTENCE: Duration = Duration::from_secs(10);
 pub(super) const POLL: Duration = Duration::from_millis(100);
 
 /// The time that is left for attempts.
-pub(super) struct Retries(Instant);
+pub(super) struct RetryBudget(Instant);
 
-impl Retries {
+impl RetryBudget {
     pub(super) fn begin() -> Self {
         Self(Instant::now() + PERSISTENCE)
     }
@@ -38,7 +38,7 @@ pub(super) struct PersistentStore<S>(pub(super) S);
 impl<S: Deref<Target: LayoutStore> + Send + Sync> LayoutStore for PersistentStore<S> {
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
         Box::pin(async {
-            let retries = Retries::begin();
+            let retries = RetryBudget::begin();
             loop {
                 match self.0.propose(layout).await {
                     Err(error @ StoreError::Unavailable(_)) => retries.after(error).await?,

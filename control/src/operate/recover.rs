@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use milonga_protocol::transport::View;
+use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{
     Epoch, Layout, Member, MemberState, Offset, Share, UnitId, UnitOp, UnitStatus, Wait, WriteOff,
 };
@@ -129,16 +129,16 @@ impl Operator {
             return Ok(Recovery { store_was_lost, moves, risks, epoch: None });
         }
 
-        let view = View::new(Arc::new(edited.clone()), &mut self.peers);
+        let routes = Routes::new(Arc::new(edited.clone()), &mut self.peers);
         for unit in BTreeSet::from_iter(adoptions.iter().map(|it| it.unit)) {
             if current.member(unit).is_some_and(|member| member.state != MemberState::Current) {
-                view.unit(unit).perform(UnitOp::Install(known.clone())).await?;
-                reconcile(&view, unit).await?;
+                routes.unit(unit).perform(UnitOp::Install(known.clone())).await?;
+                reconcile(&routes, unit).await?;
                 facts.reconciled.insert(unit);
             }
         }
         // The lost units may have held the highest offsets. Those should not be granted again.
-        if let Some(sequencer) = view.sequencer.as_ref().filter(|_| !adoptions.is_empty())
+        if let Some(sequencer) = routes.sequencer.as_ref().filter(|_| !adoptions.is_empty())
             && let Ok(Ok((tail, _))) =
                 timeout(PATIENCE, sequencer.tail(current.epoch_id(), None, Offset(0), Wait::NONE))
                     .await

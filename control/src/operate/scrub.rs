@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, Dialer, View};
+use milonga_protocol::transport::{CallError, Dialer, Routes};
 use milonga_protocol::wire::{Address, Offset, UnitId};
 
 use super::EpochTracker;
@@ -33,26 +33,26 @@ pub async fn scrub(
     let len = log.end.0.saturating_sub(log.start.0);
     while reached < log.end {
         let to = Offset(reached.0 + MIN_STEP.max(len / STEPS)).min(log.end);
-        report.add(cluster.persist(async |view| repair::scrub(view, reached..to).await).await?);
+        report.add(cluster.persist(async |routes| repair::scrub(routes, reached..to).await).await?);
         reached = to;
         progress((reached.0 - log.start.0) as f64 / len as f64);
     }
     let mut audits = BTreeMap::new();
-    while !cluster.persist(async |view| audit_drives(view, &mut audits).await).await? {}
+    while !cluster.persist(async |routes| audit_drives(routes, &mut audits).await).await? {}
     audits.into_values().for_each(|audit| report.add(audit.report));
     Ok(report)
 }
 
 /// Takes a step on every drive at once, and says whether all are done.
 async fn audit_drives(
-    view: &View,
+    routes: &Routes,
     audits: &mut BTreeMap<UnitId, DriveAudit>,
 ) -> Result<bool, CallError> {
-    let members = BTreeMap::from_iter(repair::drives::audited(view).map(|it| (it.id, it)));
+    let members = BTreeMap::from_iter(repair::drives::audited(routes).map(|it| (it.id, it)));
     members.keys().for_each(|id| _ = audits.entry(*id).or_default());
     let steps = audits
         .iter_mut()
-        .filter_map(|(id, audit)| Some(audit.advance(view, members.get(id)?, DRIVE_STEP)));
+        .filter_map(|(id, audit)| Some(audit.advance(routes, members.get(id)?, DRIVE_STEP)));
     try_join_all(steps).await?;
     Ok(members.keys().all(|id| audits[id].is_done))
 }

@@ -7,7 +7,7 @@ use milonga_protocol::wire::{Address, Chain, Halt, Layout, Member, MemberState, 
 use tokio::time::{sleep, timeout};
 
 use super::Operator;
-use super::persist::{POLL, Retries};
+use super::persist::{POLL, RetryBudget};
 use crate::plan::{Facts, name, plan};
 use crate::survey::PATIENCE;
 use crate::{ControlError, NodeSpec};
@@ -195,7 +195,7 @@ impl Operator {
 
     /// A new member that has served before can take no range until a controller has emptied it.
     async fn wait_until_current(&self, units: &[UnitId]) -> Result<(), ControlError> {
-        let retries = Retries::begin();
+        let retries = RetryBudget::begin();
         loop {
             let layout = self.layout().await?;
             let mut members = units.iter().filter_map(|unit| layout.member(*unit));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_protocol::transport::{CallError, Chain, Failure, Found, Unit, View};
+use milonga_protocol::transport::{CallError, ChainClient, Failure, Found, Routes, UnitClient};
 use milonga_protocol::wire::limits::MAX_LAYOUT;
 use milonga_protocol::wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
 
@@ -27,14 +27,14 @@ pub(crate) const GAPS_PER_COVER: usize = 512;
 ///
 /// Returns the ranges around any entries that have no intact copy. The rest is whole.
 pub(crate) async fn copy(
-    view: &View,
+    routes: &Routes,
     RangeCopy { extent, chain, unit }: RangeCopy,
     busy: &AtomicBool,
 ) -> Result<Vec<Range<Offset>>, CallError> {
-    let start = view.layout.extents[extent].start;
-    let shares: Vec<_> = view.shares().filter(|(share, _)| share.range.start == start).collect();
-    let ((share, source), target) = (&shares[chain], view.unit(unit));
-    let whole = start..share.range.end.min(view.layout.base);
+    let start = routes.layout.extents[extent].start;
+    let shares: Vec<_> = routes.shares().filter(|(share, _)| share.range.start == start).collect();
+    let ((share, source), target) = (&shares[chain], routes.unit(unit));
+    let whole = start..share.range.end.min(routes.layout.base);
 
     // A unit counts the offsets between its own as settled. So before it takes on a second chain
     // of an extent, its first must have no hole, and nothing in an open segment.
@@ -98,7 +98,7 @@ pub(crate) async fn copy(
         return Ok(ranges);
     };
     // Setting them apart takes extents, which must not crowd out those that failures need.
-    if ranges[0] == offsets.0 || view.layout.encoded_len() > MAX_LAYOUT / 4 {
+    if ranges[0] == offsets.0 || routes.layout.encoded_len() > MAX_LAYOUT / 4 {
         return Err(source.last().peer.error(Failure::Refused(Refusal::Corrupt)));
     }
     let lost = unreadable.len();
@@ -144,7 +144,11 @@ impl CopyCounts {
     }
 }
 
-async fn transfer(source: &Chain, target: &Unit, offset: Offset) -> Result<Moved, CallError> {
+async fn transfer(
+    source: &ChainClient,
+    target: &UnitClient,
+    offset: Offset,
+) -> Result<Moved, CallError> {
     let entry = match source.read(offset, Wait::NONE).await {
         Ok(Found::Entry(entry)) => entry,
         Ok(Found::Trimmed | Found::Unwritten) => return Ok(Moved::Dropped),

@@ -2,7 +2,7 @@
 //!
 //! No gap leads to them, so only dropping the damaged part and copying it afresh is a cure.
 
-use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::UnitId;
 
 use super::{scrub, status};
@@ -18,12 +18,12 @@ pub(crate) enum Damage {
 }
 
 /// Scrubs the unit's chains, since what it drops may be the only good copy of a mirror's entry.
-pub(crate) async fn assess(view: &View, id: UnitId) -> Result<Damage, CallError> {
-    if !status(view.unit(id)).await?.damaged {
+pub(crate) async fn assess(routes: &Routes, id: UnitId) -> Result<Damage, CallError> {
+    if !status(routes.unit(id)).await?.damaged {
         return Ok(Damage::Repaired);
     }
-    let log = scrub::extent_of_log(view).await?;
-    for (share, chain) in view.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
+    let log = scrub::extent_of_log(routes).await?;
+    for (share, chain) in routes.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
         if scrub::entries::scrub_share(&share, chain, &log).await?.unrepaired > 0 {
             return Ok(Damage::Irreplaceable);
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, Chain, Found, Unit, View};
+use milonga_protocol::transport::{CallError, ChainClient, Found, Routes, UnitClient};
 use milonga_protocol::wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
 
 use super::{IN_FLIGHT, run_all};
@@ -25,10 +25,10 @@ enum ChainAnswer {
 /// two units in doubt do not wait for each other.
 ///
 /// A chain that the unit is only joining needs nothing: its copy compares every entry.
-pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
-    let (unit, mut unknown) = (view.unit(id), None);
-    for (share, chain) in view.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
-        let Some(mut range) = share.clip(&(Offset(0)..view.layout.base)) else { continue };
+pub(crate) async fn resolve(routes: &Routes, id: UnitId) -> Result<(), CallError> {
+    let (unit, mut unknown) = (routes.unit(id), None);
+    for (share, chain) in routes.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
+        let Some(mut range) = share.clip(&(Offset(0)..routes.layout.base)) else { continue };
         while !range.is_empty() {
             let mut gaps = unit.gaps(range.clone()).await?;
             gaps.offsets.retain(|offset| share.contains(*offset));
@@ -43,18 +43,22 @@ pub(crate) async fn resolve(view: &View, id: UnitId) -> Result<(), CallError> {
             range.start = gaps.end;
         }
     }
-    let chains = view.layout.shares().filter(|share| share.chain.is_held_by(id));
+    let chains = routes.layout.shares().filter(|share| share.chain.is_held_by(id));
     let mirrors = BTreeSet::from_iter(chains.flat_map(|share| &share.chain.units));
     for mirror in mirrors.into_iter().filter(|mirror| **mirror != id) {
-        unit.take_marks(view.unit(*mirror)).await?;
+        unit.take_marks(routes.unit(*mirror)).await?;
     }
     if let Some(offset) = unknown {
         tracing::warn!(unit = %id, "no mirror can say what offset {offset} held; what the unit lacks counts as torn");
     }
-    unit.perform(UnitOp::Vouch { complete: unknown.is_none() }).await
+    unit.perform(UnitOp::EndDoubt { complete: unknown.is_none() }).await
 }
 
-async fn restore(chain: &Chain, unit: &Unit, offset: Offset) -> Result<ChainAnswer, CallError> {
+async fn restore(
+    chain: &ChainClient,
+    unit: &UnitClient,
+    offset: Offset,
+) -> Result<ChainAnswer, CallError> {
     let place = chain.units().iter().position(|other| other.id == unit.id).unwrap_or_default();
     let mut answer = ChainAnswer::Unknown;
     for other in chain.units().iter().filter(|other| other.id != unit.id) {
@@ -78,7 +82,11 @@ async fn restore(chain: &Chain, unit: &Unit, offset: Offset) -> Result<ChainAnsw
 
 /// Has a unit call trimmed what its chain has dropped. The marks go first: a trim may not have
 /// reached the unit yet, and a reader that finds an entry gone must be able to learn why.
-async fn write_off(chain: &Chain, unit: &Unit, offsets: Vec<Offset>) -> Result<(), CallError> {
+async fn write_off(
+    chain: &ChainClient,
+    unit: &UnitClient,
+    offsets: Vec<Offset>,
+) -> Result<(), CallError> {
     if offsets.is_empty() {
         return Ok(());
     }

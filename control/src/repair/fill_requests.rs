@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_protocol::transport::{CallError, Chain, Found, View};
+use milonga_protocol::transport::{CallError, ChainClient, Found, Routes};
 use milonga_protocol::wire::{Offset, Refusal, Wait};
 use tokio::time::sleep;
 
@@ -14,26 +14,27 @@ const WATCH: Duration = Duration::from_secs(20);
 const GRACE: Duration = Duration::from_millis(100);
 
 /// Runs until the epoch ends.
-pub(crate) async fn serve(view: &View) -> Result<(), CallError> {
-    let Some(sequencer) = &view.sequencer else { return Ok(()) };
+pub(crate) async fn serve(routes: &Routes) -> Result<(), CallError> {
+    let Some(sequencer) = &routes.sequencer else { return Ok(()) };
     loop {
-        let mut offsets = sequencer.pleas(WATCH.into()).await?;
+        let mut offsets = sequencer.fill_requests(WATCH.into()).await?;
         if offsets.is_empty() {
             continue;
         }
-        let (tail, _) = sequencer.tail(view.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
+        let (tail, _) =
+            sequencer.tail(routes.layout.epoch_id(), None, Offset(0), Wait::NONE).await?;
         offsets.retain(|offset| *offset < tail);
         sleep(GRACE).await;
-        let settles = offsets.into_iter().filter_map(|at| Some(settle(view.chain(at)?, at)));
+        let settles = offsets.into_iter().filter_map(|at| Some(settle(routes.chain(at)?, at)));
         run_all(settles.collect()).await?;
     }
 }
 
-async fn settle(chain: &Chain, offset: Offset) -> Result<(), CallError> {
+async fn settle(chain: &ChainClient, offset: Offset) -> Result<(), CallError> {
     let settled = match chain.last().verify(offset).await {
         Ok(Found::Entry(_) | Found::Trimmed) => return Ok(()),
         Ok(Found::Unwritten) => chain.fill(offset).await,
-        Err(error) if error.is(&Refusal::Corrupt) => chain.mend(offset).await,
+        Err(error) if error.is(&Refusal::Corrupt) => chain.repair(offset).await,
         Err(error) => Err(error),
     };
     match settled {

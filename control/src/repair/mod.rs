@@ -1,6 +1,6 @@
 //! Making the units of a chain agree, while clients go on.
 //!
-//! Each procedure works in one epoch, and fails when that ends. All but the scrub and the pleas work
+//! Each procedure works in one epoch, and fails when that ends. All but the scrub and the fill requests work
 //! below the base, where no append can arrive. All are safe to repeat and to abandon.
 
 pub(crate) mod copy;
@@ -20,7 +20,7 @@ use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, Chain, Failure, Unit, View};
+use milonga_protocol::transport::{CallError, ChainClient, Failure, Routes, UnitClient};
 use milonga_protocol::wire::limits::PAGE;
 use milonga_protocol::wire::{Offset, Refusal, Share, Stamp, UnitStatus};
 
@@ -40,22 +40,26 @@ where
 }
 
 /// Settles every hole below the base, so that no reader has to.
-pub(crate) async fn fill_holes(view: &View) -> Result<(), CallError> {
+pub(crate) async fn fill_holes(routes: &Routes) -> Result<(), CallError> {
     let mut result = Ok(());
-    for (share, chain) in view.shares() {
-        result = result.and(chain.fill_holes(&share, Offset(0)..view.layout.base).await.map(drop));
+    for (share, chain) in routes.shares() {
+        result =
+            result.and(chain.fill_holes(&share, Offset(0)..routes.layout.base).await.map(drop));
     }
     result
 }
 
 /// What a unit says of itself now.
-async fn status(unit: &Unit) -> Result<UnitStatus, CallError> {
+async fn status(unit: &UnitClient) -> Result<UnitStatus, CallError> {
     let found = unit.peer.status().await?.units.into_iter().find(|status| status.id == unit.id);
     found.ok_or_else(|| unit.peer.error(Failure::Refused(Refusal::UnknownUnit)))
 }
 
 /// All that a unit holds in `range`, which should be about a page.
-async fn held(unit: &Unit, mut range: Range<Offset>) -> Result<BTreeMap<Offset, Stamp>, CallError> {
+async fn held(
+    unit: &UnitClient,
+    mut range: Range<Offset>,
+) -> Result<BTreeMap<Offset, Stamp>, CallError> {
     let mut entries = BTreeMap::new();
     while !range.is_empty() {
         let page = unit.list(range.clone(), None).await?;
@@ -69,7 +73,7 @@ async fn held(unit: &Unit, mut range: Range<Offset>) -> Result<BTreeMap<Offset, 
 /// those that a unit lists, or else, if every index is damaged, all of them.
 async fn next_page(
     share: &Share<'_>,
-    chain: &Chain,
+    chain: &ChainClient,
     range: &mut Range<Offset>,
 ) -> Result<Vec<Offset>, CallError> {
     for unit in chain.units().iter().rev() {
@@ -92,12 +96,12 @@ async fn next_page(
 
 /// The first offsets in `range` that hold something, and where that page ends.
 pub(crate) async fn first_page(
-    view: &View,
+    routes: &Routes,
     mut range: Range<Offset>,
 ) -> Result<(Vec<Offset>, Offset), CallError> {
     range.end =
-        view.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
-    let shares = view.shares().filter(|(share, _)| share.clip(&range).is_some());
+        routes.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
+    let shares = routes.shares().filter(|(share, _)| share.clip(&range).is_some());
     let pages = shares.map(async |(share, chain)| {
         let mut rest = range.clone();
         next_page(&share, chain, &mut rest).await.map(|offsets| (offsets, rest.start))

@@ -1,17 +1,17 @@
 //! Finding the offsets that a mirror has no room to complete.
 
-use milonga_protocol::transport::{CallError, Chain, Unit, View};
+use milonga_protocol::transport::{CallError, ChainClient, Routes, UnitClient};
 use milonga_protocol::wire::{Offset, Refusal, Share};
 
 use super::enclose;
 use crate::plan::Overflow;
 
 /// Completes what each mirror lacks until it refuses, and returns what is left.
-pub(crate) async fn find(view: &View) -> Result<Vec<Overflow>, CallError> {
+pub(crate) async fn find(routes: &Routes) -> Result<Vec<Overflow>, CallError> {
     let mut overflows = Vec::new();
-    for (share, chain) in view.shares() {
+    for (share, chain) in routes.shares() {
         for unit in &chain.units()[1..] {
-            let left = unfinishable(&share, chain, unit, view.layout.base).await?;
+            let left = unfinishable(&share, chain, unit, routes.layout.base).await?;
             let overflow = |offsets| Overflow { offsets, unit: unit.id };
             overflows.extend(enclose(&left).into_iter().map(overflow));
             if !left.is_empty() {
@@ -25,8 +25,8 @@ pub(crate) async fn find(view: &View) -> Result<Vec<Overflow>, CallError> {
 /// The offsets below `base` that `unit` lacks, from the first that it has no room for.
 async fn unfinishable(
     share: &Share<'_>,
-    chain: &Chain,
-    unit: &Unit,
+    chain: &ChainClient,
+    unit: &UnitClient,
     base: Offset,
 ) -> Result<Vec<Offset>, CallError> {
     let (mut left, mut range) = (Vec::new(), share.clip(&(Offset(0)..base)).unwrap_or(base..base));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, Found, Unit, View};
+use milonga_protocol::transport::{CallError, Found, Routes, UnitClient};
 use milonga_protocol::wire::limits::PAGE;
 use milonga_protocol::wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId, UnitOp};
 
@@ -12,20 +12,20 @@ use super::{IN_FLIGHT, held};
 
 /// Has an evicted unit drop each entry that its old chains lack or hold differently, and all that
 /// it has of chains that no longer want it. What it missed is copied once it has rejoined.
-pub(crate) async fn reconcile(view: &View, id: UnitId) -> Result<(), CallError> {
-    let Some(MemberState::Evicted { base }) = view.layout.member(id).map(|member| member.state)
+pub(crate) async fn reconcile(routes: &Routes, id: UnitId) -> Result<(), CallError> {
+    let Some(MemberState::Evicted { base }) = routes.layout.member(id).map(|member| member.state)
     else {
         return Ok(());
     };
-    let unit = view.unit(id);
+    let unit = routes.unit(id);
     let mut unwanted = vec![Range { start: base, end: Offset::END }];
-    let ends = view.layout.extents.iter().skip(1).map(|next| next.start).chain([Offset::END]);
+    let ends = routes.layout.extents.iter().skip(1).map(|next| next.start).chain([Offset::END]);
     for (extent, end) in
-        view.layout.extents.iter().zip(ends).filter(|(extent, _)| extent.start < base)
+        routes.layout.extents.iter().zip(ends).filter(|(extent, _)| extent.start < base)
     {
         let range = extent.start..end.min(base);
         if extent.chains.iter().any(|chain| wants(chain, id)) {
-            drop_differences(view, unit, range).await?;
+            drop_differences(routes, unit, range).await?;
         } else {
             unwanted.push(range);
         }
@@ -40,8 +40,8 @@ fn wants(chain: &Chain, unit: UnitId) -> bool {
 
 /// `range` is within one extent.
 async fn drop_differences(
-    view: &View,
-    unit: &Unit,
+    routes: &Routes,
+    unit: &UnitClient,
     mut range: Range<Offset>,
 ) -> Result<(), CallError> {
     let mut stride = PAGE as u64;
@@ -61,7 +61,7 @@ async fn drop_differences(
         if let Some(((first, _), (last, _))) = page.entries.first().zip(page.entries.last()) {
             let listed = *first..last.next();
             let chains: Vec<_> =
-                view.shares().filter(|(share, _)| wants(share.chain, unit.id)).collect();
+                routes.shares().filter(|(share, _)| wants(share.chain, unit.id)).collect();
             for (share, chain) in chains {
                 let Some(part) = share.clip(&listed) else { continue };
                 // Only what the last unit holds is final.
@@ -89,7 +89,10 @@ async fn drop_differences(
 
 /// What a unit whose index is damaged holds of `offsets`. It fails at one that the unit has lost,
 /// since the evicted copy of that can be neither trusted nor dropped.
-async fn verified(unit: &Unit, offsets: Vec<Offset>) -> Result<BTreeMap<Offset, Stamp>, CallError> {
+async fn verified(
+    unit: &UnitClient,
+    offsets: Vec<Offset>,
+) -> Result<BTreeMap<Offset, Stamp>, CallError> {
     let asks = Vec::from_iter(offsets.iter().map(|offset| unit.verify(*offset)));
     let found: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
     let held = offsets.into_iter().zip(found).filter_map(|(offset, found)| match found {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, Unit};
+use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, UnitClient};
 use milonga_protocol::wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
 use tokio::time::timeout;
 
@@ -129,14 +129,14 @@ async fn ask(peer: &Peer) -> Result<ServerAnswer, CallError> {
     let report = reports.into_iter().find(|report| report.controller == *peer.address());
     let mut rebuilt = BTreeMap::new();
     for (unit, layout) in status.units.iter().zip(layout.iter().cycle()) {
-        let unit = Unit { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
+        let unit = UnitClient { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
         rebuilt.extend(progress(&unit, layout).await.map(|percent| (unit.id, percent)));
     }
     Ok(ServerAnswer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt })
 }
 
 /// A copy goes in log order, so a joining unit's first gap is how far it has come.
-async fn progress(unit: &Unit, layout: &Layout) -> Option<u8> {
+async fn progress(unit: &UnitClient, layout: &Layout) -> Option<u8> {
     let (mut done, mut all) = (0_u128, 0_u128);
     for share in layout.shares().filter(|share| share.chain.joining.contains(&unit.id)) {
         let Some(range) = share.clip(&(Offset(0)..layout.base)) else { continue };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::future::BoxFuture;
 use milonga_protocol::transport::{Network, Socket};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::Instant;
@@ -108,7 +108,8 @@ impl Mock {
     }
 
     async fn ask(&self, seeds: &[u8]) -> Result<ClusterStatus, StatusError> {
-        let dialer = Dialer { network: Arc::new(self.clone()), ..Dialer::new(Role::Client, None) };
+        let dialer =
+            Dialer { network: Arc::new(self.clone()), ..Dialer::new(ConnectionRole::Client, None) };
         ClusterStatus::gather(&dialer, &Vec::from_iter(seeds.iter().copied().map(at))).await
     }
 
@@ -124,7 +125,9 @@ impl Mock {
             self.layout.epoch = Epoch(1);
         }
         socket.read_exact(&mut [0; Greeting::LEN]).await?;
-        socket.write_all(&Greeting::new(Role::Server, Some(self.layout.cluster)).encode()).await?;
+        socket
+            .write_all(&Greeting::new(ConnectionRole::Server, Some(self.layout.cluster)).encode())
+            .await?;
         let mut input = BytesMut::new();
         while socket.read_buf(&mut input).await? > 0 {
             let Some((call, request)) = frame::decode(&mut input).unwrap() else { continue };

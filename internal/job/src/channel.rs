@@ -55,20 +55,20 @@ impl Listener {
     }
 
     /// Any process can connect to an abstract name, so all but the reaper's child are turned away.
-    pub(crate) async fn accept(self, reaper: i32) -> io::Result<Channel> {
+    pub(crate) async fn accept(self, reaper: i32) -> io::Result<ControlSocket> {
         loop {
             let (stream, _) = self.socket.accept().await?;
             if stream.peer_cred()?.pid().and_then(parent_of) == Some(reaper) {
-                return Ok(Channel::new(stream));
+                return Ok(ControlSocket::new(stream));
             }
         }
     }
 }
 
 /// Either end.
-pub(crate) struct Channel(Lines<BufReader<UnixStream>>);
+pub(crate) struct ControlSocket(Lines<BufReader<UnixStream>>);
 
-impl Channel {
+impl ControlSocket {
     fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream).lines())
     }
@@ -80,7 +80,7 @@ impl Channel {
         UnixStream::from_std(stream).map(Self::new)
     }
 
-    /// It fails only if the other has gone, which [`Channel::receive`] tells.
+    /// It fails only if the other has gone, which [`ControlSocket::receive`] tells.
     pub(crate) async fn send(&mut self, message: &impl Serialize) {
         let line = serde_json::to_string(message).expect("it is plain data") + "\n";
         let _ = self.0.get_mut().write_all(line.as_bytes()).await;

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::timeout;
 
-use crate::channel::{Channel, FromSupervisor, Listener, ToSupervisor};
+use crate::channel::{ControlSocket, FromSupervisor, Listener, ToSupervisor};
 use crate::deadline::Deadline;
 use crate::{descendants, reaper, subreaper};
 
@@ -48,7 +48,7 @@ pub struct Job {
     pub input: Option<ChildStdin>,
     program: OsString,
     reaper: Child,
-    channel: Channel,
+    channel: ControlSocket,
     /// Whether the supervisor has said that nothing of the command is left.
     is_over: bool,
 }

@@ -10,7 +10,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::channel::{Channel, FromSupervisor, ToSupervisor};
+use crate::channel::{ControlSocket, FromSupervisor, ToSupervisor};
 use crate::deadline::Timer;
 use crate::descendants;
 use crate::group::Group;
@@ -23,7 +23,7 @@ pub(crate) async fn run(arguments: &[OsString]) -> io::Result<()> {
     let [channel, program, arguments @ ..] = arguments else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    let mut holder = Channel::connect(channel)?;
+    let mut holder = ControlSocket::connect(channel)?;
     let report = watch(&mut holder, Command::new(program).args(arguments)).await;
     descendants::end_all();
     if let Some(report) = report? {
@@ -33,7 +33,10 @@ pub(crate) async fn run(arguments: &[OsString]) -> io::Result<()> {
 }
 
 /// Kills the command's group as it returns. It has no last report if the holder has gone.
-async fn watch(holder: &mut Channel, command: &mut Command) -> io::Result<Option<FromSupervisor>> {
+async fn watch(
+    holder: &mut ControlSocket,
+    command: &mut Command,
+) -> io::Result<Option<FromSupervisor>> {
     let (mut timer, mut child_ended) = (Timer::new()?, signal(SignalKind::child())?);
     let Some(ToSupervisor::Until(mut deadline)) = holder.receive().await else { return Ok(None) };
     if deadline.left().is_zero() {

@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Config};
 use milonga_control::ClusterFile;
 use milonga_protocol::tls::{Credentials, CredentialsError};
-use milonga_protocol::transport::{Dialer, Failure, Peer, Peers, View};
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::transport::{Dialer, Failure, Peer, Peers, Routes};
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::{Address, ClusterId, Epoch, Layout, Wait};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -59,7 +59,7 @@ impl Endpoint {
 
     /// The means to call single servers.
     pub fn dialer(&self) -> Dialer {
-        Dialer::new(Role::Client, self.name.as_deref().map(ClusterId::named))
+        Dialer::new(ConnectionRole::Client, self.name.as_deref().map(ClusterId::named))
             .with_tls(self.tls.clone())
     }
 
@@ -123,12 +123,12 @@ async fn served_by(dialer: &Dialer, server: &Address) -> Result<Arc<Layout>, Str
     let mut peers = Peers::new(dialer.clone());
     let layout = peers.get(server).layout(Epoch(0), Wait::NONE).await;
     let layout = layout.map_err(|error| error.to_string())?.ok_or("no epoch has started")?;
-    let view = View::new(layout.clone(), &mut peers);
+    let routes = Routes::new(layout.clone(), &mut peers);
     let confirm = async {
-        let Some(sequencer) = &view.sequencer else { return Ok(false) };
+        let Some(sequencer) = &routes.sequencer else { return Ok(false) };
         let serves =
             sequencer.status().await?.sequencer.ok_or(sequencer.error(Failure::Unexpected))?;
-        try_join_all(view.open_chains().iter().map(|chain| chain.confirm())).await?;
+        try_join_all(routes.open_chains().iter().map(|chain| chain.confirm())).await?;
         Ok::<_, milonga_protocol::transport::CallError>(
             serves.active && serves.epoch == layout.epoch,
         )

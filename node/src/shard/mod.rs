@@ -125,7 +125,7 @@ impl Shard {
             UnitOp::Write { .. }
             | UnitOp::Confirm
             | UnitOp::Trim { .. }
-            | UnitOp::Vouch { .. }
+            | UnitOp::EndDoubt { .. }
             | UnitOp::Cover(_)
                 if self.storage.catalog.doubt == Doubt::Everywhere =>
             {
@@ -153,10 +153,10 @@ impl Shard {
                 cx.answer(request.reply_to, query::marks(&self.storage.catalog, after))
             }
             UnitOp::Trim { stream, below } => self.trim(cx, request.reply_to, stream, below),
-            UnitOp::Vouch { complete } => self
+            UnitOp::EndDoubt { complete } => self
                 .storage
                 .commits
-                .push(CatalogChange::Vouched { complete }, Some(request.reply_to)),
+                .push(CatalogChange::DoubtEnded { complete }, Some(request.reply_to)),
             UnitOp::Discard(ranges) => self.commit_after_close(
                 cx,
                 request.reply_to,
@@ -512,7 +512,7 @@ impl Shard {
             CatalogChange::Initialized(_)
             | CatalogChange::Partial(..)
             | CatalogChange::Started(_)
-            | CatalogChange::Vouched { .. }
+            | CatalogChange::DoubtEnded { .. }
             | CatalogChange::Covered(_)
             | CatalogChange::Noop => {}
         }

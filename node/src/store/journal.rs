@@ -274,7 +274,7 @@ mod tests {
             CatalogChange::Sealed(_) => 7,
             CatalogChange::Installed(_) => 8,
             CatalogChange::Started(_) => 9,
-            CatalogChange::Vouched { .. } => 10,
+            CatalogChange::DoubtEnded { .. } => 10,
             CatalogChange::Discarded(_) => 11,
             CatalogChange::Covered(_) => 12,
             CatalogChange::Noop => 13,

@@ -22,7 +22,7 @@ const ENVELOPE: usize = 1024;
 
 /// What either end greets with.
 pub(super) fn dialer(network: PeerNetwork) -> Dialer {
-    let dialer = Dialer::new(handshake::Role::Peer, Some(network.cluster()));
+    let dialer = Dialer::new(handshake::ConnectionRole::Peer, Some(network.cluster()));
     Dialer { network: Arc::new(network), patience: PATIENCE, ..dialer }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::{Reply, Request, frame};
 use milonga_sequencer::SequencerCore;
 use milonga_server::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
@@ -78,7 +78,7 @@ impl Rig {
             world.core = index;
             core.open_to_all();
             core.opened(&mut world, CONNECTION);
-            let greeting = Greeting::new(Role::Control, Some(CLUSTER)).encode();
+            let greeting = Greeting::new(ConnectionRole::Control, Some(CLUSTER)).encode();
             core.received(&mut world, CONNECTION, &mut greeting[..].into());
             world.outputs[index].clear();
         }

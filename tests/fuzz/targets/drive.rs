@@ -77,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u16, &[u8])>| {
         .for_each(|offset| ask(rig, UnitOp::Read { offset: Offset(offset), wait: Wait::NONE }));
     ask(rig, UnitOp::List { range: everything.clone(), stream: Some(STREAM) });
     ask(rig, UnitOp::Gaps(everything));
-    ask(rig, UnitOp::Vouch { complete: true });
+    ask(rig, UnitOp::EndDoubt { complete: true });
     ask(rig, write(ENTRIES + 1));
     ask(rig, UnitOp::Trim { stream: Some(STREAM), below: Offset(ENTRIES) });
     rig.advance(Duration::from_secs(1));

@@ -1,7 +1,7 @@
 //! From the paper's text: BookKeeper's interface on the log.
 
 use super::shared::{CLIENTS, WINDOW};
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -35,9 +35,13 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             .await?;
     }
     runner.draw(
-        Chart::new("A ledger for each client", CLIENTS, Axis::linear("adds a second", Unit::Count))
-            .curves(&curves, Sample::rate)
-            .point("paper: over 200K", (18.0, 200e3)),
+        Chart::new(
+            "A ledger for each client",
+            CLIENTS,
+            Axis::linear("adds a second", AxisUnit::Count),
+        )
+        .curves(&curves, Sample::rate)
+        .point("paper: over 200K", (18.0, 200e3)),
     );
 
     let most = curves[0].last().rate();

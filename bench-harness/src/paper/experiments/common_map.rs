@@ -1,7 +1,7 @@
 //! Figure 10, right: transactions on a shared map.
 
 use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions};
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -24,7 +24,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         let workload = transactions(TxMix { common, ..local(KEYS, 4) });
         runner.measure(&driver, &workload, Load::closed(4, WINDOW), &mut curve, common).await?;
     }
-    let sharing = Axis::steps("transactions that use the shared map", Unit::Share);
+    let sharing = Axis::steps("transactions that use the shared map", AxisUnit::Share);
     runner.draw(
         Chart::new("Figure 10, right: a shared map", sharing, COMMITS)
             .curves([&curve], Sample::rate)

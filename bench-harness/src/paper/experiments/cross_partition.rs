@@ -1,7 +1,7 @@
 //! Figure 10, middle: transactions across partitions, against 2PL.
 
 use super::shared::{COMMITS, GOODPUT, KEYS, WINDOW, local, shares, transactions};
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -28,7 +28,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             runner.measure(&driver, &workload, Load::closed(18, WINDOW), curve, cross).await?;
         }
     }
-    let crossing = Axis::steps("transactions that cross partitions", Unit::Share);
+    let crossing = Axis::steps("transactions that cross partitions", AxisUnit::Share);
     runner.draw(
         Chart::new("Figure 10, middle: across partitions", crossing, COMMITS)
             .curves(&curves, Sample::rate)

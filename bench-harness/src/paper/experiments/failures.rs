@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::html::{Axis, Chart, TIME, Unit, over_time};
+use crate::html::{Axis, AxisUnit, Chart, TIME, over_time};
 use crate::paper::Experiment;
 use crate::paper::figure::Curve;
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -28,7 +28,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         let mut chart = Chart::new(
             format!("The slowest append, through a {fault}"),
             TIME,
-            Axis::log("latency", Unit::Seconds),
+            Axis::log("latency", AxisUnit::Seconds),
         );
         let (mut outages, mut is_brief) = (Vec::new(), true);
         for role in [Victim::Sequencer, Victim::Head, Victim::Tail] {

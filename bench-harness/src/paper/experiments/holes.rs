@@ -3,7 +3,7 @@
 use milonga_client::StreamId;
 
 use crate::Result;
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::runner::{PAIRS, Runner, Speed};
 use crate::workload::holes;
@@ -20,8 +20,8 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "The stall behind holes",
-        Axis::log("holes", Unit::Count),
-        Axis::linear("stall", Unit::Seconds),
+        Axis::log("holes", AxisUnit::Count),
+        Axis::linear("stall", AxisUnit::Seconds),
     );
     let (mut timeout, mut worst) = (0.0, 0.0_f64);
     for (name, is_stream) in [("a stream's reader", true), ("the log's reader", false)] {

@@ -1,7 +1,7 @@
 //! Figure 9: transactions on one map.
 
 use super::shared::{COMMITS, GOODPUT, KEYS, local, transactions};
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -37,10 +37,14 @@ async fn throughput(runner: &mut Runner) -> Result<()> {
     }
     let attempts = curve.samples.iter().map(|it| (it.x, it.rate() / it.goodput));
     runner.draw(
-        Chart::new("Figure 9: one map, uniform keys", Axis::linear("nodes", Unit::Count), COMMITS)
-            .curves([&curve], Sample::rate)
-            .line("attempts", attempts)
-            .event("paper: flat from 3 nodes", 3.0),
+        Chart::new(
+            "Figure 9: one map, uniform keys",
+            Axis::linear("nodes", AxisUnit::Count),
+            COMMITS,
+        )
+        .curves([&curve], Sample::rate)
+        .line("attempts", attempts)
+        .event("paper: flat from 3 nodes", 3.0),
     );
     runner.claim(
         "Playback bounds the rate: 8 nodes commit at most 10% more than 3, and at least two thirds as much.",
@@ -68,7 +72,7 @@ async fn goodput(runner: &mut Runner) -> Result<()> {
         }
     }
     runner.draw(
-        Chart::new("Figure 9: goodput on 3 nodes", Axis::log("keys", Unit::Count), GOODPUT)
+        Chart::new("Figure 9: goodput on 3 nodes", Axis::log("keys", AxisUnit::Count), GOODPUT)
             .curves(&curves, |it| it.goodput)
             .point("paper: 99% uniform, from 10K keys", (1e4, 0.99))
             .point("paper: 70% zipf, from 10K keys", (1e4, 0.7)),

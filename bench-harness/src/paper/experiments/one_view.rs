@@ -1,7 +1,7 @@
 //! Figure 8, left: one view of a register.
 
 use super::shared::accesses;
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -19,8 +19,8 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     let driver = runner.cluster(PAIRS, Speed::Full).await?;
     let mut chart = Chart::new(
         "Figure 8, left: one view, 8 to 256 in flight",
-        Axis::log("calls a second", Unit::Count),
-        Axis::log("median latency", Unit::Seconds),
+        Axis::log("calls a second", AxisUnit::Count),
+        Axis::log("median latency", AxisUnit::Seconds),
     );
     let mut curves = Vec::new();
     for writes in [0.0, 0.1, 0.5, 0.9, 1.0] {

@@ -2,7 +2,7 @@
 
 use super::shared::{BURST, accesses, paced};
 use crate::Result;
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -32,21 +32,25 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             driver.clear().await?;
         }
     }
-    let readers = Axis::linear("readers", Unit::Count);
+    let readers = Axis::linear("readers", AxisUnit::Count);
     runner.draw(
         Chart::new(
             "Figure 8, right: readers",
             readers,
-            Axis::linear("reads a second", Unit::Count),
+            Axis::linear("reads a second", AxisUnit::Count),
         )
         .curves(&curves, Sample::rate)
         .point("paper: 180K on 18 servers", (18.0, 180e3))
         .level("paper: 120K on 2 servers", 120e3),
     );
     runner.draw(
-        Chart::new("Figure 8, right: latency", readers, Axis::log("median latency", Unit::Seconds))
-            .curves(&curves, Sample::median)
-            .point("paper: 1 ms on 18 servers", (18.0, 1e-3)),
+        Chart::new(
+            "Figure 8, right: latency",
+            readers,
+            Axis::log("median latency", AxisUnit::Seconds),
+        )
+        .curves(&curves, Sample::median)
+        .point("paper: 1 ms on 18 servers", (18.0, 1e-3)),
     );
 
     let [large, small] = &curves;

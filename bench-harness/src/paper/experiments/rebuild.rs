@@ -2,7 +2,7 @@
 
 use super::shared::VALUES;
 use crate::Result;
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -34,7 +34,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         }
     }
     let (updates, time) =
-        (Axis::log("updates", Unit::Count), Axis::log("median time", Unit::Seconds));
+        (Axis::log("updates", AxisUnit::Count), Axis::log("median time", AxisUnit::Seconds));
     runner.draw(
         Chart::new("The time to build a view", updates, time).curves(&curves, Sample::median),
     );

@@ -2,7 +2,7 @@
 
 use super::shared::CLIENTS;
 use crate::command::SteadyWorkload;
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{Runner, Speed};
@@ -33,7 +33,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         Chart::new(
             "Figure 2: the sequencer",
             CLIENTS,
-            Axis::linear("tokens a second", Unit::Count),
+            Axis::linear("tokens a second", AxisUnit::Count),
         )
         .curves(&curves, Sample::rate)
         .level("paper: 570K", 570e3)

@@ -1,15 +1,15 @@
 //! The axes, sizes and workloads that several experiments have in common.
 
 use crate::Load;
-use crate::html::{Axis, Unit};
+use crate::html::{Axis, AxisUnit};
 use crate::paper::runner::Runner;
 use crate::workload::objects::register::RegisterWorkload;
 use crate::workload::objects::tx::{Distribution, Protocol, TxMix, TxWorkload};
 use crate::workload::objects::{PackingFlags, ValueFlags};
 
-pub(super) const CLIENTS: Axis = Axis::linear("clients", Unit::Count);
-pub(super) const COMMITS: Axis = Axis::linear("commits a second", Unit::Count);
-pub(super) const GOODPUT: Axis = Axis::linear("goodput", Unit::Share);
+pub(super) const CLIENTS: Axis = Axis::linear("clients", AxisUnit::Count);
+pub(super) const COMMITS: Axis = Axis::linear("commits a second", AxisUnit::Count);
+pub(super) const GOODPUT: Axis = Axis::linear("goodput", AxisUnit::Share);
 
 /// Four commits of these fit in an entry with room to spare.
 pub(super) const VALUES: ValueFlags = ValueFlags { size: 100 };

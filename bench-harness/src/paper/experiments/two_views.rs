@@ -1,7 +1,7 @@
 //! Figure 8, middle: a primary and a backup.
 
 use super::shared::{BURST, accesses, paced};
-use crate::html::{Axis, Chart, Unit};
+use crate::html::{Axis, AxisUnit, Chart};
 use crate::paper::Experiment;
 use crate::paper::figure::{Curve, Sample};
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -31,12 +31,12 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         runner.record(&mut writes, offered, &written, written.ops_per_s * BURST as f64);
         driver.clear().await?;
     }
-    let offered = Axis::linear("writes a second offered", Unit::Count);
+    let offered = Axis::linear("writes a second offered", AxisUnit::Count);
     runner.draw(
         Chart::new(
             "Figure 8, middle: two views",
             offered,
-            Axis::log("calls a second", Unit::Count),
+            Axis::log("calls a second", AxisUnit::Count),
         )
         .curves([&reads, &writes], Sample::rate)
         .level("paper: about 40K in all", 40e3),
@@ -45,7 +45,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
         Chart::new(
             "Figure 8, middle: latency",
             offered,
-            Axis::log("median latency", Unit::Seconds),
+            Axis::log("median latency", AxisUnit::Seconds),
         )
         .curves([&reads, &writes], Sample::median),
     );

@@ -9,7 +9,7 @@ use milonga_objects::{Delivery, QueueError, Worker};
 use tokio::io::AsyncWriteExt;
 
 use super::Queue;
-use crate::error::{Error, Status};
+use crate::error::{Error, ExitReason};
 use crate::objects::command_line::{CommandLine, supervise};
 use crate::objects::datum::Datum;
 use crate::{output, parse};
@@ -44,7 +44,7 @@ pub(super) async fn run(queue: &Queue, args: &Args) -> Result<(), Error> {
     let work = async |_| work(&worker, args).await.inspect_err(|_| worker.stop());
     tokio::select! {
         ended = join_all((0..args.workers.get()).map(work)) => ended.into_iter().collect(),
-        () = interrupted => Err(Error::new(Status::OutcomeUnknown, "their messages will be retried")),
+        () = interrupted => Err(Error::new(ExitReason::OutcomeUnknown, "their messages will be retried")),
     }
 }
 
@@ -60,7 +60,9 @@ async fn work(worker: &Worker<Datum>, args: &Args) -> Result<(), Error> {
         let id = delivery.id();
         let handled = match handle(&delivery, &args.line).await {
             // It may have run, so the attempt counts.
-            Err(error) if error.status() == Status::OutcomeUnknown => Ok(Err(error.to_string())),
+            Err(error) if error.status() == ExitReason::OutcomeUnknown => {
+                Ok(Err(error.to_string()))
+            }
             handled => handled,
         };
         let answered = match handled {

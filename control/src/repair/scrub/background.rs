@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{Bookmark, Offset, ScrubNote, UnitOp};
 use tokio::time::{Instant, sleep};
 
@@ -18,22 +18,22 @@ const STEPS: u32 = 100_000;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 
 /// Scrubs for ever, at the pace that covers the log and every drive once in `interval`.
-pub(crate) async fn run(view: &View, interval: Duration) -> Result<(), CallError> {
+pub(crate) async fn run(routes: &Routes, interval: Duration) -> Result<(), CallError> {
     let pause = (interval / STEPS).max(MIN_PAUSE);
     loop {
         sleep(pause).await;
-        log(&step(view, pause, pause.div_duration_f64(interval)).await?);
+        log(&step(routes, pause, pause.div_duration_f64(interval)).await?);
     }
 }
 
 /// Checks this share of the log and of each drive.
-async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, CallError> {
+async fn step(routes: &Routes, pause: Duration, share: f64) -> Result<ScrubReport, CallError> {
     let part = |whole: u64| (whole as f64 * share).ceil() as u64;
-    let units = try_join_all(audited(view).map(|member| status(view.unit(member.id)))).await?;
+    let units = try_join_all(audited(routes).map(|member| status(routes.unit(member.id)))).await?;
     let latest = units.iter().map(|unit| unit.scrub.bookmark).max_by_key(|it| it.steps);
     let Bookmark { steps, offset, end, .. } = latest.unwrap_or_default();
 
-    let log = extent_of_log(view).await?;
+    let log = extent_of_log(routes).await?;
     let rest = offset.max(log.start)..end.min(log.end);
     let Range { start: mut offset, end } = if rest.is_empty() { log.clone() } else { rest };
     let len = log.end.0.saturating_sub(log.start.0);
@@ -43,21 +43,21 @@ async fn step(view: &View, pause: Duration, share: f64) -> Result<ScrubReport, C
     // longer than its pause, and rests after each page.
     let deadline = Instant::now() + pause;
     while offset < to && Instant::now() < deadline {
-        let (_, page_end) = first_page(view, offset..to).await?;
-        report.add(scrub(view, offset..page_end).await?);
+        let (_, page_end) = first_page(routes, offset..to).await?;
+        report.add(scrub(routes, offset..page_end).await?);
         offset = page_end;
         if offset < to {
             sleep(MIN_PAUSE).await;
         }
     }
 
-    let audits = audited(view).zip(units).map(async |(member, unit)| {
+    let audits = audited(routes).zip(units).map(async |(member, unit)| {
         let mut audit = DriveAudit { piece: unit.scrub.bookmark.piece, ..DriveAudit::default() };
         audit
-            .advance(view, member, part(unit.capacity_bytes.saturating_sub(unit.free_bytes)))
+            .advance(routes, member, part(unit.capacity_bytes.saturating_sub(unit.free_bytes)))
             .await?;
         let bookmark = Bookmark { steps: steps.saturating_add(1), offset, end, piece: audit.piece };
-        view.unit(member.id).perform(UnitOp::Note(ScrubNote::Bookmark(bookmark))).await?;
+        routes.unit(member.id).perform(UnitOp::Note(ScrubNote::Bookmark(bookmark))).await?;
         Ok::<_, CallError>(audit.report)
     });
     try_join_all(Vec::from_iter(audits)).await?.into_iter().for_each(|found| report.add(found));

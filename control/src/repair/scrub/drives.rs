@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_protocol::transport::{CallError, View};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{Condition, Member, MemberState, Piece};
 use tokio::time::{Instant, sleep};
 
@@ -15,8 +15,8 @@ const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 /// The members whose drives are checked. A spare's must be fit to start from too.
-pub(crate) fn audited(view: &View) -> impl Iterator<Item = &Member> {
-    view.layout.members.iter().filter(|member| member.state == MemberState::Current)
+pub(crate) fn audited(routes: &Routes) -> impl Iterator<Item = &Member> {
+    routes.layout.members.iter().filter(|member| member.state == MemberState::Current)
 }
 
 /// How far an audit of one drive has come, and what it has found.
@@ -33,11 +33,11 @@ impl DriveAudit {
     /// Goes on until it is done, or has gone past `bytes` of segments. It can fail and go on.
     pub(crate) async fn advance(
         &mut self,
-        view: &View,
+        routes: &Routes,
         member: &Member,
         mut bytes: u64,
     ) -> Result<(), CallError> {
-        let unit = view.unit(member.id);
+        let unit = routes.unit(member.id);
         while !self.is_done {
             let first = unit.audit(self.piece).await?;
             let (mut last, deadline, mut pause) = (first, Instant::now() + PATIENCE, FIRST_POLL);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, Chain, Failure, Found, Unit};
+use milonga_protocol::transport::{CallError, ChainClient, Failure, Found, UnitClient};
 use milonga_protocol::wire::{Entry, Offset, Refusal, ScrubState, Share, Stamp, Wait, WriteMode};
 
 use super::ScrubReport;
@@ -24,7 +24,7 @@ enum EntryCopy {
 /// Checks every copy of one chain's entries in `range`.
 pub(crate) async fn scrub_share(
     share: &Share<'_>,
-    chain: &Chain,
+    chain: &ChainClient,
     range: &Range<Offset>,
 ) -> Result<ScrubReport, CallError> {
     let mut report = ScrubReport::default();
@@ -43,7 +43,7 @@ pub(crate) async fn scrub_share(
 /// Like [`next_page`], with the offsets that any unit lists.
 async fn next_page_of_all(
     share: &Share<'_>,
-    chain: &Chain,
+    chain: &ChainClient,
     range: &mut Range<Offset>,
 ) -> Result<BTreeSet<Offset>, CallError> {
     let start = range.start;
@@ -63,7 +63,7 @@ async fn next_page_of_all(
     Ok(offsets)
 }
 
-async fn check(chain: &Chain, offset: Offset) -> Result<ScrubReport, CallError> {
+async fn check(chain: &ChainClient, offset: Offset) -> Result<ScrubReport, CallError> {
     let copies = try_join_all(chain.units().iter().map(|unit| verify(unit, offset))).await?;
     let mut report =
         ScrubReport { entries: 1, copies: copies.len() as u64, ..ScrubReport::default() };
@@ -84,7 +84,7 @@ async fn check(chain: &Chain, offset: Offset) -> Result<ScrubReport, CallError> 
 }
 
 /// What each unit that has an intact copy holds, for an operator.
-fn describe(chain: &Chain, copies: &[EntryCopy]) -> String {
+fn describe(chain: &ChainClient, copies: &[EntryCopy]) -> String {
     let told = chain.units().iter().zip(copies).filter_map(|(unit, copy)| {
         let what = match copy {
             EntryCopy::Intact(Stamp::Junk, _) => "junk".into(),
@@ -98,7 +98,7 @@ fn describe(chain: &Chain, copies: &[EntryCopy]) -> String {
     Vec::from_iter(told).join(", but ")
 }
 
-async fn verify(unit: &Unit, offset: Offset) -> Result<EntryCopy, CallError> {
+async fn verify(unit: &UnitClient, offset: Offset) -> Result<EntryCopy, CallError> {
     match unit.verify(offset).await {
         Ok(Found::Entry((stamp, checksum))) => Ok(EntryCopy::Intact(stamp, checksum)),
         Ok(Found::Unwritten) => Ok(EntryCopy::Unwritten),
@@ -115,12 +115,12 @@ struct Faults<'a> {
     differ: bool,
     corrupt: u64,
     /// The entry, and the units that should have it and do not.
-    missing: Option<(Entry, Vec<&'a Unit>)>,
+    missing: Option<(Entry, Vec<&'a UnitClient>)>,
 }
 
 impl<'a> Faults<'a> {
     /// Asks from the last unit to the head, so that an append in flight is not taken for a fault.
-    async fn find(chain: &'a Chain, offset: Offset) -> Result<Self, CallError> {
+    async fn find(chain: &'a ChainClient, offset: Offset) -> Result<Self, CallError> {
         let (mut faults, mut good) = (Self::default(), None);
         let (mut lacking, mut dropped) = (Vec::new(), Vec::new());
         for unit in chain.units().iter().rev() {
@@ -149,7 +149,7 @@ impl<'a> Faults<'a> {
     }
 
     /// Returns what is left.
-    async fn repair(self, chain: &'a Chain, offset: Offset) -> Result<Self, CallError> {
+    async fn repair(self, chain: &'a ChainClient, offset: Offset) -> Result<Self, CallError> {
         if self.count() == 0 {
             return Ok(self);
         }
@@ -159,7 +159,7 @@ impl<'a> Faults<'a> {
                     unit.write(offset, WriteMode::Repair, entry).await?;
                 }
             }
-            Ok(self.corrupt > 0 && chain.mend(offset).await?.is_none())
+            Ok(self.corrupt > 0 && chain.repair(offset).await?.is_none())
         };
         let is_lasting = |error: &CallError| {
             use {Failure::*, Refusal::*};
@@ -176,7 +176,11 @@ impl<'a> Faults<'a> {
 
 /// Whether a unit's trim marks explain why it calls an entry trimmed. Junk needs no explaining: it
 /// goes with the entries around it.
-async fn may_have_dropped(unit: &Unit, offset: Offset, entry: &Entry) -> Result<bool, CallError> {
+async fn may_have_dropped(
+    unit: &UnitClient,
+    offset: Offset,
+    entry: &Entry,
+) -> Result<bool, CallError> {
     let streams = entry.streams().map(Some).chain((!entry.linked).then_some(None));
     let marks =
         try_join_all(Vec::from_iter(streams.map(|it| unit.list(offset..offset, it)))).await?;

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, Unit, View};
+use milonga_protocol::transport::{CallError, Routes, UnitClient};
 use milonga_protocol::wire::{Offset, ScrubNote, ScrubState, UnitOp, Wait};
 use serde::Serialize;
 
@@ -68,38 +68,38 @@ impl ScrubReport {
 }
 
 /// Checks every copy of the entries in `range`, and notes what is left damaged there.
-pub(crate) async fn scrub(view: &View, range: Range<Offset>) -> Result<ScrubReport, CallError> {
+pub(crate) async fn scrub(routes: &Routes, range: Range<Offset>) -> Result<ScrubReport, CallError> {
     let mut report = ScrubReport::default();
-    for (share, chain) in view.shares() {
+    for (share, chain) in routes.shares() {
         report.add(entries::scrub_share(&share, chain, &range).await?);
     }
     let note = ScrubNote::Checked { range, unrepaired: report.highest.unrepaired.clone() };
-    try_join_all(serving(view).map(|unit| unit.perform(UnitOp::Note(note.clone())))).await?;
+    try_join_all(serving(routes).map(|unit| unit.perform(UnitOp::Note(note.clone())))).await?;
     Ok(report)
 }
 
 /// Checks again the offsets that were left damaged. A trim of their streams, or the end of the
 /// drive with the wrong copy, may have settled them.
-pub(crate) async fn recheck(view: &View) -> Result<(), CallError> {
-    let statuses = try_join_all(serving(view).map(status)).await?;
+pub(crate) async fn recheck(routes: &Routes) -> Result<(), CallError> {
+    let statuses = try_join_all(serving(routes).map(status)).await?;
     for offset in BTreeSet::from_iter(statuses.into_iter().flat_map(|it| it.scrub.unrepaired)) {
-        scrub(view, offset..offset.next()).await?;
+        scrub(routes, offset..offset.next()).await?;
     }
     Ok(())
 }
 
-fn serving(view: &View) -> impl Iterator<Item = &Unit> {
-    let units = view.layout.shares().flat_map(|share| &share.chain.units);
-    BTreeSet::from_iter(units).into_iter().map(|unit| view.unit(*unit))
+fn serving(routes: &Routes) -> impl Iterator<Item = &UnitClient> {
+    let units = routes.layout.shares().flat_map(|share| &share.chain.units);
+    BTreeSet::from_iter(units).into_iter().map(|unit| routes.unit(*unit))
 }
 
 /// The offsets that a scrub has to cover now.
-pub(crate) async fn extent_of_log(view: &View) -> Result<Range<Offset>, CallError> {
+pub(crate) async fn extent_of_log(routes: &Routes) -> Result<Range<Offset>, CallError> {
     // A trim goes heads first and can stop halfway, so the last units keep the most.
-    let lasts = BTreeSet::from_iter(view.shares().map(|(_, chain)| chain.last().id));
-    let asks = lasts.into_iter().map(|unit| view.unit(unit).list(Offset(0)..Offset(0), None));
-    let (layout, pages) = (&view.layout, try_join_all(Vec::from_iter(asks)).await?);
+    let lasts = BTreeSet::from_iter(routes.shares().map(|(_, chain)| chain.last().id));
+    let asks = lasts.into_iter().map(|unit| routes.unit(unit).list(Offset(0)..Offset(0), None));
+    let (layout, pages) = (&routes.layout, try_join_all(Vec::from_iter(asks)).await?);
     let start = pages.iter().map(|page| page.trimmed).min().unwrap_or_default().max(layout.start());
-    let Some(sequencer) = &view.sequencer else { return Ok(start..layout.base) };
+    let Some(sequencer) = &routes.sequencer else { return Ok(start..layout.base) };
     Ok(start..sequencer.tail(layout.epoch_id(), None, Offset(0), Wait::NONE).await?.0)
 }

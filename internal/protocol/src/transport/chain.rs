@@ -10,17 +10,17 @@ use crate::wire::{Entry, Offset, Refusal, Request, Share, Stamp, UnitOp, Wait, W
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 
-use crate::transport::{CallError, Failure, Found, Peer, Unit};
+use crate::transport::{CallError, Failure, Found, Peer, UnitClient};
 
 /// Holes that are filled at once.
 const FILLS_IN_FLIGHT: usize = 512;
-/// How long a plea has to be met before the call fails, and its caller pleads again.
+/// How long a fill request has to be met before the call fails, and its caller asks again.
 const PLEA_WAIT: Duration = Duration::from_millis(500);
 
 /// The units that serve some offsets, head first. It is never empty.
 #[derive(Clone)]
-pub struct Chain {
-    pub(crate) units: Vec<Unit>,
+pub struct ChainClient {
+    pub(crate) units: Vec<UnitClient>,
     pub(crate) filler: Filler,
 }
 
@@ -32,19 +32,19 @@ pub(crate) enum Filler {
     Controller(Option<Peer>),
 }
 
-impl Chain {
+impl ChainClient {
     /// Every unit, head first.
-    pub fn units(&self) -> &[Unit] {
+    pub fn units(&self) -> &[UnitClient] {
         &self.units
     }
 
     /// The unit that settles races.
-    pub fn head(&self) -> &Unit {
+    pub fn head(&self) -> &UnitClient {
         &self.units[0]
     }
 
     /// The unit that holds only complete entries.
-    pub fn last(&self) -> &Unit {
+    pub fn last(&self) -> &UnitClient {
         &self.units[self.units.len() - 1]
     }
 
@@ -61,7 +61,7 @@ impl Chain {
         Ok(Some(entry.stamp))
     }
 
-    /// Reads from the last unit. If its copy is damaged, reads another and mends it.
+    /// Reads from the last unit. If its copy is damaged, reads another and repairs it.
     ///
     /// An evicted unit does not know that it is, and lacks what was appended since. So its
     /// "unwritten" counts only with the whole chain's word that the epoch stands.
@@ -70,7 +70,7 @@ impl Chain {
             Ok(Found::Unwritten) => Box::pin(self.confirm()).await.map(|()| Found::Unwritten),
             Err(error) if error.is(&Refusal::Corrupt) => {
                 // Boxed, so that the rare paths do not enlarge every read's future.
-                Ok(Box::pin(self.mend(offset)).await?.map_or(Found::Trimmed, Found::Entry))
+                Ok(Box::pin(self.repair(offset)).await?.map_or(Found::Trimmed, Found::Entry))
             }
             result => result,
         }
@@ -82,8 +82,8 @@ impl Chain {
         Box::pin(self.settle(offset, WriteMode::Complete)).await
     }
 
-    /// Like [`Chain::fill`], and also replaces every damaged copy.
-    pub async fn mend(&self, offset: Offset) -> Result<Option<Entry>, CallError> {
+    /// Like [`ChainClient::fill`], and also replaces every damaged copy.
+    pub async fn repair(&self, offset: Offset) -> Result<Option<Entry>, CallError> {
         let entry = self.settle(offset, WriteMode::Repair).await?;
         if entry.is_none() {
             // A trim that stopped halfway has left nothing to repair from, so it is finished.
@@ -133,7 +133,7 @@ impl Chain {
     /// never acknowledged, and its write-once rule settles a race with a slow writer.
     async fn settle(&self, offset: Offset, mode: WriteMode) -> Result<Option<Entry>, CallError> {
         if let Filler::Controller(sequencer) = &self.filler {
-            return self.plead(sequencer.as_ref(), offset).await;
+            return self.request_fill(sequencer.as_ref(), offset).await;
         }
         let mut head = 0;
         let entry = loop {
@@ -162,13 +162,13 @@ impl Chain {
     }
 
     /// Has a controller settle an offset, and believes only the last unit, as any reader does.
-    async fn plead(
+    async fn request_fill(
         &self,
         sequencer: Option<&Peer>,
         offset: Offset,
     ) -> Result<Option<Entry>, CallError> {
         if let Some(sequencer) = sequencer {
-            sequencer.call(Request::Plead(offset)).await?;
+            sequencer.call(Request::RequestFill(offset)).await?;
         }
         match self.last().read(offset, PLEA_WAIT.into()).await {
             Ok(Found::Entry(entry)) => return Ok(Some(entry)),
@@ -188,7 +188,7 @@ impl Chain {
 }
 
 /// What `unit` holds once it has been offered junk.
-async fn claim(unit: &Unit, offset: Offset) -> Result<Option<Entry>, CallError> {
+async fn claim(unit: &UnitClient, offset: Offset) -> Result<Option<Entry>, CallError> {
     let junk = Entry::junk(offset);
     match unit.write(offset, WriteMode::Propose, &junk).await? {
         None => Ok(None),

@@ -77,7 +77,7 @@ impl<Q: Rpc> Drop for Channel<Q> {
     }
 }
 
-struct State<R> {
+struct ConnectionState<R> {
     output: Output,
     calls: Calls<R>,
     is_idle: bool,
@@ -92,13 +92,13 @@ struct State<R> {
 pub(crate) struct Connection<Q: Rpc> {
     pub(crate) address: Address,
     dialer: Dialer,
-    state: Mutex<State<Q::Reply>>,
+    state: Mutex<ConnectionState<Q::Reply>>,
     has_output: Notify,
 }
 
 impl<Q: Rpc> Connection<Q> {
     fn new(address: Address, dialer: Dialer) -> Self {
-        let state = State {
+        let state = ConnectionState {
             output: Output::default(),
             calls: Calls::new(),
             is_idle: true,
@@ -109,7 +109,7 @@ impl<Q: Rpc> Connection<Q> {
         Self { address, dialer, state: Mutex::new(state), has_output: Notify::new() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State<Q::Reply>> {
+    fn state(&self) -> MutexGuard<'_, ConnectionState<Q::Reply>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -240,7 +240,7 @@ impl<Q: Rpc> Connection<Q> {
 
 #[cfg(test)]
 mod tests {
-    use crate::wire::handshake::Role;
+    use crate::wire::handshake::ConnectionRole;
     use tokio::io::duplex;
 
     use super::*;
@@ -249,7 +249,8 @@ mod tests {
     async fn callers_that_are_ready_together_share_their_writes() {
         const CALLERS: usize = 200;
         let address = "127.0.0.1:1".parse().unwrap();
-        let connection = Arc::new(Connection::new(address, Dialer::new(Role::Control, None)));
+        let connection =
+            Arc::new(Connection::new(address, Dialer::new(ConnectionRole::Control, None)));
         // All on the one worker, where the server reads after each write.
         let writes = tokio::spawn(async move {
             let ((near, mut far), writer) = (duplex(1 << 20), connection.clone());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::tls::Credentials;
-use crate::wire::handshake::{Greeting, Role};
+use crate::wire::handshake::{ConnectionRole, Greeting};
 use crate::wire::{Address, ClusterId, Rights};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -18,7 +18,7 @@ pub struct Dialer {
     /// Where sockets come from.
     pub network: Arc<dyn Network>,
     /// What the connections are for.
-    pub role: Role,
+    pub role: ConnectionRole,
     /// What to show and to trust, if the cluster uses TLS.
     pub tls: Option<Credentials>,
     /// The most that its user will ask for. This grants nothing: the servers go by the certificate,
@@ -32,7 +32,7 @@ pub struct Dialer {
 
 impl Dialer {
     /// A dialer on the machine's own network.
-    pub fn new(role: Role, cluster: Option<ClusterId>) -> Self {
+    pub fn new(role: ConnectionRole, cluster: Option<ClusterId>) -> Self {
         let patience = Duration::from_secs(3);
         Self { network: Arc::new(Tcp), role, tls: None, rights: Rights::Admin, cluster, patience }
     }

@@ -103,10 +103,10 @@ impl Peer {
         }
     }
 
-    /// See [`Request::Pleas`].
-    pub async fn pleas(&self, wait: Wait) -> Result<Vec<Offset>, CallError> {
-        match self.call(Request::Pleas(wait)).await? {
-            Reply::Pleas(offsets) => Ok(offsets),
+    /// See [`Request::FillRequests`].
+    pub async fn fill_requests(&self, wait: Wait) -> Result<Vec<Offset>, CallError> {
+        match self.call(Request::FillRequests(wait)).await? {
+            Reply::FillRequests(offsets) => Ok(offsets),
             _ => Err(self.error(Failure::Unexpected)),
         }
     }

@@ -27,7 +27,7 @@ pub enum Found<T = Entry> {
 
 /// A unit, as the holder of one layout calls it. [`UnitOp`] describes each call.
 #[derive(Clone)]
-pub struct Unit {
+pub struct UnitClient {
     /// Its node.
     pub peer: Peer,
     /// Its identity.
@@ -36,7 +36,7 @@ pub struct Unit {
     pub epoch: Epoch,
 }
 
-impl Unit {
+impl UnitClient {
     fn call(&self, op: UnitOp) -> impl Future<Output = Result<Reply, CallError>> {
         self.peer.call(Request::Unit { unit: self.id, epoch: self.epoch, op })
     }

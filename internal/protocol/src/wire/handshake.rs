@@ -15,7 +15,7 @@ const NO_CLUSTER: [u8; 16] = [0; 16];
 
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum ConnectionRole {
     /// The server's end.
     Server = 0,
     /// Appends, reads, fills and trims.
@@ -26,7 +26,7 @@ pub enum Role {
     Peer = 3,
 }
 
-impl Role {
+impl ConnectionRole {
     fn talks_to(self, other: Self) -> bool {
         match self {
             Self::Server => matches!(other, Self::Client | Self::Control),
@@ -66,7 +66,7 @@ pub enum HandshakeError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     /// The sender's role.
-    pub role: Role,
+    pub role: ConnectionRole,
     /// The oldest protocol that the sender speaks.
     pub oldest: u16,
     /// The newest protocol that the sender speaks.
@@ -80,7 +80,7 @@ impl Greeting {
     pub const LEN: usize = 28;
 
     /// This build's greeting.
-    pub fn new(role: Role, cluster: Option<ClusterId>) -> Self {
+    pub fn new(role: ConnectionRole, cluster: Option<ClusterId>) -> Self {
         Self { role, oldest: OLDEST_VERSION, newest: VERSION, cluster }
     }
 
@@ -108,7 +108,13 @@ impl Greeting {
         else {
             return Ok(None);
         };
-        let role = [Role::Server, Role::Client, Role::Control, Role::Peer].get(usize::from(role));
+        let role = [
+            ConnectionRole::Server,
+            ConnectionRole::Client,
+            ConnectionRole::Control,
+            ConnectionRole::Peer,
+        ]
+        .get(usize::from(role));
         Ok(Some(Self {
             role: *role.ok_or(HandshakeError::NotMilonga)?,
             oldest: u16::from_le_bytes([o0, o1]),

@@ -66,10 +66,10 @@ pub enum Request {
     Detach(UnitId),
     /// To the sequencer, from a reader that may not write: asks a controller to settle an offset.
     /// Gives [`Reply::Done`], which promises nothing.
-    Plead(Offset),
+    RequestFill(Offset),
     /// From a controller to the sequencer: takes the offsets that readers wait for, and waits this
-    /// long for the first. Gives [`Reply::Pleas`].
-    Pleas(Wait),
+    /// long for the first. Gives [`Reply::FillRequests`].
+    FillRequests(Wait),
     /// To a sequencer: asks runtimes to forget no history for at least this long. With no wait, it
     /// only asks whether somebody has. Gives [`Reply::Hold`].
     Hold(Wait),
@@ -127,7 +127,7 @@ pub enum Reply {
         tail: Offset,
     },
     /// Offsets to settle, in rising order.
-    Pleas(Vec<Offset>),
+    FillRequests(Vec<Offset>),
     /// Whether history is held.
     Hold(bool),
     /// See [`UnitAnswer::Intact`].
@@ -194,24 +194,27 @@ impl Request {
         match self {
             Self::Layout { wait, .. }
             | Self::Tail { wait, .. }
-            | Self::Pleas(wait)
+            | Self::FillRequests(wait)
             | Self::Unit { op: UnitOp::Read { wait, .. }, .. } => Some(wait),
             _ => None,
         }
     }
 
-    /// Whether only a [`Role::Control`](crate::wire::handshake::Role::Control) connection may send
+    /// Whether only a [`ConnectionRole::Control`](crate::wire::handshake::Role::Control) connection may send
     /// it.
     pub fn is_control(&self) -> bool {
-        use UnitOp::{Cover, Discard, Install, Seal, Vouch};
+        use UnitOp::{Cover, Discard, EndDoubt, Install, Seal};
         matches!(
             self,
             Self::Gossip(_)
                 | Self::Announce(_)
-                | Self::Pleas(_)
+                | Self::FillRequests(_)
                 | Self::Attach(_)
                 | Self::Detach(_)
-                | Self::Unit { op: Seal | Install(_) | Vouch { .. } | Discard(_) | Cover(_), .. }
+                | Self::Unit {
+                    op: Seal | Install(_) | EndDoubt { .. } | Discard(_) | Cover(_),
+                    ..
+                }
         )
     }
 }

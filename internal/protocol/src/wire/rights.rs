@@ -36,10 +36,10 @@ impl Request {
             Self::Layout { .. } | Self::Status | Self::Reports => Rights::Monitor,
             Self::EpochAge(_) => Rights::Monitor,
             Self::Tail { stream: None, .. } => Rights::Monitor,
-            Self::Tail { stream: Some(_), .. } | Self::Plead(_) => Rights::Read,
+            Self::Tail { stream: Some(_), .. } | Self::RequestFill(_) => Rights::Read,
             Self::Hold(Wait::NONE) => Rights::Read,
             Self::Hold(_) | Self::Tokens { .. } => Rights::Write,
-            Self::Gossip(_) | Self::Announce(_) | Self::Pleas(_) => Rights::Admin,
+            Self::Gossip(_) | Self::Announce(_) | Self::FillRequests(_) => Rights::Admin,
             Self::Attach(_) | Self::Detach(_) => Rights::Admin,
             Self::Unit { op, .. } => match op {
                 // The first gap is how far a rebuild has come.
@@ -47,7 +47,7 @@ impl Request {
                 Read { .. } | Verify(_) | Confirm | List { .. } | Marks(_) => Rights::Read,
                 Write { .. } | Trim { stream: Some(_), .. } => Rights::Write,
                 Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
-                Vouch { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,
+                EndDoubt { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,
             },
         }
     }

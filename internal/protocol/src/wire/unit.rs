@@ -53,14 +53,14 @@
 //! # In doubt
 //!
 //! The unit gives out what it holds. It leaves doubt in three steps: a seal, the install of a
-//! layout whose base counted that seal, and a [`Vouch`](UnitOp::Vouch) once its chains have given
+//! layout whose base counted that seal, and an [`EndDoubt`](UnitOp::EndDoubt) once its chains have given
 //! it what it lacks.
 //!
-//! | Operation | Until that install | Then, until the vouch |
+//! | Operation | Until that install | Then, until its doubt is ended |
 //! |---|---|---|
 //! | Read or verify an offset that it lacks; list a range with one | [`InDoubt`] | [`InDoubt`] below the base |
 //! | Propose | [`InDoubt`] | [`InDoubt`] for an offset that it lacks below the base |
-//! | Any other write; confirm, trim, cover, vouch | [`InDoubt`], since it may lack a seal | as usual |
+//! | Any other write; confirm, trim, cover, end of doubt | [`InDoubt`], since it may lack a seal | as usual |
 //! | Install a later layout | [`InDoubt`], unless it has acknowledged the seal of the epoch before since it started, or the layout evicts it | as usual |
 //! | The rest | as usual | as usual |
 //!
@@ -151,7 +151,7 @@ pub enum UnitOp {
     /// One of a sealed epoch, or of another origin, is refused. Gives [`UnitAck::Done`].
     Install(Arc<Layout>),
     /// Ends the unit's doubt: it has been given what its chains hold. Gives [`UnitAck::Done`].
-    Vouch {
+    EndDoubt {
         /// Whether a unit without damage was asked about every gap. If not, what the unit knows
         /// that it lost stays corrupt.
         complete: bool,

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use bytes::Bytes;
 use milonga_protocol::wire::frame::{self, Message};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::*;
 
 use crate::frames::encoded;
@@ -32,7 +32,7 @@ fn backpointers() -> Backpointers {
 #[test]
 fn greeting() {
     let cluster = Some(ClusterId::from_bytes([0xbb; 16]));
-    let greeting = Greeting { role: Role::Control, oldest: 1, newest: 258, cluster };
+    let greeting = Greeting { role: ConnectionRole::Control, oldest: 1, newest: 258, cluster };
     let bytes = hex("6d696c6f6e6761 02 0100 0201 bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb");
     assert_eq!(greeting.encode()[..], bytes);
 }

@@ -1,12 +1,16 @@
 use milonga_protocol::wire::ClusterId;
-use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError};
 use proptest::prelude::*;
 
 use crate::strategies::seeded;
 
 fn greeting() -> impl Strategy<Value = Greeting> {
-    let role =
-        prop_oneof![Just(Role::Server), Just(Role::Client), Just(Role::Control), Just(Role::Peer)];
+    let role = prop_oneof![
+        Just(ConnectionRole::Server),
+        Just(ConnectionRole::Client),
+        Just(ConnectionRole::Control),
+        Just(ConnectionRole::Peer)
+    ];
     let cluster = proptest::option::of((1..3u8).prop_map(|n| ClusterId::from_bytes([n; 16])));
     (role, 0..4u16, 0..4u16, cluster).prop_map(|(role, oldest, newest, cluster)| Greeting {
         role,
@@ -36,7 +40,7 @@ proptest! {
 #[test]
 fn another_protocol_is_refused_at_its_first_byte() {
     assert_eq!(Greeting::decode(b"G"), Err(HandshakeError::NotMilonga));
-    let mut unknown_role = Greeting::new(Role::Client, None).encode();
+    let mut unknown_role = Greeting::new(ConnectionRole::Client, None).encode();
     unknown_role[7] = 4;
     assert_eq!(Greeting::decode(&unknown_role), Err(HandshakeError::NotMilonga));
 }
@@ -44,8 +48,13 @@ fn another_protocol_is_refused_at_its_first_byte() {
 #[test]
 fn a_server_and_a_client_of_its_cluster_take_their_newest_common_version() {
     let cluster = Some(ClusterId::named("ours"));
-    let server = Greeting { role: Role::Server, oldest: 2, newest: 4, cluster };
-    let client = |oldest, newest, cluster| Greeting { role: Role::Client, oldest, newest, cluster };
+    let server = Greeting { role: ConnectionRole::Server, oldest: 2, newest: 4, cluster };
+    let client = |oldest, newest, cluster| Greeting {
+        role: ConnectionRole::Client,
+        oldest,
+        newest,
+        cluster,
+    };
     assert_eq!(server.agree(&client(1, 3, cluster)), Ok(3));
     assert_eq!(server.agree(&client(4, 9, None)), Ok(4));
     let too_new = HandshakeError::Version { oldest: 5, newest: 9 };
@@ -57,13 +66,13 @@ fn a_server_and_a_client_of_its_cluster_take_their_newest_common_version() {
 
 #[test]
 fn a_peer_talks_only_to_a_peer_of_its_cluster_that_knows_its_version() {
-    let peer = Greeting::new(Role::Peer, Some(ClusterId::named("ours")));
+    let peer = Greeting::new(ConnectionRole::Peer, Some(ClusterId::named("ours")));
     assert_eq!(peer.agree(&Greeting { oldest: 1, newest: 900, ..peer }), Ok(peer.newest));
     let too_new = HandshakeError::Version { oldest: 900, newest: 900 };
     assert_eq!(peer.agree(&Greeting { oldest: 900, newest: 900, ..peer }), Err(too_new));
-    let stranger = Greeting::new(Role::Peer, Some(ClusterId::named("theirs")));
+    let stranger = Greeting::new(ConnectionRole::Peer, Some(ClusterId::named("theirs")));
     assert_eq!(peer.agree(&stranger), Err(HandshakeError::OtherCluster));
-    for role in [Role::Server, Role::Client, Role::Control] {
+    for role in [ConnectionRole::Server, ConnectionRole::Client, ConnectionRole::Control] {
         assert_eq!(peer.agree(&Greeting { role, ..peer }), Err(HandshakeError::NotMilonga));
     }
 }

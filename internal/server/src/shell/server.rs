@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
-use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError};
 use milonga_protocol::wire::{Refusal, Reply, Request, Rights, frame};
 
 use crate::shell::context::{SOFT_STATE_CORE, Sessions};
@@ -65,7 +65,7 @@ impl<H: Handler> ServerCore<H> {
         let max_connections = MAX_CONNECTIONS / handlers.len().max(1);
         let core = |(core, handler)| Self {
             handler,
-            greeting: Greeting::new(Role::Server, Some(identity.cluster)),
+            greeting: Greeting::new(ConnectionRole::Server, Some(identity.cluster)),
             newest_format: identity.newest_format,
             max_connections,
             public_rights: None,
@@ -102,7 +102,7 @@ impl<H: Handler> ServerCore<H> {
         host: &mut impl ServiceHost<ShellMessage<H::Message>>,
         connection: ConnectionId,
         input: &mut BytesMut,
-    ) -> Result<Option<Role>, HandshakeError> {
+    ) -> Result<Option<ConnectionRole>, HandshakeError> {
         let Some(peer) = Greeting::decode(input).transpose() else { return Ok(None) };
         // From the greeting, a peer that is about to be refused learns why.
         if matches!(peer, Ok(_) | Err(HandshakeError::Tls))
@@ -115,11 +115,16 @@ impl<H: Handler> ServerCore<H> {
         self.greeting.agree(&peer).map(|_| Some(peer.role))
     }
 
-    fn check(&self, role: Role, rights: Option<Rights>, request: &Request) -> Result<(), Reply> {
+    fn check(
+        &self,
+        role: ConnectionRole,
+        rights: Option<Rights>,
+        request: &Request,
+    ) -> Result<(), Reply> {
         if rights < Some(request.needs()) {
             return Err(Refusal::Forbidden.into());
         }
-        if request.is_control() && role != Role::Control {
+        if request.is_control() && role != ConnectionRole::Control {
             return Err(Reply::invalid("only a control connection may ask this"));
         }
         if let Request::Announce(layout)
@@ -150,8 +155,8 @@ impl<H: Handler> ServerCore<H> {
             Request::Layout { .. }
             | Request::Gossip(_)
             | Request::Reports
-            | Request::Plead(_)
-            | Request::Pleas(_)
+            | Request::RequestFill(_)
+            | Request::FillRequests(_)
             | Request::Hold(_)
             | Request::EpochAge(_)
                 if cx.sessions.core != SOFT_STATE_CORE =>
@@ -161,8 +166,8 @@ impl<H: Handler> ServerCore<H> {
             Request::Layout { after, wait } => self.soft_state.layout(cx, caller, after, wait),
             Request::Gossip(report) => cx.reply(caller, self.soft_state.gossip(cx.now(), report)),
             Request::Reports => cx.reply(caller, self.soft_state.reports(cx.now())),
-            Request::Plead(offset) => self.soft_state.plead(cx, caller, offset),
-            Request::Pleas(wait) => self.soft_state.pleas(cx, caller, wait),
+            Request::RequestFill(offset) => self.soft_state.request_fill(cx, caller, offset),
+            Request::FillRequests(wait) => self.soft_state.fill_requests(cx, caller, wait),
             Request::Hold(wait) => cx.reply(caller, self.soft_state.hold(cx.now(), wait)),
             Request::EpochAge(epoch) => {
                 cx.reply(caller, self.soft_state.epoch_age(cx.now(), epoch))
@@ -213,7 +218,7 @@ impl<H: Handler> Service for ServerCore<H> {
                     Ok(None) => return Flow::Read,
                     Ok(Some(role))
                         if self.sessions.orphaned > MAX_ORPHANED
-                            && !(role == Role::Control && may_control) =>
+                            && !(role == ConnectionRole::Control && may_control) =>
                     {
                         return self.hang_up(&"closed connections still hold too much");
                     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::reactor::ConnectionId;
 use milonga_protocol::wire::frame::{CallId, Message};
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::limits::MAX_LAYOUT;
 use milonga_protocol::wire::{Request, Rights, UnitOp, Wait};
 
@@ -19,7 +19,7 @@ const OVERHEAD: usize = 256;
 #[derive(Default)]
 pub(crate) struct ClientSession {
     /// None until the handshake.
-    pub(crate) role: Option<Role>,
+    pub(crate) role: Option<ConnectionRole>,
     /// None until some are granted.
     pub(crate) rights: Option<Rights>,
     charged: usize,
@@ -103,7 +103,7 @@ impl ClientSession {
 fn cost(request: &Request) -> usize {
     match request {
         Request::Tokens { streams, .. } => streams.len() * 128,
-        Request::Plead(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
+        Request::RequestFill(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
         Request::Unit { op: UnitOp::Write { .. }, .. } => {
             request.entry().map_or(0, |entry| entry.body.len())

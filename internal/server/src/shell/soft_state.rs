@@ -1,5 +1,5 @@
 //! What a server keeps for others: the layout for clients, controllers' reports for each other,
-//! readers' pleas for a controller, and a backup's hold for runtimes. All of it can be lost without
+//! readers' fill requests for a controller, and a backup's hold for runtimes. All of it can be lost without
 //! harm.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +23,8 @@ pub(crate) struct SoftState {
     /// By the epoch that they have.
     waiters: Waiters<Epoch, Caller>,
     reports: BTreeMap<Address, (Report, Instant)>,
-    pleas: BTreeSet<Offset>,
-    /// Controllers that wait for a plea.
+    fill_requests: BTreeSet<Offset>,
+    /// Controllers that wait for a fill request.
     controllers: Waiters<(), Caller>,
     held_until: Option<Instant>,
 }
@@ -89,17 +89,17 @@ impl SoftState {
         Reply::Reports(self.reports.values().map(|(it, at)| (it.clone(), now - *at)).collect())
     }
 
-    /// A plea that finds no room is dropped, and its reader makes it again.
-    pub(crate) fn plead<M>(&mut self, cx: &mut Context<M>, caller: Caller, offset: Offset) {
-        if self.pleas.len() < PAGE {
-            self.pleas.insert(offset);
+    /// A fill request that finds no room is dropped, and its reader makes it again.
+    pub(crate) fn request_fill<M>(&mut self, cx: &mut Context<M>, caller: Caller, offset: Offset) {
+        if self.fill_requests.len() < PAGE {
+            self.fill_requests.insert(offset);
         }
         cx.reply(caller, Reply::Done);
     }
 
-    pub(crate) fn pleas<M>(&mut self, cx: &mut Context<M>, caller: Caller, wait: Wait) {
+    pub(crate) fn fill_requests<M>(&mut self, cx: &mut Context<M>, caller: Caller, wait: Wait) {
         if let Err(caller) = self.controllers.add((), cx.now() + wait.duration(), caller) {
-            cx.reply(caller, Reply::Pleas(Vec::new()));
+            cx.reply(caller, Reply::FillRequests(Vec::new()));
         }
     }
 
@@ -108,21 +108,21 @@ impl SoftState {
         Reply::Hold(self.held_until > Some(now))
     }
 
-    /// Hands over the batch's pleas, answers those who have waited long enough, and returns the
+    /// Hands over the batch's fill requests, answers those who have waited long enough, and returns the
     /// next deadline.
     pub(crate) fn turn<M>(&mut self, cx: &mut Context<M>) -> Option<Instant> {
         while let Some(caller) = self.waiters.expire(cx.now()) {
             cx.reply(caller, Reply::Layout(None));
         }
-        if !self.pleas.is_empty() && !self.controllers.is_empty() {
-            let pleas = Vec::from_iter(std::mem::take(&mut self.pleas));
+        if !self.fill_requests.is_empty() && !self.controllers.is_empty() {
+            let fill_requests = Vec::from_iter(std::mem::take(&mut self.fill_requests));
             // All are told, since some may have gone with an earlier epoch.
             for (_, controller) in self.controllers.wake(..) {
-                cx.reply(controller, Reply::Pleas(pleas.clone()));
+                cx.reply(controller, Reply::FillRequests(fill_requests.clone()));
             }
         }
         while let Some(controller) = self.controllers.expire(cx.now()) {
-            cx.reply(controller, Reply::Pleas(Vec::new()));
+            cx.reply(controller, Reply::FillRequests(Vec::new()));
         }
         [self.waiters.deadline(), self.controllers.deadline()].into_iter().flatten().min()
     }

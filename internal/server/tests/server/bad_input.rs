@@ -1,4 +1,4 @@
-use milonga_protocol::wire::handshake::{Greeting, HandshakeError, Role, VERSION};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError, VERSION};
 use milonga_protocol::wire::limits::MAX_FRAME;
 use milonga_protocol::wire::{ClusterId, Layout, Refusal, Reply, Report, Request, UnitOp, frame};
 
@@ -12,7 +12,7 @@ fn is_invalid(reply: Reply) -> bool {
 #[test]
 fn a_connection_may_ask_nothing_until_it_is_granted_rights() {
     let stage = Stage::start_closed();
-    let mut peer = stage.connect(Role::Control);
+    let mut peer = stage.connect(ConnectionRole::Control);
     for request in [Request::Status, ping(), write(1), unit(UnitOp::Seal)] {
         assert_eq!(peer.call(request), Reply::Refused(Refusal::Forbidden));
     }
@@ -21,7 +21,7 @@ fn a_connection_may_ask_nothing_until_it_is_granted_rights() {
 #[test]
 fn a_bad_frame_ends_its_connection_and_no_other() {
     let stage = Stage::start(1);
-    let mut bystander = stage.connect(Role::Client);
+    let mut bystander = stage.connect(ConnectionRole::Client);
     let oversized = (MAX_FRAME as u32 + 1).to_le_bytes();
     for (fault, bytes) in [
         ("empty", &[0, 0, 0, 0][..]),
@@ -35,7 +35,7 @@ fn a_bad_frame_ends_its_connection_and_no_other() {
         ("oversized", &oversized),
         ("the largest length", &[255; 4]),
     ] {
-        let mut peer = stage.connect(Role::Client);
+        let mut peer = stage.connect(ConnectionRole::Client);
         peer.write(bytes);
         assert_eq!(peer.receive(), None, "{fault}");
         assert_eq!(bystander.call(ping()), Reply::Done);
@@ -45,7 +45,7 @@ fn a_bad_frame_ends_its_connection_and_no_other() {
 #[test]
 fn a_truncated_frame_is_never_handled_and_holds_up_no_one() {
     let stage = Stage::start(1);
-    let mut peer = stage.connect(Role::Client);
+    let mut peer = stage.connect(ConnectionRole::Client);
     let mut bytes = Vec::new();
     frame::encode(0, &write(100), &mut bytes);
     peer.write(&bytes[..bytes.len() - 1]);
@@ -58,8 +58,9 @@ fn a_truncated_frame_is_never_handled_and_holds_up_no_one() {
 #[test]
 fn a_greeting_and_a_frame_can_come_a_byte_at_a_time() {
     let stage = Stage::start(1);
-    let (mut peer, mut other) = (Peer::connect(stage.address), stage.connect(Role::Client));
-    let mut bytes = Greeting::new(Role::Client, None).encode().to_vec();
+    let (mut peer, mut other) =
+        (Peer::connect(stage.address), stage.connect(ConnectionRole::Client));
+    let mut bytes = Greeting::new(ConnectionRole::Client, None).encode().to_vec();
     frame::encode(0, &write(3), &mut bytes);
     for byte in bytes {
         peer.write(&[byte]);
@@ -71,8 +72,8 @@ fn a_greeting_and_a_frame_can_come_a_byte_at_a_time() {
 #[test]
 fn a_peer_that_cannot_be_served_is_told_why() {
     let stage = Stage::start(1);
-    let client = Greeting::new(Role::Client, Some(CLUSTER));
-    let server = Greeting::new(Role::Server, Some(CLUSTER));
+    let client = Greeting::new(ConnectionRole::Client, Some(CLUSTER));
+    let server = Greeting::new(ConnectionRole::Server, Some(CLUSTER));
     for (greeting, why) in [
         (
             Greeting { oldest: VERSION + 1, newest: VERSION + 1, ..client },
@@ -94,14 +95,14 @@ fn a_peer_that_cannot_be_served_is_told_why() {
 fn a_client_with_no_cluster_learns_it() {
     let stage = Stage::start(1);
     let mut peer = Peer::connect(stage.address);
-    assert_eq!(peer.greet(Greeting::new(Role::Client, None)).cluster, Some(CLUSTER));
+    assert_eq!(peer.greet(Greeting::new(ConnectionRole::Client, None)).cluster, Some(CLUSTER));
     assert_eq!(peer.call(ping()), Reply::Done);
 }
 
 #[test]
 fn another_protocol_and_silence_are_hung_up_on() {
     let stage = Stage::start(1);
-    let mut greeted = stage.connect(Role::Client);
+    let mut greeted = stage.connect(ConnectionRole::Client);
     for bytes in [&b"GET / HTTP/1.1\r\n"[..], b"milo"] {
         let mut peer = Peer::connect(stage.address);
         peer.write(bytes);
@@ -113,14 +114,15 @@ fn another_protocol_and_silence_are_hung_up_on() {
 #[test]
 fn only_a_control_connection_may_reconfigure() {
     let stage = Stage::start(1);
-    let (mut client, mut control) = (stage.connect(Role::Client), stage.connect(Role::Control));
+    let (mut client, mut control) =
+        (stage.connect(ConnectionRole::Client), stage.connect(ConnectionRole::Control));
     let report = Report::new("a:1".parse().unwrap());
     for request in [
         Request::Announce(layout(1, 0).into()),
         Request::Gossip(report),
         unit(UnitOp::Seal),
         unit(UnitOp::Install(layout(1, 0).into())),
-        unit(UnitOp::Vouch { complete: true }),
+        unit(UnitOp::EndDoubt { complete: true }),
         unit(UnitOp::Discard(Vec::new())),
         unit(UnitOp::Cover(Default::default())),
     ] {
@@ -132,7 +134,7 @@ fn only_a_control_connection_may_reconfigure() {
 #[test]
 fn a_handler_never_sees_a_broken_or_foreign_layout() {
     let stage = Stage::start(1);
-    let mut control = stage.connect(Role::Control);
+    let mut control = stage.connect(ConnectionRole::Control);
     for layout in [
         Layout { extents: Vec::new(), ..layout(1, 0) },
         Layout { cluster: ClusterId::named("other"), ..layout(1, 0) },

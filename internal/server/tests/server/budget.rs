@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use milonga_protocol::wire::Reply;
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_WAIT};
 use milonga_server::shell::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_UNSENT, WAITING_BUDGET};
 
@@ -18,7 +18,7 @@ fn unread_replies_are_bounded_and_none_is_lost(len: usize) {
     let count = 8 * BUDGET / len;
     for cores in [1, 8] {
         let stage = Stage::start(cores);
-        let mut hog = stage.connect(Role::Client);
+        let mut hog = stage.connect(ConnectionRole::Client);
         let mut sender = hog.sender();
         thread::scope(|scope| {
             scope.spawn(|| sender.send(repeat_n(read(len, Duration::ZERO), count)));
@@ -50,12 +50,12 @@ fn requests_in_progress_stop_the_reading_of_their_connection() {
     const COUNT: usize = 3 * BUDGET / LEN;
     for cores in [1, 8] {
         let stage = Stage::start(cores);
-        let mut writer = stage.connect(Role::Client);
+        let mut writer = stage.connect(ConnectionRole::Client);
         let mut sender = writer.sender();
         thread::scope(|scope| {
             scope.spawn(|| sender.send(repeat_n(write(LEN), COUNT)));
             assert_eq!(stage.settled_entry_bytes(BUDGET), BUDGET);
-            stage.connect(Role::Client).call(release());
+            stage.connect(ConnectionRole::Client).call(release());
             (0..COUNT as u64).for_each(|id| assert_eq!(writer.receive(), Some((id, Reply::Done))));
         });
     }
@@ -64,7 +64,7 @@ fn requests_in_progress_stop_the_reading_of_their_connection() {
 #[test]
 fn waiting_requests_hold_up_nothing_and_any_too_many_do_not_wait() {
     let stage = Stage::start(2);
-    let mut peer = stage.connect(Role::Client);
+    let mut peer = stage.connect(ConnectionRole::Client);
     peer.send(repeat_n(read(0, MAX_WAIT), MAX_WAITING));
     assert!(matches!(peer.call(read(0, MAX_WAIT)), Reply::Entry(_)));
 
@@ -82,12 +82,12 @@ fn waiting_requests_hold_up_nothing_and_any_too_many_do_not_wait() {
 #[test]
 fn a_reply_to_a_closed_connection_reaches_no_one_else() {
     let stage = Stage::start(1);
-    let mut gone = stage.connect(Role::Client);
+    let mut gone = stage.connect(ConnectionRole::Client);
     gone.send([write(1), read(0, MAX_WAIT)]);
     gone.call(ping());
     gone.stop_sending();
     assert_eq!(gone.receive(), None);
-    let mut next = stage.connect(Role::Client);
+    let mut next = stage.connect(ConnectionRole::Client);
     for request in [ping(), ping(), release(), ping()] {
         assert_eq!(next.call(request), Reply::Done);
     }
@@ -97,13 +97,13 @@ fn a_reply_to_a_closed_connection_reaches_no_one_else() {
 fn reconnecting_is_no_way_around_the_budget() {
     let stage = Stage::start(1);
     for _ in 0..MAX_ORPHANED / MAX_PAYLOAD {
-        let mut gone = stage.connect(Role::Client);
+        let mut gone = stage.connect(ConnectionRole::Client);
         gone.send([write(MAX_PAYLOAD)]);
         gone.call(ping());
         gone.stop_sending();
         assert_eq!(gone.receive(), None);
     }
-    assert_eq!(stage.connect(Role::Client).receive(), None);
-    assert_eq!(stage.connect(Role::Control).call(release()), Reply::Done);
-    assert_eq!(stage.connect(Role::Client).call(ping()), Reply::Done);
+    assert_eq!(stage.connect(ConnectionRole::Client).receive(), None);
+    assert_eq!(stage.connect(ConnectionRole::Control).call(release()), Reply::Done);
+    assert_eq!(stage.connect(ConnectionRole::Client).call(ping()), Reply::Done);
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::limits::MAX_WAIT;
 use milonga_protocol::wire::{Address, Epoch, Refusal, Reply, Report, Request};
 use milonga_server::shell::limits::{ALLOWANCE, MAX_REPORTS};
@@ -28,8 +28,8 @@ fn reporters(reply: Reply) -> Vec<Address> {
 #[test]
 fn a_client_on_any_core_waits_for_a_later_layout() {
     let stage = Stage::start(3);
-    let mut clients = [(); 3].map(|()| stage.connect(Role::Client));
-    let mut control = stage.connect(Role::Control);
+    let mut clients = [(); 3].map(|()| stage.connect(ConnectionRole::Client));
+    let mut control = stage.connect(ConnectionRole::Control);
     // The second is too large for a reply's allowance.
     for (epoch, padding) in [(1, 0), (2, 4 * ALLOWANCE)] {
         for client in &mut clients {
@@ -48,7 +48,7 @@ fn a_client_on_any_core_waits_for_a_later_layout() {
 #[test]
 fn an_old_layout_is_no_news() {
     let stage = Stage::start(1);
-    let mut control = stage.connect(Role::Control);
+    let mut control = stage.connect(ConnectionRole::Control);
     for epoch in [2, 1] {
         control.call(Request::Announce(layout(epoch, 0).into()));
     }
@@ -59,7 +59,7 @@ fn an_old_layout_is_no_news() {
 #[test]
 fn controllers_on_any_core_get_each_others_reports() {
     let stage = Stage::start(2);
-    let [mut first, mut second] = [(); 2].map(|()| stage.connect(Role::Control));
+    let [mut first, mut second] = [(); 2].map(|()| stage.connect(ConnectionRole::Control));
     assert_eq!(reporters(first.call(gossip(1, 0))), []);
     assert_eq!(reporters(second.call(gossip(2, 3))), [address(1)]);
     assert_eq!(reporters(first.call(gossip(1, 0))), [address(2)]);
@@ -69,7 +69,7 @@ fn controllers_on_any_core_get_each_others_reports() {
 #[test]
 fn one_report_makes_way_for_one_more() {
     let stage = Stage::start(1);
-    let mut control = stage.connect(Role::Control);
+    let mut control = stage.connect(ConnectionRole::Control);
     // In one batch, so that all are of the same age.
     control.send((0..=MAX_REPORTS).map(|controller| gossip(controller, 0)));
     let (_, last) = (0..=MAX_REPORTS).map(|_| control.receive().unwrap()).last().unwrap();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::*;
 use milonga_server::reactor::{Reactor, ReactorError, Stopper, Threads};
 use milonga_server::shell::{Caller, Context, Handler, ServerCore};
@@ -143,7 +143,7 @@ impl Stage {
     }
 
     /// Connections go to the cores in turn.
-    pub(crate) fn connect(&self, role: Role) -> Peer {
+    pub(crate) fn connect(&self, role: ConnectionRole) -> Peer {
         let mut peer = Peer::connect(self.address);
         peer.greet(Greeting::new(role, Some(CLUSTER)));
         peer
@@ -152,7 +152,8 @@ impl Stage {
     /// The bytes of the entries that the handler has been given or has made, once they are at
     /// least `least` and have stood still while another client was served many times over.
     pub(crate) fn settled_entry_bytes(&self, least: usize) -> usize {
-        let (mut other, deadline) = (self.connect(Role::Client), Instant::now() + PATIENCE);
+        let (mut other, deadline) =
+            (self.connect(ConnectionRole::Client), Instant::now() + PATIENCE);
         loop {
             let before = self.entry_bytes.load(SeqCst);
             (0..100).for_each(|_| assert_eq!(other.call(ping()), Reply::Done));

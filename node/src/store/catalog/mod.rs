@@ -43,7 +43,7 @@ pub(crate) enum CatalogChange {
     /// The shard has started, and is in doubt. Entries are known to be lost below the offset, if
     /// it is not zero.
     Started(Offset),
-    Vouched {
+    DoubtEnded {
         complete: bool,
     },
     Discarded(Vec<Range<Offset>>),
@@ -162,7 +162,7 @@ impl Catalog {
                 self.doubt = Doubt::Everywhere;
                 self.lost_below = self.lost_below.max(lost_below);
             }
-            CatalogChange::Vouched { complete } => {
+            CatalogChange::DoubtEnded { complete } => {
                 self.doubt = Doubt::None;
                 self.lost_below = if complete { Offset(0) } else { self.lost_below };
             }

@@ -1,7 +1,7 @@
 //! Peers that break the protocol, beside a client that must not notice.
 
 use milonga_client::{Client, Error};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::limits::MAX_FRAME;
 use milonga_protocol::wire::{Address, ClusterId, Request, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,7 +26,7 @@ async fn assert_is_hung_up_on(mut socket: TcpStream, case: &str) {
 #[tokio::test]
 async fn a_peer_that_breaks_the_protocol_loses_only_its_own_connection() {
     let (site, [node, _]) = Site::with_nodes().await;
-    let greeting = Greeting::new(Role::Client, Some(site.file.id()));
+    let greeting = Greeting::new(ConnectionRole::Client, Some(site.file.id()));
     let (hello, mut request) = (greeting.encode(), Vec::new());
     frame::encode(1, &Request::Status, &mut request);
     let after = |greeting: Greeting| [&greeting.encode()[..], &request].concat();

@@ -2,7 +2,7 @@
 
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use milonga_local::LocalCluster;
-use milonga_protocol::transport::{Peers, View};
+use milonga_protocol::transport::{Peers, Routes};
 use milonga_protocol::wire::UnitOp;
 use serde_json::json;
 
@@ -93,7 +93,7 @@ async fn a_stream_with_no_entries_is_named_and_gets_no_mark(cluster: &mut LocalC
     assert_eq!((trim.json(), &*trim.stderr), (json!({ "offset": 2, "empty": false }), ""));
 
     // A trim of all the rest is cut short once it has reached the heads, and is run again.
-    let view = View::new(endpoint.until_serving().await, &mut Peers::new(endpoint.dialer()));
+    let view = Routes::new(endpoint.until_serving().await, &mut Peers::new(endpoint.dialer()));
     let (orders, below) = (StreamId::named("orders"), Offset(4));
     for (_, chain) in view.shares() {
         chain.head().perform(UnitOp::Trim { stream: Some(orders), below }).await.unwrap();

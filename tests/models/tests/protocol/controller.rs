@@ -1,4 +1,4 @@
-//! Seal, the next layout, and the mending of a chain that has lost a unit.
+//! Seal, the next layout, and the repair of a chain that has lost a unit.
 
 use crate::cluster::{Chain, Cluster, Epoch, Layout, OFFSETS, Offset, UNITS, Unit};
 

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use milonga_client::Error;
-use milonga_protocol::transport::{Found, Unit};
+use milonga_protocol::transport::{Found, UnitClient};
 use milonga_protocol::wire::{Offset, Stamp, Wait};
 
 use super::history::{Answer, Call};
@@ -15,7 +15,7 @@ impl Cluster {
     /// # Panics
     /// If a call fails.
     pub async fn audit(&self) {
-        let (user, view) = (self.user().await, self.view());
+        let (user, view) = (self.user().await, self.routes());
         let tail = user.check().await.expect("the tail can be checked");
         // Copies first, since a reader would complete any that are missing.
         let end =
@@ -32,7 +32,7 @@ impl Cluster {
         join_all(streams.into_iter().map(Some).chain([None]).map(read)).await;
     }
 
-    async fn inspect(&self, unit: &Unit, offset: Offset) {
+    async fn inspect(&self, unit: &UnitClient, offset: Offset) {
         let read = async {
             let content = match unit.read(offset, Wait::NONE).await {
                 Ok(Found::Entry(entry)) if entry.stamp == Stamp::Junk => Content::Junk,

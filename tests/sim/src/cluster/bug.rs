@@ -15,8 +15,8 @@ pub enum Bug {
     ConfirmAlwaysGranted,
     /// A returning unit drops nothing.
     DiscardSkipped,
-    /// A unit that has restarted reports no gaps, so it is vouched for with nothing compared.
-    VouchUncompared,
+    /// A unit that has restarted reports no gaps, so its doubt is ended with nothing compared.
+    DoubtEndedUnchecked,
     /// A relayed entry is acknowledged and not written.
     RelayUnwritten,
     /// A copied entry is acknowledged and not written.
@@ -34,7 +34,7 @@ impl Bug {
     pub(super) fn intercept(
         self,
         request: Request,
-        was_vouched_for: bool,
+        has_ended_doubt: bool,
     ) -> Result<Request, Reply> {
         let Request::Unit { op, .. } = &request else { return Ok(request) };
         match (self, op) {
@@ -46,7 +46,7 @@ impl Bug {
             | (Self::CopyUnwritten, UnitOp::Write { mode: WriteMode::Repair, entry, .. }) => {
                 Err(Reply::Held(entry.stamp))
             }
-            (Self::VouchUncompared, UnitOp::Gaps(range)) if !was_vouched_for => {
+            (Self::DoubtEndedUnchecked, UnitOp::Gaps(range)) if !has_ended_doubt => {
                 Err(Reply::Gaps(milonga_protocol::wire::Gaps {
                     offsets: Vec::new(),
                     end: range.end,

@@ -45,7 +45,7 @@ pub enum Feat {
     Copy,
     /// A unit's copy of a range became whole, and began to serve.
     Rebuild,
-    /// A unit was vouched for after a restart.
+    /// A unit's doubt was ended after a restart.
     Doubt,
     /// A unit called its copy of something corrupt.
     Corruption,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use milonga_client::{Config, Error};
 use milonga_control::{ClusterFile, ClusterStatus, NodeSpec, Operator, ScrubReport};
-use milonga_protocol::transport::{Peer, Peers, View};
+use milonga_protocol::transport::{Peer, Peers, Routes};
 use milonga_protocol::wire::{Address, Layout, Offset, UnitId};
 use tokio::time::{Instant, sleep};
 
@@ -129,8 +129,8 @@ impl Cluster {
     }
 
     /// The means to call the servers of the layout directly, past the history.
-    pub fn view(&self) -> View {
-        View::new(self.layout(), &mut Peers::new(self.world.dialer(Machine::Operator)))
+    pub fn routes(&self) -> Routes {
+        Routes::new(self.layout(), &mut Peers::new(self.world.dialer(Machine::Operator)))
     }
 
     /// The means to call any server directly, past the history.

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use milonga_node::{RecoveredUnit, Router, UnitError};
 use milonga_protocol::wire::frame::{self, CallId};
-use milonga_protocol::wire::handshake::{Greeting, Role};
+use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::{ClusterId, ProcessId, Reply, Request};
 use milonga_server::reactor::{DriveIo, Flow, Service};
 use milonga_server::shell::{ServerCore, ServerIdentity};
@@ -87,7 +87,7 @@ impl Rig {
         let servers = milonga_node::cores(identity, units, config.cores, config.index_cache_bytes);
 
         let mut world = World::new(drives.to_vec(), config.cores);
-        let greeting = Greeting::new(Role::Control, Some(config.cluster));
+        let greeting = Greeting::new(ConnectionRole::Control, Some(config.cluster));
         let connect = |(core, mut server): (usize, ServerCore<Router>)| {
             world.core = core;
             server.open_to_all();

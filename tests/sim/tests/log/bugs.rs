@@ -25,7 +25,7 @@ fn run_with(bug: Bug, seed: u64) -> Result<Report, Failure> {
         Bug::DiscardSkipped => {
             simulation(chain_of(2)).run(async |it| rebuilding::return_with_strays(&it).await)
         }
-        Bug::VouchUncompared => {
+        Bug::DoubtEndedUnchecked => {
             simulation(Shape::mirrored(1)).run(async |it| drives::damage_the_last_write(&it).await)
         }
         Bug::LoserToldItWon => {
@@ -50,7 +50,7 @@ fn catchers(bug: Bug) -> &'static [Check] {
         Bug::SealReportsLowTail => &[Entries, Tails, Registers],
         Bug::ConfirmAlwaysGranted => &[Tails],
         Bug::DiscardSkipped | Bug::LoserToldItWon => &[Entries, Registers],
-        Bug::VouchUncompared => &[Registers],
+        Bug::DoubtEndedUnchecked => &[Registers],
         Bug::RelayUnwritten => &[Copies, Registers],
         Bug::CopyUnwritten => &[Trims, Readers],
         Bug::BackpointersForgotten => &[Readers],

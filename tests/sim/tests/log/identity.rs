@@ -146,7 +146,7 @@ fn a_snapshot_that_is_the_only_copy_left_serves_once_an_operator_accepts_it() {
         assert!(recover(Acceptance::Copy).await.epoch.is_some());
         cluster.steadied().await;
         // Past the history, which knows of no accepted loss.
-        let view = cluster.view();
+        let view = cluster.routes();
         let kept =
             view.chain(offsets[0]).unwrap().last().list(Offset(0)..view.layout.base, None).await;
         assert_eq!(Vec::from_iter(kept.unwrap().entries.iter().map(|it| it.0)), offsets[..10]);

@@ -1,7 +1,7 @@
 //! Ending an epoch, and agreeing on the next.
 
 use futures_util::future::{join, join_all};
-use milonga_protocol::transport::Unit;
+use milonga_protocol::transport::UnitClient;
 use milonga_protocol::wire::{Epoch, EpochId, Offset, Refusal, Request, UnitOp};
 use milonga_sim::cluster::{Cluster, Fate, Feat, NodeShape, SUSPICION, Shape, TICK};
 use tokio::time::sleep;
@@ -53,7 +53,7 @@ fn a_seal_works_on_a_unit_that_never_heard_of_that_epoch() {
         sleep(TICK).await;
         let (peer, layout) = (cluster.peer(node), cluster.layout());
         let id = peer.status().await.unwrap().units[0].id;
-        let unit = Unit { peer, id, epoch: layout.epoch };
+        let unit = UnitClient { peer, id, epoch: layout.epoch };
         assert_eq!(unit.seal().await.unwrap(), Offset(0));
         assert!(unit.perform(UnitOp::Install(layout)).await.unwrap_err().is(&Refusal::WrongEpoch));
     });

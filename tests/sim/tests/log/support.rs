@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use milonga_protocol::transport::Unit;
+use milonga_protocol::transport::UnitClient;
 use milonga_protocol::wire::{Layout, MemberState, Offset, StreamId};
 use milonga_sim::cluster::{Cluster, Machine, NodeShape, Shape, Simulation, TICK, User};
 use tokio::time::{sleep, timeout};
@@ -45,8 +45,8 @@ pub(crate) fn first_chain<const COPIES: usize>(cluster: &Cluster) -> [Machine; C
 }
 
 /// The first unit of a node, in the current epoch.
-pub(crate) fn unit(cluster: &Cluster, node: Machine) -> Unit {
-    let view = cluster.view();
+pub(crate) fn unit(cluster: &Cluster, node: Machine) -> UnitClient {
+    let view = cluster.routes();
     let member = view.layout.members.iter().find(|member| member.node == node.address());
     view.unit(member.expect("the node is a member").id).clone()
 }
@@ -88,7 +88,7 @@ pub(crate) async fn whole_log(cluster: &Cluster) -> Vec<Offset> {
 
 /// Does what a client does that dies right after its tokens. Returns the first.
 pub(crate) async fn leave_holes(cluster: &Cluster, streams: &[StreamId], count: u32) -> Offset {
-    let view = cluster.view();
+    let view = cluster.routes();
     view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, streams).await.unwrap().0
 }
 

@@ -105,7 +105,7 @@ fn the_new_base_is_never_below_a_trim_that_was_made_at_a_bare_tail() {
 /// gets that client and the offset.
 async fn exile(cluster: &Cluster, stale: impl AsyncFnOnce(User, Offset)) {
     let exile = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
-    let (other, old, [_, last]) = (cluster.user().await, cluster.view(), first_chain(cluster));
+    let (other, old, [_, last]) = (cluster.user().await, cluster.routes(), first_chain(cluster));
     exile.append(&[]).await.unwrap();
     let exiles = [cluster.active(), last, exile.machine];
     let mut rest = [cluster.servers(), vec![Machine::Store, other.machine]].concat();

@@ -139,7 +139,7 @@ fn a_unit_is_damaged_while_it_keeps_a_segment_that_has_lost_a_table_and_its_inde
     assert_eq!(node.read(entries[1].0), CORRUPT);
     node.restart();
     node.reconfigure();
-    node.perform(UnitOp::Vouch { complete: true });
+    node.perform(UnitOp::EndDoubt { complete: true });
     assert!(node.status().damaged, "no gap led a controller to the lost entry");
 
     // What a controller does when the unit returns from an eviction.
@@ -184,7 +184,7 @@ fn a_damaged_frame_table_below_the_durable_mark_is_a_known_loss() {
     assert!(node.status().damaged);
 
     // With no mirror to ask, the doubt ends and the loss does not.
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     let (offset, good) = entries.remove(1);
     assert_eq!(node.read(offset), CORRUPT);
     assert_eq!(node.call(fill(offset)), CORRUPT);
@@ -192,13 +192,13 @@ fn a_damaged_frame_table_below_the_durable_mark_is_a_known_loss() {
 
     assert_eq!(node.gaps(), [offset]);
     assert_eq!(node.write(offset, WriteMode::Repair, &good), Reply::Held(good.stamp));
-    node.perform(UnitOp::Vouch { complete: true });
+    node.perform(UnitOp::EndDoubt { complete: true });
     assert!(!node.status().damaged);
     node.assert_holds(&[(offset, good)]);
 }
 
 #[test]
-fn damage_above_the_durable_mark_is_in_doubt_until_a_controller_vouches() {
+fn damage_above_the_durable_mark_is_in_doubt_until_a_controller_ends_it() {
     let mut node = Node::small();
     let hole = Offset(0);
     node.next = hole.next();
@@ -213,7 +213,11 @@ fn damage_above_the_durable_mark_is_in_doubt_until_a_controller_vouches() {
         assert_eq!(node.call(fill(offset)), IN_DOUBT);
     }
     assert_eq!(node.call(UnitOp::List { range: EVERYTHING, stream: None }), IN_DOUBT);
-    assert_eq!(node.call(UnitOp::Vouch { complete: true }), IN_DOUBT, "not in the crash's epoch");
+    assert_eq!(
+        node.call(UnitOp::EndDoubt { complete: true }),
+        IN_DOUBT,
+        "not in the crash's epoch"
+    );
 
     // A new epoch confines the doubt to what is below its base, and a restart does not end it.
     node.reconfigure();
@@ -226,7 +230,7 @@ fn damage_above_the_durable_mark_is_in_doubt_until_a_controller_vouches() {
 
     assert_eq!(node.gaps(), [hole, last]);
     assert_eq!(node.write(last, WriteMode::Repair, &good), Reply::Held(good.stamp));
-    node.perform(UnitOp::Vouch { complete: true });
+    node.perform(UnitOp::EndDoubt { complete: true });
     node.assert_holds(&entries);
     assert_eq!(node.read(hole), Reply::Unwritten);
 }
@@ -237,7 +241,7 @@ fn damage_above_the_durable_mark_counts_as_torn_with_no_mirror_to_ask() {
     let entries = node.append_many(2, &[]);
     node.damage(node.position_of(&entries[1]));
     node.reboot();
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     assert_eq!(node.read(entries[1].0), Reply::Unwritten);
 }
 
@@ -248,7 +252,7 @@ fn an_idle_shard_raises_the_durable_mark_over_its_last_entry() {
     node.idle();
     node.damage(node.position_of(&entries[1]));
     node.reboot();
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     assert_eq!(node.read(entries[1].0), CORRUPT);
 }
 
@@ -337,7 +341,7 @@ fn a_reused_zones_old_frames_are_not_recovered_as_new() {
     assert_eq!(node.position_of(&old[1]), positions[1], "its old frames are intact");
     node.reboot();
     assert_eq!(node.seal(), Offset(1));
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     node.assert_holds(&new);
     assert_eq!(node.read(old[1].0), Reply::Unwritten);
 }

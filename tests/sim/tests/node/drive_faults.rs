@@ -69,7 +69,7 @@ fn io_that_is_put_off_or_cut_short_costs_neither_the_drive_nor_an_entry() {
     for _ in 0..20 {
         entries.extend(node.append_many(5, &[]));
         node.reboot();
-        node.reconfigure_and_vouch();
+        node.reconfigure_and_end_doubt();
         node.assert_holds(&entries);
     }
     assert!(node.drive.counters().interruptions > 100 && !node.status().failed);

@@ -279,9 +279,9 @@ impl Node {
 
     /// What a controller does for a unit that has no mirror to ask.
     #[track_caller]
-    pub(crate) fn reconfigure_and_vouch(&mut self) {
+    pub(crate) fn reconfigure_and_end_doubt(&mut self) {
         self.reconfigure();
-        self.perform(UnitOp::Vouch { complete: false });
+        self.perform(UnitOp::EndDoubt { complete: false });
     }
 
     pub(crate) fn idle(&mut self) {
@@ -307,7 +307,7 @@ impl Node {
     #[track_caller]
     pub(crate) fn crash(&mut self) {
         self.reboot();
-        self.reconfigure_and_vouch();
+        self.reconfigure_and_end_doubt();
     }
 
     /// Starts another process on the drive, as it is.

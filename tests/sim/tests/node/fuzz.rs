@@ -62,7 +62,7 @@ impl Nonsense {
             29 => UnitOp::Gaps(self.range()),
             30 => UnitOp::Trim { stream: self.stream(), below: self.offset().min(self.offset()) },
             31 => UnitOp::Marks(self.stream()),
-            32..34 => UnitOp::Vouch { complete: self.0.bool() },
+            32..34 => UnitOp::EndDoubt { complete: self.0.bool() },
             34..37 => UnitOp::Discard((0..self.0.u32(..3)).map(|_| self.range()).collect()),
             _ => UnitOp::Cover(self.range()),
         }

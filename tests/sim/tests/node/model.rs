@@ -52,7 +52,7 @@ pub(crate) struct Model {
     ended_known: Vec<(Epoch, Time)>,
     /// A discard may leave the tail anywhere up to where it starts.
     discarded_from: Offset,
-    /// Whether the power was cut since the unit was last vouched for.
+    /// Whether the power was cut since the unit's doubt was last ended.
     may_doubt: bool,
 }
 
@@ -192,7 +192,7 @@ impl Model {
                 self.offered.retain(|offset, _| is_kept(offset));
                 self.covers_sent.retain(is_kept);
             }
-            UnitOp::Vouch { .. } => self.may_doubt = false,
+            UnitOp::EndDoubt { .. } => self.may_doubt = false,
             UnitOp::Confirm => {}
             _ => return Err("the reply is of the wrong kind"),
         }

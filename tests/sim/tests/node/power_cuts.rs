@@ -108,7 +108,7 @@ fn a_power_cut_with_several_frames_in_flight_keeps_each_entry_whole_or_not_at_al
         });
         node.reboot();
         assert!(!node.status().damaged, "seed {seed}: a tear was taken for damage");
-        node.reconfigure_and_vouch();
+        node.reconfigure_and_end_doubt();
         node.assert_holds(&acknowledged);
         let whole = torn.into_iter().filter(|(offset, _)| node.read(*offset) != Reply::Unwritten);
         let whole: Vec<_> = whole.collect();

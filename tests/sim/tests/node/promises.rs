@@ -126,7 +126,7 @@ fn many_restarts_do_not_fill_the_drive() {
         entries.push(node.append(10, &[]));
         node.reboot();
         node.reboot();
-        node.reconfigure_and_vouch();
+        node.reconfigure_and_end_doubt();
     }
     node.assert_holds(&entries);
     assert_eq!(inspect(&node.drive).unwrap().shards[0].free_zones, 3);
@@ -158,7 +158,7 @@ fn a_block_that_holds_live_acknowledged_data_is_never_written_again() {
         }
         if round % 45 == 44 {
             node.reboot();
-            node.reconfigure_and_vouch();
+            node.reconfigure_and_end_doubt();
         }
     }
 }

@@ -46,7 +46,7 @@ fn a_seal_with_writes_in_flight_on_several_cores_is_answered_once_they_are_durab
         node.drive = when_sealed;
         node.reboot();
         assert_eq!(node.call(UnitOp::Confirm), WRONG_EPOCH);
-        node.reconfigure_and_vouch();
+        node.reconfigure_and_end_doubt();
         node.assert_holds(&taken);
         assert_eq!(node.list(None), offsets(&taken), "seed {seed}");
     }
@@ -68,7 +68,7 @@ fn a_seal_gives_the_highest_offset_ever_written_filled_or_trimmed() {
         assert_eq!(node.seal(), Offset(tail));
         node.reboot();
         assert_eq!(node.seal(), Offset(tail));
-        node.reconfigure_and_vouch();
+        node.reconfigure_and_end_doubt();
     }
 }
 

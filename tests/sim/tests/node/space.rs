@@ -33,7 +33,7 @@ fn a_full_drive_refuses_appends_and_still_reads_seals_and_fills() {
     assert_eq!(node.write(node.next, WriteMode::Relay, &heads), Refusal::Full.into());
     assert_eq!(node.write(node.next, WriteMode::Complete, &heads), node.held());
     node.reboot();
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     node.assert_holds(&entries);
 }
 
@@ -165,7 +165,7 @@ fn holes_that_crowd_the_catalog_stop_appends_until_they_are_filled() {
     }
     assert!(!node.status().failed);
     node.reboot();
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     let mut holes = node.gaps();
     holes.retain(|hole| *hole < node.next);
     assert!(holes.len() > 1000);

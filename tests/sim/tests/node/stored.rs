@@ -77,7 +77,7 @@ fn assert_opens(node: &mut Node, image: &[u8], kept: &[Appended]) {
     node.drive.write(0, &Buffer::copy_of(image)).and(node.drive.flush()).unwrap();
     inspect(&node.drive).unwrap();
     node.start();
-    node.reconfigure_and_vouch();
+    node.reconfigure_and_end_doubt();
     node.assert_holds(kept);
     for offset in (0..node.next.0).map(Offset).filter(|it| !offsets(kept).contains(it)) {
         assert_eq!(node.read(offset), Reply::Trimmed, "at {offset}");

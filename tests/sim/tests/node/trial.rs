@@ -225,7 +225,7 @@ impl Trial {
         asked.push(workload.own_from(workload.next));
         self.call_all(drive, asked.iter().step_by(4).copied().map(read).collect())?;
 
-        self.call(drive, UnitOp::Vouch { complete: true })?;
+        self.call(drive, UnitOp::EndDoubt { complete: true })?;
         let Reply::Gaps(gaps) = self.call(drive, UnitOp::Gaps(start..end))? else { unreachable!() };
         asked.extend(gaps.offsets.iter().step_by(16));
         let found = self.call_all(drive, asked.iter().copied().map(read).collect())?;

@@ -124,7 +124,7 @@ fn a_failover_takes_back_the_tail_that_a_half_written_checkpoint_is_trimmed_to()
 
             // Tokens that are never written put the tail above the next epoch's base.
             let fail_over = async {
-                let (view, active) = (cluster.view(), [cluster.active()]);
+                let (view, active) = (cluster.routes(), [cluster.active()]);
                 let sequencer = view.sequencer.unwrap();
                 for _ in 0..ticks {
                     sequencer.tokens(view.layout.epoch_id(), 100, &[]).await.unwrap();

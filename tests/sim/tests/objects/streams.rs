@@ -78,7 +78,7 @@ fn all_backpointers_lead_to_junk() {
 #[test]
 fn a_distance_too_large_for_its_short_form() {
     run(async |cluster| {
-        let (process, view) = (start(cluster).await, cluster.view());
+        let (process, view) = (start(cluster).await, cluster.routes());
         let writer = list(&process).await;
         for item in 0..3 {
             writer.update(item).await.unwrap();

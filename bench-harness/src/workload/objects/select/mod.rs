@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::{ByteSize, GIB};
 use milonga_client::{Client, Offset, StreamId};
-use milonga_protocol::transport::{Found, Peers, View};
+use milonga_protocol::transport::{Found, Peers, Routes};
 use milonga_protocol::wire::Wait;
 use milonga_runtime::{Config, History, Runtime};
 use serde_json::json;
@@ -147,7 +147,7 @@ async fn create_chosen(testbed: &Testbed, scope: &ObjectScope) -> Result<(Stream
     let first = transaction.commit().await?.expect("it has a write");
     runtime.close().await;
 
-    let view = View::new(testbed.layout().await?, &mut Peers::new(testbed.endpoint.dialer()));
+    let view = Routes::new(testbed.layout().await?, &mut Peers::new(testbed.endpoint.dialer()));
     let chain = view.chain(first).expect("nothing has been trimmed");
     let stream = match chain.read(first, Wait::NONE).await? {
         Found::Entry(entry) => entry.streams().next(),

@@ -165,7 +165,7 @@ async fn a_restore_that_is_cut_short_serves_nothing_and_can_be_run_again() {
     let (new, _) = start(one_thread()).await;
     let (file, cli) = (new.cluster_file(), Cli(new.cluster_file_path()));
     let dialer = milonga_protocol::transport::Dialer::new(
-        milonga_protocol::wire::handshake::Role::Control,
+        milonga_protocol::wire::handshake::ConnectionRole::Control,
         None,
     );
     let mut operator = milonga_control::Operator::new(file.store(None).unwrap(), dialer);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use milonga_client::{Bytes, Client, Offset, StreamId};
 use milonga_control::State;
-use milonga_protocol::transport::{Peers, View};
+use milonga_protocol::transport::{Peers, Routes};
 use milonga_protocol::wire::UnitOp;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -220,7 +220,7 @@ async fn trim_marks_that_a_run_has_set_admit_only_backups_that_have_them() {
     // As a run leaves it that is cut short in its last step.
     let (stream, dialer) = (StreamId::named("s"), endpoint.dialer());
     let layout = cluster.cluster_file().store(None).unwrap().latest().await.unwrap().unwrap();
-    let view = View::new(layout, &mut Peers::new(dialer));
+    let view = Routes::new(layout, &mut Peers::new(dialer));
     let trim = UnitOp::Trim { stream: Some(stream), below: Offset(1) };
     eventually(async || view.open_chains()[0].head().perform(trim.clone()).await).await;
 

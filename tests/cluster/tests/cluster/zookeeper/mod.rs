@@ -112,7 +112,7 @@ impl Server {
 
 async fn four_letters(address: &str, word: &str) -> std::io::Result<String> {
     let dialer = milonga_protocol::transport::Dialer::new(
-        milonga_protocol::wire::handshake::Role::Client,
+        milonga_protocol::wire::handshake::ConnectionRole::Client,
         None,
     );
     milonga_zookeeper::client::four_letters(&dialer, &address.parse().unwrap(), word).await

@@ -70,7 +70,7 @@ impl Episode {
     }
 }
 
-/// Damage stays hidden until it is read, so the episode ends with all of it found and mended.
+/// Damage stays hidden until it is read, so the episode ends with all of it found and repaired.
 async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
     sleep(SUSPICION + span(&mut rng, SUSPICION * 2)).await;
     // With no other unit down, a restart in the midst of this can cost the node nothing but time.

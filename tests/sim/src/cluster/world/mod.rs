@@ -18,7 +18,7 @@ use std::time::Duration;
 use milonga_control::{ClusterFile, Layouts, NodeSpec, SequencerSpec};
 use milonga_node::{Superblock, format_medium};
 use milonga_protocol::transport::{Dialer, Latest};
-use milonga_protocol::wire::handshake::Role;
+use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::{Address, ClusterId, UnitId};
 use tokio::sync::{Notify, oneshot};
 use turmoil::Sim;
@@ -123,7 +123,7 @@ impl World {
     /// How a controller or an operator on `machine` makes connections.
     pub(super) fn dialer(&self, machine: Machine) -> Dialer {
         let network = Arc::new(Interface { fabric: self.fabric.clone(), machine });
-        Dialer { network, ..Dialer::new(Role::Control, Some(self.cluster_id())) }
+        Dialer { network, ..Dialer::new(ConnectionRole::Control, Some(self.cluster_id())) }
     }
 
     pub(super) fn spec(&self, node: usize) -> NodeSpec {

@@ -52,13 +52,13 @@ pub(super) struct Tap {
     /// The entries that this process has called corrupt.
     corrupt: BTreeSet<(UnitId, Offset)>,
     /// Whether it has had a restart that no controller has yet looked into.
-    awaits_vouch: bool,
+    is_in_doubt: bool,
 }
 
 impl Tap {
     pub(super) fn new(world: Rc<World>, machine: Machine) -> Self {
-        let awaits_vouch = world.fabric.state().condition(machine).starts > 1;
-        Self { world, machine, lines: BTreeMap::new(), corrupt: BTreeSet::new(), awaits_vouch }
+        let is_in_doubt = world.fabric.state().condition(machine).starts > 1;
+        Self { world, machine, lines: BTreeMap::new(), corrupt: BTreeSet::new(), is_in_doubt }
     }
 
     pub(super) fn opened(&mut self, id: ConnectionId, peer: Machine) {
@@ -85,7 +85,7 @@ impl Tap {
             match self
                 .world
                 .bug
-                .map_or(Ok(request.clone()), |bug| bug.intercept(request, !self.awaits_vouch))
+                .map_or(Ok(request.clone()), |bug| bug.intercept(request, !self.is_in_doubt))
             {
                 Ok(request) => frame::encode(call, &request, &mut passed),
                 Err(reply) => frame::encode(call, &reply, output),
@@ -153,8 +153,8 @@ impl Tap {
                 Feat::Discard
             }
             (_, Reply::Audit(audit)) if audit.condition != Condition::Intact => Feat::Audit,
-            (UnitOp::Vouch { .. }, Reply::Done) => {
-                self.awaits_vouch = false;
+            (UnitOp::EndDoubt { .. }, Reply::Done) => {
+                self.is_in_doubt = false;
                 Feat::Doubt
             }
             _ => return,

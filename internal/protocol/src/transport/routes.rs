@@ -6,26 +6,26 @@ use std::sync::Arc;
 use crate::wire::{Layout, Offset, Rights, Share, UnitId};
 
 use crate::transport::chain::Filler;
-use crate::transport::{Chain, Peer, Peers, Unit};
+use crate::transport::{ChainClient, Peer, Peers, UnitClient};
 
 /// The means to call every server of one layout, in its epoch.
-pub struct View {
+pub struct Routes {
     /// The layout.
     pub layout: Arc<Layout>,
     /// The epoch's sequencer, if it has one.
     pub sequencer: Option<Peer>,
-    units: BTreeMap<UnitId, Unit>,
+    units: BTreeMap<UnitId, UnitClient>,
     /// By extent, then by chain.
-    chains: Vec<Vec<Chain>>,
+    chains: Vec<Vec<ChainClient>>,
 }
 
-impl View {
-    /// The view of a valid layout.
+impl Routes {
+    /// The routes of a valid layout.
     pub fn new(layout: Arc<Layout>, peers: &mut Peers) -> Self {
         let units: BTreeMap<_, _> = layout
             .members
             .iter()
-            .map(|member| Unit {
+            .map(|member| UnitClient {
                 peer: peers.get(&member.node),
                 id: member.id,
                 epoch: layout.epoch,
@@ -37,7 +37,7 @@ impl View {
             Rights::Monitor | Rights::Read => Filler::Controller(sequencer.clone()),
             Rights::Write | Rights::Admin => Filler::Caller,
         };
-        let chain = |chain: &crate::wire::Chain| Chain {
+        let chain = |chain: &crate::wire::Chain| ChainClient {
             units: chain.units.iter().map(|id| units[id].clone()).collect(),
             filler: filler.clone(),
         };
@@ -53,22 +53,22 @@ impl View {
     ///
     /// # Panics
     /// If the layout has no such member.
-    pub fn unit(&self, id: UnitId) -> &Unit {
+    pub fn unit(&self, id: UnitId) -> &UnitClient {
         &self.units[&id]
     }
 
     /// The chain of an offset, or none if the offset is trimmed and has left the layout.
-    pub fn chain(&self, offset: Offset) -> Option<&Chain> {
+    pub fn chain(&self, offset: Offset) -> Option<&ChainClient> {
         self.layout.locate(offset).map(|(extent, chain)| &self.chains[extent][chain])
     }
 
     /// Every chain of every extent, with its offsets.
-    pub fn shares(&self) -> impl Iterator<Item = (Share<'_>, &Chain)> {
+    pub fn shares(&self) -> impl Iterator<Item = (Share<'_>, &ChainClient)> {
         self.layout.shares().zip(self.chains.iter().flatten())
     }
 
     /// The chains that new entries go to.
-    pub fn open_chains(&self) -> &[Chain] {
+    pub fn open_chains(&self) -> &[ChainClient] {
         self.chains.last().map_or(&[], Vec::as_slice)
     }
 }
