@@ -82,7 +82,7 @@ async fn the_servers_hold_each_role_to_its_rights() {
         of_unit(UnitOp::Gaps(offset..below)),
     ];
     let levels = [&monitoring[..], &reading, &writing, &administering];
-    let roles = [ConnectionRole::ZkClient, Role::Monitor, Role::Reader, ConnectionRole::Client];
+    let roles = [Role::ZkClient, Role::Monitor, Role::Reader, Role::Client];
     for (allowed, role) in roles.into_iter().enumerate() {
         // It greets as a controller, which must gain it nothing.
         let dialer =
@@ -107,7 +107,7 @@ async fn the_servers_hold_each_role_to_its_rights() {
 #[tokio::test]
 async fn a_reader_writes_nothing_and_gets_past_a_dead_writers_hole() {
     let secured = Secured::start().await;
-    let (writing, stream) = (secured.endpoint(ConnectionRole::Client), StreamId::named("s"));
+    let (writing, stream) = (secured.endpoint(Role::Client), StreamId::named("s"));
     let (writer, reader) =
         (connect(&writing).await, connect(&secured.endpoint(Role::Reader)).await);
     let mut expected = Vec::new();
@@ -149,8 +149,7 @@ async fn a_reader_writes_nothing_and_gets_past_a_dead_writers_hole() {
 async fn a_monitor_sees_the_status_and_no_data() {
     let secured = Secured::start().await;
     let (cli, monitor) = (&secured.cli, secured.endpoint(Role::Monitor));
-    let host =
-        Runtime::new(connect(&secured.endpoint(ConnectionRole::Client)).await, Config::default());
+    let host = Runtime::new(connect(&secured.endpoint(Role::Client)).await, Config::default());
     let map: Map<u8, u8> = host.open("m").await.unwrap();
     map.put(&1, &2).await.unwrap();
 
@@ -204,7 +203,7 @@ async fn a_wrong_certificate_or_none_is_told_what_is_wrong() {
     cli.run("log check --tls other/client").await.fails(3, "refuses this certificate");
 
     let authority = Authority::open(&secured.folder("authority")).unwrap();
-    authority.issue(ConnectionRole::Client, &[], Duration::ZERO, &secured.folder("old")).unwrap();
+    authority.issue(Role::Client, &[], Duration::ZERO, &secured.folder("old")).unwrap();
     eventually(async || Credentials::load(secured.folder("old")).err().ok_or("it is valid")).await;
     cli.run("log check --tls certs/old").await.fails(2, "expired");
     fs::set_permissions(secured.folder("client/key.pem"), fs::Permissions::from_mode(0o644))
@@ -219,12 +218,8 @@ async fn a_gateway_takes_only_clients_with_a_certificate() {
         Process::spawn(&mut secured.cli.command("zk --listen 127.0.0.1:0 --stop-with-stdin"));
     let ready = gateway.line().await.unwrap();
     let (address, session) = (ready.rsplit(' ').next().unwrap(), ZkSession::default());
-    let socket = secured
-        .endpoint(ConnectionRole::ZkClient)
-        .dialer()
-        .connect(&address.parse().unwrap())
-        .await
-        .unwrap();
+    let socket =
+        secured.endpoint(Role::ZkClient).dialer().connect(&address.parse().unwrap()).await.unwrap();
     assert!(ZkClient::greet(socket, session.clone()).await.unwrap().is_some());
     assert!(ZkClient::connect(address, session).await.is_err());
     let has_it =

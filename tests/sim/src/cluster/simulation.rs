@@ -9,8 +9,9 @@ use std::sync::Once;
 use std::time::Duration;
 
 use tracing::subscriber::DefaultGuard;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::layer::SubscriberExt;
 
 use super::check::violations;
 use super::seed::Seed;
@@ -145,11 +146,12 @@ fn log() -> Option<DefaultGuard> {
     NOW.set(Duration::ZERO);
     let clock: fn(&mut Writer) -> fmt::Result =
         |out| write!(out, "{:7.3}", NOW.get().as_secs_f64());
-    let subscriber = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("{level},turmoil=warn,turmoil::sim=info")))
+    let filter = format!("{level},turmoil=warn,turmoil::sim=info").parse::<Targets>();
+    let lines = tracing_subscriber::fmt::layer()
         .with_timer(clock)
         .with_target(false)
         .with_ansi(false)
         .with_test_writer();
-    Some(tracing::subscriber::set_default(subscriber.finish()))
+    let filtered = tracing_subscriber::registry().with(filter.expect("MILONGA_SIM_LOG is a level"));
+    Some(tracing::subscriber::set_default(filtered.with(lines)))
 }
