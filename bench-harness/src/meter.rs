@@ -142,6 +142,11 @@ impl HostTime {
         Self { stolen: cpu.steal.unwrap_or(0), total: all_ticks(&cpu) }
     }
 
+    /// Whether the hypervisor has taken more than this share of the CPUs since then.
+    pub(crate) fn has_lost_over(&self, most: f64) -> bool {
+        Self::now().steal_since(self) > Some(most)
+    }
+
     pub(crate) fn steal_since(&self, before: &Self) -> Option<f64> {
         let stolen = self.stolen.checked_sub(before.stolen)?;
         ratio(stolen as f64, self.total.checked_sub(before.total)? as f64)

@@ -80,7 +80,7 @@ impl Config {
     ///
     /// No two runtimes of one log may ever have the same seed, or they take each other's updates
     /// for their own. So it is not for production.
-    pub fn seed(mut self, seed: u64) -> Self {
+    pub fn simulation_seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self
     }

@@ -97,7 +97,7 @@ pub enum Error {
     },
     /// A trim of the log cannot find out what objects need, and waiting will not help.
     #[error(
-        "a trim to {below} may destroy every object ({cause}); mend that first, or call \
+        "a trim to {below} may destroy every object ({cause}); repair that first, or call \
          `trim_destroying_objects`"
     )]
     #[non_exhaustive]

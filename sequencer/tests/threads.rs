@@ -105,10 +105,10 @@ impl Peer {
 }
 
 /// A stream, and the tail and backpointers that were given for it.
-type Sighting = (StreamId, Offset, Backpointers);
+type Observation = (StreamId, Offset, Backpointers);
 
 /// Pipelines requests for tokens on a few hot streams and many new ones, with tail queries between.
-fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Sighting>) {
+fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Observation>) {
     let (mut tokens, mut sightings) = (Vec::<Token>::new(), Vec::new());
     for round in 0..200 {
         let request = |n: u128| {

@@ -72,11 +72,11 @@ impl Gateway {
     async fn follow(&self) -> Result<Infallible, RuntimeError> {
         loop {
             let processor = self.processor.clone();
-            let witness = self.namespace.handle().observe(
+            let observed = self.namespace.handle().observe(
                 |view| self.processor().restart(view),
                 move |view, output| lock(&processor).played(view, output),
             );
-            match witness?.await {
+            match observed?.await {
                 RuntimeError::Lagged(_) => {
                     tracing::warn!("fell behind the log; clients must reconnect")
                 }

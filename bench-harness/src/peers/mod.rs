@@ -27,8 +27,7 @@ use self::processes::RunProcesses;
 use self::report::{PeerReport, PeerStatus, RowReport, RunFigures, SideReport};
 use self::rows::{Contender, PeerRow, ROWS};
 use crate::command::{BenchContext, Benchmark, Conclusion, Printout};
-use crate::meter::HostTime;
-use crate::report::{MAX_STEAL, debug_build_warning};
+use crate::report::debug_build_warning;
 use crate::{Error, HostInfo, Load, Result, Timing, parse};
 
 /// A run whose CPU was stolen is made this many times at most.
@@ -182,13 +181,11 @@ impl RowRunner<'_> {
         let patience = PATIENCE.saturating_add(loaded);
         let mut figures = RunFigures::default();
         for _ in 0..ATTEMPTS {
-            let before = HostTime::now();
             let ended = timeout(patience, self.measure(side, row.connections, calls)).await;
             figures = ended.map_err(|_| Error::Spoiled(format!("it hung for {patience:?}")))??;
             if figures.get(row.criterion).is_none_or(|figure| figure <= 0.0) {
                 return Err(Error::Spoiled("it gave no figure; try a longer --duration".into()));
             }
-            figures.stolen = HostTime::now().steal_since(&before) > Some(MAX_STEAL);
             if !figures.stolen {
                 break;
             }

@@ -14,7 +14,8 @@ use tokio::net::TcpStream;
 use super::processes::{RunProcesses, locate};
 use super::report::RunFigures;
 use crate::arithmetic::ratio;
-use crate::meter::cpu_time;
+use crate::meter::{HostTime, cpu_time};
+use crate::report::MAX_STEAL;
 use crate::{Error, Load, Result, Timing};
 
 /// The calls from whose rate Redis's count is chosen, for each that is in flight.
@@ -50,6 +51,7 @@ fn bench_figures(report: &Value) -> Result<RunFigures> {
         cpu_us_per_op: cpu.map(Value::as_f64).sum(),
         idle_share: report["generators"][0]["host_busy"].as_f64().map(|busy| 1.0 - busy),
         generator_bound: report["limit"] == "generator",
+        stolen: report["steal_share"].as_f64() > Some(MAX_STEAL),
         ..RunFigures::default()
     })
 }
@@ -73,7 +75,9 @@ pub(super) async fn fio(
          --lat_percentiles=1 --unified_rw_reporting=1 --output-format=json",
         in_flight.div_ceil(batch)
     );
-    Ok(fio_figures(&parse(&processes.run(&fio, &timed).await?)?["jobs"][0], batch))
+    let start = HostTime::now();
+    let figures = fio_figures(&parse(&processes.run(&fio, &timed).await?)?["jobs"][0], batch);
+    Ok(RunFigures { stolen: start.has_lost_over(MAX_STEAL), ..figures })
 }
 
 fn fio_figures(job: &Value, batch: usize) -> RunFigures {
@@ -111,8 +115,9 @@ pub(super) async fn redis(
     // It takes a count and not a time. This run finds one, and is the warm-up.
     let rate = count(REDIS_TRIAL * clients * in_flight).await?.ops_per_s.unwrap_or(0.0);
     let calls = (rate * timing.duration.as_secs_f64()).max(1.0);
-    let (before, figures) = (cpu()?, count(calls as usize).await?);
-    Ok(RunFigures { cpu_us_per_op: ratio(cpu()? - before, calls), ..figures })
+    let (start, before, figures) = (HostTime::now(), cpu()?, count(calls as usize).await?);
+    let stolen = start.has_lost_over(MAX_STEAL);
+    Ok(RunFigures { cpu_us_per_op: ratio(cpu()? - before, calls), stolen, ..figures })
 }
 
 fn redis_figures(csv: &str) -> RunFigures {

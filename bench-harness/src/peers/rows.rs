@@ -96,7 +96,7 @@ pub(super) const ROWS: &[PeerRow] = &[
     },
     PeerRow {
         name: "tx",
-        work: "Transactions of three reads and three writes",
+        work: "Transactions of three reads and three writes; Milonga reads its client's own view",
         criterion: Criterion::OpsPerS,
         in_flight: 1024,
         connections: 4,
@@ -155,7 +155,7 @@ pub(super) const ROWS: &[PeerRow] = &[
     },
     PeerRow {
         name: "zk-read",
-        work: "Linearizable reads of a register, against sync and getData",
+        work: "Linearizable reads of a view that share tail checks, against a sync for each getData",
         criterion: Criterion::OpsPerS,
         in_flight: 256,
         connections: 8,

@@ -69,7 +69,7 @@ async fn trim_log(runtime: &Runtime, offset: Offset, force: bool) -> Result<(), 
             objects.first().map_or(offset, |first| first.needs),
         )),
         milonga_objects::Error::TrimUnchecked { cause, .. } => Error::not_done(format!(
-            "a trim to {offset} may destroy every object ({cause}); mend that first, or use --force"
+            "a trim to {offset} may destroy every object ({cause}); repair that first, or use --force"
         )),
         _ => error.into(),
     })

@@ -32,7 +32,7 @@ impl RetryBudget {
 }
 
 /// A store whose proposals outlast a stall, which would leave the command's outcome unknown. Other
-/// calls change nothing, so they fail at once.
+/// calls fail at once.
 pub(super) struct PersistentStore<S>(pub(super) S);
 
 impl<S: Deref<Target: LayoutStore> + Send + Sync> LayoutStore for PersistentStore<S> {

@@ -125,7 +125,7 @@ impl Placement {
             let script = r#"cat >"$1" && mkdir "$2""#;
             host.machine.send("copying a file", file, script, &[&copy, &drives]).await
         };
-        let sends = Vec::from_iter(self.nodes.iter().chain([&self.sequencer]).map(|it| send(it)));
+        let sends = Vec::from_iter(self.nodes.iter().chain([&self.sequencer]).map(send));
         try_join_all(sends).await.map(drop)
     }
 }

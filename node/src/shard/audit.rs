@@ -15,6 +15,7 @@ use milonga_server::reactor::BLOCK;
 
 use super::compact::Compactor;
 use super::context::ShardContext;
+use super::disk::ReadSharing;
 use super::indexes::Indexes;
 use super::purpose::{AuditCheck, FrameRead, ReadPurpose};
 use super::request::ShardRequest;
@@ -71,7 +72,12 @@ impl<C: ShardContext> Auditor<'_, C> {
                 return self.audit_frames(request, SegmentId(id), at, FrameRead::Window);
             }
         };
-        self.storage.disk.read(position, len, ReadPurpose::Audit(request, check));
+        self.storage.disk.read(
+            position,
+            len,
+            ReadSharing::USUAL,
+            ReadPurpose::Audit(request, check),
+        );
     }
 
     /// Starts on the last segment up to `limit`.

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use milonga_protocol::wire::StreamId;
 
-use super::context::ReplyTo;
 use super::disk::CompletedWrite;
 use super::durable::{Durable, WriteQueue};
 use super::purpose::{ShardDisk, WritePurpose};
+use super::reply_to::ReplyTo;
 use crate::store::catalog::{Catalog, CatalogChange};
 use crate::store::journal::{CatalogJournal, JournalContents};
 

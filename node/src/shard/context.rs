@@ -8,16 +8,7 @@ use milonga_server::reactor::DriveIo;
 use milonga_server::shell::Caller;
 
 use super::durable::Durable;
-
-/// Who gets a shard's reply. It cannot be copied, so a request is answered once.
-pub(crate) enum ReplyTo {
-    Caller(Caller),
-    /// The core that merges it with the replies of other shards.
-    Fanout {
-        core: usize,
-        key: usize,
-    },
-}
+use super::reply_to::ReplyTo;
 
 /// What runs a shard. No method takes a bare `Reply`, so [`ShardContext::acknowledge`] is the only
 /// way to say that a change is made.

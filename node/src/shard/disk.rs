@@ -13,10 +13,6 @@ use slab::Slab;
 /// Reads in flight, and their bytes, beyond which more must queue.
 const MAX_READS: usize = 256;
 const MAX_READ_BYTES: usize = 32 << 20;
-/// Reads that follow each other share an I/O of up to this size, if no more than a block lies
-/// between them. That block is the table of a frame, for a reader that goes through the log.
-const MAX_SHARED_READ: u64 = 128 << 10;
-const MAX_GAP: u64 = BLOCK as u64;
 /// Bytes of buffers that are kept for reuse.
 const MAX_POOLED_BYTES: usize = 12 << 20;
 /// A write over this size gets a huge page, which the kernel can hand to the drive in one piece.
@@ -50,11 +46,25 @@ fn tag(slot: usize, key: usize, write: bool) -> u64 {
     (slot as u64) << 32 | (key as u64) << 1 | u64::from(write)
 }
 
+/// How a read joins the I/O of the one before it.
+#[derive(Clone, Copy)]
+pub(super) struct ReadSharing {
+    /// The most that may lie between them.
+    pub(super) gap: u64,
+    /// The largest I/O.
+    pub(super) len: u64,
+}
+
+impl ReadSharing {
+    /// The gap is the table of a frame, for a reader that goes through the log.
+    pub(super) const USUAL: Self = Self { gap: BLOCK as u64, len: 128 << 10 };
+}
+
 struct QueuedRead<R> {
     blocks: Range<u64>,
     purpose: R,
-    /// It has shared an I/O that failed, perhaps at another's block.
-    goes_alone: bool,
+    /// None if it has shared an I/O that failed, perhaps at another's block.
+    sharing: Option<ReadSharing>,
 }
 
 impl<R> QueuedRead<R> {
@@ -62,8 +72,9 @@ impl<R> QueuedRead<R> {
     fn join(&self, io: &Range<u64>) -> Option<Range<u64>> {
         let Range { start, end } = self.blocks;
         let joint = start.min(io.start)..end.max(io.end);
-        let is_near = start <= io.end + MAX_GAP && io.start <= end + MAX_GAP;
-        (is_near && !self.goes_alone && joint.end - joint.start <= MAX_SHARED_READ).then_some(joint)
+        let ReadSharing { gap, len } = self.sharing?;
+        let is_near = start <= io.end + gap && io.start <= end + gap;
+        (is_near && joint.end - joint.start <= len).then_some(joint)
     }
 }
 
@@ -158,9 +169,9 @@ impl<R, W> Disk<R, W> {
     }
 
     /// Queues a read of the blocks that hold `len` bytes from `position`, which starts a block.
-    pub(super) fn read(&mut self, position: u64, len: usize, purpose: R) {
+    pub(super) fn read(&mut self, position: u64, len: usize, sharing: ReadSharing, purpose: R) {
         let blocks = position..position + len.next_multiple_of(BLOCK) as u64;
-        self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: false });
+        self.queued_reads.push_back(QueuedRead { blocks, purpose, sharing: Some(sharing) });
     }
 
     /// Starts every queued write, and as many reads as may be in flight.
@@ -180,12 +191,11 @@ impl<R, W> Disk<R, W> {
         };
         while self.read_ios < MAX_READS
             && self.read_bytes < MAX_READ_BYTES
-            && let Some(QueuedRead { mut blocks, purpose, goes_alone }) =
-                self.queued_reads.pop_front()
+            && let Some(QueuedRead { mut blocks, purpose, sharing }) = self.queued_reads.pop_front()
         {
             let first = self.reads.insert(in_flight(blocks.clone(), purpose));
             let mut last = first;
-            while !goes_alone
+            while sharing.is_some()
                 && let Some(joint) = self.queued_reads.front().and_then(|next| next.join(&blocks))
                 && let Some(next) = self.queued_reads.pop_front()
             {
@@ -233,7 +243,7 @@ impl<R, W> Disk<R, W> {
     pub(super) fn retry_apart(&mut self, reads: &mut SharedReads) {
         if reads.0.is_some_and(|first| self.reads[first].next.0.is_some()) {
             while let Some((blocks, purpose)) = self.unlink(reads) {
-                self.queued_reads.push_back(QueuedRead { blocks, purpose, goes_alone: true });
+                self.queued_reads.push_back(QueuedRead { blocks, purpose, sharing: None });
             }
         }
     }

@@ -9,7 +9,11 @@
 //! - **A repeat.** State that is `Durable` already may include the change. Such state comes from
 //!   recovery or from a queue, and changes only by what is `Durable` too.
 //!
-//! A `Durable` can be read, and taken apart into smaller ones. Nothing can be put into one.
+//! A `Durable` can be read, and taken apart into smaller ones. Nothing can be put into one but the
+//! caller of a repeat.
+//!
+//! The types order replies. That a segment's index, or a move's copy, has landed before the journal
+//! names it is counted in `write::segment` and `compact::mover`, and tested by power cuts.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, Range};
@@ -17,6 +21,7 @@ use std::ops::{Deref, Range};
 use milonga_protocol::wire::{Offset, ScrubState};
 
 use super::disk::{CompletedWrite, WriteId};
+use super::reply_to::ReplyTo;
 use crate::store::catalog::{Catalog, CatalogChange, Zones};
 use crate::store::index::SegmentIndex;
 use crate::store::journal::{CatalogJournal, JournalWrite};
@@ -118,14 +123,18 @@ impl Durable<Range<u32>> {
 
 impl Durable<EntryLocation> {
     /// Lets a write of this entry's offset be acknowledged.
-    pub(super) fn repeat<R>(&self, reply_to: R) -> Durable<R> {
+    pub(super) fn repeat(&self, reply_to: ReplyTo) -> Durable<ReplyTo> {
         Durable(reply_to)
     }
 }
 
 impl Durable<ScrubState> {
     /// Lets `reply_to` be acknowledged if this is the state already, or gives it back.
-    pub(super) fn repeat<R>(&self, state: &ScrubState, reply_to: R) -> Result<Durable<R>, R> {
+    pub(super) fn repeat(
+        &self,
+        state: &ScrubState,
+        reply_to: ReplyTo,
+    ) -> Result<Durable<ReplyTo>, ReplyTo> {
         if self.0 == *state { Ok(Durable(reply_to)) } else { Err(reply_to) }
     }
 }
@@ -136,7 +145,11 @@ impl Durable<Catalog> {
     }
 
     /// Lets `reply_to` be acknowledged if the catalog has this change already, or gives it back.
-    pub(super) fn repeat<R>(&self, change: &CatalogChange, reply_to: R) -> Result<Durable<R>, R> {
+    pub(super) fn repeat(
+        &self,
+        change: &CatalogChange,
+        reply_to: ReplyTo,
+    ) -> Result<Durable<ReplyTo>, ReplyTo> {
         let has_it = match change {
             CatalogChange::Trimmed(stream, below) => *below <= self.mark(*stream),
             CatalogChange::Sealed(epoch) => *epoch <= self.sealed,

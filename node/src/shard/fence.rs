@@ -7,8 +7,9 @@ use std::mem;
 
 use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, Refusal, UnitAck, UnitOp};
 
-use super::context::{ReplyTo, ShardContext};
+use super::context::ShardContext;
 use super::control::is_evicted;
+use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
 use crate::store::catalog::{Catalog, CatalogChange};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use milonga_server::reactor::BLOCK;
 
 use super::cache::IndexCache;
-use super::context::ReplyTo;
 use super::purpose::ReadPurpose;
+use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
 use crate::store::catalog::CatalogChange;

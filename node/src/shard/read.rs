@@ -8,9 +8,10 @@ use milonga_protocol::wire::{Entry, Offset, Refusal, Request, UnitAck, UnitAnswe
 use milonga_server::shell::Waiters;
 
 use super::cache::IndexCache;
-use super::context::{ReplyTo, ShardContext};
+use super::context::ShardContext;
 use super::durable::Durable;
 use super::purpose::ReadPurpose;
+use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
 use super::write::WritePath;

@@ -3,7 +3,7 @@
 use milonga_protocol::wire::{Epoch, UnitOp};
 
 use super::cache::HeldIndexes;
-use super::context::ReplyTo;
+use super::reply_to::ReplyTo;
 use crate::store::segment::EntryLocation;
 
 pub(crate) struct ShardRequest {

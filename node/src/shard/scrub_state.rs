@@ -4,10 +4,11 @@ use std::mem;
 
 use milonga_protocol::wire::{Offset, ScrubNote, ScrubState, UnitAck};
 
-use super::context::{ReplyTo, ShardContext};
+use super::context::ShardContext;
 use super::disk::CompletedWrite;
 use super::durable::{Durable, WriteQueue};
 use super::purpose::WritePurpose;
+use super::reply_to::ReplyTo;
 use super::storage::ShardStorage;
 use crate::store::scrub_state;
 

@@ -6,7 +6,7 @@ use milonga_protocol::wire::{Offset, UnitId};
 use milonga_server::reactor::{Buffer, Drive};
 
 use super::commit::Committer;
-use super::disk::Disk;
+use super::disk::{Disk, ReadSharing};
 use super::durable::Durable;
 use super::purpose::{ReadPurpose, ShardDisk, WritePurpose};
 use crate::store::catalog::Catalog;
@@ -69,7 +69,7 @@ impl ShardStorage {
 
     /// Queues a read of `len` bytes from `position` in a zone.
     pub(super) fn read(&mut self, zone: u32, position: u32, len: usize, purpose: ReadPurpose) {
-        self.disk.read(self.locate(zone, position), len, purpose);
+        self.disk.read(self.locate(zone, position), len, ReadSharing::USUAL, purpose);
     }
 
     pub(super) fn write_in_background(&mut self, position: u64, buffer: Buffer) {

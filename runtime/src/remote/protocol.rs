@@ -23,7 +23,8 @@ const ENVELOPE: usize = 1024;
 /// What either end greets with.
 pub(super) fn dialer(network: PeerNetwork) -> Dialer {
     let dialer = Dialer::new(handshake::ConnectionRole::Peer, Some(network.cluster()));
-    Dialer { network: Arc::new(network), patience: PATIENCE, ..dialer }
+    // Each call has its own limit, and an older one must not take the younger ones with it.
+    Dialer { network: Arc::new(network), patience: 2 * PATIENCE, ..dialer }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

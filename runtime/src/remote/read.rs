@@ -11,12 +11,15 @@ use crate::raw_handle::{HandleMode, RawHandle};
 use crate::view::DynView;
 use crate::{Error, Keys, lock};
 
+/// What a host says of some keys, and a view that has them.
+type Fetched = (ReadStatus, Box<dyn DynView>);
+
 /// The part of a view that covers `keys`, as it is after this call began.
 pub(crate) fn fetch<'a>(
     raw: &'a RawHandle,
     keys: &'a Keys,
     since: Position,
-) -> BoxFuture<'a, Result<(ReadStatus, Box<dyn DynView>), Error>> {
+) -> BoxFuture<'a, Result<Fetched, Error>> {
     async move {
         let RemoteSlice { status, view } = ask(raw, keys, since, true).await?;
         // A build must not read a newer value before it knows that it cannot put it back.

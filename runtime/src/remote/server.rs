@@ -95,28 +95,32 @@ impl Runtime {
         may_be_public: bool,
     ) -> BoxFuture<'a, Result<Server, Error>> {
         async move {
-        let asked: Address = address.parse().map_err(Error::Listen)?;
-        let failed = |error| Error::Listen(format!("{asked}: {error}"));
-        let listener = TcpListener::bind(asked.as_str()).await.map_err(failed)?;
-        let bound = listener.local_addr().map_err(failed)?;
-        if bound.ip().is_unspecified() {
-            return Err(Error::Listen(format!("others cannot connect to {asked}; name this host")));
-        }
-        if !may_be_public && !bound.ip().to_canonical().is_loopback() {
-            return Err(Error::Listen(format!(
-                "anyone who reaches {asked} could read the objects; use TLS, or `listen_insecure`"
-            )));
-        }
-        let address =
-            format!("{}:{}", asked.host(), bound.port()).parse().map_err(Error::Listen)?;
-        let sockets = stream::unfold(listener, async |listener| {
-            let socket = listener.accept().await.and_then(|(socket, _)| {
-                socket.set_nodelay(true).map(|()| Box::new(socket) as Box<dyn Socket>)
+            let asked: Address = address.parse().map_err(Error::Listen)?;
+            let failed = |error| Error::Listen(format!("{asked}: {error}"));
+            let listener = TcpListener::bind(asked.as_str()).await.map_err(failed)?;
+            let bound = listener.local_addr().map_err(failed)?;
+            if bound.ip().is_unspecified() {
+                return Err(Error::Listen(format!(
+                    "others cannot connect to {asked}; name this host"
+                )));
+            }
+            if !may_be_public && !bound.ip().to_canonical().is_loopback() {
+                return Err(Error::Listen(format!(
+                    "anyone who reaches {asked} could read the objects; use TLS, or \
+                     `listen_insecure`"
+                )));
+            }
+            let address =
+                format!("{}:{}", asked.host(), bound.port()).parse().map_err(Error::Listen)?;
+            let sockets = stream::unfold(listener, async |listener| {
+                let socket = listener.accept().await.and_then(|(socket, _)| {
+                    socket.set_nodelay(true).map(|()| Box::new(socket) as Box<dyn Socket>)
+                });
+                Some((socket, listener))
             });
-            Some((socket, listener))
-        });
-        Ok(self.serve(address, sockets))
-}.boxed()
+            Ok(self.serve(address, sockets))
+        }
+        .boxed()
     }
 
     /// Answers remote reads on sockets that the caller accepts: from an inherited listener, say, or

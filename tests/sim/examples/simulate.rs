@@ -45,7 +45,7 @@ fn usage() -> ExitCode {
 
 /// Prints what the seeds exercised, and gives those that failed.
 fn tally<F: Debug, C>(survey: objects::Survey<F, C>) -> Vec<u64> {
-    survey.feats.iter().for_each(|(feat, count)| println!("{count:>10}  {feat:?}"));
+    survey.milestones.iter().for_each(|(milestone, count)| println!("{count:>10}  {milestone:?}"));
     survey.failures.into_keys().collect()
 }
 

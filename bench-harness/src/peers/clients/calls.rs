@@ -9,9 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::arithmetic::ratio;
 use crate::load::{Generator, LoadWorker};
-use crate::meter::cpu_time;
+use crate::meter::{HostTime, cpu_time};
 use crate::peers::report::RunFigures;
 use crate::peers::rows::PeerCall;
+use crate::report::MAX_STEAL;
 use crate::{Error, Limit, Load, Operation, Outcome, Result, Timing};
 
 /// The keys that transactions choose from, and the size of their values, as in `bench tx`.
@@ -53,8 +54,9 @@ pub(super) async fn drive<C: PeerClient>(
     let mut generator = Generator::connect(&load, &CancellationToken::new(), connect).await?;
     generator.warm_up();
     generator.during(sleep(timing.warmup)).await?;
-    let before = cpu();
+    let (start, before) = (HostTime::now(), cpu());
     generator.measure_for(timing.duration).await?;
+    let stolen = start.has_lost_over(MAX_STEAL);
     let cpu_us = cpu().saturating_sub(before).as_secs_f64() * 1e6;
     let stats = generator.stats().await?;
     let busy = stats.cpu_uses.first().and_then(|cpu| cpu.host_busy);
@@ -68,6 +70,7 @@ pub(super) async fn drive<C: PeerClient>(
         cpu_us_per_op: ratio(cpu_us, summary.ops as f64),
         idle_share: busy.map(|busy| 1.0 - busy),
         generator_bound: summary.limit == Some(Limit::Generator),
+        stolen,
         ..RunFigures::default()
     })
 }

@@ -169,7 +169,13 @@ async fn fill(port: u16, znodes: usize) -> Result<()> {
         }
         multi.commit().await.map_err(refused)?;
     }
-    Ok(())
+    // ZooKeeper keeps its last 500 requests, which must not be the large ones.
+    let small = (0..1000).map(|_| client.set_data("/fill-0000", &[], None));
+    try_join_all(small).await.map_err(refused)?;
+    match client.count_descendants_number("/").await.map_err(refused)? {
+        stored if stored >= znodes => Ok(()),
+        stored => Err(refused(format!("only {stored} of {znodes} znodes are there"))),
+    }
 }
 
 struct ZnodeClient(Client);

@@ -38,7 +38,7 @@ impl TakeoverObserver {
     /// Connects, and gives a future of what it then sees.
     pub(super) async fn start(self) -> Result<impl Future<Output = Result<Takeover>>> {
         let (connected, connection) = oneshot::channel();
-        let seen = on_own_thread("witness", async move {
+        let seen = on_own_thread("observer", async move {
             let doomed = self.doomed.clone().map(|address| self.dialer.peer(address));
             let standby = self.dialer.peer(self.standby.clone());
             for server in doomed.iter().chain([&standby]) {

@@ -118,6 +118,6 @@ async fn handle(
     Ok(match ended? {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(status.to_string()),
-        Err(lapse) => Err(format!("it was killed, because its claim {lapse}")),
+        Err(lapse) => Err(format!("it was killed or not started, because its claim {lapse}")),
     })
 }

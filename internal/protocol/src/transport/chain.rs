@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::wire::{Entry, Offset, Refusal, Request, Share, Stamp, UnitOp, Wait, WriteMode};
+use crate::wire::{Entry, Offset, Refusal, Request, Share, Stamp, Wait, WriteMode};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 
@@ -126,7 +126,7 @@ impl ChainClient {
 
     /// Hears from every unit that the epoch stands. No later one can start until one is sealed.
     pub async fn confirm(&self) -> Result<(), CallError> {
-        try_join_all(self.units.iter().map(|unit| unit.perform(UnitOp::Confirm))).await.map(drop)
+        try_join_all(self.units.iter().map(UnitClient::confirm)).await.map(drop)
     }
 
     /// The first unit whose copy is not damaged acts as the head: an entry that it lacks was

@@ -60,8 +60,9 @@ impl<Q: Rpc> Channel<Q> {
     }
 
     /// Queues a request now, and gives its reply. Calls that are made together leave in one write.
+    ///
+    /// The future does not keep the channel open, and fails if that is dropped.
     pub fn call(&self, request: Q) -> impl Future<Output = Result<Q::Reply, Failure>> + use<Q> {
-        // The sender is dropped only with the runtime.
         answer(self.connection.send(request).map(|it| it.unwrap_or(Err(Failure::Superseded))))
     }
 

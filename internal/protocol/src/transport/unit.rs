@@ -53,6 +53,14 @@ impl UnitClient {
         }
     }
 
+    /// Succeeds if the epoch stands.
+    pub async fn confirm(&self) -> Result<(), CallError> {
+        match self.call(UnitOp::Confirm).await? {
+            Reply::Confirmed => Ok(()),
+            _ => self.unexpected(),
+        }
+    }
+
     /// Returns the stamp of the entry that has the offset afterwards, or none if it is trimmed.
     pub async fn write(
         &self,

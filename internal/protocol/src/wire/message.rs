@@ -134,6 +134,8 @@ pub enum Reply {
     Intact(Stamp, u32),
     /// What an audit found.
     Audit(Audit),
+    /// The epoch stands.
+    Confirmed,
     /// How long the server has had the epoch's layout.
     EpochAge(Duration),
 }
@@ -170,7 +172,7 @@ impl From<UnitAnswer> for Reply {
             UnitAnswer::Unwritten => Self::Unwritten,
             UnitAnswer::Trimmed => Self::Trimmed,
             UnitAnswer::Intact(stamp, checksum) => Self::Intact(stamp, checksum),
-            UnitAnswer::Confirmed => Self::Done,
+            UnitAnswer::Confirmed => Self::Confirmed,
             UnitAnswer::Listing(page) => Self::Listing(page),
             UnitAnswer::Gaps(page) => Self::Gaps(page),
             UnitAnswer::Marks(page) => Self::Marks(page),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Why a server did not do what it was asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// The epoch is sealed, or has not started at this server.
+    /// The epoch is sealed, or has not started at this server, or the server is stopping.
     #[error("it is not serving this epoch")]
     WrongEpoch,
     /// No drive of the node has that identity.

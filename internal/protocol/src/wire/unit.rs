@@ -11,7 +11,8 @@
 //!    either to trimmed. Only a [discard](UnitOp::Discard) makes it unwritten again, and only a
 //!    [repair](WriteMode::Repair) stores it again.
 //! 3. **Lost is never unwritten.** An offset that the unit held, or may have held, is refused as
-//!    [`Corrupt`] or [`InDoubt`] if its entry cannot be given.
+//!    [`Corrupt`] or [`InDoubt`] if its entry cannot be given. Only the controller's word, in an
+//!    [`EndDoubt`](UnitOp::EndDoubt), makes unwritten what the unit may have held.
 //! 4. **Safe to repeat.** A repeat of a change is acknowledged as the first was, while its epoch
 //!    stands. So a caller that has lost a reply asks again.
 //! 5. **No order but that of replies.** Requests in flight together take effect in any order. The
@@ -26,9 +27,12 @@
 //!
 //! A shard refuses an epoch, and all before it, from the moment that a [seal](UnitOp::Seal) of it
 //! or the [install](UnitOp::Install) of a later one arrives. Every other operation then gets
-//! [`WrongEpoch`], and so do the reads that were waiting. What it had already taken is made
-//! durable or refused before the seal is acknowledged, so the seal's tail is above all that the
-//! epoch can ever have stored here. A seal survives a restart, and needs no layout of its epoch.
+//! [`WrongEpoch`], and so do the reads that were waiting. The writes, trims, discards and
+//! covers that it had already taken are made durable or refused before the seal is acknowledged, so
+//! the seal's tail is above all that the epoch can ever have stored here. A seal survives a restart,
+//! and needs no layout of its epoch.
+//!
+//! A unit that is stopping also answers [`WrongEpoch`], though it has promised nothing.
 //!
 //! # Under a trim
 //!
@@ -53,8 +57,8 @@
 //! # In doubt
 //!
 //! The unit gives out what it holds. It leaves doubt in three steps: a seal, the install of a
-//! layout whose base counted that seal, and an [`EndDoubt`](UnitOp::EndDoubt) once its chains have given
-//! it what it lacks.
+//! layout whose base counted that seal, and an [`EndDoubt`](UnitOp::EndDoubt) once its chains
+//! have given it what it lacks.
 //!
 //! | Operation | Until that install | Then, until its doubt is ended |
 //! |---|---|---|
@@ -75,7 +79,8 @@
 //!
 //! # On a full drive
 //!
-//! A shard keeps a reserve for finishing what its chains have begun. When only that is left:
+//! A shard keeps a reserve for finishing what its chains have begun. When only that is left, or its
+//! journal is nearly full:
 //!
 //! | Operation | Result |
 //! |---|---|
@@ -198,7 +203,7 @@ pub enum UnitAck {
 }
 
 /// A unit's other replies, but for an entry. Each travels as the [`Reply`](super::Reply) of its
-/// name, and `Confirmed` as `Done`.
+/// name, none of which is that of a [`UnitAck`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum UnitAnswer {
     /// It did not do as it was asked.

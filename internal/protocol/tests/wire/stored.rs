@@ -176,6 +176,7 @@ fn replies() -> impl Iterator<Item = Reply> {
         Reply::Sealed { tail: END },
         Reply::FillRequests(vec![AT]),
         Reply::Hold(true),
+        Reply::Confirmed,
         Reply::Intact(Stamp::Junk, 25),
         Reply::Audit(Audit {
             piece: Piece { shard: 26, structure: Structure::Journal(true) },

@@ -23,12 +23,7 @@ pub enum LogFormat {
 pub fn start_logging(format: LogFormat) -> io::Result<()> {
     stderr::start()?;
     let wanted = env::var("RUST_LOG").unwrap_or_default();
-    let (valid, invalid): (Vec<_>, Vec<_>) =
-        wanted.split(',').filter(|it| !it.is_empty()).partition(|it| it.parse::<Targets>().is_ok());
-    let filter = match valid.join(",").parse() {
-        Ok(filter) if !valid.is_empty() => filter,
-        _ => Targets::new().with_default(Level::INFO),
-    };
+    let (filter, invalid) = filter(&wanted);
     let log = tracing_subscriber::fmt::layer()
         .with_writer(|| stderr::Stderr)
         .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
@@ -43,4 +38,38 @@ pub fn start_logging(format: LogFormat) -> io::Result<()> {
         warn!("ignoring {directive:?} in RUST_LOG; write a level, or TARGET=LEVEL");
     }
     Ok(())
+}
+
+/// What the valid directives ask for, and those that are not valid.
+fn filter(directives: &str) -> (Targets, Vec<&str>) {
+    // Any word would pass for a target, and a filter that names only that lets nothing through.
+    let is_valid = |it: &&str| {
+        it.chars().all(|letter| letter.is_ascii_alphanumeric() || "_:-=".contains(letter))
+            && it.parse::<Targets>().is_ok()
+    };
+    let directives = directives.split(',').map(str::trim).filter(|it| !it.is_empty());
+    let (valid, invalid): (Vec<_>, Vec<_>) = directives.partition(is_valid);
+    match valid.join(",").parse() {
+        Ok(filter) if !valid.is_empty() => (filter, invalid),
+        _ => (Targets::new().with_default(Level::INFO), invalid),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_directive_is_named_and_silences_nothing() {
+        for mistake in ["\"info\"", "milonga=loud", "a=b=c"] {
+            let (filter, invalid) = filter(mistake);
+            assert_eq!(
+                (filter.default_level(), invalid),
+                (Some(Level::INFO.into()), vec![mistake])
+            );
+        }
+        let (filter, invalid) = filter("WARN, milonga_node=debug,");
+        assert!(invalid.is_empty() && filter.would_enable("milonga_node::shard", &Level::DEBUG));
+        assert!(!filter.would_enable("milonga_control", &Level::INFO));
+    }
 }

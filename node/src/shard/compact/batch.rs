@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use crate::shard::disk::ReadSharing;
 use crate::shard::purpose::ReadPurpose;
 use crate::shard::storage::ShardStorage;
 use crate::store::record::EntryRecord;
@@ -13,6 +14,7 @@ const MAX_BYTES: u32 = 1 << 20;
 const MAX_ENTRIES: usize = 4096;
 /// What another I/O costs, in bytes, and so the most that the way to the next survivor does.
 const IO_COST: u32 = 16 << 10;
+const SHARING: ReadSharing = ReadSharing { gap: IO_COST as u64, len: MAX_BYTES as u64 };
 
 /// Entries of one segment, each with its body once that has been read and found intact. They are
 /// in order of position until [`SurvivorBatch::finish`].
@@ -44,7 +46,8 @@ impl SurvivorBatch {
                 self.fill(number, Some(&[]));
             } else {
                 let blocks = record.blocks();
-                storage.read(zone, blocks.start, blocks.len(), ReadPurpose::Survivor(number));
+                let position = storage.locate(zone, blocks.start);
+                storage.disk.read(position, blocks.len(), SHARING, ReadPurpose::Survivor(number));
                 reads += 1;
             }
         }

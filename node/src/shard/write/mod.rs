@@ -20,9 +20,10 @@ use milonga_protocol::wire::{
 use self::pending::{AcceptedWrite, PendingWrites};
 pub(super) use self::segment::SegmentWriter;
 use self::streams::StreamCount;
-use super::context::{ReplyTo, ShardContext};
+use super::context::ShardContext;
 use super::disk::CompletedWrite;
 use super::lookup::Lookup;
+use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
 use crate::store::catalog::Catalog;

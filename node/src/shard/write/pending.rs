@@ -6,7 +6,7 @@ use std::mem;
 use foldhash::HashMap;
 use milonga_protocol::wire::{Entry, Offset};
 
-use crate::shard::context::ReplyTo;
+use crate::shard::reply_to::ReplyTo;
 use crate::shard::request::ShardRequest;
 
 pub(super) struct AcceptedWrite {

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use milonga_protocol::wire::{Offset, Stamp};
 
 use super::pending::{AcceptedWrite, PendingWrites};
-use crate::shard::context::ReplyTo;
 use crate::shard::disk::CompletedWrite;
 use crate::shard::durable::{Durable, WriteQueue};
 use crate::shard::purpose::WritePurpose;
+use crate::shard::reply_to::ReplyTo;
 use crate::shard::storage::ShardStorage;
 use crate::store::Geometry;
 use crate::store::catalog::{Catalog, CatalogChange};

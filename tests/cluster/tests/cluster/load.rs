@@ -61,6 +61,7 @@ async fn a_paused_server_shows_in_every_call_that_fell_due() {
         let report = ran.json();
         let (whole, steps) = (&report["latency_us"], &report["steps_us"]);
         let stall = number(&steps["head"]["max"]).max(number(&steps["tail"]["max"]));
+        assert!(stall > 500e3, "{report}");
         for waited in [&whole["p99"], &steps["queue"]["p99"]] {
             assert!(number(waited) > 0.8 * stall, "{report}");
         }

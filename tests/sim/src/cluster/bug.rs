@@ -39,8 +39,8 @@ impl Bug {
         let Request::Unit { op, .. } = &request else { return Ok(request) };
         match (self, op) {
             (Self::SealDoesNotFence, UnitOp::Seal) => Ok(Request::Status),
-            (Self::ConfirmAlwaysGranted, UnitOp::Confirm)
-            | (Self::DiscardSkipped, UnitOp::Discard(_))
+            (Self::ConfirmAlwaysGranted, UnitOp::Confirm) => Err(Reply::Confirmed),
+            (Self::DiscardSkipped, UnitOp::Discard(_))
             | (Self::StreamTrimSkipped, UnitOp::Trim { stream: Some(_), .. }) => Err(Reply::Done),
             (Self::RelayUnwritten, UnitOp::Write { mode: WriteMode::Relay, entry, .. })
             | (Self::CopyUnwritten, UnitOp::Write { mode: WriteMode::Repair, entry, .. }) => {

@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 /// Something that a run can exercise. Each is seen from outside: in a message, a layout or a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
-pub enum Feat {
+pub enum Milestone {
     /// An append was acknowledged.
     Append,
     /// An append ended as not done.
@@ -69,29 +69,34 @@ pub enum Feat {
     Audit,
 }
 
-/// How often each [`Feat`] happened.
+/// How often each [`Milestone`] happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Coverage(BTreeMap<Feat, u64>);
+pub struct Coverage(BTreeMap<Milestone, u64>);
 
 impl Coverage {
     /// How often one did.
-    pub fn of(&self, feat: Feat) -> u64 {
-        self.0.get(&feat).copied().unwrap_or(0)
+    pub fn of(&self, milestone: Milestone) -> u64 {
+        self.0.get(&milestone).copied().unwrap_or(0)
     }
 
-    pub(super) fn note(&mut self, feat: Feat) {
-        *self.0.entry(feat).or_default() += 1;
+    pub(super) fn note(&mut self, milestone: Milestone) {
+        *self.0.entry(milestone).or_default() += 1;
     }
 }
 
 impl AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(feat, count)| *self.0.entry(feat).or_default() += count);
+        other
+            .0
+            .into_iter()
+            .for_each(|(milestone, count)| *self.0.entry(milestone).or_default() += count);
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Feat::VARIANTS.iter().try_for_each(|feat| writeln!(f, "{:>10}  {feat:?}", self.of(*feat)))
+        Milestone::VARIANTS
+            .iter()
+            .try_for_each(|milestone| writeln!(f, "{:>10}  {milestone:?}", self.of(*milestone)))
     }
 }

@@ -7,7 +7,7 @@ use milonga_server::reactor::BLOCK;
 
 use super::history::marker;
 use super::world::{Power, boot};
-use super::{Cluster, Feat, Machine};
+use super::{Cluster, Machine, Milestone};
 use crate::SimDrive;
 
 /// What to damage of a stored entry.
@@ -68,7 +68,7 @@ impl Cluster {
         tracing::info!("every address changes");
         self.world.fabric.change(|state| state.renumberings += 1);
         self.world.save_file();
-        self.world.note(Feat::Renumbering);
+        self.world.note(Milestone::Renumbering);
     }
 
     /// Cuts the power: the machines fall silent, and drives lose or tear what was not durable.

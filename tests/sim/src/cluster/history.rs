@@ -6,7 +6,7 @@ use bytes::Bytes;
 use milonga_client::Error;
 use milonga_protocol::wire::{Offset, StreamId};
 
-use super::{Coverage, Feat, Machine};
+use super::{Coverage, Machine, Milestone};
 
 /// An entry is known by the number of the append that made it, which its payload starts with.
 pub(super) type EntryId = usize;
@@ -160,13 +160,13 @@ impl History {
         let mut coverage = Coverage::default();
         for op in &self.ops {
             coverage.note(match (&op.call, &op.result) {
-                (_, None) => Feat::DroppedCall,
-                (Call::Append { .. }, Some(Ok(_))) => Feat::Append,
-                (Call::Append { .. }, _) if op.is_not_done() => Feat::AppendNotDone,
-                (Call::Append { .. }, _) => Feat::AppendUnknown,
-                (Call::Trim { .. }, Some(Ok(_))) => Feat::Trim,
-                (_, Some(Ok(Answer::Record(..)))) => Feat::Record,
-                (_, Some(Err(Error::Trimmed { .. }))) => Feat::Overtaken,
+                (_, None) => Milestone::DroppedCall,
+                (Call::Append { .. }, Some(Ok(_))) => Milestone::Append,
+                (Call::Append { .. }, _) if op.is_not_done() => Milestone::AppendNotDone,
+                (Call::Append { .. }, _) => Milestone::AppendUnknown,
+                (Call::Trim { .. }, Some(Ok(_))) => Milestone::Trim,
+                (_, Some(Ok(Answer::Record(..)))) => Milestone::Record,
+                (_, Some(Err(Error::Trimmed { .. }))) => Milestone::Overtaken,
                 _ => continue,
             });
         }

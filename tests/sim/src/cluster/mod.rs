@@ -29,7 +29,7 @@ use std::time::Duration;
 
 pub use self::bug::Bug;
 pub use self::check::Check;
-pub use self::coverage::{Coverage, Feat};
+pub use self::coverage::{Coverage, Milestone};
 pub use self::faults::Damage;
 pub use self::handle::Cluster;
 pub use self::history::Content;

@@ -8,7 +8,7 @@ use milonga_objects::lease::Lapse;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Bug;
-use super::history::{Feat, History, Holding, Kind};
+use super::history::{History, Holding, Kind, Milestone};
 use crate::cluster::seed::pick;
 use crate::cluster::seeded::storm::span;
 use crate::cluster::{SUSPICION, TICK};
@@ -59,7 +59,7 @@ impl Scene {
         let holding = Holding { kind, resources, id, token, from, until: from, ended: None };
         tracing::info!("{holding:?}");
         history.holdings.push(holding);
-        history.note(Feat::Grant(kind));
+        history.note(Milestone::Grant(kind));
         Hold { scene: self, nth: history.holdings.len() - 1, kind }
     }
 
@@ -116,7 +116,7 @@ impl Hold<'_> {
             None => self.holding().until = self.scene.now(),
             Some(lapse) => {
                 tracing::info!("{:?} {lapse}", self.holding());
-                self.scene.history().note(Feat::Lapse(self.kind));
+                self.scene.history().note(Milestone::Lapse(self.kind));
                 if *lapse == Lapse::Ended {
                     self.holding().ended.get_or_insert(self.scene.now());
                 }
@@ -146,7 +146,7 @@ impl Drop for Death<'_> {
                 let until = &mut hold.holding().until;
                 *until = hold.scene.now().min(*until);
             }
-            Some(hold) => hold.scene.history().note(Feat::Death(hold.kind)),
+            Some(hold) => hold.scene.history().note(Milestone::Death(hold.kind)),
             None => {}
         }
     }

@@ -24,7 +24,7 @@ impl Kind {
 
 /// Something that a run can exercise. A check proves nothing about what never happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Feat {
+pub enum Milestone {
     /// A lease was granted.
     Grant(Kind),
     /// Its holder was told to stop.
@@ -39,7 +39,7 @@ pub enum Feat {
     Suspend,
 }
 
-impl Feat {
+impl Milestone {
     /// Those that a run should reach.
     pub fn wanted() -> impl Iterator<Item = Self> {
         let of_kind = |kind| [Self::Grant(kind), Self::Lapse(kind), Self::Death(kind)];
@@ -83,11 +83,11 @@ pub(super) struct History {
     pub(super) groups: [Group; GROUPS],
     /// What could not be done after the faults.
     pub(super) hangs: BTreeSet<&'static str>,
-    pub(super) feats: BTreeMap<Feat, u64>,
+    pub(super) milestones: BTreeMap<Milestone, u64>,
 }
 
 impl History {
-    pub(super) fn note(&mut self, feat: Feat) {
-        *self.feats.entry(feat).or_default() += 1;
+    pub(super) fn note(&mut self, milestone: Milestone) {
+        *self.milestones.entry(milestone).or_default() += 1;
     }
 }

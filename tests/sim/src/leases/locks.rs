@@ -9,7 +9,7 @@ use milonga_runtime::{Error, Runtime};
 
 use super::bug::{Bug, expire_all};
 use super::client::{Scene, draw_hold, draw_ttl, left, repeat};
-use super::history::{Feat, Kind};
+use super::history::{Kind, Milestone};
 use crate::cluster::SUSPICION;
 
 const TABLE: &str = "locks";
@@ -95,7 +95,7 @@ impl Locker<'_> {
             self.scene.history().holdings.iter().any(|it| it.kind == Kind::Lock && now < it.until);
         self.runtime.delete(TABLE).await?;
         if is_held {
-            self.scene.history().note(Feat::DeletionInUse);
+            self.scene.history().note(Milestone::DeletionInUse);
         }
         Ok(())
     }

@@ -15,5 +15,5 @@ mod sessions;
 
 pub use self::bug::Bug;
 pub use self::check::Check;
-pub use self::history::{Feat, Kind};
+pub use self::history::{Kind, Milestone};
 pub use self::seeded::{Failure, Report, Survey, explore, survey};

@@ -9,7 +9,7 @@ use milonga_runtime::{Error, Runtime};
 
 use super::bug::{Bug, expire_all};
 use super::client::{Scene, draw_hold, draw_ttl, left, repeat};
-use super::history::{Feat, GROUPS, Kind};
+use super::history::{GROUPS, Kind, Milestone};
 use crate::cluster::{SUSPICION, TICK};
 
 /// A group, and a number within it.
@@ -91,7 +91,7 @@ async fn run(
         its.deliveries.push((number, its.acknowledged));
     }
     if delivery.attempt() > 1 {
-        scene.history().note(Feat::Redelivery);
+        scene.history().note(Milestone::Redelivery);
     }
     let hold = scene.grant(Kind::Claim, vec![(group, true)], None, None);
     hold.keep(time, || left(delivery.deadline()), delivery.lapsed()).await;

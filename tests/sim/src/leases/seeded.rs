@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::check::violations;
 use super::client::{DURATION, Scene};
-use super::{Bug, Check, Feat, locks, queue, sessions};
+use super::{Bug, Check, Milestone, locks, queue, sessions};
 use crate::clock;
 use crate::cluster::seed::{Seed, pick};
 use crate::cluster::seeded::shape;
@@ -26,11 +26,11 @@ use crate::spread::spread;
 const PATIENCE: Duration = SUSPICION.saturating_mul(100);
 
 /// A run that kept every guarantee.
-pub type Report = objects::Report<Feat>;
+pub type Report = objects::Report<Milestone>;
 /// Why a run failed.
 pub type Failure = objects::Failure<Check>;
 /// What came of a range of seeds.
-pub type Survey = objects::Survey<Feat, Check>;
+pub type Survey = objects::Survey<Milestone, Check>;
 
 /// Runs one seed. When its faults are over, a new client must get all that the others held.
 pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
@@ -44,7 +44,7 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
     let cluster = Simulation { seed, shape, bug: None }.run(script).map_err(Failure::Cluster)?;
     let history = scene.history.take();
     match violations(&history) {
-        found if found.is_empty() => Ok(Report { feats: history.feats, cluster }),
+        found if found.is_empty() => Ok(Report { milestones: history.milestones, cluster }),
         found => Err(Failure::Violations(found)),
     }
 }
@@ -70,7 +70,7 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
         if rng.u8(..4) == 0 {
             tracing::info!("the clients are suspended");
             clock::suspend(span(rng, SUSPICION * 2));
-            scene.history().note(Feat::Suspend);
+            scene.history().note(Milestone::Suspend);
         }
     };
     // Those that are left go on running, with nothing held.

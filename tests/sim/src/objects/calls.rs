@@ -14,7 +14,7 @@ use super::model::{OpId, Query, Rows, Step, TableId};
 use super::session::Session;
 use super::site::{Kind, Site, row};
 use super::table::{Table, Update, has};
-use super::{Bug, Feat};
+use super::{Bug, Milestone};
 use crate::cluster::seed::pick;
 use crate::cluster::seeded::storm::span;
 use crate::cluster::{SUSPICION, TICK};
@@ -60,7 +60,7 @@ impl Session<'_> {
         let op = self.scene.history().begin();
         let result = site.read(query).await.map(|rows| {
             self.scene.history().step(op, Step::Read(site.id, query, rows));
-            if site.is_hosted { Feat::Read } else { Feat::RemoteRead }
+            if site.is_hosted { Milestone::Read } else { Milestone::RemoteRead }
         });
         self.scene.history().end(op, result.clone());
         result.map(drop)
@@ -73,18 +73,23 @@ impl Session<'_> {
         update
     }
 
-    fn end_update(&self, update: Update, feat: Feat, before: Result<Option<Rows>, Error>) {
+    fn end_update(
+        &self,
+        update: Update,
+        milestone: Milestone,
+        before: Result<Option<Rows>, Error>,
+    ) {
         let mut history = self.scene.history();
         if let (Ok(Some(rows)), Some(key)) = (&before, update.change.key()) {
             let read = Step::Read(update.table, Query::Get(key), rows.clone());
             history.ops[update.op].steps.insert(0, read);
         }
-        history.end(update.op, before.map(|_| feat));
+        history.end(update.op, before.map(|_| milestone));
     }
 
     async fn update(&self, site: &Site, rng: &mut Rng) {
         let update = self.begin_update(site, rng);
-        self.end_update(update, Feat::Update, site.write(update).await);
+        self.end_update(update, Milestone::Update, site.write(update).await);
     }
 
     async fn write_in_order(
@@ -107,7 +112,7 @@ impl Session<'_> {
             };
             outputs.push(async move {
                 let before = output.await.map(|old| update.change.key().map(|key| row(key, old)));
-                self.end_update(update, Feat::OrderedUpdate, before);
+                self.end_update(update, Milestone::OrderedUpdate, before);
             });
             sleep(TICK * pick(rng, &[0, 0, 1])).await;
         }
@@ -122,7 +127,7 @@ impl Session<'_> {
     }
 
     /// Mostly reads and then writes, but in any order, and sometimes only one or the other.
-    async fn transaction(&self, op: OpId, rng: &mut Rng) -> Result<Feat, Error> {
+    async fn transaction(&self, op: OpId, rng: &mut Rng) -> Result<Milestone, Error> {
         let mut reads = [vec![true; rng.usize(..=3)], vec![false; rng.usize(..=3)]].concat();
         if rng.u32(..3) == 0 {
             rng.shuffle(&mut reads);
@@ -144,9 +149,9 @@ impl Session<'_> {
         }
         self.scene.history().send(op);
         Ok(match transaction.commit().await? {
-            None => Feat::Read,
-            Some(_) if touched.len() > 1 => Feat::WideCommit,
-            Some(_) => Feat::Commit,
+            None => Milestone::Read,
+            Some(_) if touched.len() > 1 => Milestone::WideCommit,
+            Some(_) => Milestone::Commit,
         })
     }
 
@@ -166,11 +171,11 @@ impl Session<'_> {
         };
         match read.await {
             Err(Error::Forgotten(_)) if self.scene.history().may_forget(*kept, offset) => {
-                self.scene.history().note(Feat::Forgotten);
+                self.scene.history().note(Milestone::Forgotten);
             }
             rows => {
                 self.scene.history().glimpses.push(Glimpse { table, offset, rows: rows? });
-                self.scene.history().note(Feat::Past);
+                self.scene.history().note(Milestone::Past);
             }
         }
         Ok(())
@@ -190,7 +195,7 @@ impl Session<'_> {
                     Err(error) => return error,
                 };
                 self.scene.history().watches[watch].changes.push(change);
-                self.scene.history().note(Feat::Change);
+                self.scene.history().note(Milestone::Change);
             }
         };
         // A client that is cut off for a while is one that a trim can overtake.
@@ -199,7 +204,7 @@ impl Session<'_> {
         sleep(span(rng, SUSPICION * 4)).await;
         drop(cut);
         match timeout(span(rng, SUSPICION * 2), listen).await {
-            Ok(Error::Lagged(_)) => self.scene.history().note(Feat::Overtaken),
+            Ok(Error::Lagged(_)) => self.scene.history().note(Milestone::Overtaken),
             Ok(error) => return Err(error),
             Err(_) => {}
         }
@@ -214,7 +219,7 @@ impl Session<'_> {
             self.process.delete(&id.to_string()).await?;
             let now = scene.history().tick();
             scene.history().doomed.insert(id, now);
-            scene.history().note(Feat::Deletion);
+            scene.history().note(Milestone::Deletion);
         }
         let id = scene.next_table.replace(scene.next_table.get() + 1);
         let site = Site::open(&self.process, id, Kind::Table, true).await?;

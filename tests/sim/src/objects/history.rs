@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::model::{Change, OpId, Rows, Step, TableId};
 use super::table::{Table, Update, has};
-use super::{Bug, Feat};
+use super::{Bug, Milestone};
 
 /// Orders the starts and ends of calls.
 pub(super) type Moment = u32;
@@ -74,7 +74,7 @@ pub(super) struct History {
     /// The errors that no fault explains.
     pub(super) surprises: Vec<String>,
     pub(super) hangs: BTreeSet<&'static str>,
-    pub(super) feats: BTreeMap<Feat, u64>,
+    pub(super) milestones: BTreeMap<Milestone, u64>,
 }
 
 impl History {
@@ -83,8 +83,8 @@ impl History {
         self.clock
     }
 
-    pub(super) fn note(&mut self, feat: Feat) {
-        *self.feats.entry(feat).or_default() += 1;
+    pub(super) fn note(&mut self, milestone: Milestone) {
+        *self.milestones.entry(milestone).or_default() += 1;
     }
 
     /// Whether a table that keeps this much may by now have forgotten how it was at an offset.
@@ -114,19 +114,19 @@ impl History {
         (self.ops[op].ended, self.ops[op].outcome) = (Moment::MAX, Outcome::Unknown);
     }
 
-    pub(super) fn end(&mut self, op: OpId, result: Result<Feat, Error>) {
+    pub(super) fn end(&mut self, op: OpId, result: Result<Milestone, Error>) {
         tracing::info!("call {op}: {:?} = {result:?}", self.ops[op].steps);
         let outcome = match result {
-            Ok(feat) => {
-                self.note(feat);
+            Ok(milestone) => {
+                self.note(milestone);
                 Outcome::Done
             }
             Err(Error::Conflict) => {
-                self.note(Feat::Conflict);
+                self.note(Milestone::Conflict);
                 Outcome::Conflict
             }
             Err(Error::OutcomeUnknown(_)) if !has(Bug::UnknownCalledNotDone) => {
-                return self.note(Feat::Unknown);
+                return self.note(Milestone::Unknown);
             }
             Err(error) => {
                 self.explain(error);

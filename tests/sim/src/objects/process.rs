@@ -31,7 +31,11 @@ impl Process {
             unreachable!("programs run on clients")
         };
         let client = client.await.expect("the program answers")?;
-        Ok(Self { machine, runtime: Runtime::new(client, config.seed(number as u64)), program })
+        Ok(Self {
+            machine,
+            runtime: Runtime::new(client, config.simulation_seed(number as u64)),
+            program,
+        })
     }
 
     /// Answers remote reads at its machine's address.

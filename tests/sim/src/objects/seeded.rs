@@ -18,7 +18,7 @@ use super::model::{KEYS, Query};
 use super::session::{Scene, Session};
 use super::site::{Kind, Site};
 use super::table::Journal;
-use super::{Bug, Check, Feat};
+use super::{Bug, Check, Milestone};
 use crate::cluster::seed::{Seed, pick};
 use crate::cluster::seeded::shape;
 use crate::cluster::seeded::storm::span;
@@ -31,9 +31,9 @@ const TRIES: usize = 8;
 
 /// A run that kept every guarantee.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report<F = Feat> {
+pub struct Report<F = Milestone> {
     /// How often each thing happened.
-    pub feats: BTreeMap<F, u64>,
+    pub milestones: BTreeMap<F, u64>,
     /// What the cluster went through.
     pub cluster: cluster::Report,
 }
@@ -73,9 +73,9 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
         Journal::keep(bug, || Simulation { seed, shape, bug: None }.run(script));
     let (cluster, mut history) = (result.map_err(Failure::Cluster)?, scene.history.take());
     let found = violations(&mut history, is_witnessed.then_some(&journal));
-    history.feats.insert(Feat::Restore, journal.restores);
+    history.milestones.insert(Milestone::Restore, journal.restores);
     if found.is_empty() {
-        Ok(Report { feats: history.feats, cluster })
+        Ok(Report { milestones: history.milestones, cluster })
     } else {
         Err(Failure::Violations(found))
     }
@@ -183,7 +183,7 @@ async fn live<'a>(
         match rng.u32(..4) {
             0 => session.close().await,
             manner => {
-                scene.history().note(Feat::Death);
+                scene.history().note(Milestone::Death);
                 if manner == 1 { session.process.power_cut() } else { session.process.kill() }
             }
         }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::history::History;
 use super::model::TableId;
 use super::site::{Kind, Site};
-use super::{Feat, Process};
+use super::{Milestone, Process};
 use crate::cluster::seed::pick;
 use crate::cluster::seeded::storm::span;
 use crate::cluster::{Cluster, SUSPICION, TICK};
@@ -117,7 +117,7 @@ impl<'a> Session<'a> {
             let lifetime =
                 if rng.u32(..24) == 0 { span(&mut rng, TICK * 16) } else { PATIENCE * 2 };
             if timeout(lifetime, self.scene.attempt("a call", self.call(&mut rng))).await.is_err() {
-                self.scene.history().note(Feat::DroppedCall);
+                self.scene.history().note(Milestone::DroppedCall);
             }
             let pause = pick(&mut rng, &[TICK, TICK * 8, TICK * 24]);
             sleep(span(&mut rng, pause)).await;
@@ -130,7 +130,7 @@ impl<'a> Session<'a> {
             Ok(())
         };
         self.scene.attempt("a close", close).await;
-        self.scene.history().note(Feat::Close);
+        self.scene.history().note(Milestone::Close);
         self.process.kill();
     }
 }

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Bug, Check, Failure, Feat, Report, explore};
+use super::{Bug, Check, Failure, Milestone, Report, explore};
 use crate::spread::spread;
 
 /// What came of a range of seeds.
 #[derive(Debug)]
-pub struct Survey<F = Feat, C = Check> {
+pub struct Survey<F = Milestone, C = Check> {
     /// What those that passed exercised.
-    pub feats: BTreeMap<F, u64>,
+    pub milestones: BTreeMap<F, u64>,
     /// The others.
     pub failures: BTreeMap<u64, Failure<C>>,
 }
 
 impl<F, C> Default for Survey<F, C> {
     fn default() -> Self {
-        Self { feats: BTreeMap::new(), failures: BTreeMap::new() }
+        Self { milestones: BTreeMap::new(), failures: BTreeMap::new() }
     }
 }
 
@@ -25,8 +25,8 @@ impl<F: Ord, C> Survey<F, C> {
     pub(crate) fn add(&mut self, seed: u64, result: Result<Report<F>, Failure<C>>) {
         match result {
             Ok(report) => {
-                for (feat, count) in report.feats {
-                    *self.feats.entry(feat).or_default() += count;
+                for (milestone, count) in report.milestones {
+                    *self.milestones.entry(milestone).or_default() += count;
                 }
             }
             Err(failure) => drop(self.failures.insert(seed, failure)),

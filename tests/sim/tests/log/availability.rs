@@ -5,7 +5,7 @@ use std::time::Duration;
 use milonga_client::Error;
 use milonga_control::Selection;
 use milonga_protocol::wire::Halt;
-use milonga_sim::cluster::{Cluster, Feat, Machine, SUSPICION, Shape, User};
+use milonga_sim::cluster::{Cluster, Machine, Milestone, SUSPICION, Shape, User};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -116,7 +116,7 @@ fn one_controllers_view_of_a_partition_evicts_no_healthy_server() {
             let _cut = cluster.cut(&[Machine::Sequencer(blind)], &cluster.nodes()[..hidden]);
             let (wait, epochs) = endure(cluster, &user, sleep(LONG)).await;
             assert!(wait < SUSPICION && epochs == 0, "{wait:?}, {epochs} epochs");
-            assert_eq!(cluster.coverage().of(Feat::Eviction), 0);
+            assert_eq!(cluster.coverage().of(Milestone::Eviction), 0);
         });
     }
 }

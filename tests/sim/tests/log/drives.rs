@@ -10,7 +10,7 @@ use milonga_protocol::transport::Found;
 use milonga_protocol::wire::{ClusterId, Halt, Layout, Offset, Refusal, UnitId, UnitOp, Wait};
 use milonga_sim::SimDrive;
 use milonga_sim::cluster::{
-    Cluster, Content, Damage, Feat, Machine, NodeShape, SUSPICION, Shape, TICK, stream,
+    Cluster, Content, Damage, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK, stream,
 };
 use tokio::time::{sleep, timeout};
 
@@ -60,7 +60,7 @@ fn a_damaged_entry_that_nobody_reads_is_repaired_by_the_background_scrub() {
         let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
         assert!(cluster.damage(head, user.append(&[]).await.unwrap(), Damage::Body));
         sleep(SUSPICION * 4).await;
-        assert_eq!(cluster.coverage().of(Feat::Repair), 1);
+        assert_eq!(cluster.coverage().of(Milestone::Repair), 1);
     });
 }
 
@@ -138,7 +138,7 @@ fn units_in_doubt_wait_neither_for_each_other_nor_for_a_mirror_that_they_lack() 
             let offsets = append_many(&user, &[], 4).await;
             reboot(cluster, &cluster.nodes()).await;
             cluster.healed().await;
-            assert!(cluster.coverage().of(Feat::Doubt) >= cluster.nodes().len() as u64);
+            assert!(cluster.coverage().of(Milestone::Doubt) >= cluster.nodes().len() as u64);
             assert_eq!(user.read(hole).await, Ok(Content::Junk));
             assert_eq!(whole_log(cluster).await, offsets);
         });
@@ -156,7 +156,7 @@ fn a_write_that_fails_in_whole_or_part_takes_its_drive_out_of_service_and_no_oth
             let drive = cluster.bays(node)[0].drive();
             fault(&drive, 0);
             offsets.extend(append_many(&user, &[], 4).await);
-            assert_eq!(cluster.coverage().of(Feat::Eviction), 1);
+            assert_eq!(cluster.coverage().of(Milestone::Eviction), 1);
 
             let writes = drive.counters().writes;
             offsets.extend(append_many(&user, &[], 4).await);
@@ -365,7 +365,7 @@ fn a_copy_that_does_not_fit_leaves_the_reserve_alone() {
         }
         cluster.kill(&[head]).await;
         sleep(SUSPICION * 4).await;
-        assert!(cluster.coverage().of(Feat::FullDrive) > 0, "the copy ran out of room");
+        assert!(cluster.coverage().of(Milestone::FullDrive) > 0, "the copy ran out of room");
 
         // A repair, like a fill, has only the reserve to go to.
         for (node, offset) in cluster.chain(Offset(1)).into_iter().zip([Offset(1), Offset(3)]) {

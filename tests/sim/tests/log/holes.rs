@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join;
 use milonga_protocol::wire::Offset;
 use milonga_protocol::wire::limits::{BACKPOINTERS, MAX_TOKENS};
-use milonga_sim::cluster::{Cluster, Content, Feat, Shape, TICK, User, stream};
+use milonga_sim::cluster::{Cluster, Content, Milestone, Shape, TICK, User, stream};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
@@ -64,7 +64,7 @@ fn a_read_of_one_offset_leaves_a_hole_and_the_next_epochs_controller_fills_it() 
         let (user, hole) = (cluster.user().await, leave_holes(cluster, &[], 1).await);
         user.append(&[]).await.unwrap();
         assert_eq!(user.read(hole).await, Ok(Content::Unwritten));
-        assert_eq!(cluster.coverage().of(Feat::Fill), 0);
+        assert_eq!(cluster.coverage().of(Milestone::Fill), 0);
         fail_over(cluster).await;
         cluster.healed().await;
         assert_eq!(user.read(hole).await, Ok(Content::Junk));

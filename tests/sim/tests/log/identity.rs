@@ -165,7 +165,7 @@ fn drives_that_change_places_are_followed_with_no_copying() {
         cluster.start(&cluster.servers()).await;
         cluster.healed().await;
         assert_eq!((first_chain(cluster), whole_log(cluster).await), ([last, head], offsets));
-        assert_eq!(cluster.coverage().of(milonga_sim::cluster::Feat::Copy), 0);
+        assert_eq!(cluster.coverage().of(milonga_sim::cluster::Milestone::Copy), 0);
     });
 }
 

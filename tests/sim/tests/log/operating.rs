@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join;
 use milonga_control::{ControlError, Selection};
 use milonga_protocol::wire::{Epoch, Layout, Offset, Request, UnitId, UnitOp};
-use milonga_sim::cluster::{Cluster, Feat, Machine, NodeShape, SUSPICION, Shape, TICK};
+use milonga_sim::cluster::{Cluster, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -39,7 +39,7 @@ fn a_chain_that_is_added_during_a_failover_takes_appends_with_no_data_moved() {
         join(add, fail_over(cluster)).await;
         let offsets = append_many(&user, &[], 2).await;
         assert!(offsets.iter().any(|offset| cluster.chain(*offset) == new));
-        assert_eq!(cluster.coverage().of(Feat::Copy), 0);
+        assert_eq!(cluster.coverage().of(Milestone::Copy), 0);
     });
 }
 

@@ -7,7 +7,7 @@ use milonga_client::{Client, Error};
 use milonga_node::Geometry;
 use milonga_protocol::wire::Offset;
 use milonga_sim::cluster::{
-    Cluster, Content, Damage, Feat, Machine, SUSPICION, Shape, Simulation, TICK, stream,
+    Cluster, Content, Damage, Machine, Milestone, SUSPICION, Shape, Simulation, TICK, stream,
 };
 use tokio::time::sleep;
 
@@ -49,7 +49,7 @@ fn a_unit_that_returns_copies_only_what_it_missed() {
         append_many(&user, &[], 5).await;
         cluster.start(&[last]).await;
         cluster.healed().await;
-        assert_eq!(cluster.coverage().of(Feat::Copy), 5);
+        assert_eq!(cluster.coverage().of(Milestone::Copy), 5);
     });
 }
 
@@ -63,7 +63,7 @@ fn a_rebuild_starts_only_after_its_delay() {
             cluster.kill(&[last]).await;
             user.append(&[]).await.unwrap();
             sleep(SUSPICION * 5).await;
-            assert_eq!(cluster.coverage().of(Feat::Copy), 0);
+            assert_eq!(cluster.coverage().of(Milestone::Copy), 0);
             cluster.healed().await;
             assert_eq!(first_chain(cluster), [head, SPARE]);
         },
@@ -82,10 +82,10 @@ async fn rebuild(cluster: &Cluster, meanwhile: impl Future<Output = ()>) {
 
     cluster.bays(SPARE)[0].lag.set(TICK * 6);
     cluster.power_cut(&[last]).await;
-    for _ in (0..1000).take_while(|_| cluster.coverage().of(Feat::Copy) == 0) {
+    for _ in (0..1000).take_while(|_| cluster.coverage().of(Milestone::Copy) == 0) {
         sleep(TICK).await;
     }
-    assert!((1..70).contains(&cluster.coverage().of(Feat::Copy)), "the copy is under way");
+    assert!((1..70).contains(&cluster.coverage().of(Milestone::Copy)), "the copy is under way");
     assert_eq!(first_chain(cluster), [head], "a partial copy serves nothing");
     meanwhile.await;
     cluster.bays(SPARE)[0].lag.take();
@@ -170,7 +170,7 @@ fn a_copy_of_more_scattered_survivors_than_a_catalog_has_ranges_for_becomes_whol
         cluster.kill(&[last]).await;
         cluster.healed().await;
         assert_eq!(first_chain(&cluster), [head, SPARE]);
-        assert_eq!(cluster.coverage().of(Feat::FullDrive), 0);
+        assert_eq!(cluster.coverage().of(Milestone::FullDrive), 0);
     };
     simulation.run(script).unwrap_or_else(|failure| panic!("{failure}"));
 }

@@ -3,7 +3,7 @@
 use futures_util::future::{join, join_all};
 use milonga_protocol::transport::UnitClient;
 use milonga_protocol::wire::{Epoch, EpochId, Offset, Refusal, Request, UnitOp};
-use milonga_sim::cluster::{Cluster, Fate, Feat, NodeShape, SUSPICION, Shape, TICK};
+use milonga_sim::cluster::{Cluster, Fate, Milestone, NodeShape, SUSPICION, Shape, TICK};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -29,7 +29,7 @@ async fn seal_under_writes(cluster: &Cluster) {
     cluster.start(&nodes).await;
     sleep(TICK).await;
     for node in nodes {
-        let refusal = unit(cluster, node).perform(UnitOp::Confirm).await.unwrap_err();
+        let refusal = unit(cluster, node).confirm().await.unwrap_err();
         assert!(refusal.is(&Refusal::WrongEpoch), "{refusal}");
     }
     assert_eq!(seal().await, tails, "what was in flight was durable or refused");
@@ -120,7 +120,10 @@ fn two_controllers_race_and_one_layout_wins() {
         lose_the_controller(cluster, Fate::Late).await;
         sleep(SUSPICION * 10).await;
         let coverage = cluster.coverage();
-        assert!(coverage.of(Feat::LateWin) + coverage.of(Feat::LostRace) > 0, "they raced");
+        assert!(
+            coverage.of(Milestone::LateWin) + coverage.of(Milestone::LostRace) > 0,
+            "they raced"
+        );
     });
 }
 

@@ -150,6 +150,7 @@ impl Model {
             (UnitOp::Gaps(range), Reply::Gaps(page)) => self.lacks(call, range, page),
             (UnitOp::Marks(None), Reply::Marks(page)) => self.has_marks(call, page),
             (UnitOp::Seal, Reply::Sealed { tail }) => self.sealed(call, *tail),
+            (UnitOp::Confirm, Reply::Confirmed) => Ok(()),
             (op, Reply::Done) => self.done(op),
             _ => Err("the reply is of the wrong kind"),
         }
@@ -193,7 +194,6 @@ impl Model {
                 self.covers_sent.retain(is_kept);
             }
             UnitOp::EndDoubt { .. } => self.may_doubt = false,
-            UnitOp::Confirm => {}
             _ => return Err("the reply is of the wrong kind"),
         }
         Ok(())

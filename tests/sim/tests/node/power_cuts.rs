@@ -8,7 +8,7 @@ use milonga_server::reactor::BLOCK;
 use milonga_sim::RigConfig;
 
 use crate::fixture::{CLUSTER, Node, UNIT, config, superblock, tiny, unit};
-use crate::trial::Trial;
+use crate::trial::Scenario;
 
 /// A cache that keeps no index, so that every lookup races with a load.
 const fn without_cache(cores: usize) -> RigConfig {
@@ -22,7 +22,7 @@ fn seeds() -> Range<u64> {
 
 fn survives(drives: u8, geometry: Geometry, config: RigConfig, bursts: usize) {
     for seed in seeds() {
-        let mut trial = Trial::new(drives, geometry, config, seed);
+        let mut trial = Scenario::new(drives, geometry, config, seed);
         trial.run(bursts).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert!(trial.cuts > 10 * bursts, "seed {seed} made only {} cuts", trial.cuts);
     }
@@ -52,7 +52,7 @@ fn a_power_cut_at_any_step_is_survived_by_two_drives_on_eight_cores() {
 fn a_power_cut_at_any_step_is_survived_by_a_drive_that_only_compaction_frees() {
     for seed in seeds() {
         let config = if seed % 4 < 2 { without_cache(1) } else { config(1) };
-        let mut trial = Trial::new(1, tiny(1, 10), config, seed).hoarding();
+        let mut trial = Scenario::new(1, tiny(1, 10), config, seed).hoarding();
         trial.run(20).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert!(trial.moved_bytes > 0, "seed {seed} moved nothing");
     }
@@ -61,7 +61,7 @@ fn a_power_cut_at_any_step_is_survived_by_a_drive_that_only_compaction_frees() {
 #[test]
 fn a_drive_that_lies_about_flushing_is_caught() {
     for seed in 0..4 {
-        let mut trial = Trial::new(1, tiny(1, 16), config(1), seed);
+        let mut trial = Scenario::new(1, tiny(1, 16), config(1), seed);
         trial.drives[0].lies_about_flush(true);
         assert!(trial.run(5).is_err(), "seed {seed}");
     }
@@ -198,5 +198,5 @@ fn a_clean_stop_leaves_no_doubt() {
     assert_eq!(node.status().doubt, Doubt::None);
     assert_eq!(node.read(node.next), Reply::Unwritten);
     node.assert_holds(&acknowledged);
-    node.perform(UnitOp::Confirm);
+    assert_eq!(node.call(UnitOp::Confirm), Reply::Confirmed);
 }

@@ -15,7 +15,7 @@ use crate::workload::{STREAMS, Workload};
 /// What the node did wrong.
 pub(crate) type Outcome<T = ()> = Result<T, String>;
 
-pub(crate) struct Trial {
+pub(crate) struct Scenario {
     pub(crate) drives: Vec<SimDrive>,
     /// How many power cuts have been survived.
     pub(crate) cuts: usize,
@@ -31,7 +31,7 @@ pub(crate) struct Trial {
     rng: Rng,
 }
 
-impl Trial {
+impl Scenario {
     pub(crate) fn new(drives: u8, geometry: Geometry, config: RigConfig, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let workloads = (0..drives).map(|n| Workload::new(unit(n), rng.u64(..))).collect();

@@ -1,14 +1,16 @@
 //! The runs that seeds make up for locks, queues and sessions.
 
-use milonga_sim::leases::{Bug, Check, Failure, Feat, Kind, explore, survey};
+use milonga_sim::leases::{Bug, Check, Failure, Kind, Milestone, explore, survey};
 
 #[test]
-fn seeds_keep_the_guarantees_and_reach_every_feat() {
+fn seeds_keep_the_guarantees_and_reach_every_milestone() {
     let survey = survey(0..24, None, |seed, failure| println!("seed {seed}: {failure}"));
     let failed = Vec::from_iter(survey.failures.keys());
     assert!(failed.is_empty(), "replay {failed:?} with `scripts/simulate --leases --replay SEED`");
-    let missed = Vec::from_iter(Feat::wanted().filter(|feat| !survey.feats.contains_key(feat)));
-    assert_eq!(missed, [], "the seeds reached only {:?}", survey.feats);
+    let missed = Vec::from_iter(
+        Milestone::wanted().filter(|milestone| !survey.milestones.contains_key(milestone)),
+    );
+    assert_eq!(missed, [], "the seeds reached only {:?}", survey.milestones);
 }
 
 #[test]

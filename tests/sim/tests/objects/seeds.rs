@@ -1,15 +1,16 @@
 //! The runs that seeds make up.
 
-use milonga_sim::objects::{Bug, Check, Failure, Feat, explore, survey};
+use milonga_sim::objects::{Bug, Check, Failure, Milestone, explore, survey};
 
 #[test]
-fn sixty_seeds_keep_the_guarantees_and_reach_every_feat() {
+fn sixty_seeds_keep_the_guarantees_and_reach_every_milestone() {
     let survey = survey(0..60, None, |seed, failure| println!("seed {seed}: {failure}"));
     let failed = Vec::from_iter(survey.failures.keys());
     assert!(failed.is_empty(), "replay {failed:?} with `scripts/simulate --objects --replay SEED`");
-    let is_missed = |feat: &Feat| survey.feats.get(feat).is_none_or(|count| *count == 0);
-    let missed = Vec::from_iter(Feat::WANTED.into_iter().filter(is_missed));
-    assert_eq!(missed, [], "the seeds reached only {:?}", survey.feats);
+    let is_missed =
+        |milestone: &Milestone| survey.milestones.get(milestone).is_none_or(|count| *count == 0);
+    let missed = Vec::from_iter(Milestone::WANTED.into_iter().filter(is_missed));
+    assert_eq!(missed, [], "the seeds reached only {:?}", survey.milestones);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use futures_util::future::{join, join_all};
 use milonga_protocol::wire::limits::{BACKPOINTERS, MAX_TOKENS};
 use milonga_runtime::{Config, Error, Handle, Object, Place};
-use milonga_sim::cluster::{Cluster, Feat, Machine, TICK};
+use milonga_sim::cluster::{Cluster, Machine, Milestone, TICK};
 use milonga_sim::objects::Process;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -71,7 +71,7 @@ fn all_backpointers_lead_to_junk() {
             die_writing(cluster, 3 * BACKPOINTERS as u32, &chain(cluster)).await;
         }
         assert_eq!(items(&list(&process).await).await, [0, 1]);
-        assert!(cluster.coverage().of(Feat::Fill) > 2 * BACKPOINTERS as u64);
+        assert!(cluster.coverage().of(Milestone::Fill) > 2 * BACKPOINTERS as u64);
     });
 }
 

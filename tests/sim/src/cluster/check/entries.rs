@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use milonga_client::Error;
 use milonga_protocol::wire::Offset;
 
-use super::evidence::{Verdict, ensure, sightings};
+use super::evidence::{Verdict, ensure, observations};
 use crate::cluster::Content;
 use crate::cluster::history::{Call, History};
 
@@ -14,7 +14,7 @@ pub(super) type Contents = BTreeMap<Offset, Content>;
 
 pub(super) fn contents(history: &History) -> Result<Contents, String> {
     let (mut contents, mut places) = (Contents::new(), BTreeMap::new());
-    for (op, offset, content) in sightings(history) {
+    for (op, offset, content) in observations(history) {
         ensure!(content != Content::Garbage, "bytes that nobody appended: {op:?}");
         ensure!(
             content != Content::Unwritten || !matches!(op.call, Call::Fill(_)),
@@ -44,7 +44,7 @@ pub(super) fn contents(history: &History) -> Result<Contents, String> {
 pub(super) fn are_on_every_unit(history: &History) -> Verdict {
     let appends = history.ops.iter().filter_map(|op| Some((op.acknowledged()?, op)));
     let appends: BTreeMap<_, _> = appends.collect();
-    for (op, offset, content) in sightings(history) {
+    for (op, offset, content) in observations(history) {
         if let (Call::Inspect(node, _), Content::Unwritten, Some(append)) =
             (&op.call, content, appends.get(&offset))
         {

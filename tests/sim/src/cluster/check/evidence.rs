@@ -19,7 +19,7 @@ macro_rules! ensure {
 pub(super) use ensure;
 
 /// The offset that a call saw, and what it saw there. An acknowledgement counts.
-pub(super) fn sighting(number: usize, op: &Op) -> Option<(Offset, Content)> {
+pub(super) fn observation(number: usize, op: &Op) -> Option<(Offset, Content)> {
     match (&op.call, op.answer()?) {
         (Call::Append { .. }, Answer::Offset(offset)) => Some((offset, Content::Data(number))),
         (
@@ -31,8 +31,8 @@ pub(super) fn sighting(number: usize, op: &Op) -> Option<(Offset, Content)> {
     }
 }
 
-pub(super) fn sightings(history: &History) -> impl Iterator<Item = (&Op, Offset, Content)> {
+pub(super) fn observations(history: &History) -> impl Iterator<Item = (&Op, Offset, Content)> {
     history.ops.iter().enumerate().filter_map(|(number, op)| {
-        sighting(number, op).map(|(offset, content)| (op, offset, content))
+        observation(number, op).map(|(offset, content)| (op, offset, content))
     })
 }

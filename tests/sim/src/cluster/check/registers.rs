@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use milonga_protocol::wire::Offset;
 use porcupine_rs::{Model, Operation, check_operations};
 
-use super::evidence::{Verdict, ensure, sightings};
+use super::evidence::{Verdict, ensure, observations};
 use crate::cluster::Content;
 use crate::cluster::history::{Call, History, Moment, Op};
 
@@ -52,7 +52,7 @@ fn operation(op: &Op, ended: Moment, access: Access) -> Operation<Register> {
 pub(super) fn are_linearizable(history: &History) -> Verdict {
     let mut registers = BTreeMap::<Offset, Vec<_>>::new();
     for (op, offset, content) in
-        sightings(history).filter(|(.., content)| *content != Content::Trimmed)
+        observations(history).filter(|(.., content)| *content != Content::Trimmed)
     {
         let operations: &mut Vec<Operation<_>> = registers.entry(offset).or_default();
         if let Content::Data(entry) = content

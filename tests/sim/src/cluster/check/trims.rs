@@ -3,7 +3,7 @@
 use milonga_protocol::wire::{Offset, StreamId};
 
 use super::entries::Contents;
-use super::evidence::{Verdict, ensure, sightings};
+use super::evidence::{Verdict, ensure, observations};
 use crate::cluster::Content;
 use crate::cluster::history::{Call, History, Moment, Op};
 
@@ -62,7 +62,7 @@ impl<'a> Trims<'a> {
     }
 
     pub(super) fn explain_reads(&self, history: &History, contents: &Contents) -> Verdict {
-        for (op, offset, seen) in sightings(history) {
+        for (op, offset, seen) in observations(history) {
             let held = contents.get(&offset).copied().unwrap_or(Content::Junk);
             let streams = streams_of(history, held);
             if seen == Content::Trimmed {

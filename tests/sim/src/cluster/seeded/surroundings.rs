@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::storm::span;
-use crate::cluster::{Cluster, Feat, Machine, NodeShape, SUSPICION};
+use crate::cluster::{Cluster, Machine, Milestone, NodeShape, SUSPICION};
 
 /// Puts back a snapshot of one of a node's drives, while that node is down, or all nodes, or all
 /// servers. The cluster must be at full strength.
@@ -30,7 +30,7 @@ pub(super) async fn roll_back(cluster: &Cluster, node: Machine, mut rng: Rng) {
     };
     cluster.kill(&down).await;
     cluster.insert_drive(node, bay, snapshot);
-    cluster.world.note(Feat::Rollback);
+    cluster.world.note(Milestone::Rollback);
     sleep(span(&mut rng, SUSPICION / 2)).await;
     cluster.start(&first).await;
     sleep(span(&mut rng, SUSPICION * 4)).await;

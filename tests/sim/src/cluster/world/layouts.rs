@@ -2,28 +2,31 @@
 
 use milonga_protocol::wire::{Chain, Layout, MemberState, UnitId};
 
-use crate::cluster::Feat;
+use crate::cluster::Milestone;
 
 /// What happened between two layouts.
-pub(super) fn feats(last: &Layout, next: &Layout) -> Vec<Feat> {
-    let mut feats = vec![Feat::Epoch];
-    feats.extend(
-        (last.sequencer.is_some() && last.sequencer != next.sequencer).then_some(Feat::Failover),
+pub(super) fn milestones(last: &Layout, next: &Layout) -> Vec<Milestone> {
+    let mut milestones = vec![Milestone::Epoch];
+    milestones.extend(
+        (last.sequencer.is_some() && last.sequencer != next.sequencer)
+            .then_some(Milestone::Failover),
     );
-    feats.extend((last.halt.is_none() && next.halt.is_some()).then_some(Feat::Halt));
-    feats.extend(
+    milestones.extend((last.halt.is_none() && next.halt.is_some()).then_some(Milestone::Halt));
+    milestones.extend(
         last.members
             .iter()
             .filter(|member| next.member(member.id).is_none())
-            .map(|_| Feat::Removal),
+            .map(|_| Milestone::Removal),
     );
     for member in &next.members {
         let was = last.member(member.id).map(|was| (&was.node, &was.path));
-        feats.extend(was.filter(|was| *was != (&member.node, &member.path)).map(|_| Feat::Move));
-        feats.extend(match (last.member(member.id).map(|was| was.state), member.state) {
-            (None, _) => Some(Feat::Addition),
-            (Some(MemberState::Current), MemberState::Evicted { .. }) => Some(Feat::Eviction),
-            (Some(MemberState::Evicted { .. }), MemberState::Current) => Some(Feat::Rejoin),
+        milestones.extend(
+            was.filter(|was| *was != (&member.node, &member.path)).map(|_| Milestone::Move),
+        );
+        milestones.extend(match (last.member(member.id).map(|was| was.state), member.state) {
+            (None, _) => Some(Milestone::Addition),
+            (Some(MemberState::Current), MemberState::Evicted { .. }) => Some(Milestone::Eviction),
+            (Some(MemberState::Evicted { .. }), MemberState::Current) => Some(Milestone::Rejoin),
             _ => None,
         });
     }
@@ -32,13 +35,13 @@ pub(super) fn feats(last: &Layout, next: &Layout) -> Vec<Feat> {
         else {
             continue;
         };
-        feats.extend(
+        milestones.extend(
             share
                 .chain
                 .joining
                 .iter()
                 .filter(|unit| now.chain.units.contains(unit))
-                .map(|_| Feat::Rebuild),
+                .map(|_| Milestone::Rebuild),
         );
         let is_staying = |unit: &UnitId| {
             next.member(*unit).is_some_and(|it| it.state == MemberState::Current && !it.draining)
@@ -46,9 +49,9 @@ pub(super) fn feats(last: &Layout, next: &Layout) -> Vec<Feat> {
         let mut left = share.chain.units.iter().filter(|unit| !now.chain.units.contains(unit));
         let was_given_up =
             !share.chain.joining.is_empty() && now.chain.lost.is_empty() && left.any(is_staying);
-        feats.extend(was_given_up.then_some(Feat::Respread));
+        milestones.extend(was_given_up.then_some(Milestone::Respread));
     }
-    feats
+    milestones
 }
 
 /// A layout on one line: joining units follow `+`, and lost ones `-`.

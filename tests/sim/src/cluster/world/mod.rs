@@ -30,7 +30,7 @@ pub(super) use self::software::boot;
 pub use self::store::{Fate, SimStore};
 use super::history::History;
 use super::seed::Seed;
-use super::{Bug, Coverage, Feat, NodeShape, SUSPICION, Shape};
+use super::{Bug, Coverage, Milestone, NodeShape, SUSPICION, Shape};
 use crate::SimDrive;
 
 const CLUSTER: &str = "simulated";
@@ -102,8 +102,8 @@ impl World {
         self.serial.replace(self.serial.get() + 1)
     }
 
-    pub(super) fn note(&self, feat: Feat) {
-        self.coverage.borrow_mut().note(feat);
+    pub(super) fn note(&self, milestone: Milestone) {
+        self.coverage.borrow_mut().note(milestone);
     }
 
     /// Has `order` carried out once this tick is over.

@@ -12,9 +12,9 @@ use milonga_protocol::wire::{Epoch, Layout};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::layouts::{describe, feats};
+use super::layouts::{describe, milestones};
 use super::{Fabric, Machine};
-use crate::cluster::{Coverage, Feat, SUSPICION, TICK};
+use crate::cluster::{Coverage, Milestone, SUSPICION, TICK};
 
 /// A late proposal arrives in any one tick with odds of one in this many.
 const LATENESS: u32 = 40;
@@ -113,7 +113,7 @@ impl SimStore {
             if state.rng.u32(..LATENESS) > 0 {
                 state.late.push(layout);
             } else if Arc::ptr_eq(&state.claim(layout.clone()), &layout) {
-                state.coverage.note(Feat::LateWin);
+                state.coverage.note(Milestone::LateWin);
             }
         }
     }
@@ -130,13 +130,15 @@ impl State {
     fn claim(&mut self, layout: Arc<Layout>) -> Arc<Layout> {
         if let Some(holder) = self.slots.get(&layout.epoch) {
             if *holder != layout {
-                self.coverage.note(Feat::LostRace);
+                self.coverage.note(Milestone::LostRace);
             }
             return holder.clone();
         }
         tracing::info!("agreed: {}", describe(&layout));
         if let Some(last) = self.agreed.last() {
-            feats(last, &layout).into_iter().for_each(|feat| self.coverage.note(feat));
+            milestones(last, &layout)
+                .into_iter()
+                .for_each(|milestone| self.coverage.note(milestone));
         }
         self.agreed.push(layout.clone());
         self.slots.insert(layout.epoch, layout.clone());

@@ -14,7 +14,7 @@ use milonga_protocol::wire::{
 use milonga_server::reactor::ConnectionId;
 
 use super::{Machine, World};
-use crate::cluster::Feat;
+use crate::cluster::Milestone;
 
 /// One direction of a connection.
 #[derive(Default)]
@@ -131,34 +131,38 @@ impl Tap {
 
     fn count(&mut self, request: &Request, reply: &Reply) {
         let Request::Unit { unit, op, .. } = request else { return };
-        let feat = match (op, reply) {
+        let milestone = match (op, reply) {
             (op, Reply::Refused(Refusal::Corrupt)) => {
                 if let UnitOp::Read { offset, .. } | UnitOp::Verify(offset) = op {
                     self.corrupt.insert((*unit, *offset));
                 }
-                Feat::Corruption
+                Milestone::Corruption
             }
-            (_, Reply::Refused(Refusal::Full)) => Feat::FullDrive,
+            (_, Reply::Refused(Refusal::Full)) => Milestone::FullDrive,
             (UnitOp::Write { mode: WriteMode::Propose, entry, .. }, Reply::Held(Stamp::Junk))
                 if entry.stamp == Stamp::Junk =>
             {
-                Feat::Fill
+                Milestone::Fill
             }
             (UnitOp::Write { mode: WriteMode::Repair, offset, .. }, Reply::Held(_)) => {
-                if self.corrupt.remove(&(*unit, *offset)) { Feat::Repair } else { Feat::Copy }
+                if self.corrupt.remove(&(*unit, *offset)) {
+                    Milestone::Repair
+                } else {
+                    Milestone::Copy
+                }
             }
             (UnitOp::Discard(ranges), Reply::Done)
                 if ranges.iter().all(|range| range.end < Offset::END) =>
             {
-                Feat::Discard
+                Milestone::Discard
             }
-            (_, Reply::Audit(audit)) if audit.condition != Condition::Intact => Feat::Audit,
+            (_, Reply::Audit(audit)) if audit.condition != Condition::Intact => Milestone::Audit,
             (UnitOp::EndDoubt { .. }, Reply::Done) => {
                 self.is_in_doubt = false;
-                Feat::Doubt
+                Milestone::Doubt
             }
             _ => return,
         };
-        self.world.note(feat);
+        self.world.note(milestone);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use porcupine_rs::{Model, Operation, check_operations};
 
 use super::verdict::{Verdict, require};
-use crate::objects::Feat;
+use crate::objects::Milestone;
 use crate::objects::history::{History, Moment, Op, Outcome};
 use crate::objects::model::{Change, KEYS, Query, Step, Store};
 
@@ -88,7 +88,7 @@ fn search(ops: impl Iterator<Item = Op>, history: &mut History) -> Option<bool> 
         }
     }
     if verdict.is_none() {
-        history.note(Feat::SearchAbandoned);
+        history.note(Milestone::SearchAbandoned);
     }
     verdict
 }
@@ -96,7 +96,7 @@ fn search(ops: impl Iterator<Item = Op>, history: &mut History) -> Option<bool> 
 /// Strict serializability is the linearizability of all the tables as one object.
 pub(super) fn whole(ops: &[Op], history: &mut History) -> Verdict {
     let Some(is_found) = search(ops.iter().cloned(), history) else { return Ok(()) };
-    history.note(Feat::OrderFound);
+    history.note(Milestone::OrderFound);
     require(is_found, || "the calls have no serial order".into())
 }
 

@@ -2,7 +2,7 @@
 
 /// Something that a run can exercise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Feat {
+pub enum Milestone {
     /// A read returned.
     Read,
     /// A read returned from an object that its caller did not host.
@@ -43,10 +43,10 @@ pub enum Feat {
     SearchAbandoned,
 }
 
-impl Feat {
+impl Milestone {
     /// Those that a run should reach.
     pub const WANTED: [Self; 18] = {
-        use Feat::*;
+        use Milestone::*;
         [
             Read,
             RemoteRead,
