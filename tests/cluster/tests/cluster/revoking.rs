@@ -119,7 +119,7 @@ async fn a_lost_folder_is_shut_out_of_every_port_and_its_connections_end() {
     // The host alone is told, so the log still serves this reader.
     secured.revoke("lost", &["certs/client"]).await;
     eventually(async || match remote.get(&1).await {
-        Err(error) if error.to_string().contains("Revoked") => Ok(()),
+        Err(error) if error.to_string().contains("refuses this certificate as revoked") => Ok(()),
         other => Err(other),
     })
     .await;
