@@ -11,7 +11,7 @@ use fastrand::Rng;
 use milonga_node::{RecoveredUnit, Router, UnitError};
 use milonga_protocol::wire::frame::{self, CallId};
 use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
-use milonga_protocol::wire::{ClusterId, ProcessId, Reply, Request};
+use milonga_protocol::wire::{ClusterId, ProcessId, Reply, Request, Timestamp, UnitOp};
 use milonga_server::reactor::{DriveIo, Flow, Service};
 use milonga_server::shell::{ServerCore, ServerIdentity};
 
@@ -39,13 +39,17 @@ pub struct RigConfig {
 /// [`SimDrive::power_cut`] or [`SimDrive::kill`] then says what became of its writes.
 ///
 /// # Panics
-/// If the node hangs up, sends what is not a reply, or answers a request twice.
+/// If the node hangs up, sends what is not a reply, or answers a request twice. If it says
+/// [`Reply::Taken`] twice, after its answer, or when it was not asked to.
 pub struct Rig {
     cores: Vec<Core>,
     world: World<<ServerCore<Router> as Service>::Message>,
     rng: Rng,
     next_call: CallId,
     unanswered: BTreeSet<CallId>,
+    /// Those of the unanswered that may yet get [`Reply::Taken`].
+    untaken: BTreeSet<CallId>,
+    taken: BTreeSet<CallId>,
     replies: BTreeMap<CallId, Reply>,
     /// Says which I/Os must not end for now.
     held: Box<dyn Fn(&DriveIo) -> bool>,
@@ -70,6 +74,9 @@ enum Event {
 }
 
 impl Rig {
+    /// What the node's wall clock always says.
+    pub const WALL_CLOCK: Timestamp = Timestamp(1_700_000_000_000_000);
+
     /// Recovers `drives`, and starts a node on them.
     pub fn start(drives: &[SimDrive], config: RigConfig, seed: u64) -> Result<Self, UnitError> {
         let recover = |(n, drive): (_, &SimDrive)| {
@@ -78,12 +85,7 @@ impl Rig {
         let units = drives.iter().enumerate().map(recover).collect::<Result<_, _>>()?;
         let mut rng = Rng::with_seed(seed);
         let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-        let identity = ServerIdentity {
-            cluster: config.cluster,
-            process,
-            pid: 1,
-            newest_format: milonga_protocol::wire::FORMAT,
-        };
+        let identity = ServerIdentity { cluster: config.cluster, process, pid: 1 };
         let servers = milonga_node::cores(identity, units, config.cores, config.index_cache_bytes);
 
         let mut world = World::new(drives.to_vec(), config.cores);
@@ -103,6 +105,8 @@ impl Rig {
             rng,
             next_call: 0,
             unanswered: BTreeSet::new(),
+            untaken: BTreeSet::new(),
+            taken: BTreeSet::new(),
             replies: BTreeMap::new(),
             held: Box::new(|_| false),
             stopping: false,
@@ -113,6 +117,9 @@ impl Rig {
     pub fn send(&mut self, request: &Request) -> CallId {
         self.next_call += 1;
         self.unanswered.insert(self.next_call);
+        if matches!(request, Request::Unit { op: UnitOp::Write(write), .. } if write.says_taken) {
+            self.untaken.insert(self.next_call);
+        }
         let mut bytes = Vec::new();
         frame::encode(self.next_call, request, &mut bytes);
         self.world.ports[self.rng.usize(..self.cores.len())].travelling.extend(bytes);
@@ -137,6 +144,11 @@ impl Rig {
     /// All the replies that have come.
     pub fn take_replies(&mut self) -> BTreeMap<CallId, Reply> {
         mem::take(&mut self.replies)
+    }
+
+    /// The writes that have been [taken](Reply::Taken) since this was last called.
+    pub fn take_taken(&mut self) -> BTreeSet<CallId> {
+        mem::take(&mut self.taken)
     }
 
     /// How many requests have had no reply.
@@ -224,6 +236,12 @@ impl Rig {
                 let mut output = BytesMut::from(&mem::take(&mut world.port().output)[..]);
                 while !output.is_empty() {
                     let (call, reply) = frame::decode(&mut output).unwrap().expect("a whole frame");
+                    let was_untaken = self.untaken.remove(&call);
+                    if reply == Reply::Taken {
+                        assert!(was_untaken, "call {call} is taken out of turn");
+                        self.taken.insert(call);
+                        continue;
+                    }
                     assert!(self.unanswered.remove(&call), "a second reply to {call}: {reply:?}");
                     self.replies.insert(call, reply);
                 }

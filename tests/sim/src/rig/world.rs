@@ -2,12 +2,12 @@
 //! clock.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use bytes::BytesMut;
 use milonga_server::reactor::{ConnectionId, DriveIo, ServiceHost};
 
-use crate::{InFlight, SimDrive};
+use crate::{InFlight, Rig, SimDrive};
 
 /// Each core has one connection, and all have this id.
 pub(super) const CONNECTION: ConnectionId = ConnectionId(1);
@@ -53,6 +53,10 @@ impl<M> World<M> {
 impl<M> ServiceHost<M> for World<M> {
     fn now(&self) -> Instant {
         self.now
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        Rig::WALL_CLOCK.into()
     }
 
     fn output(&mut self, _: ConnectionId) -> Option<&mut Vec<u8>> {
