@@ -66,10 +66,9 @@ enum Command {
         #[arg(long, value_name = "N")]
         min_copies: usize,
     },
-    /// Enable the stored format of a new release, once every server runs it
+    /// Make sure that this release's stored format is enabled
     ///
-    /// Until then the servers write the old format, and can be rolled back. Afterwards an older
-    /// release refuses their drives.
+    /// A controller enables it by itself, with its first layout, so this seldom has anything to do.
     Upgrade {
         /// The format
         #[arg(long, value_name = "N", default_value_t = FORMAT)]

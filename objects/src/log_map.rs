@@ -124,7 +124,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
         value: &(impl Serialize + ?Sized),
     ) -> Result<LogMapUpdate, Error> {
         let key = Key::checked::<K>(key)?;
-        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        let value = Value::encode::<V>(value)?;
         let renewed = key.0.len() + value.0.len() + RENEWAL;
         if renewed > MAX_RECORD {
             return Err(Error::TooLarge(renewed));

@@ -83,14 +83,14 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     where
         V: Like<W>,
     {
-        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        let value = Value::encode::<V>(value)?;
         self.handle.write(RegisterUpdate(RegisterOp::Set(value))).await
     }
 
     /// Sets the value if it is `expected`, and says whether it was. Values are compared as
     /// [`encoding::holds`](crate::encoding::holds) says.
     pub async fn compare_and_swap(&self, expected: Option<&V>, value: &V) -> Result<bool, Error> {
-        let value = Value::encode::<V>(value, self.handle.runtime())?;
+        let value = Value::encode::<V>(value)?;
         let find = |view: &RegisterView| view.0.clone();
         let update = |found| RegisterUpdate(RegisterOp::Swap(found, value.clone()));
         let succeeded = |before, found: &Option<Value>| before == *found;
@@ -116,8 +116,7 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     where
         V: Like<W>,
     {
-        let value = Value::encode::<V>(value, self.handle.runtime())
-            .map_err(|error| transaction.abort(error))?;
+        let value = Value::encode::<V>(value).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, RegisterUpdate(RegisterOp::Set(value)))
     }
 }

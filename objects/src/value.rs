@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use milonga_runtime::{Error, Runtime, encoding};
+use milonga_runtime::{Error, encoding};
 use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -39,9 +39,8 @@ impl Value {
     /// Fails unless it reads back equal as a `V`.
     pub(crate) fn encode<V: Serialize + DeserializeOwned>(
         value: &(impl Serialize + ?Sized),
-        runtime: &Runtime,
     ) -> Result<Self, Error> {
-        encoding::encode_checked::<V>(value, || runtime.client().format()).map(Self)
+        encoding::encode_checked::<V>(value).map(Self)
     }
 
     pub(crate) fn decode<V: DeserializeOwned>(&self) -> Result<V, Error> {

@@ -24,14 +24,9 @@ pub(crate) fn retire_and(
     then: Option<DirectoryUpdate>,
 ) -> BoxFuture<'_, Result<(Offset, Option<ObjectMetadata>), Error>> {
     async move {
-        let (change, all) = (
-            Encoded::new::<ObjectDirectory>(&DirectoryUpdate::Retire(id), &core.client)?,
-            Keys::all(),
-        );
-        let then = then
-            .as_ref()
-            .map(|then| Encoded::new::<ObjectDirectory>(then, &core.client))
-            .transpose()?;
+        let (change, all) =
+            (Encoded::new::<ObjectDirectory>(&DirectoryUpdate::Retire(id))?, Keys::all());
+        let then = then.as_ref().map(Encoded::new::<ObjectDirectory>).transpose()?;
         let directory = core.directory();
         let played = {
             let mut commit = Commit::of(change.write(ObjectId::DIRECTORY));

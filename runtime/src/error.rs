@@ -61,9 +61,6 @@ pub enum Error {
         "the values of {0:?} have a later version than this program's, so it can only read them"
     )]
     Outdated(String),
-    /// The cluster's format has no way to store something. The field says what.
-    #[error("{0} needs a later format; run `milonga cluster upgrade`")]
-    NeedsUpgrade(String),
     /// The update or transaction has at least this many bytes.
     #[error("{0} bytes are over the limit of {MAX_RECORD} for one update or transaction; split it")]
     TooLarge(usize),

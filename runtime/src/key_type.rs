@@ -1,7 +1,7 @@
 //! Refusing to open an object with another type of key than it has.
 //!
-//! The directory records the type that an object is first opened with. Format 1 has no such record,
-//! so there the object's own keys must tell.
+//! The directory records the type that an object is first opened with. One that was stored in
+//! format 1 has no such record, so its own keys must tell.
 
 use milonga_client::Error as LogError;
 
@@ -69,8 +69,7 @@ impl DynKeyType {
         if (self.survey)(&*view).next().is_some() && !(self.survey)(&*view).any(|fits| fits) {
             return Err(self.refusal(raw, "another type".into()));
         }
-        let client = raw.runtime.client();
-        let can_record = may_record && client.format() >= 2 && !client.is_read_only();
+        let can_record = may_record && !raw.runtime.client().is_read_only();
         if !can_record || !(self.survey)(&*view).all(|fits| fits) {
             return Ok(None);
         }
@@ -86,10 +85,7 @@ impl DynKeyType {
         if !(self.survey)(&*fork_synced(raw.hosted()?).await?).all(|fits| fits) {
             return Err(self.refusal(raw, "another type".into()));
         }
-        if raw.runtime.client().format() >= 2 {
-            self.record(raw, true).await?;
-        }
-        Ok(())
+        self.record(raw, true).await.map(drop)
     }
 
     async fn record(&self, raw: &RawHandle, replaces: bool) -> Result<Option<RecordedKeys>, Error> {

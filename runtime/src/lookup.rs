@@ -35,8 +35,7 @@ impl RuntimeCore {
         self: &Arc<Self>,
         change: DirectoryUpdate,
     ) -> BoxFuture<'static, Result<Option<ObjectMetadata>, Error>> {
-        let (directory, change) =
-            (self.directory(), Encoded::new::<ObjectDirectory>(&change, &self.client));
+        let (directory, change) = (self.directory(), Encoded::new::<ObjectDirectory>(&change));
         async move {
             let played = directory.update(&change?)?;
             Ok(directory.output::<ObjectDirectory>(played.await?)?.1)

@@ -68,11 +68,6 @@ impl<O: Object> OrderedWriter<O> {
         }
     }
 
-    /// The runtime that it writes through.
-    pub fn runtime(&self) -> &Runtime {
-        &self.raw.runtime
-    }
-
     /// Refuses every later update. An object calls this when it cannot even build one.
     pub fn refuse_more(&mut self) {
         self.queue = None;

@@ -114,7 +114,7 @@ impl RawHandle {
     /// Encodes an update, unless this handle is known to be outdated.
     pub(crate) fn encode<O: Object>(&self, update: &O::Update) -> Result<Encoded, Error> {
         self.check_values_version()?;
-        let mut encoded = Encoded::new::<O>(update, self.runtime.client())?;
+        let mut encoded = Encoded::new::<O>(update)?;
         encoded.version.values = self.values_version;
         Ok(encoded)
     }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use milonga_client::{Client, Offset};
+use milonga_client::Offset;
 use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
@@ -295,11 +295,11 @@ pub(crate) struct Encoded {
 
 impl Encoded {
     #[inline(never)]
-    pub(crate) fn new<O: Object>(update: &O::Update, client: &Client) -> Result<Self, Error> {
+    pub(crate) fn new<O: Object>(update: &O::Update) -> Result<Self, Error> {
         // No view may skip an update, so one that cannot be read back would stop them all for good.
         let bytes = match O::READS_BACK {
             true => encoding::encode(update)?,
-            false => encoding::encode_checked::<O::Update>(update, || client.format())?,
+            false => encoding::encode_checked::<O::Update>(update)?,
         };
         if bytes.len() > MAX_RECORD {
             return Err(Error::TooLarge(bytes.len()));

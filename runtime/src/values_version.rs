@@ -45,9 +45,6 @@ pub(crate) fn state(
 
 async fn raise(raw: &RawHandle, values: u32) -> Result<(), Error> {
     let core = raw.runtime.core();
-    if core.client.format() < 2 {
-        return Err(Error::NeedsUpgrade("a version of an object's values".into()));
-    }
     core.change_directory(DirectoryUpdate::RaiseValues(raw.id, values)).await?;
     let version = Version { object: 0, values };
     let nothing = Encoded { keys: Keys::none(), version, bytes: Vec::new() };

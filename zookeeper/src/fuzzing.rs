@@ -8,20 +8,17 @@ use milonga_objects::{Object, Place, encoding};
 
 use crate::protocol::request::{ZkRequest, parse};
 
-/// The first stored format in which a namespace holds digests.
-const FORMAT: u16 = 2;
-
 /// Parses a session's packets, applies its writes, and takes the namespace through a checkpoint.
 pub fn converse(packets: &[&[u8]]) {
     let mut view = NamespaceView::default();
-    let (create, _) = Txn::create_session(Duration::from_secs(1), FORMAT).expect("it is in bounds");
+    let (create, _) = Txn::create_session(Duration::from_secs(1)).expect("it is in bounds");
     let opened = view.apply(create, Place::PENDING);
     let TxnResult::Attached(session, _) = opened else { panic!("a session is always opened") };
     let (mut requester, mut txns) =
         (Requester::new(Some(session), Identity::digest("user:secret")), Vec::new());
     for (_, request) in packets.iter().map_while(|packet| parse(packet).ok()) {
         if let ZkRequest::Write(_, steps) = request {
-            requester.request(steps, FORMAT, &mut txns);
+            requester.request(steps, &mut txns);
         }
     }
     for txn in txns {

@@ -29,11 +29,6 @@ impl Gateway {
         Self { namespace, settings: Arc::new(settings), processor, log_health }
     }
 
-    /// The stored format that the cluster has enabled.
-    pub(crate) fn format(&self) -> u16 {
-        self.namespace.handle().runtime().client().format()
-    }
-
     pub(crate) fn processor(&self) -> MutexGuard<'_, RequestProcessor> {
         lock(&self.processor)
     }

@@ -43,7 +43,7 @@ pub(crate) async fn greet(
             let settings = &gateway.settings;
             let timeout =
                 timeout.min(settings.max_session_timeout).max(settings.min_session_timeout);
-            let (create, password) = Txn::create_session(timeout, gateway.format())
+            let (create, password) = Txn::create_session(timeout)
                 .map_err(|_| DisconnectReason::Over("a session's timeout"))?;
             (password, namespace.update(create).await?)
         }

@@ -51,7 +51,6 @@ pub fn serve(
             .upkeep_for_clients(gateway.settings.sweep_interval, |view, session| {
                 gateway.processor().heard_within(view, session)
             });
-        gateway.note_format();
         tokio::select! {
             biased;
             Err(error) = gateway.follow() => Err(error.into()),
@@ -64,11 +63,6 @@ pub fn serve(
 }
 
 impl Gateway {
-    fn note_format(&self) {
-        let format = self.format();
-        self.processor().format = format;
-    }
-
     async fn follow(&self) -> Result<Infallible, RuntimeError> {
         loop {
             let processor = self.processor.clone();
@@ -137,7 +131,6 @@ impl Gateway {
                 self.processor().end_all(&DisconnectReason::NoLog);
             }
             self.processor().drop_unconfirmed(now);
-            self.note_format();
         }
     }
 

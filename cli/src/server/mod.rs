@@ -11,10 +11,10 @@ use std::num::NonZeroUsize;
 
 use milonga_control::ClusterFile;
 use milonga_protocol::transport::{Dialer, Quota};
+use milonga_protocol::wire::Address;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_protocol::wire::{Address, FORMAT};
 use milonga_server::reactor::{Reactor, Threads, allowed_cpus};
-use milonga_server::shell::{Meters, ServerIdentity, ServerListener};
+use milonga_server::shell::{Meters, ServerListener};
 
 use self::exposure::Exposure;
 use self::metrics::{ServerKind, Watched};
@@ -39,9 +39,6 @@ struct ServerArgs {
     exposure: Exposure,
     #[command(flatten)]
     process: ProcessArgs,
-    /// Act as a release that knows the formats up to this one, to rehearse an upgrade
-    #[arg(long, hide = true, default_value_t = FORMAT)]
-    newest_format: u16,
 }
 
 /// Where a server is.
@@ -73,10 +70,6 @@ impl ServerArgs {
         let dialer = Dialer::new(ConnectionRole::Client, Some(file.id())).with_tls(tls.clone());
         let subject = Watched { address: at.own.clone(), dialer, kind: kind(listener.meters()) };
         self.exposure.export(at.metrics, tls.as_ref(), subject).map(|()| listener)
-    }
-
-    fn identity(&self, file: &ClusterFile) -> ServerIdentity {
-        ServerIdentity { newest_format: self.newest_format, ..ServerIdentity::new(file.id()) }
     }
 
     fn threads(&self) -> Result<Threads, Error> {

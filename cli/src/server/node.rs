@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use milonga_node::{DriveOptions, StorageNode};
 use milonga_protocol::wire::Address;
 use milonga_server::reactor::Pace;
+use milonga_server::shell::ServerIdentity;
 
 use super::metrics::ServerKind;
 use super::{Addresses, ServerArgs, announce, list};
@@ -65,7 +66,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let cache_bytes = args.index_cache.try_into().unwrap_or(usize::MAX);
     let options = DriveOptions { pace: args.pace, allow_volatile: args.allow_volatile };
     let node =
-        StorageNode::open(args.server.identity(&file), drives, threads, cache_bytes, options)
+        StorageNode::open(ServerIdentity::new(file.id()), drives, threads, cache_bytes, options)
             .map_err(Error::not_done)?;
     // A drive that cannot be opened is logged and left out, so the count can fall short.
     let paced = if args.pace.is_some() { ", slowed on purpose" } else { "" };

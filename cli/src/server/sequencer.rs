@@ -2,6 +2,7 @@
 
 use milonga_control::{Controller, SequencerSpec};
 use milonga_protocol::wire::Address;
+use milonga_server::shell::ServerIdentity;
 
 use super::metrics::ServerKind;
 use super::{Addresses, ServerArgs, announce, list};
@@ -41,7 +42,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let stopper = listener.reactor().stopper();
     let controller = controller.spawn(move || stopper.stop()).map_err(cannot_start)?;
     announce(format_args!("sequencer of cluster {}", file.name), &file, &listener)?;
-    let served = milonga_sequencer::serve(listener, args.server.identity(&file));
+    let served = milonga_sequencer::serve(listener, ServerIdentity::new(file.id()));
     let failed = |_| Error::not_done("the controller failed, as told above; restart the sequencer");
     controller.stop().map_err(failed)?;
     served.map_err(Error::not_done)

@@ -56,11 +56,6 @@ pub trait Leased: Object {
     fn expiry(expiries: Vec<Expiry>) -> Self::Update;
 }
 
-/// Whether this stored format has the updates that take ids from their place in the log.
-pub(crate) fn has_placed_ids(format: u16) -> bool {
-    format >= 2
-}
-
 /// Whether the same call may succeed once the log is back.
 pub(crate) fn is_transient(error: &Error) -> bool {
     match error {

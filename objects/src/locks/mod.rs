@@ -129,7 +129,7 @@ impl Locks {
     ) -> Result<Result<LeasedClaim, Vec<LeaseId>>, LockError> {
         let (ttl, asked) = (request.ttl, Moment::now());
         let ask = LocksOp::Ask { claim: request.claim()?, ttl, waits };
-        let output = self.handle.update(LocksUpdate::placed(self.handle.runtime(), ask)).await?;
+        let output = self.handle.update(LocksUpdate::placed(ask)).await?;
         Ok(output
             .claim
             .map(|id| LeasedClaim::new(&self.handle, id, ttl, asked))

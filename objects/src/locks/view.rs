@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place, Runtime};
+use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
-use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
+use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// A token is at least its offset times this, so tokens also rise from a deleted table to the next.
 const TOKENS_PER_OFFSET: u64 = 1 << 12;
@@ -71,13 +71,9 @@ pub(super) enum LocksOp {
 }
 
 impl LocksUpdate {
-    /// The change, with ids from its place in the log if the cluster's format allows.
-    pub(super) fn placed(runtime: &Runtime, change: LocksOp) -> Self {
-        Self(if has_placed_ids(runtime.client().format()) {
-            LocksOp::Placed(Box::new(change))
-        } else {
-            change
-        })
+    /// The change, with ids from its place in the log.
+    pub(super) fn placed(change: LocksOp) -> Self {
+        Self(LocksOp::Placed(Box::new(change)))
     }
 }
 

@@ -8,7 +8,7 @@ mod writer;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Offset, Runtime};
+use milonga_runtime::{Error, Handle, Keys, Offset};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -31,9 +31,8 @@ crate::versioned!(Map<K, V>);
 fn put<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
     key: &(impl Serialize + ?Sized),
     value: &(impl Serialize + ?Sized),
-    runtime: &Runtime,
 ) -> Result<MapUpdate, Error> {
-    Ok(MapUpdate(MapOp::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value, runtime)?))))
+    Ok(MapUpdate(MapOp::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value)?))))
 }
 
 fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<MapUpdate, Error> {
@@ -119,7 +118,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.handle.write(put::<K, V>(key, value, self.handle.runtime())?).await
+        self.handle.write(put::<K, V>(key, value)?).await
     }
 
     /// Removes the key if it is there, and returns the offset of the update.
@@ -151,7 +150,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Like<Q>,
     {
         let key = if value.is_some() { Key::checked::<K>(key) } else { Key::encode(key) }?;
-        let value = value.map(|it| Value::encode::<V>(it, self.handle.runtime())).transpose()?;
+        let value = value.map(Value::encode::<V>).transpose()?;
         let find = |view: &MapView| view.0.get(&key).map(Value::from);
         let update = |found| MapUpdate(MapOp::Swap(key.clone(), found, value.clone()));
         swap::compare_and_swap(&self.handle, expected, find, update, |swapped, _| swapped).await

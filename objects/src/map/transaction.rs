@@ -86,8 +86,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        let update = put::<K, V>(key, value, self.handle.runtime())
-            .map_err(|error| transaction.abort(error))?;
+        let update = put::<K, V>(key, value).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 

@@ -33,7 +33,7 @@ impl<K, V> MapWriter<K, V> {
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.send(super::put::<K, V>(key, value, self.writer.runtime()))
+        self.send(super::put::<K, V>(key, value))
     }
 
     /// Removes the key. The future ends when that has been applied.

@@ -5,14 +5,11 @@ use super::attachment::Attachment;
 use super::op::{Op, overgrown_step};
 use super::txn::{Txn, TxnKind};
 
-/// The first stored format in which the namespace holds an attachment's digests.
-const HOLDS_DIGESTS: u16 = 2;
-
 /// One client of a server: its session, if it has one, and its identities.
 ///
 /// Its updates must all be applied, in the order made, as an
-/// [`OrderedWriter`](crate::OrderedWriter) does. Where the cluster's stored format allows, they
-/// give the namespace each digest once, and later ones refer to that.
+/// [`OrderedWriter`](crate::OrderedWriter) does. Those of a session give the namespace each digest
+/// once, and later ones refer to that.
 #[derive(Debug)]
 pub struct Requester {
     attachment: Option<Attachment>,
@@ -37,22 +34,16 @@ impl Requester {
         self.identities.push(identity);
     }
 
-    /// Whether a request would store too much for its size in a cluster of this format, once each
-    /// `auth` in its ACLs is spelt out. A view must play all that the log has, so the server must
-    /// refuse such a request itself, with [`InvalidAcl`](super::Refusal::InvalidAcl).
-    pub fn would_store_too_much(&self, steps: &[Op], format: u16) -> bool {
-        self.holder_of_digests(format).is_none()
-            && overgrown_step(steps, &self.identities).is_some()
+    /// Whether a request would store too much for its size once each `auth` in its ACLs is spelt
+    /// out, as it is for a client with no session. A view must play all that the log has, so the
+    /// server must refuse such a request itself, with [`InvalidAcl`](super::Refusal::InvalidAcl).
+    pub fn would_store_too_much(&self, steps: &[Op]) -> bool {
+        self.attachment.is_none() && overgrown_step(steps, &self.identities).is_some()
     }
 
     /// Adds to `txns` the updates of one request, which takes all its steps or none.
-    pub fn request(
-        &mut self,
-        steps: impl IntoIterator<Item = Op>,
-        format: u16,
-        txns: &mut Vec<Txn>,
-    ) {
-        txns.extend(self.record_digests(format));
+    pub fn request(&mut self, steps: impl IntoIterator<Item = Op>, txns: &mut Vec<Txn>) {
+        txns.extend(self.record_digests());
         txns.push(Txn::request(
             self.attachment,
             self.carried().cloned().collect(),
@@ -63,19 +54,14 @@ impl Requester {
     /// As [`Requester::request`], but the request joins the last of `txns` if that is this
     /// session's. That costs less, but no read can come between the two, and it has only the
     /// identities that the earlier one had.
-    pub fn join_request(
-        &mut self,
-        steps: impl IntoIterator<Item = Op>,
-        format: u16,
-        txns: &mut Vec<Txn>,
-    ) {
+    pub fn join_request(&mut self, steps: impl IntoIterator<Item = Op>, txns: &mut Vec<Txn>) {
         match txns.last_mut() {
             Some(Txn(TxnKind::Batch(batch)))
                 if batch.by.is_some() && batch.by == self.attachment =>
             {
                 batch.requests.push(steps.into_iter().collect());
             }
-            _ => self.request(steps, format, txns),
+            _ => self.request(steps, txns),
         }
     }
 
@@ -85,13 +71,9 @@ impl Requester {
         earlier.iter().filter(|identity| !identity.is_digest()).chain(later)
     }
 
-    fn holder_of_digests(&self, format: u16) -> Option<Attachment> {
-        self.attachment.filter(|_| format >= HOLDS_DIGESTS)
-    }
-
     /// The update that gives the namespace those of the digests that it lacks, if there are any.
-    fn record_digests(&mut self, format: u16) -> Option<Txn> {
-        let attachment = self.holder_of_digests(format)?;
+    fn record_digests(&mut self) -> Option<Txn> {
+        let attachment = self.attachment?;
         let recorded = std::mem::replace(&mut self.recorded, self.identities.len());
         let digests = self.identities[recorded..].iter().filter(|identity| identity.is_digest());
         let ids = Vec::from_iter(digests.map(|identity| identity.id.clone()));

@@ -12,15 +12,15 @@
 //! use milonga_objects::namespace::{Error, Identity, Lifetime, Mode, Op};
 //!
 //! # async fn example(tree: Namespace) -> Result<(), Error> {
-//! let (log, format) = (tree.handle(), tree.handle().runtime().client().format());
-//! let (create, password) = Txn::create_session(Duration::from_secs(10), format)?;
+//! let log = tree.handle();
+//! let (create, password) = Txn::create_session(Duration::from_secs(10))?;
 //! let TxnResult::Attached(attachment, _) = log.update(create).await? else { unreachable!() };
 //! // The client keeps `attachment.0` and `password`, to come back through any server.
 //!
 //! let mut requester = Requester::new(Some(attachment), Identity::digest("ana:secret"));
 //! let (mut txns, mut writer) = (Vec::new(), log.ordered()?);
 //! let mode = Mode::new(Lifetime::Ephemeral);
-//! requester.request([Op::Create { path: "/ana".into(), data: None, mode }], format, &mut txns);
+//! requester.request([Op::Create { path: "/ana".into(), data: None, mode }], &mut txns);
 //! for txn in txns {
 //!     writer.send(txn).await?.effects().for_each(|effect| println!("{}", effect.path));
 //! }

@@ -37,8 +37,7 @@ impl Namespace {
 
     fn start_session(&self, timeout: Duration) -> BoxFuture<'_, Result<Session, Error>> {
         Box::pin(async move {
-            let (create, _) =
-                Txn::create_session(timeout, self.handle.runtime().client().format())?;
+            let (create, _) = Txn::create_session(timeout)?;
             let asked = Moment::now();
             let TxnResult::Attached(attachment, _) = self.handle.update(create).await? else {
                 unreachable!("a session can always be opened")

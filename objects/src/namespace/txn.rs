@@ -10,7 +10,7 @@ use super::attachment::{Attachment, Password};
 use super::error::Error;
 use super::op::Op;
 use crate::environment;
-use crate::lease::{Expiry, LeaseId, check_ttl, has_placed_ids};
+use crate::lease::{Expiry, LeaseId, check_ttl};
 
 /// An update of a namespace. A [`Requester`](super::server::Requester) makes those of a session's
 /// requests.
@@ -22,7 +22,7 @@ pub struct Txn(pub(super) TxnKind);
 pub(super) enum TxnKind {
     /// Changes nodes.
     Batch(RequestBatch),
-    /// Starts a session.
+    /// Starts a session, as format 1 stored it.
     Open(Password, Duration),
     /// Renews a session, and ends its earlier attachment.
     Attach(LeaseId, Password),
@@ -62,13 +62,11 @@ pub(super) fn wall_clock() -> i64 {
 }
 
 impl Txn {
-    /// Starts a session, with a new password, in a cluster that has this stored format. The timeout
-    /// must be from 10 ms to a day.
-    pub fn create_session(timeout: Duration, format: u16) -> Result<(Self, Password), Error> {
+    /// Starts a session, with a new password. The timeout must be from 10 ms to a day.
+    pub fn create_session(timeout: Duration) -> Result<(Self, Password), Error> {
         check_ttl(timeout).map_err(|_| Error::SessionTimeout(timeout))?;
-        let open = if has_placed_ids(format) { TxnKind::OpenPlaced } else { TxnKind::Open };
         let password = environment::password();
-        Ok((Self(open(password, timeout)), password))
+        Ok((Self(TxnKind::OpenPlaced(password, timeout)), password))
     }
 
     /// Renews a session and ends its earlier attachment, if it stands and has this password.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use milonga_runtime::limits::MAX_NAME;
-use milonga_runtime::{Error, Handle, OrderedWriter, Runtime, Transaction};
+use milonga_runtime::{Error, Handle, OrderedWriter, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -97,7 +97,6 @@ impl<'a> Envelope<'a> {
 
     fn into_push<T: Serialize + DeserializeOwned>(
         self,
-        runtime: &Runtime,
         body: &(impl Serialize + ?Sized),
     ) -> Result<QueueUpdate, QueueError> {
         let mut names = self.group.into_iter().chain(self.key);
@@ -107,12 +106,12 @@ impl<'a> Envelope<'a> {
         }
         let message = StoredMessage {
             group: self.group.map(Into::into),
-            body: Value::encode::<T>(body, runtime)?,
+            body: Value::encode::<T>(body)?,
             pushed: environment::since_1970().as_millis() as u64,
             failures: 0,
             cause: String::new(),
         };
-        Ok(QueueUpdate::placed(runtime, QueueOp::Push(message, self.key.map(Into::into))))
+        Ok(QueueUpdate::placed(QueueOp::Push(message, self.key.map(Into::into))))
     }
 }
 
@@ -139,7 +138,7 @@ impl<T> Queue<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        Ok(pushed(self.handle.update(envelope.into_push::<T>(self.handle.runtime(), body)?).await?))
+        Ok(pushed(self.handle.update(envelope.into_push::<T>(body)?).await?))
     }
 
     /// Adds a message in a transaction. It conflicts with nothing, and the queue need not be hosted.
@@ -152,7 +151,7 @@ impl<T> Queue<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope.into_push::<T>(self.handle.runtime(), body);
+        let push = envelope.into_push::<T>(body);
         let push =
             push.inspect_err(|why| _ = transaction.abort(Error::Aborted(why.to_string())))?;
         Ok(transaction.write(&self.handle, push)?)
@@ -172,7 +171,7 @@ impl<T> Queue<T> {
     /// Gives a dead letter all its attempts again, and returns its id. That is a new one, at the back
     /// of the queue, unless its group has waited for it.
     pub async fn requeue(&self, id: u64) -> Result<u64, QueueError> {
-        let requeue = QueueUpdate::placed(self.handle.runtime(), QueueOp::Requeue(id));
+        let requeue = QueueUpdate::placed(QueueOp::Requeue(id));
         submit(&self.handle, requeue).await?.ok_or(QueueError::NotDead(id))
     }
 
@@ -211,9 +210,7 @@ impl<T> QueueWriter<T> {
     where
         T: Like<B> + Serialize + DeserializeOwned,
     {
-        let push = envelope
-            .into_push::<T>(self.updates.runtime(), body)
-            .inspect_err(|_| self.updates.refuse_more());
+        let push = envelope.into_push::<T>(body).inspect_err(|_| self.updates.refuse_more());
         let output = push.map(|push| self.updates.send(push));
         async { Ok(pushed(output?.await?)) }
     }

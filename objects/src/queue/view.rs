@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place, Runtime};
+use milonga_runtime::{Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use super::QueueSettings;
 use super::backlog::{Backlog, Id, MessageTable, StoredMessage};
 use super::idempotency::IdempotencyKeys;
-use crate::lease::{Expiry, LeaseId, Leased, Leases, has_placed_ids};
+use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// The view of a [`Queue`](super::Queue).
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -54,13 +54,9 @@ pub(super) enum QueueOp {
 }
 
 impl QueueUpdate {
-    /// The change, with ids from its place in the log if the cluster's format allows.
-    pub(super) fn placed(runtime: &Runtime, change: QueueOp) -> Self {
-        Self(if has_placed_ids(runtime.client().format()) {
-            QueueOp::Placed(Box::new(change))
-        } else {
-            change
-        })
+    /// The change, with ids from its place in the log.
+    pub(super) fn placed(change: QueueOp) -> Self {
+        Self(QueueOp::Placed(Box::new(change)))
     }
 }
 

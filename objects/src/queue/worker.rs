@@ -106,8 +106,7 @@ impl WorkerState {
     async fn ask(&self, until_drained: bool) -> Result<Option<(Moment, QueueOutput)>, Error> {
         let turn = self.stopped.run_until_cancelled(self.take_turn(until_drained)).await;
         let Some(_claiming) = turn.transpose()?.flatten() else { return Ok(None) };
-        let (asked, claim) =
-            (Moment::now(), QueueUpdate::placed(self.handle.runtime(), QueueOp::Claim(self.ttl)));
+        let (asked, claim) = (Moment::now(), QueueUpdate::placed(QueueOp::Claim(self.ttl)));
         Ok(Some((asked, self.handle.update(claim).await?)))
     }
 

@@ -44,7 +44,7 @@ async fn renew_entry(replica: &Replica, renewer: Renewer, places: Vec<Place>) ->
     let mut appends = Vec::new();
     for (update, place) in fetch::updates_in(&entry, replica.id, &places)?.into_iter().zip(&places)
     {
-        if let Some(renewed) = renewer(update, *place, &replica.core.client)? {
+        if let Some(renewed) = renewer(update, *place)? {
             appends.push(replica.core.appender.commit(Commit::of(renewed.write(replica.id)))?);
         }
     }

@@ -108,9 +108,7 @@ async fn store_view(
     view: Arc<dyn DynView>,
 ) -> Result<(Vec<Offset>, u64), Error> {
     match store_as(client, chunks, view.clone(), Encoding::MessagePack).await {
-        Err(cause) => {
-            store_as(client, chunks, view, Encoding::fallback(cause, client.format())?).await
-        }
+        Err(cause) => store_as(client, chunks, view, Encoding::fallback(cause)?).await,
         stored => stored,
     }
 }

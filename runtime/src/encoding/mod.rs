@@ -47,14 +47,10 @@ impl Encoding {
         }
     }
 
-    /// The encoding to try after MessagePack has failed for this cause, if the cluster's format has
-    /// one and it might help.
-    pub(crate) fn fallback(cause: Error, format: u16) -> Result<Self, Error> {
+    /// The encoding to try after MessagePack has failed for this cause, if another might help.
+    pub(crate) fn fallback(cause: Error) -> Result<Self, Error> {
         match cause {
-            Error::Encode(_) if format >= 2 => Ok(Self::Tagged),
-            Error::Encode(why) => Err(Error::Encode(format!(
-                "{why}; if it holds `Some(None)` or the like, run `milonga cluster upgrade`"
-            ))),
+            Error::Encode(_) => Ok(Self::Tagged),
             _ => Err(cause),
         }
     }
@@ -69,12 +65,9 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
 }
 
 /// Bytes from which a `T` that equals `value` has been read back.
-///
-/// `format` gives the cluster's [format](milonga_client::Client::format), and is seldom called.
 #[inline(never)]
 pub fn encode_checked<T: Serialize + DeserializeOwned>(
     value: &(impl Serialize + ?Sized),
-    format: impl FnOnce() -> u16,
 ) -> Result<Vec<u8>, Error> {
     // This comes first, because it alone stops at a depth that the stack can take.
     let original = Original::new(value, MAX_DEPTH)?;
@@ -83,7 +76,7 @@ pub fn encode_checked<T: Serialize + DeserializeOwned>(
         encoding.write(value, &mut bytes)?;
         original.compare(decode::<T>(&bytes)).map(|()| bytes)
     };
-    attempt(Encoding::MessagePack).or_else(|cause| attempt(Encoding::fallback(cause, format())?))
+    attempt(Encoding::MessagePack).or_else(|cause| attempt(Encoding::fallback(cause)?))
 }
 
 /// The value that has these bytes. Fields that `T` lacks are ignored.

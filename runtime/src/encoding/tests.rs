@@ -110,11 +110,11 @@ fn shown(value: &impl Debug) -> String {
 }
 
 fn stored<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u8>, Error> {
-    encode_checked::<T>(value, || 2)
+    encode_checked::<T>(value)
 }
 
 #[test]
-fn every_value_reads_back_equal_and_format_1_refuses_only_what_it_would_change() {
+fn every_value_reads_back_equal_and_is_tagged_only_if_messagepack_would_change_it() {
     let (mut rng, mut tagged) = (Rng::with_seed(1), 0);
     for _ in 0..2000 {
         let value = any(&mut rng, 3);
@@ -127,11 +127,11 @@ fn every_value_reads_back_equal_and_format_1_refuses_only_what_it_would_change()
         decode::<IgnoredAny>(&bytes).unwrap();
         assert!(decode::<Any>(&bytes[..rng.usize(..bytes.len())]).is_err());
 
-        let (plain, first) = (encode(&value).unwrap(), encode_checked::<Any>(&value, || 1));
+        let plain = encode(&value).unwrap();
         if shown(&decode::<Any>(&plain).unwrap()) == shown(&value) {
-            assert_eq!((&bytes, first.as_ref()), (&plain, Ok(&plain)));
+            assert_eq!(bytes, plain);
         } else {
-            assert!(first.unwrap_err().to_string().contains("milonga cluster upgrade"));
+            assert_eq!(bytes[0], TAGGED);
             tagged += 1;
         }
     }

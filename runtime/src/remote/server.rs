@@ -273,6 +273,5 @@ fn pack(slice: &dyn DynView) -> Result<Option<Bytes>, Error> {
         }
         Ok(bytes)
     };
-    // They are not stored, so the cluster's format does not matter.
     attempt(Encoding::MessagePack).or_else(|_: Error| attempt(Encoding::Tagged))
 }

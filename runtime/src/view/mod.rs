@@ -5,7 +5,7 @@ mod subscribers;
 
 use std::any::{Any, TypeId};
 
-use milonga_client::{Client, Offset};
+use milonga_client::Offset;
 use serde::de::IgnoredAny;
 
 use self::observers::Observers;
@@ -39,7 +39,7 @@ pub(crate) trait DynView: Any + Send + Sync {
 }
 
 /// [`Object::renew`], on bytes.
-pub(crate) type Renewer = fn(&[u8], Place, &Client) -> Result<Option<Encoded>, Error>;
+pub(crate) type Renewer = fn(&[u8], Place) -> Result<Option<Encoded>, Error>;
 
 /// All that the runtime needs to host objects of one Rust type.
 #[derive(Clone, Copy, Debug)]
@@ -154,9 +154,9 @@ impl<O: Object> DynView for TypedView<O> {
     }
 
     fn renewer(&self) -> Renewer {
-        |update, from, client| {
+        |update, from| {
             let renewed = O::renew(encoding::decode(update)?, from);
-            renewed.map(|renewed| Encoded::new::<O>(&renewed, client)).transpose()
+            renewed.map(|renewed| Encoded::new::<O>(&renewed)).transpose()
         }
     }
 }

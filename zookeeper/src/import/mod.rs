@@ -158,11 +158,11 @@ fn next_round(unvisited: &mut Vec<String>) -> Vec<String> {
 async fn write(namespace: &Namespace, steps: Vec<Op>) -> Result<(), Error> {
     let (namespace, mut superuser) =
         (namespace.handle(), Requester::new(None, Identity::superuser()));
-    let (format, mut writer) = (namespace.runtime().client().format(), namespace.ordered()?);
+    let mut writer = namespace.ordered()?;
     let (mut txns, mut answers) = (Vec::new(), Vec::new());
     for step in steps {
         let path = step.path().to_owned();
-        superuser.request([step], format, &mut txns);
+        superuser.request([step], &mut txns);
         answers.extend(txns.drain(..).map(|txn| check(path.clone(), writer.send(txn))));
     }
     try_join_all(answers).await.map(drop)

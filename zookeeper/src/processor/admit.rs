@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use milonga_objects::lease::Moment;
+use milonga_objects::namespace::Identity;
 use milonga_objects::namespace::server::{NamespaceView, Txn};
-use milonga_objects::namespace::{Identity, Refusal};
 
 use super::RequestProcessor;
 use super::cnxn::{CnxnId, CnxnPhase, PendingKind, ServerCnxn};
@@ -93,33 +93,19 @@ impl RequestProcessor {
                 self.renew_now.notify_one();
                 break;
             }
-            let (xid, mut request) = request::parse(packet)?;
+            let (xid, request) = request::parse(packet)?;
             let is_slow = matches!(
                 request,
                 ZkRequest::Read(ReadRequest::Node(op::GET_ALL_CHILDREN_NUMBER, _))
             );
-            if let ZkRequest::Write(_, steps) = &request
-                && cnxn.requester.would_store_too_much(steps, self.format)
-            {
-                // The refusal must follow the replies before it.
-                if !cnxn.queue.is_empty() {
-                    break;
-                }
-                tracing::warn!(
-                    "a multi of {} is refused, since its `auth` ACLs would store too much; \
-                     `milonga cluster upgrade` lifts this limit",
-                    cnxn.peer
-                );
-                request = ZkRequest::Read(ReadRequest::Refuse(Refusal::InvalidAcl.into()));
-            }
             match request {
                 ZkRequest::Write(shape, steps) => {
                     let mut bytes = packet.len();
                     let filled = open.filter(|filled| filled + packet.len() <= BATCH_BYTES);
                     if filled.is_some() {
-                        cnxn.requester.join_request(steps, self.format, txns);
+                        cnxn.requester.join_request(steps, txns);
                     } else {
-                        cnxn.requester.request(steps, self.format, txns);
+                        cnxn.requester.request(steps, txns);
                         bytes += identity_bytes(cnxn.requester.carried());
                     }
                     open = Some(filled.unwrap_or(0) + packet.len());

@@ -64,8 +64,6 @@ pub(crate) struct RequestProcessor {
     zxid: i64,
     /// The digest identity that no ACL binds.
     superuser: Option<String>,
-    /// The stored format that the cluster has enabled, which never falls.
-    pub(crate) format: u16,
     is_stopping: bool,
 }
 

@@ -1,8 +1,8 @@
 //! What requests store, in the log and in the view.
 
 use milonga_objects::lease::Moment;
-use milonga_objects::namespace::server::{Txn, TxnResult};
-use milonga_objects::namespace::{Grant, Identity, Rights};
+use milonga_objects::namespace::server::{Requester, Txn, TxnResult};
+use milonga_objects::namespace::{Grant, Identity, Mode, Op, Rights};
 use milonga_objects::{Object, Place, encoding};
 
 use super::*;
@@ -22,13 +22,12 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(format: u16) -> Self {
+    fn new() -> Self {
         let (mut processor, mut view, timeout) =
             (RequestProcessor::default(), NamespaceView::default(), Duration::from_secs(3600));
-        let opened = view.apply(Txn::create_session(timeout, format).unwrap().0, Place::PENDING);
+        let opened = view.apply(Txn::create_session(timeout).unwrap().0, Place::PENDING);
         let TxnResult::Attached(attachment, _) = opened else { panic!("{opened:?}") };
         processor.restart(&view);
-        processor.format = format;
         let cnxn = ServerCnxn::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Moment::now());
         Self { id: processor.join(&view, cnxn).unwrap(), processor, view, sent: 0, logged: 0 }
     }
@@ -86,7 +85,7 @@ impl Rig {
 
 #[test]
 fn requests_store_a_small_multiple_of_their_size_however_many_identities_they_have() {
-    let mut rig = Rig::new(2);
+    let mut rig = Rig::new();
     for user in 0..DIGESTS {
         rig.assert_bounded(|rig| {
             rig.log_in(user);
@@ -106,19 +105,25 @@ fn requests_store_a_small_multiple_of_their_size_however_many_identities_they_ha
 }
 
 #[test]
-fn format_1_has_auth_spelt_out_and_refuses_a_multi_that_would_store_too_much() {
-    let mut rig = Rig::new(1);
-    rig.log_in(0);
-    assert_eq!(rig.create(500), Code::OK);
-    (1..DIGESTS).for_each(|user| rig.log_in(user));
-    assert_eq!(rig.create(1), Code::OK);
-    rig.assert_bounded(|rig| assert_eq!(rig.create(500), Refusal::InvalidAcl.into()));
-    let saved = encoding::encode(&rig.view).unwrap();
-    assert!(!saved.windows(7).any(|bytes| bytes == b"digests"), "it has a field of format 2");
+fn a_client_with_no_session_has_auth_spelt_out_and_can_store_too_much() {
+    let (mut rig, mut alone) = (Rig::new(), Requester::new(None, Identity::digest("0:secret")));
+    let creates = |count| {
+        let acl = vec![Grant { rights: Rights::ALL, to: Identity::creator() }];
+        vec![
+            Op::Create { path: "/alone".into(), data: None, mode: Mode::default().acl(acl) };
+            count
+        ]
+    };
+    assert!(!alone.would_store_too_much(&creates(500)));
+    (1..DIGESTS).for_each(|user| alone.add_identity(Identity::digest(&format!("{user}:secret"))));
+    assert!(alone.would_store_too_much(&creates(500)) && !alone.would_store_too_much(&creates(1)));
 
-    rig.processor.format = 2;
-    rig.assert_bounded(|rig| assert_eq!(rig.create(500), Code::OK));
+    (0..DIGESTS).for_each(|user| rig.log_in(user));
+    assert_eq!(rig.create(1), Code::OK);
+    let mut txns = Vec::new();
+    alone.request(creates(1), &mut txns);
+    txns.into_iter().for_each(|txn| _ = rig.view.apply(txn, Place::PENDING));
     let acl = |path| rig.view.nodes().get(path).unwrap().acl.grants();
-    assert_eq!(acl("/0000000500").len(), DIGESTS);
-    assert_eq!(acl("/0000000500"), acl("/0000000501"));
+    assert_eq!(acl("/alone").len(), DIGESTS);
+    assert_eq!(acl("/alone"), acl("/0000000000"));
 }
