@@ -1,6 +1,5 @@
 //! Printing. `println!` and `eprintln!` panic on a closed pipe, so commands print through here.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::os::fd::AsFd;
@@ -94,16 +93,25 @@ impl Results {
         self.bytes(b"\n")
     }
 
-    /// Prints at once the number that a write got. JSON has it as `name`, beside its input's line.
-    pub(crate) fn receipt(
+    /// Prints at once the number that a write got. JSON has it as `name`.
+    pub(crate) fn receipt(&mut self, json: bool, name: &str, number: u64) -> Result<(), Error> {
+        if json { self.line(format_args!(r#"{{"{name}":{number}}}"#)) } else { self.line(number) }?;
+        self.flush()
+    }
+
+    /// The same for lines of input, each given as its own number and the one that it got.
+    pub(crate) fn receipts(
         &mut self,
         json: bool,
         name: &str,
-        line: Option<u64>,
-        number: u64,
+        lines: &[(u64, u64)],
     ) -> Result<(), Error> {
-        let fields = line.map(|line| ("line", line)).into_iter().chain([(name, number)]);
-        if json { self.json(&BTreeMap::from_iter(fields)) } else { self.line(number) }?;
+        for (line, number) in lines {
+            match json {
+                true => self.line(format_args!(r#"{{"line":{line},"{name}":{number}}}"#))?,
+                false => self.line(number)?,
+            }
+        }
         self.flush()
     }
 

@@ -6,16 +6,14 @@ pub(crate) mod pipeline;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use tokio::io::{AsyncReadExt, BufReader, Stdin, stdin};
+use tokio::io::{AsyncReadExt, Stdin, stdin};
 
 use self::lines::Lines;
 use crate::error::Error;
 
-const BUFFER_BYTES: usize = 256 << 10;
-
 /// Its lines, each of at most `limit` bytes.
-pub(crate) fn lines(limit: usize) -> Lines<BufReader<Stdin>> {
-    Lines::new(BufReader::with_capacity(BUFFER_BYTES, stdin()), limit)
+pub(crate) fn lines(limit: usize) -> Lines<Stdin> {
+    Lines::new(stdin(), limit)
 }
 
 /// All of it, byte for byte. `remedy` is the advice if that is over `limit`.

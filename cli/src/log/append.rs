@@ -1,27 +1,24 @@
-//! `milonga log append`.
+//! `milonga log append`, and `milonga log settle` for one whose outcome is unknown.
 
 use std::num::NonZeroUsize;
-use std::panic;
-use std::sync::Arc;
+use std::str::FromStr;
 
 use futures_util::FutureExt;
-use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
-use milonga_protocol::transport::answer;
+use milonga_client::{AppendId, Client, Error as LogError, MAX_PAYLOAD, Offset, StreamId};
+use serde_json::json;
 
 use super::stream::NamedStream;
 use crate::error::{Error, ExitReason};
-use crate::input::{
-    self,
-    pipeline::{self, Miss},
-};
-use crate::output::Results;
+use crate::input;
+use crate::input::pipeline::{self, MAX_LINES_IN_FLIGHT, Miss};
+use crate::output::{self, Results};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Put the entry on this stream; repeat it to append to several at once, atomically
     #[arg(long = "stream", value_name = "NAME")]
     streams: Vec<NamedStream>,
-    /// Append each line as an entry, and print the offsets in input order
+    /// Append each line as an entry, in order, and print the offsets
     ///
     /// A line ends with LF or CRLF, which is not stored; the last line needs neither. A UTF-8 byte
     /// order mark at the start is dropped, and UTF-16 is refused. A blank line is an empty entry,
@@ -31,56 +28,108 @@ pub(super) struct Args {
     /// error names the lines that were not appended, or may have been.
     #[arg(long)]
     lines: bool,
-    /// How many lines to append at once; with more than 1 they may land in any order
-    #[arg(long, value_name = "N", default_value = "1")]
+    /// The most lines to send without waiting; they keep their order whatever it is
+    #[arg(long, value_name = "N", default_value_t = MAX_LINES_IN_FLIGHT)]
     in_flight: NonZeroUsize,
+    /// Append only if the stream's last entry is at this offset, or with `none` if it has had none
+    ///
+    /// Otherwise the exit status is 3, and the error names the last entry. With several streams,
+    /// the condition is on the first.
+    #[arg(long, value_name = "OFFSET|none", requires = "streams", conflicts_with = "lines")]
+    after: Option<LastEntry>,
+}
+
+/// The offset of a stream's last entry, if it has one.
+#[derive(Clone, Copy)]
+struct LastEntry(Option<Offset>);
+
+impl FromStr for LastEntry {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let offset = (text != "none").then(|| text.parse()).transpose();
+        offset.map(Self).map_err(|_| "write the offset of the stream's last entry, or none")
+    }
 }
 
 pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    if args.lines { lines(client, args, json).await } else { whole(client, args, json).await }
+    let streams = Vec::from_iter(args.streams.iter().map(NamedStream::id));
+    if args.lines {
+        return lines(client, &streams, args.in_flight, json).await;
+    }
+    let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
+    let appended = match args.after {
+        Some(LastEntry(last)) => {
+            client.multiappend_after(streams[0], last, &streams[1..], payload).await
+        }
+        None => client.multiappend(&streams, payload).await,
+    };
+    print_offset(appended.map_err(|error| failure(error, &args.streams))?, json)
 }
 
-async fn whole(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
-    let streams = Vec::from_iter(args.streams.iter().map(NamedStream::id));
-    let offset = client.multiappend(&streams, payload).await.map_err(|error| match error {
-        milonga_client::Error::OutcomeUnknown { offset, .. } => {
-            Error::new(ExitReason::OutcomeUnknown, format!("{error}; {}", how_to_settle(offset)))
+fn failure(error: LogError, streams: &[NamedStream]) -> Error {
+    let stream = streams.first().map_or("the log".into(), NamedStream::to_string);
+    let refused = |why: &str| Error::not_done(format!("not appended: {stream} {why}"));
+    match error {
+        LogError::OutcomeUnknown { id: Some(id), .. } => {
+            Error::new(ExitReason::OutcomeUnknown, format!("{error}; {}", how_to_settle(id)))
+        }
+        LogError::ConditionFailed { last: Some(last), .. } => {
+            refused(&format!("has its last entry at offset {last}"))
+        }
+        LogError::ConditionFailed { last: None, .. } => refused("has no entries"),
+        LogError::Trimmed { below, .. } => {
+            refused(&format!("is trimmed below offset {below}, so --after cannot be checked"))
         }
         _ => error.into(),
-    })?;
-    let printed = Results::new().receipt(json, "offset", None, offset.0);
-    printed.map_err(|error| error.after_write(offset))
+    }
 }
 
-async fn lines(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let streams: Arc<[StreamId]> = args.streams.iter().map(NamedStream::id).collect();
-    // Spawned, so that appends go on while this thread is blocked on its output.
-    let append = |payload| {
-        let (client, streams) = (client.clone(), streams.clone());
-        answer(tokio::spawn(async move { client.multiappend(&streams, payload).await }))
-            .map(|joined| joined.unwrap_or_else(|error| panic::resume_unwind(error.into_panic())))
-            .map(|appended| appended.map(|offset| offset.0).map_err(miss))
+async fn lines(
+    client: &Client,
+    streams: &[StreamId],
+    in_flight: NonZeroUsize,
+    json: bool,
+) -> Result<(), Error> {
+    let (mut producer, mut out) = (client.producer(streams), Results::new());
+    let send = async |line| match producer.send(line).await {
+        Ok(receipt) => Ok(receipt.map(|appended| appended.map(|offset| offset.0).map_err(miss))),
+        Err(error) => Err(Error::from(error).to_string()),
     };
-    let mut out = Results::new();
-    let print = |line, offset| out.receipt(json, "offset", Some(line), offset);
+    let print = |lines: &[_]| out.receipts(json, "offset", lines);
     let place = |offset| format!("at offset {offset}");
-    pipeline::run(input::lines(MAX_PAYLOAD), args.in_flight, append, print, place).await
+    pipeline::run(input::lines(MAX_PAYLOAD), in_flight, send, print, place).await
 }
 
-fn miss(error: milonga_client::Error) -> Miss {
+fn miss(error: LogError) -> Miss {
     match error {
-        milonga_client::Error::OutcomeUnknown { offset, cause, .. } => {
-            Miss::Unknown(format!("at offset {offset}: {cause}; {}", how_to_settle(offset)))
+        LogError::OutcomeUnknown { offset, cause, id, .. } => {
+            let remedy = id.map(|id| format!("; {}", how_to_settle(id))).unwrap_or_default();
+            Miss::Unknown { doubt: format!("at offset {offset}{remedy}"), cause }
         }
         _ => Miss::NotAppended(Error::from(error).to_string()),
     }
 }
 
-/// What to do about an append of unknown outcome. A failover may have granted its offset again.
-fn how_to_settle(offset: Offset) -> String {
-    format!(
-        "run `milonga log fill {offset}`, and then `milonga log read {offset}` shows whether the \
-         entry is yours; if the offset has not been reached, it was not appended"
-    )
+fn how_to_settle(id: AppendId) -> String {
+    format!("to find out, run `milonga log settle {id}`")
+}
+
+pub(super) async fn settle(client: &Client, id: AppendId, json: bool) -> Result<(), Error> {
+    // Whatever the failure, its status must not read as a verdict on the append.
+    let offset = client.settle(id).await.map_err(|error| {
+        Error::new(ExitReason::OutcomeUnknown, format!("the append is not settled: {error}"))
+    })?;
+    if let Some(offset) = offset {
+        return print_offset(offset, json);
+    }
+    if json {
+        // A closed pipe would end with status 0, which says that the append was done.
+        let _ = output::json(&json!({ "offset": null }));
+    }
+    Err(Error::new(ExitReason::NotFound, "the append was not done, and never will be"))
+}
+
+fn print_offset(offset: Offset, json: bool) -> Result<(), Error> {
+    Results::new().receipt(json, "offset", offset.0).map_err(|error| error.after_write(offset))
 }

@@ -3,9 +3,10 @@
 mod append;
 mod read;
 mod stream;
+mod time;
 mod trim;
 
-use milonga_client::Offset;
+use milonga_client::{AppendId, Offset};
 use serde_json::json;
 
 use crate::error::Error;
@@ -27,6 +28,14 @@ enum Command {
     /// The input is one entry of up to 4 MiB, byte for byte, unless --lines is given. An offset is
     /// printed once every copy of its entry is durable.
     Append(append::Args),
+    /// Find out, for good, whether an append of unknown outcome was done
+    ///
+    /// If it was, this prints its offset. If it was not, the exit status is 1, and it never will be.
+    /// Any other status leaves the outcome unknown.
+    Settle {
+        /// What the append's error named
+        id: AppendId,
+    },
     /// Print one entry's bytes
     ///
     /// The exit status is 1 if the offset is unwritten, junk or trimmed.
@@ -61,6 +70,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
         let (client, json) = (target.connect(options.timeout).await?, options.json);
         match command {
             Command::Append(args) => append::run(&client, args, json).await,
+            Command::Settle { id } => append::settle(&client, id, json).await,
             Command::Read { offset } => read::read(&client, offset, json).await,
             Command::Cat(args) => read::cat(&client, args, json).await,
             Command::Fill { offset } => read::fill(&client, offset, json).await,

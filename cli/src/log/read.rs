@@ -1,9 +1,12 @@
 //! The commands that print what offsets hold.
 
-use milonga_client::{Client, Entry, Offset, Slot};
+use std::time::SystemTime;
+
+use milonga_client::{Client, Entry, Error as LogError, Offset, Slot};
 use serde::Serialize;
 
 use super::stream::NamedStream;
+use super::time::{self, Rfc3339};
 use crate::error::{Error, ExitReason};
 use crate::output::{self, Exact, Results};
 
@@ -15,6 +18,11 @@ pub(super) struct CatArgs {
     /// Start here, instead of at the oldest entry that is kept
     #[arg(long, value_name = "OFFSET")]
     from: Option<Offset>,
+    /// Start at a time, such as 2026-03-01T09:30:00+01:00, or a duration ago, such as 10min
+    ///
+    /// A time with no offset is in UTC. The seconds can be left out, or the whole time of day.
+    #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "from")]
+    since: Option<SystemTime>,
     /// At the tail, wait for more
     #[arg(long, short)]
     follow: bool,
@@ -27,6 +35,16 @@ struct Described<'a> {
     state: &'static str,
     #[serde(flatten)]
     payload: Option<Exact<'a>>,
+}
+
+/// The JSON form of an entry that a reader gave.
+#[derive(Serialize)]
+struct DescribedEntry<'a> {
+    offset: Offset,
+    state: &'static str,
+    time: Option<Rfc3339>,
+    #[serde(flatten)]
+    payload: Exact<'a>,
 }
 
 fn describe(offset: Offset, slot: &Slot) -> Described<'_> {
@@ -77,30 +95,50 @@ pub(super) async fn cat(client: &Client, args: CatArgs, json: bool) -> Result<()
 }
 
 async fn print_all(client: &Client, args: CatArgs, json: bool) -> Result<(), Error> {
-    let CatArgs { stream, from, follow } = args;
-    let mut reader = match &stream {
+    let CatArgs { stream, from, since, follow } = args;
+    let read_from = |from| match &stream {
         Some(stream) => client.read_stream(stream.id(), from),
         None => client.read_log(from),
     };
-    let (mut out, mut next) = (Results::new(), reader.next().await?);
-    if let Some(stream) = stream.filter(|_| next.is_none())
+    let from = match since {
+        Some(time) => Some(client.offset_at(time).await?),
+        None => from,
+    };
+    let mut reader = read_from(from);
+    let mut entries = match reader.next_many().await {
+        // A time asks for what is kept, and all that is kept is later.
+        Err(LogError::Trimmed { .. }) if since.is_some() => {
+            reader = read_from(None);
+            reader.next_many().await?
+        }
+        entries => entries?,
+    };
+    if let Some(stream) = stream.filter(|_| entries.is_empty())
         && (from.is_none() || !client.has_entries(stream.id()).await?)
     {
         stream.warn_of_no_entries();
     }
-    loop {
-        match next {
-            Some(Entry { offset, payload, .. }) if json => {
-                out.json(&describe(offset, &Slot::Data(payload)))?;
-            }
-            Some(entry) => out.bytes(&entry.payload).and_then(|()| out.bytes(b"\n"))?,
-            None if follow => {}
-            None => return out.flush(),
+    // A follower can be given a time that is still to come.
+    let is_early = |entry: &Entry| entry.time.zip(since).is_some_and(|(time, since)| time < since);
+    let mut out = Results::new();
+    while follow || !entries.is_empty() {
+        for entry in entries.iter().filter(|entry| !is_early(entry)) {
+            print_entry(&mut out, entry, json)?;
         }
         let read =
-            async { if follow { reader.follow().await.map(Some) } else { reader.next().await } };
-        next = out.flushing(read).await??;
+            async { if follow { reader.follow_many().await } else { reader.next_many().await } };
+        entries = out.flushing(read).await??;
     }
+    out.flush()
+}
+
+fn print_entry(out: &mut Results, entry: &Entry, json: bool) -> Result<(), Error> {
+    let Entry { offset, payload, time, .. } = entry;
+    if !json {
+        return out.bytes(payload).and_then(|()| out.bytes(b"\n"));
+    }
+    let (time, payload) = (time.map(Rfc3339), Exact::of(payload));
+    out.json(&DescribedEntry { offset: *offset, state: "data", time, payload })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A stream that the user named. Streams need no creating, so a misspelt name is an empty stream.
 
+use std::fmt;
 use std::str::FromStr;
 
 use milonga_client::StreamId;
@@ -20,12 +21,18 @@ impl FromStr for NamedStream {
     }
 }
 
+impl fmt::Display for NamedStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the stream {:?}", self.name)
+    }
+}
+
 impl NamedStream {
     pub(super) fn id(&self) -> StreamId {
         StreamId::named(&self.name)
     }
 
     pub(super) fn warn_of_no_entries(&self) {
-        output::note(format_args!("warning: the stream {:?} has no entries", self.name));
+        output::note(format_args!("warning: {self} has no entries"));
     }
 }

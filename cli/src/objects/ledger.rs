@@ -114,15 +114,17 @@ async fn append(ledger: &Ledger, args: AppendArgs, json: bool) -> Result<(), Err
     };
     let mut interrupts = Interrupts::catch()?;
     let (mut writer, mut out) = (ledger.writer().await?, Results::new());
-    let mut print = |line, entry| out.receipt(json, "entry", line, entry);
     let added = match whole {
         Some(entry) => match writer.add(entry).await {
-            Ok(entry) => print(None, entry).map_err(|error| error.after(place(entry))),
+            Ok(entry) => {
+                out.receipt(json, "entry", entry).map_err(|error| error.after(place(entry)))
+            }
             Err(error) => Err(error.into()),
         },
         None => {
-            let (lines, add) = (input::lines(MAX_ENTRY), |line| add(&mut writer, line));
-            let print = |line, entry| print(Some(line), entry);
+            let lines = input::lines(MAX_ENTRY);
+            let add = async |line| Ok(Box::pin(add(&mut writer, Vec::from(line))));
+            let print = |lines: &[_]| out.receipts(json, "entry", lines);
             let unprinted = "interrupted; lines after those printed may have been added too";
             tokio::select! {
                 added = pipeline::run(lines, args.in_flight, add, print, place) => added,

@@ -96,7 +96,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
             }
             Command::Dead(QueueName { name }) => print_dead(&open(&name).await?, json).await,
             Command::Requeue(DeadLetterArgs { name, id }) => {
-                Results::new().receipt(json, "id", None, open(&name).await?.requeue(id).await?)
+                Results::new().receipt(json, "id", open(&name).await?.requeue(id).await?)
             }
             Command::Discard(DeadLetterArgs { name, id }) => {
                 Ok(open(&name).await?.discard(id).await?)

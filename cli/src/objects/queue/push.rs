@@ -49,18 +49,18 @@ pub(super) async fn run(queue: &Queue, args: &Args, json: bool) -> Result<(), Er
     let mut out = Results::new();
     let Some(body) = &args.body else {
         let (mut pusher, mut number) = (queue.ordered()?, 0);
-        let push = |line| {
+        let push = async |line| {
             number += 1;
             let key = args.key.as_ref().map(|key| format!("{key}/{number}"));
-            let pushed = pusher.push(args.envelope(key.as_deref()), &Datum::from(line));
-            pushed.map(|pushed| pushed.map_err(miss))
+            let pushed = pusher.push(args.envelope(key.as_deref()), &Datum::from(Vec::from(line)));
+            Ok(Box::pin(pushed.map(|pushed| pushed.map_err(miss))))
         };
-        let print = |line, id| out.receipt(json, "id", Some(line), id);
+        let print = |lines: &[_]| out.receipts(json, "id", lines);
         return pipeline::run(input::lines(MAX_RECORD), IN_FLIGHT, push, print, place).await;
     };
     let body = Datum::from(input::value(body.clone(), MAX_RECORD).await?);
     let id = queue.push(args.envelope(args.key.as_deref()), &body).await?;
-    out.receipt(json, "id", None, id).map_err(|error| error.after(place(id)))
+    out.receipt(json, "id", id).map_err(|error| error.after(place(id)))
 }
 
 fn place(id: u64) -> String {
