@@ -84,12 +84,12 @@ impl Followers {
 fn frontier(topic: Topic, snapshot: Snapshot) -> Offset {
     match topic {
         None => snapshot.tail,
-        Some(_) => snapshot.backpointers.newest().map_or(Offset(0), Offset::next),
+        Some(_) => snapshot.last.map_or(Offset(0), Offset::next),
     }
 }
 
 impl From<Snapshot> for Reply {
-    fn from(Snapshot { tail, backpointers }: Snapshot) -> Self {
-        Self::Tail { tail, backpointers }
+    fn from(Snapshot { tail, last }: Snapshot) -> Self {
+        Self::Tail { tail, last }
     }
 }

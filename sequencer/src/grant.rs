@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use milonga_protocol::wire::limits::BACKPOINTERS;
-use milonga_protocol::wire::{Backpointers, Offset, Reply, StreamId, Streams};
+use milonga_protocol::wire::{Offset, Reply, StreamId, Timestamp, Tokens};
 
 use crate::slot::StreamSlot;
 use crate::sync::{AtomicBool, OnceBox};
@@ -16,17 +15,8 @@ use crate::table::StreamTable;
 /// One request for tokens.
 pub(crate) struct TokenRequest {
     pub(crate) count: u32,
-    pub(crate) streams: Streams,
-}
-
-impl TokenRequest {
-    /// Records the request's offsets, from `first`, in the backpointers of one of its streams.
-    fn record(&self, first: Offset, backpointers: &mut Backpointers) {
-        let count = u64::from(self.count);
-        for index in count.saturating_sub(BACKPOINTERS as u64)..count {
-            backpointers.push(Offset(first.0 + index));
-        }
-    }
+    /// Each with the place in the run of its last entry.
+    pub(crate) streams: Vec<(StreamId, u32)>,
 }
 
 /// What a batch of requests asks for, with offsets counted from the batch's first.
@@ -36,20 +26,19 @@ impl TokenRequest {
 #[derive(Default)]
 pub(crate) struct GrantPlan {
     count: u64,
-    /// Each stream's slot, and its last offsets in the batch.
-    streams: IndexMap<StreamId, (Arc<StreamSlot>, Backpointers), RandomState>,
+    /// Each stream's slot, and its last offset in the batch.
+    streams: IndexMap<StreamId, (Arc<StreamSlot>, u64), RandomState>,
     /// Where each stream of each request is in `streams`, so that splitting hashes nothing again.
-    places: Vec<usize>,
+    indices: Vec<usize>,
 }
 
 impl GrantPlan {
     pub(crate) fn add(&mut self, request: &TokenRequest, table: &StreamTable) {
-        for &stream in &request.streams {
-            let unplanned = || (table.get_or_insert(stream), Backpointers::default());
+        for &(stream, place) in &request.streams {
             let entry = self.streams.entry(stream);
-            self.places.push(entry.index());
-            let (_, offsets) = entry.or_insert_with(unplanned);
-            request.record(Offset(self.count), offsets);
+            self.indices.push(entry.index());
+            let (_, last) = entry.or_insert_with(|| (table.get_or_insert(stream), 0));
+            *last = self.count + u64::from(place);
         }
         self.count += u64::from(request.count);
     }
@@ -58,16 +47,23 @@ impl GrantPlan {
 /// A plan at its place in the log.
 pub(crate) struct TokenGrant {
     first: Offset,
+    time: Timestamp,
     plan: Arc<GrantPlan>,
     /// The backpointers of the plan's streams, just before `first`.
-    before: OnceBox<Vec<Backpointers>>,
+    before: OnceBox<Vec<Option<Offset>>>,
     /// Spares later cores the work of installing.
     installed: AtomicBool,
 }
 
 impl TokenGrant {
-    pub(crate) fn new(first: Offset, plan: Arc<GrantPlan>) -> Self {
-        Self { first, plan, before: OnceBox::new(), installed: AtomicBool::new(false) }
+    pub(crate) fn new(first: Offset, time: Timestamp, plan: Arc<GrantPlan>) -> Self {
+        Self { first, time, plan, before: OnceBox::new(), installed: AtomicBool::new(false) }
+    }
+
+    /// The grant that would come next, on a core whose clock says `time`. A core reads its clock
+    /// before it races, so the loser's can be behind the winner's.
+    pub(crate) fn successor(&self, time: Timestamp, plan: Arc<GrantPlan>) -> Self {
+        Self::new(self.end(), time.max(self.time), plan)
     }
 
     /// One past its last offset.
@@ -81,59 +77,60 @@ impl TokenGrant {
         if self.plan.streams.is_empty() || self.installed.load(Acquire) {
             return;
         }
-        for ((slot, offsets), before) in self.plan.streams.values().zip(self.before()) {
-            let granted = offsets.iter().map(|offset| Offset(self.first.0 + offset.0));
-            slot.raise(granted.chain(before.iter()));
+        // The backpointers are saved before they are overwritten.
+        self.before();
+        for (slot, last) in self.plan.streams.values() {
+            slot.raise(Offset(self.first.0 + last));
         }
         self.installed.store(true, Release);
     }
 
     /// Earlier grants were installed before this one took effect, and no slot moves again until
     /// `before` is set. So the core that sets it read exact values, and a slower one's are dropped.
-    fn before(&self) -> &[Backpointers] {
+    fn before(&self) -> &[Option<Offset>] {
         let slots = self.plan.streams.values();
-        self.before.get_or_init(|| Box::new(slots.map(|(slot, _)| slot.read()).collect()))
+        self.before.get_or_init(|| Box::new(slots.map(|(slot, _)| slot.last()).collect()))
     }
 
-    /// Its streams, each with its slot and its backpointers before the grant.
-    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, &StreamSlot, Backpointers)> {
+    /// Its streams, each with its slot and its backpointer.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, &StreamSlot, Option<Offset>)> {
         let streams = self.plan.streams.iter().zip(self.before());
         streams.map(|((&stream, (slot, _)), &before)| (stream, &**slot, before))
     }
 
     /// Splits it into tokens.
     pub(crate) fn splitter(&self) -> TokenSplitter<'_> {
-        let (places, backpointers) = (self.plan.places.iter(), self.before().to_vec());
-        TokenSplitter { places, next: self.first, end: self.end(), backpointers }
+        let (indices, last) = (self.plan.indices.iter(), self.before().to_vec());
+        TokenSplitter { indices, next: self.first, end: self.end(), time: self.time, last }
     }
 }
 
 /// Answers the requests of a grant, in the order in which they were added to its plan.
 pub(crate) struct TokenSplitter<'a> {
-    places: slice::Iter<'a, usize>,
+    indices: slice::Iter<'a, usize>,
     next: Offset,
     end: Offset,
-    /// Those of the plan's streams, just before `next`.
-    backpointers: Vec<Backpointers>,
+    time: Timestamp,
+    /// The last offsets of the plan's streams below `next`.
+    last: Vec<Option<Offset>>,
 }
 
 impl TokenSplitter<'_> {
     pub(crate) fn next_tokens(&mut self, request: &TokenRequest) -> Reply {
-        let first = self.next;
+        let (first, time) = (self.next, self.time);
         self.next.0 += u64::from(request.count);
         assert!(self.next <= self.end, "a token is of its own grant, and so is granted once");
         if request.streams.is_empty() {
             // The usual case, in which even an empty `collect` shows in a profile.
-            return Reply::Granted { first, backpointers: Vec::new() };
+            return Reply::Granted(Tokens { first, time, previous: Vec::new() });
         }
-        let backpointers = self.places.by_ref().take(request.streams.len()).map(|place| {
-            let backpointers = &mut self.backpointers[*place];
-            let before = *backpointers;
-            assert!(before.newest() < Some(first), "a backpointer points back");
-            request.record(first, backpointers);
-            before
-        });
-        Reply::Granted { first, backpointers: backpointers.collect() }
+        let previous =
+            request.streams.iter().zip(&mut self.indices).map(|(&(_, place), &index)| {
+                let previous = self.last[index].replace(Offset(first.0 + u64::from(place)));
+                assert!(previous < Some(first), "a backpointer points back");
+                previous
+            });
+        Reply::Granted(Tokens { first, time, previous: previous.collect() })
     }
 
     pub(crate) fn finish(self) {

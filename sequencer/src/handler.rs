@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
+use milonga_protocol::wire::limits::{MAX_RUN_STREAMS, MAX_TOKENS};
 use milonga_protocol::wire::{
     EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait,
 };
@@ -103,7 +103,7 @@ impl SequencerCore {
             return;
         };
         let (mut wakeups, mut callers) = (Wakeups::new(), self.callers.drain(..));
-        issuer.grant(&self.requests, &mut wakeups, &mut |reply| {
+        issuer.grant(&self.requests, cx.now(), &mut wakeups, &mut |reply| {
             cx.reply(callers.next().expect("each request has its caller"), reply);
         });
         self.requests.clear();
@@ -123,7 +123,7 @@ impl SequencerCore {
     ) -> Result<(), Refusal> {
         // Holding the term that ends keeps its table from being freed in one go, by the swap.
         self.refresh(cx);
-        if self.terms.announce(&layout)? {
+        if self.terms.announce(&layout, cx.now())? {
             for core in (0..self.cores).filter(|&core| core != self.core) {
                 cx.post(core, SequencerMessage::NewTerm);
             }
@@ -200,10 +200,12 @@ impl Handler for SequencerCore {
 fn validate(request: &TokenRequest) -> Result<(), String> {
     if !(1..=MAX_TOKENS).contains(&request.count) {
         Err(format!("a request takes from 1 to {MAX_TOKENS} tokens"))
-    } else if request.streams.len() > MAX_STREAMS {
-        Err(format!("an entry is on at most {MAX_STREAMS} streams"))
-    } else if !request.streams.is_sorted_by(|a, b| a < b) {
+    } else if request.streams.len() > MAX_RUN_STREAMS {
+        Err(format!("a run is on at most {MAX_RUN_STREAMS} streams"))
+    } else if !request.streams.is_sorted_by(|(a, _), (b, _)| a < b) {
         Err("streams must be in rising order, without repeats".into())
+    } else if request.streams.iter().any(|&(_, place)| place >= request.count) {
+        Err("a stream's last entry must be within the run".into())
     } else {
         Ok(())
     }

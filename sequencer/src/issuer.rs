@@ -1,14 +1,16 @@
 //! The offsets of one epoch.
 //!
 //! A counter and a table cannot be updated one after the other: of two cores, the one with the
-//! later offset could reach a stream first, and its backpointers would miss the earlier offset.
+//! later offset could reach a stream first, and its backpointer would miss the earlier offset.
 //! So there is one atomic step, the swap of the pointer to the latest [`TokenGrant`]. The table
 //! trails that pointer by at most one grant, because a core installs a grant before it replaces it.
+//! The time is settled in the same step, so it never falls as offsets rise.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
 
-use milonga_protocol::wire::{Backpointers, Offset, Refusal, Reply};
+use milonga_protocol::wire::{Layout, Offset, Refusal, Reply, Timestamp};
 
 use crate::grant::{GrantPlan, TokenGrant, TokenRequest};
 use crate::slot::StreamSlot;
@@ -16,15 +18,17 @@ use crate::sync::{AtomicBool, Pointer};
 use crate::table::{RetiredTable, StreamTable};
 use crate::watchers::{Cores, Topic, Wakeups, Watchers};
 
-/// The tail and a topic's backpointers at one instant. The whole log has none.
+/// The tail and a topic's last offset at one instant. The whole log has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Snapshot {
     pub(crate) tail: Offset,
-    pub(crate) backpointers: Backpointers,
+    pub(crate) last: Option<Offset>,
 }
 
 /// What the cores share while they serve an epoch.
 pub(crate) struct Issuer {
+    /// When the epoch started here, by the monotonic clock and by the log's.
+    started: (Instant, Timestamp),
     latest: Pointer<TokenGrant>,
     table: StreamTable,
     exhausted: AtomicBool,
@@ -35,9 +39,10 @@ pub(crate) struct Issuer {
 }
 
 impl Issuer {
-    pub(crate) fn new(base: Offset, max_streams: usize) -> Self {
+    pub(crate) fn new(layout: &Layout, now: Instant, max_streams: usize) -> Self {
         Self {
-            latest: Pointer::new(TokenGrant::new(base, Arc::default())),
+            started: (now, layout.time),
+            latest: Pointer::new(TokenGrant::new(layout.base, layout.time, Arc::default())),
             table: StreamTable::new(max_streams),
             exhausted: AtomicBool::new(false),
             log_watchers: Watchers::default(),
@@ -50,17 +55,18 @@ impl Issuer {
     pub(crate) fn grant(
         &self,
         requests: &[TokenRequest],
+        now: Instant,
         wakeups: &mut Wakeups,
         answer: &mut impl FnMut(Reply),
     ) {
         let mut plan = GrantPlan::default();
         let admitted: Vec<bool> =
             requests.iter().map(|request| self.admit(request, &mut plan)).collect();
-        let Some(grant) = self.append(Arc::new(plan)) else {
+        let Some(grant) = self.append(Arc::new(plan), self.time_at(now)) else {
             // The log ends within the batch, so each request is on its own.
             return match requests {
                 [_] => answer(Refusal::Full.into()),
-                _ => requests.chunks(1).for_each(|alone| self.grant(alone, wakeups, answer)),
+                _ => requests.chunks(1).for_each(|alone| self.grant(alone, now, wakeups, answer)),
             };
         };
         grant.install();
@@ -72,9 +78,16 @@ impl Issuer {
         splitter.finish();
     }
 
+    /// Another core can have started the epoch after this one read its clock.
+    fn time_at(&self, now: Instant) -> Timestamp {
+        let (instant, time) = self.started;
+        time.after(now.saturating_duration_since(instant))
+    }
+
     /// Adds a request to the plan, if the table has room for all of its streams.
     fn admit(&self, request: &TokenRequest, plan: &mut GrantPlan) -> bool {
-        let fits = request.streams.is_empty() || self.table.has_room_for(&request.streams);
+        let streams = request.streams.iter().map(|&(stream, _)| stream);
+        let fits = request.streams.is_empty() || self.table.has_room_for(streams);
         match fits {
             true => plan.add(request, &self.table),
             false => self.exhausted.store(true, Release),
@@ -83,10 +96,10 @@ impl Issuer {
     }
 
     /// Makes a plan the latest grant, unless the log has too few offsets left.
-    fn append(&self, plan: Arc<GrantPlan>) -> Option<Arc<TokenGrant>> {
+    fn append(&self, plan: Arc<GrantPlan>, time: Timestamp) -> Option<Arc<TokenGrant>> {
         loop {
             let latest = self.latest.load();
-            let grant = Arc::new(TokenGrant::new(latest.end(), plan.clone()));
+            let grant = Arc::new(latest.successor(time, plan.clone()));
             if grant.end() > Offset::END {
                 return None;
             }
@@ -100,7 +113,7 @@ impl Issuer {
     fn collect_wakeups(&self, grant: &TokenGrant, wakeups: &mut Wakeups) {
         self.log_watchers.take().tell(None, wakeups);
         for (stream, slot, before) in grant.streams() {
-            let of_newcomers = match before.newest() {
+            let of_newcomers = match before {
                 None => self.newcomer_watchers.peek(),
                 Some(_) => Cores::default(),
             };
@@ -111,14 +124,13 @@ impl Issuer {
     pub(crate) fn tail(&self, topic: Topic) -> Snapshot {
         loop {
             let latest = self.latest.load();
-            let backpointers = topic.and_then(|stream| {
+            let last = topic.and_then(|stream| {
                 latest.install();
-                self.table.get(stream).map(StreamSlot::read)
+                self.table.get(stream).and_then(StreamSlot::last)
             });
-            let backpointers = backpointers.unwrap_or_default();
             // Only a later grant to this very stream can have spoiled the reading.
-            if backpointers.newest().is_none_or(|newest| newest < latest.end()) {
-                return Snapshot { tail: latest.end(), backpointers };
+            if last.is_none_or(|last| last < latest.end()) {
+                return Snapshot { tail: latest.end(), last };
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The sequencer: hands out offsets and, in the same atomic step, each stream's last ones.
+//! The sequencer: hands out offsets and, in the same atomic step, a time and backpointers.
 //!
 //! This crate is internal. Every core runs a [`SequencerCore`], and all share one lock-free state,
 //! which keeps these invariants:
@@ -7,7 +7,8 @@
 //!   names. Nothing is stored, so nothing is recovered.
 //! - An epoch's offsets are granted once each, with no gaps.
 //! - A token's backpointers are exactly the offsets last granted to its streams in the epoch.
-//! - A tail and the backpointers that come with it are those of one instant.
+//! - An epoch's times start at its layout's, and never fall as offsets rise.
+//! - A tail and the stream's last offset that comes with it are those of one instant.
 //! - What a client sees never depends on a hash, so a simulation replays exactly.
 //!
 //! The workspace's `tests/models` checks the shared state under the interleavings of a few cores.
@@ -29,7 +30,7 @@ use milonga_server::shell::{ServerCore, ServerIdentity, ServerListener};
 
 pub use handler::{SequencerCore, SequencerMessage};
 
-/// The default limit on the streams of one epoch. Each takes about 128 bytes once it is used.
+/// The default limit on the streams of one epoch. Each takes about 100 bytes once it is used.
 pub const MAX_STREAMS_PER_EPOCH: usize = 1 << 20;
 
 /// The cores of a sequencer that has room for `max_streams` streams in each epoch. It is a standby

@@ -1,4 +1,4 @@
-//! All that the cores share is built from these. The models in `tests/loom` compile the same
+//! All that the cores share is built from these. The models in `tests/models` compile the same
 //! source files against a twin of this one.
 
 pub(crate) use std::hash::RandomState as SeededState;

@@ -46,10 +46,10 @@ impl StreamTable {
     ///
     /// Nothing is reserved, so racing cores can pass the limit by one request each. With
     /// reservations, two that raced to add the same stream could be refused while it fitted.
-    pub(crate) fn has_room_for(&self, streams: &[StreamId]) -> bool {
+    pub(crate) fn has_room_for(&self, streams: impl ExactSizeIterator<Item = StreamId>) -> bool {
         let room = self.limit.saturating_sub(self.len.load(Acquire));
         streams.len() <= room
-            || streams.iter().filter(|&&stream| self.get(stream).is_none()).count() <= room
+            || streams.filter(|&stream| self.get(stream).is_none()).count() <= room
     }
 
     pub(crate) fn get_or_insert(&self, stream: StreamId) -> Arc<StreamSlot> {

@@ -1,6 +1,7 @@
 //! Which epoch the process is in.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use milonga_protocol::wire::{Epoch, EpochId, Layout, ProcessId, Refusal, UnitId};
 
@@ -49,7 +50,7 @@ impl Terms {
     }
 
     /// Enters the layout's epoch if it is the highest yet, and says whether this call did so.
-    pub(crate) fn announce(&self, layout: &Layout) -> Result<bool, Refusal> {
+    pub(crate) fn announce(&self, layout: &Layout, now: Instant) -> Result<bool, Refusal> {
         let chosen = layout.sequencer.as_ref().is_some_and(|named| named.process == self.process);
         loop {
             let current = self.current();
@@ -59,7 +60,7 @@ impl Terms {
             if layout.epoch <= current.epoch {
                 return Ok(false);
             }
-            let issuer = chosen.then(|| Issuer::new(layout.base, self.max_streams));
+            let issuer = chosen.then(|| Issuer::new(layout, now, self.max_streams));
             let term = Term { origin: Some(layout.origin), epoch: layout.epoch, issuer };
             if self.current.replace(&current, Arc::new(term)) {
                 return Ok(true);
