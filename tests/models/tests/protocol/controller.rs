@@ -1,92 +1,103 @@
-//! Seal, the next layout, and the repair of a chain that has lost a unit.
+//! The next layout, and the repair of a chain that has lost a unit.
 
-use crate::cluster::{Chain, Cluster, Epoch, Layout, OFFSETS, Offset, UNITS, Unit};
+use crate::cluster::{Chain, Cluster, Offset, UNITS, Unit};
+use crate::entry::Batch;
+use crate::reads::Reads;
+use crate::scope::{Bug, Scope};
+use crate::unit::{Doubt, Mode, Slot, Store};
 
-/// A rule that the controllers break on purpose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bug {
-    /// They ask units for their tails, and do not seal them.
-    NoSeal,
-    /// They keep a unit whose tail is not counted in the base.
-    KeepUncounted,
-    /// They readmit an evicted unit with all that it holds.
-    NoDiscard,
+/// What a reconfiguration does to the chains, besides evicting units.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Change {
+    None,
+    /// The unit goes to the end of each short chain: from the base up, and where its copy is whole.
+    Recruit(Unit),
+    /// Below the old base, chains end before this full mirror.
+    Shed(Unit),
 }
 
-/// A controller that is ending an epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Controller {
-    epoch: Epoch,
-    /// The units that have answered its seal.
+/// Ends the epoch, with the seals of the `counted` units, and evicts the others.
+///
+/// It is one step, since a seal that comes sooner only refuses requests, and any request may be
+/// lost. The slot is written once, so a rival controller leaves nothing but its seals.
+pub(crate) fn reconfigure(
+    scope: &Scope,
+    cluster: &mut Cluster,
     counted: [bool; UNITS],
-    highest_tail: Offset,
-}
-
-impl Controller {
-    pub(crate) fn epoch(&self) -> Epoch {
-        self.epoch
-    }
-
-    /// Seals a unit. The reply may be `lost`, or too slow to count.
-    pub(crate) fn seal(&mut self, cluster: &mut Cluster, unit: Unit, lost: bool, bug: Option<Bug>) {
-        if bug != Some(Bug::NoSeal) {
-            cluster.stores[unit].seal(self.epoch);
+    change: Change,
+) -> Option<()> {
+    let (epoch, old) = (cluster.epoch, *cluster.layout());
+    let mut new = old;
+    let stays = |unit: &Unit| counted[*unit] || scope.has_bug(Bug::KeepUncounted);
+    for unit in (0..UNITS).filter(|unit| counted[*unit]) {
+        if !scope.has_bug(Bug::NoSeal) {
+            cluster.stores[unit].seal(epoch);
         }
-        if !lost {
-            self.counted[unit] = true;
-            self.highest_tail = self.highest_tail.max(cluster.stores[unit].tail());
+        new.base = new.base.max(cluster.stores[unit].tail());
+    }
+    for (offset, chain) in new.chains[..scope.offsets].iter_mut().enumerate() {
+        let mut units = *chain;
+        if let Change::Shed(unit) = change
+            && offset < old.base
+        {
+            let place = units.units().position(|it| it == unit).filter(|place| *place > 0)?;
+            units = Chain::of(units.units().take(place));
+            units.units().all(|it| cluster.stores[it].doubt == Doubt::None).then_some(())?;
+        }
+        units.units().find(|unit| counted[*unit])?;
+        let recruit = match change {
+            Change::Recruit(unit) if !units.contains(&unit) => Some(unit).filter(|unit| {
+                offset >= new.base || offset < old.base && is_copied(cluster, old.base, *unit)
+            }),
+            _ => None,
+        };
+        *chain = Chain::of(units.units().filter(stays).chain(recruit).take(scope.copies));
+    }
+    for unit in 0..UNITS {
+        if counted[unit] {
+            cluster.stores[unit].install(new.base);
+        } else if !stays(&unit) {
+            cluster.evicted[unit].get_or_insert(new.base);
         }
     }
-
-    /// Offers the next layout to its slot, and moves on whether or not that wins. `recruit` has
-    /// nothing that the chains lack, and goes to the end of each that is short.
-    pub(crate) fn propose(
-        &mut self,
-        cluster: &mut Cluster,
-        recruit: Option<Unit>,
-        bug: Option<Bug>,
-    ) -> Option<()> {
-        let old = cluster.layouts[self.epoch];
-        let stays = |unit: &Unit| self.counted[*unit] || bug == Some(Bug::KeepUncounted);
-        let mut new = Layout { base: old.base.max(self.highest_tail), ..old };
-        for (offset, chain) in new.chains.iter_mut().enumerate() {
-            chain.units().find(|unit| self.counted[*unit])?;
-            chain.units().for_each(|unit| new.evicted[unit] |= !stays(&unit));
-            // Below the base, a unit serves an offset only once it has been given its copy.
-            let is_ready = |unit: &Unit| {
-                let is_copied =
-                    offset < old.base && cluster.stores[*unit].entries[offset].is_some();
-                chain.units().all(|it| it != *unit) && (offset >= new.base || is_copied)
-            };
-            *chain = Chain::of(chain.units().filter(stays).chain(recruit.filter(is_ready)));
-        }
-        recruit.into_iter().for_each(|unit| new.evicted[unit] = false);
-        if cluster.epoch() == self.epoch {
-            cluster.layouts.push(new);
-            cluster.tokens.push(new.base);
-        }
-        *self = Self { epoch: cluster.epoch(), ..Self::default() };
-        Some(())
-    }
-}
-
-/// Has an evicted unit drop each entry that the serving chain lacks or holds differently, and all
-/// from the base up.
-pub(crate) fn discard(cluster: &mut Cluster, unit: Unit, bug: Option<Bug>) -> Option<()> {
-    let (epoch, layout) = (cluster.epoch(), *cluster.layout());
-    cluster.stores[unit].enter(epoch)?;
-    for offset in (0..OFFSETS).filter(|_| bug != Some(Bug::NoDiscard)) {
-        let serving = cluster.stores[layout.chains[offset].last()].entries[offset];
-        let entry = &mut cluster.stores[unit].entries[offset];
-        entry.take_if(|value| offset >= layout.base || serving != Some(*value));
-    }
+    cluster.begin_epoch(scope, new);
     Some(())
 }
 
-/// Copies a settled entry from its chain's last unit.
-pub(crate) fn copy(cluster: &mut Cluster, offset: Offset, to: Unit) -> Option<()> {
-    let (epoch, from) = (cluster.epoch(), cluster.layout().chains[offset].last());
-    cluster.stores[from].enter(epoch)?;
-    let value = cluster.stores[from].entries[offset]?;
-    cluster.stores[to].write(epoch, offset, value).map(drop)
+/// Whether a unit has, with the same stamp, what every serving unit has of each offset below `base`.
+fn is_copied(cluster: &Cluster, base: Offset, unit: Unit) -> bool {
+    (0..base).all(|offset| {
+        let slot = cluster.stores[unit].slots[offset];
+        !slot.is_gap() && cluster.serving(offset).all(|store| store.slots[offset] == slot)
+    })
+}
+
+/// Has an evicted unit drop all from the base of its eviction up, and each entry below that is not
+/// on every serving unit with the same stamp.
+pub(crate) fn reconcile(scope: &Scope, cluster: &mut Cluster, unit: Unit) -> Option<()> {
+    let base = cluster.evicted[unit].take()?;
+    let mut store = cluster.stores[unit];
+    store.seal(cluster.epoch - 1);
+    store.install(cluster.layout().base);
+    for (offset, slot) in store.slots[..scope.offsets].iter_mut().enumerate() {
+        let agrees = |other: &Store| {
+            !other.slots[offset].is_gap() && other.slots[offset].stamp() == slot.stamp()
+        };
+        let is_final = match scope.has_bug(Bug::ReconcileTrustsLast) {
+            true => cluster.serving(offset).last().is_some_and(agrees),
+            false => cluster.serving(offset).all(agrees),
+        };
+        let is_kept = offset < base && is_final || *slot == Slot::Trimmed;
+        if !is_kept && !scope.has_bug(Bug::NoDiscard) {
+            *slot = Slot::Empty;
+        }
+    }
+    cluster.stores[unit] = store;
+    Some(())
+}
+
+/// Gives a joining unit a final entry.
+pub(crate) fn copy(cluster: &mut Cluster, reads: &Reads, offset: Offset, to: Unit) -> Option<()> {
+    let value = reads.get(cluster, cluster.epoch, offset)?;
+    cluster.stores[to].write(cluster.epoch, Mode::Repair, Batch::one(value, offset))
 }

@@ -1,103 +1,164 @@
-//! Every way in which the parts can interleave, and what must hold in each.
+//! Every way in which the parties can interleave.
+
+use std::array;
 
 use stateright::{Model, Property};
 
-use crate::client::{Descent, Writer};
-use crate::cluster::{Cluster, Epoch, Layout, OFFSETS, Offset, SPARE, UNITS, Unit, Value};
-use crate::controller::{self, Bug, Controller};
-
-pub(crate) const APPENDS_ARE_KEPT: &str = "an acknowledged append is at its offset, once";
-pub(crate) const READS_ARE_FINAL: &str = "what was read never changes";
-
-/// How much of the protocol is explored.
-#[derive(Clone, Copy)]
-pub(crate) struct Scope {
-    pub(crate) writers: usize,
-    pub(crate) controllers: usize,
-    pub(crate) reconfigurations: Epoch,
-    pub(crate) bug: Option<Bug>,
-}
+use crate::cluster::{Cluster, Offset, UNITS, Unit};
+use crate::controller::{self, Change};
+use crate::doubt::Resolver;
+use crate::fill::{Fill, Progress};
+use crate::properties;
+use crate::reads::Reads;
+use crate::scope::{Append, Bug, Feature, Scope};
+use crate::stream::StreamReader;
+use crate::unit::{Doubt, Mode, Slot};
+use crate::writer::Writer;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct State {
-    cluster: Cluster,
-    writers: Vec<Writer>,
-    controllers: Vec<Controller>,
-    filler: Option<Descent>,
-    /// A request that its writer has given up on, and that has not arrived.
-    stray: Option<Descent>,
-    /// The evicted units that have discarded.
-    discarded: [bool; UNITS],
-    read: [Option<Value>; OFFSETS],
-    has_changed: bool,
+    pub(crate) cluster: Cluster,
+    pub(crate) writers: Vec<Writer>,
+    pub(crate) reads: Reads,
+    pub(crate) stream_reader: StreamReader,
+    filler: Option<Fill>,
+    /// A writer as it was when it gave up, with one request still to arrive.
+    stray: Option<Writer>,
+    resolvers: [Resolver; UNITS],
+    pub(crate) crashes: u8,
+    pub(crate) has_damage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Action {
     Write(usize),
     Retry { writer: usize, leaves_stray: bool },
+    Resend(usize),
     StrayArrives,
-    BeginFill(Offset),
+    BeginFill(Offset, Mode),
     Fill,
-    Seal { controller: usize, unit: Unit, lost: bool },
-    Propose { controller: usize, recruit: Option<Unit> },
-    Discard(Unit),
+    ReadStream,
+    RetryStream,
+    Hold(Unit, Offset),
+    Crash(Unit),
+    Damage(Unit, Offset),
+    Trim { unit: Unit, below: Offset },
+    Seal(Unit),
+    Reconfigure { counted: [bool; UNITS], change: Change },
+    Resolve(Unit),
+    Reconcile(Unit),
     Copy(Offset, Unit),
 }
 
-impl State {
-    /// Whether a unit holds nothing that the chains of `layout` lack.
-    fn is_clean(&self, layout: &Layout, unit: Unit) -> bool {
-        !layout.evicted[unit] || self.discarded[unit]
-    }
-
-    /// The readers. They ask the last unit of each chain, in every epoch, after every step.
-    fn read_everything(&mut self) {
-        for (epoch, layout) in self.cluster.layouts.iter().enumerate() {
-            for (offset, chain) in layout.chains.iter().enumerate() {
-                let store = &self.cluster.stores[chain.last()];
-                if let Some(value) = store.entries[offset].filter(|_| store.serves(epoch)) {
-                    self.has_changed |= *self.read[offset].get_or_insert(value) != value;
+impl Scope {
+    fn client_actions(&self, state: &State, actions: &mut Vec<Action>) {
+        let cluster = &state.cluster;
+        for (writer, (append, progress)) in self.appends.iter().zip(&state.writers).enumerate() {
+            let is_queued = *append == Append::Ordered
+                && !matches!(state.writers[writer - 1], Writer::Acknowledged(_));
+            if is_queued && !self.has_bug(Bug::Pipelined) {
+                continue;
+            }
+            actions.push(Action::Write(writer));
+            if progress.retry(cluster).is_some() {
+                actions.push(Action::Retry { writer, leaves_stray: false });
+                let is_busy = matches!(progress, Writer::Writing { .. } | Writer::Settling { .. });
+                if self.has(Feature::Strays) && is_busy {
+                    actions.push(Action::Retry { writer, leaves_stray: true });
                 }
+            }
+            if self.has(Feature::Resends) {
+                actions.push(Action::Resend(writer));
+            }
+        }
+        actions.extend(state.stray.map(|_| Action::StrayArrives));
+        actions.extend(state.filler.map(|_| Action::Fill));
+        if self.has(Feature::StreamReader) {
+            actions.extend([Action::ReadStream, Action::RetryStream]);
+        }
+        // A filler may give up at any point, and fills only what it knows to be granted.
+        let is_free = state.filler.is_none_or(|filler| filler.epoch < cluster.epoch);
+        for offset in (0..cluster.sequencers[cluster.epoch].tail).filter(|_| is_free) {
+            if cluster.serving(offset).any(|it| it.slots[offset].is_gap()) {
+                actions.push(Action::BeginFill(offset, Mode::Relay));
+            }
+            if cluster.serving(offset).any(|it| matches!(it.slots[offset], Slot::Damaged(_))) {
+                actions.push(Action::BeginFill(offset, Mode::Repair));
             }
         }
     }
 
-    /// What each unit of an offset's current chain holds.
-    fn copies(&self, offset: Offset) -> impl Iterator<Item = Option<Value>> {
-        let units = self.cluster.layout().chains[offset].units();
-        units.map(move |unit| self.cluster.stores[unit].entries[offset])
+    fn unit_actions(&self, state: &State, unit: Unit, actions: &mut Vec<Action>) {
+        let (cluster, store) = (&state.cluster, &state.cluster.stores[unit]);
+        // With no layout to follow, a crash is only a write that is never held, and refusals.
+        if state.crashes < self.crashes && cluster.epoch < self.reconfigurations {
+            actions.push(Action::Crash(unit));
+        }
+        for offset in 0..self.offsets {
+            match store.slots[offset] {
+                Slot::Taken(_) => actions.push(Action::Hold(unit, offset)),
+                Slot::Held(_) if self.has(Feature::Damage) && !state.has_damage => {
+                    actions.push(Action::Damage(unit, offset));
+                }
+                _ => {}
+            }
+            // A trim first settles the offset below its mark, unless the base has passed that.
+            if self.has(Feature::Trims)
+                && (offset < cluster.layout().base || state.reads.first[offset].is_some())
+                && store.slots[offset] != Slot::Trimmed
+                && store.is_open(cluster.epoch)
+                && cluster.layout().chains[offset].contains(&unit)
+            {
+                actions.push(Action::Trim { unit, below: offset + 1 });
+            }
+        }
     }
 
-    fn acknowledged(&self) -> impl Iterator<Item = (u8, Offset, Value)> {
-        (0..).zip(&self.writers).filter_map(|(name, writer)| match *writer {
-            Writer::Acknowledged { offset, own } => Some((name, offset, own)),
-            _ => None,
-        })
-    }
-
-    fn appends_are_kept(&self) -> bool {
-        self.acknowledged().all(|(name, offset, own)| {
-            let mut others = (0..OFFSETS).filter(|it| *it != offset).flat_map(|it| self.copies(it));
-            self.copies(offset).all(|copy| copy == Some(own))
-                && !others
-                    .any(|it| matches!(it, Some(Value::Data { writer, .. }) if writer == name))
-        })
-    }
-
-    fn reads_are_final(&self) -> bool {
-        let is_kept = |(offset, read): (Offset, &Option<Value>)| {
-            read.is_none() || self.copies(offset).all(|copy| copy == *read)
-        };
-        !self.has_changed && self.read.iter().enumerate().all(is_kept)
-    }
-
-    /// Whether an append is acknowledged at an offset whose chain is now this one.
-    fn has_append_on(&self, units: &[Unit]) -> bool {
-        let layout = self.cluster.layout();
-        self.acknowledged().any(|(_, offset, _)| {
-            offset < layout.base && layout.chains[offset].units().eq(units.iter().copied())
-        })
+    fn controller_actions(&self, state: &State, actions: &mut Vec<Action>) {
+        let (cluster, layout) = (&state.cluster, state.cluster.layout());
+        let is_last_epoch = cluster.epoch == self.reconfigurations;
+        let is_member = |unit: &Unit| cluster.evicted[*unit].is_none();
+        let mut changes = vec![Change::None];
+        for unit in (0..UNITS).filter(is_member) {
+            if matches!(cluster.stores[unit].doubt, Doubt::Below(_)) {
+                actions.push(Action::Resolve(unit));
+            }
+            if is_last_epoch {
+                continue;
+            }
+            if self.has(Feature::RivalSeals) && cluster.stores[unit].serves(cluster.epoch) {
+                actions.push(Action::Seal(unit));
+            }
+            if self.has(Feature::FullDrives) && layout.base > 0 {
+                changes.push(Change::Shed(unit));
+            }
+            let lacks = |offset: &Offset| !layout.chains[*offset].contains(&unit);
+            if self.has(Feature::Rebuilds) && (0..self.offsets).any(|it| lacks(&it)) {
+                changes.push(Change::Recruit(unit));
+                let short = (0..layout.base).filter(|it| layout.chains[*it].len() < self.copies);
+                actions.extend(short.filter(lacks).map(|offset| Action::Copy(offset, unit)));
+            }
+        }
+        if is_last_epoch {
+            return;
+        }
+        if self.has(Feature::Rebuilds) {
+            actions.extend((0..UNITS).filter(|unit| !is_member(unit)).map(Action::Reconcile));
+        }
+        // A unit that serves nothing is always counted, since its eviction would change nothing.
+        let is_idle = |unit| !layout.chains.iter().any(|chain| chain.contains(&unit));
+        for set in 0..1 << UNITS {
+            let counted: [bool; UNITS] = array::from_fn(|unit| set >> unit & 1 == 1);
+            let is_possible = |unit| match is_member(&unit) {
+                true => counted[unit] || !is_idle(unit),
+                false => !counted[unit],
+            };
+            if (0..UNITS).all(is_possible) {
+                let can_do = |it: &&Change| !matches!(it, Change::Recruit(unit) if !counted[*unit]);
+                let changes = changes.iter().filter(can_do);
+                actions.extend(changes.map(|&change| Action::Reconfigure { counted, change }));
+            }
+        }
     }
 }
 
@@ -106,120 +167,81 @@ impl Model for Scope {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        let (layouts, tokens) = (vec![Layout::first()], vec![0]);
         vec![State {
-            cluster: Cluster { stores: Default::default(), layouts, tokens },
-            writers: vec![Writer::Idle(0); self.writers],
-            controllers: vec![Controller::default(); self.controllers],
+            cluster: Cluster::new(self),
+            writers: vec![Writer::Idle(0); self.appends.len()],
+            reads: Reads::default(),
+            stream_reader: StreamReader::default(),
             filler: None,
             stray: None,
-            discarded: [false; UNITS],
-            read: [None; OFFSETS],
-            has_changed: false,
+            resolvers: Default::default(),
+            crashes: 0,
+            has_damage: false,
         }]
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        let (cluster, layout) = (&state.cluster, state.cluster.layout());
-        for writer in 0..self.writers {
-            actions.push(Action::Write(writer));
-            actions
-                .extend([false, true].map(|leaves_stray| Action::Retry { writer, leaves_stray }));
-        }
-        actions.extend([Action::StrayArrives, Action::Fill]);
-        // A filler may give up at any point, and fills only what it knows to be granted.
-        if state.filler.is_none_or(|filler| filler.epoch() < cluster.epoch()) {
-            let holes = (0..cluster.tokens[cluster.epoch()]).filter(|it| state.read[*it].is_none());
-            actions.extend(holes.map(Action::BeginFill));
-        }
-        for (controller, epoch) in state.controllers.iter().map(Controller::epoch).enumerate() {
-            if epoch < self.reconfigurations {
-                let old = &cluster.layouts[epoch];
-                for unit in (0..UNITS).filter(|unit| old.uses(*unit)) {
-                    actions.extend([false, true].map(|lost| Action::Seal {
-                        controller,
-                        unit,
-                        lost,
-                    }));
-                }
-                let clean = (0..UNITS).filter(|unit| state.is_clean(old, *unit));
-                let recruits = clean.filter(|unit| *unit == SPARE || old.evicted[*unit]).map(Some);
-                let propose = |recruit| Action::Propose { controller, recruit };
-                actions.extend(recruits.chain([None]).map(propose));
-            }
-        }
-        // Mending matters only if a layout can follow it.
-        for unit in (0..UNITS).filter(|_| cluster.epoch() < self.reconfigurations) {
-            if state.is_clean(layout, unit) {
-                let short = (0..layout.base).filter(|it| layout.chains[*it].units().count() == 1);
-                actions.extend(short.map(|offset| Action::Copy(offset, unit)));
-            } else {
-                actions.push(Action::Discard(unit));
-            }
-        }
+        self.client_actions(state, actions);
+        (0..UNITS).for_each(|unit| self.unit_actions(state, unit, actions));
+        self.controller_actions(state, actions);
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut next = state.clone();
-        let State { cluster, writers, controllers, filler, stray, discarded, .. } = &mut next;
+        let (cluster, writers, reads) = (&mut next.cluster, &mut next.writers, &mut next.reads);
         match action {
-            Action::Write(name) => writers[name] = writers[name].step(name as u8, cluster)?,
+            Action::Write(name) => {
+                writers[name] = writers[name].step(name, self, cluster, reads)?
+            }
             Action::Retry { writer, leaves_stray } => {
                 if leaves_stray {
-                    *stray = Some(writers[writer].request()?);
+                    next.stray = Some(writers[writer]);
                 }
                 writers[writer] = writers[writer].retry(cluster)?;
             }
-            Action::StrayArrives => _ = stray.take()?.step(cluster),
-            Action::BeginFill(offset) => *filler = Some(Descent::fill(cluster.epoch(), offset)),
+            Action::Resend(writer) => writers[writer] = writers[writer].resend()?,
+            Action::StrayArrives => _ = next.stray.take()?.step(0, self, cluster, reads),
+            Action::BeginFill(offset, mode) => {
+                next.filler = Some(Fill::new(cluster.epoch, offset, mode));
+            }
             Action::Fill => {
-                let mut descent = filler.take()?;
-                *filler = (descent.step(cluster) == Some(false)).then_some(descent);
+                let fill = next.filler.take()?;
+                match fill.step(self, cluster) {
+                    Some(Progress::Going(fill)) => next.filler = Some(fill),
+                    Some(Progress::Settled(batch)) => reads.report(fill.offset, batch.value),
+                    Some(Progress::Trimmed | Progress::Failed) | None => {}
+                }
             }
-            Action::Seal { controller, unit, lost } => {
-                controllers[controller].seal(cluster, unit, lost, self.bug);
+            Action::ReadStream => next.stream_reader.step(cluster, reads)?,
+            Action::RetryStream => next.stream_reader.retry(self, cluster)?,
+            Action::Hold(unit, offset) => cluster.stores[unit].hold(offset),
+            Action::Crash(unit) => {
+                cluster.stores[unit].crash(self);
+                next.crashes += 1;
             }
-            Action::Propose { controller, recruit } => {
-                controllers[controller].propose(cluster, recruit, self.bug)?;
-                (0..UNITS).for_each(|unit| discarded[unit] &= cluster.layout().evicted[unit]);
+            Action::Damage(unit, offset) => {
+                let slot = &mut cluster.stores[unit].slots[offset];
+                *slot = Slot::Damaged(slot.held()?);
+                next.has_damage = true;
             }
-            Action::Discard(unit) => {
-                controller::discard(cluster, unit, self.bug)?;
-                discarded[unit] = true;
+            Action::Trim { unit, below } => cluster.stores[unit].trim(below),
+            Action::Seal(unit) => cluster.stores[unit].seal(cluster.epoch),
+            Action::Reconfigure { counted, change } => {
+                controller::reconfigure(self, cluster, counted, change)?;
+                next.resolvers = Default::default();
             }
-            Action::Copy(offset, unit) => controller::copy(cluster, offset, unit)?,
+            Action::Resolve(unit) => {
+                next.resolvers[unit] = next.resolvers[unit].step(unit, self, cluster)?
+            }
+            Action::Reconcile(unit) => controller::reconcile(self, cluster, unit)?,
+            Action::Copy(offset, unit) => controller::copy(cluster, reads, offset, unit)?,
         }
-        next.read_everything();
+        writers.iter_mut().for_each(|writer| writer.listen(self, cluster));
+        reads.read_everything(self, cluster);
         Some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
-        let mut properties = vec![
-            Property::always(APPENDS_ARE_KEPT, |_, state: &State| state.appends_are_kept()),
-            Property::always(READS_ARE_FINAL, |_, state: &State| state.reads_are_final()),
-            Property::sometimes("every append is acknowledged", |scope: &Self, state| {
-                state.acknowledged().count() == scope.writers
-            }),
-            Property::sometimes("an append loses to junk, and lands later", |_, state: &State| {
-                state.read[0] == Some(Value::Junk) && state.acknowledged().count() > 0
-            }),
-            Property::sometimes("an append outlives the head", |_, state: &State| {
-                state.has_append_on(&[1])
-            }),
-            Property::sometimes("an append outlives the last unit", |_, state: &State| {
-                state.has_append_on(&[0])
-            }),
-        ];
-        if self.reconfigurations > 1 {
-            properties.extend([
-                Property::sometimes("the old head rejoins at the end", |_, state: &State| {
-                    state.has_append_on(&[1, 0])
-                }),
-                Property::sometimes("the spare is given a copy", |_, state: &State| {
-                    state.has_append_on(&[0, SPARE]) && state.cluster.layouts[1].base > 0
-                }),
-            ]);
-        }
-        properties
+        properties::of(self)
     }
 }
