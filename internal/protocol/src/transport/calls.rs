@@ -10,6 +10,8 @@ use crate::transport::Failure;
 
 pub(crate) struct Call<R> {
     pub(crate) reply: oneshot::Sender<Result<R, Failure>>,
+    /// Told if an interim reply comes first.
+    pub(crate) interim: Option<oneshot::Sender<()>>,
     pub(crate) epoch: Option<Epoch>,
     /// When the server will have ended its long poll.
     pub(crate) due: Instant,
@@ -38,10 +40,15 @@ impl<R> Calls<R> {
     }
 
     /// The call with this id, unless it has been answered or failed.
+    pub(crate) fn get(&mut self, id: CallId) -> Option<&mut Call<R>> {
+        let (number, call) = self.slots.get_mut((id >> NUMBER_BITS) as usize)?;
+        (*number as u32 == id as u32).then_some(call)
+    }
+
+    /// The same, to answer it.
     pub(crate) fn take(&mut self, id: CallId) -> Option<Call<R>> {
-        let slot = (id >> NUMBER_BITS) as usize;
-        let (number, _) = self.slots.get(slot)?;
-        (*number as u32 == id as u32).then(|| self.slots.remove(slot).1)
+        self.get(id)?;
+        Some(self.slots.remove((id >> NUMBER_BITS) as usize).1)
     }
 
     /// Fails the calls that `fails` picks, in the order in which they were made.
@@ -70,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_late_reply_to_a_failed_call_is_not_given_to_the_next_one_in_its_slot() {
-        let call = || Call { reply: oneshot::channel().0, epoch: None, due: Instant::now() };
+        let call = || Call { reply: oneshot::channel().0, interim: None, epoch: None, due: Instant::now() };
         let mut calls = Calls::<()>::new();
         let failed = calls.add(call());
         calls.fail(&Failure::Superseded, |_| true);

@@ -32,6 +32,11 @@ pub trait Rpc: Message + 'static {
     fn terms(&mut self) -> (Option<Epoch>, Duration) {
         (None, Duration::ZERO)
     }
+
+    /// Whether another reply to the same call will follow this one.
+    fn is_interim(_: &Self::Reply) -> bool {
+        false
+    }
 }
 
 impl Rpc for Request {
@@ -39,6 +44,10 @@ impl Rpc for Request {
 
     fn terms(&mut self) -> (Option<Epoch>, Duration) {
         (self.epoch(), self.wait_mut().map(|wait| wait.duration()).unwrap_or_default())
+    }
+
+    fn is_interim(reply: &Reply) -> bool {
+        matches!(reply, Reply::Taken)
     }
 }
 
@@ -63,7 +72,17 @@ impl<Q: Rpc> Channel<Q> {
     ///
     /// The future does not keep the channel open, and fails if that is dropped.
     pub fn call(&self, request: Q) -> impl Future<Output = Result<Q::Reply, Failure>> + use<Q> {
-        answer(self.connection.send(request).map(|it| it.unwrap_or(Err(Failure::Superseded))))
+        self.call_with(request, None)
+    }
+
+    /// The same, and tells `interim` of an interim reply. It is dropped when the call ends.
+    pub(crate) fn call_with(
+        &self,
+        request: Q,
+        interim: Option<oneshot::Sender<()>>,
+    ) -> impl Future<Output = Result<Q::Reply, Failure>> + use<Q> {
+        let reply = self.connection.send(request, interim);
+        answer(reply.map(|it| it.unwrap_or(Err(Failure::Superseded))))
     }
 
     /// Whether it has neither a socket nor a call.
@@ -114,7 +133,7 @@ impl<Q: Rpc> Connection<Q> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn send(&self, mut request: Q) -> oneshot::Receiver<Result<Q::Reply, Failure>> {
+    fn send(&self, mut request: Q, interim: Option<oneshot::Sender<()>>) -> oneshot::Receiver<Result<Q::Reply, Failure>> {
         let (reply, receiver) = oneshot::channel();
         let (epoch, wait) = request.terms();
         let mut state = self.state();
@@ -127,7 +146,7 @@ impl<Q: Rpc> Connection<Q> {
             (state.queued_since, state.is_idle) = (Instant::now(), false);
         }
         let due = state.queued_since + wait;
-        let id = state.calls.add(Call { reply, epoch, due });
+        let id = state.calls.add(Call { reply, interim, epoch, due });
         state.output.push(id, request);
         drop(state);
         if was_empty {
@@ -220,7 +239,11 @@ impl<Q: Rpc> Connection<Q> {
         let mut state = self.state();
         state.heard = Instant::now();
         while let Some((id, reply)) = frame::decode(input)? {
-            answered.extend(state.calls.take(id).zip(Some(reply)));
+            if !Q::is_interim(&reply) {
+                answered.extend(state.calls.take(id).zip(Some(reply)));
+            } else if let Some(interim) = state.calls.get(id).and_then(|call| call.interim.take()) {
+                let _ = interim.send(());
+            }
         }
         Ok(())
     }
@@ -258,7 +281,7 @@ mod tests {
             tokio::spawn(async move { writer.write(near).await });
             gather().await;
             for connection in vec![connection; CALLERS] {
-                tokio::spawn(async move { drop(connection.send(Request::Status)) });
+                tokio::spawn(async move { drop(connection.send(Request::Status, None)) });
             }
             let (mut input, mut calls, mut writes) = (BytesMut::with_capacity(1 << 20), 0, 0);
             while calls < CALLERS {

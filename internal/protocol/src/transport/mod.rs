@@ -22,7 +22,7 @@ mod routes;
 mod turns;
 mod unit;
 
-pub use chain::ChainClient;
+pub use chain::{ChainClient, Landing};
 pub use connection::{Channel, Rpc};
 pub use dialer::Dialer;
 pub use error::{CallError, Failure};
@@ -33,4 +33,4 @@ pub use peer::{Peer, Peers};
 pub use quota::{Permit, Quota};
 pub use routes::Routes;
 pub use turns::{answer, gather};
-pub use unit::{Found, UnitClient};
+pub use unit::{Copied, Found, UnitClient};

@@ -25,10 +25,10 @@ impl Output {
     }
 
     pub(crate) fn push(&mut self, id: CallId, mut request: impl Message) {
-        if let Some(entry) = request.entry_mut()
-            && entry.body.len() >= MIN_SHARED_BODY
+        if let Some(body) = request.body_mut()
+            && body.len() >= MIN_SHARED_BODY
         {
-            let body = std::mem::take(&mut entry.body);
+            let body = std::mem::take(body);
             frame::encode_head(id, &request, body.len(), &mut self.bytes);
             self.bodies.push((self.bytes.len(), body));
         } else {
@@ -68,15 +68,15 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
-    use crate::wire::{Entry, Epoch, Offset, Request, UnitId, UnitOp, WriteMode};
+    use crate::wire::{Entry, Epoch, Offset, Request, Timestamp, UnitId, UnitOp, WriteMode};
     use tokio::io::AsyncReadExt;
 
     use super::*;
 
     fn write(len: usize) -> Request {
         let (offset, epoch) = (Offset(7), Epoch(1));
-        let entry = Entry::data(offset, epoch, &[], (0..len).map(|at| at as u8).collect());
-        let op = UnitOp::Write { offset, mode: WriteMode::Propose, entry };
+        let entry = Entry::data(offset, epoch, Timestamp(0), &[], (0..len).map(|at| at as u8).collect());
+        let op = UnitOp::write(offset, WriteMode::Propose, &entry);
         Request::Unit { unit: UnitId::from_bytes([1; 16]), epoch, op }
     }
 

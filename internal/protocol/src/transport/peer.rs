@@ -1,13 +1,16 @@
 //! The callers' end of a connection.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::wire::{
-    Address, Backpointers, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
-    StreamId, Streams, Wait,
+    Address, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
+    StreamId, Tokens, Wait,
 };
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
 
 use crate::transport::connection::Channel;
 use crate::transport::{CallError, Dialer, Failure};
@@ -36,15 +39,20 @@ impl Peer {
     ///
     /// Calls that are made together leave in one write.
     pub async fn call(&self, request: Request) -> Result<Reply, CallError> {
-        match self.send(request).await {
-            Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
-            reply => reply.map_err(|failure| self.error(failure)),
-        }
+        self.send(request, None).await
     }
 
-    /// Neither generic nor async, so that the encoder is compiled here and not in each caller.
-    fn send(&self, request: Request) -> impl Future<Output = Result<Reply, Failure>> + use<> {
-        self.0.call(request)
+    /// Queues a request now. It is neither generic nor async, so that the encoder is compiled here
+    /// and not in each caller.
+    pub(crate) fn send(
+        &self,
+        request: Request,
+        interim: Option<oneshot::Sender<()>>,
+    ) -> impl Future<Output = Result<Reply, CallError>> + use<'_> {
+        self.0.call_with(request, interim).map(|reply| match reply {
+            Ok(Reply::Refused(refusal)) => Err(self.error(Failure::Refused(refusal))),
+            reply => reply.map_err(|failure| self.error(failure)),
+        })
     }
 
     /// Ends every call of an epoch before this one, now and from now on, so that no caller goes
@@ -90,21 +98,18 @@ impl Peer {
         &self,
         epoch: EpochId,
         count: u32,
-        streams: &[StreamId],
-    ) -> Result<(Offset, Vec<Backpointers>), CallError> {
-        match self
-            .call(Request::Tokens { epoch, count, streams: Streams::from_slice(streams) })
-            .await?
-        {
-            Reply::Granted { first, backpointers } if backpointers.len() == streams.len() => {
-                Ok((first, backpointers))
+        streams: &[(StreamId, u32)],
+    ) -> Result<Tokens, CallError> {
+        match self.call(Request::Tokens { epoch, count, streams: streams.into() }).await? {
+            Reply::Granted(run) if run.previous.len() == streams.len() && run.first < Offset::END => {
+                Ok(run)
             }
             _ => Err(self.error(Failure::Unexpected)),
         }
     }
 
     /// See [`Request::FillRequests`].
-    pub async fn fill_requests(&self, wait: Wait) -> Result<Vec<Offset>, CallError> {
+    pub async fn fill_requests(&self, wait: Wait) -> Result<Vec<Range<Offset>>, CallError> {
         match self.call(Request::FillRequests(wait)).await? {
             Reply::FillRequests(offsets) => Ok(offsets),
             _ => Err(self.error(Failure::Unexpected)),
@@ -134,9 +139,9 @@ impl Peer {
         stream: Option<StreamId>,
         from: Offset,
         wait: Wait,
-    ) -> Result<(Offset, Backpointers), CallError> {
+    ) -> Result<(Offset, Option<Offset>), CallError> {
         match self.call(Request::Tail { epoch, stream, from, wait }).await? {
-            Reply::Tail { tail, backpointers } => Ok((tail, backpointers)),
+            Reply::Tail { tail, last } => Ok((tail, last)),
             _ => Err(self.error(Failure::Unexpected)),
         }
     }

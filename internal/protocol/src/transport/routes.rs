@@ -37,16 +37,19 @@ impl Routes {
             Rights::Monitor | Rights::Read => Filler::Controller(sequencer.clone()),
             Rights::Write | Rights::Admin => Filler::Caller,
         };
-        let chain = |chain: &crate::wire::Chain| ChainClient {
-            units: chain.units.iter().map(|id| units[id].clone()).collect(),
+        let chain = |place: (usize, usize)| ChainClient {
+            units: Vec::from_iter(
+                layout.share(place.0, place.1).chain.units.iter().map(|id| units[id].clone()),
+            ),
             filler: filler.clone(),
+            layout: layout.clone(),
+            place,
+            held_upstream: Arc::default(),
         };
-        Self {
-            sequencer,
-            chains: layout.extents.iter().map(|e| e.chains.iter().map(chain).collect()).collect(),
-            units,
-            layout,
-        }
+        let chains = layout.extents.iter().enumerate().map(|(index, extent)| {
+            (0..extent.chains.len()).map(|number| chain((index, number))).collect()
+        });
+        Self { sequencer, chains: chains.collect(), units, layout }
     }
 
     /// A member of the layout.

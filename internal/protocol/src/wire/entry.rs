@@ -1,10 +1,11 @@
-//! What an offset holds.
+//! What an offset holds, and its checksum.
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
+use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
-use crate::wire::limits::{BACKPOINTERS, MAX_BODY, MAX_STREAMS};
-use crate::wire::{Backpointers, Epoch, Offset, StreamId, pack};
+use crate::wire::limits::{MAX_BODY, MAX_STREAMS};
+use crate::wire::{Epoch, Offset, StreamId, Timestamp, format_1};
 
 /// Tells apart the entries that could ever be at one offset.
 ///
@@ -18,25 +19,93 @@ pub enum Stamp {
     Data(Epoch),
 }
 
-/// An entry's streams, each with the offsets that were granted to it just before.
-pub type Links = Vec<(StreamId, Backpointers)>;
+/// What an entry's body and checksum are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    /// The body is the payload. The checksum also covers this time, and the entry's streams.
+    Timed(Timestamp),
+    /// Junk, or an entry of format 1 on no stream. The body is the payload.
+    Bare,
+    /// An entry of format 1 on streams. Its body names them, before the payload.
+    Linked,
+}
+
+impl Form {
+    /// When the entry's offset was granted, if it says.
+    pub fn time(self) -> Option<Timestamp> {
+        if let Self::Timed(time) = self { Some(time) } else { None }
+    }
+
+    /// The payload in a body that has been verified.
+    pub fn payload(self, body: &[u8]) -> &[u8] {
+        match self {
+            Self::Timed(_) | Self::Bare => body,
+            Self::Linked => format_1::split_body(body).map_or(&[], |(_, payload)| payload),
+        }
+    }
+}
 
 /// The bytes of an entry do not have the form that its header claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the entry is malformed or fails its checksum")]
 pub struct MalformedEntry;
 
-/// An entry as it travels and is stored.
-///
-/// The body of an entry on no stream is its payload alone, so that 4 KiB fills exactly one block.
-/// A linked body starts with a `u16` count, that many stream ids, and then for each stream
-/// [`BACKPOINTERS`] distances back from the entry, as varints with zero for none.
+/// Makes and checks the checksums of entries that have the same stamp, form and streams. It
+/// hashes those once, so that an entry costs only its body.
+#[derive(Clone, Copy)]
+pub struct Checksummer<'a> {
+    stamp: Stamp,
+    form: Form,
+    streams: &'a [[u8; 16]],
+    shared: u32,
+}
+
+impl<'a> Checksummer<'a> {
+    /// For the entries that have these in common.
+    pub fn new(stamp: Stamp, form: Form, streams: &'a [[u8; 16]]) -> Self {
+        let mut hasher = Hasher::new();
+        if let (Stamp::Data(epoch), Form::Timed(time)) = (stamp, form) {
+            hasher.update([epoch.0, time.0].map(u64::to_le_bytes).as_flattened());
+            hasher.update(streams.as_flattened());
+        }
+        Self { stamp, form, streams, shared: hasher.finalize() }
+    }
+
+    /// The checksum of one entry. It covers the offset, so that an entry which is read from the
+    /// wrong place fails too.
+    #[inline]
+    pub fn sum(&self, offset: Offset, body: &[u8]) -> u32 {
+        let Form::Timed(_) = self.form else {
+            return format_1::checksum(offset, self.stamp, self.form == Form::Linked, body);
+        };
+        let place = offset.0 as u32 ^ (offset.0 >> 32) as u32;
+        let mut hasher = Hasher::new_with_initial(self.shared ^ place);
+        hasher.update(body);
+        hasher.finalize()
+    }
+
+    /// Whether these make a whole entry, that was made for `offset`.
+    #[inline]
+    pub fn verifies(&self, offset: Offset, body: &[u8], checksum: u32) -> bool {
+        let is_well_formed = match (self.stamp, self.form) {
+            (Stamp::Data(_), Form::Timed(_)) => self.streams.len() <= MAX_STREAMS,
+            (Stamp::Data(_), Form::Bare) => self.streams.is_empty(),
+            (Stamp::Data(_), Form::Linked) => format_1::is_on(body, self.streams),
+            (Stamp::Junk, form) => form == Form::Bare && self.streams.is_empty() && body.is_empty(),
+        };
+        is_well_formed && body.len() <= MAX_BODY && self.sum(offset, body) == checksum
+    }
+}
+
+/// One entry by itself. Many travel as a [`Batch`](crate::wire::Batch).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// Whose entry it is.
     pub stamp: Stamp,
-    /// Whether the body starts with links.
-    pub linked: bool,
+    /// What its body and checksum are made of.
+    pub form: Form,
+    /// The bytes of the ids of its streams, in rising order.
+    pub streams: Vec<[u8; 16]>,
     /// CRC-32 of the offset and the other fields, computed by the writer.
     #[serde(with = "postcard::fixint::le")]
     pub checksum: u32,
@@ -48,114 +117,50 @@ pub struct Entry {
 impl Entry {
     /// The entry that fills a hole at `offset`.
     pub fn junk(offset: Offset) -> Self {
-        Self::new(offset, Stamp::Junk, false, Bytes::new())
+        Self::new(offset, Stamp::Junk, Form::Bare, Vec::new(), Bytes::new())
     }
 
-    /// The entry for a token. `links` has at most [`MAX_STREAMS`] streams.
+    /// The entry for a token.
     pub fn data(
         offset: Offset,
         epoch: Epoch,
-        links: &[(StreamId, Backpointers)],
+        time: Timestamp,
+        streams: &[StreamId],
         payload: Bytes,
     ) -> Self {
-        if links.is_empty() {
-            return Self::new(offset, Stamp::Data(epoch), false, payload);
-        }
-        assert!(links.len() <= MAX_STREAMS);
-        let mut body = Vec::with_capacity(2 + links.len() * 32 + payload.len());
-        body.put_u16_le(links.len() as u16);
-        for (stream, _) in links {
-            body.put_slice(&stream.to_bytes());
-        }
-        for (_, backpointers) in links {
-            pack(&backpointers.distances(offset), &mut body);
-        }
-        body.put_slice(&payload);
-        Self::new(offset, Stamp::Data(epoch), true, body.into())
+        let mut streams = Vec::from_iter(streams.iter().map(|stream| stream.to_bytes()));
+        streams.sort_unstable();
+        streams.dedup();
+        Self::new(offset, Stamp::Data(epoch), Form::Timed(time), streams, payload)
     }
 
-    fn new(offset: Offset, stamp: Stamp, linked: bool, body: Bytes) -> Self {
-        Self { stamp, linked, checksum: Self::checksum(offset, stamp, linked, &body), body }
+    fn new(offset: Offset, stamp: Stamp, form: Form, streams: Vec<[u8; 16]>, body: Bytes) -> Self {
+        let checksum = Checksummer::new(stamp, form, &streams).sum(offset, &body);
+        Self { stamp, form, streams, checksum, body }
     }
 
-    /// The checksum of an entry with these parts. It covers the offset, so that an entry which
-    /// is read from the wrong place fails too.
-    pub fn checksum(offset: Offset, stamp: Stamp, linked: bool, body: &[u8]) -> u32 {
-        let (kind, epoch) = match stamp {
-            Stamp::Junk => (0, 0),
-            Stamp::Data(epoch) => (1 + u8::from(linked), epoch.0),
+    /// An entry as format 1 stored it, which is yet to be verified.
+    pub fn of_format_1(stamp: Stamp, is_linked: bool, checksum: u32, body: Bytes) -> Self {
+        let (form, streams) = match is_linked {
+            true => (Form::Linked, format_1::streams_in(&body).unwrap_or_default()),
+            false => (Form::Bare, Vec::new()),
         };
-        let mut header = [kind; 17];
-        header[..8].copy_from_slice(&offset.0.to_le_bytes());
-        header[8..16].copy_from_slice(&epoch.to_le_bytes());
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&header);
-        hasher.update(body);
-        hasher.finalize()
+        Self { stamp, form, streams, checksum, body }
     }
 
     /// Checks that this is a whole entry, made for `offset`.
     pub fn verify(&self, offset: Offset) -> Result<(), MalformedEntry> {
-        let well_formed = match self.stamp {
-            Stamp::Junk => !self.linked && self.body.is_empty(),
-            Stamp::Data(_) if self.linked => self.walk(offset, |_, _| ()).is_ok(),
-            Stamp::Data(_) => true,
-        };
-        let intact = self.body.len() <= MAX_BODY
-            && self.checksum == Self::checksum(offset, self.stamp, self.linked, &self.body);
-        if well_formed && intact { Ok(()) } else { Err(MalformedEntry) }
+        let checksummer = Checksummer::new(self.stamp, self.form, &self.streams);
+        checksummer.verifies(offset, &self.body, self.checksum).then_some(()).ok_or(MalformedEntry)
     }
 
     /// The streams that the entry is on.
     pub fn streams(&self) -> impl ExactSizeIterator<Item = StreamId> {
-        self.streams_in(&self.body)
+        self.streams.iter().copied().map(StreamId::from_bytes)
     }
 
-    /// The streams that the entry is on, given its body.
-    pub fn streams_in<'a>(
-        &self,
-        body: &'a [u8],
-    ) -> impl ExactSizeIterator<Item = StreamId> + use<'a> {
-        self.stream_ids(body).unwrap_or_default().iter().map(|id| StreamId::from_bytes(*id))
-    }
-
-    /// Splits the entry at `offset` into its links and its payload.
-    pub fn open(&self, offset: Offset) -> Result<(Links, Bytes), MalformedEntry> {
-        let mut links = Links::new();
-        let payload = self.walk(offset, |stream, pointers| links.push((stream, pointers)))?;
-        Ok((links, self.body.slice_ref(payload)))
-    }
-
-    fn stream_ids<'a>(&self, body: &'a [u8]) -> Option<&'a [[u8; 16]]> {
-        let (count, rest) = body.split_first_chunk().filter(|_| self.linked)?;
-        let count = usize::from(u16::from_le_bytes(*count));
-        rest.as_chunks().0.get(..count).filter(|_| (1..=MAX_STREAMS).contains(&count))
-    }
-
-    /// Shows each link to `visit`, and returns the payload.
-    fn walk(
-        &self,
-        offset: Offset,
-        mut visit: impl FnMut(StreamId, Backpointers),
-    ) -> Result<&[u8], MalformedEntry> {
-        if !self.linked {
-            return Ok(&self.body);
-        }
-        let ids = self.stream_ids(&self.body).ok_or(MalformedEntry)?;
-        let mut rest = &self.body[2 + size_of_val(ids)..];
-        for id in ids {
-            let distances: [u64; BACKPOINTERS];
-            (distances, rest) = postcard::take_from_bytes(rest).map_err(|_| MalformedEntry)?;
-            let mut backpointers = Backpointers::default();
-            for distance in distances.into_iter().rev().filter(|&distance| distance != 0) {
-                let target = Offset(offset.0.checked_sub(distance).ok_or(MalformedEntry)?);
-                if backpointers.newest().is_some_and(|older| older >= target) {
-                    return Err(MalformedEntry);
-                }
-                backpointers.push(target);
-            }
-            visit(StreamId::from_bytes(*id), backpointers);
-        }
-        Ok(rest)
+    /// What was appended, once the entry has been verified.
+    pub fn payload(&self) -> &[u8] {
+        self.form.payload(&self.body)
     }
 }

@@ -1,14 +1,14 @@
 //! Messages on a connection, after the handshake.
 //!
-//! A frame is a little-endian `u32` length, a call id and a message in postcard, and the body of
-//! the message's entry if it has one. A reply repeats its request's id, and may come in any order.
+//! A frame is a little-endian `u32` length, a call id and a message in postcard, and the bodies
+//! of the message's entries. A reply repeats its request's id, and may come in any order.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::wire::limits::{MAX_FRAME, MAX_MESSAGE};
-use crate::wire::{Entry, Reply, Request, UnitOp, pack};
+use crate::wire::{Reply, Request, UnitOp, pack};
 
 const LENGTH: usize = size_of::<u32>();
 
@@ -19,45 +19,47 @@ pub type CallId = u64;
 pub trait Message: Serialize + DeserializeOwned {
     /// Bytes in its frame, after the length.
     const MAX_FRAME: usize = MAX_FRAME;
-    /// Those of them that are not the body of its entry.
+    /// Those of them that are not the bodies of its entries.
     const MAX_MESSAGE: usize = MAX_MESSAGE;
 
-    /// The entry that the message carries.
-    fn entry(&self) -> Option<&Entry> {
+    /// The bodies of the entries that the message carries.
+    fn body(&self) -> Option<&Bytes> {
         None
     }
 
-    /// The same, to attach its body.
-    fn entry_mut(&mut self) -> Option<&mut Entry> {
+    /// The same, to attach them.
+    fn body_mut(&mut self) -> Option<&mut Bytes> {
         None
     }
 }
 
 impl Message for Request {
-    fn entry(&self) -> Option<&Entry> {
-        if let Self::Unit { op: UnitOp::Write { entry, .. }, .. } = self {
-            Some(entry)
-        } else {
-            None
-        }
+    fn body(&self) -> Option<&Bytes> {
+        let Self::Unit { op: UnitOp::Write(write), .. } = self else { return None };
+        Some(&write.batch.body)
     }
 
-    fn entry_mut(&mut self) -> Option<&mut Entry> {
-        if let Self::Unit { op: UnitOp::Write { entry, .. }, .. } = self {
-            Some(entry)
-        } else {
-            None
-        }
+    fn body_mut(&mut self) -> Option<&mut Bytes> {
+        let Self::Unit { op: UnitOp::Write(write), .. } = self else { return None };
+        Some(&mut write.batch.body)
     }
 }
 
 impl Message for Reply {
-    fn entry(&self) -> Option<&Entry> {
-        if let Self::Entry(entry) = self { Some(entry) } else { None }
+    fn body(&self) -> Option<&Bytes> {
+        match self {
+            Self::Entry(entry) => Some(&entry.body),
+            Self::Page(page) => Some(&page.batch.body),
+            _ => None,
+        }
     }
 
-    fn entry_mut(&mut self) -> Option<&mut Entry> {
-        if let Self::Entry(entry) = self { Some(entry) } else { None }
+    fn body_mut(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Entry(entry) => Some(&mut entry.body),
+            Self::Page(page) => Some(&mut page.batch.body),
+            _ => None,
+        }
     }
 }
 
@@ -77,16 +79,16 @@ pub enum FrameError {
 
 /// Adds a frame to `output`.
 pub fn encode(id: CallId, message: &impl Message, output: &mut Vec<u8>) {
-    encode_with_body(id, message, message.entry().map_or(&[], |entry| &entry.body), output);
+    encode_with_body(id, message, message.body().map_or(&[], |body| body), output);
 }
 
-/// Adds a frame whose entry has `body` in place of its own, which saves copying it there first.
+/// Adds a frame whose message has `body` in place of its own, which saves copying it there first.
 pub fn encode_with_body(id: CallId, message: &impl Message, body: &[u8], output: &mut Vec<u8>) {
     encode_head(id, message, body.len(), output);
     output.extend_from_slice(body);
 }
 
-/// Adds all of a frame but the `body_len` bytes of its entry's body, which must be sent next.
+/// Adds all of a frame but the `body_len` bytes of its message's body, which must be sent next.
 pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: &mut Vec<u8>) {
     let start = output.len();
     output.extend_from_slice(&[0; LENGTH]);
@@ -108,8 +110,8 @@ pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, F
     let ((id, mut message), unused) = postcard::take_from_bytes::<(CallId, M)>(head)?;
     let used = head.len() - unused.len();
     input.advance(LENGTH + used);
-    match message.entry_mut() {
-        Some(entry) => entry.body = input.split_to(length - used).freeze(),
+    match message.body_mut() {
+        Some(body) => *body = input.split_to(length - used).freeze(),
         None if used < length => return Err(FrameError::Trailing),
         None => {}
     }

@@ -54,6 +54,17 @@ counter! {
 impl Offset {
     /// Above every offset that can be written.
     pub const END: Self = Self(1 << 62);
+
+    /// The one that is `count` after this.
+    #[must_use]
+    pub const fn plus(self, count: usize) -> Self {
+        Self(self.0.saturating_add(count as u64))
+    }
+
+    /// How far it is above `earlier`, if it is.
+    pub const fn since(self, earlier: Self) -> usize {
+        self.0.saturating_sub(earlier.0) as usize
+    }
 }
 
 macro_rules! identity {

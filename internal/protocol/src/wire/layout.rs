@@ -5,17 +5,16 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::limits::{MAX_COPIES, MAX_LAYOUT};
-use crate::wire::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, UnitId};
+use crate::wire::limits::{MAX_COPIES, MAX_LAYOUT, MAX_PART, MAX_PART_BYTES};
+use crate::wire::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, Timestamp, UnitId};
 
-/// The newest generation of stored formats that this build knows.
+/// The generation of stored formats that this build writes.
 pub const FORMAT: u16 = 2;
 
 /// Who serves what, in one epoch. The papers call it a projection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    /// The generation of formats that the operator has enabled. Nothing is stored in a newer one,
-    /// so that an upgrade can be rolled back.
+    /// The generation of formats that entries may be in. A server refuses one that it does not know.
     pub format: u16,
     /// The cluster that this describes.
     pub cluster: ClusterId,
@@ -46,6 +45,45 @@ pub struct Layout {
     /// How many times an operator has accepted a loss. What was copied before one is no longer the
     /// start of this log.
     pub losses: u32,
+    /// The time at which this epoch begins. No entry of an earlier one is later.
+    #[serde(default)]
+    pub time: Timestamp,
+    /// What every member takes in one write.
+    #[serde(default)]
+    pub parts: PartLimits,
+}
+
+/// Where runs are cut, so that each part is one write to one shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartLimits {
+    /// No part crosses a multiple of this, which is a power of two.
+    pub block: u32,
+    /// The most bytes in a part of several entries, with its table.
+    pub bytes: u32,
+}
+
+impl Default for PartLimits {
+    /// What any drive of format 1 takes.
+    fn default() -> Self {
+        Self { block: 64, ..Self::WIDEST }
+    }
+}
+
+impl PartLimits {
+    /// What a drive with one shard takes.
+    pub const WIDEST: Self = Self { block: 1 << 31, bytes: MAX_PART_BYTES };
+
+    /// What both take.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self { block: self.block.min(other.block), bytes: self.bytes.min(other.bytes) }
+    }
+
+    /// The most offsets that a part which starts at `first` can have.
+    pub fn part_from(self, first: Offset) -> Range<Offset> {
+        let edge = Offset(first.0 | u64::from(self.block - 1)).next();
+        first..edge.min(first.plus(MAX_PART))
+    }
 }
 
 /// Offsets below the base that a unit is to call trimmed wherever it lacks them.
@@ -135,7 +173,7 @@ pub struct Extent {
 /// The units that hold copies of the same offsets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
-    /// Head first. Writes go in this order, and reads go to the last.
+    /// Head first. Writes go in this order, and readers take entries from the last.
     pub units: Vec<UnitId>,
     /// Units that are being given a copy. They get trims, and serve nothing.
     pub joining: Vec<UnitId>,
@@ -187,6 +225,19 @@ impl Share<'_> {
         Some(Offset(first)).filter(|first| *first < self.range.end)
     }
 
+    /// The chain's offsets in `range`, as rising ranges.
+    pub fn within(&self, mut range: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
+        std::iter::from_fn(move || {
+            let first = self.first_from(range.start).filter(|first| *first < range.end)?;
+            let edge = match self.width {
+                1 => Offset::END,
+                _ => Offset((first.0 / self.stripe + 1) * self.stripe),
+            };
+            range.start = edge.min(range.end).min(self.range.end);
+            Some(first..range.start)
+        })
+    }
+
     /// The chain's last offset below `to`.
     pub fn last_below(&self, to: Offset) -> Option<Offset> {
         let from = to.min(self.range.end).0.checked_sub(1)?;
@@ -231,6 +282,8 @@ impl Layout {
             extents: vec![Extent { start: Offset(0), stripe: 1, chains }],
             write_offs: Vec::new(),
             losses: 0,
+            time: Timestamp(0),
+            parts: PartLimits::default(),
         }
     }
 
@@ -273,7 +326,7 @@ impl Layout {
         })
     }
 
-    fn share(&self, index: usize, chain: usize) -> Share<'_> {
+    pub(crate) fn share(&self, index: usize, chain: usize) -> Share<'_> {
         let extent = &self.extents[index];
         Share {
             chain: &extent.chains[chain],
@@ -299,6 +352,8 @@ impl Layout {
         let require = |holds: bool, rule| if holds { Ok(()) } else { Err(InvalidLayout(rule)) };
         require(self.encoded_len() <= MAX_LAYOUT, "it is larger than 256 KiB")?;
         require(self.format > 0, "its format is zero")?;
+        require(self.parts.block.is_power_of_two(), "its block is not a power of two")?;
+        require((1..=MAX_PART_BYTES).contains(&self.parts.bytes), "its parts are out of range")?;
         require(self.base < Offset::END, "its base is past the last offset")?;
         require((1..=MAX_COPIES).contains(&self.copies), "copies is not from 1 to 16")?;
         require((1..=self.copies).contains(&self.min_copies), "min_copies is out of range")?;

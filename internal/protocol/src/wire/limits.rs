@@ -6,12 +6,24 @@ use std::time::Duration;
 pub const MAX_PAYLOAD: usize = 4 << 20;
 /// Streams that one entry can be on.
 pub const MAX_STREAMS: usize = 1024;
-/// Backpointers that an entry holds for each of its streams: the papers' K.
-pub const BACKPOINTERS: usize = 4;
-/// Bytes in an entry's body: its payload, after the links of [`MAX_STREAMS`] streams.
+/// Bytes in an entry's body. One of format 1 has its streams there too.
 pub const MAX_BODY: usize = MAX_PAYLOAD + (64 << 10);
 /// Offsets that one request can take from the sequencer.
 pub const MAX_TOKENS: u32 = 1 << 16;
+/// Streams that it can name.
+pub const MAX_RUN_STREAMS: usize = 4096;
+/// Offsets from the first to the last of one write.
+pub const MAX_PART: usize = 4096;
+/// Bytes in a part of several entries, with its table.
+pub const MAX_PART_BYTES: u32 = 1 << 20;
+/// Bytes in that table. A page has room for twice either, so that it can give a whole part.
+pub const MAX_PART_TABLE: usize = 128 << 10;
+/// Bytes in a page's batch.
+pub const MAX_PAGE_BYTES: u32 = 2 * MAX_PART_BYTES;
+/// Bytes in its table.
+pub const MAX_PAGE_TABLE: usize = 2 * MAX_PART_TABLE;
+/// Ranges in each of a page's lists.
+pub const MAX_RANGES: usize = 1024;
 /// Items in one page of a listing.
 pub const PAGE: usize = 4096;
 /// Bytes in an encoded layout.
@@ -20,9 +32,9 @@ pub const MAX_LAYOUT: usize = 256 << 10;
 pub const MAX_WHY: usize = 1024;
 /// Units in a chain of full strength. One whose units are being replaced can have twice as many.
 pub const MAX_COPIES: usize = 16;
-/// Bytes in a message, less the body of the entry that it may carry.
-pub const MAX_MESSAGE: usize = MAX_LAYOUT + 1024;
+/// Bytes in a message, less the bodies of the entries that it may carry.
+pub const MAX_MESSAGE: usize = 384 << 10;
 /// Bytes in a frame, after its length.
-pub const MAX_FRAME: usize = MAX_BODY + 1024;
+pub const MAX_FRAME: usize = MAX_BODY + MAX_MESSAGE;
 /// How long a request can wait at a server for what it asks.
 pub const MAX_WAIT: Duration = Duration::from_secs(30);

@@ -1,13 +1,14 @@
 //! Requests and their replies.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{
-    Audit, Backpointers, Entry, Epoch, EpochId, Gaps, Layout, Listing, Marks, Offset, Refusal,
-    Report, Stamp, Status, StreamId, Streams, UnitAck, UnitAnswer, UnitId, UnitOp, Wait,
+    Audit, Entry, Epoch, EpochId, Gaps, Layout, Listing, Marks, Offset, Page, Refusal, Report,
+    Scan, Sealed, Stamp, Status, StreamId, Timestamp, UnitAck, UnitAnswer, UnitId, UnitOp, Wait,
 };
 
 /// A call to a server. Any of them can be answered by [`Reply::Refused`].
@@ -28,17 +29,17 @@ pub enum Request {
     /// From a controller to a sequencer: the current layout. The sequencer starts the epoch if
     /// the layout names its process, and stops any earlier one. Gives [`Reply::Done`].
     Announce(Arc<Layout>),
-    /// To the sequencer: takes `count` consecutive offsets, each on all of `streams`. Gives
-    /// [`Reply::Granted`].
+    /// To the sequencer: takes a run of `count` consecutive offsets. Gives [`Reply::Granted`].
     Tokens {
         /// The caller's epoch.
         epoch: EpochId,
         /// From 1 to [`MAX_TOKENS`](crate::wire::limits::MAX_TOKENS).
         count: u32,
-        /// Without repeats, in rising order.
-        streams: Streams,
+        /// The streams of the run, without repeats and in rising order. Each has the place in the
+        /// run of its last entry, counted from zero.
+        streams: Vec<(StreamId, u32)>,
     },
-    /// To the sequencer: the next offset, and a stream's last ones. Gives [`Reply::Tail`].
+    /// To the sequencer: the next offset, and a stream's last one. Gives [`Reply::Tail`].
     Tail {
         /// The caller's epoch.
         epoch: EpochId,
@@ -64,9 +65,9 @@ pub enum Request {
     /// To a node: stops serving a unit that has left the layout, and closes its drive cleanly. Then
     /// gives [`Reply::Done`].
     Detach(UnitId),
-    /// To the sequencer, from a reader that may not write: asks a controller to settle an offset.
+    /// To the sequencer, from a reader that may not write: asks a controller to settle offsets.
     /// Gives [`Reply::Done`], which promises nothing.
-    RequestFill(Offset),
+    RequestFill(Range<Offset>),
     /// From a controller to the sequencer: takes the offsets that readers wait for, and waits this
     /// long for the first. Gives [`Reply::FillRequests`].
     FillRequests(Wait),
@@ -93,20 +94,19 @@ pub enum Reply {
     Status(Box<Status>),
     /// The latest report of each other controller, with its age.
     Reports(Vec<(Report, Duration)>),
-    /// Tokens.
-    Granted {
-        /// The first of the offsets.
-        first: Offset,
-        /// For each stream of the request, its last offsets before `first`.
-        backpointers: Vec<Backpointers>,
-    },
+    /// A run.
+    Granted(Tokens),
     /// The sequencer's state at one instant.
     Tail {
         /// The next offset to be granted.
         tail: Offset,
-        /// The last offsets of the stream, if one was named. All are below `tail`.
-        backpointers: Backpointers,
+        /// The last offset that this epoch granted the stream, if one was named.
+        last: Option<Offset>,
     },
+    /// The unit has sent a write to its drive, and will answer again. See [`Write::says_taken`].
+    ///
+    /// [`Write::says_taken`]: crate::wire::Write::says_taken
+    Taken,
     /// See [`UnitAck::Held`].
     Held(Stamp),
     /// See [`UnitOp::Read`].
@@ -115,19 +115,18 @@ pub enum Reply {
     Unwritten,
     /// See [`UnitAnswer::Trimmed`].
     Trimmed,
-    /// A page of entries.
+    /// See [`UnitOp::Scan`].
+    Page(Box<Page>),
+    /// A page of offsets.
     Listing(Listing),
     /// A page of gaps.
     Gaps(Gaps),
     /// A page of trim marks.
     Marks(Marks),
     /// See [`UnitAck::Sealed`].
-    Sealed {
-        /// The unit's tail.
-        tail: Offset,
-    },
+    Sealed(Sealed),
     /// Offsets to settle, in rising order.
-    FillRequests(Vec<Offset>),
+    FillRequests(Vec<Range<Offset>>),
     /// Whether history is held.
     Hold(bool),
     /// See [`UnitAnswer::Intact`].
@@ -138,6 +137,18 @@ pub enum Reply {
     Confirmed,
     /// How long the server has had the epoch's layout.
     EpochAge(Duration),
+}
+
+/// The consecutive offsets that one request was granted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// The first of them.
+    pub first: Offset,
+    /// The time of their entries.
+    pub time: Timestamp,
+    /// For each stream of the request, its *backpointer*: the last offset that this epoch granted
+    /// it before the run.
+    pub previous: Vec<Option<Offset>>,
 }
 
 impl Reply {
@@ -158,7 +169,8 @@ impl From<UnitAck> for Reply {
     fn from(ack: UnitAck) -> Self {
         match ack {
             UnitAck::Held(stamp) => Self::Held(stamp),
-            UnitAck::Sealed { tail } => Self::Sealed { tail },
+            UnitAck::Trimmed => Self::Trimmed,
+            UnitAck::Sealed(sealed) => Self::Sealed(sealed),
             UnitAck::Done => Self::Done,
         }
     }
@@ -173,6 +185,7 @@ impl From<UnitAnswer> for Reply {
             UnitAnswer::Trimmed => Self::Trimmed,
             UnitAnswer::Intact(stamp, checksum) => Self::Intact(stamp, checksum),
             UnitAnswer::Confirmed => Self::Confirmed,
+            UnitAnswer::Page(page) => Self::Page(page),
             UnitAnswer::Listing(page) => Self::Listing(page),
             UnitAnswer::Gaps(page) => Self::Gaps(page),
             UnitAnswer::Marks(page) => Self::Marks(page),
@@ -197,7 +210,7 @@ impl Request {
             Self::Layout { wait, .. }
             | Self::Tail { wait, .. }
             | Self::FillRequests(wait)
-            | Self::Unit { op: UnitOp::Read { wait, .. }, .. } => Some(wait),
+            | Self::Unit { op: UnitOp::Read { wait, .. } | UnitOp::Scan(Scan { wait, .. }), .. } => Some(wait),
             _ => None,
         }
     }

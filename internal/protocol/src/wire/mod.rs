@@ -6,8 +6,9 @@
 //!
 //! What a unit promises is in [`unit`](mod@unit), with its operations.
 
-mod backpointers;
+mod batch;
 mod entry;
+mod format_1;
 pub mod frame;
 pub mod handshake;
 mod ids;
@@ -16,25 +17,33 @@ pub mod limits;
 mod message;
 pub mod object_streams;
 mod pack;
+mod page;
 mod refusal;
 mod rights;
 mod scrub;
 mod status;
+mod stretch;
+mod table;
+mod time;
 pub mod unit;
 mod wait;
 
-pub use backpointers::Backpointers;
-pub use entry::{Entry, Links, MalformedEntry, Stamp};
+pub use batch::{Batch, BatchBuilder};
+pub use entry::{Checksummer, Entry, Form, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
-    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Sequencer, Share,
+    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, PartLimits, Sequencer, Share,
     WriteOff,
 };
-pub use message::{Reply, Request};
+pub use message::{Reply, Request, Tokens};
 pub use pack::pack;
+pub use page::{Page, Scan};
 pub use refusal::Refusal;
 pub use rights::Rights;
 pub use scrub::{Audit, Bookmark, Condition, Piece, ScrubNote, ScrubState, Structure};
 pub use status::{Doubt, Report, SequencerStatus, Status, StoreFault, StoreHealth, UnitStatus};
-pub use unit::{Gaps, Listing, Marks, UnitAck, UnitAnswer, UnitOp, WriteMode};
+pub use stretch::{PartHeader, Row, Stretch, row};
+pub use table::{TableReader, TableWriter};
+pub use time::Timestamp;
+pub use unit::{Gaps, Listing, Marks, Sealed, UnitAck, UnitAnswer, UnitOp, Write, WriteMode};
 pub use wait::Wait;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{Address, Epoch, Offset, ProcessId, ScrubState, UnitId};
+use crate::wire::{Address, Epoch, Offset, PartLimits, ProcessId, ScrubState, UnitId};
 
 /// A server's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,8 +15,6 @@ pub struct Status {
     pub pid: u32,
     /// Its release.
     pub version: String,
-    /// The newest [format](crate::wire::Layout::format) that it knows.
-    pub newest_format: u16,
     /// Present on a sequencer.
     pub sequencer: Option<SequencerStatus>,
     /// On a node, the drives that it could open.
@@ -100,6 +98,8 @@ pub struct UnitStatus {
     pub capacity_bytes: u64,
     /// Damaged entries and indexes met since the node started.
     pub corruptions: u64,
+    /// What it takes in one write.
+    pub parts: PartLimits,
     /// What it keeps for the scrub.
     pub scrub: ScrubState,
 }

@@ -6,7 +6,8 @@
 //! # What always holds
 //!
 //! 1. **Durable, then acknowledged.** A [`UnitAck`] is sent only once its change would survive a
-//!    power cut. No entry is read or listed before then. A [`UnitAnswer`] acknowledges nothing.
+//!    power cut. No entry is read or listed before then. A [`UnitAnswer`] acknowledges nothing,
+//!    and neither does ["taken"](Write::says_taken).
 //! 2. **Written once.** An offset goes from unwritten to one entry, of data or junk, and from
 //!    either to trimmed. Only a [discard](UnitOp::Discard) makes it unwritten again, and only a
 //!    [repair](WriteMode::Repair) stores it again.
@@ -43,9 +44,9 @@
 //! |---|---|---|
 //! | below the log's mark, written or not | trimmed | trimmed |
 //! | dead by its streams, and still stored | trimmed | the stamp of the dead entry |
-//! | dead by its streams, and freed; or [covered](UnitOp::Cover) | trimmed | trimmed, but a repair is stored |
+//! | dead by its streams, and freed; or [covered](UnitOp::Cover) | trimmed | trimmed, but a copy is stored |
 //!
-//! A [`Listing`] starts at the mark and names it, so its reader learns that it was overtaken.
+//! A [`Page`] starts at the mark and names it, so its reader learns that it was overtaken.
 //!
 //! # After a crash, or any restart
 //!
@@ -63,6 +64,7 @@
 //! | Operation | Until that install | Then, until its doubt is ended |
 //! |---|---|---|
 //! | Read or verify an offset that it lacks; list a range with one | [`InDoubt`] | [`InDoubt`] below the base |
+//! | Scan | Its gaps are [unsure](Page::unsure_below) | The same, below the base |
 //! | Propose | [`InDoubt`] | [`InDoubt`] for an offset that it lacks below the base |
 //! | Any other write; confirm, trim, cover, end of doubt | [`InDoubt`], since it may lack a seal | as usual |
 //! | Install a later layout | [`InDoubt`], unless it has acknowledged the seal of the epoch before since it started, or the layout evicts it | as usual |
@@ -73,7 +75,8 @@
 //! A live entry that fails its checksum, or that the drive cannot read, is [`Corrupt`] until a
 //! repair replaces it. If the unit knows that it has lost entries and not which, then each offset
 //! that could be one is [`Corrupt`] to a read, a listing and a proposal. Other writes there are
-//! taken, because the head has already decided what the offset holds.
+//! taken, because the head has already decided what the offset holds. A scan omits such offsets, or
+//! gives them as unsure gaps.
 //!
 //! After a write to the drive fails, nothing is retried: the whole unit is [`OutOfService`].
 //!
@@ -84,8 +87,8 @@
 //!
 //! | Operation | Result |
 //! |---|---|
-//! | Propose or relay data; repair an offset of a chain that the unit is joining | [`Full`] |
-//! | Write junk; complete; any other repair | It uses the reserve, and gets [`Full`] if that is gone. |
+//! | Propose or relay data; copy to a chain that the unit is joining | [`Full`] |
+//! | Write junk; complete; any other copy | It uses the reserve, and gets [`Full`] if that is gone. |
 //! | The rest, seals and trims included | As usual. Trimming brings writes back. |
 //!
 //! A shard also knows only so many streams. A write or a trim that names one more gets
@@ -103,21 +106,22 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{Audit, Entry, Layout, Offset, Piece, Refusal, ScrubNote, Stamp, StreamId, Wait};
+use crate::wire::{
+    Audit, Batch, Entry, Layout, Offset, Page, Piece, Refusal, Scan, ScrubNote, Stamp, StreamId,
+    Timestamp, Wait,
+};
 
 /// What a unit can be asked. Any of these can be [refused](UnitAnswer::Refused).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnitOp {
-    /// Stores an entry, unless the offset has one. Gives [`UnitAck::Held`] with the stamp of
-    /// whichever entry has the offset afterwards, or [`UnitAnswer::Trimmed`].
-    Write {
-        /// An offset of one of the unit's chains.
-        offset: Offset,
-        /// The writer's standing.
-        mode: WriteMode,
-        /// What.
-        entry: Entry,
-    },
+    /// Stores the entries whose offsets have none, all or none of them. A proposal of data stores
+    /// none unless every offset is free.
+    ///
+    /// It gives [`UnitAck::Held`] with the first stamp that is not the batch's, if an offset has
+    /// one. Otherwise it gives "trimmed" if an offset is, and otherwise the batch's own stamp.
+    Write(Write),
+    /// The first page of the entries in a range. Gives [`UnitAnswer::Page`].
+    Scan(Scan),
     /// Gives the entry, which has passed its checksum, in [`Reply::Entry`](super::Reply::Entry); or
     /// [`UnitAnswer::Unwritten`] or [`UnitAnswer::Trimmed`].
     Read {
@@ -130,7 +134,7 @@ pub enum UnitOp {
     Verify(Offset),
     /// Gives [`UnitAnswer::Confirmed`] if the epoch stands.
     Confirm,
-    /// The first page of the entries held in a range. Gives [`UnitAnswer::Listing`].
+    /// The first page of the offsets held in a range. Gives [`UnitAnswer::Listing`].
     List {
         /// Where to look.
         range: Range<Offset>,
@@ -175,35 +179,77 @@ pub enum UnitOp {
     Note(ScrubNote),
 }
 
-/// On whose word an entry is written.
+impl UnitOp {
+    /// The write of one entry.
+    pub fn write(offset: Offset, mode: WriteMode, entry: &Entry) -> Self {
+        Self::Write(Write::new(mode, Batch::of(offset, entry)))
+    }
+}
+
+/// See [`UnitOp::Write`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Write {
+    /// The writer's standing.
+    pub mode: WriteMode,
+    /// Entries with one stamp, of one of the unit's chains, within its
+    /// [limits](super::PartLimits). Those of a proposal are consecutive.
+    pub batch: Batch,
+    /// Some streams of the batch, each with the offset from which it was granted none before its
+    /// first entry here. The unit passes these on to readers for a while, and does not store them.
+    pub backpointers: Vec<(StreamId, Offset)>,
+    /// Whether to answer [`Reply::Taken`](super::Reply::Taken) too, when the entries go to the
+    /// drive. The unit then holds them all, or else fails or is in doubt.
+    pub says_taken: bool,
+}
+
+impl Write {
+    /// One that is answered once.
+    pub fn new(mode: WriteMode, batch: Batch) -> Self {
+        Self { mode, batch, backpointers: Vec::new(), says_taken: false }
+    }
+}
+
+/// On whose word entries are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WriteMode {
     /// At the head, which settles races: junk, or data with a token of the current epoch.
     Propose,
-    /// Further down, by its writer: the entry that the head holds.
+    /// Further down, by their writer: what the unit before has taken.
     Relay,
-    /// Further down, by a fill: the entry that the head holds.
+    /// Further down, by a fill: what the head holds.
     Complete,
-    /// A good copy from another unit, to store unless the offset holds an intact entry.
+    /// Good copies from another unit, to store even where the unit has dropped its own.
+    Copy,
+    /// A copy of one entry, that also replaces a damaged one.
     Repair,
 }
 
 /// A unit's word that a change is durable. It travels as the [`Reply`](super::Reply) of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnitAck {
-    /// The offset holds the entry with this stamp.
+    /// See [`UnitOp::Write`].
     Held(Stamp),
+    /// Some offsets of a write are dead, and the rest hold its entries.
+    Trimmed,
     /// The epoch is sealed, and no write of it is in flight.
-    Sealed {
-        /// One past the highest offset written, filled or trimmed.
-        tail: Offset,
-    },
+    Sealed(Sealed),
     /// Any other change is made.
     Done,
 }
 
+/// Where and when a unit's epoch ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sealed {
+    /// One past the highest offset written, filled or trimmed.
+    pub tail: Offset,
+    /// No entry that it has stored is later.
+    pub latest: Timestamp,
+    /// Its machine's wall clock.
+    pub clock: Timestamp,
+}
+
 /// A unit's other replies, but for an entry. Each travels as the [`Reply`](super::Reply) of its
-/// name, none of which is that of a [`UnitAck`].
+/// name.
 #[derive(Clone, Debug, PartialEq)]
 pub enum UnitAnswer {
     /// It did not do as it was asked.
@@ -217,6 +263,8 @@ pub enum UnitAnswer {
     /// No seal of the epoch had been acknowledged when the request was sent.
     Confirmed,
     /// A page of entries.
+    Page(Box<Page>),
+    /// A page of offsets.
     Listing(Listing),
     /// A page of gaps.
     Gaps(Gaps),
@@ -247,9 +295,16 @@ pub struct Listing {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gaps {
     /// In rising order.
-    pub offsets: Vec<Offset>,
+    pub ranges: Vec<Range<Offset>>,
     /// The page is complete below this offset.
     pub end: Offset,
+}
+
+impl Gaps {
+    /// Each offset, in rising order.
+    pub fn offsets(&self) -> impl Iterator<Item = Offset> {
+        self.ranges.iter().flat_map(|gap| gap.start.0..gap.end.0).map(Offset)
+    }
 }
 
 /// A page of a unit's trim marks.

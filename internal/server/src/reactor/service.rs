@@ -1,7 +1,7 @@
 //! The contract between a server's logic and whatever runs it.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use bytes::BytesMut;
 
@@ -41,6 +41,11 @@ pub struct DriveIo {
 pub trait ServiceHost<M> {
     /// When the current batch of events began.
     fn now(&self) -> Instant;
+
+    /// What the machine's wall clock says, which may be anything.
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::now()
+    }
     /// Where to add bytes for a connection, or none if it has closed.
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>>;
     /// The bytes of a connection's output that its socket has not yet taken.

@@ -1,12 +1,12 @@
 //! What a handler can do.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use crate::reactor::{ConnectionId, DriveIo, ServiceHost};
 use bytes::Bytes;
 use foldhash::HashMap;
-use milonga_protocol::wire::frame;
+use milonga_protocol::wire::frame::{self, CallId};
 use milonga_protocol::wire::{Entry, Layout, Reply, Request};
 
 use crate::shell::Caller;
@@ -21,6 +21,8 @@ pub(crate) const SOFT_STATE_CORE: usize = 0;
 pub enum ShellMessage<M> {
     /// For the core that has the caller's connection.
     Reply(Caller, Reply),
+    /// The same, for [`Context::say_taken`].
+    Taken(ConnectionId, CallId),
     /// The same, for [`Context::defer`].
     Defer(Caller, Request, usize),
     /// A request for the core that keeps the soft state.
@@ -61,6 +63,25 @@ impl<M> Context<'_, M> {
     /// When the current batch of events began.
     pub fn now(&self) -> Instant {
         self.host.now()
+    }
+
+    /// What the machine's wall clock says.
+    pub fn wall_clock(&self) -> SystemTime {
+        self.host.wall_clock()
+    }
+
+    /// Sends [`Reply::Taken`], after which the request must still be answered.
+    pub fn say_taken(&mut self, caller: &Caller) {
+        match caller.core == self.sessions.core {
+            true => self.write_taken(caller.connection, caller.id),
+            false => self.host.post(caller.core, ShellMessage::Taken(caller.connection, caller.id)),
+        }
+    }
+
+    pub(crate) fn write_taken(&mut self, connection: ConnectionId, id: CallId) {
+        if let Some(output) = self.host.output(connection) {
+            frame::encode(id, &Reply::Taken, output);
+        }
     }
 
     /// Answers a request.

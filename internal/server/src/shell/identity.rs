@@ -1,6 +1,6 @@
 //! Who a server is.
 
-use milonga_protocol::wire::{ClusterId, FORMAT, ProcessId, SequencerStatus, Status, UnitStatus};
+use milonga_protocol::wire::{ClusterId, ProcessId, SequencerStatus, Status, UnitStatus};
 
 /// One run of a server.
 #[derive(Clone, Copy, Debug)]
@@ -11,8 +11,6 @@ pub struct ServerIdentity {
     pub process: ProcessId,
     /// Its process id on its machine.
     pub pid: u32,
-    /// It refuses a layout that enables a later format than this.
-    pub newest_format: u16,
 }
 
 impl ServerIdentity {
@@ -22,14 +20,13 @@ impl ServerIdentity {
             cluster,
             process: ProcessId::random(),
             pid: std::process::id(),
-            newest_format: FORMAT,
         }
     }
 
     /// Its status, with what is particular to its kind.
     pub fn status(&self, sequencer: Option<SequencerStatus>, units: Vec<UnitStatus>) -> Status {
-        let Self { process, pid, newest_format, .. } = *self;
+        let Self { process, pid, .. } = *self;
         let version = env!("CARGO_PKG_VERSION").into();
-        Status { process, pid, version, newest_format, sequencer, units }
+        Status { process, pid, version, sequencer, units }
     }
 }

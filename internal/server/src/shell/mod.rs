@@ -25,4 +25,5 @@ pub use identity::ServerIdentity;
 pub use listener::ServerListener;
 pub use meter::{Meters, RequestLatencies};
 pub use server::{Handler, ServerCore};
+pub use session::scan_cost;
 pub use waiters::Waiters;

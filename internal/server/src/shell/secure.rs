@@ -97,6 +97,10 @@ impl<M, H: ServiceHost<M>> ServiceHost<M> for Plain<'_, H> {
         self.host.now()
     }
 
+    fn wall_clock(&self) -> std::time::SystemTime {
+        self.host.wall_clock()
+    }
+
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>> {
         let secured = self.connections.open.get_mut(&connection)?;
         if !mem::replace(&mut secured.is_listed, true) {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
 use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError};
-use milonga_protocol::wire::{Refusal, Reply, Request, Rights, frame};
+use milonga_protocol::wire::{FORMAT, Refusal, Reply, Request, Rights, frame};
 
 use crate::shell::context::{SOFT_STATE_CORE, Sessions};
 use crate::shell::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
@@ -49,7 +49,6 @@ pub trait Handler {
 pub struct ServerCore<H> {
     handler: H,
     greeting: Greeting,
-    newest_format: u16,
     max_connections: usize,
     /// What a connection is granted for merely connecting.
     public_rights: Option<Rights>,
@@ -66,7 +65,6 @@ impl<H: Handler> ServerCore<H> {
         let core = |(core, handler)| Self {
             handler,
             greeting: Greeting::new(ConnectionRole::Server, Some(identity.cluster)),
-            newest_format: identity.newest_format,
             max_connections,
             public_rights: None,
             sessions: Sessions {
@@ -134,10 +132,10 @@ impl<H: Handler> ServerCore<H> {
             if Some(layout.cluster) != self.greeting.cluster {
                 return Err(Reply::invalid("the layout is of another cluster"));
             }
-            if layout.format > self.newest_format {
+            if layout.format > FORMAT {
                 return Err(Reply::invalid(format!(
-                    "the cluster has enabled format {}, and this server knows only {}; upgrade it",
-                    layout.format, self.newest_format
+                    "the cluster has enabled format {}, and this server knows only {FORMAT}; upgrade it",
+                    layout.format
                 )));
             }
         }
@@ -166,7 +164,7 @@ impl<H: Handler> ServerCore<H> {
             Request::Layout { after, wait } => self.soft_state.layout(cx, caller, after, wait),
             Request::Gossip(report) => cx.reply(caller, self.soft_state.gossip(cx.now(), report)),
             Request::Reports => cx.reply(caller, self.soft_state.reports(cx.now())),
-            Request::RequestFill(offset) => self.soft_state.request_fill(cx, caller, offset),
+            Request::RequestFill(range) => self.soft_state.request_fill(cx, caller, range),
             Request::FillRequests(wait) => self.soft_state.fill_requests(cx, caller, wait),
             Request::Hold(wait) => cx.reply(caller, self.soft_state.hold(cx.now(), wait)),
             Request::EpochAge(epoch) => {
@@ -261,6 +259,7 @@ impl<H: Handler> Service for ServerCore<H> {
         let cx = &mut Context { host, sessions: &mut self.sessions };
         match message {
             ShellMessage::Reply(caller, reply) => cx.reply(caller, reply),
+            ShellMessage::Taken(connection, id) => cx.write_taken(connection, id),
             ShellMessage::Publish(layout) => self.soft_state.publish(cx, layout),
             ShellMessage::Handler(message) => self.handler.message(cx, message),
             ShellMessage::SoftState(caller, request) => self.dispatch(host, caller, request),

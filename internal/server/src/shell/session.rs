@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use crate::reactor::ConnectionId;
-use milonga_protocol::wire::frame::{CallId, Message};
+use milonga_protocol::wire::frame::CallId;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_protocol::wire::limits::MAX_LAYOUT;
-use milonga_protocol::wire::{Request, Rights, UnitOp, Wait};
+use milonga_protocol::wire::limits::{MAX_LAYOUT, MAX_PAGE_BYTES};
+use milonga_protocol::wire::{Request, Rights, Scan, UnitOp, Wait};
 
 use crate::shell::Caller;
 use crate::shell::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
@@ -99,15 +99,22 @@ impl ClientSession {
     }
 }
 
+/// The bytes to set aside for a scan's page. Its lists of ranges are seldom long, and are left to
+/// [`MAX_UNSENT`].
+pub fn scan_cost(scan: &Scan) -> usize {
+    ALLOWANCE + scan.bytes.min(MAX_PAGE_BYTES) as usize
+}
+
 /// An upper bound on the bytes that a request holds and that its reply will take.
 fn cost(request: &Request) -> usize {
     match request {
-        Request::Tokens { streams, .. } => streams.len() * 128,
+        Request::Tokens { streams, .. } => streams.len() * 64,
         Request::RequestFill(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
-        Request::Unit { op: UnitOp::Write { .. }, .. } => {
-            request.entry().map_or(0, |entry| entry.body.len())
+        Request::Unit { op: UnitOp::Write(write), .. } => {
+            write.batch.table.len() + write.batch.body.len() + size_of_val(&*write.backpointers)
         }
+        Request::Unit { op: UnitOp::Scan(scan), .. } => scan_cost(scan),
         Request::Layout { .. }
         | Request::Unit { op: UnitOp::Read { .. } | UnitOp::Verify(_), .. } => ALLOWANCE,
         _ => MAX_LAYOUT,

@@ -3,6 +3,7 @@
 //! harm.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,7 +24,8 @@ pub(crate) struct SoftState {
     /// By the epoch that they have.
     waiters: Waiters<Epoch, Caller>,
     reports: BTreeMap<Address, (Report, Instant)>,
-    fill_requests: BTreeSet<Offset>,
+    /// The start and the end of each.
+    fill_requests: BTreeSet<(Offset, Offset)>,
     /// Controllers that wait for a fill request.
     controllers: Waiters<(), Caller>,
     held_until: Option<Instant>,
@@ -90,9 +92,9 @@ impl SoftState {
     }
 
     /// A fill request that finds no room is dropped, and its reader makes it again.
-    pub(crate) fn request_fill<M>(&mut self, cx: &mut Context<M>, caller: Caller, offset: Offset) {
+    pub(crate) fn request_fill<M>(&mut self, cx: &mut Context<M>, caller: Caller, range: Range<Offset>) {
         if self.fill_requests.len() < PAGE {
-            self.fill_requests.insert(offset);
+            self.fill_requests.insert((range.start, range.end));
         }
         cx.reply(caller, Reply::Done);
     }
@@ -115,7 +117,8 @@ impl SoftState {
             cx.reply(caller, Reply::Layout(None));
         }
         if !self.fill_requests.is_empty() && !self.controllers.is_empty() {
-            let fill_requests = Vec::from_iter(std::mem::take(&mut self.fill_requests));
+            let fill_requests = std::mem::take(&mut self.fill_requests).into_iter();
+            let fill_requests = Vec::from_iter(fill_requests.map(|(start, end)| start..end));
             // All are told, since some may have gone with an earlier epoch.
             for (_, controller) in self.controllers.wake(..) {
                 cx.reply(controller, Reply::FillRequests(fill_requests.clone()));

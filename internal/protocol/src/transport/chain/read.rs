@@ -1,0 +1,153 @@
+//! Reading what is final: entries come from the last unit, while the others say what they lack.
+//!
+//! What they have said is remembered for the epoch, so most reads are one call. That they hold
+//! *something* is enough, since the last unit is given only what they took.
+
+use std::ops::Range;
+use std::sync::{MutexGuard, PoisonError};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join, try_join, try_join_all};
+use rangemap::RangeSet;
+
+use super::ChainClient;
+use crate::transport::{CallError, Found, UnitClient};
+use crate::wire::{Offset, Page, Refusal, Scan, Stretch, Wait, WriteMode};
+
+/// How far beyond an offset the other units are asked, for a caller that reads in rising order.
+const LOOK_AHEAD: usize = 4096;
+/// Each hole adds a range to what is remembered. Past this many it is all asked for again.
+const MAX_REMEMBERED: usize = 16 << 10;
+
+impl ChainClient {
+    fn upstream(&self) -> &[UnitClient] {
+        &self.units[..self.units.len() - 1]
+    }
+
+    fn remembered(&self) -> MutexGuard<'_, RangeSet<Offset>> {
+        self.held_upstream.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_held_upstream(&self, range: &Range<Offset>) -> bool {
+        self.upstream().is_empty()
+            || range.is_empty()
+            || self.remembered().get(&range.start).is_some_and(|held| held.end >= range.end)
+    }
+
+    /// What each unit before the last lacks, head first.
+    async fn ask_upstream(&self, scan: Scan) -> Result<Vec<Page>, CallError> {
+        let ask = |unit| UnitClient::scan(unit, Scan { bytes: 0, ..scan.clone() });
+        let pages = try_join_all(self.upstream().iter().map(ask)).await?;
+        let end = pages.iter().map(|page| page.end).fold(scan.range.end, Offset::min);
+        // Below a stream's mark a page says nothing, though other entries there may be in flight.
+        let start = pages.iter().map(|page| page.trimmed).fold(scan.range.start, Offset::max);
+        let gaps = RangeSet::from_iter(pages.iter().flat_map(|page| page.gaps.iter().cloned()));
+        let mut remembered = self.remembered();
+        if remembered.len() > MAX_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.extend(gaps.gaps(&(start.min(end)..end)));
+        Ok(pages)
+    }
+
+    /// The last unit's page of this chain's offsets, with the gaps of every unit. Its entries
+    /// outside those are final.
+    pub fn scan(&self, scan: Scan) -> BoxFuture<'_, Result<Page, CallError>> {
+        async move {
+            let upstream = async {
+                match self.is_held_upstream(&scan.range) {
+                    true => Ok(Vec::new()),
+                    false => self.ask_upstream(scan.clone()).await,
+                }
+            };
+            let (mut page, upstream) = try_join(self.last().scan(scan.clone()), upstream).await?;
+            let head = if self.upstream().is_empty() { Some(&page) } else { upstream.first() };
+            let abandoned = head.map(|head| self.abandoned(head, &page));
+            let share = self.share();
+            let own = |ranges: Vec<_>| ranges.into_iter().flat_map(|range| share.within(range));
+            page.clear.extend(own(abandoned.unwrap_or_default()));
+            for Page { gaps, clear, end, trimmed, .. } in upstream {
+                page.gaps.extend(gaps);
+                page.clear.extend(clear);
+                (page.end, page.trimmed) = (page.end.min(end), page.trimmed.max(trimmed));
+            }
+            // A unit can be in several chains.
+            (page.gaps, page.omitted) = (own(page.gaps).collect(), own(page.omitted).collect());
+            let is_own = |it: Stretch| share.within(it.offsets()).next() == Some(it.offsets());
+            if !page.batch.stretches().all(is_own) {
+                page.batch = page.batch.filter(|offset| share.contains(offset));
+            }
+            Ok(page)
+        }
+        .boxed()
+    }
+
+    /// The holes that can only become junk: below the base a head takes no data.
+    fn abandoned(&self, head: &Page, last: &Page) -> Vec<Range<Offset>> {
+        let [at_head, at_last] = [head, last].map(|page| {
+            let sure = page.unsure_below..self.layout.base;
+            let gaps = page.gaps.iter().map(|gap| gap.start.max(sure.start)..gap.end.min(sure.end));
+            RangeSet::from_iter(gaps.filter(|gap| !gap.is_empty()))
+        });
+        at_head.intersection(&at_last).collect()
+    }
+
+    /// Reads one entry. If the last unit's copy is damaged, reads another and repairs it.
+    ///
+    /// An evicted unit does not know that it is, and lacks what was appended since. So its
+    /// "unwritten" counts only with the whole chain's word that the epoch stands.
+    pub async fn read(&self, offset: Offset, wait: Wait) -> Result<Found, CallError> {
+        // The rest are boxed, so that the rare paths do not enlarge every read's future.
+        let found = match self.is_held_upstream(&(offset..offset.next())) {
+            true => self.last().read(offset, wait).await,
+            false => self.read_and_ask_upstream(offset, wait).await,
+        };
+        match found {
+            Ok(Found::Unwritten) => Box::pin(self.confirm()).await.map(|()| Found::Unwritten),
+            Err(error) if error.is(&Refusal::Corrupt) => {
+                Ok(self.repair(offset).await?.map_or(Found::Trimmed, Found::Entry))
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn read_and_ask_upstream(
+        &self,
+        offset: Offset,
+        wait: Wait,
+    ) -> BoxFuture<'_, Result<Found, CallError>> {
+        async move {
+            let below = Offset(0)..offset.next();
+            let unknown = self.remembered().gaps(&below).last().map_or(offset, |gap| gap.start);
+            let range = unknown..offset.plus(LOOK_AHEAD);
+            let ask = self.ask_upstream(Scan { awaited: offset, wait, ..Scan::new(range, 0) });
+            let (found, asked) = join(self.last().read(offset, wait), ask).await;
+            if let Ok(Found::Entry(_)) = found {
+                asked?;
+                if !self.is_held_upstream(&(offset..offset.next())) {
+                    return if self.finish_upstream(offset).await? { found } else { Ok(Found::Trimmed) };
+                }
+            }
+            found
+        }
+        .boxed()
+    }
+
+    /// Waits until the other units hold an entry that the last one does. False if it is trimmed.
+    async fn finish_upstream(&self, offset: Offset) -> Result<bool, CallError> {
+        for unit in self.upstream() {
+            match unit.verify(offset).await {
+                Ok(Found::Entry(_)) => {}
+                Ok(Found::Trimmed) => return Ok(false),
+                // Its doubt was ended while the last unit's copy could not be read.
+                Ok(Found::Unwritten) => {
+                    let (range, unit) = (offset..offset.next(), std::slice::from_ref(unit));
+                    self.last().copy_parts(range, unit, WriteMode::Copy, self.layout.parts).await?;
+                }
+                Err(error) if error.is(&Refusal::Corrupt) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}
