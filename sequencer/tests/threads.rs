@@ -12,9 +12,7 @@ use bytes::BytesMut;
 use milonga_protocol::wire::frame::{self, CallId};
 use milonga_protocol::wire::handshake::{ConnectionRole, Greeting};
 use milonga_protocol::wire::limits::MAX_WAIT;
-use milonga_protocol::wire::{
-    Backpointers, Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait,
-};
+use milonga_protocol::wire::{Epoch, EpochId, Offset, Refusal, Reply, Request, StreamId, Wait};
 use milonga_server::reactor::{Reactor, Stopper, Threads};
 use milonga_server::shell::ServerIdentity;
 
@@ -35,12 +33,7 @@ impl Running {
         let threads = Threads { count: threads.try_into().unwrap(), cpus: Vec::new() };
         let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
         let (address, stopper) = (reactor.address().unwrap(), reactor.stopper());
-        let identity = ServerIdentity {
-            cluster: CLUSTER,
-            process: PROCESS,
-            pid: 0,
-            newest_format: milonga_protocol::wire::FORMAT,
-        };
+        let identity = ServerIdentity { cluster: CLUSTER, process: PROCESS, pid: 0 };
         let thread = thread::spawn(move || {
             milonga_sequencer::serve(
                 milonga_server::shell::ServerListener::new(reactor, None),
@@ -104,8 +97,8 @@ impl Peer {
     }
 }
 
-/// A stream, and the tail and backpointers that were given for it.
-type Observation = (StreamId, Offset, Backpointers);
+/// A stream, and the tail and last offset that were given for it.
+type Observation = (StreamId, Offset, Option<Offset>);
 
 /// Pipelines requests for tokens on a few hot streams and many new ones, with tail queries between.
 fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Observation>) {
@@ -113,15 +106,18 @@ fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Observation>) {
     for round in 0..200 {
         let request = |n: u128| {
             let hot = (0..3).filter(|bit| (n + client) >> bit & 1 == 1);
-            let streams = hot.chain(n.is_multiple_of(8).then_some(3 + round)).map(stream).collect();
+            let streams = hot.chain(n.is_multiple_of(8).then_some(3 + round));
+            let streams = |count| streams.map(|it| (stream(it), (it % count) as u32)).collect();
             let (stream, from) = (Some(stream(n % 3)), Offset(0));
             match n % 5 {
                 0 => Request::Tail { epoch: EPOCH, stream, from, wait: Wait::NONE },
-                count => Request::Tokens { epoch: EPOCH, count: count as u32, streams },
+                count => {
+                    Request::Tokens { epoch: EPOCH, count: count as u32, streams: streams(count) }
+                }
             }
         };
         let requests: Vec<_> = (0..32).map(request).collect();
-        let known = tokens.last().map_or(Offset(0), |token| token.first);
+        let known = tokens.last().map_or(Offset(0), |token| token.granted.first);
         peer.send(&requests);
         for _ in &requests {
             let (id, reply) = peer.receive();
@@ -129,19 +125,19 @@ fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Observation>) {
                 (Request::Tokens { count, streams, .. }, reply) => {
                     tokens.push(Token::new(*count, streams, reply));
                 }
-                (Request::Tail { stream, .. }, Reply::Tail { tail, backpointers }) => {
+                (Request::Tail { stream, .. }, Reply::Tail { tail, last }) => {
                     assert!(tail > known, "the tail is behind a token");
-                    sightings.push((stream.unwrap(), tail, backpointers));
+                    sightings.push((stream.unwrap(), tail, last));
                 }
                 (request, reply) => panic!("{request:?} got {reply:?}"),
             }
         }
     }
-    assert!(tokens.is_sorted_by_key(|token| token.first), "one connection's offsets fell");
+    assert!(tokens.is_sorted_by_key(|token| token.granted.first), "one connection's offsets fell");
     (tokens, sightings)
 }
 
-fn offsets_are_dense_and_backpointers_exact(threads: usize) {
+fn offsets_times_and_backpointers_agree(threads: usize) {
     const CLIENTS: usize = 16;
     let sequencer = Running::start(threads);
     let peers: Vec<_> = (0..CLIENTS).map(|_| sequencer.connect()).collect();
@@ -159,19 +155,19 @@ fn offsets_are_dense_and_backpointers_exact(threads: usize) {
         clients.into_iter().map(|client| client.join().unwrap()).unzip()
     });
     let history = History::check(tokens.into_iter().flatten().collect());
-    for (stream, tail, backpointers) in sightings.into_iter().flatten() {
-        assert_eq!(backpointers, history.backpointers(stream, tail));
+    for (stream, tail, last) in sightings.into_iter().flatten() {
+        assert_eq!(last, history.last(stream, tail));
     }
 }
 
 #[test]
-fn offsets_are_dense_and_backpointers_exact_on_one_thread() {
-    offsets_are_dense_and_backpointers_exact(1);
+fn offsets_times_and_backpointers_agree_on_one_thread() {
+    offsets_times_and_backpointers_agree(1);
 }
 
 #[test]
-fn offsets_are_dense_and_backpointers_exact_on_eight_threads() {
-    offsets_are_dense_and_backpointers_exact(8);
+fn offsets_times_and_backpointers_agree_on_eight_threads() {
+    offsets_times_and_backpointers_agree(8);
 }
 
 #[test]
@@ -188,7 +184,7 @@ fn followers_on_other_threads_miss_no_grant_and_no_announcement() {
         for (index, follower) in followers.iter_mut().enumerate() {
             follower.send(&[follow((index > 1).then_some(stream), offset)]);
         }
-        writer.call(Request::Tokens { epoch: EPOCH, count: 1, streams: vec![stream].into() });
+        writer.call(Request::Tokens { epoch: EPOCH, count: 1, streams: vec![(stream, 0)] });
         for follower in &mut followers {
             let (_, reply) = follower.receive();
             assert!(

@@ -65,12 +65,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new(count: usize, max_streams: usize) -> Self {
-        let identity = ServerIdentity {
-            cluster: CLUSTER,
-            process: PROCESS,
-            pid: 7,
-            newest_format: milonga_protocol::wire::FORMAT,
-        };
+        let identity = ServerIdentity { cluster: CLUSTER, process: PROCESS, pid: 7 };
         let mut cores = milonga_sequencer::cores(identity, count, max_streams);
         let outputs = vec![Vec::new(); count];
         let mut world = World { now: Instant::now(), core: 0, outputs, inbox: VecDeque::new() };
@@ -109,6 +104,14 @@ impl Rig {
     pub(crate) fn call(&mut self, core: usize, request: Request) -> Reply {
         let [reply] = self.batch(core, &[request]).try_into().expect("one reply");
         reply
+    }
+
+    /// Does something on a core that read the clock `lag` ago.
+    pub(crate) fn lagging<T>(&mut self, lag: Duration, action: impl FnOnce(&mut Self) -> T) -> T {
+        self.world.now -= lag;
+        let result = action(self);
+        self.world.now += lag;
+        result
     }
 
     /// Moves the clock, and runs the cores until all are idle.
