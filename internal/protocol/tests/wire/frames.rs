@@ -2,14 +2,13 @@ use std::fmt::Debug;
 
 use bytes::{Bytes, BytesMut};
 use milonga_protocol::wire::frame::{self, CallId, FrameError, Message};
-use milonga_protocol::wire::limits::{MAX_BODY, MAX_FRAME, MAX_MESSAGE, MAX_STREAMS, PAGE};
+use milonga_protocol::wire::limits::*;
 use milonga_protocol::wire::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::entries::longest_backpointers;
-use crate::strategies::{number, reply, request, seeded};
+use crate::strategies::{noise, number, reply, request, seeded};
 
 pub(crate) fn encoded(id: CallId, message: &impl Message) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -66,16 +65,13 @@ proptest! {
     #[test]
     fn a_message_cut_short_by_its_frame_is_malformed(request in request(), cut: Index) {
         let bytes = encoded(1, &request);
-        let message = &bytes[4..bytes.len() - request.entry().map_or(0, |entry| entry.body.len())];
+        let message = &bytes[4..bytes.len() - request.body().map_or(0, Bytes::len)];
         let decoded = frame::decode::<Request>(&mut framed(&message[..cut.index(message.len())]));
         prop_assert!(matches!(decoded, Err(FrameError::Malformed(_))));
     }
 
-    /// Mostly small bytes, which are the tags and lengths that lead deep into a message.
     #[test]
-    fn arbitrary_bytes_never_panic(
-        bytes in vec(prop_oneof![3 => 0..17u8, 1 => any::<u8>()], 0..99),
-    ) {
+    fn arbitrary_bytes_never_panic(bytes in noise()) {
         prop_assert!(is_decided::<Request>(&bytes) && is_decided::<Reply>(&bytes));
     }
 
@@ -104,7 +100,7 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 
 #[test]
 fn only_an_entry_can_make_a_frame_large() {
-    let streams = vec![StreamId::named("s"); MAX_MESSAGE / 16].into();
+    let streams = vec![(StreamId::named("s"), 0); MAX_MESSAGE / 16];
     let bytes = encoded(1, &Request::Tokens { epoch: EpochId::default(), count: 1, streams });
     let decoded = frame::decode::<Request>(&mut bytes[..].into());
     assert!(matches!(decoded, Err(FrameError::Malformed(_))));
@@ -120,17 +116,30 @@ fn bytes_after_a_message_are_refused() {
 fn the_largest_messages_fit_their_frames() {
     let (offset, epoch) = (Offset(u64::MAX), Epoch(u64::MAX));
     let (stamp, body) = (Stamp::Data(epoch), Bytes::from(vec![7; MAX_BODY]));
-    let entry = Entry { stamp, linked: true, checksum: u32::MAX, body };
-    let op = UnitOp::Write { offset, mode: WriteMode::Repair, entry: entry.clone() };
-    let write = Request::Unit { unit: UnitId::from_bytes([1; 16]), epoch, op };
-    survives_chunks(&[(CallId::MAX, write)], usize::MAX);
+    let (time, stream) = (Timestamp(u64::MAX), StreamId::named("s"));
+    let batch = |table_len| Batch { table: vec![7; table_len], body: body.clone() };
+    let backpointers = vec![(stream, offset); MAX_RUN_STREAMS];
+    let write = Write { backpointers, ..Write::new(WriteMode::Repair, batch(MAX_PART_TABLE)) };
+    let streams = vec![(stream, MAX_TOKENS - 1); MAX_RUN_STREAMS];
+    let requests = [
+        Request::Unit { unit: UnitId::from_bytes([1; 16]), epoch, op: UnitOp::Write(write) },
+        Request::Tokens { epoch: EpochId { epoch, origin: [1; 4] }, count: MAX_TOKENS, streams },
+    ];
+    survives_chunks(&requests.map(|request| (CallId::MAX, request)), usize::MAX);
 
-    let entries = vec![(offset, stamp); PAGE];
+    let (entries, ranges) = (vec![(offset, stamp); PAGE], |count| vec![offset..offset; count]);
+    let [gaps, omitted, clear] = [MAX_RANGES; 3].map(ranges);
+    let (batch, [unsure_below, end, trimmed]) = (batch(MAX_PAGE_TABLE), [offset; 3]);
+    let (form, streams) = (Form::Timed(time), vec![[7; 16]; MAX_STREAMS]);
+    let previous = vec![Some(offset); MAX_RUN_STREAMS];
     let replies = [
-        Reply::Entry(entry),
-        Reply::Granted { first: offset, backpointers: vec![longest_backpointers(); MAX_STREAMS] },
+        Reply::Entry(Entry { stamp, form, streams, checksum: u32::MAX, body }),
+        Reply::Page(Box::new(Page { batch, gaps, unsure_below, omitted, clear, end, trimmed })),
+        Reply::Granted(Tokens { first: offset, time, previous }),
+        Reply::Gaps(Gaps { ranges: ranges(PAGE), end }),
+        Reply::FillRequests(ranges(PAGE)),
         Reply::Listing(Listing { entries, end: offset, trimmed: offset }),
-        Reply::Marks(Marks { log: offset, streams: vec![(StreamId::named("s"), offset); PAGE] }),
+        Reply::Marks(Marks { log: offset, streams: vec![(stream, offset); PAGE] }),
     ];
     survives_chunks(&replies.map(|reply| (CallId::MAX, reply)), usize::MAX);
 }

@@ -65,6 +65,19 @@ fn a_server_and_a_client_of_its_cluster_take_their_newest_common_version() {
 }
 
 #[test]
+fn a_peer_of_protocol_1_is_told_which_version_it_needs() {
+    let ours = Greeting::new(ConnectionRole::Server, None);
+    let theirs = b"milonga\x01\x01\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+    let theirs = Greeting::decode(theirs).unwrap().unwrap();
+    assert_eq!(theirs.agree(&ours), Err(HandshakeError::Version { oldest: 2, newest: 2 }));
+    assert_eq!(
+        ours.agree(&theirs).unwrap_err().to_string(),
+        "the peer speaks protocol versions 1 to 1 and this build speaks 2 to 2; upgrade the older \
+         of the two"
+    );
+}
+
+#[test]
 fn a_peer_talks_only_to_a_peer_of_its_cluster_that_knows_its_version() {
     let peer = Greeting::new(ConnectionRole::Peer, Some(ClusterId::named("ours")));
     assert_eq!(peer.agree(&Greeting { oldest: 1, newest: 900, ..peer }), Ok(peer.newest));

@@ -1,4 +1,4 @@
-use milonga_protocol::wire::limits::{MAX_COPIES, MAX_LAYOUT};
+use milonga_protocol::wire::limits::{MAX_COPIES, MAX_LAYOUT, MAX_PART, MAX_PART_BYTES};
 use milonga_protocol::wire::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -42,6 +42,8 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
         min_copies: 1,
         halt: None,
         losses: 0,
+        time: Timestamp(0),
+        parts: PartLimits::default(),
         write_offs: Vec::new(),
         members: (0..UNITS).map(member).collect(),
         extents: extents.iter().map(extent).collect(),
@@ -87,6 +89,11 @@ proptest! {
                 let clipped = at.max(share.range.start)..range.end.min(share.range.end);
                 let any = own.iter().any(|own| range.contains(own));
                 prop_assert_eq!(share.clip(&range), any.then_some(clipped));
+
+                let inside = Vec::from_iter(own.iter().filter(|own| range.contains(own)));
+                let runs = inside.chunk_by(|a, b| a.next() == **b);
+                let runs = Vec::from_iter(runs.map(|run| *run[0]..run[0].plus(run.len())));
+                prop_assert_eq!(Vec::from_iter(share.within(range)), runs);
             }
         }
     }
@@ -106,15 +113,41 @@ proptest! {
                 prop_assert!(found < Offset::END);
                 prop_assert_eq!(layout.locate(found), Some((0, index)));
             }
+            let within = share.within(at..Offset(u64::MAX)).next();
+            prop_assert_eq!(within.as_ref().map(|range| range.start), first);
+            prop_assert!(within.is_none_or(|range| share.contains(Offset(range.end.0 - 1))));
         }
     }
+
+    #[test]
+    fn a_part_ends_at_the_next_block_or_at_its_longest(
+        first in (number(), 0..9000u64).prop_map(|(n, back)| (n >> 14 << 12).saturating_sub(back)),
+        bits in 0..32u32,
+    ) {
+        let limits = PartLimits { block: 1 << bits, ..PartLimits::WIDEST };
+        let is_edge = |end: &u64| end.is_multiple_of(1 << bits) || end - first == MAX_PART as u64;
+        let end = (first + 1..).find(is_edge).unwrap();
+        prop_assert_eq!(limits.part_from(Offset(first)), Offset(first)..Offset(end));
+    }
+}
+
+#[test]
+fn the_limits_of_two_drives_are_the_lesser_of_each() {
+    let (narrow, small) =
+        (PartLimits { block: 8, bytes: 900 }, PartLimits { block: 64, bytes: 500 });
+    assert_eq!([narrow.and(small), small.and(narrow)], [PartLimits { block: 8, bytes: 500 }; 2]);
+    assert_eq!(PartLimits::WIDEST.and(narrow), narrow);
 }
 
 #[test]
 fn each_broken_rule_is_named() {
     type Breakage = fn(&mut Layout);
-    let cases: [(&str, Breakage); 17] = [
+    let cases: [(&str, Breakage); 21] = [
         ("larger", |layout| layout.members[0].path = "x".repeat(MAX_LAYOUT)),
+        ("power of two", |layout| layout.parts.block = 0),
+        ("power of two", |layout| layout.parts.block = 48),
+        ("parts are out", |layout| layout.parts.bytes = 0),
+        ("parts are out", |layout| layout.parts.bytes = MAX_PART_BYTES + 1),
         ("past the last offset", |layout| layout.base = Offset::END),
         ("copies is not", |layout| layout.copies = 0),
         ("copies is not", |layout| layout.copies = MAX_COPIES + 1),

@@ -1,5 +1,6 @@
 //! The bytes and the arithmetic that clients and servers must agree on.
 
+mod batches;
 mod entries;
 mod frames;
 mod golden;
@@ -7,3 +8,5 @@ mod handshakes;
 mod layouts;
 mod stored;
 mod strategies;
+mod tables;
+mod taken;

@@ -9,7 +9,9 @@ use std::{env, fs};
 
 use milonga_protocol::wire::*;
 
+use crate::entries::linked;
 use crate::frames::encoded;
+use crate::strategies::batch_of;
 
 const STREAM: StreamId = StreamId::from_bytes([0xaa; 16]);
 const UNIT: UnitId = UnitId::from_bytes([0xbb; 16]);
@@ -17,6 +19,8 @@ const PROCESS: ProcessId = ProcessId::from_bytes([0xcc; 16]);
 const EPOCH: Epoch = Epoch(2);
 const AT: Offset = Offset(300);
 const END: Offset = Offset(400);
+const TIME: Timestamp = Timestamp(500);
+const PARTS: PartLimits = PartLimits { block: 512, bytes: 600 };
 
 fn address() -> Address {
     "a:1".parse().unwrap()
@@ -36,6 +40,8 @@ fn layout(halt: Halt) -> Arc<Layout> {
         halt: Some(halt),
         write_offs: vec![WriteOff { unit: UNIT, offsets: AT..END }],
         losses: 4,
+        time: TIME,
+        parts: PARTS,
         ..layout
     })
 }
@@ -84,6 +90,7 @@ fn status() -> Status {
         reads: 8,
         capacity_bytes: 9,
         corruptions: 10,
+        parts: PARTS,
         scrub: ScrubState { bookmark: bookmark(), unrepaired: vec![AT] },
     };
     let doubts = [Doubt::None, Doubt::Below(AT), Doubt::Everywhere];
@@ -91,7 +98,6 @@ fn status() -> Status {
         process: PROCESS,
         pid: 11,
         version: "0".into(),
-        newest_format: 12,
         sequencer: Some(SequencerStatus {
             origin: Some(UNIT),
             epoch: EPOCH,
@@ -102,11 +108,43 @@ fn status() -> Status {
     }
 }
 
+fn entry() -> Entry {
+    Entry::data(END, EPOCH, TIME, &[STREAM], "payload".into())
+}
+
+/// An entry of each form.
+fn batch() -> Batch {
+    let old = linked(AT.next(), EPOCH, 1, &[&STREAM.to_bytes()[..], &[0; 4]].concat());
+    let entries =
+        [(AT, None, Entry::junk(AT)), (AT.next(), None, old), (END, Some((END, 12)), entry())];
+    batch_of(&entries.map(|(offset, whole, entry)| {
+        (offset, PartHeader { stamp: entry.stamp, form: entry.form, whole }, entry)
+    }))
+}
+
+fn page() -> Page {
+    let [gaps, omitted, clear] = [1, 2, 3].map(|count| vec![AT..END; count]);
+    Page { batch: batch(), gaps, unsure_below: Offset(31), omitted, clear, end: END, trimmed: AT }
+}
+
 fn requests() -> impl Iterator<Item = Request> {
     let (wait, stream) = (Duration::from_millis(13).into(), Some(STREAM));
-    let modes = [WriteMode::Propose, WriteMode::Relay, WriteMode::Complete, WriteMode::Repair];
-    let writes = modes.map(|mode| UnitOp::Write { offset: AT, mode, entry: Entry::junk(AT) });
+    let modes = [
+        WriteMode::Propose,
+        WriteMode::Relay,
+        WriteMode::Complete,
+        WriteMode::Copy,
+        WriteMode::Repair,
+    ];
+    let writes = modes.map(|mode| UnitOp::write(AT, mode, &Entry::junk(AT)));
     let ops = writes.into_iter().chain([
+        UnitOp::Write(Write {
+            mode: WriteMode::Copy,
+            batch: batch(),
+            backpointers: vec![(STREAM, AT)],
+            says_taken: true,
+        }),
+        UnitOp::Scan(Scan { range: AT..END, stream, bytes: 32, awaited: AT.next(), wait }),
         UnitOp::Read { offset: AT, wait },
         UnitOp::Verify(AT),
         UnitOp::Confirm,
@@ -131,12 +169,12 @@ fn requests() -> impl Iterator<Item = Request> {
         Request::Tokens {
             epoch: EpochId::new(UNIT, EPOCH),
             count: 14,
-            streams: vec![STREAM].into(),
+            streams: vec![(STREAM, 12)],
         },
         Request::Tail { epoch: EpochId::new(UNIT, EPOCH), stream, from: AT, wait },
         Request::Attach("path".into()),
         Request::Detach(UNIT),
-        Request::RequestFill(AT),
+        Request::RequestFill(AT..END),
         Request::FillRequests(wait),
         Request::Hold(wait),
         Request::Reports,
@@ -145,8 +183,6 @@ fn requests() -> impl Iterator<Item = Request> {
 }
 
 fn replies() -> impl Iterator<Item = Reply> {
-    let mut backpointers = Backpointers::default();
-    backpointers.push(AT);
     let refusals = [
         Refusal::WrongEpoch,
         Refusal::UnknownUnit,
@@ -164,17 +200,19 @@ fn replies() -> impl Iterator<Item = Reply> {
         Reply::Layout(Some(layout(Halt::Restoring(15)))),
         Reply::Status(Box::new(status())),
         Reply::Reports(vec![(report(), Duration::new(16, 17))]),
-        Reply::Granted { first: END, backpointers: vec![backpointers] },
-        Reply::Tail { tail: END, backpointers },
+        Reply::Granted(Tokens { first: END, time: TIME, previous: vec![Some(AT), None] }),
+        Reply::Tail { tail: END, last: Some(AT) },
+        Reply::Taken,
         Reply::Held(Stamp::Data(EPOCH)),
-        Reply::Entry(Entry::data(END, EPOCH, &[(STREAM, backpointers)], "payload".into())),
+        Reply::Entry(entry()),
+        Reply::Page(Box::new(page())),
         Reply::Unwritten,
         Reply::Trimmed,
         Reply::Listing(Listing { entries: vec![(AT, Stamp::Junk)], end: END, trimmed: AT }),
-        Reply::Gaps(Gaps { offsets: vec![AT], end: END }),
+        Reply::Gaps(Gaps { ranges: vec![AT..END; 2], end: END }),
         Reply::Marks(Marks { log: AT, streams: vec![(STREAM, END)] }),
-        Reply::Sealed { tail: END },
-        Reply::FillRequests(vec![AT]),
+        Reply::Sealed(Sealed { tail: END, latest: TIME, clock: Timestamp(33) }),
+        Reply::FillRequests(vec![AT..END; 2]),
         Reply::Hold(true),
         Reply::Confirmed,
         Reply::Intact(Stamp::Junk, 25),
