@@ -2,27 +2,33 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use milonga_protocol::transport::{Found, Routes};
 use milonga_protocol::wire::{EpochId, Offset, Rights, StreamId, Wait};
+use tokio::time::Instant;
 
-use crate::append::PendingAppend;
+use crate::append::{self, Appender, Order, StreamSet};
 use crate::context::CallContext;
 use crate::net::PeerNetwork;
 use crate::retry::AttemptError;
-use crate::stopwatch::{AppendTimes, Stopwatch};
 use crate::trim::Objects;
-use crate::{Config, Error, Reader, Slot, settle, tail, tracker, trim};
+use crate::{
+    AppendId, AppendTimes, Config, Error, Producer, Reader, Receipt, Slot, reader, settle, tail,
+    tracker, trim,
+};
 
 /// A connection to a cluster. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
-pub struct Client(CallContext);
+pub struct Client {
+    context: CallContext,
+    appender: Arc<Appender>,
+}
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.context.fmt(f)
     }
 }
 
@@ -37,7 +43,11 @@ impl Client {
     pub async fn connect_with(config: Config) -> Result<Self, Error> {
         let tracker = Arc::new(tracker::track(&config).await?);
         let Config { timeout, hole_timeout, .. } = config;
-        Ok(Self(CallContext { tracker, timeout, hole_timeout, cache: None }))
+        Ok(Self::new(CallContext { tracker, timeout, hole_timeout, cache: None }))
+    }
+
+    fn new(context: CallContext) -> Self {
+        Self { appender: Arc::new(Appender::new(context.clone(), Order::Any)), context }
     }
 
     /// A clone that keeps its latest 8 MiB of appends in memory, where its readers find them. That
@@ -46,38 +56,32 @@ impl Client {
     /// Such a reader may get an entry that has since been trimmed.
     #[must_use]
     pub fn with_append_cache(&self) -> Self {
-        Self(CallContext { cache: Some(Arc::default()), ..self.0.clone() })
+        Self::new(CallContext { cache: Some(Arc::default()), ..self.context.clone() })
     }
 
     /// The means to connect to other clients of this cluster, as securely as to its servers.
     pub fn peer_network(&self) -> PeerNetwork {
         PeerNetwork {
-            dialer: self.0.tracker.dialer.clone(),
-            cluster: self.0.routes().layout.cluster,
+            dialer: self.context.tracker.dialer.clone(),
+            cluster: self.context.routes().layout.cluster,
         }
-    }
-
-    /// The generation of stored formats that the operator has enabled. It never falls, and nothing
-    /// of a later one may be written.
-    pub fn format(&self) -> u16 {
-        self.0.routes().layout.format
     }
 
     /// Whether it has a reader's certificate, or was [told](Config::read_only) to write nothing.
     pub fn is_read_only(&self) -> bool {
-        self.0.tracker.dialer.rights < Rights::Write
+        self.context.tracker.dialer.rights < Rights::Write
     }
 
     /// Fails with [`Error::Denied`] unless this client may [trim](Client::trim) the whole log. It
     /// asks no server, so a program can check before it prepares a trim.
     pub fn require_admin(&self) -> Result<(), Error> {
-        self.0.require(Rights::Admin)
+        self.context.require(Rights::Admin)
     }
 
     /// Whether a backup is running, and has asked that no history be dropped. A program that trims
     /// a stream behind its own checkpoints should wait, or the backup may have neither.
     pub async fn is_history_held(&self) -> Result<bool, Error> {
-        trim::is_held(&self.0).await
+        trim::is_held(&self.context).await
     }
 
     /// The current epoch, and how long it has lasted at least, on its sequencer's monotonic clock.
@@ -85,7 +89,7 @@ impl Client {
     /// No two epochs count the same time. So the ages that a program notes in the log add up to a
     /// span that has certainly passed, whatever any wall clock says.
     pub async fn epoch_age(&self) -> Result<(EpochId, Duration), Error> {
-        tail::epoch_age(&self.0).await
+        tail::epoch_age(&self.context).await
     }
 
     /// Appends an entry that is on no stream, and returns its offset once every copy is durable.
@@ -99,7 +103,7 @@ impl Client {
         streams: &[StreamId],
         payload: impl Into<Bytes>,
     ) -> Result<Offset, Error> {
-        PendingAppend::new(&self.0, streams, payload.into())?.run(&mut Stopwatch::default()).await
+        self.send(streams, payload.into()).await?.await
     }
 
     /// [`Client::multiappend`], which also tells where its time went.
@@ -108,9 +112,82 @@ impl Client {
         streams: &[StreamId],
         payload: impl Into<Bytes>,
     ) -> Result<(Offset, AppendTimes), Error> {
-        let mut watch = Stopwatch::on();
-        let offset = PendingAppend::new(&self.0, streams, payload.into())?.run(&mut watch).await?;
-        Ok((offset, watch.stop()))
+        let began = Instant::now();
+        let mut receipt = self.send(streams, payload.into()).await?;
+        Ok(((&mut receipt).await?, receipt.times(began)))
+    }
+
+    async fn send(&self, streams: &[StreamId], payload: Bytes) -> Result<Receipt, Error> {
+        self.context.require(Rights::Write)?;
+        self.appender.send(&StreamSet::new(streams)?, payload).await
+    }
+
+    /// Appends an entry for each payload, each to all of `streams`, and gives each one's result.
+    ///
+    /// They are not atomic, and after a failure some may land out of order. For order, use a
+    /// [producer](Client::producer).
+    pub async fn append_many(
+        &self,
+        streams: &[StreamId],
+        payloads: impl IntoIterator<Item: Into<Bytes>>,
+    ) -> Vec<Result<Offset, Error>> {
+        let payloads = payloads.into_iter().map(Into::into);
+        let mut streams =
+            self.context.require(Rights::Write).and_then(|()| StreamSet::new(streams));
+        let mut receipts = Vec::with_capacity(payloads.size_hint().0);
+        for payload in payloads {
+            let receipt = match &streams {
+                Ok(streams) => self.appender.send(streams, payload).await,
+                Err(error) => Err(error.clone()),
+            };
+            // The rest would each wait as long again.
+            if let Err(error @ Error::Unavailable(_)) = &receipt {
+                streams = Err(error.clone());
+            }
+            receipts.push(receipt);
+        }
+        let mut results = Vec::with_capacity(receipts.len());
+        for receipt in receipts {
+            results.push(async { receipt?.await }.await);
+        }
+        results
+    }
+
+    /// A producer of entries that are each on all of `streams`, and land in order.
+    pub fn producer(&self, streams: &[StreamId]) -> Producer {
+        Producer::new(self.context.clone(), streams)
+    }
+
+    /// Appends to a stream only if its last entry is at `last`, or with none if it has no entries.
+    ///
+    /// Otherwise it fails with [`Error::ConditionFailed`], or with [`Error::Trimmed`] if a trim has
+    /// passed `last`. Of several such calls that expect the same entry, at most one succeeds.
+    pub async fn append_after(
+        &self,
+        stream: StreamId,
+        last: Option<Offset>,
+        payload: impl Into<Bytes>,
+    ) -> Result<Offset, Error> {
+        self.multiappend_after(stream, last, &[], payload).await
+    }
+
+    /// [`Client::append_after`], for an entry that is also on some `others`.
+    pub async fn multiappend_after(
+        &self,
+        stream: StreamId,
+        last: Option<Offset>,
+        others: &[StreamId],
+        payload: impl Into<Bytes>,
+    ) -> Result<Offset, Error> {
+        append::append_after(&self.context, stream, last, others, payload.into()).await
+    }
+
+    /// Settles an append whose [outcome was unknown](Error::OutcomeUnknown), in any process. Gives
+    /// its offset if it was done, or none if it was not and never will be.
+    ///
+    /// If its offset has been trimmed, the outcome stays unknown.
+    pub async fn settle(&self, id: AppendId) -> Result<Option<Offset>, Error> {
+        append::settle(&self.context, id).await
     }
 
     /// The next offset. It is above every append that returned before this call began.
@@ -118,7 +195,7 @@ impl Client {
     /// Offsets just below it may not be written yet, and a reconfiguration grants those again, so
     /// a later check can be lower.
     pub async fn check(&self) -> Result<Offset, Error> {
-        self.0
+        self.context
             .retries(Duration::ZERO)
             .repeat(|routes| async move { tail::check(&routes).await })
             .await
@@ -136,8 +213,8 @@ impl Client {
                 .await
                 .map_err(|error| AttemptError::reading(offset, error))
         };
-        match self.0.retries(Duration::ZERO).repeat(read).await? {
-            Found::Entry(entry) => Slot::settled(offset, Some(entry)),
+        match self.context.retries(Duration::ZERO).repeat(read).await? {
+            Found::Entry(entry) => Ok(Slot::settled(Some(entry))),
             Found::Unwritten => Ok(Slot::Unwritten),
             Found::Trimmed => Ok(Slot::Trimmed),
         }
@@ -146,7 +223,7 @@ impl Client {
     /// Settles an offset below the tail, and returns what it holds for good: the entry that its
     /// writer left at the head of the chain, or else junk. Readers do this by themselves.
     pub async fn fill(&self, offset: Offset) -> Result<Slot, Error> {
-        settle::fill(&self.0, offset).await
+        settle::fill(&self.context, offset).await
     }
 
     /// Drops every entry below an offset, which can be at most the tail. With TLS, this takes an
@@ -155,13 +232,13 @@ impl Client {
     /// Objects are entries too, so it fails with [`Error::ObjectsInTheWay`] unless the offset is
     /// below them all, or `Runtime::prepare_trim` has found it safe. `Runtime::trim` does both.
     pub async fn trim(&self, below: Offset) -> Result<(), Error> {
-        trim::log(&self.0, below, Objects::Spare).await
+        trim::log(&self.context, below, Objects::Spare).await
     }
 
     /// [`Client::trim`], whatever objects need. If that includes their directory, all are
     /// destroyed. The call of this name on a `Runtime` destroys only those that are in the way.
     pub async fn trim_destroying_objects(&self, below: Offset) -> Result<(), Error> {
-        trim::log(&self.0, below, Objects::Destroy).await
+        trim::log(&self.context, below, Objects::Destroy).await
     }
 
     /// Drops the entries below an offset from one stream. An entry's space is freed once all its
@@ -170,7 +247,7 @@ impl Client {
     /// A stream with no entries gets no new mark, so a misspelt name does not count against the
     /// limit on streams. The streams of objects are refused.
     pub async fn trim_stream(&self, stream: StreamId, below: Offset) -> Result<(), Error> {
-        trim::stream(&self.0, stream, below).await
+        trim::stream(&self.context, stream, below).await
     }
 
     /// [`Client::trim_stream`], without its guards: even a stream with no entries gets the mark,
@@ -182,12 +259,12 @@ impl Client {
         stream: StreamId,
         below: Offset,
     ) -> Result<(), Error> {
-        trim::stream_unchecked(&self.0, stream, below).await
+        trim::stream_unchecked(&self.context, stream, below).await
     }
 
     /// Whether a stream has any entry that has not been trimmed. One that cannot be read counts.
     pub async fn has_entries(&self, stream: StreamId) -> Result<bool, Error> {
-        Ok(trim::mark_if_empty(&self.0, stream).await?.is_none())
+        Ok(trim::mark_if_empty(&self.context, stream).await?.is_none())
     }
 
     /// Makes sure that no offset below this one, which can be at most the tail, is granted again.
@@ -195,16 +272,22 @@ impl Client {
     /// From then on, every reader that goes up to it finds the same entries. So a tail from
     /// [`Client::check`] that has been pinned can name a snapshot.
     pub async fn pin(&self, below: Offset) -> Result<(), Error> {
-        settle::pin(&self.0, below).await
+        settle::pin(&self.context, below).await
+    }
+
+    /// The offset to read from, for the entries whose [time](crate::Entry::time) is this or later.
+    /// Entries that have none count as earlier.
+    pub async fn offset_at(&self, time: SystemTime) -> Result<Offset, Error> {
+        reader::offset_at(&self.context, time).await
     }
 
     /// A reader of the whole log, from an offset or else from the oldest entry that is kept.
     pub fn read_log(&self, from: Option<Offset>) -> Reader {
-        Reader::new(self.0.clone(), None, from)
+        Reader::new(self.context.clone(), None, from)
     }
 
     /// A reader of one stream, from an offset or else from the oldest entry that is kept.
     pub fn read_stream(&self, stream: StreamId, from: Option<Offset>) -> Reader {
-        Reader::new(self.0.clone(), Some(stream), from)
+        Reader::new(self.context.clone(), Some(stream), from)
     }
 }

@@ -8,7 +8,7 @@ use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::Rights;
 
 use crate::Error;
-use crate::append_cache::AppendCache;
+use crate::append::AppendCache;
 use crate::retry::Retries;
 use crate::tracker::Tracker;
 

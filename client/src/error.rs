@@ -3,6 +3,8 @@
 use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 use milonga_protocol::wire::{Halt, Offset, StreamId};
 
+use crate::AppendId;
+
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -47,6 +49,19 @@ pub enum Error {
     /// A trim named one of the streams that objects are kept on.
     #[error("the stream {0} belongs to objects, which trim it themselves; delete the object")]
     StreamOfObjects(StreamId),
+    /// A conditional append found that its stream's last entry is not the one expected.
+    #[error("{}", match last {
+        Some(last) => format!("the stream's last entry is at offset {last}"),
+        None => "the stream has no entries".into(),
+    })]
+    #[non_exhaustive]
+    ConditionFailed {
+        /// The offset of its last entry, a moment later.
+        last: Option<Offset>,
+    },
+    /// An earlier entry of the same [`Producer`](crate::Producer) has failed.
+    #[error("it was not appended, because an earlier entry failed")]
+    Abandoned,
     /// No chain has room.
     #[error("{}", Halt::Full)]
     Full,
@@ -80,11 +95,13 @@ pub enum Error {
     #[error("the outcome at offset {offset} is unknown: {cause}")]
     #[non_exhaustive]
     OutcomeUnknown {
-        /// The only offset that an append can have, which [`Client::fill`](crate::Client::fill)
-        /// settles. For a fill or a trim, which are safe to repeat, the offset that it named.
+        /// The only offset that an append can have. For a fill or a trim, which are safe to repeat,
+        /// the offset that it named.
         offset: Offset,
         /// What kept the call from finishing.
         cause: String,
+        /// For an append, what [`Client::settle`](crate::Client::settle) takes.
+        id: Option<AppendId>,
     },
 }
 
@@ -97,11 +114,15 @@ impl Error {
         }
     }
 
+    pub(crate) fn shut_down() -> Self {
+        Self::Unavailable("the client's runtime has shut down".into())
+    }
+
     /// This error, for a call that may have taken effect at `offset`.
     pub(crate) fn unknown_at(self, offset: Offset) -> Self {
         match self {
             Self::OutcomeUnknown { .. } => self,
-            _ => Self::OutcomeUnknown { offset, cause: self.to_string() },
+            _ => Self::OutcomeUnknown { offset, cause: self.to_string(), id: None },
         }
     }
 }

@@ -24,14 +24,14 @@
 //! Calls retry through reconfigurations until their timeout. Any future can be dropped: the
 //! client and its readers stay usable, and a dropped append has an unknown outcome.
 //!
-//! For speed, clone one client and keep hundreds of calls in flight. Those that are made together
-//! share system calls and device writes, and may land in any order.
+//! For speed, clone one client and keep thousands of entries in flight. Those that are appended
+//! together share a token request, messages and device writes. They may land in any order, unless
+//! they are a [`Producer`]'s.
 
 // The body of an `async fn` is compiled again in every crate that awaits it. So all but appends,
 // reads and checks are plain functions that return a boxed future.
 
 mod append;
-mod append_cache;
 mod client;
 mod config;
 mod context;
@@ -42,11 +42,11 @@ mod reader;
 mod retry;
 mod settle;
 mod slot;
-mod stopwatch;
 mod tail;
 mod tracker;
 mod trim;
 
+pub use append::{AppendId, AppendTimes, Producer, Receipt};
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::Config;
@@ -55,7 +55,6 @@ pub use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
 pub use milonga_protocol::wire::{EpochId, Offset, StreamId};
 pub use reader::{Entry, Reader};
 pub use slot::Slot;
-pub use stopwatch::AppendTimes;
 
 /// Compiles only if every call can be spawned on a multi-threaded runtime.
 const _: fn(&Client, &mut Reader) = |client, reader| {
@@ -63,5 +62,6 @@ const _: fn(&Client, &mut Reader) = |client, reader| {
     let at = Offset(0);
     send((Client::connect(""), client.append(""), client.check(), client.read(at)));
     send((client.fill(at), client.trim(at), reader.follow()));
+    send((client.append_many(&[], [""]), client.producer(&[]).send("")));
     send(client.trim_stream(StreamId::named(""), at));
 };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use milonga_protocol::transport::{CallError, Failure, Routes};
-use milonga_protocol::wire::{Halt, Offset, Refusal};
+use milonga_protocol::wire::{Epoch, Halt, Offset, Refusal};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Error;
@@ -21,6 +21,8 @@ const HALT_GRACE: Duration = Duration::from_secs(1);
 pub(crate) enum AttemptError {
     Call(CallError),
     NoSequencer,
+    /// The client has not heard of this epoch yet.
+    Behind(Epoch),
     Halted(Halt),
     Final(Error),
 }
@@ -55,6 +57,9 @@ impl AttemptError {
             Self::Final(error) => (error, true),
             Self::Halted(halt) => (Error::halted(halt), false),
             Self::NoSequencer => (Error::Unavailable("no sequencer has started".into()), false),
+            Self::Behind(epoch) => {
+                (Error::Unavailable(format!("no server has epoch {epoch}")), false)
+            }
             Self::Call(error) => match error.failure {
                 Failure::Refused(Refusal::Full) => (Error::Full, false),
                 Failure::Refused(Refusal::StreamLimit) => (Error::StreamLimit, true),
@@ -73,7 +78,6 @@ impl AttemptError {
 /// The attempts of one call.
 pub(crate) struct Retries<'a> {
     tracker: &'a Tracker,
-    pub(crate) began: Instant,
     deadline: Instant,
     pause: Duration,
     halted_since: Option<Instant>,
@@ -82,9 +86,8 @@ pub(crate) struct Retries<'a> {
 
 impl<'a> Retries<'a> {
     pub(crate) fn new(tracker: &'a Tracker, timeout: Duration) -> Self {
-        let began = Instant::now();
-        let deadline = began + timeout;
-        Self { tracker, began, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
+        let deadline = Instant::now() + timeout;
+        Self { tracker, deadline, pause: FIRST_PAUSE, halted_since: None, last_error: None }
     }
 
     /// The routes for the next attempt.
@@ -131,7 +134,7 @@ impl<'a> Retries<'a> {
             }
             self.last_error = Some(error);
             if !self.tracker.is_running() {
-                return Err(Error::Unavailable("the client's runtime has shut down".into()));
+                return Err(Error::shut_down());
             }
             let next_epoch = self.tracker.routes.wait_for(|next| next.layout.epoch > epoch);
             self.pause = match timeout_at(deadline.min(now + self.pause), next_epoch).await {

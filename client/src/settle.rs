@@ -62,7 +62,7 @@ pub(crate) fn fill(context: &CallContext, offset: Offset) -> BoxFuture<'_, Resul
             return Err(Error::BeyondTail { offset, tail });
         }
         match context.retries(Duration::ZERO).repeat(fill).await {
-            Ok(entry) => Slot::settled(offset, entry),
+            Ok(entry) => Ok(Slot::settled(entry)),
             Err(error @ Error::Unavailable(_)) => Err(error.unknown_at(offset)),
             Err(error) => Err(error),
         }

@@ -1,9 +1,7 @@
 //! What an offset holds, as a user gets it.
 
 use bytes::Bytes;
-use milonga_protocol::wire::{Entry, Links, Offset, Stamp};
-
-use crate::Error;
+use milonga_protocol::wire::{Entry, Stamp};
 
 /// A payload this small is copied out of the receive buffer, which it would otherwise keep alive.
 const COPY_BELOW: usize = 64 << 10;
@@ -23,18 +21,20 @@ pub enum Slot {
 }
 
 impl Slot {
-    pub(crate) fn settled(offset: Offset, entry: Option<Entry>) -> Result<Self, Error> {
-        Ok(match entry {
+    pub(crate) fn settled(entry: Option<Entry>) -> Self {
+        match entry {
             None => Self::Trimmed,
             Some(entry) if entry.stamp == Stamp::Junk => Self::Junk,
-            Some(entry) => Self::Data(open(offset, &entry)?.1),
-        })
+            Some(entry) => Self::Data(keep(&entry.body, entry.payload())),
+        }
     }
 }
 
-/// The links of an entry, and a payload that the user can keep.
-pub(crate) fn open(offset: Offset, entry: &Entry) -> Result<(Links, Bytes), Error> {
-    let (links, payload) =
-        entry.open(offset).map_err(|error| Error::Corrupt(format!("offset {offset}: {error}")))?;
-    Ok((links, if payload.len() < COPY_BELOW { Bytes::copy_from_slice(&payload) } else { payload }))
+/// A payload that lies in `buffer`, as bytes that the user can keep.
+pub(crate) fn keep(buffer: &Bytes, payload: &[u8]) -> Bytes {
+    if payload.len() < COPY_BELOW {
+        Bytes::copy_from_slice(payload)
+    } else {
+        buffer.slice_ref(payload)
+    }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join};
 use milonga_protocol::transport::Routes;
-use milonga_protocol::wire::{Backpointers, EpochId, Offset, StreamId, Wait};
+use milonga_protocol::wire::{EpochId, Offset, StreamId, Wait};
 
 use crate::Error;
 use crate::context::CallContext;
 use crate::retry::AttemptError;
 
-/// The tail and the stream's last offsets, once one at or above `from` is granted or the wait ends.
+/// The tail and the stream's last offset, once one at or above `from` is granted or the wait ends.
 ///
 /// A deposed sequencer can still answer a client that is cut off with it, so its word counts only
 /// with a whole chain's word that the epoch stands.
@@ -21,7 +21,7 @@ pub(crate) async fn watch(
     stream: Option<StreamId>,
     from: Offset,
     wait: Wait,
-) -> Result<(Offset, Backpointers), AttemptError> {
+) -> Result<(Offset, Option<Offset>), AttemptError> {
     let sequencer = routes.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?;
     // Any chain will do. Choosing by offset spreads the readers of a wide log over its chains.
     let chains = routes.open_chains();
@@ -33,6 +33,17 @@ pub(crate) async fn watch(
 /// The next offset to be granted.
 pub(crate) async fn check(routes: &Routes) -> Result<Offset, AttemptError> {
     Ok(watch(routes, None, Offset(0), Wait::NONE).await?.0)
+}
+
+/// The last offset that the current epoch has granted a stream.
+pub(crate) async fn last_granted(
+    context: &CallContext,
+    stream: StreamId,
+) -> Result<Option<Offset>, Error> {
+    let ask = |routes: Arc<Routes>| async move {
+        Ok(watch(&routes, Some(stream), Offset(0), Wait::NONE).await?.1)
+    };
+    context.retries(Duration::ZERO).repeat(ask).await
 }
 
 pub(crate) fn epoch_age(

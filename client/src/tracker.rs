@@ -12,6 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use milonga_protocol::transport::{Dialer, Latest, Peer, Peers, Routes};
 use milonga_protocol::wire::{Address, Layout};
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -27,6 +28,8 @@ const RETRY: Duration = Duration::from_millis(100);
 pub(crate) struct Tracker {
     pub(crate) routes: Arc<Latest<Arc<Routes>>>,
     pub(crate) dialer: Dialer,
+    /// Where the client's tasks run.
+    pub(crate) runtime: Handle,
     task: JoinHandle<()>,
 }
 
@@ -55,7 +58,8 @@ pub(crate) fn track(config: &Config) -> BoxFuture<'_, Result<Tracker, Error>> {
         dialer.cluster = Some(layout.cluster);
         let mut peers = Peers::new(dialer.clone());
         let routes = Arc::new(Latest::new(Arc::new(Routes::new(layout, &mut peers))));
-        Ok(Tracker { task: tokio::spawn(follow(routes.clone(), peers, seeds)), routes, dialer })
+        let task = tokio::spawn(follow(routes.clone(), peers, seeds));
+        Ok(Tracker { routes, dialer, runtime: Handle::current(), task })
     }
     .boxed()
 }

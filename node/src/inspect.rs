@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::store::index::SegmentIndex;
 use crate::store::journal::CatalogJournal;
+use crate::store::record::EntryRecord;
 use crate::store::recovery::scan_open;
 use crate::store::scan::rebuild_index;
 use crate::store::segment::SegmentPlace;
@@ -111,19 +112,15 @@ fn inspect_shard(
     let mut corrupt = std::collections::BTreeSet::new();
     let mut check =
         |found: &mut ShardInspection, place: SegmentPlace, index: &SegmentIndex, bytes: &[u8]| {
-            for record in index.records().filter(|record| record.offset >= catalog.trimmed) {
+            let kept = index.stretches(catalog.trimmed..Offset::END, None);
+            for record in kept.flat_map(EntryRecord::each_of) {
                 let start = record.position.wrapping_sub(place.start) as usize;
+                let body = bytes.get(start..start + record.len as usize);
                 found.tail = found.tail.max(record.offset.next());
-                if bytes
-                    .get(start..start + record.len as usize)
-                    .is_some_and(|body| record.matches(body))
-                {
+                if body.is_some_and(|body| record.matches(body)) {
                     corrupt.remove(&record.offset);
-                    *(if record.stamp == Stamp::Junk {
-                        &mut found.junk
-                    } else {
-                        &mut found.entries
-                    }) += 1;
+                    let is_junk = record.header.stamp == Stamp::Junk;
+                    *(if is_junk { &mut found.junk } else { &mut found.entries }) += 1;
                 } else {
                     corrupt.insert(record.offset);
                 }
@@ -136,7 +133,7 @@ fn inspect_shard(
         let (frames, index) = bytes.split_at((segment.index_at - segment.place.start) as usize);
         let index = segment.decode_index(index).unwrap_or_else(|| {
             found.damaged_indexes += 1;
-            segment.without_void(rebuild_index(frames, superblock.salt, segment))
+            rebuild_index(frames, superblock.salt, segment).without(&segment.void)
         });
         check(&mut found, segment.place, &index, frames);
     }

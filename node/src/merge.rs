@@ -3,43 +3,83 @@
 use std::collections::BTreeMap;
 
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Reply, ScrubState, UnitStatus};
+use milonga_protocol::wire::{BatchBuilder, Offset, Page, Reply, ScrubState, Sealed, UnitStatus};
 use milonga_server::shell::Caller;
 
-use crate::page::cut;
+use crate::page::{cut, cut_ranges};
 
 /// A request that was given to several shards.
 pub(crate) struct Fanout {
     pub(crate) caller: Caller,
-    pub(crate) missing: usize,
-    pub(crate) reply: Option<Reply>,
+    missing: usize,
+    reply: Option<Reply>,
+    /// These are merged all at once, so that their bodies are copied once.
+    pages: Vec<Page>,
 }
 
 impl Fanout {
-    pub(crate) fn add(&mut self, part: Reply) {
-        self.missing -= 1;
-        self.reply = Some(match self.reply.take() {
-            Some(reply) => merge(reply, part),
-            None => part,
-        });
+    pub(crate) fn new(caller: Caller, shards: usize) -> Self {
+        Self { caller, missing: shards, reply: None, pages: Vec::new() }
     }
+
+    /// Takes one shard's reply. After the last, gives the whole.
+    pub(crate) fn add(&mut self, part: Reply) -> Option<Reply> {
+        match (part, self.reply.take()) {
+            (Reply::Page(page), reply) => {
+                self.pages.push(*page);
+                self.reply = reply;
+            }
+            (part, Some(reply)) => self.reply = Some(merge(reply, part)),
+            (part, None) => self.reply = Some(part),
+        }
+        self.missing -= 1;
+        let pages = || Reply::Page(Box::new(merge_pages(&self.pages)));
+        (self.missing == 0).then(|| self.reply.take().unwrap_or_else(pages))
+    }
+}
+
+fn merge_pages(pages: &[Page]) -> Page {
+    let mut whole = Page { end: Offset(u64::MAX), ..Page::default() };
+    for page in pages {
+        whole.gaps.extend_from_slice(&page.gaps);
+        whole.omitted.extend_from_slice(&page.omitted);
+        whole.clear.extend_from_slice(&page.clear);
+        whole.end = whole.end.min(page.end);
+        whole.trimmed = whole.trimmed.max(page.trimmed);
+        whole.unsure_below = whole.unsure_below.max(page.unsure_below);
+    }
+    whole.end =
+        cut_ranges(&mut whole.gaps, whole.end).min(cut_ranges(&mut whole.omitted, whole.end));
+    cut_ranges(&mut whole.clear, Offset::END);
+    let batches = pages.iter().map(|page| &page.batch);
+    let stretches = batches.flat_map(|batch| batch.stretches().map(move |it| (it, batch)));
+    let mut stretches = Vec::from_iter(stretches);
+    stretches.sort_by_key(|(stretch, _)| stretch.first);
+    let mut merged = BatchBuilder::default();
+    for (stretch, batch) in stretches {
+        if let Some(kept) = stretch.clip(&(merged.end().max(whole.trimmed)..whole.end)) {
+            merged.push(&kept, batch.bodies(&kept));
+        }
+    }
+    Page { batch: merged.finish(), ..whole }
 }
 
 fn merge(first: Reply, second: Reply) -> Reply {
     match (first, second) {
         (refused @ Reply::Refused(_), _) | (_, refused @ Reply::Refused(_)) => refused,
-        (Reply::Sealed { tail }, Reply::Sealed { tail: other }) => {
-            Reply::Sealed { tail: tail.max(other) }
+        (Reply::Sealed(Sealed { tail, latest, clock }), Reply::Sealed(other)) => {
+            let (tail, latest) = (tail.max(other.tail), latest.max(other.latest));
+            Reply::Sealed(Sealed { tail, latest, clock: clock.max(other.clock) })
         }
         (Reply::Listing(mut page), Reply::Listing(other)) => {
             page.entries.extend(other.entries);
-            page.end = cut(&mut page.entries, page.end.min(other.end), |(offset, _)| *offset);
+            page.end = cut(&mut page.entries, page.end.min(other.end));
             page.trimmed = page.trimmed.max(other.trimmed);
             Reply::Listing(page)
         }
         (Reply::Gaps(mut page), Reply::Gaps(other)) => {
-            page.offsets.extend(other.offsets);
-            page.end = cut(&mut page.offsets, page.end.min(other.end), |offset| *offset);
+            page.ranges.extend(other.ranges);
+            page.end = cut_ranges(&mut page.ranges, page.end.min(other.end));
             Reply::Gaps(page)
         }
         (Reply::Marks(mut page), Reply::Marks(other)) => {

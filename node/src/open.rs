@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use milonga_protocol::wire::{ClusterId, UnitId};
+use milonga_protocol::wire::{ClusterId, FORMAT, UnitId};
 use milonga_server::reactor::{Drive, DriveError, Drives, Medium, Pace};
 use milonga_server::shell::ServerIdentity;
 
@@ -41,11 +41,10 @@ impl RecoveredUnit {
         if superblock.cluster != cluster {
             return Err(UnitError::Foreign);
         }
-        if let Some(position) = damaged {
+        if damaged.is_some() {
             tracing::warn!("{path}: a copy of the superblock is corrupt; writing it again");
-            superblock.write(medium, position)?;
         }
-        medium.flush()?;
+        superblock.renew(medium, damaged)?;
         let shards =
             (0..superblock.geometry.shards).map(|shard| recover(medium, superblock, shard));
         let shards = shards.collect::<Result<_, _>>()?;
@@ -137,7 +136,7 @@ impl DriveOpener {
         let unit = RecoveredUnit::recover(&drive, &path.to_string_lossy(), self.identity.cluster)
             .map_err(|cause| OpenError::Store { path: path.into(), cause })?;
         let layouts = unit.shards.iter().filter_map(|shard| shard.catalog.layout.as_ref());
-        let (enabled, known) = (layouts.map(|it| it.format).max(), self.identity.newest_format);
+        let (enabled, known) = (layouts.map(|it| it.format).max(), FORMAT);
         if let Some(enabled) = enabled.filter(|enabled| *enabled > known) {
             return Err(OpenError::Newer { path: path.into(), enabled, known });
         }

@@ -1,15 +1,25 @@
-//! Pages of offsets, which shards make and the router merges.
+//! Where pages end, which shards make and the router merges.
 
-use milonga_protocol::wire::Offset;
-use milonga_protocol::wire::limits::PAGE;
+use std::ops::Range;
 
-/// Makes `items` a page that is complete below `end` or less, and returns where it does end.
-/// Of the items for one offset, the first is kept.
-pub(crate) fn cut<T>(items: &mut Vec<T>, end: Offset, offset: impl Fn(&T) -> Offset) -> Offset {
-    items.retain(|item| offset(item) < end);
-    items.sort_by_key(&offset);
-    items.dedup_by_key(|item| offset(item));
-    let end = items.get(PAGE).map_or(end, offset);
-    items.truncate(PAGE);
+use milonga_protocol::wire::limits::{MAX_RANGES, PAGE};
+use milonga_protocol::wire::{Offset, Stamp};
+
+/// Makes `entries` a page that is complete below `end` or less, and returns where it does end.
+pub(crate) fn cut(entries: &mut Vec<(Offset, Stamp)>, end: Offset) -> Offset {
+    entries.retain(|(offset, _)| *offset < end);
+    entries.sort_by_key(|(offset, _)| *offset);
+    let end = entries.get(PAGE).map_or(end, |(offset, _)| *offset);
+    entries.truncate(PAGE);
+    end
+}
+
+/// The same for ranges.
+pub(crate) fn cut_ranges(ranges: &mut Vec<Range<Offset>>, end: Offset) -> Offset {
+    ranges.sort_by_key(|range| range.start);
+    let end = ranges.get(MAX_RANGES).map_or(end, |first_left| first_left.start.min(end));
+    ranges.truncate(MAX_RANGES);
+    ranges.iter_mut().for_each(|range| range.end = range.end.min(end));
+    ranges.retain(|range| !range.is_empty());
     end
 }

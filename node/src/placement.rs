@@ -24,6 +24,7 @@ pub(crate) struct UnitRoute {
     pub(crate) drive: usize,
     /// Alive until every shard has let go of the drive.
     pub(crate) handle: Weak<Drive>,
+    pub(crate) geometry: Geometry,
     pub(crate) shards: Vec<ShardAddress>,
 }
 
@@ -59,6 +60,7 @@ impl ShardAssignor {
             path,
             drive,
             handle: handle.as_ref().map_or_else(Weak::new, Arc::downgrade),
+            geometry: superblock.geometry,
             shards: (0..shards.len()).map(address).collect(),
         };
         let empty = |_| CoreAssignment { route: route.clone(), shards: Vec::new() };

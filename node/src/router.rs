@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
 use milonga_protocol::wire::{
-    Entry, Layout, Refusal, Reply, Request, UnitAck, UnitAnswer, UnitId, UnitOp, UnitStatus,
+    Entry, Layout, Refusal, Reply, Request, UnitAck, UnitAnswer, UnitId, UnitOp, UnitStatus, Wait,
 };
 use milonga_server::reactor::DriveIo;
 use milonga_server::shell::{Caller, Context, Handler, ServerCore, ServerIdentity};
@@ -18,7 +19,6 @@ use crate::missing::MissingDrive;
 use crate::open::{DriveOpener, OpeningDrive};
 use crate::placement::{CoreAssignment, ShardAddress, ShardAssignor, UnitRoute};
 use crate::shard::{Durable, ReplyTo, Shard, ShardContext, ShardRequest, slot_of};
-use crate::store::ownership::shard_of;
 use crate::{OpenError, RecoveredUnit};
 
 /// Drives that one core can be opening at once, and how often it looks whether they are ready.
@@ -58,6 +58,16 @@ fn reply(cx: Cx, to: ReplyTo, reply: Reply) {
 impl ShardContext for Context<'_, NodeMessage> {
     fn now(&self) -> Instant {
         Context::now(self)
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        Context::wall_clock(self)
+    }
+
+    fn say_taken(&mut self, to: &ReplyTo) {
+        if let ReplyTo::Caller(caller) = to {
+            Context::say_taken(self, caller);
+        }
     }
 
     fn acknowledge(&mut self, to: Durable<ReplyTo>, ack: UnitAck) {
@@ -154,7 +164,7 @@ impl Router {
         shards: &[ShardAddress],
         message: impl Fn(usize, ReplyTo) -> ToRouter,
     ) {
-        let key = self.fanouts.insert(Fanout { caller, missing: shards.len(), reply: None });
+        let key = self.fanouts.insert(Fanout::new(caller, shards.len()));
         for shard in shards {
             post(cx, shard.core, message(shard.slot, ReplyTo::Fanout { core: self.core, key }));
         }
@@ -234,7 +244,7 @@ impl Handler for Router {
     type Message = NodeMessage;
 
     fn request(&mut self, cx: Cx, caller: Caller, request: Request) {
-        let (unit, epoch, op) = match request {
+        let (unit, epoch, mut op) = match request {
             Request::Unit { unit, epoch, op } => (unit, epoch, op),
             Request::Status if self.units.is_empty() => {
                 return cx.reply(caller, self.status(Vec::new()));
@@ -248,12 +258,19 @@ impl Handler for Router {
             Request::Detach(id) => return self.detach(cx, caller, id),
             _ => return cx.reply(caller, Reply::invalid("this server is a node, not a sequencer")),
         };
-        let Some(UnitRoute { shards, .. }) = self.units.iter().find(|it| it.id == unit) else {
+        let Some(UnitRoute { shards, geometry, .. }) = self.units.iter().find(|it| it.id == unit)
+        else {
             return cx.reply(caller, Refusal::UnknownUnit.into());
         };
-        let shard = match op {
-            UnitOp::Write { offset, .. } | UnitOp::Read { offset, .. } | UnitOp::Verify(offset) => {
-                shards[shard_of(offset, shards.len() as u32) as usize]
+        let shard_of = |offset| shards[geometry.shard_of(offset) as usize];
+        let shard = match &mut op {
+            UnitOp::Read { offset, .. } | UnitOp::Verify(offset) => shard_of(*offset),
+            UnitOp::Write(write) => {
+                shard_of(write.batch.stretches().next().map(|it| it.first).unwrap_or_default())
+            }
+            UnitOp::Scan(scan) if scan.wait != Wait::NONE => shard_of(scan.awaited),
+            UnitOp::Scan(scan) if scan.range.end <= geometry.block_of(scan.range.start).end => {
+                shard_of(scan.range.start)
             }
             // A seal is answered only once every shard has it, so any one can say that none was.
             UnitOp::Confirm | UnitOp::Note(_) => shards[0],
@@ -262,7 +279,10 @@ impl Handler for Router {
                 None => return cx.reply(caller, Reply::invalid("the unit has no such shard")),
             },
             _ if shards.len() == 1 => shards[0],
-            _ => {
+            op => {
+                if let UnitOp::Scan(scan) = op {
+                    scan.bytes = scan.bytes.min(MAX_PAGE_BYTES).div_ceil(geometry.shards);
+                }
                 let message =
                     |slot, to| ToRouter::Request(slot, ShardRequest::new(to, epoch, op.clone()));
                 return self.fan_out(cx, caller, &shards.clone(), message);
@@ -285,11 +305,8 @@ impl Handler for Router {
                 reply(cx, to, self.status(Vec::from_iter(shard)));
             }
             ToRouter::Merge(key, part) => {
-                self.fanouts[key].add(part);
-                if self.fanouts[key].missing == 0
-                    && let Fanout { caller, reply: Some(reply), .. } = self.fanouts.remove(key)
-                {
-                    cx.reply(caller, reply);
+                if let Some(reply) = self.fanouts[key].add(part) {
+                    cx.reply(self.fanouts.remove(key).caller, reply);
                 }
             }
             ToRouter::Attach(assignment) => self.take(*assignment),

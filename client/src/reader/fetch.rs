@@ -1,18 +1,18 @@
-//! Reading many offsets at once.
+//! Reading offsets one by one, where a page cannot give them.
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
-use milonga_protocol::transport::Routes;
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{Entry, Offset, Refusal, StreamId};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::index;
 use crate::Error;
-use crate::append_cache::AppendCache;
 use crate::retry::AttemptError;
 use crate::settle::settle;
 
-pub(super) const FIRST_WINDOW: usize = 16;
-const MAX_WINDOW: usize = 512;
+/// Offsets that are read for one page, and how many at once.
+pub(super) const MAX_FETCHED: usize = 512;
+const IN_FLIGHT: usize = 32;
 /// A page ends early once it holds this many bytes.
 const PAGE_BYTES: usize = 8 << 20;
 
@@ -28,17 +28,9 @@ pub(super) async fn fetch(
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
-    cache: Option<&AppendCache>,
 ) -> Result<Fetched, AttemptError> {
-    let read = |offset| async move {
-        if let Some(cache) = cache
-            && let Ok(Some(entry)) = timeout_at(fill_at, cache.get(offset)).await
-        {
-            return (offset, Ok(Some(entry)));
-        }
-        (offset, settle(routes, offset, fill_at).await)
-    };
-    let mut reads = stream::iter(offsets).map(read).buffered(MAX_WINDOW);
+    let read = |offset| async move { (offset, settle(routes, offset, fill_at).await) };
+    let mut reads = stream::iter(offsets).map(read).buffered(IN_FLIGHT);
     let (mut fetched, mut bytes) = (Fetched::new(), 0);
     while bytes < PAGE_BYTES
         && let Some((offset, entry)) = reads.next().await
@@ -59,7 +51,7 @@ pub(super) async fn fetch(
         let chain = routes.layout.locate(offset);
         if !asked.contains(&chain) {
             asked.push(chain);
-            let below = index::mark_at(routes, stream, offset).await?;
+            let below = mark_at(routes, stream, offset).await?;
             if below > offset {
                 return Err(Error::Trimmed { below }.into());
             }
@@ -68,9 +60,13 @@ pub(super) async fn fetch(
     Ok(fetched)
 }
 
-/// How many entries to ask for next, given the last page.
-pub(super) fn next_window(window: usize, fetched: &Fetched) -> usize {
-    let sizes =
-        fetched.iter().filter_map(|(_, entry)| entry.as_ref()).map(|entry| entry.body.len());
-    (PAGE_BYTES / sizes.fold(1, usize::max)).clamp(1, MAX_WINDOW).min(window * 4)
+/// The highest mark, of the log or of `stream`, that any unit which serves `offset` has.
+async fn mark_at(
+    routes: &Routes,
+    stream: Option<StreamId>,
+    offset: Offset,
+) -> Result<Offset, CallError> {
+    let units = routes.chain(offset).map_or(&[][..], |chain| chain.units());
+    let pages = try_join_all(units.iter().map(|unit| unit.list(offset..offset, stream))).await?;
+    Ok(pages.iter().map(|page| page.trimmed).fold(routes.layout.start(), Offset::max))
 }

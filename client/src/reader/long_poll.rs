@@ -30,13 +30,12 @@ pub(super) async fn wait(
         };
         let again = Instant::now() + retry;
         retry = LAST_RETRY.min(2 * retry);
-        let Ok((tail, backpointers)) =
+        let Ok((tail, last)) =
             sequencer.tail(routes.layout.epoch_id(), stream, from, FOLLOW_WAIT.into()).await
         else {
             return;
         };
-        let end =
-            if stream.is_some() { backpointers.newest().map(Offset::next) } else { Some(tail) };
+        let end = if stream.is_some() { last.map(Offset::next) } else { Some(tail) };
         if end.is_some_and(|end| end > from) {
             return;
         }

@@ -1,49 +1,62 @@
 //! Reading the log or a stream in order.
 
+mod cursor;
+mod entry;
 mod fetch;
-mod index;
-mod log;
 mod long_poll;
 mod page;
 mod pass;
-mod stream;
+mod seek;
+mod survey;
 
 use std::collections::VecDeque;
-use std::task::Poll;
-use std::time::Duration;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture};
-use milonga_protocol::transport::Routes;
-use milonga_protocol::wire::{Epoch, Offset, StreamId};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream};
+use milonga_protocol::wire::{Offset, StreamId};
 
-use self::long_poll::FOLLOW_WAIT;
-pub use self::page::Entry;
-use self::pass::{Pass, ReadPosition};
+use self::cursor::Cursor;
+pub use self::entry::Entry;
+pub(crate) use self::page::page;
+pub(crate) use self::pass::Pass;
+pub(crate) use self::seek::offset_at;
+pub(crate) use self::survey::Window;
 use crate::Error;
 use crate::context::CallContext;
-use crate::retry::AttemptError;
 
 /// Gives the entries of the log or of one stream, in log order. It reads ahead, skips junk, and
 /// fills the holes that dead writers left.
 ///
 /// Its futures can be dropped, and it can be used after an error, without missing an entry.
-#[derive(Debug)]
+///
+/// It is also a [`Stream`], which ends at the tail unless it is [following](Reader::following),
+/// and after an error.
 pub struct Reader {
-    context: CallContext,
-    cursor: ReadAhead,
+    cursor: Cursor,
+    ready: VecDeque<Entry>,
+    is_following: bool,
+    /// Never locked: it only lets a reader be shared between threads.
+    polled: Mutex<Polled>,
 }
 
-#[derive(Debug)]
-struct ReadAhead {
-    stream: Option<StreamId>,
-    position: ReadPosition,
-    pass: Option<Pass>,
-    ready: VecDeque<Entry>,
-    /// The epoch of the last pass that was finished, and where it ended.
-    caught_up: Option<(Epoch, Offset)>,
-    /// Whether the reader is still looking for the oldest entry, so that a trim only moves it on.
-    seeking: bool,
+/// What a reader is doing as a [`Stream`].
+#[derive(Default)]
+enum Polled {
+    #[default]
+    Idle,
+    /// It works on a copy of the cursor, so it can be dropped at any time.
+    Reading(BoxFuture<'static, (Cursor, Result<Vec<Entry>, Error>)>),
+    Failed,
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("cursor", &self.cursor).finish_non_exhaustive()
+    }
 }
 
 impl Reader {
@@ -52,16 +65,8 @@ impl Reader {
         stream: Option<StreamId>,
         from: Option<Offset>,
     ) -> Self {
-        let position = ReadPosition::at(from.unwrap_or_default());
-        let cursor = ReadAhead {
-            stream,
-            position,
-            pass: None,
-            ready: VecDeque::new(),
-            caught_up: None,
-            seeking: from.is_none(),
-        };
-        Self { context, cursor }
+        let (cursor, polled) = (Cursor::new(context, stream, from), Mutex::default());
+        Self { cursor, ready: VecDeque::new(), is_following: false, polled }
     }
 
     /// The next entry, or none at the tail. This is the papers' `readnext`.
@@ -69,21 +74,28 @@ impl Reader {
     /// The tail is checked by the first call, and again by the first after each `None`. So a loop
     /// over this ends however busy the log is, and sees every append that returned before it began.
     pub async fn next(&mut self) -> Result<Option<Entry>, Error> {
-        self.read(Duration::ZERO).await
+        Ok(self.refill(false).await?.pop_front())
+    }
+
+    /// The next entries, up to a few MiB of them, or none at the tail, as for [`Reader::next`].
+    pub async fn next_many(&mut self) -> Result<Vec<Entry>, Error> {
+        Ok(std::mem::take(self.refill(false).await?).into())
     }
 
     /// The next entry, waiting for one to be appended if need be. It does not poll.
     pub async fn follow(&mut self) -> Result<Entry, Error> {
-        let mut was_empty = false;
-        loop {
-            if let Some(entry) = self.read(FOLLOW_WAIT).await? {
-                return Ok(entry);
-            }
-            // The first may only have ended a pass. The second may have been refused its wait.
-            if std::mem::replace(&mut was_empty, true) {
-                self.readable().await;
-            }
-        }
+        Ok(self.refill(true).await?.pop_front().expect("a follower waits for an entry"))
+    }
+
+    /// The next entries, waiting for at least one.
+    pub async fn follow_many(&mut self) -> Result<Vec<Entry>, Error> {
+        Ok(std::mem::take(self.refill(true).await?).into())
+    }
+
+    /// Makes it a [`Stream`] that waits at the tail for more, as [`Reader::follow`] does.
+    #[must_use]
+    pub fn following(self) -> Self {
+        Self { is_following: true, polled: Mutex::default(), ..self }
     }
 
     /// Ends when the reader may have more to give than when [`Reader::next`] last returned none,
@@ -92,88 +104,47 @@ impl Reader {
     /// It does not borrow the reader, so one can stay in flight across calls to `next`, in a loop
     /// that also waits for something else.
     pub fn readable(&self) -> impl Future<Output = ()> + Send + use<> {
-        let wait = |(epoch, from)| {
-            long_poll::wait(self.context.clone(), self.cursor.stream, epoch, from).boxed()
-        };
-        OptionFuture::from(self.cursor.caught_up.map(wait)).map(drop)
+        self.cursor.readable()
     }
 
-    async fn read(&mut self, wait: Duration) -> Result<Option<Entry>, Error> {
-        match self.cursor.take() {
-            Poll::Ready(entry) => Ok(entry),
-            Poll::Pending => self.refill(wait).await,
+    async fn refill(&mut self, follow: bool) -> Result<&mut VecDeque<Entry>, Error> {
+        if self.ready.is_empty() {
+            self.polled = Mutex::default();
+            self.ready = self.cursor.read(follow).await?.into();
         }
-    }
-
-    /// Asks the cluster until there is an entry, or the pass is over.
-    fn refill(&mut self, wait: Duration) -> BoxFuture<'_, Result<Option<Entry>, Error>> {
-        let Self { context, cursor } = self;
-        async move {
-            let mut retries = None;
-            loop {
-                let tries =
-                    retries.get_or_insert_with(|| context.retries(wait + context.hole_timeout));
-                let routes = tries.routes();
-                match tries.run(&routes, cursor.advance(&routes, wait, context)).await {
-                    None => {}
-                    Some(Ok(())) => retries = None,
-                    Some(Err(Error::Trimmed { below })) if cursor.seeking => {
-                        cursor.position = ReadPosition::at(below);
-                    }
-                    Some(Err(error)) => return Err(error),
-                }
-                if let Poll::Ready(entry) = cursor.take() {
-                    return Ok(entry);
-                }
-            }
-        }
-        .boxed()
+        Ok(&mut self.ready)
     }
 }
 
-impl ReadAhead {
-    /// The next entry that has been read, or none if that ends the pass.
-    fn take(&mut self) -> Poll<Option<Entry>> {
-        if let Some(entry) = self.ready.pop_front() {
-            return Poll::Ready(Some(entry));
-        }
-        let next = self.position.next();
-        let Some(pass) = self.pass.take_if(|pass| next >= pass.tail) else { return Poll::Pending };
-        self.caught_up = Some((pass.epoch, next));
-        Poll::Ready(None)
-    }
+impl Stream for Reader {
+    type Item = Result<Entry, Error>;
 
-    /// Checks the tail or reads a page. The cursor changes only between awaits.
-    async fn advance(
-        &mut self,
-        routes: &Routes,
-        wait: Duration,
-        context: &CallContext,
-    ) -> Result<(), AttemptError> {
-        self.position.enter(&routes.layout);
-        let from = self.position.next();
-        if from < routes.layout.start() {
-            return Err(Error::Trimmed { below: routes.layout.start() }.into());
-        }
-        let Some(pass) = self.pass.as_mut().filter(|pass| pass.epoch == routes.layout.epoch) else {
-            // A pass that an epoch cut short must not now wait for more.
-            let wait = if self.pass.is_some() || from < routes.layout.base {
-                Duration::ZERO
-            } else {
-                wait
-            };
-            self.pass = Some(Pass::begin(routes, self.stream, from, wait, context).await?);
-            return Ok(());
-        };
-        let page = match self.stream {
-            Some(stream) => {
-                stream::page(routes, pass, stream, from, self.position.is_new()).await?
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { cursor, ready, is_following, polled } = self.get_mut();
+        let polled = polled.get_mut().unwrap_or_else(PoisonError::into_inner);
+        while ready.is_empty() {
+            match polled {
+                Polled::Idle => {
+                    let (mut cursor, follow) = (cursor.clone(), *is_following);
+                    let read = async move {
+                        let entries = cursor.read(follow).await;
+                        (cursor, entries)
+                    };
+                    *polled = Polled::Reading(read.boxed());
+                }
+                Polled::Reading(read) => {
+                    let entries;
+                    (*cursor, entries) = ready!(read.poll_unpin(cx));
+                    *polled = if entries.is_ok() { Polled::Idle } else { Polled::Failed };
+                    *ready = entries?.into();
+                    break;
+                }
+                Polled::Failed => {
+                    *polled = Polled::Idle;
+                    break;
+                }
             }
-            None => log::page(routes, pass, from).await?,
-        };
-        self.position.advance(&routes.layout, &page);
-        self.seeking &= page.entries.is_empty();
-        self.ready.extend(page.entries);
-        Ok(())
+        }
+        Poll::Ready(ready.pop_front().map(Ok))
     }
 }

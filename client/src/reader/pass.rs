@@ -1,39 +1,42 @@
 //! Where a reader is, and how far it is going.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_protocol::transport::Routes;
-use milonga_protocol::wire::{Backpointers, Epoch, Layout, Offset, StreamId};
+use milonga_protocol::wire::{Epoch, Layout, Offset, StreamId};
 use tokio::time::Instant;
 
-use super::fetch::FIRST_WINDOW;
 use super::page::EntryPage;
-use crate::append_cache::AppendCache;
+use crate::append::AppendCache;
 use crate::context::CallContext;
 use crate::retry::AttemptError;
 use crate::tail;
 
-/// A reader's run up to one tail, in one epoch.
-#[derive(Debug)]
-pub(super) struct Pass {
+/// A reader's way up to one tail, in one epoch.
+#[derive(Clone, Debug)]
+pub(crate) struct Pass {
     pub(super) epoch: Epoch,
-    pub(super) tail: Offset,
-    /// The stream's last offsets below the tail.
-    pub(super) backpointers: Backpointers,
+    pub(crate) tail: Offset,
+    /// Nothing from here to the tail is the reader's.
+    pub(super) clear_from: Offset,
     /// Every offset below the tail was granted before the pass began, so all its holes share one
     /// deadline, however many there are.
     pub(super) fill_at: Instant,
-    /// The stream's offsets that the index has named, up to `listed_end`.
-    pub(super) listed: VecDeque<Offset>,
-    pub(super) listed_end: Offset,
-    /// How many entries to read at once.
-    pub(super) window: usize,
     pub(super) cache: Option<Arc<AppendCache>>,
 }
 
 impl Pass {
+    pub(crate) fn new(
+        layout: &Layout,
+        tail: Offset,
+        clear_from: Offset,
+        context: &CallContext,
+    ) -> Self {
+        let (fill_at, cache) = (Instant::now() + context.hole_timeout, context.cache.clone());
+        Self { epoch: layout.epoch, tail, clear_from, fill_at, cache }
+    }
+
     pub(super) async fn begin(
         routes: &Routes,
         stream: Option<StreamId>,
@@ -41,22 +44,14 @@ impl Pass {
         wait: Duration,
         context: &CallContext,
     ) -> Result<Self, AttemptError> {
-        let (tail, backpointers) = tail::watch(routes, stream, from, wait.into()).await?;
-        Ok(Self {
-            epoch: routes.layout.epoch,
-            tail,
-            backpointers,
-            fill_at: Instant::now() + context.hole_timeout,
-            listed: VecDeque::new(),
-            listed_end: Offset(0),
-            window: FIRST_WINDOW,
-            cache: context.cache.clone(),
-        })
+        let (tail, last) = tail::watch(routes, stream, from, wait.into()).await?;
+        let clear_from = stream.map_or(tail, |_| last.map_or(routes.layout.base, Offset::next));
+        Ok(Self::new(&routes.layout, tail, clear_from, context))
     }
 }
 
 /// The offset below which a reader has seen everything.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ReadPosition {
     /// True in every epoch.
     firm: Offset,

@@ -200,7 +200,7 @@ impl<C: ShardContext> Auditor<'_, C> {
                 };
                 // Recovery leaves the gap of a torn frame, but no entry in it. A body comes after
                 // its frame's header, so the byte before it is of the same frame.
-                (gap.end, index.records().any(|it| gap.contains(&it.position.wrapping_sub(1))))
+                (gap.end, index.iter().any(|it| gap.contains(&it.position.wrapping_sub(1))))
             }
         };
         let condition = if is_damaged { self.repair_segment(id) } else { Condition::Intact };

@@ -1,7 +1,7 @@
 //! All that a shard can do to the world.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use milonga_protocol::wire::{Entry, Layout, Request, UnitAck, UnitAnswer};
 use milonga_server::reactor::DriveIo;
@@ -15,6 +15,11 @@ use super::reply_to::ReplyTo;
 pub(crate) trait ShardContext {
     /// When the current batch of events began.
     fn now(&self) -> Instant;
+    fn wall_clock(&self) -> SystemTime;
+
+    /// Says that a write is on its way to the drive, which acknowledges nothing.
+    fn say_taken(&mut self, to: &ReplyTo);
+
     fn acknowledge(&mut self, to: Durable<ReplyTo>, ack: UnitAck);
     fn answer(&mut self, to: ReplyTo, answer: impl Into<UnitAnswer>);
     /// Answers a read with an entry whose body is `body`.

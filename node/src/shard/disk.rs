@@ -212,11 +212,10 @@ impl<R, W> Disk<R, W> {
 
     pub(super) fn write_ended(
         &mut self,
-        io: DriveIo,
+        io: &DriveIo,
         result: io::Result<()>,
     ) -> io::Result<(W, CompletedWrite)> {
-        let (WriteId(id), purpose, _) = self.writes.remove(key_of(&io));
-        self.recycle(io.buffer);
+        let (WriteId(id), purpose, _) = self.writes.remove(key_of(io));
         result.map(|()| (purpose, CompletedWrite(id)))
     }
 

@@ -215,7 +215,7 @@ mod tests {
         let mut ios = Vec::new();
         disk.submit(Instant::now(), |io| ios.push(Some(io)));
         let mut end = |number: usize, result| {
-            if let Ok(((), written)) = disk.write_ended(ios[number].take().unwrap(), result) {
+            if let Ok(((), written)) = disk.write_ended(&ios[number].take().unwrap(), result) {
                 queue.complete(written);
             }
             String::from_iter(std::iter::from_fn(|| queue.pop().map(Durable::into_inner)))

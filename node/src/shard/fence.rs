@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, Refusal, UnitAck, UnitOp};
+use milonga_protocol::wire::{Doubt, Epoch, Layout, Refusal, Sealed, UnitAck, UnitOp};
 
 use super::context::ShardContext;
 use super::control::is_evicted;
@@ -93,12 +93,12 @@ impl EpochFence {
         !self.draining.is_empty()
     }
 
-    /// The writes have drained, and left this tail. Commits those that waited for them.
+    /// The writes have drained, and left the shard as `sealed` says. Commits those that waited for them.
     pub(super) fn drained(
         &mut self,
         cx: &mut impl ShardContext,
         storage: &mut ShardStorage,
-        tail: Offset,
+        sealed: Sealed,
     ) {
         for ShardRequest { reply_to, epoch, op, .. } in self.take_draining() {
             if let UnitOp::Install(layout) = op {
@@ -107,17 +107,17 @@ impl EpochFence {
             }
             let seal = CatalogChange::Sealed(epoch);
             match storage.catalog.repeat(&seal, reply_to) {
-                Ok(to) => cx.acknowledge(to, self.seal_ack(&storage.catalog, epoch, tail)),
+                Ok(to) => cx.acknowledge(to, self.seal_ack(&storage.catalog, epoch, sealed)),
                 Err(to) => storage.commits.push(seal, Some(to)),
             }
         }
     }
 
     /// The reply to a seal, which the caller must now send.
-    pub(super) fn seal_ack(&mut self, catalog: &Catalog, epoch: Epoch, tail: Offset) -> UnitAck {
+    pub(super) fn seal_ack(&mut self, catalog: &Catalog, epoch: Epoch, sealed: Sealed) -> UnitAck {
         assert!(catalog.sealed >= epoch, "a seal is durable before it is answered");
         self.answered_seal = self.answered_seal.max(epoch);
-        UnitAck::Sealed { tail }
+        UnitAck::Sealed(sealed)
     }
 
     pub(super) fn take_draining(&mut self) -> Vec<ShardRequest> {

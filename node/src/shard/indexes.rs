@@ -161,5 +161,5 @@ fn rebuild(storage: &mut ShardStorage, id: SegmentId, frames: &[u8]) -> Option<S
         let buffer = storage.disk.write_buffer_of(&index.encode());
         storage.write_in_background(position, buffer);
     }
-    Some(segment.without_void(index))
+    Some(index.without(&segment.void))
 }

@@ -31,18 +31,21 @@ mod read;
 mod reclaim;
 mod reply_to;
 mod request;
+mod scan;
 mod scrub_state;
 mod storage;
 mod write;
 
 use std::io;
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 use std::time::Instant;
 
 use milonga_protocol::wire::{
-    Doubt, Epoch, Offset, Refusal, StreamId, UnitAck, UnitAnswer, UnitOp, UnitStatus, WriteMode,
+    Doubt, Epoch, Offset, Refusal, Request, Scan, Sealed, StreamId, Stretch, UnitAck, UnitAnswer,
+    UnitOp, UnitStatus, Wait, Write, WriteMode,
 };
 use milonga_server::reactor::DriveIo;
+use milonga_server::shell::scan_cost;
 
 use self::audit::{AuditFindings, Auditor};
 use self::compact::Compactor;
@@ -59,12 +62,15 @@ use self::read::ReadPath;
 use self::reclaim::Reclaimer;
 pub(crate) use self::reply_to::ReplyTo;
 pub(crate) use self::request::ShardRequest;
+use self::scan::PageReader;
 use self::scrub_state::ScrubRecorder;
 pub(crate) use self::storage::ShardConfig;
 use self::storage::ShardStorage;
 use self::write::WritePath;
+use self::write::admit::{self, CheckedWrite, Verdict};
 use crate::store::Geometry;
 use crate::store::catalog::CatalogChange;
+use crate::store::frame::FrameShape;
 use crate::store::recovery::Recovered;
 use crate::store::segment::{EntryLocation, SegmentId};
 
@@ -84,6 +90,7 @@ pub(crate) struct Shard {
     fence: EpochFence,
     writes: WritePath,
     reads: ReadPath,
+    pages: PageReader,
     indexes: Indexes,
     reclaimer: Reclaimer,
     compactor: Compactor,
@@ -101,6 +108,7 @@ impl Shard {
             fence: EpochFence::new(&catalog),
             writes: WritePath::new(&catalog),
             reads: ReadPath::default(),
+            pages: PageReader::default(),
             indexes: Indexes::new(config.cache_bytes),
             reclaimer: Reclaimer::new(),
             compactor: Compactor::new(catalog.zones_mut()),
@@ -124,7 +132,7 @@ impl Shard {
             }
             _ if !self.serves(request.epoch) => cx.answer(request.reply_to, Refusal::WrongEpoch),
             // An older copy of the drive would not know that the epoch has been sealed.
-            UnitOp::Write { .. }
+            UnitOp::Write(_)
             | UnitOp::Confirm
             | UnitOp::Trim { .. }
             | UnitOp::EndDoubt { .. }
@@ -133,17 +141,20 @@ impl Shard {
             {
                 cx.answer(request.reply_to, Refusal::InDoubt)
             }
-            UnitOp::Write { offset, mode, ref entry } => {
-                match write::check(&self.storage, request.epoch, offset, mode, entry) {
-                    Ok(()) => self.write(cx, request, offset, mode),
-                    Err(why) => cx.answer(request.reply_to, Refusal::invalid(why)),
-                }
+            UnitOp::Write(ref write) => match admit::check(&self.storage, request.epoch, write) {
+                Ok(checked) => self.write(cx, request, checked),
+                Err(why) => cx.answer(request.reply_to, Refusal::invalid(why)),
+            },
+            UnitOp::Scan(ref scan) => {
+                let scan = scan.clone();
+                self.scan(cx, request, scan);
             }
-            UnitOp::Read { offset, .. } | UnitOp::Verify(offset) => self.read(cx, request, offset),
+            UnitOp::Read { offset, wait } => self.read(cx, request, offset, wait),
+            UnitOp::Verify(offset) => self.read(cx, request, offset, Wait::NONE),
             UnitOp::Confirm => cx.answer(request.reply_to, UnitAnswer::Confirmed),
             UnitOp::List { ref range, stream } => {
-                let (cache, held) = (&mut self.indexes.cache, &mut request.indexes);
-                match query::list(&self.storage, &self.writes, cache, held, range, stream) {
+                let indexes = (&mut self.indexes.cache, &mut request.indexes);
+                match query::list(&self.storage, &self.writes, indexes, range, stream) {
                     Ok(answer) => cx.answer(request.reply_to, answer),
                     Err(segment) => self.indexes.load(segment, Some(request)),
                 }
@@ -198,46 +209,111 @@ impl Shard {
         }
     }
 
-    fn write(
+    /// Whether the shard is sure, without any index, that it never had any of these offsets.
+    fn is_unwritten(&self, offsets: &Range<Offset>) -> bool {
+        let catalog = &self.storage.catalog;
+        offsets.start >= catalog.trimmed.max(catalog.unsure_below())
+            && !catalog.written.overlaps(offsets)
+            && !self.writes.segment.index().is_some_and(|(_, index)| index.meets(offsets))
+    }
+
+    fn write(&mut self, cx: &mut impl ShardContext, request: ShardRequest, checked: CheckedWrite) {
+        let UnitOp::Write(write) = &request.op else { return };
+        if self.writes.is_writing(&checked.offsets) {
+            return self.writes.wait_for(checked.offsets.start, request);
+        }
+        let held = UnitAck::Held(checked.stamp);
+        if self.is_unwritten(&checked.offsets) {
+            return self.accept(cx, request, held, checked);
+        }
+        match admit::judge(write, checked.stamp, |offset| self.lookup(&request, offset)) {
+            Verdict::Store(free, ack) if free.len() == checked.shape.entries => {
+                self.accept(cx, request, ack, checked)
+            }
+            Verdict::Store(free, ack) => {
+                let batch = write.batch.filter(|offset| free.binary_search(&offset).is_ok());
+                let checked = CheckedWrite::of(&batch).expect("an offset is free");
+                let rest = Write { says_taken: write.says_taken, ..Write::new(write.mode, batch) };
+                self.accept(cx, ShardRequest { op: UnitOp::Write(rest), ..request }, ack, checked);
+            }
+            Verdict::Held(at) if write.mode != WriteMode::Repair => {
+                cx.acknowledge(at.repeat(request.reply_to), UnitAck::Held(at.record.header.stamp));
+            }
+            Verdict::Held(at) if request.has_found_damaged(&at) => {
+                // It may divide the stretch of the entry that it replaces, in the index.
+                let divided = Stretch::max_table_len(at.record.streams.len(), 1);
+                let shape = checked.shape + FrameShape { index_len: divided, ..Default::default() };
+                self.accept(cx, request, held, CheckedWrite { shape, ..checked });
+            }
+            Verdict::Held(at) => self.fetch(cx, request, at),
+            Verdict::Trimmed => cx.answer(request.reply_to, UnitAnswer::Trimmed),
+            Verdict::Refused(why) => cx.answer(request.reply_to, why),
+            Verdict::NeedsIndex(segment) => self.indexes.load(segment, Some(request)),
+        }
+    }
+
+    fn accept(
+        &mut self,
+        cx: &mut impl ShardContext,
+        ShardRequest { reply_to, epoch, op, .. }: ShardRequest,
+        ack: UnitAck,
+        checked: CheckedWrite,
+    ) {
+        let UnitOp::Write(write) = op else { return };
+        assert!(self.serves(epoch), "no write is taken in an epoch that has ended");
+        self.writes.accept(cx, &mut self.storage, (reply_to, ack), write, checked);
+    }
+
+    fn read(
         &mut self,
         cx: &mut impl ShardContext,
         request: ShardRequest,
         offset: Offset,
-        mode: WriteMode,
+        wait: Wait,
     ) {
-        let is_replacement = match (self.lookup(&request, offset), mode) {
-            (Lookup::Unwritten, _) => false,
-            (Lookup::InFlight, _) => return self.writes.wait_for(offset, request),
-            (Lookup::NeedsIndex(segment), _) => return self.indexes.load(segment, Some(request)),
-            (Lookup::At(at), WriteMode::Repair) if request.has_found_damaged(&at) => true,
-            (Lookup::At(at), WriteMode::Repair) => return self.fetch(cx, request, at),
-            (Lookup::At(at), _) => {
-                return cx.acknowledge(at.repeat(request.reply_to), UnitAck::Held(at.record.stamp));
-            }
-            // Only a head decides what an offset holds. Whatever was lost, the rest are told it.
-            (Lookup::Unsure(why), WriteMode::Propose) => return cx.answer(request.reply_to, why),
-            (Lookup::Unsure(_), _) | (Lookup::Dropped, WriteMode::Repair) => false,
-            (Lookup::Trimmed | Lookup::Dropped, _) => {
-                return cx.answer(request.reply_to, UnitAnswer::Trimmed);
-            }
-        };
-        assert!(self.serves(request.epoch), "no write is taken in an epoch that has ended");
-        self.writes.accept(cx, &mut self.storage, request, is_replacement);
-    }
-
-    fn read(&mut self, cx: &mut impl ShardContext, request: ShardRequest, offset: Offset) {
         match self.lookup(&request, offset) {
+            // Even if it is damaged: its mirror says the same, and nothing would ever repair it.
+            Lookup::At(at) if offset < self.storage.catalog.dead_below(&at.record.streams) => {
+                cx.answer(request.reply_to, UnitAnswer::Trimmed)
+            }
             Lookup::At(at) if request.has_found_damaged(&at) => {
-                let (storage, cache) = (&mut self.storage, &mut self.indexes.cache);
-                let answer = read::judge_damaged(storage, &self.writes, cache, &request, &at);
-                cx.answer(request.reply_to, answer);
+                self.storage.count_corrupt_entry(offset);
+                cx.answer(request.reply_to, Refusal::Corrupt);
             }
             Lookup::At(at) => self.fetch(cx, request, at),
             Lookup::Trimmed | Lookup::Dropped => cx.answer(request.reply_to, UnitAnswer::Trimmed),
             Lookup::Unsure(refusal) => cx.answer(request.reply_to, refusal),
             Lookup::InFlight => self.writes.wait_for(offset, request),
             Lookup::NeedsIndex(segment) => self.indexes.load(segment, Some(request)),
-            Lookup::Unwritten => self.reads.wait(cx, request, offset),
+            Lookup::Unwritten => {
+                if let Some(request) = self.reads.wait(cx.now(), request, offset, wait) {
+                    cx.answer(request.reply_to, UnitAnswer::Unwritten);
+                }
+            }
+        }
+    }
+
+    fn scan(&mut self, cx: &mut impl ShardContext, mut request: ShardRequest, scan: Scan) {
+        if scan.wait == Wait::NONE {
+            let indexes = (&mut self.indexes.cache, &mut request.indexes);
+            return match scan::plan(&self.storage, &self.writes, indexes, &scan) {
+                Ok(plan) => self.pages.start(cx, &mut self.storage, request.reply_to, plan),
+                Err(segment) => self.indexes.load(segment, Some(request)),
+            };
+        }
+        let awaited = scan.awaited..scan.awaited.next();
+        if scan.bytes > 0 {
+            self.pages.note_follower();
+        }
+        let request = match self.writes.is_writing(&awaited) || self.is_unwritten(&awaited) {
+            true => self.reads.wait(cx.now(), request, scan.awaited, scan.wait),
+            false => Some(request),
+        };
+        // While it waited it had no room for its page, and was with this shard alone.
+        if let Some(ShardRequest { reply_to: ReplyTo::Caller(caller), epoch, .. }) = request {
+            let (unit, bytes) = (self.storage.unit(), scan_cost(&scan));
+            let op = UnitOp::Scan(Scan { wait: Wait::NONE, ..scan });
+            cx.defer(caller, Request::Unit { unit, epoch, op }, bytes);
         }
     }
 
@@ -324,8 +400,8 @@ impl Shard {
         let compact_at = is_serving.then(|| compactor.step(now, storage, indexes, reclaimer, zone));
         self.flush_writes(cx);
         if self.fence.is_draining() && self.writes.is_drained() {
-            let tail = self.tail();
-            self.fence.drained(cx, &mut self.storage, tail);
+            let sealed = self.sealed(cx);
+            self.fence.drained(cx, &mut self.storage, sealed);
         }
 
         let Self { storage, indexes, writes, idle, scrub, .. } = self;
@@ -372,7 +448,14 @@ impl Shard {
             tracing::error!("{path}: cannot {verb} at byte {}: {error}", io.position);
         }
         if io.write {
-            return match self.storage.disk.write_ended(io, result) {
+            let ended = self.storage.disk.write_ended(&io, result);
+            match ended {
+                Ok((WritePurpose::Frame, _)) if !self.has_failed() => {
+                    self.pages.frame_written(&mut self.storage.disk, io.position, io.buffer);
+                }
+                _ => self.storage.disk.recycle(io.buffer),
+            }
+            return match ended {
                 // Nobody knows what the drive or its cache now holds, so no retry can be trusted.
                 Err(_) => self.fail(cx),
                 Ok(_) if self.has_failed() => {}
@@ -399,9 +482,9 @@ impl Shard {
         match purpose {
             WritePurpose::Frame => {
                 let (mut has_entries, mut woken) = (false, Vec::new());
-                self.writes.frame_written(cx, written, |offset| {
+                self.writes.frame_written(cx, written, |offsets| {
                     has_entries = true;
-                    woken.extend(self.reads.wake(offset..=offset));
+                    woken.extend(self.reads.wake(offsets));
                 });
                 if has_entries {
                     self.idle.postpone(cx.now());
@@ -432,7 +515,8 @@ impl Shard {
     ) {
         let again = match purpose {
             _ if self.has_failed() => purpose.into_request(),
-            ReadPurpose::Entry(request, at) => read::finish(cx, &self.storage, request, &at, bytes),
+            ReadPurpose::Entry(request, at) => read::finish(cx, &self.storage, request, at, bytes),
+            ReadPurpose::Page(piece) => return self.pages.piece_read(cx, piece, bytes),
             ReadPurpose::Audit(request, check) => {
                 self.auditor(cx).piece_read(request, check, bytes)
             }
@@ -465,11 +549,12 @@ impl Shard {
         self.storage.catalog.apply(change);
         match &**change {
             CatalogChange::Sealed(epoch) => {
-                let tail = self.tail();
-                return self.fence.seal_ack(&self.storage.catalog, *epoch, tail);
+                let sealed = self.sealed(cx);
+                return self.fence.seal_ack(&self.storage.catalog, *epoch, sealed);
             }
             CatalogChange::Opened(place) => {
                 self.writes.segment.opened(&mut self.storage, *place);
+                self.pages.keep_frames(&mut self.storage.disk, 0);
                 self.compactor.review();
             }
             CatalogChange::Closed(closing) => {
@@ -516,6 +601,7 @@ impl Shard {
             | CatalogChange::Started(_)
             | CatalogChange::DoubtEnded { .. }
             | CatalogChange::Covered(_)
+            | CatalogChange::Timed(_)
             | CatalogChange::Noop => {}
         }
         self.writes.segment.leave_free_zone(&self.storage.catalog);
@@ -552,6 +638,7 @@ impl Shard {
         let reads = self.reads.wake(..).chain(disk.abandon().filter_map(ReadPurpose::into_request));
         reads
             .map(|request| request.reply_to)
+            .chain(self.pages.abandon())
             .chain(self.fence.abandon())
             .chain(self.indexes.abandon())
             .chain(self.writes.abandon())
@@ -588,10 +675,13 @@ impl Shard {
         self.storage.config.drive
     }
 
-    /// One past the highest offset written, filled or trimmed.
-    fn tail(&self) -> Offset {
-        let open = self.writes.segment.index().map_or(Offset(0), |(_, index)| index.tail());
-        self.storage.catalog.tail().max(open)
+    /// What the shard says to a seal.
+    fn sealed(&self, cx: &impl ShardContext) -> Sealed {
+        let (catalog, open) = (&self.storage.catalog, self.writes.segment.index());
+        let (tail, latest) =
+            open.map(|(_, index)| (index.tail(), index.latest())).unwrap_or_default();
+        let (tail, latest) = (catalog.tail().max(tail), catalog.latest.max(latest));
+        Sealed { tail, latest, clock: cx.wall_clock().into() }
     }
 
     pub(crate) fn status(&self, now: Instant) -> UnitStatus {
@@ -623,9 +713,10 @@ impl Shard {
             tail: catalog.tail().max(self.writes.segment.durable_tail()),
             written_bytes: disk.written_bytes,
             moved_bytes: self.compactor.moved_bytes(),
-            reads: self.reads.reads,
+            reads: self.reads.reads + self.pages.entries,
             capacity_bytes,
             corruptions: *corruptions,
+            parts: geometry.parts(),
             scrub: self.scrub.state(catalog.trimmed),
         }
     }

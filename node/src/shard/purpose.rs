@@ -23,6 +23,7 @@ pub(super) enum WritePurpose {
 
 pub(super) enum ReadPurpose {
     Entry(ShardRequest, Durable<EntryLocation>),
+    Page(PagePiece),
     Index(SegmentId),
     /// Bytes of the frames of a segment whose index is damaged, counted from its start.
     Salvage(SegmentId, Range<usize>),
@@ -36,9 +37,18 @@ impl ReadPurpose {
     pub(super) fn into_request(self) -> Option<ShardRequest> {
         match self {
             Self::Entry(request, _) | Self::Audit(request, _) => Some(request),
-            Self::Index(_) | Self::Salvage(..) | Self::Survivor(_) => None,
+            Self::Page(_) | Self::Index(_) | Self::Salvage(..) | Self::Survivor(_) => None,
         }
     }
+}
+
+/// Some bodies of a page that is being read.
+pub(super) struct PagePiece {
+    pub(super) page: usize,
+    /// The bytes of the first block that come before them.
+    pub(super) skip: usize,
+    /// Where they go in the page.
+    pub(super) body: Range<usize>,
 }
 
 /// What the bytes that an audit is reading should be.

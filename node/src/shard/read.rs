@@ -3,48 +3,38 @@
 use std::ops::RangeBounds;
 use std::time::Instant;
 
-use bytes::Bytes;
-use milonga_protocol::wire::{Entry, Offset, Refusal, Request, UnitAck, UnitAnswer, UnitOp, Wait};
+use milonga_protocol::wire::{Offset, Request, UnitAck, UnitAnswer, UnitOp, Wait};
 use milonga_server::shell::Waiters;
 
-use super::cache::IndexCache;
 use super::context::ShardContext;
 use super::durable::Durable;
 use super::purpose::ReadPurpose;
 use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
-use super::write::WritePath;
-use crate::store::record::EntryRecord;
 use crate::store::segment::EntryLocation;
 
 #[derive(Default)]
 pub(super) struct ReadPath {
-    /// Reads that wait for their offset to be written.
+    /// Reads and scans that wait for their offset to be written.
     waiting: Waiters<Offset, ShardRequest>,
     /// How many bodies it has asked the drive for.
     pub(super) reads: u64,
 }
 
 impl ReadPath {
-    /// Puts a read of an unwritten offset aside, if it can wait.
+    /// Puts a request aside until an offset is written, or gives it back if it cannot wait.
     pub(super) fn wait(
         &mut self,
-        cx: &mut impl ShardContext,
+        now: Instant,
         mut request: ShardRequest,
         offset: Offset,
-    ) {
-        if let UnitOp::Read { wait, .. } = &mut request.op
-            && *wait != Wait::NONE
-        {
-            // It waits once, whatever wakes it.
-            let deadline = cx.now() + std::mem::replace(wait, Wait::NONE).duration();
-            match self.waiting.add(offset, deadline, request) {
-                Ok(()) => return,
-                Err(refused) => request = refused,
-            }
+        wait: Wait,
+    ) -> Option<ShardRequest> {
+        if wait == Wait::NONE || std::mem::replace(&mut request.has_waited, true) {
+            return Some(request);
         }
-        cx.answer(request.reply_to, UnitAnswer::Unwritten);
+        self.waiting.add(offset, now + wait.duration(), request).err()
     }
 
     /// Takes the reads that wait for these offsets.
@@ -77,11 +67,14 @@ impl ReadPath {
     ) -> Option<ShardRequest> {
         let (len, blocks) = (location.record.len as usize, location.record.blocks());
         match request.reply_to {
-            _ if len == 0 => return finish(cx, storage, request, &location, Some(&[])),
+            _ if len == 0 => return finish(cx, storage, request, location, Some(&[])),
             ReplyTo::Caller(caller)
-                if len > caller.allowance() && !matches!(request.op, UnitOp::Write { .. }) =>
+                if len > caller.allowance() && !matches!(request.op, UnitOp::Write(_)) =>
             {
-                let (unit, epoch, op) = (storage.unit(), request.epoch, request.op);
+                let (unit, epoch, mut op) = (storage.unit(), request.epoch, request.op);
+                if let UnitOp::Read { wait, .. } = &mut op {
+                    *wait = Wait::NONE;
+                }
                 cx.defer(caller, Request::Unit { unit, epoch, op }, len);
             }
             _ => {
@@ -107,49 +100,26 @@ pub(super) fn finish(
     cx: &mut impl ShardContext,
     storage: &ShardStorage,
     mut request: ShardRequest,
-    location: &Durable<EntryLocation>,
+    location: Durable<EntryLocation>,
     blocks: Option<&[u8]>,
 ) -> Option<ShardRequest> {
-    let (catalog, EntryLocation { segment, record, .. }) = (&storage.catalog, **location);
-    let Some(body) = blocks.and_then(|blocks| record.body_in(blocks)) else {
+    let (catalog, segment) = (&storage.catalog, location.segment);
+    let Some(body) = blocks.and_then(|blocks| location.record.body_in(blocks)) else {
         // If not, the zone was freed and written again while the read was on its way.
         if catalog.open.is_some_and(|place| place.id == segment)
             || catalog.segments.contains_key(&segment)
         {
-            request.damaged = Some(Box::new(**location));
+            request.damaged = Some(Box::new(location.into_inner()));
         }
         return Some(request);
     };
-    let EntryRecord { offset, stamp, linked, checksum, .. } = record;
-    let entry = Entry { stamp, linked, checksum, body: Bytes::new() };
-    let is_dead = linked && entry.streams_in(body).all(|it| catalog.mark(Some(it)) > offset);
+    let (stamp, checksum) = (location.record.header.stamp, location.record.checksum);
     match (request.op, request.reply_to) {
-        (UnitOp::Write { .. }, to) => cx.acknowledge(location.repeat(to), UnitAck::Held(stamp)),
-        (_, to) if is_dead => cx.answer(to, UnitAnswer::Trimmed),
-        (UnitOp::Read { .. }, ReplyTo::Caller(caller)) => cx.send_entry(caller, entry, body),
+        (UnitOp::Write(_), to) => cx.acknowledge(location.repeat(to), UnitAck::Held(stamp)),
+        (UnitOp::Read { .. }, ReplyTo::Caller(caller)) => {
+            cx.send_entry(caller, location.into_inner().record.into_entry(), body);
+        }
         (_, to) => cx.answer(to, UnitAnswer::Intact(stamp, checksum)),
     }
     None
-}
-
-/// A damaged entry that its streams have dropped is trimmed, as its mirror says, and nothing would
-/// ever repair it. Only the index can still say which streams those are.
-pub(super) fn judge_damaged(
-    storage: &mut ShardStorage,
-    writes: &WritePath,
-    cache: &mut IndexCache,
-    request: &ShardRequest,
-    &EntryLocation { segment, record, .. }: &EntryLocation,
-) -> UnitAnswer {
-    let offset = record.offset;
-    let streams = match writes.segment.index().filter(|(place, _)| place.id == segment) {
-        Some((_, open)) => Some(open.streams_of(offset)),
-        None => cache.get_or_held(&request.indexes, segment).map(|it| it.streams_of(offset)),
-    };
-    let marks = streams.into_iter().flatten().map(|stream| storage.catalog.mark(Some(stream)));
-    if marks.min().is_some_and(|lowest| lowest > offset) {
-        return UnitAnswer::Trimmed;
-    }
-    storage.count_corrupt_entry(offset);
-    Refusal::Corrupt.into()
 }

@@ -13,11 +13,13 @@ pub(crate) struct ShardRequest {
     pub(super) indexes: HeldIndexes,
     /// Where it has found a damaged body. That is rare, and requests are many.
     pub(super) damaged: Option<Box<EntryLocation>>,
+    /// Whether it has waited for an offset. It does so once, whatever wakes it.
+    pub(super) has_waited: bool,
 }
 
 impl ShardRequest {
     pub(crate) fn new(reply_to: ReplyTo, epoch: Epoch, op: UnitOp) -> Self {
-        Self { reply_to, epoch, op, indexes: Vec::new(), damaged: None }
+        Self { reply_to, epoch, op, indexes: Vec::new(), damaged: None, has_waited: false }
     }
 
     pub(super) fn has_found_damaged(&self, location: &EntryLocation) -> bool {

@@ -59,7 +59,7 @@ impl ShardStorage {
     }
 
     pub(super) fn owner(&self) -> Owner {
-        Owner { shard: self.config.number, shards: self.geometry().shards }
+        Owner { shard: self.config.number, geometry: self.geometry() }
     }
 
     /// The byte of the drive that is `position` into a zone.

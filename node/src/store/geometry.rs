@@ -1,5 +1,6 @@
 //! Where things are on a drive.
 
+use milonga_protocol::wire::PartLimits;
 use milonga_server::reactor::BLOCK;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub struct Geometry {
     pub zone_bytes: u32,
     /// Bytes in each half of each copy of a shard's journal.
     pub journal_bytes: u32,
+    /// The consecutive offsets that go to one shard. It is a power of two.
+    pub block: u32,
 }
 
 impl Geometry {
@@ -27,6 +30,10 @@ impl Geometry {
     pub const MIN_SHARD_BYTES: u64 = 48 * MIB;
     /// Appends stop when a shard has fewer free zones than this.
     pub(crate) const RESERVED_ZONES: usize = 2;
+    /// The most entries in a segment. It bounds the work of closing one and of loading its index.
+    pub(crate) const MAX_SEGMENT_ENTRIES: usize = 1 << 18;
+    /// A longer block makes longer parts, and leaves other shards idle for longer.
+    const BLOCK: u32 = 256;
     /// Compaction keeps this many more to itself.
     const SPARE_ZONES: usize = 1;
 
@@ -42,7 +49,8 @@ impl Geometry {
         let journal_bytes = (1 << (share / 256).ilog2()).clamp(MIB, 64 * MIB);
         let zones = u32::try_from((share - HEAD - 4 * journal_bytes) / zone_bytes).ok()?;
         let (zone_bytes, journal_bytes) = (zone_bytes as u32, journal_bytes as u32);
-        Some(Self { shards, zones, zone_bytes, journal_bytes }).filter(Self::is_valid)
+        Some(Self { shards, zones, zone_bytes, journal_bytes, block: Self::BLOCK })
+            .filter(Self::is_valid)
     }
 
     pub(crate) fn is_valid(&self) -> bool {
@@ -54,6 +62,7 @@ impl Geometry {
                 .contains(&(self.zones as usize))
             && blocks(self.zone_bytes)
             && blocks(self.journal_bytes)
+            && self.block.is_power_of_two()
     }
 
     /// The bytes of the drive that it uses.
@@ -72,10 +81,16 @@ impl Geometry {
         self.journal_bytes as usize / 128
     }
 
-    /// The most entries in a segment. It bounds the work of closing one and of loading its index,
-    /// and what one can add to the catalog if a hole follows every entry.
-    pub(crate) fn max_segment_entries(&self) -> usize {
+    /// The most stretches in a segment. It bounds what one can add to the catalog, if a hole
+    /// follows each.
+    pub(crate) fn max_segment_stretches(&self) -> usize {
         (self.journal_bytes as usize / 128).min(1 << 16)
+    }
+
+    /// What the unit takes in one write.
+    pub fn parts(&self) -> PartLimits {
+        let block = if self.shards == 1 { PartLimits::WIDEST.block } else { self.block };
+        PartLimits::WIDEST.and(PartLimits { block, bytes: self.zone_bytes / 8 })
     }
 
     /// Where a zone starts.

@@ -13,10 +13,13 @@ use crc32fast::Hasher;
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
 
 use super::catalog::{Catalog, CatalogChange};
-use super::{Superblock, UnitError, read_blocks};
+use super::{Superblock, UnitError, format_1, read_blocks};
 
 const HEADER: usize = 32;
 const CHECKSUM: usize = 4;
+/// Where a record says its format, less one.
+const FORMAT_AT: usize = 14;
+const FORMAT: u16 = 1;
 /// Changes may grow to this, or to the size of their snapshot, before another is written.
 const MIN_CHANGES: usize = 256 << 10;
 /// How far past the end to look for a record that would show the end to be damage.
@@ -133,7 +136,8 @@ impl CatalogJournal {
         let len = bytes.len();
         let mut header = &mut bytes[CHECKSUM..HEADER];
         header.put_u64_le(self.superblock.salt);
-        header.put_u32_le(self.shard);
+        header.put_u16_le(self.shard as u16);
+        header.put_u16_le(FORMAT);
         header.put_u32_le(at as u32);
         header.put_u64_le(self.generation);
         header.put_u32_le(len as u32);
@@ -164,8 +168,7 @@ impl CatalogJournal {
 
         let (mut catalog, mut at) = (None, 0);
         while let Some((_, record)) = current.record(at).filter(|(found, _)| *found == generation) {
-            let (snapshot, changes): (Option<Catalog>, Vec<CatalogChange>) =
-                postcard::from_bytes(&record[HEADER..]).map_err(|_| corrupt())?;
+            let (snapshot, changes) = decode(record).ok_or_else(corrupt)?;
             at += record.len().next_multiple_of(BLOCK);
             if let Some(snapshot) = snapshot {
                 catalog.insert(snapshot).derive(&superblock.geometry);
@@ -189,6 +192,15 @@ fn encode(snapshot: Option<&Catalog>, changes: &[CatalogChange]) -> Vec<u8> {
     let mut record = vec![0; HEADER];
     milonga_protocol::wire::pack(&(snapshot, changes), &mut record);
     record
+}
+
+/// The snapshot and the changes in an intact record.
+fn decode(record: &[u8]) -> Option<(Option<Catalog>, Vec<CatalogChange>)> {
+    match (&record[FORMAT_AT..]).get_u16_le() {
+        0 => postcard::from_bytes(&format_1::journal::upgrade(&record[HEADER..])?).ok(),
+        FORMAT => postcard::from_bytes(&record[HEADER..]).ok(),
+        _ => None,
+    }
 }
 
 /// Whether a catalog can be used without reaching outside its shard.
@@ -229,7 +241,9 @@ impl Half<'_> {
         let expected = (self.superblock.salt, self.shard, at as u32);
         let mut header = self.bytes(copy, at, HEADER)?;
         let checksum = header.get_u32_le();
-        if (header.get_u64_le(), header.get_u32_le(), header.get_u32_le()) != expected {
+        let (salt, shard, _format) =
+            (header.get_u64_le(), header.get_u16_le(), header.get_u16_le());
+        if (salt, shard.into(), header.get_u32_le()) != expected {
             return None;
         }
         let (generation, len) = (header.get_u64_le(), header.get_u32_le() as usize);
@@ -278,11 +292,12 @@ mod tests {
             CatalogChange::Discarded(_) => 11,
             CatalogChange::Covered(_) => 12,
             CatalogChange::Noop => 13,
+            CatalogChange::Timed(_) => 14,
         }
     }
 
     #[test]
-    fn the_stored_drive_has_every_kind_of_change_and_each_still_has_the_same_bytes() {
+    fn the_stored_drive_has_every_kind_of_change_of_format_1_and_each_still_has_the_same_bytes() {
         let image = std::fs::read("tests/stored/format-1.drive").unwrap();
         let record_at = |at: usize| {
             let record = image[at..].get(..(&image[at + HEADER - 4..]).get_u32_le() as usize)?;
@@ -294,6 +309,7 @@ mod tests {
         for bytes in
             (image.len() - 2 * (384 << 10)..image.len()).step_by(BLOCK).filter_map(record_at)
         {
+            let bytes = &format_1::journal::upgrade(bytes).unwrap()[..];
             let (snapshot, changes): (Option<Catalog>, Vec<CatalogChange>) =
                 postcard::from_bytes(bytes).unwrap();
             assert!(encode(snapshot.as_ref(), &changes)[HEADER..] == *bytes);
@@ -302,8 +318,6 @@ mod tests {
                 kinds.insert(number(change));
             }
         }
-        assert_eq!(kinds, (0..kinds.len() as u8).collect());
-        let next_kind = postcard::from_bytes::<CatalogChange>(&[kinds.len() as u8]);
-        assert_eq!(next_kind.err(), Some(postcard::Error::SerdeDeCustom), "it must be unknown");
+        assert_eq!(kinds, (0..=number(&CatalogChange::Noop)).collect());
     }
 }

@@ -4,7 +4,7 @@
 //! drive    | superblock | scrub state | superblock | journals | shards' zones | journals again |
 //! zone     | segment | segment | unused |
 //! segment  | frame | frame | … | index |
-//! frame    | header | table | packed bodies | block-aligned bodies |
+//! frame    | header | tables | packed bodies | block-aligned bodies |
 //! ```
 //!
 //! A shard's *catalog* says what its zones hold, and its *journal* stores the catalog. Where two
@@ -14,6 +14,7 @@
 //! write that was in flight at a power cut, any sectors may have landed. Any block may be damaged.
 
 pub(crate) mod catalog;
+mod format_1;
 pub(crate) mod frame;
 mod geometry;
 pub(crate) mod index;
@@ -26,6 +27,7 @@ pub(crate) mod recovery;
 pub(crate) mod scan;
 pub(crate) mod scrub_state;
 pub(crate) mod segment;
+mod stretches;
 mod superblock;
 
 use std::io;

@@ -1,16 +1,17 @@
-//! What a frame's table and an index say of one entry.
+//! What an index says of one entry.
 
 use std::ops::Range;
 
-use milonga_protocol::wire::{Entry, Epoch, Offset, Stamp};
+use bytes::Bytes;
+use milonga_protocol::wire::{Checksummer, Entry, Offset, PartHeader, Stretch};
 use milonga_server::reactor::BLOCK;
 
 /// An entry less its body, and where the body is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EntryRecord {
     pub(crate) offset: Offset,
-    pub(crate) stamp: Stamp,
-    pub(crate) linked: bool,
+    pub(crate) header: PartHeader,
+    pub(crate) streams: Vec<[u8; 16]>,
     pub(crate) checksum: u32,
     /// From the start of the zone.
     pub(crate) position: u32,
@@ -18,8 +19,21 @@ pub(crate) struct EntryRecord {
 }
 
 impl EntryRecord {
+    /// Those of a stretch's entries.
+    pub(crate) fn each_of(stretch: Stretch<'_>) -> impl Iterator<Item = Self> {
+        (stretch.first.0..).zip(stretch.rows()).map(move |(offset, (body, checksum))| Self {
+            offset: Offset(offset),
+            header: stretch.header,
+            streams: stretch.streams.to_vec(),
+            checksum,
+            position: stretch.position + body.start as u32,
+            len: body.len() as u32,
+        })
+    }
+
     pub(crate) fn matches(&self, body: &[u8]) -> bool {
-        Entry::checksum(self.offset, self.stamp, self.linked, body) == self.checksum
+        let checksummer = Checksummer::new(self.header.stamp, self.header.form, &self.streams);
+        checksummer.sum(self.offset, body) == self.checksum
     }
 
     /// Where its body ends.
@@ -39,20 +53,9 @@ impl EntryRecord {
         Some(&blocks[start..][..self.len as usize]).filter(|body| self.matches(body))
     }
 
-    /// 0 for junk, 1 for data on no stream, 2 for linked data; and the epoch of data.
-    pub(crate) fn kind(&self) -> (u8, Option<Epoch>) {
-        match self.stamp {
-            Stamp::Junk => (0, None),
-            Stamp::Data(epoch) => (1 + u8::from(self.linked), Some(epoch)),
-        }
-    }
-}
-
-/// The stamp of a [`EntryRecord::kind`], and whether it is linked.
-pub(crate) fn from_kind(kind: u8, epoch: Epoch) -> Option<(Stamp, bool)> {
-    match kind {
-        0 => Some((Stamp::Junk, false)),
-        1 | 2 => Some((Stamp::Data(epoch), kind == 2)),
-        _ => None,
+    /// The entry, with no body yet.
+    pub(crate) fn into_entry(self) -> Entry {
+        let Self { header: PartHeader { stamp, form, .. }, streams, checksum, .. } = self;
+        Entry { stamp, form, streams, checksum, body: Bytes::new() }
     }
 }

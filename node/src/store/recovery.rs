@@ -52,7 +52,7 @@ pub(crate) fn recover(
         let SegmentScan { index, end, lost_below, torn } =
             scan_open(medium, &superblock, shard, place);
         let unit = superblock.unit;
-        tracing::info!(%unit, shard, entries = index.records().count(), torn, "closing the segment that a crash left open");
+        tracing::info!(%unit, shard, entries = index.len(), torn, "closing the segment that a crash left open");
         if lost_below > Offset(0) {
             tracing::error!(%unit, shard, "damage has cost acknowledged entries below offset {lost_below}");
         }
@@ -66,8 +66,9 @@ pub(crate) fn recover(
             medium.write(position, &Buffer::copy_of(&encoded))?;
             medium.flush()?;
         }
-        let owner = Owner { shard, shards: superblock.geometry.shards };
-        changes = vec![catalog.closing(owner, segment, &index), CatalogChange::Started(lost_below)];
+        let owner = Owner { shard, geometry: superblock.geometry };
+        changes.extend(catalog.closing(owner, segment, &index));
+        changes.push(CatalogChange::Started(lost_below));
     } else if catalog.epoch().max(catalog.sealed) > Epoch(0) {
         changes.push(CatalogChange::Started(Offset(0)));
     }

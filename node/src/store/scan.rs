@@ -6,13 +6,13 @@
 //! | What is bad | Below the mark: it was acknowledged | Above: it may not have been |
 //! |---|---|---|
 //! | nothing | kept | kept |
-//! | a body | kept, and reads as corrupt | dropped |
+//! | a body | kept, and reads as corrupt | dropped, with all of its batch |
 //! | a header or a table | its entries are lost: [`SegmentScan::lost_below`] | dropped |
 //!
 //! The last frame could always be a damaged one that looks as if it was never written. So any
 //! crash with a segment open leaves the shard in doubt about the offsets that it lacks.
 
-use milonga_protocol::wire::Offset;
+use milonga_protocol::wire::{Offset, Stretch};
 use milonga_server::reactor::BLOCK;
 
 use super::frame::{self, Origin};
@@ -54,26 +54,32 @@ fn scan_durable_below(mark: u32, bytes: &[u8], salt: u64, place: SegmentPlace) -
     while at < bytes.len() {
         let position = place.start + at as u32;
         let frame = frame::decode(&bytes[at..], Origin { salt, segment: place.id, position });
-        at += frame.as_ref().map_or(BLOCK, |frame| frame.len);
+        at += frame.as_ref().map_or(BLOCK, |frame| frame.header.len);
         frames.extend(frame.map(|frame| (position, frame)));
     }
-    let mark = frames.iter().map(|(_, frame)| frame.mark.durable).fold(mark, u32::max);
+    let mark = frames.iter().map(|(_, frame)| frame.header.mark.durable).fold(mark, u32::max);
 
+    let is_format_1 = frames.iter().any(|(_, frame)| frame.header.is_format_1);
     let (mut index, mut end, mut lost_below, mut torn) =
         (OpenIndex::default(), place.start, Offset(0), 0);
     for (position, frame) in frames {
         if end < position.min(mark) {
-            lost_below = frame.mark.tail;
+            lost_below = frame.header.mark.tail;
         }
-        for (record, streams) in frame.rows {
-            let body = &bytes[(record.position - place.start) as usize..][..record.len as usize];
-            if position < mark || record.matches(body) {
-                index.insert(record, streams.into_iter());
+        let is_intact = |stretch: Stretch| {
+            let bodies = &bytes[(stretch.position - place.start) as usize..];
+            stretch.damaged(&bodies[..stretch.bytes().len()]).next().is_none()
+        };
+        for batch in frame.batches {
+            if position < mark || batch.iter().all(is_intact) {
+                index.insert(batch.iter(), &[]);
             } else {
-                torn += 1;
+                torn += batch.entries();
             }
         }
-        end = position + frame.len as u32;
+        end = position + frame.header.len as u32;
     }
-    SegmentScan { index: index.close(), end, lost_below, torn }
+    let mut index = index.close();
+    index.is_format_1 = is_format_1;
+    SegmentScan { index, end, lost_below, torn }
 }

@@ -44,7 +44,7 @@ pub(crate) struct SegmentPlace {
 }
 
 /// Where an entry is stored.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct EntryLocation {
     pub(crate) segment: SegmentId,
     pub(crate) zone: u32,
@@ -93,13 +93,12 @@ impl Segment {
         index: &SegmentIndex,
         encoded: &[u8],
     ) -> Option<Self> {
-        let offsets: Vec<_> = index.records().map(|record| record.offset).collect();
-        let (first, last) = (*offsets.first()?, *offsets.last()?);
-        let mut gaps: Vec<_> =
-            offsets.array_windows().filter(|[a, b]| b.0 - a.0 > MIN_GAP).collect();
-        gaps.sort_by_key(|[a, b]| Reverse(b.0 - a.0));
-        let mut spans = RangeSet::from([first..last.next()]);
-        gaps.iter().take(MAX_SPANS - 1).for_each(|[a, b]| spans.remove(a.next()..*b));
+        let (first, end) = (index.iter().next()?.first, index.iter().next_back()?.end());
+        let gaps = index.iter().zip(index.iter().skip(1)).map(|(a, b)| a.end()..b.first);
+        let mut gaps = Vec::from_iter(gaps.filter(|gap| gap.end.0 - gap.start.0 >= MIN_GAP));
+        gaps.sort_by_key(|gap| Reverse(gap.end.0 - gap.start.0));
+        let mut spans = RangeSet::from([first..end]);
+        gaps.into_iter().take(MAX_SPANS - 1).for_each(|gap| spans.remove(gap));
         Some(Self {
             place,
             rank: place.id,
@@ -140,12 +139,7 @@ impl Segment {
 
     /// Its index, from the blocks at `index_at`.
     pub(crate) fn decode_index(&self, bytes: &[u8]) -> Option<SegmentIndex> {
-        let index = self.has_index(bytes).then(|| SegmentIndex::decode(bytes, self.index_at))?;
-        index.map(|index| self.without_void(index))
-    }
-
-    pub(crate) fn without_void(&self, mut index: SegmentIndex) -> SegmentIndex {
-        self.void.iter().for_each(|range| index.void(range));
-        index
+        let bytes = self.has_index(bytes).then(|| &bytes[..self.index_len as usize])?;
+        Some(SegmentIndex::decode(bytes, self.index_at)?.without(&self.void))
     }
 }

@@ -7,14 +7,14 @@ use milonga_protocol::wire::{ClusterId, UnitId};
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
 use serde::{Deserialize, Serialize};
 
-use super::{Geometry, UnitError, read_blocks};
+use super::{Geometry, UnitError, format_1, read_blocks};
 
 const MAGIC: [u8; 16] = *b"milonga drive\n\0\0";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The magic, the version and the checksum lead the block in every version.
 const PREFIX: usize = 24;
 
-/// What `format` writes last, and nothing changes.
+/// What `format` writes last. Nothing changes it but a new version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Superblock {
     /// The cluster that the drive belongs to.
@@ -51,13 +51,15 @@ impl Superblock {
         if stored != checksum(version, rest) {
             return Err(corrupt());
         }
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(UnitError::Version(version));
         }
-        postcard::from_bytes::<Self>(rest)
-            .ok()
-            .filter(|it| it.geometry.is_valid())
-            .ok_or_else(corrupt)
+        let mut superblock: Self = postcard::from_bytes(rest).map_err(|_| corrupt())?;
+        if version == 1 {
+            // That field is last, and was read from the padding.
+            superblock.geometry.block = format_1::BLOCK;
+        }
+        Some(superblock).filter(|it| it.geometry.is_valid()).ok_or_else(corrupt)
     }
 
     /// The superblock of a drive, and where a damaged copy of it is.
@@ -84,6 +86,19 @@ impl Superblock {
             return Err(UnitError::Shrunk { actual, formatted });
         }
         Ok((superblock, damaged))
+    }
+
+    /// Writes each copy that is damaged or has an older version. One is durable before the next is
+    /// touched, and the `damaged` one goes first, so there is always a good one.
+    pub(crate) fn renew(&self, medium: &dyn Medium, damaged: Option<u64>) -> io::Result<()> {
+        let others = Self::COPIES.into_iter().filter(|position| Some(*position) != damaged);
+        for position in damaged.into_iter().chain(others) {
+            medium.flush()?;
+            if *read_blocks(medium, position, BLOCK) != *self.encode() {
+                self.write(medium, position)?;
+            }
+        }
+        medium.flush()
     }
 
     pub(crate) fn write(&self, medium: &dyn Medium, position: u64) -> io::Result<()> {

@@ -77,7 +77,12 @@ mod tests {
 
     #[test]
     fn a_late_reply_to_a_failed_call_is_not_given_to_the_next_one_in_its_slot() {
-        let call = || Call { reply: oneshot::channel().0, interim: None, epoch: None, due: Instant::now() };
+        let call = || Call {
+            reply: oneshot::channel().0,
+            interim: None,
+            epoch: None,
+            due: Instant::now(),
+        };
         let mut calls = Calls::<()>::new();
         let failed = calls.add(call());
         calls.fail(&Failure::Superseded, |_| true);

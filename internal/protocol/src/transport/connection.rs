@@ -133,7 +133,11 @@ impl<Q: Rpc> Connection<Q> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn send(&self, mut request: Q, interim: Option<oneshot::Sender<()>>) -> oneshot::Receiver<Result<Q::Reply, Failure>> {
+    fn send(
+        &self,
+        mut request: Q,
+        interim: Option<oneshot::Sender<()>>,
+    ) -> oneshot::Receiver<Result<Q::Reply, Failure>> {
         let (reply, receiver) = oneshot::channel();
         let (epoch, wait) = request.terms();
         let mut state = self.state();

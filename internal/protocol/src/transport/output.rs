@@ -75,7 +75,8 @@ mod tests {
 
     fn write(len: usize) -> Request {
         let (offset, epoch) = (Offset(7), Epoch(1));
-        let entry = Entry::data(offset, epoch, Timestamp(0), &[], (0..len).map(|at| at as u8).collect());
+        let entry =
+            Entry::data(offset, epoch, Timestamp(0), &[], (0..len).map(|at| at as u8).collect());
         let op = UnitOp::write(offset, WriteMode::Propose, &entry);
         Request::Unit { unit: UnitId::from_bytes([1; 16]), epoch, op }
     }

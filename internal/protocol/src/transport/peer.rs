@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::wire::{
-    Address, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status,
-    StreamId, Tokens, Wait,
+    Address, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status, StreamId,
+    Tokens, Wait,
 };
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -101,7 +101,9 @@ impl Peer {
         streams: &[(StreamId, u32)],
     ) -> Result<Tokens, CallError> {
         match self.call(Request::Tokens { epoch, count, streams: streams.into() }).await? {
-            Reply::Granted(run) if run.previous.len() == streams.len() && run.first < Offset::END => {
+            Reply::Granted(run)
+                if run.previous.len() == streams.len() && run.first < Offset::END =>
+            {
                 Ok(run)
             }
             _ => Err(self.error(Failure::Unexpected)),

@@ -210,7 +210,9 @@ impl Request {
             Self::Layout { wait, .. }
             | Self::Tail { wait, .. }
             | Self::FillRequests(wait)
-            | Self::Unit { op: UnitOp::Read { wait, .. } | UnitOp::Scan(Scan { wait, .. }), .. } => Some(wait),
+            | Self::Unit {
+                op: UnitOp::Read { wait, .. } | UnitOp::Scan(Scan { wait, .. }), ..
+            } => Some(wait),
             _ => None,
         }
     }

@@ -32,8 +32,8 @@ pub use batch::{Batch, BatchBuilder};
 pub use entry::{Checksummer, Entry, Form, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
-    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, PartLimits, Sequencer, Share,
-    WriteOff,
+    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, PartLimits, Sequencer,
+    Share, WriteOff,
 };
 pub use message::{Reply, Request, Tokens};
 pub use pack::pack;

@@ -44,7 +44,9 @@ impl Request {
             Self::Unit { op, .. } => match op {
                 // The first gap is how far a rebuild has come.
                 Gaps(_) => Rights::Monitor,
-                Read { .. } | Scan(_) | Verify(_) | Confirm | List { .. } | Marks(_) => Rights::Read,
+                Read { .. } | Scan(_) | Verify(_) | Confirm | List { .. } | Marks(_) => {
+                    Rights::Read
+                }
                 Write(_) | Trim { stream: Some(_), .. } => Rights::Write,
                 Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
                 EndDoubt { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,

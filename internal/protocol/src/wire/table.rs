@@ -54,7 +54,13 @@ impl TableWriter {
     }
 
     /// Begins a stretch, which [`TableWriter::extend`] must then give an entry.
-    pub fn begin(&mut self, header: PartHeader, first: Offset, streams: &[[u8; 16]], position: u32) {
+    pub fn begin(
+        &mut self,
+        header: PartHeader,
+        first: Offset,
+        streams: &[[u8; 16]],
+        position: u32,
+    ) {
         let has_streams = self.streams == streams;
         let lead = Lead {
             header: Some(header).filter(|header| self.header != Some(*header)),

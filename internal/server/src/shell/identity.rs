@@ -16,11 +16,7 @@ pub struct ServerIdentity {
 impl ServerIdentity {
     /// A new identity for this process.
     pub fn new(cluster: ClusterId) -> Self {
-        Self {
-            cluster,
-            process: ProcessId::random(),
-            pid: std::process::id(),
-        }
+        Self { cluster, process: ProcessId::random(), pid: std::process::id() }
     }
 
     /// Its status, with what is particular to its kind.

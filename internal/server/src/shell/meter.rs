@@ -45,7 +45,9 @@ impl RequestKind {
             Request::Tokens { .. } => Self::Token,
             Request::Tail { .. } => Self::Tail,
             Request::Unit { op: UnitOp::Write(_), .. } => Self::Write,
-            Request::Unit { op: UnitOp::Read { .. } | UnitOp::Scan(_) | UnitOp::Verify(_), .. } => Self::Read,
+            Request::Unit {
+                op: UnitOp::Read { .. } | UnitOp::Scan(_) | UnitOp::Verify(_), ..
+            } => Self::Read,
             Request::Unit { op: UnitOp::List { .. } | UnitOp::Gaps(_), .. } => Self::List,
             Request::Unit { op: UnitOp::Trim { .. }, .. } => Self::Trim,
             _ => Self::Other,

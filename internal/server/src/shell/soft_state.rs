@@ -92,7 +92,12 @@ impl SoftState {
     }
 
     /// A fill request that finds no room is dropped, and its reader makes it again.
-    pub(crate) fn request_fill<M>(&mut self, cx: &mut Context<M>, caller: Caller, range: Range<Offset>) {
+    pub(crate) fn request_fill<M>(
+        &mut self,
+        cx: &mut Context<M>,
+        caller: Caller,
+        range: Range<Offset>,
+    ) {
         if self.fill_requests.len() < PAGE {
             self.fill_requests.insert((range.start, range.end));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use milonga_protocol::wire::Offset;
 
 use crate::shard::disk::ReadSharing;
 use crate::shard::purpose::ReadPurpose;
@@ -19,15 +19,15 @@ const SHARING: ReadSharing = ReadSharing { gap: IO_COST as u64, len: MAX_BYTES a
 /// Entries of one segment, each with its body once that has been read and found intact. They are
 /// in order of position until [`SurvivorBatch::finish`].
 #[derive(Default)]
-pub(super) struct SurvivorBatch(pub(super) VecDeque<(EntryRecord, Option<Bytes>)>);
+pub(super) struct SurvivorBatch(pub(super) VecDeque<(EntryRecord, Option<Vec<u8>>)>);
 
 impl SurvivorBatch {
-    /// Takes the first of `unread`.
-    pub(super) fn take(unread: &mut VecDeque<EntryRecord>) -> Self {
+    /// Takes the first of `unread`, which are in order of offset.
+    pub(super) fn take(mut unread: impl Iterator<Item = EntryRecord>) -> Self {
         let (mut entries, mut bytes, mut end) = (Vec::new(), 0, 0_u32);
         while bytes < MAX_BYTES
             && entries.len() < MAX_ENTRIES
-            && let Some(record) = unread.pop_front()
+            && let Some(record) = unread.next()
         {
             bytes += record.len + end.abs_diff(record.position).min(IO_COST);
             end = record.end();
@@ -37,11 +37,16 @@ impl SurvivorBatch {
         Self(entries.into())
     }
 
+    /// One past its highest offset.
+    pub(super) fn end(&self) -> Option<Offset> {
+        self.0.iter().map(|(record, _)| record.offset.next()).max()
+    }
+
     /// Queues a read of each body, and returns how many. The disk joins those that are near.
     pub(super) fn read(&mut self, storage: &mut ShardStorage, zone: u32) -> usize {
         let mut reads = 0;
         for number in 0..self.0.len() {
-            let (record, _) = self.0[number];
+            let (record, _) = &self.0[number];
             if record.len == 0 {
                 self.fill(number, Some(&[]));
             } else {
@@ -57,7 +62,7 @@ impl SurvivorBatch {
     /// Keeps the body of an entry, if its blocks could be read and it is intact.
     pub(super) fn fill(&mut self, number: usize, blocks: Option<&[u8]>) {
         let (record, body) = &mut self.0[number];
-        *body = blocks.and_then(|blocks| record.body_in(blocks)).map(Bytes::copy_from_slice);
+        *body = blocks.and_then(|blocks| record.body_in(blocks)).map(<[u8]>::to_vec);
     }
 
     /// Puts the entries in order of offset.

@@ -15,7 +15,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use milonga_protocol::wire::{Entry, Offset};
+use milonga_protocol::wire::Offset;
 
 use super::batch::SurvivorBatch;
 use super::workspace::MoveWorkspace;
@@ -25,7 +25,7 @@ use crate::shard::purpose::WritePurpose;
 use crate::shard::storage::ShardStorage;
 use crate::store::catalog::{CatalogChange, Moving};
 use crate::store::index::SegmentIndex;
-use crate::store::packer::{Packer, placeholder, space_for};
+use crate::store::packer::{Packer, placeholder, shape_alone, space_for};
 use crate::store::record::EntryRecord;
 use crate::store::segment::{Segment, SegmentId, SegmentPlace};
 
@@ -51,8 +51,8 @@ pub(super) struct Move {
     emptied: Vec<SegmentId>,
     /// The victim and the offset at which the copy ran out of room.
     cut: Option<(SegmentId, Offset)>,
-    /// The first victim's index, and its survivors that are not yet in a batch.
-    source: Option<(Arc<SegmentIndex>, VecDeque<EntryRecord>)>,
+    /// The first victim's index, and the offset from which its survivors are not yet in a batch.
+    source: Option<(Arc<SegmentIndex>, Offset)>,
     pub(super) batch: SurvivorBatch,
     /// None until there is a survivor to write.
     packer: Option<Packer>,
@@ -121,10 +121,12 @@ impl Move {
             return;
         };
         if !self.batch.0.is_empty() {
-            let index = index.clone();
-            self.pack_batch(storage, indexes, workspace, victim, &index);
-        } else if !unread.is_empty() {
-            self.batch = SurvivorBatch::take(unread);
+            return self.pack_batch(storage, indexes, workspace, victim);
+        }
+        let survivors = storage.catalog.survivors(index, *unread).flat_map(EntryRecord::each_of);
+        self.batch = SurvivorBatch::take(survivors);
+        if let Some(end) = self.batch.end() {
+            *unread = end;
             let zone = storage.catalog.segments[&victim].place.zone;
             self.ios += self.batch.read(storage, zone);
         } else {
@@ -145,8 +147,7 @@ impl Move {
             self.skipped = true;
             self.victims.pop_front();
         } else {
-            let unread = storage.catalog.survivors(&index).map(|(record, _)| record).collect();
-            self.source = Some((index, unread));
+            self.source = Some((index, Offset(0)));
         }
     }
 
@@ -157,28 +158,28 @@ impl Move {
         indexes: &mut Indexes,
         workspace: &mut MoveWorkspace,
         victim: SegmentId,
-        index: &SegmentIndex,
     ) {
         self.batch.finish();
-        while let Some((record, body)) = self.batch.0.front().cloned() {
-            let EntryRecord { offset, stamp, linked, checksum, .. } = record;
-            let entry = match body {
-                Some(body) => Some(Entry { stamp, linked, checksum, body }),
+        while let Some((record, body)) = self.batch.0.front_mut() {
+            let offset = record.offset;
+            let body = match body.take() {
                 None => match find(&storage.catalog, &mut indexes.cache, &workspace.held, offset) {
                     Lookup::NeedsIndex(it) => return drop(workspace.await_index(indexes, it)),
                     Lookup::At(repaired) if repaired.segment != victim => None,
                     _ => {
                         storage.count_corrupt_entry(offset);
-                        Some(placeholder(&record, &index.streams_of(offset)))
+                        Some(placeholder(record))
                     }
                 },
+                intact => intact,
             };
-            if let Some(entry) = entry {
+            if let Some(body) = body {
                 if self.packer.is_none() {
-                    let place = place_copy(storage, workspace, space_for(&entry));
+                    let place =
+                        place_copy(storage, workspace, space_for(shape_alone(record, &body)));
                     self.packer = place.map(|place| Packer::new(storage.config.superblock, place));
                 }
-                if !self.packer.as_mut().is_some_and(|packer| packer.add(offset, entry)) {
+                if !self.packer.as_mut().is_some_and(|packer| packer.add(record, &body)) {
                     self.cut = Some((victim, offset));
                     return;
                 }

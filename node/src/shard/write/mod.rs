@@ -1,11 +1,12 @@
-//! A write's way through a shard, once its offset is known to be free.
+//! A write's way through a shard, once `admit` has found its offsets free.
 //!
 //! | Step | Where the write is afterwards |
 //! |---|---|
-//! | [`WritePath::accept`] | In the queue of `pending`, which holds back other requests for its offset. |
-//! | [`WritePath::flush`], once a turn | In a frame of the open `segment`, on its way to the drive. |
+//! | [`WritePath::accept`] | In the queue of `pending`, which holds back other requests for its offsets. |
+//! | [`WritePath::flush`], once a turn | In a frame of the open `segment`, on its way to the drive: *taken*. |
 //! | [`WritePath::frame_written`] | Durable, and acknowledged. |
 
+pub(super) mod admit;
 mod pending;
 mod segment;
 mod streams;
@@ -13,10 +14,9 @@ mod streams;
 use std::mem;
 use std::ops::Range;
 
-use milonga_protocol::wire::{
-    Entry, Epoch, Offset, Refusal, Stamp, StreamId, UnitAck, UnitOp, WriteMode,
-};
+use milonga_protocol::wire::{Offset, Refusal, Stamp, StreamId, UnitAck, Write, WriteMode};
 
+use self::admit::CheckedWrite;
 use self::pending::{AcceptedWrite, PendingWrites};
 pub(super) use self::segment::SegmentWriter;
 use self::streams::StreamCount;
@@ -27,7 +27,6 @@ use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
 use crate::store::catalog::Catalog;
-use crate::store::packer::space_for;
 
 pub(super) struct WritePath {
     pending: PendingWrites,
@@ -35,43 +34,23 @@ pub(super) struct WritePath {
     pub(super) streams: StreamCount,
 }
 
-/// Why a write breaks the protocol, if it does.
-pub(super) fn check(
-    storage: &ShardStorage,
-    epoch: Epoch,
-    offset: Offset,
-    mode: WriteMode,
-    entry: &Entry,
-) -> Result<(), &'static str> {
-    let layout = storage.catalog.layout.as_ref().ok_or("the unit has no layout")?;
-    let is_token = entry.stamp == Stamp::Data(epoch) && offset >= layout.base;
-    if offset.next() >= Offset::END {
-        Err("the offset is past the end of the log")
-    } else if layout.share_of(offset).is_some_and(|share| !share.chain.is_held_by(storage.unit())) {
-        Err("the unit is not in the chain of that offset")
-    } else if mode == WriteMode::Propose && entry.stamp != Stamp::Junk && !is_token {
-        Err("a head takes only junk, or data with a token of its epoch")
-    } else if entry.verify(offset).is_err() {
-        Err("the entry is malformed or fails its checksum")
-    } else if space_for(entry) > storage.geometry().zone_bytes as usize {
-        Err("the entry is larger than the unit's zones")
-    } else {
-        Ok(())
-    }
-}
-
 /// The reserve is for finishing what a unit's own chains have begun. An append that is refused
 /// goes no further, so no more can need completing than were in flight. A copy to a joining unit
 /// that is refused goes to another.
-fn spares_reserve(storage: &ShardStorage, offset: Offset, mode: WriteMode, entry: &Entry) -> bool {
+fn spares_reserve(storage: &ShardStorage, mode: WriteMode, write: &CheckedWrite) -> bool {
     match mode {
-        WriteMode::Propose | WriteMode::Relay => entry.stamp != Stamp::Junk,
+        WriteMode::Propose | WriteMode::Relay => write.stamp != Stamp::Junk,
         WriteMode::Complete => false,
-        WriteMode::Repair => {
-            let share = storage.catalog.layout.as_ref().and_then(|layout| layout.share_of(offset));
+        WriteMode::Copy | WriteMode::Repair => {
+            let layout = storage.catalog.layout.as_ref();
+            let share = layout.and_then(|layout| layout.share_of(write.offsets.start));
             share.is_some_and(|it| it.chain.joining.contains(&storage.unit()))
         }
     }
+}
+
+fn streams_of(write: &Write) -> impl Iterator<Item = StreamId> {
+    write.batch.stretches().flat_map(|stretch| stretch.stream_ids())
 }
 
 impl WritePath {
@@ -80,26 +59,28 @@ impl WritePath {
         Self { pending, segment: SegmentWriter::new(catalog), streams }
     }
 
-    /// Takes a write, if there is room for it and its streams.
+    /// Takes a write whose offsets are all to be stored, if there is room for it and its streams.
     pub(super) fn accept(
         &mut self,
         cx: &mut impl ShardContext,
         storage: &mut ShardStorage,
-        ShardRequest { reply_to, op, .. }: ShardRequest,
-        is_replacement: bool,
+        (reply_to, ack): (ReplyTo, UnitAck),
+        write: Write,
+        checked: CheckedWrite,
     ) {
-        let UnitOp::Write { offset, mode, entry } = op else { return };
-        let spares_reserve = spares_reserve(storage, offset, mode, &entry);
+        let spares_reserve = spares_reserve(storage, write.mode, &checked);
+        let is_copy = matches!(write.mode, WriteMode::Copy | WriteMode::Repair);
         if (spares_reserve && storage.is_full())
-            || (mode == WriteMode::Repair && storage.catalog.zones.free.is_empty())
+            || (is_copy && storage.catalog.zones.free.is_empty())
         {
             return cx.answer(reply_to, Refusal::Full);
         }
-        let owed = mode != WriteMode::Propose;
-        if entry.linked && !self.admit_streams(storage, || entry.streams(), owed) {
+        if !self.admit_streams(storage, || streams_of(&write), write.mode != WriteMode::Propose) {
             return cx.answer(reply_to, Refusal::StreamLimit);
         }
-        self.pending.add(AcceptedWrite { reply_to, offset, entry, spares_reserve }, is_replacement);
+        let CheckedWrite { stamp, offsets, shape } = checked;
+        let write = Write { says_taken: write.says_taken && ack == UnitAck::Held(stamp), ..write };
+        self.pending.add(AcceptedWrite { reply_to, ack, write, offsets, shape, spares_reserve });
     }
 
     /// See [`StreamCount::admit`].
@@ -110,7 +91,7 @@ impl WritePath {
         owed: bool,
     ) -> bool {
         self.streams.admit(storage, streams, owed, || {
-            let queued = self.pending.queue().iter().flat_map(|write| write.entry.streams());
+            let queued = self.pending.queue().iter().flat_map(|it| streams_of(&it.write));
             let written = self.segment.index().into_iter().flat_map(|(_, index)| index.streams());
             queued.chain(written).collect()
         })
@@ -134,7 +115,7 @@ impl WritePath {
                 }
             }
         }
-        self.segment.write_frames(storage, &mut self.pending, is_stopping);
+        self.segment.write_frames(cx, storage, &mut self.pending, is_stopping);
         for write in self.segment.open_next(cx.now(), storage, &mut self.pending, may_stall) {
             self.refuse_as_full(cx, write);
         }
@@ -142,32 +123,32 @@ impl WritePath {
 
     fn refuse_as_full(&mut self, cx: &mut impl ShardContext, write: AcceptedWrite) {
         cx.answer(write.reply_to, Refusal::Full);
-        self.pending.end(write.offset);
+        self.pending.end(&write.offsets);
         self.streams.invalidate();
     }
 
-    /// Acknowledges the writes that this has made durable, and shows each offset to `readable`.
+    /// Acknowledges the writes that this has made durable, and shows their offsets to `readable`.
     pub(super) fn frame_written(
         &mut self,
         cx: &mut impl ShardContext,
         written: CompletedWrite,
-        mut readable: impl FnMut(Offset),
+        mut readable: impl FnMut(Range<Offset>),
     ) {
         self.segment.frame_written(written, |write| {
-            let (reply_to, entry) = write.unzip();
-            let (offset, stamp) = *entry;
-            cx.acknowledge(reply_to, UnitAck::Held(stamp));
-            self.pending.end(offset);
-            readable(offset);
+            let (reply_to, stored) = write.unzip();
+            let (offsets, ack) = stored.into_inner();
+            cx.acknowledge(reply_to, ack);
+            self.pending.end(&offsets);
+            readable(offsets);
         });
     }
 
     /// See [`SegmentWriter::mark_last_frame`].
     pub(super) fn mark_last_frame(&mut self, storage: &mut ShardStorage) {
-        self.segment.mark_last_frame(storage, &mut self.pending);
+        self.segment.mark_last_frame(storage);
     }
 
-    /// Puts a request aside until the write of `offset` has ended.
+    /// Puts a request aside until the first write in flight that reaches `offset` has ended.
     pub(super) fn wait_for(&mut self, offset: Offset, request: ShardRequest) {
         self.pending.wait_for(offset, request);
     }
@@ -179,28 +160,15 @@ impl WritePath {
 
     /// Where an offset is, if it is pending or in the open segment.
     pub(super) fn lookup(&self, offset: Offset) -> Option<Lookup> {
-        if self.pending.has(offset) {
+        if self.is_writing(&(offset..offset.next())) {
             return Some(Lookup::InFlight);
         }
         self.segment.locate(offset).map(Lookup::At)
     }
 
-    /// Whether the open segment has an offset that the shard durably holds.
-    pub(super) fn holds(&self, offset: Offset) -> bool {
-        self.segment.index().is_some_and(|(_, index)| index.get(offset).is_some())
-            && !self.pending.is_first_write(offset)
-    }
-
-    /// All such offsets in `range`, of one stream or of all, in no order.
-    pub(super) fn list(
-        &self,
-        range: &Range<Offset>,
-        stream: Option<StreamId>,
-    ) -> Vec<(Offset, Stamp)> {
-        let Some((_, index)) = self.segment.index() else { return Vec::new() };
-        let mut entries = index.list(range, stream);
-        entries.retain(|(offset, _)| !self.pending.is_first_write(*offset));
-        entries
+    /// Whether a write is in flight among these offsets.
+    pub(super) fn is_writing(&self, offsets: &Range<Offset>) -> bool {
+        self.pending.meets(offsets)
     }
 
     pub(super) fn has_pending(&self) -> bool {

@@ -8,9 +8,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use milonga_protocol::wire::{Offset, Stamp};
+use milonga_protocol::wire::{Offset, UnitAck};
 
 use super::pending::{AcceptedWrite, PendingWrites};
+use crate::shard::context::ShardContext;
 use crate::shard::disk::CompletedWrite;
 use crate::shard::durable::{Durable, WriteQueue};
 use crate::shard::purpose::WritePurpose;
@@ -34,8 +35,8 @@ const MAX_FRAME: usize = 2 << 20;
 /// How long writes wait for a zone to be freed before they take one of the reserve.
 const MAX_STALL: Duration = Duration::from_secs(1);
 
-/// Who waits to hear of an entry in a frame, and what of.
-type FramedWrite = (ReplyTo, (Offset, Stamp));
+/// Who waits to hear of some offsets in a frame, and what.
+type FramedWrite = (ReplyTo, (Range<Offset>, UnitAck));
 
 enum SegmentPhase {
     Filling,
@@ -56,8 +57,6 @@ struct OpenSegment {
     phase: SegmentPhase,
     /// The last frame that has been acknowledged.
     last_durable: Option<Durable<Range<u32>>>,
-    /// One past the highest offset up to there.
-    durable_tail: Offset,
     /// Whether the last frame has entries, which no later frame has yet called durable.
     needs_mark: bool,
     ends_early: bool,
@@ -74,15 +73,12 @@ pub(crate) struct SegmentWriter {
     open: Option<OpenSegment>,
     /// Whether the journal is being told of a new segment.
     opening: bool,
-    /// The records of the last segment, which the next is likely to have too.
-    last_records: usize,
     /// While writes wait for a zone to be freed, when they will stop.
     stalled_until: Option<Instant>,
     /// The zone in use, and its first unused byte.
     cursor: Option<(u32, u32)>,
-    /// Each with its bytes of the zone.
-    frames: WriteQueue<(Range<u32>, Vec<FramedWrite>)>,
-    spare_lists: Vec<Vec<FramedWrite>>,
+    /// Each with its bytes of the zone, and the length of the index that ends with it.
+    frames: WriteQueue<((Range<u32>, u32), Vec<FramedWrite>)>,
     /// Changes that must find every entry in a closed segment.
     after_close: Vec<(CatalogChange, ReplyTo)>,
 }
@@ -92,11 +88,9 @@ impl SegmentWriter {
         Self {
             open: None,
             opening: false,
-            last_records: 0,
             stalled_until: None,
             cursor: catalog.appended_frontier(),
             frames: WriteQueue::new(),
-            spare_lists: Vec::new(),
             after_close: Vec::new(),
         }
     }
@@ -123,7 +117,7 @@ impl SegmentWriter {
         while storage.background_writes == 0
             && let Some(write) = pending.queue().front()
         {
-            let fits = space_for(&write.entry) <= self.room(storage.geometry()) as usize;
+            let fits = space_for(write.shape) <= self.room(storage.geometry()) as usize;
             if !fits && may_stall && now < deadline {
                 self.stalled_until = Some(deadline);
                 break;
@@ -151,10 +145,9 @@ impl SegmentWriter {
         storage.catalog.zones_mut().vacate(place.zone);
         self.open = Some(OpenSegment {
             place,
-            index: OpenIndex::with_capacity(self.last_records),
+            index: OpenIndex::default(),
             phase: SegmentPhase::Filling,
             last_durable: None,
-            durable_tail: Offset(0),
             needs_mark: false,
             ends_early: false,
         });
@@ -164,6 +157,7 @@ impl SegmentWriter {
     /// Writes the frames that are due, and closes the segment when it takes no more.
     pub(super) fn write_frames(
         &mut self,
+        cx: &mut impl ShardContext,
         storage: &mut ShardStorage,
         pending: &mut PendingWrites,
         is_stopping: bool,
@@ -179,75 +173,66 @@ impl SegmentWriter {
                 break;
             } else {
                 match self.plan_frame(storage.geometry(), pending) {
-                    shape if shape.entries > 0 => self.write_frame(storage, pending, shape),
-                    _ => self.write_index(storage),
+                    0 => self.write_index(storage),
+                    count => {
+                        let writes = Vec::from_iter((0..count).map_while(|_| pending.dequeue()));
+                        let early = writes.iter().filter(|it| it.write.says_taken);
+                        early.for_each(|it| cx.say_taken(&it.reply_to));
+                        self.write_frame(storage, writes);
+                    }
                 }
             }
         }
         self.close(storage);
     }
 
-    /// As many of the queued writes as make a frame.
-    fn plan_frame(&self, geometry: Geometry, pending: &PendingWrites) -> FrameShape {
+    /// How many of the queued writes make a frame.
+    fn plan_frame(&self, geometry: Geometry, pending: &PendingWrites) -> usize {
         let mut shape = FrameShape::default();
-        for write in pending.queue() {
-            let larger = shape.with(&write.entry);
-            if !self.fits(geometry, larger) || (shape.entries > 0 && larger.len() > MAX_FRAME) {
-                break;
-            }
-            shape = larger;
-        }
-        shape
+        let fits = |write: &&AcceptedWrite| {
+            let is_first = shape.entries == 0;
+            shape = shape + write.shape;
+            self.fits(geometry, shape) && (is_first || shape.len() <= MAX_FRAME)
+        };
+        pending.queue().iter().take_while(fits).count()
     }
 
     /// Whether the open segment has room for a frame, and then for its index.
     fn fits(&self, geometry: Geometry, shape: FrameShape) -> bool {
-        let most = geometry.max_segment_entries();
-        let index_len = self.filling().and_then(|open| open.index.stored_len_with(shape, most));
+        let index_len = self.filling().and_then(|open| open.index.stored_len_with(shape, geometry));
         index_len.is_some_and(|index_len| shape.len() + index_len <= self.room(geometry) as usize)
     }
 
-    fn write_frame(
-        &mut self,
-        storage: &mut ShardStorage,
-        pending: &mut PendingWrites,
-        shape: FrameShape,
-    ) {
-        let (Some(open), Some((zone, position))) = (&mut self.open, self.cursor) else { return };
+    fn write_frame(&mut self, storage: &mut ShardStorage, writes: Vec<AcceptedWrite>) {
+        let (open, (zone, position)) =
+            self.open.as_mut().zip(self.cursor).expect("a frame has an open segment");
+        let shape = writes.iter().fold(FrameShape::default(), |shape, write| shape + write.shape);
         let end = position + shape.len() as u32;
         assert!(
             zone == open.place.zone && position >= open.durable_end(),
             "a frame goes after all that its segment has acknowledged"
         );
         assert!(end <= storage.geometry().zone_bytes, "a frame stays in its zone");
-
         let origin =
             Origin { salt: storage.config.superblock.salt, segment: open.place.id, position };
         let mark = DurableMark { durable: open.durable_end(), tail: open.index.tail() };
-        let entries = pending.queue().iter().take(shape.entries).map(|it| (it.offset, &it.entry));
-        let mut buffer = storage.disk.write_buffer(shape.len());
-        frame::encode(&mut buffer, origin, mark, shape, entries, |record, entry| {
-            open.index.insert(record, entry.streams());
+        let (mut buffer, batches) =
+            (storage.disk.write_buffer(shape.len()), writes.iter().map(|it| &it.write.batch));
+        frame::encode(&mut buffer, origin, mark, batches, |number, stretches| {
+            open.index.insert(stretches, &writes[number].write.backpointers);
         });
-        open.needs_mark = shape.entries > 0;
+        open.needs_mark = !writes.is_empty();
         self.cursor = Some((zone, end));
-
-        let mut framed = self.spare_lists.pop().unwrap_or_default();
-        let writes = (0..shape.entries).map_while(|_| pending.dequeue());
-        framed.extend(writes.map(|write| (write.reply_to, (write.offset, write.entry.stamp))));
+        let framed = writes.into_iter().map(|it| (it.reply_to, (it.offsets, it.ack))).collect();
         let write = storage.disk.write(storage.locate(zone, position), buffer, WritePurpose::Frame);
-        self.frames.push([write], (position..end, framed));
+        self.frames.push([write], ((position..end, open.index.len()), framed));
     }
 
     /// Writes an empty frame, whose mark lets recovery tell damage to the last one from a tear.
-    pub(super) fn mark_last_frame(
-        &mut self,
-        storage: &mut ShardStorage,
-        pending: &mut PendingWrites,
-    ) {
+    pub(super) fn mark_last_frame(&mut self, storage: &mut ShardStorage) {
         let empty = FrameShape::default();
         if self.filling().is_some_and(|it| it.needs_mark) && self.fits(storage.geometry(), empty) {
-            self.write_frame(storage, pending, empty);
+            self.write_frame(storage, Vec::new());
         }
     }
 
@@ -260,13 +245,11 @@ impl SegmentWriter {
         self.frames.complete(written);
         while let Some((frame, mut writes)) = self.frames.pop().map(Durable::unzip) {
             let open = self.open.as_mut().expect("a segment is open until its frames land");
-            let expected = open.durable_end();
+            let ((frame, indexed), expected) = (frame.unzip(), open.durable_end());
             assert_eq!(frame.start, expected, "frames are acknowledged in order, with no gap");
             open.last_durable = Some(frame);
-            let ends = writes.iter().map(|(_, (offset, _))| offset.next());
-            open.durable_tail = ends.fold(open.durable_tail, Offset::max);
+            open.index.set_durable(*indexed);
             writes.drain().for_each(&mut acknowledge);
-            self.spare_lists.push(writes.into_inner());
         }
     }
 
@@ -299,7 +282,7 @@ impl SegmentWriter {
             && self.frames.is_empty()
         {
             let closing = storage.catalog.closing(storage.owner(), mem::take(segment), index);
-            storage.commits.push(closing, None);
+            closing.into_iter().for_each(|change| storage.commits.push(change, None));
             open.phase = SegmentPhase::Closing(index.clone());
         }
     }
@@ -307,7 +290,6 @@ impl SegmentWriter {
     /// The journal has closed the open segment. Returns its index.
     pub(crate) fn closed(&mut self) -> Option<Arc<SegmentIndex>> {
         let open = self.open.take()?;
-        self.last_records = open.index.len();
         if let SegmentPhase::Closing(index) = open.phase { Some(index) } else { None }
     }
 
@@ -356,7 +338,8 @@ impl SegmentWriter {
 
     /// One past the highest offset in those frames.
     pub(crate) fn durable_tail(&self) -> Offset {
-        self.open.as_ref().map_or(Offset(0), |open| open.durable_tail)
+        let last = self.open.as_ref().and_then(|open| open.index.held().last());
+        last.map_or(Offset(0), |last| last.end)
     }
 
     /// The zone in use.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use milonga_protocol::wire::{StreamId, Streams};
+use milonga_protocol::wire::StreamId;
 
 use crate::shard::storage::ShardStorage;
 use crate::store::catalog::Catalog;
@@ -32,7 +32,7 @@ impl StreamCount {
         let limit = storage.geometry().max_streams() * if owed { 2 } else { 1 };
         loop {
             let (known, new) = (&storage.catalog.streams, &mut self.new);
-            let unknown: Streams =
+            let unknown: BTreeSet<_> =
                 streams().filter(|id| !known.contains_key(id) && !new.contains(id)).collect();
             if unknown.is_empty() || known.len() + new.len() + unknown.len() <= limit {
                 new.extend(unknown);

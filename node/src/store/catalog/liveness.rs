@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use milonga_protocol::wire::{Offset, Stamp, StreamId};
+use milonga_protocol::wire::{Offset, Stamp, StreamId, Stretch, TableWriter};
 
 use super::Catalog;
 use crate::store::index::SegmentIndex;
-use crate::store::packer::weight;
-use crate::store::record::EntryRecord;
 use crate::store::segment::{Pin, Segment, SegmentId};
 
 impl Catalog {
@@ -24,11 +22,11 @@ impl Catalog {
         // Junk goes with the last stream entries around it. It must not keep them for ever.
         let junk_counts = index.streams().next().is_none();
         let loose = index
-            .records()
-            .rfind(|record| !record.linked && (junk_counts || record.stamp != Stamp::Junk));
+            .iter()
+            .rfind(|it| it.streams.is_empty() && (junk_counts || it.header.stamp != Stamp::Junk));
         // The stream that was trimmed longest ago is the likeliest to be the last to go.
         let streams = index.streams().map(|(stream, offset)| Pin { stream: Some(stream), offset });
-        loose.and_then(|record| on_log(record.offset)).or_else(|| {
+        loose.and_then(|it| on_log(Offset(it.end().0 - 1))).or_else(|| {
             streams.filter(|pin| self.holds(*pin)).min_by_key(|pin| self.mark(pin.stream))
         })
     }
@@ -44,26 +42,44 @@ impl Catalog {
         kept.filter(|kept| !kept.is_empty()).all(|kept| segment.void.gaps(&kept).next().is_none())
     }
 
-    /// The entries that must be moved before a segment is freed, in order of offset, each with
-    /// the count of its streams. Junk that some stream has been trimmed past is left behind, or a
-    /// log that is never trimmed as a whole would keep it for ever.
-    pub(crate) fn survivors(
-        &self,
-        index: &SegmentIndex,
-    ) -> impl Iterator<Item = (EntryRecord, usize)> {
-        let kept = index.kept(|stream| self.mark(Some(stream)));
-        kept.filter(|(record, _)| {
-            record.offset >= self.trimmed
-                && (record.stamp != Stamp::Junk || record.offset >= self.highest_stream_mark)
+    /// The offset below which an entry on these streams is dead.
+    pub(crate) fn dead_below(&self, streams: &[[u8; 16]]) -> Offset {
+        let marks = streams.iter().map(|id| self.mark(Some(StreamId::from_bytes(*id))));
+        marks.min().unwrap_or(self.trimmed)
+    }
+
+    /// The entries of a stretch that are not dead.
+    pub(crate) fn live<'a>(&self, stretch: Stretch<'a>) -> Option<Stretch<'a>> {
+        match stretch.first >= self.trimmed.max(self.highest_stream_mark) {
+            true => Some(stretch),
+            false => stretch.clip(&(self.dead_below(stretch.streams)..Offset::END)),
+        }
+    }
+
+    /// The entries from an offset on that must be moved before a segment is freed, in order. Junk
+    /// that some stream has been trimmed past is left behind, or a log that is never trimmed as a
+    /// whole would keep it for ever.
+    pub(crate) fn survivors<'a>(
+        &'a self,
+        index: &'a SegmentIndex,
+        from: Offset,
+    ) -> impl Iterator<Item = Stretch<'a>> {
+        let live = index.stretches(from..Offset::END, None).filter_map(|it| self.live(it));
+        live.filter_map(|stretch| match stretch.header.stamp {
+            Stamp::Junk => stretch.clip(&(self.highest_stream_mark..Offset::END)),
+            Stamp::Data(_) => Some(stretch),
         })
     }
 
     /// Brings [`Segment::live`] up to date. Like a pin, that needs no record.
     pub(crate) fn weigh(&mut self, id: SegmentId, index: &SegmentIndex) {
-        let (mut entries, mut bytes) = (0, 0_u32);
-        for (record, links) in self.survivors(index) {
-            (entries, bytes) = (entries + 1, bytes.saturating_add(weight(&record, links)));
+        // A copy takes their bodies, their table in its frames, and room for them in its index.
+        let (mut entries, mut size, mut table) = (0, 0, TableWriter::default());
+        for stretch in self.survivors(index, Offset(0)) {
+            (entries, size) = (entries + stretch.count(), size + stretch.size());
+            table.push(&stretch);
         }
+        let bytes = u32::try_from(size + table.as_bytes().len()).unwrap_or(u32::MAX);
         let Some(segment) = self.segments.get_mut(&id) else { return };
         // What a partial index hides cannot be moved, and must go on reading as corrupt.
         (segment.live, segment.stale) = (if index.partial { u32::MAX } else { bytes }, false);

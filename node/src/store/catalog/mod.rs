@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, StreamId};
+use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, StreamId, Timestamp};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,8 @@ pub(crate) enum CatalogChange {
     Covered(Range<Offset>),
     /// Changes nothing. It shows that the record before it was whole.
     Noop,
+    /// The open segment has an entry of this time.
+    Timed(Timestamp),
 }
 
 /// A complete segment, and its streams.
@@ -78,6 +80,8 @@ pub(crate) struct Moving {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Catalog {
     pub(crate) layout: Option<Arc<Layout>>,
+    /// No entry of a segment that was ever closed is later.
+    pub(crate) latest: Timestamp,
     pub(crate) sealed: Epoch,
     pub(crate) doubt: Doubt,
     /// Below this, an offset that is not in `written` may be one that the shard knows it lost.
@@ -104,6 +108,7 @@ impl Catalog {
     pub(crate) fn empty() -> Self {
         Self {
             layout: None,
+            latest: Timestamp(0),
             sealed: Epoch(0),
             doubt: Doubt::None,
             lost_below: Offset(0),
@@ -150,6 +155,7 @@ impl Catalog {
             CatalogChange::Initialized(zones) => self.initialized = self.initialized.max(zones),
             CatalogChange::Trimmed(None, below) => self.trim(below),
             CatalogChange::Trimmed(Some(stream), below) => self.trim_stream(stream, below),
+            CatalogChange::Timed(time) => self.latest = self.latest.max(time),
             CatalogChange::Sealed(epoch) => self.sealed = self.sealed.max(epoch),
             CatalogChange::Installed(layout) if layout.epoch > self.epoch() => {
                 self.sealed = self.sealed.max(Epoch(layout.epoch.0 - 1));
@@ -252,18 +258,18 @@ impl Catalog {
         });
     }
 
-    /// The change that closes `segment`, whose index is `index`.
+    /// The changes that close `segment`, whose index is `index`.
     pub(crate) fn closing(
         &self,
         owner: Owner,
         segment: Option<Segment>,
         index: &SegmentIndex,
-    ) -> CatalogChange {
-        CatalogChange::Closed(segment.map(|segment| {
-            let offsets = index.records().map(|record| record.offset);
-            let written = owner.stretch(self.layout.as_deref(), offsets);
+    ) -> [CatalogChange; 2] {
+        let closing = segment.map(|segment| {
+            let written = owner.widen(self.layout.as_deref(), index.iter().map(|it| it.offsets()));
             Box::new(Closing { listed: self.listing(segment, index), written })
-        }))
+        });
+        [CatalogChange::Timed(index.latest()), CatalogChange::Closed(closing)]
     }
 
     pub(crate) fn listing(&self, segment: Segment, index: &SegmentIndex) -> ListedSegment {
@@ -320,6 +326,11 @@ impl Catalog {
             Doubt::Below(base) => base,
             Doubt::Everywhere => Offset::END,
         }
+    }
+
+    /// The same, or that it may be one which the shard knows that it lost.
+    pub(crate) fn unsure_below(&self) -> Offset {
+        self.doubt_below().max(self.lost_below)
     }
 
     /// The segments that may hold an offset.

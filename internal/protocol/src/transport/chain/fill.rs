@@ -176,7 +176,8 @@ impl ChainClient {
         ranges: Vec<Range<Offset>>,
     ) -> Result<Settled, CallError> {
         let Some((sequencer, last)) = sequencer.zip(ranges.last()) else { return Ok(Vec::new()) };
-        try_join_all(ranges.iter().map(|it| sequencer.call(Request::RequestFill(it.clone())))).await?;
+        try_join_all(ranges.iter().map(|it| sequencer.call(Request::RequestFill(it.clone()))))
+            .await?;
         let awaited = Offset(last.end.0.saturating_sub(1));
         let scan = Scan { wait: REQUEST_WAIT.into(), ..Scan::new(awaited..last.end, 0) };
         self.last().scan(scan).await.map(|_| Vec::new())

@@ -44,7 +44,7 @@ pub(crate) enum Filler {
 pub enum Landing {
     /// Every unit holds it durably.
     Held,
-    /// The head did not take it, since one of its offsets is junk or trimmed.
+    /// The head did not take it now, since one of its offsets is junk or trimmed.
     Declined,
     /// The head gave no answer but this.
     Unanswered(CallError),

@@ -7,12 +7,12 @@ use std::ops::Range;
 use std::sync::{MutexGuard, PoisonError};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join, try_join, try_join_all};
+use futures_util::future::{BoxFuture, join, try_join_all};
 use rangemap::RangeSet;
 
 use super::ChainClient;
-use crate::transport::{CallError, Found, UnitClient};
-use crate::wire::{Offset, Page, Refusal, Scan, Stretch, Wait, WriteMode};
+use crate::transport::{CallError, Failure, Found, UnitClient};
+use crate::wire::{Offset, Page, Refusal, Scan, Stamp, Stretch, Wait, WriteMode};
 
 /// How far beyond an offset the other units are asked, for a caller that reads in rising order.
 const LOOK_AHEAD: usize = 4096;
@@ -50,6 +50,22 @@ impl ChainClient {
         Ok(pages)
     }
 
+    /// Asks the other units and the last one: in parallel, unless `from` is below the base.
+    ///
+    /// There the head may have lost an entry. If the last unit's copy is then damaged, junk takes
+    /// its place, and the head's word for that junk must not vouch for the entry.
+    async fn in_safe_order<U: Future, L: Future>(
+        &self,
+        from: Offset,
+        upstream: U,
+        last: L,
+    ) -> (U::Output, L::Output) {
+        match from < self.layout.base {
+            true => (upstream.await, last.await),
+            false => join(upstream, last).await,
+        }
+    }
+
     /// The last unit's page of this chain's offsets, with the gaps of every unit. Its entries
     /// outside those are final.
     pub fn scan(&self, scan: Scan) -> BoxFuture<'_, Result<Page, CallError>> {
@@ -60,7 +76,9 @@ impl ChainClient {
                     false => self.ask_upstream(scan.clone()).await,
                 }
             };
-            let (mut page, upstream) = try_join(self.last().scan(scan.clone()), upstream).await?;
+            let last = self.last().scan(scan.clone());
+            let (upstream, page) = self.in_safe_order(scan.range.start, upstream, last).await;
+            let (upstream, mut page) = (upstream?, page?);
             let head = if self.upstream().is_empty() { Some(&page) } else { upstream.first() };
             let abandoned = head.map(|head| self.abandoned(head, &page));
             let share = self.share();
@@ -121,12 +139,13 @@ impl ChainClient {
             let unknown = self.remembered().gaps(&below).last().map_or(offset, |gap| gap.start);
             let range = unknown..offset.plus(LOOK_AHEAD);
             let ask = self.ask_upstream(Scan { awaited: offset, wait, ..Scan::new(range, 0) });
-            let (found, asked) = join(self.last().read(offset, wait), ask).await;
-            if let Ok(Found::Entry(_)) = found {
-                asked?;
-                if !self.is_held_upstream(&(offset..offset.next())) {
-                    return if self.finish_upstream(offset).await? { found } else { Ok(Found::Trimmed) };
-                }
+            let (asked, found) =
+                self.in_safe_order(offset, ask, self.last().read(offset, wait)).await;
+            if let Ok(Found::Entry(entry)) = &found
+                && !asked?.iter().all(|page| has(page, offset))
+                && !self.finish_upstream(offset, entry.stamp).await?
+            {
+                return Ok(Found::Trimmed);
             }
             found
         }
@@ -134,20 +153,28 @@ impl ChainClient {
     }
 
     /// Waits until the other units hold an entry that the last one does. False if it is trimmed.
-    async fn finish_upstream(&self, offset: Offset) -> Result<bool, CallError> {
+    async fn finish_upstream(&self, offset: Offset, stamp: Stamp) -> Result<bool, CallError> {
         for unit in self.upstream() {
-            match unit.verify(offset).await {
-                Ok(Found::Entry(_)) => {}
-                Ok(Found::Trimmed) => return Ok(false),
+            let mut found = unit.verify(offset).await;
+            if let Ok(Found::Unwritten) = found {
                 // Its doubt was ended while the last unit's copy could not be read.
-                Ok(Found::Unwritten) => {
-                    let (range, unit) = (offset..offset.next(), std::slice::from_ref(unit));
-                    self.last().copy_parts(range, unit, WriteMode::Copy, self.layout.parts).await?;
-                }
+                let (range, target) = (offset..offset.next(), std::slice::from_ref(unit));
+                self.last().copy_parts(range, target, WriteMode::Copy, self.layout.parts).await?;
+                found = unit.verify(offset).await;
+            }
+            match found {
+                Ok(Found::Entry((held, _))) if held == stamp => {}
+                Ok(Found::Trimmed) => return Ok(false),
+                Ok(_) => return Err(unit.peer.error(Failure::Unexpected)),
                 Err(error) if error.is(&Refusal::Corrupt) => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(true)
     }
+}
+
+/// Whether a page that starts at or below `offset` shows that its unit does not lack it.
+fn has(page: &Page, offset: Offset) -> bool {
+    offset < page.end && !page.gaps.iter().any(|gap| gap.contains(&offset))
 }

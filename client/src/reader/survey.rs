@@ -1,0 +1,114 @@
+//! What the chains have from the start of a range.
+
+use std::ops::Range;
+
+use futures_util::future::try_join_all;
+use milonga_protocol::transport::{ChainClient, Routes};
+use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
+use milonga_protocol::wire::{Batch, Offset, Page, Scan, Wait};
+use rangemap::RangeSet;
+
+use crate::Error;
+use crate::retry::AttemptError;
+
+/// The most bytes that all chains together are asked for.
+const MAX_SURVEY_BYTES: u32 = 16 << 20;
+
+/// The bytes that a reader asks of each chain. They grow while it is behind.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Window(pub(super) u32);
+
+impl Default for Window {
+    fn default() -> Self {
+        Self(32 << 10)
+    }
+}
+
+impl Window {
+    pub(super) fn adapt(&mut self, was_enough: bool) {
+        let bytes = if was_enough { self.0 / 2 } else { self.0 * 4 };
+        self.0 = bytes.clamp(Self::default().0, MAX_PAGE_BYTES);
+    }
+}
+
+pub(super) struct Survey {
+    /// Their entries are final, but for those in `gaps`.
+    pub(super) batches: Vec<Batch>,
+    /// Offsets that some unit lacks, and those that must be read by themselves. Neither has any
+    /// that is known not to be the reader's.
+    pub(super) gaps: RangeSet<Offset>,
+    pub(super) omitted: RangeSet<Offset>,
+    /// It says nothing from here on.
+    pub(super) end: Offset,
+}
+
+impl Survey {
+    /// Asks every chain of a range within one extent. `clear` is known not to be the reader's.
+    ///
+    /// With `first`, the chain of that offset is asked alone, and the others only if the
+    /// backpointers there do not rule them out.
+    pub(super) async fn take(
+        routes: &Routes,
+        scan: Scan,
+        clear: Range<Offset>,
+        first: Option<Offset>,
+    ) -> Result<Self, AttemptError> {
+        let shares = routes.shares().filter(|(share, _)| share.clip(&scan.range).is_some());
+        let mut chains = Vec::from_iter(shares.map(|(_, chain)| chain));
+        let bytes = scan.bytes.min(MAX_SURVEY_BYTES / chains.len().max(1) as u32);
+        let ask = |chain| {
+            let wait = if ChainClient::share(chain).contains(scan.awaited) {
+                scan.wait
+            } else {
+                Wait::NONE
+            };
+            chain.scan(Scan { bytes, wait, ..scan.clone() })
+        };
+        let mut pages = Vec::new();
+        let is_first = |chain: &&ChainClient| first.is_some_and(|it| chain.share().contains(it));
+        if let Some(place) = chains.iter().position(is_first).filter(|_| chains.len() > 1) {
+            let chain = chains.remove(place);
+            let page = ask(chain).await?;
+            let (share, range) = (chain.share(), scan.range.start..page.end);
+            let is_own = |it: Range<Offset>| share.within(it.clone()).next() == Some(it);
+            if RangeSet::from_iter(page.clear.iter().cloned()).gaps(&range).all(is_own) {
+                chains.clear();
+            }
+            pages.push(page);
+        }
+        pages.extend(try_join_all(chains.into_iter().map(ask)).await?);
+        match pages.iter().map(|page| page.trimmed).max() {
+            Some(below) if below > scan.range.start => Err(Error::Trimmed { below }.into()),
+            _ => Ok(Self::of(pages, scan.range.end, clear)),
+        }
+    }
+
+    fn of(pages: Vec<Page>, end: Offset, clear: Range<Offset>) -> Self {
+        let end = pages.iter().map(|page| page.end).fold(end, Offset::min);
+        let unknown = |ranges: fn(&Page) -> &Vec<Range<Offset>>| {
+            let mut unknown = RangeSet::from_iter(pages.iter().flat_map(ranges).cloned());
+            let clear = pages.iter().flat_map(|page| &page.clear).chain([&clear]).cloned();
+            let known = clear.chain(Some(end..Offset(u64::MAX))).filter(|range| !range.is_empty());
+            if !unknown.is_empty() {
+                known.for_each(|range| unknown.remove(range));
+            }
+            unknown
+        };
+        let (gaps, omitted) = (unknown(|page| &page.gaps), unknown(|page| &page.omitted));
+        Self { batches: pages.into_iter().map(|page| page.batch).collect(), gaps, omitted, end }
+    }
+
+    /// The gaps and the omitted offsets together, in order.
+    pub(super) fn unknown(&self) -> impl Iterator<Item = Range<Offset>> {
+        self.gaps.union(&self.omitted)
+    }
+
+    /// The gap to wait for: the highest that holds up the first entry. If the reader has a stream,
+    /// that is likely to be on it, and its backpointer may then clear those below.
+    pub(super) fn gap_to_await(&self) -> Option<Offset> {
+        let firsts = self.batches.iter().filter_map(|batch| Some(batch.stretches().next()?.end()));
+        let below = Offset(0)..firsts.fold(self.end, Offset::min);
+        let gap = self.gaps.overlapping(&below).last()?;
+        Some(Offset(gap.end.min(below.end).0 - 1))
+    }
+}
