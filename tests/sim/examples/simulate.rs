@@ -15,12 +15,12 @@ fn main() -> ExitCode {
     let arguments = Vec::from_iter(env::args().skip(1));
     match arguments.split_first() {
         Some((subject, rest)) if subject == "objects" => {
-            simulate(rest, &objects::Bug::ALL, " --objects", |seeds, bug| {
+            simulate(rest, objects::Bug::VARIANTS, " --objects", |seeds, bug| {
                 tally(objects::survey(seeds, bug, announce))
             })
         }
         Some((subject, rest)) if subject == "leases" => {
-            simulate(rest, &leases::Bug::ALL, " --leases", |seeds, bug| {
+            simulate(rest, leases::Bug::VARIANTS, " --leases", |seeds, bug| {
                 tally(leases::survey(seeds, bug, announce))
             })
         }
@@ -38,8 +38,8 @@ fn main() -> ExitCode {
 fn usage() -> ExitCode {
     eprintln!("usage: simulate log|objects|leases FIRST COUNT [BUG]");
     eprintln!("bugs of the log: {:?}", cluster::Bug::VARIANTS);
-    eprintln!("bugs of objects: {:?}", objects::Bug::ALL);
-    eprintln!("bugs of leases: {:?}", leases::Bug::ALL);
+    eprintln!("bugs of objects: {:?}", objects::Bug::VARIANTS);
+    eprintln!("bugs of leases: {:?}", leases::Bug::VARIANTS);
     ExitCode::from(2)
 }
 

@@ -180,6 +180,11 @@ impl SimDrive {
         }
     }
 
+    /// Lets no sector of the writes in flight land, which a power cut does only by chance.
+    pub fn lose_writes_in_flight(&self) {
+        self.state().in_flight.clear();
+    }
+
     /// Fails one write, after `writes` more have ended.
     pub fn fail_write_after(&self, writes: u64) {
         self.state().faults.failed_write = Fuse(Some(writes));

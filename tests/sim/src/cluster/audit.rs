@@ -36,10 +36,7 @@ impl Cluster {
         let read = async {
             let content = match unit.read(offset, Wait::NONE).await {
                 Ok(Found::Entry(entry)) if entry.stamp == Stamp::Junk => Content::Junk,
-                Ok(Found::Entry(entry)) => {
-                    let (_, payload) = entry.open(offset).expect("the entry was verified");
-                    self.world.history.borrow().identify(&payload)
-                }
+                Ok(Found::Entry(entry)) => self.world.history.borrow().identify(entry.payload()),
                 Ok(Found::Unwritten) => Content::Unwritten,
                 Ok(Found::Trimmed) => Content::Trimmed,
                 Err(error) => panic!("the audit cannot read offset {offset}: {error}"),

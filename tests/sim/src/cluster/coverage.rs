@@ -15,6 +15,28 @@ pub enum Milestone {
     AppendNotDone,
     /// An append ended with its outcome unknown.
     AppendUnknown,
+    /// A head took a part of several entries.
+    Part,
+    /// It took one whose entries are on different streams.
+    MixedPart,
+    /// A unit said that it had taken a part, before it held it.
+    Taken,
+    /// A producer's entry was acknowledged after another.
+    Produced,
+    /// A producer gave up an entry, since an earlier one had failed.
+    Abandoned,
+    /// A conditional append was done.
+    ConditionMet,
+    /// A conditional append lost.
+    ConditionFailed,
+    /// An unknown outcome was settled as done.
+    SettledDone,
+    /// An unknown outcome was settled as not done.
+    SettledNotDone,
+    /// A time was turned into an offset.
+    Seek,
+    /// A machine's wall clock was put a year out.
+    WrongClock,
     /// A call was dropped, or its client died.
     DroppedCall,
     /// A reader gave a record.
@@ -80,16 +102,17 @@ impl Coverage {
     }
 
     pub(super) fn note(&mut self, milestone: Milestone) {
-        *self.0.entry(milestone).or_default() += 1;
+        self.note_many(milestone, 1);
+    }
+
+    pub(super) fn note_many(&mut self, milestone: Milestone, count: u64) {
+        *self.0.entry(milestone).or_default() += count;
     }
 }
 
 impl AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|(milestone, count)| *self.0.entry(milestone).or_default() += count);
+        other.0.into_iter().for_each(|(milestone, count)| self.note_many(milestone, count));
     }
 }
 

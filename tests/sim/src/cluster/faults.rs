@@ -7,7 +7,7 @@ use milonga_server::reactor::BLOCK;
 
 use super::history::marker;
 use super::world::{Power, boot};
-use super::{Cluster, Machine, Milestone};
+use super::{Cluster, Machine, Milestone, WrongClock};
 use crate::SimDrive;
 
 /// What to damage of a stored entry.
@@ -114,6 +114,13 @@ impl Cluster {
         self.world.signals[number].leap.notify_waiters();
     }
 
+    /// Puts one machine's wall clock a year out, and sets every other right.
+    pub fn set_wrong_clock(&self, clock: WrongClock) {
+        tracing::info!("a wall clock is wrong: {clock:?}");
+        self.world.wrong_clock.set(Some(clock));
+        self.world.note(Milestone::WrongClock);
+    }
+
     /// Holds back all that `from` send to `to`, until the result is dropped.
     #[must_use]
     pub fn cut_one_way(&self, from: &[Machine], to: &[Machine]) -> impl Drop + use<> {
@@ -131,6 +138,7 @@ impl Cluster {
     /// Damages a node's copy of an entry that was acknowledged. Returns false if it has none.
     pub fn damage(&self, node: Machine, offset: Offset, damage: Damage) -> bool {
         let Some(entry) = self.world.history.borrow().entry_at(offset) else { return false };
+        self.world.history.borrow_mut().note_damage();
         let (marker, mut found) = (marker(entry), false);
         for drive in self.bays(node).iter().map(|bay| bay.drive()) {
             for block in drive.written_blocks() {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use milonga_client::{Config, Error};
 use milonga_control::{ClusterFile, ClusterStatus, NodeSpec, Operator, ScrubReport};
@@ -84,6 +84,11 @@ impl Cluster {
     /// The address of every server.
     pub fn addresses(&self) -> Vec<Address> {
         self.servers().into_iter().map(|server| self.world.address(server)).collect()
+    }
+
+    /// The true date and time.
+    pub fn date(&self) -> SystemTime {
+        self.world.date()
     }
 
     /// The cluster file.

@@ -1,10 +1,11 @@
 //! Every call that was made, and how it ended.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use milonga_client::Error;
-use milonga_protocol::wire::{Offset, StreamId};
+use milonga_client::{AppendId, Error};
+use milonga_protocol::wire::{Batch, Offset, StreamId};
 
 use super::{Coverage, Machine, Milestone};
 
@@ -26,12 +27,26 @@ pub enum Content {
     Garbage,
 }
 
+/// What an entry was promised to come after.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Order {
+    Any,
+    /// The entry that its producer was sent before it.
+    Follows(EntryId),
+    /// The last entry of one of its streams, or none for an empty stream.
+    Expects(StreamId, Option<Offset>),
+}
+
 #[derive(Clone, Debug)]
 pub(super) enum Call {
+    /// Of one entry. A call that appends many is noted as that many.
     Append {
         streams: Vec<StreamId>,
         len: usize,
+        order: Order,
     },
+    Settle(EntryId),
+    OffsetAt(SystemTime),
     Check,
     Read(Offset),
     Fill(Offset),
@@ -39,7 +54,7 @@ pub(super) enum Call {
         stream: Option<StreamId>,
         below: Offset,
     },
-    /// A step of the reader with this number.
+    /// A step of the reader with this number. One that gives many entries is noted as that many.
     Next(usize),
     /// A read of one node's copy, by the audit.
     Inspect(Machine, Offset),
@@ -50,7 +65,7 @@ pub(super) enum Answer {
     Offset(Offset),
     Content(Content),
     Record(Offset, Content),
-    /// A trim is done, or a reader is at the tail.
+    /// A trim is done, a reader is at the tail, or an append is settled as not done.
     Done,
 }
 
@@ -77,6 +92,14 @@ impl Op {
         matches!(&self.result, Some(Err(error)) if !matches!(error, Error::OutcomeUnknown { .. }))
     }
 
+    /// What names an append whose outcome is unknown.
+    fn unknown_id(&self) -> Option<AppendId> {
+        match (&self.call, &self.result) {
+            (Call::Append { .. }, Some(Err(Error::OutcomeUnknown { id, .. }))) => *id,
+            _ => None,
+        }
+    }
+
     /// The offset of an append that was acknowledged.
     pub(super) fn acknowledged(&self) -> Option<Offset> {
         match (&self.call, self.answer()?) {
@@ -92,11 +115,22 @@ pub(super) struct ReaderSpec {
     pub(super) from: Option<Offset>,
 }
 
+/// Entries that a writer offered to a head together.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub(super) entries: Vec<(Offset, EntryId)>,
+    /// Whether a drive was damaged afterwards.
+    pub(super) may_be_damaged: bool,
+}
+
 #[derive(Default)]
 pub(super) struct History {
-    /// In the order in which they began.
+    /// Those of each reader are in the order in which it made them.
     pub(super) ops: Vec<Op>,
     pub(super) readers: Vec<ReaderSpec>,
+    /// The time of each entry, whenever a reader gave it.
+    pub(super) times: Vec<(Offset, Option<SystemTime>)>,
+    pub(super) parts: Vec<Part>,
     clock: Moment,
 }
 
@@ -126,6 +160,36 @@ impl History {
         let op = &mut self.ops[number];
         tracing::debug!("{} ends call {number}: {:?} = {result:?}", op.caller, op.call);
         (op.ended, op.result) = (self.clock, Some(result));
+    }
+
+    /// Notes one more answer of a call that has ended.
+    pub(super) fn end_again(&mut self, number: usize, answer: Answer) {
+        self.ops.push(Op { result: Some(Ok(answer)), ..self.ops[number].clone() });
+    }
+
+    /// Notes a proposal, unless it is of junk or of a program's entries.
+    pub(super) fn note_proposal(&mut self, batch: &Batch) {
+        let entries = batch.entries().map(|(offset, entry)| match self.identify(entry.payload()) {
+            Content::Data(entry) => Some((offset, entry)),
+            _ => None,
+        });
+        if let Some(entries) = entries.collect() {
+            self.parts.push(Part { entries, may_be_damaged: false });
+        }
+    }
+
+    pub(super) fn note_damage(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.may_be_damaged = true);
+    }
+
+    /// The append that ended as unknown with this id.
+    pub(super) fn entry_with(&self, id: AppendId) -> Option<EntryId> {
+        self.ops.iter().position(|op| op.unknown_id() == Some(id))
+    }
+
+    /// The id of every append that ended as unknown.
+    pub(super) fn unknown_outcomes(&self) -> Vec<AppendId> {
+        self.ops.iter().filter_map(Op::unknown_id).collect()
     }
 
     /// Whose payload this is, to the last byte.
@@ -161,12 +225,21 @@ impl History {
         for op in &self.ops {
             coverage.note(match (&op.call, &op.result) {
                 (_, None) => Milestone::DroppedCall,
-                (Call::Append { .. }, Some(Ok(_))) => Milestone::Append,
+                (Call::Append { order, .. }, Some(Ok(_))) => match order {
+                    Order::Any => Milestone::Append,
+                    Order::Follows(_) => Milestone::Produced,
+                    Order::Expects(..) => Milestone::ConditionMet,
+                },
+                (_, Some(Err(Error::ConditionFailed { .. }))) => Milestone::ConditionFailed,
+                (_, Some(Err(Error::Abandoned))) => Milestone::Abandoned,
                 (Call::Append { .. }, _) if op.is_not_done() => Milestone::AppendNotDone,
                 (Call::Append { .. }, _) => Milestone::AppendUnknown,
+                (Call::Settle(_), Some(Ok(Answer::Done))) => Milestone::SettledNotDone,
+                (Call::Settle(_), Some(Ok(_))) => Milestone::SettledDone,
+                (Call::OffsetAt(_), Some(Ok(_))) => Milestone::Seek,
                 (Call::Trim { .. }, Some(Ok(_))) => Milestone::Trim,
                 (_, Some(Ok(Answer::Record(..)))) => Milestone::Record,
-                (_, Some(Err(Error::Trimmed { .. }))) => Milestone::Overtaken,
+                (Call::Next(_), Some(Err(Error::Trimmed { .. }))) => Milestone::Overtaken,
                 _ => continue,
             });
         }

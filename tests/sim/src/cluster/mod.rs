@@ -37,8 +37,8 @@ pub use self::program::Program;
 pub use self::seeded::{Survey, explore, survey};
 pub use self::shape::{NodeShape, Shape};
 pub use self::simulation::{Failure, Report, Simulation};
-pub use self::user::{User, UserReader, stream};
-pub use self::world::{DriveBay, Fate, Machine, SimStore};
+pub use self::user::{User, UserProducer, UserReader, stream};
+pub use self::world::{DriveBay, Fate, Machine, SimStore, WrongClock};
 
 /// How far every machine runs before the next one does, and so about what a message takes. A run
 /// costs CPU by the tick, so the cluster is a slow one: what matters is the ratio of its timers.

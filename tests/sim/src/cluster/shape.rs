@@ -67,6 +67,7 @@ impl Shape {
             cores: 2,
             geometry: Geometry {
                 shards: 2,
+                block: 64,
                 zones: 512,
                 zone_bytes: 64 << 10,
                 journal_bytes: 64 << 10,

@@ -5,7 +5,7 @@ use milonga_runtime::{Error, Handle, encoding};
 use serde::Serialize;
 
 /// A way to break every client of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Bug {
     /// A holder counts on its lease for longer than it lasts, as if its clock had stood still.
     HolderClockStops,
@@ -17,14 +17,6 @@ pub enum Bug {
     GroupDropped,
     /// A lock's guard is never dropped.
     GuardLeaked,
-}
-
-impl Bug {
-    /// Every one.
-    pub const ALL: [Self; 5] = {
-        use Bug::*;
-        [HolderClockStops, ObserverHurries, TokenKept, GroupDropped, GuardLeaked]
-    };
 }
 
 /// Expires every lease that has not been renewed often, by naming each renewal that may be its last.

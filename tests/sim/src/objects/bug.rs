@@ -1,7 +1,7 @@
 //! Deliberate bugs, made from outside: an object that lies, and callers that cut corners.
 
 /// A way to break every client of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Bug {
     /// Updates name no keys, so validation finds no conflict.
     WritesUndeclared,
@@ -29,26 +29,4 @@ pub enum Bug {
     LogTrimmed,
     /// A call waits for what never comes.
     WaitsForEver,
-}
-
-impl Bug {
-    /// Every one.
-    pub const ALL: [Self; 13] = {
-        use Bug::*;
-        [
-            WritesUndeclared,
-            RangesUndeclared,
-            WritesOverdeclared,
-            ReadsOutside,
-            StaleReads,
-            UpdatesRepeated,
-            UnknownCalledNotDone,
-            CheckpointDropsRow,
-            PastTooEarly,
-            SubscribesLate,
-            OrderUnasked,
-            LogTrimmed,
-            WaitsForEver,
-        ]
-    };
 }

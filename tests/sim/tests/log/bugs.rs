@@ -9,7 +9,7 @@ use milonga_sim::cluster::{
 use strum::VariantArray;
 
 use crate::support::*;
-use crate::{drives, holes, rebuilding, tokens};
+use crate::{drives, holes, order, parts, rebuilding, times, tokens};
 
 /// The seeds that a bug can hide from.
 const SEEDS: u64 = 40;
@@ -31,6 +31,18 @@ fn run_with(bug: Bug, seed: u64) -> Result<Report, Failure> {
         Bug::LoserToldItWon => {
             simulation(Shape::mirrored(1)).run(async |it| holes::lose_to_junk(&it).await)
         }
+        Bug::CrashLeavesNoDoubt => simulation(chain_of(3))
+            .run(async |it| parts::read_while_only_the_middle_has_a_part(&it).await),
+        Bug::PartHalfKept => {
+            simulation(chain_of(2)).run(async |it| parts::fill_one_entry_of_a_part(&it).await)
+        }
+        Bug::ReadTrustsLastUnit => simulation(chain_of(2))
+            .run(async |it| parts::read_what_only_the_last_unit_holds(&it).await),
+        Bug::SettledUnasked => simulation(Shape::mirrored(1))
+            .run(async |it| order::settle_from_another_client(&it).await),
+        Bug::WrongClockBelieved => {
+            simulation(Shape::mirrored(1)).run(async |it| times::seek_through_failovers(&it).await)
+        }
         _ => explore(seed, Some(bug)),
     }
 }
@@ -46,15 +58,21 @@ async fn black_out(cluster: &Cluster) {
 fn catchers(bug: Bug) -> &'static [Check] {
     use Check::*;
     match bug {
-        Bug::FlushLies | Bug::SealDoesNotFence => &[Entries],
+        Bug::FlushLies | Bug::SealDoesNotFence | Bug::ReadTrustsLastUnit => &[Entries],
         Bug::SealReportsLowTail => &[Entries, Tails, Registers],
         Bug::ConfirmAlwaysGranted => &[Tails],
         Bug::DiscardSkipped | Bug::LoserToldItWon => &[Entries, Registers],
         Bug::DoubtEndedUnchecked => &[Registers],
         Bug::RelayUnwritten => &[Copies, Registers],
         Bug::CopyUnwritten => &[Trims, Readers],
-        Bug::BackpointersForgotten => &[Readers],
+        Bug::BackpointersForgotten | Bug::CrashLeavesNoDoubt => &[Readers],
         Bug::StreamTrimSkipped => &[Trims],
+        Bug::PartHalfKept => &[Parts],
+        Bug::RunsMisdated | Bug::WrongClockBelieved => &[Times],
+        Bug::ConditionUnchecked | Bug::ConditionMisread => &[Conditions],
+        Bug::ProducerUnordered => &[Producers],
+        Bug::SettledUnasked => &[Settlements],
+        Bug::SeekOvershoots => &[Seeks],
     }
 }
 

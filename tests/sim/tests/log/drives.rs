@@ -16,12 +16,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
-async fn reboot(cluster: &Cluster, machines: &[Machine]) {
-    cluster.power_cut(machines).await;
-    cluster.start(machines).await;
-    sleep(TICK).await;
-}
-
 #[test]
 fn a_power_cut_on_every_machine_with_writes_in_flight_loses_nothing_acknowledged() {
     run(Shape::mirrored(2), async |cluster| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use milonga_protocol::wire::Offset;
-use milonga_protocol::wire::limits::{BACKPOINTERS, MAX_TOKENS};
+use milonga_protocol::wire::limits::MAX_TOKENS;
 use milonga_sim::cluster::{Cluster, Content, Milestone, Shape, TICK, User, stream};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -81,7 +81,7 @@ fn all_backpointers_lead_to_junk_and_the_gap_is_resolved_not_taken_for_the_start
         for _ in 0..2 {
             offsets.push(user.append(&streams).await.unwrap());
             hidden.push(leave_holes(cluster, &streams, 1).await);
-            leave_holes(cluster, &streams, BACKPOINTERS as u32).await;
+            leave_holes(cluster, &streams, 4).await;
         }
         assert_eq!(follower.drain().await.unwrap(), offsets);
         for hole in hidden {
@@ -92,9 +92,9 @@ fn all_backpointers_lead_to_junk_and_the_gap_is_resolved_not_taken_for_the_start
 }
 
 /// The far entry is still on its way, so no index has it: only the backpointer does. An audit
-/// would have to fill the whole distance.
+/// would have to fill the whole distance, which the reader must not.
 #[test]
-fn a_distance_too_large_for_the_short_form_is_still_found() {
+fn a_far_backpointer_is_followed_and_the_holes_that_it_spans_are_left() {
     run_unaudited(Shape::mirrored(1), async |cluster| {
         let (slow, user) = (cluster.user().await, patient_user(cluster).await);
         let (streams, [head, _]) = ([stream(1)], first_chain(cluster));
@@ -102,8 +102,8 @@ fn a_distance_too_large_for_the_short_form_is_still_found() {
         let read = async {
             sleep(MOMENT).await;
             while leave_holes(cluster, &[], MAX_TOKENS).await.0 <= u16::MAX.into() {}
-            // With this many, the sequencer's own list no longer has the far entry.
-            let near = append_many(&user, &streams, BACKPOINTERS).await;
+            // The sequencer now remembers these, and not the far entry.
+            let near = append_many(&user, &streams, 4).await;
             let heal = async {
                 sleep(MOMENT).await;
                 drop(cut);
@@ -113,7 +113,31 @@ fn a_distance_too_large_for_the_short_form_is_still_found() {
         let (far, (near, found)) = join(slow.append(&streams), read).await;
         assert_eq!(far, Ok(Offset(0)));
         assert_eq!(found, [vec![Offset(0)], near].concat());
+        assert_eq!(cluster.coverage().of(Milestone::Fill), 0);
     });
+}
+
+#[test]
+fn a_streams_reader_is_not_held_up_by_another_streams_dead_writer() {
+    for chains in [1, 2] {
+        run(Shape::mirrored(chains), async |cluster| {
+            let (user, mut offsets) = (patient_user(cluster).await, Vec::new());
+            let mut follower = user.reader(Some(stream(1)), None);
+            for _ in 0..3 {
+                leave_holes(cluster, &[stream(2)], 5).await;
+                die_after_head(cluster, &[stream(2)]).await;
+                let began = Instant::now();
+                let (seen, offset) = join(follower.follow(), user.append(&[stream(1)])).await;
+                assert!(seen == offset && began.elapsed() < HOLE_TIMEOUT);
+                offsets.push(offset.unwrap());
+            }
+            leave_holes(cluster, &[stream(2)], 5).await;
+            let began = Instant::now();
+            assert_eq!(user.reader(Some(stream(1)), None).drain().await.unwrap(), offsets);
+            assert!(began.elapsed() < HOLE_TIMEOUT);
+            assert_eq!(cluster.coverage().of(Milestone::Fill), 0);
+        });
+    }
 }
 
 #[test]

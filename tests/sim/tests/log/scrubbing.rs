@@ -2,7 +2,7 @@
 
 use milonga_control::Selection;
 use milonga_protocol::transport::Found;
-use milonga_protocol::wire::{Entry, Offset, UnitOp, Wait, WriteMode};
+use milonga_protocol::wire::{Entry, Offset, Timestamp, UnitOp, Wait, WriteMode};
 use milonga_sim::cluster::{Cluster, Damage, SUSPICION, Shape, stream};
 use tokio::time::sleep;
 
@@ -11,7 +11,7 @@ use crate::support::{append_many, eviction, first_chain, leave_holes, run, run_u
 /// Leaves two intact entries at one offset, past the history.
 async fn split(cluster: &Cluster, has_one_stamp: bool) -> Offset {
     let (offset, epoch) = (leave_holes(cluster, &[], 1).await, cluster.layout().epoch);
-    let data = |text: &'static str| Entry::data(offset, epoch, &[], text.into());
+    let data = |text: &'static str| Entry::data(offset, epoch, Timestamp(0), &[], text.into());
     let entries = [if has_one_stamp { data("wrong") } else { Entry::junk(offset) }, data("right")];
     for (node, entry) in first_chain::<2>(cluster).into_iter().zip(entries) {
         unit(cluster, node).write(offset, WriteMode::Repair, &entry).await.unwrap();
@@ -56,7 +56,7 @@ fn a_copy_that_a_unit_lacks_or_calls_trimmed_for_no_reason_is_given_to_it() {
         let [head, last] = first_chain(cluster);
         let (first, epoch) = (leave_holes(cluster, &[], 3).await, cluster.layout().epoch);
         let offsets = [0, 1, 2].map(|number| Offset(first.0 + number));
-        let entry = |offset| Entry::data(offset, epoch, &[], "data".into());
+        let entry = |offset| Entry::data(offset, epoch, Timestamp(0), &[], "data".into());
         let write = async |node, offset| {
             unit(cluster, node).write(offset, WriteMode::Repair, &entry(offset)).await
         };

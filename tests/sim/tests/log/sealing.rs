@@ -12,7 +12,7 @@ async fn seal_under_writes(cluster: &Cluster) {
     let user = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
     let (frozen, nodes) = (freeze(cluster), first_chain::<2>(cluster));
     let seal =
-        async || join_all(nodes.map(async |it| unit(cluster, it).seal().await.unwrap())).await;
+        async || join_all(nodes.map(async |it| unit(cluster, it).seal().await.unwrap().tail)).await;
     let append = async |number: u32| {
         sleep(TICK * number / 2).await;
         user.append(&[]).await
@@ -54,7 +54,7 @@ fn a_seal_works_on_a_unit_that_never_heard_of_that_epoch() {
         let (peer, layout) = (cluster.peer(node), cluster.layout());
         let id = peer.status().await.unwrap().units[0].id;
         let unit = UnitClient { peer, id, epoch: layout.epoch };
-        assert_eq!(unit.seal().await.unwrap(), Offset(0));
+        assert_eq!(unit.seal().await.unwrap().tail, Offset(0));
         assert!(unit.perform(UnitOp::Install(layout)).await.unwrap_err().is(&Refusal::WrongEpoch));
     });
 }

@@ -73,6 +73,17 @@ pub(crate) fn freeze(cluster: &Cluster) -> impl Drop + use<> {
     cluster.cut(&cluster.sequencers(), &[Machine::Store])
 }
 
+pub(crate) async fn reboot(cluster: &Cluster, machines: &[Machine]) {
+    cluster.power_cut(machines).await;
+    cluster.start(machines).await;
+    sleep(TICK).await;
+}
+
+/// `count` consecutive offsets.
+pub(crate) fn consecutive(first: Offset, count: usize) -> Vec<Offset> {
+    (0..count).map(|number| first.plus(number)).collect()
+}
+
 /// Makes `count` appends at once, and returns their offsets in order.
 pub(crate) async fn append_many(user: &User, streams: &[StreamId], count: usize) -> Vec<Offset> {
     let results = join_all((0..count).map(|_| user.append(streams))).await;
@@ -88,16 +99,28 @@ pub(crate) async fn whole_log(cluster: &Cluster) -> Vec<Offset> {
 
 /// Does what a client does that dies right after its tokens. Returns the first.
 pub(crate) async fn leave_holes(cluster: &Cluster, streams: &[StreamId], count: u32) -> Offset {
-    let view = cluster.routes();
-    view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, streams).await.unwrap().0
+    let (view, streams) =
+        (cluster.routes(), Vec::from_iter(streams.iter().map(|it| (*it, count - 1))));
+    view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, &streams).await.unwrap().first
 }
 
 /// Has a client die when the head of the first chain has its entry, and no other unit does.
 pub(crate) async fn die_after_head(cluster: &Cluster, streams: &[StreamId]) -> Offset {
+    die_after_head_with(cluster, streams, 1).await
+}
+
+/// The same with a part of `count` entries. Returns the first one's offset.
+pub(crate) async fn die_after_head_with(
+    cluster: &Cluster,
+    streams: &[StreamId],
+    count: usize,
+) -> Offset {
     let user = cluster.user().await;
     let offset = user.check().await.unwrap();
     let _cut = cluster.cut_one_way(&[user.machine], &cluster.chain(offset)[1..]);
-    timeout(MOMENT, user.append(streams)).await.expect_err("the append is stuck");
+    timeout(MOMENT, user.append_many(streams, &vec![0; count]))
+        .await
+        .expect_err("the append is stuck");
     user.die();
     offset
 }

@@ -1,6 +1,7 @@
 //! The runs that seeds make up for locks, queues and sessions.
 
 use milonga_sim::leases::{Bug, Check, Failure, Kind, Milestone, explore, survey};
+use strum::VariantArray;
 
 #[test]
 fn seeds_keep_the_guarantees_and_reach_every_milestone() {
@@ -37,7 +38,7 @@ fn catchers(bug: Bug) -> Vec<Check> {
 
 #[test]
 fn every_deliberate_bug_is_caught_by_its_checks() {
-    for bug in Bug::ALL {
+    for &bug in Bug::VARIANTS {
         let (mut silent, mut seeds) = (catchers(bug), 0..SEEDS);
         while !silent.is_empty()
             && let Some(seed) = seeds.next()

@@ -1,6 +1,7 @@
 //! The runs that seeds make up.
 
 use milonga_sim::objects::{Bug, Check, Failure, Milestone, explore, survey};
+use strum::VariantArray;
 
 #[test]
 fn sixty_seeds_keep_the_guarantees_and_reach_every_milestone() {
@@ -59,8 +60,9 @@ fn silent(bug: Bug, checks: &[Check], mut seeds: impl Iterator<Item = u64>) -> V
 #[test]
 fn every_deliberate_bug_is_caught_by_its_checks() {
     let journalled = || (0..SEEDS).filter(|seed| seed % 4 != 3);
-    let mut escapes =
-        Vec::from(Bug::ALL.map(|bug| (bug, silent(bug, catchers(bug), journalled()))));
+    let mut escapes = Vec::from_iter(
+        Bug::VARIANTS.iter().map(|&bug| (bug, silent(bug, catchers(bug), journalled()))),
+    );
     escapes.retain(|(_, silent)| !silent.is_empty());
     assert_eq!(escapes, []);
 }

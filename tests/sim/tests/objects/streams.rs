@@ -1,7 +1,7 @@
 //! Holes, lost offsets and dropped calls, as objects meet them.
 
 use futures_util::future::{join, join_all};
-use milonga_protocol::wire::limits::{BACKPOINTERS, MAX_TOKENS};
+use milonga_protocol::wire::limits::MAX_TOKENS;
 use milonga_runtime::{Config, Error, Handle, Object, Place};
 use milonga_sim::cluster::{Cluster, Machine, Milestone, TICK};
 use milonga_sim::objects::Process;
@@ -68,15 +68,15 @@ fn all_backpointers_lead_to_junk() {
         let writer: Handle<List> = process.open_remote("list").await.unwrap();
         for item in 0..2 {
             writer.write(item).await.unwrap();
-            die_writing(cluster, 3 * BACKPOINTERS as u32, &chain(cluster)).await;
+            die_writing(cluster, 12, &chain(cluster)).await;
         }
         assert_eq!(items(&list(&process).await).await, [0, 1]);
-        assert!(cluster.coverage().of(Milestone::Fill) > 2 * BACKPOINTERS as u64);
+        assert!(cluster.coverage().of(Milestone::Fill) >= 24);
     });
 }
 
 #[test]
-fn a_distance_too_large_for_its_short_form() {
+fn a_far_backpointer() {
     run(async |cluster| {
         let (process, view) = (start(cluster).await, cluster.routes());
         let writer = list(&process).await;

@@ -1,13 +1,14 @@
 //! One entry for each offset, one offset for each entry, and none for one that was not appended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use milonga_client::Error;
 use milonga_protocol::wire::Offset;
 
 use super::evidence::{Verdict, ensure, observations};
+use super::trims::{Counting, Trims};
 use crate::cluster::Content;
-use crate::cluster::history::{Call, History};
+use crate::cluster::history::{Answer, Call, EntryId, History};
 
 /// The data or junk of every offset where anyone saw either.
 pub(super) type Contents = BTreeMap<Offset, Content>;
@@ -39,6 +40,57 @@ pub(super) fn contents(history: &History) -> Result<Contents, String> {
         }
     }
     Ok(contents)
+}
+
+/// The offset of every entry that anyone saw.
+pub(super) fn places(contents: &Contents) -> BTreeMap<EntryId, Offset> {
+    let place = |(offset, content): (&Offset, &Content)| match content {
+        Content::Data(entry) => Some((*entry, *offset)),
+        _ => None,
+    };
+    contents.iter().filter_map(place).collect()
+}
+
+/// An entry can be proposed at one offset in two epochs, so any part that is whole explains it.
+pub(super) fn parts_are_whole(history: &History, contents: &Contents) -> Verdict {
+    let is_kept = |(offset, entry): &(Offset, EntryId)| {
+        contents.get(offset).map(|content| *content == Content::Data(*entry))
+    };
+    let (whole, broken): (Vec<_>, Vec<_>) = history.parts.iter().partition(|part| {
+        part.may_be_damaged || part.entries.iter().all(|entry| is_kept(entry) != Some(false))
+    });
+    let explained = BTreeSet::from_iter(whole.into_iter().flat_map(|part| &part.entries));
+    for part in broken {
+        let kept = part.entries.iter().filter(|entry| is_kept(entry) == Some(true));
+        let kept = Vec::from_iter(kept.filter(|entry| !explained.contains(entry)));
+        ensure!(kept.is_empty(), "the log has {kept:?}, and not all of {part:?}");
+    }
+    Ok(())
+}
+
+/// One that is settled as done counts as a read of its offset, which [`contents`] judges.
+pub(super) fn agree_with_settlements(
+    history: &History,
+    contents: &Contents,
+    trims: &Trims,
+) -> Verdict {
+    let places = places(contents);
+    for op in &history.ops {
+        let Call::Settle(entry) = op.call else { continue };
+        match op.result {
+            Some(Ok(Answer::Done)) => {
+                ensure!(
+                    !places.contains_key(&entry),
+                    "the log has an entry that is not done: {op:?}"
+                );
+            }
+            Some(Err(Error::OutcomeUnknown { .. })) => {
+                ensure!(trims.any(Counting::Begun(op.ended)), "no trim explains {op:?}");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn are_on_every_unit(history: &History) -> Verdict {

@@ -22,6 +22,7 @@ pub(super) use ensure;
 pub(super) fn observation(number: usize, op: &Op) -> Option<(Offset, Content)> {
     match (&op.call, op.answer()?) {
         (Call::Append { .. }, Answer::Offset(offset)) => Some((offset, Content::Data(number))),
+        (Call::Settle(entry), Answer::Offset(offset)) => Some((offset, Content::Data(*entry))),
         (
             Call::Read(offset) | Call::Fill(offset) | Call::Inspect(_, offset),
             Answer::Content(content),

@@ -1,11 +1,14 @@
 //! The log's guarantees, as checks over a history.
 //!
-//! They know nothing of epochs or chains, only what callers were told.
+//! They know nothing of epochs or chains, only what callers were told and which entries they
+//! proposed together.
 
 mod entries;
 mod evidence;
+mod order;
 mod readers;
 mod registers;
+mod times;
 mod trims;
 
 use std::collections::BTreeMap;
@@ -16,7 +19,7 @@ use milonga_protocol::wire::Layout;
 
 use self::evidence::{Verdict, ensure};
 use self::trims::Trims;
-use super::history::{Answer, Call, History};
+use super::history::{Answer, Call, History, Order};
 
 /// One of the checks that every history goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +40,18 @@ pub enum Check {
     Readers,
     /// Each offset is a linearizable write-once register.
     Registers,
+    /// A part is in the log whole or not at all, unless a drive was damaged.
+    Parts,
+    /// A producer's entries are in order, and none follows one that is not in the log.
+    Producers,
+    /// A conditional append follows the entry that it expected, and a loser was right to lose.
+    Conditions,
+    /// An append that was settled as not done is not in the log.
+    Settlements,
+    /// Times never fall, and keep to the true date.
+    Times,
+    /// A seek by time passes every earlier entry, and no other.
+    Seeks,
 }
 
 /// Every check that fails, with the first thing that it found.
@@ -47,10 +62,18 @@ pub(super) fn violations(history: &History, layouts: &[Arc<Layout>]) -> BTreeMap
         (Check::Copies, entries::are_on_every_unit(history)),
         (Check::Tails, tails_cover_acknowledged_appends(history)),
         (Check::Registers, registers::are_linearizable(history)),
+        (Check::Times, times::rise_and_are_true(history)),
     ];
     match entries::contents(history) {
         Ok(contents) => {
             let trims = Trims::of(history);
+            verdicts.extend([
+                (Check::Parts, entries::parts_are_whole(history, &contents)),
+                (Check::Settlements, entries::agree_with_settlements(history, &contents, &trims)),
+                (Check::Producers, order::producers_keep_it(history, &contents)),
+                (Check::Conditions, order::conditions_hold(history, &contents, &trims)),
+                (Check::Seeks, times::divide_the_log(history, &contents, &trims)),
+            ]);
             verdicts.push((Check::Trims, trims.explain_reads(history, &contents)));
             verdicts.push((Check::Readers, readers::miss_nothing(history, &contents, &trims)));
         }
@@ -81,21 +104,27 @@ fn bases_never_fall(layouts: &[Arc<Layout>]) -> Verdict {
 /// No run damages the last good copy of anything, or goes past a limit.
 fn errors_are_honest(history: &History) -> Verdict {
     for op in &history.ops {
+        let is_conditional = matches!(op.call, Call::Append { order: Order::Expects(..), .. });
         let is_excused = match &op.result {
             None | Some(Ok(_)) => true,
-            Some(Err(Error::Trimmed { .. })) => matches!(op.call, Call::Next(_)),
+            Some(Err(Error::Trimmed { .. })) => is_conditional || matches!(op.call, Call::Next(_)),
+            Some(Err(Error::ConditionFailed { .. })) => is_conditional,
+            Some(Err(Error::Abandoned)) => match op.call {
+                Call::Append { order: Order::Follows(before), .. } => {
+                    history.ops[before].acknowledged().is_none()
+                }
+                _ => false,
+            },
+            Some(Err(Error::OutcomeUnknown { id, offset, .. })) => {
+                !matches!(op.call, Call::Append { .. })
+                    || id.is_some_and(|id| id.offset() == *offset)
+            }
             Some(Err(Error::BeyondTail { offset, .. })) => history
                 .ops
                 .iter()
                 .all(|append| append.ended > op.began || append.acknowledged() < Some(*offset)),
             Some(Err(error)) => {
-                matches!(
-                    error,
-                    Error::Unavailable(_)
-                        | Error::OutcomeUnknown { .. }
-                        | Error::Full
-                        | Error::TooFewUnits
-                )
+                matches!(error, Error::Unavailable(_) | Error::Full | Error::TooFewUnits)
             }
         };
         ensure!(is_excused, "nothing explains the error of {op:?}");

@@ -19,6 +19,15 @@ pub(super) enum Counting {
     Acknowledged(Moment),
 }
 
+impl Counting {
+    fn counts(self, trim: &Op) -> bool {
+        match self {
+            Self::Begun(moment) => trim.began < moment,
+            Self::Acknowledged(moment) => trim.ended < moment && trim.answer().is_some(),
+        }
+    }
+}
+
 pub(super) fn streams_of(history: &History, content: Content) -> &[StreamId] {
     match content {
         Content::Data(entry) if let Call::Append { streams, .. } = &history.ops[entry].call => {
@@ -37,16 +46,15 @@ impl<'a> Trims<'a> {
         Self(history.ops.iter().filter_map(trim).collect())
     }
 
+    pub(super) fn any(&self, counting: Counting) -> bool {
+        self.0.iter().any(|(trim, ..)| counting.counts(trim))
+    }
+
     /// The first offset that a stream, or the log, keeps.
     pub(super) fn mark(&self, stream: Option<StreamId>, counting: Counting) -> Offset {
-        let counts = |op: &Op| match counting {
-            Counting::Begun(moment) => op.began < moment,
-            Counting::Acknowledged(moment) => op.ended < moment && op.answer().is_some(),
-        };
-        let trims = self
-            .0
-            .iter()
-            .filter(|(op, trimmed, _)| counts(op) && (trimmed.is_none() || *trimmed == stream));
+        let trims = self.0.iter().filter(|(op, trimmed, _)| {
+            counting.counts(op) && (trimmed.is_none() || *trimmed == stream)
+        });
         trims.map(|(.., below)| *below).max().unwrap_or_default()
     }
 

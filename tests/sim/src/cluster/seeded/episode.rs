@@ -80,6 +80,7 @@ async fn rot(cluster: &Cluster, node: Machine, mut rng: Rng) {
         cluster.damage(node, *newest, pick(&mut rng, &[Damage::Header, Damage::Unreadable]));
     } else {
         let position = pick(&mut rng, &cluster.bays(node)).drive().flip_somewhere();
+        cluster.world.history.borrow_mut().note_damage();
         tracing::info!("byte {position:?} is damaged on {node}");
     }
     for offset in rng.choose_multiple(offsets, 4) {

@@ -7,14 +7,15 @@ mod surroundings;
 mod survey;
 mod workload;
 
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
+use milonga_client::Error;
 use milonga_protocol::wire::Halt;
 
 use self::episode::Episode;
 pub use self::survey::{Survey, survey};
 use self::workload::Workload;
-use super::seed::Seed;
-use super::{Bug, Cluster, Failure, Report, Simulation};
+use super::seed::{Seed, pick};
+use super::{Bug, Cluster, Failure, Report, Simulation, WrongClock};
 
 /// Runs one seed. When its faults are over, the cluster must heal by itself, take an append, hold
 /// all that it acknowledged, and stay in one epoch.
@@ -24,6 +25,11 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
     let shape = shape::draw(&mut rng, is_cramped);
     Simulation { seed, shape, bug }.run(async move |cluster| {
         tracing::info!("{:?}", cluster.shape());
+        let mut rng = Seed(seed).rng("wall clocks");
+        if rng.u32(..3) == 0 {
+            let wrong = pick(&mut rng, &[WrongClock::Ahead, WrongClock::Behind]);
+            cluster.set_wrong_clock(wrong(pick(&mut rng, &cluster.servers())));
+        }
         let workload = Workload::new(&cluster).await;
         for (number, episode) in
             Episode::draw(&mut Seed(seed).rng("plot"), is_cramped).into_iter().enumerate()
@@ -43,6 +49,7 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
         }
         cluster.healed().await;
         let epoch = cluster.layout().epoch;
+        settle_all(&cluster).await;
         cluster.audit().await;
         if rng.u32(..4) == 0 {
             let report = cluster.scrub().await;
@@ -53,6 +60,18 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
         assert_eq!(cluster.layout().epoch, epoch, "the epoch changed with no fault");
         cluster.user().await.append(&[]).await.expect("a healed cluster takes appends");
     })
+}
+
+/// Only a trim keeps a healed cluster from saying what came of an append.
+async fn settle_all(cluster: &Cluster) {
+    let user = cluster.user().await;
+    let unknown = cluster.world.history.borrow().unknown_outcomes();
+    for outcome in join_all(unknown.into_iter().map(|id| user.settle(id))).await {
+        assert!(
+            matches!(outcome, Ok(_) | Err(Error::OutcomeUnknown { .. })),
+            "unsettled: {outcome:?}"
+        );
+    }
 }
 
 /// A cluster whose drives may be full must still be readable. Only a trim lets it heal.

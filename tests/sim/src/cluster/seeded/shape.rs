@@ -26,12 +26,18 @@ pub(crate) fn draw(rng: &mut Rng, is_cramped: bool) -> Shape {
     Shape {
         copies,
         min_copies: pick(rng, &[copies, copies, copies - 1]),
-        stripe: pick(rng, &[1, 1, 3, 64]),
+        stripe: pick(rng, &[1, 3, 8, 64]),
         sequencers: pick(rng, &[1, 2, 2, 2, 3]),
         streams_per_epoch: pick(rng, &[64, 64, 64, 64, 64, 64, 64, 3]),
         nodes: (0..members + pick(rng, &[0, 0, 1, 1, 2])).map(node).collect(),
         cores: rng.usize(1..=3),
-        geometry: Geometry { shards: rng.u32(1..=3), zones, zone_bytes, journal_bytes: 64 << 10 },
+        geometry: Geometry {
+            shards: rng.u32(1..=3),
+            block: pick(rng, &[1, 4, 16, 64, 4096]),
+            zones,
+            zone_bytes,
+            journal_bytes: 64 << 10,
+        },
         // Grooming writes every zone, which only small drives can afford here.
         thin: is_cramped && rng.bool(),
         index_cache_bytes: pick(rng, &[0, 1 << 20]),

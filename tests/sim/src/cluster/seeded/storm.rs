@@ -199,8 +199,8 @@ impl Storm<'_> {
         let mut unreached = self.cluster.nodes();
         unreached.retain(|_| rng.u32(..3) > 0);
         let _cut = self.cluster.cut_one_way(&[user.machine], &unreached);
-        let streams = [stream(rng.u8(..2))];
-        let appends = join_all((0..rng.usize(1..12)).map(|_| user.append(&streams)));
+        let streams = Vec::from_iter((0..rng.usize(1..12)).map(|_| [stream(rng.u8(..2))]));
+        let appends = join_all(streams.iter().map(|streams| user.append(streams)));
         let _ = timeout(TICK * rng.u32(4..16), appends).await;
         user.die();
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 use milonga_server::reactor::{ConnectionId, DriveIo, ServiceHost};
 
-use super::DriveBay;
+use super::{DriveBay, Machine, World};
 use crate::cluster::seed::pick;
 use crate::{InFlight, SimDrive};
 
@@ -33,10 +33,17 @@ pub(super) struct SimHost<M> {
     mail_due: BTreeMap<(usize, usize), Instant>,
     drives: Vec<(SimDrive, Rc<DriveBay>)>,
     rng: Rng,
+    world: Rc<World>,
+    machine: Machine,
 }
 
 impl<M> SimHost<M> {
-    pub(super) fn new(bays: Vec<Rc<DriveBay>>, rng: Rng) -> Self {
+    pub(super) fn new(
+        world: Rc<World>,
+        machine: Machine,
+        bays: Vec<Rc<DriveBay>>,
+        rng: Rng,
+    ) -> Self {
         Self {
             core: 0,
             now: tokio::time::Instant::now().into_std(),
@@ -46,6 +53,8 @@ impl<M> SimHost<M> {
             mail_due: BTreeMap::new(),
             drives: bays.into_iter().map(|bay| (bay.drive(), bay)).collect(),
             rng,
+            world,
+            machine,
         }
     }
 
@@ -74,6 +83,10 @@ impl<M> SimHost<M> {
 impl<M> ServiceHost<M> for SimHost<M> {
     fn now(&self) -> Instant {
         self.now
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        self.world.wall_clock(self.machine)
     }
 
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>> {

@@ -9,6 +9,7 @@ mod process;
 mod software;
 mod store;
 mod tap;
+mod wall_clock;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -28,6 +29,8 @@ pub(super) use self::link::Interface;
 pub use self::machine::{DriveBay, Machine};
 pub(super) use self::software::boot;
 pub use self::store::{Fate, SimStore};
+pub use self::wall_clock::WrongClock;
+pub(super) use self::wall_clock::{YEAR, first_date};
 use super::history::History;
 use super::seed::Seed;
 use super::{Bug, Coverage, Milestone, NodeShape, SUSPICION, Shape};
@@ -68,6 +71,7 @@ pub(super) struct World {
     pub(super) trace: RefCell<crc32fast::Hasher>,
     /// When the current tick began.
     pub(super) now: Cell<Duration>,
+    pub(super) wrong_clock: Cell<Option<WrongClock>>,
     /// For each sequencer.
     pub(super) signals: Vec<Signals>,
     /// The cluster file that controllers read.
@@ -88,6 +92,7 @@ impl World {
             coverage: RefCell::default(),
             trace: RefCell::default(),
             now: Cell::default(),
+            wrong_clock: Cell::default(),
             orders: RefCell::default(),
             serial: Cell::default(),
             seed,

@@ -20,12 +20,7 @@ pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turm
     let starts = world.fabric.state().condition(machine).starts;
     let mut rng = world.seed.rng(format_args!("{machine}, run {starts}"));
     let process = ProcessId::from_bytes(rng.u128(..).to_le_bytes());
-    let identity = ServerIdentity {
-        cluster: world.cluster_id(),
-        process,
-        pid: starts,
-        newest_format: milonga_protocol::wire::FORMAT,
-    };
+    let identity = ServerIdentity { cluster: world.cluster_id(), process, pid: starts };
     match match machine {
         Machine::Node(number) => node(world, number, identity, rng).await,
         Machine::Sequencer(number) => sequencer(world, number, identity, rng).await,
@@ -45,7 +40,8 @@ async fn node(world: Rc<World>, number: usize, identity: ServerIdentity, rng: Rn
     let mut cores =
         milonga_node::cores(identity, units, world.shape.cores, world.shape.index_cache_bytes);
     cores.iter_mut().for_each(ServerCore::open_to_all);
-    serve(world, Machine::Node(number), cores, SimHost::new(bays, rng)).await
+    let machine = Machine::Node(number);
+    serve(world.clone(), machine, cores, SimHost::new(world, machine, bays, rng)).await
 }
 
 async fn sequencer(
@@ -69,7 +65,7 @@ async fn sequencer(
     let mut cores =
         milonga_sequencer::cores(identity, world.shape.cores, world.shape.streams_per_epoch);
     cores.iter_mut().for_each(ServerCore::open_to_all);
-    serve(world, machine, cores, SimHost::new(Vec::new(), rng)).await
+    serve(world.clone(), machine, cores, SimHost::new(world, machine, Vec::new(), rng)).await
 }
 
 /// Moves this machine's clock alone, so that all its timers run out at once.

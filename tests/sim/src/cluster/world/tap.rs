@@ -3,13 +3,14 @@
 //! [`Bug`]: crate::cluster::Bug
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::BytesMut;
 use milonga_protocol::wire::frame::{self, CallId, Message};
 use milonga_protocol::wire::handshake::Greeting;
 use milonga_protocol::wire::{
-    Condition, Offset, Refusal, Reply, Request, Stamp, UnitId, UnitOp, WriteMode,
+    Condition, Offset, Refusal, Reply, Request, Stamp, UnitId, UnitOp, Write, WriteMode,
 };
 use milonga_server::reactor::ConnectionId;
 
@@ -82,6 +83,11 @@ impl Tap {
         let mut passed = line.requests.feed(bytes);
         while let Some((call, request)) = line.requests.next::<Request>() {
             line.unanswered.insert(call, request.clone());
+            if let Request::Unit { op: UnitOp::Write(write), .. } = &request
+                && write.mode == WriteMode::Propose
+            {
+                self.world.history.borrow_mut().note_proposal(&write.batch);
+            }
             match self
                 .world
                 .bug
@@ -100,7 +106,11 @@ impl Tap {
         let mut line = self.lines.remove(&id).expect("the connection is open");
         let mut passed = line.replies.feed(bytes);
         while let Some((call, mut reply)) = line.replies.next() {
-            let request = line.unanswered.remove(&call).expect("a request is answered once");
+            let request = match reply {
+                Reply::Taken => line.unanswered.get(&call).cloned(),
+                _ => line.unanswered.remove(&call),
+            };
+            let request = request.expect("a request has one last reply");
             if let Some(bug) = self.world.bug {
                 reply = bug.distort(&request, reply);
             }
@@ -139,17 +149,9 @@ impl Tap {
                 Milestone::Corruption
             }
             (_, Reply::Refused(Refusal::Full)) => Milestone::FullDrive,
-            (UnitOp::Write { mode: WriteMode::Propose, entry, .. }, Reply::Held(Stamp::Junk))
-                if entry.stamp == Stamp::Junk =>
-            {
-                Milestone::Fill
-            }
-            (UnitOp::Write { mode: WriteMode::Repair, offset, .. }, Reply::Held(_)) => {
-                if self.corrupt.remove(&(*unit, *offset)) {
-                    Milestone::Repair
-                } else {
-                    Milestone::Copy
-                }
+            (_, Reply::Taken) => Milestone::Taken,
+            (UnitOp::Write(write), Reply::Held(stamp)) if write.batch.stamp() == Some(*stamp) => {
+                return self.count_stored(*unit, write);
             }
             (UnitOp::Discard(ranges), Reply::Done)
                 if ranges.iter().all(|range| range.end < Offset::END) =>
@@ -164,5 +166,19 @@ impl Tap {
             _ => return,
         };
         self.world.note(milestone);
+    }
+
+    fn count_stored(&mut self, unit: UnitId, Write { mode, batch, .. }: &Write) {
+        let count = batch.stretches().map(|stretch| stretch.count() as u64).sum();
+        let is_repair = |at: Range<Offset>| self.corrupt.remove(&(unit, at.start));
+        let (milestone, count) = match mode {
+            WriteMode::Propose if batch.stamp() == Some(Stamp::Junk) => (Milestone::Fill, count),
+            WriteMode::Propose if batch.stretches().count() > 1 => (Milestone::MixedPart, 1),
+            WriteMode::Propose if count > 1 => (Milestone::Part, 1),
+            WriteMode::Repair if batch.offsets().is_some_and(is_repair) => (Milestone::Repair, 1),
+            WriteMode::Repair | WriteMode::Copy => (Milestone::Copy, count),
+            _ => return,
+        };
+        self.world.coverage.borrow_mut().note_many(milestone, count);
     }
 }

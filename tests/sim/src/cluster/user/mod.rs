@@ -1,13 +1,19 @@
 //! The real client, with every call put into the history.
 
-use std::rc::Rc;
+mod append;
+mod reader;
 
-use milonga_client::{Client, Config, Entry, Error, Reader, Slot};
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use milonga_client::{Client, Config, Error, Slot};
 use milonga_protocol::wire::{Offset, StreamId};
 
-use super::history::{Answer, Call, ReaderSpec, payload};
+pub use self::append::UserProducer;
+pub use self::reader::UserReader;
+use super::history::{Answer, Call};
 use super::world::{Power, World};
-use super::{Content, Machine};
+use super::{Bug, Content, Machine};
 
 /// The stream with this number, which is easy to find in a log.
 pub fn stream(number: u8) -> StreamId {
@@ -47,25 +53,14 @@ impl User {
         Ok(Self { machine, client: Client::connect_with(config).await?, world })
     }
 
+    fn has(&self, bug: Bug) -> bool {
+        self.world.bug == Some(bug)
+    }
+
     /// Cuts its machine's power for good. What it has sent and no server has read is lost.
     pub fn die(self) {
         tracing::info!("{} dies", self.machine);
         self.world.fabric.change_machine(self.machine, |it| it.power = Power::Off);
-    }
-
-    /// Appends a small entry.
-    pub async fn append(&self, streams: &[StreamId]) -> Result<Offset, Error> {
-        self.append_sized(streams, 0).await
-    }
-
-    /// Appends an entry of at least `len` bytes.
-    pub async fn append_sized(&self, streams: &[StreamId], len: usize) -> Result<Offset, Error> {
-        let payload = payload(self.world.history.borrow().ops.len(), len);
-        let (call, append) = (
-            Call::Append { streams: streams.to_vec(), len },
-            self.client.multiappend(streams, payload),
-        );
-        record(&self.world, self.machine, call, append, |offset| Answer::Offset(*offset)).await
     }
 
     /// The next offset.
@@ -74,6 +69,14 @@ impl User {
             Answer::Offset(*tail)
         })
         .await
+    }
+
+    /// Where to read from for the entries at or after a time.
+    pub async fn offset_at(&self, time: SystemTime) -> Result<Offset, Error> {
+        let error = usize::from(self.has(Bug::SeekOvershoots));
+        let seek = async { Ok(self.client.offset_at(time).await?.plus(error)) };
+        record(&self.world, self.machine, Call::OffsetAt(time), seek, |at| Answer::Offset(*at))
+            .await
     }
 
     /// What an offset holds now.
@@ -124,67 +127,5 @@ impl User {
                 result => return result.map(drop),
             }
         }
-    }
-
-    /// A reader of a stream, or else of the log.
-    pub fn reader(&self, stream: Option<StreamId>, from: Option<Offset>) -> UserReader {
-        let reader = match stream {
-            Some(stream) => self.client.read_stream(stream, from),
-            None => self.client.read_log(from),
-        };
-        let readers = &mut self.world.history.borrow_mut().readers;
-        readers.push(ReaderSpec { stream, from });
-        UserReader {
-            reader,
-            number: readers.len() - 1,
-            machine: self.machine,
-            world: self.world.clone(),
-        }
-    }
-}
-
-/// A [`Reader`] that gives only offsets. The history has the rest.
-pub struct UserReader {
-    reader: Reader,
-    number: usize,
-    machine: Machine,
-    world: Rc<World>,
-}
-
-impl UserReader {
-    /// The next entry, or none at the tail.
-    pub async fn next(&mut self) -> Result<Option<Offset>, Error> {
-        self.step(Reader::next).await
-    }
-
-    /// The next entry, once there is one.
-    pub async fn follow(&mut self) -> Result<Offset, Error> {
-        let offset = self.step(async |reader| reader.follow().await.map(Some)).await?;
-        Ok(offset.expect("a follower is never at the end"))
-    }
-
-    /// Every entry up to the tail.
-    pub async fn drain(&mut self) -> Result<Vec<Offset>, Error> {
-        let mut offsets = Vec::new();
-        while let Some(offset) = self.next().await? {
-            offsets.push(offset);
-        }
-        Ok(offsets)
-    }
-
-    async fn step(
-        &mut self,
-        step: impl AsyncFnOnce(&mut Reader) -> Result<Option<Entry>, Error>,
-    ) -> Result<Option<Offset>, Error> {
-        let Self { reader, number, machine, world } = self;
-        let answer = |record: &Option<Entry>| match record {
-            Some(record) => {
-                Answer::Record(record.offset, world.history.borrow().identify(&record.payload))
-            }
-            None => Answer::Done,
-        };
-        Ok(record(world, *machine, Call::Next(*number), step(reader), answer)
-            .await?
-            .map(|record| record.offset))
     }
 }

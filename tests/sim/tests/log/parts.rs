@@ -1,0 +1,168 @@
+//! Entries that are appended together, and copies that are written at the same time.
+
+use futures_util::future::{join, try_join_all};
+use milonga_protocol::transport::Found;
+use milonga_protocol::wire::{Offset, Wait};
+use milonga_sim::cluster::{Cluster, Content, Machine, Milestone, SUSPICION, Shape, User, stream};
+use tokio::time::{sleep, timeout};
+
+use crate::support::*;
+
+/// The entries of a part.
+const COUNT: usize = 6;
+
+/// Has a part go on down the chain while the head's drive is still writing it.
+async fn append_past_a_slow_head(cluster: &Cluster, writer: &User) -> Vec<Offset> {
+    cluster.bays(cluster.chain(Offset(0))[0])[0].lag.set(SUSPICION * 2);
+    let results = writer.append_many(&[stream(1)], &[0; COUNT]).await;
+    results.into_iter().map(Result::unwrap).collect()
+}
+
+/// Cuts the power of a slow head and of `others`, so that none of what the head took lands.
+async fn lose_what_was_taken(cluster: &Cluster, head: Machine, others: &[Machine]) {
+    let bay = &cluster.bays(head)[0];
+    bay.drive().lose_writes_in_flight();
+    cluster.power_cut(&[&[head], others].concat()).await;
+    bay.lag.take();
+}
+
+async fn holds(cluster: &Cluster, node: Machine, offset: Offset) -> bool {
+    matches!(unit(cluster, node).read(offset, Wait::NONE).await, Ok(Found::Entry(_)))
+}
+
+async fn lose_a_part_at_the_head(cluster: &Cluster, is_evicted: bool, writer_dies: bool) {
+    let (writer, [head, last]) = (cluster.user().await, first_chain(cluster));
+    let first = writer.append(&[]).await.unwrap();
+    let part = consecutive(first.next(), COUNT);
+    let write = async {
+        match writer_dies {
+            true => drop(timeout(MOMENT, append_past_a_slow_head(cluster, &writer)).await),
+            false => assert_eq!(append_past_a_slow_head(cluster, &writer).await, part),
+        }
+    };
+    let crash = async {
+        sleep(MOMENT).await;
+        assert!(holds(cluster, last, part[0]).await, "the copies overlap");
+        let frozen = freeze(cluster);
+        lose_what_was_taken(cluster, head, &[]).await;
+        if !is_evicted {
+            cluster.start(&[head]).await;
+            sleep(MOMENT).await;
+            assert!(holds(cluster, head, first).await && !holds(cluster, head, part[0]).await);
+        }
+        drop(frozen);
+        if is_evicted {
+            eviction(cluster, head).await;
+            cluster.start(&[head]).await;
+        }
+    };
+    join(write, crash).await;
+    assert_eq!(whole_log(cluster).await, [&[first], &part[..]].concat());
+    cluster.healed().await;
+    assert_eq!(first_chain(cluster), if is_evicted { [last, head] } else { [head, last] });
+    assert!(holds(cluster, head, part[COUNT - 1]).await);
+}
+
+#[test]
+fn the_head_takes_a_part_and_loses_it_in_a_power_cut_and_the_mirror_keeps_it() {
+    for (is_evicted, writer_dies) in [(false, false), (false, true), (true, false), (true, true)] {
+        run(chain_of(2), async move |it| {
+            lose_a_part_at_the_head(it, is_evicted, writer_dies).await
+        });
+    }
+}
+
+/// Both ends of a chain lack a part below the base, as they would one that can only become junk.
+pub(crate) async fn read_while_only_the_middle_has_a_part(cluster: &Cluster) {
+    let (user, writer) = (cluster.user().await, cluster.user().await);
+    let [head, middle, last] = first_chain(cluster);
+    let first = user.append(&[stream(1)]).await.unwrap();
+    let _cut = cluster.cut_one_way(&[writer.machine], &[last]);
+    timeout(MOMENT, append_past_a_slow_head(cluster, &writer)).await.unwrap_err();
+    writer.die();
+    assert!(holds(cluster, middle, first.next()).await);
+    let epoch = cluster.layout().epoch;
+    lose_what_was_taken(cluster, head, &[]).await;
+    // The head stays in doubt for as long as the middle takes to give it the part.
+    cluster.bays(middle)[0].lag.set(MOMENT);
+    cluster.start(&[head]).await;
+    cluster.until("the head's restart is noticed", |layout| layout.epoch > epoch).await;
+    let found = user.reader(Some(stream(1)), None).drain().await.unwrap();
+    cluster.bays(middle)[0].lag.take();
+    cluster.healed().await;
+    assert_eq!(whole_log(cluster).await, found);
+    assert_eq!((found.len(), first_chain(cluster)), (1 + COUNT, [head, middle, last]));
+}
+
+#[test]
+fn a_reader_does_not_pass_a_part_that_a_head_in_doubt_has_lost() {
+    run(chain_of(3), read_while_only_the_middle_has_a_part);
+}
+
+pub(crate) async fn read_what_only_the_last_unit_holds(cluster: &Cluster) {
+    let (user, writer) = (cluster.user().await, cluster.user().await);
+    let (first, [head, last]) = (user.append(&[]).await.unwrap(), first_chain(cluster));
+    timeout(MOMENT, append_past_a_slow_head(cluster, &writer)).await.unwrap_err();
+    writer.die();
+    assert!(holds(cluster, last, first.next()).await);
+    let mut reader = user.reader(Some(stream(1)), None);
+    let reads = join(timeout(MOMENT, user.read(first.next())), timeout(MOMENT, reader.next()));
+    let (read, next) = reads.await;
+
+    lose_what_was_taken(cluster, head, &[last]).await;
+    cluster.start(&[head]).await;
+    eviction(cluster, last).await;
+    assert_eq!(user.append(&[]).await, Ok(first.next()), "the part is gone");
+    assert!(!matches!(read, Ok(Ok(Content::Data(_)))) && next.is_err());
+    cluster.start(&[last]).await;
+    cluster.healed().await;
+}
+
+#[test]
+fn a_part_that_only_the_last_unit_holds_is_not_read_since_it_may_yet_be_lost() {
+    run(chain_of(2), read_what_only_the_last_unit_holds);
+}
+
+pub(crate) async fn fill_one_entry_of_a_part(cluster: &Cluster) {
+    let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
+    let first = die_after_head_with(cluster, &[stream(1)], COUNT).await;
+    assert!(matches!(user.fill(first.plus(2)).await, Ok(Content::Data(_))));
+    cluster.power_cut(&[head]).await;
+    eviction(cluster, head).await;
+    for _ in 0..COUNT {
+        user.append(&[]).await.unwrap();
+    }
+    assert_eq!(
+        user.reader(Some(stream(1)), None).drain().await.unwrap(),
+        consecutive(first, COUNT)
+    );
+}
+
+#[test]
+fn a_fill_of_one_entry_copies_its_whole_part() {
+    run(chain_of(2), fill_one_entry_of_a_part);
+}
+
+#[test]
+fn a_part_that_meets_junk_at_one_offset_goes_again_whole() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (slow, other, [head, _]) =
+            (cluster.user().await, cluster.user().await, first_chain(cluster));
+        let meanwhile = async { assert_eq!(other.fill(Offset(3)).await, Ok(Content::Junk)) };
+        let results =
+            interrupt(cluster, (&slow, head), slow.append_many(&[], &[0; COUNT]), meanwhile).await;
+        let again = consecutive(Offset(COUNT as u64), COUNT);
+        assert_eq!(results.into_iter().collect::<Result<Vec<_>, _>>().unwrap(), again);
+        assert_eq!(whole_log(cluster).await, again);
+    });
+}
+
+#[test]
+fn concurrent_appends_on_any_streams_share_parts() {
+    run(Shape::mirrored(1), async |cluster| {
+        let user = cluster.user().await;
+        let streams = Vec::from_iter((0..30).map(|number| [stream(number % 3)]));
+        try_join_all(streams.iter().map(|streams| user.append(streams))).await.unwrap();
+        assert_eq!(cluster.coverage().of(Milestone::MixedPart), 1);
+    });
+}
