@@ -6,6 +6,8 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use milonga_local::{Doing, ServerProcess, ServerRole, resident_bytes};
 use milonga_protocol::wire::{Address, Epoch, UnitId, UnitStatus};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Process;
@@ -125,6 +127,12 @@ impl ServerCounters {
 /// The CPU time of a process of this machine.
 pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
     Some(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).and_then(ClockId::now).ok()?.into())
+}
+
+/// The CPU time of this process's children that have ended.
+pub(crate) fn children_cpu_time() -> Result<Duration> {
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN).doing("read the CPU time")?;
+    Ok(Duration::from_micros((used.user_time() + used.system_time()).num_microseconds() as u64))
 }
 
 /// The machine's CPU time since it booted, in ticks.

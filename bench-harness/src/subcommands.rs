@@ -10,7 +10,7 @@ use crate::peers::PeersFlags;
 use crate::probe::command::ProbeFlags;
 use crate::saved::command::{Compare, Merge};
 use crate::workload::objects::{churn, ledger, lock, open, queue, register, select, tx};
-use crate::workload::{append, failover, read, restart, sequencer, soak};
+use crate::workload::{append, failover, lines, read, restart, sequencer, soak};
 
 macro_rules! subcommands {
     ($($(#[$($help:tt)*])* $name:ident($benchmark:ty),)*) => {
@@ -40,8 +40,10 @@ macro_rules! subcommands {
 subcommands! {
     /// Append durable entries, trimming the oldest, and read a sample back
     Append(Steady<append::AppendWorkload>),
-    /// Store a working set, and read it uniformly at random
+    /// Store a working set, and read it uniformly at random or in order
     Read(Steady<read::ReadWorkload>),
+    /// Time `log append --lines` on a file, and check that the log has its lines in order
+    Lines(Standalone<lines::LinesWorkload>),
     /// Take tokens, and check that no offset is granted twice
     ///
     /// A token that is never written is a hole, so with --cluster this measures tail queries.

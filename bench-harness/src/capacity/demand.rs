@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::Profile;
 
-/// An entry's row in its frame's table and in its segment's index.
-const STORED_OVERHEAD: f64 = 48.0;
+/// An entry's rows in its frame's table and in its segment's index, which have 8 bytes each, and
+/// its share of the headers of a part of a few entries.
+const STORED_OVERHEAD: f64 = 32.0;
 /// A message, less the entry that it may carry.
 const MESSAGE: f64 = 40.0;
 /// A request for a token, or its answer.
@@ -159,6 +160,12 @@ impl LoadedCluster<'_> {
 
     pub(super) fn of_a_client(&self) -> CallRates {
         self.mix.times(1.0 / self.cluster.clients as f64)
+    }
+
+    /// A client's next run takes the appends that come while it waits for a token.
+    pub(super) fn entries_in_a_part(&self) -> f64 {
+        let Profile { storage, network, .. } = self.profile;
+        (self.of_a_client().appends * network.round_trip).clamp(1.0, storage.stripe as f64)
     }
 
     /// The cores that a node has, and a client machine.

@@ -10,8 +10,9 @@ use crate::Profile;
 pub const YEAR_S: f64 = 365.25 * 24.0 * 3600.0;
 /// How long a drive's rated writes have to last, which is the usual warranty.
 const LIFE_YEARS: f64 = 5.0;
-/// An entry in the index cache, if it is on no stream.
-const INDEX_BYTES: f64 = 16.0;
+/// In the index cache: an entry, and a part whose entries are on no stream.
+const ENTRY_INDEX_BYTES: f64 = 8.0;
+const PART_INDEX_BYTES: f64 = 80.0;
 /// A node's default index cache, and about what each of its shards holds in buffers.
 const LEAST_CACHE: f64 = (16 << 20) as f64;
 const SHARD_MEMORY: f64 = (32 << 20) as f64;
@@ -43,7 +44,8 @@ impl Footprint {
         let kept = wanted.retention.map(|time| time.as_secs_f64());
         let window = [wanted.read_window, wanted.retention].into_iter().flatten().min();
         let window = window.filter(|_| node.reads > 0.0).map_or(0.0, |time| time.as_secs_f64());
-        let index_cache_bytes = LEAST_CACHE.max(node.appends * window * INDEX_BYTES);
+        let indexed = ENTRY_INDEX_BYTES + PART_INDEX_BYTES / case.entries_in_a_part();
+        let index_cache_bytes = LEAST_CACHE.max(node.appends * window * indexed);
         let shards = case.cores()[0].max(storage.drives as f64);
         Self {
             write_amplification: (case.mix.size > 0 && appends > 0.0)

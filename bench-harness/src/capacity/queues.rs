@@ -2,8 +2,9 @@
 //!
 //! A formula for one queue would miss what matters most: a stripe sends a burst to one chain, and
 //! a drive takes all that is waiting in one write. So the appends of the busiest node are followed
-//! through its link, its cores and its drives, once for each copy. What other nodes' calls also
-//! use is a queue of its own, and reads slow whatever they share with writes.
+//! through its link, its cores and its drives, once for each copy. A copy sets out when the one
+//! before it goes to its drive. What other nodes' calls also use is a queue of its own, and reads
+//! slow whatever they share with writes.
 
 use milonga_server::reactor::BLOCK;
 use rand::rngs::SmallRng;
@@ -24,7 +25,7 @@ const NORMAL_P99: f64 = 2.326;
 /// How long each kind of call takes, if the load has any.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct PredictedLatencies {
-    /// From asking for a token until the last copy is durable.
+    /// From asking for a token until every copy is durable.
     pub append: Option<PredictedPercentiles>,
     /// With the entry's index in the cache.
     pub read: Option<PredictedPercentiles>,
@@ -50,6 +51,8 @@ struct SimulatedCall {
     began: f64,
     /// When it reaches its next stage.
     at: f64,
+    /// When its copies so far are all durable.
+    held: f64,
     drive: usize,
 }
 
@@ -108,6 +111,7 @@ impl QueueSimulation<'_> {
             let drives = calls.chunk_by_mut(|one, other| one.drive == other.drive);
             frames = drives.map(|calls| self.commit(calls)).collect();
         }
+        calls.iter_mut().for_each(|call| call.at = call.held);
         (Some(percentiles(&calls)), frames)
     }
 
@@ -116,7 +120,7 @@ impl QueueSimulation<'_> {
         let (profile, [node_cores, client_cores]) = (case.profile, case.cores());
         let (asking, fetching) = (profile.cpu.client_read.of(size), profile.cpu.node_read.of(size));
         let occupancy = profile.drive.pace().occupancy(false, case.mix.fetched());
-        let mut calls = vec![SimulatedCall { began: 0.0, at: 0.0, drive: 0 }; CALLS];
+        let mut calls = vec![SimulatedCall { began: 0.0, at: 0.0, held: 0.0, drive: 0 }; CALLS];
         for (resource, service) in [
             (Resource::ClientCpu, asking / client_cores),
             (Resource::SharedCpu, asking + fetching),
@@ -150,7 +154,12 @@ impl QueueSimulation<'_> {
                 now += self.random.sample(gap);
             }
             now += self.random.sample::<f64, _>(Exp1) / rate;
-            SimulatedCall { began: now, at: now, drive: index / storage.stripe % storage.drives }
+            SimulatedCall {
+                began: now,
+                at: now,
+                held: now,
+                drive: index / storage.stripe % storage.drives,
+            }
         };
         (0..CALLS).map(arrive).collect()
     }
@@ -175,7 +184,7 @@ impl QueueSimulation<'_> {
         calls.iter_mut().for_each(|call| call.at += waits[self.random.random_range(..waits.len())]);
     }
 
-    /// Group commit on one drive, of calls that are in order.
+    /// Group commit on one drive, of calls that are in order. Each goes on when its write starts.
     fn commit(&mut self, mut calls: &mut [SimulatedCall]) -> Vec<SimulatedWrite> {
         let (case, drive, stored) = (self.case, self.case.profile.drive, self.case.mix.stored());
         let [writing, reading] = case.drive_time();
@@ -197,7 +206,7 @@ impl QueueSimulation<'_> {
             done = done.max(free).max(start + drive.write_latency * luck);
             frames.push(SimulatedWrite { start, end: free, bytes });
             let (frame, later) = calls.split_at_mut(count);
-            frame.iter_mut().for_each(|call| call.at = done);
+            frame.iter_mut().for_each(|call| (call.at, call.held) = (start, call.held.max(done)));
             calls = later;
         }
         frames

@@ -90,9 +90,9 @@ fn no_number_of_nodes_lifts_the_sequencers_ceiling() {
 }
 
 #[test]
-fn an_append_alone_takes_its_round_trips_and_two_blocks_on_each_drive() {
+fn an_append_alone_takes_its_round_trips_and_one_write_of_two_blocks() {
     let whole = plan(&profile("tango-2013"), &wanted(1.0, 0.0)).unwrap().whole;
-    let expected = 3.0 * 100.0 + 2.0 * (8192.0 / 45.0 + 4096.0 / 119.0 + 4.5 + 4.1);
+    let expected = 3.0 * 100.0 + 2.0 * (4096.0 / 119.0 + 4.5 + 4.1) + 8192.0 / 45.0;
     assert_near(whole.latency_us.unwrap().append.unwrap().p99, expected, 0.03);
     assert_near(whole.footprint.write_amplification.unwrap(), 2.0, 0.001);
     let years = 35e12 / (8192.0 / whole.chains as f64) / (365.25 * 86_400.0);
@@ -120,7 +120,11 @@ fn latency_rises_with_the_load_and_a_target_buys_machines_only_if_they_help() {
 fn random_reads_need_memory_for_the_index_and_followers_do_not() {
     let kept = Requirements { retention: Some(DAY), nodes: Some(6), ..wanted(1e5, 1e5) };
     let cache = |it| plan(&profile("nvme-25gbe"), &it).unwrap().whole.footprint.index_cache_bytes;
-    assert_near(cache(kept), 1e5 * 86_400.0 * 16.0 / 3.0, 1e-9);
+    // One client's parts have four entries, and those of ten clients have one.
+    for (clients, each) in [(1, 8.0 + 80.0 / 4.0), (10, 8.0 + 80.0)] {
+        let found = cache(Requirements { clients: Some(clients), ..kept });
+        assert_near(found, 1e5 * 86_400.0 * each / 3.0, 1e-9);
+    }
     assert_eq!(
         cache(Requirements { read_window: Some(Duration::from_secs(1)), ..kept }),
         16_777_216.0

@@ -17,8 +17,8 @@ pub(crate) struct LoadFlags {
     /// one for each node to append or read]
     #[arg(long, value_name = "N")]
     clients: Option<usize>,
-    /// Calls that each client has in flight [default: 512 in all, or 2048 for the sequencer; off
-    /// loopback, 512 for each of --chains]
+    /// Calls that each client has in flight [default: 512 in all, up to 4096 for small appends,
+    /// or 2048 for the sequencer; off loopback, as many for each of --chains]
     #[arg(long, value_name = "N")]
     in_flight: Option<usize>,
     /// Calls a second in all, each timed from when it was due [default: as fast as they end]
@@ -30,6 +30,9 @@ pub(crate) struct LoadFlags {
     /// Threads that each generator deals its clients to [default: up to half the CPUs]
     #[arg(long, value_name = "N")]
     generator_threads: Option<usize>,
+    /// Run each generator's callers on tokio's multi-threaded runtime, with a worker for each CPU
+    #[arg(long, conflicts_with = "generator_threads")]
+    multi_threaded: bool,
 }
 
 impl LoadFlags {
@@ -50,13 +53,15 @@ impl LoadFlags {
             ));
         }
         let clients = self.clients.unwrap_or(clients);
-        let threads = clients.min(HostInfo::current().cpus.div_ceil(2));
+        let threads = if self.multi_threaded { 1 } else { HostInfo::current().cpus.div_ceil(2) };
         let load = Load {
             clients,
             in_flight: self.in_flight.unwrap_or(in_flight_in_all.div_ceil(clients.max(1))),
             rate: self.rate,
             arrivals: if self.poisson { Arrivals::Poisson } else { Arrivals::Fixed },
-            generator_threads: self.generator_threads.unwrap_or(threads),
+            generator_threads: self.generator_threads.unwrap_or(clients.min(threads)),
+            multi_threaded: self.multi_threaded,
+            ops_per_call: 1,
         };
         load.validate()?;
         Ok(load)
@@ -83,7 +88,7 @@ pub(crate) struct TemporaryFlags {
     /// Threads in each server, and shards in each drive [default: 1, or the inventory's]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Each node's memory for indexes; reads at random need 16 bytes an entry [default: 16MiB]
+    /// Each node's memory for indexes; reads at random need 8 bytes an entry and 80 a part [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     index_cache: Option<u64>,
     /// Give the temporary cluster mutual TLS
@@ -106,6 +111,10 @@ impl TemporaryFlags {
         let in_a_second = platform.append_ceiling(&shape, size, clients).unwrap_or(f64::MAX);
         let in_flight = in_flight.saturating_mul(shape.chains);
         Ok((clients, in_flight.min(in_a_second as usize).max(clients)))
+    }
+
+    pub(crate) fn is_local(&self) -> Result<bool> {
+        Ok(self.platform.open()?.kind() == PlatformKind::Local)
     }
 
     fn shape(&self, room: u64) -> Result<ClusterShape> {
@@ -159,10 +168,6 @@ pub(crate) struct ClusterFlags {
 impl ClusterFlags {
     pub(crate) fn is_given(&self) -> bool {
         self.cluster.is_some()
-    }
-
-    pub(crate) fn is_local(&self) -> Result<bool> {
-        Ok(self.temporary.platform.open()?.kind() == PlatformKind::Local)
     }
 
     pub(crate) async fn testbed(&self, context: &BenchContext, room: u64) -> Result<Testbed> {

@@ -199,7 +199,8 @@ impl SteadyFlags {
             self.print.prepare()?;
             if let Some(Generators::Hosts(hosts)) = &self.generators
                 && !self.cluster.is_given()
-                && (hosts.iter().any(|host| host != THIS_MACHINE) || !self.cluster.is_local()?)
+                && (hosts.iter().any(|host| host != THIS_MACHINE)
+                    || !self.cluster.temporary.is_local()?)
             {
                 let why = "a temporary cluster is loaded from its testbed's client hosts";
                 return Err(Error::Settings(format!(

@@ -38,8 +38,8 @@ impl Timeline {
         (0..).map(|number| self.width() * number).zip(&self.slices)
     }
 
-    pub(crate) fn record(&mut self, at: Duration, latency: Duration) {
-        self.slice_at(at).record(latency);
+    pub(crate) fn record(&mut self, at: Duration, latency: Duration, count: u64) {
+        self.slice_at(at).record_many(latency, count);
     }
 
     pub(crate) fn add(&mut self, at: Duration, latency: &Latency) {
@@ -75,7 +75,7 @@ impl Timeline {
 
     fn slice_at(&mut self, at: Duration) -> &mut Latency {
         // Nearly every call ends in the last slice.
-        let width = self.width().as_nanos() as u64;
+        let width = (NARROWEST.as_nanos() as u64) << self.doublings.min(32);
         let end = width * self.slices.len() as u64;
         let mut index = self.slices.len().wrapping_sub(1);
         if !(end.saturating_sub(width)..end).contains(&(at.as_nanos() as u64)) {
@@ -106,7 +106,7 @@ mod tests {
 
     fn ending_at(millis: &[u64]) -> Timeline {
         let mut timeline = Timeline::default();
-        millis.iter().for_each(|at| timeline.record(Duration::from_millis(*at), NARROWEST));
+        millis.iter().for_each(|at| timeline.record(Duration::from_millis(*at), NARROWEST, 1));
         timeline
     }
 

@@ -60,6 +60,10 @@ pub struct CpuUse {
 }
 
 impl CpuUse {
+    pub(crate) fn idle_share(&self) -> Option<f64> {
+        self.host_busy.map(|busy| 1.0 - busy)
+    }
+
     pub(super) fn limit(&self) -> Option<Limit> {
         let shares = [(self.thread_busy, Limit::Generator), (self.host_busy, Limit::Host)];
         shares.into_iter().find(|(busy, _)| *busy > Some(SATURATED)).map(|(_, limit)| limit)
@@ -73,7 +77,7 @@ pub(crate) fn all_ticks(cpu: &CpuTime) -> u64 {
 }
 
 /// The kernel's counters at one moment. What cannot be read is left empty.
-pub(super) struct CpuCounters {
+pub(crate) struct CpuCounters {
     at: Instant,
     process: Duration,
     /// Ticks, by thread id.
@@ -83,7 +87,7 @@ pub(super) struct CpuCounters {
 }
 
 impl CpuCounters {
-    pub(super) fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let tasks = Process::myself().and_then(|process| process.tasks()).into_iter().flatten();
         let stats = tasks.filter_map(|task| task.ok()?.stat().ok());
         let process = ClockId::CLOCK_PROCESS_CPUTIME_ID.now();
@@ -103,7 +107,7 @@ impl CpuCounters {
         usage
     }
 
-    pub(super) fn since(&self, before: &Self) -> CpuUse {
+    pub(crate) fn since(&self, before: &Self) -> CpuUse {
         let ticks = (self.at - before.at).as_secs_f64() * procfs::ticks_per_second() as f64;
         let rises =
             self.threads.iter().filter_map(|(id, now)| now.checked_sub(*before.threads.get(id)?));

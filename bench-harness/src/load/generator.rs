@@ -1,9 +1,8 @@
 //! The threads of a load, and the steps of its run.
 
-use std::mem;
 use std::ops::Range;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
@@ -14,9 +13,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::cpu::CpuCounters;
+use super::own_thread::on_own_runtime;
+use super::stats::ThreadStats;
 use super::worker::{LoadWorker, RunPhase, Task, run_tasks};
-use super::{CallStats, CpuUse, Load, on_own_thread};
-use crate::{Error, Result, Summary};
+use super::{CallStats, CpuUse, Load};
+use crate::{Error, HostInfo, Result, Summary};
 
 /// A running load. Dropping it abandons the calls in flight.
 pub(crate) struct Generator {
@@ -28,7 +29,7 @@ pub(crate) struct Generator {
     /// When the last call ended.
     idle_from: Option<Instant>,
     measured: CancellationToken,
-    threads: FuturesUnordered<BoxFuture<'static, Result<CallStats>>>,
+    threads: FuturesUnordered<BoxFuture<'static, Result<Vec<CallStats>>>>,
     /// Of the threads that have ended.
     all_stats: Vec<CallStats>,
 }
@@ -68,8 +69,9 @@ impl Generator {
             };
             let connected = Arc::new(Semaphore::new(0));
             let threads = load.generator_threads.min(clients.len());
+            let pool = load.multi_threaded.then(|| HostInfo::current().cpus);
             for thread in 0..threads {
-                let stats = Arc::new(Mutex::new(CallStats::lasting(duration)));
+                let stats = Arc::new(ThreadStats::new(pool.unwrap_or(1), duration));
                 let workers =
                     clients.clone().skip(thread).step_by(threads).map(|index| LoadWorker {
                         index,
@@ -82,9 +84,9 @@ impl Generator {
                 let clients: Vec<_> = workers.map(drive).collect();
                 let work = async move {
                     run_tasks(clients).await?;
-                    Ok(mem::take(&mut *stats.lock().unwrap_or_else(PoisonError::into_inner)))
+                    Ok(stats.take())
                 };
-                generator.threads.push(on_own_thread(&format!("generator-{thread}"), work)?);
+                generator.threads.push(on_own_runtime(&format!("generator-{thread}"), pool, work)?);
             }
             generator.during(connected.acquire_many(clients.len() as u32)).await.map(drop)?;
             Ok(generator)
@@ -123,7 +125,7 @@ impl Generator {
         loop {
             tokio::select! {
                 () = &mut step => return Ok(()),
-                Some(stats) = self.threads.next() => self.all_stats.push(stats?),
+                Some(stats) = self.threads.next() => self.all_stats.extend(stats?),
                 () = self.stop.cancelled() => return self.interrupt().await,
             }
         }
@@ -185,7 +187,7 @@ impl Generator {
     async fn join(&mut self) -> Result<()> {
         self.measured.cancel();
         while let Some(stats) = self.threads.next().await {
-            self.all_stats.push(stats?);
+            self.all_stats.extend(stats?);
         }
         Ok(())
     }
@@ -206,10 +208,10 @@ mod tests {
             let (warmed, measured) = (warmed.clone(), measured.clone());
             async move {
                 worker.begin().await?;
-                worker.recorder().acknowledged(Instant::now());
+                worker.recorder().acknowledged(Instant::now(), 1);
                 warmed.add_permits(1);
                 measured.cancelled().await;
-                worker.recorder().acknowledged(Instant::now() - LONG_AGO);
+                worker.recorder().acknowledged(Instant::now() - LONG_AGO, 1);
                 Ok(())
             }
         };
@@ -253,6 +255,18 @@ mod tests {
                 assert_eq!(latency.count(), 100);
                 assert!(latency.quantile(0.01) > LONG_AGO * 9 / 10, "{arrivals:?}");
             }
+        }
+    }
+
+    #[tokio::test]
+    async fn every_operation_of_a_call_is_counted_on_either_runtime() {
+        for multi_threaded in [false, true] {
+            let load = Load { ops_per_call: 7, multi_threaded, ..Load::closed(2, 8) };
+            let calls = Arc::new(Instantly(Semaphore::new(1000)));
+            let drive = |worker: LoadWorker| worker.repeat_through(Arc::new(()), calls.clone());
+            let mut generator = Generator::connect(&load, &<_>::default(), drive).await.unwrap();
+            generator.measure();
+            assert_eq!(generator.complete().await.unwrap().ops, 7000);
         }
     }
 

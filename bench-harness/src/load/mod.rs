@@ -1,8 +1,9 @@
 //! Making load: threads, each with a runtime of its own, that drive connections.
 //!
-//! A connection and all its callers share one thread. Spread over a runtime's workers they make
-//! smaller batches, and the generator becomes what is measured.
+//! A connection and all its callers share one thread, unless the load asks for the multi-threaded
+//! runtime that most applications have.
 
+mod caller;
 mod cpu;
 mod generator;
 mod own_thread;
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::cpu::all_ticks;
+pub(crate) use self::caller::{Caller, DueCall};
+pub(crate) use self::cpu::{CpuCounters, all_ticks};
 pub use self::cpu::{CpuUse, Limit};
 pub(crate) use self::generator::Generator;
 pub(crate) use self::own_thread::on_own_thread;
@@ -48,18 +50,36 @@ pub struct Load {
     pub clients: usize,
     /// The most calls that each has in flight.
     pub in_flight: usize,
-    /// Calls a second, in all. With none, each call follows the end of another.
+    /// The operations that each call counts for.
+    #[serde(default = "one")]
+    pub ops_per_call: u64,
+    /// Operations a second, in all. With none, each call follows the end of another.
     pub rate: Option<f64>,
     /// How the calls of a rate are spaced.
     pub arrivals: Arrivals,
     /// The most threads that each generator deals its clients to.
     pub generator_threads: usize,
+    /// Whether each of those runs its callers on a pool with a thread for each CPU.
+    #[serde(default)]
+    pub multi_threaded: bool,
+}
+
+fn one() -> u64 {
+    1
 }
 
 impl Load {
     /// A closed loop, on one thread in each generator.
     pub const fn closed(clients: usize, in_flight: usize) -> Self {
-        Self { clients, in_flight, rate: None, arrivals: Arrivals::Fixed, generator_threads: 1 }
+        Self {
+            clients,
+            in_flight,
+            ops_per_call: 1,
+            rate: None,
+            arrivals: Arrivals::Fixed,
+            generator_threads: 1,
+            multi_threaded: false,
+        }
     }
 
     /// Checks that it can be made.

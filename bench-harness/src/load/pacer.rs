@@ -13,6 +13,10 @@ use tokio::net::unix::pipe;
 
 use super::{Arrivals, Load};
 
+/// Setting a timer costs as much as many calls. So turns that are closer together than this are
+/// taken several at a time, and each is still timed from when it was due.
+const SHORTEST_WAIT: Duration = Duration::from_micros(20);
+
 /// One client's turns in an open loop. No late call ever moves a later one.
 #[derive(Clone, Debug)]
 pub(super) struct Schedule {
@@ -33,7 +37,7 @@ impl Schedule {
         let mut random =
             (load.arrivals == Arrivals::Poisson).then(|| SmallRng::seed_from_u64(seed));
         let next = random.as_mut().map_or(client as f64 / clients, |random| random.sample(Exp1));
-        Some(Self { origin, gap: clients / load.rate?, next, random })
+        Some(Self { origin, gap: clients * load.ops_per_call as f64 / load.rate?, next, random })
     }
 
     fn due(&self) -> Instant {
@@ -85,6 +89,8 @@ impl CallPacer {
         let left = self.schedule.due().saturating_duration_since(Instant::now());
         // A time of zero would disarm the timer.
         if !left.is_zero() {
+            let is_dense = self.schedule.gap < SHORTEST_WAIT.as_secs_f64();
+            let left = if is_dense { left.max(SHORTEST_WAIT) } else { left };
             self.timer.set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
             self.expiries.read_u64().await?;
         }

@@ -1,5 +1,7 @@
 //! What some clients have seen, in a form that adds up exactly.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -29,7 +31,7 @@ pub(crate) struct CallStats {
 }
 
 impl CallStats {
-    pub(super) fn lasting(duration: Duration) -> Self {
+    fn lasting(duration: Duration) -> Self {
         Self { timeline: Timeline::lasting(duration.saturating_mul(2)), ..Self::default() }
     }
 
@@ -44,9 +46,9 @@ impl CallStats {
         &mut self.steps[step as usize]
     }
 
-    pub(super) fn fail(&mut self, why: String, timed_out: bool) {
-        self.errors += 1;
-        self.timeouts += u64::from(timed_out);
+    pub(super) fn fail(&mut self, ops: u64, why: String, timed_out: bool) {
+        self.errors += ops;
+        self.timeouts += if timed_out { ops } else { 0 };
         self.first_error.get_or_insert(why);
     }
 
@@ -99,6 +101,32 @@ impl CallStats {
     }
 }
 
+/// Statistics for each thread of one runtime, so that its threads do not contend for a lock.
+pub(super) struct ThreadStats(Vec<Mutex<CallStats>>);
+
+impl ThreadStats {
+    pub(super) fn new(threads: usize, duration: Duration) -> Self {
+        Self((0..threads).map(|_| Mutex::new(CallStats::lasting(duration))).collect())
+    }
+
+    pub(super) fn of_this_thread(&self) -> MutexGuard<'_, CallStats> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        lock(match &self.0[..] {
+            [only] => only,
+            all => &all[THREAD.with(|thread| thread % all.len())],
+        })
+    }
+
+    pub(super) fn take(&self) -> Vec<CallStats> {
+        self.0.iter().map(|stats| std::mem::take(&mut *lock(stats))).collect()
+    }
+}
+
+fn lock(stats: &Mutex<CallStats>) -> MutexGuard<'_, CallStats> {
+    stats.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,9 +135,8 @@ mod tests {
     fn a_slow_minority_in_one_generator_is_the_tail_of_the_sum() {
         let generator = |calls: u64, millis| {
             let mut stats = CallStats { duration: Duration::from_secs(2), ..CallStats::default() };
-            (0..calls)
-                .for_each(|_| stats.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
-            stats.fail("late".into(), millis > 1);
+            stats.timeline.record(Duration::ZERO, Duration::from_millis(millis), calls);
+            stats.fail(1, "late".into(), millis > 1);
             serde_json::from_str::<CallStats>(&serde_json::to_string(&stats).unwrap()).unwrap()
         };
         let sum = CallStats::sum(&[generator(995, 1), generator(5, 80)]).summary();

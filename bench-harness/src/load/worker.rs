@@ -2,24 +2,21 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::panic;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use milonga_client::{AppendTimes, Client, Error as LogError};
-use milonga_local::{Doing, Endpoint};
+use milonga_local::Doing;
 use milonga_runtime::Error as ObjectError;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::pacer::{CallPacer, Schedule};
-use super::{CallStats, CallStep, Load};
+use super::stats::ThreadStats;
+use super::{CallStats, Load};
 use crate::Result;
-
-/// A call that fails at once must not be repeated at once.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
 /// How long an open loop goes on sending the calls that were due before its end. They are its
 /// slowest, so dropping them would hide a stall.
@@ -56,13 +53,14 @@ pub(crate) struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    pub(crate) fn acknowledged(&mut self, due: Instant) {
+    /// Each of the call's `ops` gets its latency.
+    pub(crate) fn acknowledged(&mut self, due: Instant, ops: u64) {
         if let Some((stats, at)) = &mut self.stats {
-            stats.timeline.record(*at, self.now - due);
+            stats.timeline.record(*at, self.now - due, ops);
         }
     }
 
-    fn count(&mut self, count: impl FnOnce(&mut CallStats)) {
+    pub(super) fn count(&mut self, count: impl FnOnce(&mut CallStats)) {
         if let Some((stats, _)) = &mut self.stats {
             count(stats);
         }
@@ -115,8 +113,7 @@ pub(crate) struct LoadWorker {
     pub(super) phase: watch::Receiver<RunPhase>,
     pub(super) connected: Arc<Semaphore>,
     pub(super) measured: CancellationToken,
-    /// Shared only within a thread, so never contended.
-    pub(super) stats: Arc<Mutex<CallStats>>,
+    pub(super) stats: Arc<ThreadStats>,
 }
 
 impl LoadWorker {
@@ -154,12 +151,13 @@ impl LoadWorker {
         let draining_from = self.phase.borrow().draining_from;
         let Some(end) = draining_from else { return pacer.take(now) };
         let due = if now < end + GRACE { pacer.take(end) } else { None };
-        due.inspect(|_| self.recorder().count(|stats| stats.backlog += 1))
+        due.inspect(|_| self.recorder().count(|stats| stats.backlog += self.load.ops_per_call))
     }
 
     /// Counts the turns that an open loop never took.
     pub(crate) fn end(&self, pacer: &CallPacer) {
         let owed = self.phase.borrow().draining_from.map_or(0, |end| pacer.owed(end));
+        let owed = owed.saturating_mul(self.load.ops_per_call);
         self.recorder().count(|stats| {
             stats.backlog += owed;
             stats.unsent += owed;
@@ -180,112 +178,13 @@ impl LoadWorker {
         self.phase.clone().wait_for(reached).await.map_or_else(abandoned, |phase| *phase)
     }
 
+    /// For calls that have just ended.
     pub(crate) fn recorder(&self) -> Recorder<'_> {
-        let (from, now) = (self.phase.borrow().measured_from, Instant::now());
-        let stats = || self.stats.lock().unwrap_or_else(PoisonError::into_inner);
-        Recorder { now, stats: from.map(|from| (stats(), now - from)) }
+        let measured_from = self.phase.borrow().measured_from;
+        self.recorder_at(Instant::now(), measured_from)
     }
 
-    /// Connects a client of the log, and repeats `operation` through it.
-    pub(crate) async fn repeat(self, to: Endpoint, operation: Arc<impl Operation>) -> Result<()> {
-        self.repeat_through(Arc::new(to.client().await?), operation).await
-    }
-
-    /// Repeats `operation`, on one lasting task for each call in flight. Only the loop around the
-    /// call is compiled for each operation, and it allocates nothing.
-    pub(crate) fn repeat_through<C: Send + Sync + 'static>(
-        self,
-        client: Arc<C>,
-        operation: Arc<impl Operation<C>>,
-    ) -> Task {
-        self.run_callers(Box::new(move |schedule| {
-            let (client, operation) = (client.clone(), operation.clone());
-            Box::pin(async move {
-                while let Some(call) = schedule.next().await? {
-                    match operation.perform(&client).await? {
-                        Outcome::Exhausted => break,
-                        outcome => schedule.record(call, outcome).await,
-                    }
-                }
-                Ok(())
-            })
-        }))
-    }
-
-    fn run_callers(self, caller: Box<dyn Fn(Arc<CallSchedule>) -> Task + Send>) -> Task {
-        Box::pin(async move {
-            let pacer = self.begin().await?.map(tokio::sync::Mutex::new);
-            let schedule = Arc::new(CallSchedule { worker: self, pacer });
-            let callers =
-                (0..schedule.worker.in_flight()).map(|_| caller(schedule.clone())).collect();
-            run_tasks(callers).await?;
-            if let Some(pacer) = &schedule.pacer {
-                schedule.worker.end(&*pacer.lock().await);
-            }
-            Ok(())
-        })
-    }
-}
-
-/// What the callers of one client share.
-struct CallSchedule {
-    worker: LoadWorker,
-    pacer: Option<tokio::sync::Mutex<CallPacer>>,
-}
-
-/// A call that is being made.
-struct DueCall {
-    due: Instant,
-    /// In an open loop, how late it was made.
-    queued: Option<Duration>,
-}
-
-impl CallSchedule {
-    /// Waits until a call is to be made. Gives none if the run is over.
-    async fn next(&self) -> Result<Option<DueCall>> {
-        let Self { worker, pacer } = self;
-        let Some(pacer) = pacer else {
-            return Ok(
-                (!worker.is_draining()).then(|| DueCall { due: Instant::now(), queued: None })
-            );
-        };
-        let mut pacer = pacer.lock().await;
-        loop {
-            let (is_over, due) =
-                (worker.is_draining(), worker.take_turn(&mut pacer, Instant::now()));
-            if is_over || due.is_some() {
-                return Ok(due.map(|due| DueCall { due, queued: Some(due.elapsed()) }));
-            }
-            worker.wait_for(&mut pacer).await?;
-        }
-    }
-
-    async fn record(&self, call: DueCall, outcome: Outcome) {
-        let timed_out = matches!(outcome, Outcome::TimedOut(_));
-        match outcome {
-            Outcome::Acknowledged => self.acknowledged(call, None),
-            Outcome::Appended(times) => self.acknowledged(call, Some(times)),
-            Outcome::Aborted => self.worker.recorder().count(|stats| stats.aborts += 1),
-            Outcome::Failed(why) | Outcome::TimedOut(why) => {
-                self.worker.recorder().count(|stats| stats.fail(why, timed_out));
-                sleep(PAUSE_AFTER_ERROR).await;
-            }
-            Outcome::Exhausted => {}
-        }
-    }
-
-    fn acknowledged(&self, DueCall { due, queued }: DueCall, times: Option<AppendTimes>) {
-        let mut recorder = self.worker.recorder();
-        recorder.acknowledged(due);
-        recorder.count(|stats| {
-            if let Some(queued) = queued {
-                stats.step(CallStep::Queue, queued);
-            }
-            if let Some(AppendTimes { token, head, tail, .. }) = times {
-                stats.step(CallStep::Token, token);
-                stats.step(CallStep::Head, head);
-                stats.step(CallStep::Tail, tail);
-            }
-        });
+    pub(super) fn recorder_at(&self, now: Instant, measured_from: Option<Instant>) -> Recorder<'_> {
+        Recorder { now, stats: measured_from.map(|from| (self.stats.of_this_thread(), now - from)) }
     }
 }

@@ -87,13 +87,13 @@ impl PeerSystem {
     /// None for a side that is Milonga's own.
     pub(super) fn of(contender: Contender) -> Option<&'static Self> {
         match contender {
-            Contender::Bench(..) | Contender::Gateway(_) => None,
             Contender::Fio(..) => Some(&FIO),
             Contender::Redis => Some(&REDIS),
             Contender::Valkey(_) => Some(&VALKEY),
             Contender::Nats(_) => Some(&NATS),
             Contender::Etcd(_) => Some(&ETCD),
             Contender::ZooKeeper(_) => Some(&ZOOKEEPER),
+            _ => None,
         }
     }
 

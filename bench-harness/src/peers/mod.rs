@@ -1,13 +1,14 @@
 //! `milonga bench peers`: Milonga and other systems on the same work, in turns.
 //!
-//! - Each side has as many calls in flight, and a store acknowledges a write once two copies are
-//!   durable.
+//! - Each side has the same choice of calls in flight, and a store acknowledges a write once two
+//!   copies are durable.
 //! - A peer's servers listen on loopback alone, and never outlive this process.
 //! - A peer that cannot be measured is reported with the reason, and so is a run that fails.
 
 mod catalog;
 #[cfg(feature = "peers")]
 mod clients;
+mod floor;
 mod processes;
 mod programs;
 mod report;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
-use milonga_local::ScratchDir;
+use milonga_local::{Doing, ScratchDir};
 use milonga_server::reactor::Backing;
 use tokio::time::timeout;
 
@@ -27,6 +28,7 @@ use self::processes::RunProcesses;
 use self::report::{PeerReport, PeerStatus, RowReport, RunFigures, SideReport};
 use self::rows::{Contender, PeerRow, ROWS};
 use crate::command::{BenchContext, Benchmark, Conclusion, Printout};
+use crate::load::on_own_thread;
 use crate::report::debug_build_warning;
 use crate::{Error, HostInfo, Load, Result, Timing, parse};
 
@@ -57,10 +59,10 @@ pub(crate) struct PeersFlags {
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse::duration)]
     jvm_warmup: Duration,
     /// Calls that each side has in flight, in rows that have several; it is rounded up to a
-    /// multiple of the side's connections [default: the row's own]
+    /// multiple of the side's connections [default: the side's best of the row's choices]
     #[arg(long, value_name = "N")]
     in_flight: Option<usize>,
-    /// The working set of disk-read
+    /// The working set of the rows of random reads, and the data of rebuild
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse::size)]
     data: u64,
     /// The znodes of zk-memory
@@ -148,30 +150,64 @@ struct RowRunner<'a> {
 impl RowRunner<'_> {
     async fn row(&mut self, row: &PeerRow, peers: &[PeerStatus]) -> RowReport {
         let PeerRow { name, work, criterion, milonga, against, .. } = *row;
-        let in_flight = self.flags.in_flight.filter(|_| row.in_flight > 1).unwrap_or(row.in_flight);
         let contenders = [&[milonga], against].concat();
         let side = |name: String| SideReport { name, ..SideReport::default() };
         let mut sides = vec![side("Milonga".into())];
         sides.extend(against.iter().map(|contender| side(name_of(*contender))));
+        for (side, contender) in sides.iter_mut().zip(&contenders) {
+            side.in_flight = self.choices(row, *contender)[0];
+        }
 
         let is_missing = |side: &SideReport| {
             peers.iter().any(|peer| peer.name == side.name && peer.version.is_none())
         };
         let rounds = if sides[1..].iter().all(is_missing) { 0 } else { self.flags.rounds };
         for round in 1..=rounds {
-            for (contender, side) in contenders.iter().zip(&mut sides) {
+            for (nth, &contender) in contenders.iter().enumerate() {
+                let (earlier, [side, ..]) = sides.split_at_mut(nth) else { break };
                 if side.error.is_some() || is_missing(side) {
                     continue;
                 }
+                if let Contender::Sum(_, times) = contender {
+                    side.runs.extend(sum_of_medians(times, &earlier[1..], side.runs.len()));
+                    continue;
+                }
+                if round == 1 {
+                    side.in_flight = self.best_in_flight(row, contender, &side.name).await;
+                }
                 self.context.note(&format!("{name}, round {round} of {rounds}: {}", side.name));
-                match self.turn(row, *contender, in_flight).await {
+                match self.turn(row, contender, side.in_flight).await {
                     Ok(figures) => side.runs.push(figures),
                     Err(error) => side.error = Some(error.to_string()),
                 }
             }
         }
         report::sum_up(&mut sides, criterion);
-        RowReport { name, work, criterion, in_flight, sides }
+        RowReport { name, work, criterion, in_flight: sides[0].in_flight, sides }
+    }
+
+    /// The numbers in flight that a side may have.
+    fn choices(&self, row: &PeerRow, side: Contender) -> Vec<usize> {
+        match (side, row.in_flight, self.flags.in_flight) {
+            (Contender::Alone(_) | Contender::Once(_), ..) | (_, [1], _) => vec![1],
+            (_, _, Some(given)) => vec![given],
+            (_, own, None) => own.to_vec(),
+        }
+    }
+
+    /// The choice with the highest rate. These runs are not reported, since the best of several is
+    /// partly luck. A choice that a side cannot bear is passed over.
+    async fn best_in_flight(&mut self, row: &PeerRow, side: Contender, name: &str) -> usize {
+        let choices = self.choices(row, side);
+        let mut best = (None, choices[0]);
+        for &in_flight in choices.iter().filter(|_| choices.len() > 1) {
+            self.context.note(&format!("{}, trying {in_flight} in flight: {name}", row.name));
+            let rate = self.turn(row, side, in_flight).await.ok().and_then(|run| run.ops_per_s);
+            if rate > best.0 {
+                best = (rate, in_flight);
+            }
+        }
+        best.1
     }
 
     /// Runs one side, and again if the hypervisor took its CPU.
@@ -209,6 +245,33 @@ impl RowRunner<'_> {
                 let (arguments, load) = (filled(arguments), dealt(clients));
                 programs::bench(&processes, binary, &arguments, load, timing).await
             }
+            Contender::Alone(arguments) => {
+                programs::bench(&processes, binary, arguments, Load::closed(1, 1), timing).await
+            }
+            Contender::Batches(batch, arguments) => {
+                let batch = batch.min(in_flight);
+                let load = Load::closed(1, in_flight.div_ceil(batch));
+                let arguments = format!("{arguments} --batch {batch}");
+                programs::bench(&processes, binary, &arguments, load, timing).await
+            }
+            Contender::AtHalfPeak(arguments) => {
+                let peak = programs::bench(&processes, binary, arguments, dealt(1), timing).await?;
+                let arguments =
+                    format!("{arguments} --rate {}", peak.ops_per_s.unwrap_or(0.0) / 2.0);
+                let half =
+                    programs::bench(&processes, binary, &arguments, dealt(1), timing).await?;
+                Ok(RunFigures { stolen: peak.stolen || half.stolen, ..half })
+            }
+            Contender::Once(arguments) => {
+                programs::bench_once(&processes, binary, &filled(arguments)).await
+            }
+            Contender::Floor => {
+                let directory = processes.directory().to_owned();
+                let run = async move {
+                    Ok(floor::measure(&directory, in_flight, timing).doing("measure the floor")?)
+                };
+                on_own_thread("floor", run)?.await
+            }
             Contender::Fio(batch, arguments) => {
                 programs::fio(&processes, batch, &filled(arguments), in_flight, timing).await
             }
@@ -228,7 +291,48 @@ impl RowRunner<'_> {
 fn name_of(contender: Contender) -> String {
     match (PeerSystem::of(contender), contender) {
         (Some(peer), _) => peer.name.into(),
-        (None, Contender::Bench(_, arguments)) => format!("bench {arguments}"),
-        (None, _) => "a gateway".into(),
+        (None, Contender::Bench(_, arguments) | Contender::Alone(arguments)) => {
+            format!("bench {arguments}")
+        }
+        (None, Contender::Sum(name, _)) => name.into(),
+        (None, Contender::Floor) => "the floor".into(),
+        (None, _) => "Milonga".into(),
+    }
+}
+
+/// The median of each side's `nth` run, so many `times` each.
+fn sum_of_medians(times: &[f64], sides: &[SideReport], nth: usize) -> Option<RunFigures> {
+    let term = |(times, side): (_, &SideReport)| Some(times * side.runs.get(nth)?.p50_us?);
+    let sum = times.iter().zip(sides).map(term).sum::<Option<f64>>()?;
+    Some(RunFigures { p50_us: Some(sum), ..RunFigures::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command};
+
+    use super::*;
+    use crate::BenchArgs;
+
+    #[test]
+    fn every_row_runs_a_workload_with_flags_that_it_has() {
+        use Contender::{Alone, AtHalfPeak, Batches, Bench, Once};
+        let mut bench = BenchArgs::augment_args(Command::new("bench").no_binary_name(true));
+        for side in ROWS.iter().flat_map(|row| row.against.iter().chain([&row.milonga])) {
+            if let Bench(_, it) | Alone(it) | Batches(_, it) | AtHalfPeak(it) | Once(it) = side {
+                bench.try_get_matches_from_mut(it.replace("{data}", "1MiB").split(' ')).unwrap();
+            }
+        }
+    }
+
+    #[test]
+    fn a_sum_needs_every_one_of_its_sides() {
+        let side = |medians: &[f64]| {
+            let run = |&micros| RunFigures { p50_us: Some(micros), ..RunFigures::default() };
+            SideReport { runs: medians.iter().map(run).collect(), ..SideReport::default() }
+        };
+        let sides = [side(&[90.0, 80.0]), side(&[20.0])];
+        let sums = [0, 1].map(|nth| sum_of_medians(&[1.0, 3.0], &sides, nth)?.p50_us);
+        assert_eq!(sums, [Some(150.0), None]);
     }
 }

@@ -4,9 +4,6 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
-use milonga_local::Doing;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::net::TcpStream;
@@ -14,13 +11,15 @@ use tokio::net::TcpStream;
 use super::processes::{RunProcesses, locate};
 use super::report::RunFigures;
 use crate::arithmetic::ratio;
-use crate::meter::{HostTime, cpu_time};
+use crate::load::CpuCounters;
+use crate::meter::{HostTime, children_cpu_time, cpu_time};
 use crate::report::MAX_STEAL;
 use crate::{Error, Load, Result, Timing};
 
 /// The calls from whose rate Redis's count is chosen, for each that is in flight.
 const REDIS_TRIAL: usize = 500;
 
+/// A workload with a steady load.
 pub(super) async fn bench(
     processes: &RunProcesses,
     binary: &Path,
@@ -30,9 +29,19 @@ pub(super) async fn bench(
 ) -> Result<RunFigures> {
     let [warmup, duration] = [timing.warmup, timing.duration].map(|it| it.as_millis());
     let arguments = format!(
-        "bench {arguments} --clients {clients} --in-flight {in_flight} --warmup {warmup}ms \
-         --duration {duration}ms --copies 2 --dir . --json"
+        "{arguments} --clients {clients} --in-flight {in_flight} --warmup {warmup}ms \
+         --duration {duration}ms"
     );
+    bench_once(processes, binary, &arguments).await
+}
+
+/// Any workload, with no flags for its load.
+pub(super) async fn bench_once(
+    processes: &RunProcesses,
+    binary: &Path,
+    arguments: &str,
+) -> Result<RunFigures> {
+    let arguments = format!("bench {arguments} --copies 2 --dir . --json");
     bench_figures(&parse(&processes.run(binary, &arguments).await?)?)
 }
 
@@ -40,14 +49,28 @@ fn bench_figures(report: &Value) -> Result<RunFigures> {
     if let Some(why) = report["first_error"].as_str() {
         return Err(Error::Spoiled(format!("a call failed: {why}")));
     }
+    // They have no latency, and would have had the longest.
+    if report["unsent"].as_u64() > Some(0) {
+        return Err(Error::Spoiled("it fell over a second behind its rate".into()));
+    }
+    if let rebuild @ Value::Object(_) = &report["scenarios"][0]["rebuild"] {
+        let (rate, size) = (rebuild["copy_bytes_per_s"].as_f64(), report["setup"]["size"].as_f64());
+        return Ok(RunFigures {
+            ops_per_s: rate.zip(size).and_then(|(rate, size)| ratio(rate, size)),
+            cpu_us_per_op: rebuild["cpu_us_per_entry"].as_f64(),
+            idle_share: rebuild["idle_share"].as_f64(),
+            ..RunFigures::default()
+        });
+    }
+    let micros = |share| report["latency_us"][share].as_f64().filter(|micros| *micros > 0.0);
     let servers = report["server_cpu"].as_array().into_iter().flatten();
     let cpu =
         servers.map(|server| &server["us_per_op"]).chain([&report["generator_cpu_us_per_op"]]);
     Ok(RunFigures {
         ops_per_s: report["ops_per_s"].as_f64(),
         goodput: report["goodput"].as_f64(),
-        p50_us: report["latency_us"]["p50"].as_f64(),
-        p99_us: report["latency_us"]["p99"].as_f64(),
+        p50_us: micros("p50"),
+        p99_us: micros("p99"),
         cpu_us_per_op: cpu.map(Value::as_f64).sum(),
         idle_share: report["generators"][0]["host_busy"].as_f64().map(|busy| 1.0 - busy),
         generator_bound: report["limit"] == "generator",
@@ -75,9 +98,10 @@ pub(super) async fn fio(
          --lat_percentiles=1 --unified_rw_reporting=1 --output-format=json",
         in_flight.div_ceil(batch)
     );
-    let start = HostTime::now();
+    let (start, cpu) = (HostTime::now(), CpuCounters::now());
     let figures = fio_figures(&parse(&processes.run(&fio, &timed).await?)?["jobs"][0], batch);
-    Ok(RunFigures { stolen: start.has_lost_over(MAX_STEAL), ..figures })
+    let idle_share = CpuCounters::now().since(&cpu).idle_share();
+    Ok(RunFigures { idle_share, stolen: start.has_lost_over(MAX_STEAL), ..figures })
 }
 
 fn fio_figures(job: &Value, batch: usize) -> RunFigures {
@@ -107,17 +131,17 @@ pub(super) async fn redis(
         Ok::<_, Error>(redis_figures(&processes.run(&benchmark, &format!("{load} --csv")).await?))
     };
     let cpu = || {
-        let children = getrusage(UsageWho::RUSAGE_CHILDREN).doing("read the CPU time")?;
-        let micros = (children.user_time() + children.system_time()).num_microseconds();
         let server: Duration = processes.pids().into_iter().filter_map(cpu_time).sum();
-        Ok::<_, Error>(micros as f64 + server.as_secs_f64() * 1e6)
+        Ok::<_, Error>((children_cpu_time()? + server).as_secs_f64() * 1e6)
     };
     // It takes a count and not a time. This run finds one, and is the warm-up.
     let rate = count(REDIS_TRIAL * clients * in_flight).await?.ops_per_s.unwrap_or(0.0);
     let calls = (rate * timing.duration.as_secs_f64()).max(1.0);
-    let (start, before, figures) = (HostTime::now(), cpu()?, count(calls as usize).await?);
-    let stolen = start.has_lost_over(MAX_STEAL);
-    Ok(RunFigures { cpu_us_per_op: ratio(cpu()? - before, calls), stolen, ..figures })
+    let (start, host, before) = (HostTime::now(), CpuCounters::now(), cpu()?);
+    let figures = count(calls as usize).await?;
+    let (stolen, idle_share) =
+        (start.has_lost_over(MAX_STEAL), CpuCounters::now().since(&host).idle_share());
+    Ok(RunFigures { cpu_us_per_op: ratio(cpu()? - before, calls), idle_share, stolen, ..figures })
 }
 
 fn redis_figures(csv: &str) -> RunFigures {

@@ -41,7 +41,7 @@ pub(super) struct RowReport {
     pub(super) name: &'static str,
     pub(super) work: &'static str,
     pub(super) criterion: Criterion,
-    /// The calls that each side had in flight.
+    /// The calls that Milonga had in flight.
     pub(super) in_flight: usize,
     /// Milonga, and then the others.
     pub(super) sides: Vec<SideReport>,
@@ -51,6 +51,8 @@ pub(super) struct RowReport {
 #[derive(Debug, Default, Serialize)]
 pub(super) struct SideReport {
     pub(super) name: String,
+    /// The calls that it had in flight; of a batch, each entry counts.
+    pub(super) in_flight: usize,
     /// The figure that is compared.
     pub(super) value: Option<f64>,
     /// Half of that figure's range over the runs, as a share of it.
@@ -107,6 +109,7 @@ impl RunFigures {
         match criterion {
             Criterion::OpsPerS => self.ops_per_s,
             Criterion::P50Us => self.p50_us,
+            Criterion::P99Us => self.p99_us,
             Criterion::MemoryBytes => self.memory_bytes,
         }
     }
@@ -129,7 +132,8 @@ impl RunFigures {
 
 /// Works out each side's figures from its runs. The first side is Milonga's.
 pub(super) fn sum_up(sides: &mut [SideReport], criterion: Criterion) {
-    for side in sides.iter_mut().filter(|side| side.error.is_none()) {
+    for (nth, side) in sides.iter_mut().enumerate().filter(|(_, side)| side.error.is_none()) {
+        let criterion = criterion.of_side(nth);
         side.median = RunFigures::median_of(&side.runs);
         side.value = side.median.get(criterion);
         if let [least, .., most] = sorted(side.runs.iter().map(|run| run.get(criterion)))[..] {
@@ -160,6 +164,14 @@ mod tests {
     fn side(rates: &[f64]) -> SideReport {
         let run = |&rate| RunFigures { ops_per_s: Some(rate), ..RunFigures::default() };
         SideReport { runs: rates.iter().map(run).collect(), ..SideReport::default() }
+    }
+
+    #[test]
+    fn a_tail_is_compared_with_a_median() {
+        let run = RunFigures { p50_us: Some(2.0), p99_us: Some(9.0), ..RunFigures::default() };
+        let mut sides = [(); 2].map(|()| SideReport { runs: vec![run], ..SideReport::default() });
+        sum_up(&mut sides, Criterion::P99Us);
+        assert_eq!(sides[1].ratio, Some(4.5));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::words::{compact, counted, percent, seconds};
 
 pub(super) fn render(report: &PeerReport) -> String {
     let PeerReport { host, backing, rounds, duration_s, .. } = report;
-    let header = ["row", "side", "figure", "ratio", "p99", "CPU a call", "idle", ""];
+    let header = ["row", "side", "in flight", "figure", "ratio", "p99", "CPU each", "idle", ""];
     let mut lines = vec![
         table(header, report.sides().map(|(row, side)| cells(row, side))),
         format!(
@@ -21,8 +21,7 @@ pub(super) fn render(report: &PeerReport) -> String {
         ),
     ];
     let rows = report.rows.iter();
-    lines
-        .extend(rows.map(|row| format!("{}: {}; {} in flight", row.name, row.work, row.in_flight)));
+    lines.extend(rows.map(|row| format!("{}: {}", row.name, row.work)));
     lines.push(String::new());
     lines.extend(report.peers.iter().map(|peer| match &peer.not_measured {
         Some(why) => format!("{} was not measured: {why}", peer.name),
@@ -33,13 +32,15 @@ pub(super) fn render(report: &PeerReport) -> String {
     lines.join("\n")
 }
 
-fn cells(row: &RowReport, side: &SideReport) -> [String; 8] {
+fn cells(row: &RowReport, side: &SideReport) -> [String; 9] {
+    let is_milonga = std::ptr::eq(side, &row.sides[0]);
     let time = |micros: f64| seconds(micros / 1e6);
-    let figure = match (side.value, row.criterion) {
+    let figure = match (side.value, row.criterion.of_side(usize::from(!is_milonga))) {
         (None, _) if side.error.is_some() => "failed".into(),
         (None, _) => "not measured".into(),
         (Some(rate), Criterion::OpsPerS) => format!("{}/s", compact(rate)),
         (Some(micros), Criterion::P50Us) => format!("p50 {}", time(micros)),
+        (Some(micros), Criterion::P99Us) => format!("p99 {}", time(micros)),
         (Some(bytes), Criterion::MemoryBytes) => ByteSize(bytes as u64).to_string(),
     };
     let spread = side.spread.map(|spread| format!(" ±{:.0}%", spread * 100.0));
@@ -48,8 +49,9 @@ fn cells(row: &RowReport, side: &SideReport) -> [String; 8] {
         side.median.stolen.then_some("CPU was stolen"),
     ];
     [
-        if std::ptr::eq(side, &row.sides[0]) { row.name.into() } else { String::new() },
+        if is_milonga { row.name.into() } else { String::new() },
         side.name.clone(),
+        side.value.map(|_| side.in_flight.to_string()).unwrap_or_default(),
         figure + &spread.unwrap_or_default(),
         side.ratio.map(compact).unwrap_or_default(),
         side.median.p99_us.map(time).unwrap_or_default(),

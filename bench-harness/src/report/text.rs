@@ -62,6 +62,8 @@ fn setup(
     }
     let clients = counted(load.clients as u64, "client");
     let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];
+    parts.extend((load.ops_per_call > 1).then(|| format!("batches of {}", load.ops_per_call)));
+    parts.extend(load.multi_threaded.then(|| "multi-threaded".into()));
     let open = if load.arrivals == Arrivals::Poisson { "Poisson open loop" } else { "open loop" };
     parts.push(load.rate.map_or("closed loop".into(), |rate| format!("{open} at {rate}/s")));
     parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));

@@ -105,8 +105,9 @@ mod tests {
     /// Two seconds of calls that all took `millis`.
     fn run(started_at_s: f64, ops: u64, millis: u64) -> Run {
         let mut summary = Summary { ops, started_at_s, duration_s: 2.0, ..Summary::default() };
-        (0..ops)
-            .for_each(|_| summary.timeline.record(Duration::ZERO, Duration::from_millis(millis)));
+        (0..ops).for_each(|_| {
+            summary.timeline.record(Duration::ZERO, Duration::from_millis(millis), 1)
+        });
         summary.latency_us = summary.timeline.total();
         let (workload, findings) = ("append".into(), SearchResults::default());
         Run {

@@ -7,7 +7,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_client::{Client, Offset, Reader, Slot, StreamId};
 use milonga_local::Endpoint;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
 use super::EntrySpec;
@@ -52,17 +52,12 @@ pub(super) struct CheckedAppender {
 
 impl Operation for CheckedAppender {
     async fn perform(&self, client: &Client) -> Result<Outcome> {
-        let permit = match self.when_spent {
-            WhenSpent::Wait => self.allowance.acquire().await.ok(),
-            WhenSpent::Stop => self.allowance.try_acquire().ok(),
-        };
-        let Some(permit) = permit else { return Ok(Outcome::Exhausted) };
-        permit.forget();
-
+        if !self.spend().await {
+            return Ok(Outcome::Exhausted);
+        }
         let number = self.history().begin();
-        let stream = (number as usize).checked_rem(self.streams.len());
-        let streams = stream.map_or(&[][..], |index| &self.streams[index..=index]);
-        let appended = client.multiappend_timed(streams, self.payloads.get(number)).await;
+        let appended =
+            client.multiappend_timed(self.stream_of(number), self.payloads.get(number)).await;
         let status = match appended {
             Ok((offset, _)) => AppendStatus::Acknowledged(offset),
             Err(milonga_client::Error::OutcomeUnknown { offset, .. }) => {
@@ -115,6 +110,21 @@ impl CheckedAppender {
     /// Lets `count` more appends begin.
     pub(super) fn allow(&self, count: usize) {
         self.allowance.add_permits(count);
+    }
+
+    /// Uses up the allowance for one append, and says whether there was any.
+    pub(super) async fn spend(&self) -> bool {
+        let permit = match self.when_spent {
+            WhenSpent::Wait => self.allowance.acquire().await.ok(),
+            WhenSpent::Stop => self.allowance.try_acquire().ok(),
+        };
+        permit.map(SemaphorePermit::forget).is_some()
+    }
+
+    /// The streams take turns, if there are any.
+    pub(super) fn stream_of(&self, turn: u64) -> &[StreamId] {
+        let index = (turn as usize).checked_rem(self.streams.len());
+        index.map_or(&[], |index| &self.streams[index..=index])
     }
 
     pub(super) fn is_spent(&self) -> bool {

@@ -11,6 +11,15 @@ const BLOCK: usize = 4096;
 const MAX_STREAMS: usize = 1 << 20;
 /// The calls in flight at which appends and reads of 4 KiB reach their best rate.
 const BEST_IN_FLIGHT: usize = 512;
+/// The same for small appends.
+const SMALL_IN_FLIGHT: usize = 4096;
+/// More than a drive keeps beside an entry, and the least of a segment that any entry takes.
+const ENTRY_OVERHEAD: usize = 64;
+/// A segment is closed early if its entries change streams more often than once in so many bytes.
+const SEGMENT_PER_CHANGE: usize = 2048;
+/// More writes than one client's entries are spread over, at a time and in a second.
+const WRITES_IN_FLIGHT: usize = 16;
+const WRITES_PER_S: f64 = 50_000.0;
 /// Larger entries keep a drive busy with fewer calls.
 const BYTES_IN_FLIGHT: usize = 32 << 20;
 
@@ -46,12 +55,16 @@ impl EntrySpec {
         BEST_IN_FLIGHT.min(BYTES_IN_FLIGHT / self.size.max(1))
     }
 
+    /// The same for appends alone, which share the cost of a run the better the more there are.
+    pub(super) fn appends_in_flight(&self) -> usize {
+        (BEST_IN_FLIGHT * BLOCK / self.size.max(1)).min(SMALL_IN_FLIGHT).max(self.in_flight())
+    }
+
     /// Checks them, and gives the load that the flags ask for. By default it keeps the cluster's
-    /// hardware busy.
-    pub(super) fn full_load(&self, flags: &SteadyFlags) -> Result<Load> {
+    /// hardware busy, as `in_flight` calls would one chain on this machine.
+    pub(super) fn full_load(&self, flags: &SteadyFlags, in_flight: usize) -> Result<Load> {
         self.validate()?;
-        let (clients, in_flight) =
-            flags.cluster.temporary.full_load(self.size, self.in_flight())?;
+        let (clients, in_flight) = flags.cluster.temporary.full_load(self.size, in_flight)?;
         flags.load(clients, in_flight)
     }
 
@@ -59,6 +72,17 @@ impl EntrySpec {
     /// by itself, in whole blocks.
     pub(super) fn fitting(&self, bytes: u64) -> usize {
         (bytes / self.size.max(1).next_multiple_of(BLOCK) as u64) as usize
+    }
+
+    /// The same under `load`, whose entries share their writes if it is heavy enough.
+    pub(super) fn fitting_under(&self, load: &Load, bytes: u64) -> usize {
+        let batch = load.ops_per_call as usize;
+        let by_rate = load.rate.map(|rate| (rate / load.clients as f64 / WRITES_PER_S) as usize);
+        let together =
+            (load.in_flight * batch / WRITES_IN_FLIGHT).min(by_rate.unwrap_or(usize::MAX));
+        let each = self.size + ENTRY_OVERHEAD + BLOCK / together.max(batch);
+        let each = each.max(if self.streams > 1 { SEGMENT_PER_CHANGE / batch } else { 0 });
+        self.fitting(bytes).max((bytes / each as u64) as usize)
     }
 
     /// How many hold `data` bytes, unless that is over `share` of the `free` bytes.

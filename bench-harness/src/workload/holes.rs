@@ -52,7 +52,8 @@ pub(crate) fn pass(
         let dead = testbed.endpoint.dialer().peer(sequencer.address.clone());
 
         let before = client.multiappend(streams, "before").await?;
-        let (first_hole, _) = dead.tokens(layout.epoch_id(), holes, streams).await?;
+        let last = stream.map(|stream| (stream, holes - 1));
+        let first_hole = dead.tokens(layout.epoch_id(), holes, last.as_slice()).await?.first;
         let after = client.multiappend(streams, "after").await?;
 
         let start = Instant::now();

@@ -9,6 +9,7 @@ pub(crate) mod failover;
 mod guest;
 mod history;
 pub(crate) mod holes;
+pub(crate) mod lines;
 pub(crate) mod objects;
 mod payload;
 pub(crate) mod read;

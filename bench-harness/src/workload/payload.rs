@@ -1,6 +1,9 @@
 //! Payloads that cost nothing to make, and can be checked from their number alone.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
+use milonga_client::MAX_PAYLOAD;
 
 /// The places where a payload can start. It is a prime above the largest entry, so that payloads
 /// of any size go through all of them before one repeats.
@@ -8,24 +11,32 @@ const STARTS: u64 = 4_194_319;
 /// The bytes at each end of a payload that a quick check compares.
 const GLANCE: usize = 32;
 
+/// It is the same in every process. Since it is never freed, a payload needs no reference count,
+/// for which a generator's threads would contend.
+static POOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut pool = vec![0; STARTS as usize + MAX_PAYLOAD];
+    fastrand::Rng::with_seed(0).fill(&mut pool);
+    pool
+});
+
 /// Windows on one pool of random bytes. Consecutive payloads are consecutive in the pool, so no
 /// device write has anything to compress.
+#[derive(Clone, Copy)]
 pub(super) struct Payloads {
-    pool: Bytes,
+    pool: &'static [u8],
     size: usize,
     seed: u64,
 }
 
 impl Payloads {
+    /// Of a size that an entry can have.
     pub(super) fn new(size: usize) -> Self {
-        Self::seeded(size, fastrand::u64(..))
+        Self::seeded(size, fastrand::u64(..STARTS))
     }
 
     /// The same payloads in any process.
     pub(super) fn seeded(size: usize, seed: u64) -> Self {
-        let mut pool = vec![0; STARTS as usize + size];
-        fastrand::Rng::with_seed(seed).fill(&mut pool);
-        Self { pool: pool.into(), size, seed }
+        Self { pool: &POOL, size, seed: seed % STARTS }
     }
 
     pub(super) fn seed(&self) -> u64 {
@@ -37,12 +48,12 @@ impl Payloads {
     }
 
     fn window(&self, number: u64) -> std::ops::Range<usize> {
-        let start = (number % STARTS * self.size as u64 % STARTS) as usize;
+        let start = ((number % STARTS * self.size as u64 + self.seed) % STARTS) as usize;
         start..start + self.size
     }
 
     pub(super) fn get(&self, number: u64) -> Bytes {
-        self.pool.slice(self.window(number))
+        Bytes::from_static(&self.pool[self.window(number)])
     }
 
     pub(super) fn matches(&self, number: u64, payload: &[u8]) -> bool {
@@ -65,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_payload_matches_only_its_own_number() {
-        for size in [16, 4096, milonga_client::MAX_PAYLOAD] {
+        for size in [16, 4096, MAX_PAYLOAD] {
             let payloads = Payloads::new(size);
             let payload = payloads.get(7);
             for matches in [Payloads::matches, Payloads::matches_at_a_glance] {

@@ -13,7 +13,7 @@ use crate::meter::{HostTime, cpu_time};
 use crate::peers::report::RunFigures;
 use crate::peers::rows::PeerCall;
 use crate::report::MAX_STEAL;
-use crate::{Error, Limit, Load, Operation, Outcome, Result, Timing};
+use crate::{CpuUse, Error, Limit, Load, Operation, Outcome, Result, Timing};
 
 /// The keys that transactions choose from, and the size of their values, as in `bench tx`.
 pub(super) const KEYS: u32 = 100_000;
@@ -59,7 +59,7 @@ pub(super) async fn drive<C: PeerClient>(
     let stolen = start.has_lost_over(MAX_STEAL);
     let cpu_us = cpu().saturating_sub(before).as_secs_f64() * 1e6;
     let stats = generator.stats().await?;
-    let busy = stats.cpu_uses.first().and_then(|cpu| cpu.host_busy);
+    let idle_share = stats.cpu_uses.first().and_then(CpuUse::idle_share);
     let summary = stats.summary();
     let micros = |share| Some(summary.latency_us.quantile(share).as_secs_f64() * 1e6);
     Ok(RunFigures {
@@ -68,7 +68,7 @@ pub(super) async fn drive<C: PeerClient>(
         p50_us: micros(0.5),
         p99_us: micros(0.99),
         cpu_us_per_op: ratio(cpu_us, summary.ops as f64),
-        idle_share: busy.map(|busy| 1.0 - busy),
+        idle_share,
         generator_bound: summary.limit == Some(Limit::Generator),
         stolen,
         ..RunFigures::default()

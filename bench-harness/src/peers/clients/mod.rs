@@ -69,9 +69,7 @@ impl ClientRun<'_> {
                 *kept = Some(ensemble);
                 Ok(figures)
             }
-            Contender::Bench(..) | Contender::Fio(..) | Contender::Redis => {
-                unreachable!("{side:?} makes its own load")
-            }
+            _ => unreachable!("{side:?} makes its own load"),
         }
     }
 }

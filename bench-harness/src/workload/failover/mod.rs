@@ -27,6 +27,8 @@ use crate::{BenchReport, Error, PrivateNetwork, Result, Summary, Timing, parse};
 const LEAST_ROOM: u64 = 4 * GIB;
 /// The default room, in multiples of the data that is stored first.
 const ROOM_PER_DATA: u64 = 6;
+/// The same if nothing is appended after it.
+const IDLE_ROOM_PER_DATA: u64 = 2;
 const HOLES: u32 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -150,7 +152,10 @@ impl FailoverWorkload {
         context: &BenchContext,
         temporary: &TemporaryFlags,
     ) -> Result<ClusterOptions> {
-        let room = LEAST_ROOM.max(self.data.saturating_mul(ROOM_PER_DATA));
+        let room = match self.idle {
+            true => self.data.saturating_mul(IDLE_ROOM_PER_DATA),
+            false => LEAST_ROOM.max(self.data.saturating_mul(ROOM_PER_DATA)),
+        };
         let mut options = temporary.options(context, room)?;
         let loses_a_node = self.fault.iter().any(|fault| *fault != FaultName::Holes)
             && self.role.iter().any(|role| *role != Victim::Sequencer);

@@ -52,6 +52,10 @@ pub(crate) struct Rebuild {
     pub(crate) copied_bytes: u64,
     /// That, over the time.
     pub(crate) copy_bytes_per_s: Option<f64>,
+    /// The CPU time of this machine's servers meanwhile, for each entry that was copied.
+    pub(crate) cpu_us_per_entry: Option<f64>,
+    /// The share of the time that this machine's CPUs were idle.
+    pub(crate) idle_share: Option<f64>,
     /// The rate of appends meanwhile, for as long as they went on.
     pub(crate) appends_per_s: Option<f64>,
     /// That, over their rate before the fault.

@@ -12,6 +12,8 @@ use super::recovery::{FaultRecovery, Rebuild};
 use super::takeover::TakeoverObserver;
 use super::victim::{ServerFault, Victim, does_without, holds, is_whole};
 use crate::arithmetic::{millis, ratio};
+use crate::load::CpuCounters;
+use crate::meter::cpu_time;
 use crate::workload::EntrySpec;
 use crate::workload::appender::{CheckedAppender, POLL, WhenSpent};
 use crate::{Error, Load, Result, Testbed, Timing};
@@ -22,6 +24,8 @@ const STORED: f64 = 0.2;
 const WARMED: f64 = 0.25;
 const FAULTED: f64 = 0.35;
 const BUDGET: f64 = 0.85;
+/// What the stored data may use if nothing is appended after it.
+const STORED_IF_IDLE: f64 = 0.6;
 /// How long each step of a recovery may take, beyond the suspicion timeout.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long the load goes on at full strength, so that the last change of epoch shows in the gap.
@@ -76,7 +80,8 @@ pub(crate) fn run<'a>(
         let suspicion = testbed.own()?.cluster_file().suspicion_timeout;
         let appender = CheckedAppender::new(testbed, scenario.entries, WhenSpent::Stop).await?;
         let free = testbed.free_bytes().await?;
-        let stored = scenario.entries.holding(scenario.data, free, STORED)?;
+        let share = if scenario.idle { STORED_IF_IDLE } else { STORED };
+        let stored = scenario.entries.holding(scenario.data, free, share)?;
         let count_at = |share: f64| {
             stored
                 + scenario
@@ -125,7 +130,11 @@ pub(crate) fn run<'a>(
             }
         }
 
-        let watch = LayoutWatch { survivors, patience: PATIENCE + suspicion, appender: &appender };
+        let here = cluster.servers().iter().filter(|server| server.machine().is_this_machine());
+        let pids =
+            here.filter(|server| server.address != victim).filter_map(|it| it.pid()).collect();
+        let watch =
+            LayoutWatch { survivors, pids, patience: PATIENCE + suspicion, appender: &appender };
         let recovery = watch.recovery(&before, &victim);
         let (evicted, whole) = generator.during(recovery).await??;
         let summary = generator.finish().await?;
@@ -146,13 +155,17 @@ pub(crate) fn run<'a>(
             let held = history
                 .landed()
                 .filter(|(at, _)| *at < evicted.layout.base && holds(&before, &victim, *at));
-            let copied_bytes = (held.count() * scenario.entries.size) as u64;
+            let copied = held.count();
+            let copied_bytes = (copied * scenario.entries.size) as u64;
             let (took, appends_per_s) =
                 (whole.at - evicted.position.at, whole.rate_since(&evicted.position));
             Rebuild {
                 took_ms: millis(took),
                 copied_bytes,
                 copy_bytes_per_s: ratio(copied_bytes as f64, took.as_secs_f64()),
+                cpu_us_per_entry: ratio(evicted.servers_cpu.as_secs_f64() * 1e6, copied as f64)
+                    .filter(|cpu| *cpu > 0.0),
+                idle_share: evicted.idle_share,
                 appends_per_s,
                 append_share: appends_per_s
                     .zip(appends_per_s_before)
@@ -186,11 +199,16 @@ pub(crate) fn run<'a>(
 struct Eviction {
     layout: Arc<Layout>,
     position: LoadPosition,
+    /// What the servers and the machine did from then until the copies were restored.
+    servers_cpu: Duration,
+    idle_share: Option<f64>,
 }
 
 /// Follows the layouts after a fault. Servers tell of each at once, so this adds no polling delay.
 struct LayoutWatch<'a> {
     survivors: Endpoint,
+    /// Of those that run on this machine.
+    pids: Vec<u32>,
     patience: Duration,
     appender: &'a CheckedAppender,
 }
@@ -205,9 +223,14 @@ impl LayoutWatch<'_> {
         let layout = self
             .until("the server was not replaced", before, |next| does_without(next, victim))
             .await?;
-        let evicted = Eviction { layout, position: LoadPosition::now(self.appender) };
-        self.until("the copies were not restored", &evicted.layout, is_whole).await?;
+        let position = LoadPosition::now(self.appender);
+        let cpu = || self.pids.iter().copied().filter_map(cpu_time).sum::<Duration>();
+        let (spent, host) = (cpu(), CpuCounters::now());
+        self.until("the copies were not restored", &layout, is_whole).await?;
         let whole = LoadPosition::now(self.appender);
+        let (servers_cpu, idle_share) =
+            (cpu().saturating_sub(spent), CpuCounters::now().since(&host).idle_share());
+        let evicted = Eviction { layout, position, servers_cpu, idle_share };
 
         sleep(AFTERMATH).await;
         let resumed = async {

@@ -63,7 +63,8 @@ impl TakeoverObserver {
         loop {
             let granted = match standby.layout(self.epoch, LONG_POLL.into()).await {
                 Ok(Some(layout)) => {
-                    standby.tokens(layout.epoch_id(), 1, self.stream.as_slice()).await
+                    let stream = self.stream.map(|stream| (stream, 0));
+                    standby.tokens(layout.epoch_id(), 1, stream.as_slice()).await
                 }
                 Ok(None) => continue,
                 Err(error) => Err(error),

@@ -7,7 +7,7 @@ mod pipeline;
 
 use milonga_local::Doing;
 use milonga_protocol::wire::limits::{MAX_STREAMS, MAX_TOKENS};
-use milonga_protocol::wire::{Offset, Request, Streams, Wait};
+use milonga_protocol::wire::{Offset, Request, StreamId, Wait};
 use serde::Serialize;
 use serde_json::json;
 
@@ -78,10 +78,13 @@ impl SteadyWorkload for SequencerWorkload {
         let (layout, start) = (testbed.layout().await?, client.check().await?);
 
         let epoch = layout.epoch_id();
-        let request = |mut streams: Streams| {
+        let request = |mut streams: Vec<StreamId>| {
             streams.sort_unstable();
             match asked {
-                Asked::Tokens | Asked::Echo => Request::Tokens { epoch, count: batch, streams },
+                Asked::Tokens | Asked::Echo => {
+                    let last = streams.into_iter().map(|stream| (stream, batch.saturating_sub(1)));
+                    Request::Tokens { epoch, count: batch, streams: last.collect() }
+                }
                 Asked::Tail => Request::Tail {
                     epoch,
                     stream: streams.pop(),

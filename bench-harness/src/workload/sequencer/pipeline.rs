@@ -99,13 +99,13 @@ impl RequestPipeline {
                 let due =
                     due.ok_or_else(|| self.spoiled("it answered a call that was not made"))?;
                 match reply {
-                    Reply::Granted { first, .. } => grants.add(first),
+                    Reply::Granted(tokens) => grants.add(tokens.first),
                     Reply::Tail { .. } => {}
                     Reply::Done if self.is_echoed => {}
                     Reply::Refused(refusal) => return Err(self.spoiled(refusal)),
                     _ => return Err(self.spoiled("its reply does not fit the request")),
                 }
-                recorder.acknowledged(due);
+                recorder.acknowledged(due, 1);
                 unused.push(id as usize);
             }
         }

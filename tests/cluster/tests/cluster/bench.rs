@@ -74,11 +74,47 @@ async fn a_workload_runs_on_a_cluster_of_its_own() {
     for workload in [
         "append --in-flight 16",
         "read --data 1MiB --index-cache 1MiB",
+        "read --data 64KiB --size 100 --in-order",
+        "read --data 64KiB --size 100 --in-order --streams 2 --clients 3",
         "sequencer --clients 2 --streams 5 --streams-each 4",
         "sequencer --clients 2 --echo",
     ] {
         on_temporary_cluster(&format!("{workload} --drive-size 64MiB")).await;
     }
+}
+
+#[tokio::test]
+async fn every_way_to_append_is_counted_and_read_back() {
+    // With 128 in flight, a caller's laps have several calls.
+    for (way, batch) in [
+        ("--in-flight 128 --multi-threaded", 1),
+        ("--in-flight 128 --batch 7 --streams 3", 7),
+        ("--in-flight 128 --ordered --clients 2", 1),
+        ("--ordered --rate 500", 1),
+        ("--follow --clients 2", 1),
+    ] {
+        let report =
+            on_temporary_cluster(&format!("append --size 100 {way} --drive-size 64MiB")).await;
+        assert!(report["verified"].as_u64() > Some(0), "{report}");
+        assert_eq!(report["ops"].as_u64().unwrap() % batch, 0, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn the_rate_of_batches_counts_entries() {
+    let flags = "--size 100 --batch 10 --rate 1000 --drive-size 64MiB";
+    let report = on_temporary_cluster(&format!("append {flags}")).await;
+    assert!(
+        report["ops"].as_f64().unwrap() <= 20.0 + 1000.0 * report["duration_s"].as_f64().unwrap()
+    );
+}
+
+#[tokio::test]
+async fn lines_are_timed_through_the_command_and_read_back_in_order() {
+    let mut bench = milonga("bench lines --lines 5000 --drive-size 64MiB --json --dir");
+    let report = run(bench.arg(SCRATCH), b"").await.json();
+    assert_eq!(json!([report["ops"], report["verified"]]), json!([5000, 5000]));
+    assert!(report["generator_cpu_us_per_op"].as_f64() > Some(0.0), "{report}");
 }
 
 #[tokio::test]
@@ -138,7 +174,12 @@ async fn a_partition_without_its_tools_is_a_clear_error() {
 async fn a_guest_leaves_no_holes_and_no_entries() {
     let (cluster, client) = start(one_thread()).await;
     let mine = client.append("mine").await.unwrap();
-    for workload in ["append --size 64 --in-flight 16", "read --data 1MiB", "sequencer"] {
+    for workload in [
+        "append --size 64 --in-flight 16",
+        "append --size 64 --in-flight 128 --ordered",
+        "read --data 1MiB",
+        "sequencer",
+    ] {
         let mut bench = milonga(&format!("bench {workload} {BRIEFLY} --cluster"));
         assert_did_work(&run(bench.arg(cluster.cluster_file_path()), b"").await.json());
     }

@@ -51,6 +51,17 @@ async fn a_peer_is_measured_in_turn_and_a_missing_one_is_named() {
 }
 
 #[tokio::test]
+async fn a_rebuild_is_a_rate_of_entries_with_its_cpu_time() {
+    let dir = with_fio(r#"echo '{"jobs": [{"mixed": {"iops": 50}}]}'"#).await;
+    let report = run(&mut peers(&dir, "rebuild --data 1MiB --json"), b"").await.json();
+    let [ours, fio] = [0, 1].map(|side| &report["rows"][0]["sides"][side]);
+    assert_eq!((&fio["value"], &fio["in_flight"]), (&json!(50.0 * 64.0), &json!(1024)));
+    for figure in [&fio["ratio"], &ours["median"]["cpu_us_per_op"]] {
+        assert!(figure.as_f64() > Some(0.0), "{report}");
+    }
+}
+
+#[tokio::test]
 async fn a_peer_that_fails_is_quoted_and_the_rest_is_reported() {
     let dir = with_fio("echo no such engine >&2; exit 1").await;
     let ran = run(&mut peers(&dir, "disk-read --data 64KiB"), b"").await;

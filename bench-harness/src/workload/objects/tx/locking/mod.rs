@@ -177,7 +177,7 @@ impl LockingAttempts {
         let versions: [_; READS] =
             std::array::from_fn(|nth| client.partition.read(map_keys[nth].key).0);
         let timestamp = match client.sequencer.tokens(client.epoch, 1, &[]).await {
-            Ok((offset, _)) => offset.0 + 1,
+            Ok(tokens) => tokens.first.0 + 1,
             Err(error) => return Outcome::Failed(error.to_string()),
         };
         let gone = |map| Outcome::Failed(format!("the owner of partition {map} is gone"));
