@@ -66,9 +66,9 @@ enum Command {
         #[arg(long, value_name = "N")]
         min_copies: usize,
     },
-    /// Make sure that this release's stored format is enabled
+    /// Wait until the cluster has this release's stored format
     ///
-    /// A controller enables it by itself, with its first layout, so this seldom has anything to do.
+    /// A controller enables it by itself, with its first layout, so this seldom has to wait.
     Upgrade {
         /// The format
         #[arg(long, value_name = "N", default_value_t = FORMAT)]
@@ -141,7 +141,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
                 ))
             }
             Command::Upgrade { format } => {
-                let layout = operator.enable_format(format).await?;
+                let layout = operator.await_format(format).await?;
                 output::line(format_args!("format {} is enabled", layout.format))
             }
             Command::Recover { accept_copy, accept_loss } => {

@@ -37,7 +37,7 @@ fn wrong_usage_is_status_2_and_names_the_mistake() {
         ("log append --after none", "--stream"),
         ("log append --stream s --after last", "the offset of the stream's last entry, or none"),
         ("log append --stream s --after 1 --lines", "--lines"),
-        ("log settle 7", "'7'"),
+        ("log settle 7", "not the id of an append"),
         ("log cat --since yesterday", "as in 2026-03-01T09:30:00Z"),
         ("log cat --since 1h --from 0", "--from"),
         ("log cat --stream=", "--stream"),

@@ -14,8 +14,8 @@ use tokio::task::unconstrained;
 use super::lines::Lines;
 use crate::error::{Error, ExitReason};
 
-/// No more lines are sent while this much is in flight. With the largest line on top, that still
-/// fits a producer's queue, so no answer is held up by a wait for room there.
+/// No more lines are sent while this much is in flight. It is half of a producer's queue, since no
+/// answer is printed during a wait for room there.
 const MAX_BYTES_IN_FLIGHT: usize = 8 << 20;
 pub(crate) const MAX_LINES_IN_FLIGHT: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
 

@@ -31,7 +31,7 @@ pub(super) struct Args {
     /// The most lines to send without waiting; they keep their order whatever it is
     #[arg(long, value_name = "N", default_value_t = MAX_LINES_IN_FLIGHT)]
     in_flight: NonZeroUsize,
-    /// Append only if the stream's last entry is at this offset, or with `none` if it has had none
+    /// Append only if the stream's last entry is at this offset, or with `none` if it has none
     ///
     /// Otherwise the exit status is 3, and the error names the last entry. With several streams,
     /// the condition is on the first.
@@ -94,7 +94,7 @@ async fn lines(
     let (mut producer, mut out) = (client.producer(streams), Results::new());
     let send = async |line| match producer.send(line).await {
         Ok(receipt) => Ok(receipt.map(|appended| appended.map(|offset| offset.0).map_err(miss))),
-        Err(error) => Err(Error::from(error).to_string()),
+        Err(error) => Err(reason(error)),
     };
     let print = |lines: &[_]| out.receipts(json, "offset", lines);
     let place = |offset| format!("at offset {offset}");
@@ -107,7 +107,15 @@ fn miss(error: LogError) -> Miss {
             let remedy = id.map(|id| format!("; {}", how_to_settle(id))).unwrap_or_default();
             Miss::Unknown { doubt: format!("at offset {offset}{remedy}"), cause }
         }
-        _ => Miss::NotAppended(Error::from(error).to_string()),
+        _ => Miss::NotAppended(reason(error)),
+    }
+}
+
+/// Why a line was not appended.
+fn reason(error: LogError) -> String {
+    match error {
+        LogError::Abandoned => "an earlier line failed".into(),
+        _ => Error::from(error).to_string(),
     }
 }
 
