@@ -1,6 +1,8 @@
 use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError, VERSION};
 use milonga_protocol::wire::limits::MAX_FRAME;
-use milonga_protocol::wire::{ClusterId, Layout, Refusal, Reply, Report, Request, UnitOp, frame};
+use milonga_protocol::wire::{
+    ClusterId, FORMAT, Layout, Refusal, Reply, Report, Request, UnitOp, frame,
+};
 
 use crate::peer::Peer;
 use crate::stage::{CLUSTER, Stage, layout, ping, unit, write};
@@ -80,6 +82,10 @@ fn a_peer_that_cannot_be_served_is_told_why() {
             HandshakeError::Version { oldest: server.oldest, newest: server.newest },
         ),
         (
+            Greeting { oldest: 1, newest: 1, ..client },
+            HandshakeError::Version { oldest: 2, newest: VERSION },
+        ),
+        (
             Greeting { cluster: Some(ClusterId::named("other")), ..client },
             HandshakeError::OtherCluster,
         ),
@@ -132,11 +138,12 @@ fn only_a_control_connection_may_reconfigure() {
 }
 
 #[test]
-fn a_handler_never_sees_a_broken_or_foreign_layout() {
+fn a_handler_never_sees_a_layout_that_is_broken_foreign_or_too_new() {
     let stage = Stage::start(1);
     let mut control = stage.connect(ConnectionRole::Control);
     for layout in [
         Layout { extents: Vec::new(), ..layout(1, 0) },
+        Layout { format: FORMAT + 1, ..layout(1, 0) },
         Layout { cluster: ClusterId::named("other"), ..layout(1, 0) },
     ] {
         assert!(is_invalid(control.call(Request::Announce(layout.clone().into()))));

@@ -3,12 +3,12 @@ use std::iter::repeat_n;
 use std::thread;
 use std::time::Duration;
 
-use milonga_protocol::wire::Reply;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_WAIT};
+use milonga_protocol::wire::limits::{MAX_PAGE_BYTES, MAX_PAYLOAD, MAX_WAIT};
+use milonga_protocol::wire::{Offset, Reply, Scan, UnitOp};
 use milonga_server::shell::limits::{ALLOWANCE, BUDGET, MAX_ORPHANED, MAX_UNSENT, WAITING_BUDGET};
 
-use crate::stage::{Stage, ping, read, release, write};
+use crate::stage::{Stage, ping, read, release, unit, write};
 
 /// More than the kernel keeps for a loopback connection that is not being read.
 const SOCKET_BUFFERS: usize = 16 << 20;
@@ -59,6 +59,18 @@ fn requests_in_progress_stop_the_reading_of_their_connection() {
             (0..COUNT as u64).for_each(|id| assert_eq!(writer.receive(), Some((id, Reply::Done))));
         });
     }
+}
+
+#[test]
+fn scans_in_progress_are_charged_for_their_pages() {
+    let pages = BUDGET / MAX_PAGE_BYTES as usize;
+    let scan = || unit(UnitOp::Scan(Scan::new(Offset(0)..Offset(1), u32::MAX)));
+    let stage = Stage::start(1);
+    let mut reader = stage.connect(ConnectionRole::Client);
+    reader.send(repeat_n(scan(), pages - 1).chain([write(1), scan(), write(2)]));
+    assert_eq!(stage.settled_entry_bytes(1), 1);
+    stage.connect(ConnectionRole::Client).call(release());
+    assert_eq!(stage.settled_entry_bytes(3), 3);
 }
 
 #[test]

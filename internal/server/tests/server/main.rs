@@ -5,4 +5,5 @@ mod budget;
 mod peer;
 mod soft_state;
 mod stage;
+mod taken;
 mod waiters;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::limits::MAX_WAIT;
-use milonga_protocol::wire::{Address, Epoch, Refusal, Reply, Report, Request};
+use milonga_protocol::wire::{Address, Epoch, Offset, Refusal, Reply, Report, Request};
 use milonga_server::shell::limits::{ALLOWANCE, MAX_REPORTS};
 
 use crate::stage::{Stage, layout, ping};
@@ -64,6 +64,20 @@ fn controllers_on_any_core_get_each_others_reports() {
     assert_eq!(reporters(second.call(gossip(2, 3))), [address(1)]);
     assert_eq!(reporters(first.call(gossip(1, 0))), [address(2)]);
     assert!(matches!(first.call(gossip(1, 2000)), Reply::Refused(Refusal::Invalid(_))));
+}
+
+#[test]
+fn a_controller_is_given_each_requested_range_once_in_rising_order() {
+    let stage = Stage::start(2);
+    let mut control = stage.connect(ConnectionRole::Control);
+    let mut reader = stage.connect(ConnectionRole::Client);
+    let [early, late] = [Offset(3)..Offset(5), Offset(8)..Offset(20)];
+    for range in [&late, &early, &late] {
+        assert_eq!(reader.call(Request::RequestFill(range.clone())), Reply::Done);
+    }
+    let mut take = |wait: Duration| control.call(Request::FillRequests(wait.into()));
+    assert_eq!(take(MAX_WAIT), Reply::FillRequests(vec![early, late]));
+    assert_eq!(take(Duration::from_millis(1)), Reply::FillRequests(Vec::new()));
 }
 
 #[test]

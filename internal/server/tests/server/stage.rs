@@ -30,10 +30,13 @@ pub(crate) fn read(len: usize, wait: Duration) -> Request {
     unit(UnitOp::Read { offset: Offset(len as u64), wait: wait.into() })
 }
 
-/// Is held until a [`release`].
+/// A write of an entry of `len` bytes. It is held until a [`release`].
 pub(crate) fn write(len: usize) -> Request {
-    let entry = Entry::data(Offset(0), Epoch(1), &[], vec![0; len].into());
-    unit(UnitOp::Write { offset: Offset(0), mode: WriteMode::Propose, entry })
+    unit(UnitOp::write(Offset(0), WriteMode::Propose, &entry(len)))
+}
+
+fn entry(len: usize) -> Entry {
+    Entry::data(Offset(0), Epoch(1), Timestamp(0), &[], vec![0; len].into())
 }
 
 /// Answers what is held, and holds nothing from then on.
@@ -79,12 +82,16 @@ impl Handler for Worker {
                     return cx.defer(caller, request, len);
                 }
                 self.entry_bytes.fetch_add(len, SeqCst);
-                let entry = Entry::data(offset, Epoch(1), &[], vec![0; len].into());
-                cx.reply(caller, Reply::Entry(entry));
+                cx.reply(caller, Reply::Entry(entry(len)));
             }
-            Request::Unit { op: UnitOp::Read { .. }, .. } => self.hold(cx, caller),
-            Request::Unit { op: UnitOp::Write { entry, .. }, .. } => {
-                self.entry_bytes.fetch_add(entry.body.len(), SeqCst);
+            Request::Unit { op: UnitOp::Read { .. } | UnitOp::Scan(_), .. } => {
+                self.hold(cx, caller)
+            }
+            Request::Unit { op: UnitOp::Write(write), .. } => {
+                self.entry_bytes.fetch_add(write.batch.body.len(), SeqCst);
+                if write.says_taken {
+                    cx.say_taken(&caller);
+                }
                 self.hold(cx, caller);
             }
             Request::Unit { op: UnitOp::Trim { .. }, .. } => {
