@@ -5,6 +5,7 @@
 use std::io::Cursor;
 
 use milonga_control::Archive;
+use milonga_protocol::wire::Offset;
 
 const MAGIC: &[u8] = b"milonga backup";
 /// The size of a header, and of a trailer.
@@ -17,14 +18,17 @@ fn read(backup: &[u8]) {
         let _ = file.skip_to_end();
     }
     let Ok(mut pipe) = Archive::open(backup) else { return };
-    let mut last = None;
+    let mut end = Offset(0);
     loop {
-        match pipe.next_entry() {
-            Ok(Some((offset, entry))) => {
-                assert!(last.replace(offset) < Some(offset));
-                let _ = (entry.streams().count(), entry.open(offset));
+        match pipe.next_batch() {
+            Ok(Some(batch)) => {
+                assert!(batch.is_well_formed());
+                for (offset, entry) in batch.entries() {
+                    assert!(offset >= end && entry.verify(offset).is_ok());
+                    end = offset.next();
+                }
             }
-            Ok(None) => return assert!(last < Some(pipe.manifest().end)),
+            Ok(None) => return assert!(end <= pipe.manifest().end),
             Err(_) => return,
         }
     }
