@@ -1,5 +1,6 @@
 //! The whole product as real processes on loopback, through the client library and the binary.
 
+mod appending;
 mod backups;
 mod bad_input;
 mod bench;
@@ -19,6 +20,7 @@ mod namesake;
 mod objects;
 mod peers;
 mod planning;
+mod reading;
 mod recovering;
 mod repair;
 mod restart;

@@ -10,7 +10,9 @@ use milonga_local::{ClusterOptions, Endpoint, LocalCluster};
 use milonga_objects::{Config, Map, Runtime};
 use milonga_protocol::tls::{Authority, Credentials, Role};
 use milonga_protocol::transport::Dialer;
-use milonga_protocol::wire::{Entry, Refusal, Request, UnitOp, Wait, WriteMode, handshake};
+use milonga_protocol::wire::{
+    Batch, Refusal, Request, Scan, UnitOp, Wait, Write, WriteMode, handshake,
+};
 use milonga_zookeeper::client::{ZkClient, ZkSession, four_letters};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -64,16 +66,17 @@ async fn the_servers_hold_each_role_to_its_rights() {
     let epoch = layout.epoch_id();
     let writing = [
         of_sequencer(Request::Tokens { epoch, count: 1, streams: Default::default() }),
-        of_unit(UnitOp::Write { offset, mode: WriteMode::Propose, entry: Entry::junk(offset) }),
+        of_unit(UnitOp::Write(Write::new(WriteMode::Propose, Batch::junk(offset..below)))),
         of_unit(UnitOp::Trim { stream: Some(stream), below }),
     ];
     let tail = |stream| Request::Tail { epoch, stream, from: offset, wait: Wait::NONE };
     let reading = [
         of_unit(UnitOp::Confirm),
         of_unit(UnitOp::Read { offset, wait: Wait::NONE }),
+        of_unit(UnitOp::Scan(Scan::new(offset..below, 4096))),
         of_unit(UnitOp::List { range: offset..below, stream: None }),
         of_sequencer(tail(Some(stream))),
-        of_sequencer(Request::RequestFill(offset)),
+        of_sequencer(Request::RequestFill(offset..below)),
     ];
     let monitoring = [
         of_sequencer(Request::Status),

@@ -1,10 +1,11 @@
 //! Clusters of a fixed shape.
 
 use bytesize::MIB;
-use milonga_client::Client;
+use milonga_client::{Client, Offset};
 use milonga_local::{ClusterOptions, ClusterShape, DataDir, LocalCluster};
+use milonga_protocol::wire::Address;
 
-use super::{BINARY, SCRATCH, SUSPICION_TIMEOUT, connect};
+use super::{BINARY, LIMIT, SCRATCH, SUSPICION_TIMEOUT, connect};
 
 const PAIR: ClusterShape =
     ClusterShape { chains: 1, copies: 2, spares: 0, drives: 1, drive_size: 64 * MIB, shards: 1 };
@@ -17,6 +18,11 @@ pub(crate) fn one_thread() -> ClusterOptions {
         suspicion_timeout: Some(SUSPICION_TIMEOUT),
         ..ClusterOptions::new(BINARY)
     }
+}
+
+/// A mirrored pair that waits for a paused server.
+pub(crate) fn patient() -> ClusterOptions {
+    ClusterOptions { suspicion_timeout: Some(LIMIT), ..one_thread() }
 }
 
 /// A mirrored pair whose requests cross cores to reach their shards.
@@ -35,6 +41,13 @@ pub(crate) async fn start(options: ClusterOptions) -> (LocalCluster, Client) {
     let cluster = LocalCluster::start(options).await.unwrap();
     let client = connect(&cluster.endpoint()).await;
     (cluster, client)
+}
+
+/// The nodes of the chain that has offset 0, head first.
+pub(crate) async fn first_chain(cluster: &LocalCluster) -> Vec<Address> {
+    let layout = cluster.ready().await.unwrap();
+    let units = &layout.share_of(Offset(0)).unwrap().chain.units;
+    units.iter().map(|unit| layout.member(*unit).unwrap().node.clone()).collect()
 }
 
 /// Makes a test on each shape of each `async fn(&mut LocalCluster, Client)`.

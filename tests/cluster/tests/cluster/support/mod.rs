@@ -19,7 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 pub(crate) use self::command::{Cli, Ran, copy_program, milonga, run};
 pub(crate) use self::device::LoopDevice;
 pub(crate) use self::ledger::Ledger;
-pub(crate) use self::local::{eight_threads, on_every_shape, one_thread, start, wide};
+pub(crate) use self::local::{
+    eight_threads, first_chain, on_every_shape, one_thread, patient, start, wide,
+};
 pub(crate) use self::process::Process;
 pub(crate) use self::site::Site;
 
@@ -67,7 +69,8 @@ pub(crate) async fn read_all(mut reader: Reader) -> Vec<(Offset, Bytes)> {
 pub(crate) async fn leave_hole(endpoint: &Endpoint, streams: &[StreamId]) -> Offset {
     let layout = bounded("an epoch", endpoint.until_serving()).await;
     let sequencer = endpoint.dialer().peer(layout.sequencer.clone().unwrap().address);
-    sequencer.tokens(layout.epoch_id(), 1, streams).await.unwrap().0
+    let streams = Vec::from_iter(streams.iter().map(|stream| (*stream, 0)));
+    sequencer.tokens(layout.epoch_id(), 1, &streams).await.unwrap().first
 }
 
 /// The state of a server, if it is a member.

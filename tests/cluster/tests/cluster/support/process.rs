@@ -1,5 +1,6 @@
 //! A command that runs beside a test, and ends with it.
 
+use std::io::Write;
 use std::process::{Child, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -27,6 +28,11 @@ impl Process {
 
     pub(crate) fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Adds to its input.
+    pub(crate) fn feed(&mut self, input: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
     }
 
     /// The next line of its output, or none at the end.
