@@ -1,10 +1,10 @@
-//! Layouts and statuses for this crate's unit tests.
+//! Layouts, statuses and entries for this crate's unit tests.
 
 use std::time::Duration;
 
 use milonga_protocol::wire::{
-    Address, ClusterId, Doubt, Epoch, Extent, Layout, Member, Offset, ProcessId, Status, UnitId,
-    UnitStatus,
+    Address, Batch, BatchBuilder, ClusterId, Doubt, Entry, Epoch, Extent, Layout, Member, Offset,
+    PartLimits, ProcessId, Status, Timestamp, UnitId, UnitStatus,
 };
 
 use crate::plan::form_chains;
@@ -42,10 +42,19 @@ pub(crate) fn layout(units: &str) -> Layout {
     }
 }
 
+/// Entries at these rising offsets, each with its offset for a payload.
+pub(crate) fn batch(offsets: impl IntoIterator<Item = u64>) -> Batch {
+    let mut batch = BatchBuilder::default();
+    for offset in offsets.into_iter().map(Offset) {
+        let payload = offset.to_string().into();
+        batch.push_entry(offset, &Entry::data(offset, Epoch(1), Timestamp(1), &[], payload));
+    }
+    batch.finish()
+}
+
 pub(crate) fn status(process: u8, units: Vec<UnitStatus>) -> Status {
     Status {
         version: "1".into(),
-        newest_format: milonga_protocol::wire::FORMAT,
         process: ProcessId::from_bytes([process; 16]),
         pid: 1,
         sequencer: None,
@@ -76,6 +85,7 @@ pub(crate) fn sound(id: UnitId) -> UnitStatus {
         written_bytes: 0,
         moved_bytes: 0,
         corruptions: 0,
+        parts: PartLimits::WIDEST,
         scrub: Default::default(),
     }
 }

@@ -13,6 +13,7 @@
 //! `reconfigure` asserts what it can of these before every proposal.
 
 mod backup;
+mod bulk;
 mod cluster_file;
 mod controller;
 mod error;

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all, try_join_all};
+use futures_util::FutureExt;
+use futures_util::future::{join, join_all, try_join, try_join_all};
 use milonga_protocol::transport::{Peers, Routes};
-use milonga_protocol::wire::{Doubt, Layout, MemberState, Offset, Request, UnitId, UnitOp};
+use milonga_protocol::wire::{
+    Doubt, Layout, MemberState, Offset, Request, Sealed, Timestamp, UnitId, UnitOp,
+};
 use tokio::time::{Instant, timeout};
 
 use crate::plan::{Facts, Plan, RangeCopy, plan, rehearse};
@@ -53,12 +56,16 @@ pub(crate) async fn reconfigure(
         current.members.iter().filter(|it| stays(&it.id, it.state)).map(|it| it.id).collect();
 
     let routes = Routes::new(current.clone(), peers);
-    let seals = timeout(patience, try_join_all(units.iter().map(|unit| routes.unit(*unit).seal())));
-    let tails =
+    let seals = try_join_all(units.iter().map(|unit| routes.unit(*unit).seal()));
+    let seals = timeout(patience, try_join(seals, reckon_time(&routes, &units).map(Ok)));
+    let (seals, reckoned) =
         seals.await.map_err(|_| ControlError::Timeout("a unit is slow to seal".into()))??;
-    let Plan { layout: proposal, .. } =
-        plan(&current, facts, tails.iter().copied().fold(current.base, Offset::max))?;
-    assert_follows(&current, &proposal, facts, &units.iter().copied().zip(tails).collect());
+    let seals = BTreeMap::from_iter(units.iter().copied().zip(seals));
+    let tails = BTreeMap::from_iter(seals.iter().map(|(unit, sealed)| (*unit, sealed.tail)));
+    let base = tails.values().copied().fold(current.base, Offset::max);
+    let Plan { layout: planned, .. } = plan(&current, facts, base)?;
+    let proposal = Layout { time: starting_time(&current, &seals, reckoned), ..planned };
+    assert_follows(&current, &proposal, facts, &tails);
 
     let layout = store.propose(&proposal).await.map_err(ControlError::Undecided)?;
     if *layout != proposal {
@@ -66,6 +73,34 @@ pub(crate) async fn reconfigure(
     }
     let started = hand_out(&Routes::new(layout.clone(), peers), &units, patience).await;
     Ok(Reconfigured { layout, is_ours: true, started })
+}
+
+/// The time by monotonic clocks alone, if the nodes of `units` are too few to outvote a wrong wall
+/// clock. It is behind after a restart, so a cluster of one node is left to its wall clock.
+async fn reckon_time(routes: &Routes, units: &[UnitId]) -> Option<Timestamp> {
+    let layout = &routes.layout;
+    let peers = units.iter().map(|unit| &routes.unit(*unit).peer);
+    let peers = BTreeMap::from_iter(peers.map(|peer| (peer.address(), peer)));
+    if peers.len() > 2 || layout.members.iter().all(|it| it.node == layout.members[0].node) {
+        return None;
+    }
+    let ages = Vec::from_iter(peers.values().map(|peer| peer.epoch_age(layout.epoch)));
+    Some(layout.time.after(join_all(ages).await.into_iter().flatten().max().unwrap_or_default()))
+}
+
+/// When the epoch after `current` begins. The log's time never falls, and it follows the median of
+/// the nodes' clocks and any `reckoned` time, since one clock that ran ahead would otherwise take it
+/// there for good.
+fn starting_time(
+    current: &Layout,
+    seals: &BTreeMap<UnitId, Sealed>,
+    reckoned: Option<Timestamp>,
+) -> Timestamp {
+    let clocks = current.members.iter().filter_map(|it| Some((&it.node, seals.get(&it.id)?.clock)));
+    let mut clocks = Vec::from_iter(BTreeMap::from_iter(clocks).into_values().chain(reckoned));
+    clocks.sort_unstable();
+    let median = clocks.get(clocks.len().saturating_sub(1) / 2).copied();
+    seals.values().map(|sealed| sealed.latest).chain(median).fold(current.time, Timestamp::max)
 }
 
 /// Stops the process before it can propose a layout that could lose an entry. `sealed` is the units
@@ -125,6 +160,32 @@ mod tests {
 
     use super::*;
     use crate::fixtures::{layout, sound, unit};
+
+    #[test]
+    fn time_never_falls_and_one_wrong_clock_does_not_move_it() {
+        let mut current = Layout { time: Timestamp(50), ..layout("a1 b2 c3 d3 e3") };
+        // The last three drives are one node's.
+        current.members[3].node = current.members[2].node.clone();
+        current.members[4].node = current.members[2].node.clone();
+        let time_with = |latest, clocks: &[u64], reckoned: Option<u64>| {
+            let seal = |clock: &u64| Sealed {
+                tail: Offset(0),
+                latest: Timestamp(latest),
+                clock: Timestamp(*clock),
+            };
+            let seals = "abcde".chars().map(unit).zip(clocks.iter().map(seal));
+            starting_time(&current, &seals.collect(), reckoned.map(Timestamp)).0
+        };
+        let time = |latest, clocks| time_with(latest, clocks, None);
+        assert_eq!(time(60, &[100, 101, 900, 900, 900]), 101);
+        assert_eq!(time(60, &[100, 101, 1, 1, 1]), 100);
+        assert_eq!(time(60, &[900, 100]), 100);
+        assert_eq!(time(200, &[100, 101]), 200);
+        assert_eq!(time(0, &[1, 2]), 50);
+        assert_eq!(time_with(60, &[900], Some(99)), 99);
+        assert_eq!(time_with(60, &[1, 100], Some(99)), 99);
+        assert_eq!(time_with(60, &[100, 101], Some(50)), 100);
+    }
 
     #[test]
     fn a_layout_that_could_lose_an_entry_stops_its_proposer() {

@@ -51,7 +51,6 @@ mod tests {
         let taken = |time, end| {
             let origin = UnitId::from_bytes([0; 16]);
             Manifest {
-                cluster_format: 1,
                 origin,
                 losses: 0,
                 from: Offset(0),

@@ -1,32 +1,34 @@
 //! The bytes of a backup: a header, the entries in log order, the streams' trim marks and a trailer.
 //! `docs/formats.md` lays them out.
 //!
-//! Format 2 is written in one pass, so its counts and checksums are in the trailer. Format 1 has
-//! them in the header, and no trailer. Either can be read in one pass.
+//! Format 2 has batches, and is written in one pass, so its counts and checksums are in the trailer.
+//! Format 1 has single entries, its counts in the header, and no trailer. Either can be read in one
+//! pass.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use crc32fast::Hasher;
-use milonga_protocol::wire::limits::MAX_BODY;
-use milonga_protocol::wire::{Entry, Epoch, Offset, Stamp, StreamId, UnitId};
+use milonga_protocol::wire::limits::{MAX_BODY, MAX_PART_BYTES};
+use milonga_protocol::wire::{
+    Batch, BatchBuilder, Entry, Epoch, FORMAT, Offset, Stamp, StreamId, UnitId,
+};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::marks::TrimMarks;
+use crate::bulk::{count, select};
 
 const MAGIC: [u8; 14] = *b"milonga backup";
-const FORMAT: u8 = 2;
 const SUMMARY: usize = 104;
-const RECORD: usize = 25;
+const LEAD: usize = 16;
 const MARK: usize = 24;
+/// What comes before an entry's body in format 1.
+const RECORD: usize = 25;
+/// The most bytes in a batch, with its table. The largest entry fits.
+const MAX_BATCH: usize = 8 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
-
-/// The kinds of record.
-const JUNK: u8 = 0;
-const DATA: u8 = 1;
-const LINKED_DATA: u8 = 2;
-const END_OF_ENTRIES: u8 = 3;
 
 /// What a backup says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,8 +37,6 @@ pub struct Manifest {
     pub origin: UnitId,
     /// That cluster's [losses](milonga_protocol::wire::Layout::losses).
     pub losses: u32,
-    /// The [format](milonga_protocol::wire::Layout::format) that it had enabled, which entries may be in.
-    pub cluster_format: u16,
     /// Zero, or the end of the backup that it follows.
     pub from: Offset,
     /// It holds the log as it was when this was the next offset.
@@ -52,7 +52,7 @@ pub struct Manifest {
 /// A header or a trailer.
 #[derive(Clone, Copy)]
 struct BackupSummary {
-    format: u8,
+    format: u16,
     manifest: Manifest,
     log_mark: Offset,
     stream_marks: u64,
@@ -60,14 +60,14 @@ struct BackupSummary {
     marks_checksum: u32,
 }
 
-/// What comes before an entry's body.
-#[derive(PartialEq, Eq)]
-struct BackupRecord {
-    offset: u64,
-    kind: u8,
-    epoch: u64,
-    checksum: u32,
-    len: u32,
+/// What comes before a batch, and after the last. It has a checksum of its own, since a reader
+/// keeps in memory what it announces.
+#[derive(Clone, Copy)]
+enum Lead {
+    /// The lengths of a batch's two parts.
+    Batch { table: u32, body: u64 },
+    /// The count of the streams' marks, which follow.
+    End { stream_marks: u64 },
 }
 
 fn refused(why: impl ToString) -> io::Error {
@@ -84,11 +84,8 @@ fn take_id(bytes: &mut &[u8]) -> [u8; 16] {
 
 impl BackupSummary {
     fn encode(&self) -> Vec<u8> {
-        let Manifest { origin, losses, cluster_format, from, end, time, entries, bytes: length } =
-            self.manifest;
-        // Counted from zero, which is what the first backups have there.
-        let formats = [self.format, u8::try_from(cluster_format - 1).unwrap_or(u8::MAX)];
-        let mut bytes = [&MAGIC[..], &formats, &origin.to_bytes()].concat();
+        let Manifest { origin, losses, from, end, time, entries, bytes: length } = self.manifest;
+        let mut bytes = [&MAGIC[..], &self.format.to_le_bytes(), &origin.to_bytes()].concat();
         for number in [from.0, end.0, time, entries, length, self.log_mark.0, self.stream_marks] {
             bytes.put_u64_le(number);
         }
@@ -102,7 +99,7 @@ impl BackupSummary {
     /// None if it is damaged.
     fn decode(whole: &[u8; SUMMARY]) -> Option<Self> {
         let bytes = &mut whole.strip_prefix(&MAGIC)?;
-        let (format, cluster_format) = (bytes.get_u8(), u16::from(bytes.get_u8()) + 1);
+        let format = bytes.get_u16_le();
         let origin = UnitId::from_bytes(take_id(bytes));
         let [from, end, time, entries, length, log_mark, stream_marks] =
             [(); 7].map(|()| bytes.get_u64_le());
@@ -110,8 +107,7 @@ impl BackupSummary {
             [(); 4].map(|()| bytes.get_u32_le());
         let [from, end, log_mark] = [from, end, log_mark].map(Offset);
         let is_sane = from.max(log_mark) <= end && end < Offset::END;
-        let manifest =
-            Manifest { origin, losses, cluster_format, from, end, time, entries, bytes: length };
+        let manifest = Manifest { origin, losses, from, end, time, entries, bytes: length };
         (is_sane && checksum == crc32fast::hash(&whole[..SUMMARY - 4])).then_some(Self {
             format,
             manifest,
@@ -130,7 +126,7 @@ impl BackupSummary {
             return Err(refused("it is not a Milonga backup; if it is compressed, unpack it"));
         };
         let whole = bytes.try_into().map_err(|_| refused("the backup is cut off in its header"))?;
-        match rest.get_u8() {
+        match rest.get_u16_le() {
             ..=FORMAT => Self::decode(whole)
                 .filter(|header| header.format > 0)
                 .ok_or_else(|| damaged("its header")),
@@ -162,37 +158,30 @@ impl BackupSummary {
     }
 }
 
-impl BackupRecord {
-    fn of(offset: Offset, entry: &Entry) -> Self {
-        let (kind, Epoch(epoch)) = match entry.stamp {
-            Stamp::Junk => (JUNK, Epoch(0)),
-            Stamp::Data(epoch) => (if entry.linked { LINKED_DATA } else { DATA }, epoch),
+impl Lead {
+    fn encode(self) -> Vec<u8> {
+        let (table, number) = match self {
+            Self::Batch { table, body } => (table, body),
+            Self::End { stream_marks } => (0, stream_marks),
         };
-        let (checksum, len) = (entry.checksum, entry.body.len() as u32);
-        Self { offset: offset.0, kind, epoch, checksum, len }
-    }
-
-    /// The count has a checksum of its own, since a reader keeps that many marks in memory.
-    fn end_of_entries(stream_marks: u64) -> Self {
-        let checksum = crc32fast::hash(&stream_marks.to_le_bytes());
-        Self { offset: stream_marks, kind: END_OF_ENTRIES, epoch: 0, checksum, len: 0 }
-    }
-
-    fn encode(&self) -> [u8; RECORD] {
-        let mut bytes = [0; RECORD];
-        let fields = &mut &mut bytes[..];
-        fields.put_u64_le(self.offset);
-        fields.put_u8(self.kind);
-        fields.put_u64_le(self.epoch);
-        fields.put_u32_le(self.checksum);
-        fields.put_u32_le(self.len);
+        let mut bytes = Vec::with_capacity(LEAD);
+        bytes.put_u32_le(table);
+        bytes.put_u64_le(number);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
         bytes
     }
 
-    fn decode(bytes: &[u8; RECORD]) -> Self {
+    /// None if it is damaged.
+    fn decode(bytes: &[u8; LEAD]) -> Option<Self> {
         let fields = &mut &bytes[..];
-        let (offset, kind, epoch) = (fields.get_u64_le(), fields.get_u8(), fields.get_u64_le());
-        Self { offset, kind, epoch, checksum: fields.get_u32_le(), len: fields.get_u32_le() }
+        let lead = match (fields.get_u32_le(), fields.get_u64_le()) {
+            (0, stream_marks) => Self::End { stream_marks },
+            (table, body) if body.saturating_add(table.into()) <= MAX_BATCH as u64 => {
+                Self::Batch { table, body }
+            }
+            _ => return None,
+        };
+        (lead.encode() == bytes).then_some(lead)
     }
 }
 
@@ -225,10 +214,22 @@ impl<W: AsyncWrite + Unpin> BackupWriter<W> {
     }
 
     /// Entries must come in log order. Gives their number so far.
-    pub(super) async fn push(&mut self, offset: Offset, entry: &Entry) -> io::Result<u64> {
-        self.write(&BackupRecord::of(offset, entry).encode()).await?;
-        self.write(&entry.body).await?;
-        self.summary.manifest.entries += 1;
+    pub(super) async fn push(&mut self, batch: &Batch) -> io::Result<u64> {
+        let mut rest = vec![batch.clone()];
+        while let Some(batch) = rest.pop() {
+            let Some(Range { start, end }) = batch.offsets() else { continue };
+            if batch.table.len() + batch.body.len() > MAX_BATCH {
+                let middle = Offset(start.0.midpoint(end.0));
+                let half = |range: Range<Offset>| select(&batch, |_| Some(range.clone()));
+                rest.extend([half(middle..end), half(start..middle)]);
+                continue;
+            }
+            let (table, body) = (batch.table.len() as u32, batch.body.len() as u64);
+            for bytes in [&Lead::Batch { table, body }.encode(), &batch.table, &batch.body[..]] {
+                self.write(bytes).await?;
+            }
+            self.summary.manifest.entries += count(&batch);
+        }
         Ok(self.summary.manifest.entries)
     }
 
@@ -236,12 +237,11 @@ impl<W: AsyncWrite + Unpin> BackupWriter<W> {
         mut self,
         end: Offset,
         time: u64,
-        cluster_format: u16,
         marks: &TrimMarks,
     ) -> io::Result<Manifest> {
         let (entries_checksum, stream_marks) =
             (self.checksum.clone().finalize(), marks.streams.len() as u64);
-        self.write(&BackupRecord::end_of_entries(stream_marks).encode()).await?;
+        self.write(&Lead::End { stream_marks }.encode()).await?;
         self.checksum = Hasher::new();
         for (stream, mark) in &marks.streams {
             self.write(&[&stream.to_bytes()[..], &mark.0.to_le_bytes()].concat()).await?;
@@ -249,7 +249,7 @@ impl<W: AsyncWrite + Unpin> BackupWriter<W> {
         let bytes = self.summary.manifest.bytes + SUMMARY as u64;
         let trailer = BackupSummary {
             format: FORMAT,
-            manifest: Manifest { end, time, cluster_format, bytes, ..self.summary.manifest },
+            manifest: Manifest { end, time, bytes, ..self.summary.manifest },
             log_mark: marks.log,
             stream_marks,
             entries_checksum,
@@ -301,35 +301,65 @@ impl<R: Read> Archive<R> {
         self.marks.unwrap_or_default()
     }
 
-    /// The next entry, checked against its writer's checksum, or none once all of the backup is
-    /// accounted for.
-    pub fn next_entry(&mut self) -> io::Result<Option<(Offset, Entry)>> {
+    /// The next entries, each checked against its writer's checksum, or none once all of the backup
+    /// is accounted for.
+    pub fn next_batch(&mut self) -> io::Result<Option<Batch>> {
         if self.marks.is_some() {
             return Ok(None);
         }
-        if !self.summary.has_trailer() && self.position >= self.summary.marks_at()? {
-            return self.finish(self.summary.stream_marks).map(|()| None);
+        if !self.summary.has_trailer() {
+            return self.next_of_format_1();
         }
-        let bytes = self.read_array()?;
-        let record = BackupRecord::decode(&bytes);
-        if self.summary.has_trailer() && record == BackupRecord::end_of_entries(record.offset) {
-            return self.finish(record.offset).map(|()| None);
-        }
-        let BackupRecord { offset, kind, epoch, checksum, len } = record;
-        let offset = Offset(offset);
-        let end = if self.summary.has_trailer() { Offset::END } else { self.summary.manifest.end };
-        if !(self.next..end).contains(&offset) || kind > LINKED_DATA || len as usize > MAX_BODY {
+        let lead = self.read_array()?;
+        let (table, body) = match Lead::decode(&lead).ok_or_else(|| self.damaged_here())? {
+            Lead::Batch { table, body } => (table as usize, body as usize),
+            Lead::End { stream_marks } => return self.finish(stream_marks).map(|()| None),
+        };
+        self.checksum.update(&lead);
+        let batch = Batch { table: self.read_summed(table)?, body: self.read_summed(body)?.into() };
+        let offsets = batch.offsets().filter(|it| it.start >= self.next && batch.is_well_formed());
+        let end = offsets.ok_or_else(|| self.damaged_here())?.end;
+        if let Some(offset) = batch.damaged().next() {
+            self.next = offset;
             return Err(self.damaged_here());
         }
-        let mut body = vec![0; len as usize];
-        self.read(&mut body)?;
-        self.checksum.update(&bytes);
-        self.checksum.update(&body);
-        let stamp = if kind == JUNK { Stamp::Junk } else { Stamp::Data(Epoch(epoch)) };
-        let entry = Entry { stamp, linked: kind == LINKED_DATA, checksum, body: body.into() };
+        (self.next, self.entries) = (end, self.entries + count(&batch));
+        Ok(Some(batch))
+    }
+
+    fn next_of_format_1(&mut self) -> io::Result<Option<Batch>> {
+        let (mut batch, marks_at) = (BatchBuilder::default(), self.summary.marks_at()?);
+        if self.position >= marks_at {
+            return self.finish(self.summary.stream_marks).map(|()| None);
+        }
+        while self.position < marks_at && batch.size() < MAX_PART_BYTES as usize {
+            let (offset, entry) = self.read_record()?;
+            batch.push_entry(offset, &entry);
+            (self.next, self.entries) = (offset.next(), self.entries + 1);
+        }
+        Ok(Some(batch.finish()))
+    }
+
+    /// Reads and checks one entry of a backup of format 1.
+    fn read_record(&mut self) -> io::Result<(Offset, Entry)> {
+        let bytes = self.read_summed(RECORD)?;
+        let fields = &mut &bytes[..];
+        let (offset, kind) = (Offset(fields.get_u64_le()), fields.get_u8());
+        let (epoch, checksum) = (Epoch(fields.get_u64_le()), fields.get_u32_le());
+        let len = fields.get_u32_le() as usize;
+        let (stamp, is_linked) = match kind {
+            0 => (Stamp::Junk, false),
+            1 => (Stamp::Data(epoch), false),
+            2 => (Stamp::Data(epoch), true),
+            _ => return Err(self.damaged_here()),
+        };
+        if !(self.next..self.summary.manifest.end).contains(&offset) || len > MAX_BODY {
+            return Err(self.damaged_here());
+        }
+        let body = Bytes::from(self.read_summed(len)?);
+        let entry = Entry::of_format_1(stamp, is_linked, checksum, body);
         entry.verify(offset).map_err(|_| self.damaged_here())?;
-        (self.next, self.entries) = (offset.next(), self.entries + 1);
-        Ok(Some((offset, entry)))
+        Ok((offset, entry))
     }
 
     /// Reads what follows the entries, and checks them against it.
@@ -371,6 +401,14 @@ impl<R: Read> Archive<R> {
             true => Ok(TrimMarks { log: log_mark, ..marks }),
             false => Err(damaged("its trim marks")),
         }
+    }
+
+    /// Reads bytes that the checksum of the entries covers.
+    fn read_summed(&mut self, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read(&mut bytes)?;
+        self.checksum.update(&bytes);
+        Ok(bytes)
     }
 
     fn read_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
@@ -421,61 +459,82 @@ mod tests {
     use std::io::Cursor;
 
     use futures_util::FutureExt;
-    use milonga_protocol::wire::Backpointers;
+    use milonga_protocol::wire::Timestamp;
+    use milonga_protocol::wire::limits::MAX_PAYLOAD;
 
     use super::*;
 
     type BackupContents = (Vec<(Offset, Entry)>, TrimMarks);
 
+    const STORED: &[u8] =
+        include_bytes!("../../../tests/cluster/tests/cluster/stored/format-1.backup");
+
     /// It ends later than its header says, as when a trim overtakes a backup.
-    fn sample() -> (Vec<u8>, BackupContents) {
-        let stream = StreamId::named("s");
-        let links = [(stream, Backpointers::default())];
-        let entries = vec![
-            (Offset(3), Entry::data(Offset(3), Epoch(2), &[], "plain".into())),
-            (Offset(4), Entry::junk(Offset(4))),
-            (Offset(9), Entry::data(Offset(9), Epoch(5), &links, "linked".into())),
-        ];
-        let marks = TrimMarks { log: Offset(2), streams: [(stream, Offset(7))].into() };
+    fn write((entries, marks): &BackupContents, in_a_batch: usize) -> Vec<u8> {
         let (origin, from, end) = (UnitId::from_bytes([7; 16]), Offset(0), Offset(5));
-        let first = Manifest {
-            origin,
-            losses: 1,
-            cluster_format: 1,
-            from,
-            end,
-            time: 1,
-            entries: 0,
-            bytes: 0,
-        };
+        let first = Manifest { origin, losses: 1, from, end, time: 1, entries: 0, bytes: 0 };
         let mut bytes = Vec::new();
         let write = async {
             let mut writer = BackupWriter::begin(&mut bytes, first).await?;
-            for (offset, entry) in &entries {
-                writer.push(*offset, entry).await?;
+            for entries in entries.chunks(in_a_batch) {
+                let mut batch = BatchBuilder::default();
+                entries.iter().for_each(|(offset, entry)| batch.push_entry(*offset, entry));
+                writer.push(&batch.finish()).await?;
             }
-            writer.finish(Offset(10), 2, 2, &marks).await
+            writer.finish(Offset(10), 2, marks).await
         };
         let manifest = write.now_or_never().unwrap().unwrap();
-        assert_eq!((manifest.entries, manifest.bytes), (3, bytes.len() as u64));
-        (bytes, (entries, marks))
+        assert_eq!((manifest.entries, manifest.bytes), (entries.len() as u64, bytes.len() as u64));
+        bytes
     }
 
-    /// The sample in each format.
-    fn samples() -> [(Vec<u8>, BackupContents); 2] {
-        let (bytes, contents) = sample();
+    /// What format 1 would have made of a backup of format 2 that has only its kinds of entry.
+    fn as_format_1(contents: &BackupContents) -> Vec<u8> {
+        let mut records = Vec::new();
+        for (offset, entry) in &contents.0 {
+            let (kind, Epoch(epoch)) = match entry.stamp {
+                Stamp::Junk => (0, Epoch(0)),
+                Stamp::Data(epoch) => (if entry.streams.is_empty() { 1 } else { 2 }, epoch),
+            };
+            records.put_u64_le(offset.0);
+            records.put_u8(kind);
+            records.put_u64_le(epoch);
+            records.put_u32_le(entry.checksum);
+            records.put_u32_le(entry.body.len() as u32);
+            records.put_slice(&entry.body);
+        }
+        let bytes = write(contents, 1);
         let (rest, trailer) = bytes.split_last_chunk().unwrap();
-        let (entries, marks) = rest[SUMMARY..].split_at(rest.len() - SUMMARY - RECORD - MARK);
-        let mut header = BackupSummary { format: 1, ..BackupSummary::decode(trailer).unwrap() };
-        header.manifest.bytes -= (RECORD + SUMMARY) as u64;
-        let first = [&header.encode(), entries, &marks[RECORD..]].concat();
-        [(first, contents.clone()), (bytes, contents)]
+        let marks = &rest[rest.len() - MARK * contents.1.streams.len()..];
+        let (trailer, entries_checksum) =
+            (BackupSummary::decode(trailer), crc32fast::hash(&records));
+        let mut header = BackupSummary { format: 1, entries_checksum, ..trailer.unwrap() };
+        header.manifest.bytes = (SUMMARY + records.len() + marks.len()) as u64;
+        [&header.encode(), &records, marks].concat()
+    }
+
+    /// One in each format, with every kind of entry that it can hold.
+    fn samples() -> [(Vec<u8>, BackupContents); 2] {
+        let (_, (mut entries, _)) = read(STORED).unwrap();
+        entries.retain(|(offset, _)| (2..5).contains(&offset.0));
+        let kinds = entries.iter().map(|(_, it)| (it.stamp == Stamp::Junk, it.streams.len()));
+        assert_eq!(Vec::from_iter(kinds), [(false, 1), (true, 0), (false, 0)]);
+        let stream = StreamId::named("s");
+        let marks = TrimMarks { log: Offset(2), streams: [(stream, Offset(7))].into() };
+        let first = (entries.clone(), marks.clone());
+        for (offset, streams) in [(Offset(7), &[][..]), (Offset(9), &[stream])] {
+            let entry = Entry::data(offset, Epoch(5), Timestamp(offset.0), streams, "timed".into());
+            entries.push((offset, entry));
+        }
+        let second = (entries, marks);
+        [(as_format_1(&first), first), (write(&second, 3), second)]
     }
 
     fn read(bytes: &[u8]) -> io::Result<(Manifest, BackupContents)> {
-        let mut archive = Archive::open(bytes)?;
-        let entries = std::iter::from_fn(|| archive.next_entry().transpose());
-        let entries = entries.collect::<Result<_, _>>()?;
+        let (mut archive, mut entries) = (Archive::open(bytes)?, Vec::new());
+        while let Some(batch) = archive.next_batch()? {
+            entries.extend(batch.entries());
+        }
         Ok((archive.manifest(), (entries, archive.into_marks())))
     }
 
@@ -489,7 +548,6 @@ mod tests {
         for (bytes, contents) in samples() {
             let (manifest, found) = read(&bytes).unwrap();
             assert_eq!((manifest.end, manifest.time, &found), (Offset(10), 2, &contents));
-            assert_eq!(manifest.cluster_format, 2);
             let end = (manifest, contents.1);
             assert_eq!(skip(&bytes).unwrap(), end);
             for bit in 0..bytes.len() * 8 {
@@ -499,6 +557,14 @@ mod tests {
                 assert!(skip(&flipped).ok().is_none_or(|it| it == end), "bit {bit}");
             }
         }
+    }
+
+    #[test]
+    fn a_batch_too_large_for_a_reader_is_written_as_several() {
+        let payload = Bytes::from(vec![7; MAX_PAYLOAD]);
+        let entry = |at| (at, Entry::data(at, Epoch(1), Timestamp(1), &[], payload.clone()));
+        let contents = ([0, 1, 9].map(Offset).map(entry).into(), TrimMarks::default());
+        assert!(read(&write(&contents, 3)).unwrap().1 == contents);
     }
 
     #[test]

@@ -11,24 +11,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use milonga_protocol::transport::{CallError, Failure, Routes, UnitClient};
+use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{
-    Entry, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode,
+    Batch, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode,
 };
 
 use super::base::{self, LEAP};
 use super::marks::TrimMarks;
 use super::set::room_for;
 use super::{BackupContents, BackupError, BackupSet, Manifest, now, serving};
+use crate::bulk::{GapCounter, count, select};
 use crate::operate::EpochTracker;
 use crate::plan::{Facts, name};
-use crate::repair::copy::GAPS_PER_COVER;
 use crate::repair::run_all;
 use crate::{ControlError, Operator};
 
-/// What is written at once.
-const BATCH_ENTRIES: usize = 2048;
-const BATCH_BYTES: usize = 16 << 20;
+/// What is read from a backup before it is written.
+const ROUND_BYTES: u64 = 8 << 20;
 
 /// How many entries a restore has been through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +96,6 @@ impl<'a> RestoreRun<'a> {
         let (began, number) = (now(), RandomState::new().hash_one(()) as u32);
         let base = base::choose(wanted_base, &backup, began)?;
         let claim = |layout: &mut Layout, facts: &mut Facts| {
-            check_format(&backup, layout)?;
             if !layout.is_restoring() {
                 let tails = facts.units.values().map(|unit| unit.tail);
                 if tails.fold(layout.base, Offset::max) > Offset(0) {
@@ -160,46 +158,54 @@ impl<'a> RestoreRun<'a> {
     /// Loads the entries of one backup.
     async fn load(
         &mut self,
-        entries: impl Iterator<Item = Result<(Offset, Entry), BackupError>>,
+        mut batches: impl Iterator<Item = Result<Batch, BackupError>>,
         mut progress: impl FnMut(u64),
     ) -> Result<(), BackupError> {
-        let mut entries = entries.peekable();
-        let start = match entries.peek() {
-            Some(Ok((first, _))) => *first,
-            _ => return entries.next().transpose().map(drop),
-        };
-        let (mut next, mut gaps, mut has_ended) = (start, 0, false);
-        while !has_ended {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES && gaps < GAPS_PER_COVER {
-                let Some((offset, entry)) = entries.next().transpose()? else {
-                    has_ended = true;
-                    break;
-                };
-                (gaps, bytes) = (gaps + usize::from(offset != next), bytes + entry.body.len());
-                (next, self.taken) = (offset.next(), self.taken + room_for(&entry));
-                batch.push((offset, entry));
-            }
+        let mut round = self.read_round(&mut batches)?;
+        let Some(Range { start, mut end }) = offsets_of(&round) else { return Ok(()) };
+        let mut gaps = GapCounter::new(start);
+        while let Some(offsets) = offsets_of(&round) {
+            end = offsets.end;
             check_room(self.taken, self.room)?;
             // Only a pipe's entries can pass the end that the base was chosen for.
-            if next > self.cluster.layout().base {
-                self.raise_base(&Manifest { end: next, ..self.backup }).await?;
+            if end > self.cluster.layout().base {
+                self.raise_base(&Manifest { end, ..self.backup }).await?;
             }
-            self.step(async |routes| write(routes, &batch).await).await.map_err(explain_full)?;
-            if gaps >= GAPS_PER_COVER || has_ended {
-                self.cover(start..next).await?;
-                gaps = 0;
+            let mut from = offsets.start;
+            for to in Vec::from_iter(round.iter().flat_map(|batch| gaps.covers(batch, Some))) {
+                self.write(&round, from..to).await?;
+                self.cover(start..to).await?;
+                from = to;
             }
-            self.entries += batch.len() as u64;
+            self.write(&round, from..end).await?;
+            self.entries += round.iter().map(count).sum::<u64>();
             progress(self.entries);
+            round = self.read_round(&mut batches)?;
         }
-        Ok(())
+        Ok(self.cover(start..end).await?)
+    }
+
+    /// The batches that are written at once; none at the end.
+    fn read_round(
+        &mut self,
+        batches: &mut impl Iterator<Item = Result<Batch, BackupError>>,
+    ) -> Result<Vec<Batch>, BackupError> {
+        let (mut round, full) = (Vec::new(), self.taken + ROUND_BYTES);
+        while self.taken < full
+            && let Some(batch) = batches.next().transpose()?
+        {
+            self.taken += room_for(&batch);
+            round.push(batch);
+        }
+        Ok(round)
+    }
+
+    async fn write(&mut self, round: &[Batch], range: Range<Offset>) -> Result<(), ControlError> {
+        self.step(async |routes| write(routes, round, &range).await).await.map_err(explain_full)
     }
 
     /// Opens the cluster, and gives its base. Every backup must have been found whole.
     async fn finish(mut self, backup: Manifest, marks: &TrimMarks) -> Result<Offset, ControlError> {
-        // A pipe tells only at its end if the format rose while it was written.
-        check_format(&backup, &self.cluster.layout())?;
         if self.step(TrimMarks::read).await?.have_passed(Offset(0), marks) {
             return Err(ControlError::Refused(
                 "the trim marks of another backup are loaded, and cannot be taken back; restore \
@@ -281,18 +287,6 @@ fn room(layout: &Layout, facts: &Facts) -> u64 {
     units.map(|unit| unit.capacity_bytes).min().unwrap_or(0) * chains.len() as u64
 }
 
-/// Otherwise the cluster could be rolled back to a release that cannot read its own entries.
-fn check_format(backup: &Manifest, layout: &Layout) -> Result<(), ControlError> {
-    match backup.cluster_format <= layout.format {
-        true => Ok(()),
-        false => Err(ControlError::Refused(format!(
-            "the backup is of a cluster with format {}, and this one has format {}; run `milonga \
-             cluster upgrade` first",
-            backup.cluster_format, layout.format
-        ))),
-    }
-}
-
 fn check_room(needed: u64, room: u64) -> Result<(), ControlError> {
     match needed <= room {
         true => Ok(()),
@@ -325,20 +319,27 @@ fn superseded() -> ControlError {
     ControlError::Refused("another restore has taken this cluster over".into())
 }
 
+/// From the first offset of rising batches to one past their last.
+fn offsets_of(round: &[Batch]) -> Option<Range<Offset>> {
+    Some(round.first()?.offsets()?.start..round.last()?.offsets()?.end)
+}
+
 /// Nobody reads yet, so all of a chain's units are written at once.
-async fn write(routes: &Routes, batch: &[(Offset, Entry)]) -> Result<(), CallError> {
-    let store = async |unit: &UnitClient, offset, entry: &Entry| match unit
-        .write(offset, WriteMode::Repair, entry)
-        .await?
-    {
-        Some(stamp) if stamp != entry.stamp => Err(unit.peer.error(Failure::Unexpected)),
-        _ => Ok(()),
-    };
-    let writes = batch.iter().flat_map(|(offset, entry)| {
-        let units = routes.chain(*offset).map_or(&[][..], |chain| chain.units());
-        units.iter().map(|unit| store(unit, *offset, entry))
-    });
-    try_join_all(writes).await.map(drop)
+async fn write(routes: &Routes, round: &[Batch], range: &Range<Offset>) -> Result<(), CallError> {
+    let mut stores = Vec::new();
+    for batch in round {
+        let Some(Range { start, end }) = batch.offsets() else { continue };
+        let range = start.max(range.start)..end.min(range.end);
+        for (share, chain) in routes.shares().filter(|(share, _)| share.clip(&range).is_some()) {
+            let own = select(batch, |stretch| share.within(stretch.offsets()));
+            for write in own.writes(&range, routes.layout.parts) {
+                stores.extend(
+                    chain.units().iter().map(|it| it.store(WriteMode::Copy, write.clone())),
+                );
+            }
+        }
+    }
+    run_all(stores).await
 }
 
 async fn discard_all(routes: &Routes) -> Result<(), CallError> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Entry, Offset, StreamId};
+use milonga_protocol::wire::{Batch, Offset, StreamId};
 
 use super::serving;
+use crate::bulk::select;
 
 /// Every trim mark of a log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,8 +52,12 @@ impl TrimMarks {
         self.streams.get(&stream).map_or(self.log, |mark| self.log.max(*mark))
     }
 
-    pub(super) fn have_dropped(&self, offset: Offset, entry: &Entry) -> bool {
-        offset < entry.streams().map(|stream| self.of(stream)).min().unwrap_or(self.log)
+    /// The entries that these have not dropped.
+    pub(super) fn live(&self, batch: &Batch) -> Batch {
+        select(batch, |stretch| {
+            let mark = stretch.stream_ids().map(|stream| self.of(stream)).min();
+            Some(mark.unwrap_or(self.log)..Offset::END)
+        })
     }
 
     /// Whether a trim since `earlier` may have dropped something at or above `offset`.

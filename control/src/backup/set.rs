@@ -7,14 +7,12 @@ use std::fs::File;
 use std::iter;
 use std::path::PathBuf;
 
-use milonga_protocol::wire::{Entry, Offset};
+use milonga_protocol::wire::{Batch, Offset};
 
 use super::marks::TrimMarks;
 use super::source::BackupSource;
 use super::{Archive, BackupError, Manifest, at};
-
-/// What a drive spends on an entry beyond its body: its record, and its place in the index.
-const ENTRY_OVERHEAD: u64 = 64;
+use crate::bulk::count;
 
 /// Backups that together hold a log from its start, as far as can be told from what has been read.
 pub struct BackupSet {
@@ -41,9 +39,9 @@ pub struct BackupContents {
     pub entries: u64,
 }
 
-/// About the room that one copy of an entry takes.
-pub(super) fn room_for(entry: &Entry) -> u64 {
-    entry.body.len() as u64 + ENTRY_OVERHEAD
+/// About the room that one copy of a batch takes. A drive has its table in a frame and in an index.
+pub(super) fn room_for(batch: &Batch) -> u64 {
+    (batch.body.len() + 2 * batch.table.len()) as u64
 }
 
 impl BackupSet {
@@ -90,8 +88,9 @@ impl BackupSet {
         let (mut entries, mut room) = (0, 0);
         for part in 0..self.len() {
             if is_wanted(&self.parts[part].source) {
-                for entry in self.read(part)? {
-                    (entries, room) = (entries + 1, room + room_for(&entry?.1));
+                for batch in self.read(part)? {
+                    let batch = batch?;
+                    (entries, room) = (entries + count(&batch), room + room_for(&batch));
                     progress(entries);
                 }
             }
@@ -113,16 +112,17 @@ impl BackupSet {
     pub(super) fn read(
         &mut self,
         part: usize,
-    ) -> Result<impl Iterator<Item = Result<(Offset, Entry), BackupError>>, BackupError> {
+    ) -> Result<impl Iterator<Item = Result<Batch, BackupError>>, BackupError> {
         let BackupPart { source, pipe, .. } = &mut self.parts[part];
         let mut reading = Some(pipe.take().map_or_else(|| source.open(), Ok)?);
         let mut next = move || {
             let Some(mut archive) = reading.take() else { return Ok(None) };
             let BackupPart { source, manifest, .. } = &mut self.parts[part];
-            while let Some((offset, entry)) = archive.next_entry().map_err(at(&source.name))? {
-                if !self.marks.have_dropped(offset, &entry) {
+            while let Some(batch) = archive.next_batch().map_err(at(&source.name))? {
+                let live = self.marks.live(&batch);
+                if !live.table.is_empty() {
                     reading = Some(archive);
-                    return Ok(Some((offset, entry)));
+                    return Ok(Some(live));
                 }
             }
             if source.is_file && archive.manifest() != *manifest {

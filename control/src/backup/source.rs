@@ -65,7 +65,7 @@ impl BackupSource {
         if self.is_file {
             archive.skip_to_end().map_err(at(&self.name))?;
         }
-        while archive.next_entry().map_err(at(&self.name))?.is_some() {}
+        while archive.next_batch().map_err(at(&self.name))?.is_some() {}
         Ok(archive)
     }
 }

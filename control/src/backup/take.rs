@@ -4,14 +4,15 @@
 //! end. The copy would then hold neither. So runtimes are asked to hold off, and since nothing makes
 //! them, the copy goes on to a later end for as long as a trim has overtaken it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
-use futures_util::stream::FuturesOrdered;
-use milonga_protocol::transport::{CallError, Dialer, Failure, Found, Routes};
+use milonga_protocol::transport::{CallError, Dialer, Failure, Routes};
 use milonga_protocol::wire::{Address, Layout, Offset, Refusal, Wait};
+use rangemap::RangeSet;
 use tokio::fs::File;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
@@ -21,8 +22,8 @@ use super::format::BackupWriter;
 use super::marks::TrimMarks;
 use super::{BackupError, Destination, Manifest, now};
 use crate::ControlError;
+use crate::bulk::{self, Entries, Pace, ReadAhead};
 use crate::operate::EpochTracker;
-use crate::repair::first_page;
 
 /// How long a hold lasts, and so how long a backup that dies delays forgetting.
 const HOLD: Duration = Duration::from_secs(5);
@@ -30,9 +31,6 @@ const RENEWAL: Duration = Duration::from_secs(1);
 /// How long the writers below the end have before their offsets are filled.
 const HOLE_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_ROUNDS: usize = 32;
-const FIRST_WINDOW: usize = 16;
-const MAX_WINDOW: usize = 256;
-const WINDOW_BYTES: usize = 16 << 20;
 
 /// Writes a backup: of the whole log, or of what follows the `earlier` one. `progress` is told the
 /// entries so far.
@@ -59,7 +57,7 @@ pub async fn backup(
             "a loss was accepted since the earlier backup; take a whole one".into(),
         ));
     }
-    let Layout { origin, losses, format: cluster_format, .. } = *layout;
+    let Layout { origin, losses, .. } = *layout;
     let mut holder = JoinSet::new();
     holder.spawn(hold(dialer.clone(), layout));
 
@@ -68,7 +66,7 @@ pub async fn backup(
     let from = earlier.map_or(Offset(0), |earlier| earlier.end);
     let marks = cluster.persist(TrimMarks::read).await?;
     let (time, end) = (now(), choose_end(&mut cluster, from).await?);
-    let first = Manifest { origin, losses, cluster_format, from, end, time, entries: 0, bytes: 0 };
+    let first = Manifest { origin, losses, from, end, time, entries: 0, bytes: 0 };
     let writer = BackupWriter::begin(&mut output.file, first).await.map_err(unwritten(name))?;
     let copy = LogCopy { name, writer, marks, next: from, progress };
     let manifest = copy.run(&mut cluster, first).await?;
@@ -135,8 +133,7 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
             if !later.have_passed(start, &self.marks) {
                 // Only a client that breaks the protocol trims beyond the tail.
                 self.marks.streams.values_mut().for_each(|mark| *mark = end.min(*mark));
-                let finished =
-                    self.writer.finish(end, time, cluster.layout().format, &self.marks).await;
+                let finished = self.writer.finish(end, time, &self.marks).await;
                 return finished.map_err(unwritten(self.name));
             }
             self.marks.merge(later);
@@ -146,7 +143,7 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
             .into())
     }
 
-    /// A slow reader can make a page last for hours. So a call that fails after some headway is
+    /// A slow reader can make the copy last for hours. So a call that fails after some headway is
     /// only made again, and patience runs from the first attempt that gets nowhere.
     async fn advance(
         &mut self,
@@ -154,57 +151,55 @@ impl<P: FnMut(u64)> LogCopy<'_, P> {
         end: Offset,
     ) -> Result<Result<(), BackupError>, CallError> {
         let before = self.next;
-        match self.copy_page(routes, end).await {
+        match self.copy(routes, end).await {
             Err(_) if self.next > before => Ok(Ok(())),
             outcome => outcome,
         }
     }
 
     /// The outer error is worth another try, which goes on from the last entry that was written.
-    async fn copy_page(
+    async fn copy(
         &mut self,
         routes: &Routes,
         end: Offset,
     ) -> Result<Result<(), BackupError>, CallError> {
         self.next = self.next.max(routes.layout.start()).min(end);
-        let (offsets, page_end) = first_page(routes, self.next..end).await?;
-        let read = async |offset| match routes.chain(offset) {
-            Some(chain) => (offset, chain.read(offset, Wait::NONE).await),
-            None => (offset, Ok(Found::Trimmed)),
-        };
-        let (mut unread, mut reads, mut window) =
-            (offsets.into_iter(), FuturesOrdered::new(), FIRST_WINDOW);
-        loop {
-            reads.extend(unread.by_ref().take(window.saturating_sub(reads.len())).map(&read));
-            let Some((offset, found)) = reads.next().await else { break };
-            match found {
-                Ok(Found::Entry(entry)) => {
-                    window = (WINDOW_BYTES / entry.body.len().max(1))
-                        .clamp(1, MAX_WINDOW.min(window + 1));
-                    // A unit keeps what streams have dropped until it needs the room.
-                    if !self.marks.have_dropped(offset, &entry) {
-                        match self.writer.push(offset, &entry).await {
-                            Ok(entries) => (self.progress)(entries),
-                            Err(error) => return Ok(Err(unwritten(self.name)(error))),
-                        }
-                    }
-                }
-                Ok(Found::Trimmed) => {}
-                Ok(Found::Unwritten) => return Ok(Err(lost(offset, "is missing"))),
-                Err(error) if error.is(&Refusal::Corrupt) => {
-                    return Ok(Err(lost(offset, "has no intact copy")));
-                }
-                Err(error) => return Err(error),
+        let read = |range| read_page(routes, range).boxed();
+        let mut pages = ReadAhead::new(self.next..end, &read);
+        while let Some(page) = pages.next(Pace::FULL).await? {
+            if let Some(offset) = page.unreadable.first() {
+                let why =
+                    format!("the entry at offset {offset} has no intact copy; see `milonga scrub`");
+                return Ok(Err(ControlError::Refused(why).into()));
             }
-            self.next = offset.next();
+            // A unit keeps what streams have dropped until it needs the room.
+            match self.writer.push(&self.marks.live(&page.batch)).await {
+                Ok(entries) => (self.progress)(entries),
+                Err(error) => return Ok(Err(unwritten(self.name)(error))),
+            }
+            self.next = page.end;
         }
-        self.next = page_end;
         Ok(Ok(()))
     }
 }
 
-fn lost(offset: Offset, how: &str) -> BackupError {
-    ControlError::Refused(format!("the entry at offset {offset} {how}; see `milonga scrub`")).into()
+/// The first entries in `range`, from all the chains of its first extent.
+async fn read_page(routes: &Routes, mut range: Range<Offset>) -> Result<Entries, CallError> {
+    range.end =
+        routes.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
+    let shares = Vec::from_iter(routes.shares().filter(|(it, _)| it.clip(&range).is_some()));
+    let none = RangeSet::new();
+    let reads = shares.iter().map(|(share, chain)| bulk::read(share, chain, range.clone(), &none));
+    let pages = try_join_all(Vec::from_iter(reads)).await?;
+    let end = pages.iter().map(|page| page.end).fold(range.end, Offset::min);
+    let (mut batches, mut unreadable, mut cost) = (Vec::new(), Vec::new(), 0);
+    for page in pages {
+        batches.push(page.batch);
+        unreadable.extend(page.unreadable.into_iter().filter(|offset| *offset < end));
+        cost += page.cost;
+    }
+    unreadable.sort_unstable();
+    Ok(Entries { batch: bulk::merge(&batches, end), unreadable, end, cost })
 }
 
 /// The tail, once every offset from `start` up to it is settled. No later base can be below it.

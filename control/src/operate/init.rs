@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use milonga_protocol::transport::{Dialer, Peers, Routes};
-use milonga_protocol::wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status};
+use milonga_protocol::wire::{Epoch, Extent, FORMAT, Layout, Member, Offset, Status, Timestamp};
 
 use super::persist::PersistentStore;
-use crate::plan::{form_chains, name};
+use crate::plan::{form_chains, name, parts_taken_by};
 use crate::reconfigure::hand_out;
 use crate::survey::{PATIENCE, survey};
 use crate::{ClusterFile, ControlError, LayoutStore, NodeSpec};
@@ -25,12 +25,11 @@ pub async fn init(
     }
     let mut peers = Peers::new(dialer.clone());
     let statuses = survey(&mut peers, file.nodes.iter().map(|node| &node.address)).await;
-    let (mut members, mut format) = (Vec::new(), FORMAT);
+    let mut members = Vec::new();
     for node in &file.nodes {
         let unreachable =
             |why: &String| ControlError::Refused(format!("{why}; start every node first"));
         let status = statuses[&node.address].as_ref().map_err(unreachable)?;
-        format = format.min(status.newest_format);
         if status.units.len() < node.drives.len() {
             let (address, open, listed) = (&node.address, status.units.len(), node.drives.len());
             return Err(ControlError::Refused(format!(
@@ -64,7 +63,7 @@ pub async fn init(
         )));
     }
     let first = Layout {
-        format,
+        format: FORMAT,
         cluster: file.id(),
         origin: members[0].id,
         epoch: Epoch(1),
@@ -77,6 +76,9 @@ pub async fn init(
         halt: None,
         losses: 0,
         write_offs: Vec::new(),
+        // It has no sequencer, and so grants nothing.
+        time: Timestamp(0),
+        parts: parts_taken_by(statuses.values().flatten().flat_map(|status| &status.units)),
         members,
         extents: vec![Extent { start: Offset(0), stripe: file.stripe, chains }],
     };

@@ -129,7 +129,12 @@ impl Operator {
             return Ok(Recovery { store_was_lost, moves, risks, epoch: None });
         }
 
-        let routes = Routes::new(Arc::new(edited.clone()), &mut self.peers);
+        // An adopted unit is compared with those that will go on beside it.
+        let mut surviving = edited.clone();
+        for chain in surviving.extents.iter_mut().flat_map(|extent| &mut extent.chains) {
+            chain.units.retain(|unit| facts.units.contains_key(unit));
+        }
+        let routes = Routes::new(Arc::new(surviving), &mut self.peers);
         for unit in BTreeSet::from_iter(adoptions.iter().map(|it| it.unit)) {
             if current.member(unit).is_some_and(|member| member.state != MemberState::Current) {
                 routes.unit(unit).perform(UnitOp::Install(known.clone())).await?;

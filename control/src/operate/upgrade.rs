@@ -1,35 +1,33 @@
-//! Enabling a new format, which ends the time in which an upgrade can be rolled back.
+//! Waiting for a release's format, which a controller enables with its first layout.
 
 use std::sync::Arc;
 
-use milonga_protocol::wire::Layout;
+use milonga_protocol::wire::{FORMAT, Layout};
 
 use super::Operator;
+use super::persist::RetryBudget;
 use crate::ControlError;
-use crate::survey::survey;
 
 impl Operator {
-    /// Enables `format`, once every server answers and knows it. One that is enabled stays so.
-    pub async fn enable_format(&mut self, format: u16) -> Result<Arc<Layout>, ControlError> {
-        let layout = self.layout().await?;
-        if layout.format >= format {
-            return Ok(layout);
+    /// Gives the layout, once it has `format` or a later one.
+    pub async fn await_format(&self, format: u16) -> Result<Arc<Layout>, ControlError> {
+        if format > FORMAT {
+            return Err(ControlError::Refused(format!(
+                "Milonga {} does not know format {format}; upgrade it first",
+                env!("CARGO_PKG_VERSION")
+            )));
         }
-        for (server, status) in survey(&mut self.peers, layout.servers()).await {
-            let status = status.map_err(|why| {
-                ControlError::Refused(format!("{why}; start it, or remove it from the cluster"))
-            })?;
-            if status.newest_format < format {
-                return Err(ControlError::Refused(format!(
-                    "{server} runs Milonga {}, which does not know format {format}; upgrade it first",
-                    status.version
-                )));
+        let retries = RetryBudget::begin();
+        loop {
+            let layout = self.layout().await?;
+            if layout.format >= format {
+                return Ok(layout);
             }
+            let why = format!(
+                "the cluster still has format {}; start every node and sequencer with this release",
+                layout.format
+            );
+            retries.after(ControlError::Timeout(why)).await?;
         }
-        self.change(&format!("enabled format {format}"), &|layout, _| {
-            layout.format = layout.format.max(format);
-            Ok(())
-        })
-        .await
     }
 }

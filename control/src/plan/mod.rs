@@ -13,7 +13,8 @@ use std::ops::Range;
 
 use milonga_protocol::wire::limits::MAX_WHY;
 use milonga_protocol::wire::{
-    Chain, Doubt, Extent, Halt, Layout, Member, MemberState, Offset, Sequencer, UnitId, UnitStatus,
+    Chain, Doubt, Extent, FORMAT, Halt, Layout, Member, MemberState, Offset, PartLimits, Sequencer,
+    UnitId, UnitStatus,
 };
 
 pub(crate) use self::placement::form_chains;
@@ -84,6 +85,11 @@ pub(crate) fn name(member: &Member) -> String {
     format!("{} on {}", member.path, member.node)
 }
 
+/// What each of these units takes in one write.
+pub(crate) fn parts_taken_by<'a>(units: impl Iterator<Item = &'a UnitStatus>) -> PartLimits {
+    units.map(|unit| unit.parts).fold(PartLimits::WIDEST, PartLimits::and)
+}
+
 /// Plans the epoch after `current`, to start at `base`.
 pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan, ControlError> {
     let layout = Layout { epoch: current.epoch.next(), base, ..current.clone() };
@@ -101,6 +107,12 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     plan.start_copies(facts);
     plan.merge_extents();
     plan.carry_write_offs(facts);
+    // Every unit that is in a chain, or joins one, works.
+    plan.layout.parts = parts_taken_by(facts.units.values());
+    if current.format < FORMAT {
+        plan.layout.format = FORMAT;
+        plan.reasons.push(format!("format {FORMAT} is enabled"));
+    }
     if facts.sequencer != current.sequencer {
         plan.layout.sequencer.clone_from(&facts.sequencer);
         plan.reasons.extend(facts.sequencer.iter().map(|Sequencer { address, .. }| {

@@ -48,6 +48,25 @@ fn a_healthy_cluster_needs_no_epoch() {
 }
 
 #[test]
+fn a_layout_of_format_1_is_followed_at_once_by_one_of_this_format() {
+    let old = Layout { format: 1, ..layout("a1 b2") };
+    assert_eq!(next(&old, &facts(&old, ""), 9).format, FORMAT);
+}
+
+#[test]
+fn parts_are_what_every_unit_that_works_takes() {
+    let first = layout("a1 b2 s3?");
+    let parts = |down| {
+        let mut facts = facts(&first, down);
+        facts.units.entry(unit('a')).and_modify(|it| it.parts.bytes = 4096);
+        facts.units.entry(unit('s')).and_modify(|it| it.parts.block = 64);
+        plan(&first, &facts, Offset(9)).unwrap().layout.parts
+    };
+    assert_eq!(parts(""), PartLimits { block: 64, bytes: 4096 });
+    assert_eq!(parts("s"), PartLimits { bytes: 4096, ..PartLimits::WIDEST });
+}
+
+#[test]
 fn new_entries_avoid_a_lost_unit_at_once_and_its_range_is_copied_when_it_is_overdue() {
     let first = layout("a1 b2 s3?");
     let evicted = next(&first, &facts(&first, "a"), 100);

@@ -1,27 +1,29 @@
 //! Giving a joining unit its copy.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use milonga_protocol::transport::{CallError, ChainClient, Failure, Found, Routes, UnitClient};
+use futures_util::{FutureExt, StreamExt};
+use milonga_protocol::transport::{CallError, ChainClient, Failure, Routes, UnitClient};
 use milonga_protocol::wire::limits::MAX_LAYOUT;
-use milonga_protocol::wire::{Doubt, Offset, Refusal, UnitOp, Wait, WriteMode};
+use milonga_protocol::wire::{
+    Batch, Doubt, Listing, Offset, PartLimits, Refusal, Share, UnitOp, WriteMode,
+};
+use rangemap::RangeSet;
 
-use super::{enclose, held, next_page, status};
+use super::{enclose, list, status};
 use crate::Offsets;
+use crate::bulk::{self, Entries, GapCounter, Pace, ReadAhead};
 use crate::plan::RangeCopy;
 
-/// Entries in flight. A unit's group commit shares the drive out by what each writer has in
-/// flight, so the smaller window is what leaves room for clients.
-const BUSY_WINDOW: usize = 192;
-const IDLE_WINDOW: usize = 768;
-const FIRST_WINDOW: usize = 16;
-const WINDOW_BYTES: usize = 16 << 20;
-/// Each gap between copied entries is a range in the target's catalog until it is covered, and the
-/// survivors of stream trims could fill that.
-pub(crate) const GAPS_PER_COVER: usize = 512;
+/// A unit's group commit shares the drive out by what each writer has in flight, so this is what
+/// leaves room for clients. A copy has as many bytes being written as being read.
+const GENTLE: Pace = Pace { pieces: 3, bytes: 256 << 10 };
+/// What a write counts for at the least, which bounds their number.
+const MIN_WRITE: usize = 8 << 10;
 
 /// Copies what the unit lacks of a chain's range. `busy` says whether clients are appending.
 ///
@@ -52,47 +54,43 @@ pub(crate) async fn copy(
         }
     }
 
-    let (mut range, mut transfers) = (whole.clone(), FuturesUnordered::new());
-    let (mut window, mut copied) = (FIRST_WINDOW, 0_u64);
-    let (mut next, mut tally) = (start, CopyCounts::default());
-    while !range.is_empty() {
-        let from = range.start;
-        let mut offsets = next_page(share, source, &mut range).await?;
-        match held(target, from..range.start).await {
-            Ok(held) => offsets.retain(|offset| !held.contains_key(offset)),
-            // A repair leaves an intact entry alone, so sending too many is safe.
-            Err(error) if error.is(&Refusal::Corrupt) => {}
-            Err(error) => return Err(error),
+    let read = |range| read_lacking(share, source, target, range).boxed();
+    let mut pages = ReadAhead::new(whole.clone(), &read);
+    let mut writes = Writes::new(target, routes.layout.parts);
+    let (mut gaps, mut copied, mut unreadable) = (GapCounter::new(start), 0, Vec::new());
+    loop {
+        let pace = if busy.load(Relaxed) { GENTLE } else { Pace::FULL };
+        let has_room = writes.bytes < pace.pieces * pace.bytes;
+        let page = tokio::select! {
+                   biased;
+                   Some(stored) = writes.next() => {
+        stored?;
+        continue;
         }
-        for offset in offsets {
-            tally.gaps += usize::from(share.first_from(next) != Some(offset));
-            next = offset.next();
+                   page = pages.next(pace), if has_room => page?,
+               };
+        let Some(page) = page else { break };
+        let mut from = start;
+        for end in gaps.covers(&page.batch, |next| share.first_from(next)) {
+            writes.begin(&page.batch, from..end);
+            writes.finish().await?;
             // The unit serves nothing here yet, and a later copy compares entries and not gaps.
-            if tally.gaps > GAPS_PER_COVER {
-                tally.drain(&mut transfers).await?;
-                target.perform(UnitOp::Cover(start..offset)).await?;
-                tally.gaps = 0;
-            }
-            while transfers.len() >= window
-                && let Some(moved) = transfers.next().await
-            {
-                let most = if busy.load(Relaxed) { BUSY_WINDOW } else { IDLE_WINDOW };
-                window = (WINDOW_BYTES / tally.note(moved?).max(1)).clamp(1, most.min(window + 1));
-            }
-            transfers.push(transfer(source, target, offset));
-            copied += 1;
+            target.perform(UnitOp::Cover(start..end)).await?;
+            from = end;
         }
+        writes.begin(&page.batch, from..page.end);
+        copied += bulk::count(&page.batch);
+        unreadable.extend(page.unreadable);
     }
-    tally.drain(&mut transfers).await?;
+    writes.finish().await?;
 
     // Marks come after entries, so that they explain every entry that was found trimmed.
     for holder in source.units() {
         target.take_marks(holder).await?;
     }
     target.perform(UnitOp::Cover(whole.clone())).await?;
-    let mut unreadable = tally.unreadable;
-    unreadable.sort_unstable();
-    let (ranges, offsets) = (enclose(&unreadable), Offsets(whole));
+    let ranges = enclose(&Vec::from_iter(unreadable.iter().map(|at| *at..at.next())));
+    let offsets = Offsets(whole);
     let Some(first) = unreadable.first() else {
         tracing::info!(%unit, copied, "the copy of offsets {offsets} is whole");
         return Ok(ranges);
@@ -106,57 +104,73 @@ pub(crate) async fn copy(
     Ok(ranges)
 }
 
-enum Moved {
-    Bytes(usize),
-    /// It was listed, and is trimmed.
-    Dropped,
-    /// No copy of this offset is intact.
-    Unreadable(Offset),
-}
-
-/// What a copy has passed over.
-#[derive(Default)]
-struct CopyCounts {
-    /// Since the last cover.
-    gaps: usize,
-    unreadable: Vec<Offset>,
-}
-
-impl CopyCounts {
-    /// Gives the bytes that were moved.
-    fn note(&mut self, moved: Moved) -> usize {
-        match moved {
-            Moved::Bytes(len) => return len,
-            Moved::Dropped => self.gaps += 1,
-            Moved::Unreadable(offset) => self.unreadable.push(offset),
-        }
-        0
-    }
-
-    async fn drain(
-        &mut self,
-        transfers: &mut FuturesUnordered<impl Future<Output = Result<Moved, CallError>>>,
-    ) -> Result<(), CallError> {
-        while let Some(moved) = transfers.next().await {
-            self.note(moved?);
-        }
-        Ok(())
-    }
-}
-
-async fn transfer(
+/// The first of the chain's entries in `range` that `target` lacks. What it holds is not read.
+async fn read_lacking(
+    share: &Share<'_>,
     source: &ChainClient,
     target: &UnitClient,
-    offset: Offset,
-) -> Result<Moved, CallError> {
-    let entry = match source.read(offset, Wait::NONE).await {
-        Ok(Found::Entry(entry)) => entry,
-        Ok(Found::Trimmed | Found::Unwritten) => return Ok(Moved::Dropped),
-        Err(error) if error.is(&Refusal::Corrupt) => return Ok(Moved::Unreadable(offset)),
+    mut range: Range<Offset>,
+) -> Result<Entries, CallError> {
+    let held = match target.list(range.clone(), None).await {
+        Ok(Listing { entries, end, .. }) => {
+            range.end = range.end.min(end);
+            BTreeMap::from_iter(entries.into_iter().filter(|(offset, _)| share.contains(*offset)))
+        }
+        // A unit stores only the entries that it lacks, so sending too many is safe.
+        Err(error) if error.is(&Refusal::Corrupt) => BTreeMap::new(),
         Err(error) => return Err(error),
     };
-    match target.write(offset, WriteMode::Repair, &entry).await? {
-        Some(stamp) if stamp != entry.stamp => Err(target.peer.error(Failure::Unexpected)),
-        _ => Ok(Moved::Bytes(entry.body.len())),
+    let listed = held.len() * size_of::<Offset>();
+    if !held.is_empty()
+        && let Some(Listing { entries, end, .. }) = list(share, source, &range).await?
+    {
+        let differs = |(at, stamp): &&(_, _)| held.get(at).is_some_and(|own| own != stamp);
+        if let Some((offset, _)) = entries.iter().find(differs) {
+            tracing::error!(unit = %target.id, "a joining unit differs from its chain at offset {offset}; stop its node until it is evicted, and it will drop that entry");
+            return Err(target.peer.error(Failure::Unexpected));
+        }
+        range.end = range.end.min(end);
+        let lacking = entries.iter().map(|(offset, _)| *offset).find(|at| !held.contains_key(at));
+        range.start = lacking.unwrap_or(range.end);
+    }
+    if range.is_empty() {
+        return Ok(Entries { end: range.end, cost: listed, ..Entries::default() });
+    }
+    let held = RangeSet::from_iter(held.into_keys().map(|offset| offset..offset.next()));
+    let entries = bulk::read(share, source, range, &held).await?;
+    Ok(Entries { cost: entries.cost + listed, ..entries })
+}
+
+/// The writes that a joining unit has not answered yet.
+struct Writes<'a> {
+    target: &'a UnitClient,
+    limits: PartLimits,
+    /// Each gives what it counts for.
+    calls: FuturesUnordered<BoxFuture<'a, Result<usize, CallError>>>,
+    bytes: usize,
+}
+
+impl<'a> Writes<'a> {
+    fn new(target: &'a UnitClient, limits: PartLimits) -> Self {
+        Self { target, limits, calls: FuturesUnordered::new(), bytes: 0 }
+    }
+
+    fn begin(&mut self, batch: &Batch, range: Range<Offset>) {
+        for write in batch.writes(&range, self.limits) {
+            let bytes = MIN_WRITE.max(write.table.len() + write.body.len());
+            let call = self.target.store(WriteMode::Copy, write);
+            self.calls.push(call.map(move |stored| stored.map(|()| bytes)).boxed());
+            self.bytes += bytes;
+        }
+    }
+
+    /// Waits for one, if there is any.
+    async fn next(&mut self) -> Option<Result<(), CallError>> {
+        Some(self.calls.next().await?.map(|bytes| self.bytes -= bytes))
+    }
+
+    async fn finish(&mut self) -> Result<(), CallError> {
+        while self.next().await.transpose()?.is_some() {}
+        Ok(())
     }
 }

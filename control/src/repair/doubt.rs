@@ -2,12 +2,21 @@
 //! replaced by an older copy of itself.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, ChainClient, Found, Routes, UnitClient};
-use milonga_protocol::wire::{Offset, Refusal, UnitId, UnitOp, Wait, WriteMode};
+use milonga_protocol::transport::{CallError, ChainClient, Copied, Found, Routes, UnitClient};
+use milonga_protocol::wire::limits::PAGE;
+use milonga_protocol::wire::{
+    Batch, Offset, PartLimits, Refusal, Share, UnitId, UnitOp, Wait, WriteMode,
+};
+use rangemap::RangeSet;
 
-use super::{IN_FLIGHT, run_all};
+use super::{IN_FLIGHT, each_offset, offsets_in, run_all, status};
+use crate::bulk::set_of;
+
+/// Ranges that are copied at once, each a page at a time.
+const COPIES_IN_FLIGHT: usize = 32;
 
 /// What a chain says of an offset that one of its units lacks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,16 +39,13 @@ pub(crate) async fn resolve(routes: &Routes, id: UnitId) -> Result<(), CallError
     for (share, chain) in routes.shares().filter(|(share, _)| share.chain.units.contains(&id)) {
         let Some(mut range) = share.clip(&(Offset(0)..routes.layout.base)) else { continue };
         while !range.is_empty() {
-            let mut gaps = unit.gaps(range.clone()).await?;
-            gaps.offsets.retain(|offset| share.contains(*offset));
-            let asks = Vec::from_iter(gaps.offsets.iter().map(|at| restore(chain, unit, *at)));
-            let answers: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
-            let found = |wanted| {
-                let all = gaps.offsets.iter().zip(&answers);
-                Vec::from_iter(all.filter(|(_, answer)| **answer == wanted).map(|(at, _)| *at))
-            };
-            unknown = unknown.or(found(ChainAnswer::Unknown).first().copied());
-            write_off(chain, unit, found(ChainAnswer::Trimmed)).await?;
+            let gaps = unit.gaps(range.clone()).await?;
+            let mut holes = Holes::new(&share, chain, unit, set_of(gaps.ranges));
+            for other in holes.others() {
+                holes.restore_parts(other, routes.layout.parts).await?;
+            }
+            unknown = unknown.or(holes.restore_entries().await?);
+            holes.write_off().await?;
             range.start = gaps.end;
         }
     }
@@ -54,44 +60,134 @@ pub(crate) async fn resolve(routes: &Routes, id: UnitId) -> Result<(), CallError
     unit.perform(UnitOp::EndDoubt { complete: unknown.is_none() }).await
 }
 
-async fn restore(
-    chain: &ChainClient,
-    unit: &UnitClient,
-    offset: Offset,
-) -> Result<ChainAnswer, CallError> {
-    let place = chain.units().iter().position(|other| other.id == unit.id).unwrap_or_default();
-    let mut answer = ChainAnswer::Unknown;
-    for other in chain.units().iter().filter(|other| other.id != unit.id) {
-        answer = answer.max(match other.read(offset, Wait::NONE).await {
-            // In order from the head, so that no unit has an entry before the one in front of it.
-            Ok(Found::Entry(entry)) => {
-                for earlier in &chain.units()[..=place] {
-                    earlier.write(offset, WriteMode::Repair, &entry).await?;
-                }
-                return Ok(ChainAnswer::Restored);
-            }
-            Ok(Found::Trimmed) => ChainAnswer::Trimmed,
-            Ok(Found::Unwritten) => ChainAnswer::Unwritten,
-            Err(error) if error.is(&Refusal::InDoubt) => ChainAnswer::Unwritten,
-            Err(error) if error.is(&Refusal::Corrupt) => ChainAnswer::Unknown,
-            Err(error) => return Err(error),
-        });
-    }
-    Ok(answer)
+/// Some offsets that a unit lacks, and what one of its chains has said of them. The sets may take
+/// in other chains' offsets too.
+struct Holes<'a> {
+    share: &'a Share<'a>,
+    chain: &'a ChainClient,
+    unit: &'a UnitClient,
+    lacking: RangeSet<Offset>,
+    /// A unit has dropped these.
+    trimmed: RangeSet<Offset>,
+    /// A unit can tell of these only one by one.
+    unsure: RangeSet<Offset>,
 }
 
-/// Has a unit call trimmed what its chain has dropped. The marks go first: a trim may not have
-/// reached the unit yet, and a reader that finds an entry gone must be able to learn why.
-async fn write_off(
-    chain: &ChainClient,
-    unit: &UnitClient,
-    offsets: Vec<Offset>,
-) -> Result<(), CallError> {
-    if offsets.is_empty() {
-        return Ok(());
+impl<'a> Holes<'a> {
+    fn new(
+        share: &'a Share<'a>,
+        chain: &'a ChainClient,
+        unit: &'a UnitClient,
+        lacking: RangeSet<Offset>,
+    ) -> Self {
+        Self { share, chain, unit, lacking, trimmed: RangeSet::new(), unsure: RangeSet::new() }
     }
-    for other in chain.units().iter().filter(|other| other.id != unit.id) {
-        unit.take_marks(other).await?;
+
+    fn others(&self) -> impl Iterator<Item = &'a UnitClient> + use<'a> {
+        let id = self.unit.id;
+        self.chain.units().iter().filter(move |other| other.id != id)
     }
-    run_all(offsets.iter().map(|at| unit.perform(UnitOp::Cover(*at..at.next()))).collect()).await
+
+    /// Who is given what `source` holds: the units from the head to this one, in that order, so
+    /// that none has an entry before the one in front of it.
+    fn targets(&self, source: &UnitClient) -> Vec<UnitClient> {
+        let earlier = self.chain.units().iter().take_while(|it| it.id != self.unit.id);
+        earlier.filter(|it| it.id != source.id).chain([self.unit]).cloned().collect()
+    }
+
+    /// The holes that `other` has too.
+    async fn shared_with(&self, other: &UnitClient) -> Result<RangeSet<Offset>, CallError> {
+        let mut shared = RangeSet::new();
+        let (mut from, Some(last)) = (Offset(0), self.lacking.last()) else { return Ok(shared) };
+        while let Some(next) = self.lacking.overlapping(from..Offset::END).next() {
+            let gaps = other.gaps(next.start.max(from)..last.end).await?;
+            shared.extend(self.lacking.intersection(&set_of(gaps.ranges)));
+            from = gaps.end;
+        }
+        Ok(shared)
+    }
+
+    async fn restore_parts(
+        &mut self,
+        other: &UnitClient,
+        limits: PartLimits,
+    ) -> Result<(), CallError> {
+        let (shared, targets) = (self.shared_with(other).await?, self.targets(other));
+        let held = self.lacking.iter().flat_map(|hole| shared.gaps(hole));
+        let held = Vec::from_iter(held.flat_map(|range| self.share.within(range)));
+        // What it has lost to damage looks like a gap.
+        if !shared.is_empty() && status(other).await?.damaged {
+            self.unsure.extend(shared);
+        }
+        let copy = |range: Range<_>| other.copy_parts(range, &targets, WriteMode::Copy, limits);
+        let mut copies = stream::iter(held.clone()).map(copy).buffered(COPIES_IN_FLIGHT).boxed();
+        let mut dropped = RangeSet::from_iter(held);
+        while let Some(Copied { stamps, missed }) = copies.try_next().await? {
+            stamps.into_iter().for_each(|(range, _)| self.lacking.remove(range));
+            missed.iter().for_each(|range| dropped.remove(range.clone()));
+            self.unsure.extend(missed);
+        }
+        self.trimmed.extend(self.lacking.intersection(&dropped));
+        Ok(())
+    }
+
+    /// Asks about what pages did not tell. Gives the first offset that no other unit can tell of.
+    async fn restore_entries(&mut self) -> Result<Option<Offset>, CallError> {
+        if self.others().next().is_none() {
+            return Ok(self
+                .lacking
+                .iter()
+                .flat_map(|it| offsets_in(self.share, it.clone()))
+                .next());
+        }
+        let unsure = self.lacking.intersection(&self.unsure);
+        let unsure = Vec::from_iter(unsure.flat_map(|range| self.share.within(range)));
+        let (mut rest, mut unknown) = (unsure.into_iter().flat_map(each_offset), None);
+        while let offsets @ [_, ..] = &Vec::from_iter(rest.by_ref().take(PAGE))[..] {
+            let asks = Vec::from_iter(offsets.iter().map(|offset| self.restore(*offset)));
+            let answers: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
+            for (&offset, answer) in offsets.iter().zip(answers) {
+                match answer {
+                    ChainAnswer::Unknown => unknown = unknown.or(Some(offset)),
+                    ChainAnswer::Unwritten => {}
+                    ChainAnswer::Trimmed => self.trimmed.insert(offset..offset.next()),
+                    ChainAnswer::Restored => self.lacking.remove(offset..offset.next()),
+                }
+            }
+        }
+        Ok(unknown)
+    }
+
+    async fn restore(&self, offset: Offset) -> Result<ChainAnswer, CallError> {
+        let mut answer = ChainAnswer::Unknown;
+        for other in self.others() {
+            answer = answer.max(match other.read(offset, Wait::NONE).await {
+                Ok(Found::Entry(entry)) => {
+                    for target in self.targets(other) {
+                        target.store(WriteMode::Repair, Batch::of(offset, &entry)).await?;
+                    }
+                    return Ok(ChainAnswer::Restored);
+                }
+                Ok(Found::Trimmed) => ChainAnswer::Trimmed,
+                Ok(Found::Unwritten) => ChainAnswer::Unwritten,
+                Err(error) if error.is(&Refusal::InDoubt) => ChainAnswer::Unwritten,
+                Err(error) if error.is(&Refusal::Corrupt) => ChainAnswer::Unknown,
+                Err(error) => return Err(error),
+            });
+        }
+        Ok(answer)
+    }
+
+    /// Has the unit call trimmed what its chain has dropped. The marks go first: a trim may not have
+    /// reached the unit yet, and a reader that finds an entry gone must be able to learn why.
+    async fn write_off(self) -> Result<(), CallError> {
+        let dropped = Vec::from_iter(self.lacking.intersection(&self.trimmed));
+        if dropped.is_empty() {
+            return Ok(());
+        }
+        for other in self.others() {
+            self.unit.take_marks(other).await?;
+        }
+        run_all(dropped.into_iter().map(|it| self.unit.perform(UnitOp::Cover(it))).collect()).await
+    }
 }

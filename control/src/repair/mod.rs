@@ -15,21 +15,20 @@ pub(crate) mod write_off;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::iter;
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_protocol::transport::{CallError, ChainClient, Failure, Routes, UnitClient};
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Offset, Refusal, Share, Stamp, UnitStatus};
+use milonga_protocol::wire::{Listing, Offset, Refusal, Share, Stamp, UnitStatus};
 
 /// Small calls that are made at once.
 const IN_FLIGHT: usize = 128;
 /// The most ranges that a chain's troubled offsets are put in. Each costs the layout two extents.
 const MAX_RANGES: usize = 4;
 /// Offsets that are no further apart than this share a range.
-const NEAR: u64 = 256;
+const NEAR: usize = 256;
 
 /// Runs `calls`, many at a time, until one fails.
 pub(crate) async fn run_all<F>(calls: Vec<F>) -> Result<(), CallError>
@@ -69,61 +68,72 @@ async fn held(
     Ok(entries)
 }
 
-/// Takes a page off the start of `range`, and returns the offsets there that the chain may hold:
-/// those that a unit lists, or else, if every index is damaged, all of them.
-async fn next_page(
+/// The first page of the chain's entries in `range`, from the last unit whose index is intact there.
+pub(crate) async fn list(
     share: &Share<'_>,
     chain: &ChainClient,
-    range: &mut Range<Offset>,
-) -> Result<Vec<Offset>, CallError> {
+    range: &Range<Offset>,
+) -> Result<Option<Listing>, CallError> {
     for unit in chain.units().iter().rev() {
         match unit.list(range.clone(), None).await {
-            Ok(page) => {
-                range.start = page.end;
-                let offsets = page.entries.into_iter().map(|(offset, _)| offset);
-                return Ok(offsets.filter(|offset| share.contains(*offset)).collect());
+            Ok(mut page) => {
+                page.entries.retain(|(offset, _)| share.contains(*offset));
+                return Ok(Some(page));
             }
             Err(error) if error.is(&Refusal::Corrupt) => {}
             Err(error) => return Err(error),
         }
     }
-    let all =
-        iter::successors(share.first_from(range.start), |offset| share.first_from(offset.next()));
-    let offsets: Vec<_> = all.take_while(|offset| *offset < range.end).take(PAGE).collect();
+    Ok(None)
+}
+
+/// Takes a page off the start of `range`, and returns the offsets there that the chain may hold:
+/// those that a unit lists, or else, if every index is damaged, all of them.
+pub(crate) async fn next_page(
+    share: &Share<'_>,
+    chain: &ChainClient,
+    range: &mut Range<Offset>,
+) -> Result<Vec<Offset>, CallError> {
+    if let Some(page) = list(share, chain, range).await? {
+        range.start = page.end;
+        return Ok(page.entries.into_iter().map(|(offset, _)| offset).collect());
+    }
+    let offsets = Vec::from_iter(offsets_in(share, range.clone()).take(PAGE));
     range.start = offsets.last().map_or(range.end, |last| last.next());
     Ok(offsets)
 }
 
-/// The first offsets in `range` that hold something, and where that page ends.
-pub(crate) async fn first_page(
-    routes: &Routes,
-    mut range: Range<Offset>,
-) -> Result<(Vec<Offset>, Offset), CallError> {
+/// Each of the chain's offsets in `range`.
+fn offsets_in(share: &Share<'_>, range: Range<Offset>) -> impl Iterator<Item = Offset> {
+    share.within(range).flat_map(each_offset)
+}
+
+fn each_offset(range: Range<Offset>) -> impl Iterator<Item = Offset> {
+    (range.start.0..range.end.0).map(Offset)
+}
+
+/// Where the first page of the entries in `range` ends.
+async fn first_page_end(routes: &Routes, mut range: Range<Offset>) -> Result<Offset, CallError> {
     range.end =
         routes.layout.share_of(range.start).map_or(range.end, |it| it.range.end.min(range.end));
     let shares = routes.shares().filter(|(share, _)| share.clip(&range).is_some());
-    let pages = shares.map(async |(share, chain)| {
+    let ends = shares.map(async |(share, chain)| {
         let mut rest = range.clone();
-        next_page(&share, chain, &mut rest).await.map(|offsets| (offsets, rest.start))
+        next_page(&share, chain, &mut rest).await.map(|_| rest.start)
     });
-    let pages = try_join_all(pages).await?;
-    let end = pages.iter().map(|(_, end)| *end).fold(range.end, Offset::min);
-    let mut offsets =
-        Vec::from_iter(pages.into_iter().flat_map(|(it, _)| it).filter(|at| *at < end));
-    offsets.sort_unstable();
-    Ok((offsets, end))
+    Ok(try_join_all(ends).await?.into_iter().fold(range.end, Offset::min))
 }
 
-/// A few ranges around rising offsets, with as little else in them as can be.
-fn enclose(offsets: &[Offset]) -> Vec<Range<Offset>> {
-    let distance = |at: &usize| offsets[*at].0 - offsets[at - 1].0;
-    let mut cuts = Vec::from_iter((1..offsets.len()).filter(|at| distance(at) > NEAR));
+/// A few ranges around rising ones, with as little else in them as can be.
+fn enclose(ranges: &[Range<Offset>]) -> Vec<Range<Offset>> {
+    let distance = |at: &usize| ranges[*at].start.since(ranges[at - 1].end);
+    let mut cuts = Vec::from_iter((1..ranges.len()).filter(|at| distance(at) >= NEAR));
     cuts.sort_by_key(|at| Reverse(distance(at)));
     cuts.truncate(MAX_RANGES - 1);
-    cuts.extend([0, offsets.len()]);
+    cuts.extend([0, ranges.len()]);
     cuts.sort_unstable();
     cuts.dedup();
-    cuts.array_windows().map(|&[from, to]| offsets[from]..offsets[to - 1].next()).collect()
+    cuts.array_windows().map(|&[from, to]| ranges[from].start..ranges[to - 1].end).collect()
 }
 
 #[cfg(test)]
@@ -133,7 +143,8 @@ mod tests {
     #[test]
     fn offsets_are_enclosed_by_cutting_out_the_widest_stretches_between_them() {
         let enclosed = |offsets: &[u64]| {
-            let ranges = enclose(&Vec::from_iter(offsets.iter().copied().map(Offset)));
+            let ranges =
+                enclose(&Vec::from_iter(offsets.iter().map(|at| Offset(*at)..Offset(at + 1))));
             Vec::from_iter(ranges.into_iter().map(|range| (range.start.0, range.end.0)))
         };
         assert_eq!(enclosed(&[]), []);

@@ -1,5 +1,7 @@
 //! Finding the offsets that a mirror has no room to complete.
 
+use std::ops::Range;
+
 use milonga_protocol::transport::{CallError, ChainClient, Routes, UnitClient};
 use milonga_protocol::wire::{Offset, Refusal, Share};
 
@@ -28,18 +30,23 @@ async fn unfinishable(
     chain: &ChainClient,
     unit: &UnitClient,
     base: Offset,
-) -> Result<Vec<Offset>, CallError> {
+) -> Result<Vec<Range<Offset>>, CallError> {
+    let is_its_refusal =
+        |error: CallError| error.is(&Refusal::Full) && error.server == *unit.peer.address();
     let (mut left, mut range) = (Vec::new(), share.clip(&(Offset(0)..base)).unwrap_or(base..base));
+    let mut is_full = false;
     while !range.is_empty() {
         let gaps = unit.gaps(range.clone()).await?;
-        let is_its_refusal =
-            |error: CallError| error.is(&Refusal::Full) && error.server == *unit.peer.address();
-        for offset in gaps.offsets.into_iter().filter(|offset| share.contains(*offset)) {
-            if !left.is_empty() || chain.fill(offset).await.is_err_and(is_its_refusal) {
-                left.push(offset);
+        range.start = gaps.end;
+        for hole in gaps.ranges.into_iter().flat_map(|gap| share.within(gap)) {
+            if is_full {
+                left.push(hole);
+            } else if chain.fill_ranges(vec![hole.clone()]).await.is_err_and(is_its_refusal) {
+                // It may have taken some of them.
+                (is_full, range.start) = (true, hole.start);
+                break;
             }
         }
-        range.start = gaps.end;
     }
     Ok(left)
 }

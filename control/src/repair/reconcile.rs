@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use milonga_protocol::transport::{CallError, Found, Routes, UnitClient};
+use milonga_protocol::transport::{CallError, ChainClient, Found, Routes, UnitClient};
 use milonga_protocol::wire::limits::PAGE;
 use milonga_protocol::wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId, UnitOp};
 
@@ -64,17 +64,9 @@ async fn drop_differences(
                 routes.shares().filter(|(share, _)| wants(share.chain, unit.id)).collect();
             for (share, chain) in chains {
                 let Some(part) = share.clip(&listed) else { continue };
-                // Only what the last unit holds is final.
-                let serving = match held(chain.last(), part).await {
-                    Err(error) if error.is(&Refusal::Corrupt) => {
-                        let own = page.entries.iter().filter(|(at, _)| share.contains(*at));
-                        verified(chain.last(), own.map(|(at, _)| *at).collect()).await?
-                    }
-                    serving => serving?,
-                };
-                page.entries.retain(|(offset, stamp)| {
-                    !share.contains(*offset) || serving.get(offset) != Some(stamp)
-                });
+                let own = page.entries.iter().filter(|(offset, _)| share.contains(*offset));
+                let kept = final_among(chain, part, own.copied().collect()).await?;
+                page.entries.retain(|(offset, _)| !kept.contains_key(offset));
             }
         }
         if !page.entries.is_empty() {
@@ -87,17 +79,39 @@ async fn drop_differences(
     Ok(())
 }
 
-/// What a unit whose index is damaged holds of `offsets`. It fails at one that the unit has lost,
-/// since the evicted copy of that can be neither trusted nor dropped.
-async fn verified(
-    unit: &UnitClient,
-    offsets: Vec<Offset>,
+/// Those of `entries`, which are in `range`, that every unit of the chain holds. Any other could
+/// yet be lost in a crash and become junk. A unit that is in doubt of one fails the call.
+async fn final_among(
+    chain: &ChainClient,
+    range: Range<Offset>,
+    mut entries: BTreeMap<Offset, Stamp>,
 ) -> Result<BTreeMap<Offset, Stamp>, CallError> {
-    let asks = Vec::from_iter(offsets.iter().map(|offset| unit.verify(*offset)));
-    let found: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
-    let held = offsets.into_iter().zip(found).filter_map(|(offset, found)| match found {
-        Found::Entry((stamp, _)) => Some((offset, stamp)),
-        Found::Unwritten | Found::Trimmed => None,
-    });
-    Ok(held.collect())
+    for unit in chain.units() {
+        let theirs = match held(unit, range.clone()).await {
+            Err(error) if error.is(&Refusal::Corrupt) => {
+                let asks = Vec::from_iter(entries.keys().map(|at| verified(chain, unit, *at)));
+                let found: Vec<_> = stream::iter(asks).buffered(IN_FLIGHT).try_collect().await?;
+                found.into_iter().flatten().collect()
+            }
+            theirs => theirs?,
+        };
+        entries.retain(|offset, stamp| theirs.get(offset) == Some(stamp));
+    }
+    Ok(entries)
+}
+
+/// What a unit whose index is damaged holds at an offset. It fails if the whole chain has lost the
+/// entry, since the evicted copy of that can be neither trusted nor dropped.
+async fn verified(
+    chain: &ChainClient,
+    unit: &UnitClient,
+    offset: Offset,
+) -> Result<Option<(Offset, Stamp)>, CallError> {
+    let stamp = match unit.verify(offset).await {
+        Ok(Found::Entry((stamp, _))) => Some(stamp),
+        Ok(Found::Unwritten | Found::Trimmed) => None,
+        Err(error) if error.is(&Refusal::Corrupt) => chain.repair(offset).await?.map(|it| it.stamp),
+        Err(error) => return Err(error),
+    };
+    Ok(stamp.map(|stamp| (offset, stamp)))
 }

@@ -141,7 +141,7 @@ async fn progress(unit: &UnitClient, layout: &Layout) -> Option<u8> {
     for share in layout.shares().filter(|share| share.chain.joining.contains(&unit.id)) {
         let Some(range) = share.clip(&(Offset(0)..layout.base)) else { continue };
         let gaps = unit.gaps(range.clone()).await.ok()?;
-        let reached = gaps.offsets.first().map_or(gaps.end, |first| *first);
+        let reached = gaps.offsets().next().unwrap_or(gaps.end);
         done += u128::from(reached.clamp(range.start, range.end).0 - range.start.0);
         all += u128::from(range.end.0 - range.start.0);
     }

@@ -44,7 +44,6 @@ impl Mock {
     fn new() -> Self {
         let status = |server: u8| Status {
             version: "1".into(),
-            newest_format: milonga_protocol::wire::FORMAT,
             process: ProcessId::from_bytes([server; 16]),
             pid: server.into(),
             sequencer: (server < HEAD).then_some(SequencerStatus {
@@ -76,6 +75,7 @@ impl Mock {
                 written_bytes: 20,
                 moved_bytes: 7,
                 corruptions: 1,
+                parts: PartLimits::WIDEST,
             })),
         };
         let member = |node| Member {
@@ -136,9 +136,7 @@ impl Mock {
                 Request::Layout { after, .. } => {
                     Reply::Layout((self.layout.epoch > after).then(|| self.layout.clone().into()))
                 }
-                Request::Tail { .. } => {
-                    Reply::Tail { tail: Offset(99), backpointers: Backpointers::default() }
-                }
+                Request::Tail { .. } => Reply::Tail { tail: Offset(99), last: None },
                 Request::Reports => Reply::Reports(Vec::new()),
                 other => panic!("a status must change nothing, and it sent {other:?}"),
             };

@@ -22,7 +22,6 @@ impl Survey {
         warnings.extend(self.crowded_chains());
         warnings.extend(self.layout.members.iter().flat_map(|member| self.elsewhere(member)));
         warnings.extend(self.strangers());
-        warnings.extend(self.idle_format());
         warnings
     }
 
@@ -135,16 +134,6 @@ impl Survey {
         };
         let chains = self.layout.shares().map(|share| self.members_of(share.chain).collect());
         chains.filter_map(crowded).collect()
-    }
-
-    fn idle_format(&self) -> Option<String> {
-        let known =
-            self.layout.servers().into_iter().map(|it| Some(self.answer(it)?.status.newest_format));
-        let format = known.min().flatten().filter(|format| *format > self.layout.format)?;
-        Some(format!(
-            "every server knows format {format}; `milonga cluster upgrade` enables it, after which \
-             there is no rolling back"
-        ))
     }
 
     /// The processes other than its own node that have a drive with a member's identity, each with

@@ -3,17 +3,17 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use milonga_protocol::wire::{ClusterId, Epoch, Layout};
+use milonga_protocol::wire::{ClusterId, Epoch, FORMAT, Layout};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{StoreError, Tails};
 
-const FORMAT: u32 = 1;
-
 #[derive(Serialize, Deserialize)]
 struct SlotFormat<'a> {
-    format: u32,
+    /// Its writer's [`FORMAT`]. An older release would otherwise pass over the fields that it does
+    /// not know, and leave them out of the next layout.
+    format: u16,
     /// Of the text of `layout`, where one flipped bit could make another valid layout.
     crc32: u32,
     #[serde(borrow)]
@@ -53,9 +53,9 @@ pub(super) fn decode(
         ))
     };
     let SlotHeader { format } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-    if format != FORMAT {
+    if !(1..=FORMAT.into()).contains(&format) {
         return Err(unusable(format!(
-            "it has format {format} and this build reads format {FORMAT}; upgrade Milonga"
+            "it has format {format} and this build reads up to format {FORMAT}; upgrade Milonga"
         )));
     }
     let slot: SlotFormat = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
@@ -89,17 +89,24 @@ pub(super) fn decode_tails(bytes: &[u8]) -> Tails {
 
 #[cfg(test)]
 mod tests {
-    use milonga_protocol::wire::Halt;
+    use milonga_protocol::wire::{Halt, PartLimits, Timestamp};
 
     use super::*;
 
+    const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
+
+    fn read(slot: &[u8]) -> Result<Arc<Layout>, StoreError> {
+        decode(slot, CLUSTER, Epoch(5), "the slot")
+    }
+
     /// The names of a layout's fields and variants are part of the format.
     #[test]
-    fn a_stored_slot_of_format_1_reads_whole() {
-        let (stored, cluster) =
-            (include_bytes!("format-1.slot"), ClusterId::from_bytes([0xc1; 16]));
-        let layout = decode(stored, cluster, Epoch(5), "the slot").unwrap();
-        assert_eq!(encode(&layout, cluster).unwrap(), stored);
+    fn a_stored_slot_of_each_format_reads_whole() {
+        let (first, second) = (include_bytes!("format-1.slot"), include_bytes!("format-2.slot"));
+        let layout = read(second).unwrap();
+        assert_eq!(encode(&layout, CLUSTER).unwrap(), second);
+        let (time, parts) = (Timestamp(0), PartLimits { block: 64, bytes: 1 << 20 });
+        assert_eq!(*read(first).unwrap(), Layout { format: 1, time, parts, ..(*layout).clone() });
         let halts = serde_json::from_str::<[Halt; 2]>(r#"["Full", "TooFewUnits"]"#).unwrap();
         assert_eq!(halts, [Halt::Full, Halt::TooFewUnits]);
     }

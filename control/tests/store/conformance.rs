@@ -107,7 +107,7 @@ pub(crate) async fn a_damaged_slot_is_an_error_and_is_never_skipped_or_replaced(
         (|_| String::new(), "damaged"),
         (|text| text[..text.len() / 2].into(), "damaged"),
         (|text| text.replace(r#""base":7"#, r#""base":6"#), "checksum"),
-        (|_| r#"{"format":2,"other":true}"#.into(), "upgrade"),
+        (|_| r#"{"format":3,"other":true}"#.into(), "upgrade"),
         (|text| resealed(&text.replace(r#""stripe":1"#, r#""stripe":0"#)), "invalid layout"),
     ];
     let store = backend.open();

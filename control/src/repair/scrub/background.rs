@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::drives::{DriveAudit, audited};
 use super::{ScrubReport, extent_of_log, scrub};
-use crate::repair::{first_page, status};
+use crate::repair::{first_page_end, status};
 
 /// It covers the log in this many steps, unless they would come too often.
 const STEPS: u32 = 100_000;
@@ -43,7 +43,7 @@ async fn step(routes: &Routes, pause: Duration, share: f64) -> Result<ScrubRepor
     // longer than its pause, and rests after each page.
     let deadline = Instant::now() + pause;
     while offset < to && Instant::now() < deadline {
-        let (_, page_end) = first_page(routes, offset..to).await?;
+        let page_end = first_page_end(routes, offset..to).await?;
         report.add(scrub(routes, offset..page_end).await?);
         offset = page_end;
         if offset < to {

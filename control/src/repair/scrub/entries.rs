@@ -1,15 +1,21 @@
 //! Comparing the copies of entries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_protocol::transport::{CallError, ChainClient, Failure, Found, UnitClient};
-use milonga_protocol::wire::{Entry, Offset, Refusal, ScrubState, Share, Stamp, Wait, WriteMode};
+use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
+use milonga_protocol::wire::{
+    Batch, Entry, Offset, Refusal, Scan, ScrubState, Share, Stamp, Wait, WriteMode,
+};
 
 use super::ScrubReport;
-use crate::repair::{IN_FLIGHT, next_page};
+use crate::repair::{IN_FLIGHT, each_offset, next_page};
+
+/// Fewer entries than this are checked one by one, in a round or two of calls.
+const MIN_PAGED: usize = 2 * IN_FLIGHT;
 
 /// What one unit has at an offset.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +36,10 @@ pub(crate) async fn scrub_share(
     let mut report = ScrubReport::default();
     let Some(mut part) = share.clip(range) else { return Ok(report) };
     while !part.is_empty() {
-        let offsets = next_page_of_all(share, chain, &mut part).await?;
+        let mut offsets = next_page_of_all(share, chain, &mut part).await?;
+        let entries = take_agreed(chain, &mut offsets).await?;
+        let copies = entries * chain.units().len() as u64;
+        report.add(ScrubReport { entries, copies, ..ScrubReport::default() });
         let checks: Vec<_> = offsets.into_iter().map(|offset| check(chain, offset)).collect();
         let mut checks = stream::iter(checks).buffered(IN_FLIGHT);
         while let Some(found) = checks.try_next().await? {
@@ -61,6 +70,35 @@ async fn next_page_of_all(
     }
     offsets.retain(|offset| *offset < range.start && share.contains(*offset));
     Ok(offsets)
+}
+
+/// Takes out of `offsets` those that one page from each unit shows to be intact and alike, and
+/// counts them. So small entries cost no call each, and large ones mostly stay off the network.
+async fn take_agreed(
+    chain: &ChainClient,
+    offsets: &mut BTreeSet<Offset>,
+) -> Result<u64, CallError> {
+    let listed = offsets.len();
+    let (Some(first), Some(last), MIN_PAGED..) = (offsets.first(), offsets.last(), listed) else {
+        return Ok(0);
+    };
+    let scan = Scan::new(*first..last.next(), MAX_PAGE_BYTES);
+    let pages = try_join_all(chain.units().iter().map(|unit| unit.scan(scan.clone()))).await?;
+    let copies = Vec::from_iter(pages.iter().map(|page| copies_in(&page.batch)));
+    offsets.retain(|offset| {
+        let head = copies[0].get(offset);
+        head.is_none() || copies.iter().any(|unit| unit.get(offset) != head)
+    });
+    Ok((listed - offsets.len()) as u64)
+}
+
+/// The stamp and the checksum of each entry.
+fn copies_in(batch: &Batch) -> BTreeMap<Offset, (Stamp, u32)> {
+    let copies = batch.stretches().flat_map(|stretch| {
+        let copies = stretch.rows().map(move |(_, checksum)| (stretch.header.stamp, checksum));
+        each_offset(stretch.offsets()).zip(copies)
+    });
+    copies.collect()
 }
 
 async fn check(chain: &ChainClient, offset: Offset) -> Result<ScrubReport, CallError> {
@@ -119,7 +157,8 @@ struct Faults<'a> {
 }
 
 impl<'a> Faults<'a> {
-    /// Asks from the last unit to the head, so that an append in flight is not taken for a fault.
+    /// Asks from the last unit to the head, so that an append in flight is not taken for a fault:
+    /// each unit had taken it before the next, and answers once it holds what it has taken.
     async fn find(chain: &'a ChainClient, offset: Offset) -> Result<Self, CallError> {
         let (mut faults, mut good) = (Self::default(), None);
         let (mut lacking, mut dropped) = (Vec::new(), Vec::new());
@@ -181,7 +220,7 @@ async fn may_have_dropped(
     offset: Offset,
     entry: &Entry,
 ) -> Result<bool, CallError> {
-    let streams = entry.streams().map(Some).chain((!entry.linked).then_some(None));
+    let streams = entry.streams().map(Some).chain(entry.streams.is_empty().then_some(None));
     let marks =
         try_join_all(Vec::from_iter(streams.map(|it| unit.list(offset..offset, it)))).await?;
     Ok(entry.stamp == Stamp::Junk || marks.iter().all(|page| page.trimmed > offset))
