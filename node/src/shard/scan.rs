@@ -42,8 +42,8 @@ pub(super) struct PagePlan {
 pub(super) fn plan(
     storage: &ShardStorage,
     writes: &WritePath,
-    indexes: (&mut IndexCache, &mut HeldIndexes),
-    &Scan { ref range, stream, bytes, .. }: &Scan,
+    (cache, held): (&mut IndexCache, &mut HeldIndexes),
+    scan @ &Scan { ref range, stream, bytes, .. }: &Scan,
 ) -> Result<PagePlan, SegmentId> {
     let catalog = &storage.catalog;
     let (trimmed, unsure_below) = (catalog.mark(stream), catalog.unsure_below());
@@ -57,6 +57,7 @@ pub(super) fn plan(
         let size = bytes.min(MAX_PAGE_BYTES) as usize;
         let table_len = size * MAX_PAGE_TABLE / MAX_PAGE_BYTES as usize;
         let takes = |stretch: &Stretch| stretch.size() as f64 / size as f64;
+        let indexes = (&mut *cache, &mut *held);
         let found = PageIndexes::find(catalog, writes, indexes, start..range.end, stream, takes)?;
         let live = found.stretches().into_iter();
         let live = live.filter_map(|(place, stretch)| Some((place, catalog.live(stretch)?)));
@@ -70,9 +71,15 @@ pub(super) fn plan(
             ));
         }
     }
-    let Page { gaps, omitted, clear, end, .. } = &mut plan.page;
+    let Page { batch, gaps, omitted, clear, end, .. } = &mut plan.page;
+    let filled_to = *end;
     *gaps = first_gaps(storage, writes, start..*end, MAX_RANGES + 1);
     *end = cut_ranges(gaps, *end).min(cut_ranges(omitted, *end));
+    if *end < filled_to && batch.offsets().is_some_and(|given| given.end > *end) {
+        // A list is full, and the next page would give these entries again.
+        let shorter = Scan { range: start..*end, ..scan.clone() };
+        return self::plan(storage, writes, (cache, held), &shorter);
+    }
     if let Some((stream, (_, open))) = stream.zip(writes.segment.index()) {
         clear.extend(open.clear(start..*end, stream));
         cut_ranges(clear, Offset::END);
