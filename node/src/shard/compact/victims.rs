@@ -13,7 +13,7 @@ use crate::store::segment::SegmentId;
 const MAX_ZONES: usize = 8;
 /// A moved segment below this share of a zone is a *fragment*. When there are this many, a move
 /// takes them along, so that the count of segments follows the live bytes and not that of moves.
-const FRAGMENT_SHARE: u32 = 32;
+const FRAGMENT_SHARE: u32 = 24;
 const FRAGMENTS: usize = 4;
 
 /// A zone in which something has died.
