@@ -9,7 +9,7 @@ use milonga_server::reactor::BLOCK;
 use crate::fixture::{Node, config, stream, tiny};
 
 /// Goes through the drive, and returns the pieces that were not intact.
-fn audit(node: &mut Node) -> Vec<(Structure, Condition)> {
+pub(crate) fn audit(node: &mut Node) -> Vec<(Structure, Condition)> {
     let (mut next, mut found) = (Some(Piece::default()), Vec::new());
     while let Some(piece) = next {
         let Reply::Audit(audit) = node.call(UnitOp::Audit(piece)) else { panic!("{piece:?}") };
@@ -23,7 +23,7 @@ fn audit(node: &mut Node) -> Vec<(Structure, Condition)> {
 }
 
 /// An open segment is closed by one audit, and moved by the next.
-fn repair(node: &mut Node) -> Vec<(Structure, Condition)> {
+pub(crate) fn repair(node: &mut Node) -> Vec<(Structure, Condition)> {
     let found = audit(node);
     for _ in 0..2 {
         node.idle();

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use milonga_node::{Geometry, inspect};
-use milonga_protocol::wire::{Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
+use milonga_protocol::wire::{Epoch, Offset, Refusal, Reply, Stamp, StreamId, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
 use milonga_sim::RigConfig;
 
-use crate::fixture::{A_WHILE, Appended, Node, config, entry, fill, offsets, read, stream, tiny};
+use crate::fixture::{
+    A_WHILE, Appended, Node, config, entry, fill, is_on, offsets, part, read, run, scan, stream,
+    tiny, write,
+};
 
 const HOT: StreamId = stream(1);
 const IDLE: StreamId = stream(2);
@@ -68,11 +71,16 @@ impl Sprinkled {
         let Self { node, kept, doomed } = self;
         node.assert_holds(kept);
         doomed.iter().for_each(|(offset, _)| assert_eq!(node.read(*offset), Reply::Trimmed));
-        let linked = kept.iter().filter(|(_, entry)| entry.linked).map(|(offset, _)| *offset);
-        assert_eq!(node.list(Some(IDLE)), Vec::from_iter(linked));
+        let idle = kept.iter().filter(|(_, it)| is_on(it, Some(IDLE))).map(|(offset, _)| *offset);
+        assert_eq!(node.list(Some(IDLE)), Vec::from_iter(idle));
         let mut listed = node.list(None);
         listed.retain(|offset| doomed.iter().all(|(dead, _)| dead != offset));
         assert_eq!(listed, offsets(kept));
+    }
+
+    #[track_caller]
+    fn assert_scans(&mut self) {
+        [None, Some(IDLE)].into_iter().for_each(|it| self.node.assert_scans(it, &self.kept));
     }
 
     /// Writes and trims until zones have been used again, which takes further compaction.
@@ -115,6 +123,7 @@ fn a_power_cut_at_any_step_of_a_compaction_loses_nothing_and_leaves_nothing_to_r
             it.assert_intact();
             it.churn();
             it.assert_intact();
+            it.assert_scans();
         },
     );
 }
@@ -146,7 +155,9 @@ fn a_trim_at_any_step_of_a_compaction_stays_done() {
             it.node.send(UnitOp::Trim { stream: None, below });
             it.node.trim(Some(IDLE), it.node.next);
             it.node.rig.hold(|_| false);
-            let died = it.kept.extract_if(.., |(offset, entry)| entry.linked || *offset < below);
+            let died = it
+                .kept
+                .extract_if(.., |(offset, entry)| !entry.streams.is_empty() || *offset < below);
             it.doomed.extend(died);
             it.churn();
             it.assert_intact();
@@ -161,7 +172,7 @@ fn a_repair_at_any_step_of_a_compaction_wins_over_the_damaged_copy() {
         |it| {
             let repairs = it.kept.iter().cloned().map(|(offset, entry)| {
                 let held = Reply::Held(entry.stamp);
-                (it.node.send(UnitOp::Write { offset, mode: WriteMode::Repair, entry }), held)
+                (it.node.send(UnitOp::write(offset, WriteMode::Repair, &entry)), held)
             });
             let calls: Vec<_> = repairs.collect();
             it.node.rig.settle();
@@ -172,6 +183,7 @@ fn a_repair_at_any_step_of_a_compaction_wins_over_the_damaged_copy() {
             it.churn();
             it.node.restart();
             it.assert_intact();
+            it.assert_scans();
             assert!(!inspect(&it.node.drive).unwrap().is_damaged());
         },
     );
@@ -213,6 +225,61 @@ fn a_read_that_a_compaction_overtakes_finds_the_moved_entry() {
 }
 
 #[test]
+fn a_scan_at_any_step_of_a_compaction_finds_each_survivor_once() {
+    at_every_step(|_| (), Sprinkled::assert_scans);
+}
+
+#[test]
+fn a_scan_that_a_compaction_overtakes_gives_a_body_that_fails_its_checksum() {
+    let mut it = Sprinkled::small(1);
+    let (offset, _) = it.kept[1];
+    let position = it.node.position_of(&it.kept[1]);
+    it.node.assert_holds(&it.kept[..2]);
+    it.node.rig.hold(|io| !io.write);
+    let call = it.node.send(UnitOp::Scan(scan(offset..offset.next(), None)));
+    it.node.rig.settle();
+    let tag = it.node.rig.in_flight().next().unwrap().tag;
+    it.node.rig.hold(move |io| io.tag == tag);
+    it.compact();
+    it.churn();
+    it.node.damage(position + 200);
+    it.node.rig.hold(|_| false);
+    it.node.rig.settle();
+    let Some(Reply::Page(page)) = it.node.rig.take_reply(call) else { panic!() };
+    assert_eq!(Vec::from_iter(page.batch.damaged()), [offset]);
+    it.node.assert_holds(&it.kept[1..2]);
+}
+
+#[test]
+fn a_compaction_thins_a_part_and_keeps_its_time_its_streams_and_its_bounds() {
+    let mut node = Node::new(tiny(1, 8), config(1), 0);
+    let (hot, both) = (&[HOT][..], &[HOT, IDLE][..]);
+    let shapes = [(9000, hot), (100, &[]), (0, both), (9000, hot), (200, &[IDLE]), (9000, hot)];
+    let mut kept = Vec::new();
+    // Four times the drive, which fits only if the survivors do not keep their parts.
+    for _ in 0..75 {
+        kept.extend(node.append_part(&shapes).into_iter().filter(|it| it.1.body.len() < 9000));
+        node.trim(Some(HOT), node.next);
+    }
+    assert!(node.status().moved_bytes > 0);
+    node.restart();
+    node.assert_holds(&kept);
+    [None, Some(IDLE)].into_iter().for_each(|stream| node.assert_scans(stream, &kept));
+    for page in node.scan(None).pages {
+        for stretch in page.batch.stretches() {
+            assert_eq!(stretch.header.whole, Some((Offset(stretch.first.0 / 6 * 6), 6)));
+        }
+    }
+    assert_eq!(Some(node.sealed().latest), kept.last().unwrap().1.form.time());
+
+    // A writer that repeats its part brings nothing back.
+    node.install_at(node.next);
+    let again = run(Offset(0), Epoch(1), &shapes);
+    assert_eq!(node.call(write(WriteMode::Relay, part(&again))), Reply::Trimmed);
+    node.assert_scans(None, &kept);
+}
+
+#[test]
 fn a_damaged_entry_is_moved_as_corrupt_and_stays_on_its_streams() {
     let harms: [fn(&Node, u64); 3] = [
         |node, body| node.damage(body + 200),
@@ -234,7 +301,7 @@ fn a_damaged_entry_is_moved_as_corrupt_and_stays_on_its_streams() {
             Reply::Held(good.stamp),
             "junk must not take its place"
         );
-        assert_eq!(it.node.list(Some(IDLE)).contains(&offset), good.linked);
+        assert_eq!(it.node.list(Some(IDLE)).contains(&offset), !good.streams.is_empty());
         assert_eq!(inspect(&it.node.drive).unwrap().shards[0].corrupt_offsets, [offset]);
         assert_eq!(it.node.write(offset, WriteMode::Repair, &good), Reply::Held(good.stamp));
         it.assert_intact();

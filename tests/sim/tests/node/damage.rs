@@ -1,10 +1,12 @@
 //! A damaged entry, index, superblock or journal: corrupt, never unwritten or the end of the log.
 
 use milonga_node::{RecoveredUnit, Superblock, UnitError, inspect};
-use milonga_protocol::wire::{Doubt, Entry, Offset, Refusal, Reply, UnitOp, WriteMode};
+use milonga_protocol::wire::{Doubt, Entry, Offset, Refusal, Reply, Timestamp, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
 
-use crate::fixture::{CLUSTER, EVERYTHING, Node, config, entry, fill, offsets, stream};
+use crate::fixture::{
+    CLUSTER, EVERYTHING, Node, config, entry, fill, offsets, part, stream, write,
+};
 
 const CORRUPT: Reply = Reply::Refused(Refusal::Corrupt);
 const IN_DOUBT: Reply = Reply::Refused(Refusal::InDoubt);
@@ -36,6 +38,40 @@ fn a_damaged_entry_is_corrupt_until_it_is_repaired() {
         node.reboot();
         node.assert_holds(&entries);
     }
+}
+
+#[test]
+fn damage_to_one_entry_of_a_durable_part_costs_no_other() {
+    for meanwhile in [|_: &mut Node| (), Node::crash, Node::restart] {
+        let mut node = Node::small();
+        let entries = node.append_part(&[(200, &[stream(1)][..]); 3]);
+        node.idle();
+        node.damage(node.position_of(&entries[1]) + 100);
+        meanwhile(&mut node);
+        assert_eq!(node.read(entries[1].0), CORRUPT);
+        node.assert_holds(&[entries[0].clone(), entries[2].clone()]);
+
+        assert_eq!(
+            node.write(entries[1].0, WriteMode::Repair, &entries[1].1),
+            Reply::Held(entries[1].1.stamp)
+        );
+        for _open_then_closed in 0..2 {
+            [None, Some(stream(1))].into_iter().for_each(|it| node.assert_scans(it, &entries));
+            node.restart();
+        }
+    }
+}
+
+#[test]
+fn damage_to_one_entry_of_the_last_part_leaves_all_of_it_in_doubt() {
+    let mut node = Node::small();
+    let entries = node.append_part(&[(200, &[][..]); 3]);
+    node.damage(node.position_of(&entries[1]) + 100);
+    node.reboot();
+    entries.iter().for_each(|(offset, _)| assert_eq!(node.read(*offset), IN_DOUBT));
+    node.reconfigure();
+    assert_eq!(node.call(write(WriteMode::Copy, part(&entries))), Reply::Held(entries[0].1.stamp));
+    node.assert_scans(None, &entries);
 }
 
 #[test]
@@ -358,7 +394,7 @@ fn a_payload_that_imitates_a_frame_is_not_recovered_as_one() {
     let frame = forger.drive.peek(frame_at).to_vec();
 
     let mut node = Node::small();
-    let carrier = (Offset(0), Entry::data(Offset(0), node.epoch, &[], frame.into()));
+    let carrier = (Offset(0), Entry::data(Offset(0), node.epoch, Timestamp(0), &[], frame.into()));
     assert_eq!(node.write(carrier.0, WriteMode::Propose, &carrier.1), node.held());
     assert_eq!(node.position_of(&carrier), frame_at);
     // With the true header gone, recovery looks for a frame in every block of the body.

@@ -7,10 +7,10 @@ use milonga_node::{Geometry, RecoveredUnit, inspect};
 use milonga_protocol::wire::{Offset, Reply, Stamp, StreamId};
 use milonga_server::reactor::BLOCK;
 
-use crate::fixture::{Appended, CLUSTER, Node, config, fill, stream};
+use crate::fixture::{Appended, CLUSTER, Node, config, fill, stream, tiny};
 
 const GEOMETRY: Geometry =
-    Geometry { shards: 1, zones: 35, zone_bytes: 512 << 10, journal_bytes: 256 << 10 };
+    Geometry { zone_bytes: 512 << 10, journal_bytes: 256 << 10, ..tiny(1, 35) };
 /// Appends that are sent together.
 const BURST: usize = 24;
 

@@ -7,9 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use milonga_node::{Geometry, Superblock, format_medium};
 use milonga_protocol::wire::frame::CallId;
+use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
 use milonga_protocol::wire::{
-    Address, Backpointers, Chain, ClusterId, Entry, Epoch, Extent, Layout, Member, MemberState,
-    Offset, Reply, Request, Stamp, StreamId, UnitId, UnitOp, UnitStatus, Wait, WriteMode,
+    Address, Batch, BatchBuilder, Chain, ClusterId, Entry, Epoch, Extent, Layout, Member,
+    MemberState, Offset, Page, PartHeader, Reply, Request, Scan, Sealed, Stamp, StreamId, Stretch,
+    Timestamp, UnitId, UnitOp, UnitStatus, Wait, Write, WriteMode, row,
 };
 use milonga_server::reactor::BLOCK;
 use milonga_sim::{Rig, RigConfig, SimDrive};
@@ -30,7 +32,7 @@ pub(crate) const fn stream(number: u64) -> StreamId {
 
 /// Zones and journals so small that they roll over every few writes.
 pub(crate) const fn tiny(shards: u32, zones: u32) -> Geometry {
-    Geometry { shards, zones, zone_bytes: 64 << 10, journal_bytes: 32 << 10 }
+    Geometry { shards, zones, zone_bytes: 64 << 10, journal_bytes: 32 << 10, block: 64 }
 }
 
 pub(crate) const fn config(cores: usize) -> RigConfig {
@@ -83,12 +85,57 @@ fn node() -> Address {
     "127.0.0.1:1".parse().unwrap()
 }
 
+/// A time that differs from one offset or epoch to the next.
+pub(crate) fn time(offset: Offset, epoch: Epoch) -> Timestamp {
+    Timestamp((epoch.0 << 32).wrapping_add(offset.0))
+}
+
 /// An entry whose payload is random, and is the same whenever these arguments are.
 pub(crate) fn entry(offset: Offset, epoch: Epoch, len: usize, streams: &[StreamId]) -> Entry {
-    let mut payload = vec![0; len];
+    entry_at(time(offset, epoch), offset, epoch, (len, streams))
+}
+
+/// The length of an entry's payload, and its streams.
+pub(crate) type Shape<'a> = (usize, &'a [StreamId]);
+
+pub(crate) fn entry_at(time: Timestamp, offset: Offset, epoch: Epoch, shape: Shape) -> Entry {
+    let mut payload = vec![0; shape.0];
     Rng::with_seed(offset.0 ^ epoch.0.rotate_right(16)).fill(&mut payload);
-    let links: Vec<_> = streams.iter().map(|stream| (*stream, Backpointers::default())).collect();
-    Entry::data(offset, epoch, &links, payload.into())
+    Entry::data(offset, epoch, time, shape.1, payload.into())
+}
+
+/// The entries of one grant.
+pub(crate) fn run(first: Offset, epoch: Epoch, shapes: &[Shape]) -> Vec<Appended> {
+    let entry = |(at, shape): (_, &Shape)| (at, entry_at(time(first, epoch), at, epoch, *shape));
+    (0..).map(|nth| first.plus(nth)).zip(shapes).map(entry).collect()
+}
+
+/// Consecutive entries, as their writer sends them.
+pub(crate) fn part(entries: &[Appended]) -> Batch {
+    let whole = (entries.len() > 1).then(|| (entries[0].0, entries.len() as u16));
+    let mut batch = BatchBuilder::default();
+    for (offset, Entry { stamp, form, streams, checksum, body }) in entries {
+        let header = PartHeader { stamp: *stamp, form: *form, whole };
+        let rows = [row(body.len() as u32, *checksum)];
+        batch.push(&Stretch::new(header, *offset, streams, 0, &rows), body);
+    }
+    batch.finish()
+}
+
+/// Entries that were not appended together.
+pub(crate) fn apart(entries: &[Appended]) -> Batch {
+    let mut batch = BatchBuilder::default();
+    entries.iter().for_each(|(offset, entry)| batch.push_entry(*offset, entry));
+    batch.finish()
+}
+
+pub(crate) fn write(mode: WriteMode, batch: Batch) -> UnitOp {
+    UnitOp::Write(Write::new(mode, batch))
+}
+
+/// A scan with the largest page.
+pub(crate) fn scan(range: Range<Offset>, stream: Option<StreamId>) -> Scan {
+    Scan { stream, ..Scan::new(range, MAX_PAGE_BYTES) }
 }
 
 pub(crate) fn read(offset: Offset) -> UnitOp {
@@ -96,7 +143,7 @@ pub(crate) fn read(offset: Offset) -> UnitOp {
 }
 
 pub(crate) fn fill(offset: Offset) -> UnitOp {
-    UnitOp::Write { offset, mode: WriteMode::Propose, entry: Entry::junk(offset) }
+    UnitOp::write(offset, WriteMode::Propose, &Entry::junk(offset))
 }
 
 /// A node with one drive, whose unit is alone in the only chain.
@@ -108,11 +155,21 @@ pub(crate) struct Node {
     pub(crate) epoch: Epoch,
     /// One past the last offset that [`Node::append`] has taken.
     pub(crate) next: Offset,
+    unit: UnitId,
     seed: u64,
 }
 
 /// An entry that a node has acknowledged.
 pub(crate) type Appended = (Offset, Entry);
+
+/// All the pages of a scan.
+#[derive(Default)]
+pub(crate) struct Scanned {
+    pub(crate) entries: Vec<Appended>,
+    pub(crate) gaps: Vec<Offset>,
+    pub(crate) omitted: Vec<Offset>,
+    pub(crate) pages: Vec<Page>,
+}
 
 impl Node {
     /// One core and one shard.
@@ -121,16 +178,26 @@ impl Node {
     }
 
     pub(crate) fn new(geometry: Geometry, config: RigConfig, seed: u64) -> Self {
-        let drive = formatted(UNIT, geometry, seed);
-        let rig = Rig::start(std::slice::from_ref(&drive), config, seed).unwrap();
-        let mut node =
-            Self { rig, drive, geometry, config, epoch: Epoch(0), next: Offset(0), seed };
+        let mut node = Self::on(formatted(UNIT, geometry, seed), UNIT, geometry, config, seed);
         node.install_at(Offset(0));
         node
     }
 
+    /// One that is given no layout.
+    pub(crate) fn on(
+        drive: SimDrive,
+        unit: UnitId,
+        geometry: Geometry,
+        config: RigConfig,
+        seed: u64,
+    ) -> Self {
+        let mut rig = Rig::start(std::slice::from_ref(&drive), config, seed).unwrap();
+        rig.settle();
+        Self { rig, drive, geometry, config, epoch: Epoch(0), next: Offset(0), unit, seed }
+    }
+
     pub(crate) fn send_in(&mut self, epoch: Epoch, op: UnitOp) -> CallId {
-        self.rig.send(&Request::Unit { unit: UNIT, epoch, op })
+        self.rig.send(&Request::Unit { unit: self.unit, epoch, op })
     }
 
     pub(crate) fn send(&mut self, op: UnitOp) -> CallId {
@@ -138,7 +205,7 @@ impl Node {
     }
 
     pub(crate) fn call_in(&mut self, epoch: Epoch, op: UnitOp) -> Reply {
-        self.rig.call(&Request::Unit { unit: UNIT, epoch, op })
+        self.rig.call(&Request::Unit { unit: self.unit, epoch, op })
     }
 
     pub(crate) fn call(&mut self, op: UnitOp) -> Reply {
@@ -162,15 +229,28 @@ impl Node {
     }
 
     pub(crate) fn write(&mut self, offset: Offset, mode: WriteMode, entry: &Entry) -> Reply {
-        self.call(UnitOp::Write { offset, mode, entry: entry.clone() })
+        self.call(UnitOp::write(offset, mode, entry))
+    }
+
+    /// Takes the next offsets.
+    pub(crate) fn grant(&mut self, shapes: &[Shape]) -> Vec<Appended> {
+        let entries = run(self.next, self.epoch, shapes);
+        self.next = self.next.plus(shapes.len());
+        entries
+    }
+
+    #[track_caller]
+    pub(crate) fn append_part(&mut self, shapes: &[Shape]) -> Vec<Appended> {
+        let entries = self.grant(shapes);
+        assert_eq!(self.call(write(WriteMode::Propose, part(&entries))), self.held());
+        entries
     }
 
     /// Takes the next offset, and sends an entry for it.
     pub(crate) fn begin_append(&mut self, len: usize, streams: &[StreamId]) -> (CallId, Appended) {
         let (offset, entry) = (self.next, entry(self.next, self.epoch, len, streams));
         self.next = offset.next();
-        let op = UnitOp::Write { offset, mode: WriteMode::Propose, entry: entry.clone() };
-        (self.send(op), (offset, entry))
+        (self.send(UnitOp::write(offset, WriteMode::Propose, &entry)), (offset, entry))
     }
 
     pub(crate) fn try_append(
@@ -233,7 +313,45 @@ impl Node {
     pub(crate) fn gaps(&mut self) -> Vec<Offset> {
         let reply = self.call(UnitOp::Gaps(Offset(0)..self.next));
         let Reply::Gaps(page) = reply else { panic!("{reply:?}") };
-        page.offsets
+        page.offsets().collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn page(&mut self, scan: Scan) -> Page {
+        let reply = self.call(UnitOp::Scan(scan));
+        let Reply::Page(page) = reply else { panic!("{}", brief(&reply)) };
+        assert!(page.batch.is_well_formed());
+        *page
+    }
+
+    #[track_caller]
+    pub(crate) fn pages(&mut self, mut scan: Scan) -> Scanned {
+        let mut found = Scanned::default();
+        while !scan.range.is_empty() {
+            let page = self.page(scan.clone());
+            assert!(page.end > scan.range.start);
+            scan.range.start = page.end;
+            found.entries.extend(page.batch.entries());
+            found.gaps.extend(page.gaps.iter().flat_map(each));
+            found.omitted.extend(page.omitted.iter().flat_map(each));
+            found.pages.push(page);
+        }
+        found
+    }
+
+    /// Scans a stream, or the log, as far as offsets have been taken.
+    #[track_caller]
+    pub(crate) fn scan(&mut self, stream: Option<StreamId>) -> Scanned {
+        self.pages(scan(Offset(0)..self.next, stream))
+    }
+
+    /// A scan gives just those of `entries` that are on the stream.
+    #[track_caller]
+    pub(crate) fn assert_scans(&mut self, stream: Option<StreamId>, entries: &[Appended]) {
+        let wanted = Vec::from_iter(entries.iter().filter(|it| is_on(&it.1, stream)).cloned());
+        let found = self.scan(stream);
+        assert_eq!((offsets(&found.entries), found.omitted), (offsets(&wanted), Vec::new()));
+        assert!(found.entries == wanted, "a scan has changed an entry");
     }
 
     pub(crate) fn status(&mut self) -> UnitStatus {
@@ -242,10 +360,15 @@ impl Node {
     }
 
     #[track_caller]
-    pub(crate) fn seal(&mut self) -> Offset {
+    pub(crate) fn sealed(&mut self) -> Sealed {
         let reply = self.call(UnitOp::Seal);
-        let Reply::Sealed { tail } = reply else { panic!("{reply:?}") };
-        tail
+        let Reply::Sealed(sealed) = reply else { panic!("{reply:?}") };
+        sealed
+    }
+
+    #[track_caller]
+    pub(crate) fn seal(&mut self) -> Offset {
+        self.sealed().tail
     }
 
     pub(crate) fn next_layout(&self, base: Offset) -> Layout {
@@ -366,4 +489,13 @@ pub(crate) fn brief(reply: &Reply) -> String {
 
 pub(crate) fn offsets(entries: &[Appended]) -> Vec<Offset> {
     entries.iter().map(|(offset, _)| *offset).collect()
+}
+
+pub(crate) fn each(range: &Range<Offset>) -> impl Iterator<Item = Offset> + use<> {
+    (range.start.0..range.end.0).map(Offset)
+}
+
+/// Every entry is on the log.
+pub(crate) fn is_on(entry: &Entry, stream: Option<StreamId>) -> bool {
+    stream.is_none_or(|stream| entry.streams().any(|it| it == stream))
 }

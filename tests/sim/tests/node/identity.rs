@@ -2,7 +2,7 @@
 
 use milonga_node::{RecoveredUnit, UnitError, format_medium};
 use milonga_protocol::wire::{
-    ClusterId, Entry, Epoch, Offset, Refusal, Reply, Request, UnitOp, WriteMode,
+    ClusterId, Entry, Epoch, Offset, Refusal, Reply, Request, Sealed, UnitOp, WriteMode,
 };
 
 use crate::fixture::{CLUSTER, Node, config, formatted, read, superblock, tiny, unit};
@@ -52,7 +52,8 @@ fn a_drive_that_is_formatted_again_keeps_nothing() {
     node.reboot();
     let mut ask = |epoch, op| node.rig.call(&Request::Unit { unit: unit(9), epoch, op });
     assert_eq!(ask(Epoch(1), read(Offset(0))), Refusal::WrongEpoch.into());
-    assert_eq!(ask(Epoch(1), UnitOp::Seal), Reply::Sealed { tail: Offset(0) });
+    let Reply::Sealed(Sealed { tail, latest, .. }) = ask(Epoch(1), UnitOp::Seal) else { panic!() };
+    assert_eq!((tail.0, latest.0), (0, 0));
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn a_unit_that_has_restarted_changes_and_confirms_nothing_until_it_is_sealed_aga
     node.reboot();
     node.assert_holds(&entries);
     let (offset, below) = (node.next, Offset(1));
-    let relay = UnitOp::Write { offset, mode: WriteMode::Relay, entry: Entry::junk(offset) };
+    let relay = UnitOp::write(offset, WriteMode::Relay, &Entry::junk(offset));
     let trim = UnitOp::Trim { stream: None, below };
     for op in [read(offset), relay, trim, UnitOp::Confirm, UnitOp::Cover(Offset(0)..Offset(0))] {
         assert_eq!(node.call(op.clone()), Refusal::InDoubt.into(), "{op:?}");

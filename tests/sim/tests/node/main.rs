@@ -1,6 +1,7 @@
 //! One real node on simulated drives.
 
 mod audits;
+mod batches;
 mod compaction;
 mod damage;
 mod drive_faults;
@@ -13,6 +14,7 @@ mod power_cuts;
 mod promises;
 mod reads;
 mod reconciling;
+mod scans;
 mod sealing;
 mod space;
 mod stored;

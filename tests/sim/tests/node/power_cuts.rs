@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use milonga_node::{Geometry, RecoveredUnit, UnitError, format_medium, inspect};
-use milonga_protocol::wire::{Doubt, Offset, Reply, UnitOp};
+use milonga_protocol::wire::{Doubt, Offset, Reply, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
 use milonga_sim::RigConfig;
 
-use crate::fixture::{CLUSTER, Node, UNIT, config, superblock, tiny, unit};
+use crate::fixture::{CLUSTER, Node, UNIT, config, part, stream, superblock, tiny, unit, write};
 use crate::trial::Scenario;
+use crate::workload::RUN;
 
 /// A cache that keeps no index, so that every lookup races with a load.
 const fn without_cache(cores: usize) -> RigConfig {
@@ -40,7 +41,7 @@ fn a_power_cut_at_any_step_is_survived_by_a_drive_that_keeps_filling_up() {
 
 #[test]
 fn a_power_cut_at_any_step_is_survived_by_shards_that_share_a_core() {
-    survives(1, tiny(3, 8), without_cache(1), 20);
+    survives(1, Geometry { block: RUN, ..tiny(3, 8) }, without_cache(1), 20);
 }
 
 #[test]
@@ -116,6 +117,28 @@ fn a_power_cut_with_several_frames_in_flight_keeps_each_entry_whole_or_not_at_al
         kept[whole.len()] += 1;
     }
     assert!(kept[..3].iter().all(|seeds| *seeds > 0), "too few outcomes: {kept:?}");
+}
+
+#[test]
+fn a_power_cut_keeps_each_part_of_a_torn_frame_whole_or_not_at_all() {
+    let mut kept = [0; 4];
+    for seed in 0..300 {
+        let mut node = Node::new(Geometry { zone_bytes: 1 << 20, ..tiny(1, 4) }, config(1), seed);
+        let mut expected = node.append_many(1, &[]);
+        node.rig.hold(|io| io.write);
+        let shapes = [(600, &[][..]), (0, &[stream(1)]), (BLOCK, &[]), (900, &[stream(2)])];
+        let parts = [(); 3].map(|()| node.grant(&shapes));
+        parts.iter().for_each(|it| _ = node.send(write(WriteMode::Propose, part(it))));
+        node.rig.settle();
+        node.crash();
+        assert!(!node.status().damaged, "seed {seed}: a tear was taken for damage");
+        let whole =
+            Vec::from_iter(parts.into_iter().filter(|it| node.read(it[0].0) != Reply::Unwritten));
+        kept[whole.len()] += 1;
+        expected.extend(whole.concat());
+        node.assert_scans(None, &expected);
+    }
+    assert!(kept[0] > 0 && kept[3] > 0, "too few outcomes: {kept:?}");
 }
 
 #[test]

@@ -30,6 +30,13 @@ fn a_read_is_one_device_read_once_its_index_is_cached() {
 }
 
 #[test]
+fn a_block_on_a_stream_is_read_as_one_block_wherever_it_is_in_its_part() {
+    let mut node = Node::small();
+    let entries = node.append_part(&[(BLOCK, &[stream(1)]), (BLOCK, &[stream(2)]), (BLOCK, &[])]);
+    assert_eq!(reads_of(&mut node, |node| node.assert_holds(&entries)), (3, 3 * 4096));
+}
+
+#[test]
 fn neighbours_that_are_read_together_share_one_device_read() {
     let mut node = Node::new(Geometry { zone_bytes: 1 << 20, ..tiny(1, 4) }, config(1), 0);
     // Each follows the block of its frame's table.
@@ -50,7 +57,7 @@ fn neighbours_that_are_read_together_share_one_device_read() {
 
 #[test]
 fn the_index_cache_keeps_to_its_size() {
-    let mut node = Node::new(tiny(1, 16), RigConfig { index_cache_bytes: 600, ..config(1) }, 0);
+    let mut node = Node::new(tiny(1, 16), RigConfig { index_cache_bytes: 1200, ..config(1) }, 0);
     let entries = node.append_many(70, &[]);
     let (reads, _) = reads_of(&mut node, |node| node.assert_holds(&entries));
     assert!((79..=80).contains(&reads), "{reads} reads, for 70 entries in 10 segments");
@@ -173,7 +180,7 @@ fn writing_many_times_the_capacity_under_stream_trims_keeps_the_catalog_bounded(
     for round in 0..1000 {
         for offset in (round * 20..(round + 1) * 20).map(|n| Offset(3 * n)) {
             let entry = entry(offset, node.epoch, 1000, &[stream(offset.0 % 5)]);
-            node.send(UnitOp::Write { offset, mode: WriteMode::Propose, entry });
+            node.send(UnitOp::write(offset, WriteMode::Propose, &entry));
         }
         node.rig.settle();
         let below = Offset((round + 1) * 60);

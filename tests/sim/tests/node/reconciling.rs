@@ -1,6 +1,6 @@
 //! What a unit does for a controller that brings it back, or copies a range to it.
 
-use milonga_protocol::wire::{MemberState, Offset, Refusal, Reply, UnitOp, WriteMode};
+use milonga_protocol::wire::{MemberState, Offset, Refusal, Reply, Sealed, UnitOp, WriteMode};
 use milonga_server::reactor::BLOCK;
 
 use crate::fixture::{EVERYTHING, Node, UNIT, config, entry, layout_without, tiny};
@@ -54,7 +54,10 @@ fn a_discard_takes_effect_before_its_epoch_ends() {
         node.rig.settle();
         assert_eq!(node.rig.take_reply(discard), Some(Reply::Done));
         let reply = node.rig.take_reply(end).unwrap();
-        assert!(matches!(reply, Reply::Done | Reply::Sealed { tail: Offset(1) }), "{reply:?}");
+        assert!(
+            matches!(reply, Reply::Done | Reply::Sealed(Sealed { tail: Offset(1), .. })),
+            "{reply:?}"
+        );
     }
 }
 
@@ -63,7 +66,7 @@ fn a_cover_makes_what_was_not_copied_trimmed() {
     let mut node = Node::small();
     node.install_at(Offset(10));
     let copy = (Offset(4), entry(Offset(4), node.epoch, 10, &[]));
-    assert_eq!(node.write(copy.0, WriteMode::Repair, &copy.1), node.held());
+    assert_eq!(node.write(copy.0, WriteMode::Copy, &copy.1), node.held());
     let reply = node.call(UnitOp::Cover(Offset(0)..Offset(11)));
     assert!(matches!(reply, Reply::Refused(Refusal::Invalid(_))), "it is above the base");
     node.perform(UnitOp::Cover(Offset(0)..Offset(9)));
@@ -82,7 +85,7 @@ fn a_copy_to_a_joining_unit_leaves_the_reserve_alone() {
     node.install(layout);
     for offset in (0..100).map(Offset) {
         let entry = entry(offset, node.epoch, BLOCK, &[]);
-        node.send(UnitOp::Write { offset, mode: WriteMode::Repair, entry });
+        node.send(UnitOp::write(offset, WriteMode::Copy, &entry));
     }
     node.rig.settle();
     assert!(node.rig.take_replies().values().any(|reply| *reply == Refusal::Full.into()));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use milonga_protocol::wire::{
-    Epoch, Offset, Refusal, Reply, Request, Stamp, UnitOp, Wait, WriteMode,
+    Epoch, Offset, Refusal, Reply, Request, Sealed, Stamp, Timestamp, UnitOp, Wait, WriteMode,
 };
 use milonga_server::reactor::BLOCK;
+use milonga_sim::Rig;
 
-use crate::fixture::{Node, config, entry, fill, offsets, stream, tiny};
+use crate::fixture::{Node, config, entry, fill, offsets, stream, time, tiny};
 
 const WRONG_EPOCH: Reply = Reply::Refused(Refusal::WrongEpoch);
 
@@ -41,7 +42,9 @@ fn a_seal_with_writes_in_flight_on_several_cores_is_answered_once_they_are_durab
         }
         raced += usize::from((1..40).contains(&taken.len()));
         let tail = taken.last().map_or(Offset(0), |(offset, _)| offset.next());
-        assert_eq!(reply, Reply::Sealed { tail }, "seed {seed}");
+        let latest = taken.last().and_then(|(_, entry)| entry.form.time()).unwrap_or_default();
+        let sealed = Sealed { tail, latest, clock: Rig::WALL_CLOCK };
+        assert_eq!(reply, Reply::Sealed(sealed), "seed {seed}");
 
         node.drive = when_sealed;
         node.reboot();
@@ -73,10 +76,38 @@ fn a_seal_gives_the_highest_offset_ever_written_filled_or_trimmed() {
 }
 
 #[test]
+fn a_seal_gives_the_latest_time_of_any_shard_whatever_has_become_of_that_entry() {
+    let endings: [fn(&mut Node); 4] = [
+        |_| (),
+        Node::crash,
+        Node::restart,
+        |node| {
+            node.trim(None, node.next);
+            (0..20).for_each(|_| node.restart());
+        },
+    ];
+    for end in endings {
+        let mut node = Node::new(tiny(4, 8), config(8), 0);
+        assert_eq!(node.sealed().latest, Timestamp(0));
+        node.install_at(Offset(300));
+        let (offset, _) = node.append(10, &[]);
+        let latest = time(offset, node.epoch);
+        // Earlier ones are written after it, to its shard and to the others.
+        for offset in (0..5).map(|block| Offset(block * 64)) {
+            let entry = entry(offset, node.epoch, 10, &[]);
+            assert_eq!(node.write(offset, WriteMode::Copy, &entry), node.held());
+        }
+        end(&mut node);
+        assert_eq!(node.sealed().latest, latest);
+    }
+}
+
+#[test]
 fn a_seal_works_on_a_unit_that_never_heard_of_the_epoch_and_survives_a_restart() {
     let mut node = Node::new(tiny(4, 8), config(8), 0);
     node.append(10, &[]);
-    assert_eq!(node.call_in(Epoch(7), UnitOp::Seal), Reply::Sealed { tail: Offset(1) });
+    let reply = node.call_in(Epoch(7), UnitOp::Seal);
+    assert!(matches!(reply, Reply::Sealed(Sealed { tail: Offset(1), .. })), "{reply:?}");
     node.reboot();
     assert_eq!(node.read(Offset(0)), WRONG_EPOCH);
 

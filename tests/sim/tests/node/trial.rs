@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use milonga_node::Geometry;
 use milonga_protocol::wire::frame::CallId;
-use milonga_protocol::wire::{Epoch, Offset, Refusal, Reply, Request, UnitOp};
+use milonga_protocol::wire::{Epoch, Offset, Refusal, Reply, Request, UnitOp, Write};
 use milonga_sim::{Rig, RigConfig, SimDrive};
 
-use crate::fixture::{A_WHILE, brief, formatted, read, unit};
+use crate::fixture::{A_WHILE, brief, formatted, read, scan, unit};
 use crate::model::Call;
 use crate::workload::{STREAMS, Workload};
 
@@ -87,6 +87,9 @@ impl Scenario {
     fn step_and_keep(&mut self, kept: &mut BTreeMap<CallId, Reply>) -> Outcome<bool> {
         let was_writing = self.rig.in_flight().any(|io| io.write);
         let stepped = self.rig.step();
+        for id in self.rig.take_taken() {
+            self.calls.entry(id).and_modify(|(_, call)| call.is_taken = true);
+        }
         let mut replies = self.rig.take_replies();
         for (id, reply) in &replies {
             let (drive, call) = self.calls.remove(id).expect("the rig allows one reply");
@@ -133,7 +136,7 @@ impl Scenario {
 
     fn seal(&mut self, drive: usize) -> Outcome<Offset> {
         match self.call(drive, UnitOp::Seal)? {
-            Reply::Sealed { tail } => Ok(tail),
+            Reply::Sealed(sealed) => Ok(sealed.tail),
             reply => Err(format!("a seal gave {reply:?}")),
         }
     }
@@ -227,10 +230,11 @@ impl Scenario {
 
         self.call(drive, UnitOp::EndDoubt { complete: true })?;
         let Reply::Gaps(gaps) = self.call(drive, UnitOp::Gaps(start..end))? else { unreachable!() };
-        asked.extend(gaps.offsets.iter().step_by(16));
+        let lacked = Vec::from_iter(gaps.offsets());
+        asked.extend(lacked.iter().step_by(16));
         let found = self.call_all(drive, asked.iter().copied().map(read).collect())?;
         for (offset, reply) in asked.iter().zip(found).filter(|(offset, _)| **offset < gaps.end) {
-            if gaps.offsets.contains(offset) != (reply == Reply::Unwritten) {
+            if lacked.contains(offset) != (reply == Reply::Unwritten) {
                 return Err(format!("the gaps do not say that {offset} is {}", brief(&reply)));
             }
         }
@@ -239,6 +243,12 @@ impl Scenario {
             while !range.is_empty() {
                 let reply = self.call(drive, UnitOp::List { range: range.clone(), stream })?;
                 let Reply::Listing(page) = reply else { unreachable!("the model allows no other") };
+                range.start = page.end;
+            }
+            let mut range = Offset(0)..end;
+            while !range.is_empty() {
+                let reply = self.call(drive, UnitOp::Scan(scan(range.clone(), stream)))?;
+                let Reply::Page(page) = reply else { unreachable!("the model allows no other") };
                 range.start = page.end;
             }
         }
@@ -266,8 +276,8 @@ fn start(drives: &[SimDrive], config: RigConfig, rng: &mut Rng) -> Outcome<Rig> 
 
 fn describe(Call { epoch, op, .. }: &Call) -> String {
     match op {
-        UnitOp::Write { offset, mode, entry } => {
-            format!("{mode:?} of {:?} at {offset} in epoch {epoch}", entry.stamp)
+        UnitOp::Write(Write { mode, batch, .. }) => {
+            format!("{mode:?} of {batch:?} in epoch {epoch}")
         }
         op => format!("{op:?} in epoch {epoch}"),
     }

@@ -1,19 +1,28 @@
 //! Seeded requests for one unit: the clients, the sequencer and the controller in one.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use milonga_protocol::wire::{
-    Entry, Epoch, Extent, Layout, Offset, StreamId, UnitId, UnitOp, WriteMode,
+    Batch, Entry, Epoch, Extent, Layout, Offset, Scan, StreamId, UnitId, UnitOp, Wait, Write,
+    WriteMode,
 };
 use milonga_server::reactor::BLOCK;
 
-use crate::fixture::{self, A_WHILE, entry, extent, fill, read, stream, unit};
+use crate::fixture::{
+    self, A_WHILE, Appended, Shape, apart, each, entry_at, extent, part, read, stream, time, unit,
+    write,
+};
 use crate::model::Model;
 
 pub(crate) const STREAMS: [StreamId; 3] = [stream(1), stream(2), stream(3)];
 /// The units of the other chains, which no test runs.
 const OTHERS: [UnitId; 2] = [unit(0xa0), unit(0xa1)];
+/// No write crosses a multiple of this, and the entries between two have one time.
+pub(crate) const RUN: u32 = 8;
+/// The bodies of a write of several entries. With its table, a drive of tiny zones takes that.
+const PART_BYTES: usize = 14_000;
 
 #[derive(Clone)]
 pub(crate) struct Workload {
@@ -73,10 +82,12 @@ impl Workload {
     pub(crate) fn request(&mut self) -> UnitOp {
         let recent = self.recent();
         match self.rng.u32(..100) {
-            0..50 => self.append(),
-            50..62 => self.write_again(recent),
-            62..67 => self.repair(recent),
-            67..74 => read(recent),
+            0..42 => self.append(),
+            42..54 => self.write_again(recent),
+            54..57 => self.repair(recent),
+            57..60 => self.copy(recent),
+            60..70 => self.scan(recent),
+            70..74 => read(recent),
             74..77 => UnitOp::Read { offset: self.own_from(self.next), wait: A_WHILE.into() },
             77..79 => UnitOp::Verify(recent),
             79..84 => {
@@ -106,49 +117,108 @@ impl Workload {
         // Skipping leaves holes, and moves on to another shard.
         let skipped = self.pick(&[0, 0, 0, 0, 0, 0, 0, 1, 2, 40]);
         let offset = self.own_from(Offset(self.next.0 + skipped));
-        self.next = offset.next();
+        let entries = self.entries_from(offset);
+        self.next = offset.plus(entries.len());
         let mode = self.pick(&[WriteMode::Propose, WriteMode::Relay, WriteMode::Complete]);
-        UnitOp::Write { offset, mode, entry: self.entry(offset) }
+        self.write_part(mode, &entries)
     }
 
-    /// A fill, a retry or a slow writer, which may race with a write that is in flight.
+    fn write_part(&mut self, mode: WriteMode, entries: &[Appended]) -> UnitOp {
+        let backpointer = |stream| {
+            let is_on = |at: &Offset| self.shape(*at).1.contains(&stream);
+            let first = entries.iter().map(|(offset, _)| *offset).find(is_on)?;
+            let previous = (self.layout.base.0..first.0).map(Offset).rfind(is_on);
+            Some((stream, previous.map_or(self.layout.base.min(first), Offset::next)))
+        };
+        let backpointers = STREAMS.into_iter().filter_map(backpointer).collect();
+        UnitOp::Write(Write {
+            mode,
+            batch: part(entries),
+            backpointers,
+            says_taken: self.rng.bool(),
+        })
+    }
+
+    /// A fill, a retry or a slow writer, which may race with a write that is in flight, and need
+    /// not have the same bounds.
     fn write_again(&mut self, offset: Offset) -> UnitOp {
-        if self.model.was_repaired(offset) {
+        let entries = self.entries_from(offset);
+        if entries.iter().any(|(offset, _)| self.model.was_repaired(*offset)) {
             return read(offset);
         }
         let mode = if offset >= self.layout.base { WriteMode::Propose } else { WriteMode::Relay };
-        match self.rng.bool() {
-            true => fill(offset),
-            false => UnitOp::Write { offset, mode, entry: self.entry(offset) },
+        match self.rng.u32(..5) {
+            0 | 1 => write(WriteMode::Propose, Batch::junk(offset..offset.plus(entries.len()))),
+            2 => self.write_part(WriteMode::Complete, &entries),
+            _ => self.write_part(mode, &entries),
         }
     }
 
-    /// A repair copies what the chain has settled, so it has no rival.
-    fn repair(&mut self, offset: Offset) -> UnitOp {
-        let entry = match self.model.held(offset) {
-            Some(entry) => entry.clone(),
-            None if self.model.offered().contains_key(&offset) => return read(offset),
-            None if offset >= self.next => return read(offset),
-            None => self.entry(offset),
+    /// Some entries of one stamp, with room between them.
+    fn copy(&mut self, from: Offset) -> UnitOp {
+        let offsets = each(&self.room_from(from)).filter(|_| self.rng.u32(..3) > 0);
+        let offsets = Vec::from_iter(offsets);
+        let mut entries = Vec::from_iter(offsets.into_iter().filter_map(|it| self.settled(it)));
+        let Some(stamp) = entries.first().map(|(_, entry)| entry.stamp) else { return read(from) };
+        entries.retain(|(_, entry)| entry.stamp == stamp);
+        write(WriteMode::Copy, apart(&within_limit(entries)))
+    }
+
+    fn scan(&mut self, from: Offset) -> UnitOp {
+        let stream = self.rng.bool().then(|| self.pick(&STREAMS));
+        let bytes = self.pick(&[0, 1, 5000, 20_000, 100_000, u32::MAX]);
+        let (awaited, wait) = match self.rng.u32(..4) {
+            0 => (self.own_from(self.next), A_WHILE.into()),
+            _ => (from, Wait::NONE),
         };
-        UnitOp::Write { offset, mode: WriteMode::Repair, entry }
+        let range = from..from.max(awaited).plus(self.rng.usize(1..200));
+        UnitOp::Scan(Scan { range, stream, bytes, awaited, wait })
+    }
+
+    fn repair(&mut self, offset: Offset) -> UnitOp {
+        let repair = |(_, entry)| UnitOp::write(offset, WriteMode::Repair, &entry);
+        self.settled(offset).map_or(read(offset), repair)
+    }
+
+    /// A copy is of what the chain has settled, so it has no rival.
+    fn settled(&self, offset: Offset) -> Option<Appended> {
+        let is_free = offset < self.next && !self.model.offered().contains_key(&offset);
+        let entry = self.model.held(offset).cloned();
+        Some((offset, entry.or_else(|| is_free.then(|| self.entry(offset)))?))
+    }
+
+    /// The offsets that a write can have, if this is its first.
+    fn room_from(&self, first: Offset) -> Range<Offset> {
+        let edge = Offset(first.0 | u64::from(RUN - 1)).next();
+        let share = self.layout.share_of(first).expect("the offset is the unit's");
+        share.within(first..edge).next().expect("the offset is its chain's")
+    }
+
+    fn entries_from(&mut self, first: Offset) -> Vec<Appended> {
+        let offsets = each(&self.room_from(first)).take(self.pick(&[1, 1, 2, 3, 8]));
+        within_limit(offsets.map(|offset| (offset, self.entry(offset))).collect())
     }
 
     /// The one entry that this epoch has for an offset.
     fn entry(&self, offset: Offset) -> Entry {
+        let granted = time(Offset(offset.0 / u64::from(RUN)), self.epoch);
+        entry_at(granted, offset, self.epoch, self.shape(offset))
+    }
+
+    fn shape(&self, offset: Offset) -> Shape<'static> {
         let mut rng = Rng::with_seed(offset.0 << 16 | self.epoch.0);
         let len = match rng.u32(..20) {
             0 => 0,
-            1..9 => rng.usize(1..300),
-            9..15 => BLOCK,
-            15..18 => rng.usize(BLOCK - 2..2 * BLOCK),
+            1..12 => rng.usize(1..300),
+            12..16 => BLOCK,
+            16..18 => rng.usize(BLOCK - 2..2 * BLOCK),
             18 => 3 * BLOCK,
             _ => rng.usize(30_000..50_000),
         };
         // In every other epoch all are on streams, so that stream trims alone free segments.
         let least = usize::from(if self.hoards { rng.u32(..4) > 0 } else { self.epoch.0 % 2 == 1 });
         let (count, first) = (rng.usize(least..=2), rng.usize(..2));
-        entry(offset, self.epoch, len, &STREAMS[first..][..count])
+        (len, &STREAMS[first..][..count])
     }
 
     fn recent(&mut self) -> Offset {
@@ -170,4 +240,13 @@ impl Workload {
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.rng.usize(..items.len())]
     }
+}
+
+/// The first of `entries`, and as many more as one write can have.
+fn within_limit(mut entries: Vec<Appended>) -> Vec<Appended> {
+    while entries.len() > 1 && entries.iter().map(|it| it.1.body.len()).sum::<usize>() > PART_BYTES
+    {
+        entries.pop();
+    }
+    entries
 }
