@@ -1,7 +1,7 @@
 //! What a real node asks of the heap. It is alone in its process, so that the count is its own.
 
 use std::alloc::System;
-use std::io::{Read, Write};
+use std::io::{Read, Write as _};
 use std::net::TcpStream;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -22,12 +22,14 @@ const CLUSTER: ClusterId = ClusterId::from_bytes([1; 16]);
 const EPOCH: Epoch = Epoch(1);
 const ENTRIES: u64 = 20_000;
 const STREAMS: u64 = 4000;
+/// Entries in a part or a page, when there are several.
+const PART: usize = 500;
 const IN_FLIGHT: usize = 100;
 
 /// Makes the calls, none of which may be refused, and counts the process's allocations meanwhile.
 fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = UnitOp>) -> usize {
     let requests = Vec::from_iter(ops.map(|op| Request::Unit { unit, epoch: EPOCH, op }));
-    let (mut output, mut input) = (Vec::with_capacity(1 << 20), BytesMut::with_capacity(1 << 20));
+    let (mut output, mut input) = (Vec::with_capacity(8 << 20), BytesMut::with_capacity(8 << 20));
     let (region, mut chunk) = (Region::new(HEAP), [0; 16 << 10]);
     for batch in requests.chunks(IN_FLIGHT) {
         output.clear();
@@ -37,6 +39,10 @@ fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = U
         while owed > 0 {
             match frame::decode(&mut input).unwrap() {
                 Some((_, Reply::Done | Reply::Held(_) | Reply::Entry(_))) => owed -= 1,
+                Some((_, Reply::Page(page))) => {
+                    assert_eq!(page.batch.stretches().map(|it| it.count()).sum::<usize>(), PART);
+                    owed -= 1;
+                }
                 Some((_, other)) => panic!("{other:?}"),
                 None => match socket.read(&mut chunk).unwrap() {
                     0 => panic!("the node hung up"),
@@ -76,17 +82,32 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
     allocations(socket, unit, [UnitOp::Install(Arc::new(layout))].into_iter());
 
     let offsets = (0..ENTRIES).map(Offset);
-    let write = |offset: Offset| {
-        let links = [(StreamId::named((offset.0 % STREAMS).to_string()), Backpointers::default())];
-        let entry =
-            Entry::data(offset, EPOCH, &links[..offset.0 as usize % 2], vec![1; 500].into());
-        UnitOp::Write { offset, mode: WriteMode::Propose, entry }
+    let entry = |offset: Offset, len| {
+        let streams = [StreamId::named((offset.0 % STREAMS).to_string())];
+        let streams = &streams[..offset.0 as usize % 2];
+        Entry::data(offset, EPOCH, Timestamp(1), streams, vec![1; len].into())
     };
+    let write = |offset| UnitOp::write(offset, WriteMode::Propose, &entry(offset, 500));
     let writes = allocations(socket, unit, offsets.clone().map(write));
     let reads = offsets.map(|offset| UnitOp::Read { offset, wait: Wait::NONE });
     let reads = allocations(socket, unit, reads);
+
+    let firsts = (ENTRIES..2 * ENTRIES).step_by(PART).map(Offset);
+    let write = |first: Offset| {
+        let mut batch = BatchBuilder::default();
+        (0..PART).map(|nth| first.plus(nth)).for_each(|at| batch.push_entry(at, &entry(at, 100)));
+        UnitOp::Write(Write::new(WriteMode::Propose, batch.finish()))
+    };
+    let parts = allocations(socket, unit, firsts.clone().map(write));
+    let scans = firsts.map(|first| UnitOp::Scan(Scan::new(first..first.plus(PART), 1 << 20)));
+    let scans = allocations(socket, unit, scans);
     stopper.stop();
     serving.join().unwrap().unwrap();
     println!("{writes} allocations for {ENTRIES} writes, and {reads} for as many reads");
-    assert!(writes.max(reads) < ENTRIES as usize / 4);
+    println!("{parts} for as many in parts of {PART}, and {scans} for scans of those");
+    let entries = ENTRIES as usize;
+    assert!(parts.max(scans) < entries / 10);
+    // A write of one entry is a batch, and has a table. Half of the reads give an entry with a
+    // list of streams, which each end allocates.
+    assert!(writes < 2 * entries && reads < entries + entries / 10);
 }
