@@ -94,15 +94,18 @@ async fn a_producer_appends_each_entry_once_and_in_order_through_the_kill_of_a_n
         let (mut cluster, client) = start(ClusterOptions { min_copies: Some(2), ..wide() }).await;
         let victim = first_chain(&cluster).await.swap_remove(place_in_chain);
         let (stream, payloads) = (StreamId::named("s"), numbered(600));
-        let mut follower = client.read_stream(stream, None);
-        // A part is at most a stripe of four, so most of the entries are still to come.
-        let kill = async {
-            follower.follow().await.unwrap();
-            cluster.server(&victim).kill();
-        };
         let epoch = client.epoch_age().await.unwrap().0;
-        let both = async { tokio::join!(produce(&client, stream, payloads), kill) };
-        let (produced, ()) = bounded("the producer", both).await;
+        let (mut producer, mut receipts) = (client.producer(&[stream]), Vec::new());
+        for payload in &payloads {
+            receipts.push(producer.send(payload.clone()).await.unwrap());
+            // A part is at most a stripe of four, so the kill finds most of these still to go.
+            if receipts.len() == payloads.len() / 2 {
+                receipts[0].clone().await.unwrap();
+                cluster.server(&victim).kill();
+            }
+        }
+        let offsets = bounded("the producer", try_join_all(receipts)).await.unwrap();
+        let produced = Vec::from_iter(offsets.into_iter().zip(payloads));
         assert_stream(&client, stream, &produced).await;
         assert_ne!(client.epoch_age().await.unwrap().0, epoch);
     }

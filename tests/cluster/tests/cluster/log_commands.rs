@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::slice;
+use std::time::{Duration, SystemTime};
 
 use milonga_client::{Client, MAX_PAYLOAD, Offset, StreamId};
 use milonga_local::LocalCluster;
@@ -11,8 +12,8 @@ use milonga_protocol::wire::UnitOp;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Cli, Process, Site, first_chain, leave_hole, noise, on_every_shape, one_thread, patient,
-    read_all, run, start,
+    Cli, Process, Site, eventually, first_chain, leave_hole, noise, on_every_shape, one_thread,
+    patient, read_all, run, start,
 };
 
 on_every_shape!(
@@ -149,6 +150,21 @@ async fn cat_starts_at_a_time_that_it_printed() {
     assert_eq!(since("1h").await, "b\nc\n");
     cli.run("log trim --stream s 2").await.ok();
     assert_eq!(since("1h --stream s").await, "c\n");
+}
+
+#[tokio::test]
+async fn a_follower_waits_for_a_time_that_is_still_to_come() {
+    let (cluster, client) = start(one_thread()).await;
+    let since = SystemTime::now() + Duration::from_secs(1);
+    let command = format!("log cat --follow --since {}", humantime::format_rfc3339_nanos(since));
+    let mut follower = Process::spawn(&mut Cli(cluster.cluster_file_path()).command(&command));
+    let mut reader = client.read_log(None);
+    let first = eventually(async || {
+        client.append(fastrand::u64(..).to_string()).await.unwrap();
+        let entry = reader.follow().await.unwrap();
+        if entry.time >= Some(since) { Ok(entry.payload) } else { Err(entry.time) }
+    });
+    assert_eq!(first.await, follower.line().await.unwrap());
 }
 
 #[tokio::test]

@@ -63,7 +63,11 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         &mut site.cli.command(&format!("zk --listen {port} --metrics {gateway} --stop-with-stdin")),
     );
     zk.line().await.unwrap();
-    site.ledger().await.append(500).await;
+    // Appends that are made together would share a write.
+    let ledger = site.ledger().await;
+    for _ in 0..500 {
+        ledger.append(1).await;
+    }
 
     let mut pages = Vec::new();
     for server in [&sequencer, &node, &gateway] {
