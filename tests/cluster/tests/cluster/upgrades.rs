@@ -1,137 +1,128 @@
-//! Restarting a cluster server by server, as a later release and back.
+//! Starting on what the first release left, and restarting a cluster server by server.
 
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
 
-use milonga_client::Offset;
-use milonga_objects::{Config, Error, Map, Runtime};
-use milonga_protocol::wire::Address;
+use bytesize::MIB;
+use milonga_client::{Client, StreamId};
+use milonga_objects::{Config, Error, LogMap, Map, Runtime};
+use milonga_protocol::wire::{Address, FORMAT};
+use tokio::process::Command;
 
-use crate::support::{LIMIT, Site, connect, read_all, run};
+use crate::stored::{self, Outcome};
+use crate::support::{Cli, LIMIT, Site, bounded, connect, one_thread, read_all, run, start};
 
-fn command(site: &Site, server: &Address, format: u16) -> tokio::process::Command {
-    let is_node = site.file.nodes.iter().any(|node| node.address == *server);
-    site.cli.command(&format!(
-        "{} --threads 2 --newest-format {format}",
-        if is_node { "node" } else { "sequencer" }
-    ))
-}
-
-async fn restart(site: &mut Site, server: &Address, format: u16) {
-    site.stop(server).await;
-    site.start_as(server, &mut command(site, server, format)).await;
-    site.cli.run("status --wait 80s").await.ok();
-}
-
-/// Makes a cluster of the listed servers, as the first release would have.
-async fn bring_up_as_format_1(site: &mut Site) {
-    for node in site.file.nodes.clone() {
-        site.format(&node.drives[0]).await;
-        site.start_as(&node.address, &mut command(site, &node.address, 1)).await;
-    }
-    site.cli.run("cluster init").await.ok();
-    for sequencer in site.file.sequencers.clone() {
-        site.start_as(&sequencer.address, &mut command(site, &sequencer.address, 1)).await;
-        site.cli.healthy().await;
-    }
-}
-
-/// A cluster whose servers have been upgraded, and whose format has not.
-async fn awaiting_its_upgrade() -> Site {
-    let mut site = Site::empty();
-    let [_, _] = ["a", "b"].map(|drive| site.list_node(&[drive]));
+/// What the first release left when its servers were killed: slots, a backup, and a mirrored pair
+/// of drives, one with two shards. It had restored `format-1.backup`, put the key `stray` in
+/// `played-map`, and appended the numbers below 200 to `later`, taking the backup halfway.
+async fn first_releases_cluster() -> (Site, [Address; 2]) {
+    let (mut site, folder) = (Site::empty(), stored::path("format-1-cluster"));
+    let mut copy = Command::new("cp");
+    run(copy.arg("-r").arg(folder.join(".")).arg(site.path("")), b"").await.ok();
+    let nodes = [("a", 64 * MIB), ("b", 96 * MIB)].map(|(name, size)| {
+        let drive = File::create(site.path(name)).unwrap();
+        drive.set_len(size).unwrap();
+        // Each block that is not all zeros: a `u32` position, a `u16` length and its bytes.
+        let mut rest = &fs::read(site.path(format!("{name}.blocks"))).unwrap()[..];
+        while let Some((position, block)) = rest.split_first_chunk() {
+            let (len, block) = block.split_first_chunk().unwrap();
+            let (block, later) = block.split_at(u16::from_le_bytes(*len).into());
+            drive.write_all_at(block, u32::from_le_bytes(*position).into()).unwrap();
+            rest = later;
+        }
+        site.list_node(&[name])
+    });
     site.list_sequencer();
-    bring_up_as_format_1(&mut site).await;
     for server in site.file.servers() {
-        restart(&mut site, &server, 2).await;
+        site.start(&server).await;
     }
-    site
+    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
+    (site, nodes)
+}
+
+/// It holds what the first release wrote, but for the stray key, and one entry of this release.
+async fn assert_whole(client: &Client) -> Outcome {
+    let (mut later, mut found) = (client.read_stream(StreamId::named("later"), None), Vec::new());
+    while let Some(entry) = later.next().await? {
+        found.push((entry.payload, entry.time.is_some()));
+    }
+    assert_eq!(found, Vec::from_iter((0..=200).map(|it| (it.to_string().into(), it == 200))));
+    bounded("the objects", Box::pin(stored::assert_whole(client))).await
 }
 
 #[tokio::test]
-async fn objects_are_written_nothing_of_format_2_until_it_is_enabled() -> Result<(), Error> {
-    type Limits = Map<u8, Option<Option<u8>>>;
-    let site = awaiting_its_upgrade().await;
+async fn a_cluster_of_format_1_comes_up_whole_and_is_backed_up_and_rebuilt() -> Outcome {
+    let (mut site, old_nodes) = first_releases_cluster().await;
+    assert_eq!(site.cli.run("cluster upgrade").await.ok(), format!("format {FORMAT} is enabled\n"));
+    site.cli.run("cluster upgrade --format 99").await.fails(3, "does not know format 99");
+    site.cli.run("map delete played-map stray").await.ok();
+    site.cli.feed("log append --lines --stream later", "200\n").await.ok();
+    site.cli.run("backup later.backup --since whole.backup").await.ok();
+    assert_whole(&connect(&site.endpoint()).await).await?;
+
+    let (new, client) = start(one_thread()).await;
+    let backups = ["whole.backup", "later.backup"].map(|name| site.path(name));
+    run(Cli(new.cluster_file_path()).command("restore").args(backups), b"").await.ok();
+    assert_whole(&client).await?;
+
+    let [c, d] = ["c", "d"].map(|drive| site.list_node(&[drive]));
+    site.commission(&c).await;
+    site.commission(&d).await;
+    site.cli.run(&format!("cluster add {c} {d}")).await.ok();
+    for node in old_nodes {
+        site.cli.run(&format!("cluster remove {node}")).await.ok();
+        site.kill(&node);
+    }
+    site.cli.run("scrub").await.ok();
+    assert_whole(&connect(&site.endpoint()).await).await
+}
+
+#[tokio::test]
+async fn an_object_of_format_1_is_known_by_its_keys_until_their_type_is_recorded() -> Outcome {
+    type Played = Map<(String, i64), Option<f64>>;
+    let (site, _) = first_releases_cluster().await;
     let runtime = Runtime::new(connect(&site.endpoint()).await, Config::default());
     let records_a_type = async || {
-        let entries = read_all(runtime.client().read_log(Some(Offset(0)))).await;
+        let entries = read_all(runtime.client().read_log(None)).await;
         entries.iter().any(|(_, entry)| entry.windows(10).any(|it| it == b"RecordKeys"))
     };
-    let map: Limits = runtime.open("m").await?;
-    map.put(&0, &Some(Some(1))).await?;
-    for refused in [map.put(&0, &Some(None)).await.map(drop), map.with_version(1).await.map(drop)] {
-        assert!(refused.unwrap_err().to_string().contains("milonga cluster upgrade"));
-    }
-    // With no record of their type, the keys themselves tell.
-    site.cli.run("map put m k v").await.fails(3, "have another type");
-    let wrong = runtime.open_remote::<Map<f64, u8>>("m").await;
+    site.cli.run("map put checkpointed-map k v").await.fails(3, "have another type");
+    let wrong = runtime.open_remote::<LogMap<f64, String>>("renewed").await;
     assert!(matches!(wrong, Err(Error::WrongKeyType { .. })));
-    // An empty map cannot tell, and so can get keys of two types.
-    let mixed: Map<u8, String> = runtime.open("mixed").await?;
-    site.cli.run("map put mixed stray v").await.ok();
-    mixed.put(&0, "v").await?;
+    // One that has keys of two types opens as either.
+    runtime.open::<Played>("played-map").await?;
+    site.cli.run("map delete played-map stray").await.ok();
     assert!(!records_a_type().await);
 
-    site.cli.run("cluster upgrade").await.ok();
-    runtime.open::<Map<String, String>>("mixed").await?;
-    site.cli.run("map put m k v").await.fails(3, "have another type");
-    assert!(!records_a_type().await);
-    site.cli.run("map delete mixed stray").await.ok();
-    assert_eq!(runtime.open::<Map<u8, String>>("mixed").await?.range(..).await?.len(), 1);
-
-    let map = runtime.open::<Limits>("m").await?.with_version(1).await?;
+    let map = runtime.open::<Played>("played-map").await?;
+    assert_eq!(map.range(..).await?.len(), 3);
     assert!(records_a_type().await);
-    map.put(&0, &Some(None)).await?;
-    assert_eq!(map.get(&0).await?, Some(Some(None)));
     map.clear().await?;
-    site.cli.run("map put m k v").await.fails(3, "have the type u8");
+    site.cli.run("map put played-map k v").await.fails(3, "have the type (");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_backup_is_restored_only_where_its_clusters_format_is_enabled() {
-    let ((source, [_, _]), target) = tokio::join!(Site::with_nodes(), awaiting_its_upgrade());
-    source.cli.run("map put m k v").await.ok();
-    let backup = source.cli.run("backup -").await.stdout;
-    let restore = async || run(&mut target.cli.command("restore -"), &backup).await;
-    restore().await.fails(3, "run `milonga cluster upgrade` first");
-    target.cli.run("cluster upgrade").await.ok();
-    restore().await.ok();
-    assert_eq!(target.cli.run("map get m k").await.ok(), "v\n");
-}
-
-#[tokio::test]
-async fn no_call_fails_and_a_release_can_be_rolled_back_until_its_format_is_enabled() {
+async fn no_call_fails_while_each_server_restarts_in_turn() {
     let mut site = Site::empty();
-    let [node, other, _] = ["a", "b", "c"].map(|drive| site.list_node(&[drive]));
+    let [_, _, _] = ["a", "b", "c"].map(|drive| site.list_node(&[drive]));
     let [_, _] = [(); 2].map(|()| site.list_sequencer());
-    bring_up_as_format_1(&mut site).await;
+    site.bring_up().await;
     let ledger = site.ledger().await;
-    let upgrade = async {
+    let restarts = async {
         for server in site.file.servers() {
-            site.cli.run("cluster upgrade --format 2").await.fails(3, "does not know format 2");
-            restart(&mut site, &server, 2).await;
+            site.stop(&server).await;
+            site.start(&server).await;
+            site.cli.run("status --wait 80s").await.ok();
         }
-        site.cli.run("status").await.fails(0, "every server knows format 2");
-        // This does not wait for the node to be taken back, which a flapping one is only slowly.
-        for format in [1, 2] {
-            site.stop(&node).await;
-            site.start_as(&node, &mut command(&site, &node, format)).await;
-        }
-        site.cli.until(|status| status.format == 1 && status.writable).await;
-        site.cli.run("cluster upgrade --format 2").await.ok();
     };
-    ledger.during(upgrade).await;
+    ledger.during(restarts).await;
     ledger.verify().await;
-    let status = site.cli.until(|status| status.format == 2).await;
-    assert!(
-        status.members.iter().all(|it| it.version.as_deref() == Some(env!("CARGO_PKG_VERSION")))
-    );
+    let members = site.cli.healthy().await.members;
+    assert!(members.iter().all(|it| it.version.as_deref() == Some(env!("CARGO_PKG_VERSION"))));
 
-    site.stop(&other).await;
-    site.cli
-        .run(&format!("node --newest-format 1 --listen {other}"))
-        .await
-        .fails(3, "has format 2 enabled");
+    site.stop(&site.file.nodes[0].address.clone()).await;
     site.cli.run("status --wait 0s").await.fails(3, "not whole");
 }
 
@@ -140,11 +131,8 @@ async fn systemd_is_told_when_a_server_is_ready() {
     let mut site = Site::empty_in("/var/tmp".as_ref());
     let (sequencer, _) = (site.list_sequencer(), site.list_node(&["drive"]));
     let (systemd, mut word) = (UnixDatagram::bind(site.path("notify")).unwrap(), [0; 512]);
-    site.start_as(
-        &sequencer,
-        command(&site, &sequencer, 1).env("NOTIFY_SOCKET", site.path("notify")),
-    )
-    .await;
+    let mut command = site.cli.command("sequencer --threads 2");
+    site.start_as(&sequencer, command.env("NOTIFY_SOCKET", site.path("notify"))).await;
     systemd.set_read_timeout(Some(LIMIT)).and_then(|()| systemd.recv(&mut word)).unwrap();
     assert!(word.starts_with(b"READY=1\n"));
 }

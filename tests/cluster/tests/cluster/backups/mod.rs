@@ -4,9 +4,11 @@ mod pipes;
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use milonga_client::{Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+use milonga_client::{Bytes, Client, Error, MAX_PAYLOAD, Offset, Slot, StreamId};
 use milonga_control::{BackupSet, RestoreProgress};
 use milonga_local::LocalCluster;
 use milonga_objects::namespace::Mode;
@@ -14,7 +16,8 @@ use milonga_objects::{Config, Counter, Envelope, Locks, Map, Namespace, Queue, R
 use serde_json::Value;
 
 use crate::support::{
-    Cli, Ledger, Ran, Site, eventually, leave_hole, noise, one_thread, read_all, run, start, wide,
+    Cli, Ledger, Ran, Site, eight_threads, eventually, leave_hole, noise, one_thread, read_all,
+    run, start, wide,
 };
 
 async fn back_up(cluster: &LocalCluster, arguments: &str) -> Offset {
@@ -75,6 +78,38 @@ async fn offsets_and_trim_marks_come_back_in_a_cluster_of_another_shape() {
     assert!(read_all(client.read_log(None)).await[1..] == expected);
     Cli(new.cluster_file_path()).run("scrub").await.ok();
     restore(&new, old.directory(), "whole later").await.fails(3, "has been written to");
+}
+
+/// The offset, the payload and the time of each entry of a stream.
+async fn read_timed(client: &Client, stream: StreamId) -> Vec<(Offset, Bytes, SystemTime)> {
+    let entries = client.read_stream(stream, None);
+    entries.map_ok(|it| (it.offset, it.payload, it.time.unwrap())).try_collect().await.unwrap()
+}
+
+#[tokio::test]
+async fn small_entries_of_several_chains_come_back_with_their_times_and_streams() {
+    let (old, client) = start(wide()).await;
+    let [even, odd, both] = ["even", "odd", "both"].map(StreamId::named);
+    // What the trim leaves has more gaps than one cover is for.
+    let append = async |number: usize| {
+        let payloads = (0..5).map(|place| format!("{number}.{place}"));
+        let streams = if number.is_multiple_of(2) { vec![even, both] } else { vec![odd] };
+        assert!(client.append_many(&streams, payloads).await.iter().all(Result::is_ok));
+    };
+    join_all((0..1200).map(append)).await;
+    client.trim_stream(odd, client.check().await.unwrap()).await.unwrap();
+    back_up(&old, "whole").await;
+    let expected = read_timed(&client, even).await;
+    assert_eq!(expected.len(), 3000);
+
+    let (new, client) = start(eight_threads()).await;
+    let restored = restore(&new, old.directory(), "whole").await.json();
+    for (stream, expected) in [(even, &expected[..]), (both, &expected), (odd, &[])] {
+        assert!(read_timed(&client, stream).await == expected);
+    }
+    let scrubbed = Cli(new.cluster_file_path()).run("scrub --json").await.json();
+    assert_eq!(scrubbed["entries"], restored["entries"]);
+    assert_eq!(scrubbed["copies"], 2 * restored["entries"].as_u64().unwrap());
 }
 
 /// A fencing token, a zxid, and the ids of a holder, a session and a message, all new.

@@ -5,17 +5,18 @@
 
 mod history;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use milonga_client::{Client, Slot, StreamId};
 use milonga_objects::{
     Columns, Config, Counter, Ledger, Locks, LogMap, Map, Namespace, Queue, Register, Runtime, Set,
 };
+use milonga_protocol::wire::FORMAT;
 
 use crate::support::{Cli, bounded, one_thread, read_all, run, start};
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 const TWINS: [&str; 2] = ["played", "checkpointed"];
 
@@ -89,7 +90,13 @@ impl Objects {
     }
 }
 
-async fn assert_whole(client: &Client) -> Outcome {
+/// The path of a stored file.
+pub(crate) fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored").join(name)
+}
+
+/// Checks all that [`history`] wrote.
+pub(crate) async fn assert_whole(client: &Client) -> Outcome {
     let plain = read_all(client.read_stream(StreamId::named("plain"), None)).await;
     let [(offset, payload)] = &plain[..] else { panic!("{plain:?}") };
     assert_eq!((offset.0, &payload[..]), (2, &b"kept"[..]));
@@ -116,14 +123,16 @@ async fn a_backup_of_each_format_restores_whole() {
         Box::pin(history::write(&cluster.endpoint(), &client)).await.unwrap();
         run(Cli(cluster.cluster_file_path()).command("backup").arg(path), b"").await.ok();
     }
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored");
-    for stored in ["format-1.backup", "format-2.backup"].map(|name| folder.join(name)) {
+    for format in 1..=FORMAT {
+        let stored = path(&format!("format-{format}.backup"));
         let bytes = fs::read(&stored).unwrap();
         for (path, input) in [(&*stored, &[][..]), (Path::new("-"), &bytes)] {
             let (cluster, client) = start(one_thread()).await;
             let cli = Cli(cluster.cluster_file_path());
             run(cli.command("restore").arg(path), input).await.ok();
             bounded("the objects", Box::pin(assert_whole(&client))).await.unwrap();
+            let first = client.read_log(None).next().await.unwrap().unwrap();
+            assert_eq!(first.time.is_some(), format > 1);
             // It is read as the earlier backup, and only then found to be another cluster's.
             let later = run(cli.command("backup later --since").arg(path), input).await;
             later.fails(3, "from before a restore");
