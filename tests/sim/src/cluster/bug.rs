@@ -2,7 +2,7 @@
 //! by a [`User`](super::User) that cuts corners.
 
 use milonga_protocol::wire::{
-    Batch, BatchBuilder, Gaps, Offset, Page, Refusal, Reply, Request, Scan, Sealed, Stamp,
+    Batch, BatchBuilder, Gaps, Listing, Offset, Page, Refusal, Reply, Request, Scan, Sealed, Stamp,
     Timestamp, Tokens, UnitOp, Write, WriteMode,
 };
 
@@ -19,7 +19,7 @@ pub enum Bug {
     SealDoesNotFence,
     /// Units confirm any epoch.
     ConfirmAlwaysGranted,
-    /// A returning unit drops nothing.
+    /// A returning unit drops nothing, and hides that from the copy that follows.
     DiscardSkipped,
     /// A unit that has restarted reports no gaps, so its doubt is ended with nothing compared.
     DoubtEndedUnchecked,
@@ -119,6 +119,17 @@ impl Bug {
                 Request::Unit { op: UnitOp::Write(write), .. },
                 Reply::Held(Stamp::Junk),
             ) => held(write),
+            (
+                Self::DiscardSkipped,
+                Request::Unit {
+                    op: UnitOp::Write(write @ Write { mode: WriteMode::Copy, .. }),
+                    ..
+                },
+                Reply::Held(_),
+            ) => held(write),
+            (Self::DiscardSkipped, _, Reply::Listing(listing)) => {
+                Reply::Listing(Listing { entries: Vec::new(), ..listing })
+            }
             (Self::BackpointersForgotten, _, Reply::Granted(run)) => {
                 Reply::Granted(Tokens { previous: vec![None; run.previous.len()], ..run })
             }

@@ -44,6 +44,19 @@ fn a_client_dies_after_the_head_and_a_reader_completes_its_entry() {
     }
 }
 
+#[test]
+fn a_read_only_client_has_a_controller_fill_holes_and_complete_a_part() {
+    for read in [None, Some(stream(1))] {
+        run(Shape::mirrored(1), async move |cluster| {
+            let user = cluster.user_with(|config| config.read_only()).await.unwrap();
+            let hole = leave_holes(cluster, &[stream(1)], 3).await;
+            let first = die_after_head_with(cluster, &[stream(1)], 4).await;
+            assert_eq!(user.reader(read, None).drain().await.unwrap(), consecutive(first, 4));
+            assert_eq!(user.read(hole).await, Ok(Content::Junk));
+        });
+    }
+}
+
 pub(crate) async fn lose_to_junk(cluster: &Cluster) {
     let (slow, [head, _]) = (cluster.user().await, first_chain(cluster));
     let meanwhile = async {

@@ -76,22 +76,32 @@ fn the_head_takes_a_part_and_loses_it_in_a_power_cut_and_the_mirror_keeps_it() {
 pub(crate) async fn read_while_only_the_middle_has_a_part(cluster: &Cluster) {
     let (user, writer) = (cluster.user().await, cluster.user().await);
     let [head, middle, last] = first_chain(cluster);
-    let first = user.append(&[stream(1)]).await.unwrap();
+    let (streams, first) = ([stream(1)], user.append(&[stream(1)]).await.unwrap());
     let _cut = cluster.cut_one_way(&[writer.machine], &[last]);
-    timeout(MOMENT, append_past_a_slow_head(cluster, &writer)).await.unwrap_err();
+    let overtake = async {
+        user.append(&streams).await.unwrap();
+        cluster.bays(head)[0].lag.set(SUSPICION * 2);
+    };
+    let write = timeout(MOMENT * 3, writer.append_many(&streams, &[0; COUNT]));
+    interrupt(cluster, (&writer, head), write, overtake).await.unwrap_err();
     writer.die();
     assert!(holds(cluster, middle, first.next()).await);
+
     let epoch = cluster.layout().epoch;
     lose_what_was_taken(cluster, head, &[]).await;
-    // The head stays in doubt for as long as the middle takes to give it the part.
-    cluster.bays(middle)[0].lag.set(MOMENT);
     cluster.start(&[head]).await;
     cluster.until("the head's restart is noticed", |layout| layout.epoch > epoch).await;
-    let found = user.reader(Some(stream(1)), None).drain().await.unwrap();
-    cluster.bays(middle)[0].lag.take();
+    // The head stays in doubt until a controller hears from the middle.
+    let unheard = cluster.cut_one_way(&[middle], &cluster.sequencers());
+    let heal = async {
+        sleep(MOMENT).await;
+        drop(unheard);
+    };
+    let (found, ()) = join(user.reader(Some(stream(1)), None).drain(), heal).await;
     cluster.healed().await;
-    assert_eq!(whole_log(cluster).await, found);
-    assert_eq!((found.len(), first_chain(cluster)), (1 + COUNT, [head, middle, last]));
+    assert_eq!(whole_log(cluster).await, consecutive(first, COUNT + 2));
+    assert_eq!(found.unwrap(), consecutive(first, COUNT + 2));
+    assert_eq!(first_chain(cluster), [head, middle, last]);
 }
 
 #[test]

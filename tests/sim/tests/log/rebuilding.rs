@@ -75,9 +75,11 @@ const SPARE: Machine = Machine::Node(2);
 /// Runs `meanwhile` in the midst of a copy to the spare, which must then serve alone.
 async fn rebuild(cluster: &Cluster, meanwhile: impl Future<Output = ()>) {
     let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
-    append_many(&user, &[stream(1)], 40).await;
+    // They fill several segments, which the spare cannot write all at once.
+    let append = async |number| user.append_many(&[stream(number)], &[5000; 40]).await;
+    assert!(append(1).await.iter().all(Result::is_ok));
     leave_holes(cluster, &[stream(1)], 3).await;
-    append_many(&user, &[stream(2)], 40).await;
+    assert!(append(2).await.iter().all(Result::is_ok));
     user.trim(Some(stream(1)), Offset(10)).await.unwrap();
 
     cluster.bays(SPARE)[0].lag.set(TICK * 6);

@@ -1,7 +1,7 @@
 //! The times of entries. The checks of the history judge every one that a reader gives.
 
 use milonga_protocol::wire::Offset;
-use milonga_sim::cluster::{Cluster, SUSPICION, Shape, WrongClock};
+use milonga_sim::cluster::{Cluster, Machine, SUSPICION, Shape, WrongClock};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -29,9 +29,11 @@ pub(crate) async fn seek_through_failovers(cluster: &Cluster) {
 #[test]
 fn one_wall_clock_that_is_a_year_out_does_not_move_the_times_of_entries() {
     for wrong in [WrongClock::Ahead, WrongClock::Behind] {
-        for server in [1, 2] {
-            run(Shape::mirrored(1).with_spare(), async move |cluster| {
-                cluster.set_wrong_clock(wrong(cluster.servers()[server]));
+        for (chains, machine) in
+            [(1, Machine::Sequencer(1)), (1, Machine::Node(0)), (2, Machine::Node(0))]
+        {
+            run(Shape::mirrored(chains), async move |cluster| {
+                cluster.set_wrong_clock(wrong(machine));
                 seek_through_failovers(cluster).await;
             });
         }
@@ -45,8 +47,9 @@ fn a_wall_clock_that_is_a_year_ahead_is_not_believed_when_its_node_is_the_only_o
         cluster.set_wrong_clock(WrongClock::Ahead(head));
         let first = user.append(&[]).await.unwrap();
         cluster.power_cut(&[last]).await;
+        eviction(cluster, last).await;
         let second = user.append(&[]).await.unwrap();
-        assert_eq!(whole_log(cluster).await, [first, second]);
+        assert_eq!((whole_log(cluster).await, first_chain(cluster)), (vec![first, second], [head]));
     });
 }
 

@@ -55,6 +55,9 @@ impl Workload {
         };
         let users = join_all(Vec::from_iter((0..count).map(connect))).await;
         let users: Vec<_> = users.into_iter().map(|user| user.expect("a server answers")).collect();
+        // It only watches, and has controllers fill the holes that it meets.
+        let read_only = cluster.user_with(|config| config.read_only().timeout(SUSPICION * 3));
+        let read_only = read_only.await.expect("a server answers");
         let watch = |user: &User| {
             let (stream, from) = (any_stream(&mut rng), rng.bool().then_some(Offset(0)));
             Watcher {
@@ -64,7 +67,7 @@ impl Workload {
                 follows: rng.bool(),
             }
         };
-        let watchers = RefCell::new(users.iter().map(watch).collect());
+        let watchers = RefCell::new(users.iter().chain([&read_only]).map(watch).collect());
         Self { world, users, watchers, trims: rng.bool(), lasts: RefCell::default() }
     }
 
