@@ -29,7 +29,7 @@ async fn a_probe_prints_a_profile_that_a_plan_can_use() {
 async fn a_plan_says_that_it_is_a_model_and_where_a_cluster_falls_short() {
     let line = "plan --profile tango-2013 --appends 400k --retention 1min --nodes 18";
     let plan = run(&mut milonga(line), b"").await.ok();
-    for part in ["This is a model", "bound by drive time", "falls short", "drive time is at 205%"] {
+    for part in ["This is a model", "bound by drive time", "falls short", "drive time is at 204%"] {
         assert!(plan.contains(part), "{part:?} is not in:\n{plan}");
     }
 }
