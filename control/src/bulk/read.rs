@@ -40,6 +40,7 @@ pub(crate) fn read<'a>(
         let Page { batch, gaps, omitted, end, .. } =
             chain.scan(Scan::new(range.clone(), MAX_PAGE_BYTES)).await?;
         let mut range = range.start..end.min(range.end);
+        let mut cost = batch.table.len() + batch.body.len();
         // A gap is left only by damage or doubt, and a read tells which.
         let apart = set_of(gaps.into_iter().chain(omitted));
         let skipped = &apart | unwanted;
@@ -48,8 +49,8 @@ pub(crate) fn read<'a>(
             Vec::from_iter(skipped.gaps(&offsets).flat_map(|it| share.within(it)))
         });
 
-        let (mut cost, mut unreadable) = (batch.table.len() + batch.body.len(), Vec::new());
-        let (mut batches, most) = (vec![batch], cost + MAX_PAGE_BYTES as usize);
+        let (mut batches, mut unreadable) = (vec![batch], Vec::new());
+        let most = cost + MAX_PAGE_BYTES as usize;
         let offsets = listed_among(share, chain, &apart, &mut range).await?;
         let offsets = Vec::from_iter(offsets.into_iter().filter(|at| !unwanted.contains(at)));
         let read = |offset| chain.read(offset, Wait::NONE).map(move |found| (offset, found));
