@@ -75,7 +75,12 @@ impl Condition {
                 Err(error) => return Err(error),
             }
         }
-        expected.map_or(Ok(()), |_| Err(Error::ConditionFailed { last: None }.into()))
+        if expected.is_none() {
+            return Ok(());
+        }
+        // A deposed sequencer may have granted the offset, and a later epoch the expected entry.
+        tail::check(routes).await?;
+        Err(Error::ConditionFailed { last: None }.into())
     }
 }
 
@@ -120,7 +125,11 @@ async fn last_entry(
             match reader.next_many().await.as_deref() {
                 Ok([.., entry]) => last = Some(entry.offset),
                 Ok([]) if last.is_some() => return Ok(last),
-                Ok([]) | Err(Error::Trimmed { .. }) => break,
+                Ok([]) => break,
+                Err(&Error::Trimmed { below }) => {
+                    (reader, last) =
+                        (Reader::new(context.clone(), Some(stream), Some(below)), None);
+                }
                 Err(error) => return Err(error.clone()),
             }
         }
