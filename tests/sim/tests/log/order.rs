@@ -119,6 +119,45 @@ fn a_condition_on_an_entry_that_was_trimmed_says_so() {
     });
 }
 
+#[test]
+fn a_loser_is_told_the_last_entry_though_trims_overtake_its_search() {
+    for ticks in [4, 6, 8] {
+        run(Shape::mirrored(1), async move |cluster| {
+            let (user, streams) = (cluster.user().await, [stream(1)]);
+            let last = user.append_many(&streams, &[9000; 50]).await.pop().unwrap().unwrap();
+            let trim = async |step: u32| {
+                sleep(TICK * ticks * step).await;
+                user.trim(Some(stream(1)), Offset((step * 6).into())).await.unwrap();
+            };
+            let (lost, _) =
+                join(user.append_after(stream(1), None, &[]), join_all((1..8).map(trim))).await;
+            assert!(
+                matches!(lost, Err(Error::ConditionFailed { last: told, .. }) if told == Some(last)),
+                "{lost:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_token_from_a_deposed_sequencer_does_not_fail_a_condition_that_holds() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (exile, other, old) = (cluster.user().await, cluster.user().await, cluster.layout());
+        let exiles = [cluster.active(), exile.machine];
+        let mut rest = [cluster.servers(), vec![Machine::Store, other.machine]].concat();
+        rest.retain(|machine| !exiles.contains(machine));
+        let cut = cluster.cut(&exiles, &rest);
+        cluster.until("a standby has taken over", |it| it.sequencer != old.sequencer).await;
+        let last = append_many(&other, &[stream(1)], 3).await[2];
+        let heal = async {
+            sleep(MOMENT).await;
+            drop(cut);
+        };
+        let (result, ()) = join(exile.append_after(stream(1), Some(last), &[]), heal).await;
+        assert_eq!(result, Ok(last.next()));
+    });
+}
+
 /// Has a client give up an append for want of `unreached`. Its write arrives when the cut ends.
 async fn leave_unknown(cluster: &Cluster, unreached: Machine) -> (AppendId, impl Drop) {
     let user = hasty_user(cluster).await;
