@@ -51,7 +51,7 @@ fn post(cx: Cx, core: usize, message: ToRouter) {
 fn reply(cx: Cx, to: ReplyTo, reply: Reply) {
     match to {
         ReplyTo::Caller(caller) => cx.reply(caller, reply),
-        ReplyTo::Fanout { core, key } => post(cx, core, ToRouter::Merge(key, reply)),
+        ReplyTo::Fanout { core, key, .. } => post(cx, core, ToRouter::Merge(key, reply)),
     }
 }
 
@@ -164,9 +164,10 @@ impl Router {
         shards: &[ShardAddress],
         message: impl Fn(usize, ReplyTo) -> ToRouter,
     ) {
+        let (core, has_waited) = (self.core, caller.has_waited());
         let key = self.fanouts.insert(Fanout::new(caller, shards.len()));
         for shard in shards {
-            post(cx, shard.core, message(shard.slot, ReplyTo::Fanout { core: self.core, key }));
+            post(cx, shard.core, message(shard.slot, ReplyTo::Fanout { core, key, has_waited }));
         }
     }
 

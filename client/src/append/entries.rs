@@ -93,7 +93,8 @@ impl Entries {
     fn push(&mut self, streams: &StreamSet, end: usize) {
         self.ends.push(end as u32);
         let last = self.groups.len().checked_sub(1);
-        match last.filter(|last| self.group(*last).1 == &streams.0[..]) {
+        // Comparing empty slices as bytes costs some processors 100 ns, for their dangling pointers.
+        match last.filter(|last| self.group(*last).1.iter().eq(&streams.0)) {
             Some(last) => self.groups[last].0 += 1,
             None => {
                 self.links.extend_from_slice(&streams.0);

@@ -2,7 +2,7 @@
 //!
 //! | Step | File |
 //! |---|---|
-//! | A call copies its entry into the open run, and gets a receipt. | `queue`, `entries` |
+//! | A call copies its entry into the open run, and gets a receipt. | `queue`, `lane`, `entries` |
 //! | The run takes its offsets, and sees each entry through any failure until it lands once. | `run` |
 //! | Each of its parts goes down one chain. | `part` |
 //! | Its callers are woken. | `receipt` |
@@ -11,6 +11,7 @@ mod cache;
 mod condition;
 mod entries;
 mod id;
+mod lane;
 mod part;
 mod producer;
 mod queue;

@@ -20,6 +20,8 @@ pub struct Producer {
     /// Or why nothing can be sent.
     streams: Result<StreamSet, Error>,
     last: Option<Receipt>,
+    /// Why an entry was not queued.
+    refusal: Option<Error>,
 }
 
 impl fmt::Debug for Producer {
@@ -31,21 +33,28 @@ impl fmt::Debug for Producer {
 impl Producer {
     pub(crate) fn new(context: CallContext, streams: &[StreamId]) -> Self {
         let streams = context.require(Rights::Write).and_then(|()| StreamSet::new(streams));
-        Self { appender: Appender::new(context, Order::Given), streams, last: None }
+        Self { appender: Appender::new(context, Order::Given), streams, last: None, refusal: None }
     }
 
-    /// Queues an entry. It waits only while 16 MiB of earlier ones have not ended. If it fails, or
-    /// its future is dropped, the entry is not queued.
+    /// Queues an entry. It waits only while 16 MiB of earlier ones have not ended, and queues
+    /// nothing if its future is dropped. An entry that is refused here stops the producer too.
     pub async fn send(&mut self, payload: impl Into<Bytes>) -> Result<Receipt, Error> {
-        let streams = self.streams.as_ref().map_err(Clone::clone)?;
-        let receipt = self.appender.send(streams, payload.into()).await?;
+        let sent = match &self.streams {
+            _ if self.refusal.is_some() => return Err(Error::Abandoned),
+            Ok(streams) => self.appender.send(streams, payload.into()).await,
+            Err(error) => Err(error.clone()),
+        };
+        let receipt = sent.inspect_err(|error| self.refusal = Some(error.clone()))?;
         Ok(self.last.insert(receipt).clone())
     }
 
-    /// Waits until every entry that was queued has ended. Gives the error of the first that failed.
+    /// Waits until every entry that was queued has ended. Gives the error of the first that failed
+    /// or was refused.
     pub async fn flush(&mut self) -> Result<(), Error> {
-        let Some(last) = &mut self.last else { return Ok(()) };
-        let last = last.await;
-        self.appender.failure().map_or(last.map(drop), Err)
+        if let Some(last) = &mut self.last {
+            last.await.map_err(|error| self.appender.failure().unwrap_or(error))?;
+        }
+        let failure = self.appender.failure().or_else(|| self.refusal.clone());
+        failure.map_or(Ok(()), Err)
     }
 }

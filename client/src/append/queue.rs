@@ -15,47 +15,46 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::entries::{Entries, OpenEntries, StreamSet};
-use super::receipt::{Completion, Receipt};
-use super::run::{Order, Run};
+use super::entries::StreamSet;
+use super::lane::{ClosedRun, Lane, thread_number};
+use super::receipt::Receipt;
+use super::run::Order;
 use crate::Error;
 use crate::context::CallContext;
 
 /// The bytes of the entries that have not ended. Past this, callers wait.
 const MAX_HELD: usize = 16 << 20;
-/// A run takes no payload that would bring it past this, unless it is ordered. It then stays in the
-/// CPU's cache on its way to every unit.
-const RUN_BYTES: usize = 256 << 10;
-/// An ordered run's rate follows its size.
-const ORDERED_RUN_BYTES: usize = 896 << 10;
+/// A lane takes this much more of that room than it needs, so that it seldom has to ask.
+const ROOM_AHEAD: usize = 32 << 10;
+const MAX_LANES: usize = 16;
 /// With this many runs in flight, the next waits until it is full.
 const EAGER_RUNS: usize = 3;
 /// It waits no longer than this for runs that may be stuck.
 const LINGER: Duration = Duration::from_millis(10);
 
-/// The run that takes entries.
-struct OpenRun {
-    entries: OpenEntries,
-    completion: Arc<Completion>,
-    cost: usize,
-}
+#[repr(align(128))]
+struct CacheAligned<T>(T);
 
 #[derive(Default)]
 struct RunQueue {
-    /// Each with the room that it takes.
-    full: VecDeque<(Run, usize)>,
-    open: Option<OpenRun>,
-    /// The entries and the bytes of the last run.
-    last_len: (usize, usize),
+    runs: VecDeque<ClosedRun>,
     /// Why it takes no more entries.
-    closed: Option<Error>,
+    failure: Option<Error>,
+    /// Whether the task is to end once it has sent all.
+    is_dropped: bool,
 }
 
+/// A lane is locked before the queue.
 struct Shared {
     order: Order,
+    lanes: Vec<CacheAligned<Mutex<Lane>>>,
     queue: Mutex<RunQueue>,
     has_run: Notify,
     room: Semaphore,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Takes entries, for a task of its own that appends them.
@@ -68,11 +67,16 @@ pub(crate) struct Appender {
 
 impl Appender {
     pub(crate) fn new(context: CallContext, order: Order) -> Self {
-        let (queue, has_run, room) = (Mutex::default(), Notify::new(), Semaphore::new(MAX_HELD));
-        let shared = Arc::new(Shared { order, queue, has_run, room });
-        // An ordered run that fails ends the wait, by closing the queue.
-        let patience = if order == Order::Any { context.timeout } else { Duration::MAX };
         let runtime = context.tracker.runtime.clone();
+        let (lanes, patience) = match order {
+            Order::Any => (2 * runtime.metrics().num_workers() - 1, context.timeout),
+            // A run that fails ends the wait, by closing the queue.
+            Order::Given => (1, Duration::MAX),
+        };
+        let lane = |_| CacheAligned(Mutex::new(Lane::new(order)));
+        let lanes = (0..lanes.next_power_of_two().min(MAX_LANES)).map(lane).collect();
+        let (queue, has_run, room) = (Mutex::default(), Notify::new(), Semaphore::new(MAX_HELD));
+        let shared = Arc::new(Shared { order, lanes, queue, has_run, room });
         Self { task: runtime.spawn(Sender(shared.clone()).run(context)), shared, patience }
     }
 
@@ -80,31 +84,31 @@ impl Appender {
     #[inline]
     pub(crate) async fn send(&self, streams: &StreamSet, payload: Bytes) -> Result<Receipt, Error> {
         let cost = streams.cost(&payload)?;
-        match self.shared.room.try_acquire_many(cost as u32) {
-            Ok(room) => room.forget(),
-            Err(_) => self.wait_for_room(cost).await?,
+        match self.shared.push(streams, payload, cost, 0) {
+            Ok(pushed) => pushed,
+            Err(payload) => self.send_later(streams, payload, cost).await,
         }
-        self.shared.push(streams, payload, cost)
     }
 
-    fn wait_for_room(&self, cost: usize) -> BoxFuture<'_, Result<(), Error>> {
+    fn send_later<'a>(
+        &'a self,
+        streams: &'a StreamSet,
+        payload: Bytes,
+        cost: usize,
+    ) -> BoxFuture<'a, Result<Receipt, Error>> {
+        let no_room = || Error::Unavailable("earlier appends have left no room".into());
         async move {
-            match timeout(self.patience, self.shared.room.acquire_many(cost as u32)).await {
-                Ok(Ok(room)) => room.forget(),
-                // The queue is closed, and will say why.
-                Ok(Err(_)) => {}
-                Err(_) => {
-                    return Err(Error::Unavailable("earlier appends have left no room".into()));
-                }
-            }
-            Ok(())
+            let room = timeout(self.patience, self.shared.room.acquire_many(cost as u32)).await;
+            // If there is none, the lane is closed, and will say why.
+            room.map_err(|_| no_room())?.into_iter().for_each(|room| room.forget());
+            self.shared.push(streams, payload, cost, cost).unwrap_or_else(|_| Err(no_room()))
         }
         .boxed()
     }
 
-    /// Why it takes no more entries, if it does not.
+    /// The error of the first ordered entry that has failed.
     pub(super) fn failure(&self) -> Option<Error> {
-        self.shared.queue().closed.clone()
+        lock(&self.shared.queue).failure.clone()
     }
 }
 
@@ -114,7 +118,7 @@ impl Drop for Appender {
         match self.shared.order {
             Order::Any => self.task.abort(),
             Order::Given => {
-                self.shared.queue().closed.get_or_insert(Error::Abandoned);
+                lock(&self.shared.queue).is_dropped = true;
                 self.shared.has_run.notify_one();
             }
         }
@@ -122,69 +126,63 @@ impl Drop for Appender {
 }
 
 impl Shared {
-    fn queue(&self) -> MutexGuard<'_, RunQueue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn push(&self, streams: &StreamSet, payload: Bytes, cost: usize) -> Result<Receipt, Error> {
-        let most = if self.order == Order::Any { RUN_BYTES } else { ORDERED_RUN_BYTES };
-        let queue = &mut *self.queue();
-        if let Some(error) = &queue.closed {
-            return Err(if self.order == Order::Any { error.clone() } else { Error::Abandoned });
+    /// Queues an entry that brings this much `room`, or gives its payload back if there is too little.
+    fn push(
+        &self,
+        streams: &StreamSet,
+        payload: Bytes,
+        cost: usize,
+        room: usize,
+    ) -> Result<Result<Receipt, Error>, Bytes> {
+        let mut lane = lock(&self.lanes[thread_number() & (self.lanes.len() - 1)].0);
+        if lane.is_closed {
+            return Ok(Err(if self.order == Order::Any { Error::shut_down() } else { Error::Abandoned }));
         }
-        if !queue.open.as_ref().is_some_and(|open| open.entries.has_room(streams, &payload, most)) {
-            queue.close_run(self.order);
+        lane.room += room;
+        if lane.room < cost {
+            let more = cost - lane.room + ROOM_AHEAD;
+            let Ok(room) = self.room.try_acquire_many(more as u32) else { return Err(payload) };
+            room.forget();
+            lane.room += more;
+        }
+        Ok(Ok(lane.push(streams, payload, cost, |full| {
+            lock(&self.queue).runs.extend(full.into_iter().flatten());
             self.has_run.notify_one();
-        }
-        if payload.len() > most / 2 && queue.open.is_none() {
-            let (entries, completion) = (Entries::of_one(streams, payload), Arc::default());
-            queue
-                .full
-                .push_back((Run::new(entries, self.order, None, Arc::clone(&completion)), cost));
-            return Ok(Receipt::new(completion, 0));
-        }
-        let open = queue.open.get_or_insert_with(|| {
-            let entries = OpenEntries::with_capacity(queue.last_len);
-            OpenRun { entries, completion: Arc::default(), cost: 0 }
-        });
-        let receipt = Receipt::new(open.completion.clone(), open.entries.len().0);
-        open.entries.push(streams, &payload);
-        open.cost += cost;
-        Ok(receipt)
+        })))
     }
 
-    /// The next run, if it is to go beside this many. Otherwise, whether one is waiting.
-    fn take(&self, in_flight: usize) -> Result<(Run, usize), bool> {
-        let mut queue = self.queue();
+    /// Makes a run of whatever each lane has.
+    fn close_runs(&self) {
+        for CacheAligned(lane) in &self.lanes {
+            let mut lane = lock(lane);
+            lane.close_run().into_iter().for_each(|run| lock(&self.queue).runs.push_back(run));
+        }
+    }
+
+    /// The next run, if one is to go beside this many.
+    fn take(&self, in_flight: usize) -> Option<ClosedRun> {
         if self.order == Order::Given && in_flight > 0 {
-            return Err(false);
+            return None;
         }
-        if queue.full.is_empty() && in_flight < EAGER_RUNS {
-            queue.close_run(self.order);
+        if in_flight < EAGER_RUNS && lock(&self.queue).runs.is_empty() {
+            self.close_runs();
         }
-        queue.full.pop_front().ok_or(queue.open.is_some())
+        lock(&self.queue).runs.pop_front()
+    }
+
+    /// Whether entries wait that could go without the runs in flight.
+    fn is_lingering(&self) -> bool {
+        self.order == Order::Any && self.lanes.iter().any(|lane| !lock(&lane.0).is_empty())
     }
 
     /// Takes no more entries, since `failure` happened, and ends those that wait with `error`.
     fn close(&self, failure: Error, error: &Error) {
-        let mut queue = self.queue();
-        queue.closed.get_or_insert(failure);
-        queue.close_run(self.order);
-        queue.full.drain(..).for_each(|(mut run, _)| run.end(error.clone()));
+        lock(&self.queue).failure.get_or_insert(failure);
+        self.lanes.iter().for_each(|lane| lock(&lane.0).is_closed = true);
+        self.close_runs();
+        let waiting = std::mem::take(&mut lock(&self.queue).runs);
+        waiting.into_iter().for_each(|(mut run, _)| run.end(error.clone()));
         self.room.close();
-    }
-}
-
-impl RunQueue {
-    fn has_ended(&self) -> bool {
-        self.closed.is_some() && self.full.is_empty() && self.open.is_none()
-    }
-
-    fn close_run(&mut self, order: Order) {
-        if let Some(OpenRun { entries, completion, cost }) = self.open.take() {
-            self.last_len = entries.len();
-            self.full.push_back((Run::new(entries.close(), order, None, completion), cost));
-        }
     }
 }
 
@@ -200,7 +198,7 @@ impl Drop for Sender {
 impl Sender {
     async fn run(self, context: CallContext) {
         let (shared, context, mut in_flight) = (&*self.0, &context, FuturesUnordered::new());
-        let append = |(mut run, cost): (Run, usize)| async move {
+        let append = |(mut run, cost): ClosedRun| async move {
             // It is closed before the run's callers hear of the failure.
             if let (Err(failure), Order::Given) = (run.append(context).await, shared.order) {
                 shared.close(failure, &Error::Abandoned);
@@ -208,22 +206,20 @@ impl Sender {
             shared.room.add_permits(cost);
         };
         loop {
-            let is_waiting = loop {
-                match shared.take(in_flight.len()) {
-                    Ok(run) => in_flight.push(append(run)),
-                    Err(is_waiting) => break is_waiting,
-                }
-            };
-            if in_flight.is_empty() && shared.queue().has_ended() {
+            // Read first, so that no entry can come between the last look and the end.
+            let is_dropped = lock(&shared.queue).is_dropped;
+            while let Some(run) = shared.take(in_flight.len()) {
+                in_flight.push(append(run));
+            }
+            if is_dropped && in_flight.is_empty() {
                 return;
             }
+            let is_lingering = in_flight.len() >= EAGER_RUNS && shared.is_lingering();
             tokio::select! {
                 biased;
                 Some(()) = in_flight.next() => {}
                 () = shared.has_run.notified() => gather().await,
-                () = async { sleep(LINGER).await }, if is_waiting => {
-                    shared.queue().close_run(shared.order);
-                }
+                () = async { sleep(LINGER).await }, if is_lingering => shared.close_runs(),
             }
         }
     }

@@ -9,5 +9,16 @@ pub(crate) enum ReplyTo {
     Fanout {
         core: usize,
         key: usize,
+        has_waited: bool,
     },
+}
+
+impl ReplyTo {
+    /// Whether the request came as a long poll.
+    pub(crate) fn has_waited(&self) -> bool {
+        match self {
+            Self::Caller(caller) => caller.has_waited(),
+            Self::Fanout { has_waited, .. } => *has_waited,
+        }
+    }
 }

@@ -151,12 +151,14 @@ impl PageReader {
         PagePlan { page, pieces, entries }: PagePlan,
     ) {
         self.entries += entries as u64;
+        // Any other scan is answered from the drive, which a scrub relies on.
+        let is_follower = reply_to.has_waited();
         let body = vec![0; pieces.iter().map(|(_, bytes)| bytes.len()).sum()];
         let (mut read, mut at) = (PageRead { reply_to, page, body, missing: 0 }, 0);
         for (place, bytes) in pieces.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let (position, len) = (storage.locate(place.zone, bytes.start), bytes.len());
-            let is_open = storage.catalog.open == Some(place);
-            if let Some(bodies) = self.recently_written(position, len).filter(|_| is_open) {
+            let is_open = is_follower && storage.catalog.open == Some(place);
+            if let Some(bodies) = is_open.then(|| self.recently_written(position, len)).flatten() {
                 read.body[at..][..len].copy_from_slice(bodies);
             } else {
                 let (page, skip) = (self.reading.vacant_key(), position as usize % BLOCK);

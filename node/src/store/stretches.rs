@@ -1,5 +1,5 @@
-//! Stretches in memory, each at its number: 8 bytes an entry, 24 a stretch and 16 for each of a
-//! stretch's streams.
+//! Stretches in memory, each at its number: 8 bytes an entry, 24 a stretch, 16 for each of a
+//! stretch's streams, and 56 a part.
 
 use std::ops::Range;
 

@@ -37,8 +37,13 @@ impl TableWriter {
     pub fn goes_on_with(&self, stretch: &Stretch) -> bool {
         self.next == (stretch.first, stretch.position)
             && self.header == Some(stretch.header)
-            && self.streams == stretch.streams
+            && self.has_streams(stretch.streams)
             && self.count() + stretch.count() <= u16::MAX.into()
+    }
+
+    /// Comparing empty slices as bytes costs some processors 100 ns, for their dangling pointers.
+    fn has_streams(&self, streams: &[[u8; 16]]) -> bool {
+        self.streams.iter().eq(streams)
     }
 
     fn count(&self) -> usize {
@@ -61,7 +66,7 @@ impl TableWriter {
         streams: &[[u8; 16]],
         position: u32,
     ) {
-        let has_streams = self.streams == streams;
+        let has_streams = self.has_streams(streams);
         let lead = Lead {
             header: Some(header).filter(|header| self.header != Some(*header)),
             distance: first.0.checked_sub(self.next.0.0).expect("a table's offsets rise"),

@@ -115,7 +115,7 @@ use crate::wire::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnitOp {
     /// Stores the entries whose offsets have none, all or none of them. A proposal of data stores
-    /// none unless every offset is free.
+    /// none if any offset is trimmed or has another stamp.
     ///
     /// It gives [`UnitAck::Held`] with the first stamp that is not the batch's, if an offset has
     /// one. Otherwise it gives "trimmed" if an offset is, and otherwise the batch's own stamp.
@@ -229,7 +229,7 @@ pub enum WriteMode {
 pub enum UnitAck {
     /// See [`UnitOp::Write`].
     Held(Stamp),
-    /// Some offsets of a write are dead, and the rest hold its entries.
+    /// Some offsets of a write are dead, and it has stored its entries at the rest.
     Trimmed,
     /// The epoch is sealed, and no write of it is in flight.
     Sealed(Sealed),

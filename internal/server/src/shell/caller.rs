@@ -27,4 +27,9 @@ impl Caller {
     pub fn allowance(&self) -> usize {
         self.allowance
     }
+
+    /// Whether the request came as a long poll.
+    pub fn has_waited(&self) -> bool {
+        self.kind == RequestKind::Wait
+    }
 }
