@@ -11,7 +11,7 @@ use super::run::{Order, Run};
 
 /// A run takes no payload that would bring it past this, unless it is ordered. It then stays in the
 /// CPU's cache on its way to every unit.
-const RUN_BYTES: usize = 256 << 10;
+const RUN_BYTES: usize = 512 << 10;
 /// An ordered run's rate follows its size.
 const ORDERED_RUN_BYTES: usize = 896 << 10;
 

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::entries::StreamSet;
 use super::lane::{ClosedRun, Lane, thread_number};
-use super::receipt::Receipt;
+use super::receipt::{Receipt, Wakeups};
 use super::run::Order;
 use crate::Error;
 use crate::context::CallContext;
@@ -31,6 +31,10 @@ const MAX_LANES: usize = 16;
 const EAGER_RUNS: usize = 3;
 /// It waits no longer than this for runs that may be stuck.
 const LINGER: Duration = Duration::from_millis(10);
+
+/// Callers that are woken before other tasks get a turn. The connections, and so the runs in flight,
+/// would otherwise wait behind thousands.
+const WAKEUPS_AT_ONCE: usize = 128;
 
 #[repr(align(128))]
 struct CacheAligned<T>(T);
@@ -136,7 +140,11 @@ impl Shared {
     ) -> Result<Result<Receipt, Error>, Bytes> {
         let mut lane = lock(&self.lanes[thread_number() & (self.lanes.len() - 1)].0);
         if lane.is_closed {
-            return Ok(Err(if self.order == Order::Any { Error::shut_down() } else { Error::Abandoned }));
+            return Ok(Err(if self.order == Order::Any {
+                Error::shut_down()
+            } else {
+                Error::Abandoned
+            }));
         }
         lane.room += room;
         if lane.room < cost {
@@ -204,7 +212,9 @@ impl Sender {
                 shared.close(failure, &Error::Abandoned);
             }
             shared.room.add_permits(cost);
+            run.report()
         };
+        let mut wakeups = Wakeups::default();
         loop {
             // Read first, so that no entry can come between the last look and the end.
             let is_dropped = lock(&shared.queue).is_dropped;
@@ -214,10 +224,17 @@ impl Sender {
             if is_dropped && in_flight.is_empty() {
                 return;
             }
+            if wakeups.wake(WAKEUPS_AT_ONCE) {
+                gather().await;
+                while let Some(Some(ended)) = in_flight.next().now_or_never() {
+                    wakeups.add(ended);
+                }
+                continue;
+            }
             let is_lingering = in_flight.len() >= EAGER_RUNS && shared.is_lingering();
             tokio::select! {
                 biased;
-                Some(()) = in_flight.next() => {}
+                Some(ended) = in_flight.next() => wakeups.add(ended),
                 () = shared.has_run.notified() => gather().await,
                 () = async { sleep(LINGER).await }, if is_lingering => shared.close_runs(),
             }

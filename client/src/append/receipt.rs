@@ -1,5 +1,6 @@
 //! How a caller learns what came of its entry.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -62,10 +63,32 @@ pub(super) struct Completion {
 }
 
 impl Completion {
-    pub(super) fn complete(&self, report: RunReport) {
+    /// Only the first report counts.
+    pub(super) fn complete(&self, report: RunReport) -> Wakeups {
         let _ = self.report.set(report);
-        let wakers = mem::take(&mut *self.wakers.lock().unwrap_or_else(PoisonError::into_inner));
-        wakers.into_iter().for_each(Waker::wake);
+        Wakeups(mem::take(&mut *self.wakers.lock().unwrap_or_else(PoisonError::into_inner)).into())
+    }
+}
+
+/// Callers whose runs have ended. They are woken when this is dropped, if not before.
+#[derive(Default)]
+pub(super) struct Wakeups(VecDeque<Waker>);
+
+impl Wakeups {
+    pub(super) fn add(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    /// Wakes the first few, and says whether any are left.
+    pub(super) fn wake(&mut self, count: usize) -> bool {
+        self.0.drain(..count.min(self.0.len())).for_each(Waker::wake);
+        !self.0.is_empty()
+    }
+}
+
+impl Drop for Wakeups {
+    fn drop(&mut self) {
+        self.wake(usize::MAX);
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::condition::Condition;
 use super::entries::Entries;
 use super::part::{self, Part, PartState};
-use super::receipt::{Completion, Outcome, RunReport};
+use super::receipt::{Completion, Outcome, RunReport, Wakeups};
 use crate::Error;
 use crate::context::CallContext;
 use crate::retry::AttemptError;
@@ -212,6 +212,15 @@ impl Run {
         let not_done = |entries| (entries, Outcome::NotDone(error.clone()));
         self.outcomes.extend(self.waiting.drain(..).map(not_done));
     }
+
+    /// Gives its callers their outcomes, once it has ended.
+    pub(super) fn report(&mut self) -> Wakeups {
+        let ended = Instant::now();
+        let granted = self.granted.unwrap_or(ended);
+        let steps = [granted, self.taken.get().copied().unwrap_or(granted), ended];
+        self.outcomes.sort_unstable_by_key(|(entries, _)| entries.start);
+        self.completion.complete(RunReport { outcomes: mem::take(&mut self.outcomes), steps })
+    }
 }
 
 impl Drop for Run {
@@ -219,11 +228,9 @@ impl Drop for Run {
         if !self.parts.is_empty() || !self.waiting.is_empty() {
             self.end(Error::shut_down());
         }
-        let ended = Instant::now();
-        let granted = self.granted.unwrap_or(ended);
-        let steps = [granted, self.taken.get().copied().unwrap_or(granted), ended];
-        self.outcomes.sort_unstable_by_key(|(entries, _)| entries.start);
-        self.completion.complete(RunReport { outcomes: mem::take(&mut self.outcomes), steps });
+        if !self.outcomes.is_empty() {
+            self.report();
+        }
     }
 }
 

@@ -50,14 +50,6 @@ pub(crate) struct FrameShape {
 }
 
 impl FrameShape {
-    pub(crate) fn of(batch: &Batch) -> Self {
-        let bytes = Self::bytes_of(batch.table.len() + batch.body.len());
-        batch.stretches().fold(Self { bytes, ..Self::default() }, |shape, stretch| {
-            let (entries, index_len) = (stretch.count(), stretch.table_len());
-            shape + Self { stretches: 1, entries, index_len, bytes: 0 }
-        })
-    }
-
     /// The [bytes](FrameShape::bytes) of a batch whose table and bodies have this size.
     pub(crate) fn bytes_of(size: usize) -> usize {
         TABLE_LENGTH + size

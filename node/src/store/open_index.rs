@@ -179,6 +179,10 @@ impl OpenIndex {
         clear.filter(move |clear| clear.start.max(range.start) < clear.end.min(range.end))
     }
 
+    pub(crate) fn has_stream(&self, stream: StreamId) -> bool {
+        self.by_stream.contains_key(&stream)
+    }
+
     /// In no order.
     pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> {
         self.by_stream.keys().copied()

@@ -83,8 +83,14 @@ impl Batch {
 
     /// Whether its table is whole, and accounts for each byte of its body, in order.
     pub fn is_well_formed(&self) -> bool {
+        self.is_well_formed_and(|_| true)
+    }
+
+    /// The same, and whether each stretch `passes`, in one reading of the table.
+    #[inline]
+    pub fn is_well_formed_and(&self, mut passes: impl FnMut(&Stretch) -> bool) -> bool {
         let mut stretches = self.stretches();
-        let follow = |end, it: Stretch| (it.position == end).then(|| it.bytes().end);
+        let follow = |end, it: Stretch| (it.position == end && passes(&it)).then(|| it.bytes().end);
         stretches.try_fold(0, follow).is_some_and(|end| end as usize == self.body.len())
             && stretches.is_done()
     }

@@ -80,6 +80,7 @@ impl<'a> Stretch<'a> {
     }
 
     /// Whether it is as [`Stretch::new`] requires, and no number in it can overflow.
+    #[inline]
     pub(super) fn is_sound(&self) -> bool {
         self.rows.last().is_some_and(|last| self.position.checked_add(end_of(last)).is_some())
             && self.rows.is_sorted_by_key(end_of)
@@ -108,11 +109,13 @@ impl<'a> Stretch<'a> {
     }
 
     /// Where its bodies are.
+    #[inline]
     pub fn bytes(&self) -> Range<u32> {
         self.position..self.position + self.len_of(self.count())
     }
 
     /// The bytes of its first `count` bodies.
+    #[inline]
     fn len_of(&self, count: usize) -> u32 {
         self.rows[..count].last().map_or(0, |last| end_of(last) - self.origin)
     }

@@ -116,13 +116,16 @@ impl TableWriter {
 #[derive(Clone)]
 pub struct TableReader<'a> {
     rest: &'a [u8],
-    last: Option<Stretch<'a>>,
+    /// Those of the last stretch, and the offset and the position that follow it.
+    header: Option<PartHeader>,
+    streams: &'a [[u8; 16]],
+    next: (Offset, u32),
 }
 
 impl<'a> TableReader<'a> {
     /// Any bytes are safe to read.
     pub fn new(table: &'a [u8]) -> Self {
-        Self { rest: table, last: None }
+        Self { rest: table, header: None, streams: &[], next: (Offset(0), 0) }
     }
 
     /// Whether it has given all of the table.
@@ -134,24 +137,26 @@ impl<'a> TableReader<'a> {
 impl<'a> Iterator for TableReader<'a> {
     type Item = Stretch<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Stretch<'a>> {
         let (lead, mut rest) = postcard::take_from_bytes::<Lead>(self.rest).ok()?;
-        let last = self.last.as_ref();
-        let header = lead.header.or(last.map(|last| last.header))?;
+        if lead.header.is_some() {
+            self.header = lead.header;
+        }
         let streams = match lead.streams {
             Some(count) => rest.split_off(..usize::from(count) * 16)?.as_chunks().0,
-            None => last.map_or(&[][..], |last| last.streams),
+            None => self.streams,
         };
         let (count, mut rest) = rest.split_first_chunk()?;
         let rows = rest.split_off(..usize::from(u16::from_le_bytes(*count)) * size_of::<Row>())?;
-        let (offset, position) = last.map_or((0, 0), |last| (last.end().0, last.bytes().end));
-        let first = Offset(offset.checked_add(lead.distance)?);
-        let position = position.wrapping_add_signed(lead.shift);
-        let stretch = Stretch::new(header, first, streams, position, rows.as_chunks().0);
+        let first = Offset(self.next.0.0.checked_add(lead.distance)?);
+        let position = self.next.1.wrapping_add_signed(lead.shift);
+        let stretch = Stretch::new(self.header?, first, streams, position, rows.as_chunks().0);
         if !stretch.is_sound() {
             return None;
         }
-        (self.rest, self.last) = (rest, Some(stretch));
-        self.last
+        (self.rest, self.streams, self.next) =
+            (rest, streams, (stretch.end(), stretch.bytes().end));
+        Some(stretch)
     }
 }

@@ -92,3 +92,14 @@ impl fmt::Debug for Buffer {
         write!(f, "Buffer({} bytes)", self.len)
     }
 }
+
+/// Has the allocator keep a few MiB that were freed. Large buffers come and go with each message,
+/// and glibc would give them back to the kernel, which then has to map and clear them again.
+pub(crate) fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set thresholds of the allocator, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 6 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 12 << 20);
+    }
+}

@@ -14,6 +14,7 @@ use crate::reactor::inbox;
 use crate::reactor::ring::Ring;
 use milonga_protocol::transport::Quota;
 
+use crate::reactor::buffer::keep_freed_memory;
 use crate::reactor::{Drives, Service, Stopper};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -147,6 +148,7 @@ impl Reactor {
             inboxes: services.iter().map(|_| inbox::inbox()).collect(),
             stopper: &self.stopper,
         };
+        keep_freed_memory();
         let mut cpus = self.threads.cpus.iter().copied().cycle();
         thread::scope(|scope| {
             let _stop = StopOnExit(shared.stopper);

@@ -23,13 +23,18 @@ pub(crate) struct CheckedWrite {
 }
 
 impl CheckedWrite {
-    /// None if the batch is empty.
+    /// None unless the batch has entries, all intact and with one stamp.
     pub(crate) fn of(batch: &Batch) -> Option<Self> {
-        Some(Self {
-            stamp: batch.stamp()?,
-            offsets: batch.offsets()?,
-            shape: FrameShape::of(batch),
-        })
+        let (stamp, first) = batch.stretches().next().map(|it| (it.header.stamp, it.first))?;
+        let bytes = FrameShape::bytes_of(batch.table.len() + batch.body.len());
+        let (mut shape, mut end) = (FrameShape { bytes, ..FrameShape::default() }, first);
+        let is_sound = batch.is_well_formed_and(|it| {
+            let (entries, index_len) = (it.count(), it.table_len());
+            (shape, end) =
+                (shape + FrameShape { stretches: 1, entries, index_len, bytes: 0 }, it.end());
+            it.header.stamp == stamp && it.damaged(batch.bodies(it)).next().is_none()
+        });
+        is_sound.then_some(Self { stamp, offsets: first..end, shape })
     }
 }
 
@@ -40,8 +45,9 @@ pub(crate) fn check(
     Write { mode, batch, backpointers, .. }: &Write,
 ) -> Result<CheckedWrite, &'static str> {
     let layout = storage.catalog.layout.as_ref().ok_or("the unit has no layout")?;
-    let malformed = "an entry is malformed, past the end of the log, or fails its checksum";
-    let checked = CheckedWrite::of(batch).filter(|_| batch.is_well_formed()).ok_or(malformed)?;
+    let malformed = "an entry is malformed, past the end of the log, fails its checksum, or has \
+                     another stamp than the first";
+    let checked = CheckedWrite::of(batch).ok_or(malformed)?;
     let (CheckedWrite { stamp, offsets, shape }, geometry) = (&checked, storage.geometry());
     let is_dense = shape.entries == offsets.end.since(offsets.start);
     let is_token = *stamp == Stamp::Data(epoch) && offsets.start >= layout.base;
@@ -50,16 +56,12 @@ pub(crate) fn check(
         Err("the entries are too far apart for one write")
     } else if !has(offsets.clone()) && !batch.stretches().all(|stretch| has(stretch.offsets())) {
         Err("the unit is not in the chain of that offset")
-    } else if batch.stretches().any(|stretch| stretch.header.stamp != *stamp) {
-        Err("the entries of a write have one stamp")
     } else if *mode == WriteMode::Propose && *stamp != Stamp::Junk && !(is_token && is_dense) {
         Err("a head takes only junk, or data with a token of its epoch")
     } else if *mode == WriteMode::Repair && shape.entries > 1 {
         Err("a repair has one entry")
     } else if !backpointers.is_sorted_by(|a, b| a.0 < b.0) {
         Err("backpointers must be in rising order of stream")
-    } else if batch.damaged().next().is_some() {
-        Err(malformed)
     } else if space_for(*shape) > geometry.zone_bytes as usize
         || shape.stretches > geometry.max_segment_stretches()
     {

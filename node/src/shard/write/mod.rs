@@ -90,7 +90,11 @@ impl WritePath {
         streams: impl Fn() -> I,
         owed: bool,
     ) -> bool {
-        self.streams.admit(storage, streams, owed, || {
+        // Those of the open segment have been admitted, and are the quickest to look up.
+        let open = self.segment.index();
+        let others =
+            || streams().filter(|id| !open.is_some_and(|(_, index)| index.has_stream(*id)));
+        self.streams.admit(storage, others, owed, || {
             let queued = self.pending.queue().iter().flat_map(|it| streams_of(&it.write));
             let written = self.segment.index().into_iter().flat_map(|(_, index)| index.streams());
             queued.chain(written).collect()

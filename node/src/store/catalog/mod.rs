@@ -304,6 +304,7 @@ impl Catalog {
 
     /// The first offset that a stream, or the log, keeps.
     pub(crate) fn mark(&self, stream: Option<StreamId>) -> Offset {
+        let stream = stream.filter(|_| self.highest_stream_mark > self.trimmed);
         let stream = stream.and_then(|stream| self.streams.get(&stream));
         stream.map_or(self.trimmed, |stream| stream.trimmed.max(self.trimmed))
     }

@@ -53,7 +53,9 @@ impl StreamInfo {
 /// Adds later segments, to the last run if no living segment is between.
 fn extend(runs: &mut Runs, run: Range<SegmentId>, living: &Living) {
     match runs.last_mut() {
-        Some(last) if !has_living(&(last.end..run.start), living) => last.end = run.end,
+        Some(last) if last.end == run.start || !has_living(&(last.end..run.start), living) => {
+            last.end = run.end
+        }
         _ => runs.push(run),
     }
 }
