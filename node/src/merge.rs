@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{BatchBuilder, Offset, Page, Reply, ScrubState, Sealed, UnitStatus};
+use milonga_protocol::wire::{Batch, Offset, Page, Reply, ScrubState, Sealed, UnitStatus};
 use milonga_server::shell::Caller;
 
 use crate::page::{cut, cut_ranges};
@@ -51,17 +51,10 @@ fn merge_pages(pages: &[Page]) -> Page {
     whole.end =
         cut_ranges(&mut whole.gaps, whole.end).min(cut_ranges(&mut whole.omitted, whole.end));
     cut_ranges(&mut whole.clear, Offset::END);
-    let batches = pages.iter().map(|page| &page.batch);
-    let stretches = batches.flat_map(|batch| batch.stretches().map(move |it| (it, batch)));
-    let mut stretches = Vec::from_iter(stretches);
-    stretches.sort_by_key(|(stretch, _)| stretch.first);
-    let mut merged = BatchBuilder::default();
-    for (stretch, batch) in stretches {
-        if let Some(kept) = stretch.clip(&(merged.end().max(whole.trimmed)..whole.end)) {
-            merged.push(&kept, batch.bodies(&kept));
-        }
+    Page {
+        batch: Batch::merge(pages.iter().map(|it| &it.batch), whole.trimmed..whole.end),
+        ..whole
     }
-    Page { batch: merged.finish(), ..whole }
 }
 
 fn merge(first: Reply, second: Reply) -> Reply {

@@ -282,7 +282,9 @@ impl Handler for Router {
             _ if shards.len() == 1 => shards[0],
             op => {
                 if let UnitOp::Scan(scan) = op {
-                    scan.bytes = scan.bytes.min(MAX_PAGE_BYTES).div_ceil(geometry.shards);
+                    let blocks = scan.range.end.since(geometry.block_of(scan.range.start).start);
+                    let sharing = blocks.div_ceil(geometry.block as usize).clamp(1, shards.len());
+                    scan.bytes = scan.bytes.min(MAX_PAGE_BYTES).div_ceil(sharing as u32);
                 }
                 let message =
                     |slot, to| ToRouter::Request(slot, ShardRequest::new(to, epoch, op.clone()));

@@ -146,7 +146,12 @@ impl Part {
 
     /// Finds out what its offsets hold for good. A later layout may have divided them.
     async fn settle(&mut self, routes: &Routes) -> Result<(), CallError> {
-        let (offsets, mut stamps) = (self.offsets(), Vec::new());
+        let (mut offsets, mut stamps) = (self.offsets(), Vec::new());
+        if self.id.epoch.epoch < routes.layout.epoch && offsets.end > routes.layout.base {
+            // Those are granted again, and as good as junk to this part.
+            stamps.push((routes.layout.base..offsets.end, Stamp::Junk));
+            offsets.end = routes.layout.base;
+        }
         for (share, chain) in routes.shares().filter(|(share, _)| share.clip(&offsets).is_some()) {
             stamps.extend(chain.fill_ranges(share.within(offsets.clone()).collect()).await?);
         }

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use milonga_protocol::transport::gather;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::entries::StreamSet;
 use super::lane::{ClosedRun, Lane, thread_number};
@@ -29,7 +29,7 @@ const ROOM_AHEAD: usize = 32 << 10;
 const MAX_LANES: usize = 16;
 /// With this many runs in flight, the next waits until it is full.
 const EAGER_RUNS: usize = 3;
-/// It waits no longer than this for runs that may be stuck.
+/// It waits no longer than this for runs that are stuck, or that other lanes keep filling.
 const LINGER: Duration = Duration::from_millis(10);
 
 /// Callers that are woken before other tasks get a turn. The connections, and so the runs in flight,
@@ -214,13 +214,19 @@ impl Sender {
             shared.room.add_permits(cost);
             run.report()
         };
-        let mut wakeups = Wakeups::default();
+        let (mut wakeups, mut linger_until) = (Wakeups::default(), None);
         loop {
             // Read first, so that no entry can come between the last look and the end.
             let is_dropped = lock(&shared.queue).is_dropped;
+            if linger_until.take_if(|until| *until <= Instant::now()).is_some() {
+                shared.close_runs();
+            }
             while let Some(run) = shared.take(in_flight.len()) {
                 in_flight.push(append(run));
             }
+            let is_lingering = in_flight.len() >= EAGER_RUNS && shared.is_lingering();
+            linger_until =
+                is_lingering.then(|| linger_until.unwrap_or_else(|| Instant::now() + LINGER));
             if is_dropped && in_flight.is_empty() {
                 return;
             }
@@ -231,12 +237,11 @@ impl Sender {
                 }
                 continue;
             }
-            let is_lingering = in_flight.len() >= EAGER_RUNS && shared.is_lingering();
             tokio::select! {
                 biased;
                 Some(ended) = in_flight.next() => wakeups.add(ended),
                 () = shared.has_run.notified() => gather().await,
-                () = async { sleep(LINGER).await }, if is_lingering => shared.close_runs(),
+                Some(()) = async { OptionFuture::from(linger_until.map(sleep_until)).await } => {}
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -65,29 +66,33 @@ impl Run {
         let mut retries = context.retries(wait);
         let result = loop {
             let routes = retries.routes();
-            if let Some(result) = retries.run(&routes, self.attempt(&routes, context)).await {
-                break result;
+            match retries.run(&routes, self.attempt(&routes, context)).await {
+                None => {}
+                // The timeout is for a run that gets nowhere, however many parts it has in turn.
+                Some(Ok(Continue(()))) => retries = context.retries(wait),
+                Some(result) => break result,
             }
         };
         self.end(result.err().unwrap_or(Error::Abandoned));
         self.outcomes.iter().try_for_each(|(_, outcome)| outcome.result(0).map(drop))
     }
 
+    /// Goes on until some entries have their outcome, and breaks once no more will.
     async fn attempt(
         &mut self,
         routes: &Routes,
         context: &CallContext,
-    ) -> Result<(), AttemptError> {
+    ) -> Result<ControlFlow<()>, AttemptError> {
+        let ended = self.outcomes.len();
         loop {
             self.collect();
-            if self.order == Order::Given && self.has_failed() {
-                return Ok(());
-            } else if !self.parts.is_empty() {
-                self.send(routes, context).await?;
-            } else if let Some(entries) = self.waiting.front() {
-                self.take_offsets(routes, entries.clone()).await?;
-            } else {
-                return Ok(());
+            let is_stopped = self.order == Order::Given && self.has_failed();
+            match (self.parts.is_empty(), self.waiting.front()) {
+                _ if is_stopped => return Ok(Break(())),
+                (true, None) => return Ok(Break(())),
+                _ if self.outcomes.len() > ended => return Ok(Continue(())),
+                (true, Some(entries)) => self.take_offsets(routes, entries.clone()).await?,
+                (false, _) => self.send(routes, context).await?,
             }
         }
     }

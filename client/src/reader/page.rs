@@ -54,25 +54,32 @@ pub(crate) async fn page(
             });
         }
     }
-    let range = from..extent.end.min(if follows.is_some() { pass.clear_from } else { pass.tail });
+    let end = if follows.is_some() { pass.clear_from } else { pass.tail };
+    let range = from..extent.end.min(end).min(window.end_from(from, layout.parts));
     let in_flight = from.max(layout.base)..range.end;
     let newest = pass.clear_from.0.checked_sub(1).map(Offset).filter(|it| in_flight.contains(it));
-    let (mut awaited, mut has_filled) = (newest, false);
+    // A reader that keeps up waits for the newest entry at once, which saves it a round trip.
+    let (mut awaited, mut has_filled) = (newest.filter(|_| !is_new), false);
     loop {
         let wait = pass.fill_at.saturating_duration_since(Instant::now());
         let (awaited_or_any, wait) = awaited.map_or((from, Wait::NONE), |it| (it, wait.into()));
-        let scan =
-            Scan { range: range.clone(), stream, bytes: window.0, awaited: awaited_or_any, wait };
+        let scan = Scan {
+            range: range.clone(),
+            stream,
+            bytes: window.bytes,
+            awaited: awaited_or_any,
+            wait,
+        };
         let survey =
             Survey::take(routes, scan, pass.clear_from..pass.tail, follows.and(newest)).await?;
         let known = survey.unknown().next().map_or(survey.end, |unknown| unknown.start);
         if known > from {
-            window.adapt(survey.end == range.end);
+            window.adapt(&survey, &range, layout.parts);
             let entries = entries_in(&survey.batches, from..known, stream);
             let end = if known >= pass.clear_from { pass.tail } else { known };
             return Ok(EntryPage { entries, end });
         } else if has_filled || !survey.gaps.contains(&from) {
-            window.adapt(survey.end == range.end);
+            window.adapt(&survey, &range, layout.parts);
             return read_singly(routes, pass, stream, from, survey).await;
         }
         // If it is the same gap again, the node had too many waiting, and answered early.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use futures_util::future::try_join_all;
 use milonga_protocol::transport::{ChainClient, Routes};
 use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
-use milonga_protocol::wire::{Batch, Offset, Page, Scan, Wait};
+use milonga_protocol::wire::{Batch, Offset, Page, PartLimits, Scan, Wait};
 use rangemap::RangeSet;
 
 use crate::Error;
@@ -14,20 +14,37 @@ use crate::retry::AttemptError;
 /// The most bytes that all chains together are asked for.
 const MAX_SURVEY_BYTES: u32 = 16 << 20;
 
-/// The bytes that a reader asks of each chain. They grow while it is behind.
+/// How much a reader asks of each chain.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Window(pub(super) u32);
+pub(crate) struct Window {
+    /// They grow while it is behind.
+    pub(super) bytes: u32,
+    /// Whether one block makes a good page. A unit's other shards would then read in vain.
+    is_one_block: bool,
+}
 
 impl Default for Window {
     fn default() -> Self {
-        Self(32 << 10)
+        Self { bytes: 32 << 10, is_one_block: false }
     }
 }
 
 impl Window {
-    pub(super) fn adapt(&mut self, was_enough: bool) {
-        let bytes = if was_enough { self.0 / 2 } else { self.0 * 4 };
-        self.0 = bytes.clamp(Self::default().0, MAX_PAGE_BYTES);
+    /// Where a page that starts at `from` ends at the latest.
+    pub(super) fn end_from(&self, from: Offset, limits: PartLimits) -> Offset {
+        if self.is_one_block { limits.block_end(from) } else { Offset::END }
+    }
+
+    /// Learns from what a survey of `range` gave.
+    pub(super) fn adapt(&mut self, survey: &Survey, range: &Range<Offset>, limits: PartLimits) {
+        let given: usize = survey.batches.iter().map(|batch| batch.body.len()).sum();
+        let of_a_block = given * limits.block as usize / survey.end.since(range.start).max(1);
+        self.is_one_block = of_a_block >= MAX_PAGE_BYTES as usize / 8 || !survey.omitted.is_empty();
+        let bytes = match survey.end < range.end {
+            true => self.bytes * 4,
+            false => self.bytes.min(u32::try_from(given * 4).unwrap_or(u32::MAX)),
+        };
+        self.bytes = bytes.clamp(Self::default().bytes, MAX_PAGE_BYTES);
     }
 }
 
@@ -77,8 +94,16 @@ impl Survey {
             pages.push(page);
         }
         pages.extend(try_join_all(chains.into_iter().map(ask)).await?);
+        // A follower has missed nothing if its stream had nothing where the trim has passed.
+        let missed = |below| {
+            let clear = pages.iter().flat_map(|page| page.clear.iter().cloned());
+            first.is_none()
+                || RangeSet::from_iter(clear).gaps(&(scan.range.start..below)).next().is_some()
+        };
         match pages.iter().map(|page| page.trimmed).max() {
-            Some(below) if below > scan.range.start => Err(Error::Trimmed { below }.into()),
+            Some(below) if below > scan.range.start && missed(below) => {
+                Err(Error::Trimmed { below }.into())
+            }
             _ => Ok(Self::of(pages, scan.range.end, clear)),
         }
     }

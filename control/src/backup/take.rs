@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use milonga_protocol::transport::{CallError, Dialer, Failure, Routes};
-use milonga_protocol::wire::{Address, Layout, Offset, Refusal, Wait};
+use milonga_protocol::wire::{Address, Batch, Layout, Offset, Refusal, Wait};
 use rangemap::RangeSet;
 use tokio::fs::File;
 use tokio::task::JoinSet;
@@ -199,7 +199,7 @@ async fn read_page(routes: &Routes, mut range: Range<Offset>) -> Result<Entries,
         cost += page.cost;
     }
     unreadable.sort_unstable();
-    Ok(Entries { batch: bulk::merge(&batches, end), unreadable, end, cost })
+    Ok(Entries { batch: Batch::merge(&batches, Offset(0)..end), unreadable, end, cost })
 }
 
 /// The tail, once every offset from `start` up to it is settled. No later base can be below it.

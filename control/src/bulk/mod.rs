@@ -13,7 +13,7 @@ use std::ops::Range;
 use milonga_protocol::wire::Offset;
 use rangemap::RangeSet;
 
-pub(crate) use self::batches::{count, merge, select};
+pub(crate) use self::batches::{count, select};
 pub(crate) use self::covers::GapCounter;
 pub(crate) use self::read::{Entries, read};
 pub(crate) use self::read_ahead::{Pace, ReadAhead};

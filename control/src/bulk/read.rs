@@ -9,7 +9,7 @@ use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
 use milonga_protocol::wire::{Batch, Offset, Page, Refusal, Scan, Share, Wait};
 use rangemap::RangeSet;
 
-use super::{merge, select, set_of};
+use super::{select, set_of};
 use crate::repair::next_page;
 
 /// Entries that are read by themselves at once. Each may be of the largest size.
@@ -71,7 +71,12 @@ pub(crate) fn read<'a>(
                 break;
             }
         }
-        Ok(Entries { batch: merge(&batches, range.end), unreadable, end: range.end, cost })
+        Ok(Entries {
+            batch: Batch::merge(&batches, Offset(0)..range.end),
+            unreadable,
+            end: range.end,
+            cost,
+        })
     }
     .boxed()
 }

@@ -232,9 +232,15 @@ impl Shard {
             }
             Verdict::Store(free, ack) => {
                 let batch = write.batch.filter(|offset| free.binary_search(&offset).is_ok());
-                let checked = CheckedWrite::of(&batch).expect("an offset is free");
                 let rest = Write { says_taken: write.says_taken, ..Write::new(write.mode, batch) };
-                self.accept(cx, ShardRequest { op: UnitOp::Write(rest), ..request }, ack, checked);
+                // In pieces it takes more room in the index.
+                match admit::check_limits(&self.storage, &rest.batch) {
+                    Ok(checked) => {
+                        let request = ShardRequest { op: UnitOp::Write(rest), ..request };
+                        self.accept(cx, request, ack, checked);
+                    }
+                    Err(why) => cx.answer(request.reply_to, Refusal::invalid(why)),
+                }
             }
             Verdict::Held(at) if write.mode != WriteMode::Repair => {
                 cx.acknowledge(at.repeat(request.reply_to), UnitAck::Held(at.record.header.stamp));

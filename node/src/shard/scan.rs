@@ -77,11 +77,11 @@ pub(super) fn plan(
     *end = cut_ranges(gaps, *end).min(cut_ranges(omitted, *end));
     if *end < filled_to && batch.offsets().is_some_and(|given| given.end > *end) {
         // A list is full, and the next page would give these entries again.
-        let shorter = Scan { range: start..*end, ..scan.clone() };
+        let shorter = Scan { range: range.start..*end, ..scan.clone() };
         return self::plan(storage, writes, (cache, held), &shorter);
     }
     if let Some((stream, (_, open))) = stream.zip(writes.segment.index()) {
-        clear.extend(open.clear(start..*end, stream));
+        clear.extend(open.clear(range.start..*end, stream));
         cut_ranges(clear, Offset::END);
     }
     Ok(plan)

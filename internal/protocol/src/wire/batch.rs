@@ -109,17 +109,59 @@ impl Batch {
         self.stretches().flat_map(|stretch| stretch.damaged(self.bodies(&stretch)))
     }
 
+    /// Of each stretch, the entries in the rising ranges that are `wanted`, which may also change
+    /// its header. Their bodies are copied only if they do not lie end to end.
+    #[must_use]
+    pub fn select<I>(&self, mut wanted: impl FnMut(&mut Stretch) -> I) -> Self
+    where
+        I: IntoIterator<Item = Range<Offset>>,
+    {
+        let (mut table, mut bodies, mut len) =
+            (TableWriter::default(), Vec::<Range<usize>>::new(), 0);
+        for mut stretch in self.sound_stretches() {
+            for piece in wanted(&mut stretch).into_iter().filter_map(|range| stretch.clip(&range)) {
+                let Range { start, end } = piece.bytes();
+                table.push(&piece.at(len));
+                len += end - start;
+                match bodies.last_mut() {
+                    Some(last) if last.end == start as usize => last.end = end as usize,
+                    _ => bodies.push(start as usize..end as usize),
+                }
+            }
+        }
+        let body = match &bodies[..] {
+            [only] => self.body.slice(only.clone()),
+            _ => Vec::from_iter(bodies.into_iter().map(|range| &self.body[range])).concat().into(),
+        };
+        Self { table: table.finish(), body }
+    }
+
     /// Those of its entries whose offsets are `wanted`.
     #[must_use]
     pub fn filter(&self, mut wanted: impl FnMut(Offset) -> bool) -> Self {
-        let mut kept = BatchBuilder::default();
-        for stretch in self.sound_stretches() {
-            let offsets = (stretch.first.0..stretch.end().0).map(Offset).filter(|at| wanted(*at));
-            for entry in offsets.filter_map(|at| stretch.clip(&(at..at.next()))) {
-                kept.push(&entry, self.bodies(&entry));
+        self.select(|stretch| {
+            let offsets = (stretch.first.0..stretch.end().0).map(Offset);
+            Vec::from_iter(offsets.filter(|at| wanted(*at)).map(|at| at..at.next()))
+        })
+    }
+
+    /// The entries in `range` of several batches. Where two have an offset, either's is kept.
+    pub fn merge<'a>(batches: impl IntoIterator<Item = &'a Self>, range: Range<Offset>) -> Self {
+        let all = batches.into_iter().flat_map(|it| it.sound_stretches().map(move |one| (one, it)));
+        let mut stretches = Vec::from_iter(all);
+        if let [(_, batch), ..] = stretches[..]
+            && stretches.iter().all(|(_, other)| std::ptr::eq(batch, *other))
+        {
+            return batch.select(|_| Some(range.clone()));
+        }
+        stretches.sort_by_key(|(stretch, _)| stretch.first);
+        let mut merged = BatchBuilder::default();
+        for (stretch, batch) in stretches {
+            if let Some(kept) = stretch.clip(&(merged.end().max(range.start)..range.end)) {
+                merged.push(&kept, batch.bodies(&kept));
             }
         }
-        kept.finish()
+        merged.finish()
     }
 
     /// Its entries in `range`, as batches that a unit takes: each has one stamp, and keeps to

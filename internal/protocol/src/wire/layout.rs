@@ -81,8 +81,12 @@ impl PartLimits {
 
     /// The most offsets that a part which starts at `first` can have.
     pub fn part_from(self, first: Offset) -> Range<Offset> {
-        let edge = Offset(first.0 | u64::from(self.block - 1)).next();
-        first..edge.min(first.plus(MAX_PART))
+        first..self.block_end(first).min(first.plus(MAX_PART))
+    }
+
+    /// Where the block of an offset ends.
+    pub fn block_end(self, offset: Offset) -> Offset {
+        Offset(offset.0 | u64::from(self.block - 1)).next()
     }
 }
 

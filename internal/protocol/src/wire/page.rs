@@ -14,8 +14,8 @@ pub struct Scan {
     /// Only the entries on this stream.
     pub stream: Option<StreamId>,
     /// About the most that the page's batch may take, up to
-    /// [`MAX_PAGE_BYTES`](crate::wire::limits::MAX_PAGE_BYTES). That is divided among the unit's
-    /// shards, and an eighth of it may be table. With zero the page has no entries, and tells only
+    /// [`MAX_PAGE_BYTES`](crate::wire::limits::MAX_PAGE_BYTES). That is divided among the
+    /// shards that may have offsets there, and an eighth of it may be table. With zero the page has no entries, and tells only
     /// what the unit lacks.
     pub bytes: u32,
     /// An offset of one of the unit's chains.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use milonga_protocol::wire::limits::MAX_PART;
+use milonga_protocol::wire::limits::{MAX_PAGE_TABLE, MAX_PART};
 use milonga_protocol::wire::{
     Batch, Epoch, Layout, Offset, Refusal, Stamp, UnitAck, UnitId, Write, WriteMode,
 };
@@ -23,8 +23,9 @@ pub(crate) struct CheckedWrite {
 }
 
 impl CheckedWrite {
-    /// None unless the batch has entries, all intact and with one stamp.
-    pub(crate) fn of(batch: &Batch) -> Option<Self> {
+    /// None unless the batch has entries, all intact and with one stamp, and a table that a page
+    /// could hold.
+    fn of(batch: &Batch) -> Option<Self> {
         let (stamp, first) = batch.stretches().next().map(|it| (it.header.stamp, it.first))?;
         let bytes = FrameShape::bytes_of(batch.table.len() + batch.body.len());
         let (mut shape, mut end) = (FrameShape { bytes, ..FrameShape::default() }, first);
@@ -32,10 +33,25 @@ impl CheckedWrite {
             let (entries, index_len) = (it.count(), it.table_len());
             (shape, end) =
                 (shape + FrameShape { stretches: 1, entries, index_len, bytes: 0 }, it.end());
-            it.header.stamp == stamp && it.damaged(batch.bodies(it)).next().is_none()
+            (it.header.stamp == stamp && shape.index_len <= MAX_PAGE_TABLE)
+                && it.damaged(batch.bodies(it)).next().is_none()
         });
         is_sound.then_some(Self { stamp, offsets: first..end, shape })
     }
+}
+
+/// Checks that a batch is sound, and that an empty segment could take it.
+pub(crate) fn check_limits(
+    storage: &ShardStorage,
+    batch: &Batch,
+) -> Result<CheckedWrite, &'static str> {
+    let malformed = "an entry is malformed, past the end of the log, fails its checksum, or has \
+                     another stamp than the first; or the table is too long";
+    let checked = CheckedWrite::of(batch).ok_or(malformed)?;
+    let (shape, geometry) = (checked.shape, storage.geometry());
+    let fits = space_for(shape) <= geometry.zone_bytes as usize
+        && shape.stretches <= geometry.max_segment_stretches();
+    if fits { Ok(checked) } else { Err("the entry is larger than the unit's zones") }
 }
 
 /// Checks a write, or says why it breaks the protocol.
@@ -45,9 +61,7 @@ pub(crate) fn check(
     Write { mode, batch, backpointers, .. }: &Write,
 ) -> Result<CheckedWrite, &'static str> {
     let layout = storage.catalog.layout.as_ref().ok_or("the unit has no layout")?;
-    let malformed = "an entry is malformed, past the end of the log, fails its checksum, or has \
-                     another stamp than the first";
-    let checked = CheckedWrite::of(batch).ok_or(malformed)?;
+    let checked = check_limits(storage, batch)?;
     let (CheckedWrite { stamp, offsets, shape }, geometry) = (&checked, storage.geometry());
     let is_dense = shape.entries == offsets.end.since(offsets.start);
     let is_token = *stamp == Stamp::Data(epoch) && offsets.start >= layout.base;
@@ -62,10 +76,6 @@ pub(crate) fn check(
         Err("a repair has one entry")
     } else if !backpointers.is_sorted_by(|a, b| a.0 < b.0) {
         Err("backpointers must be in rising order of stream")
-    } else if space_for(*shape) > geometry.zone_bytes as usize
-        || shape.stretches > geometry.max_segment_stretches()
-    {
-        Err("the entry is larger than the unit's zones")
     } else {
         Ok(checked)
     }

@@ -102,25 +102,29 @@ impl ChainClient {
         all_despite_damage(fills.buffered(FILLS_IN_FLIGHT).boxed()).boxed()
     }
 
-    async fn fill_piece(&self, piece: Range<Offset>) -> Result<Settled, CallError> {
+    /// Settles what it can of some offsets without a look at any one of them.
+    async fn fill_together(&self, piece: Range<Offset>) -> Result<Copied, CallError> {
         let (junk, later) = (Batch::junk(piece.clone()), &self.units[1..]);
-        let Copied { mut stamps, missed } =
-            match self.head().write_batch(WriteMode::Propose, junk.clone()).await {
-                Ok(Some(Stamp::Junk)) => {
-                    for unit in later {
-                        unit.store(WriteMode::Complete, junk.clone()).await?;
-                    }
-                    return Ok(vec![(piece, Stamp::Junk)]);
-                }
-                Ok(_) => {
-                    let limits = self.layout.parts;
-                    self.head().copy_parts(piece, later, WriteMode::Complete, limits).await?
-                }
-                Err(error) if error.is(&Refusal::Corrupt) => {
-                    Copied { stamps: Vec::new(), missed: vec![piece] }
-                }
-                Err(error) => return Err(error),
-            };
+        if self.head().write_batch(WriteMode::Propose, junk.clone()).await? != Some(Stamp::Junk) {
+            return self
+                .head()
+                .copy_parts(piece, later, WriteMode::Complete, self.layout.parts)
+                .await;
+        }
+        for unit in later {
+            unit.store(WriteMode::Complete, junk.clone()).await?;
+        }
+        Ok(Copied { stamps: vec![(piece, Stamp::Junk)], missed: Vec::new() })
+    }
+
+    async fn fill_piece(&self, piece: Range<Offset>) -> Result<Settled, CallError> {
+        use {Failure::Refused, Failure::Unexpected, Refusal::Corrupt};
+        let Copied { mut stamps, missed } = match self.fill_together(piece.clone()).await {
+            Err(CallError { failure: Refused(Corrupt) | Unexpected, .. }) => {
+                Copied { stamps: Vec::new(), missed: vec![piece] }
+            }
+            copied => copied?,
+        };
         let fill = move |offset: Offset| async move {
             let stamp = self.fill(offset).await?.map(|entry| (offset..offset.next(), entry.stamp));
             Ok(Vec::from_iter(stamp))
@@ -157,7 +161,14 @@ impl ChainClient {
         }
         let damaged = self.units[..head].iter().map(|unit| (unit, WriteMode::Repair));
         for (unit, mode) in later.iter().map(|unit| (unit, mode)).chain(damaged) {
-            match unit.write(offset, mode, &entry).await {
+            let held = match unit.write(offset, mode, &entry).await {
+                // The head has lost an entry, and this copy of it may be too damaged to restore it.
+                Ok(Some(stamp)) if stamp != entry.stamp => {
+                    unit.write(offset, WriteMode::Repair, &entry).await
+                }
+                held => held,
+            };
+            match held {
                 Ok(Some(stamp)) if stamp == entry.stamp => {}
                 Ok(Some(_)) => return Err(unit.peer.error(Failure::Unexpected)),
                 Ok(None) => return Ok(None),

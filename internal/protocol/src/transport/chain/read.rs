@@ -93,7 +93,7 @@ impl ChainClient {
             (page.gaps, page.omitted) = (own(page.gaps).collect(), own(page.omitted).collect());
             let is_own = |it: Stretch| share.within(it.offsets()).next() == Some(it.offsets());
             if !page.batch.stretches().all(is_own) {
-                page.batch = page.batch.filter(|offset| share.contains(offset));
+                page.batch = page.batch.select(|stretch| share.within(stretch.offsets()));
             }
             Ok(page)
         }
