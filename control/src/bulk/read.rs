@@ -5,13 +5,14 @@ use std::ops::Range;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use milonga_protocol::transport::{CallError, ChainClient, Found};
-use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
 use milonga_protocol::wire::{Batch, Offset, Page, Refusal, Scan, Share, Wait};
 use rangemap::RangeSet;
 
 use super::{select, set_of};
 use crate::repair::next_page;
 
+/// A larger page falls out of the CPU's cache on its way.
+pub(super) const PAGE_BYTES: u32 = 1 << 20;
 /// Entries that are read by themselves at once. Each may be of the largest size.
 const READS_IN_FLIGHT: usize = 8;
 
@@ -38,7 +39,7 @@ pub(crate) fn read<'a>(
 ) -> BoxFuture<'a, Result<Entries, CallError>> {
     async move {
         let Page { batch, gaps, omitted, end, .. } =
-            chain.scan(Scan::new(range.clone(), MAX_PAGE_BYTES)).await?;
+            chain.scan(Scan::new(range.clone(), PAGE_BYTES)).await?;
         let mut range = range.start..end.min(range.end);
         let mut cost = batch.table.len() + batch.body.len();
         // A gap is left only by damage or doubt, and a read tells which.
@@ -50,7 +51,7 @@ pub(crate) fn read<'a>(
         });
 
         let (mut batches, mut unreadable) = (vec![batch], Vec::new());
-        let most = cost + MAX_PAGE_BYTES as usize;
+        let most = cost + PAGE_BYTES as usize;
         let offsets = listed_among(share, chain, &apart, &mut range).await?;
         let offsets = Vec::from_iter(offsets.into_iter().filter(|at| !unwanted.contains(at)));
         let read = |offset| chain.read(offset, Wait::NONE).map(move |found| (offset, found));

@@ -11,9 +11,9 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use milonga_protocol::transport::CallError;
 use milonga_protocol::wire::Offset;
-use milonga_protocol::wire::limits::MAX_PAGE_BYTES;
 
 use super::Entries;
+use super::read::PAGE_BYTES;
 
 const FIRST_SPAN: usize = 64;
 /// How many times longer a piece may be than the last. The log's empty ranges can be vast.
@@ -31,7 +31,7 @@ pub(crate) struct Pace {
 
 impl Pace {
     /// Enough to keep a drive busy. A piece is mostly one page.
-    pub(crate) const FULL: Self = Self { pieces: 6, bytes: MAX_PAGE_BYTES as usize / 4 * 3 };
+    pub(crate) const FULL: Self = Self { pieces: 5, bytes: PAGE_BYTES as usize / 4 * 3 };
 }
 
 type Reading<'a, T> = BoxFuture<'a, Result<T, CallError>>;

@@ -62,13 +62,13 @@ pub(crate) async fn copy(
         let pace = if busy.load(Relaxed) { GENTLE } else { Pace::FULL };
         let has_room = writes.bytes < pace.pieces * pace.bytes;
         let page = tokio::select! {
-                   biased;
-                   Some(stored) = writes.next() => {
-        stored?;
-        continue;
-        }
-                   page = pages.next(pace), if has_room => page?,
-               };
+            biased;
+            Some(stored) = writes.next() => {
+                stored?;
+                continue;
+            }
+            page = pages.next(pace), if has_room => page?,
+        };
         let Some(page) = page else { break };
         let mut from = start;
         for end in gaps.covers(&page.batch, |next| share.first_from(next)) {

@@ -63,7 +63,8 @@ impl Owner {
     ) -> Vec<Range<Offset>> {
         let mut ranges = Vec::<Range<Offset>>::new();
         for Range { start, end } in held {
-            let share = layout.and_then(|layout| layout.share_of(start));
+            let follows = ranges.last().is_some_and(|last| last.end == start);
+            let share = layout.filter(|_| !follows).and_then(|layout| layout.share_of(start));
             let start = share.map_or(start, |share| self.after_previous(&share, start));
             match ranges.last_mut() {
                 Some(last) if last.end >= start => last.end = end,
