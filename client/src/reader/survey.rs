@@ -133,7 +133,7 @@ impl Survey {
     pub(super) fn gap_to_await(&self) -> Option<Offset> {
         let firsts = self.batches.iter().filter_map(|batch| Some(batch.stretches().next()?.end()));
         let below = Offset(0)..firsts.fold(self.end, Offset::min);
-        let gap = self.gaps.overlapping(&below).last()?;
+        let gap = self.gaps.overlapping(&below).next_back()?;
         Some(Offset(gap.end.min(below.end).0 - 1))
     }
 }

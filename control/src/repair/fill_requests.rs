@@ -50,7 +50,7 @@ async fn settle(
             Err(error) if error.is(&Refusal::Corrupt) => {
                 despite_loss(chain.repair(offset).await)?;
             }
-            found => drop(found?),
+            found => _ = found?,
         }
     }
     Ok(())

@@ -69,6 +69,9 @@ impl OpenSegment {
     }
 }
 
+/// A frame's bytes of the zone, and the length of the index that ends with it.
+type FrameExtent = (Range<u32>, u32);
+
 pub(crate) struct SegmentWriter {
     open: Option<OpenSegment>,
     /// Whether the journal is being told of a new segment.
@@ -77,8 +80,7 @@ pub(crate) struct SegmentWriter {
     stalled_until: Option<Instant>,
     /// The zone in use, and its first unused byte.
     cursor: Option<(u32, u32)>,
-    /// Each with its bytes of the zone, and the length of the index that ends with it.
-    frames: WriteQueue<((Range<u32>, u32), Vec<FramedWrite>)>,
+    frames: WriteQueue<(FrameExtent, Vec<FramedWrite>)>,
     /// Changes that must find every entry in a closed segment.
     after_close: Vec<(CatalogChange, ReplyTo)>,
 }

@@ -53,8 +53,8 @@ pub(crate) fn reconfigure(
         };
         *chain = Chain::of(units.units().filter(stays).chain(recruit).take(scope.copies));
     }
-    for unit in 0..UNITS {
-        if counted[unit] {
+    for (unit, is_counted) in counted.into_iter().enumerate() {
+        if is_counted {
             cluster.stores[unit].install(new.base);
         } else if !stays(&unit) {
             cluster.evicted[unit].get_or_insert(new.base);

@@ -170,9 +170,9 @@ fn a_repair_at_any_step_of_a_compaction_wins_over_the_damaged_copy() {
     at_every_step(
         |it| it.kept.iter().for_each(|kept| it.node.damage(it.node.position_of(kept) + 200)),
         |it| {
-            let repairs = it.kept.iter().cloned().map(|(offset, entry)| {
+            let repairs = it.kept.iter().map(|(offset, entry)| {
                 let held = Reply::Held(entry.stamp);
-                (it.node.send(UnitOp::write(offset, WriteMode::Repair, &entry)), held)
+                (it.node.send(UnitOp::write(*offset, WriteMode::Repair, entry)), held)
             });
             let calls: Vec<_> = repairs.collect();
             it.node.rig.settle();
