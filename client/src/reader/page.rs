@@ -54,8 +54,8 @@ pub(crate) async fn page(
             });
         }
     }
-    let end = if follows.is_some() { pass.clear_from } else { pass.tail };
-    let range = from..extent.end.min(end).min(window.end_from(from, layout.parts));
+    let end = extent.end.min(if follows.is_some() { pass.clear_from } else { pass.tail });
+    let range = from..end.min(window.end_from(from, layout.parts));
     let in_flight = from.max(layout.base)..range.end;
     let newest = pass.clear_from.0.checked_sub(1).map(Offset).filter(|it| in_flight.contains(it));
     // A reader that keeps up waits for the newest entry at once, which saves it a round trip.
@@ -70,8 +70,17 @@ pub(crate) async fn page(
             awaited: awaited_or_any,
             wait,
         };
-        let survey =
-            Survey::take(routes, scan, pass.clear_from..pass.tail, follows.and(newest)).await?;
+        let clear = pass.clear_from..pass.tail;
+        let survey = match Survey::take(routes, scan, clear, follows.and(newest)).await {
+            // A backpointer in a later block may show that the trim took nothing from it.
+            Err(AttemptError::Final(Error::Trimmed { .. }))
+                if follows.is_some() && range.end < end =>
+            {
+                *window = Window::default();
+                return Ok(EntryPage { entries: Vec::new(), end: from });
+            }
+            survey => survey?,
+        };
         let known = survey.unknown().next().map_or(survey.end, |unknown| unknown.start);
         if known > from {
             window.adapt(&survey, &range, layout.parts);
