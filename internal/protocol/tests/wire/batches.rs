@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use milonga_protocol::wire::limits::{MAX_PART, MAX_PART_BYTES, MAX_PART_TABLE};
 use milonga_protocol::wire::*;
 use proptest::collection::vec;
@@ -29,6 +31,8 @@ fn exercise(batch: &Batch, limits: PartLimits) {
     assert_eq!(batch.offsets().is_some(), batch.stamp().is_some());
     let mut made = batch.writes(&EVERYTHING, limits);
     made.push(batch.filter(|offset| offset.0 % 2 == 0));
+    let odd = batch.filter(|offset| offset.0 % 2 == 1);
+    made.extend([Batch::merge([batch], EVERYTHING), Batch::merge([&odd, batch], EVERYTHING)]);
     assert!(made.iter().all(Batch::is_well_formed));
     if batch.is_well_formed() {
         let failing = entries.iter().filter(|(offset, entry)| entry.verify(*offset).is_err());
@@ -60,6 +64,48 @@ proptest! {
         let filtered = batch_of(&placed).filter(is_wanted);
         placed.retain(|(offset, ..)| is_wanted(*offset));
         prop_assert_eq!(filtered, batch_of(&placed));
+    }
+
+    #[test]
+    fn a_selection_has_the_entries_in_its_ranges_with_the_headers_that_it_gave(
+        mut placed in placed(),
+        edges in vec((any::<Index>(), 0..2usize), 0..8),
+        is_apart: bool,
+    ) {
+        let edge = |(at, past): &(Index, usize)| at.get(&placed).0.plus(*past);
+        let mut edges = Vec::from_iter(edges.iter().map(edge));
+        edges.sort_unstable();
+        let ranges = Vec::from_iter(edges.chunks_exact(2).map(|ends| ends[0]..ends[1]));
+        let change = |header: &mut PartHeader| _ = header.whole.take_if(|_| is_apart);
+        let batch = batch_of(&placed);
+        let selected = batch.select(|stretch| {
+            change(&mut stretch.header);
+            ranges.clone()
+        });
+        placed.retain(|(offset, ..)| ranges.iter().any(|range| range.contains(offset)));
+        placed.iter_mut().for_each(|(_, header, _)| change(header));
+        prop_assert_eq!(&contents(&selected), &placed);
+        prop_assert_eq!(&selected, &batch_of(&placed));
+        let is_shared = batch.body.as_ptr_range().contains(&selected.body.as_ptr());
+        prop_assert!(is_shared || ranges.len() > 1 || selected.body.is_empty());
+    }
+
+    #[test]
+    fn a_merge_has_each_offset_of_its_range_that_any_batch_has_and_one_of_their_entries(
+        (placed, range) in placed_and_range(),
+        picks in vec((any::<u64>(), prop::bool::weighted(0.2)), 0..4),
+    ) {
+        let pick = |&(mask, is_junk): &(u64, bool)| {
+            let picked = placed.iter().filter(|(offset, ..)| mask >> (offset.0 % 64) & 1 == 1);
+            let junk = |offset| (offset, PartHeader::JUNK, Entry::junk(offset));
+            Vec::from_iter(picked.map(|it| if is_junk { junk(it.0) } else { it.clone() }))
+        };
+        let lists = Vec::from_iter(picks.iter().map(pick));
+        let batches = Vec::from_iter(lists.iter().map(|list| batch_of(list)));
+        let (merged, all) = (contents(&Batch::merge(&batches, range.clone())), lists.concat());
+        let offsets = all.iter().map(|it| it.0).filter(|offset| range.contains(offset));
+        prop_assert!(merged.iter().map(|it| it.0).eq(BTreeSet::from_iter(offsets)));
+        prop_assert!(merged.iter().all(|entry| all.contains(entry)));
     }
 
     #[test]

@@ -1,16 +1,18 @@
 //! Appending many entries, in order or on a condition, and settling an unknown outcome.
 
+use std::thread;
 use std::time::Duration;
 
 use bytesize::MIB;
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use milonga_client::{AppendId, Bytes, Client, Error, MAX_PAYLOAD, Offset, StreamId};
 use milonga_local::{ClusterOptions, ClusterShape, LocalCluster};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::support::{
-    Cli, bounded, connect, first_chain, leave_hole, noise, on_every_shape, one_thread, patient,
-    read_all, start, wide,
+    Cli, LIMIT, bounded, connect, first_chain, leave_hole, noise, on_every_shape, one_thread,
+    patient, read_all, start, wide,
 };
 
 on_every_shape!(
@@ -109,6 +111,60 @@ async fn a_producer_appends_each_entry_once_and_in_order_through_the_kill_of_a_n
         assert_stream(&client, stream, &produced).await;
         assert_ne!(client.epoch_age().await.unwrap().0, epoch);
     }
+}
+
+#[tokio::test]
+async fn a_producer_that_refuses_an_entry_appends_nothing_after_it() {
+    let (_cluster, client) = start(one_thread()).await;
+    let too_large = Error::TooLarge(MAX_PAYLOAD + 1);
+    for earlier in [numbered(0), numbered(3)] {
+        let stream = StreamId::named(&format!("after {}", earlier.len()));
+        let (mut producer, mut receipts) = (client.producer(&[stream]), Vec::new());
+        for payload in &earlier {
+            receipts.push(producer.send(payload.clone()).await.unwrap());
+        }
+        assert_eq!(producer.send(vec![0; MAX_PAYLOAD + 1]).await.err(), Some(too_large.clone()));
+        assert_eq!(producer.send("later").await.err(), Some(Error::Abandoned));
+        assert_eq!(producer.flush().await, Err(too_large.clone()));
+        let offsets = try_join_all(receipts).now_or_never().expect("a flush waits").unwrap();
+        assert_stream(&client, stream, &Vec::from_iter(offsets.into_iter().zip(earlier))).await;
+    }
+}
+
+/// No run ends while the head is paused, so offsets show the order in which entries left the client.
+#[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+async fn an_entry_does_not_wait_for_as_long_as_another_thread_sends_full_runs() {
+    const RUNS: usize = 20;
+    // With this many in flight, an entry waits for company.
+    const IN_FLIGHT: usize = 3;
+    let (mut cluster, client) = start(patient()).await;
+    let (layout, head) = (cluster.ready().await.unwrap(), first_chain(&cluster).await.remove(0));
+    let sequencer = cluster.endpoint().dialer().peer(layout.sequencer.clone().unwrap().address);
+    let queue = |streams: Vec<StreamId>, payload: Bytes| {
+        let client = client.clone();
+        let mut append = async move { client.multiappend(&streams, payload).await }.boxed();
+        assert!((&mut append).now_or_never().is_none());
+        append
+    };
+    cluster.server(&head).pause().unwrap();
+
+    let (busy, a_run_by_itself) = (StreamId::named("busy"), noise(0, 129 << 10));
+    let (mut runs, mut lone, mut from) = (Vec::new(), Vec::new(), Offset(0));
+    while runs.len() < RUNS {
+        runs.push(queue(vec![busy], a_run_by_itself.clone()));
+        // The client's task has seen each run before the next comes, however busy the machine is.
+        let granted = sequencer.tail(layout.epoch_id(), Some(busy), from, LIMIT.into()).await;
+        from = granted.unwrap().1.filter(|last| *last >= from).expect("a run goes at once").next();
+        // One thread may happen to have this one's lane.
+        while runs.len() == IN_FLIGHT && lone.len() < 3 {
+            let append = || queue(Vec::new(), "lone".into());
+            lone.push(thread::scope(|scope| scope.spawn(append).join().unwrap()));
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+    cluster.server(&head).resume().unwrap();
+    let (runs, lone) = (try_join_all(runs).await.unwrap(), try_join_all(lone).await.unwrap());
+    assert!(lone.iter().all(|offset| *offset < runs[RUNS - 1]), "{lone:?} among {runs:?}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use milonga_protocol::wire::Offset;
 use milonga_server::reactor::BLOCK;
 
-use super::history::marker;
+use super::history::{EntryId, marker};
 use super::world::{Power, boot};
 use super::{Cluster, Machine, Milestone, WrongClock};
 use crate::SimDrive;
@@ -137,7 +137,22 @@ impl Cluster {
 
     /// Damages a node's copy of an entry that was acknowledged. Returns false if it has none.
     pub fn damage(&self, node: Machine, offset: Offset, damage: Damage) -> bool {
-        let Some(entry) = self.world.history.borrow().entry_at(offset) else { return false };
+        let entry = self.world.history.borrow().entry_at(offset);
+        entry.is_some_and(|entry| self.damage_entry(node, (offset, entry), damage))
+    }
+
+    /// The same for the entry that was last proposed at an offset, whose copy may be the only one.
+    pub fn damage_proposed(&self, node: Machine, offset: Offset, damage: Damage) -> bool {
+        let entry = self.world.history.borrow().proposed_at(offset);
+        entry.is_some_and(|entry| self.damage_entry(node, (offset, entry), damage))
+    }
+
+    fn damage_entry(
+        &self,
+        node: Machine,
+        (offset, entry): (Offset, EntryId),
+        damage: Damage,
+    ) -> bool {
         self.world.history.borrow_mut().note_damage();
         let (marker, mut found) = (marker(entry), false);
         for drive in self.bays(node).iter().map(|bay| bay.drive()) {

@@ -206,6 +206,12 @@ impl History {
         self.ops.iter().position(|op| op.acknowledged() == Some(offset))
     }
 
+    /// The append that was last offered to a head at an offset.
+    pub(super) fn proposed_at(&self, offset: Offset) -> Option<EntryId> {
+        let mut entries = self.parts.iter().flat_map(|part| &part.entries);
+        entries.rfind(|(at, _)| *at == offset).map(|(_, entry)| *entry)
+    }
+
     /// The offset of every append that was acknowledged.
     pub(super) fn acknowledged(&self) -> impl Iterator<Item = Offset> {
         self.ops.iter().filter_map(Op::acknowledged)

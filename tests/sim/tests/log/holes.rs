@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join;
 use milonga_protocol::wire::Offset;
 use milonga_protocol::wire::limits::MAX_TOKENS;
-use milonga_sim::cluster::{Cluster, Content, Milestone, Shape, TICK, User, stream};
+use milonga_sim::cluster::{Cluster, Content, Milestone, SUSPICION, Shape, TICK, User, stream};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
@@ -151,6 +151,20 @@ fn a_streams_reader_is_not_held_up_by_another_streams_dead_writer() {
             assert_eq!(cluster.coverage().of(Milestone::Fill), 0);
         });
     }
+}
+
+#[test]
+fn a_seek_waits_for_a_hole_at_the_tail_only_if_it_ends_there() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (user, early) = (patient_user(cluster).await, cluster.date() - SUSPICION * 2);
+        let first = append_many(&user, &[], 32).await[0];
+        let (hole, late) = (leave_holes(cluster, &[], 1).await, cluster.date() + SUSPICION);
+        for (time, offset, timeouts) in [(early, first, 0), (late, hole, 1)] {
+            let began = Instant::now();
+            assert_eq!(user.offset_at(time).await, Ok(offset));
+            assert_eq!(began.elapsed().as_millis() / HOLE_TIMEOUT.as_millis(), timeouts);
+        }
+    });
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod operating;
 mod order;
 mod parts;
 mod programs;
+mod reading;
 mod rebuilding;
 mod recovering;
 mod scrubbing;

@@ -4,7 +4,7 @@ use futures_util::future::{join, join_all, try_join_all};
 use milonga_client::{AppendId, Error};
 use milonga_protocol::wire::Offset;
 use milonga_sim::cluster::{Cluster, Content, Machine, SUSPICION, Shape, TICK, User, stream};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
@@ -44,6 +44,21 @@ async fn hasty_user(cluster: &Cluster) -> User {
     let user = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
     user.check().await.unwrap();
     user
+}
+
+#[test]
+fn a_producers_run_may_outlast_the_timeout_while_its_parts_land_in_turn() {
+    const COUNT: usize = 64;
+    run(Shape { stripe: 1, ..Shape::mirrored(2) }, async |cluster| {
+        let (mut producer, mut receipts) = (hasty_user(cluster).await.producer(&[]), Vec::new());
+        // None of these waits, so they make one run.
+        for _ in 0..COUNT {
+            receipts.push(producer.send(0).await);
+        }
+        let began = Instant::now();
+        assert_eq!(try_join_all(receipts).await, Ok(consecutive(Offset(0), COUNT)));
+        assert!(began.elapsed() > SUSPICION * 2, "it took only {:?}", began.elapsed());
+    });
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Entries that are appended together, and copies that are written at the same time.
 
 use futures_util::future::{join, try_join_all};
+use milonga_client::Error;
 use milonga_protocol::transport::Found;
-use milonga_protocol::wire::{Offset, Wait};
-use milonga_sim::cluster::{Cluster, Content, Machine, Milestone, SUSPICION, Shape, User, stream};
+use milonga_protocol::wire::{Entry, Offset, Wait};
+use milonga_sim::cluster::{
+    Cluster, Content, Damage, Machine, Milestone, SUSPICION, Shape, User, stream,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -69,6 +72,52 @@ fn the_head_takes_a_part_and_loses_it_in_a_power_cut_and_the_mirror_keeps_it() {
         run(chain_of(2), async move |it| {
             lose_a_part_at_the_head(it, is_evicted, writer_dies).await
         });
+    }
+}
+
+/// Who meets an entry that the head has lost, and that is damaged on the mirror.
+#[derive(Clone, Copy)]
+enum Finder {
+    Fill,
+    Settle,
+    Reader,
+}
+
+async fn damage_a_part_that_the_head_has_lost(cluster: &Cluster, finder: Finder) {
+    let (user, [head, last]) = (cluster.user().await, first_chain(cluster));
+    let writer = cluster.user_with(|config| config.timeout(MOMENT * 2)).await.unwrap();
+    let mut kept = consecutive(writer.append(&[]).await.unwrap(), 1 + COUNT);
+    let (frozen, damaged) = (freeze(cluster), kept.remove(3));
+    cluster.bays(head)[0].lag.set(SUSPICION * 2);
+    let id = match writer.append_many(&[stream(1)], &[0; COUNT]).await.remove(2) {
+        Err(Error::OutcomeUnknown { id: Some(id), .. }) => id,
+        other => panic!("the outcome is known: {other:?}"),
+    };
+    assert!(id.offset() == damaged && cluster.damage_proposed(last, damaged, Damage::Body));
+    lose_what_was_taken(cluster, head, &[]).await;
+    cluster.start(&[head]).await;
+    sleep(MOMENT).await;
+    assert!(!holds(cluster, head, damaged).await);
+    drop(frozen);
+
+    // The head refuses each of these until its doubt has ended.
+    match finder {
+        Finder::Fill => assert_eq!(user.fill(damaged).await, Ok(Content::Junk)),
+        Finder::Settle => assert_eq!(user.settle(id).await, Ok(None)),
+        Finder::Reader => assert_eq!(whole_log(cluster).await, kept),
+    }
+    assert_eq!(first_chain(cluster), [head, last]);
+    for node in [head, last] {
+        let found = unit(cluster, node).read(damaged, Wait::NONE).await;
+        assert_eq!(found.unwrap(), Found::Entry(Entry::junk(damaged)), "on {node}");
+    }
+    assert_eq!(whole_log(cluster).await, kept);
+}
+
+#[test]
+fn an_entry_that_the_head_lost_and_the_mirror_has_damaged_becomes_junk_and_its_part_is_kept() {
+    for finder in [Finder::Fill, Finder::Settle, Finder::Reader] {
+        run(chain_of(2), async move |it| damage_a_part_that_the_head_has_lost(it, finder).await);
     }
 }
 
@@ -164,6 +213,27 @@ fn a_part_that_meets_junk_at_one_offset_goes_again_whole() {
         let again = consecutive(Offset(COUNT as u64), COUNT);
         assert_eq!(results.into_iter().collect::<Result<Vec<_>, _>>().unwrap(), again);
         assert_eq!(whole_log(cluster).await, again);
+    });
+}
+
+#[test]
+fn a_writer_that_settles_a_part_of_an_older_epoch_leaves_no_junk_from_the_base_on() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (slow, other, [head, _]) =
+            (cluster.user().await, cluster.user().await, first_chain(cluster));
+        let first = slow.append(&[]).await.unwrap();
+        let (filled, base) = (first.plus(COUNT / 2), first.plus(COUNT / 2 + 1));
+        let meanwhile = async {
+            assert_eq!(other.fill(filled).await, Ok(Content::Junk));
+            // It breaks the connection, so the writer cannot tell that its part never arrived.
+            reboot(cluster, &[head]).await;
+            cluster.healed().await;
+            assert_eq!(cluster.layout().base, base);
+        };
+        let results =
+            interrupt(cluster, (&slow, head), slow.append_many(&[], &[0; COUNT]), meanwhile).await;
+        let offsets = Vec::from_iter(results.into_iter().map(Result::unwrap));
+        assert_eq!(offsets, consecutive(base, COUNT));
     });
 }
 

@@ -93,6 +93,21 @@ fn a_trim_that_has_reached_only_the_head_is_no_damage() {
 }
 
 #[test]
+fn a_scrub_finds_damage_to_an_entry_that_a_unit_keeps_in_memory_for_a_follower() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (user, [_, last]) = (cluster.user().await, first_chain(cluster));
+        let (mut follower, mut newest) = (user.reader(None, None), Offset(0));
+        for _ in 0..3 {
+            newest = user.append(&[]).await.unwrap();
+            assert_eq!(follower.follow().await, Ok(newest));
+        }
+        assert!(cluster.damage(last, newest, Damage::Body));
+        let report = cluster.scrub().await;
+        assert_eq!((report.repaired, report.unrepaired), (1, 0));
+    });
+}
+
+#[test]
 fn the_background_scrub_goes_on_where_it_was_however_often_everything_restarts() {
     run(Shape { scrub_interval: SUSPICION * 30, ..Shape::mirrored(1) }, async |cluster| {
         let [head, _] = first_chain(cluster);

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use milonga_node::Geometry;
-use milonga_protocol::wire::limits::MAX_PART;
+use milonga_protocol::wire::limits::{MAX_PAGE_TABLE, MAX_PART, MAX_STREAMS};
 use milonga_protocol::wire::{
-    Batch, Doubt, Entry, Offset, Refusal, Reply, Stamp, UnitOp, Write, WriteMode,
+    Batch, Checksummer, Doubt, Entry, Form, Offset, PartHeader, Refusal, Reply, Stamp, TableWriter,
+    Timestamp, UnitOp, Write, WriteMode,
 };
 use milonga_server::reactor::BLOCK;
 
@@ -167,6 +168,59 @@ fn a_write_that_breaks_a_rule_is_refused_whole() {
         assert!(matches!(reply, Reply::Refused(Refusal::Invalid(_))), "{fault}: {reply:?}");
     }
     assert_eq!(node.seal(), Offset(0));
+}
+
+/// A node whose segments have room for far more index than a page has for table.
+fn roomy() -> Node {
+    Node::new(Geometry { zone_bytes: 4 << 20, journal_bytes: 1 << 20, ..tiny(1, 6) }, config(1), 0)
+}
+
+/// One stretch of empty entries at the next offsets, each on as many streams as it can be.
+fn on_most_streams(node: &mut Node, count: usize) -> Batch {
+    let streams = Vec::from_iter((0..MAX_STREAMS as u64).map(|it| stream(it).to_bytes()));
+    let (first, stamp, form) = (node.next, Stamp::Data(node.epoch), Form::Timed(Timestamp(1)));
+    let (mut table, checksummer) =
+        (TableWriter::default(), Checksummer::new(stamp, form, &streams));
+    table.begin(PartHeader::apart(stamp, form), first, &streams, 0);
+    table.extend((0..count).map(|nth| (0, checksummer.sum(first.plus(nth), &[]))));
+    node.next = first.plus(count);
+    Batch { table: table.finish(), ..Batch::default() }
+}
+
+fn is_even(offset: Offset) -> bool {
+    offset.0.is_multiple_of(2)
+}
+
+#[test]
+fn a_write_that_junk_cuts_into_more_stretches_than_an_index_takes_is_refused() {
+    let mut node = roomy();
+    let batch = on_most_streams(&mut node, MAX_PART);
+    let junk = Batch::junk(Offset(0)..node.next).filter(is_even);
+    assert_eq!(node.call(write(WriteMode::Copy, junk.clone())), JUNK);
+    let reply = node.call(write(WriteMode::Complete, batch));
+    assert!(matches!(reply, Reply::Refused(Refusal::Invalid(_))), "{reply:?}");
+
+    let mut entries = Vec::from_iter(junk.entries());
+    entries.extend(node.append_part(&MIXED));
+    node.assert_scans(None, &entries);
+    let uncut = on_most_streams(&mut node, MAX_PART);
+    assert_eq!(node.call(write(WriteMode::Complete, uncut)), node.held());
+}
+
+#[test]
+fn a_short_table_whose_stretches_repeat_more_streams_than_a_page_takes_is_refused() {
+    // With their leads and rows, this many stretches are just too many.
+    const TOO_MANY: usize = MAX_PAGE_TABLE / (MAX_STREAMS * 16);
+    let mut node = roomy();
+    let batch = on_most_streams(&mut node, 2 * TOO_MANY).filter(is_even);
+    assert!(batch.table.len() < MAX_PAGE_TABLE / 8, "it names the streams once");
+    let reply = node.call(write(WriteMode::Complete, batch.clone()));
+    assert!(matches!(reply, Reply::Refused(Refusal::Invalid(_))), "{reply:?}");
+    node.assert_scans(None, &[]);
+
+    let fewer = batch.filter(|offset| offset > Offset(0));
+    assert_eq!(node.call(write(WriteMode::Complete, fewer.clone())), node.held());
+    node.assert_scans(None, &Vec::from_iter(fewer.entries()));
 }
 
 #[test]

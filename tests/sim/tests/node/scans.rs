@@ -38,6 +38,16 @@ fn pages_of_any_size_give_each_entry_of_every_shard_once_and_in_order() {
 }
 
 #[test]
+fn a_pages_bytes_are_divided_among_only_the_shards_that_its_range_meets() {
+    let mut node = Node::new(SHARDED, config(2), 0);
+    let entries = node.append_part(&[(1000, &[][..]); 4]);
+    // They fit in half of this, and not in a third.
+    let page = node.page(Scan::new(Offset(0)..Offset(8), 9000));
+    assert_eq!(page.end, Offset(8));
+    assert!(page.batch.entries().eq(entries));
+}
+
+#[test]
 fn an_entry_that_is_too_large_for_a_page_is_omitted_and_read_by_itself() {
     let geometry = Geometry::for_drive(Geometry::MIN_SHARD_BYTES, 1).unwrap();
     let mut node = Node::new(geometry, config(1), 0);
@@ -209,4 +219,19 @@ fn an_entry_that_cannot_be_read_fails_its_checksum_in_a_page_and_is_no_gap() {
     assert!(found.pages[0].batch.damaged().any(|offset| offset == entries[1].0));
     assert_eq!(node.read(entries[1].0), Refusal::Corrupt.into());
     node.assert_holds(&[entries[0].clone(), entries[2].clone()]);
+}
+
+#[test]
+fn a_scan_that_does_not_wait_reads_the_drive_while_a_follower_is_served_from_memory() {
+    for geometry in [tiny(1, 8), SHARDED] {
+        let mut node = Node::new(geometry, config(2), 0);
+        let plain = scan(Offset(0)..Offset(12), None);
+        let waiting = Scan { awaited: Offset(0), wait: A_WHILE.into(), ..plain.clone() };
+        node.send(UnitOp::Scan(waiting.clone()));
+        node.rig.settle();
+        let entries = node.append_part(&[(100, &[][..]); 3]);
+        node.damage(node.position_of(&entries[1]));
+        assert!(node.page(waiting).batch.entries().eq(entries), "its frame is in memory");
+        assert_eq!(Vec::from_iter(node.page(plain).batch.damaged()), [Offset(1)]);
+    }
 }
