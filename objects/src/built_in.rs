@@ -22,7 +22,7 @@ use crate::{Columns, Counter, Ledger, Locks, LogMap, Map, Namespace, Queue, Regi
 /// # }
 /// ```
 #[derive(Debug)]
-pub struct BuiltIn(Box<dyn AnyHandle>);
+pub struct BuiltIn(Box<dyn Upkeep>);
 
 impl BuiltIn {
     /// Hosts an object that [`Runtime::list`] gave, or gives none if its kind is not built in.
@@ -80,13 +80,13 @@ fn open<'a, O: Object>(
     Box::pin(async { Ok(BuiltIn(Box::new(runtime.open_existing::<Handle<O>>(name).await?))) })
 }
 
-trait AnyHandle: fmt::Debug + Send + Sync {
+trait Upkeep: fmt::Debug + Send + Sync {
     fn checkpoint(&self) -> BoxFuture<'_, Result<(), Error>>;
     fn history(&self) -> BoxFuture<'_, Result<History, Error>>;
     fn keep_history(&self, history: History) -> BoxFuture<'_, Result<(), Error>>;
 }
 
-impl<O: Object> AnyHandle for Handle<O> {
+impl<O: Object> Upkeep for Handle<O> {
     fn checkpoint(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(Handle::checkpoint(self))
     }

@@ -96,6 +96,12 @@ macro_rules! wrapper {
             }
         }
 
+        impl$(<$($parameter),+>)? milonga_runtime::AsHandle for $name$(<$($parameter),+>)? {
+            fn as_handle(&self) -> milonga_runtime::AnyHandle<'_> {
+                self.handle.as_handle()
+            }
+        }
+
         impl$(<$($parameter),+>)? Clone for $name$(<$($parameter),+>)? {
             fn clone(&self) -> Self {
                 Self { handle: self.handle.clone(), types: std::marker::PhantomData }

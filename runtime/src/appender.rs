@@ -2,26 +2,33 @@
 //!
 //! Only records with the same streams share an entry, so that a view fetches nothing of objects
 //! that it does not host. No timer waits for company: records gather while earlier entries of
-//! their streams are in flight.
+//! their streams are in flight. Once enough have gathered, callers wait for room.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use milonga_client::{Client, Offset};
+use futures_util::{FutureExt, StreamExt};
+use milonga_client::{Client, Error as LogError, Offset};
 use milonga_protocol::transport::gather;
 use milonga_protocol::wire::Streams;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::ids::{Origin, Ticket};
+use crate::ids::{Origin, Position, Ticket};
+use crate::limits::MAX_QUEUED;
 use crate::record::{Body, Commit, LogRecord};
 use crate::waiters::{PlaybackWaiters, outcome};
-use crate::{Config, Error, lock, record};
+use crate::{CommitId, Config, Error, lock, record, reorder};
 
 /// An entry takes no record that would bring it past this size.
 const ENTRY_BYTES: usize = 64 << 10;
+/// The same under contention, when commits are sorted within their entry.
+const CONTENDED_ENTRY_BYTES: usize = 256 << 10;
+/// With this many bytes of records that are not yet durable, the callers that can wait do.
+const ROOM: usize = 16 << 20;
 /// With this many entries of the same streams in flight, the next waits until it is full.
 const EAGER_ENTRIES: usize = 4;
 const MAX_IN_FLIGHT: usize = 512;
@@ -29,16 +36,16 @@ const MAX_IN_FLIGHT: usize = 512;
 /// Who is told how a record's append ended.
 pub(crate) enum AppendListener {
     Nobody,
-    Caller(oneshot::Sender<Result<Offset, Error>>),
+    Caller(oneshot::Sender<Result<Position, Error>>),
     /// A call that goes on to wait for the record to be played.
     Ticket(Arc<PlaybackWaiters>, Ticket),
 }
 
 impl AppendListener {
-    fn tell(self, result: &Result<Offset, Error>) {
+    fn tell(self, result: Result<Position, Error>) {
         match self {
             Self::Nobody => {}
-            Self::Caller(caller) => drop(caller.send(result.clone())),
+            Self::Caller(caller) => drop(caller.send(result)),
             Self::Ticket(waiters, ticket) => waiters.appended(ticket, result),
         }
     }
@@ -47,6 +54,23 @@ impl AppendListener {
 struct OpenEntry {
     entry: Vec<u8>,
     listeners: Vec<AppendListener>,
+    /// Whether it has a commit of an object on which many abort.
+    is_contended: bool,
+}
+
+impl OpenEntry {
+    fn tell(self, appended: &Result<Offset, LogError>) {
+        for (listener, index) in self.listeners.into_iter().zip(0..) {
+            listener.tell(match appended {
+                Ok(offset) => Ok(Position { offset: *offset, index }),
+                Err(error @ LogError::OutcomeUnknown { id, .. }) => {
+                    Err(Error::from(error.clone())
+                        .unknown(id.map(|id| CommitId::within(id, index))))
+                }
+                Err(error) => Err(error.clone().into()),
+            });
+        }
+    }
 }
 
 #[derive(Default)]
@@ -70,46 +94,84 @@ pub(crate) struct RecordAppender {
     pad_to: usize,
     queues: Mutex<StreamQueues>,
     wake: Notify,
+    /// The bytes of the entries that wait or are in flight.
+    queued: AtomicUsize,
+    has_room: Notify,
 }
 
 impl RecordAppender {
     pub(crate) fn new(origin: Origin, config: &Config) -> Self {
         let Config { records_per_entry, pad_to, .. } = *config;
-        Self { origin, records_per_entry, pad_to, queues: Mutex::default(), wake: Notify::new() }
+        let (queues, wake, queued, has_room) = Default::default();
+        Self { origin, records_per_entry, pad_to, queues, wake, queued, has_room }
     }
 
-    /// Queues an encoded record. Records with the same streams are sent in the order queued.
-    pub(crate) fn submit(&self, streams: &Streams, record: &[u8], listener: AppendListener) {
+    /// Waits while too much is queued.
+    pub(crate) async fn room(&self) {
+        if self.queued.load(SeqCst) >= ROOM {
+            self.wait_for_room().await;
+        }
+    }
+
+    fn wait_for_room(&self) -> BoxFuture<'_, ()> {
+        async {
+            while self.queued.load(SeqCst) >= ROOM {
+                self.has_room.notified().await;
+            }
+            // Each caller wakes the next, so no more are woken than there is room for.
+            self.has_room.notify_one();
+        }
+        .boxed()
+    }
+
+    /// Queues an encoded record. Records with the same streams are sent in the order queued, but
+    /// for commits that read something, if any `is_contended`.
+    pub(crate) fn submit(
+        &self,
+        streams: &Streams,
+        record: &[u8],
+        listener: AppendListener,
+        is_contended: bool,
+    ) {
+        if self.queued.load(SeqCst) >= MAX_QUEUED {
+            return listener.tell(Err(Error::overrun()));
+        }
         let mut guard = lock(&self.queues);
         let StreamQueues { queues, ready, closed: false } = &mut *guard else {
             drop(guard);
-            return listener.tell(&Err(Error::Closed));
+            return listener.tell(Err(Error::Closed));
         };
         let queue = queues.entry(streams.clone()).or_default();
+        let most = if is_contended { CONTENDED_ENTRY_BYTES } else { ENTRY_BYTES };
         let has_room = |batch: &&mut OpenEntry| {
             batch.listeners.len() < self.records_per_entry
-                && batch.entry.len() + record.len() <= ENTRY_BYTES
+                && batch.entry.len() + record.len() <= most
         };
         if let Some(batch) = queue.waiting.back_mut().filter(has_room) {
             batch.entry.extend_from_slice(record);
+            batch.is_contended |= is_contended;
+            self.queued.fetch_add(record.len(), SeqCst);
             return batch.listeners.push(listener);
         }
-        let mut entry = record::begin_entry(self.origin, record.len());
+        // Behind a full entry, this one is likely to fill too.
+        let room = queue.waiting.back().map_or(0, |full| full.entry.len().min(most));
+        let mut entry = record::begin_entry(self.origin, room.max(record.len()));
         entry.extend_from_slice(record);
-        queue.waiting.push_back(OpenEntry { entry, listeners: vec![listener] });
+        self.queued.fetch_add(entry.len(), SeqCst);
+        queue.waiting.push_back(OpenEntry { entry, listeners: vec![listener], is_contended });
         ready.push_back(streams.clone());
         drop(guard);
         self.wake.notify_one();
     }
 
-    /// Queues an encoded record now, and gives its offset once it is durable.
+    /// Queues an encoded record now, and says where it is once it is durable.
     pub(crate) fn append(
         &self,
         streams: &Streams,
         record: &[u8],
-    ) -> impl Future<Output = Result<Offset, Error>> + use<> {
+    ) -> impl Future<Output = Result<Position, Error>> + use<> {
         let (caller, result) = oneshot::channel();
-        self.submit(streams, record, AppendListener::Caller(caller));
+        self.submit(streams, record, AppendListener::Caller(caller), false);
         outcome(result)
     }
 
@@ -117,7 +179,7 @@ impl RecordAppender {
     pub(crate) fn commit(
         &self,
         commit: Commit<'_>,
-    ) -> Result<impl Future<Output = Result<Offset, Error>> + use<>, Error> {
+    ) -> Result<impl Future<Output = Result<Position, Error>> + use<>, Error> {
         let streams = commit.streams();
         let record = LogRecord { ticket: None, body: Body::Commit(commit) }.encode()?;
         Ok(self.append(&streams, &record))
@@ -126,10 +188,14 @@ impl RecordAppender {
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
         let append = |streams: Streams, mut batch: OpenEntry| async move {
-            record::pad_entry(&mut batch.entry, self.pad_to);
-            let result = client.multiappend(&streams, batch.entry).await.map_err(Error::from);
-            self.finish(streams, result.as_ref().err());
-            batch.listeners.into_iter().for_each(|listener| listener.tell(&result));
+            let (bytes, mut entry) = (batch.entry.len(), std::mem::take(&mut batch.entry));
+            if batch.is_contended {
+                reorder::reads_first(&mut entry, &mut batch.listeners);
+            }
+            record::pad_entry(&mut entry, self.pad_to);
+            let appended = client.multiappend(&streams, entry).await;
+            self.finish(streams, bytes, appended.as_ref().err());
+            batch.tell(&appended);
         };
         let (mut in_flight, mut stopping) = (FuturesUnordered::new(), false);
         loop {
@@ -170,13 +236,14 @@ impl RecordAppender {
         }
     }
 
-    fn finish(&self, streams: Streams, failure: Option<&Error>) {
+    fn finish(&self, streams: Streams, mut bytes: usize, failure: Option<&LogError>) {
         let mut guard = lock(&self.queues);
         let StreamQueues { queues, ready, .. } = &mut *guard;
         let Some(queue) = queues.get_mut(&streams) else { return };
         queue.in_flight -= 1;
         // What is queued behind a failure would only wait as long again, to fail in the same way.
-        let unsent = failure.map(|error| (std::mem::take(&mut queue.waiting), error.clone()));
+        let unsent =
+            failure.map(|error| (std::mem::take(&mut queue.waiting), Error::from(error.clone())));
         if !queue.waiting.is_empty() {
             ready.push_back(streams);
         } else if queue.in_flight == 0 {
@@ -184,8 +251,13 @@ impl RecordAppender {
         }
         drop(guard);
         if let Some((batches, error)) = unsent {
-            let result = Err(error.harmless());
-            batches.into_iter().flat_map(|batch| batch.listeners).for_each(|n| n.tell(&result));
+            let error = error.harmless();
+            for OpenEntry { entry, listeners, .. } in batches {
+                bytes += entry.len();
+                listeners.into_iter().for_each(|listener| listener.tell(Err(error.clone())));
+            }
         }
+        self.queued.fetch_sub(bytes, SeqCst);
+        self.has_room.notify_one();
     }
 }

@@ -15,6 +15,7 @@ pub struct Config {
     pub(crate) decision_timeout: Duration,
     pub(crate) retry_for: Duration,
     pub(crate) transaction_lifetime: Duration,
+    pub(crate) keep_views_for: Duration,
     pub(crate) seed: Option<u64>,
 }
 
@@ -27,6 +28,7 @@ impl Default for Config {
             decision_timeout: Duration::from_millis(100),
             retry_for: Duration::from_secs(10),
             transaction_lifetime: Duration::from_secs(10),
+            keep_views_for: Duration::from_secs(10),
             seed: None,
         }
     }
@@ -65,6 +67,13 @@ impl Config {
     /// abort with no conflict, on an object with thousands of keys written. The default is 10 s.
     pub fn transaction_lifetime(mut self, lifetime: Duration) -> Self {
         self.transaction_lifetime = lifetime;
+        self
+    }
+
+    /// How long a view follows the log after its last handle is dropped, so that opening the object
+    /// again builds nothing. The default is 10 s. At most 1,024 views and about 256 MiB are kept so.
+    pub fn keep_views_for(mut self, duration: Duration) -> Self {
+        self.keep_views_for = duration.min(FOREVER);
         self
     }
 

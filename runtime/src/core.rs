@@ -13,8 +13,9 @@ use tokio_util::task::TaskTracker;
 use crate::appender::RecordAppender;
 use crate::ids::{Origin, Position, Ticket};
 use crate::remote::Connections;
-use crate::replica::Registry;
+use crate::replica::{KeptViews, Registry};
 use crate::signal::Signal;
+use crate::transaction::Turns;
 use crate::{Config, lock};
 
 pub(crate) struct RuntimeCore {
@@ -25,6 +26,8 @@ pub(crate) struct RuntimeCore {
     pub(crate) origin: Origin,
     pub(crate) appender: RecordAppender,
     pub(crate) registry: Registry,
+    pub(crate) kept: KeptViews,
+    pub(crate) turns: Turns,
     pub(crate) connections: Connections,
     /// Tells when a replica has a new verdict.
     pub(crate) verdicts: Signal,
@@ -55,6 +58,8 @@ impl RuntimeCore {
             client,
             origin,
             appender: RecordAppender::new(origin, &config),
+            kept: KeptViews::new(config.keep_views_for),
+            turns: Turns::default(),
             config,
             registry: Registry::default(),
             verdicts: Signal::default(),
@@ -77,7 +82,7 @@ impl RuntimeCore {
     async fn run(self: Arc<Self>) {
         let _closed = self.closed.drop_guard_ref();
         let stop = async {
-            self.closing.cancelled().await;
+            self.kept.expire(&self.closing).await;
             self.writers.close();
             self.writers.wait().await;
             self.retiring.cancel();

@@ -2,10 +2,14 @@
 
 use milonga_client::Offset;
 
-use crate::limits::{MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+use crate::CommitId;
+use crate::limits::{MAX_NAME, MAX_OBJECTS_IN_COMMIT, MAX_QUEUED, MAX_RECORD};
 
 /// What the directory is called in errors.
 pub(crate) const DIRECTORY_NAME: &str = "the directory of objects";
+
+/// Comes between the cause of an unknown outcome and its id.
+const SETTLE: &str = "; the id that settles it is ";
 
 /// Why a call failed. Every error but [`Error::OutcomeUnknown`] means that it was not done.
 ///
@@ -13,13 +17,15 @@ pub(crate) const DIRECTORY_NAME: &str = "the directory of objects";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Something that the transaction read has changed. Run it again.
+    /// Something that the transaction read has changed. Run it again. The calls that give a
+    /// [`Conflict`](crate::Conflict) also say what.
     #[error("the transaction was aborted, because something that it read has changed")]
     Conflict,
     /// An object has [aborted](crate::Transaction::abort) the transaction, for this cause.
     #[error("the transaction was aborted: {0}")]
     Aborted(String),
-    /// The call may have been done, or may yet be. The field is the cause.
+    /// The call may have been done, or may yet be. The field is the cause, and has any
+    /// [id to settle it by](Error::commit_id).
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
     /// The log could not be read, or refused an entry.
@@ -161,18 +167,39 @@ fn in_the_way(objects: &[Endangered]) -> String {
 }
 
 impl Error {
+    /// If the outcome is unknown, what [`Runtime::settle`](crate::Runtime::settle) finds it out by.
+    ///
+    /// There is none if the runtime or the view ended while the call's append was in flight.
+    pub fn commit_id(&self) -> Option<CommitId> {
+        let Self::OutcomeUnknown(text) = self else { return None };
+        text.rsplit_once(SETTLE)?.1.parse().ok()
+    }
+
     /// This error, for a call whose record is or may be in the log.
-    pub(crate) fn unknown(&self) -> Self {
+    pub(crate) fn unknown(&self, id: Option<CommitId>) -> Self {
+        let cause = self.clone().cause();
+        Self::OutcomeUnknown(id.map_or(cause.clone(), |id| format!("{cause}{SETTLE}{id}")))
+    }
+
+    /// Its text, without the id of any record.
+    fn cause(self) -> String {
         match self {
-            Self::OutcomeUnknown(_) => self.clone(),
-            _ => Self::OutcomeUnknown(self.to_string()),
+            Self::OutcomeUnknown(text) => text.split(SETTLE).next().unwrap_or_default().into(),
+            _ => self.to_string(),
         }
+    }
+
+    /// The refusal of a call that cannot wait for room.
+    pub(crate) fn overrun() -> Self {
+        let why =
+            format!("{MAX_QUEUED} bytes of updates wait to be sent; await some of them first");
+        Self::Log(milonga_client::Error::Unavailable(why))
     }
 
     /// The error of a call that changes nothing that its caller can see, done or not.
     pub(crate) fn harmless(self) -> Self {
         match self {
-            Self::OutcomeUnknown(cause) => Self::Log(milonga_client::Error::Unavailable(cause)),
+            Self::OutcomeUnknown(_) => Self::Log(milonga_client::Error::Unavailable(self.cause())),
             _ => self,
         }
     }

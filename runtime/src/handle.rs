@@ -41,6 +41,22 @@ impl<O: Object> Open for Handle<O> {
     }
 }
 
+/// A [`Handle`], or a type that wraps one, for the calls that take objects of several types.
+pub trait AsHandle: Sync {
+    /// The handle. A wrapper calls this on its own.
+    fn as_handle(&self) -> AnyHandle<'_>;
+}
+
+/// A [`Handle`] without its type.
+#[derive(Clone, Copy, Debug)]
+pub struct AnyHandle<'a>(pub(crate) &'a Arc<RawHandle>);
+
+impl<O> AsHandle for Handle<O> {
+    fn as_handle(&self) -> AnyHandle<'_> {
+        AnyHandle(&self.raw)
+    }
+}
+
 /// An open object. Clones share its view.
 ///
 /// Any future can be dropped: the handle stays usable, and a dropped update has an unknown outcome.
@@ -89,9 +105,11 @@ impl<O: Object> Handle<O> {
         &self,
         update: O::Update,
     ) -> Result<(Offset, O::Output), Error> {
+        self.runtime().core().appender.room().await;
         self.raw.check_writable()?;
         let replica = self.raw.hosted()?;
         let played = replica.update(&self.raw.encode::<O>(&update)?)?;
+        drop(update);
         replica.output::<O>(played.await?)
     }
 
@@ -101,6 +119,7 @@ impl<O: Object> Handle<O> {
         if let HandleMode::Hosted(_) = self.raw.mode {
             return Ok(self.update_with_offset(update).await?.0);
         }
+        self.runtime().core().appender.room().await;
         self.post(update)?.await
     }
 

@@ -50,6 +50,7 @@ mod delete;
 mod directory;
 pub mod encoding;
 mod error;
+mod feed;
 mod fetch;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -69,9 +70,11 @@ mod playback;
 mod raw_handle;
 mod record;
 mod remote;
+mod reorder;
 mod replay;
 mod replica;
 mod runtime;
+mod settle;
 mod signal;
 mod subscription;
 mod tail;
@@ -87,7 +90,8 @@ pub use milonga_client::{self as client, Offset};
 
 pub use self::config::Config;
 pub use self::error::{Endangered, Error};
-pub use self::handle::{Handle, Open};
+pub use self::feed::{Committed, Feed, FeedPosition};
+pub use self::handle::{AnyHandle, AsHandle, Handle, Open};
 pub use self::key_type::KeyType;
 pub use self::keys::{Keys, Span};
 pub use self::object::{Object, Place};
@@ -96,8 +100,9 @@ pub use self::record::History;
 pub use self::remote::Server;
 pub use self::replay::Replay;
 pub use self::runtime::{ObjectInfo, Runtime};
+pub use self::settle::CommitId;
 pub use self::subscription::Subscription;
-pub use self::transaction::Transaction;
+pub use self::transaction::{Conflict, Transaction};
 pub use self::view::Change;
 
 /// Locks a mutex that no user's code runs under, so that no panic can have left it half changed.

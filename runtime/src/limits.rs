@@ -6,6 +6,8 @@ pub const MAX_NAME: usize = 1024;
 pub const MAX_RECORD: usize = milonga_client::MAX_PAYLOAD - 1024;
 /// Objects that one transaction reads or writes.
 pub const MAX_OBJECTS_IN_COMMIT: usize = milonga_client::MAX_STREAMS;
+/// Bytes of updates that a runtime, or an ordered writer, queues for calls that cannot wait.
+pub const MAX_QUEUED: usize = 1 << 30;
 /// Bytes of a view that one remote read can fetch.
 pub const MAX_REMOTE_READ: usize = 16 << 20;
 /// Bytes of updates that a subscription holds for its reader.

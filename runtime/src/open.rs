@@ -29,7 +29,8 @@ enum OpenMode {
 impl Runtime {
     /// Hosts an object, which is created if there is none of that name.
     ///
-    /// Its view is built here, and follows the log until its last handle is dropped.
+    /// Its view is built here, and follows the log until [a while](crate::Config::keep_views_for)
+    /// after its last handle is dropped.
     pub async fn open<T: Open>(&self, name: &str) -> Result<T, Error> {
         self.open_as::<T>(name, OpenMode::HostOrCreate).await.map(wrap)
     }

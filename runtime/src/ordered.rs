@@ -12,8 +12,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
+use crate::limits::MAX_QUEUED;
 use crate::playback::Played;
 use crate::raw_handle::RawHandle;
 use crate::record::{Commit, Encoded, WriterOrder};
@@ -27,6 +28,7 @@ const WINDOW: usize = 16 << 20;
 struct Queued {
     update: Encoded,
     reply: oneshot::Sender<Result<Played, Error>>,
+    _room: OwnedSemaphorePermit,
 }
 
 /// Sends updates that apply once each, in the order of the calls, and are answered in that order.
@@ -36,6 +38,7 @@ pub struct OrderedWriter<O> {
     raw: Arc<RawHandle>,
     /// None once an update could not be encoded.
     queue: Option<mpsc::UnboundedSender<Queued>>,
+    room: Arc<Semaphore>,
     object: PhantomData<fn() -> O>,
 }
 
@@ -47,16 +50,19 @@ impl<O> fmt::Debug for OrderedWriter<O> {
 
 impl<O: Object> OrderedWriter<O> {
     pub(crate) fn new(raw: Arc<RawHandle>) -> Result<Self, Error> {
-        Ok(Self { queue: Some(OrderedPipeline::start(&raw)?), raw, object: PhantomData })
+        let room = Arc::new(Semaphore::new(MAX_QUEUED));
+        Ok(Self { queue: Some(OrderedPipeline::start(&raw)?), raw, room, object: PhantomData })
     }
 
     /// Queues an update during this call, and gives a future of its output. The update is applied
-    /// even if that future or the writer is dropped, or the runtime is then closed.
+    /// even if that future or the writer is dropped, or the runtime is then closed. It is refused
+    /// if [too many](MAX_QUEUED) have not been answered.
     pub fn send(
         &mut self,
         update: O::Update,
     ) -> impl Future<Output = Result<O::Output, Error>> + Send + use<O> {
-        let played = outcome(enqueue(&self.raw, &mut self.queue, self.raw.encode::<O>(&update)));
+        let played =
+            outcome(enqueue(&self.raw, &mut self.queue, &self.room, self.raw.encode::<O>(&update)));
         let raw = self.raw.clone();
         async move {
             let replica = raw.hosted()?;
@@ -78,13 +84,18 @@ impl<O: Object> OrderedWriter<O> {
 fn enqueue(
     raw: &RawHandle,
     queue: &mut Option<mpsc::UnboundedSender<Queued>>,
+    room: &Arc<Semaphore>,
     update: Result<Encoded, Error>,
 ) -> oneshot::Receiver<Result<Played, Error>> {
     let (reply, played) = oneshot::channel();
+    let update = update.and_then(|update| {
+        let room = room.clone().try_acquire_many_owned(update.bytes.len() as u32);
+        Ok((update, room.map_err(|_| Error::overrun())?))
+    });
     let (reply, refusal) = match (update, &queue) {
         (Err(error), _) => (reply, error),
         (Ok(_), None) => (reply, Error::OrderBroken),
-        (Ok(update), Some(queue)) => match queue.send(Queued { update, reply }) {
+        (Ok((update, _room)), Some(queue)) => match queue.send(Queued { update, reply, _room }) {
             Ok(()) => return played,
             Err(unsent) if raw.runtime.core().closing.is_cancelled() => {
                 (unsent.0.reply, Error::Closed)

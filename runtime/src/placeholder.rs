@@ -28,7 +28,7 @@ pub(crate) async fn retire(core: &Arc<RuntimeCore>, object: ObjectMetadata) -> R
     let reserve =
         DirectoryUpdate::Create { name: name.clone(), kind: PLACEHOLDER.into(), first: false };
     let (offset, successor) = delete::retire_and(core, id, Some(reserve)).await?;
-    free_name(core, &name).await.map_err(|error| error.unknown())?;
+    free_name(core, &name).await.map_err(|error| error.unknown(None))?;
     Ok(successor.is_some_and(|it| it.kind == PLACEHOLDER && it.id.born == offset))
 }
 

@@ -14,7 +14,7 @@ use crate::ids::ObjectId;
 use crate::record::{Commit, Encoded};
 use crate::replica::ReplicaHandle;
 use crate::view::ViewType;
-use crate::{Error, Object, Place, Runtime, fetch};
+use crate::{CommitId, Error, Object, Place, Runtime, fetch};
 
 /// A handle without its type.
 pub(crate) struct RawHandle {
@@ -37,6 +37,14 @@ pub(crate) enum HandleMode {
 impl fmt::Debug for RawHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl Drop for RawHandle {
+    fn drop(&mut self) {
+        if let HandleMode::Hosted(replica) = &self.mode {
+            self.runtime.core().kept.keep(replica);
+        }
     }
 }
 
@@ -101,12 +109,13 @@ impl RawHandle {
         let (raw, appended) = (self.clone(), self.runtime.core().appender.commit(commit)?);
         Ok(async move {
             let directory = raw.runtime.directory();
-            let (offset, synced) = try_join(appended, directory.sync().map(Ok)).await?;
+            let (position, synced) = try_join(appended, directory.sync().map(Ok)).await?;
+            let offset = position.offset;
             match synced.and_then(|()| directory.deletion_of(raw.id)) {
                 Ok(Some(deletion)) if deletion.voids(offset) => Err(raw.deleted()),
                 Ok(None | Some(Deletion::At(_))) => Ok(offset),
-                Ok(Some(Deletion::Before(_))) => Err(raw.deleted().unknown()),
-                Err(error) => Err(error.unknown()),
+                Ok(Some(Deletion::Before(_))) => Err(raw.deleted().unknown(None)),
+                Err(error) => Err(error.unknown(Some(CommitId::at(position)))),
             }
         })
     }

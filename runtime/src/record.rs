@@ -259,6 +259,12 @@ pub(crate) fn begin_entry(origin: Origin, room: usize) -> Vec<u8> {
     entry
 }
 
+/// Adds a record that [`split_entry`] gave.
+pub(crate) fn push_record(entry: &mut Vec<u8>, record: &[u8]) {
+    entry.extend_from_slice(&(record.len() as u32).to_le_bytes());
+    entry.extend_from_slice(record);
+}
+
 /// Brings an entry that is well short of `size` up to it.
 pub(crate) fn pad_entry(entry: &mut Vec<u8>, size: usize) {
     if entry.len() + LENGTH <= size {

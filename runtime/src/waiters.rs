@@ -11,13 +11,13 @@ use tokio::sync::{Notify, SetOnce, oneshot};
 use crate::directory::Deletion;
 use crate::ids::{Position, Ticket};
 use crate::playback::Played;
-use crate::{Error, lock};
+use crate::{CommitId, Error, lock};
 
 /// What a call that has queued a record is told. Its sender is dropped only with the executor.
 pub(crate) fn outcome<T>(
     receiver: oneshot::Receiver<Result<T, Error>>,
 ) -> impl Future<Output = Result<T, Error>> {
-    answer(receiver.map(|told| told.unwrap_or_else(|_| Err(Error::Closed.unknown()))))
+    answer(receiver.map(|told| told.unwrap_or_else(|_| Err(Error::Closed.unknown(None)))))
 }
 
 /// One check of the tail, shared by all who asked for it before it was sent.
@@ -27,18 +27,22 @@ pub(crate) struct SyncRound {
     pub(crate) fed: SetOnce<Result<(), Error>>,
     /// Set once they have all been applied.
     pub(crate) applied: SetOnce<Result<(), Error>>,
+    /// Set once the calls that were then in flight have ended too.
+    pub(crate) calm: SetOnce<Result<(), Error>>,
 }
 
 impl SyncRound {
     fn fail(&self, error: &Error) {
-        let _ = (self.fed.set(Err(error.clone())), self.applied.set(Err(error.clone())));
+        for step in [&self.fed, &self.applied, &self.calm] {
+            let _ = step.set(Err(error.clone()));
+        }
     }
 }
 
 struct Waiter {
     reply: oneshot::Sender<Result<Played, Error>>,
     /// Where its record is, once the append has returned.
-    offset: Option<Offset>,
+    position: Option<Position>,
 }
 
 #[derive(Default)]
@@ -49,6 +53,8 @@ struct WaiterTable {
     reading: Vec<Arc<SyncRound>>,
     /// Rounds that wait for playback to get to a position.
     applying: VecDeque<(Position, Arc<SyncRound>)>,
+    /// Rounds that wait for the calls up to a ticket.
+    calming: VecDeque<(Ticket, Arc<SyncRound>)>,
     /// One past the last offset that is known to hold a waiter's record.
     expected: Offset,
     /// Playback has skipped the records below this, by starting from a checkpoint.
@@ -106,7 +112,7 @@ impl PlaybackWaiters {
         let (reply, receiver) = oneshot::channel();
         let mut waiting = lock(&self.waiting);
         waiting.ended.clone().map_or(Ok(()), Err)?;
-        waiting.tickets.insert(ticket, Waiter { reply, offset: None });
+        waiting.tickets.insert(ticket, Waiter { reply, position: None });
         Ok(receiver)
     }
 
@@ -115,26 +121,27 @@ impl PlaybackWaiters {
     }
 
     /// Takes the result of a call's append. Its record may have been played already.
-    pub(crate) fn appended(&self, ticket: Ticket, result: &Result<Offset, Error>) {
+    pub(crate) fn appended(&self, ticket: Ticket, result: Result<Position, Error>) {
         let mut waiting = lock(&self.waiting);
         if waiting.ended.is_some() {
             self.wake.notify_one();
         }
-        let error = match *result {
-            Ok(offset) if Position::first_at(offset) < waiting.skipped => overtaken(offset),
-            Ok(offset) => {
+        let error = match result {
+            Ok(position) if position < waiting.skipped => overtaken(position),
+            Ok(position) => {
                 let Some(waiter) = waiting.tickets.get_mut(&ticket) else { return };
-                waiter.offset = Some(offset);
-                if waiting.expected <= offset {
-                    waiting.expected = offset.next();
+                waiter.position = Some(position);
+                if waiting.expected <= position.offset {
+                    waiting.expected = position.offset.next();
                     self.wake.notify_one();
                 }
                 return;
             }
-            Err(ref error) => error.clone(),
+            Err(error) => error,
         };
         if let Some(waiter) = waiting.tickets.remove(&ticket) {
             let _ = waiter.reply.send(Err(error));
+            waiting.end_calm_rounds();
         }
     }
 
@@ -145,6 +152,9 @@ impl PlaybackWaiters {
         let answered: Vec<_> = replies.into_iter().filter_map(find).collect();
         let count = waiting.applying.partition_point(|(goal, _)| *goal <= applied);
         let rounds: Vec<_> = waiting.applying.drain(..count).collect();
+        let last = waiting.tickets.last_key_value().map(|(last, _)| *last);
+        waiting.calming.extend(rounds.iter().map(|(_, round)| (last.unwrap_or(0), round.clone())));
+        waiting.end_calm_rounds();
         // Callers are woken outside the lock, since their next step is to take it.
         drop(waiting);
         for (waiter, played) in answered {
@@ -159,16 +169,14 @@ impl PlaybackWaiters {
     pub(crate) fn skip_to(&self, start: Position) {
         let mut waiting = lock(&self.waiting);
         waiting.skipped = start;
-        waiting.fail_appended(|offset| {
-            (Position::first_at(offset) < start).then(|| overtaken(offset))
-        });
+        waiting.fail_appended(|position| (position < start).then(|| overtaken(position)));
     }
 
     /// Fails every call that waits only for playback. Those still being appended hear from that.
     pub(crate) fn fail(&self, error: &Error) {
         let mut waiting = lock(&self.waiting);
         waiting.fail_rounds(error);
-        waiting.fail_appended(|_| Some(error.unknown()));
+        waiting.fail_appended(|position| Some(error.unknown(Some(CommitId::at(position)))));
     }
 
     /// Why it takes no more calls, which can be known before playback has ended.
@@ -183,8 +191,9 @@ impl PlaybackWaiters {
     /// Fails every call, for a deletion that was trimmed before it could be played. It waits for
     /// the appends in flight, because only a record's offset tells that it was not applied.
     pub(crate) async fn end_at(&self, deletion: Deletion, error: &Error) {
-        let error_at =
-            |offset| Some(if deletion.voids(offset) { error.clone() } else { error.unknown() });
+        let error_at = |Position { offset, .. }| {
+            Some(if deletion.voids(offset) { error.clone() } else { error.unknown(None) })
+        };
         loop {
             {
                 let mut waiting = lock(&self.waiting);
@@ -205,7 +214,7 @@ impl PlaybackWaiters {
         waiting.ended.get_or_insert_with(|| error.clone());
         waiting.fail_rounds(error);
         for waiter in std::mem::take(&mut waiting.tickets).into_values() {
-            let _ = waiter.reply.send(Err(error.unknown()));
+            let _ = waiter.reply.send(Err(error.unknown(waiter.position.map(CommitId::at))));
         }
     }
 }
@@ -213,22 +222,32 @@ impl PlaybackWaiters {
 impl WaiterTable {
     fn fail_rounds(&mut self, error: &Error) {
         let applying = self.applying.drain(..).map(|(_, round)| round);
-        let rounds = applying.chain(self.reading.drain(..)).chain(self.next_round.take());
+        let calming = self.calming.drain(..).map(|(_, round)| round);
+        let rounds =
+            calming.chain(applying).chain(self.reading.drain(..)).chain(self.next_round.take());
         rounds.for_each(|round| round.fail(error));
     }
 
-    fn fail_appended(&mut self, error_at: impl Fn(Offset) -> Option<Error>) {
+    fn end_calm_rounds(&mut self) {
+        let first = self.tickets.keys().next().copied().unwrap_or(Ticket::MAX);
+        while let Some((_, round)) = self.calming.pop_front_if(|(last, _)| *last < first) {
+            let _ = round.calm.set(Ok(()));
+        }
+    }
+
+    fn fail_appended(&mut self, error_at: impl Fn(Position) -> Option<Error>) {
         for (ticket, waiter) in std::mem::take(&mut self.tickets) {
-            match waiter.offset.and_then(&error_at) {
+            match waiter.position.and_then(&error_at) {
                 Some(error) => drop(waiter.reply.send(Err(error))),
                 None => drop(self.tickets.insert(ticket, waiter)),
             }
         }
+        self.end_calm_rounds();
     }
 }
 
-fn overtaken(offset: Offset) -> Error {
-    Error::OutcomeUnknown(format!(
-        "the record is at offset {offset}, and was forgotten before this view could play it"
-    ))
+fn overtaken(position: Position) -> Error {
+    let offset = position.offset;
+    let why = format!("the record is at offset {offset}, and this view has had to pass over it");
+    Error::OutcomeUnknown(why).unknown(Some(CommitId::at(position)))
 }

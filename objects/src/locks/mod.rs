@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
-use milonga_runtime::{Error, Handle, Open};
+use milonga_runtime::{AnyHandle, AsHandle, Error, Handle, Open};
 use tokio::time::sleep;
 
 pub use self::error::LockError;
@@ -43,6 +43,12 @@ use crate::lease::{self, LeaseId, Moment};
 pub struct Locks {
     handle: Handle<LocksView>,
     expiry_task: Arc<ExpiryTask>,
+}
+
+impl AsHandle for Locks {
+    fn as_handle(&self) -> AnyHandle<'_> {
+        self.handle.as_handle()
+    }
 }
 
 impl Open for Locks {

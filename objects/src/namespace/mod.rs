@@ -52,7 +52,7 @@ mod watch;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use milonga_runtime::{Handle, Open};
+use milonga_runtime::{AnyHandle, AsHandle, Handle, Open};
 
 pub use self::acl::{Acl, Grant, Identity, Rights};
 use self::attachment::Attachment;
@@ -74,6 +74,12 @@ pub struct Namespace {
     handle: Handle<NamespaceView>,
     caller: Arc<[Identity]>,
     session: Option<Attachment>,
+}
+
+impl AsHandle for Namespace {
+    fn as_handle(&self) -> AnyHandle<'_> {
+        self.handle.as_handle()
+    }
 }
 
 impl Open for Namespace {

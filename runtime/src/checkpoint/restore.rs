@@ -10,15 +10,15 @@ use crate::record::Anchor;
 use crate::replica::Replica;
 use crate::{Error, encoding};
 
-/// The latest point at or above `floor` that the replica can start from, if any is left.
+/// The last point from `floor` to `latest` that the replica can start from, if any is left.
 pub(crate) async fn restore(
     replica: &Replica,
     floor: Offset,
+    latest: Position,
 ) -> Result<Option<ObjectSnapshot>, Error> {
     let mut overtaken = None;
     loop {
-        let Some(anchor) = last_anchor(&replica.core.client, replica.id, replica.stop).await?
-        else {
+        let Some(anchor) = last_anchor(&replica.core.client, replica.id, latest).await? else {
             // A log may have been trimmed before it had any objects. The directory itself tells
             // that from having lost its first records.
             let can_start = replica.id.born >= floor || replica.id == ObjectId::DIRECTORY;

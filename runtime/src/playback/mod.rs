@@ -4,9 +4,11 @@
 //! That needs only the keys which records name outside their payloads, so playback reaches the
 //! same verdicts with a view or without one, from the start or from a checkpoint.
 
+mod contention;
 mod queue;
 mod state;
 mod table;
+mod taps;
 mod versions;
 
 #[cfg(test)]
@@ -18,9 +20,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use milonga_client::Offset;
 
+use self::contention::Contention;
 use self::queue::{ApplyQueue, QueuedRecord, Unrecorded, Validation};
 pub(crate) use self::queue::{Decision, OwedVerdict};
 pub(crate) use self::state::{CheckpointTurn, PlaybackState};
+use self::taps::Taps;
+pub(crate) use self::taps::{AppliedCommit, Fork};
 use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
 use crate::record::{self, Body, CheckpointStep, Commit, CommitVerdict, LogRecord};
 use crate::view::{DynView, Output};
@@ -67,6 +72,8 @@ pub(crate) struct Playback {
     queue: ApplyQueue,
     /// For the calls that wait.
     pub(crate) replies: Vec<(Ticket, Played)>,
+    pub(crate) taps: Taps,
+    pub(crate) contention: Contention,
 }
 
 impl Playback {
@@ -78,8 +85,22 @@ impl Playback {
     ) -> Self {
         let ObjectSnapshot { cursor: fed, state, view } = snapshot;
         let (horizon, deleted) = (state.versions.floor(), state.deleted);
-        let (longest_lease, queue, replies) = Default::default();
-        Self { id, origin, state, view, fed, stop, horizon, deleted, longest_lease, queue, replies }
+        let (longest_lease, queue, replies, taps, contention) = Default::default();
+        Self {
+            id,
+            origin,
+            state,
+            view,
+            fed,
+            stop,
+            horizon,
+            deleted,
+            longest_lease,
+            queue,
+            replies,
+            taps,
+            contention,
+        }
     }
 
     pub(crate) fn fed(&self) -> Position {
@@ -99,6 +120,18 @@ impl Playback {
     pub(crate) fn snapshot(&self) -> ObjectSnapshot {
         let view = self.view.as_ref().map(|view| view.fork());
         ObjectSnapshot { cursor: self.applied(), state: self.state.clone(), view }
+    }
+
+    /// Promises a copy of the view at `position`, unless it is past that.
+    pub(crate) fn fork_at(&mut self, position: Position) -> Option<Fork> {
+        let fork = (self.applied().position <= position).then(Fork::default)?;
+        self.taps.forks.push((position, fork.clone()));
+        Some(fork)
+    }
+
+    /// Makes the copies that were promised up to `position`. Every record before it is applied.
+    pub(crate) fn make_forks(&mut self, position: Position) {
+        self.taps.fork(position, self.view.as_deref());
     }
 
     /// This object's verdicts that are not known to be in the log.
@@ -147,11 +180,14 @@ impl Playback {
                     played: cursor.played + bytes.len() as u64,
                 };
                 let record = LogRecord::decode(bytes).map_err(malformed)?;
-                self.take(cursor, origin, record, || entry.slice_ref(bytes))?;
+                self.take(cursor, origin, &record, || entry.slice_ref(bytes))?;
             }
             position = position.next();
         }
         self.fed.position = Position::first_at(offset.next());
+        if let Some(last) = self.taps.commits.last_mut().filter(|last| last.next == position) {
+            last.next = self.fed.position;
+        }
         self.fed.played += ENTRY_WEIGHT;
         Ok(())
     }
@@ -160,7 +196,7 @@ impl Playback {
         &mut self,
         cursor: PlaybackCursor,
         origin: Origin,
-        record: LogRecord<'_>,
+        record: &LogRecord<'_>,
         bytes: impl FnOnce() -> Bytes,
     ) -> Result<(), Error> {
         let ticket = record.ticket.filter(|_| origin == self.origin);
@@ -170,7 +206,7 @@ impl Playback {
                 return self.drain();
             }
             _ if cursor.position >= self.stop => return Ok(()),
-            Body::Commit(commit) => self.validate(cursor.position, commit, ticket),
+            Body::Commit(commit) => self.validate(cursor.position, commit, origin, ticket),
             Body::Checkpoint(object, step) => {
                 if let (true, CheckpointStep::Claim { horizon, .. }) = (*object == self.id, step) {
                     self.horizon = self.horizon.max(*horizon);
@@ -196,15 +232,22 @@ impl Playback {
         &mut self,
         position: Position,
         commit: &Commit<'_>,
+        origin: Origin,
         ticket: Option<Ticket>,
     ) -> Validation {
         let mut validation = Validation::default();
         let read = commit.reads.iter().find(|read| read.object == self.id);
         let writes_here = commit.writes_to(self.id).next().is_some();
         if let Some(read) = read {
+            let changed = self.state.versions.first_changed(read.keys, commit.snapshot);
+            if let Some(span) = changed.filter(|_| origin != self.origin)
+                && commit.writes_to(self.id).any(|write| write.keys.overlaps(span))
+            {
+                self.contention.add_rival(span);
+            }
             validation.refused = self.deleted
                 || (commit.snapshot < self.horizon && !read.keys.is_empty())
-                || self.state.versions.changed(read.keys, commit.snapshot);
+                || changed.is_some();
             if !validation.refused {
                 self.queue.examine(position, &mut validation, read.keys, commit.snapshot);
             }
@@ -251,7 +294,7 @@ impl Playback {
                 }
             }
             self.queue.pop();
-            self.apply(cursor, origin, record, outcome == Some(true))?;
+            self.apply(cursor, origin, &record, outcome == Some(true))?;
         }
         Ok(())
     }
@@ -260,17 +303,22 @@ impl Playback {
         &mut self,
         cursor: PlaybackCursor,
         origin: Origin,
-        record: LogRecord<'_>,
+        record: &LogRecord<'_>,
         holds: bool,
     ) -> Result<(), Error> {
         let PlaybackCursor { position, played } = cursor;
         let ticket = record.ticket.filter(|_| origin == self.origin);
-        let outcome = match record.body {
+        if let (Body::Commit(commit), Some(_)) = (&record.body, ticket)
+            && !commit.reads.is_empty()
+        {
+            self.contention.count(holds);
+        }
+        let outcome = match &record.body {
             _ if !holds => Played::Rejected,
             Body::Commit(commit) => {
-                self.commit(cursor, &commit, record.ticket.is_some(), ticket.is_some())?
+                self.commit(cursor, commit, record.ticket.is_some(), ticket.is_some())?
             }
-            Body::Checkpoint(object, step) if object == self.id => {
+            Body::Checkpoint(object, step) if *object == self.id => {
                 let turn = CheckpointTurn {
                     position,
                     played,
@@ -278,7 +326,7 @@ impl Playback {
                     holder: Some(origin),
                     takeovers: 0,
                 };
-                match self.state.apply(step, turn) {
+                match self.state.apply(step.clone(), turn) {
                     _ if self.state.deleted => Played::Void,
                     true => Played::Applied(position.offset, None),
                     false => Played::Rejected,
@@ -308,7 +356,13 @@ impl Playback {
         {
             return Ok(Played::Outdated);
         }
-        let (id, wanted, mut output) = (self.id, awaited && commit.reads.is_empty(), None);
+        if !self.taps.forks.is_empty() {
+            self.make_forks(position);
+        }
+        let mut tapped =
+            self.taps.commits_from.filter(|from| position >= *from).map(|_| Vec::new());
+        let wanted = tapped.is_some() || (awaited && commit.reads.is_empty());
+        let (id, mut output) = (self.id, None);
         for (write, index) in commit.writes.iter().zip(0..).filter(|(write, _)| write.object == id)
         {
             self.state.versions.write(write.keys, position);
@@ -333,8 +387,14 @@ impl Playback {
                         }
                         _ => error,
                     })?;
+                    if let Some(updates) = &mut tapped {
+                        updates.extend(output.take().map(|output| (place, update.into(), output)));
+                    }
                 }
             }
+        }
+        if let Some(updates) = tapped {
+            self.taps.commits.push(AppliedCommit { next: position.next(), updates });
         }
         Ok(Played::Applied(position.offset, output))
     }

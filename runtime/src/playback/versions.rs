@@ -32,7 +32,7 @@ impl Versions {
             self.ceiling = position.next();
             match span {
                 Span::Key(key) => {
-                    self.keys.insert(key.into(), position);
+                    self.keys.insert(key, position);
                     if let Some(sorted) = self.sorted.get_mut() {
                         sorted.insert(key.into());
                     }
@@ -44,13 +44,22 @@ impl Versions {
     }
 
     /// Whether any of the keys has been written at `since` or later, or may have been.
-    pub(crate) fn changed(&self, mut keys: PackedKeys<'_>, since: Position) -> bool {
+    pub(crate) fn changed(&self, keys: PackedKeys<'_>, since: Position) -> bool {
+        self.first_changed(keys, since).is_some()
+    }
+
+    /// The first of the keys that has.
+    pub(crate) fn first_changed<'a>(
+        &self,
+        mut keys: PackedKeys<'a>,
+        since: Position,
+    ) -> Option<Span<'a>> {
         if since >= self.ceiling.max(self.floor) {
-            return false;
+            return None;
         }
         let is_recent = |key: &[u8]| self.keys.has_since(key, since);
         let ranges = &self.ranges[self.ranges.partition_point(|(at, _)| *at < since)..];
-        keys.any(|span| {
+        keys.find(|&span| {
             since < self.floor
                 || ranges.iter().any(|(_, range)| range.packed().overlaps(span))
                 || match span {
@@ -58,7 +67,7 @@ impl Versions {
                     Span::ALL => true,
                     Span::Range(start, _) => {
                         let sorted =
-                            self.sorted.get_or_init(|| self.keys.keys().cloned().collect());
+                            self.sorted.get_or_init(|| self.keys.keys().map(Into::into).collect());
                         let from =
                             sorted.range::<[u8], _>((Bound::Included(start), Bound::Unbounded));
                         from.take_while(|key| span.contains(key)).any(|key| is_recent(key))

@@ -2,11 +2,13 @@
 //!
 //! No code holds one replica's lock while it takes another's.
 
+mod commits;
+mod kept;
 mod player;
 mod registry;
 mod verdicts;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use futures_util::FutureExt;
@@ -15,11 +17,13 @@ use milonga_client::Offset;
 use milonga_protocol::wire::Streams;
 use smallvec::smallvec;
 
+use self::commits::CommitQueue;
+pub(crate) use self::kept::KeptViews;
 pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
 use crate::appender::AppendListener;
 use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
-use crate::playback::{Decision, OwedVerdict, Playback, Played};
+use crate::playback::{Decision, Fork, OwedVerdict, Playback, Played};
 use crate::record::{Body, CheckpointStep, Commit, CommitVerdict, Encoded, LogRecord};
 use crate::remote::ReadStatus;
 use crate::signal::{Changes, Signal};
@@ -37,6 +41,10 @@ pub(crate) struct Replica {
     pub(crate) stop: Position,
     /// How many servers offer it to remote readers.
     offers: AtomicUsize,
+    /// What it has applied, if it is a [feed](ReplicaRole::Feed).
+    pub(crate) commits: CommitQueue,
+    /// The bytes of the last checkpoint and of the records since. It can be read under any lock.
+    size: AtomicU64,
     shared: RwLock<ReplicaState>,
     waiters: Arc<PlaybackWaiters>,
     progress: Signal,
@@ -135,6 +143,38 @@ impl Replica {
         self.waiters.round()?.applied.wait().await.clone()
     }
 
+    /// The same for a transaction. If many commits abort, it also waits for those of this runtime
+    /// that are in flight, since they would make much of what it reads stale.
+    pub(crate) async fn sync_to_read(&self) -> Result<(), Error> {
+        let is_contended = self.inspect(|playback| playback.contention.is_high())?;
+        let round = self.waiters.round()?;
+        if is_contended { &round.calm } else { &round.applied }.wait().await.clone()
+    }
+
+    /// Promises a copy of the view at a settled position, unless playback is past that.
+    pub(crate) fn fork_at(&self, position: Position) -> Result<Option<Fork>, Error> {
+        let mut fork = None;
+        self.change(|shared| {
+            fork = shared.playback.fork_at(position);
+            Ok(())
+        })?;
+        Ok(fork)
+    }
+
+    /// Keeps those promises, unless playback has started again from a checkpoint.
+    pub(crate) async fn make_forks(&self, position: Position) -> Result<(), Error> {
+        self.catch_up(position).await?;
+        self.change(|shared| {
+            shared.playback.make_forks(position);
+            Ok(())
+        })
+    }
+
+    /// Brings the view up to a position that this runtime knows to be settled.
+    pub(crate) async fn catch_up(&self, position: Position) -> Result<(), Error> {
+        if self.shared()?.frontier() < position { self.sync().await } else { Ok(()) }
+    }
+
     /// Queues a record now, and gives what playback makes of it.
     fn call(
         &self,
@@ -142,13 +182,12 @@ impl Replica {
         body: Body<'_>,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
         let ticket = self.core.ticket();
+        let is_contended = matches!(&body, Body::Commit(commit) if !commit.reads.is_empty())
+            && self.inspect(|playback| playback.contention.is_high())?;
         let record = LogRecord { ticket: Some(ticket), body }.encode()?;
         let played = self.waiters.expect(ticket)?;
-        self.core.appender.submit(
-            streams,
-            &record,
-            AppendListener::Ticket(self.waiters.clone(), ticket),
-        );
+        let listener = AppendListener::Ticket(self.waiters.clone(), ticket);
+        self.core.appender.submit(streams, &record, listener, is_contended);
         Ok(outcome(played))
     }
 
@@ -239,6 +278,10 @@ impl Replica {
         let (decisions, overdue) = (playback.take_decisions(), *overdue);
         let (replies, applied) = (std::mem::take(&mut playback.replies), playback.applied());
         let has_given = playback.verdicts_given() != given;
+        playback.taps.commits.drain(..).for_each(|commit| self.commits.push(commit));
+        let (size, covered) =
+            playback.state.anchor.as_ref().map_or((0, 0), |it| (it.size, it.cursor.played));
+        self.size.store(size + applied.played.saturating_sub(covered), Ordering::Relaxed);
         drop(shared);
 
         for Decision { verdict, streams, ticket } in decisions {
@@ -246,7 +289,12 @@ impl Replica {
             let is_ours = ticket.is_some_and(|ticket| self.waiters.has(ticket));
             let is_due = is_ours || verdict.commit < overdue;
             if streams.len() > 1 && is_due && !self.core.client.is_read_only() {
-                self.core.appender.submit(&streams, &verdict.encode(), AppendListener::Nobody);
+                self.core.appender.submit(
+                    &streams,
+                    &verdict.encode(),
+                    AppendListener::Nobody,
+                    false,
+                );
             }
         }
         let reached = if result.is_ok() { applied.position } else { Position::default() };

@@ -45,23 +45,32 @@ pub(super) async fn play(replica: &Replica, role: ReplicaRole) -> Error {
 }
 
 async fn start(replica: &Replica, role: ReplicaRole, floor: Offset) -> Result<(), Error> {
+    // A feed that starts again must pass over nothing, and repeat nothing.
+    let commits_from = match role {
+        ReplicaRole::Feed { from, .. } => Some(replica.inspect(|playback| {
+            playback.taps.commits_from.map_or(from, |from| from.max(playback.applied().position))
+        })?),
+        _ => None,
+    };
+    let latest = commits_from.unwrap_or(replica.stop);
     let snapshot = if let ReplicaRole::Listener = role {
         let mut snapshot = ObjectSnapshot::default();
         snapshot.cursor.position = Position::first_at(floor);
         snapshot
-    } else if let Some(snapshot) = checkpoint::restore(replica, floor).await? {
+    } else if let Some(snapshot) = checkpoint::restore(replica, floor, latest).await? {
         snapshot
     } else if let Some(deletion) = replica.core.gone(replica.id).await? {
         replica.waiters.end_at(deletion, &replica.deleted()).await;
         return Err(replica.deleted());
     } else {
-        let is_past = matches!(role, ReplicaRole::Past(..));
+        let is_past = latest < Position::END;
         return Err(if is_past { Error::Forgotten } else { Error::Lost }(replica.name.clone()));
     };
     let position = snapshot.cursor.position;
     replica.core.settle(position.settled_end());
     replica.waiters.skip_to(position);
     let mut playback = Playback::new(replica.id, replica.core.origin, snapshot, replica.stop);
+    playback.taps.commits_from = commits_from;
     replica.change(|shared| {
         std::mem::swap(&mut shared.playback, &mut playback);
         Ok(())
@@ -102,6 +111,9 @@ async fn pass(replica: &Replica, reader: &mut Reader) -> Result<Position, Error>
             is_complete = playback.fed() >= replica.stop && !playback.is_blocked();
             Ok(())
         })?;
+        if replica.stop == Position::END {
+            replica.commits.room().await;
+        }
         tokio::task::coop::consume_budget().await;
     }
     let mut fed = Position::default();

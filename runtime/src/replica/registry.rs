@@ -20,6 +20,8 @@ pub(crate) enum ReplicaRole {
     Host(ViewType),
     /// A view of what came before a position.
     Past(Position, ViewType),
+    /// Hands over each commit that it applies between two positions, as fast as they are taken.
+    Feed { from: Position, stop: Position, view_type: Option<ViewType> },
     /// The versions of keys and no view: enough to give verdicts on an object of any type.
     Shadow,
     /// Nothing of the object. It only hears the verdicts on this runtime's own commits.
@@ -66,7 +68,7 @@ impl RuntimeCore {
     ) -> Arc<ReplicaHandle> {
         let key = match role {
             ReplicaRole::Host(view_type) => (id, Some(view_type.id)),
-            ReplicaRole::Past(..) => {
+            ReplicaRole::Past(..) | ReplicaRole::Feed { .. } => {
                 let (handle, launch) = self.prepare(id, name, role, None);
                 launch();
                 return handle;
@@ -106,6 +108,7 @@ impl RuntimeCore {
         let (view_type, stop) = match role {
             ReplicaRole::Host(view_type) => (Some(view_type), Position::END),
             ReplicaRole::Past(stop, view_type) => (Some(view_type), stop),
+            ReplicaRole::Feed { stop, view_type, .. } => (view_type, stop),
             ReplicaRole::Shadow | ReplicaRole::Listener => (None, Position::END),
         };
         let mut snapshot = ObjectSnapshot::default();
@@ -120,6 +123,8 @@ impl RuntimeCore {
             view_type,
             stop,
             offers: Default::default(),
+            commits: Default::default(),
+            size: Default::default(),
             shared: RwLock::new(shared),
             waiters: Arc::default(),
             progress: Default::default(),
@@ -167,7 +172,7 @@ async fn run(running: Running, role: ReplicaRole, retire: CancellationToken) {
     let cause = tokio::select! {
         biased;
         error = player::play(replica, role) => error,
-        Err(error) = verdicts::serve(replica) => error,
+        Err(error) = verdicts::serve(replica, role) => error,
         () = duties => Error::Closed,
     };
     replica.end(cause);

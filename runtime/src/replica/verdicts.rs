@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Replica, ReplicaHandle, ReplicaState};
+use super::{Replica, ReplicaHandle, ReplicaRole, ReplicaState};
 use crate::Error;
 use crate::ids::{ObjectId, Position};
 use crate::playback::Playback;
@@ -22,9 +22,10 @@ use crate::record::CommitVerdict;
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Runs until playback ends.
-pub(super) async fn serve(replica: &Replica) -> Result<Infallible, Error> {
-    // A view of the past stops reading, so it cannot know what has been recorded since.
-    let records = replica.stop == Position::END && !replica.core.client.is_read_only();
+pub(super) async fn serve(replica: &Replica, role: ReplicaRole) -> Result<Infallible, Error> {
+    // These may stop reading, so they cannot know what has been recorded since.
+    let may_lag = matches!(role, ReplicaRole::Past(..) | ReplicaRole::Feed { .. });
+    let records = !may_lag && !replica.core.client.is_read_only();
     tokio::select! {
         biased;
         result = take_local_verdicts(replica) => result,

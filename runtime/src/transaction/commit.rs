@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use milonga_client::Offset;
 
-use super::{Participant, Transaction};
+use super::{Conflict, Participant, Transaction};
 use crate::playback::Played;
 use crate::raw_handle::HandleMode;
 use crate::record::{Commit, ObjectRead};
@@ -22,14 +22,33 @@ impl Transaction {
     /// returns as soon as it is durable. If an object that it writes has been deleted, it fails with
     /// [`Error::Deleted`], and writes to none.
     pub async fn commit(mut self) -> Result<Option<Offset>, Error> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        self.finish().await
+    }
+
+    /// [`Transaction::commit`], which says what a conflict was over.
+    pub async fn try_commit(mut self) -> Result<Result<Option<Offset>, Conflict>, Error> {
+        self.finish_or_explain().await
+    }
+
+    pub(super) async fn finish_or_explain(
+        &mut self,
+    ) -> Result<Result<Option<Offset>, Conflict>, Error> {
+        match self.finish().await {
+            Err(Error::Conflict) => self.find_conflict().map(Err).ok_or(Error::Conflict),
+            outcome => outcome.map(Ok),
+        }
+    }
+
+    async fn finish(&mut self) -> Result<Option<Offset>, Error> {
+        self.failure.take().map_or(Ok(()), |failure| Err(*failure))?;
         if self.written().next().is_none() {
             return Ok(None);
         }
+        self.runtime.core().appender.room().await;
         let lead = self.prepare()?;
         if lead.is_none() && self.written().count() == 1 {
             let only = self.written().next().expect("there is one");
-            let appended = only.raw.append(self.record())?;
+            let appended = Box::pin(only.raw.append(self.record())?);
             return appended.await.map(Some);
         }
         // Only a read makes a commit depend on an object. Without one, the other writes would be
@@ -40,17 +59,19 @@ impl Transaction {
         }
         let Some(lead) = lead else {
             let appended = self.runtime.core().appender.commit(self.record())?;
-            return appended.await.map(Some);
+            return Ok(Some(appended.await?.offset));
         };
         let played = lead.commit(self.record())?;
+        // Freed now, their memory serves the next caller while it is still in the cache.
+        self.parts.iter_mut().for_each(|part| part.pending.updates = Vec::new());
         match played.await? {
             Played::Applied(offset, _) => Ok(Some(offset)),
             Played::Rejected | Played::Void | Played::Outdated => Err(self.cause_of_abort()),
         }
     }
 
-    fn written(&self) -> impl Iterator<Item = &Participant> {
-        self.parts.iter().filter(|part| !part.pending.updates.is_empty())
+    pub(super) fn written(&self) -> impl Iterator<Item = &Participant> {
+        self.parts.iter().filter(|part| part.pending.count > 0)
     }
 
     /// A deletion is the better explanation, since no retry can help.
@@ -63,7 +84,7 @@ impl Transaction {
     fn prepare(&mut self) -> Result<Option<Arc<ReplicaHandle>>, Error> {
         let mut lead = None;
         for part in &mut self.parts {
-            if !part.pending.updates.is_empty() {
+            if part.pending.count > 0 {
                 part.raw.check_writable()?;
                 // Where it costs no round trip, a write to a deleted object aborts the rest.
                 if self.snapshot.is_some() && matches!(part.raw.mode, HandleMode::Hosted(_)) {

@@ -5,18 +5,24 @@
 //! every read that returns is from one state, even in a transaction that will abort.
 
 mod commit;
+mod conflict;
 mod pending;
+mod read;
 mod retry;
 mod snapshot;
+mod turns;
 
 use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use self::conflict::Conflict;
 use self::pending::PendingUpdates;
+pub(crate) use self::turns::Turns;
 use crate::ids::Position;
 use crate::limits::{MAX_OBJECTS_IN_COMMIT, MAX_RECORD};
+use crate::playback::Fork;
 use crate::raw_handle::{HandleMode, RawHandle};
 use crate::{Error, Handle, Keys, Object, Place, Runtime, encoding};
 
@@ -32,14 +38,16 @@ pub struct Transaction {
     parts: SmallVec<[Participant; 1]>,
     /// The bytes of the pending updates.
     size: usize,
-    failure: Option<Error>,
+    failure: Option<Box<Error>>,
 }
 
 /// What a transaction has done with one object.
 struct Participant {
     raw: Arc<RawHandle>,
-    /// Whether the view has caught up since the transaction began.
+    /// Whether the view has caught up since the transaction began, and is at or past the snapshot.
     is_synced: bool,
+    /// A copy of the view at the snapshot, which then cannot move.
+    fork: Option<Fork>,
     /// None until the first read.
     reads: Option<Keys>,
     pending: PendingUpdates,
@@ -131,11 +139,13 @@ impl Transaction {
     /// An object calls this when it cannot even build an update, so that a caller who overlooks the
     /// error does not commit the rest.
     pub fn abort(&mut self, error: Error) -> Error {
-        self.failure.get_or_insert(error).clone()
+        Error::clone(self.failure.get_or_insert_with(|| Box::new(error)))
     }
 
     fn part(&mut self, raw: &Arc<RawHandle>) -> Result<usize, Error> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        if let Some(failure) = &self.failure {
+            return Err(Error::clone(failure));
+        }
         if !Arc::ptr_eq(raw.runtime.core(), self.runtime.core()) {
             return Err(Error::OtherRuntime(raw.name.clone()));
         }
@@ -154,7 +164,13 @@ impl Transaction {
             return Err(Error::TooManyObjects);
         }
         let pending = PendingUpdates::default();
-        self.parts.push(Participant { raw: raw.clone(), is_synced: false, reads: None, pending });
+        self.parts.push(Participant {
+            raw: raw.clone(),
+            is_synced: false,
+            fork: None,
+            reads: None,
+            pending,
+        });
         Ok(self.parts.len() - 1)
     }
 }

@@ -9,6 +9,9 @@ use crate::record::Encoded;
 #[derive(Default)]
 pub(super) struct PendingUpdates {
     pub(super) updates: Vec<Encoded>,
+    /// All that they write, and how many they are. These outlast the updates themselves.
+    pub(super) keys: Keys,
+    pub(super) count: usize,
     /// Built only when a read follows a write.
     index: KeyIndex<usize>,
     indexed: usize,
@@ -16,6 +19,8 @@ pub(super) struct PendingUpdates {
 
 impl PendingUpdates {
     pub(super) fn push(&mut self, update: Encoded) {
+        self.keys.extend(&update.keys);
+        self.count += 1;
         self.updates.push(update);
     }
 

@@ -1,82 +1,56 @@
-//! Keeping a transaction's reads true of one moment.
+//! Views of several objects at one position, which no update disturbs.
+
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 
-use super::{Participant, Transaction};
-use crate::ids::Position;
-use crate::raw_handle::HandleMode;
-use crate::remote::{self, ReadStatus};
-use crate::replica::Replica;
-use crate::{Error, Keys, Object};
+use super::Transaction;
+use crate::raw_handle::RawHandle;
+use crate::{AsHandle, Error, Runtime};
 
-impl Transaction {
-    /// Reads committed state at the snapshot, which moves up if it must.
-    pub(super) async fn observe<O: Object, R>(
-        &mut self,
-        part: usize,
-        keys: &Keys,
-        read: impl FnOnce(&O) -> R,
-    ) -> Result<R, Error> {
-        let since = self.snapshot.unwrap_or(Position::END);
-        let Participant { raw, is_synced, .. } = &mut self.parts[part];
-        let (status, result) = if let HandleMode::Hosted(replica) = &raw.mode {
-            prepare(replica, is_synced, self.snapshot.unwrap_or_default()).await?;
-            let shared = replica.shared()?;
-            (shared.status(keys, since), read(&replica.view(&shared)?.typed::<O>().object))
-        } else {
-            let (status, view) = remote::fetch(raw, keys, since).await?;
-            (status, read(&view.typed().object))
-        };
-        if self.snapshot.is_none() {
-            self.snapshot = Some(status.frontier);
-        } else if status.changed || status.aging {
-            // An idle process starts from an old snapshot, however young its transaction is.
-            self.advance(since, status).await?;
-        }
-        self.parts[part].reads.get_or_insert_default().extend(keys);
-        Ok(result)
+impl Runtime {
+    /// Begins a transaction that sees these hosted objects as they were at one moment during this
+    /// call, for as long as it is kept. Its reads of them never conflict, and hold no writer up.
+    ///
+    /// Each view is [cloned](crate::Object), which costs the maps and sets nothing until they
+    /// change. If the transaction reads other objects too, or writes, it can conflict as any can.
+    pub async fn snapshot(&self, objects: &[&dyn AsHandle]) -> Result<Transaction, Error> {
+        let objects = Vec::from_iter(objects.iter().map(|object| object.as_handle().0.clone()));
+        self.snapshot_of(&objects).await
     }
 
-    /// Moves the snapshot up from `since` to a new read, if all that was read before is unchanged.
-    fn advance(&mut self, since: Position, status: ReadStatus) -> BoxFuture<'_, Result<(), Error>> {
+    pub(super) fn snapshot_of<'a>(
+        &'a self,
+        objects: &'a [Arc<RawHandle>],
+    ) -> BoxFuture<'a, Result<Transaction, Error>> {
         async move {
-            let checks = self.parts.iter().map(|part| part.is_unchanged(since, status.frontier));
-            if !try_join_all(checks).await?.contains(&false) {
-                self.snapshot = Some(status.frontier);
-            } else if status.changed {
-                return Err(self.abort(Error::Conflict));
+            let (mut transaction, mut replicas) = (self.begin(), Vec::new());
+            for raw in objects {
+                transaction.part(raw)?;
             }
-            Ok(())
+            for part in &transaction.parts {
+                replicas.push(part.raw.hosted()?.clone());
+            }
+            while transaction.snapshot.is_none() && !replicas.is_empty() {
+                try_join_all(replicas.iter().map(|replica| replica.sync())).await?;
+                // No view has been given a record from there on, unless another thread is quick.
+                let position = self.core().settled();
+                let forks = replicas.iter().map(|replica| replica.fork_at(position));
+                let Some(forks) = forks.collect::<Result<Option<Vec<_>>, _>>()? else { continue };
+                try_join_all(replicas.iter().map(|replica| replica.make_forks(position))).await?;
+                replicas.iter().try_for_each(|replica| replica.check_view())?;
+                if forks.iter().all(|fork| fork.get().is_some()) {
+                    transaction.snapshot = Some(position);
+                    transaction
+                        .parts
+                        .iter_mut()
+                        .zip(forks)
+                        .for_each(|(part, fork)| part.fork = Some(fork));
+                }
+            }
+            Ok(transaction)
         }
         .boxed()
     }
-}
-
-impl Participant {
-    /// Whether what was read at `since` is still so at `until`.
-    async fn is_unchanged(&self, since: Position, until: Position) -> Result<bool, Error> {
-        let Some(keys) = &self.reads else { return Ok(true) };
-        let status = if let HandleMode::Hosted(replica) = &self.raw.mode {
-            catch_up(replica, until).await?;
-            replica.shared()?.status(keys, since)
-        } else {
-            remote::check(&self.raw, keys, since).await?
-        };
-        Ok(!status.changed)
-    }
-}
-
-/// Brings a view up to a position that this runtime knows to be settled.
-async fn catch_up(replica: &Replica, position: Position) -> Result<(), Error> {
-    if replica.shared()?.frontier() < position { replica.sync().await } else { Ok(()) }
-}
-
-/// Brings a view up to the transaction's start, and to its snapshot.
-async fn prepare(replica: &Replica, is_synced: &mut bool, snapshot: Position) -> Result<(), Error> {
-    if !*is_synced {
-        replica.sync().await?;
-        *is_synced = true;
-    }
-    catch_up(replica, snapshot).await
 }
