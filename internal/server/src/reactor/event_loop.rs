@@ -131,7 +131,7 @@ impl<'a, S: Service> EventLoop<'a, S> {
         self.ring.start(RingOp::Doorbell(doorbell.fd(), Box::default()));
         loop {
             let stopping = stopper.is_stopping();
-            if stopping && self.service.stop() {
+            if !stopper.may_go_on() || (stopping && self.service.stop()) {
                 return Ok(());
             }
             let deadline = self.service.turn(&mut self.core);
