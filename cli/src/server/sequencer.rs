@@ -1,6 +1,7 @@
 //! `milonga sequencer`, with the controller that runs beside it.
 
 use milonga_control::{Controller, SequencerSpec};
+use milonga_local::SequencerServer;
 use milonga_protocol::wire::Address;
 use milonga_server::shell::ServerIdentity;
 
@@ -39,11 +40,7 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let cannot_start = |error| Error::not_done(format!("cannot start the controller: {error}"));
     let latest_file = file.follow(args.server.file.path()?.into()).map_err(cannot_start)?;
     let controller = Controller::new(own.clone(), latest_file, store, dialer);
-    let stopper = listener.reactor().stopper();
-    let controller = controller.spawn(move || stopper.stop()).map_err(cannot_start)?;
+    let sequencer = SequencerServer::start(controller, &listener).map_err(cannot_start)?;
     announce(format_args!("sequencer of cluster {}", file.name), &file, &listener)?;
-    let served = milonga_sequencer::serve(listener, ServerIdentity::new(file.id()));
-    let failed = |_| Error::not_done("the controller failed, as told above; restart the sequencer");
-    controller.stop().map_err(failed)?;
-    served.map_err(Error::not_done)
+    sequencer.serve(listener, ServerIdentity::new(file.id())).map_err(Error::not_done)
 }

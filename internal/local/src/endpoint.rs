@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use milonga_client::{Client, Config};
-use milonga_control::ClusterFile;
+use milonga_control::{ClusterFile, ClusterStatus};
 use milonga_protocol::tls::{Credentials, CredentialsError};
 use milonga_protocol::transport::{Dialer, Failure, Peer, Peers, Routes};
 use milonga_protocol::wire::handshake::ConnectionRole;
@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::Result;
-use crate::retry::retry;
+use crate::retry::{retry, wait_for};
 
 const POLL: Duration = Duration::from_millis(2);
+const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The addresses of some of a cluster's servers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +84,39 @@ impl Endpoint {
             causes.sort();
             causes.dedup();
             Err(causes.join("; "))
+        })
+    }
+
+    /// Waits until an append could succeed, in an epoch that a running sequencer started.
+    pub fn ready(&self) -> BoxFuture<'_, Result<Arc<Layout>>> {
+        Box::pin(async move {
+            let attempt = || async {
+                let layout = self.serving().await?;
+                match layout.halt {
+                    None => Ok(layout),
+                    Some(halt) => Err(halt.to_string()),
+                }
+            };
+            wait_for("the cluster did not take appends", READY_TIMEOUT, attempt).await
+        })
+    }
+
+    /// What `milonga status` would say.
+    pub fn status(&self) -> BoxFuture<'_, Result<ClusterStatus>> {
+        Box::pin(async move { Ok(ClusterStatus::gather(&self.dialer(), &self.servers).await?) })
+    }
+
+    /// Waits until the status is healthy and writable.
+    pub fn healthy(&self) -> BoxFuture<'_, Result<ClusterStatus>> {
+        Box::pin(async move {
+            let attempt = || async {
+                match self.status().await {
+                    Ok(status) if status.healthy => Ok(status),
+                    Ok(status) => Err(status.warnings.join("; ")),
+                    Err(error) => Err(error.to_string()),
+                }
+            };
+            wait_for("the cluster did not become healthy", READY_TIMEOUT, attempt).await
         })
     }
 

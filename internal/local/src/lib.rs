@@ -1,7 +1,8 @@
 //! Starts and stops a cluster of real processes, for `milonga dev`, benchmarks and tests.
 //!
-//! This crate is internal. It prints nothing, and starts servers only by running the binary. A
-//! [`LocalCluster`] runs on loopback, unless it is given a [`Placement`] on other machines.
+//! This crate is internal. It prints nothing. A [`LocalCluster`] starts its servers by running the
+//! binary, on loopback unless it is given a [`Placement`] on other machines. A [`SequencerServer`]
+//! is how that binary, and the test kit, run a sequencer with its controller.
 //!
 //! - No process, [`ScratchDir`] or [`PortRange`] outlives its handle or this process, even when
 //!   this process is killed. Each is tied to a descriptor that the kernel closes.
@@ -21,6 +22,7 @@ mod ports;
 mod process;
 mod retry;
 mod scratch;
+mod sequencer;
 mod server;
 
 pub use cluster::LocalCluster;
@@ -34,4 +36,5 @@ pub use ports::PortRange;
 pub use process::ChildProcess;
 pub use retry::{retry, wait_for};
 pub use scratch::ScratchDir;
+pub use sequencer::{SequencerError, SequencerServer};
 pub use server::{ServerProcess, ServerRole};

@@ -53,11 +53,13 @@ impl ClusterShape {
         self.chains.saturating_mul(self.copies).saturating_add(self.spares)
     }
 
-    pub(crate) fn servers(&self) -> usize {
+    /// How many nodes and sequencers there are.
+    pub fn servers(&self) -> usize {
         SEQUENCERS + self.nodes()
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Refuses a shape that no cluster can have.
+    pub fn validate(&self) -> Result<()> {
         let problem = if [self.chains, self.drives, self.shards].contains(&0) {
             "chains, drives and shards must each be at least 1".into()
         } else if !(1..=MAX_COPIES).contains(&self.copies) {
@@ -95,7 +97,7 @@ impl ClusterShape {
     }
 
     /// The file of a new cluster. Its paths are relative, so that its directory can be moved.
-    pub(crate) fn cluster_file(&self, first_port: u16) -> ClusterFile {
+    pub fn cluster_file(&self, first_port: u16) -> ClusterFile {
         let name = format!("local-{:012x}", fastrand::u64(..1 << 48));
         let mut file = ClusterFile::new(name, Layouts::Directory(LAYOUTS.into()));
         (file.copies, file.min_copies) = (self.copies, self.copies);

@@ -5,7 +5,6 @@ mod opening;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use milonga_client::Client;
@@ -22,11 +21,8 @@ use crate::machine::Machine;
 use crate::options::ClusterOptions;
 use crate::placement::Placement;
 use crate::ports::PortRange;
-use crate::retry::wait_for;
 use crate::server::{ServerProcess, ServerRole};
 use crate::{Error, Result};
-
-const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Two sequencers and some nodes, each a process. None outlives this value or its process.
 pub struct LocalCluster {
@@ -80,17 +76,7 @@ impl LocalCluster {
 
     /// Waits until an append could succeed, in an epoch that a running sequencer started.
     pub fn ready(&self) -> BoxFuture<'_, Result<Arc<Layout>>> {
-        Box::pin(async move {
-            let endpoint = self.endpoint();
-            let attempt = || async {
-                let layout = endpoint.serving().await?;
-                match layout.halt {
-                    None => Ok(layout),
-                    Some(halt) => Err(halt.to_string()),
-                }
-            };
-            wait_for("the cluster did not take appends", READY_TIMEOUT, attempt).await
-        })
+        self.endpoint.ready()
     }
 
     /// Waits until a server ends by itself or by someone else's hand.
@@ -179,24 +165,12 @@ impl LocalCluster {
 
     /// What `milonga status` would say.
     pub fn status(&self) -> BoxFuture<'_, Result<ClusterStatus>> {
-        Box::pin(async move {
-            let endpoint = self.endpoint();
-            Ok(ClusterStatus::gather(&endpoint.dialer(), &endpoint.servers).await?)
-        })
+        self.endpoint.status()
     }
 
     /// Waits until the status is healthy and writable.
     pub fn healthy(&self) -> BoxFuture<'_, Result<ClusterStatus>> {
-        Box::pin(async move {
-            let attempt = || async {
-                match self.status().await {
-                    Ok(status) if status.healthy => Ok(status),
-                    Ok(status) => Err(status.warnings.join("; ")),
-                    Err(error) => Err(error.to_string()),
-                }
-            };
-            wait_for("the cluster did not become healthy", READY_TIMEOUT, attempt).await
-        })
+        self.endpoint.healthy()
     }
 
     /// The cluster file, as it was when the cluster was opened.

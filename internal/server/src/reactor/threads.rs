@@ -98,6 +98,7 @@ pub struct Reactor {
     quota: Quota,
     threads: Threads,
     stopper: Stopper,
+    is_embedded: bool,
 }
 
 impl Reactor {
@@ -107,12 +108,17 @@ impl Reactor {
         let listener = listen(address)
             .map_err(|cause| ReactorError::Listen { address: address.into(), cause })?;
         let stopper = Stopper::new(threads.count.get())?;
-        Ok(Self { listener, quota: Quota::new(Quota::USUAL), threads, stopper })
+        Ok(Self { listener, quota: Quota::new(Quota::USUAL), threads, stopper, is_embedded: false })
     }
 
     /// Replaces the usual limit on each host's connections.
     pub fn with_quota(self, quota: Quota) -> Self {
         Self { quota, ..self }
+    }
+
+    /// For a process that is not a server's own, whose allocator is left as it is.
+    pub fn embedded(self) -> Self {
+        Self { is_embedded: true, ..self }
     }
 
     /// Where it listens.
@@ -148,7 +154,9 @@ impl Reactor {
             inboxes: services.iter().map(|_| inbox::inbox()).collect(),
             stopper: &self.stopper,
         };
-        keep_freed_memory();
+        if !self.is_embedded {
+            keep_freed_memory();
+        }
         let mut cpus = self.threads.cpus.iter().copied().cycle();
         thread::scope(|scope| {
             let _stop = StopOnExit(shared.stopper);
