@@ -62,6 +62,26 @@ pub enum Error {
         /// What the caller took them for.
         wanted: String,
     },
+    /// A write or a lookup needs a key of an index to be that of one entry alone.
+    #[error("{key} is not unique in the index {index:?} of {name:?}")]
+    Duplicate {
+        /// The object.
+        name: String,
+        /// The index.
+        index: String,
+        /// The index key, as [`Debug`] shows it.
+        key: String,
+    },
+    /// A call does not suit an index, as that is now.
+    #[error("the index {index:?} of {name:?} {why}")]
+    Index {
+        /// The object.
+        name: String,
+        /// The index.
+        index: String,
+        /// What is in the way.
+        why: String,
+    },
     /// A build has [stated](crate::Handle::with_version) a later version of the object's values.
     #[error(
         "the values of {0:?} have a later version than this program's, so it can only read them"

@@ -94,7 +94,7 @@ pub use self::feed::{Committed, Feed, FeedPosition};
 pub use self::handle::{AnyHandle, AsHandle, Handle, Open};
 pub use self::key_type::KeyType;
 pub use self::keys::{Keys, Span};
-pub use self::object::{Object, Place};
+pub use self::object::{Object, Page, Place};
 pub use self::ordered::OrderedWriter;
 pub use self::record::History;
 pub use self::remote::Server;

@@ -48,6 +48,13 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
         self.clone()
     }
 
+    /// A [slice](Object::slice) that need have only a page of each range in `keys`, for
+    /// [`Handle::read_page`](crate::Handle::read_page). The default is the whole slice.
+    fn page(&self, keys: &Keys, page: Page) -> Self {
+        let _ = page;
+        self.slice(keys)
+    }
+
     /// The updates that the view will [`recall`](crate::Handle::recall). They are not forgotten.
     fn places(&self) -> impl Iterator<Item = Place> {
         std::iter::empty()
@@ -59,6 +66,20 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
         let _ = (update, from);
         None
     }
+}
+
+/// The first or the last few keys of a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    /// How many.
+    pub limit: usize,
+    /// Whether they are the last.
+    pub reverse: bool,
+}
+
+impl Page {
+    /// Every key.
+    pub const WHOLE: Self = Self { limit: usize::MAX, reverse: false };
 }
 
 /// Where an update is in its object's history. Places are ordered as their updates were applied.

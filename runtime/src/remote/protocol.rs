@@ -11,9 +11,9 @@ use milonga_protocol::wire::frame::Message;
 use milonga_protocol::wire::handshake;
 use serde::{Deserialize, Serialize};
 
-use crate::Keys;
 use crate::ids::{ObjectId, Position};
 use crate::limits::{MAX_RECORD, MAX_REMOTE_READ};
+use crate::{Keys, Page};
 
 /// How long the other end has to greet, or to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
@@ -32,7 +32,8 @@ pub(super) struct RemoteRead {
     pub(super) object: ObjectId,
     pub(super) keys: Keys,
     pub(super) since: Position,
-    pub(super) wants_view: bool,
+    /// How much of the keys' view is wanted, if any.
+    pub(super) page: Option<Page>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,10 +9,25 @@ use crate::directory::{Lifecycle, ObjectDirectory};
 use crate::ids::Position;
 use crate::raw_handle::{HandleMode, RawHandle};
 use crate::view::DynView;
-use crate::{Error, Keys, lock};
+use crate::{Error, Handle, Keys, Object, Page, lock};
 
 /// What a host says of some keys, and a view that has them.
 type Fetched = (ReadStatus, Box<dyn DynView>);
+
+impl<O: Object> Handle<O> {
+    /// [`Handle::read_keys`], for a closure that looks only at a page of each range in `keys`. A
+    /// remote handle fetches only [that](Object::page).
+    pub async fn read_page<R>(
+        &self,
+        keys: &Keys,
+        page: Page,
+        read: impl FnOnce(&O) -> R,
+    ) -> Result<R, Error> {
+        let HandleMode::Remote(_) = self.raw.mode else { return self.read_keys(keys, read).await };
+        let (_, view) = fetch_page(&self.raw, keys, page, Position::END).await?;
+        Ok(read(&view.typed().object))
+    }
+}
 
 /// The part of a view that covers `keys`, as it is after this call began.
 pub(crate) fn fetch<'a>(
@@ -20,8 +35,17 @@ pub(crate) fn fetch<'a>(
     keys: &'a Keys,
     since: Position,
 ) -> BoxFuture<'a, Result<Fetched, Error>> {
+    fetch_page(raw, keys, Page::WHOLE, since)
+}
+
+fn fetch_page<'a>(
+    raw: &'a RawHandle,
+    keys: &'a Keys,
+    page: Page,
+    since: Position,
+) -> BoxFuture<'a, Result<Fetched, Error>> {
     async move {
-        let RemoteSlice { status, view } = ask(raw, keys, since, true).await?;
+        let RemoteSlice { status, view } = ask(raw, keys, since, Some(page)).await?;
         // A build must not read a newer value before it knows that it cannot put it back.
         if status.values_version > raw.known_values_version()? {
             raw.runtime.core().look_up(|_| ()).await?;
@@ -39,18 +63,18 @@ pub(crate) fn check<'a>(
     keys: &'a Keys,
     since: Position,
 ) -> BoxFuture<'a, Result<ReadStatus, Error>> {
-    ask(raw, keys, since, false).map(|answer| Ok(answer?.status)).boxed()
+    ask(raw, keys, since, None).map(|answer| Ok(answer?.status)).boxed()
 }
 
 async fn ask(
     raw: &RawHandle,
     keys: &Keys,
     since: Position,
-    wants_view: bool,
+    page: Option<Page>,
 ) -> Result<RemoteSlice, Error> {
     let HandleMode::Remote(last_host) = &raw.mode else { return Err(raw.not_hosted()) };
     let core = raw.runtime.core();
-    let request = RemoteRead { object: raw.id, keys: keys.clone(), since, wants_view };
+    let request = RemoteRead { object: raw.id, keys: keys.clone(), since, page };
     let known = core.settled();
     let mut failures = Vec::new();
     let mut untried: Vec<Address> = lock(last_host).iter().cloned().collect();

@@ -252,7 +252,7 @@ async fn answer(offers: &Offers, request: RemoteRead) -> Result<RemoteSlice, Str
         replica.sync().await?;
         let shared = replica.shared()?;
         let view = replica.view(&shared)?;
-        let slice = request.wants_view.then(|| view.slice(&request.keys));
+        let slice = request.page.map(|page| view.page(&request.keys, page));
         Ok::<_, Error>((shared.status(&request.keys, request.since), slice))
     };
     let (status, slice) = look.await.map_err(|error| error.to_string())?;

@@ -14,7 +14,7 @@ pub(crate) use self::subscribers::ChangeReceiver;
 use self::subscribers::Subscribers;
 use crate::encoding::{ChunkReader, ChunkWriter, Encoding};
 use crate::record::Encoded;
-use crate::{Error, Keys, Object, Place, encoding};
+use crate::{Error, Keys, Object, Page, Place, encoding};
 
 /// What [`Object::apply`] returned.
 pub(crate) type Output = Box<dyn Any + Send + Sync>;
@@ -27,7 +27,7 @@ pub(crate) trait DynView: Any + Send + Sync {
     -> Result<Option<Output>, Error>;
     /// A copy that has no subscribers.
     fn fork(&self) -> Box<dyn DynView>;
-    fn slice(&self, keys: &Keys) -> Box<dyn DynView>;
+    fn page(&self, keys: &Keys, page: Page) -> Box<dyn DynView>;
     fn save(&self, encoding: Encoding, output: &mut ChunkWriter) -> Result<(), Error>;
     /// Fails unless loading `saved` would give an equal view.
     fn verify(&self, saved: &mut ChunkReader) -> Result<(), Error>;
@@ -125,8 +125,8 @@ impl<O: Object> DynView for TypedView<O> {
         Self::boxed(self.object.clone())
     }
 
-    fn slice(&self, keys: &Keys) -> Box<dyn DynView> {
-        Self::boxed(self.object.slice(keys))
+    fn page(&self, keys: &Keys, page: Page) -> Box<dyn DynView> {
+        Self::boxed(self.object.page(keys, page))
     }
 
     fn save(&self, encoding: Encoding, output: &mut ChunkWriter) -> Result<(), Error> {
