@@ -2,9 +2,11 @@
 //!
 //! The runtime keeps a version for each key that is written. With a key for each path, that would
 //! take as much memory as small nodes do themselves, so paths are hashed into a few thousand.
+//! Those have two bytes. Whether a session stands where it was attached has its lease's key, of eight.
 
 use milonga_runtime::{Keys, Span};
 
+use super::attachment::Attachment;
 use super::txn::TxnKind;
 use super::{Op, path};
 
@@ -21,8 +23,6 @@ enum Aspect {
     Children = 1,
     /// Which sequential children it has, whose names no update gives.
     Sequence = 2,
-    /// Which sessions there are, and where. It is of the root.
-    Sessions = 3,
 }
 
 fn with(keys: Keys, aspect: Aspect, path: &str) -> Keys {
@@ -32,11 +32,6 @@ fn with(keys: Keys, aspect: Aspect, path: &str) -> Keys {
 
 fn with_birth_or_death(keys: Keys, path: &str) -> Keys {
     with(with(keys, Aspect::Node, path), Aspect::Children, path::parent(path))
-}
-
-/// What decides whether a session stands where it was attached.
-pub(super) fn sessions() -> Keys {
-    with(Keys::none(), Aspect::Sessions, "/")
 }
 
 /// What can change a node that is not ephemeral, or keep it from being deleted.
@@ -61,8 +56,8 @@ pub(super) fn written_by(update: &TxnKind) -> Keys {
         TxnKind::Sweep(_, paths) => {
             paths.iter().map(String::as_str).fold(Keys::none(), with_birth_or_death)
         }
-        TxnKind::Expire(expiries) if expiries.is_empty() => Keys::none(),
-        TxnKind::Attach(..) | TxnKind::Close(_) | TxnKind::Expire(_) => sessions(),
+        TxnKind::Attach(session, _) | TxnKind::Close(Attachment(session, _)) => session.key(),
+        TxnKind::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
         TxnKind::Open(..)
         | TxnKind::OpenPlaced(..)
         | TxnKind::Renew(_)

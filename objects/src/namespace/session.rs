@@ -12,7 +12,7 @@ use super::attachment::Attachment;
 use super::effect::TxnResult;
 use super::txn::Txn;
 use super::upkeep::expire_sessions;
-use super::{Error, Namespace, NamespaceView, Refusal, conflict};
+use super::{Error, Namespace, NamespaceView, Refusal};
 use crate::lease::{Lapse, LeaseId, Moment, Tenure};
 
 /// A lease on ephemeral nodes, which is renewed for as long as this lives.
@@ -91,11 +91,12 @@ impl Session {
     }
 
     /// Lets a transaction, on any objects, commit only while the session stands. If that has
-    /// ended already, the transaction is aborted.
+    /// ended already, the transaction is aborted. No renewal conflicts with it, and nothing that
+    /// another session does.
     pub async fn require_in(&self, transaction: &mut Transaction) -> Result<(), Error> {
         let admits = |view: &NamespaceView| view.admits(self.attachment);
         let admitted =
-            transaction.read_without_pending(&self.handle, &conflict::sessions(), admits).await?;
+            transaction.read_without_pending(&self.handle, &self.id().key(), admits).await?;
         admitted.map_err(|why: Refusal| {
             transaction.abort(milonga_runtime::Error::Aborted(why.to_string()));
             Error::refused(why, "/")

@@ -78,8 +78,8 @@ impl Namespace {
                 .map_err(|(_, why)| why)?;
             Ok((update, found))
         };
-        if self.session.is_some() {
-            keys.extend(&conflict::sessions());
+        if let Some(attachment) = self.session {
+            keys.extend(&attachment.0.key());
         }
         match attempt(self.draft(transaction, &keys).await?) {
             Ok(planned) => Ok(planned),
