@@ -7,24 +7,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::key::{self, KeySamples, KeyShape};
-use crate::range::Ordered;
+use crate::run::Ordered;
 use crate::tree::Tree;
 
 /// None for a type that takes keys of any shape.
 pub(crate) fn of<K: Serialize + DeserializeOwned, O: Ordered>() -> Option<KeyType<O>> {
     Some(KeyType {
         name: type_name::<K>().into(),
-        shape: stored(&KeySamples::<K>::new().shape)?,
+        shape: shape_of::<K>()?,
         accepts,
         survey: |view| survey(view.tree(), fits::<K>),
     })
+}
+
+pub(crate) fn shape_of<K: Serialize + DeserializeOwned>() -> Option<Vec<u8>> {
+    stored(&KeySamples::<K>::new().shape)
 }
 
 fn stored(shape: &KeyShape) -> Option<Vec<u8>> {
     (!shape.is_empty()).then(|| postcard::to_stdvec(shape).expect("a vector takes every write"))
 }
 
-fn accepts(recorded: &[u8], opener: &[u8]) -> bool {
+pub(crate) fn accepts(recorded: &[u8], opener: &[u8]) -> bool {
     match [recorded, opener].map(postcard::from_bytes::<KeyShape>) {
         [Ok(recorded), Ok(opener)] => recorded.accepts(&opener),
         _ => false,

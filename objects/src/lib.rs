@@ -48,6 +48,8 @@ pub mod namespace;
 mod queue;
 mod range;
 mod register;
+mod run;
+mod scan;
 mod set;
 mod swap;
 mod tree;
@@ -62,13 +64,16 @@ pub use self::ledger::{Ledger, LedgerError, LedgerReader, LedgerStatus, LedgerWr
 pub use self::like::Like;
 pub use self::locks::{LockClaim, LockError, LockGuard, LockMode, LockRequest, Locks};
 pub use self::log_map::LogMap;
-pub use self::map::{Map, MapChange, MapSubscription, MapWriter};
+pub use self::map::{
+    Index, IndexedMap, Map, MapChange, MapCommit, MapFeed, MapSubscription, MapWriter,
+};
 pub use self::namespace::Namespace;
 pub use self::queue::{
     Delivery, Envelope, MessageInfo, Queue, QueueError, QueueSettings, QueueStatus, QueueWriter,
     Worker,
 };
 pub use self::register::Register;
+pub use self::scan::{HasPrefix, Scan};
 pub use self::set::Set;
 
 /// Gives a wrapper of a [`Handle`] what they all have, with no bounds on its parameters.

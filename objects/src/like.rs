@@ -11,6 +11,7 @@ pub trait Like<Q: ?Sized> {}
 
 impl<T: ?Sized> Like<T> for T {}
 impl Like<str> for String {}
+impl Like<&str> for String {}
 impl Like<Path> for PathBuf {}
 impl<T> Like<[T]> for Vec<T> {}
 impl<T: ?Sized> Like<T> for Box<T> {}

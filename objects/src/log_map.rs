@@ -4,14 +4,14 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
 use milonga_runtime::limits::MAX_RECORD;
-use milonga_runtime::{Error, Handle, Keys, Object, Offset, Place, Transaction};
+use milonga_runtime::{Error, Handle, Keys, Object, Offset, Page, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Like;
-use crate::range::{Ordered, Range};
+use crate::run::Ordered;
 use crate::tree::Tree;
 use crate::value::{Key, Value};
+use crate::{Like, Scan};
 
 /// More than a renewal's record adds to a key and a value. One that did not fit would fail every
 /// checkpoint.
@@ -59,6 +59,10 @@ impl Object for LogMapView {
 
     fn slice(&self, keys: &Keys) -> Self {
         Self(self.0.slice(keys))
+    }
+
+    fn page(&self, keys: &Keys, page: Page) -> Self {
+        Self(self.0.page(keys, page))
     }
 
     fn places(&self) -> impl Iterator<Item = Place> {
@@ -180,8 +184,13 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: PartialOrd,
     {
-        let entries = Range::encode(range)?.scan(&self.handle, limit).await?;
-        entries.iter().map(|(key, _)| key.decode()).collect()
+        self.page(&mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` keys of a scan.
+    pub async fn page(&self, scan: &mut Scan<K>, limit: usize) -> Result<Vec<K>, Error> {
+        let page = scan.as_range()?.scan(&self.handle, limit).await?;
+        scan.advance(page, |key, _| key.decode())
     }
 
     /// Sets the key's value, and returns the offset of the update.
@@ -230,8 +239,19 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
     where
         K: PartialOrd,
     {
-        let entries = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
-        entries.iter().map(|(key, _)| key.decode()).collect()
+        self.page_in(transaction, &mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` keys of a scan, in a transaction. It does not conflict with writes beyond
+    /// them.
+    pub async fn page_in(
+        &self,
+        transaction: &mut Transaction,
+        scan: &mut Scan<K>,
+        limit: usize,
+    ) -> Result<Vec<K>, Error> {
+        let page = scan.as_range()?.scan_in(transaction, &self.handle, limit).await?;
+        scan.advance(page, |key, _| key.decode())
     }
 
     /// Sets the key's value in a transaction.

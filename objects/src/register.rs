@@ -92,7 +92,7 @@ impl<V: Serialize + DeserializeOwned> Register<V> {
     pub async fn compare_and_swap(&self, expected: Option<&V>, value: &V) -> Result<bool, Error> {
         let value = Value::encode::<V>(value)?;
         let find = |view: &RegisterView| view.0.clone();
-        let update = |found| RegisterUpdate(RegisterOp::Swap(found, value.clone()));
+        let update = |found| Ok(RegisterUpdate(RegisterOp::Swap(found, value.clone())));
         let succeeded = |before, found: &Option<Value>| before == *found;
         swap::compare_and_swap(&self.handle, expected, find, update, succeeded).await
     }

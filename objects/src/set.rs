@@ -3,14 +3,14 @@
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Object, Place, Transaction};
+use milonga_runtime::{Error, Handle, Keys, Object, Page, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Like;
-use crate::range::{Ordered, Range};
+use crate::run::Ordered;
 use crate::tree::Tree;
 use crate::value::Key;
+use crate::{Like, Scan};
 
 /// The view of a [`Set`].
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,6 +37,10 @@ impl Object for SetView {
 
     fn slice(&self, keys: &Keys) -> Self {
         Self(self.0.slice(keys))
+    }
+
+    fn page(&self, keys: &Keys, page: Page) -> Self {
+        Self(self.0.page(keys, page))
     }
 }
 
@@ -88,8 +92,13 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: PartialOrd,
     {
-        let members = Range::encode(range)?.scan(&self.handle, limit).await?;
-        members.iter().map(|(key, _)| key.decode()).collect()
+        self.page(&mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` members of a scan.
+    pub async fn page(&self, scan: &mut Scan<K>, limit: usize) -> Result<Vec<K>, Error> {
+        let page = scan.as_range()?.scan(&self.handle, limit).await?;
+        scan.advance(page, |key, _| key.decode())
     }
 
     /// Adds the key, and says whether it is new.
@@ -141,8 +150,19 @@ impl<K: Serialize + DeserializeOwned> Set<K> {
     where
         K: PartialOrd,
     {
-        let members = Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?;
-        members.iter().map(|(key, _)| key.decode()).collect()
+        self.page_in(transaction, &mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` members of a scan, in a transaction. It does not conflict with writes beyond
+    /// them.
+    pub async fn page_in(
+        &self,
+        transaction: &mut Transaction,
+        scan: &mut Scan<K>,
+        limit: usize,
+    ) -> Result<Vec<K>, Error> {
+        let page = scan.as_range()?.scan_in(transaction, &self.handle, limit).await?;
+        scan.advance(page, |key, _| key.decode())
     }
 
     /// Adds the key in a transaction. The set need not be hosted.

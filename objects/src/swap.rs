@@ -10,19 +10,27 @@ use serde::de::DeserializeOwned;
 
 use crate::value::Value;
 
+/// None stands for an absent value.
+pub(crate) fn is_expected<V: Serialize + DeserializeOwned>(
+    found: Option<&Value>,
+    expected: Option<&V>,
+) -> Result<bool, Error> {
+    match (found, expected) {
+        (Some(found), Some(expected)) => encoding::holds(&found.0, expected),
+        _ => Ok(found.is_none() && expected.is_none()),
+    }
+}
+
 /// `find` gives the stored value. `swap` makes the update that expects it, and `succeeded` judges
 /// its output.
 pub(crate) async fn compare_and_swap<O: Object, V: Serialize + DeserializeOwned>(
     object: &Handle<O>,
     expected: Option<&V>,
     find: impl Fn(&O) -> Option<Value>,
-    swap: impl Fn(Option<Value>) -> O::Update,
+    swap: impl Fn(Option<Value>) -> Result<O::Update, Error>,
     succeeded: impl Fn(O::Output, &Option<Value>) -> bool,
 ) -> Result<bool, Error> {
-    let is_expected = |found: &Option<Value>| match (found, expected) {
-        (Some(found), Some(expected)) => encoding::holds(&found.0, expected),
-        _ => Ok(found.is_none() && expected.is_none()),
-    };
+    let is_expected = |found: &Option<Value>| is_expected(found.as_ref(), expected);
     // A stale view will do for a guess, but not for a refusal.
     let mut found = object.read_stale(&find)?;
     if is_expected(&found) != Ok(true) {
@@ -31,7 +39,7 @@ pub(crate) async fn compare_and_swap<O: Object, V: Serialize + DeserializeOwned>
             return Ok(false);
         }
     }
-    while !succeeded(object.update(swap(found.clone())).await?, &found) {
+    while !succeeded(object.update(swap(found.clone())?).await?, &found) {
         // The view has played that update, so it is no longer stale.
         found = object.read_stale(&find)?;
         if !is_expected(&found)? {

@@ -50,6 +50,8 @@ const SEQUENCE: u8 = 0x34;
 const VARIANT: u8 = 0x35;
 /// Follows a zero that is part of a string. It is above every tag, so a longer string sorts later.
 const ESCAPE: u8 = 0xFF;
+/// Every key starts with a lower byte.
+pub(crate) const CEILING: u8 = 0x80;
 
 type Inline = smallvec::SmallVec<[u8; 24]>;
 
@@ -73,6 +75,29 @@ pub fn decode<K: DeserializeOwned>(bytes: &[u8]) -> Result<K, Error> {
     });
     let name = std::any::type_name::<K>();
     key.map_err(|why| Error::Decode(format!("a stored key is not a {name}: {why}")))
+}
+
+/// The tuple whose fields' bytes these are, one after another.
+pub(crate) fn decode_fields<K: DeserializeOwned>(fields: &[u8]) -> Result<K, Error> {
+    decode(&[&[SEQUENCE], fields, &[END]].concat())
+}
+
+/// Bytes that are above a value and whatever values follow it, and not above any higher value.
+pub(crate) fn past(value: &[u8]) -> Vec<u8> {
+    [value, &[ESCAPE]].concat()
+}
+
+/// The bytes from which, and below which, lie the keys that start with this one.
+pub(crate) fn starting_with(prefix: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    match prefix {
+        [text @ .., END] if matches!(text, [STRING | BYTES, ..]) => {
+            // Any byte can follow in text. The tag is one that can be raised.
+            let last = text.iter().rposition(|byte| *byte < u8::MAX).unwrap_or_default();
+            (text.into(), [&text[..last], &[text[last] + 1]].concat())
+        }
+        [fields @ .., END] if matches!(fields, [SEQUENCE, ..]) => (fields.into(), past(fields)),
+        _ => (prefix.into(), past(prefix)),
+    }
 }
 
 /// It is only a message.

@@ -1,5 +1,6 @@
 //! An ordered map in memory.
 
+mod index;
 mod subscription;
 mod transaction;
 mod view;
@@ -8,16 +9,18 @@ mod writer;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Offset};
+use milonga_runtime::{Error, FeedPosition, Handle, Keys, Offset};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::subscription::{MapChange, MapSubscription};
+use self::index::undeclared;
+pub use self::index::{Index, IndexedMap};
+pub use self::subscription::{MapChange, MapCommit, MapFeed, MapSubscription};
 use self::view::{MapOp, MapUpdate, MapView};
 pub use self::writer::MapWriter;
 use crate::range::Range;
 use crate::value::{Key, Value};
-use crate::{Like, swap};
+use crate::{Like, Scan, swap};
 
 /// A map in the order of its [keys](crate::key). Transactions conflict by key and by range.
 pub struct Map<K, V> {
@@ -28,20 +31,38 @@ pub struct Map<K, V> {
 crate::wrapper!(Map<K, V>, MapView, keys: K);
 crate::versioned!(Map<K, V>);
 
+/// A key that is to be stored, and its value.
+fn entry<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
+    key: &(impl Serialize + ?Sized),
+    value: &(impl Serialize + ?Sized),
+) -> Result<(Key, Option<Value>), Error> {
+    Ok((Key::checked::<K>(key)?, Some(Value::encode::<V>(value)?)))
+}
+
+/// The same, or with no value a key that is to be removed.
+fn swapped<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
+    key: &(impl Serialize + ?Sized),
+    value: Option<&V>,
+) -> Result<(Key, Option<Value>), Error> {
+    value.map_or_else(|| Ok((Key::encode(key)?, None)), |value| entry::<K, V>(key, value))
+}
+
 fn put<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
+    map: &Handle<MapView>,
     key: &(impl Serialize + ?Sized),
     value: &(impl Serialize + ?Sized),
 ) -> Result<MapUpdate, Error> {
-    Ok(MapUpdate(MapOp::Set(Key::checked::<K>(key)?, Some(Value::encode::<V>(value)?))))
+    let (key, value) = entry::<K, V>(key, value)?;
+    undeclared(map, MapOp::Set(key, value))
 }
 
-fn delete<Q: Serialize + ?Sized>(key: &Q) -> Result<MapUpdate, Error> {
-    Ok(MapUpdate(MapOp::Set(Key::encode(key)?, None)))
+fn delete<Q: Serialize + ?Sized>(map: &Handle<MapView>, key: &Q) -> Result<MapUpdate, Error> {
+    undeclared(map, MapOp::Set(Key::encode(key)?, None))
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
-    fn decode(entries: Vec<(Key, Value)>) -> Result<Vec<(K, V)>, Error> {
-        entries.into_iter().map(|(key, value)| Ok((key.decode()?, value.decode()?))).collect()
+    fn decode(key: &Key, value: &Value) -> Result<(K, V), Error> {
+        Ok((key.decode()?, value.decode()?))
     }
 
     /// The key's value.
@@ -50,7 +71,9 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Like<Q>,
     {
         let key = Key::encode(key)?;
-        self.handle.read_keys(&Keys::one(&key), |view| Value::decode_some(view.0.get(&key))).await?
+        self.handle
+            .read_keys(&Keys::one(&key), |view| Value::decode_some(view.entries.get(&key)))
+            .await?
     }
 
     /// The key's value, as far as this process has seen.
@@ -59,7 +82,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Like<Q>,
     {
         let key = Key::encode(key)?;
-        self.handle.read_stale(|view| Value::decode_some(view.0.get(&key)))?
+        self.handle.read_stale(|view| Value::decode_some(view.entries.get(&key)))?
     }
 
     /// Whether the key has a value.
@@ -68,12 +91,12 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Like<Q>,
     {
         let key = Key::encode(key)?;
-        self.handle.read_keys(&Keys::one(&key), |view| view.0.contains_key(&key)).await
+        self.handle.read_keys(&Keys::one(&key), |view| view.entries.contains_key(&key)).await
     }
 
     /// How many keys there are.
     pub async fn len(&self) -> Result<usize, Error> {
-        self.handle.read(|view| view.0.len()).await
+        self.handle.read(|view| view.entries.len()).await
     }
 
     /// Whether there are no keys.
@@ -89,12 +112,18 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         self.scan(range, usize::MAX).await
     }
 
-    /// The first `limit` entries in a range. A remote map fetches the whole range.
+    /// The first `limit` entries in a range.
     pub async fn scan(&self, range: impl RangeBounds<K>, limit: usize) -> Result<Vec<(K, V)>, Error>
     where
         K: PartialOrd,
     {
-        Self::decode(Range::encode(range)?.scan(&self.handle, limit).await?)
+        self.page(&mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` entries of a scan. There are fewer only at its end.
+    pub async fn page(&self, scan: &mut Scan<K>, limit: usize) -> Result<Vec<(K, V)>, Error> {
+        let page = scan.as_range()?.scan(&self.handle, limit).await?;
+        scan.advance(page, Self::decode)
     }
 
     /// The entries in a range as they are now, decoded one by one. It copies nothing, and holds up
@@ -106,8 +135,16 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: PartialOrd,
     {
-        let entries = Range::encode(range)?.walk(&self.handle).await?;
-        Ok(entries.map(|(key, value)| Ok((key.decode()?, value.decode()?))))
+        self.walk(Scan::range(range)).await
+    }
+
+    /// [`Map::entries`], for a scan. A remote map fetches them all at once.
+    pub async fn walk(
+        &self,
+        scan: Scan<K>,
+    ) -> Result<impl Iterator<Item = Result<(K, V), Error>> + use<K, V>, Error> {
+        let entries = scan.into_range()?.walk(&self.handle).await?;
+        Ok(entries.map(|(key, value)| Self::decode(&key, &value)))
     }
 
     /// Sets the key's value, and returns the offset of the update.
@@ -118,7 +155,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.handle.write(put::<K, V>(key, value)?).await
+        self.handle.write(put::<K, V>(&self.handle, key, value)?).await
     }
 
     /// Removes the key if it is there, and returns the offset of the update.
@@ -126,7 +163,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        self.handle.write(delete(key)?).await
+        self.handle.write(delete(&self.handle, key)?).await
     }
 
     /// Removes the key, and returns the offset of the update if it was there.
@@ -134,7 +171,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        let (offset, was_there) = self.handle.update_with_offset(delete(key)?).await?;
+        let (offset, was_there) =
+            self.handle.update_with_offset(delete(&self.handle, key)?).await?;
         Ok(was_there.then_some(offset))
     }
 
@@ -149,10 +187,10 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        let key = if value.is_some() { Key::checked::<K>(key) } else { Key::encode(key) }?;
-        let value = value.map(Value::encode::<V>).transpose()?;
-        let find = |view: &MapView| view.0.get(&key).map(Value::from);
-        let update = |found| MapUpdate(MapOp::Swap(key.clone(), found, value.clone()));
+        let (key, value) = swapped::<K, V>(key, value)?;
+        let find = |view: &MapView| view.entries.get(&key).map(Value::from);
+        let update =
+            |found| undeclared(&self.handle, MapOp::Swap(key.clone(), found, value.clone()));
         swap::compare_and_swap(&self.handle, expected, find, update, |swapped, _| swapped).await
     }
 
@@ -171,12 +209,25 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     {
         let range = Range::encode(range)?;
         let (view, updates) = self.handle.subscribe(MapView::clone).await?;
-        let entries = range.select(&view.0, usize::MAX)?;
-        Ok((Self::decode(entries)?, MapSubscription::new(updates, range)))
+        let entries = range.select(&view.entries, usize::MAX)?;
+        let entries = entries.iter().map(|(key, value)| Self::decode(key, value));
+        Ok((entries.collect::<Result<_, _>>()?, MapSubscription::new(updates, range)))
+    }
+
+    /// Every commit from a position on that changes any keys of a scan. It works without hosting.
+    ///
+    /// A feed from an offset starts where a view [at that offset](crate::Runtime::open_at) ends.
+    pub fn feed(
+        &self,
+        from: impl Into<FeedPosition>,
+        keys: Scan<K>,
+    ) -> Result<MapFeed<K, V>, Error> {
+        let (from, range) = (from.into(), keys.into_range()?);
+        Ok(MapFeed::new(self.handle.feed(from), range, from))
     }
 
     /// A writer whose puts and deletes apply in the order sent, without waiting for one another.
     pub fn ordered(&self) -> Result<MapWriter<K, V>, Error> {
-        Ok(MapWriter::new(self.handle.ordered()?))
+        Ok(MapWriter::new(self.handle.clone(), self.handle.ordered()?))
     }
 }

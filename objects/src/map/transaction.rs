@@ -2,34 +2,31 @@
 
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Keys, Transaction};
+use milonga_runtime::{Error, Handle, Keys, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::view::{MapOp, MapUpdate};
-use super::{Map, delete, put};
-use crate::Like;
-use crate::range::Range;
+use super::view::{Effect, MapOp, MapUpdate, MapView};
+use super::{Map, delete, put, undeclared};
 use crate::value::{Key, Value};
+use crate::{Like, Scan};
+
+pub(super) async fn value_in(
+    transaction: &mut Transaction,
+    map: &Handle<MapView>,
+    key: &Key,
+) -> Result<Option<Value>, Error> {
+    let keys = Keys::one(key);
+    // What the transaction has overwritten is no read of the map, and cannot conflict.
+    let last = transaction.pending(map, &keys)?.next_back().transpose()?;
+    match last.as_ref().map(|MapUpdate(write)| write.effect()) {
+        Some(Effect::Put(_, value)) => Ok(Some(value.clone())),
+        Some(Effect::Remove(_) | Effect::Clear) => Ok(None),
+        _ => transaction.read(map, &keys, |view| view.entries.get(key).map(Value::from)).await,
+    }
+}
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
-    async fn value_in(
-        &self,
-        transaction: &mut Transaction,
-        key: &Key,
-    ) -> Result<Option<Value>, Error> {
-        let keys = Keys::one(key);
-        // What the transaction has overwritten is no read of the map, and cannot conflict.
-        let last = transaction.pending(&self.handle, &keys)?.next_back().transpose()?;
-        match last {
-            Some(MapUpdate(MapOp::Set(_, value))) => Ok(value),
-            Some(MapUpdate(MapOp::Clear)) => Ok(None),
-            _ => {
-                transaction.read(&self.handle, &keys, |view| view.0.get(key).map(Value::from)).await
-            }
-        }
-    }
-
     /// The key's value, in a transaction. It conflicts with any write of the key, present or not.
     pub async fn get_in<Q: Serialize + ?Sized>(
         &self,
@@ -39,12 +36,12 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        Value::decode_some(self.value_in(transaction, &Key::encode(key)?).await?.as_ref())
+        Value::decode_some(value_in(transaction, &self.handle, &Key::encode(key)?).await?.as_ref())
     }
 
     /// How many keys there are, in a transaction. It conflicts with any write to the map.
     pub async fn len_in(&self, transaction: &mut Transaction) -> Result<usize, Error> {
-        transaction.read(&self.handle, &Keys::all(), |view| view.0.len()).await
+        transaction.read(&self.handle, &Keys::all(), |view| view.entries.len()).await
     }
 
     /// The entries in a range, in a transaction. It conflicts with any write in the range.
@@ -59,8 +56,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         self.scan_in(transaction, range, usize::MAX).await
     }
 
-    /// The first `limit` entries in a range, in a transaction. On a hosted map, it does not
-    /// conflict with writes beyond them.
+    /// The first `limit` entries in a range, in a transaction. It does not conflict with writes
+    /// beyond them.
     pub async fn scan_in(
         &self,
         transaction: &mut Transaction,
@@ -70,7 +67,19 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: PartialOrd,
     {
-        Self::decode(Range::encode(range)?.scan_in(transaction, &self.handle, limit).await?)
+        self.page_in(transaction, &mut Scan::range(range), limit).await
+    }
+
+    /// The next `limit` entries of a scan, in a transaction. It does not conflict with writes
+    /// beyond them.
+    pub async fn page_in(
+        &self,
+        transaction: &mut Transaction,
+        scan: &mut Scan<K>,
+        limit: usize,
+    ) -> Result<Vec<(K, V)>, Error> {
+        let page = scan.as_range()?.scan_in(transaction, &self.handle, limit).await?;
+        scan.advance(page, Self::decode)
     }
 
     /// Sets the key's value in a transaction.
@@ -86,7 +95,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        let update = put::<K, V>(key, value).map_err(|error| transaction.abort(error))?;
+        let update =
+            put::<K, V>(&self.handle, key, value).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 
@@ -99,7 +109,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        let update = delete(key).map_err(|error| transaction.abort(error))?;
+        let update = delete(&self.handle, key).map_err(|error| transaction.abort(error))?;
         transaction.write(&self.handle, update)
     }
 
@@ -115,9 +125,14 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         K: Like<Q>,
     {
         let key = Key::encode(key).map_err(|error| transaction.abort(error))?;
-        let Some(value) = self.value_in(transaction, &key).await? else { return Ok(false) };
-        transaction.write(&self.handle, MapUpdate(MapOp::Set(key.clone(), None)))?;
-        transaction.write(&to.handle, MapUpdate(MapOp::Set(key, Some(value))))?;
+        let Some(value) = value_in(transaction, &self.handle, &key).await? else {
+            return Ok(false);
+        };
+        for (map, value) in [(&self.handle, None), (&to.handle, Some(value))] {
+            let update = undeclared(map, MapOp::Set(key.clone(), value));
+            let update = update.map_err(|error| transaction.abort(error))?;
+            transaction.write(map, update)?;
+        }
         Ok(true)
     }
 

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use milonga_runtime::{Error, OrderedWriter};
+use milonga_runtime::{Error, Handle, OrderedWriter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,13 +12,14 @@ use crate::Like;
 /// An [`OrderedWriter`] for a [`Map`](crate::Map). Each call queues its write before it returns.
 #[derive(Debug)]
 pub struct MapWriter<K, V> {
+    map: Handle<MapView>,
     writer: OrderedWriter<MapView>,
     types: PhantomData<fn() -> (K, V)>,
 }
 
 impl<K, V> MapWriter<K, V> {
-    pub(super) fn new(writer: OrderedWriter<MapView>) -> Self {
-        Self { writer, types: PhantomData }
+    pub(super) fn new(map: Handle<MapView>, writer: OrderedWriter<MapView>) -> Self {
+        Self { map, writer, types: PhantomData }
     }
 
     /// Sets the key's value. The future ends when that has been applied.
@@ -33,7 +34,7 @@ impl<K, V> MapWriter<K, V> {
         Q: Serialize + ?Sized,
         W: Serialize + ?Sized,
     {
-        self.send(super::put::<K, V>(key, value))
+        self.send(super::put::<K, V>(&self.map, key, value))
     }
 
     /// Removes the key. The future ends when that has been applied.
@@ -44,7 +45,7 @@ impl<K, V> MapWriter<K, V> {
     where
         K: Like<Q>,
     {
-        self.send(super::delete(key))
+        self.send(super::delete(&self.map, key))
     }
 
     fn send(

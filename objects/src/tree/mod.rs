@@ -9,18 +9,20 @@ mod leaf;
 mod node;
 mod order;
 mod order_cache;
+mod reverse;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
-use milonga_runtime::{Keys, Span};
+use milonga_runtime::{Keys, Page, Span};
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::leaf::Leaf;
 use self::node::Subtree;
+use self::reverse::ReverseIter;
 use crate::value::{Blob, Key, Value};
 
 #[derive(Clone, Default)]
@@ -72,19 +74,42 @@ impl Tree {
         Iter { path, leaf, index: leaf.rank(first) }
     }
 
+    /// The keys of a span with their values, from the lowest or from the highest.
+    pub(crate) fn iter_in<'a>(
+        &'a self,
+        span: Span<'a>,
+        reverse: bool,
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let (rising, falling) = match span {
+            Span::Range(_, end) if reverse => (None, Some(ReverseIter::below(&self.root, end))),
+            Span::Key(first) | Span::Range(first, _) => (Some(self.iter_from(first)), None),
+        };
+        let entries = rising.into_iter().flatten().chain(falling.into_iter().flatten());
+        entries.take_while(move |(key, _)| span.contains(key))
+    }
+
+    /// The highest key that is lower than this one.
+    pub(crate) fn last_below(&self, key: &[u8]) -> Option<&[u8]> {
+        ReverseIter::below(&self.root, Some(key)).next().map(|(key, _)| key)
+    }
+
     /// The entries that `keys` cover.
     pub(crate) fn slice(&self, keys: &Keys) -> Self {
-        let mut slice = Self::default();
+        self.page(keys, Page::WHOLE)
+    }
+
+    /// A page of the entries of each span.
+    pub(crate) fn page(&self, keys: &Keys, page: Page) -> Self {
+        let mut part = Self::default();
         for span in keys.spans() {
-            let (Span::Key(first) | Span::Range(first, _)) = span;
-            if span == Span::Range(&[], None) {
+            if span == Span::Range(&[], None) && page.limit >= self.len {
                 return self.clone();
             }
-            for (key, value) in self.iter_from(first).take_while(|(key, _)| span.contains(key)) {
-                slice.insert(key, value);
+            for (key, value) in self.iter_in(span, page.reverse).take(page.limit) {
+                part.insert(key, value);
             }
         }
-        slice
+        part
     }
 }
 

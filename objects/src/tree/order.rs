@@ -15,11 +15,6 @@ impl Tree {
     pub(crate) fn is_sorted_by(&self, id: NonZeroU64, precedes: fn(&[u8], &[u8]) -> bool) -> bool {
         self.root.is_sorted_by(id.get(), precedes)
     }
-
-    /// The highest key that is lower than this one.
-    pub(crate) fn last_below(&self, key: &[u8]) -> Option<&[u8]> {
-        self.root.last_below(key)
-    }
 }
 
 impl Subtree {
@@ -53,17 +48,6 @@ impl Subtree {
         match self {
             Self::Leaf(leaf) => leaf.key(leaf.len() - 1),
             Self::Branch(branch) => branch.children[branch.children.len() - 1].last(),
-        }
-    }
-
-    fn last_below(&self, key: &[u8]) -> Option<&[u8]> {
-        match self {
-            Self::Leaf(leaf) => leaf.rank(key).checked_sub(1).map(|at| leaf.key(at)),
-            Self::Branch(branch) => {
-                let at = branch.route(key);
-                let before = || branch.children[..at].last().map(Self::last);
-                branch.children[at].last_below(key).or_else(before)
-            }
         }
     }
 }

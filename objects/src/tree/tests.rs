@@ -17,6 +17,8 @@ fn key(rng: &mut Rng, keys: u32) -> Vec<u8> {
 fn assert_same(tree: &Tree, model: &Model) {
     assert_eq!(tree.len(), model.len());
     assert!(tree.iter_from(&[]).eq(model.iter().map(|(key, value)| (&key[..], &value[..]))));
+    let falling = tree.iter_in(Span::Range(&[], None), true);
+    assert!(falling.map(|(key, _)| key).eq(model.keys().rev()));
 }
 
 fn leaves(node: &Subtree) -> usize {
@@ -45,6 +47,9 @@ fn it_agrees_with_a_btreemap_and_its_clones_never_change() {
             assert_eq!(tree.get(&other[..].into()), model.get(&other).map(Vec::as_slice));
             let expected = model.range(other.clone()..).map(|(key, _)| &key[..]).take(3);
             assert!(tree.iter_from(&other).map(|(key, _)| key).take(3).eq(expected));
+            let lower = model.range(..other.clone()).rev().map(|(key, _)| &key[..]).take(3);
+            let falling = tree.iter_in(Span::Range(&[], Some(&other)), true);
+            assert!(falling.map(|(key, _)| key).take(3).eq(lower));
             if step.is_multiple_of(5_000) {
                 clones.push((tree.clone(), model.clone()));
             }

@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use milonga_objects::limits::{MAX_RECORD, MAX_SUBSCRIPTION_BACKLOG};
-use milonga_objects::{Config, Error, History, Map, MapChange, Runtime};
+use milonga_objects::{Config, Error, FeedPosition, History, Map, MapChange, Runtime, Scan};
 use tokio::sync::oneshot;
 
 use super::{World, assert_fails, in_a_world, with_room};
@@ -10,6 +10,7 @@ use crate::support::connect;
 
 in_a_world!(
     a_subscription_gives_each_change_to_its_range,
+    a_feed_resumes_between_transactions_and_never_skips,
     a_subscriber_that_does_not_read_is_told_of_the_gap,
     a_view_that_a_trim_overtakes_starts_again,
     ordered_writes_apply_once_and_in_order_through_a_crash,
@@ -143,5 +144,57 @@ async fn nothing_follows_an_ordered_write_that_failed(world: &mut World) -> Resu
         assert_fails!(after.await, Error::OrderBroken);
         assert_eq!(map.range(..).await?, [(1, "a".into())]);
     }
+    Ok(())
+}
+
+async fn a_feed_resumes_between_transactions_and_never_skips(
+    world: &mut World,
+) -> Result<(), Error> {
+    use MapChange::{Cleared, Put, Removed};
+
+    let runtime = world.runtime().await;
+    let map: Map<String, u8> = runtime.open("m").await?;
+    map.put("a/0", &0).await?;
+    let (start, mut tx) = (runtime.now().await?, runtime.begin());
+    map.put_in(&mut tx, "a/1", &1)?;
+    map.put_in(&mut tx, "b", &1)?;
+    map.delete_in(&mut tx, "a/0")?;
+    let offset = tx.commit().await?;
+    // None of these changes the prefix.
+    map.put("b", &2).await?;
+    map.delete("a/9").await?;
+    map.indexed().index("value", |value| [*value]).await?;
+    // These share an entry.
+    let mut writer = map.ordered()?;
+    try_join_all([writer.put("a/2", &2), writer.put("a/3", &3)]).await?;
+    map.clear().await?;
+
+    let mut position = FeedPosition::from(start);
+    for (nth, expected) in [
+        vec![Put("a/1".into(), 1), Removed("a/0".into())],
+        vec![Put("a/2".into(), 2)],
+        vec![Put("a/3".into(), 3)],
+        vec![Cleared],
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let restarted: Map<String, u8> = world.runtime().await.open_remote("m").await?;
+        let mut feed = restarted.feed(position, Scan::prefix("a/"))?;
+        let commit = feed.next().await?;
+        assert_eq!((commit.changes, commit.resume), (expected, feed.position()));
+        assert_eq!(Some(commit.offset) == offset, nth == 0);
+        position = commit.resume.to_string().parse().unwrap();
+    }
+
+    runtime.open::<Map<String, String>>("m").await?.put("a/4", "text").await?;
+    map.put("a/5", &5).await?;
+    let mut feed = map.feed(position, Scan::all())?;
+    for _ in 0..2 {
+        assert_fails!(feed.next().await, Error::Decode(_));
+    }
+    map.handle().keep_history(History::Bytes(0)).await?;
+    map.handle().checkpoint().await?;
+    assert_fails!(map.feed(start, Scan::all())?.next().await, Error::Forgotten(_));
     Ok(())
 }
