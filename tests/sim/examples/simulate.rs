@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use milonga_sim::{cluster, leases, objects};
+use milonga_sim::{cluster, constraints, leases, objects};
 use strum::VariantArray;
 
 fn main() -> ExitCode {
@@ -24,6 +24,11 @@ fn main() -> ExitCode {
                 tally(leases::survey(seeds, bug, announce))
             })
         }
+        Some((subject, rest)) if subject == "constraints" => {
+            simulate(rest, constraints::Bug::VARIANTS, " --constraints", |seeds, bug| {
+                tally(constraints::survey(seeds, bug, announce))
+            })
+        }
         Some((subject, rest)) if subject == "log" => {
             simulate(rest, cluster::Bug::VARIANTS, "", |seeds, bug| {
                 let survey = cluster::survey(seeds, bug, announce);
@@ -36,10 +41,11 @@ fn main() -> ExitCode {
 }
 
 fn usage() -> ExitCode {
-    eprintln!("usage: simulate log|objects|leases FIRST COUNT [BUG]");
+    eprintln!("usage: simulate log|objects|leases|constraints FIRST COUNT [BUG]");
     eprintln!("bugs of the log: {:?}", cluster::Bug::VARIANTS);
     eprintln!("bugs of objects: {:?}", objects::Bug::VARIANTS);
     eprintln!("bugs of leases: {:?}", leases::Bug::VARIANTS);
+    eprintln!("bugs of constraints: {:?}", constraints::Bug::VARIANTS);
     ExitCode::from(2)
 }
 

@@ -5,6 +5,7 @@
 
 pub mod clock;
 pub mod cluster;
+pub mod constraints;
 mod drive;
 pub mod leases;
 mod media;

@@ -167,17 +167,3 @@ pub(super) fn draw_hold(rng: &mut Rng) -> Duration {
     let longest = pick(rng, &[TICK * 8, SUSPICION, SUSPICION * 4]);
     span(rng, longest)
 }
-
-/// Takes turns for ever, with a pause before each. One that fails does so as a storm may make it.
-pub(super) async fn repeat<E: std::fmt::Display>(
-    mut rng: Rng,
-    pause: Duration,
-    mut turn: impl AsyncFnMut(&mut Rng) -> Result<(), E>,
-) {
-    loop {
-        sleep(TICK + span(&mut rng, pause)).await;
-        if let Err(error) = Box::pin(turn(&mut rng)).await {
-            tracing::info!("a call failed: {error}");
-        }
-    }
-}

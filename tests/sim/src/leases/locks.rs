@@ -8,9 +8,10 @@ use milonga_objects::{LockError, LockMode, LockRequest, Locks};
 use milonga_runtime::{Error, Runtime};
 
 use super::bug::{Bug, expire_all};
-use super::client::{Scene, draw_hold, draw_ttl, left, repeat};
+use super::client::{Scene, draw_hold, draw_ttl, left};
 use super::history::{Kind, Milestone};
 use crate::cluster::SUSPICION;
+use crate::objects::clients::repeat;
 
 const TABLE: &str = "locks";
 const LOCKS: usize = 2;

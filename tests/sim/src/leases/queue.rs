@@ -8,9 +8,10 @@ use milonga_objects::{Delivery, Envelope, Queue, QueueError, QueueSettings};
 use milonga_runtime::{Error, Runtime};
 
 use super::bug::{Bug, expire_all};
-use super::client::{Scene, draw_hold, draw_ttl, left, repeat};
+use super::client::{Scene, draw_hold, draw_ttl, left};
 use super::history::{GROUPS, Kind, Milestone};
 use crate::cluster::{SUSPICION, TICK};
+use crate::objects::clients::repeat;
 
 /// A group, and a number within it.
 type Message = (usize, u32);

@@ -1,29 +1,24 @@
 //! The run that a seed makes up: holders that come and go during storms, and then calm.
 
-use std::cell::Cell;
 use std::fmt::Display;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join3;
-use milonga_runtime::{Config, Error, Runtime};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use milonga_runtime::{Error, Runtime};
 
 use super::check::violations;
 use super::client::{DURATION, Scene};
 use super::{Bug, Check, Milestone, locks, queue, sessions};
 use crate::clock;
-use crate::cluster::seed::{Seed, pick};
+use crate::cluster::seed::Seed;
 use crate::cluster::seeded::shape;
 use crate::cluster::seeded::storm::span;
-use crate::cluster::{Cluster, Machine, SUSPICION, Shape, Simulation, TICK};
-use crate::objects::{self, Process, through_storms};
+use crate::cluster::{Cluster, SUSPICION, Shape, Simulation};
+use crate::objects;
+use crate::objects::clients::{self, live, start, through_storms};
 use crate::spread::spread;
-
-/// After the faults, what takes longer than this hangs.
-const PATIENCE: Duration = SUSPICION.saturating_mul(100);
 
 /// A run that kept every guarantee.
 pub type Report = objects::Report<Milestone>;
@@ -65,7 +60,8 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
     founder.kill();
 
     let end = scene.begin();
-    let live = async |machine: &_, rng| live(cluster, scene, machine, end, rng).await;
+    let work = async |runtime: &Runtime, rng| work(scene, runtime, rng).await;
+    let live = async |machine: &_, rng| live(cluster, machine, end, DURATION, rng, &work).await;
     let suspend = |rng: &mut Rng| {
         if rng.u8(..4) == 0 {
             tracing::info!("the clients are suspended");
@@ -85,59 +81,14 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
     .await;
 }
 
-/// Repeats a call that must soon succeed.
 async fn persist<E: Display>(
     scene: &Scene,
     what: &'static str,
     call: impl AsyncFn() -> Result<(), E>,
 ) {
-    let tries = async {
-        while let Err(error) = Box::pin(call()).await {
-            tracing::info!("{what} failed: {error}");
-            sleep(TICK).await;
-        }
-    };
-    if timeout(PATIENCE, tries).await.is_err() {
+    if !clients::persist(what, call).await {
         scene.history().hangs.insert(what);
     }
-}
-
-async fn start(cluster: &Cluster, rng: &mut Rng) -> Result<Process, Error> {
-    // Short timeouts make unknown outcomes, and frequent checkpoints make views that start from one.
-    let limit = SUSPICION * pick(rng, &[1, 3, 8]);
-    let config = Config::default()
-        .records_per_entry(pick(rng, &[1, 4, 1024]))
-        .checkpoint_after(pick(rng, &[1024, 4096, 1 << 20]));
-    Process::start(cluster, move |log| log.timeout(limit), config).await
-}
-
-/// Starts one client after another, and gives the one that is alive at the end.
-async fn live(
-    cluster: &Cluster,
-    scene: &Scene,
-    machine: &Cell<Machine>,
-    end: Instant,
-    mut rng: Rng,
-) -> Option<Process> {
-    while Instant::now() < end {
-        let Ok(process) = start(cluster, &mut rng).await else { continue };
-        tracing::info!("{} starts", process.machine);
-        machine.set(process.machine);
-        let (runtime, death) =
-            (Runtime::clone(&process), Instant::now() + SUSPICION * 2 + span(&mut rng, DURATION));
-        // This outlives the process, so that no destructor releases what a dead one held.
-        let mut work = Box::pin(work(scene, &runtime, rng.fork()));
-        tokio::select! {
-            biased;
-            () = sleep_until(death.min(end)) => {}
-            Err(error) = &mut work => tracing::info!("{} gives up: {error}", process.machine),
-        }
-        if death >= end && Instant::now() >= end {
-            return Some(process);
-        }
-        if rng.bool() { process.kill() } else { process.power_cut() }
-    }
-    None
 }
 
 async fn work(scene: &Scene, runtime: &Runtime, mut rng: Rng) -> Result<(), Error> {

@@ -10,9 +10,10 @@ use milonga_objects::namespace::{Error, Lifetime, Mode, Nodes, Refusal, Session}
 use milonga_runtime::Runtime;
 
 use super::bug::{Bug, expire_all};
-use super::client::{Scene, draw_hold, draw_ttl, repeat};
+use super::client::{Scene, draw_hold, draw_ttl};
 use super::history::Kind;
 use crate::cluster::SUSPICION;
+use crate::objects::clients::repeat;
 
 const LEADER: &str = "/leader";
 

@@ -9,7 +9,7 @@
 mod bug;
 mod calls;
 mod check;
-mod clients;
+pub(crate) mod clients;
 mod history;
 mod milestone;
 mod model;
@@ -22,7 +22,6 @@ mod table;
 
 pub use self::bug::Bug;
 pub use self::check::Check;
-pub(crate) use self::clients::through_storms;
 pub use self::milestone::Milestone;
 pub use self::process::Process;
 pub use self::seeded::{Failure, Report, explore};

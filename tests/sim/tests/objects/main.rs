@@ -1,6 +1,7 @@
 //! Objects on whole clusters: made-up runs from seeds, and a script for each hard case.
 
 mod checkpoints;
+mod constraint_seeds;
 mod deleting;
 mod lease_seeds;
 mod leases;
