@@ -129,7 +129,11 @@ impl From<milonga_objects::Error> for Error {
             Log(error) => error.into(),
             NotFound(_) | Deleted(_) | Forgotten(_) => Self::new(ExitReason::NotFound, error),
             InvalidName(_) => Self::usage(error),
-            OutcomeUnknown(_) => Self::new(ExitReason::OutcomeUnknown, error),
+            OutcomeUnknown(_) => {
+                let remedy = |id| format!("; to find out, run `milonga object settle {id}`");
+                let remedy = error.commit_id().map(remedy).unwrap_or_default();
+                Self::new(ExitReason::OutcomeUnknown, format!("{error}{remedy}"))
+            }
             _ => Self::not_done(error),
         }
     }

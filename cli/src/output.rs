@@ -7,6 +7,7 @@ use std::pin::pin;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
+use milonga_client::Offset;
 use milonga_server::process::stderr::Stderr;
 use serde::Serialize;
 use tokio::io::Interest;
@@ -28,6 +29,27 @@ pub(crate) fn json(value: &impl Serialize) -> Result<(), Error> {
     let mut out = Results::new();
     out.json(value)?;
     out.flush()
+}
+
+/// Prints what came of settling a write, which `what` names.
+pub(crate) fn settled(
+    what: &str,
+    outcome: Result<Option<Offset>, impl Display>,
+    as_json: bool,
+) -> Result<(), Error> {
+    // Whatever the failure, its status must not read as a verdict on the write.
+    let offset = outcome.map_err(|error| {
+        Error::new(ExitReason::OutcomeUnknown, format!("the {what} is not settled: {error}"))
+    })?;
+    if let Some(offset) = offset {
+        let printed = Results::new().receipt(as_json, "offset", offset.0);
+        return printed.map_err(|error| error.after_write(offset));
+    }
+    if as_json {
+        // A closed pipe would end with status 0, which says that the write was done.
+        let _ = json(&serde_json::json!({ "offset": null }));
+    }
+    Err(Error::new(ExitReason::NotFound, format!("the {what} was not done, and never will be")))
 }
 
 /// Prints progress, a warning or an error. If that fails, there is nowhere left to say so.

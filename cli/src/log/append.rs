@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use futures_util::FutureExt;
 use milonga_client::{AppendId, Client, Error as LogError, MAX_PAYLOAD, Offset, StreamId};
-use serde_json::json;
 
 use super::stream::NamedStream;
 use crate::error::{Error, ExitReason};
@@ -124,18 +123,7 @@ fn how_to_settle(id: AppendId) -> String {
 }
 
 pub(super) async fn settle(client: &Client, id: AppendId, json: bool) -> Result<(), Error> {
-    // Whatever the failure, its status must not read as a verdict on the append.
-    let offset = client.settle(id).await.map_err(|error| {
-        Error::new(ExitReason::OutcomeUnknown, format!("the append is not settled: {error}"))
-    })?;
-    if let Some(offset) = offset {
-        return print_offset(offset, json);
-    }
-    if json {
-        // A closed pipe would end with status 0, which says that the append was done.
-        let _ = output::json(&json!({ "offset": null }));
-    }
-    Err(Error::new(ExitReason::NotFound, "the append was not done, and never will be"))
+    output::settled("append", client.settle(id).await, json)
 }
 
 fn print_offset(offset: Offset, json: bool) -> Result<(), Error> {

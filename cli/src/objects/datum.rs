@@ -72,7 +72,7 @@ impl Datum {
         object
     }
 
-    fn into_json(self) -> Value {
+    pub(super) fn into_json(self) -> Value {
         match self {
             Self::Text(text) => text.into(),
             Self::Bytes(bytes) => bytes.into(),

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use milonga_objects::limits::MAX_RECORD;
-use milonga_objects::{Offset, Runtime};
+use milonga_objects::{FeedPosition, MapChange, MapCommit, Offset, Runtime, Scan};
 use serde_json::json;
 
 use super::datum::Datum;
@@ -65,6 +65,29 @@ enum Command {
         name: String,
         #[command(flatten)]
         as_of: AsOfArg,
+        #[command(flatten)]
+        keys: PrefixArg,
+        /// Start from the last key
+        #[arg(long)]
+        reverse: bool,
+        /// Print at most this many entries
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Print each change to a map, until stopped
+    ///
+    /// A line is POSITION<tab>MARK<tab>CHANGE, where CHANGE is put<tab>KEY<tab>VALUE,
+    /// delete<tab>KEY or clear. MARK is end on the last change of a transaction, and otherwise more.
+    /// --from POSITION resumes after the last transaction that had ended by that line. The exit
+    /// status is 1 if there is no such map, or it has forgotten that much history.
+    Watch {
+        /// The map
+        name: String,
+        /// Start at a position that this printed, or at an offset [default: now]
+        #[arg(long, value_name = "OFFSET")]
+        from: Option<FeedPosition>,
+        #[command(flatten)]
+        keys: PrefixArg,
     },
     /// Move a key and its value to another map, in one transaction
     ///
@@ -97,6 +120,22 @@ struct AsOfArg {
     /// that much history; see `milonga object history`.
     #[arg(long, value_name = "OFFSET")]
     at: Option<Offset>,
+}
+
+#[derive(clap::Args)]
+struct PrefixArg {
+    /// Only the keys that start with this. They must be strings
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    prefix: Option<String>,
+}
+
+impl PrefixArg {
+    async fn scan(self, runtime: &Runtime, name: &str) -> Result<Scan<Datum>, Error> {
+        let Some(prefix) = self.prefix else { return Ok(Scan::all()) };
+        // In a map with other keys, finding nothing would hide the mistake.
+        runtime.open_existing::<TextMap>(name).await?;
+        Ok(Scan::prefix(&Datum::Text(prefix)))
+    }
 }
 
 impl KeyArgs {
@@ -155,7 +194,14 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 None => Err(entry.explain_miss(runtime).await),
             }
         }
-        Command::List { name, as_of } => list(&as_of.open(runtime, &name).await?, json).await,
+        Command::List { name, as_of, keys, reverse, limit } => {
+            let (map, scan) = (as_of.open(runtime, &name).await?, keys.scan(runtime, &name).await?);
+            list(&map, if reverse { scan.rev() } else { scan }, limit, json).await
+        }
+        Command::Watch { name, from, keys } => tokio::select! {
+            result = watch(runtime, &name, from, keys, json) => result,
+            closed = output::closed() => Err(closed),
+        },
         Command::Move { from, to, key } => {
             written(transfer(runtime, &KeyArgs { name: from, key }, &to).await?)
         }
@@ -169,9 +215,9 @@ fn print(value: &Datum, raw: bool) -> Result<(), Error> {
     out.flush()
 }
 
-async fn list(map: &Map, json: bool) -> Result<(), Error> {
+async fn list(map: &Map, scan: Scan<Datum>, limit: Option<usize>, json: bool) -> Result<(), Error> {
     let mut out = Results::new();
-    for entry in map.entries(..).await? {
+    for entry in map.walk(scan).await?.take(limit.unwrap_or(usize::MAX)) {
         let (key, value) = entry?;
         if json {
             out.json(&value.describe(key))?;
@@ -180,6 +226,62 @@ async fn list(map: &Map, json: bool) -> Result<(), Error> {
         }
     }
     out.flush()
+}
+
+async fn watch(
+    runtime: &Runtime,
+    name: &str,
+    from: Option<FeedPosition>,
+    keys: PrefixArg,
+    json: bool,
+) -> Result<(), Error> {
+    // Taken first, so that no change is missed while a large map opens.
+    let mut resume = match from {
+        Some(position) => position,
+        None => runtime.now().await?.into(),
+    };
+    let map: Map = runtime.open_existing(name).await?;
+    let (mut feed, mut out) = (map.feed(resume, keys.scan(runtime, name).await?)?, Results::new());
+    loop {
+        let commit = out.flushing(feed.next()).await?;
+        let MapCommit { changes, offset, resume: after, .. } =
+            commit.or_else(|error| out.flush().and(Err(Error::from(error))))?;
+        let count = changes.len();
+        for (change, number) in changes.into_iter().zip(1..) {
+            // A reader that stops in the middle of a transaction must get all of it again.
+            let is_end = number == count;
+            resume = if is_end { after } else { resume };
+            if json {
+                let mut line = describe(change);
+                (line["resume"], line["end"]) = (resume.to_string().into(), is_end.into());
+                line["offset"] = offset.0.into();
+                out.json(&line)?;
+            } else {
+                let mark = if is_end { "end" } else { "more" };
+                out.line(format_args!("{resume}\t{mark}\t{}", fields(&change)))?;
+            }
+        }
+    }
+}
+
+fn fields(change: &MapChange<Datum, Datum>) -> String {
+    match change {
+        MapChange::Put(key, value) => format!("put\t{}\t{}", key.field(), value.field()),
+        MapChange::Removed(key) => format!("delete\t{}", key.field()),
+        MapChange::Cleared => "clear".into(),
+        _ => format!("{change:?}"),
+    }
+}
+
+fn describe(change: MapChange<Datum, Datum>) -> serde_json::Value {
+    match change {
+        MapChange::Put(key, value) => {
+            value.describe_in(json!({ "change": "put", "key": key.into_json() }))
+        }
+        MapChange::Removed(key) => json!({ "change": "delete", "key": key.into_json() }),
+        MapChange::Cleared => json!({ "change": "clear" }),
+        _ => json!({ "change": format!("{change:?}") }),
+    }
 }
 
 async fn transfer(runtime: &Runtime, entry: &KeyArgs, to: &str) -> Result<Offset, Error> {

@@ -1,7 +1,7 @@
 //! `milonga object`.
 
 use bytesize::ByteSize;
-use milonga_objects::{BuiltIn, History, ObjectInfo, Runtime};
+use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, Runtime};
 use serde_json::json;
 
 use crate::error::Error;
@@ -44,6 +44,14 @@ enum Command {
         #[arg(value_parser = parse_history)]
         setting: Option<History>,
     },
+    /// Find out, for good, whether an update or a transaction of unknown outcome was applied
+    ///
+    /// If it was, this prints its offset. If it was not, the exit status is 1, and it never will be.
+    /// Any other status leaves the outcome unknown.
+    Settle {
+        /// What its error named
+        id: CommitId,
+    },
 }
 
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
@@ -52,6 +60,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
         Command::List => list(runtime, json).await,
         Command::Delete { name } => Ok(runtime.delete(&name).await?),
         Command::Checkpoint { name } => Ok(built_in(runtime, &name).await?.checkpoint().await?),
+        Command::Settle { id } => output::settled("commit", runtime.settle(id).await, json),
         Command::History { name, setting } => {
             let object = built_in(runtime, &name).await?;
             match setting {

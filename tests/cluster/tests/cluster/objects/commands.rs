@@ -11,13 +11,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{World, in_a_world, tail};
-use crate::support::{Cli, noise, run};
+use crate::support::{Cli, Process, noise, run};
 
 in_a_world!(
     racing_additions_each_print_their_own_sum,
     a_value_comes_back_byte_for_byte,
     what_is_missing_is_status_1_and_is_not_created,
     a_map_is_read_as_it_was_at_an_offset,
+    part_of_a_map_is_listed,
+    a_watch_marks_transactions_and_resumes,
+    a_commit_is_settled_by_its_id,
     commands_and_programs_read_each_others_maps,
     one_of_several_racing_moves_gets_the_key,
     every_built_in_kind_has_its_history_managed,
@@ -94,6 +97,7 @@ async fn what_is_missing_is_status_1_and_is_not_created(world: &mut World) -> Re
         "map get x k",
         "map get x k --at 0",
         "map list x",
+        "map watch x",
         "map delete x k",
         "map move x y k",
         "object delete x",
@@ -135,6 +139,77 @@ async fn a_map_is_read_as_it_was_at_an_offset(world: &mut World) -> Result<(), E
     cli.run("object history m 0").await.ok();
     cli.run("object checkpoint m").await.ok();
     cli.run(&format!("map get m k --at {between}")).await.fails(1, "has forgotten");
+    Ok(())
+}
+
+async fn part_of_a_map_is_listed(world: &mut World) -> Result<(), Error> {
+    let (cli, runtime) = (&world.cli, world.runtime().await);
+    let map: Map<String, u8> = runtime.open("m").await?;
+    for (key, value) in ["a", "b/1", "b/2", "b/3", "c"].into_iter().zip(0..) {
+        map.put(key, &value).await?;
+    }
+    for (options, expected) in [
+        ("--prefix b/", "b/1\t1\nb/2\t2\nb/3\t3\n"),
+        ("--prefix b/ --reverse --limit 2", "b/3\t3\nb/2\t2\n"),
+        ("--reverse --limit 1", "c\t4\n"),
+        ("--prefix d", ""),
+        ("--limit 0", ""),
+    ] {
+        assert_eq!(cli.run(&format!("map list m {options}")).await.ok(), expected);
+    }
+    runtime.open::<Map<u8, u8>>("numbers").await?;
+    cli.run("map list numbers --prefix 1").await.fails(3, "have the type u8");
+    Ok(())
+}
+
+async fn a_watch_marks_transactions_and_resumes(world: &mut World) -> Result<(), Error> {
+    let (cli, runtime) = (&world.cli, world.runtime().await);
+    let map: Map<String, String> = runtime.open("m").await?;
+    let first = map.put("a", "1").await?;
+    let watch =
+        |options: String| Process::spawn(&mut cli.command(&format!("map watch m {options}")));
+    let (after_first, mut lines) = (first.next(), watch(format!("--from {first}")));
+    assert_eq!(lines.line().await.unwrap(), format!("{after_first}\tend\tput\ta\t1"));
+
+    let mut tx = runtime.begin();
+    map.delete_in(&mut tx, "a")?;
+    map.put_in(&mut tx, "b", "\t")?;
+    let (second, third) = (tx.commit().await?.unwrap(), map.clear().await?);
+    for expected in [
+        format!("{after_first}\tmore\tdelete\ta"),
+        format!("{}\tend\tput\tb\t\"\\t\"", second.next()),
+        format!("{}\tend\tclear", third.next()),
+    ] {
+        assert_eq!(lines.line().await.unwrap(), expected);
+    }
+
+    let line = watch(format!("--from {after_first} --prefix a --json")).line().await.unwrap();
+    let resume = second.next().to_string();
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&line).unwrap(),
+        json!({ "change": "delete", "key": "a", "offset": second, "resume": resume, "end": true })
+    );
+    cli.run("map watch m --from soon").await.fails(2, "not a position");
+    cli.run("object history m 0").await.ok();
+    cli.run("object checkpoint m").await.ok();
+    cli.run(&format!("map watch m --from {first}")).await.fails(1, "has forgotten");
+    Ok(())
+}
+
+async fn a_commit_is_settled_by_its_id(world: &mut World) -> Result<(), Error> {
+    let (cli, runtime) = (&world.cli, world.runtime().await);
+    let (map, mut tx): (Map<u8, u8>, _) = (runtime.open("m").await?, runtime.begin());
+    map.get_in(&mut tx, &1).await?;
+    map.put_in(&mut tx, &1, &1)?;
+    let applied = world.runtime().await.open_remote::<Map<u8, u8>>("m").await?.put(&1, &2).await?;
+    assert_eq!(tx.commit().await, Err(Error::Conflict));
+    let aborted = tail(cli).await - 1;
+
+    assert_eq!(cli.run(&format!("object settle {applied}.0")).await.ok(), format!("{applied}\n"));
+    let settled = cli.run(&format!("object settle {aborted}.0 --json")).await;
+    assert_eq!(settled.fails(1, "never will be"), "{\"offset\":null}\n");
+    cli.run(&format!("object settle {applied}.7")).await.fails(4, "names no commit");
+    cli.run("object settle 12").await.fails(2, "not the id of a commit");
     Ok(())
 }
 
