@@ -7,10 +7,14 @@
 mod manual {
     #[doc = include_str!("../../../README.md")]
     mod readme {}
+    #[doc = include_str!("../../../docs/changes.md")]
+    mod changes {}
     #[doc = include_str!("../../../docs/columns.md")]
     mod columns {}
     #[doc = include_str!("../../../docs/custom-objects.md")]
     mod custom_objects {}
+    #[doc = include_str!("../../../docs/indexes.md")]
+    mod indexes {}
     #[doc = include_str!("../../../docs/ledgers.md")]
     mod ledgers {}
     #[doc = include_str!("../../../docs/locks.md")]
