@@ -9,7 +9,7 @@ use crate::paper::PaperFlags;
 use crate::peers::PeersFlags;
 use crate::probe::command::ProbeFlags;
 use crate::saved::command::{Compare, Merge};
-use crate::workload::objects::{churn, ledger, lock, open, queue, register, select, tx};
+use crate::workload::objects::{churn, ledger, lock, open, put, queue, register, select, tx};
 use crate::workload::{append, failover, lines, read, restart, sequencer, soak};
 
 macro_rules! subcommands {
@@ -56,6 +56,8 @@ subcommands! {
     Restart(Standalone<restart::RestartWorkload>),
     /// Read a register linearizably, or write it, and check every read
     Register(Steady<register::RegisterWorkload>),
+    /// Overwrite random keys of a map
+    Put(Steady<put::PutWorkload>),
     /// Try transactions that read three keys of a map and write three others
     ///
     /// An abort is counted and not retried. At the end, every view is compared with the log.

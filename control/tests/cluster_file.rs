@@ -66,7 +66,7 @@ fn what_is_left_out_has_a_default() {
         sequencer = [{ address = "a:1" }]
         node = [{ address = "a:2", drives = ["d"] }]"#;
     let file = load(folder.path(), least).unwrap();
-    assert_eq!((file.copies, file.min_copies, file.stripe), (2, 2, 64));
+    assert_eq!((file.copies, file.min_copies, file.stripe), (2, 2, 256));
     assert_eq!(
         [file.suspicion_timeout, file.rebuild_delay, file.scrub_interval],
         [1, 60, 7 * 24 * 3600].map(Duration::from_secs)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytes::Bytes;
 use milonga_protocol::wire::{Batch, Epoch, Offset, Stamp, StreamId, Write};
 use tokio::sync::SetOnce;
 
@@ -30,7 +31,7 @@ pub(super) struct Expected(Landing);
 
 impl Expected {
     pub(super) fn landed(self, part: &Write) {
-        let _ = self.0.set(Some(part.clone()));
+        let _ = self.0.set(Some(part.joined()));
     }
 }
 
@@ -46,8 +47,14 @@ impl AppendCache {
     }
 
     /// Notes that a part is about to be written.
-    pub(super) fn expect(&self, offsets: Range<Offset>, Write { batch, .. }: &Write) -> Expected {
-        let (landing, cost) = (Landing::default(), batch.table.len() + batch.body.len() + OVERHEAD);
+    pub(super) fn expect(
+        &self,
+        offsets: Range<Offset>,
+        Write { batch, more_body, .. }: &Write,
+    ) -> Expected {
+        let more = more_body.iter().flat_map(|more| more.iter().map(Bytes::len)).sum::<usize>();
+        let (landing, cost) =
+            (Landing::default(), batch.table.len() + batch.body.len() + more + OVERHEAD);
         let mut recent = self.recent();
         let replaced = recent.parts.insert(offsets.start, (landing.clone(), offsets.end, cost));
         recent.bytes = recent.bytes + cost - replaced.map_or(0, |(.., cost)| cost);

@@ -10,6 +10,7 @@ use milonga_protocol::wire::limits::{
 use milonga_protocol::wire::{Row, StreamId, Stretch};
 use smallvec::SmallVec;
 
+use super::payloads::{OpenPayloads, Payloads};
 use crate::Error;
 
 /// The bytes of the ids of an entry's streams, in rising order and within the limit.
@@ -50,19 +51,19 @@ pub(super) struct Entries {
 #[derive(Default)]
 pub(super) struct OpenEntries {
     entries: Entries,
-    payloads: Vec<u8>,
+    payloads: OpenPayloads,
 }
 
 impl OpenEntries {
     /// With room for as many entries and bytes as the last run had.
     pub(super) fn with_capacity((count, bytes): (usize, usize)) -> Self {
         let entries = Entries { ends: Vec::with_capacity(count), ..Entries::default() };
-        Self { entries, payloads: Vec::with_capacity(bytes) }
+        Self { entries, payloads: OpenPayloads::with_capacity(bytes) }
     }
 
-    /// How many entries and bytes it has.
+    /// How many entries it has, and how many bytes it has copied.
     pub(super) fn len(&self) -> (usize, usize) {
-        (self.entries.len(), self.payloads.len())
+        (self.entries.len(), self.payloads.copied())
     }
 
     /// Whether it can take another entry, and keep its payloads to `bytes`.
@@ -72,22 +73,21 @@ impl OpenEntries {
             && self.entries.links.len() + streams.0.len() <= MAX_RUN_STREAMS
     }
 
-    pub(super) fn push(&mut self, streams: &StreamSet, payload: &[u8]) {
-        self.payloads.extend_from_slice(payload);
+    pub(super) fn push(&mut self, streams: &StreamSet, payload: Bytes) {
+        self.payloads.push(payload);
         self.entries.push(streams, self.payloads.len());
     }
 
-    pub(super) fn close(self) -> (Entries, Bytes) {
-        (self.entries, self.payloads.into())
+    pub(super) fn close(self) -> (Entries, Payloads) {
+        (self.entries, self.payloads.close())
     }
 }
 
 impl Entries {
-    /// One entry, whose payload is not copied.
-    pub(super) fn of_one(streams: &StreamSet, payload: Bytes) -> (Self, Bytes) {
-        let mut entries = Self::default();
-        entries.push(streams, payload.len());
-        (entries, payload)
+    pub(super) fn of_one(streams: &StreamSet, payload: Bytes) -> (Self, Payloads) {
+        let mut open = OpenEntries::default();
+        open.push(streams, payload);
+        open.close()
     }
 
     fn push(&mut self, streams: &StreamSet, end: usize) {

@@ -77,7 +77,7 @@ impl Lane {
             OpenRun { entries, completion: Arc::default(), cost: 0 }
         });
         let receipt = Receipt::new(open.completion.clone(), open.entries.len().0);
-        open.entries.push(streams, &payload);
+        open.entries.push(streams, payload);
         open.cost += cost;
         receipt
     }

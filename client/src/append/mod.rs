@@ -2,7 +2,7 @@
 //!
 //! | Step | File |
 //! |---|---|
-//! | A call copies its entry into the open run, and gets a receipt. | `queue`, `lane`, `entries` |
+//! | A call puts its entry into the open run, and gets a receipt. | `queue`, `lane`, `entries`, `payloads` |
 //! | The run takes its offsets, and sees each entry through any failure until it lands once. | `run` |
 //! | Each of its parts goes down one chain. | `part` |
 //! | Its callers are woken. | `receipt` |
@@ -13,6 +13,7 @@ mod entries;
 mod id;
 mod lane;
 mod part;
+mod payloads;
 mod producer;
 mod queue;
 mod receipt;

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use bytes::Bytes;
 use milonga_protocol::transport::{CallError, ChainClient, Landing, Routes};
 use milonga_protocol::wire::{
     Batch, Checksummer, Form, Layout, Offset, PartHeader, Refusal, Stamp, StreamId, TableWriter,
@@ -13,6 +12,7 @@ use rangemap::RangeMap;
 use tokio::time::Instant;
 
 use super::entries::Entries;
+use super::payloads::Payloads;
 use super::receipt::Outcome;
 use super::{AppendCache, AppendId};
 
@@ -43,7 +43,7 @@ pub(super) struct Part {
 
 /// Cuts entries that have been granted offsets into parts. `streams` is what was asked for.
 pub(super) fn cut(
-    (entries, payloads): &(Entries, Bytes),
+    (entries, payloads): &(Entries, Payloads),
     mut rest: Range<usize>,
     streams: &[(StreamId, u32)],
     Tokens { mut first, time, previous }: Tokens,
@@ -72,13 +72,15 @@ pub(super) fn cut(
             table.begin(PartHeader { stamp, form, whole }, offset_of(group.start), ids, position);
             let checksummer = Checksummer::new(stamp, form, ids);
             table.extend(group.map(|entry| {
-                let payload = &payloads[entries.bytes(entry..entry + 1)];
+                let payload = payloads.get(entries.bytes(entry..entry + 1));
                 (payload.len(), checksummer.sum(offset_of(entry), payload))
             }));
         }
         backpointers.sort_unstable();
-        let batch = Batch { table: table.finish(), body: payloads.slice(bytes) };
-        let write = Write { backpointers, ..Write::new(WriteMode::Propose, batch) };
+        let mut pieces = payloads.pieces(bytes).peekable();
+        let batch = Batch { table: table.finish(), body: pieces.next().unwrap_or_default() };
+        let more_body = pieces.peek().is_some().then(|| pieces.collect());
+        let write = Write { backpointers, more_body, ..Write::new(WriteMode::Propose, batch) };
         let id = AppendId { offset: first, epoch: layout.epoch_id() };
         (first, rest.start) = (first.plus(part.len()), part.end);
         parts.push(Part { entries: part, id, state: PartState::Unsent, write });

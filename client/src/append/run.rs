@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Layout, Refusal};
@@ -16,6 +15,7 @@ use tokio::time::Instant;
 use super::condition::Condition;
 use super::entries::Entries;
 use super::part::{self, Part, PartState};
+use super::payloads::Payloads;
 use super::receipt::{Completion, Outcome, RunReport, Wakeups};
 use crate::Error;
 use crate::context::CallContext;
@@ -36,7 +36,7 @@ pub(crate) enum Order {
 
 /// When this is dropped, its callers are told what is known of their entries.
 pub(super) struct Run {
-    entries: (Entries, Bytes),
+    entries: (Entries, Payloads),
     order: Order,
     condition: Option<Condition>,
     /// The entries that need offsets, that have them, and that have ended.
@@ -50,7 +50,7 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn new(
-        entries: (Entries, Bytes),
+        entries: (Entries, Payloads),
         order: Order,
         condition: Option<Condition>,
         completion: Arc<Completion>,

@@ -117,7 +117,7 @@ pub enum ClusterFileError {
 
 impl ClusterFile {
     /// The stripe of a file that names none.
-    pub const DEFAULT_STRIPE: u32 = 64;
+    pub const DEFAULT_STRIPE: u32 = 256;
 
     /// A cluster with the default settings, and no servers yet.
     pub fn new(name: impl Into<String>, layouts: Layouts) -> Self {

@@ -8,6 +8,7 @@ mod items;
 pub(crate) mod ledger;
 pub(crate) mod lock;
 pub(crate) mod open;
+pub(crate) mod put;
 mod puts;
 pub(crate) mod queue;
 pub(crate) mod register;

@@ -57,6 +57,11 @@ impl ObjectScope {
         }
     }
 
+    /// The same objects, through runtimes that pack otherwise.
+    pub(super) fn with_packing(&self, packing: Packing) -> Self {
+        Self { packing, ..self.clone() }
+    }
+
     pub(super) fn name(&self, number: usize) -> String {
         format!("{}{number}", self.prefix)
     }

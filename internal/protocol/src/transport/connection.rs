@@ -151,7 +151,7 @@ impl<Q: Rpc> Connection<Q> {
         }
         let due = state.queued_since + wait;
         let id = state.calls.add(Call { reply, interim, epoch, due });
-        state.output.push(id, request);
+        state.output.push(id, &request);
         drop(state);
         if was_empty {
             self.has_output.notify_one();
@@ -213,9 +213,7 @@ impl<Q: Rpc> Connection<Q> {
         let (mut input, mut window) = (BytesMut::new(), MIN_WINDOW);
         let mut answered = Vec::new();
         loop {
-            if input.capacity() - input.len() < window / 2 {
-                input.reserve(window);
-            }
+            frame::make_room(&mut input, window);
             let count = socket.read_buf(&mut input).await?;
             if count == 0 {
                 return Err(hung_up());

@@ -24,15 +24,14 @@ impl Output {
         self.bytes.is_empty()
     }
 
-    pub(crate) fn push(&mut self, id: CallId, mut request: impl Message) {
-        if let Some(body) = request.body_mut()
-            && body.len() >= MIN_SHARED_BODY
-        {
-            let body = std::mem::take(body);
-            frame::encode_head(id, &request, body.len(), &mut self.bytes);
-            self.bodies.push((self.bytes.len(), body));
-        } else {
-            frame::encode(id, &request, &mut self.bytes);
+    pub(crate) fn push(&mut self, id: CallId, request: &impl Message) {
+        let len = frame::pieces(request).map(Bytes::len).sum();
+        frame::encode_head(id, request, len, &mut self.bytes);
+        for piece in frame::pieces(request) {
+            match piece.len() >= MIN_SHARED_BODY {
+                true => self.bodies.push((self.bytes.len(), piece.clone())),
+                false => self.bytes.extend_from_slice(piece),
+            }
         }
     }
 
@@ -58,7 +57,8 @@ impl Output {
     fn slices(&self) -> Vec<IoSlice<'_>> {
         let (mut slices, mut from) = (Vec::with_capacity(2 * self.bodies.len() + 1), 0);
         for (until, body) in &self.bodies {
-            slices.extend([&self.bytes[from..*until], body].map(IoSlice::new));
+            let pieces = [&self.bytes[from..*until], body];
+            slices.extend(pieces.into_iter().filter(|it| !it.is_empty()).map(IoSlice::new));
             from = *until;
         }
         slices.push(IoSlice::new(&self.bytes[from..]));
@@ -89,7 +89,7 @@ mod tests {
             let mut expected = Vec::new();
             for (id, len) in (0..).zip(lens) {
                 frame::encode(id, &write(*len), &mut expected);
-                output.push(id, write(*len));
+                output.push(id, &write(*len));
             }
             let ((mut near, mut far), mut arrived) = (tokio::io::duplex(777), Vec::new());
             let send = async { output.drain(&mut near).await.and(near.shutdown().await) };

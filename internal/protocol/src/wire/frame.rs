@@ -11,6 +11,10 @@ use crate::wire::limits::{MAX_FRAME, MAX_MESSAGE};
 use crate::wire::{Reply, Request, UnitOp, pack};
 
 const LENGTH: usize = size_of::<u32>();
+/// A frame of this size is given room of its own as soon as its length is known.
+const LARGE: usize = 32 << 10;
+/// Input with less room than this is moved. A large frame gets twice this for the next one's start.
+const LEAST_ROOM: usize = 2 << 10;
 
 /// Pairs a reply with its request, on one connection.
 pub type CallId = u64;
@@ -31,6 +35,11 @@ pub trait Message: Serialize + DeserializeOwned {
     fn body_mut(&mut self) -> Option<&mut Bytes> {
         None
     }
+
+    /// Bytes that are sent after those, and arrive as one with them.
+    fn more_body(&self) -> &[Bytes] {
+        &[]
+    }
 }
 
 impl Message for Request {
@@ -42,6 +51,11 @@ impl Message for Request {
     fn body_mut(&mut self) -> Option<&mut Bytes> {
         let Self::Unit { op: UnitOp::Write(write), .. } = self else { return None };
         Some(&mut write.batch.body)
+    }
+
+    fn more_body(&self) -> &[Bytes] {
+        let Self::Unit { op: UnitOp::Write(write), .. } = self else { return &[] };
+        write.more_body.as_deref().unwrap_or_default()
     }
 }
 
@@ -79,7 +93,13 @@ pub enum FrameError {
 
 /// Adds a frame to `output`.
 pub fn encode(id: CallId, message: &impl Message, output: &mut Vec<u8>) {
-    encode_with_body(id, message, message.body().map_or(&[], |body| body), output);
+    encode_head(id, message, pieces(message).map(Bytes::len).sum(), output);
+    pieces(message).for_each(|piece| output.extend_from_slice(piece));
+}
+
+/// All of a message's body.
+pub fn pieces(message: &impl Message) -> impl Iterator<Item = &Bytes> {
+    message.body().into_iter().chain(message.more_body())
 }
 
 /// Adds a frame whose message has `body` in place of its own, which saves copying it there first.
@@ -97,6 +117,14 @@ pub fn encode_head(id: CallId, message: &impl Message, body_len: usize, output: 
     output[start..start + LENGTH].copy_from_slice(&length.to_le_bytes());
 }
 
+/// Makes room to receive about `window` bytes, if there is next to none. So a large frame arrives
+/// in the room that [`decode`] has made for it, and is not copied.
+pub fn make_room(input: &mut BytesMut, window: usize) {
+    if input.capacity() - input.len() < LEAST_ROOM {
+        input.reserve(window);
+    }
+}
+
 /// Takes the first frame out of `input`, if all of it has arrived.
 #[inline]
 pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, FrameError> {
@@ -105,7 +133,12 @@ pub fn decode<M: Message>(input: &mut BytesMut) -> Result<Option<(CallId, M)>, F
     if length > M::MAX_FRAME {
         return Err(FrameError::TooLarge(length));
     }
-    let Some(frame) = rest.get(..length) else { return Ok(None) };
+    let Some(frame) = rest.get(..length) else {
+        if length >= LARGE {
+            input.reserve(length - rest.len() + 2 * LEAST_ROOM);
+        }
+        return Ok(None);
+    };
     let head = &frame[..length.min(M::MAX_MESSAGE)];
     let ((id, mut message), unused) = postcard::take_from_bytes::<(CallId, M)>(head)?;
     let used = head.len() - unused.len();

@@ -104,6 +104,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{
@@ -200,12 +201,28 @@ pub struct Write {
     /// Whether to answer [`Reply::Taken`](super::Reply::Taken) too, when the entries go to the
     /// drive. The unit then holds them all, or else fails or is in doubt.
     pub says_taken: bool,
+    /// The rest of the batch's body, so that a writer need not copy large payloads together. A
+    /// write that has arrived has none.
+    #[serde(skip)]
+    pub more_body: Option<Arc<[Bytes]>>,
 }
 
 impl Write {
     /// One that is answered once.
     pub fn new(mode: WriteMode, batch: Batch) -> Self {
-        Self { mode, batch, backpointers: Vec::new(), says_taken: false }
+        Self { mode, batch, backpointers: Vec::new(), says_taken: false, more_body: None }
+    }
+
+    /// The same write, as it would arrive.
+    #[must_use]
+    pub fn joined(&self) -> Self {
+        let mut write = self.clone();
+        if let Some(more) = write.more_body.take() {
+            let pieces =
+                Vec::from_iter([&self.batch.body].into_iter().chain(&*more).map(|it| &it[..]));
+            write.batch.body = pieces.concat().into();
+        }
+        write
     }
 }
 

@@ -10,6 +10,7 @@ use bytes::BytesMut;
 use socket2::{SockRef, TcpKeepalive};
 
 use milonga_protocol::transport::Permit;
+use milonga_protocol::wire::frame;
 
 /// The room offered to a receive follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
@@ -65,9 +66,7 @@ impl AcceptedSocket {
 
     /// Makes room in `input` for the next receive.
     pub(crate) fn make_room(&self, input: &mut BytesMut) {
-        if input.capacity() - input.len() < self.window / 2 {
-            input.reserve(self.window);
-        }
+        frame::make_room(input, self.window);
     }
 
     /// The bytes for the next send, if one is due.
