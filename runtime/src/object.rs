@@ -55,6 +55,12 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
         self.slice(keys)
     }
 
+    /// Is told some of the [keys](Object::keys) that the next updates write. A large view can read
+    /// what it has for them all, so that it then waits for memory once. The default does nothing.
+    fn prefetch(&self, keys: &[&[u8]]) {
+        let _ = keys;
+    }
+
     /// The updates that the view will [`recall`](crate::Handle::recall). They are not forgotten.
     fn places(&self) -> impl Iterator<Item = Place> {
         std::iter::empty()

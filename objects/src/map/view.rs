@@ -116,6 +116,10 @@ impl Object for MapView {
         change.keys()
     }
 
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.tree().prefetch(keys);
+    }
+
     fn slice(&self, keys: &Keys) -> Self {
         self.page(keys, Page::WHOLE)
     }

@@ -46,8 +46,31 @@ impl Leaf {
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
+        self.candidates(key).find(|&index| self.key(index) == key)
+    }
+
+    /// The entries that have the key's tag. All tags are compared at once, with no branch to guess.
+    fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<> {
         let tag = tag(key);
-        (0..self.len).find(|&index| self.tags[index] == tag && self.key(index) == key)
+        let all = (0..ENTRIES).fold(0_u32, |all, at| all | u32::from(self.tags[at] == tag) << at);
+        let mut left = u64::from(all) & ((1 << self.len) - 1);
+        std::iter::from_fn(move || {
+            let index = (left != 0).then(|| left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(index)
+        })
+    }
+
+    /// Reads a little of each cache line that is not in `data`.
+    pub(super) fn touch(&self) -> usize {
+        let ends = self.ends.iter().step_by(8).fold(0, |sum, (key, _)| sum ^ *key as usize);
+        ends ^ self.len ^ self.data.len() ^ usize::from(self.tags[0])
+    }
+
+    /// The bytes of what is probably the key's entry, without reading them.
+    pub(super) fn likely_entry(&self, key: &[u8]) -> &[u8] {
+        let entry = |index| &self.data[self.start(index)..self.ends[index].1 as usize];
+        self.candidates(key).next().map_or(&[], entry)
     }
 
     /// How many keys are below this one.

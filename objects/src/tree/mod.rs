@@ -9,6 +9,7 @@ mod leaf;
 mod node;
 mod order;
 mod order_cache;
+mod prefetch;
 mod reverse;
 #[cfg(test)]
 mod tests;

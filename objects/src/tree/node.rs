@@ -1,6 +1,7 @@
 //! The levels of the tree. A write copies the nodes on its path that a clone still shares.
 
-use std::sync::Arc;
+// It has no weak count, so finding that a node is not shared is a plain load.
+use triomphe::Arc;
 
 use super::floors::Floors;
 use super::leaf::Leaf;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use milonga_client::{Client, Offset, StreamId};
+use tokio::task::spawn_blocking;
 
 use super::chunks::{load, save};
 use super::forget::forget_unfinished;
@@ -107,10 +108,15 @@ async fn store_view(
     chunks: StreamId,
     view: Arc<dyn DynView>,
 ) -> Result<(Vec<Offset>, u64), Error> {
-    match store_as(client, chunks, view.clone(), Encoding::MessagePack).await {
-        Err(cause) => store_as(client, chunks, view, Encoding::fallback(cause)?).await,
-        stored => stored,
+    let stored = match store_as(client, chunks, view.clone(), Encoding::MessagePack).await {
+        Err(cause) => store_as(client, chunks, view.clone(), Encoding::fallback(cause)?).await?,
+        Ok(stored) => stored,
+    };
+    if stored.0.len() > 1 {
+        // Freeing all that updates have copied meanwhile would hold playback up.
+        let _ = spawn_blocking(move || drop(view)).await;
     }
+    Ok(stored)
 }
 
 fn store_as(

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use milonga_client::Offset;
+use smallvec::SmallVec;
 
 use self::contention::Contention;
 use self::queue::{ApplyQueue, QueuedRecord, Unrecorded, Validation};
@@ -29,10 +30,12 @@ pub(crate) use self::taps::{AppliedCommit, Fork};
 use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
 use crate::record::{self, Body, CheckpointStep, Commit, CommitVerdict, LogRecord};
 use crate::view::{DynView, Output};
-use crate::{Error, Place, lease_registry};
+use crate::{Error, Place, Span, lease_registry};
 
 /// What an entry counts for in history besides its records: it costs a read, however small it is.
 const ENTRY_WEIGHT: u64 = 512;
+/// Records that are decoded before the first of them is applied.
+const LOOK_AHEAD: usize = 16;
 
 /// What became of a record that a call waits for.
 pub(crate) enum Played {
@@ -172,17 +175,22 @@ impl Playback {
         let malformed = |why| Error::Decode(format!("offset {offset}: {why}"));
         let (origin, records) = record::split_entry(entry).map_err(malformed)?;
         let mut position = Position::first_at(offset);
-        for bytes in records {
-            if position >= self.fed.position {
-                let cursor = PlaybackCursor { position, ..self.fed };
-                self.fed = PlaybackCursor {
-                    position: position.next(),
-                    played: cursor.played + bytes.len() as u64,
-                };
-                let record = LogRecord::decode(bytes).map_err(malformed)?;
-                self.take(cursor, origin, &record, || entry.slice_ref(bytes))?;
+        let mut decoded = Vec::with_capacity(records.len().min(LOOK_AHEAD));
+        for group in records.chunks(LOOK_AHEAD) {
+            decoded.clear();
+            for bytes in group {
+                decoded.push(LogRecord::decode(bytes).map_err(malformed)?);
             }
-            position = position.next();
+            self.prefetch(&decoded);
+            for (bytes, record) in group.iter().zip(&decoded) {
+                if position >= self.fed.position {
+                    let cursor = PlaybackCursor { position, ..self.fed };
+                    let played = cursor.played + bytes.len() as u64;
+                    self.fed = PlaybackCursor { position: position.next(), played };
+                    self.take(cursor, origin, record, || entry.slice_ref(bytes))?;
+                }
+                position = position.next();
+            }
         }
         self.fed.position = Position::first_at(offset.next());
         if let Some(last) = self.taps.commits.last_mut().filter(|last| last.next == position) {
@@ -190,6 +198,20 @@ impl Playback {
         }
         self.fed.played += ENTRY_WEIGHT;
         Ok(())
+    }
+
+    fn prefetch(&self, records: &[LogRecord<'_>]) {
+        let (Some(view), [_, _, ..]) = (&self.view, records) else { return };
+        let mut keys = SmallVec::<[&[u8]; 3 * LOOK_AHEAD]>::new();
+        for record in records {
+            let Body::Commit(commit) = &record.body else { continue };
+            for span in commit.writes_to(self.id).flat_map(|write| write.keys) {
+                if let (Span::Key(key), true) = (span, keys.len() < keys.inline_size()) {
+                    keys.push(key);
+                }
+            }
+        }
+        view.prefetch(&keys);
     }
 
     fn take(

@@ -26,6 +26,7 @@ const MAX_GENERATIONS: usize = if cfg!(test) { 4 } else { 256 };
 const SHARDS: usize = 64;
 /// About as many writes as one call prunes, or as are sorted.
 const STEP: usize = 4 * GENERATION;
+const PREFETCHED: usize = 64;
 const SHORT_KEY: usize = 22;
 
 #[derive(Clone)]
@@ -146,10 +147,23 @@ impl VersionTable {
         self.prune();
     }
 
-    fn store(&mut self, writes: impl Iterator<Item = Write>) {
+    fn store(&mut self, mut writes: impl Iterator<Item = Write>) {
         let shards = self.shards.get_or_insert_with(|| vec![Writes::default(); SHARDS].into());
         let shards = Arc::make_mut(shards);
-        writes.for_each(|write| shards[shard_of(write.hash)].insert(write));
+        let mut group = Vec::new();
+        loop {
+            group.extend(writes.by_ref().take(PREFETCHED));
+            if group.is_empty() {
+                break;
+            }
+            // Nothing in this loop waits for the round before, so its cache misses overlap.
+            let touch = |write: &Write| {
+                let last = shards[shard_of(write.hash)].table.find(widen(write.hash), |_| true);
+                last.map_or(0, |last| last.hash as usize ^ last.key().len())
+            };
+            std::hint::black_box(group.iter().map(touch).fold(0, |all, it| all ^ it));
+            group.drain(..).for_each(|write| shards[shard_of(write.hash)].insert(write));
+        }
         self.shards_end = shards.iter().map(|shard| shard.end).max().unwrap_or_default();
     }
 

@@ -25,6 +25,7 @@ pub(crate) trait DynView: Any + Send + Sync {
     /// Returns the output if it is `wanted`.
     fn apply(&mut self, update: &[u8], place: Place, wanted: bool)
     -> Result<Option<Output>, Error>;
+    fn prefetch(&self, keys: &[&[u8]]);
     /// A copy that has no subscribers.
     fn fork(&self) -> Box<dyn DynView>;
     fn page(&self, keys: &Keys, page: Page) -> Box<dyn DynView>;
@@ -119,6 +120,10 @@ impl<O: Object> DynView for TypedView<O> {
             self.subscribers.publish(place, &update, &output);
         }
         Ok(wanted.then(|| Box::new(output) as Output))
+    }
+
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.object.prefetch(keys);
     }
 
     fn fork(&self) -> Box<dyn DynView> {
