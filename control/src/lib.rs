@@ -35,7 +35,7 @@ pub use backup::{
 pub use cluster_file::{
     ClusterFile, ClusterFileError, Layouts, NodeSpec, NotHere, SequencerSpec, local_ip,
 };
-pub use controller::{Controller, ControllerThread};
+pub use controller::Controller;
 pub use error::{ControlError, Offsets};
 pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};
 pub use repair::scrub::ScrubReport;

@@ -11,8 +11,6 @@ mod settings;
 mod start;
 mod store_check;
 mod task;
-mod thread;
 
 use self::settings::ControllerSettings;
 pub use self::start::Controller;
-pub use self::thread::ControllerThread;

@@ -25,6 +25,8 @@ mod manual {
     mod objects {}
     #[doc = include_str!("../../../docs/queues.md")]
     mod queues {}
+    #[doc = include_str!("../../../docs/testkit.md")]
+    mod testkit {}
     #[doc = include_str!("../../../docs/types.md")]
     mod types {}
     #[doc = include_str!("../../../docs/zookeeper.md")]
