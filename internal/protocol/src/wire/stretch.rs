@@ -69,6 +69,7 @@ impl<'a> Stretch<'a> {
     const MAX_LEAD: usize = 64;
 
     /// `rows` is not empty, and its ends rise from zero.
+    #[inline]
     pub fn new(
         header: PartHeader,
         first: Offset,
@@ -89,21 +90,25 @@ impl<'a> Stretch<'a> {
     }
 
     /// How many entries it has.
+    #[inline]
     pub fn count(&self) -> usize {
         self.rows.len()
     }
 
     /// One past its last offset.
+    #[inline]
     pub fn end(&self) -> Offset {
         self.first.plus(self.count())
     }
 
     /// Its offsets.
+    #[inline]
     pub fn offsets(&self) -> Range<Offset> {
         self.first..self.end()
     }
 
     /// Its streams.
+    #[inline]
     pub fn stream_ids(&self) -> impl ExactSizeIterator<Item = StreamId> + use<'a> {
         self.streams.iter().copied().map(StreamId::from_bytes)
     }
@@ -131,6 +136,7 @@ impl<'a> Stretch<'a> {
     }
 
     /// Its entries in `range`, if it has any there.
+    #[inline]
     pub fn clip(&self, range: &Range<Offset>) -> Option<Self> {
         let (first, end) = (range.start.max(self.first), range.end.min(self.end()));
         let [from, to] = (first < end).then(|| [first, end].map(|at| at.since(self.first)))?;
@@ -141,16 +147,19 @@ impl<'a> Stretch<'a> {
 
     /// The same entries, with their bodies at `position`.
     #[must_use]
+    #[inline]
     pub fn at(&self, position: u32) -> Self {
         Self { position, ..*self }
     }
 
     /// The most bytes that a stretch with this many streams and entries takes in a table.
+    #[inline]
     pub const fn max_table_len(streams: usize, count: usize) -> usize {
         Self::MAX_LEAD + streams * 16 + count * size_of::<Row>()
     }
 
     /// The most bytes that it takes in a table.
+    #[inline]
     pub fn table_len(&self) -> usize {
         Self::max_table_len(self.streams.len(), self.count())
     }
