@@ -27,7 +27,7 @@ use crate::{CommitId, Config, Error, lock, record, reorder};
 const ENTRY_BYTES: usize = 64 << 10;
 /// The same under contention, when commits are sorted within their entry.
 const CONTENDED_ENTRY_BYTES: usize = 256 << 10;
-/// With this many bytes of records that are not yet durable, the callers that can wait do.
+/// With this many bytes of records that are not yet durable, the callers of busy objects wait.
 const ROOM: usize = 16 << 20;
 /// With this many entries of the same streams in flight, the next waits until it is full.
 const EAGER_ENTRIES: usize = 4;
@@ -51,11 +51,23 @@ impl AppendListener {
     }
 }
 
+/// What a record asks of the appender.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Handling {
+    Plain,
+    /// It is a commit of an object on which many abort, so its entry is sorted.
+    Contended,
+    /// Its ordered writer has a window of its own, so it takes none of the others' room.
+    Ordered,
+}
+
+#[derive(Default)]
 struct OpenEntry {
     entry: Vec<u8>,
     listeners: Vec<AppendListener>,
-    /// Whether it has a commit of an object on which many abort.
     is_contended: bool,
+    /// The room that its records take.
+    bytes: usize,
 }
 
 impl OpenEntry {
@@ -94,7 +106,7 @@ pub(crate) struct RecordAppender {
     pad_to: usize,
     queues: Mutex<StreamQueues>,
     wake: Notify,
-    /// The bytes of the entries that wait or are in flight.
+    /// The room taken by the entries that wait or are in flight.
     queued: AtomicUsize,
     has_room: Notify,
 }
@@ -106,15 +118,21 @@ impl RecordAppender {
         Self { origin, records_per_entry, pad_to, queues, wake, queued, has_room }
     }
 
-    /// Waits while too much is queued.
-    pub(crate) async fn room(&self) {
+    /// Waits while too much is queued, unless little of that is for the caller's `streams`. So a
+    /// flood on one object holds up no lease on another.
+    pub(crate) async fn room(&self, streams: impl FnOnce() -> Streams) {
         if self.queued.load(SeqCst) >= ROOM {
-            self.wait_for_room().await;
+            self.wait_for_room(streams()).await;
         }
     }
 
-    fn wait_for_room(&self) -> BoxFuture<'_, ()> {
-        async {
+    fn wait_for_room(&self, streams: Streams) -> BoxFuture<'_, ()> {
+        async move {
+            let is_busy =
+                |queue: &StreamQueue| queue.in_flight + queue.waiting.len() > EAGER_ENTRIES;
+            if !lock(&self.queues).queues.get(&streams).is_some_and(is_busy) {
+                return;
+            }
             while self.queued.load(SeqCst) >= ROOM {
                 self.has_room.notified().await;
             }
@@ -125,13 +143,13 @@ impl RecordAppender {
     }
 
     /// Queues an encoded record. Records with the same streams are sent in the order queued, but
-    /// for commits that read something, if any `is_contended`.
+    /// for commits that read something, in an entry that is sorted.
     pub(crate) fn submit(
         &self,
         streams: &Streams,
         record: &[u8],
         listener: AppendListener,
-        is_contended: bool,
+        handling: Handling,
     ) {
         if self.queued.load(SeqCst) >= MAX_QUEUED {
             return listener.tell(Err(Error::overrun()));
@@ -142,26 +160,30 @@ impl RecordAppender {
             return listener.tell(Err(Error::Closed));
         };
         let queue = queues.entry(streams.clone()).or_default();
+        let is_contended = handling == Handling::Contended;
         let most = if is_contended { CONTENDED_ENTRY_BYTES } else { ENTRY_BYTES };
-        let has_room = |batch: &&mut OpenEntry| {
+        let is_new = !queue.waiting.back().is_some_and(|batch| {
             batch.listeners.len() < self.records_per_entry
                 && batch.entry.len() + record.len() <= most
-        };
-        if let Some(batch) = queue.waiting.back_mut().filter(has_room) {
-            batch.entry.extend_from_slice(record);
-            batch.is_contended |= is_contended;
-            self.queued.fetch_add(record.len(), SeqCst);
-            return batch.listeners.push(listener);
+        });
+        if is_new {
+            // Behind a full entry, this one is likely to fill too.
+            let room = queue.waiting.back().map_or(0, |full| full.entry.len().min(most));
+            let entry = record::begin_entry(self.origin, room.max(record.len()));
+            queue.waiting.push_back(OpenEntry { entry, ..OpenEntry::default() });
+            ready.push_back(streams.clone());
         }
-        // Behind a full entry, this one is likely to fill too.
-        let room = queue.waiting.back().map_or(0, |full| full.entry.len().min(most));
-        let mut entry = record::begin_entry(self.origin, room.max(record.len()));
-        entry.extend_from_slice(record);
-        self.queued.fetch_add(entry.len(), SeqCst);
-        queue.waiting.push_back(OpenEntry { entry, listeners: vec![listener], is_contended });
-        ready.push_back(streams.clone());
+        let batch = queue.waiting.back_mut().expect("there is one with room");
+        let bytes = if handling == Handling::Ordered { 0 } else { record.len() };
+        batch.entry.extend_from_slice(record);
+        batch.listeners.push(listener);
+        (batch.is_contended, batch.bytes) =
+            (batch.is_contended | is_contended, batch.bytes + bytes);
+        self.queued.fetch_add(bytes, SeqCst);
         drop(guard);
-        self.wake.notify_one();
+        if is_new {
+            self.wake.notify_one();
+        }
     }
 
     /// Queues an encoded record now, and says where it is once it is durable.
@@ -171,7 +193,7 @@ impl RecordAppender {
         record: &[u8],
     ) -> impl Future<Output = Result<Position, Error>> + use<> {
         let (caller, result) = oneshot::channel();
-        self.submit(streams, record, AppendListener::Caller(caller), false);
+        self.submit(streams, record, AppendListener::Caller(caller), Handling::Plain);
         outcome(result)
     }
 
@@ -188,13 +210,13 @@ impl RecordAppender {
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
         let append = |streams: Streams, mut batch: OpenEntry| async move {
-            let (bytes, mut entry) = (batch.entry.len(), std::mem::take(&mut batch.entry));
+            let mut entry = std::mem::take(&mut batch.entry);
             if batch.is_contended {
                 reorder::reads_first(&mut entry, &mut batch.listeners);
             }
             record::pad_entry(&mut entry, self.pad_to);
             let appended = client.multiappend(&streams, entry).await;
-            self.finish(streams, bytes, appended.as_ref().err());
+            self.finish(streams, batch.bytes, appended.as_ref().err());
             batch.tell(&appended);
         };
         let (mut in_flight, mut stopping) = (FuturesUnordered::new(), false);
@@ -252,9 +274,9 @@ impl RecordAppender {
         drop(guard);
         if let Some((batches, error)) = unsent {
             let error = error.harmless();
-            for OpenEntry { entry, listeners, .. } in batches {
-                bytes += entry.len();
-                listeners.into_iter().for_each(|listener| listener.tell(Err(error.clone())));
+            for batch in batches {
+                bytes += batch.bytes;
+                batch.listeners.into_iter().for_each(|listener| listener.tell(Err(error.clone())));
             }
         }
         self.queued.fetch_sub(bytes, SeqCst);

@@ -90,7 +90,7 @@ impl<O> fmt::Debug for Feed<O> {
 impl<O: Object> Handle<O> {
     /// The commits from a position on: one that [`Committed::resume`] gave, perhaps in another
     /// process, or an offset, as of which [`Runtime::open_at`](crate::Runtime::open_at) shows the
-    /// object. The handle need not host it.
+    /// object. Offset 0 stands for its creation. The handle need not host it.
     pub fn feed(&self, from: impl Into<FeedPosition>) -> Feed<O> {
         let raw = RawFeed { handle: self.raw.clone(), from: from.into().0, replica: None };
         Feed { raw, object: PhantomData }
@@ -118,6 +118,10 @@ impl RawFeed {
         async move {
             let RawHandle { runtime, id, name, view_type, .. } = &*self.handle;
             if self.replica.is_none() {
+                // It is of an earlier object with this name, whose end the reader has not seen.
+                if self.from > Position::default() && self.from.offset <= id.born {
+                    return Err(self.handle.forgotten());
+                }
                 // A position that the log has yet to reach would hide the commits before it.
                 runtime.client().pin(self.from.settled_end()).await?;
             }
@@ -128,7 +132,7 @@ impl RawFeed {
             let mut progress = replica.progress();
             loop {
                 // Asked first, so that the commits before a failure are all given.
-                let health = replica.check_live();
+                let health = replica.check_readable();
                 match replica.commits.pop() {
                     Some(commit) if commit.updates.is_empty() => {}
                     Some(commit) => return Ok(commit),

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::try_join;
 use milonga_client::Offset;
 use milonga_protocol::wire::Address;
+use smallvec::smallvec;
 
 use crate::directory::Deletion;
 use crate::ids::ObjectId;
@@ -78,6 +79,11 @@ impl RawHandle {
     ) -> Result<&'a [u8], Error> {
         let entry = entry.as_ref().ok_or_else(|| self.forgotten())?;
         Ok(fetch::updates_in(entry, self.id, &[place])?[0])
+    }
+
+    /// Waits until there is room for an update of this object alone.
+    pub(crate) fn room(&self) -> impl Future<Output = ()> {
+        self.runtime.core().appender.room(|| smallvec![self.id.slot.records()])
     }
 
     /// Fails if the object is known to take no writes through this handle.

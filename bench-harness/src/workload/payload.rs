@@ -1,5 +1,6 @@
 //! Payloads that cost nothing to make, and can be checked from their number alone.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -54,6 +55,12 @@ impl Payloads {
 
     pub(super) fn get(&self, number: u64) -> Bytes {
         Bytes::from_static(&self.pool[self.window(number)])
+    }
+
+    /// This thread's next, for a caller who will not check it.
+    pub(super) fn next(&self) -> Bytes {
+        thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+        self.get(NUMBER.replace(NUMBER.get() + 1))
     }
 
     pub(super) fn matches(&self, number: u64, payload: &[u8]) -> bool {

@@ -4,18 +4,20 @@
 //! chunks ahead of the log or behind it.
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use milonga_client::{Client, Offset, StreamId};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::pace::Pace;
 use crate::encoding::{ChunkReader, ChunkWriter};
 use crate::{Error, fetch};
 
 const CHUNK: usize = 512 << 10;
 /// More would only make the object's own updates queue behind the checkpoint.
-const WRITES_IN_FLIGHT: usize = 4;
+const IN_FLIGHT: usize = 2;
+/// For a view that is being loaded, which has no updates to hold up.
 const READS_IN_FLIGHT: usize = 16;
 /// What an error calls a chunk.
 const WHAT: &str = "chunk of a checkpoint";
@@ -23,11 +25,12 @@ const WHAT: &str = "chunk of a checkpoint";
 type WriteValue = dyn Fn(&mut ChunkWriter) -> Result<(), Error> + Send;
 
 /// Appends what `write` writes, and gives the offsets of the chunks, in order, and their size.
-pub(super) fn save(
-    client: &Client,
+pub(super) fn save<'a>(
+    client: &'a Client,
     stream: StreamId,
+    pace: &'a Pace<'_>,
     write: Box<WriteValue>,
-) -> BoxFuture<'_, Result<(Vec<Offset>, u64), Error>> {
+) -> BoxFuture<'a, Result<(Vec<Offset>, u64), Error>> {
     async move {
         let append = |chunk: Vec<u8>| async move {
             let size = chunk.len() as u64;
@@ -38,8 +41,10 @@ pub(super) fn save(
         }
         let (full, mut chunks) = mpsc::channel(1);
         let encoder = spawn_blocking(move || ChunkWriter::stream(CHUNK, full, write));
-        let appends = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(append);
-        let appended: Vec<_> = appends.buffered(WRITES_IN_FLIGHT).try_collect().await?;
+        let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx));
+        let paced = chunks.then(|chunk: Vec<u8>| pace.after(chunk.len()).map(|()| chunk)).boxed();
+        let appends = paced.map(append);
+        let appended: Vec<_> = appends.buffered(IN_FLIGHT).try_collect().await?;
         finish(encoder).await?;
         let size = appended.iter().map(|(_, size)| size).sum();
         Ok((appended.into_iter().map(|(offset, _)| offset).collect(), size))
@@ -51,6 +56,7 @@ pub(super) fn save(
 pub(super) async fn load<T: Send + 'static>(
     client: &Client,
     offsets: &[Offset],
+    pace: Option<&Pace<'_>>,
     read: impl FnOnce(&mut ChunkReader) -> Result<T, Error> + Send + 'static,
 ) -> Result<Option<T>, Error> {
     if let [only] = offsets {
@@ -59,7 +65,7 @@ pub(super) async fn load<T: Send + 'static>(
     }
     let (fetched, chunks) = mpsc::channel(READS_IN_FLIGHT);
     let decoder = spawn_blocking(move || read(&mut chunks.into()));
-    if feed(client, offsets.to_vec(), fetched).await? {
+    if feed(client, offsets.to_vec(), pace, fetched).await? {
         finish(decoder).await.map(Some)
     } else {
         Ok(None)
@@ -67,16 +73,18 @@ pub(super) async fn load<T: Send + 'static>(
 }
 
 /// Sends the chunks for as long as they are taken. Says false if one has been trimmed.
-fn feed(
-    client: &Client,
+fn feed<'a>(
+    client: &'a Client,
     offsets: Vec<Offset>,
+    pace: Option<&'a Pace<'_>>,
     fetched: mpsc::Sender<Bytes>,
-) -> BoxFuture<'_, Result<bool, Error>> {
+) -> BoxFuture<'a, Result<bool, Error>> {
     async move {
         let fetches = stream::iter(offsets).map(|offset| fetch::entry(client, offset, WHAT));
-        let mut chunks = fetches.buffered(READS_IN_FLIGHT);
+        let mut chunks = fetches.buffered(pace.map_or(READS_IN_FLIGHT, |_| IN_FLIGHT));
         while let Some(chunk) = chunks.try_next().await? {
             let Some(chunk) = chunk else { return Ok(false) };
+            OptionFuture::from(pace.map(|pace| pace.after(chunk.len()))).await;
             if fetched.send(chunk).await.is_err() {
                 break;
             }

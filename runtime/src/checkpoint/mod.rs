@@ -9,11 +9,12 @@ mod ages;
 mod anchor;
 mod chunks;
 mod forget;
+mod pace;
 mod renew;
 mod restore;
 mod schedule;
 mod write;
 
 pub(crate) use self::anchor::last_anchor;
-pub(crate) use self::restore::restore;
+pub(crate) use self::restore::{restore, restore_unchanged};
 pub(crate) use self::schedule::{keep, now};

@@ -2,7 +2,7 @@
 
 use milonga_client::Offset;
 
-use super::anchor::last_anchor;
+use super::anchor::{Anchors, last_anchor};
 use super::chunks::load;
 use crate::ids::{ObjectId, PlaybackCursor, Position};
 use crate::playback::ObjectSnapshot;
@@ -41,14 +41,32 @@ pub(crate) async fn restore(
     }
 }
 
+/// The first checkpoint after `position`, if nothing was written between the two.
+pub(crate) async fn restore_unchanged(
+    replica: &Replica,
+    floor: Offset,
+    position: Position,
+) -> Result<Option<ObjectSnapshot>, Error> {
+    let mut anchors = Anchors::new(&replica.core.client, replica.id);
+    while let Some((_, anchor)) = anchors.next().await? {
+        if anchor.cursor.position > position && anchor.cursor.position.offset >= floor {
+            let Some(snapshot) = read(replica, &anchor).await? else { continue };
+            return Ok(
+                Some(snapshot).filter(|it| it.state.last_write.is_some_and(|last| last < position))
+            );
+        }
+    }
+    Ok(None)
+}
+
 async fn read(replica: &Replica, anchor: &Anchor) -> Result<Option<ObjectSnapshot>, Error> {
     let client = &replica.core.client;
-    let state = load(client, &anchor.state, encoding::read);
+    let state = load(client, &anchor.state, None, encoding::read);
     let view = async {
         let Some(mut view) = replica.view_type.map(|it| (it.blank)()) else {
             return Ok(Some(None));
         };
-        load(client, &anchor.view, move |input| view.load(input).map(|()| Some(view))).await
+        load(client, &anchor.view, None, move |input| view.load(input).map(|()| Some(view))).await
     };
     let (state, view) = futures_util::future::try_join(state, view).await?;
     Ok(state.zip(view).map(|(state, view)| ObjectSnapshot { cursor: anchor.cursor, state, view }))

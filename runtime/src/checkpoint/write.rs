@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::chunks::{load, save};
 use super::forget::forget_unfinished;
+use super::pace::Pace;
 use super::renew::renew;
 use crate::Error;
 use crate::encoding::Encoding;
@@ -93,11 +94,16 @@ async fn store(
         view: Vec::new(),
     };
     let (client, chunks) = (&replica.core.client, replica.id.slot.chunks_of(anchor.number));
+    let pace = &Pace::new(replica, cursor.played);
     let (state_size, view_size);
-    (anchor.state, state_size) =
-        save(client, chunks, Box::new(move |output| Encoding::MessagePack.write(&state, output)))
-            .await?;
-    (anchor.view, view_size) = store_view(client, chunks, view.into()).await?;
+    (anchor.state, state_size) = save(
+        client,
+        chunks,
+        pace,
+        Box::new(move |output| Encoding::MessagePack.write(&state, output)),
+    )
+    .await?;
+    (anchor.view, view_size) = store_view(client, chunks, pace, view.into()).await?;
     (anchor.size, anchor.clock) = (state_size + view_size, replica.core.clock());
     Ok(anchor)
 }
@@ -106,10 +112,13 @@ async fn store(
 async fn store_view(
     client: &Client,
     chunks: StreamId,
+    pace: &Pace<'_>,
     view: Arc<dyn DynView>,
 ) -> Result<(Vec<Offset>, u64), Error> {
-    let stored = match store_as(client, chunks, view.clone(), Encoding::MessagePack).await {
-        Err(cause) => store_as(client, chunks, view.clone(), Encoding::fallback(cause)?).await?,
+    let stored = match store_as(client, chunks, pace, view.clone(), Encoding::MessagePack).await {
+        Err(cause) => {
+            store_as(client, chunks, pace, view.clone(), Encoding::fallback(cause)?).await?
+        }
         Ok(stored) => stored,
     };
     if stored.0.len() > 1 {
@@ -119,18 +128,20 @@ async fn store_view(
     Ok(stored)
 }
 
-fn store_as(
-    client: &Client,
+fn store_as<'a>(
+    client: &'a Client,
     chunks: StreamId,
+    pace: &'a Pace<'_>,
     view: Arc<dyn DynView>,
     encoding: Encoding,
-) -> BoxFuture<'_, Result<(Vec<Offset>, u64), Error>> {
+) -> BoxFuture<'a, Result<(Vec<Offset>, u64), Error>> {
     async move {
         let saved = view.clone();
         let stored =
-            save(client, chunks, Box::new(move |output| saved.save(encoding, output))).await?;
+            save(client, chunks, pace, Box::new(move |output| saved.save(encoding, output)))
+                .await?;
         // They are trimmed only if another host has taken the turn, and then the anchor loses.
-        load(client, &stored.0, move |input| view.verify(input)).await?;
+        load(client, &stored.0, Some(pace), move |input| view.verify(input)).await?;
         Ok(stored)
     }
     .boxed()

@@ -388,6 +388,7 @@ impl Playback {
         for (write, index) in commit.writes.iter().zip(0..).filter(|(write, _)| write.object == id)
         {
             self.state.versions.write(write.keys, position);
+            self.state.last_write = Some(position);
             self.state.version = self.state.version.max(write.version.object);
             self.state.values_version = self.state.values_version.max(write.version.values);
             if let Some(order) = commit.order {

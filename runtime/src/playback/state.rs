@@ -19,6 +19,9 @@ pub(crate) struct PlaybackState {
     /// The highest that a write has [stated](crate::Handle::with_version) for its values.
     #[serde(default)]
     pub(crate) values_version: u32,
+    /// Where the last commit that wrote the object is. A checkpoint of format 1 does not say.
+    #[serde(default)]
+    pub(crate) last_write: Option<Position>,
     pub(crate) deleted: bool,
     pub(crate) history: History,
     /// The last checkpoint.

@@ -13,14 +13,14 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use milonga_client::Offset;
+use milonga_client::{Error as LogError, Offset};
 use milonga_protocol::wire::Streams;
 use smallvec::smallvec;
 
 use self::commits::CommitQueue;
 pub(crate) use self::kept::KeptViews;
 pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
-use crate::appender::AppendListener;
+use crate::appender::{AppendListener, Handling};
 use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
 use crate::playback::{Decision, Fork, OwedVerdict, Playback, Played};
@@ -121,6 +121,14 @@ impl Replica {
         self.shared().is_ok_and(|shared| shared.through.is_some() && shared.trouble.is_none())
     }
 
+    /// Fails if the last pass did, for a cause that waiting for the cluster will not mend.
+    pub(crate) fn check_readable(&self) -> Result<(), Error> {
+        match self.shared()?.trouble.clone() {
+            None | Some(Error::Log(LogError::Unavailable(_))) => self.check_live(),
+            Some(trouble) => Err(trouble),
+        }
+    }
+
     pub(crate) fn deleted(&self) -> Error {
         Error::Deleted(self.name.clone())
     }
@@ -182,12 +190,18 @@ impl Replica {
         body: Body<'_>,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
         let ticket = self.core.ticket();
-        let is_contended = matches!(&body, Body::Commit(commit) if !commit.reads.is_empty())
-            && self.inspect(|playback| playback.contention.is_high())?;
+        let is_contended = || self.inspect(|playback| playback.contention.is_high());
+        let handling = match &body {
+            Body::Commit(commit) if commit.order.is_some() => Handling::Ordered,
+            Body::Commit(commit) if !commit.reads.is_empty() && is_contended()? => {
+                Handling::Contended
+            }
+            _ => Handling::Plain,
+        };
         let record = LogRecord { ticket: Some(ticket), body }.encode()?;
         let played = self.waiters.expect(ticket)?;
         let listener = AppendListener::Ticket(self.waiters.clone(), ticket);
-        self.core.appender.submit(streams, &record, listener, is_contended);
+        self.core.appender.submit(streams, &record, listener, handling);
         Ok(outcome(played))
     }
 
@@ -293,7 +307,7 @@ impl Replica {
                     &streams,
                     &verdict.encode(),
                     AppendListener::Nobody,
-                    false,
+                    Handling::Plain,
                 );
             }
         }

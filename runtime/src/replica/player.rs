@@ -59,6 +59,10 @@ async fn start(replica: &Replica, role: ReplicaRole, floor: Offset) -> Result<()
         snapshot
     } else if let Some(snapshot) = checkpoint::restore(replica, floor, latest).await? {
         snapshot
+    } else if let Some(from) = commits_from
+        && let Some(snapshot) = checkpoint::restore_unchanged(replica, floor, from).await?
+    {
+        snapshot
     } else if let Some(deletion) = replica.core.gone(replica.id).await? {
         replica.waiters.end_at(deletion, &replica.deleted()).await;
         return Err(replica.deleted());

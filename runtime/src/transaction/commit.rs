@@ -33,6 +33,9 @@ impl Transaction {
     pub(super) async fn finish_or_explain(
         &mut self,
     ) -> Result<Result<Option<Offset>, Conflict>, Error> {
+        if let Some(conflict) = self.conflict() {
+            return Ok(Err(conflict));
+        }
         match self.finish().await {
             Err(Error::Conflict) => self.find_conflict().map(Err).ok_or(Error::Conflict),
             outcome => outcome.map(Ok),
@@ -44,7 +47,7 @@ impl Transaction {
         if self.written().next().is_none() {
             return Ok(None);
         }
-        self.runtime.core().appender.room().await;
+        self.runtime.core().appender.room(|| self.record().streams()).await;
         let lead = self.prepare()?;
         if lead.is_none() && self.written().count() == 1 {
             let only = self.written().next().expect("there is one");
@@ -70,7 +73,7 @@ impl Transaction {
         }
     }
 
-    pub(super) fn written(&self) -> impl Iterator<Item = &Participant> {
+    fn written(&self) -> impl Iterator<Item = &Participant> {
         self.parts.iter().filter(|part| part.pending.count > 0)
     }
 

@@ -73,9 +73,14 @@ impl Transaction {
             Some(part.conflict(Keys::none().with(span)))
         };
         let is_hosted = |part: &&Participant| matches!(part.raw.mode, HandleMode::Hosted(_));
-        self.parts.iter().find_map(changed).or_else(|| {
-            let part =
-                self.parts.iter().min_by_key(|part| (part.reads.is_none(), is_hosted(part)))?;
+        // A fork fails no read, so it can be the cause only at the commit.
+        let suspects =
+            || self.parts.iter().filter(|part| part.fork.is_none() || self.failure.is_none());
+        let changed = suspects().find_map(changed);
+        changed.or_else(|| {
+            let part = suspects()
+                .chain(&self.parts)
+                .min_by_key(|part| (part.reads.is_none(), is_hosted(part)))?;
             Some(part.conflict(part.reads.clone().unwrap_or_default()))
         })
     }

@@ -74,7 +74,7 @@ struct Retries<'a> {
     /// When the latest began.
     began: Instant,
     conflicts: u32,
-    /// The hosted objects that they have read. None once one has written.
+    /// The hosted objects that they have read. None once one has written, or read another.
     only_read: Option<Vec<Arc<RawHandle>>>,
     turn: Option<Box<Turn<'a>>>,
 }
@@ -104,7 +104,7 @@ impl<'a> Retries<'a> {
                     }
                 }
             };
-            if !self.prepare_next(&mut transaction, &conflict).await? {
+            if !self.prepare_next(&mut transaction, &conflict).await {
                 return Ok(Err(conflict));
             }
         }
@@ -139,14 +139,14 @@ impl<'a> Retries<'a> {
         &'b mut self,
         transaction: &'b mut Transaction,
         conflict: &'b Conflict,
-    ) -> BoxFuture<'b, Result<bool, Error>> {
+    ) -> BoxFuture<'b, bool> {
         async move {
             let (runtime, core) = (self.runtime, self.runtime.core());
             self.note_objects(&std::mem::replace(transaction, runtime.begin()));
             (self.age.1, self.conflicts) = (self.age.1.min(core.ticket()), self.conflicts + 1);
             let deadline = self.age.0 + core.config.retry_for;
             if Instant::now() >= deadline {
-                return Ok(false);
+                return false;
             }
             self.turn = None;
             let forked = self.only_read.as_deref().unwrap_or_default();
@@ -154,7 +154,7 @@ impl<'a> Retries<'a> {
             let must_queue = conflict.is_written || self.conflicts >= PATIENCE;
             if let Some(span) = conflict.keys.spans().next().filter(|_| must_queue && !is_forked) {
                 let turn = core.turns.take(conflict.object, span, self.age);
-                let Ok(turn) = timeout_at(deadline, turn).await else { return Ok(false) };
+                let Ok(turn) = timeout_at(deadline, turn).await else { return false };
                 self.turn = Some(Box::new(turn));
             }
             // Plain updates wait for no turn, and trying without a pause would not beat them.
@@ -165,18 +165,23 @@ impl<'a> Retries<'a> {
                 sleep(Duration::from_micros(core.random() % most.as_micros() as u64)).await;
             }
             self.began = Instant::now();
-            *transaction = runtime.snapshot_of(forked).await?;
-            Ok(true)
+            match runtime.snapshot_of(forked).await {
+                Ok(snapshot) => *transaction = snapshot,
+                // The body may no longer need the object at fault, and will find out if it does.
+                Err(_) => self.only_read = Some(Vec::new()),
+            }
+            true
         }
         .boxed()
     }
 
     fn note_objects(&mut self, attempt: &Transaction) {
-        self.only_read.take_if(|_| attempt.written().next().is_some());
+        // Beside forks, a snapshot could not move up to what a remote object has.
+        let is_unfit = |part: &Participant| part.pending.count > 0 || part.raw.hosted().is_err();
+        self.only_read.take_if(|_| attempt.parts.iter().any(is_unfit));
         let Some(objects) = &mut self.only_read else { return };
         objects.retain(|raw| attempt.parts.iter().all(|part| part.raw.id != raw.id));
-        let hosted = attempt.parts.iter().filter(|part| part.raw.hosted().is_ok());
-        objects.extend(hosted.map(|part| part.raw.clone()));
+        objects.extend(attempt.parts.iter().map(|part| part.raw.clone()));
     }
 }
 

@@ -32,8 +32,8 @@ impl Runtime {
             for part in &transaction.parts {
                 replicas.push(part.raw.hosted()?.clone());
             }
+            try_join_all(replicas.iter().map(|replica| replica.sync())).await?;
             while transaction.snapshot.is_none() && !replicas.is_empty() {
-                try_join_all(replicas.iter().map(|replica| replica.sync())).await?;
                 // No view has been given a record from there on, unless another thread is quick.
                 let position = self.core().settled();
                 let forks = replicas.iter().map(|replica| replica.fork_at(position));

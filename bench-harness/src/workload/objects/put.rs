@@ -95,7 +95,7 @@ struct Overwriter {
 
 impl Operation<Table> for Overwriter {
     async fn perform(&self, map: &Table) -> Result<Outcome> {
-        let (key, value) = (fastrand::u64(..self.keys), self.values.get(fastrand::u64(..)));
+        let (key, value) = (fastrand::u64(..self.keys), self.values.next());
         let put = map.put(&FixedKey::numbered(key), &value).await;
         Ok(put.map_or_else(Outcome::failure, |_| Outcome::Acknowledged))
     }

@@ -57,6 +57,7 @@ fn a_write_and_its_answers() {
         (offset, header, Entry::data(offset, epoch, TIME, &[STREAM], payload.into()))
     };
     let op = UnitOp::Write(Write {
+        more_body: None,
         mode: WriteMode::Relay,
         batch: batch_of(&[entry(first, "hi"), entry(first.next(), "you")]),
         backpointers: vec![(STREAM, Offset(200))],

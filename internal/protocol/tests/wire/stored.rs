@@ -139,6 +139,7 @@ fn requests() -> impl Iterator<Item = Request> {
     let writes = modes.map(|mode| UnitOp::write(AT, mode, &Entry::junk(AT)));
     let ops = writes.into_iter().chain([
         UnitOp::Write(Write {
+            more_body: None,
             mode: WriteMode::Copy,
             batch: batch(),
             backpointers: vec![(STREAM, AT)],

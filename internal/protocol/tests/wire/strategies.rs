@@ -146,7 +146,7 @@ fn unit_op() -> impl Strategy<Value = UnitOp> {
     prop_oneof![
         4 => (mode, batch(), vec((stream(), offset()), 0..3), any::<bool>())
             .prop_map(|(mode, batch, backpointers, says_taken)| {
-                UnitOp::Write(Write { mode, batch, backpointers, says_taken })
+                UnitOp::Write(Write { mode, batch, backpointers, says_taken, more_body: None })
             }),
         1 => (range(), option::of(stream()), any::<u32>(), offset(), wait())
             .prop_map(|(range, stream, bytes, awaited, wait)| {

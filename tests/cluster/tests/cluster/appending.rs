@@ -118,7 +118,7 @@ async fn a_producer_that_refuses_an_entry_appends_nothing_after_it() {
     let (_cluster, client) = start(one_thread()).await;
     let too_large = Error::TooLarge(MAX_PAYLOAD + 1);
     for earlier in [numbered(0), numbered(3)] {
-        let stream = StreamId::named(&format!("after {}", earlier.len()));
+        let stream = StreamId::named(format!("after {}", earlier.len()));
         let (mut producer, mut receipts) = (client.producer(&[stream]), Vec::new());
         for payload in &earlier {
             receipts.push(producer.send(payload.clone()).await.unwrap());

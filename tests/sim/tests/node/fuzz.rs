@@ -72,6 +72,7 @@ impl Nonsense {
             .filter_map(|_| Some((self.stream()?, self.offset())))
             .collect();
         UnitOp::Write(Write {
+            more_body: None,
             mode,
             batch: self.batch(epoch),
             backpointers,

@@ -132,6 +132,7 @@ impl Workload {
         };
         let backpointers = STREAMS.into_iter().filter_map(backpointer).collect();
         UnitOp::Write(Write {
+            more_body: None,
             mode,
             batch: part(entries),
             backpointers,

@@ -188,7 +188,7 @@ impl OptimisticAttempts {
             }
         }
         for MapKey { map, key } in writes {
-            let value = self.values.get(fastrand::u64(..));
+            let value = self.values.next();
             view.maps[*map].put_in(&mut transaction, &FixedKey::numbered(*key), &value)?;
         }
         transaction.commit().await.map(|_| true)

@@ -192,7 +192,7 @@ impl LockingAttempts {
                 None => return gone(map),
             }
         }
-        let write = |MapKey { map, key }| (map, key, self.values.get(fastrand::u64(..)));
+        let write = |MapKey { map, key }| (map, key, self.values.next());
         let record = (timestamp, std::array::from_fn(|nth| write(map_keys[READS + nth])));
         if let Err(error) = client.redo.set(&record).await {
             return Outcome::failure(error);
