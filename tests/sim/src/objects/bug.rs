@@ -23,6 +23,24 @@ pub enum Bug {
     PastTooEarly,
     /// A subscriber reads first, and subscribes afterwards.
     SubscribesLate,
+    /// A snapshot is a plain transaction.
+    SnapshotUnforked,
+    /// Each read of a snapshot takes a new one.
+    SnapshotsApart,
+    /// A snapshot was taken before it was asked for.
+    SnapshotStale,
+    /// A transaction that only reads is retried with no snapshot.
+    RetriesUnforked,
+    /// Only the offset of a feed's position is stored.
+    FeedResumesAtOffset,
+    /// A feed whose history is gone goes on from the present.
+    FeedSkipsForgotten,
+    /// A feed gives each update of a transaction as a commit.
+    FeedSplitsCommits,
+    /// An unknown outcome is settled as not applied, with nothing asked.
+    SettledUnasked,
+    /// A commit is settled as applied if its entry is in the log.
+    SettledByEntry,
     /// An ordered run is sent as plain updates.
     OrderUnasked,
     /// The whole log is trimmed, whatever the objects need.

@@ -1,6 +1,5 @@
 //! The calls that a client makes, and how each goes into the history.
 
-use std::collections::BTreeSet;
 use std::future::pending;
 
 use fastrand::Rng;
@@ -10,11 +9,11 @@ use milonga_runtime::{Error, Handle, History as Kept, Offset};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::history::{Glimpse, Moment, Watch};
-use super::model::{OpId, Query, Rows, Step, TableId};
+use super::model::{Change, OpId, Query, Rows, Step, TableId};
 use super::session::Session;
 use super::site::{Kind, Site, row};
 use super::table::{Table, Update, has};
-use super::{Bug, Milestone};
+use super::{Bug, Milestone, WriteKind};
 use crate::cluster::seed::pick;
 use crate::cluster::seeded::storm::span;
 use crate::cluster::{SUSPICION, TICK};
@@ -23,7 +22,17 @@ impl Session<'_> {
     /// Makes one call. The caller finds the cause of an error that is returned.
     pub(super) async fn call(&self, rng: &mut Rng) -> Result<(), Error> {
         let Some(site) = self.any_site(rng) else { return Ok(()) };
-        match (rng.u32(..100), site.table()) {
+        let is_behind = |(machine, id)| machine != self.process.machine && id == site.id;
+        if site.is_hosted && self.scene.laggard.get().is_some_and(is_behind) {
+            self.scene.laggard.set(None);
+            self.update(&site, rng).await?;
+            return site.checkpoint().await;
+        }
+        if self.scene.is_crowded && rng.u32(..3) == 0 {
+            self.crowd(rng).await;
+            return Ok(());
+        }
+        match (rng.u32(..120), site.table()) {
             (0..3, Some(table)) => self.write_in_order(&site, table, rng).await?,
             (3..7, Some(_)) => self.look_back(site.id, rng).await?,
             (7..10, Some(table)) => self.watch(site.id, table, rng).await?,
@@ -35,25 +44,28 @@ impl Session<'_> {
                 self.process.client().trim_destroying_objects(self.process.now().await?).await?;
             }
             (..32, _) => self.read(&site, site.kind.query(rng)).await?,
-            (..48, _) => self.update(&site, rng).await,
-            _ => self.transact(rng).await,
+            (..48, _) => {
+                let _cut = self.sometimes_cut(12, rng);
+                self.update(&site, rng).await?;
+            }
+            (..53, _) => self.read_snapshot(rng).await?,
+            (..59, _) => self.follow_awhile(&site, rng).await?,
+            (..62, _) => self.settle_latest().await?,
+            (..68, _) => self.transact(rng).await,
+            _ => self.transact_once(rng).await,
         }
         Ok(())
     }
 
-    fn any_site(&self, rng: &mut Rng) -> Option<Site> {
+    pub(super) fn any_site(&self, rng: &mut Rng) -> Option<Site> {
         let (mut sites, history) = (self.sites.borrow_mut(), self.scene.history());
         // The handles of a deleted table stay in use for a while.
         sites.retain(|id, _| !history.doomed.contains_key(id) || rng.u32(..16) > 0);
         rng.choice(sites.values()).cloned()
     }
 
-    /// Makes up a write of the call.
-    fn draw(&self, op: OpId, site: &Site, rng: &mut Rng) -> Update {
-        self.scene.values.set(self.scene.values.get() + 1);
-        let change = site.kind.change(rng, self.scene.values.get());
-        self.scene.history().step(op, Step::Write(site.id, change));
-        Update { op, table: site.id, change }
+    pub(super) fn draw(&self, site: &Site, rng: &mut Rng) -> Change {
+        site.kind.change(rng, self.scene.new_value())
     }
 
     pub(super) async fn read(&self, site: &Site, query: Query) -> Result<(), Error> {
@@ -66,30 +78,29 @@ impl Session<'_> {
         result.map(drop)
     }
 
-    fn begin_update(&self, site: &Site, rng: &mut Rng) -> Update {
-        let op = self.scene.history().begin();
-        let update = self.draw(op, site, rng);
-        self.scene.history().send(op);
-        update
+    fn begin_update(&self, site: &Site, kind: WriteKind, rng: &mut Rng) -> Update {
+        let (change, mut history) = (self.draw(site, rng), self.scene.history());
+        let op = history.begin();
+        history.step(op, Step::Write(site.id, change));
+        history.send(op, kind);
+        Update { op, table: site.id, change }
     }
 
-    fn end_update(
-        &self,
-        update: Update,
-        milestone: Milestone,
-        before: Result<Option<Rows>, Error>,
-    ) {
+    fn end_update(&self, update: Update, kind: WriteKind, before: Result<Option<Rows>, Error>) {
         let mut history = self.scene.history();
         if let (Ok(Some(rows)), Some(key)) = (&before, update.change.key()) {
             let read = Step::Read(update.table, Query::Get(key), rows.clone());
             history.ops[update.op].steps.insert(0, read);
         }
-        history.end(update.op, before.map(|_| milestone));
+        history.end(update.op, before.map(|_| Milestone::Done(kind)));
     }
 
-    async fn update(&self, site: &Site, rng: &mut Rng) {
-        let update = self.begin_update(site, rng);
-        self.end_update(update, Milestone::Update, site.write(update).await);
+    pub(super) async fn update(&self, site: &Site, rng: &mut Rng) -> Result<OpId, Error> {
+        let kind = if site.is_hosted { WriteKind::Update } else { WriteKind::RemoteUpdate };
+        let update = self.begin_update(site, kind, rng);
+        let before = site.write(update).await;
+        self.end_update(update, kind, before.clone());
+        before.map(|_| update.op)
     }
 
     async fn write_in_order(
@@ -101,8 +112,9 @@ impl Session<'_> {
         let (mut writer, mut outputs) = (table.ordered()?, Vec::new());
         let run = self.scene.history().runs.len();
         self.scene.history().runs.push(Vec::new());
+        let _cut = self.sometimes_cut(3, rng);
         for _ in 0..rng.usize(2..10) {
-            let update = self.begin_update(site, rng);
+            let update = self.begin_update(site, WriteKind::OrderedUpdate, rng);
             self.scene.history().runs[run].push(update.op);
             let output = match has(Bug::OrderUnasked) {
                 true => {
@@ -112,7 +124,7 @@ impl Session<'_> {
             };
             outputs.push(async move {
                 let before = output.await.map(|old| update.change.key().map(|key| row(key, old)));
-                self.end_update(update, Milestone::OrderedUpdate, before);
+                self.end_update(update, WriteKind::OrderedUpdate, before);
             });
             sleep(TICK * pick(rng, &[0, 0, 1])).await;
         }
@@ -120,50 +132,20 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn transact(&self, rng: &mut Rng) {
-        let op = self.scene.history().begin();
-        let result = self.transaction(op, rng).await;
-        self.scene.history().end(op, result);
-    }
-
-    /// Mostly reads and then writes, but in any order, and sometimes only one or the other.
-    async fn transaction(&self, op: OpId, rng: &mut Rng) -> Result<Milestone, Error> {
-        let mut reads = [vec![true; rng.usize(..=3)], vec![false; rng.usize(..=3)]].concat();
-        if rng.u32(..3) == 0 {
-            rng.shuffle(&mut reads);
-        }
-        let (mut transaction, mut touched) = (self.process.begin(), BTreeSet::new());
-        let mut last = None;
-        for is_read in &reads {
-            last = last.filter(|_| rng.bool()).or_else(|| self.any_site(rng));
-            let Some(site) = &last else { break };
-            touched.insert(site.id);
-            if *is_read {
-                let query = site.kind.query(rng);
-                let rows = site.read_in(&mut transaction, query).await?;
-                self.scene.history().step(op, Step::Read(site.id, query, rows));
-                sleep(TICK * pick(rng, &[0, 0, 0, 0, 2, 20])).await;
-            } else {
-                site.write_in(&mut transaction, self.draw(op, site, rng))?;
-            }
-        }
-        self.scene.history().send(op);
-        Ok(match transaction.commit().await? {
-            None => Milestone::Read,
-            Some(_) if touched.len() > 1 => Milestone::WideCommit,
-            Some(_) => Milestone::Commit,
-        })
-    }
-
-    async fn look_back(&self, table: TableId, rng: &mut Rng) -> Result<(), Error> {
-        let Some((_, kept)) = self.scene.tables.get(usize::from(table)) else { return Ok(()) };
+    /// The present, or some offset before it at which the lasting tables were there.
+    pub(super) async fn any_past_offset(&self, rng: &mut Rng) -> Result<Offset, Error> {
         let (began, time) = (self.scene.history().tick(), Instant::now());
         let now = self.process.now().await?;
         self.scene.history().tails.push((time, now));
         self.scene.history().nows.push((began, now));
         let born = self.scene.history().nows[0].1.0;
         let distance = pick(rng, &[0, 20, now.0]);
-        let offset = Offset(rng.u64(now.0.saturating_sub(distance)..=now.0).max(born));
+        Ok(Offset(rng.u64(now.0.saturating_sub(distance)..=now.0).max(born)))
+    }
+
+    async fn look_back(&self, table: TableId, rng: &mut Rng) -> Result<(), Error> {
+        let Some((_, kept)) = self.scene.tables.get(usize::from(table)) else { return Ok(()) };
+        let offset = self.any_past_offset(rng).await?;
         let asked = Offset(offset.0 - u64::from(has(Bug::PastTooEarly)));
         let read = async {
             let past: Handle<Table> = self.process.open_at(&table.to_string(), asked).await?;
@@ -201,6 +183,9 @@ impl Session<'_> {
         // A client that is cut off for a while is one that a trim can overtake.
         let cut =
             rng.bool().then(|| self.cluster.cut(&[self.process.machine], &self.cluster.nodes()));
+        if cut.is_some() {
+            self.scene.laggard.set(Some((self.process.machine, id)));
+        }
         sleep(span(rng, SUSPICION * 4)).await;
         drop(cut);
         match timeout(span(rng, SUSPICION * 2), listen).await {

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::model::{Change, OpId, Rows, Step, TableId};
 use super::table::{Table, Update, has};
-use super::{Bug, Milestone};
+use super::{Bug, Milestone, WriteKind};
+use crate::cluster::Machine;
 
 /// Orders the starts and ends of calls.
 pub(super) type Moment = u32;
@@ -29,6 +30,8 @@ pub(super) struct Op {
     /// While its outcome is unknown, never.
     pub(super) ended: Moment,
     pub(super) outcome: Outcome,
+    /// None until its writes are sent.
+    pub(super) sent: Option<WriteKind>,
 }
 
 impl Op {
@@ -48,11 +51,39 @@ pub(super) struct Glimpse {
     pub(super) rows: Rows,
 }
 
+/// An update as a subscription or a feed gives it, with its output.
+pub(super) type Applied = (Place, Update, Option<u64>);
+
 /// What a subscriber read, and the changes that it was then given.
 pub(super) struct Watch {
     pub(super) table: TableId,
     pub(super) start: Table,
-    pub(super) changes: Vec<(Place, Update, Option<u64>)>,
+    pub(super) changes: Vec<Applied>,
+}
+
+/// How far the readers of a table's feed have come.
+#[derive(Clone, Debug)]
+pub(super) struct Bookmark {
+    /// Where the first began.
+    pub(super) start: Offset,
+    /// How many commits they have taken since.
+    pub(super) taken: usize,
+    pub(super) position: String,
+    /// Who took the last.
+    pub(super) reader: Option<Machine>,
+}
+
+impl Bookmark {
+    pub(super) fn at(start: Offset) -> Self {
+        Self { start, taken: 0, position: start.to_string(), reader: None }
+    }
+}
+
+/// What one feed gave.
+pub(super) struct Stretch {
+    pub(super) table: TableId,
+    pub(super) from: Bookmark,
+    pub(super) commits: Vec<Vec<Applied>>,
 }
 
 #[derive(Default)]
@@ -67,6 +98,18 @@ pub(super) struct History {
     pub(super) tails: Vec<(Instant, Offset)>,
     pub(super) glimpses: Vec<Glimpse>,
     pub(super) watches: Vec<Watch>,
+    pub(super) bookmarks: BTreeMap<TableId, Bookmark>,
+    pub(super) stretches: Vec<Stretch>,
+    /// Transactions that were committed together, in the order of their calls.
+    pub(super) crowds: Vec<Vec<OpId>>,
+    /// Reads that met a conflict which a snapshot should have spared them.
+    pub(super) starved: Vec<OpId>,
+    /// The ids of the calls whose outcomes were unknown, as text.
+    pub(super) ids: BTreeMap<OpId, String>,
+    /// Each answer that settling one of those gave.
+    pub(super) settlements: Vec<(OpId, Option<Offset>)>,
+    /// Those that were said to be forgotten, though their objects have that history.
+    pub(super) untraced: Vec<OpId>,
     /// The tables that someone has set out to delete, and when that was done.
     pub(super) doomed: BTreeMap<TableId, Moment>,
     /// Whether versions of keys expire during the run.
@@ -100,7 +143,13 @@ impl History {
 
     pub(super) fn begin(&mut self) -> OpId {
         let (began, ended) = (self.tick(), self.tick());
-        self.ops.push(Op { steps: Vec::new(), began, ended, outcome: Outcome::NotDone });
+        self.ops.push(Op {
+            steps: Vec::new(),
+            began,
+            ended,
+            outcome: Outcome::NotDone,
+            sent: None,
+        });
         self.ops.len() - 1
     }
 
@@ -110,8 +159,27 @@ impl History {
     }
 
     /// Notes that the writes of a call are about to be sent.
-    pub(super) fn send(&mut self, op: OpId) {
+    pub(super) fn send(&mut self, op: OpId, kind: WriteKind) {
         (self.ops[op].ended, self.ops[op].outcome) = (Moment::MAX, Outcome::Unknown);
+        self.ops[op].sent = Some(kind);
+    }
+
+    /// Ends an attempt of `transact`, which can lose its turn with nothing changed.
+    pub(super) fn abandon(&mut self, op: OpId) {
+        (self.ops[op].ended, self.ops[op].outcome) = (self.tick(), Outcome::NotDone);
+    }
+
+    /// Notes an answer. The first ends the call, so every check holds it to that.
+    pub(super) fn settle(&mut self, op: OpId, applied: Option<Offset>) {
+        tracing::info!("call {op} is settled: {applied:?}");
+        self.settlements.push((op, applied));
+        let Op { outcome: Outcome::Unknown, sent: Some(kind), .. } = self.ops[op] else { return };
+        let (outcome, milestone) = match applied {
+            Some(_) => (Outcome::Done, Milestone::SettledApplied(kind)),
+            None => (Outcome::NotDone, Milestone::SettledUnapplied(kind)),
+        };
+        (self.ops[op].ended, self.ops[op].outcome) = (self.tick(), outcome);
+        self.note(milestone);
     }
 
     pub(super) fn end(&mut self, op: OpId, result: Result<Milestone, Error>) {
@@ -125,7 +193,8 @@ impl History {
                 self.note(Milestone::Conflict);
                 Outcome::Conflict
             }
-            Err(Error::OutcomeUnknown(_)) if !has(Bug::UnknownCalledNotDone) => {
+            Err(error @ Error::OutcomeUnknown(_)) if !has(Bug::UnknownCalledNotDone) => {
+                self.ids.extend(error.commit_id().map(|id| (op, id.to_string())));
                 return self.note(Milestone::Unknown);
             }
             Err(error) => {

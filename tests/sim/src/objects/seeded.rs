@@ -64,7 +64,7 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
     let mut rng = Seed(seed).rng("objects");
     let shape = Shape { streams_per_epoch: 64, ..shape::draw(&mut rng, false) };
     let is_witnessed = seed % 4 != 3;
-    let scene = Rc::new(draw_scene(&mut rng, is_witnessed));
+    let scene = Rc::new(draw_scene(&mut rng, is_witnessed, seed % 4 == 1));
     let script = {
         let scene = scene.clone();
         async move |cluster: Cluster| Box::pin(play(&cluster, &scene, rng)).await
@@ -81,7 +81,7 @@ pub fn explore(seed: u64, bug: Option<Bug>) -> Result<Report, Failure> {
     }
 }
 
-fn draw_scene(rng: &mut Rng, is_witnessed: bool) -> Scene {
+fn draw_scene(rng: &mut Rng, is_witnessed: bool, is_crowded: bool) -> Scene {
     let kinds = if is_witnessed {
         vec![Kind::Table; rng.usize(1..=4)]
     } else {
@@ -97,6 +97,8 @@ fn draw_scene(rng: &mut Rng, is_witnessed: bool) -> Scene {
         history: RefCell::new(history),
         scratch: Cell::default(),
         values: Cell::default(),
+        laggard: Cell::default(),
+        is_crowded,
     }
 }
 
@@ -110,6 +112,9 @@ async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
 
     let newcomer = async || host_all(cluster, scene, &mut rng).await;
     sessions.insert(0, persist(scene, "an open after the faults", newcomer).await);
+    if let Some(newcomer) = &sessions[0] {
+        catch_up(newcomer, &mut rng).await;
+    }
     // The first round settles every append that was still on its way.
     for _ in 0..2 {
         join_all(sessions.iter().flatten().map(read_all)).await;
@@ -189,6 +194,19 @@ async fn live<'a>(
         }
     }
     None
+}
+
+/// Settles every unknown outcome, and follows every feed to its end.
+async fn catch_up(session: &Session<'_>, rng: &mut Rng) {
+    let (scene, sites) = (session.scene, session.sites.borrow().clone());
+    let unknown = Vec::from_iter(scene.history().ids.keys().copied());
+    let settle =
+        |op| persist(scene, "settling after the faults", async move || session.settle(op).await);
+    join_all(unknown.into_iter().map(settle)).await;
+    for site in sites.values() {
+        let follow = async || session.follow_to_end(site, rng).await;
+        persist(scene, "a feed after the faults", follow).await;
+    }
 }
 
 /// Reads every key of the tables that a client hosts.

@@ -15,7 +15,7 @@ use super::site::{Kind, Site};
 use super::{Milestone, Process};
 use crate::cluster::seed::pick;
 use crate::cluster::seeded::storm::span;
-use crate::cluster::{Cluster, SUSPICION, TICK};
+use crate::cluster::{Cluster, Machine, SUSPICION, TICK};
 
 /// A call that takes longer than this hangs. It can wait for several dead hosts in turn.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -29,11 +29,21 @@ pub(super) struct Scene {
     pub(super) scratch: Cell<Option<TableId>>,
     pub(super) next_table: Cell<TableId>,
     pub(super) values: Cell<u64>,
+    /// A subscriber that has been cut off, and its table, which another host will checkpoint.
+    pub(super) laggard: Cell<Option<(Machine, TableId)>>,
+    /// Whether clients often crowd round one key.
+    pub(super) is_crowded: bool,
 }
 
 impl Scene {
     pub(super) fn history(&self) -> RefMut<'_, History> {
         self.history.borrow_mut()
+    }
+
+    /// A value that no other write has.
+    pub(super) fn new_value(&self) -> u64 {
+        self.values.update(|last| last + 1);
+        self.values.get()
     }
 
     /// Runs a call that must end, and gives what it returns if it succeeds.
@@ -55,6 +65,8 @@ pub(super) struct Session<'a> {
     pub(super) cluster: Cluster,
     pub(super) process: Process,
     pub(super) sites: RefCell<BTreeMap<TableId, Site>>,
+    /// Whether its calls have the shortest timeout.
+    pub(super) is_impatient: bool,
     server: Server,
 }
 
@@ -80,7 +92,8 @@ impl<'a> Session<'a> {
                 .await?;
         tracing::info!("{} starts", process.machine);
         let (cluster, server) = (cluster.clone(), process.server().await);
-        Ok(Self { scene, cluster, server, process, sites: RefCell::default() })
+        let is_impatient = limit == SUSPICION;
+        Ok(Self { scene, cluster, server, process, is_impatient, sites: RefCell::default() })
     }
 
     /// Hosts a table, hosts and offers it, opens it as remote, or leaves it alone.

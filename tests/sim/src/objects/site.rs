@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use milonga_objects::{Counter, LogMap, Map, Register, Set};
-use milonga_runtime::{Error, Handle, History, Open, Runtime, Server, Transaction};
+use milonga_runtime::{AsHandle, Error, Handle, History, Open, Runtime, Server, Transaction};
 
 use super::Bug;
 use super::model::{Change, KEYS, Query, Rows, TableId};
@@ -123,8 +123,16 @@ impl Site {
 
     /// The handle, if it hosts a [`Table`].
     pub(super) fn table(&self) -> Option<&Handle<Table>> {
-        let Object::Table(table) = &self.object else { return None };
-        self.is_hosted.then_some(table)
+        self.any_table().filter(|_| self.is_hosted)
+    }
+
+    /// The same, hosted or not.
+    pub(super) fn any_table(&self) -> Option<&Handle<Table>> {
+        if let Object::Table(table) = &self.object { Some(table) } else { None }
+    }
+
+    pub(super) fn as_handle(&self) -> &dyn AsHandle {
+        with_handle!(&self.object, |handle| handle)
     }
 
     pub(super) async fn offer(&self, server: &Server) -> Result<(), Error> {

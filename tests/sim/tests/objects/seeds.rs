@@ -10,7 +10,7 @@ fn sixty_seeds_keep_the_guarantees_and_reach_every_milestone() {
     assert!(failed.is_empty(), "replay {failed:?} with `scripts/simulate --objects --replay SEED`");
     let is_missed =
         |milestone: &Milestone| survey.milestones.get(milestone).is_none_or(|count| *count == 0);
-    let missed = Vec::from_iter(Milestone::WANTED.into_iter().filter(is_missed));
+    let missed = Vec::from_iter(Milestone::wanted().filter(is_missed));
     assert_eq!(missed, [], "the seeds reached only {:?}", survey.milestones);
 }
 
@@ -24,7 +24,7 @@ fn a_seed_replays_exactly() {
 }
 
 /// The seeds that a bug can hide from.
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 80;
 
 fn catchers(bug: Bug) -> &'static [Check] {
     use Check::*;
@@ -38,6 +38,10 @@ fn catchers(bug: Bug) -> &'static [Check] {
         Bug::CheckpointDropsRow => &[Views],
         Bug::PastTooEarly => &[Past],
         Bug::SubscribesLate => &[Subscriptions],
+        Bug::SnapshotUnforked | Bug::RetriesUnforked => &[Readers],
+        Bug::SnapshotsApart | Bug::SnapshotStale => &[Snapshots],
+        Bug::FeedResumesAtOffset | Bug::FeedSkipsForgotten | Bug::FeedSplitsCommits => &[Feeds],
+        Bug::SettledUnasked | Bug::SettledByEntry => &[Settlements],
         Bug::OrderUnasked => &[Writers],
         Bug::LogTrimmed => &[Errors],
         Bug::WaitsForEver => &[Liveness],
@@ -59,7 +63,8 @@ fn silent(bug: Bug, checks: &[Check], mut seeds: impl Iterator<Item = u64>) -> V
 
 #[test]
 fn every_deliberate_bug_is_caught_by_its_checks() {
-    let journalled = || (0..SEEDS).filter(|seed| seed % 4 != 3);
+    // The odd ones have no journal, or are crowded and slow.
+    let journalled = || (0..SEEDS).step_by(2);
     let mut escapes = Vec::from_iter(
         Bug::VARIANTS.iter().map(|&bug| (bug, silent(bug, catchers(bug), journalled()))),
     );

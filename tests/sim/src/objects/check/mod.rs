@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use self::timeline::Timeline;
 use self::verdict::{Verdict, require};
+use super::Milestone;
 use super::history::{History, Outcome};
 use super::model::Step;
 use super::table::Journal;
@@ -39,6 +40,12 @@ pub enum Check {
     Past,
     /// A subscription gives exactly the updates after its read.
     Subscriptions,
+    /// A snapshot never conflicts, and `transact` retries a reader at most once for each object.
+    Readers,
+    /// A feed gives exactly the commits after its position, each whole.
+    Feeds,
+    /// A write is settled as applied, and at its offset, exactly if it was.
+    Settlements,
 }
 
 /// Every check that fails, with the first thing that it found. Most need the journal.
@@ -46,8 +53,11 @@ pub(super) fn violations(
     history: &mut History,
     journal: Option<&Journal>,
 ) -> BTreeMap<Check, String> {
-    let mut verdicts =
-        vec![(Check::Liveness, nothing_hangs(history)), (Check::Errors, errors(history))];
+    let mut verdicts = vec![
+        (Check::Liveness, nothing_hangs(history)),
+        (Check::Errors, errors(history)),
+        (Check::Readers, transactions::readers(history)),
+    ];
     let mut ops = history.ops.clone();
     match journal.map(Timeline::of) {
         None => verdicts.push((Check::Serializable, search::whole(&ops, history))),
@@ -61,7 +71,11 @@ pub(super) fn violations(
                 (Check::Writers, observers::writers(history, &timeline)),
                 (Check::Past, observers::past(history, &timeline)),
                 (Check::Subscriptions, observers::subscriptions(history, &timeline)),
+                (Check::Feeds, observers::feeds(history, &timeline)),
+                (Check::Settlements, transactions::settlements(history, &timeline)),
             ]);
+            let sorted = history.crowds.iter().filter(|crowd| timeline.is_reordered(crowd));
+            history.milestones.insert(Milestone::Sorted, sorted.count() as u64);
             // What no view applied cannot explain a read, and would only slow the search.
             for (id, op) in ops.iter_mut().enumerate() {
                 if op.outcome == Outcome::Unknown && timeline.span(id).is_none() {
@@ -70,7 +84,10 @@ pub(super) fn violations(
             }
         }
     }
-    verdicts.push((Check::Linearizable, search::each_key(&ops, history)));
+    // A crowd has too many orders to search, and the timeline has judged each of its calls.
+    if history.crowds.is_empty() {
+        verdicts.push((Check::Linearizable, search::each_key(&ops, history)));
+    }
     verdicts.into_iter().filter_map(|(check, verdict)| Some((check, verdict.err()?))).collect()
 }
 

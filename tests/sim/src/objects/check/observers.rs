@@ -1,8 +1,8 @@
-//! Ordered writers, views of the past and subscriptions, against the order of updates.
+//! Ordered writers, views of the past, subscriptions and feeds, against the order of updates.
 
 use super::timeline::Timeline;
 use super::verdict::{Verdict, require};
-use crate::objects::history::{History, Outcome, Watch};
+use crate::objects::history::{History, Outcome, Stretch, Watch};
 
 pub(super) fn writers(history: &History, timeline: &Timeline) -> Verdict {
     history.runs.iter().try_for_each(|run| {
@@ -33,5 +33,22 @@ pub(super) fn subscriptions(history: &History, timeline: &Timeline) -> Verdict {
         let expected = expected.map(|(place, it)| (*place, *it, it.change.apply(&mut rows)));
         let expected = Vec::from_iter(expected);
         require(*changes == expected, || format!("after {start:?}: {changes:?}, not {expected:?}"))
+    })
+}
+
+pub(super) fn feeds(history: &History, timeline: &Timeline) -> Verdict {
+    history.stretches.iter().try_for_each(|Stretch { table, from, commits }| {
+        let updates = timeline.updates.iter().zip(&timeline.states);
+        let updates = updates
+            .filter(|((place, update), _)| update.table == *table && place.offset() >= from.start)
+            .map(|((place, it), state)| {
+                (*place, *it, it.change.apply(&mut state.rows(*table).clone()))
+            });
+        let updates = Vec::from_iter(updates);
+        let mut expected = updates.chunk_by(|one, next| one.1.op == next.1.op).skip(from.taken);
+        commits.iter().try_for_each(|commit| {
+            let expected = expected.next().unwrap_or_default();
+            require(commit == expected, || format!("after {from:?}: {commit:?}, not {expected:?}"))
+        })
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use milonga_runtime::Place;
+use milonga_runtime::{Offset, Place};
 
 use super::verdict::require;
 use crate::objects::history::{History, Op, Outcome};
@@ -43,6 +43,17 @@ impl Timeline {
     /// From a call's first update to its last, if it has any that were applied.
     pub(super) fn span(&self, op: OpId) -> Option<Range<usize>> {
         self.spans.get(&op).cloned()
+    }
+
+    /// The offset of a call's updates, if it has any that were applied.
+    pub(super) fn offset(&self, op: OpId) -> Option<Offset> {
+        Some(self.updates[self.span(op)?.start].0.offset())
+    }
+
+    /// Whether two of these calls share an entry, in which the later comes first.
+    pub(super) fn is_reordered(&self, ops: &[OpId]) -> bool {
+        let applied = ops.iter().filter_map(|op| Some((self.offset(*op)?, self.span(*op)?.start)));
+        Vec::from_iter(applied).array_windows().any(|[one, next]| one.0 == next.0 && one.1 > next.1)
     }
 
     /// The points after all that was done before a call, and before all that began after it.

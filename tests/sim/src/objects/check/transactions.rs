@@ -70,3 +70,23 @@ pub(super) fn aborts(history: &History, timeline: &Timeline) -> Verdict {
         })
     })
 }
+
+pub(super) fn readers(history: &History) -> Verdict {
+    history.starved.first().map_or(Ok(()), |id| {
+        Err(format!("call {id}, {:?}, should have read from a snapshot", history.ops[*id]))
+    })
+}
+
+pub(super) fn settlements(history: &History, timeline: &Timeline) -> Verdict {
+    let is_seen =
+        |id: usize| history.ops[id].writes().any(|it| !history.doomed.contains_key(&it.0));
+    history.settlements.iter().try_for_each(|&(id, answer)| {
+        let applied = timeline.offset(id);
+        require(answer == applied || (applied.is_none() && !is_seen(id)), || {
+            format!("call {id} was applied at {applied:?}, and settled as {answer:?}")
+        })
+    })?;
+    history.untraced.iter().try_for_each(|id| {
+        require(timeline.span(*id).is_none(), || format!("call {id} was applied, and forgotten"))
+    })
+}
