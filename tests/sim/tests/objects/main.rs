@@ -2,7 +2,9 @@
 
 mod checkpoints;
 mod constraint_seeds;
+mod contention;
 mod deleting;
+mod kept_views;
 mod lease_seeds;
 mod leases;
 mod ledgers;
@@ -10,6 +12,7 @@ mod locks;
 mod namespaces;
 mod queues;
 mod remote;
+mod room;
 mod seeds;
 mod streams;
 mod support;

@@ -1,9 +1,10 @@
 //! Running a script, and the steps that many scripts share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_objects::Map;
-use milonga_runtime::{Config, Error, Handle, History, Object, Offset, Place, Transaction};
+use milonga_runtime::{Config, Error, Handle, History, Keys, Object, Offset, Place, Transaction};
 use milonga_sim::cluster::{Cluster, Machine, Shape, Simulation, TICK};
 use milonga_sim::objects::Process;
 use serde::{Deserialize, Serialize};
@@ -34,13 +35,52 @@ impl Object for List {
     }
 }
 
+/// Counts its updates.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(crate) count: usize,
+    /// A view that is built anew has another.
+    #[serde(skip)]
+    pub(crate) life: Arc<()>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// What it is said to write.
+    pub(crate) key: String,
+    pub(crate) ballast: String,
+}
+
+impl From<&str> for Mark {
+    fn from(key: &str) -> Self {
+        Self { key: key.into(), ballast: String::new() }
+    }
+}
+
+impl Object for Tally {
+    const KIND: &'static str = "tally";
+    type Update = Mark;
+    type Output = usize;
+
+    fn apply(&mut self, _: Mark, _: Place) -> usize {
+        self.count += 1;
+        self.count
+    }
+
+    fn keys(mark: &Mark) -> Keys {
+        Keys::one(&mark.key)
+    }
+}
+
 /// Runs a script on one chain of two.
 pub(crate) fn run(script: impl AsyncFnOnce(&Cluster) + Copy + 'static) {
-    for seed in 0..SEEDS {
-        let simulation = Simulation { seed, shape: Shape::mirrored(1), bug: None };
-        if let Err(failure) = simulation.run(async move |it| Box::pin(script(&it)).await) {
-            panic!("with seed {seed}: {failure}");
-        }
+    (0..SEEDS).for_each(|seed| run_on(seed, Shape::mirrored(1), script));
+}
+
+pub(crate) fn run_on(seed: u64, shape: Shape, script: impl AsyncFnOnce(&Cluster) + 'static) {
+    let simulation = Simulation { seed, shape, bug: None };
+    if let Err(failure) = simulation.run(async move |it| Box::pin(script(&it)).await) {
+        panic!("with seed {seed}: {failure}");
     }
 }
 
@@ -70,6 +110,10 @@ pub(crate) async fn forgetful_table(process: &Process, name: &str) -> Table {
 
 pub(crate) async fn list(process: &Process) -> Handle<List> {
     process.open("list").await.unwrap()
+}
+
+pub(crate) async fn tally(process: &Process, name: &str) -> Handle<Tally> {
+    process.open(name).await.unwrap()
 }
 
 pub(crate) async fn items(list: &Handle<List>) -> Vec<u32> {
