@@ -111,7 +111,7 @@ mod tests {
     async fn each_page_comes_once_and_in_order_while_several_are_in_flight() {
         const ENTRIES: u64 = 200_000;
         const LEAP: u64 = 1 << 40;
-        const PAGE: u64 = 512;
+        const PAGE: u64 = PAGE_BYTES as u64 / 4096;
         let below = |at: Offset| at.0.min(ENTRIES) + at.0.saturating_sub(LEAP);
         let calls = AtomicUsize::new(0);
         let read = |range: Range<Offset>| {

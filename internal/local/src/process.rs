@@ -11,6 +11,7 @@ use std::{fmt, future, iter};
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tokio::net::TcpStream;
 
@@ -119,9 +120,14 @@ impl ChildProcess {
         let _ = self.child.take().map(|mut child| child.wait());
     }
 
-    /// Freezes it with SIGSTOP.
+    /// Freezes it with SIGSTOP. On this machine, all its threads have stopped when this returns.
     pub fn pause(&self) -> Result<()> {
-        self.signal(Signal::SIGSTOP)
+        self.signal(Signal::SIGSTOP)?;
+        // Its threads run on until one of them has had a core, and has taken the signal.
+        let Some(child) = self.child.as_ref().filter(|_| !self.is_remote) else { return Ok(()) };
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        let stopped = waitid(Id::Pid(Pid::from_raw(child.id() as i32)), flags);
+        stopped.map(drop).map_err(io::Error::from).doing(&format!("pause {}", self.name))
     }
 
     /// Lets it go on with SIGCONT.

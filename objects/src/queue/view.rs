@@ -70,6 +70,7 @@ pub struct QueueOutput {
 
 impl Object for QueueView {
     const KIND: &str = "queue";
+    const READS_BACK: bool = true;
     type Update = QueueUpdate;
     type Output = QueueOutput;
 
@@ -219,6 +220,8 @@ impl QueueView {
 
 #[cfg(test)]
 mod tests {
+    use milonga_runtime::encoding::{check_copy, decode, encode};
+
     use super::*;
     use crate::value::Blob;
 
@@ -290,6 +293,35 @@ mod tests {
             ["x", "y", "x", "z", "y", "x"].map(|key| view.send("", Some(key))),
             [1, 2, 1, 3, 2, 4]
         );
+    }
+
+    #[test]
+    fn every_update_and_the_view_that_it_leaves_read_back() {
+        let mut view = QueueView::default();
+        (0..5).for_each(|_| _ = view.send("", None));
+        let leases = Vec::from_iter(view.claims().into_iter().map(|(_, lease)| lease));
+        let message = view.backlog.messages.get(1).unwrap();
+        for change in [
+            QueueOp::Push(
+                StoredMessage { group: Some(String::new()), ..message },
+                Some("k".into()),
+            ),
+            QueueOp::Claim(Duration::MAX),
+            QueueOp::Ack(leases[0]),
+            QueueOp::Fail(leases[1], "paused".into()),
+            QueueOp::Configure(QueueSettings { attempts: 1, ..view.settings }),
+            QueueOp::Fail(leases[2], "dead".into()),
+            QueueOp::PutBack(leases[3]),
+            QueueOp::Renew(leases),
+            QueueOp::Expire(Vec::new()),
+            QueueOp::Requeue(3),
+            QueueOp::Discard(u64::MAX),
+        ] {
+            let update = QueueUpdate::placed(change);
+            check_copy(&update, decode::<QueueUpdate>(&encode(&update).unwrap())).unwrap();
+            view.apply(update, Place::PENDING);
+            check_copy(&view, decode::<QueueView>(&encode(&view).unwrap())).unwrap();
+        }
     }
 
     #[test]
