@@ -272,6 +272,11 @@ pub(crate) fn pad_entry(entry: &mut Vec<u8>, size: usize) {
     }
 }
 
+/// Whether that runtime made the entry.
+pub(crate) fn is_from(entry: &[u8], origin: Origin) -> bool {
+    entry.get(1..).is_some_and(|rest| rest.starts_with(&origin.to_le_bytes()))
+}
+
 /// The origin of an entry, and the bytes of each of its records.
 pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> {
     let truncated = || "the entry is cut short".to_owned();

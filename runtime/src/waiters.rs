@@ -91,6 +91,14 @@ impl PlaybackWaiters {
         }
     }
 
+    /// The last offset that a call waits for, unless someone needs a check of the tail.
+    pub(crate) fn last_awaited(&self) -> Option<Offset> {
+        let waiting = lock(&self.waiting);
+        // A pass that a trim cut short has left its rounds.
+        let has_rounds = waiting.next_round.is_some() || !waiting.reading.is_empty();
+        waiting.expected.0.checked_sub(1).map(Offset).filter(|_| !has_rounds)
+    }
+
     pub(crate) fn begin_pass(&self) {
         let WaiterTable { next_round, reading, .. } = &mut *lock(&self.waiting);
         reading.extend(next_round.take());

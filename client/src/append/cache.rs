@@ -66,6 +66,15 @@ impl AppendCache {
         Expected(landing)
     }
 
+    /// Whether this client has lately written that offset, and every unit holds it.
+    pub(crate) fn has_landed(&self, offset: Offset) -> bool {
+        let recent = self.recent();
+        let part = recent.parts.range(..=offset).next_back();
+        part.is_some_and(|(_, (landing, end, _))| {
+            offset < *end && matches!(landing.get(), Some(Some(_)))
+        })
+    }
+
     /// The batches that have all of a stream's entries in `range`, if this client wrote them or is
     /// writing them. `epoch` granted the stream the last offset of the range.
     pub(crate) async fn batches(

@@ -60,6 +60,20 @@ impl Cursor {
         .boxed()
     }
 
+    /// See [`Reader::stop_after_own`](super::Reader::stop_after_own).
+    pub(super) fn stop_after_own(&mut self, offset: Offset) -> bool {
+        let has_landed = self.context.cache.as_ref().is_some_and(|cache| cache.has_landed(offset));
+        if self.pass.is_some() || !has_landed {
+            return false;
+        }
+        // It is settled, so every offset below it has been granted, whatever the epoch.
+        let (layout, end) = (&self.context.routes().layout, offset.next());
+        self.position.enter(layout);
+        self.pass =
+            (self.position.next() < end).then(|| Pass::new(layout, end, end, &self.context));
+        self.pass.is_some()
+    }
+
     pub(super) fn readable(&self) -> impl Future<Output = ()> + Send + use<> {
         let wait =
             |(epoch, from)| long_poll::wait(self.context.clone(), self.stream, epoch, from).boxed();

@@ -107,6 +107,16 @@ impl Reader {
         self.cursor.readable()
     }
 
+    /// Has [`Reader::next`] read up to an entry that this client has just appended, in place of a
+    /// tail that it would have to ask for. If the stream's entries since the last are all this
+    /// client's, it then asks no server anything.
+    ///
+    /// It says false and does nothing unless the [append cache](crate::Client::with_append_cache)
+    /// has that entry, the reader has not passed it, and `next` last gave none.
+    pub fn stop_after_own(&mut self, offset: Offset) -> bool {
+        self.ready.is_empty() && self.cursor.stop_after_own(offset)
+    }
+
     async fn refill(&mut self, follow: bool) -> Result<&mut VecDeque<Entry>, Error> {
         if self.ready.is_empty() {
             self.polled = Mutex::default();

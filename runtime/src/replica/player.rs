@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use milonga_client::{Error as LogError, Offset, Reader};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Replica, ReplicaRole};
 use crate::ids::Position;
 use crate::playback::{ObjectSnapshot, Playback};
-use crate::{Error, checkpoint};
+use crate::{Error, checkpoint, record};
 
 /// The pause after a pass has failed. The client has already retried for its whole timeout.
 const RETRY: Duration = Duration::from_millis(200);
+/// After this many of its own entries in a row, a runtime expects the next to be its own too. It
+/// then waits a moment for that, before it asks the sequencer to tell it of others'.
+const OWN_RUN: u32 = 8;
+const OWN_WAIT: Duration = Duration::from_millis(1);
 
 /// Plays until that is impossible, and says why.
 pub(super) async fn play(replica: &Replica, role: ReplicaRole) -> Error {
@@ -85,15 +89,21 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
     let from = replica.inspect(Playback::fed)?.offset;
     let mut reader = replica.core.caching.read_stream(replica.id.slot.records(), Some(from));
     // One long poll stays at the sequencer across passes, which cannot be called back.
-    let mut readable = None;
+    let (mut readable, mut own_run) = (None, 0);
     loop {
-        let fed = pass(replica, &mut reader).await?;
+        let fed = pass(replica, &mut reader, &mut own_run).await?;
         if replica.stop < Position::END && !replica.inspect(Playback::is_blocked)? {
             // The view is complete, but its opener may have asked only after this pass began.
             replica.waiters.demand(fed).await;
             continue;
         }
         readable.take_if(|readable: &mut _| FutureExt::now_or_never(readable).is_some());
+        if readable.is_none()
+            && own_run >= OWN_RUN
+            && timeout(OWN_WAIT, replica.waiters.demand(fed)).await.is_ok()
+        {
+            continue;
+        }
         tokio::select! {
             biased;
             () = replica.waiters.demand(fed) => {}
@@ -102,13 +112,24 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
     }
 }
 
-/// Reads up to a tail that is checked now, and says how far that was.
-async fn pass(replica: &Replica, reader: &mut Reader) -> Result<Position, Error> {
-    replica.waiters.begin_pass();
-    let through = replica.core.settled();
+/// Reads up to a tail that is checked now, and says how far that was. If calls wait only for their
+/// own records, it reads up to the last of those.
+async fn pass(
+    replica: &Replica,
+    reader: &mut Reader,
+    own_run: &mut u32,
+) -> Result<Position, Error> {
+    let mut through = replica.shared()?.through;
+    let awaited = through.and(replica.waiters.last_awaited());
+    if !awaited.is_some_and(|offset| reader.stop_after_own(offset)) {
+        replica.waiters.begin_pass();
+        through = Some(replica.core.settled());
+    }
     let mut is_complete = false;
     while !is_complete && let Some(entry) = reader.next().await? {
         replica.core.settle(entry.offset.next());
+        let is_own = record::is_from(&entry.payload, replica.core.origin);
+        *own_run = if is_own { own_run.saturating_add(1) } else { 0 };
         replica.change(|shared| {
             let playback = &mut shared.playback;
             playback.feed(entry.offset, &entry.payload)?;
@@ -123,7 +144,7 @@ async fn pass(replica: &Replica, reader: &mut Reader) -> Result<Position, Error>
     let mut fed = Position::default();
     replica.change(|shared| {
         fed = shared.playback.fed();
-        (shared.through, shared.trouble) = (Some(through.max(fed)), None);
+        (shared.through, shared.trouble) = (through.max(Some(fed)), None);
         replica.waiters.end_pass(fed);
         Ok(())
     })?;
