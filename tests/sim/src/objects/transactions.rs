@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
 use milonga_runtime::{Error, Transaction};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::model::{Change, KEYS, OpId, Query, Step};
 use super::session::Session;
@@ -144,17 +144,23 @@ impl Session<'_> {
     async fn retry(&self, plan: &Plan) {
         let is_reader = write_kind(plan).is_none() && plan.iter().all(|(site, _)| site.is_hosted);
         let (latest, attempts) = (Cell::new(self.scene.history().begin()), Cell::new(0));
-        let next = Cell::new(latest.get());
+        let (next, losses) = (Cell::new(latest.get()), Cell::new(0));
+        let since = Cell::new(Instant::now());
         let body = async |tx: &mut Transaction| {
             let (last, op) = (latest.replace(next.get()), next.get());
             if last != op {
                 self.scene.history().abandon(last);
             }
-            // Each conflict puts one more table into the snapshot.
-            if attempts.replace(attempts.get() + 1) > tables(plan) && is_reader {
-                self.scene.history().starved.push(last);
-            }
+            attempts.update(|attempts| attempts + 1);
             let result = self.perform(op, plan, tx).await;
+            let took = since.replace(Instant::now()).elapsed();
+            if is_reader && result == Err(Error::Conflict) {
+                // Each conflict adds a table to the snapshot, unless that could not be taken.
+                losses.set(if self.may_lack_snapshot(plan, took) { 1 } else { losses.get() + 1 });
+                if losses.get() > tables(plan) {
+                    self.scene.history().starved.push(op);
+                }
+            }
             if let (Ok(()), Some(kind)) = (&result, write_kind(plan)) {
                 self.scene.history().send(op, kind);
             }
@@ -180,6 +186,18 @@ impl Session<'_> {
             Err(_) => {}
         }
         history.end(latest.get(), result.map(|()| milestone(plan)));
+    }
+
+    /// Whether an attempt met a deletion, or took so long that it may have met an outage.
+    fn may_lack_snapshot(&self, plan: &Plan, took: Duration) -> bool {
+        let pause = |(_, action): &(_, Action)| match action {
+            Action::Read(_, pause) => *pause,
+            Action::Write(_) => Duration::ZERO,
+        };
+        // A reader conflicts in a read, so it makes no pause after its last.
+        let pauses: Duration = plan.iter().rev().skip(1).map(pause).sum();
+        took > pauses + SUSPICION / 2
+            || plan.iter().any(|(site, _)| self.scene.history().doomed.contains_key(&site.id))
     }
 
     /// In the history the call ends when the snapshot is taken, however late its reads are.
