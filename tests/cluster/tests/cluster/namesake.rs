@@ -54,7 +54,9 @@ async fn a_sequencer_whose_store_has_come_to_hold_another_cluster_takes_no_new_c
     let ((earlier, _), (later, _)) = tokio::join!(Site::with_nodes::<2>(), Site::with_nodes::<2>());
     fs::remove_dir_all(earlier.path("layouts")).unwrap();
     fs::rename(later.path("layouts"), earlier.path("layouts")).unwrap();
-    assert!(!earlier.cli.warns("holds another cluster of this name").await.healthy);
+    // The search for gateways names the same cause, and may be the first to hear of it.
+    let warning = "nothing can fail over: the layout store holds another cluster of this name";
+    assert!(!earlier.cli.warns(warning).await.healthy);
     earlier.cli.feed("log append", "lost").await.fails(3, "holds another cluster of this name");
 }
 
