@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use milonga_protocol::transport::{Found, Routes};
-use milonga_protocol::wire::{EpochId, Offset, Rights, StreamId, Wait};
+use milonga_protocol::wire::{Class, EpochId, Offset, Rights, Space, SpaceOp, StreamId, Wait};
 use tokio::time::Instant;
 
 use crate::append::{self, Appender, Order, StreamSet};
@@ -15,8 +15,8 @@ use crate::net::PeerNetwork;
 use crate::retry::AttemptError;
 use crate::trim::Objects;
 use crate::{
-    AppendId, AppendTimes, Config, Error, Producer, Reader, Receipt, Slot, reader, settle, tail,
-    tracker, trim,
+    AppendId, AppendTimes, Config, Error, Producer, Reader, Receipt, Slot, reader, settle, space,
+    tail, tracker, trim,
 };
 
 /// A connection to a cluster. Clones share it, and it closes when the last is dropped.
@@ -43,7 +43,13 @@ impl Client {
     pub async fn connect_with(config: Config) -> Result<Self, Error> {
         let tracker = Arc::new(tracker::track(&config).await?);
         let Config { timeout, hole_timeout, .. } = config;
-        Ok(Self::new(CallContext { tracker, timeout, hole_timeout, cache: None }))
+        Ok(Self::new(CallContext {
+            tracker,
+            timeout,
+            hole_timeout,
+            class: Class::Adds,
+            cache: None,
+        }))
     }
 
     fn new(context: CallContext) -> Self {
@@ -57,6 +63,15 @@ impl Client {
     #[must_use]
     pub fn with_append_cache(&self) -> Self {
         Self::new(CallContext { cache: Some(Arc::default()), ..self.context.clone() })
+    }
+
+    /// A clone whose appends are of this class, and so may use the room that a full log keeps.
+    ///
+    /// That room is what lets every object's deletes and checkpoints through. So it is only for a
+    /// program that trims a stream behind such entries, as a runtime does.
+    #[must_use]
+    pub fn with_class(&self, class: Class) -> Self {
+        Self::new(CallContext { class, ..self.context.clone() })
     }
 
     /// The means to connect to other clients of this cluster, as securely as to its servers.
@@ -81,7 +96,27 @@ impl Client {
     /// Whether a backup is running, and has asked that no history be dropped. A program that trims
     /// a stream behind its own checkpoints should wait, or the backup may have neither.
     pub async fn is_history_held(&self) -> Result<bool, Error> {
-        trim::is_held(&self.context).await
+        Ok(self.space().await?.is_held)
+    }
+
+    /// How full the log is.
+    pub async fn space(&self) -> Result<Space, Error> {
+        Ok(space::ask(&self.context, SpaceOp::Ask).await?.0)
+    }
+
+    /// The streams and objects that hold the most of the log, in words for people. It is empty until
+    /// the cluster has counted them.
+    pub async fn space_holders(&self) -> Result<String, Error> {
+        Ok(space::ask(&self.context, SpaceOp::Ask).await?.1)
+    }
+
+    /// Sets room aside for a checkpoint of at most `bytes`, or fails with [`Error::Full`] if other
+    /// checkpoints still have it after the timeout.
+    ///
+    /// It lasts for `time`, which is at most 30 s. Another call with the same `id` replaces that.
+    pub async fn reserve_space(&self, id: u64, bytes: u64, time: Duration) -> Result<(), Error> {
+        self.context.require(Rights::Write)?;
+        space::ask(&self.context, SpaceOp::Reserve { id, bytes, wait: time.into() }).await.map(drop)
     }
 
     /// The current epoch, and how long it has lasted at least, on its sequencer's monotonic clock.

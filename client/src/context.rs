@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use milonga_protocol::transport::Routes;
-use milonga_protocol::wire::Rights;
+use milonga_protocol::wire::{Class, Rights};
 
 use crate::Error;
 use crate::append::AppendCache;
@@ -17,6 +17,8 @@ pub(crate) struct CallContext {
     pub(crate) tracker: Arc<Tracker>,
     pub(crate) timeout: Duration,
     pub(crate) hole_timeout: Duration,
+    /// That of its appends.
+    pub(crate) class: Class,
     pub(crate) cache: Option<Arc<AppendCache>>,
 }
 

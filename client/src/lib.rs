@@ -42,6 +42,7 @@ mod reader;
 mod retry;
 mod settle;
 mod slot;
+mod space;
 mod tail;
 mod tracker;
 mod trim;
@@ -52,7 +53,7 @@ pub use client::Client;
 pub use config::Config;
 pub use error::Error;
 pub use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
-pub use milonga_protocol::wire::{EpochId, Offset, StreamId};
+pub use milonga_protocol::wire::{Class, EpochId, Fullness, Offset, Space, StreamId};
 pub use reader::{Entry, Reader};
 pub use slot::Slot;
 

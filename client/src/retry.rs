@@ -29,7 +29,10 @@ pub(crate) enum AttemptError {
 
 impl From<CallError> for AttemptError {
     fn from(error: CallError) -> Self {
-        Self::Call(error)
+        match error.is(&Refusal::NoRoom { may_pass: false }) {
+            true => Self::Halted(Halt::Full),
+            false => Self::Call(error),
+        }
     }
 }
 
@@ -61,7 +64,7 @@ impl AttemptError {
                 (Error::Unavailable(format!("no server has epoch {epoch}")), false)
             }
             Self::Call(error) => match error.failure {
-                Failure::Refused(Refusal::Full) => (Error::Full, false),
+                Failure::Refused(Refusal::Full | Refusal::NoRoom { .. }) => (Error::Full, false),
                 Failure::Refused(Refusal::StreamLimit) => (Error::StreamLimit, true),
                 Failure::Refused(Refusal::Corrupt) => (Error::Corrupt(error.to_string()), true),
                 Failure::Refused(Refusal::Forbidden) => (Error::Denied(error.to_string()), true),

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::object_streams::{self, CLEARED, DIRECTORY};
-use milonga_protocol::wire::{Offset, Rights, StreamId, UnitOp, Wait};
+use milonga_protocol::wire::{Offset, Rights, StreamId, UnitOp};
 
 use crate::context::CallContext;
 use crate::retry::AttemptError;
@@ -70,14 +70,6 @@ pub(crate) fn stream_unchecked(
         raise(context, Some(stream), below).await
     }
     .boxed()
-}
-
-/// Whether a backup has asked that nothing be trimmed.
-pub(crate) fn is_held(context: &CallContext) -> BoxFuture<'_, Result<bool, Error>> {
-    let ask = |routes: Arc<Routes>| async move {
-        Ok(routes.sequencer.as_ref().ok_or(AttemptError::NoSequencer)?.hold(Wait::NONE).await?)
-    };
-    context.retries(Duration::ZERO).repeat(ask).boxed()
 }
 
 /// Where a stream begins.

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use milonga_protocol::wire::limits::{MAX_RUN_STREAMS, MAX_TOKENS};
 use milonga_protocol::wire::{
-    EpochId, Layout, Refusal, Reply, Request, SequencerStatus, Status, Wait,
+    EpochId, Layout, Load, Refusal, Reply, Request, SequencerStatus, Status, Wait, object_streams,
 };
 use milonga_server::shell::{Caller, Context, Handler, ServerIdentity};
 
 use crate::followers::Followers;
 use crate::grant::TokenRequest;
 use crate::issuer::Issuer;
+use crate::space::{Account, Ledger};
 use crate::table::RetiredTable;
 use crate::term::{Term, Terms};
 use crate::watchers::{Topic, WATCHING_CORES, Wakeups};
@@ -38,6 +39,9 @@ pub struct SequencerCore {
     /// The requests of this batch of events, in the order of arrival, and who made each.
     requests: Vec<TokenRequest>,
     callers: Vec<Caller>,
+    ledger: Arc<Ledger>,
+    /// The room that those requests take.
+    account: Option<Account>,
     followers: Followers,
     retired: Vec<RetiredTable>,
 }
@@ -48,6 +52,7 @@ impl SequencerCore {
         core: usize,
         cores: usize,
         terms: Arc<Terms>,
+        ledger: Arc<Ledger>,
     ) -> Self {
         Self {
             identity,
@@ -57,6 +62,8 @@ impl SequencerCore {
             terms,
             requests: Vec::new(),
             callers: Vec::new(),
+            ledger,
+            account: None,
             followers: Followers::new(core),
             retired: Vec::new(),
         }
@@ -83,6 +90,7 @@ impl SequencerCore {
         caller: Caller,
         epoch: EpochId,
         request: TokenRequest,
+        load: Load,
     ) {
         if let Err(why) = validate(&request) {
             return cx.reply(caller, Reply::invalid(why));
@@ -91,7 +99,10 @@ impl SequencerCore {
         if epoch.epoch > self.term.epoch {
             self.refresh(cx);
         }
-        if let Err(refusal) = self.term.issuer_of(epoch) {
+        let account = self.account.get_or_insert_with(|| self.ledger.open());
+        let is_of_objects = request.streams.iter().any(|(it, _)| object_streams::contains(*it));
+        let admit = |_| self.ledger.admit(account, load, is_of_objects, cx.now());
+        if let Err(refusal) = self.term.issuer_of(epoch).and_then(admit) {
             return cx.reply(caller, refusal.into());
         }
         self.requests.push(request);
@@ -133,13 +144,14 @@ impl SequencerCore {
         Ok(())
     }
 
-    fn status(&self) -> Status {
+    fn status(&self, now: Instant) -> Status {
         let issuer = self.term.issuer.as_ref();
         let sequencer = SequencerStatus {
             origin: self.term.origin,
             epoch: self.term.epoch,
             active: issuer.is_some(),
             exhausted: issuer.is_some_and(Issuer::is_exhausted),
+            space: self.ledger.space(now),
         };
         self.identity.status(Some(sequencer), Vec::new())
     }
@@ -150,8 +162,12 @@ impl Handler for SequencerCore {
 
     fn request(&mut self, cx: &mut Context<SequencerMessage>, caller: Caller, request: Request) {
         match request {
-            Request::Tokens { epoch, count, streams } => {
-                self.enqueue(cx, caller, epoch, TokenRequest { count, streams });
+            Request::Tokens { epoch, count, streams, load } => {
+                self.enqueue(cx, caller, epoch, TokenRequest { count, streams }, load);
+            }
+            Request::Space(op) => {
+                let space = self.ledger.perform(&op, cx.now());
+                cx.reply(caller, space.map_or_else(Reply::from, |it| Reply::Space(Box::new(it))));
             }
             Request::Tail { wait, .. } if wait != Wait::NONE && self.core >= WATCHING_CORES => {
                 cx.post(self.core % WATCHING_CORES, SequencerMessage::Follow(caller, request));
@@ -169,7 +185,7 @@ impl Handler for SequencerCore {
             }
             Request::Status => {
                 self.refresh(cx);
-                cx.reply(caller, Reply::Status(Box::new(self.status())));
+                cx.reply(caller, Reply::Status(Box::new(self.status(cx.now()))));
             }
             _ => cx.reply(caller, Reply::invalid("this server is a sequencer, and has no units")),
         }
@@ -189,6 +205,7 @@ impl Handler for SequencerCore {
 
     fn turn(&mut self, cx: &mut Context<SequencerMessage>) -> Option<Instant> {
         self.refresh(cx);
+        self.account.take().into_iter().for_each(|account| self.ledger.close(account));
         self.grant(cx);
         let deadline =
             self.term.issuer.as_ref().and_then(|issuer| self.followers.expire(cx, issuer));

@@ -9,6 +9,7 @@
 //! - A token's backpointers are exactly the offsets last granted to its streams in the epoch.
 //! - An epoch's times start at its layout's, and never fall as offsets rise.
 //! - A tail and the stream's last offset that comes with it are those of one instant.
+//! - Appends that add stop short of the room that deletes and checkpoints need.
 //! - What a client sees never depends on a hash, so a simulation replays exactly.
 //!
 //! The workspace's `tests/models` checks the shared state under the interleavings of a few cores.
@@ -18,6 +19,7 @@ mod grant;
 mod handler;
 mod issuer;
 mod slot;
+mod space;
 mod sync;
 mod table;
 mod term;
@@ -41,8 +43,9 @@ pub fn cores(
     max_streams: usize,
 ) -> Vec<ServerCore<SequencerCore>> {
     let terms = Arc::new(term::Terms::new(identity.process, max_streams));
-    let handlers = (0..count).map(|core| SequencerCore::new(identity, core, count, terms.clone()));
-    ServerCore::cores(identity, handlers.collect())
+    let ledger = Arc::new(space::Ledger::default());
+    let handler = |core| SequencerCore::new(identity, core, count, terms.clone(), ledger.clone());
+    ServerCore::cores(identity, (0..count).map(handler).collect())
 }
 
 /// Runs a sequencer until the reactor is stopped.

@@ -111,9 +111,12 @@ fn load(peer: &mut Peer, client: u128) -> (Vec<Token>, Vec<Observation>) {
             let (stream, from) = (Some(stream(n % 3)), Offset(0));
             match n % 5 {
                 0 => Request::Tail { epoch: EPOCH, stream, from, wait: Wait::NONE },
-                count => {
-                    Request::Tokens { epoch: EPOCH, count: count as u32, streams: streams(count) }
-                }
+                count => Request::Tokens {
+                    epoch: EPOCH,
+                    count: count as u32,
+                    streams: streams(count),
+                    load: Default::default(),
+                },
             }
         };
         let requests: Vec<_> = (0..32).map(request).collect();
@@ -184,7 +187,12 @@ fn followers_on_other_threads_miss_no_grant_and_no_announcement() {
         for (index, follower) in followers.iter_mut().enumerate() {
             follower.send(&[follow((index > 1).then_some(stream), offset)]);
         }
-        writer.call(Request::Tokens { epoch: EPOCH, count: 1, streams: vec![(stream, 0)] });
+        writer.call(Request::Tokens {
+            epoch: EPOCH,
+            count: 1,
+            streams: vec![(stream, 0)],
+            load: Default::default(),
+        });
         for follower in &mut followers {
             let (_, reply) = follower.receive();
             assert!(

@@ -13,6 +13,8 @@ use smallvec::SmallVec;
 use super::payloads::{OpenPayloads, Payloads};
 use crate::Error;
 
+const DRIVE_BLOCK: usize = 4096;
+
 /// The bytes of the ids of an entry's streams, in rising order and within the limit.
 pub(crate) struct StreamSet(SmallVec<[[u8; 16]; 4]>);
 
@@ -112,6 +114,16 @@ impl Entries {
     pub(super) fn bytes(&self, entries: Range<usize>) -> Range<usize> {
         let start = |entry: usize| entry.checked_sub(1).map_or(0, |last| self.ends[last] as usize);
         start(entries.start)..start(entries.end)
+    }
+
+    /// About what some entries take on a drive: each is in a frame's table and in an index, and a
+    /// frame ends with its block.
+    pub(super) fn stored_bytes(&self, entries: Range<usize>) -> u32 {
+        let tables = |(group, streams): (Range<usize>, &[_])| {
+            2 * Stretch::max_table_len(streams.len(), group.len())
+        };
+        let tables: usize = self.groups(entries.clone()).map(tables).sum();
+        u32::try_from(self.bytes(entries).len() + tables + DRIVE_BLOCK).unwrap_or(u32::MAX)
     }
 
     fn group(&self, number: usize) -> (Range<usize>, &[[u8; 16]]) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use milonga_protocol::transport::Routes;
-use milonga_protocol::wire::{Layout, Refusal};
+use milonga_protocol::wire::{Class, Layout, Load, Refusal};
 use tokio::time::Instant;
 
 use super::condition::Condition;
@@ -91,7 +91,9 @@ impl Run {
                 _ if is_stopped => return Ok(Break(())),
                 (true, None) => return Ok(Break(())),
                 _ if self.outcomes.len() > ended => return Ok(Continue(())),
-                (true, Some(entries)) => self.take_offsets(routes, entries.clone()).await?,
+                (true, Some(entries)) => {
+                    self.take_offsets(routes, context.class, entries.clone()).await?
+                }
                 (false, _) => self.send(routes, context).await?,
             }
         }
@@ -105,6 +107,7 @@ impl Run {
     async fn take_offsets(
         &mut self,
         routes: &Routes,
+        class: Class,
         mut entries: Range<usize>,
     ) -> Result<(), AttemptError> {
         let layout = &routes.layout;
@@ -117,7 +120,11 @@ impl Run {
         }
         let (streams, tokens) = loop {
             let streams = self.entries.0.streams(entries.clone());
-            match sequencer.tokens(layout.epoch_id(), entries.len() as u32, &streams).await {
+            let load = Load { class, bytes: self.entries.0.stored_bytes(entries.clone()) };
+            match sequencer
+                .tokens_for(load, layout.epoch_id(), entries.len() as u32, &streams)
+                .await
+            {
                 Err(full) if full.is(&Refusal::Full) && self.is_mixed(&entries) => {
                     entries.end = entries.start.midpoint(entries.end);
                 }

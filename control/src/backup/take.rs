@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use milonga_protocol::transport::{CallError, Dialer, Failure, Routes};
-use milonga_protocol::wire::{Address, Batch, Layout, Offset, Refusal, Wait};
+use milonga_protocol::wire::{Address, Batch, Layout, Offset, Refusal, SpaceOp, Wait};
 use rangemap::RangeSet;
 use tokio::fs::File;
 use tokio::task::JoinSet;
@@ -80,7 +80,10 @@ async fn hold(dialer: Dialer, layout: Arc<Layout>) {
     let mut renewals = interval(RENEWAL);
     loop {
         renewals.tick().await;
-        join_all(sequencers.iter().map(|it| timeout(RENEWAL, it.hold(HOLD.into())))).await;
+        join_all(
+            sequencers.iter().map(|it| timeout(RENEWAL, it.space(SpaceOp::Hold(HOLD.into())))),
+        )
+        .await;
     }
 }
 

@@ -51,6 +51,7 @@ impl Mock {
                 epoch: EPOCH,
                 active: server == 1,
                 exhausted: false,
+                space: Default::default(),
             }),
             units: Vec::from_iter((server >= HEAD).then(|| UnitStatus {
                 reads: 0,

@@ -180,6 +180,10 @@ impl Shard {
             }
             UnitOp::Audit(piece) => self.auditor(cx).start(request, piece),
             UnitOp::Note(note) => self.scrub.add(cx, request.reply_to, note),
+            UnitOp::Compact => {
+                self.compactor.hurry(cx.now());
+                cx.answer(request.reply_to, UnitAnswer::Confirmed);
+            }
         }
     }
 

@@ -83,7 +83,12 @@ impl SteadyWorkload for SequencerWorkload {
             match asked {
                 Asked::Tokens | Asked::Echo => {
                     let last = streams.into_iter().map(|stream| (stream, batch.saturating_sub(1)));
-                    Request::Tokens { epoch, count: batch, streams: last.collect() }
+                    Request::Tokens {
+                        epoch,
+                        count: batch,
+                        streams: last.collect(),
+                        load: Default::default(),
+                    }
                 }
                 Asked::Tail => Request::Tail {
                     epoch,

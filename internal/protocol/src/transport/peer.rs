@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::wire::{
-    Address, Epoch, EpochId, Layout, Offset, Reply, Report, Request, Rights, Status, StreamId,
-    Tokens, Wait,
+    Address, Epoch, EpochId, Layout, Load, Offset, Reply, Report, Request, Rights, Space, SpaceOp,
+    Status, StreamId, Tokens, Wait,
 };
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -93,14 +93,25 @@ impl Peer {
         }
     }
 
-    /// See [`Request::Tokens`].
+    /// Offsets for which no room is set aside.
     pub async fn tokens(
         &self,
         epoch: EpochId,
         count: u32,
         streams: &[(StreamId, u32)],
     ) -> Result<Tokens, CallError> {
-        match self.call(Request::Tokens { epoch, count, streams: streams.into() }).await? {
+        self.tokens_for(Load::default(), epoch, count, streams).await
+    }
+
+    /// See [`Request::Tokens`].
+    pub async fn tokens_for(
+        &self,
+        load: Load,
+        epoch: EpochId,
+        count: u32,
+        streams: &[(StreamId, u32)],
+    ) -> Result<Tokens, CallError> {
+        match self.call(Request::Tokens { epoch, count, streams: streams.into(), load }).await? {
             Reply::Granted(run)
                 if run.previous.len() == streams.len() && run.first < Offset::END =>
             {
@@ -118,10 +129,10 @@ impl Peer {
         }
     }
 
-    /// See [`Request::Hold`].
-    pub async fn hold(&self, wait: Wait) -> Result<bool, CallError> {
-        match self.call(Request::Hold(wait)).await? {
-            Reply::Hold(is_held) => Ok(is_held),
+    /// See [`Request::Space`].
+    pub async fn space(&self, op: SpaceOp) -> Result<(Space, String), CallError> {
+        match self.call(Request::Space(op)).await? {
+            Reply::Space(space) => Ok(*space),
             _ => Err(self.error(Failure::Unexpected)),
         }
     }

@@ -150,6 +150,10 @@ const STREAM_NAMES: Uuid = Uuid::from_bytes(*b"milonga:streams.");
 const CLUSTER_NAMES: Uuid = Uuid::from_bytes(*b"milonga:clusters");
 
 impl StreamId {
+    /// Stands for no stream, in a trim or a count: its mark drops the entries that are on none. No
+    /// name gives it, and no entry is on it.
+    pub const NONE: Self = Self(Uuid::from_bytes(*b"milonga:nostream"));
+
     /// The stream with this name. Streams need no creating: every name has one, empty at first.
     pub fn named(name: impl AsRef<[u8]>) -> Self {
         Self(Uuid::new_v5(&STREAM_NAMES, name.as_ref()))

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{
-    Audit, Entry, Epoch, EpochId, Gaps, Layout, Listing, Marks, Offset, Page, Refusal, Report,
-    Scan, Sealed, Stamp, Status, StreamId, Timestamp, UnitAck, UnitAnswer, UnitId, UnitOp, Wait,
+    Audit, Clients, Entry, Epoch, EpochId, Gaps, Layout, Listing, Load, Marks, Offset, Page,
+    Refusal, Report, Scan, Sealed, Space, SpaceOp, Stamp, Status, StreamId, Timestamp, UnitAck,
+    UnitAnswer, UnitId, UnitOp, Wait,
 };
 
 /// A call to a server. Any of them can be answered by [`Reply::Refused`].
@@ -38,6 +39,8 @@ pub enum Request {
         /// The streams of the run, without repeats and in rising order. Each has the place in the
         /// run of its last entry, counted from zero.
         streams: Vec<(StreamId, u32)>,
+        /// What it will store.
+        load: Load,
     },
     /// To the sequencer: the next offset, and a stream's last one. Gives [`Reply::Tail`].
     Tail {
@@ -71,14 +74,15 @@ pub enum Request {
     /// From a controller to the sequencer: takes the offsets that readers wait for, and waits this
     /// long for the first. Gives [`Reply::FillRequests`].
     FillRequests(Wait),
-    /// To a sequencer: asks runtimes to forget no history for at least this long. With no wait, it
-    /// only asks whether somebody has. Gives [`Reply::Hold`].
-    Hold(Wait),
+    /// To a sequencer. Gives [`Reply::Space`].
+    Space(SpaceOp),
     /// To any server: what controllers have left with it. Gives [`Reply::Reports`].
     Reports,
     /// To any server: how long it has had the layout of this epoch, which must be its latest, on
     /// its monotonic clock. Gives [`Reply::EpochAge`].
     EpochAge(Epoch),
+    /// To any server. Gives [`Reply::Clients`].
+    Clients,
 }
 
 /// The answer to a [`Request`].
@@ -127,8 +131,8 @@ pub enum Reply {
     Sealed(Sealed),
     /// Offsets to settle, in rising order.
     FillRequests(Vec<Range<Offset>>),
-    /// Whether history is held.
-    Hold(bool),
+    /// The log's space, and its [holders](super::Need::holders).
+    Space(Box<(Space, String)>),
     /// See [`UnitAnswer::Intact`].
     Intact(Stamp, u32),
     /// What an audit found.
@@ -137,6 +141,8 @@ pub enum Reply {
     Confirmed,
     /// How long the server has had the epoch's layout.
     EpochAge(Duration),
+    /// The server's connections.
+    Clients(Clients),
 }
 
 /// The consecutive offsets that one request was granted.
@@ -226,6 +232,7 @@ impl Request {
             Self::Gossip(_)
                 | Self::Announce(_)
                 | Self::FillRequests(_)
+                | Self::Space(SpaceOp::Room(_))
                 | Self::Attach(_)
                 | Self::Detach(_)
                 | Self::Unit {

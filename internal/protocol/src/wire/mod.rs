@@ -7,6 +7,7 @@
 //! What a unit promises is in [`unit`](mod@unit), with its operations.
 
 mod batch;
+mod clients;
 mod entry;
 mod format_1;
 pub mod frame;
@@ -21,6 +22,7 @@ mod page;
 mod refusal;
 mod rights;
 mod scrub;
+mod space;
 mod status;
 mod stretch;
 mod table;
@@ -29,6 +31,7 @@ pub mod unit;
 mod wait;
 
 pub use batch::{Batch, BatchBuilder};
+pub use clients::Clients;
 pub use entry::{Checksummer, Entry, Form, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
@@ -41,6 +44,7 @@ pub use page::{Page, Scan};
 pub use refusal::Refusal;
 pub use rights::Rights;
 pub use scrub::{Audit, Bookmark, Condition, Piece, ScrubNote, ScrubState, Structure};
+pub use space::{Class, Fullness, Granted, Load, Need, Room, Space, SpaceOp};
 pub use status::{Doubt, Report, SequencerStatus, Status, StoreFault, StoreHealth, UnitStatus};
 pub use stretch::{PartHeader, Row, Stretch, row};
 pub use table::{TableReader, TableWriter};

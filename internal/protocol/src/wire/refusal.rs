@@ -35,6 +35,12 @@ pub enum Refusal {
     /// The caller's layout and the server's have different [origins](super::Layout::origin).
     #[error("it serves another cluster of this name")]
     OtherCluster,
+    /// The log has reached the line of the request's [class](super::Class).
+    #[error("the log has no room for it")]
+    NoRoom {
+        /// Whether room may soon be made, with nobody's help.
+        may_pass: bool,
+    },
 }
 
 impl Refusal {

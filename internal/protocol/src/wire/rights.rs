@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::wire::{Request, UnitOp, Wait};
+use crate::wire::{Request, SpaceOp, UnitOp};
 
 /// What a connection may do. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,11 +34,13 @@ impl Request {
         use UnitOp::*;
         match self {
             Self::Layout { .. } | Self::Status | Self::Reports => Rights::Monitor,
-            Self::EpochAge(_) => Rights::Monitor,
+            Self::EpochAge(_) | Self::Clients => Rights::Monitor,
             Self::Tail { stream: None, .. } => Rights::Monitor,
             Self::Tail { stream: Some(_), .. } | Self::RequestFill(_) => Rights::Read,
-            Self::Hold(Wait::NONE) => Rights::Read,
-            Self::Hold(_) | Self::Tokens { .. } => Rights::Write,
+            Self::Space(SpaceOp::Ask) => Rights::Read,
+            Self::Space(SpaceOp::Hold(_) | SpaceOp::Reserve { .. }) => Rights::Write,
+            Self::Space(SpaceOp::Room(_) | SpaceOp::Need(_)) => Rights::Admin,
+            Self::Tokens { .. } => Rights::Write,
             Self::Gossip(_) | Self::Announce(_) | Self::FillRequests(_) => Rights::Admin,
             Self::Attach(_) | Self::Detach(_) => Rights::Admin,
             Self::Unit { op, .. } => match op {
@@ -50,6 +52,7 @@ impl Request {
                 Write(_) | Trim { stream: Some(_), .. } => Rights::Write,
                 Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
                 EndDoubt { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,
+                Compact => Rights::Admin,
             },
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{Address, Epoch, Offset, PartLimits, ProcessId, ScrubState, UnitId};
+use crate::wire::{Address, Epoch, Offset, PartLimits, ProcessId, ScrubState, Space, UnitId};
 
 /// A server's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,8 @@ pub struct SequencerStatus {
     pub active: bool,
     /// Whether it has refused a stream for want of room, which a new epoch cures.
     pub exhausted: bool,
+    /// The log's space, as it has been told.
+    pub space: Space,
 }
 
 /// What a unit may have lost. Later variants are worse.

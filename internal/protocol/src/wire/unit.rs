@@ -178,6 +178,9 @@ pub enum UnitOp {
     /// Changes what the unit keeps for the scrub. Gives [`UnitAck::Done`]. That state has one copy
     /// and is written in place, so a crash during a later note may empty it.
     Note(ScrubNote),
+    /// Says that the log is short of space, so that for a few seconds the unit frees all that it
+    /// can, however much it has left itself. Gives [`UnitAnswer::Confirmed`].
+    Compact,
 }
 
 impl UnitOp {

@@ -101,7 +101,10 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 #[test]
 fn only_an_entry_can_make_a_frame_large() {
     let streams = vec![(StreamId::named("s"), 0); MAX_MESSAGE / 16];
-    let bytes = encoded(1, &Request::Tokens { epoch: EpochId::default(), count: 1, streams });
+    let bytes = encoded(
+        1,
+        &Request::Tokens { epoch: EpochId::default(), count: 1, streams, load: Default::default() },
+    );
     let decoded = frame::decode::<Request>(&mut bytes[..].into());
     assert!(matches!(decoded, Err(FrameError::Malformed(_))));
 }
@@ -123,7 +126,12 @@ fn the_largest_messages_fit_their_frames() {
     let streams = vec![(stream, MAX_TOKENS - 1); MAX_RUN_STREAMS];
     let requests = [
         Request::Unit { unit: UnitId::from_bytes([1; 16]), epoch, op: UnitOp::Write(write) },
-        Request::Tokens { epoch: EpochId { epoch, origin: [1; 4] }, count: MAX_TOKENS, streams },
+        Request::Tokens {
+            epoch: EpochId { epoch, origin: [1; 4] },
+            count: MAX_TOKENS,
+            streams,
+            load: Load { class: Class::Checkpoint, bytes: u32::MAX },
+        },
     ];
     survives_chunks(&requests.map(|request| (CallId::MAX, request)), usize::MAX);
 

@@ -38,8 +38,9 @@ fn tokens_and_their_grant() {
             epoch: EpochId { epoch: Epoch(2), origin: [0xcc; 4] },
             count: 3,
             streams: vec![(STREAM, 2)],
+            load: Load { class: Class::Frees, bytes: 5 },
         },
-        "1b000000 07 04 02 cccccccc 03 01 10aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 02",
+        "1d000000 07 04 02 cccccccc 03 01 10aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 02 01 05",
     );
     let previous = vec![None, Some(Offset(299))];
     assert_frame(

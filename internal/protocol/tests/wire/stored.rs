@@ -46,6 +46,18 @@ fn layout(halt: Halt) -> Arc<Layout> {
     })
 }
 
+fn space() -> Space {
+    let granted = Granted { all: 40, records: 41, checkpoints: 42 };
+    Space {
+        fullness: Fullness::Short,
+        capacity: 43,
+        free: 44,
+        reserved: 45,
+        is_held: true,
+        granted,
+    }
+}
+
 fn report() -> Report {
     let fault = Some(StoreFault::Unusable("why".into()));
     Report {
@@ -102,6 +114,7 @@ fn status() -> Status {
             origin: Some(UNIT),
             epoch: EPOCH,
             active: true,
+            space: space(),
             exhausted: false,
         }),
         units: doubts.into_iter().zip(0..).map(unit).collect(),
@@ -159,6 +172,7 @@ fn requests() -> impl Iterator<Item = Request> {
         UnitOp::Discard(vec![AT..END; 2]),
         UnitOp::Cover(AT..END),
         UnitOp::Audit(Piece::default()),
+        UnitOp::Compact,
         UnitOp::Note(ScrubNote::Bookmark(bookmark())),
         UnitOp::Note(ScrubNote::Checked { range: AT..END, unrepaired: vec![AT] }),
     ]);
@@ -171,13 +185,23 @@ fn requests() -> impl Iterator<Item = Request> {
             epoch: EpochId::new(UNIT, EPOCH),
             count: 14,
             streams: vec![(STREAM, 12)],
+            load: Load { class: Class::Frees, bytes: 34 },
         },
         Request::Tail { epoch: EpochId::new(UNIT, EPOCH), stream, from: AT, wait },
         Request::Attach("path".into()),
         Request::Detach(UNIT),
         Request::RequestFill(AT..END),
         Request::FillRequests(wait),
-        Request::Hold(wait),
+        Request::Space(SpaceOp::Ask),
+        Request::Space(SpaceOp::Room(Room { capacity: 35, free: 36, after: space().granted })),
+        Request::Space(SpaceOp::Need(Need {
+            bytes: 37,
+            after: space().granted,
+            holders: "holders".into(),
+        })),
+        Request::Space(SpaceOp::Hold(wait)),
+        Request::Space(SpaceOp::Reserve { id: 38, bytes: 39, wait }),
+        Request::Clients,
         Request::Reports,
         Request::EpochAge(EPOCH),
     ])
@@ -195,6 +219,7 @@ fn replies() -> impl Iterator<Item = Reply> {
         Refusal::Invalid("why".into()),
         Refusal::Forbidden,
         Refusal::OtherCluster,
+        Refusal::NoRoom { may_pass: true },
     ];
     refusals.into_iter().map(Reply::Refused).chain([
         Reply::Done,
@@ -214,7 +239,7 @@ fn replies() -> impl Iterator<Item = Reply> {
         Reply::Marks(Marks { log: AT, streams: vec![(STREAM, END)] }),
         Reply::Sealed(Sealed { tail: END, latest: TIME, clock: Timestamp(33) }),
         Reply::FillRequests(vec![AT..END; 2]),
-        Reply::Hold(true),
+        Reply::Space(Box::new((space(), "holders".into()))),
         Reply::Confirmed,
         Reply::Intact(Stamp::Junk, 25),
         Reply::Audit(Audit {

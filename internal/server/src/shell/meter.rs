@@ -96,7 +96,7 @@ impl Meter {
             Refusal::WrongEpoch => 0,
             Refusal::UnknownUnit => 1,
             Refusal::OutOfService => 2,
-            Refusal::Full => 3,
+            Refusal::Full | Refusal::NoRoom { .. } => 3,
             Refusal::InDoubt => 4,
             Refusal::Corrupt => 5,
             Refusal::StreamLimit => 6,

@@ -155,7 +155,6 @@ impl<H: Handler> ServerCore<H> {
             | Request::Reports
             | Request::RequestFill(_)
             | Request::FillRequests(_)
-            | Request::Hold(_)
             | Request::EpochAge(_)
                 if cx.sessions.core != SOFT_STATE_CORE =>
             {
@@ -166,7 +165,6 @@ impl<H: Handler> ServerCore<H> {
             Request::Reports => cx.reply(caller, self.soft_state.reports(cx.now())),
             Request::RequestFill(range) => self.soft_state.request_fill(cx, caller, range),
             Request::FillRequests(wait) => self.soft_state.fill_requests(cx, caller, wait),
-            Request::Hold(wait) => cx.reply(caller, self.soft_state.hold(cx.now(), wait)),
             Request::EpochAge(epoch) => {
                 cx.reply(caller, self.soft_state.epoch_age(cx.now(), epoch))
             }

@@ -7,7 +7,7 @@ use crate::reactor::ConnectionId;
 use milonga_protocol::wire::frame::CallId;
 use milonga_protocol::wire::handshake::ConnectionRole;
 use milonga_protocol::wire::limits::{MAX_LAYOUT, MAX_PAGE_BYTES};
-use milonga_protocol::wire::{Request, Rights, Scan, UnitOp, Wait};
+use milonga_protocol::wire::{Need, Request, Rights, Scan, UnitOp, Wait};
 
 use crate::shell::Caller;
 use crate::shell::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
@@ -109,7 +109,8 @@ pub fn scan_cost(scan: &Scan) -> usize {
 fn cost(request: &Request) -> usize {
     match request {
         Request::Tokens { streams, .. } => streams.len() * 64,
-        Request::RequestFill(_) | Request::Hold(_) | Request::EpochAge(_) => 0,
+        Request::RequestFill(_) | Request::EpochAge(_) => 0,
+        Request::Space(_) => 2 * Need::MAX_HOLDERS,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
         Request::Unit { op: UnitOp::Write(write), .. } => {
             write.batch.table.len() + write.batch.body.len() + size_of_val(&*write.backpointers)

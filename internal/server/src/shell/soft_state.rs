@@ -1,6 +1,5 @@
 //! What a server keeps for others: the layout for clients, controllers' reports for each other,
-//! readers' fill requests for a controller, and a backup's hold for runtimes. All of it can be lost without
-//! harm.
+//! and readers' fill requests for a controller. All of it can be lost without harm.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -28,7 +27,6 @@ pub(crate) struct SoftState {
     fill_requests: BTreeSet<(Offset, Offset)>,
     /// Controllers that wait for a fill request.
     controllers: Waiters<(), Caller>,
-    held_until: Option<Instant>,
 }
 
 impl SoftState {
@@ -108,11 +106,6 @@ impl SoftState {
         if let Err(caller) = self.controllers.add((), cx.now() + wait.duration(), caller) {
             cx.reply(caller, Reply::FillRequests(Vec::new()));
         }
-    }
-
-    pub(crate) fn hold(&mut self, now: Instant, wait: Wait) -> Reply {
-        self.held_until = self.held_until.max(Some(now + wait.duration()));
-        Reply::Hold(self.held_until > Some(now))
     }
 
     /// Hands over the batch's fill requests, answers those who have waited long enough, and returns the

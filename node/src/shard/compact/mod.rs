@@ -220,6 +220,11 @@ impl Compactor {
         self.moving.iter_mut().for_each(|moving| moving.spoiled = true);
     }
 
+    /// The log is short of space.
+    pub(super) fn hurry(&mut self, _now: Instant) {
+        self.due = true;
+    }
+
     pub(super) fn review(&mut self) {
         self.due = true;
     }

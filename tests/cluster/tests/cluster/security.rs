@@ -65,7 +65,12 @@ async fn the_servers_hold_each_role_to_its_rights() {
     ];
     let epoch = layout.epoch_id();
     let writing = [
-        of_sequencer(Request::Tokens { epoch, count: 1, streams: Default::default() }),
+        of_sequencer(Request::Tokens {
+            epoch,
+            count: 1,
+            streams: Default::default(),
+            load: Default::default(),
+        }),
         of_unit(UnitOp::Write(Write::new(WriteMode::Propose, Batch::junk(offset..below)))),
         of_unit(UnitOp::Trim { stream: Some(stream), below }),
     ];

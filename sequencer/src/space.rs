@@ -1,0 +1,256 @@
+//! Granting each class of append up to its own line.
+//!
+//! The controller says what room the drives have, and the keeper what the largest checkpoint needs.
+//! Both words are stale when they come, and writers may be fast. So each names what had been granted
+//! before it was measured, and whatever has been granted since is counted against it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use milonga_protocol::wire::{
+    Class, Fullness, Granted, Load, Need, Refusal, Room, Space, SpaceOp, Wait,
+};
+
+/// After this long with no word from a keeper, the last need stands, and no longer grows.
+const KEEPER_SILENCE: Duration = Duration::from_secs(5);
+/// How long a log that has just filled may take to free space by itself, and one that is critical
+/// to recover before anything is given up.
+const SETTLING: Duration = Duration::from_secs(2);
+const MAX_RESERVATIONS: usize = 1024;
+/// With less than this left for them, appends count as refused.
+const LEAST_USEFUL: i64 = 64 << 10;
+/// Any more is nonsense, and could overflow.
+const MAX_BYTES: u64 = 1 << 58;
+
+/// The room between the two lines.
+fn reserve(capacity: u64) -> i64 {
+    signed((capacity / 64).max((capacity / 8).min(16 << 20)))
+}
+
+fn signed(bytes: u64) -> i64 {
+    bytes.min(MAX_BYTES) as i64
+}
+
+#[derive(Clone)]
+struct Reservation {
+    id: u64,
+    bytes: u64,
+    until: Instant,
+    /// The bytes of checkpoints that had been granted when it began.
+    after: u64,
+}
+
+/// All that the sequencer has been told.
+#[derive(Clone, Default)]
+struct Told {
+    room: Option<Room>,
+    need: Need,
+    need_told: Option<Instant>,
+    /// What stands for the need until then, if no keeper has spoken.
+    assumed: Option<(u64, Instant)>,
+    held_until: Option<Instant>,
+    reservations: Vec<Reservation>,
+    full_since: Option<Instant>,
+    critical_since: Option<Instant>,
+}
+
+impl Told {
+    fn reservations(&self, now: Instant) -> impl Iterator<Item = &Reservation> {
+        self.reservations.iter().filter(move |it| it.until > now)
+    }
+
+    fn reserved(&self, now: Instant) -> u64 {
+        self.reservations(now).fold(0, |sum, it| it.bytes.saturating_add(sum))
+    }
+
+    /// What is to be kept for checkpoints. Those that are being written have had some of it.
+    fn need(&self, granted: Granted, now: Instant) -> i64 {
+        if let (None, Some((bytes, until))) = (self.need_told, self.assumed) {
+            return if now < until { signed(bytes) } else { 0 };
+        }
+        let is_fresh = self.need_told.is_some_and(|at| now < at + KEEPER_SILENCE);
+        let grown = granted.records.saturating_sub(self.need.after.records);
+        let first = self.reservations(now).map(|it| it.after).min();
+        let written = first.map_or(0, |after| granted.checkpoints.saturating_sub(after));
+        let need = self.need.bytes.saturating_add(if is_fresh { grown } else { 0 });
+        signed(need.saturating_sub(written.min(self.reserved(now))))
+    }
+
+    /// What the drives have left.
+    fn free(&self, granted: Granted) -> Option<i64> {
+        let room = self.room?;
+        Some(signed(room.free) - signed(granted.all.saturating_sub(room.after.all)))
+    }
+
+    /// How far the log is from its second line, and how far that is from the first.
+    fn margin(&self, granted: Granted, now: Instant) -> Option<(i64, i64)> {
+        Some((self.free(granted)? - self.need(granted, now), reserve(self.room?.capacity)))
+    }
+
+    fn count(&mut self, room: Room, now: Instant) {
+        // Objects may need all that a log which is over half full has left, so until a keeper has
+        // spoken, appends take little of it.
+        if self.room.is_none() && room.free < room.capacity / 2 {
+            let bytes = room.free.saturating_sub(reserve(room.capacity) as u64 * 3 / 2);
+            self.assumed = Some((bytes, now + KEEPER_SILENCE));
+        }
+        self.room = Some(room);
+    }
+
+    /// A checkpoint that is alone may always try, since its size is only a bound.
+    fn reserve(&mut self, asked: Reservation, granted: Granted, now: Instant) -> bool {
+        self.reservations.retain(|it| it.until > now);
+        if let Some(held) = self.reservations.iter_mut().find(|it| it.id == asked.id) {
+            held.until = asked.until;
+            return true;
+        }
+        let wanted = signed(self.reserved(now).saturating_add(asked.bytes));
+        let spare = self.free(granted).zip(self.room).map(|(free, it)| free - reserve(it.capacity));
+        let fits = self.reservations.is_empty() || spare.is_none_or(|spare| wanted <= spare);
+        let is_granted = fits && self.reservations.len() < MAX_RESERVATIONS;
+        self.reservations.extend(is_granted.then_some(asked));
+        is_granted
+    }
+
+    fn is_critical(&self, now: Instant) -> bool {
+        self.critical_since.is_some_and(|since| now >= since + SETTLING)
+    }
+}
+
+/// What the cores of one process share. It outlasts epochs.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    told: ArcSwap<Told>,
+    all: AtomicU64,
+    records: AtomicU64,
+    checkpoints: AtomicU64,
+    /// The cost of the last append that was refused. The log is full until that would fit.
+    refused: AtomicU64,
+}
+
+impl Ledger {
+    fn granted(&self) -> Granted {
+        let [all, records, checkpoints] =
+            [&self.all, &self.records, &self.checkpoints].map(|it| it.load(Relaxed));
+        Granted { all, records, checkpoints }
+    }
+
+    /// A core's account of one batch of requests.
+    pub(crate) fn open(&self) -> Account {
+        let granted = self.granted();
+        Account { told: self.told.load_full(), before: granted, granted }
+    }
+
+    pub(crate) fn close(&self, Account { before, granted, .. }: Account) {
+        self.all.fetch_add(granted.all - before.all, Relaxed);
+        self.records.fetch_add(granted.records - before.records, Relaxed);
+        self.checkpoints.fetch_add(granted.checkpoints - before.checkpoints, Relaxed);
+    }
+
+    /// Charges a run to an account, or refuses it.
+    pub(crate) fn admit(
+        &self,
+        account: &mut Account,
+        Load { class, bytes }: Load,
+        is_of_objects: bool,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        let (Account { told, granted, .. }, bytes) = (account, u64::from(bytes));
+        // A record takes room itself, and as much again in its object's next checkpoint.
+        let records = if is_of_objects && class != Class::Checkpoint { bytes } else { 0 };
+        let cost = bytes + records;
+        match (class, told.margin(*granted, now)) {
+            (Class::Adds, Some((margin, reserve))) if margin - signed(cost) < reserve => {
+                self.refused.store(cost, Relaxed);
+                let is_new = told.full_since.is_none_or(|since| now < since + SETTLING);
+                return Err(Refusal::NoRoom { may_pass: is_new || told.reserved(now) > 0 });
+            }
+            (Class::Frees, Some((margin, _))) if margin < signed(cost) => {
+                return Err(Refusal::NoRoom { may_pass: true });
+            }
+            _ => {}
+        }
+        granted.all += bytes;
+        granted.records += records;
+        granted.checkpoints += if class == Class::Checkpoint { bytes } else { 0 };
+        Ok(())
+    }
+
+    /// Does as asked, and gives the space afterwards with its holders.
+    pub(crate) fn perform(&self, op: &SpaceOp, now: Instant) -> Result<(Space, String), Refusal> {
+        let (granted, until) = (self.granted(), |wait: &Wait| now + wait.duration());
+        let mut is_done = true;
+        match op {
+            SpaceOp::Ask => {}
+            SpaceOp::Need(need) if need.holders.len() > Need::MAX_HOLDERS => {
+                return Err(Refusal::invalid("the list of holders is too long"));
+            }
+            SpaceOp::Room(room) => self.change(now, |told| told.count(*room, now)),
+            SpaceOp::Need(need) => {
+                self.change(now, |told| (told.need, told.need_told) = (need.clone(), Some(now)));
+            }
+            SpaceOp::Hold(wait) => {
+                self.change(now, |told| told.held_until = told.held_until.max(Some(until(wait))));
+            }
+            &SpaceOp::Reserve { id, bytes, ref wait } => self.change(now, |told| {
+                let asked =
+                    Reservation { id, bytes, until: until(wait), after: granted.checkpoints };
+                is_done = told.reserve(asked, granted, now);
+            }),
+        }
+        match is_done {
+            true => Ok((self.space(now), self.told.load().need.holders.clone())),
+            false => Err(Refusal::NoRoom { may_pass: true }),
+        }
+    }
+
+    fn change(&self, now: Instant, mut change: impl FnMut(&mut Told)) {
+        self.told.rcu(|told| {
+            let mut told = Told::clone(told);
+            change(&mut told);
+            let margin = told.margin(self.granted(), now);
+            let is_full = margin.is_some_and(|(margin, reserve)| self.is_full(margin - reserve));
+            let is_critical = margin.is_some_and(|(margin, reserve)| margin < reserve / 2);
+            told.full_since = is_full.then(|| told.full_since.unwrap_or(now));
+            told.critical_since = is_critical.then(|| told.critical_since.unwrap_or(now));
+            told
+        });
+        if self.told.load().full_since.is_none() {
+            self.refused.store(0, Relaxed);
+        }
+    }
+
+    fn is_full(&self, available: i64) -> bool {
+        available < signed(self.refused.load(Relaxed)).max(LEAST_USEFUL)
+    }
+
+    pub(crate) fn space(&self, now: Instant) -> Space {
+        let (told, granted) = (self.told.load(), self.granted());
+        let capacity = told.room.map_or(0, |room| room.capacity);
+        let fullness = match told.margin(granted, now) {
+            None => Fullness::Ample,
+            Some(_) if told.is_critical(now) => Fullness::Critical,
+            Some((margin, reserve)) if self.is_full(margin - reserve) => Fullness::Full,
+            Some((margin, reserve)) if margin < reserve + signed(capacity / 8) => Fullness::Short,
+            Some(_) => Fullness::Ample,
+        };
+        Space {
+            fullness,
+            capacity,
+            free: told.free(granted).unwrap_or(0).max(0) as u64,
+            reserved: (told.need(granted, now) + reserve(capacity)) as u64,
+            is_held: told.held_until > Some(now) && fullness != Fullness::Critical,
+            granted,
+        }
+    }
+}
+
+/// What one core has admitted since it last looked at the ledger. So cores share no cache line for
+/// each request, and together can pass a line by what one batch takes.
+pub(crate) struct Account {
+    told: Arc<Told>,
+    before: Granted,
+    granted: Granted,
+}
