@@ -15,9 +15,9 @@ impl Catalog {
 
     /// A reason for a segment to live, if it has one.
     pub(crate) fn pin(&self, segment: &Segment, index: &SegmentIndex) -> Option<Pin> {
-        let on_log = |offset| Some(Pin { stream: None, offset }).filter(|pin| self.holds(*pin));
+        let held = |stream, offset| Some(Pin { stream, offset }).filter(|pin| self.holds(*pin));
         if index.partial {
-            return on_log(Offset(segment.spans.last()?.end.0.saturating_sub(1)));
+            return held(None, Offset(segment.spans.last()?.end.0.saturating_sub(1)));
         }
         // Junk goes with the last stream entries around it. It must not keep them for ever.
         let junk_counts = index.streams().next().is_none();
@@ -25,10 +25,9 @@ impl Catalog {
             .iter()
             .rfind(|it| it.streams.is_empty() && (junk_counts || it.header.stamp != Stamp::Junk));
         // The stream that was trimmed longest ago is the likeliest to be the last to go.
-        let streams = index.streams().map(|(stream, offset)| Pin { stream: Some(stream), offset });
-        loose.and_then(|it| on_log(Offset(it.end().0 - 1))).or_else(|| {
-            streams.filter(|pin| self.holds(*pin)).min_by_key(|pin| self.mark(pin.stream))
-        })
+        let streams = index.streams().filter_map(|(stream, offset)| held(Some(stream), offset));
+        let loose = loose.and_then(|it| held(Some(StreamId::NONE), Offset(it.end().0 - 1)));
+        loose.or_else(|| streams.min_by_key(|pin| self.mark(pin.stream)))
     }
 
     /// A pin can always be found again, so a new one needs no record of its own.
@@ -42,10 +41,11 @@ impl Catalog {
         kept.filter(|kept| !kept.is_empty()).all(|kept| segment.void.gaps(&kept).next().is_none())
     }
 
-    /// The offset below which an entry on these streams is dead.
+    /// The offset below which an entry on these streams is dead. One that is on none goes by the
+    /// mark of [`StreamId::NONE`].
     pub(crate) fn dead_below(&self, streams: &[[u8; 16]]) -> Offset {
         let marks = streams.iter().map(|id| self.mark(Some(StreamId::from_bytes(*id))));
-        marks.min().unwrap_or(self.trimmed)
+        marks.min().unwrap_or_else(|| self.mark(Some(StreamId::NONE)))
     }
 
     /// The entries of a stretch that are not dead.
@@ -90,9 +90,14 @@ impl Catalog {
 
     /// Notes that the entries in `range`, of one stream or of all, may have died.
     pub(super) fn mark_stale(&mut self, range: Range<Offset>, stream: Option<StreamId>) {
-        let stream = stream.and_then(|stream| self.streams.get(&stream));
+        // Format 1 did not note which segments have entries on no stream, and pinned those by the
+        // log's mark.
+        let is_loose = stream == Some(StreamId::NONE);
+        let stream = stream.filter(|_| !is_loose).and_then(|stream| self.streams.get(&stream));
         for id in self.spans.meeting(range).filter(|id| stream.is_none_or(|it| it.is_in(*id))) {
-            self.segments.entry(id).and_modify(|segment| segment.stale = true);
+            let Some(segment) = self.segments.get_mut(&id) else { continue };
+            segment.pin.take_if(|pin| is_loose && pin.stream.is_none() && !segment.partial);
+            segment.stale = true;
         }
     }
 }
