@@ -19,6 +19,10 @@ impl Object for CounterView {
         self.0 = self.0.saturating_add(amount.into());
         self.0
     }
+
+    fn weight(&self) -> Option<u64> {
+        Some(size_of::<Self>() as u64)
+    }
 }
 
 /// A sum that starts at zero. It is 128 bits wide, so that no log can hold enough to overflow it.

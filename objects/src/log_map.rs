@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
 use milonga_runtime::limits::MAX_RECORD;
-use milonga_runtime::{Error, Handle, Keys, Object, Offset, Page, Place, Transaction};
+use milonga_runtime::{Class, Error, Handle, Keys, Object, Offset, Page, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,30 @@ const RENEWAL: usize = 128;
 
 /// The view of a [`LogMap`]: where each key's value was last appended.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct LogMapView(Tree);
+#[serde(from = "Stored", into = "Stored")]
+pub struct LogMapView {
+    places: Tree,
+    /// The bytes of the updates there.
+    value_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "LogMapView")]
+struct Stored(Tree);
+
+impl From<Stored> for LogMapView {
+    fn from(Stored(places): Stored) -> Self {
+        let mut view = Self { places, value_bytes: 0 };
+        view.value_bytes = view.places().map(Place::size).sum();
+        view
+    }
+}
+
+impl From<LogMapView> for Stored {
+    fn from(view: LogMapView) -> Self {
+        Self(view.places)
+    }
+}
 
 /// An update of a [`LogMap`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,12 +64,18 @@ impl Object for LogMapView {
 
     fn apply(&mut self, LogMapUpdate(change): LogMapUpdate, place: Place) {
         match change {
-            LogMapOp::Renew(key, _, from) if self.place(&key) != Some(from) => false,
-            LogMapOp::Set(key, Some(_)) | LogMapOp::Renew(key, ..) => {
-                self.0.insert(key.as_ref(), &place.to_bytes())
-            }
-            LogMapOp::Set(key, None) => self.0.remove(key.as_ref()),
-        };
+            LogMapOp::Renew(key, _, from) if self.place(&key) != Some(from) => {}
+            LogMapOp::Set(key, Some(_)) | LogMapOp::Renew(key, ..) => self.set(&key, Some(place)),
+            LogMapOp::Set(key, None) => self.set(&key, None),
+        }
+    }
+
+    fn class(LogMapUpdate(change): &LogMapUpdate) -> Class {
+        if matches!(change, LogMapOp::Set(_, None)) { Class::Frees } else { Class::Adds }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.places.weight() + self.value_bytes)
     }
 
     fn keys(LogMapUpdate(change): &LogMapUpdate) -> Keys {
@@ -58,15 +87,15 @@ impl Object for LogMapView {
     }
 
     fn slice(&self, keys: &Keys) -> Self {
-        Self(self.0.slice(keys))
+        Stored(self.places.slice(keys)).into()
     }
 
     fn page(&self, keys: &Keys, page: Page) -> Self {
-        Self(self.0.page(keys, page))
+        Stored(self.places.page(keys, page)).into()
     }
 
     fn places(&self) -> impl Iterator<Item = Place> {
-        self.0.iter_from(&[]).filter_map(|(_, place)| Place::from_bytes(place))
+        self.places.iter_from(&[]).filter_map(|(_, place)| Place::from_bytes(place))
     }
 
     fn renew(LogMapUpdate(change): LogMapUpdate, from: Place) -> Option<LogMapUpdate> {
@@ -77,7 +106,16 @@ impl Object for LogMapView {
 
 impl LogMapView {
     fn place(&self, key: &Key) -> Option<Place> {
-        Place::from_bytes(self.0.get(key)?)
+        Place::from_bytes(self.places.get(key)?)
+    }
+
+    fn set(&mut self, key: &Key, place: Option<Place>) {
+        self.value_bytes -= self.place(key).map_or(0, Place::size);
+        self.value_bytes += place.map_or(0, Place::size);
+        match place {
+            Some(place) => self.places.insert(key.as_ref(), &place.to_bytes()),
+            None => self.places.remove(key.as_ref()),
+        };
     }
 }
 
@@ -92,7 +130,7 @@ impl LogMapOp {
 
 impl Ordered for LogMapView {
     fn tree(&self) -> &Tree {
-        &self.0
+        &self.places
     }
 }
 
@@ -171,7 +209,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> LogMap<K,
 
     /// How many keys there are.
     pub async fn len(&self) -> Result<usize, Error> {
-        self.handle.read(|index| index.0.len()).await
+        self.handle.read(|index| index.places.len()).await
     }
 
     /// Whether there are no keys.

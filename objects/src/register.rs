@@ -37,6 +37,10 @@ impl Object for RegisterView {
             RegisterOp::Set(value) | RegisterOp::Swap(_, value) => self.0.replace(value),
         }
     }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.0.as_ref().map_or(0, |value| value.as_ref().len() as u64))
+    }
 }
 
 /// A value, or none until it is first set.

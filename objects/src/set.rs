@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
-use milonga_runtime::{Error, Handle, Keys, Object, Page, Place, Transaction};
+use milonga_runtime::{Class, Error, Handle, Keys, Object, Page, Place, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,14 @@ impl Object for SetView {
 
     fn keys(SetUpdate(key, _): &SetUpdate) -> Keys {
         Keys::one(key)
+    }
+
+    fn class(SetUpdate(_, is_member): &SetUpdate) -> Class {
+        if *is_member { Class::Adds } else { Class::Frees }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.0.weight())
     }
 
     fn slice(&self, keys: &Keys) -> Self {

@@ -1,8 +1,9 @@
 //! Packs the records of concurrent callers into entries.
 //!
 //! Only records with the same streams share an entry, so that a view fetches nothing of objects
-//! that it does not host. No timer waits for company: records gather while earlier entries of
-//! their streams are in flight. Once enough have gathered, callers wait for room.
+//! that it does not host. They also have one class, so that a full log holds up no delete. No timer
+//! waits for company: records gather while earlier entries of their kind are in flight. Once enough
+//! have gathered, callers wait for room.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -11,10 +12,10 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use milonga_client::{Client, Error as LogError, Offset};
+use milonga_client::{Class, Client, Error as LogError, Offset};
 use milonga_protocol::transport::gather;
 use milonga_protocol::wire::Streams;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::ids::{Origin, Position, Ticket};
@@ -61,6 +62,9 @@ pub(crate) enum Handling {
     Ordered,
 }
 
+/// What the records of an entry have in common.
+pub(crate) type Lane = (Class, Streams);
+
 #[derive(Default)]
 struct OpenEntry {
     entry: Vec<u8>,
@@ -94,9 +98,9 @@ struct StreamQueue {
 
 #[derive(Default)]
 struct StreamQueues {
-    queues: BTreeMap<Streams, StreamQueue>,
+    queues: BTreeMap<Lane, StreamQueue>,
     /// The queues that may have an entry to send. It can hold one twice.
-    ready: VecDeque<Streams>,
+    ready: VecDeque<Lane>,
     closed: bool,
 }
 
@@ -109,28 +113,29 @@ pub(crate) struct RecordAppender {
     /// The room taken by the entries that wait or are in flight.
     queued: AtomicUsize,
     has_room: Notify,
+    failures: watch::Sender<Option<LogError>>,
 }
 
 impl RecordAppender {
     pub(crate) fn new(origin: Origin, config: &Config) -> Self {
         let Config { records_per_entry, pad_to, .. } = *config;
-        let (queues, wake, queued, has_room) = Default::default();
-        Self { origin, records_per_entry, pad_to, queues, wake, queued, has_room }
+        let (queues, wake, queued, has_room, failures) = Default::default();
+        Self { origin, records_per_entry, pad_to, queues, wake, queued, has_room, failures }
     }
 
-    /// Waits while too much is queued, unless little of that is for the caller's `streams`. So a
-    /// flood on one object holds up no lease on another.
-    pub(crate) async fn room(&self, streams: impl FnOnce() -> Streams) {
+    /// Waits while too much is queued, unless little of that is in the caller's `lane`. So a
+    /// flood of writes holds up no lease.
+    pub(crate) async fn room(&self, lane: impl FnOnce() -> Lane) {
         if self.queued.load(SeqCst) >= ROOM {
-            self.wait_for_room(streams()).await;
+            self.wait_for_room(lane()).await;
         }
     }
 
-    fn wait_for_room(&self, streams: Streams) -> BoxFuture<'_, ()> {
+    fn wait_for_room(&self, lane: Lane) -> BoxFuture<'_, ()> {
         async move {
             let is_busy =
                 |queue: &StreamQueue| queue.in_flight + queue.waiting.len() > EAGER_ENTRIES;
-            if !lock(&self.queues).queues.get(&streams).is_some_and(is_busy) {
+            if !lock(&self.queues).queues.get(&lane).is_some_and(is_busy) {
                 return;
             }
             while self.queued.load(SeqCst) >= ROOM {
@@ -142,11 +147,11 @@ impl RecordAppender {
         .boxed()
     }
 
-    /// Queues an encoded record. Records with the same streams are sent in the order queued, but
+    /// Queues an encoded record. Those of one lane are sent in the order queued, but
     /// for commits that read something, in an entry that is sorted.
     pub(crate) fn submit(
         &self,
-        streams: &Streams,
+        lane: &Lane,
         record: &[u8],
         listener: AppendListener,
         handling: Handling,
@@ -159,7 +164,7 @@ impl RecordAppender {
             drop(guard);
             return listener.tell(Err(Error::Closed));
         };
-        let queue = queues.entry(streams.clone()).or_default();
+        let queue = queues.entry(lane.clone()).or_default();
         let is_contended = handling == Handling::Contended;
         let most = if is_contended { CONTENDED_ENTRY_BYTES } else { ENTRY_BYTES };
         let is_new = !queue.waiting.back().is_some_and(|batch| {
@@ -171,7 +176,7 @@ impl RecordAppender {
             let room = queue.waiting.back().map_or(0, |full| full.entry.len().min(most));
             let entry = record::begin_entry(self.origin, room.max(record.len()));
             queue.waiting.push_back(OpenEntry { entry, ..OpenEntry::default() });
-            ready.push_back(streams.clone());
+            ready.push_back(lane.clone());
         }
         let batch = queue.waiting.back_mut().expect("there is one with room");
         let bytes = if handling == Handling::Ordered { 0 } else { record.len() };
@@ -189,11 +194,11 @@ impl RecordAppender {
     /// Queues an encoded record now, and says where it is once it is durable.
     pub(crate) fn append(
         &self,
-        streams: &Streams,
+        lane: &Lane,
         record: &[u8],
     ) -> impl Future<Output = Result<Position, Error>> + use<> {
         let (caller, result) = oneshot::channel();
-        self.submit(streams, record, AppendListener::Caller(caller), Handling::Plain);
+        self.submit(lane, record, AppendListener::Caller(caller), Handling::Plain);
         outcome(result)
     }
 
@@ -202,29 +207,43 @@ impl RecordAppender {
         &self,
         commit: Commit<'_>,
     ) -> Result<impl Future<Output = Result<Position, Error>> + use<>, Error> {
-        let streams = commit.streams();
+        let lane = commit.lane();
         let record = LogRecord { ticket: None, body: Body::Commit(commit) }.encode()?;
-        Ok(self.append(&streams, &record))
+        Ok(self.append(&lane, &record))
+    }
+
+    /// Ends with the next append that fails.
+    pub(crate) async fn next_failure(&self) -> Error {
+        let mut failures = self.failures.subscribe();
+        let _ = failures.changed().await;
+        failures.borrow().clone().map_or(Error::Closed, Error::from)
     }
 
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
-        let append = |streams: Streams, mut batch: OpenEntry| async move {
+        let [frees, checkpoints] =
+            &[Class::Frees, Class::Checkpoint].map(|it| client.with_class(it));
+        let append = |lane: Lane, mut batch: OpenEntry| async move {
             let mut entry = std::mem::take(&mut batch.entry);
             if batch.is_contended {
                 reorder::reads_first(&mut entry, &mut batch.listeners);
             }
             record::pad_entry(&mut entry, self.pad_to);
-            let appended = client.multiappend(&streams, entry).await;
-            self.finish(streams, batch.bytes, appended.as_ref().err());
+            let client = match lane.0 {
+                Class::Adds => client,
+                Class::Frees => frees,
+                Class::Checkpoint => checkpoints,
+            };
+            let appended = client.multiappend(&lane.1, entry).await;
+            self.finish(lane, batch.bytes, appended.as_ref().err());
             batch.tell(&appended);
         };
         let (mut in_flight, mut stopping) = (FuturesUnordered::new(), false);
         loop {
             while in_flight.len() < MAX_IN_FLIGHT
-                && let Some((streams, batch)) = self.take()
+                && let Some((lane, batch)) = self.take()
             {
-                in_flight.push(append(streams, batch));
+                in_flight.push(append(lane, batch));
             }
             if stopping && in_flight.is_empty() {
                 return;
@@ -241,38 +260,39 @@ impl RecordAppender {
         }
     }
 
-    fn take(&self) -> Option<(Streams, OpenEntry)> {
+    fn take(&self) -> Option<(Lane, OpenEntry)> {
         let StreamQueues { queues, ready, .. } = &mut *lock(&self.queues);
         loop {
-            let streams = ready.pop_front()?;
-            let Some(queue) = queues.get_mut(&streams) else { continue };
+            let lane = ready.pop_front()?;
+            let Some(queue) = queues.get_mut(&lane) else { continue };
             if (queue.waiting.len() > 1 || queue.in_flight < EAGER_ENTRIES)
                 && let Some(batch) = queue.waiting.pop_front()
             {
                 queue.in_flight += 1;
                 if !queue.waiting.is_empty() {
-                    ready.push_back(streams.clone());
+                    ready.push_back(lane.clone());
                 }
-                return Some((streams, batch));
+                return Some((lane, batch));
             }
         }
     }
 
-    fn finish(&self, streams: Streams, mut bytes: usize, failure: Option<&LogError>) {
+    fn finish(&self, lane: Lane, mut bytes: usize, failure: Option<&LogError>) {
         let mut guard = lock(&self.queues);
         let StreamQueues { queues, ready, .. } = &mut *guard;
-        let Some(queue) = queues.get_mut(&streams) else { return };
+        let Some(queue) = queues.get_mut(&lane) else { return };
         queue.in_flight -= 1;
         // What is queued behind a failure would only wait as long again, to fail in the same way.
         let unsent =
             failure.map(|error| (std::mem::take(&mut queue.waiting), Error::from(error.clone())));
         if !queue.waiting.is_empty() {
-            ready.push_back(streams);
+            ready.push_back(lane);
         } else if queue.in_flight == 0 {
-            queues.remove(&streams);
+            queues.remove(&lane);
         }
         drop(guard);
         if let Some((batches, error)) = unsent {
+            self.failures.send_replace(failure.cloned());
             let error = error.harmless();
             for batch in batches {
                 bytes += batch.bytes;

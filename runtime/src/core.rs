@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use milonga_client::{Client, Offset};
+use milonga_client::{Class, Client, Offset};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -15,6 +15,7 @@ use crate::ids::{Origin, Position, Ticket};
 use crate::remote::Connections;
 use crate::replica::{KeptViews, Registry};
 use crate::signal::Signal;
+use crate::space::SpaceWatch;
 use crate::transaction::Turns;
 use crate::{Config, lock};
 
@@ -22,6 +23,9 @@ pub(crate) struct RuntimeCore {
     pub(crate) client: Client,
     /// The client for records, which playback then takes from memory.
     pub(crate) caching: Client,
+    /// The client for the chunks of checkpoints.
+    pub(crate) checkpointing: Client,
+    pub(crate) space: SpaceWatch,
     pub(crate) config: Config,
     pub(crate) origin: Origin,
     pub(crate) appender: RecordAppender,
@@ -54,6 +58,8 @@ impl RuntimeCore {
         let origin = random.u64(..);
         let core = Arc::new(Self {
             caching: client.with_append_cache(),
+            checkpointing: client.with_class(Class::Checkpoint),
+            space: SpaceWatch::default(),
             connections: Connections::new(&client),
             client,
             origin,
@@ -92,7 +98,12 @@ impl RuntimeCore {
             self.connections.close();
         };
         let append = self.appender.run(&self.caching, &self.stopped);
-        futures_util::future::join(append, stop).await;
+        let watch = self.retiring.run_until_cancelled(self.space.run(&self.client));
+        futures_util::future::join3(append, stop, watch).await;
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.config.seed.is_some()
     }
 
     pub(crate) fn ticket(&self) -> Ticket {

@@ -10,7 +10,7 @@ use crate::core::RuntimeCore;
 use crate::directory::{DirectoryUpdate, Lifecycle, ObjectDirectory, ObjectMetadata};
 use crate::ids::ObjectId;
 use crate::record::{Commit, Encoded, ObjectWrite};
-use crate::{Error, Keys};
+use crate::{Class, Error, Keys};
 
 /// Takes away the name and ends the object, atomically. Says whether this call did.
 pub(crate) async fn retire(core: &Arc<RuntimeCore>, id: ObjectId) -> Result<bool, Error> {
@@ -35,6 +35,7 @@ pub(crate) fn retire_and(
                 keys: all.packed(),
                 version: Default::default(),
                 update: None,
+                class: Class::Checkpoint,
             });
             commit.writes.extend(then.as_ref().map(|then| then.write(ObjectId::DIRECTORY)));
             directory.commit(commit)?

@@ -7,7 +7,7 @@ use milonga_protocol::wire::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ObjectId, ObjectSlot};
-use crate::{Object, Place};
+use crate::{Class, Object, ObjectInfo, Place};
 
 /// The kind of what holds the name of a deleted object until its leases have run out.
 pub(crate) const PLACEHOLDER: &str = "(being deleted)";
@@ -17,6 +17,9 @@ const MAX_OFFERS: usize = 16;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ObjectDirectory {
     founded: bool,
+    /// Known only to a view that has played its first record.
+    #[serde(skip)]
+    pub(crate) founded_at: Option<Offset>,
     /// Set if a trim of the log took the first records, without which the rest mean nothing.
     pub(crate) damaged: bool,
     names: BTreeMap<String, ObjectSlot>,
@@ -58,6 +61,12 @@ pub(crate) struct ObjectMetadata {
     pub(crate) keys: Option<RecordedKeys>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) values_version: u32,
+}
+
+impl ObjectMetadata {
+    pub(crate) fn info(&self) -> ObjectInfo {
+        ObjectInfo { name: self.name.clone(), kind: self.kind.clone(), created: self.id.born }
+    }
 }
 
 fn is_zero(number: &u32) -> bool {
@@ -112,10 +121,22 @@ impl Object for ObjectDirectory {
     type Update = DirectoryUpdate;
     type Output = Option<ObjectMetadata>;
 
+    /// A deletion always works, and so does opening an object that exists.
+    fn class(change: &DirectoryUpdate) -> Class {
+        use DirectoryUpdate::*;
+        match change {
+            Create { kind, .. } if kind != PLACEHOLDER => Class::Adds,
+            Create { .. } | Retire(_) | Bury(_) | Release(_) => Class::Checkpoint,
+            Offer(..) | Withdraw(..) | RecordKeys { .. } | RaiseValues(..) => Class::Frees,
+        }
+    }
+
     fn apply(&mut self, change: DirectoryUpdate, place: Place) -> Option<ObjectMetadata> {
         self.damaged |=
             !self.founded && !matches!(change, DirectoryUpdate::Create { first: true, .. });
-        self.founded = true;
+        if !std::mem::replace(&mut self.founded, true) {
+            self.founded_at = Some(place.offset());
+        }
         match change {
             _ if self.damaged => None,
             DirectoryUpdate::Create { name, kind, .. } => self.create(name, kind, place.offset()),

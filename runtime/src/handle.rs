@@ -105,7 +105,7 @@ impl<O: Object> Handle<O> {
         &self,
         update: O::Update,
     ) -> Result<(Offset, O::Output), Error> {
-        self.raw.room().await;
+        self.raw.room(O::class(&update)).await;
         self.raw.check_writable()?;
         let replica = self.raw.hosted()?;
         let played = replica.update(&self.raw.encode::<O>(&update)?)?;
@@ -119,7 +119,7 @@ impl<O: Object> Handle<O> {
         if let HandleMode::Hosted(_) = self.raw.mode {
             return Ok(self.update_with_offset(update).await?.0);
         }
-        self.raw.room().await;
+        self.raw.room(O::class(&update)).await;
         // Boxed, so that it does not enlarge the future of a hosted write.
         Box::pin(self.post(update)?).await
     }

@@ -74,7 +74,7 @@ impl DynKeyType {
             return Ok(None);
         }
         match self.record(raw, false).await {
-            // A full log must still be read.
+            // A log that has no room at all must still be read.
             Err(Error::Log(LogError::Full)) => Ok(None),
             result => result.map_err(Error::harmless),
         }

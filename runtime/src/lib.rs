@@ -56,6 +56,7 @@ mod fetch;
 pub mod fuzzing;
 mod handle;
 mod ids;
+pub mod internal;
 mod key_index;
 mod key_type;
 mod keys;
@@ -76,6 +77,8 @@ mod replica;
 mod runtime;
 mod settle;
 mod signal;
+mod sizes;
+mod space;
 mod subscription;
 mod tail;
 mod transaction;
@@ -86,8 +89,9 @@ mod waiters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use milonga_client::{self as client, Offset};
+pub use milonga_client::{self as client, Class, Offset};
 
+pub use self::checkpoint::Ages;
 pub use self::config::Config;
 pub use self::error::{Endangered, Error};
 pub use self::feed::{Committed, Feed, FeedPosition};
@@ -101,6 +105,7 @@ pub use self::remote::Server;
 pub use self::replay::Replay;
 pub use self::runtime::{ObjectInfo, Runtime};
 pub use self::settle::CommitId;
+pub use self::sizes::{Coverage, ObjectSize};
 pub use self::subscription::Subscription;
 pub use self::transaction::{Conflict, Transaction};
 pub use self::view::Change;

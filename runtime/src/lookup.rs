@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::Error;
 use crate::core::RuntimeCore;
 use crate::directory::{Deletion, DirectoryUpdate, Lifecycle, ObjectDirectory, ObjectMetadata};
 use crate::error::DIRECTORY_NAME;
@@ -14,6 +13,7 @@ use crate::limits::MAX_NAME;
 use crate::record::Encoded;
 use crate::replica::{Replica, ReplicaHandle, ReplicaRole};
 use crate::view::ViewType;
+use crate::{Class, Error, Object};
 
 impl Replica {
     /// Where an object was deleted, as far as this replica of the directory has played.
@@ -35,9 +35,17 @@ impl RuntimeCore {
         self: &Arc<Self>,
         change: DirectoryUpdate,
     ) -> BoxFuture<'static, Result<Option<ObjectMetadata>, Error>> {
+        self.change_directory_as(ObjectDirectory::class(&change), change)
+    }
+
+    pub(crate) fn change_directory_as(
+        self: &Arc<Self>,
+        class: Class,
+        change: DirectoryUpdate,
+    ) -> BoxFuture<'static, Result<Option<ObjectMetadata>, Error>> {
         let (directory, change) = (self.directory(), Encoded::new::<ObjectDirectory>(&change));
         async move {
-            let played = directory.update(&change?)?;
+            let played = directory.update(&Encoded { class, ..change? })?;
             Ok(directory.output::<ObjectDirectory>(played.await?)?.1)
         }
         .boxed()

@@ -1,6 +1,6 @@
 //! What a replicated object is made of.
 
-use milonga_client::Offset;
+use milonga_client::{Class, Offset};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,10 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
     /// bytes do. None is then decoded to check that, so a checkpoint builds no second view.
     const READS_BACK: bool = false;
 
+    /// [`Class::Frees`] lets an object of this type be created on a full log. It is for a type of
+    /// which there are few, and which helps to empty the log.
+    const CREATION: Class = Class::Adds;
+
     /// A change.
     type Update: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
 
@@ -39,6 +43,20 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
     fn keys(update: &Self::Update) -> Keys {
         let _ = update;
         Keys::all()
+    }
+
+    /// [`Class::Frees`] for an update that a full log must still take: one that removes something,
+    /// or that cannot make the view grow for good. A transaction frees only if all its writes do.
+    fn class(update: &Self::Update) -> Class {
+        let _ = update;
+        Class::Adds
+    }
+
+    /// About how many bytes the view would take in a checkpoint, with its
+    /// [places](Object::places), if that is quick to tell. A host writes a checkpoint when it has
+    /// fallen by a quarter, so that the space comes back.
+    fn weight(&self) -> Option<u64> {
+        None
     }
 
     /// A view that agrees with this one on `keys`. A remote read fetches it, and a transaction
@@ -112,6 +130,11 @@ impl Place {
     /// A number that rises, with gaps, from each update of the object to the next.
     pub fn number(self) -> u64 {
         self.played + u64::from(self.write)
+    }
+
+    /// The bytes of the update.
+    pub fn size(self) -> u64 {
+        self.size.into()
     }
 
     /// A compact form, for a view that holds only bytes.

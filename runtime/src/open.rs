@@ -84,7 +84,7 @@ fn open<'a>(
         let (core, kind) = (runtime.core(), view_type.kind);
         let may_create = matches!(mode, OpenMode::HostOrCreate | OpenMode::Remote);
         let found = match may_create {
-            true => Some(find_or_create(core, name, kind).await?),
+            true => Some(find_or_create(core, name, view_type).await?),
             false => core.find(name).await?.0,
         };
         let id = match found.filter(|object| object.kind != PLACEHOLDER) {
@@ -122,7 +122,7 @@ fn open<'a>(
 async fn find_or_create(
     core: &Arc<RuntimeCore>,
     name: &str,
-    kind: &str,
+    ViewType { kind, creation, .. }: ViewType,
 ) -> Result<ObjectMetadata, Error> {
     loop {
         let object = match core.find(name).await? {
@@ -133,8 +133,10 @@ async fn find_or_create(
                     kind: kind.into(),
                     first: !is_founded,
                 };
-                let created = core.change_directory(create).await.map_err(Error::harmless)?;
-                created.ok_or_else(|| Error::Lost(DIRECTORY_NAME.into()))?
+                let created = core.change_directory_as(creation, create).await;
+                created
+                    .map_err(Error::harmless)?
+                    .ok_or_else(|| Error::Lost(DIRECTORY_NAME.into()))?
             }
         };
         if object.kind != PLACEHOLDER {

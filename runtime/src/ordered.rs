@@ -162,7 +162,11 @@ impl OrderedPipeline {
         }
     }
 
-    fn send(&mut self, queued: Queued) {
+    fn send(&mut self, mut queued: Queued) {
+        // In another class's lane it would overtake those in flight, and be rejected.
+        if let Some((last, _)) = self.sent.back() {
+            queued.update.class = queued.update.class.min(last.update.class);
+        }
         let order = Some(self.order);
         let commit = Commit { order, ..Commit::of(queued.update.write(self.replica.id)) };
         let played = self.replica.commit(commit);

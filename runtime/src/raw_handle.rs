@@ -15,7 +15,7 @@ use crate::ids::ObjectId;
 use crate::record::{Commit, Encoded};
 use crate::replica::ReplicaHandle;
 use crate::view::ViewType;
-use crate::{CommitId, Error, Object, Place, Runtime, fetch};
+use crate::{Class, CommitId, Error, Object, Place, Runtime, fetch};
 
 /// A handle without its type.
 pub(crate) struct RawHandle {
@@ -82,8 +82,8 @@ impl RawHandle {
     }
 
     /// Waits until there is room for an update of this object alone.
-    pub(crate) fn room(&self) -> impl Future<Output = ()> {
-        self.runtime.core().appender.room(|| smallvec![self.id.slot.records()])
+    pub(crate) fn room(&self, class: Class) -> impl Future<Output = ()> {
+        self.runtime.core().appender.room(move || (class, smallvec![self.id.slot.records()]))
     }
 
     /// Fails if the object is known to take no writes through this handle.

@@ -6,11 +6,12 @@
 
 use std::time::Duration;
 
-use milonga_client::Offset;
+use milonga_client::{Class, Offset};
 use milonga_protocol::wire::Streams;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
+use crate::appender::Lane;
 use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
 use crate::keys::PackedKeys;
 use crate::limits::MAX_RECORD;
@@ -68,6 +69,9 @@ pub(crate) struct ObjectWrite<'a> {
     /// None deletes the object. An empty one only raises the version of its values.
     #[serde(borrow, with = "serde_bytes")]
     pub(crate) update: Option<&'a [u8]>,
+    /// Only its writer knows this.
+    #[serde(skip)]
+    pub(crate) class: Class,
 }
 
 /// Which build made a write. It is stored as one number, whose upper half is zero in format 1.
@@ -160,7 +164,8 @@ impl Anchor {
 
 /// How much an object keeps from before its last checkpoint, for views of the past.
 ///
-/// History goes one checkpoint at a time, when the next is written.
+/// History goes one checkpoint at a time, when the next is written. The default gives way on a full
+/// log, and so does any history of an object with leases, once their renewals are in danger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum History {
@@ -205,6 +210,11 @@ impl<'a> Commit<'a> {
             }
         }
         streams
+    }
+
+    /// Its class is that of the write which has the least claim on the log's last room.
+    pub(crate) fn lane(&self) -> Lane {
+        (self.writes.iter().map(|write| write.class).min().unwrap_or_default(), self.streams())
     }
 
     /// Whether someone needs its outcome who may not host all that it read.
@@ -301,6 +311,7 @@ pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> 
 pub(crate) struct Encoded {
     pub(crate) keys: Keys,
     pub(crate) version: Version,
+    pub(crate) class: Class,
     pub(crate) bytes: Vec<u8>,
 }
 
@@ -316,7 +327,7 @@ impl Encoded {
             return Err(Error::TooLarge(bytes.len()));
         }
         let version = Version { object: O::VERSION, values: 0 };
-        Ok(Self { keys: O::keys(update), version, bytes })
+        Ok(Self { keys: O::keys(update), version, class: O::class(update), bytes })
     }
 
     pub(crate) fn write(&self, object: ObjectId) -> ObjectWrite<'_> {
@@ -325,6 +336,7 @@ impl Encoded {
             keys: self.keys.packed(),
             version: self.version,
             update: Some(&self.bytes),
+            class: self.class,
         }
     }
 }

@@ -48,13 +48,13 @@ pub(crate) fn reads_first<T>(entry: &mut Vec<u8>, each: &mut Vec<T>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Keys;
     use crate::record::{Encoded, ObjectRead, Version};
+    use crate::{Class, Keys};
 
     fn record(reads: Option<&str>, writes: &str) -> Vec<u8> {
         let (object, reads) = (ObjectId::DIRECTORY, reads.map(Keys::one));
-        let update =
-            Encoded { keys: Keys::one(writes), version: Version::default(), bytes: vec![1] };
+        let (version, class) = (Version::default(), Class::Adds);
+        let update = Encoded { keys: Keys::one(writes), version, class, bytes: vec![1] };
         let mut commit = Commit::of(update.write(object));
         commit.reads.extend(reads.iter().map(|it| ObjectRead {
             object,

@@ -104,6 +104,12 @@ impl Runtime {
         delete(self.core(), name).await
     }
 
+    /// Ends with the error of the next update that the log does not take. Claims and renewals of
+    /// leases are tried again for as long as that lasts, so this is how a program can say why they wait.
+    pub async fn next_failure(&self) -> Error {
+        self.core().appender.next_failure().await
+    }
+
     /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and
     /// ends every handle of this runtime and its clones.
     pub async fn close(&self) {
@@ -113,12 +119,10 @@ impl Runtime {
 }
 
 fn list(core: &Arc<RuntimeCore>) -> BoxFuture<'_, Result<Vec<ObjectInfo>, Error>> {
-    let info = |ObjectMetadata { id, name, kind, .. }: &ObjectMetadata| ObjectInfo {
-        name: name.clone(),
-        kind: kind.clone(),
-        created: id.born,
-    };
-    core.look_up(move |all| all.live().map(info).collect()).boxed()
+    core.look_up(|all| {
+        all.live().map(ObjectMetadata::info).filter(|it| !it.is_internal()).collect()
+    })
+    .boxed()
 }
 
 fn delete<'a>(core: &'a Arc<RuntimeCore>, name: &'a str) -> BoxFuture<'a, Result<(), Error>> {

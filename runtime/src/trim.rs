@@ -10,7 +10,8 @@ use milonga_protocol::wire::object_streams;
 use crate::directory::{Lifecycle, ObjectDirectory, ObjectMetadata};
 use crate::error::DIRECTORY_NAME;
 use crate::ids::{ObjectId, Position};
-use crate::{Endangered, Error, Runtime, checkpoint, delete};
+use crate::replica::ReplicaRole;
+use crate::{Endangered, Error, Runtime, checkpoint, delete, internal};
 
 /// How many objects' anchors are read at once.
 const LOOKUPS_IN_FLIGHT: usize = 64;
@@ -104,12 +105,7 @@ impl Runtime {
         };
         let objects = self.core().look_up(needed).await?;
         delete::sweep(self.core()).await.map_err(Error::harmless)?;
-        let needs = |ObjectMetadata { id, name, .. }| async move {
-            Ok::<_, Error>(Endangered {
-                name,
-                needs: self.checkpoint_start(id).await?.unwrap_or(id.born),
-            })
-        };
+        let needs = |object| self.needs(object, pinned);
         let objects = stream::iter(objects).map(needs).buffered(LOOKUPS_IN_FLIGHT);
         let mut objects: Vec<_> = objects.try_collect().await.map_err(Error::harmless)?;
         objects.extend(directory);
@@ -119,6 +115,26 @@ impl Runtime {
         let mut named = HashSet::new();
         objects.retain(|object| named.insert(object.name.clone()));
         Ok(objects)
+    }
+
+    /// What an object needs. One of the log's own first gets a checkpoint, if it is in the way.
+    async fn needs(&self, object: ObjectMetadata, below: Offset) -> Result<Endangered, Error> {
+        let ObjectMetadata { id, name, kind, stage, .. } = object;
+        let mut view_type = internal::find(&kind).filter(|_| stage == Lifecycle::Live);
+        // Another host's checkpoint can win the race, and begin too early.
+        loop {
+            let needs = self.checkpoint_start(id).await?.unwrap_or(id.born);
+            let Some(host) = view_type.filter(|_| needs < below).map(ReplicaRole::Host) else {
+                return Ok(Endangered { name, needs });
+            };
+            let replica = self.core().replica(id, &name, host);
+            match checkpoint::now(&replica).await {
+                Err(Error::Log(LogError::Full) | Error::Lost(_) | Error::Deleted(_)) => {
+                    view_type = None
+                }
+                result => result?,
+            }
+        }
     }
 
     /// The first offset that an object's last checkpoint needs.

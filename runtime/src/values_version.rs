@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use crate::directory::DirectoryUpdate;
 use crate::raw_handle::{HandleMode, RawHandle};
 use crate::record::{Commit, Encoded, Version};
-use crate::{Error, Keys, lock};
+use crate::{Class, Error, Keys, lock};
 
 /// The highest version that had been stated when this call began.
 pub(crate) fn newest(raw: &RawHandle) -> BoxFuture<'_, Result<u32, Error>> {
@@ -47,7 +47,7 @@ async fn raise(raw: &RawHandle, values: u32) -> Result<(), Error> {
     let core = raw.runtime.core();
     core.change_directory(DirectoryUpdate::RaiseValues(raw.id, values)).await?;
     let version = Version { object: 0, values };
-    let nothing = Encoded { keys: Keys::none(), version, bytes: Vec::new() };
+    let nothing = Encoded { keys: Keys::none(), version, class: Class::Frees, bytes: Vec::new() };
     let appended = core.appender.commit(Commit::of(nothing.write(raw.id)))?;
     appended.await.map(drop)
 }

@@ -18,9 +18,11 @@ const KEEPER_SILENCE: Duration = Duration::from_secs(5);
 /// How long a log that has just filled may take to free space by itself, and one that is critical
 /// to recover before anything is given up.
 const SETTLING: Duration = Duration::from_secs(2);
+/// Long enough for history to be dropped, and for the backup to hear of it.
+const BROKEN_HOLD: Duration = Duration::from_secs(5);
 const MAX_RESERVATIONS: usize = 1024;
-/// With less than this left for them, appends count as refused.
-const LEAST_USEFUL: i64 = 64 << 10;
+/// With less than this left for them, even the smallest appends are refused.
+const LEAST_USEFUL: i64 = 16 << 10;
 /// Any more is nonsense, and could overflow.
 const MAX_BYTES: u64 = 1 << 58;
 
@@ -51,6 +53,7 @@ struct Told {
     /// What stands for the need until then, if no keeper has spoken.
     assumed: Option<(u64, Instant)>,
     held_until: Option<Instant>,
+    hold_broken_until: Option<Instant>,
     reservations: Vec<Reservation>,
     full_since: Option<Instant>,
     critical_since: Option<Instant>,
@@ -67,8 +70,8 @@ impl Told {
 
     /// What is to be kept for checkpoints. Those that are being written have had some of it.
     fn need(&self, granted: Granted, now: Instant) -> i64 {
-        if let (None, Some((bytes, until))) = (self.need_told, self.assumed) {
-            return if now < until { signed(bytes) } else { 0 };
+        if let Some((bytes, _)) = self.assumed.filter(|_| self.is_assumed(now)) {
+            return signed(bytes.saturating_add(granted.records));
         }
         let is_fresh = self.need_told.is_some_and(|at| now < at + KEEPER_SILENCE);
         let grown = granted.records.saturating_sub(self.need.after.records);
@@ -93,7 +96,7 @@ impl Told {
         // Objects may need all that a log which is over half full has left, so until a keeper has
         // spoken, appends take little of it.
         if self.room.is_none() && room.free < room.capacity / 2 {
-            let bytes = room.free.saturating_sub(reserve(room.capacity) as u64 * 3 / 2);
+            let bytes = room.free.saturating_sub(reserve(room.capacity) as u64 / 16 * 17);
             self.assumed = Some((bytes, now + KEEPER_SILENCE));
         }
         self.room = Some(room);
@@ -112,6 +115,10 @@ impl Told {
         let is_granted = fits && self.reservations.len() < MAX_RESERVATIONS;
         self.reservations.extend(is_granted.then_some(asked));
         is_granted
+    }
+
+    fn is_assumed(&self, now: Instant) -> bool {
+        self.need_told.is_none() && self.assumed.is_some_and(|(_, until)| now < until)
     }
 
     fn is_critical(&self, now: Instant) -> bool {
@@ -165,10 +172,15 @@ impl Ledger {
             (Class::Adds, Some((margin, reserve))) if margin - signed(cost) < reserve => {
                 self.refused.store(cost, Relaxed);
                 let is_new = told.full_since.is_none_or(|since| now < since + SETTLING);
-                return Err(Refusal::NoRoom { may_pass: is_new || told.reserved(now) > 0 });
+                let may_pass = is_new || told.is_assumed(now) || told.reserved(now) > 0;
+                return Err(Refusal::NoRoom { may_pass });
             }
-            (Class::Frees, Some((margin, _))) if margin < signed(cost) => {
-                return Err(Refusal::NoRoom { may_pass: true });
+            (Class::Frees, Some((margin, reserve))) if margin < signed(cost) => {
+                // Room for a checkpoint that does not come is better spent on deletes.
+                let is_idle = told.is_critical(now) && told.reserved(now) == 0;
+                if !is_idle || told.free(*granted) < Some(signed(cost) + reserve / 4) {
+                    return Err(Refusal::NoRoom { may_pass: true });
+                }
             }
             _ => {}
         }
@@ -215,6 +227,9 @@ impl Ledger {
             let is_critical = margin.is_some_and(|(margin, reserve)| margin < reserve / 2);
             told.full_since = is_full.then(|| told.full_since.unwrap_or(now));
             told.critical_since = is_critical.then(|| told.critical_since.unwrap_or(now));
+            if told.is_critical(now) {
+                told.hold_broken_until = Some(now + BROKEN_HOLD);
+            }
             told
         });
         if self.told.load().full_since.is_none() {
@@ -241,7 +256,7 @@ impl Ledger {
             capacity,
             free: told.free(granted).unwrap_or(0).max(0) as u64,
             reserved: (told.need(granted, now) + reserve(capacity)) as u64,
-            is_held: told.held_until > Some(now) && fullness != Fullness::Critical,
+            is_held: told.held_until > Some(now) && told.hold_broken_until <= Some(now),
             granted,
         }
     }
@@ -253,4 +268,137 @@ pub(crate) struct Account {
     told: Arc<Told>,
     before: Granted,
     granted: Granted,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// A log of 1 GiB, whose lines are 16 MiB apart.
+    struct Log {
+        ledger: Ledger,
+        now: Instant,
+    }
+
+    impl Log {
+        fn with(free: u64, need: u64) -> Self {
+            let log = Self { ledger: Ledger::default(), now: Instant::now() };
+            log.tell(SpaceOp::Need(Need { bytes: need * MIB, ..Need::default() }));
+            log.count(free);
+            log
+        }
+
+        fn tell(&self, op: SpaceOp) -> Option<Space> {
+            self.ledger.perform(&op, self.now).ok().map(|(space, _)| space)
+        }
+
+        fn count(&self, free: u64) -> Space {
+            let room =
+                Room { capacity: 1024 * MIB, free: free * MIB, after: self.ledger.granted() };
+            self.tell(SpaceOp::Room(room)).unwrap()
+        }
+
+        fn append(&self, class: Class, is_of_objects: bool) -> Result<(), Refusal> {
+            let (mut account, load) = (self.ledger.open(), Load { class, bytes: MIB as u32 });
+            let admitted = self.ledger.admit(&mut account, load, is_of_objects, self.now);
+            self.ledger.close(account);
+            admitted
+        }
+
+        /// How many MiB it takes, up to 1,000.
+        fn fill(&self, class: Class, is_of_objects: bool) -> usize {
+            (0..1000).take_while(|_| self.append(class, is_of_objects).is_ok()).count()
+        }
+
+        fn reserve(&self, id: u64, bytes: u64, seconds: u64) -> bool {
+            let wait = Duration::from_secs(seconds).into();
+            self.tell(SpaceOp::Reserve { id, bytes: bytes * MIB, wait }).is_some()
+        }
+    }
+
+    #[test]
+    fn each_class_stops_at_its_line_with_no_further_word() {
+        let log = Log::with(300, 100);
+        assert_eq!(log.ledger.space(log.now).fullness, Fullness::Ample);
+        assert_eq!(log.fill(Class::Adds, false), 184);
+        assert_eq!(log.ledger.space(log.now).fullness, Fullness::Full);
+        assert_eq!(log.fill(Class::Frees, true), 8);
+        assert_eq!(log.fill(Class::Checkpoint, true), 1000);
+    }
+
+    #[test]
+    fn records_count_twice_until_the_keeper_falls_silent() {
+        let mut log = Log::with(300, 100);
+        assert_eq!(log.fill(Class::Adds, true), 92);
+        log.now += KEEPER_SILENCE;
+        assert_eq!(log.fill(Class::Adds, true), 91);
+    }
+
+    #[test]
+    fn a_checkpoint_takes_the_room_that_was_kept_for_it() {
+        let log = Log::with(116, 100);
+        assert!(log.reserve(1, 100, 3));
+        (0..100).for_each(|_| log.append(Class::Checkpoint, true).unwrap());
+        assert_eq!(log.fill(Class::Frees, true), 8);
+    }
+
+    #[test]
+    fn deletes_get_the_room_of_a_checkpoint_that_does_not_come() {
+        let mut log = Log::with(100, 150);
+        assert_eq!(log.fill(Class::Frees, true), 0);
+        log.now += SETTLING;
+        assert_eq!((log.fill(Class::Adds, true), log.fill(Class::Frees, true)), (0, 95));
+    }
+
+    #[test]
+    fn checkpoints_that_do_not_fit_together_go_in_turn() {
+        let mut log = Log::with(200, 150);
+        assert!(log.reserve(1, 150, 3) && log.reserve(2, 30, 1) && !log.reserve(3, 150, 3));
+        log.now += Duration::from_secs(2);
+        assert!(!log.reserve(3, 150, 3) && log.reserve(1, 150, 0));
+        assert!(log.reserve(3, 500, 3), "alone, it may try");
+    }
+
+    #[test]
+    fn a_refusal_is_final_once_the_log_has_stayed_full() {
+        let mut log = Log::with(16, 0);
+        assert_eq!(log.append(Class::Adds, false), Err(Refusal::NoRoom { may_pass: true }));
+        log.now += SETTLING;
+        assert_eq!(log.append(Class::Adds, false), Err(Refusal::NoRoom { may_pass: false }));
+        assert_eq!(log.count(100).fullness, Fullness::Short);
+        assert_eq!(log.append(Class::Adds, false), Ok(()));
+    }
+
+    #[test]
+    fn a_hold_is_broken_once_half_the_reserve_has_stayed_gone() {
+        let mut log = Log::with(7, 0);
+        assert!(log.tell(SpaceOp::Hold(Duration::from_secs(30).into())).unwrap().is_held);
+        log.now += SETTLING;
+        let space = log.count(7);
+        assert_eq!((space.fullness, space.is_held), (Fullness::Critical, false));
+        assert!(!log.count(500).is_held);
+        log.now += BROKEN_HOLD;
+        assert!(log.count(500).is_held);
+    }
+
+    #[test]
+    fn a_new_sequencer_spares_a_log_that_is_over_half_full_until_the_keeper_speaks() {
+        let log = Log { ledger: Ledger::default(), now: Instant::now() };
+        log.count(400);
+        assert_eq!(log.fill(Class::Adds, false), 1);
+        log.tell(SpaceOp::Need(Need::default()));
+        assert_eq!(log.fill(Class::Adds, false), 383);
+    }
+
+    #[test]
+    fn no_word_however_wild_overflows() {
+        let log = Log::with(0, 0);
+        let after = Granted { all: u64::MAX, records: u64::MAX, checkpoints: u64::MAX };
+        log.tell(SpaceOp::Room(Room { capacity: u64::MAX, free: u64::MAX, after }));
+        log.tell(SpaceOp::Need(Need { bytes: u64::MAX, after, holders: String::new() }));
+        assert!(log.reserve(1, u64::MAX / MIB, 1) && !log.reserve(2, u64::MAX / MIB, 1));
+        assert_eq!(log.fill(Class::Adds, true), 0);
+    }
 }

@@ -23,7 +23,10 @@ pub async fn register(runtime: &Runtime, address: &str, namespace: &str) -> Resu
 
 /// Takes a gateway off it. One that is killed stays, and shows as down.
 pub(crate) async fn deregister(runtime: &Runtime, address: &str) -> Result<(), Error> {
-    runtime.open::<Registry>(NAME).await?.delete(address).await.map(drop)
+    match runtime.open_existing::<Registry>(NAME).await {
+        Err(Error::NotFound(_)) => Ok(()),
+        registry => registry?.delete(address).await.map(drop),
+    }
 }
 
 /// The address of every gateway. What is no address is left out.

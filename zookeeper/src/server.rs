@@ -29,7 +29,7 @@ pub struct ClientPort {
     /// Where this machine can call it. It may be advertised at an address beyond a NAT.
     pub local: Address,
     /// What the registry lists.
-    advertised: Address,
+    pub advertised: Address,
 }
 
 impl ClientPort {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{FutureExt, StreamExt};
+use milonga_objects::client::Error as LogError;
 use milonga_objects::lease::Moment;
 use milonga_objects::namespace::Error;
 use milonga_objects::namespace::server::Txn;
@@ -27,6 +28,7 @@ use crate::settings::GatewaySettings;
 const TICKS_PER_TIMEOUT: u32 = 20;
 /// The pause after a failure to accept, which is usually for want of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const EXPLANATION_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How long the requests in flight have to be answered, once a gateway stops.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -57,6 +59,7 @@ pub fn serve(
             error = upkeep => Err(error),
             never = gateway.renew() => match never {},
             never = gateway.supervise() => match never {},
+            never = gateway.explain_refusals() => match never {},
             () = gateway.accept(connections) => Ok(()),
         }
     })
@@ -131,6 +134,18 @@ impl Gateway {
                 self.processor().end_all(&DisconnectReason::NoLog);
             }
             self.processor().drop_unconfirmed(now);
+        }
+    }
+
+    /// ZooKeeper's protocol has no error for a full log, so a client only loses its connection.
+    async fn explain_refusals(&self) -> Infallible {
+        let runtime = self.namespace.handle().runtime();
+        loop {
+            if let error @ RuntimeError::Log(LogError::Full) = runtime.next_failure().await {
+                let holders = runtime.client().space_holders().await.unwrap_or_default();
+                tracing::warn!(holders, "clients can only read and delete: {error}");
+                sleep(EXPLANATION_INTERVAL).await;
+            }
         }
     }
 

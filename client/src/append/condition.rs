@@ -16,7 +16,7 @@ use super::part::{Part, PartState};
 use super::receipt::{Completion, Receipt};
 use super::run::{Order, Run};
 use crate::context::CallContext;
-use crate::reader::{Pass, Window, page};
+use crate::reader::{Pass, Window, page, rule_out_trim};
 use crate::retry::AttemptError;
 use crate::{Error, Reader, tail};
 
@@ -61,6 +61,9 @@ impl Condition {
         while from < pass.tail {
             match page(routes, &pass, Some(self.stream), from, is_new, &mut window).await {
                 Ok(page) => {
+                    if page.may_be_overtaken && self.last.is_some() {
+                        rule_out_trim(context, routes, self.stream, from).await?;
+                    }
                     let mut offsets = page.entries.iter().map(|entry| entry.offset);
                     if let Some(other) = offsets.rfind(|offset| Some(*offset) != self.last) {
                         return Err(Error::ConditionFailed { last: Some(other) }.into());

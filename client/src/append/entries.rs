@@ -26,6 +26,9 @@ impl StreamSet {
             ids.sort_unstable();
             ids.dedup();
         }
+        if streams.contains(&StreamId::NONE) {
+            return Err(Error::NoStream);
+        }
         if ids.len() > MAX_STREAMS { Err(Error::TooManyStreams(ids.len())) } else { Ok(Self(ids)) }
     }
 

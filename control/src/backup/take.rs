@@ -77,13 +77,18 @@ pub async fn backup(
 /// Every sequencer is told, so that the hold outlasts a failover.
 async fn hold(dialer: Dialer, layout: Arc<Layout>) {
     let sequencers = Vec::from_iter(layout.sequencers.iter().map(|at| dialer.peer(at.clone())));
-    let mut renewals = interval(RENEWAL);
+    let (mut renewals, mut is_broken) = (interval(RENEWAL), false);
     loop {
         renewals.tick().await;
-        join_all(
-            sequencers.iter().map(|it| timeout(RENEWAL, it.space(SpaceOp::Hold(HOLD.into())))),
-        )
-        .await;
+        let hold = SpaceOp::Hold(HOLD.into());
+        let held = join_all(sequencers.iter().map(|it| timeout(RENEWAL, it.space(hold.clone()))));
+        let is_refused = held.await.iter().flatten().flatten().any(|(space, _)| !space.is_held);
+        if is_refused && !std::mem::replace(&mut is_broken, true) {
+            tracing::warn!(
+                "the log is so full that objects no longer keep their history for this backup; it \
+                 goes on to a later end, and fails if it cannot catch up"
+            );
+        }
     }
 }
 

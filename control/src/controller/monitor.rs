@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
-use milonga_protocol::transport::{CallError, Failure, Peer, Peers};
+use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, Peers};
 use milonga_protocol::wire::{Address, Layout, Reply, Request, SequencerStatus, Status, UnitOp};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::ControllerSettings;
 use super::detector::Detector;
 use super::observations::{HeartbeatRound, Observations};
+use super::room::watch_room;
 use super::store_check::watch_store;
 use crate::LayoutStore;
 use crate::survey::{awaits_a_seal, missed_a_seal};
@@ -31,10 +32,12 @@ impl Monitor {
         settings: ControllerSettings,
         layout: Arc<Layout>,
         store: Arc<dyn LayoutStore>,
+        dialer: Dialer,
     ) -> Self {
         let observed = Arc::new(Observations::new(settings, layout));
         let mut tasks = JoinSet::new();
         tasks.spawn(watch_store(observed.clone(), store));
+        tasks.spawn(watch_room(observed.clone(), dialer));
         Self { observed, tasks, watched: BTreeMap::new() }
     }
 
@@ -55,7 +58,7 @@ impl Monitor {
 
     /// Sends a round of heartbeats now.
     pub(super) fn hurry(&self) {
-        self.observed.round.update(|round| round.number += 1);
+        self.observed.hurry();
     }
 
     /// Waits until a heartbeat has ended.

@@ -2,7 +2,7 @@
 //!
 //! Nothing that a tombstone hides is kept, so the same writes in any order leave the same bytes.
 
-use milonga_runtime::{Keys, Object, Place, Span};
+use milonga_runtime::{Class, Keys, Object, Place, Span};
 use serde::{Deserialize, Serialize};
 
 use super::path::ColumnPath;
@@ -117,6 +117,18 @@ impl Object for ColumnsView {
             }
             ColumnsOp::Horizon(_) => Keys::all(),
         }
+    }
+
+    fn class(ColumnsUpdate(change): &ColumnsUpdate) -> Class {
+        let adds = |write: &Mutation| !matches!(write.action, MutationKind::Delete);
+        match change {
+            ColumnsOp::Write(writes) if writes.iter().any(adds) => Class::Adds,
+            ColumnsOp::Write(_) | ColumnsOp::Horizon(_) => Class::Frees,
+        }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.cells.weight() + self.tombstones.weight())
     }
 
     fn slice(&self, keys: &Keys) -> Self {

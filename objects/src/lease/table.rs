@@ -12,6 +12,9 @@ const IDS_PER_OFFSET: u64 = 1 << 12;
 /// From here ids only count up, so that they stay positive as ZooKeeper's signed session ids.
 const HIGHEST_SKIP: u64 = 7 << 60;
 
+/// With its field names, and a holding of the usual size.
+const LEASE_WEIGHT: u64 = 128;
+
 /// Names a lease within its object. It is above zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LeaseId(pub u64);
@@ -54,6 +57,11 @@ impl<T> Leases<T> {
     /// What the lease holds, if it stands.
     pub fn get(&self, id: LeaseId) -> Option<&T> {
         self.standing.get(&id).map(|lease| &lease.holding)
+    }
+
+    /// About the bytes that they take in a checkpoint.
+    pub fn weight(&self) -> u64 {
+        self.standing.len() as u64 * LEASE_WEIGHT
     }
 
     /// How many stand.

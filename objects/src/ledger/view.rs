@@ -1,6 +1,6 @@
 //! Who may add to a ledger, how long it is, and where its entries lie in the log.
 
-use milonga_runtime::{Object, Place};
+use milonga_runtime::{Class, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use crate::value::Value;
@@ -83,6 +83,15 @@ impl Object for LedgerView {
         };
         self.stage = next.unwrap_or(self.stage);
         LedgerOutput { accepted: next.is_some(), stage: self.stage, entries: self.entries }
+    }
+
+    /// A full log still lets a ledger be recovered and closed.
+    fn class(LedgerUpdate(change): &LedgerUpdate) -> Class {
+        if matches!(change, LedgerOp::Add(..)) { Class::Adds } else { Class::Frees }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.bytes)
     }
 
     /// A stream is trimmed as a prefix, so the first keeps them all.

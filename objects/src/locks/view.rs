@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place};
+use milonga_runtime::{Class, Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use crate::lease::{Expiry, LeaseId, Leased, Leases};
@@ -88,6 +88,7 @@ pub struct LocksOutput {
 
 impl Object for LocksView {
     const KIND: &str = "locks";
+    const CREATION: Class = Class::Frees;
     type Update = LocksUpdate;
     type Output = LocksOutput;
 
@@ -118,6 +119,15 @@ impl Object for LocksView {
             }
         }
         output
+    }
+
+    /// A claim goes with its lease.
+    fn class(_: &LocksUpdate) -> Class {
+        Class::Frees
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.claims.weight())
     }
 
     fn keys(LocksUpdate(change): &LocksUpdate) -> Keys {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use milonga_runtime::{Keys, Object, Page, Place};
+use milonga_runtime::{Class, Keys, Object, Page, Place};
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -114,6 +114,18 @@ impl Object for MapView {
 
     fn keys(MapUpdate(change): &MapUpdate) -> Keys {
         change.keys()
+    }
+
+    fn class(MapUpdate(change): &MapUpdate) -> Class {
+        match (change, change.effect()) {
+            (MapOp::Index(_, change), _) => change.class(),
+            (_, Effect::Put(..)) => Class::Adds,
+            (_, Effect::Remove(_) | Effect::Clear | Effect::Nothing) => Class::Frees,
+        }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.entries.weight() + self.indexes.weight())
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {

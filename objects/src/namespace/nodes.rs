@@ -98,6 +98,10 @@ impl Nodes {
         self.owned.len()
     }
 
+    pub(super) fn weight(&self) -> u64 {
+        [&self.tree, &self.bulk, &self.owned, &self.due].into_iter().map(Tree::weight).sum()
+    }
+
     /// The paths that a sweep would delete at this time.
     pub(super) fn due_at(&self, time: u64) -> impl Iterator<Item = &str> {
         let entries = self.due.iter_from(&[]).filter_map(|(key, _)| key.split_first_chunk());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place};
+use milonga_runtime::{Class, Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -108,6 +108,7 @@ impl NamespaceView {
 
 impl Object for NamespaceView {
     const KIND: &str = "namespace";
+    const CREATION: Class = Class::Frees;
     type Update = Txn;
     type Output = TxnResult;
 
@@ -172,6 +173,19 @@ impl Object for NamespaceView {
 
     fn keys(Txn(update): &Txn) -> Keys {
         conflict::written_by(update)
+    }
+
+    /// Sessions go on while the log is full, and can delete.
+    fn class(Txn(update): &Txn) -> Class {
+        let adds = |op: &Op| !matches!(op, Op::Delete { .. } | Op::Check { .. });
+        match update {
+            TxnKind::Batch(batch) if batch.requests.iter().flatten().any(adds) => Class::Adds,
+            _ => Class::Frees,
+        }
+    }
+
+    fn weight(&self) -> Option<u64> {
+        Some(self.nodes.weight() + self.sessions.weight())
     }
 }
 

@@ -56,6 +56,10 @@ impl MessageTable {
         self.0.len()
     }
 
+    pub(super) fn weight(&self) -> u64 {
+        self.0.weight()
+    }
+
     pub(super) fn get(&self, id: Id) -> Option<StoredMessage> {
         encoding::decode(self.0.get(&Key::from(&id.to_be_bytes()[..]))?).ok()
     }
@@ -94,6 +98,10 @@ fn group_key(group: &str, id: Id) -> Vec<u8> {
 impl Backlog {
     pub(super) fn ready(&self) -> usize {
         self.ready.len()
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        self.messages.weight() + self.groups.weight() + self.ready.weight()
     }
 
     /// The message that the rest of a group waits for.

@@ -18,6 +18,10 @@ impl IdempotencyKeys {
         self.ids.get(&Key::from(key.as_bytes()))?.try_into().ok().map(Id::from_be_bytes)
     }
 
+    pub(super) fn weight(&self) -> u64 {
+        self.ids.weight() + self.keys.weight()
+    }
+
     /// Notes a push, and forgets the oldest past `kept`.
     pub(super) fn note(&mut self, key: &str, id: Id, kept: u64) {
         self.ids.insert(key.as_bytes(), &id.to_be_bytes());

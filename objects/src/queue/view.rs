@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use milonga_runtime::{Keys, Object, Place};
+use milonga_runtime::{Class, Keys, Object, Place};
 use serde::{Deserialize, Serialize};
 
 use super::QueueSettings;
@@ -114,9 +114,27 @@ impl Object for QueueView {
     fn keys(QueueUpdate(change): &QueueUpdate) -> Keys {
         change.keys()
     }
+
+    fn class(QueueUpdate(change): &QueueUpdate) -> Class {
+        change.class()
+    }
+
+    fn weight(&self) -> Option<u64> {
+        let messages = self.backlog.weight() + self.dead.weight();
+        Some(messages + self.holds.weight() + self.idempotency_keys.weight())
+    }
 }
 
 impl QueueOp {
+    /// All that it takes to drain a queue works on a full log.
+    fn class(&self) -> Class {
+        match self {
+            QueueOp::Placed(change) => change.class(),
+            QueueOp::Push(..) => Class::Adds,
+            _ => Class::Frees,
+        }
+    }
+
     /// A transaction asks only whether a claim still stands.
     fn keys(&self) -> Keys {
         match self {

@@ -83,9 +83,10 @@ impl Leaf {
         low
     }
 
-    /// Sets the key's value.
-    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) {
-        let index = self.find(key).unwrap_or_else(|| {
+    /// Sets the key's value, and gives the length of the one that it had.
+    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) -> Option<usize> {
+        let found = self.find(key);
+        let index = found.unwrap_or_else(|| {
             self.checked = OrderCache::default();
             let index = self.rank(key);
             let start = self.start(index);
@@ -100,14 +101,18 @@ impl Leaf {
         let (start, end) = self.ends[index];
         self.replace(start as usize..end as usize, value, index + 1);
         self.ends[index].1 = start + value.len() as u32;
+        found.map(|_| (end - start) as usize)
     }
 
-    pub(super) fn remove(&mut self, index: usize) {
+    /// Gives the length of the entry's value.
+    pub(super) fn remove(&mut self, index: usize) -> usize {
+        let old = self.value(index).len();
         self.checked = OrderCache::default();
         self.replace(self.start(index)..self.ends[index].1 as usize, &[], index + 1);
         self.tags.copy_within(index + 1..self.len, index);
         self.ends.copy_within(index + 1..self.len, index);
         self.len -= 1;
+        old
     }
 
     /// Puts `bytes` in place of `range`, and moves the entries from `later` on to suit.

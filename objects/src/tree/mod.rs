@@ -26,15 +26,25 @@ use self::node::Subtree;
 use self::reverse::ReverseIter;
 use crate::value::{Blob, Key, Value};
 
+/// What the lengths of a short key and its value take when they are stored.
+const ENTRY_OVERHEAD: usize = 4;
+
 #[derive(Clone, Default)]
 pub(crate) struct Tree {
     root: Subtree,
     len: usize,
+    /// Of all its keys and values.
+    bytes: usize,
 }
 
 impl Tree {
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// About the bytes that it takes in a checkpoint.
+    pub(crate) fn weight(&self) -> u64 {
+        (self.bytes + self.len * ENTRY_OVERHEAD) as u64
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<&[u8]> {
@@ -48,24 +58,25 @@ impl Tree {
 
     /// Says whether the key is new.
     pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let (is_new, split) = self.root.insert(key, value);
+        let (old, split) = self.root.insert(key, value);
         if let Some((floor, later)) = split {
             self.root = Subtree::parent(std::mem::take(&mut self.root), floor, later);
         }
-        self.len += usize::from(is_new);
-        is_new
+        self.len += usize::from(old.is_none());
+        self.bytes = self.bytes + key.len() + value.len() - old.map_or(0, |old| key.len() + old);
+        old.is_none()
     }
 
     /// Says whether the key was there.
     pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
-        let was_there = self.root.remove(key);
+        let Some(old) = self.root.remove(key) else { return false };
         while let Subtree::Branch(root) = &self.root
             && root.children.len() <= 1
         {
             self.root = root.children.first().cloned().unwrap_or_default();
         }
-        self.len -= usize::from(was_there);
-        was_there
+        (self.len, self.bytes) = (self.len - 1, self.bytes - key.len() - old);
+        true
     }
 
     /// The keys from `first` on, with their values.

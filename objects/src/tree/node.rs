@@ -85,22 +85,24 @@ impl Subtree {
         }
     }
 
-    /// Says whether the key is new, and gives the node's later half if it split.
-    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) -> (bool, Option<(Key, Self)>) {
+    /// Gives the length of the value that the key had, and the node's later half if it split.
+    pub(super) fn insert(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+    ) -> (Option<usize>, Option<(Key, Self)>) {
         match self {
             Self::Leaf(leaf) => {
                 let leaf = Arc::make_mut(leaf);
-                let before = leaf.len();
-                leaf.insert(key, value);
-                let is_new = leaf.len() > before;
+                let old = leaf.insert(key, value);
                 let later = leaf.split();
-                (is_new, later.map(|later| (later.key(0).into(), Self::Leaf(Arc::new(later)))))
+                (old, later.map(|later| (later.key(0).into(), Self::Leaf(Arc::new(later)))))
             }
             Self::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 let index = branch.route(key);
-                let (is_new, split) = branch.children[index].insert(key, value);
-                if is_new {
+                let (old, split) = branch.children[index].insert(key, value);
+                if old.is_none() {
                     branch.checked = OrderCache::default();
                 }
                 if let Some((floor, child)) = split {
@@ -120,24 +122,24 @@ impl Subtree {
                         })),
                     )
                 });
-                (is_new, later)
+                (old, later)
             }
         }
     }
 
-    /// Says whether the key was there.
-    pub(super) fn remove(&mut self, key: &[u8]) -> bool {
+    /// Gives the length of the value that the key had.
+    pub(super) fn remove(&mut self, key: &[u8]) -> Option<usize> {
         match self {
-            Self::Leaf(leaf) => leaf.find(key).map(|at| Arc::make_mut(leaf).remove(at)).is_some(),
+            Self::Leaf(leaf) => leaf.find(key).map(|at| Arc::make_mut(leaf).remove(at)),
             Self::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 let index = branch.route(key);
-                let was_there = branch.children[index].remove(key);
-                if was_there {
+                let old = branch.children[index].remove(key);
+                if old.is_some() {
                     branch.checked = OrderCache::default();
                     branch.tidy(index);
                 }
-                was_there
+                old
             }
         }
     }

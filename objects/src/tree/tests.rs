@@ -16,6 +16,7 @@ fn key(rng: &mut Rng, keys: u32) -> Vec<u8> {
 
 fn assert_same(tree: &Tree, model: &Model) {
     assert_eq!(tree.len(), model.len());
+    assert_eq!(tree.bytes, model.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>());
     assert!(tree.iter_from(&[]).eq(model.iter().map(|(key, value)| (&key[..], &value[..]))));
     let falling = tree.iter_in(Span::Range(&[], None), true);
     assert!(falling.map(|(key, _)| key).eq(model.keys().rev()));

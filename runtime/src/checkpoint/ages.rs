@@ -18,9 +18,10 @@ use crate::{Error, encoding};
 /// points to a few hundred.
 const PRECISION: u32 = 16;
 
-/// The ages of offsets at one moment.
+/// How old the log's offsets were at least, at one moment. See
+/// [`Runtime::ages`](crate::Runtime::ages).
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Ages {
+pub struct Ages {
     epoch: EpochId,
     epoch_age: Duration,
     /// All below each offset is at least that old. The oldest is first.
@@ -29,7 +30,7 @@ pub(super) struct Ages {
 
 impl Ages {
     /// The ages now, where all below `end` has been written. They are left in the log for the next.
-    pub(super) async fn record(client: &Client, end: Offset) -> Result<Self, Error> {
+    pub(crate) async fn record(client: &Client, end: Offset) -> Result<Self, Error> {
         let mut ages = Self::last(client).await?;
         ages.advance(client.epoch_age().await?, end);
         // Forgetting must go on when the log is full, since it makes room.
@@ -40,7 +41,7 @@ impl Ages {
     }
 
     /// The offset below which all is at least this old.
-    pub(super) fn older_than(&self, age: Duration) -> Offset {
+    pub fn older_than(&self, age: Duration) -> Offset {
         let old = self.points.iter().filter(|(_, least)| *least >= age);
         old.map(|(offset, _)| *offset).max().unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! Values of any size, as runs of entries.
 //!
 //! serde is synchronous, so a value of more than one chunk is coded on a blocking thread, a few
-//! chunks ahead of the log or behind it.
+//! chunks ahead of the log or behind it. A simulation has no such threads, and codes it whole.
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -11,10 +11,14 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::pace::Pace;
+use crate::core::RuntimeCore;
 use crate::encoding::{ChunkReader, ChunkWriter};
 use crate::{Error, fetch};
 
-const CHUNK: usize = 512 << 10;
+/// With their headers, these fill a drive's zones evenly.
+const CHUNK: usize = 504 << 10;
+/// Simulated drives have small zones.
+const SIMULATED_CHUNK: usize = 32 << 10;
 /// More would only make the object's own updates queue behind the checkpoint.
 const IN_FLIGHT: usize = 2;
 /// For a view that is being loaded, which has no updates to hold up.
@@ -26,7 +30,7 @@ type WriteValue = dyn Fn(&mut ChunkWriter) -> Result<(), Error> + Send;
 
 /// Appends what `write` writes, and gives the offsets of the chunks, in order, and their size.
 pub(super) fn save<'a>(
-    client: &'a Client,
+    core: &'a RuntimeCore,
     stream: StreamId,
     pace: &'a Pace<'_>,
     write: Box<WriteValue>,
@@ -34,18 +38,26 @@ pub(super) fn save<'a>(
     async move {
         let append = |chunk: Vec<u8>| async move {
             let size = chunk.len() as u64;
-            Ok::<_, Error>((client.multiappend(&[stream], chunk).await?, size))
+            Ok::<_, Error>((core.checkpointing.multiappend(&[stream], chunk).await?, size))
         };
-        if let Some(chunk) = ChunkWriter::bounded(CHUNK, &write)? {
-            return append(chunk).await.map(|(offset, size)| (vec![offset], size));
-        }
-        let (full, mut chunks) = mpsc::channel(1);
-        let encoder = spawn_blocking(move || ChunkWriter::stream(CHUNK, full, write));
-        let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx));
+        let (most, chunk) =
+            if core.is_simulated() { (usize::MAX, SIMULATED_CHUNK) } else { (CHUNK, CHUNK) };
+        let (chunks, encoder) = match ChunkWriter::bounded(most, &write)? {
+            Some(whole) if whole.len() <= chunk => {
+                return append(whole).await.map(|(offset, size)| (vec![offset], size));
+            }
+            Some(whole) => {
+                (stream::iter(Vec::from_iter(whole.chunks(chunk).map(Vec::from))).boxed(), None)
+            }
+            None => {
+                let (full, mut chunks) = mpsc::channel(1);
+                let encoder = spawn_blocking(move || ChunkWriter::stream(CHUNK, full, write));
+                (stream::poll_fn(move |cx| chunks.poll_recv(cx)).boxed(), Some(encoder))
+            }
+        };
         let paced = chunks.then(|chunk: Vec<u8>| pace.after(chunk.len()).map(|()| chunk)).boxed();
-        let appends = paced.map(append);
-        let appended: Vec<_> = appends.buffered(IN_FLIGHT).try_collect().await?;
-        finish(encoder).await?;
+        let appended: Vec<_> = paced.map(append).buffered(IN_FLIGHT).try_collect().await?;
+        OptionFuture::from(encoder.map(finish)).await.transpose()?;
         let size = appended.iter().map(|(_, size)| size).sum();
         Ok((appended.into_iter().map(|(offset, _)| offset).collect(), size))
     }
@@ -54,14 +66,19 @@ pub(super) fn save<'a>(
 
 /// What `read` makes of these chunks, or none if one has been trimmed.
 pub(super) async fn load<T: Send + 'static>(
-    client: &Client,
+    core: &RuntimeCore,
     offsets: &[Offset],
     pace: Option<&Pace<'_>>,
     read: impl FnOnce(&mut ChunkReader) -> Result<T, Error> + Send + 'static,
 ) -> Result<Option<T>, Error> {
-    if let [only] = offsets {
-        let chunk = fetch::entry(client, *only, WHAT).await?;
-        return chunk.map(|chunk| read(&mut chunk.into())).transpose();
+    let client = &core.client;
+    if offsets.len() == 1 || core.is_simulated() {
+        let mut whole = Vec::new();
+        for offset in offsets {
+            let Some(chunk) = fetch::entry(client, *offset, WHAT).await? else { return Ok(None) };
+            whole.extend_from_slice(&chunk);
+        }
+        return read(&mut Bytes::from(whole).into()).map(Some);
     }
     let (fetched, chunks) = mpsc::channel(READS_IN_FLIGHT);
     let decoder = spawn_blocking(move || read(&mut chunks.into()));

@@ -2,15 +2,16 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use milonga_client::{Client, Offset};
+use milonga_client::{Client, Fullness, Offset};
 
 use super::ages::Ages;
 use super::anchor::Anchors;
-use crate::Error;
+use crate::directory::ObjectDirectory;
 use crate::ids::Position;
 use crate::record::{Anchor, History};
 use crate::replica::Replica;
 use crate::tail::pinned_tail;
+use crate::{Error, lease_registry};
 
 /// A [`History`], as it applies now.
 #[derive(Clone, Copy)]
@@ -43,9 +44,24 @@ impl Kept {
     }
 }
 
+/// Whether an object must do without its history. Renewals never end, so the history of an object
+/// with leases would take any reserve.
+pub(super) fn gives_way(replica: &Replica, history: History, fullness: Fullness) -> bool {
+    let has_leases = |all: &ObjectDirectory| {
+        all.object(replica.id).is_some_and(|it| lease_registry::find(&it.kind).is_some())
+    };
+    (fullness >= Fullness::Full && history == History::default())
+        || (fullness == Fullness::Critical && replica.core.directory().read(has_leases) == Ok(true))
+}
+
+/// Drops all the history that is not kept. Any replica can, with a view or without.
+pub(crate) async fn forget(replica: &Replica) -> Result<(), Error> {
+    forget_records(replica, forget_checkpoints(replica).await?).await
+}
+
 /// Drops the checkpoints that are not kept, and gives the offset that records can be trimmed to.
 ///
-/// While a backup runs it drops none, and the next checkpoint catches up.
+/// While a backup runs it drops none. The next checkpoint catches up, or the keeper does.
 pub(super) fn forget_checkpoints(
     replica: &Replica,
 ) -> BoxFuture<'_, Result<Option<Offset>, Error>> {
@@ -56,7 +72,10 @@ pub(super) fn forget_checkpoints(
         })?;
         let Some((history, last, played)) = found else { return Ok(None) };
         let (client, slot) = (&replica.core.client, replica.id.slot);
-        let kept = Kept::now(history, client, played).await?;
+        let kept = match gives_way(replica, history, client.space().await?.fullness) {
+            true => Kept::Bytes(0),
+            false => Kept::now(history, &replica.core.checkpointing, played).await?,
+        };
         let mut anchors = Anchors::new(client, replica.id);
         let mut oldest: Option<(Offset, Anchor)> = None;
         // Past what has been played, the object may be deleted and its streams another's.

@@ -8,13 +8,17 @@
 mod ages;
 mod anchor;
 mod chunks;
+mod due;
 mod forget;
 mod pace;
 mod renew;
+mod reservation;
 mod restore;
 mod schedule;
 mod write;
 
+pub use self::ages::Ages;
 pub(crate) use self::anchor::last_anchor;
+pub(crate) use self::forget::forget;
 pub(crate) use self::restore::{restore, restore_unchanged};
 pub(crate) use self::schedule::{keep, now};

@@ -60,13 +60,13 @@ pub(crate) async fn restore_unchanged(
 }
 
 async fn read(replica: &Replica, anchor: &Anchor) -> Result<Option<ObjectSnapshot>, Error> {
-    let client = &replica.core.client;
-    let state = load(client, &anchor.state, None, encoding::read);
+    let core = &replica.core;
+    let state = load(core, &anchor.state, None, encoding::read);
     let view = async {
         let Some(mut view) = replica.view_type.map(|it| (it.blank)()) else {
             return Ok(Some(None));
         };
-        load(client, &anchor.view, None, move |input| view.load(input).map(|()| Some(view))).await
+        load(core, &anchor.view, None, move |input| view.load(input).map(|()| Some(view))).await
     };
     let (state, view) = futures_util::future::try_join(state, view).await?;
     Ok(state.zip(view).map(|(state, view)| ObjectSnapshot { cursor: anchor.cursor, state, view }))

@@ -4,79 +4,52 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use milonga_client::Error as LogError;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::forget::{forget_checkpoints, forget_records};
+use super::due::{Due, Footprint, due, pause};
+use super::forget::{forget, forget_checkpoints, forget_records};
+use super::reservation::with_room;
 use super::write::write;
 use crate::Error;
 use crate::playback::Playback;
 use crate::replica::Replica;
 
-/// A busy object waits this long between checkpoints, and before it forgets the records that one
-/// covers, so that the views which lag a little need not start again.
-const PAUSE: Duration = Duration::from_secs(1);
-/// The pause ends early after this many times the least history that is worth a checkpoint.
-const BURST: u64 = 64;
-/// A closing view takes this many times less history, which the next would have to play again.
-const CLOSING_SHARE: u64 = 16;
-/// Another host's claim lasts this long, and as long again as the last checkpoint's bytes would
-/// take at a rate that any drive beats.
-const CLAIM: Duration = Duration::from_secs(30);
-const SLOW_BYTES_PER_MILLI: u64 = 10_000;
+const RETRY: Duration = Duration::from_secs(1);
 /// A view that does not read back is written whole each time, so those attempts grow this far apart.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-const MAX_DOUBLINGS: u32 = 4;
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// So do those that find no room, less far.
+const LONGEST_RETRY_WHEN_FULL: Duration = Duration::from_secs(8);
 /// How often a checkpoint that waits only for time to pass is considered again.
 const RECHECK: Duration = Duration::from_millis(100);
 
-#[derive(PartialEq)]
-enum Due {
-    No,
-    Later,
-    Now,
-}
-
-fn due(replica: &Replica, closing: bool) -> Due {
-    let core = &replica.core;
-    let decide = |playback: &Playback| {
-        let (state, played) = (&playback.state, playback.applied().played);
-        let (covered, size) = state.anchor.as_ref().map_or((0, 0), |a| (a.cursor.played, a.size));
-        let least = core.config.checkpoint_after / if closing { CLOSING_SHARE } else { 1 };
-        // Half its size bounds both the space that an object takes and the time to open it.
-        let worthwhile = least.max(size / 2).max(1);
-        let can_write = playback.view.as_ref().is_some_and(|view| view.version() >= state.version);
-        if !can_write || played.saturating_sub(covered) < worthwhile {
-            return Due::No;
-        }
-        let burst = worthwhile.max(least * BURST);
-        let (pause, burst) = match state.turn.holder {
-            Some(holder) if holder != core.origin => {
-                (CLAIM + Duration::from_millis(size / SLOW_BYTES_PER_MILLI), 2 * burst)
-            }
-            _ if closing => (Duration::ZERO, 0),
-            _ => (PAUSE, burst),
-        };
-        // A takeover voids the displaced checkpoint, so slow hosts must not go on displacing each other.
-        let patience = 1 << state.turn.takeovers.min(MAX_DOUBLINGS);
-        let (pause, burst) = (pause * patience, burst.saturating_mul(patience.into()));
-        let waited = Duration::from_millis(core.clock().abs_diff(state.turn.clock));
-        let is_due = waited >= pause || played.saturating_sub(state.turn.played) >= burst;
-        if is_due { Due::Now } else { Due::Later }
-    };
-    let may_write = replica.is_current() && !core.client.is_read_only();
-    if may_write { replica.inspect(decide).unwrap_or(Due::No) } else { Due::No }
-}
-
 async fn until_due(replica: &Replica) {
-    let mut progress = replica.progress();
+    let (mut progress, mut space) = (replica.progress(), None);
     loop {
-        match due(replica, false) {
+        let due = due(replica, false);
+        if due == Due::No {
+            space = None;
+            progress.changed().await;
+            continue;
+        }
+        let space = space.get_or_insert_with(|| replica.core.space.listen());
+        match due {
             Due::Now => return,
             Due::Later => sleep(RECHECK).await,
-            Due::No => progress.changed().await,
+            Due::No | Due::IfSpaceChanges => tokio::select! {
+                biased;
+                () = progress.changed() => {}
+                _ = space.changed() => {}
+            },
         }
     }
+}
+
+/// What was last heard of the log's space may be old, if no host has had reason to listen.
+async fn is_still_due(replica: &Replica, closing: bool) -> bool {
+    replica.core.space.refresh(&replica.core.client).await;
+    due(replica, closing) == Due::Now
 }
 
 /// Writes checkpoints as they fall due, and a last one after `retire` if that is worthwhile.
@@ -84,36 +57,40 @@ pub(crate) async fn keep(replica: &Replica, retire: &CancellationToken) {
     let report = |error| tracing::warn!("no checkpoint of {:?}: {error}", replica.name);
     // Whoever wrote the last one may have died before forgetting, and the space may be needed.
     let mut is_tidy = false;
-    let mut pause = PAUSE;
+    let mut retry = RETRY;
     while retire.run_until_cancelled(until_due(replica)).await.is_some() {
+        if !is_still_due(replica, false).await {
+            continue;
+        }
         let grace = async {
             tokio::select! {
                 biased;
                 () = retire.cancelled() => {}
                 () = until_due(replica) => {}
-                () = sleep(PAUSE) => {}
+                () = sleep(pause(replica.core.space.last())) => {}
             }
         };
         let result = async {
             if !is_tidy {
-                forget_records(replica, forget_checkpoints(replica).await?).await?;
+                forget(replica).await?;
             }
             write_and_forget(replica, Some(grace.boxed())).await
         };
         let result = result.await;
         is_tidy = result.is_ok();
-        pause = match result {
-            Err(Error::Encode(_)) => LONGEST_PAUSE.min(pause * 2),
-            _ => PAUSE,
+        retry = match result {
+            Err(Error::Encode(_)) => LONGEST_RETRY.min(retry * 2),
+            Err(Error::Log(LogError::Full)) => LONGEST_RETRY_WHEN_FULL.min(retry * 2),
+            _ => RETRY,
         };
         if let Err(error) = result {
             report(error);
-            if retire.run_until_cancelled(sleep(pause)).await.is_none() {
+            if retire.run_until_cancelled(sleep(retry)).await.is_none() {
                 return;
             }
         }
     }
-    if due(replica, true) == Due::Now {
+    if due(replica, true) == Due::Now && is_still_due(replica, true).await {
         write_and_forget(replica, None).await.map(drop).unwrap_or_else(report);
     }
 }
@@ -124,15 +101,21 @@ fn write_and_forget<'a>(
     grace: Option<BoxFuture<'a, ()>>,
 ) -> BoxFuture<'a, Result<bool, Error>> {
     async move {
-        let won = write(replica).await?;
-        if won {
-            let below = forget_checkpoints(replica).await?;
-            if below.is_some() {
-                OptionFuture::from(grace).await;
+        // If another host has the turn while this one waits for room, its claim loses.
+        let (after, footprint) =
+            replica.inspect(|it| (it.state.turn.position, Footprint::of(it)))?;
+        let work = async {
+            let won = write(replica, after).await?;
+            if won {
+                let below = forget_checkpoints(replica).await?;
+                if below.is_some() {
+                    OptionFuture::from(grace).await;
+                }
+                forget_records(replica, below).await?;
             }
-            forget_records(replica, below).await?;
-        }
-        Ok(won)
+            Ok(won)
+        };
+        with_room(&replica.core, footprint.bound(), work.boxed()).await
     }
     .boxed()
 }

@@ -72,6 +72,9 @@ pub(crate) struct Playback {
     deleted: bool,
     /// The longest lease that stood in the view when the object was deleted.
     pub(crate) longest_lease: Duration,
+    /// The view's weight in the last checkpoint, and in the one that has been claimed.
+    pub(crate) stored_weight: Option<u64>,
+    claimed_weight: Option<u64>,
     queue: ApplyQueue,
     /// For the calls that wait.
     pub(crate) replies: Vec<(Ticket, Played)>,
@@ -89,6 +92,7 @@ impl Playback {
         let ObjectSnapshot { cursor: fed, state, view } = snapshot;
         let (horizon, deleted) = (state.versions.floor(), state.deleted);
         let (longest_lease, queue, replies, taps, contention) = Default::default();
+        let weight = view.as_ref().and_then(|view| view.weight());
         Self {
             id,
             origin,
@@ -99,6 +103,8 @@ impl Playback {
             horizon,
             deleted,
             longest_lease,
+            stored_weight: weight,
+            claimed_weight: weight,
             queue,
             replies,
             taps,
@@ -350,7 +356,10 @@ impl Playback {
                 };
                 match self.state.apply(step.clone(), turn) {
                     _ if self.state.deleted => Played::Void,
-                    true => Played::Applied(position.offset, None),
+                    true => {
+                        self.weigh(step);
+                        Played::Applied(position.offset, None)
+                    }
                     false => Played::Rejected,
                 }
             }
@@ -358,6 +367,17 @@ impl Playback {
         };
         self.replies.extend(ticket.map(|ticket| (ticket, outcome)));
         Ok(())
+    }
+
+    /// Follows a step that has won. A checkpoint is taken just after its claim.
+    fn weigh(&mut self, step: &CheckpointStep) {
+        match step {
+            CheckpointStep::Claim { .. } => {
+                self.claimed_weight = self.view.as_ref().and_then(|view| view.weight());
+            }
+            CheckpointStep::Anchor(_) => self.stored_weight = self.claimed_weight,
+            CheckpointStep::Keep(_) => {}
+        }
     }
 
     fn commit(

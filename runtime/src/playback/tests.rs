@@ -139,6 +139,7 @@ impl Oracle {
                 keys: keys.packed(),
                 version: 0.into(),
                 update: Some(update),
+                class: Default::default(),
             });
         let commit = Commit { order, snapshot, reads: reads.collect(), writes: writes.collect() };
         LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
@@ -258,6 +259,7 @@ fn a_verdict_does_not_wait_for_an_undecided_commit_on_other_keys() {
             keys: key.packed(),
             version: 0.into(),
             update: Some(&update),
+            class: Default::default(),
         };
         let mut commit = Commit::of(write);
         commit.reads.push(ObjectRead { object: id(from), remote: false, keys: read.packed() });

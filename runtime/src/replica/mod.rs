@@ -13,14 +13,13 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use milonga_client::{Error as LogError, Offset};
-use milonga_protocol::wire::Streams;
+use milonga_client::{Class, Error as LogError, Offset};
 use smallvec::smallvec;
 
 use self::commits::CommitQueue;
 pub(crate) use self::kept::KeptViews;
 pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
-use crate::appender::{AppendListener, Handling};
+use crate::appender::{AppendListener, Handling, Lane};
 use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
 use crate::playback::{Decision, Fork, OwedVerdict, Playback, Played};
@@ -45,6 +44,8 @@ pub(crate) struct Replica {
     pub(crate) commits: CommitQueue,
     /// The bytes of the last checkpoint and of the records since. It can be read under any lock.
     size: AtomicU64,
+    /// The bytes of old updates that it may yet renew, by further checkpoints, to free the rest.
+    pub(crate) renewals_owed: AtomicU64,
     shared: RwLock<ReplicaState>,
     waiters: Arc<PlaybackWaiters>,
     progress: Signal,
@@ -186,7 +187,7 @@ impl Replica {
     /// Queues a record now, and gives what playback makes of it.
     fn call(
         &self,
-        streams: &Streams,
+        lane: &Lane,
         body: Body<'_>,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
         let ticket = self.core.ticket();
@@ -201,7 +202,7 @@ impl Replica {
         let record = LogRecord { ticket: Some(ticket), body }.encode()?;
         let played = self.waiters.expect(ticket)?;
         let listener = AppendListener::Ticket(self.waiters.clone(), ticket);
-        self.core.appender.submit(streams, &record, listener, handling);
+        self.core.appender.submit(lane, &record, listener, handling);
         Ok(outcome(played))
     }
 
@@ -209,7 +210,7 @@ impl Replica {
         &self,
         commit: Commit<'_>,
     ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
-        self.call(&commit.streams(), Body::Commit(commit))
+        self.call(&commit.lane(), Body::Commit(commit))
     }
 
     pub(crate) fn checkpoint_step(
@@ -223,7 +224,7 @@ impl Replica {
             }
             CheckpointStep::Keep(_) => smallvec![slot.records()],
         };
-        self.call(&streams, Body::Checkpoint(self.id, step))
+        self.call(&(Class::Checkpoint, streams), Body::Checkpoint(self.id, step))
     }
 
     /// [`Replica::commit`], for a plain update.
@@ -254,7 +255,9 @@ impl Replica {
                 let append = |(&commit, owed): (_, &OwedVerdict)| {
                     let verdict =
                         CommitVerdict { commit, object: Some(self.id), holds: owed.holds };
-                    let appended = self.core.appender.append(&owed.streams, &verdict.encode());
+                    // No checkpoint and no deletion can do without it.
+                    let lane = (Class::Checkpoint, owed.streams.clone());
+                    let appended = self.core.appender.append(&lane, &verdict.encode());
                     async move { appended.await.map(|_| commit) }
                 };
                 chosen.map(append).collect::<Vec<_>>()
@@ -304,7 +307,7 @@ impl Replica {
             let is_due = is_ours || verdict.commit < overdue;
             if streams.len() > 1 && is_due && !self.core.client.is_read_only() {
                 self.core.appender.submit(
-                    &streams,
+                    &(Class::Checkpoint, streams),
                     &verdict.encode(),
                     AppendListener::Nobody,
                     Handling::Plain,

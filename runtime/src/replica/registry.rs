@@ -125,6 +125,7 @@ impl RuntimeCore {
             offers: Default::default(),
             commits: Default::default(),
             size: Default::default(),
+            renewals_owed: Default::default(),
             shared: RwLock::new(shared),
             waiters: Arc::default(),
             progress: Default::default(),

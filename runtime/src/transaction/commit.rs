@@ -47,7 +47,7 @@ impl Transaction {
         if self.written().next().is_none() {
             return Ok(None);
         }
-        self.runtime.core().appender.room(|| self.record().streams()).await;
+        self.runtime.core().appender.room(|| self.record().lane()).await;
         let lead = self.prepare()?;
         if lead.is_none() && self.written().count() == 1 {
             let only = self.written().next().expect("there is one");

@@ -5,7 +5,7 @@ mod subscribers;
 
 use std::any::{Any, TypeId};
 
-use milonga_client::Offset;
+use milonga_client::{Class, Offset};
 use serde::de::IgnoredAny;
 
 use self::observers::Observers;
@@ -26,6 +26,7 @@ pub(crate) trait DynView: Any + Send + Sync {
     fn apply(&mut self, update: &[u8], place: Place, wanted: bool)
     -> Result<Option<Output>, Error>;
     fn prefetch(&self, keys: &[&[u8]]);
+    fn weight(&self) -> Option<u64>;
     /// A copy that has no subscribers.
     fn fork(&self) -> Box<dyn DynView>;
     fn page(&self, keys: &Keys, page: Page) -> Box<dyn DynView>;
@@ -46,6 +47,7 @@ pub(crate) type Renewer = fn(&[u8], Place) -> Result<Option<Encoded>, Error>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ViewType {
     pub(crate) kind: &'static str,
+    pub(crate) creation: Class,
     pub(crate) id: TypeId,
     /// Makes an empty view.
     pub(crate) blank: fn() -> Box<dyn DynView>,
@@ -53,7 +55,12 @@ pub(crate) struct ViewType {
 
 impl ViewType {
     pub(crate) const fn of<O: Object>() -> Self {
-        Self { kind: O::KIND, id: TypeId::of::<O>(), blank: TypedView::<O>::blank }
+        Self {
+            kind: O::KIND,
+            creation: O::CREATION,
+            id: TypeId::of::<O>(),
+            blank: TypedView::<O>::blank,
+        }
     }
 }
 
@@ -124,6 +131,10 @@ impl<O: Object> DynView for TypedView<O> {
 
     fn prefetch(&self, keys: &[&[u8]]) {
         self.object.prefetch(keys);
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.object.weight()
     }
 
     fn fork(&self) -> Box<dyn DynView> {

@@ -36,6 +36,7 @@ pub struct Load {
 
 /// How full the log is. Later ones are worse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Fullness {
     /// There is room to spare.
     #[default]

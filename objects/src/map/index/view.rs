@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use milonga_runtime::{Keys, Page, Place};
+use milonga_runtime::{Class, Keys, Page, Place};
 use serde::{Deserialize, Serialize};
 
 use super::conflict;
@@ -42,6 +42,15 @@ pub(in crate::map) enum IndexOp {
     /// Removes the index, unless it has been built.
     Abandon(u64),
     Drop,
+}
+
+impl IndexOp {
+    pub(in crate::map) fn class(&self) -> Class {
+        match self {
+            Self::Define { .. } | Self::Fill(..) => Class::Adds,
+            Self::Finish(_) | Self::Abandon(_) | Self::Drop => Class::Frees,
+        }
+    }
 }
 
 /// The index keys of an entry that has none stored.
@@ -147,6 +156,10 @@ pub(in crate::map) struct Indexes(pub(super) BTreeMap<String, IndexView>);
 impl Indexes {
     pub(in crate::map) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(in crate::map) fn weight(&self) -> u64 {
+        self.0.values().flat_map(|it| [&it.rows, &it.keys, &it.unindexed]).map(Tree::weight).sum()
     }
 
     pub(super) fn definitions(&self) -> BTreeMap<String, Definition> {
