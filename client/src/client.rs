@@ -1,12 +1,15 @@
 //! The calls that a user makes.
 
 use std::fmt;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use milonga_protocol::transport::{Found, Routes};
-use milonga_protocol::wire::{Class, EpochId, Offset, Rights, Space, SpaceOp, StreamId, Wait};
+use milonga_protocol::wire::{
+    Class, EpochId, Offset, Rights, Space, SpaceOp, StreamId, StreamRange, Wait,
+};
 use tokio::time::Instant;
 
 use crate::append::{self, Appender, Order, StreamSet};
@@ -15,8 +18,8 @@ use crate::net::PeerNetwork;
 use crate::retry::AttemptError;
 use crate::trim::Objects;
 use crate::{
-    AppendId, AppendTimes, Config, Error, Producer, Reader, Receipt, Slot, reader, settle, space,
-    tail, tracker, trim,
+    AppendId, AppendTimes, Config, Error, Producer, Reader, Receipt, Slot, StreamUsage, reader,
+    settle, space, tail, tracker, trim, usage,
 };
 
 /// A connection to a cluster. Clones share it, and it closes when the last is dropped.
@@ -280,7 +283,8 @@ impl Client {
     /// streams have dropped it.
     ///
     /// A stream with no entries gets no new mark, so a misspelt name does not count against the
-    /// limit on streams. The streams of objects are refused.
+    /// limit on streams. The streams of objects are refused. [`StreamId::NONE`] drops the entries
+    /// that are on no stream.
     pub async fn trim_stream(&self, stream: StreamId, below: Offset) -> Result<(), Error> {
         trim::stream(&self.context, stream, below).await
     }
@@ -299,7 +303,66 @@ impl Client {
 
     /// Whether a stream has any entry that has not been trimmed. One that cannot be read counts.
     pub async fn has_entries(&self, stream: StreamId) -> Result<bool, Error> {
-        Ok(trim::mark_if_empty(&self.context, stream).await?.is_none())
+        match stream {
+            StreamId::NONE => Ok(!self.streams(stream..=stream).await?.is_empty()),
+            _ => Ok(trim::mark_if_empty(&self.context, stream).await?.is_none()),
+        }
+    }
+
+    /// The streams in a range of ids that have live entries, by id. Those of objects are among them,
+    /// and [`StreamId::NONE`] stands for the entries that are on no stream.
+    ///
+    /// It reads no entry, and costs about as much as there are streams. But after a restart, or
+    /// when a chain's last unit changes, units count again from their indexes. If that outlasts the
+    /// timeout, this fails with [`Error::Unavailable`], and they go on counting.
+    pub async fn streams(
+        &self,
+        ids: impl RangeBounds<StreamId>,
+    ) -> Result<Vec<StreamUsage>, Error> {
+        usage::streams(&self.context, StreamRange::new(ids)).await
+    }
+
+    /// How many live entries a stream has among some offsets, and the bytes of their payloads.
+    ///
+    /// It reads no entry, but the units read the indexes that have the stream there.
+    pub async fn measure(
+        &self,
+        stream: StreamId,
+        offsets: Range<Offset>,
+    ) -> Result<(u64, u64), Error> {
+        let usage = usage::measure(&self.context, stream, offsets).await?;
+        Ok(usage.map_or((0, 0), |usage| (usage.entries, usage.bytes)))
+    }
+
+    /// The offset of a stream's last live entry below an offset. It costs as much as
+    /// [measuring](Client::measure) up to there.
+    pub async fn last_below(
+        &self,
+        stream: StreamId,
+        below: Offset,
+    ) -> Result<Option<Offset>, Error> {
+        Ok(usage::measure(&self.context, stream, Offset(0)..below).await?.map(|usage| usage.last))
+    }
+
+    /// The highest offset, up to the tail, with at most `bytes` of a stream's live payloads below
+    /// it. It costs about as much as [measuring](Client::measure) up to there.
+    pub async fn offset_after(&self, stream: StreamId, bytes: u64) -> Result<Offset, Error> {
+        usage::offset_after(&self.context, stream, bytes).await
+    }
+
+    /// The stream of this name, which the units remember for [`Client::streams`] while it has
+    /// entries. Call it after the stream's first append, or shortly before.
+    ///
+    /// Names are advisory. One of over [`MAX_NAME`](crate::MAX_NAME) bytes is
+    /// not kept, nor is one that finds no room.
+    pub async fn name_stream(&self, name: &str) -> Result<StreamId, Error> {
+        self.name_streams(&[name]).await.map(|_| StreamId::named(name))
+    }
+
+    /// [`Client::name_stream`], with one message to each unit for every 1,024 names.
+    pub async fn name_streams(&self, names: &[impl AsRef<str>]) -> Result<Vec<StreamId>, Error> {
+        let names = names.iter().map(|name| name.as_ref().to_owned()).collect();
+        usage::name(&self.context, names).await
     }
 
     /// Makes sure that no offset below this one, which can be at most the tail, is granted again.
@@ -321,7 +384,12 @@ impl Client {
         Reader::new(self.context.clone(), None, from)
     }
 
-    /// A reader of one stream, from an offset or else from the oldest entry that is kept.
+    /// A reader of one stream, from an offset or else from the oldest entry that is kept. One of
+    /// [`StreamId::NONE`] fails with [`Error::NoStream`].
+    ///
+    /// A log that has reached its limit on streams forgets the oldest that are trimmed away. A
+    /// reader that starts among those, and below its stream's first entry, may then get
+    /// [`Error::Trimmed`] though it missed nothing. Reading on from there skips no entry.
     pub fn read_stream(&self, stream: StreamId, from: Option<Offset>) -> Reader {
         Reader::new(self.context.clone(), Some(stream), from)
     }

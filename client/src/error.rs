@@ -62,12 +62,20 @@ pub enum Error {
     /// An earlier entry of the same [`Producer`](crate::Producer) has failed.
     #[error("it was not appended, because an earlier entry failed")]
     Abandoned,
-    /// No chain has room.
-    #[error("{}", Halt::Full)]
-    Full,
-    /// A drive keeps as many streams as it can, and the call names a new one.
+    /// An append or a reader named [`StreamId::NONE`].
+    #[error("no entry is on `StreamId::NONE`; append with no streams, and read the whole log")]
+    NoStream,
+    /// The log has no room for it.
     #[error(
-        "a drive has reached its limit on streams; trim the log past old ones, or use larger drives"
+        "the log is full; see what holds it with `milonga log streams` and `milonga object list`, \
+         then trim streams or set their retention, delete objects or keys, or add drives"
+    )]
+    Full,
+    /// A drive keeps as many live streams as it can, and the call names a new one.
+    #[error(
+        "a drive has reached its limit on streams; see them with `milonga log streams` and \
+         `milonga object list`, then trim some to their end or set their retention, or replace \
+         the smallest drives"
     )]
     StreamLimit,
     /// No chain of full strength can be formed. Reads go on.

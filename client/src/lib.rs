@@ -46,16 +46,18 @@ mod space;
 mod tail;
 mod tracker;
 mod trim;
+mod usage;
 
 pub use append::{AppendId, AppendTimes, Producer, Receipt};
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::Config;
 pub use error::Error;
-pub use milonga_protocol::wire::limits::{MAX_PAYLOAD, MAX_STREAMS};
+pub use milonga_protocol::wire::limits::{MAX_NAME, MAX_PAYLOAD, MAX_STREAMS};
 pub use milonga_protocol::wire::{Class, EpochId, Fullness, Offset, Space, StreamId};
 pub use reader::{Entry, Reader};
 pub use slot::Slot;
+pub use usage::StreamUsage;
 
 /// Compiles only if every call can be spawned on a multi-threaded runtime.
 const _: fn(&Client, &mut Reader) = |client, reader| {
@@ -65,4 +67,5 @@ const _: fn(&Client, &mut Reader) = |client, reader| {
     send((client.fill(at), client.trim(at), reader.follow()));
     send((client.append_many(&[], [""]), client.producer(&[]).send("")));
     send(client.trim_stream(StreamId::named(""), at));
+    send((client.streams(..), client.name_stream(""), client.measure(StreamId::NONE, at..at)));
 };

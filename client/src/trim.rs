@@ -13,7 +13,6 @@ use milonga_protocol::wire::object_streams::{self, CLEARED, DIRECTORY};
 use milonga_protocol::wire::{Offset, Rights, StreamId, UnitOp};
 
 use crate::context::CallContext;
-use crate::retry::AttemptError;
 use crate::settle::pin;
 use crate::{Error, Reader};
 
@@ -53,7 +52,9 @@ pub(crate) fn stream(
         pin(context, below).await?;
         // An earlier trim may have reached only some units, so it is finished. Units store nothing
         // for a stream's mark that is not above the log's.
-        let below = mark_if_empty(context, stream).await?.map_or(below, |mark| mark.min(below));
+        let mark =
+            if stream == StreamId::NONE { None } else { mark_if_empty(context, stream).await? };
+        let below = mark.map_or(below, |mark| mark.min(below));
         raise(context, Some(stream), below).await
     }
     .boxed()
@@ -83,7 +84,7 @@ struct StreamStart {
 async fn start_of(context: &CallContext, stream: StreamId) -> Result<StreamStart, Error> {
     let mut mark = Offset(0);
     loop {
-        match Reader::new(context.clone(), Some(stream), Some(mark)).next().await {
+        match Reader::new(context.clone(), Some(stream), Some(mark)).by_known_marks().next().await {
             Ok(entry) => return Ok(StreamStart { mark, first: entry.map(|entry| entry.offset) }),
             Err(Error::Trimmed { below }) => mark = below,
             Err(error) => return Err(error),

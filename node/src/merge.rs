@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Batch, Offset, Page, Reply, ScrubState, Sealed, UnitStatus};
+use milonga_protocol::wire::limits::{MAX_NAMES, PAGE};
+use milonga_protocol::wire::{
+    Batch, Offset, Page, Reply, ScrubState, Sealed, StreamId, UnitStatus, Usage,
+};
 use milonga_server::shell::Caller;
 
 use crate::page::{cut, cut_ranges};
@@ -39,13 +41,14 @@ impl Fanout {
 }
 
 fn merge_pages(pages: &[Page]) -> Page {
-    let mut whole = Page { end: Offset(u64::MAX), ..Page::default() };
+    let mut whole = Page { end: Offset(u64::MAX), forgotten: Offset(u64::MAX), ..Page::default() };
     for page in pages {
         whole.gaps.extend_from_slice(&page.gaps);
         whole.omitted.extend_from_slice(&page.omitted);
         whole.clear.extend_from_slice(&page.clear);
         whole.end = whole.end.min(page.end);
         whole.trimmed = whole.trimmed.max(page.trimmed);
+        whole.forgotten = whole.forgotten.min(page.forgotten);
         whole.unsure_below = whole.unsure_below.max(page.unsure_below);
     }
     whole.end =
@@ -57,9 +60,27 @@ fn merge_pages(pages: &[Page]) -> Page {
     }
 }
 
+/// The first `most` streams of two pages. One that is in both gets the `sum`.
+fn merge_streams<T>(
+    first: Vec<(StreamId, T)>,
+    second: Vec<(StreamId, T)>,
+    most: usize,
+    sum: impl Fn(&mut T, T),
+) -> Vec<(StreamId, T)> {
+    let mut streams = BTreeMap::from_iter(first);
+    for (stream, value) in second {
+        match streams.get_mut(&stream) {
+            Some(ours) => sum(ours, value),
+            None => _ = streams.insert(stream, value),
+        }
+    }
+    streams.into_iter().take(most).collect()
+}
+
 fn merge(first: Reply, second: Reply) -> Reply {
     match (first, second) {
         (refused @ Reply::Refused(_), _) | (_, refused @ Reply::Refused(_)) => refused,
+        (Reply::Counting, _) | (_, Reply::Counting) => Reply::Counting,
         (Reply::Sealed(Sealed { tail, latest, clock }), Reply::Sealed(other)) => {
             let (tail, latest) = (tail.max(other.tail), latest.max(other.latest));
             Reply::Sealed(Sealed { tail, latest, clock: clock.max(other.clock) })
@@ -68,6 +89,7 @@ fn merge(first: Reply, second: Reply) -> Reply {
             page.entries.extend(other.entries);
             page.end = cut(&mut page.entries, page.end.min(other.end));
             page.trimmed = page.trimmed.max(other.trimmed);
+            page.forgotten = page.forgotten.min(other.forgotten);
             Reply::Listing(page)
         }
         (Reply::Gaps(mut page), Reply::Gaps(other)) => {
@@ -76,13 +98,20 @@ fn merge(first: Reply, second: Reply) -> Reply {
             Reply::Gaps(page)
         }
         (Reply::Marks(mut page), Reply::Marks(other)) => {
-            let mut marks = BTreeMap::from_iter(page.streams);
-            for (stream, mark) in other.streams {
-                marks.entry(stream).and_modify(|ours| *ours = mark.max(*ours)).or_insert(mark);
-            }
-            page.streams = marks.into_iter().take(PAGE).collect();
+            let higher = |ours: &mut Offset, mark: Offset| *ours = mark.max(*ours);
+            page.streams = merge_streams(page.streams, other.streams, PAGE, higher);
+            page.forgotten = page.forgotten.max(other.forgotten);
             page.log = page.log.max(other.log);
             Reply::Marks(page)
+        }
+        (Reply::Usage(mut page), Reply::Usage(other)) => {
+            page.streams = merge_streams(page.streams, other.streams, PAGE, Usage::add);
+            page.is_damaged |= other.is_damaged;
+            Reply::Usage(page)
+        }
+        (Reply::Measured(ours), Reply::Measured(other)) => Reply::Measured(ours.and(other)),
+        (Reply::Names(names), Reply::Names(other)) => {
+            Reply::Names(merge_streams(names, other, MAX_NAMES, |_, _| ()))
         }
         (Reply::Status(mut status), Reply::Status(other)) => {
             for shard in other.units {
@@ -111,7 +140,7 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.stalled = unit.stalled.max(shard.stalled);
     unit.full |= shard.full;
     unit.free_bytes += shard.free_bytes;
-    unit.least_free_percent = unit.least_free_percent.min(shard.least_free_percent);
+    unit.usable_bytes = unit.usable_bytes.min(shard.usable_bytes);
     unit.trimmed = unit.trimmed.min(shard.trimmed);
     unit.tail = unit.tail.max(shard.tail);
     unit.written_bytes += shard.written_bytes;
@@ -119,6 +148,8 @@ fn add_shard(unit: &mut UnitStatus, shard: &UnitStatus) {
     unit.reads += shard.reads;
     unit.capacity_bytes += shard.capacity_bytes;
     unit.corruptions += shard.corruptions;
+    unit.streams = unit.streams.max(shard.streams);
+    unit.stream_limit = unit.stream_limit.min(shard.stream_limit);
     // Only the first shard keeps any.
     if shard.scrub != ScrubState::default() {
         unit.scrub.clone_from(&shard.scrub);

@@ -8,6 +8,7 @@ use milonga_protocol::transport::Routes;
 use milonga_protocol::wire::{Epoch, Offset, StreamId};
 
 use super::entry::Entry;
+use super::forgotten::rule_out_trim;
 use super::long_poll::{self, FOLLOW_WAIT};
 use super::page::page;
 use super::pass::{Pass, ReadPosition};
@@ -28,6 +29,8 @@ pub(super) struct Cursor {
     caught_up: Option<(Epoch, Offset)>,
     /// Whether the reader is still looking for the oldest entry, so that a trim only moves it on.
     seeking: bool,
+    /// Whether it must be told of a trim that units may have forgotten.
+    pub(super) heeds_forgotten: bool,
 }
 
 impl Cursor {
@@ -38,12 +41,15 @@ impl Cursor {
     ) -> Self {
         let (position, seeking) = (ReadPosition::at(from.unwrap_or_default()), from.is_none());
         let (pass, window, caught_up) = Default::default();
-        Self { context, stream, position, pass, window, caught_up, seeking }
+        Self { context, stream, position, pass, window, caught_up, seeking, heeds_forgotten: true }
     }
 
     /// The next entries. There are none only if the pass is over, and it does not `follow`.
     pub(super) fn read(&mut self, follow: bool) -> BoxFuture<'_, Result<Vec<Entry>, Error>> {
         async move {
+            if self.stream == Some(StreamId::NONE) {
+                return Err(Error::NoStream);
+            }
             let mut was_empty = false;
             loop {
                 let entries =
@@ -125,6 +131,10 @@ impl Cursor {
         };
         let is_new = self.position.is_new();
         let page = page(routes, pass, self.stream, from, is_new, &mut self.window).await?;
+        let must_know = page.may_be_overtaken && self.heeds_forgotten && !self.seeking;
+        if let Some(stream) = self.stream.filter(|_| must_know) {
+            rule_out_trim(&self.context, routes, stream, from).await?;
+        }
         self.position.advance(&routes.layout, &page);
         self.seeking &= page.entries.is_empty();
         Ok(page.entries)

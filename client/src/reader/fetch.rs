@@ -22,13 +22,14 @@ pub(super) type Fetched = Vec<(Offset, Option<Entry>)>;
 /// Settles the first of `offsets` and as many more as make a page.
 ///
 /// Fails if a trim of `stream`, or of the log, has passed one of them. What is dropped without
-/// that was not the reader's: it was junk, or on other streams.
+/// that was not the reader's: it was junk, or on other streams. It also says whether units may have
+/// forgotten such a trim.
 pub(super) async fn fetch(
     routes: &Routes,
     stream: Option<StreamId>,
     offsets: Vec<Offset>,
     fill_at: Instant,
-) -> Result<Fetched, AttemptError> {
+) -> Result<(Fetched, bool), AttemptError> {
     let read = |offset| async move { (offset, settle(routes, offset, fill_at).await) };
     let mut reads = stream::iter(offsets).map(read).buffered(IN_FLIGHT);
     let (mut fetched, mut bytes) = (Fetched::new(), 0);
@@ -46,27 +47,30 @@ pub(super) async fn fetch(
         fetched.push((offset, entry));
     }
     // A trim in progress has reached some chains and not others, so each is asked once.
-    let mut asked = Vec::new();
+    let (mut asked, mut is_forgotten) = (Vec::new(), false);
     for &(offset, _) in fetched.iter().filter(|(_, entry)| entry.is_none()) {
         let chain = routes.layout.locate(offset);
         if !asked.contains(&chain) {
             asked.push(chain);
-            let below = mark_at(routes, stream, offset).await?;
+            let (below, forgotten) = marks_at(routes, stream, offset).await?;
+            is_forgotten |= forgotten > offset;
             if below > offset {
                 return Err(Error::Trimmed { below }.into());
             }
         }
     }
-    Ok(fetched)
+    Ok((fetched, is_forgotten))
 }
 
-/// The highest mark, of the log or of `stream`, that any unit which serves `offset` has.
-async fn mark_at(
+/// The highest mark, of the log or of `stream`, that any unit which serves `offset` has, and
+/// the highest that any may have forgotten.
+async fn marks_at(
     routes: &Routes,
     stream: Option<StreamId>,
     offset: Offset,
-) -> Result<Offset, CallError> {
+) -> Result<(Offset, Offset), CallError> {
     let units = routes.chain(offset).map_or(&[][..], |chain| chain.units());
     let pages = try_join_all(units.iter().map(|unit| unit.list(offset..offset, stream))).await?;
-    Ok(pages.iter().map(|page| page.trimmed).fold(routes.layout.start(), Offset::max))
+    let trimmed = pages.iter().map(|page| page.trimmed).fold(routes.layout.start(), Offset::max);
+    Ok((trimmed, pages.iter().map(|page| page.forgotten).max().unwrap_or_default()))
 }

@@ -3,6 +3,7 @@
 mod cursor;
 mod entry;
 mod fetch;
+mod forgotten;
 mod long_poll;
 mod page;
 mod pass;
@@ -21,6 +22,7 @@ use milonga_protocol::wire::{Offset, StreamId};
 
 use self::cursor::Cursor;
 pub use self::entry::Entry;
+pub(crate) use self::forgotten::rule_out_trim;
 pub(crate) use self::page::page;
 pub(crate) use self::pass::Pass;
 pub(crate) use self::seek::offset_at;
@@ -67,6 +69,12 @@ impl Reader {
     ) -> Self {
         let (cursor, polled) = (Cursor::new(context, stream, from), Mutex::default());
         Self { cursor, ready: VecDeque::new(), is_following: false, polled }
+    }
+
+    /// Has it fail only for a mark that units still have, and not for one that they may have had.
+    pub(crate) fn by_known_marks(mut self) -> Self {
+        self.cursor.heeds_forgotten = false;
+        self
     }
 
     /// The next entry, or none at the tail. This is the papers' `readnext`.

@@ -25,6 +25,15 @@ const MAX_FILLED: usize = 256 << 10;
 pub(crate) struct EntryPage {
     pub(crate) entries: Vec<Entry>,
     pub(crate) end: Offset,
+    /// Whether it may lack entries whose trim the units have forgotten.
+    pub(crate) may_be_overtaken: bool,
+}
+
+impl EntryPage {
+    /// One that is known to be whole with no word from the units.
+    fn whole(entries: Vec<Entry>, end: Offset) -> Self {
+        Self { entries, end, may_be_overtaken: false }
+    }
 }
 
 /// The page at `from`, which is below the pass's tail. For a reader that `is_new`, it makes sure
@@ -43,15 +52,12 @@ pub(crate) async fn page(
     if let Some(stream) = follows {
         let range = from..pass.clear_from;
         if range.is_empty() {
-            return Ok(EntryPage { entries: Vec::new(), end: pass.tail });
+            return Ok(EntryPage::whole(Vec::new(), pass.tail));
         } else if let Some(cache) = &pass.cache
             && let own = cache.batches(stream, range.clone(), pass.epoch)
             && let Ok(Some(batches)) = timeout_at(pass.fill_at, own).await
         {
-            return Ok(EntryPage {
-                entries: entries_in(&batches, range, Some(stream)),
-                end: pass.tail,
-            });
+            return Ok(EntryPage::whole(entries_in(&batches, range, Some(stream)), pass.tail));
         }
     }
     let end = extent.end.min(if follows.is_some() { pass.clear_from } else { pass.tail });
@@ -77,7 +83,7 @@ pub(crate) async fn page(
                 if follows.is_some() && range.end < end =>
             {
                 *window = Window::default();
-                return Ok(EntryPage { entries: Vec::new(), end: from });
+                return Ok(EntryPage::whole(Vec::new(), from));
             }
             survey => survey?,
         };
@@ -86,7 +92,7 @@ pub(crate) async fn page(
             window.adapt(&survey, &range, layout.parts);
             let entries = entries_in(&survey.batches, from..known, stream);
             let end = if known >= pass.clear_from { pass.tail } else { known };
-            return Ok(EntryPage { entries, end });
+            return Ok(EntryPage { entries, end, may_be_overtaken: survey.may_be_overtaken });
         } else if has_filled || !survey.gaps.contains(&from) {
             window.adapt(&survey, &range, layout.parts);
             return read_singly(routes, pass, stream, from, survey).await;
@@ -130,7 +136,7 @@ async fn read_singly(
     survey: Survey,
 ) -> Result<EntryPage, AttemptError> {
     let unknown = || survey.unknown().flat_map(|range| range.start.0..range.end.0).map(Offset);
-    let fetched =
+    let (fetched, is_forgotten) =
         fetch(routes, stream, unknown().take(MAX_FETCHED).collect(), pass.fill_at).await?;
     let end = unknown().nth(fetched.len()).unwrap_or(survey.end);
     let is_known = |offset| !survey.gaps.contains(&offset) && !survey.omitted.contains(&offset);
@@ -138,5 +144,6 @@ async fn read_singly(
         fetched.iter().filter_map(|(offset, entry)| Some(Batch::of(*offset, entry.as_ref()?)));
     let batches =
         Vec::from_iter(survey.batches.iter().map(|it| it.filter(is_known)).chain(singles));
-    Ok(EntryPage { entries: entries_in(&batches, from..end, stream), end })
+    let may_be_overtaken = survey.may_be_overtaken || is_forgotten;
+    Ok(EntryPage { entries: entries_in(&batches, from..end, stream), end, may_be_overtaken })
 }

@@ -57,6 +57,8 @@ pub(super) struct Survey {
     pub(super) omitted: RangeSet<Offset>,
     /// It says nothing from here on.
     pub(super) end: Offset,
+    /// Whether its units may have forgotten a trim that took some of the reader's entries.
+    pub(super) may_be_overtaken: bool,
 }
 
 impl Survey {
@@ -100,12 +102,13 @@ impl Survey {
             first.is_none()
                 || RangeSet::from_iter(clear).gaps(&(scan.range.start..below)).next().is_some()
         };
-        match pages.iter().map(|page| page.trimmed).max() {
-            Some(below) if below > scan.range.start && missed(below) => {
-                Err(Error::Trimmed { below }.into())
-            }
-            _ => Ok(Self::of(pages, scan.range.end, clear)),
+        let overtakes = |below: &Offset| *below > scan.range.start && missed(*below);
+        if let Some(below) = pages.iter().map(|page| page.trimmed).max().filter(overtakes) {
+            return Err(Error::Trimmed { below }.into());
         }
+        let may_be_overtaken =
+            pages.iter().map(|page| page.forgotten).min().filter(overtakes).is_some();
+        Ok(Self { may_be_overtaken, ..Self::of(pages, scan.range.end, clear) })
     }
 
     fn of(pages: Vec<Page>, end: Offset, clear: Range<Offset>) -> Self {
@@ -120,7 +123,8 @@ impl Survey {
             unknown
         };
         let (gaps, omitted) = (unknown(|page| &page.gaps), unknown(|page| &page.omitted));
-        Self { batches: pages.into_iter().map(|page| page.batch).collect(), gaps, omitted, end }
+        let batches = pages.into_iter().map(|page| page.batch).collect();
+        Self { batches, gaps, omitted, end, may_be_overtaken: false }
     }
 
     /// The gaps and the omitted offsets together, in order.

@@ -1,5 +1,5 @@
-//! The bytes of a backup: a header, the entries in log order, the streams' trim marks and a trailer.
-//! `docs/formats.md` lays them out.
+//! The bytes of a backup: a header, the entries in log order, any notes on streams, their trim marks
+//! and a trailer. `docs/formats.md` lays them out.
 //!
 //! Format 2 has batches, and is written in one pass, so its counts and checksums are in the trailer.
 //! Format 1 has single entries, its counts in the header, and no trailer. Either can be read in one
@@ -18,12 +18,15 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::marks::TrimMarks;
+use super::notes::StreamNotes;
 use crate::bulk::{count, select};
 
 const MAGIC: [u8; 14] = *b"milonga backup";
 const SUMMARY: usize = 104;
 const LEAD: usize = 16;
 const MARK: usize = 24;
+/// In place of the length of a table, it says that notes follow.
+const NOTES: u32 = u32::MAX;
 /// What comes before an entry's body in format 1.
 const RECORD: usize = 25;
 /// The most bytes in a batch, with its table. The largest entry fits.
@@ -66,6 +69,8 @@ struct BackupSummary {
 enum Lead {
     /// The lengths of a batch's two parts.
     Batch { table: u32, body: u64 },
+    /// The length of the notes on streams.
+    Notes { len: u64 },
     /// The count of the streams' marks, which follow.
     End { stream_marks: u64 },
 }
@@ -162,6 +167,7 @@ impl Lead {
     fn encode(self) -> Vec<u8> {
         let (table, number) = match self {
             Self::Batch { table, body } => (table, body),
+            Self::Notes { len } => (NOTES, len),
             Self::End { stream_marks } => (0, stream_marks),
         };
         let mut bytes = Vec::with_capacity(LEAD);
@@ -176,6 +182,7 @@ impl Lead {
         let fields = &mut &bytes[..];
         let lead = match (fields.get_u32_le(), fields.get_u64_le()) {
             (0, stream_marks) => Self::End { stream_marks },
+            (NOTES, len) => Self::Notes { len },
             (table, body) if body.saturating_add(table.into()) <= MAX_BATCH as u64 => {
                 Self::Batch { table, body }
             }
@@ -239,6 +246,11 @@ impl<W: AsyncWrite + Unpin> BackupWriter<W> {
         time: u64,
         marks: &TrimMarks,
     ) -> io::Result<Manifest> {
+        if marks.notes != StreamNotes::default() {
+            let notes = marks.notes.encode();
+            self.write(&Lead::Notes { len: notes.len() as u64 }.encode()).await?;
+            self.write(&notes).await?;
+        }
         let (entries_checksum, stream_marks) =
             (self.checksum.clone().finalize(), marks.streams.len() as u64);
         self.write(&Lead::End { stream_marks }.encode()).await?;
@@ -313,6 +325,7 @@ impl<R: Read> Archive<R> {
         let lead = self.read_array()?;
         let (table, body) = match Lead::decode(&lead).ok_or_else(|| self.damaged_here())? {
             Lead::Batch { table, body } => (table as usize, body as usize),
+            Lead::Notes { len } => return self.finish_with_notes(lead, len).map(|()| None),
             Lead::End { stream_marks } => return self.finish(stream_marks).map(|()| None),
         };
         self.checksum.update(&lead);
@@ -360,6 +373,22 @@ impl<R: Read> Archive<R> {
         let entry = Entry::of_format_1(stamp, is_linked, checksum, body);
         entry.verify(offset).map_err(|_| self.damaged_here())?;
         Ok((offset, entry))
+    }
+
+    /// Reads the notes that a lead has announced, and all that follows them.
+    fn finish_with_notes(&mut self, lead: [u8; LEAD], len: u64) -> io::Result<()> {
+        self.checksum.update(&lead);
+        let mut bytes = Vec::new();
+        while let left @ 1.. = len - bytes.len() as u64 {
+            bytes.extend(self.read_summed(left.min(BUFFER_BYTES as u64) as usize)?);
+        }
+        let (notes, next) = (StreamNotes::decode(&bytes), Lead::decode(&self.read_array()?));
+        let (Some(notes), Some(Lead::End { stream_marks })) = (notes, next) else {
+            return Err(damaged("its notes on streams"));
+        };
+        self.finish(stream_marks)?;
+        self.marks.get_or_insert_default().notes = notes;
+        Ok(())
     }
 
     /// Reads what follows the entries, and checks them against it.
@@ -433,7 +462,7 @@ impl<R: Read> Archive<R> {
 }
 
 impl<R: Read + Seek> Archive<R> {
-    /// Checks the length, the trim marks and the trailer, and passes over the entries unchecked.
+    /// Checks the length, the trim marks and the trailer, and passes over the entries and the notes.
     pub fn skip_to_end(&mut self) -> io::Result<()> {
         let (length, mut last) = (self.source.seek(SeekFrom::End(0))?, self.summary);
         if last.has_trailer() {
@@ -520,7 +549,11 @@ mod tests {
         let kinds = entries.iter().map(|(_, it)| (it.stamp == Stamp::Junk, it.streams.len()));
         assert_eq!(Vec::from_iter(kinds), [(false, 1), (true, 0), (false, 0)]);
         let stream = StreamId::named("s");
-        let marks = TrimMarks { log: Offset(2), streams: [(stream, Offset(7))].into() };
+        let marks = TrimMarks {
+            log: Offset(2),
+            streams: [(stream, Offset(7))].into(),
+            ..TrimMarks::default()
+        };
         let first = (entries.clone(), marks.clone());
         for (offset, streams) in [(Offset(7), &[][..]), (Offset(9), &[stream])] {
             let entry = Entry::data(offset, Epoch(5), Timestamp(offset.0), streams, "timed".into());
@@ -556,6 +589,25 @@ mod tests {
                 assert_eq!(read(&flipped).unwrap_err().kind(), ErrorKind::InvalidData, "bit {bit}");
                 assert!(skip(&flipped).ok().is_none_or(|it| it == end), "bit {bit}");
             }
+        }
+    }
+
+    #[test]
+    fn notes_on_streams_read_back_only_while_every_bit_is_as_written() {
+        let [_, (_, mut contents)] = samples();
+        contents.1.notes = StreamNotes {
+            forgotten: Offset(6),
+            counted_below: Offset(5),
+            firsts: [(StreamId::named("s"), Offset(2))].into(),
+            names: ["s".into(), "señal".into()].into(),
+        };
+        let bytes = write(&contents, 3);
+        assert_eq!(read(&bytes).unwrap().1, contents);
+        assert_eq!(skip(&bytes).unwrap().1.streams, contents.1.streams);
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(read(&flipped).unwrap_err().kind(), ErrorKind::InvalidData, "bit {bit}");
         }
     }
 

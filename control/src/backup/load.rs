@@ -5,7 +5,7 @@
 //! discard all that they hold. Trim marks cannot be taken back, so they come after the last check.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{
-    Batch, Halt, Layout, MemberState, Offset, Refusal, UnitId, UnitOp, WriteMode,
+    Batch, Halt, Layout, MemberState, Offset, Refusal, StreamId, UnitId, UnitOp, WriteMode,
 };
 
 use super::base::{self, LEAP};
@@ -83,6 +83,8 @@ struct RestoreRun<'a> {
     room: u64,
     taken: u64,
     entries: u64,
+    /// The lowest offset that it has loaded of each stream.
+    firsts: BTreeMap<StreamId, Offset>,
 }
 
 impl<'a> RestoreRun<'a> {
@@ -107,9 +109,19 @@ impl<'a> RestoreRun<'a> {
             Ok(())
         };
         let closed = operator.change("began to restore a backup", &claim).await?;
-        let (cluster, taken, entries) = (operator.follow().await?, 0, 0);
-        let mut run =
-            Self { operator, cluster, number, backup, wanted_base, began, room: 0, taken, entries };
+        let (cluster, taken, entries, firsts) = (operator.follow().await?, 0, 0, BTreeMap::new());
+        let mut run = Self {
+            operator,
+            cluster,
+            number,
+            backup,
+            wanted_base,
+            began,
+            room: 0,
+            taken,
+            entries,
+            firsts,
+        };
 
         // The base rises only once the seal has shown the log to be empty. It can never fall again,
         // and in a log that went on, all below it would be holes.
@@ -195,6 +207,12 @@ impl<'a> RestoreRun<'a> {
             && let Some(batch) = batches.next().transpose()?
         {
             self.taken += room_for(&batch);
+            for stretch in batch.stretches() {
+                for stream in stretch.stream_ids() {
+                    let first = self.firsts.entry(stream).or_insert(stretch.first);
+                    *first = stretch.first.min(*first);
+                }
+            }
             round.push(batch);
         }
         Ok(round)
@@ -206,7 +224,7 @@ impl<'a> RestoreRun<'a> {
 
     /// Opens the cluster, and gives its base. Every backup must have been found whole.
     async fn finish(mut self, backup: Manifest, marks: &TrimMarks) -> Result<Offset, ControlError> {
-        if self.step(TrimMarks::read).await?.have_passed(Offset(0), marks) {
+        if self.step(TrimMarks::read_known).await?.are_known_to_have_passed(Offset(0), marks) {
             return Err(ControlError::Refused(
                 "the trim marks of another backup are loaded, and cannot be taken back; restore \
                  that backup, or make the cluster anew"
@@ -214,12 +232,30 @@ impl<'a> RestoreRun<'a> {
             ));
         }
         let base = self.raise_base(&backup).await?;
-        let streams = marks.streams.iter().map(|(stream, mark)| (Some(*stream), *mark));
-        let trims = [(None, marks.log)].into_iter().chain(streams);
-        let trims = trims.map(|(stream, below)| UnitOp::Trim { stream, below });
-        self.step(async |routes| tell(routes, serving(routes), trims.clone()).await).await?;
+        self.load_marks(marks).await?;
         self.cover(Offset(0)..base).await?;
         Ok(self.change("restored a backup", None, |_, _| Ok(())).await?.base)
+    }
+
+    /// Gives the units the marks, and the names of the streams that were loaded.
+    async fn load_marks(&mut self, marks: &TrimMarks) -> Result<(), ControlError> {
+        // A pipe says only at its end which of its streams were trimmed and then forgotten.
+        let overtaken = self.firsts.iter().filter(|(id, first)| **first < marks.of(**id));
+        let streams = BTreeSet::from_iter(overtaken.map(|(id, _)| id).chain(marks.streams.keys()));
+        let trims = streams.into_iter().map(|id| (Some(*id), marks.of(*id)));
+        let trims = [(None, marks.log)].into_iter().chain(trims);
+        let mut ops = Vec::from_iter(trims.map(|(stream, below)| UnitOp::Trim { stream, below }));
+        if marks.notes.forgotten > marks.log {
+            ops.push(UnitOp::MarksMissed(marks.notes.forgotten));
+        }
+        self.step(async |routes| tell(routes, serving(routes), ops.iter().cloned()).await).await?;
+        let is_loaded = |name: &&String| self.firsts.contains_key(&StreamId::named(name));
+        let names = Vec::from_iter(marks.notes.names.iter().filter(is_loaded).cloned());
+        self.step(async |routes| {
+            let told = serving(routes).into_iter().map(|unit| routes.unit(unit).name(&names));
+            try_join_all(told).await.map(drop)
+        })
+        .await
     }
 
     async fn raise_base(&mut self, backup: &Manifest) -> Result<Offset, ControlError> {

@@ -11,6 +11,7 @@ mod destination;
 mod format;
 mod load;
 mod marks;
+mod notes;
 mod set;
 mod source;
 mod take;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -10,56 +9,45 @@ use futures_util::{FutureExt, StreamExt};
 use milonga_protocol::transport::{CallError, ChainClient, Failure, Routes, UnitClient};
 use milonga_protocol::wire::limits::MAX_LAYOUT;
 use milonga_protocol::wire::{
-    Batch, Doubt, Listing, Offset, PartLimits, Refusal, Share, UnitOp, WriteMode,
+    Batch, Listing, Offset, PartLimits, Refusal, Share, UnitOp, WriteMode,
 };
 use rangemap::RangeSet;
 
-use super::{enclose, list, status};
+use super::throttle::Throttle;
+use super::{enclose, list, settle_own};
 use crate::Offsets;
-use crate::bulk::{self, Entries, GapCounter, Pace, ReadAhead};
+use crate::bulk::{self, Entries, GapCounter, ReadAhead};
 use crate::plan::RangeCopy;
 
-/// A unit's group commit shares the drive out by what each writer has in flight, so this is what
-/// leaves room for clients. A copy has as many bytes being written as being read.
-const GENTLE: Pace = Pace { pieces: 3, bytes: 256 << 10 };
 /// What a write counts for at the least, which bounds their number.
 const MIN_WRITE: usize = 8 << 10;
 
-/// Copies what the unit lacks of a chain's range. `busy` says whether clients are appending.
+/// Copies what the unit lacks of a chain's range.
 ///
 /// Returns the ranges around any entries that have no intact copy. The rest is whole.
 pub(crate) async fn copy(
     routes: &Routes,
     RangeCopy { extent, chain, unit }: RangeCopy,
-    busy: &AtomicBool,
+    throttle: &Throttle,
 ) -> Result<Vec<Range<Offset>>, CallError> {
     let start = routes.layout.extents[extent].start;
     let shares: Vec<_> = routes.shares().filter(|(share, _)| share.range.start == start).collect();
     let ((share, source), target) = (&shares[chain], routes.unit(unit));
     let whole = start..share.range.end.min(routes.layout.base);
 
-    // A unit counts the offsets between its own as settled. So before it takes on a second chain
-    // of an extent, its first must have no hole, and nothing in an open segment.
     match source.fill_holes(share, whole.clone()).await {
         // What is lost is met again below.
         Err(error) if error.is(&Refusal::Corrupt) => {}
         filled => drop(filled?),
     }
-    for (share, chain) in shares.iter().filter(|(share, _)| share.chain.units.contains(&unit)) {
-        chain.fill_holes(share, whole.clone()).await?;
-        target.perform(UnitOp::Cover(start..start)).await?;
-        // A cover would pass off as trimmed what it has lost there and not been given again.
-        if status(target).await?.doubt != Doubt::None {
-            return Err(target.peer.error(Failure::Refused(Refusal::InDoubt)));
-        }
-    }
+    settle_own(routes, target, &whole).await?;
 
     let read = |range| read_lacking(share, source, target, range).boxed();
     let mut pages = ReadAhead::new(whole.clone(), &read);
     let mut writes = Writes::new(target, routes.layout.parts);
     let (mut gaps, mut copied, mut unreadable) = (GapCounter::new(start), 0, Vec::new());
     loop {
-        let pace = if busy.load(Relaxed) { GENTLE } else { Pace::FULL };
+        let pace = throttle.pace();
         let has_room = writes.bytes < pace.pieces * pace.bytes;
         let page = tokio::select! {
             biased;
@@ -70,6 +58,7 @@ pub(crate) async fn copy(
             page = pages.next(pace), if has_room => page?,
         };
         let Some(page) = page else { break };
+        throttle.admit(target, &page.batch).await?;
         let mut from = start;
         for end in gaps.covers(&page.batch, |next| share.first_from(next)) {
             writes.begin(&page.batch, from..end);
@@ -87,6 +76,7 @@ pub(crate) async fn copy(
     // Marks come after entries, so that they explain every entry that was found trimmed.
     for holder in source.units() {
         target.take_marks(holder).await?;
+        target.take_notes(holder).await?;
     }
     target.perform(UnitOp::Cover(whole.clone())).await?;
     let ranges = enclose(&Vec::from_iter(unreadable.iter().map(|at| *at..at.next())));
@@ -96,7 +86,7 @@ pub(crate) async fn copy(
         return Ok(ranges);
     };
     // Setting them apart takes extents, which must not crowd out those that failures need.
-    if ranges[0] == offsets.0 || routes.layout.encoded_len() > MAX_LAYOUT / 4 {
+    if ranges[0] == offsets.0 || routes.layout.encoded_len() > MAX_LAYOUT / 2 {
         return Err(source.last().peer.error(Failure::Refused(Refusal::Corrupt)));
     }
     let lost = unreadable.len();

@@ -10,8 +10,8 @@ use milonga_protocol::wire::{Chain, MemberState, Offset, Refusal, Stamp, UnitId,
 
 use super::{IN_FLIGHT, held};
 
-/// Has an evicted unit drop each entry that its old chains lack or hold differently, and all that
-/// it has of chains that no longer want it. What it missed is copied once it has rejoined.
+/// Has an evicted unit drop each entry that its chain lacks or holds differently, and all that
+/// it has of extents that no longer want it. What it missed is copied once it has rejoined.
 pub(crate) async fn reconcile(routes: &Routes, id: UnitId) -> Result<(), CallError> {
     let Some(MemberState::Evicted { base }) = routes.layout.member(id).map(|member| member.state)
     else {
@@ -60,12 +60,17 @@ async fn drop_differences(
         stride = PAGE as u64;
         if let Some(((first, _), (last, _))) = page.entries.first().zip(page.entries.last()) {
             let listed = *first..last.next();
-            let chains: Vec<_> =
-                routes.shares().filter(|(share, _)| wants(share.chain, unit.id)).collect();
+            // A final copy of another chain's entry does no harm. Dropping each that a merge has
+            // left would cost the unit's catalog a range for every stripe.
+            let chains =
+                Vec::from_iter(routes.shares().filter(|(it, _)| it.clip(&listed).is_some()));
             for (share, chain) in chains {
-                let Some(part) = share.clip(&listed) else { continue };
                 let own = page.entries.iter().filter(|(offset, _)| share.contains(*offset));
-                let kept = final_among(chain, part, own.copied().collect()).await?;
+                let own = BTreeMap::from_iter(own.copied());
+                let Some((first, last)) = own.keys().next().zip(own.keys().next_back()) else {
+                    continue;
+                };
+                let kept = final_among(chain, *first..last.next(), own).await?;
                 page.entries.retain(|(offset, _)| !kept.contains_key(offset));
             }
         }

@@ -105,8 +105,10 @@ impl Committer {
             .filter_map(|it| if let CatalogChange::Trimmed(id, _) = it { *id } else { None })
     }
 
+    /// Whether entries are about to leave the indexes: discarded, or of forgotten streams.
     pub(super) fn has_discard(&self) -> bool {
-        self.pending().any(|change| matches!(change, CatalogChange::Discarded(_)))
+        self.pending()
+            .any(|it| matches!(it, CatalogChange::Discarded(_) | CatalogChange::Forgotten(_)))
     }
 
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = ReplyTo> {

@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Layout, MemberState, Offset, Refusal, StreamId, UnitId};
+use milonga_protocol::wire::{Layout, MemberState, Offset, Refusal, UnitId};
 
 use super::storage::ShardStorage;
 use crate::store::catalog::CatalogChange;
 
-pub(super) fn trim(stream: Option<StreamId>, below: Offset) -> Result<CatalogChange, Refusal> {
-    if below >= Offset::END {
-        return Err(Refusal::invalid("the offset is past the end of the log"));
+pub(super) fn mark(below: Offset) -> Result<Offset, Refusal> {
+    match below < Offset::END {
+        true => Ok(below),
+        false => Err(Refusal::invalid("the offset is past the end of the log")),
     }
-    Ok(CatalogChange::Trimmed(stream, below))
 }
 
 /// The unit takes no writes there in this epoch, and a restore makes none in the epoch of its

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use milonga_server::reactor::BLOCK;
 
-use super::cache::IndexCache;
+use super::cache::{HeldIndexes, IndexCache};
 use super::purpose::ReadPurpose;
 use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
@@ -22,6 +22,8 @@ const MAX_LOADS: usize = 4;
 
 pub(super) struct Indexes {
     pub(super) cache: IndexCache,
+    /// It changes when an index that was loaded earlier may have entries that are now left out.
+    pub(super) generation: u32,
     /// The indexes that are queued or being read, each with the requests that need it.
     wanted: BTreeMap<SegmentId, Vec<ShardRequest>>,
     queued: VecDeque<SegmentId>,
@@ -43,10 +45,42 @@ pub(super) struct LoadedIndex {
     pub(super) requests: Vec<ShardRequest>,
 }
 
+/// The indexes of work that no request waits on. It loads one at a time, which leaves the drive to
+/// readers.
+#[derive(Default)]
+pub(super) struct BackgroundIndexes {
+    awaited: Option<SegmentId>,
+    pub(super) held: HeldIndexes,
+}
+
+impl BackgroundIndexes {
+    pub(super) fn is_waiting(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    pub(super) fn load(&mut self, indexes: &mut Indexes, segment: SegmentId) {
+        self.awaited = Some(segment);
+        indexes.load(segment, None);
+    }
+
+    /// A load has ended: with the index, or because its segment was freed.
+    pub(super) fn loaded(&mut self, segment: SegmentId, index: Option<&Arc<SegmentIndex>>) {
+        if self.awaited.take_if(|awaited| *awaited == segment).is_some() {
+            self.held.extend(index.map(|index| (segment, index.clone())));
+        }
+    }
+}
+
 impl Indexes {
     pub(super) fn new(cache_bytes: usize) -> Self {
         let (wanted, queued, salvages) = Default::default();
-        Self { cache: IndexCache::new(cache_bytes), wanted, queued, salvages }
+        Self { cache: IndexCache::new(cache_bytes), generation: 0, wanted, queued, salvages }
+    }
+
+    /// Has every index loaded again, since some of its entries may now be left out.
+    pub(super) fn invalidate(&mut self) {
+        self.cache.clear();
+        self.generation = self.generation.wrapping_add(1);
     }
 
     pub(super) fn load(&mut self, segment: SegmentId, request: Option<ShardRequest>) {
@@ -129,7 +163,7 @@ impl Indexes {
         if storage.catalog.segments.get(&id).is_some_and(|it| it.partial != index.partial) {
             storage.commits.push(CatalogChange::Partial(id, index.partial), None);
         }
-        let index = Arc::new(index);
+        let index = Arc::new(storage.catalog.without_forgotten(id, index));
         self.cache.insert(id, index.clone());
         let mut requests = self.wanted.remove(&id).unwrap_or_default();
         requests.iter_mut().for_each(|request| request.indexes.push((id, index.clone())));

@@ -34,6 +34,7 @@ mod request;
 mod scan;
 mod scrub_state;
 mod storage;
+mod streams;
 mod write;
 
 use std::io;
@@ -66,6 +67,7 @@ use self::scan::PageReader;
 use self::scrub_state::ScrubRecorder;
 pub(crate) use self::storage::ShardConfig;
 use self::storage::ShardStorage;
+use self::streams::{Sweeper, Tally};
 use self::write::WritePath;
 use self::write::admit::{self, CheckedWrite, Verdict};
 use crate::store::Geometry;
@@ -94,6 +96,8 @@ pub(crate) struct Shard {
     indexes: Indexes,
     reclaimer: Reclaimer,
     compactor: Compactor,
+    tally: Tally,
+    sweeper: Sweeper,
     idle: IdleWork,
     findings: AuditFindings,
     scrub: ScrubRecorder,
@@ -111,7 +115,9 @@ impl Shard {
             pages: PageReader::default(),
             indexes: Indexes::new(config.cache_bytes),
             reclaimer: Reclaimer::new(),
-            compactor: Compactor::new(catalog.zones_mut()),
+            compactor: Compactor::new(&mut catalog),
+            tally: Tally::default(),
+            sweeper: Sweeper::default(),
             idle: IdleWork::default(),
             findings: AuditFindings::default(),
             scrub: ScrubRecorder::new(scrub),
@@ -123,11 +129,17 @@ impl Shard {
 
     pub(crate) fn run(&mut self, cx: &mut impl ShardContext, mut request: ShardRequest) {
         self.compactor.contended = true;
+        if std::mem::replace(&mut request.generation, self.indexes.generation)
+            != self.indexes.generation
+        {
+            request.indexes.clear();
+        }
         match request.op {
             _ if self.has_failed() => cx.answer(request.reply_to, Refusal::OutOfService),
             UnitOp::Seal | UnitOp::Install(_) => {
                 if self.fence.raise(cx, &self.storage, request) {
                     self.wake_reads(cx, ..);
+                    self.end_waits(cx);
                 }
             }
             _ if !self.serves(request.epoch) => cx.answer(request.reply_to, Refusal::WrongEpoch),
@@ -137,9 +149,19 @@ impl Shard {
             | UnitOp::Trim { .. }
             | UnitOp::EndDoubt { .. }
             | UnitOp::Cover(_)
+            | UnitOp::MarksMissed(_)
                 if self.storage.catalog.doubt == Doubt::Everywhere =>
             {
                 cx.answer(request.reply_to, Refusal::InDoubt)
+            }
+            UnitOp::Usage(_) | UnitOp::Measure { .. }
+                if self.storage.catalog.doubt != Doubt::None =>
+            {
+                cx.answer(request.reply_to, Refusal::InDoubt)
+            }
+            UnitOp::Scan(Scan { stream: Some(StreamId::NONE), .. })
+            | UnitOp::List { stream: Some(StreamId::NONE), .. } => {
+                cx.answer(request.reply_to, Refusal::invalid("no entry is on that stream"))
             }
             UnitOp::Write(ref write) => match admit::check(&self.storage, request.epoch, write) {
                 Ok(checked) => self.write(cx, request, checked),
@@ -180,6 +202,28 @@ impl Shard {
             }
             UnitOp::Audit(piece) => self.auditor(cx).start(request, piece),
             UnitOp::Note(note) => self.scrub.add(cx, request.reply_to, note),
+            UnitOp::Usage(ids) => self.tally.ask(cx.now(), request.reply_to, ids),
+            UnitOp::Measure { stream, ref range } => {
+                let indexes = (&mut self.indexes.cache, &mut request.indexes);
+                match streams::measure(&self.storage, &self.writes, indexes, stream, range) {
+                    Ok(answer) => cx.answer(request.reply_to, answer),
+                    Err(segment) => self.indexes.load(segment, Some(request)),
+                }
+            }
+            UnitOp::Name(names) => {
+                let known = (&mut self.storage, &self.writes.streams);
+                self.writes.names.tell(cx, known, request.reply_to, names);
+            }
+            UnitOp::Names(ids) => {
+                cx.answer(request.reply_to, streams::stored_names(&self.storage.catalog, ids))
+            }
+            UnitOp::MarksMissed(below) => match control::mark(below) {
+                Ok(below) => self
+                    .storage
+                    .commits
+                    .push(CatalogChange::MarksMissed(below), Some(request.reply_to)),
+                Err(refusal) => cx.answer(request.reply_to, refusal),
+            },
             UnitOp::Compact => {
                 self.compactor.hurry(cx.now());
                 cx.answer(request.reply_to, UnitAnswer::Confirmed);
@@ -228,21 +272,18 @@ impl Shard {
         }
         let held = UnitAck::Held(checked.stamp);
         if self.is_unwritten(&checked.offsets) {
-            return self.accept(cx, request, held, checked);
+            return self.accept(cx, request, None, held, checked);
         }
         match admit::judge(write, checked.stamp, |offset| self.lookup(&request, offset)) {
             Verdict::Store(free, ack) if free.len() == checked.shape.entries => {
-                self.accept(cx, request, ack, checked)
+                self.accept(cx, request, None, ack, checked)
             }
             Verdict::Store(free, ack) => {
                 let batch = write.batch.filter(|offset| free.binary_search(&offset).is_ok());
                 let rest = Write { says_taken: write.says_taken, ..Write::new(write.mode, batch) };
                 // In pieces it takes more room in the index.
                 match admit::check_limits(&self.storage, &rest.batch) {
-                    Ok(checked) => {
-                        let request = ShardRequest { op: UnitOp::Write(rest), ..request };
-                        self.accept(cx, request, ack, checked);
-                    }
+                    Ok(checked) => self.accept(cx, request, Some(rest), ack, checked),
                     Err(why) => cx.answer(request.reply_to, Refusal::invalid(why)),
                 }
             }
@@ -253,7 +294,7 @@ impl Shard {
                 // It may divide the stretch of the entry that it replaces, in the index.
                 let divided = Stretch::max_table_len(at.record.streams.len(), 1);
                 let shape = checked.shape + FrameShape { index_len: divided, ..Default::default() };
-                self.accept(cx, request, held, CheckedWrite { shape, ..checked });
+                self.accept(cx, request, None, held, CheckedWrite { shape, ..checked });
             }
             Verdict::Held(at) => self.fetch(cx, request, at),
             Verdict::Trimmed => cx.answer(request.reply_to, UnitAnswer::Trimmed),
@@ -262,16 +303,30 @@ impl Shard {
         }
     }
 
+    /// Stores a request's write, or only the `rest` of it.
     fn accept(
         &mut self,
         cx: &mut impl ShardContext,
-        ShardRequest { reply_to, epoch, op, .. }: ShardRequest,
+        request: ShardRequest,
+        rest: Option<Write>,
         ack: UnitAck,
         checked: CheckedWrite,
     ) {
-        let UnitOp::Write(write) = op else { return };
-        assert!(self.serves(epoch), "no write is taken in an epoch that has ended");
-        self.writes.accept(cx, &mut self.storage, (reply_to, ack), write, checked);
+        let UnitOp::Write(whole) = &request.op else { return };
+        assert!(self.serves(request.epoch), "no write is taken in an epoch that has ended");
+        match self.writes.find_room(&mut self.storage, rest.as_ref().unwrap_or(whole), &checked) {
+            Ok(spares_reserve) => {
+                let UnitOp::Write(whole) = request.op else { return };
+                let write = rest.unwrap_or(whole);
+                self.writes.accept((request.reply_to, ack), write, checked, spares_reserve);
+            }
+            Err(Refusal::StreamLimit) => {
+                if let Some(request) = self.sweeper.wait(request) {
+                    cx.answer(request.reply_to, Refusal::StreamLimit);
+                }
+            }
+            Err(refusal) => cx.answer(request.reply_to, refusal),
+        }
     }
 
     fn read(
@@ -342,6 +397,14 @@ impl Shard {
         self.run_all(cx, woken);
     }
 
+    /// Answers those who wait for a count or a sweep, in an epoch that has ended.
+    fn end_waits(&mut self, cx: &mut impl ShardContext) {
+        if !self.serves(self.storage.catalog.epoch()) {
+            let writes = self.sweeper.release().into_iter().map(|request| request.reply_to);
+            writes.chain(self.tally.abandon()).for_each(|to| cx.answer(to, Refusal::WrongEpoch));
+        }
+    }
+
     fn trim(
         &mut self,
         cx: &mut impl ShardContext,
@@ -349,8 +412,8 @@ impl Shard {
         stream: Option<StreamId>,
         below: Offset,
     ) {
-        let change = match control::trim(stream, below) {
-            Ok(change) => change,
+        let change = match control::mark(below) {
+            Ok(below) => CatalogChange::Trimmed(stream, below),
             Err(refusal) => return cx.answer(to, refusal),
         };
         match self.storage.catalog.repeat(&change, to) {
@@ -359,6 +422,10 @@ impl Shard {
                 if self.writes.admit_streams(&mut self.storage, || stream.into_iter(), true) =>
             {
                 self.storage.commits.push(change, Some(to))
+            }
+            // The shard has no entry of the stream, so the mark is one that it could forget.
+            Err(to) if stream.is_some_and(StreamId::is_forgettable) => {
+                self.storage.commits.push(CatalogChange::MarksMissed(below), Some(to))
             }
             Err(to) => cx.answer(to, Refusal::StreamLimit),
         }
@@ -404,10 +471,12 @@ impl Shard {
         while let Some(request) = self.reads.expire(now) {
             self.run(cx, request);
         }
+        let streams_at = self.tend_streams(cx);
         let Self { storage, indexes, reclaimer, compactor, writes, .. } = self;
         reclaimer.reclaim(storage, indexes, |segment| compactor.is_moving(segment));
-        let zone = writes.segment.zone();
-        let compact_at = is_serving.then(|| compactor.step(now, storage, indexes, reclaimer, zone));
+        let writer = &mut writes.segment;
+        let compact_at =
+            is_serving.then(|| compactor.step(now, storage, indexes, reclaimer, writer));
         self.flush_writes(cx);
         if self.fence.is_draining() && self.writes.is_drained() {
             let sealed = self.sealed(cx);
@@ -425,7 +494,21 @@ impl Shard {
         self.storage.disk.submit(now, |io| cx.submit(io));
         let stalled_until = self.writes.segment.stalled_until();
         let due = [self.reads.deadline(), stalled_until, compact_at.flatten(), idle_at.flatten()];
-        due.into_iter().flatten().min()
+        due.into_iter().flatten().chain(streams_at).min()
+    }
+
+    /// Takes a count and a sweep one step further. Returns when more is due.
+    fn tend_streams(&mut self, cx: &mut impl ShardContext) -> Option<Instant> {
+        if self.state != ShardState::Serving {
+            self.end_waits(cx);
+            return None;
+        }
+        let (Self { storage, writes, indexes, tally, sweeper, .. }, mut failed) =
+            (&mut *self, Vec::new());
+        let count_at = tally.step(cx, storage, writes, indexes);
+        let sweep_at = sweeper.step(cx.now(), (storage, writes, indexes), &mut failed);
+        self.run_all(cx, failed);
+        count_at.into_iter().chain(sweep_at).min()
     }
 
     fn flush_writes(&mut self, cx: &mut impl ShardContext) {
@@ -491,9 +574,10 @@ impl Shard {
     ) {
         match purpose {
             WritePurpose::Frame => {
-                let (mut has_entries, mut woken) = (false, Vec::new());
+                let (mut has_entries, mut woken, unit) = (false, Vec::new(), self.storage.unit());
                 self.writes.frame_written(cx, written, |offsets| {
                     has_entries = true;
+                    self.tally.written(unit, &offsets);
                     woken.extend(self.reads.wake(offsets));
                 });
                 if has_entries {
@@ -550,6 +634,8 @@ impl Shard {
         let is_moving = self.compactor.is_moving(segment);
         self.reclaimer.examine(&mut self.storage, segment, &index, is_moving);
         self.compactor.loaded(segment, Some(&index));
+        self.tally.indexes.loaded(segment, Some(&index));
+        self.sweeper.indexes.loaded(segment, Some(&index));
         self.run_all(cx, requests);
     }
 
@@ -586,28 +672,48 @@ impl Shard {
             }
             CatalogChange::Trimmed(stream, _) => {
                 match stream {
-                    Some(stream) => self.writes.streams.forget(*stream),
-                    None => self.writes.streams.invalidate(),
+                    Some(stream) => {
+                        self.writes.streams.forget(*stream);
+                        self.tally.stream_trimmed(&self.storage.catalog, *stream);
+                        self.sweeper.stream_trimmed();
+                    }
+                    None => self.review_streams(),
                 }
                 self.wake_reads(cx, ..self.storage.catalog.trimmed);
                 self.review_space();
             }
             CatalogChange::Installed(layout) => {
                 cx.publish(layout.clone());
-                self.writes.streams.invalidate();
+                self.review_streams();
                 // Another controller's install of this layout would otherwise wait for the new
                 // epoch's writes to drain, which under load they never do.
                 let draining = self.fence.take_draining();
                 self.run_all(cx, draining);
                 self.review_space();
             }
-            CatalogChange::Discarded(_) => {
-                self.indexes.cache.clear();
-                self.compactor.spoil();
-                self.review_space();
+            CatalogChange::Discarded(ranges) => {
+                ranges.iter().for_each(|range| self.tally.changed(range.clone()));
+                self.reload_indexes();
+            }
+            CatalogChange::Partial(segment, _) => {
+                let spans = self.storage.catalog.segments.get(segment).map(|it| it.spans.clone());
+                spans.into_iter().flatten().for_each(|span| self.tally.changed(span));
+            }
+            CatalogChange::Named(name) => {
+                let stream = StreamId::named(&**name);
+                if self.storage.catalog.streams.contains_key(&stream) {
+                    self.writes.streams.forget(stream);
+                }
+            }
+            CatalogChange::Forgotten(_) => {
+                self.reload_indexes();
+                self.writes.recount_streams(&mut self.storage);
+                self.sweeper.forgotten();
+                let waiting = self.sweeper.release();
+                self.run_all(cx, waiting);
             }
             CatalogChange::Initialized(_)
-            | CatalogChange::Partial(..)
+            | CatalogChange::MarksMissed(_)
             | CatalogChange::Started(_)
             | CatalogChange::DoubtEnded { .. }
             | CatalogChange::Covered(_)
@@ -616,7 +722,7 @@ impl Shard {
         }
         self.writes.segment.leave_free_zone(&self.storage.catalog);
         if self.storage.catalog.zones.free.len() > free {
-            self.compactor.take_spare(self.storage.catalog.zones_mut());
+            self.storage.catalog.zones_mut().take_spare();
         }
         UnitAck::Done
     }
@@ -625,10 +731,27 @@ impl Shard {
     fn forget_segment(&mut self, cx: &mut impl ShardContext, segment: SegmentId) {
         self.reclaimer.forget(segment);
         self.findings.unrepairable.remove(&segment);
-        self.writes.streams.invalidate();
+        self.review_streams();
         self.compactor.loaded(segment, None);
+        self.tally.indexes.loaded(segment, None);
+        self.sweeper.indexes.loaded(segment, None);
         let waiting = self.indexes.forget(segment);
         self.run_all(cx, waiting);
+    }
+
+    /// Entries have left the indexes, so none that was loaded may be used again.
+    fn reload_indexes(&mut self) {
+        self.indexes.invalidate();
+        self.compactor.spoil();
+        self.tally.indexes.held.clear();
+        self.sweeper.indexes.held.clear();
+        self.review_space();
+    }
+
+    /// Streams may have gone, or lost their last entries.
+    fn review_streams(&mut self) {
+        self.writes.streams.invalidate();
+        self.sweeper.review();
     }
 
     fn review_space(&mut self) {
@@ -647,7 +770,9 @@ impl Shard {
         tracing::warn!("{}: shard {} is out of service", config.path, config.number);
         let reads = self.reads.wake(..).chain(disk.abandon().filter_map(ReadPurpose::into_request));
         reads
+            .chain(self.sweeper.release())
             .map(|request| request.reply_to)
+            .chain(self.tally.abandon())
             .chain(self.pages.abandon())
             .chain(self.fence.abandon())
             .chain(self.indexes.abandon())
@@ -697,13 +822,14 @@ impl Shard {
     pub(crate) fn status(&self, now: Instant) -> UnitStatus {
         let ShardStorage { config, catalog, disk, corruptions, .. } = &self.storage;
         let (geometry, full) = (self.storage.geometry(), self.storage.is_full());
-        let usable_bytes = |zones: usize| {
+        let room_in = |zones: usize| {
             zones.saturating_sub(Geometry::RESERVED_ZONES) as u64 * u64::from(geometry.zone_bytes)
         };
-        let room =
-            usable_bytes(catalog.zones.free.len()) + u64::from(self.writes.segment.room(geometry));
+        let part_filled =
+            self.writes.segment.room(geometry) + catalog.zones.frontier_room(geometry.zone_bytes);
+        let room = room_in(catalog.zones.free.len()) + u64::from(part_filled);
         let (free_bytes, capacity_bytes) =
-            (if full { 0 } else { room }, usable_bytes(geometry.zones as usize));
+            (if full { 0 } else { room }, room_in(geometry.zones as usize));
         UnitStatus {
             id: config.superblock.unit,
             path: config.path.clone(),
@@ -718,7 +844,7 @@ impl Shard {
             stalled: disk.stalled(now),
             full,
             free_bytes,
-            least_free_percent: (free_bytes * 100 / capacity_bytes).min(100) as u8,
+            usable_bytes: free_bytes * u64::from(geometry.shards),
             trimmed: catalog.trimmed,
             tail: catalog.tail().max(self.writes.segment.durable_tail()),
             written_bytes: disk.written_bytes,
@@ -727,6 +853,8 @@ impl Shard {
             capacity_bytes,
             corruptions: *corruptions,
             parts: geometry.parts(),
+            streams: self.writes.streams.len(catalog) as u32,
+            stream_limit: self.storage.stream_limit() as u32,
             scrub: self.scrub.state(catalog.trimmed),
         }
     }

@@ -75,6 +75,11 @@ impl<'a> PageIndexes<'a> {
         Ok(Self { range, stream, closed, open })
     }
 
+    /// Those of closed segments.
+    pub(super) fn indexes(&self) -> HeldIndexes {
+        self.closed.iter().map(|(place, index)| (place.id, index.clone())).collect()
+    }
+
     /// The page's entries, dead or not, in order of offset. Each comes with its segment.
     pub(super) fn stretches(&self) -> Vec<(SegmentPlace, Stretch<'_>)> {
         let (range, stream) = (|| self.range.clone(), self.stream);
@@ -141,7 +146,12 @@ pub(super) fn list(
         entries.extend(page.stretches().into_iter().flat_map(each).take(PAGE + 1));
     }
     let end = cut(&mut entries, kept.end);
-    Ok(UnitAnswer::Listing(Listing { entries, end, trimmed }))
+    Ok(UnitAnswer::Listing(Listing {
+        entries,
+        end,
+        trimmed,
+        forgotten: catalog.forgotten_of(stream),
+    }))
 }
 
 /// The first `limit` ranges of the shard's own offsets in some rising `ranges`.
@@ -199,5 +209,9 @@ pub(super) fn marks(catalog: &Catalog, after: Option<StreamId>) -> UnitAnswer {
     let (log, from) = (catalog.trimmed, after.map_or(Bound::Unbounded, Bound::Excluded));
     let later = catalog.streams.range((from, Bound::Unbounded));
     let marks = later.map(|(id, stream)| (*id, stream.trimmed)).filter(|(_, mark)| *mark > log);
-    UnitAnswer::Marks(Marks { log, streams: marks.take(PAGE).collect() })
+    UnitAnswer::Marks(Marks {
+        log,
+        forgotten: catalog.forgotten,
+        streams: marks.take(PAGE).collect(),
+    })
 }

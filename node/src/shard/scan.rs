@@ -47,7 +47,8 @@ pub(super) fn plan(
 ) -> Result<PagePlan, SegmentId> {
     let catalog = &storage.catalog;
     let (trimmed, unsure_below) = (catalog.mark(stream), catalog.unsure_below());
-    let page = Page { end: range.end, trimmed, unsure_below, ..Page::default() };
+    let forgotten = catalog.forgotten_of(stream);
+    let page = Page { end: range.end, trimmed, forgotten, unsure_below, ..Page::default() };
     let (mut plan, start) =
         (PagePlan { page, pieces: Vec::new(), entries: 0 }, range.start.max(trimmed));
     if start >= range.end {

@@ -77,6 +77,13 @@ impl ShardStorage {
         self.disk.write(position, buffer, WritePurpose::Background);
     }
 
+    /// The streams that it may know as a head: no more than any other drive could mirror.
+    pub(super) fn stream_limit(&self) -> usize {
+        let (geometry, layout) = (self.geometry(), self.catalog.layout.as_ref());
+        let limits = layout.map_or(geometry.parts(), |layout| layout.parts.and(geometry.parts()));
+        limits.streams.min(limits.drive_streams / geometry.shards) as usize
+    }
+
     /// Whether only the reserve is left.
     pub(super) fn is_full(&self) -> bool {
         self.catalog.zones.free.len() < Geometry::RESERVED_ZONES || self.commits.is_crowded()

@@ -87,10 +87,12 @@ impl Geometry {
         (self.journal_bytes as usize / 128).min(1 << 16)
     }
 
-    /// What the unit takes in one write.
+    /// What the unit takes in one write, and the streams that it can know of.
     pub fn parts(&self) -> PartLimits {
         let block = if self.shards == 1 { PartLimits::WIDEST.block } else { self.block };
-        PartLimits::WIDEST.and(PartLimits { block, bytes: self.zone_bytes / 8 })
+        let (bytes, streams) = (self.zone_bytes / 8, self.max_streams() as u32);
+        let drive_streams = streams.saturating_mul(self.shards);
+        PartLimits::WIDEST.and(PartLimits { block, bytes, streams, drive_streams })
     }
 
     /// Where a zone starts.

@@ -125,6 +125,9 @@ impl CatalogJournal {
                 catalog.tidy(true);
                 payload = encode(Some(catalog), changes);
             }
+            if payload.len().next_multiple_of(BLOCK) > self.crowded_len() && catalog.drop_names() {
+                payload = encode(Some(catalog), changes);
+            }
             if payload.len() > self.half_len() {
                 return None;
             }
@@ -166,7 +169,7 @@ impl CatalogJournal {
         halves.rotate_left((generation % 2) as usize);
         let [current, other] = &mut halves;
 
-        let (mut catalog, mut at) = (None, 0);
+        let (mut catalog, mut at, mut is_format_1) = (None, 0, false);
         while let Some((_, record)) = current.record(at).filter(|(found, _)| *found == generation) {
             let (snapshot, changes) = decode(record).ok_or_else(corrupt)?;
             at += record.len().next_multiple_of(BLOCK);
@@ -175,13 +178,18 @@ impl CatalogJournal {
             }
             let catalog = catalog.as_mut().ok_or_else(corrupt)?;
             changes.into_iter().for_each(|change| catalog.apply(change));
+            is_format_1 = format_of(record) == 0;
         }
-        let catalog =
+        let mut catalog =
             catalog.filter(|catalog| is_sound(catalog, &superblock)).ok_or_else(corrupt)?;
         if current.has_later(at, LOOK_AHEAD, generation)
             || other.has_later(0, at + LOOK_AHEAD, generation + 1)
         {
             return Err(corrupt());
+        }
+        if is_format_1 {
+            // It counted a segment's padding as live, so each is weighed again.
+            catalog.segments.values_mut().for_each(|segment| segment.stale = true);
         }
         Ok((Self { generation, ..Self::new(superblock, shard) }, catalog))
     }
@@ -194,9 +202,13 @@ fn encode(snapshot: Option<&Catalog>, changes: &[CatalogChange]) -> Vec<u8> {
     record
 }
 
+fn format_of(record: &[u8]) -> u16 {
+    (&record[FORMAT_AT..]).get_u16_le()
+}
+
 /// The snapshot and the changes in an intact record.
 fn decode(record: &[u8]) -> Option<(Option<Catalog>, Vec<CatalogChange>)> {
-    match (&record[FORMAT_AT..]).get_u16_le() {
+    match format_of(record) {
         0 => postcard::from_bytes(&format_1::journal::upgrade(&record[HEADER..])?).ok(),
         FORMAT => postcard::from_bytes(&record[HEADER..]).ok(),
         _ => None,
@@ -293,6 +305,9 @@ mod tests {
             CatalogChange::Covered(_) => 12,
             CatalogChange::Noop => 13,
             CatalogChange::Timed(_) => 14,
+            CatalogChange::Named(_) => 15,
+            CatalogChange::Forgotten(_) => 16,
+            CatalogChange::MarksMissed(_) => 17,
         }
     }
 

@@ -32,6 +32,9 @@ pub enum Failure {
     /// A reader that may not write has asked a controller to settle the offset, and none has yet.
     #[error("offset {0} is a hole, and no controller has filled it for this read-only client")]
     Unsettled(Offset),
+    /// The unit has not finished counting, and goes on with that.
+    #[error("it is still counting its streams; try again")]
+    Counting,
     /// The connection broke or fell silent.
     #[error("the connection was lost: {0}")]
     Lost(Arc<io::Error>),
@@ -55,7 +58,7 @@ impl CallError {
         match self.failure {
             Failure::Refused(Refusal::OutOfService) => true,
             Failure::Connect(_) | Failure::Handshake(_) | Failure::Refused(_) => false,
-            Failure::Tls(_) | Failure::Unsettled(_) => false,
+            Failure::Tls(_) | Failure::Unsettled(_) | Failure::Counting => false,
             Failure::Lost(_) | Failure::Silent(_) | Failure::Superseded | Failure::Unexpected => {
                 true
             }

@@ -19,6 +19,7 @@ mod output;
 mod peer;
 mod quota;
 mod routes;
+mod streams;
 mod turns;
 mod unit;
 
@@ -32,5 +33,6 @@ pub use network::{Network, Socket, Tcp};
 pub use peer::{Peer, Peers};
 pub use quota::{Permit, Quota};
 pub use routes::Routes;
+pub use streams::Census;
 pub use turns::{answer, gather};
 pub use unit::{Copied, Found, UnitClient};

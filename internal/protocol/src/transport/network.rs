@@ -18,6 +18,12 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub trait Network: Send + Sync {
     /// Connects to a server.
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Socket>>>;
+
+    /// Whether its connections tell servers this program's name and process, which `milonga clients`
+    /// shows. A simulator's must not, since that differs from run to run.
+    fn introduces(&self) -> bool {
+        false
+    }
 }
 
 /// The machine's own network.
@@ -32,5 +38,9 @@ impl Network for Tcp {
             stream.set_nodelay(true)?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })
+    }
+
+    fn introduces(&self) -> bool {
+        true
     }
 }

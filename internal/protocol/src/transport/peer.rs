@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::wire::{
-    Address, Epoch, EpochId, Layout, Load, Offset, Reply, Report, Request, Rights, Space, SpaceOp,
-    Status, StreamId, Tokens, Wait,
+    Address, Clients, Epoch, EpochId, Layout, Load, Offset, Reply, Report, Request, Rights, Space,
+    SpaceOp, Status, StreamId, Tokens, Wait,
 };
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -141,6 +141,14 @@ impl Peer {
     pub async fn epoch_age(&self, epoch: Epoch) -> Result<Duration, CallError> {
         match self.call(Request::EpochAge(epoch)).await? {
             Reply::EpochAge(age) => Ok(age),
+            _ => Err(self.error(Failure::Unexpected)),
+        }
+    }
+
+    /// See [`Request::Clients`].
+    pub async fn clients(&self) -> Result<Clients, CallError> {
+        match self.call(Request::Clients).await? {
+            Reply::Clients(clients) => Ok(clients),
             _ => Err(self.error(Failure::Unexpected)),
         }
     }

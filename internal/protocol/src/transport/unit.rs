@@ -48,11 +48,11 @@ pub struct UnitClient {
 }
 
 impl UnitClient {
-    fn call(&self, op: UnitOp) -> impl Future<Output = Result<Reply, CallError>> {
+    pub(super) fn call(&self, op: UnitOp) -> impl Future<Output = Result<Reply, CallError>> {
         self.peer.call(Request::Unit { unit: self.id, epoch: self.epoch, op })
     }
 
-    fn unexpected<T>(&self) -> Result<T, CallError> {
+    pub(super) fn unexpected<T>(&self) -> Result<T, CallError> {
         Err(self.peer.error(Failure::Unexpected))
     }
 
@@ -251,7 +251,7 @@ impl UnitClient {
     pub async fn take_marks(&self, source: &Self) -> Result<(), CallError> {
         let mut after = None;
         loop {
-            let Marks { log, streams } = source.marks(after).await?;
+            let Marks { log, streams, .. } = source.marks(after).await?;
             let marks = streams.iter().map(|&(stream, below)| (Some(stream), below));
             let trim = |(stream, below)| self.perform(UnitOp::Trim { stream, below });
             let trims = Vec::from_iter(marks.chain([(None, log)]).map(trim));

@@ -26,6 +26,10 @@ pub const MAX_PAGE_TABLE: usize = 2 * MAX_PART_TABLE;
 pub const MAX_RANGES: usize = 1024;
 /// Items in one page of a listing.
 pub const PAGE: usize = 4096;
+/// Bytes in the name of a stream that units remember.
+pub const MAX_NAME: usize = 255;
+/// Names in one message.
+pub const MAX_NAMES: usize = 1024;
 /// Bytes in an encoded layout.
 pub const MAX_LAYOUT: usize = 256 << 10;
 /// Bytes in a layout's account of why its epoch began.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{
-    Audit, Clients, Entry, Epoch, EpochId, Gaps, Layout, Listing, Load, Marks, Offset, Page,
-    Refusal, Report, Scan, Sealed, Space, SpaceOp, Stamp, Status, StreamId, Timestamp, UnitAck,
-    UnitAnswer, UnitId, UnitOp, Wait,
+    Audit, Clients, Entry, Epoch, EpochId, Gaps, Introduction, Layout, Listing, Load, Marks,
+    Measured, Offset, Page, Refusal, Report, Scan, Sealed, Space, SpaceOp, Stamp, Status, StreamId,
+    Timestamp, UnitAck, UnitAnswer, UnitId, UnitOp, UsagePage, Wait,
 };
 
 /// A call to a server. Any of them can be answered by [`Reply::Refused`].
@@ -83,6 +83,8 @@ pub enum Request {
     EpochAge(Epoch),
     /// To any server. Gives [`Reply::Clients`].
     Clients,
+    /// To any server, first on a connection: says whose it is. Gives [`Reply::Done`].
+    Introduce(Introduction),
 }
 
 /// The answer to a [`Request`].
@@ -143,6 +145,14 @@ pub enum Reply {
     EpochAge(Duration),
     /// The server's connections.
     Clients(Clients),
+    /// A page of streams, with their entries.
+    Usage(UsagePage),
+    /// See [`UnitAnswer::Counting`].
+    Counting,
+    /// A stream's entries in a range.
+    Measured(Measured),
+    /// See [`UnitAnswer::Names`].
+    Names(Vec<(StreamId, String)>),
 }
 
 /// The consecutive offsets that one request was granted.
@@ -196,6 +206,10 @@ impl From<UnitAnswer> for Reply {
             UnitAnswer::Gaps(page) => Self::Gaps(page),
             UnitAnswer::Marks(page) => Self::Marks(page),
             UnitAnswer::Audit(audit) => Self::Audit(audit),
+            UnitAnswer::Usage(page) => Self::Usage(page),
+            UnitAnswer::Counting => Self::Counting,
+            UnitAnswer::Measured(measured) => Self::Measured(measured),
+            UnitAnswer::Names(names) => Self::Names(names),
         }
     }
 }
@@ -226,7 +240,7 @@ impl Request {
     /// Whether only a [`ConnectionRole::Control`](crate::wire::handshake::Role::Control) connection may send
     /// it.
     pub fn is_control(&self) -> bool {
-        use UnitOp::{Cover, Discard, EndDoubt, Install, Seal};
+        use UnitOp::{Cover, Discard, EndDoubt, Install, MarksMissed, Seal};
         matches!(
             self,
             Self::Gossip(_)
@@ -236,7 +250,12 @@ impl Request {
                 | Self::Attach(_)
                 | Self::Detach(_)
                 | Self::Unit {
-                    op: Seal | Install(_) | EndDoubt { .. } | Discard(_) | Cover(_),
+                    op: Seal
+                        | Install(_)
+                        | EndDoubt { .. }
+                        | Discard(_)
+                        | Cover(_)
+                        | MarksMissed(_),
                     ..
                 }
         )

@@ -28,15 +28,16 @@ mod stretch;
 mod table;
 mod time;
 pub mod unit;
+mod usage;
 mod wait;
 
 pub use batch::{Batch, BatchBuilder};
-pub use clients::Clients;
+pub use clients::{ClientCertificate, ClientConnection, Clients, Introduction, Traffic};
 pub use entry::{Checksummer, Entry, Form, MalformedEntry, Stamp};
 pub use ids::{Address, ClusterId, Epoch, EpochId, Offset, ProcessId, StreamId, Streams, UnitId};
 pub use layout::{
-    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, PartLimits, Sequencer,
-    Share, WriteOff,
+    Chain, Extent, FORMAT, Halt, InvalidLayout, Layout, Member, MemberState, Merge, PartLimits,
+    Sequencer, Share, WriteOff,
 };
 pub use message::{Reply, Request, Tokens};
 pub use pack::pack;
@@ -50,4 +51,5 @@ pub use stretch::{PartHeader, Row, Stretch, row};
 pub use table::{TableReader, TableWriter};
 pub use time::Timestamp;
 pub use unit::{Gaps, Listing, Marks, Sealed, UnitAck, UnitAnswer, UnitOp, Write, WriteMode};
+pub use usage::{Measured, StreamRange, Usage, UsagePage};
 pub use wait::Wait;

@@ -3,10 +3,15 @@
 //! Only a runtime can read what each object needs, so it leaves its answer in the log, as the trim
 //! mark of [`CLEARED`]. A mark can be raised when the log is too full for an entry.
 
+use std::ops::RangeInclusive;
+
 use crate::wire::StreamId;
 
 /// No name gives such an id: a named stream is a version 5 UUID, and byte 6 here says 6.
 const PREFIX: &[u8; 11] = b"milonga:obj";
+
+/// The ids of all of them, and of no other stream.
+pub const ALL: RangeInclusive<StreamId> = stream(0, 0)..=stream(u8::MAX, u32::MAX);
 
 /// The slot of the directory of objects.
 pub const DIRECTORY: u32 = 0;
@@ -43,4 +48,10 @@ const fn stream(letter: u8, slot: u32) -> StreamId {
 /// Whether a stream is one of these.
 pub fn contains(stream: StreamId) -> bool {
     stream.to_bytes().starts_with(PREFIX)
+}
+
+/// The slot that one of these belongs to. [`CLEARED`] and [`AGES`] are the directory's.
+pub fn slot_of(stream: StreamId) -> Option<u32> {
+    let slot = stream.to_bytes().last_chunk().copied().map(u32::from_be_bytes);
+    slot.filter(|_| contains(stream))
 }

@@ -49,4 +49,6 @@ pub struct Page {
     pub end: Offset,
     /// The trim mark of the log or of the stream, whichever is higher.
     pub trimmed: Offset,
+    /// The stream may have had a mark as high as this, which the unit has forgotten.
+    pub forgotten: Offset,
 }

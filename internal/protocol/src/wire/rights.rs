@@ -11,7 +11,7 @@ pub enum Rights {
     Monitor,
     /// Read, and ask a controller to settle a hole.
     Read,
-    /// Append, fill, repair, trim a stream, and hold off forgetting.
+    /// Append, fill, repair, name or trim a stream, and hold off forgetting.
     Write,
     /// Seal, reconfigure, and trim the whole log.
     Admin,
@@ -34,7 +34,7 @@ impl Request {
         use UnitOp::*;
         match self {
             Self::Layout { .. } | Self::Status | Self::Reports => Rights::Monitor,
-            Self::EpochAge(_) | Self::Clients => Rights::Monitor,
+            Self::EpochAge(_) | Self::Clients | Self::Introduce(_) => Rights::Monitor,
             Self::Tail { stream: None, .. } => Rights::Monitor,
             Self::Tail { stream: Some(_), .. } | Self::RequestFill(_) => Rights::Read,
             Self::Space(SpaceOp::Ask) => Rights::Read,
@@ -49,10 +49,11 @@ impl Request {
                 Read { .. } | Scan(_) | Verify(_) | Confirm | List { .. } | Marks(_) => {
                     Rights::Read
                 }
-                Write(_) | Trim { stream: Some(_), .. } => Rights::Write,
+                Usage(_) | Measure { .. } | Names(_) => Rights::Read,
+                Write(_) | Trim { stream: Some(_), .. } | Name(_) => Rights::Write,
                 Trim { stream: None, .. } | Seal | Install(_) => Rights::Admin,
                 EndDoubt { .. } | Discard(_) | Cover(_) | Audit(_) | Note(_) => Rights::Admin,
-                Compact => Rights::Admin,
+                Compact | MarksMissed(_) => Rights::Admin,
             },
         }
     }

@@ -38,7 +38,9 @@
 //! # Under a trim
 //!
 //! The log and each stream have a trim mark, which only rises. An entry is dead below the log's
-//! mark, or below the marks of all its streams. Junk may go with the stream entries around it.
+//! mark, or below the marks of all its streams. One that is on none goes by the mark of
+//! [`StreamId::NONE`], which no write, scan or listing may name. Junk may go with the stream entries
+//! around it.
 //!
 //! | The offset is | A read gives | A write gives |
 //! |---|---|---|
@@ -68,6 +70,7 @@
 //! | Propose | [`InDoubt`] | [`InDoubt`] for an offset that it lacks below the base |
 //! | Any other write; confirm, trim, cover, end of doubt | [`InDoubt`], since it may lack a seal | as usual |
 //! | Install a later layout | [`InDoubt`], unless it has acknowledged the seal of the epoch before since it started, or the layout evicts it | as usual |
+//! | Usage, measure | [`InDoubt`] | [`InDoubt`] |
 //! | The rest | as usual | as usual |
 //!
 //! # With damage
@@ -91,14 +94,40 @@
 //! | Write junk; complete; any other copy | It uses the reserve, and gets [`Full`] if that is gone. |
 //! | The rest, seals and trims included | As usual. Trimming brings writes back. |
 //!
-//! A shard also knows only so many streams. A write or a trim that names one more gets
-//! [`StreamLimit`](Refusal::StreamLimit). A proposal gets it at half as many as the others do, so
-//! that what a head has taken can be finished.
+//! # At the limit on streams
+//!
+//! A shard knows only so many streams: as many as the layout's [smallest drive](super::PartLimits)
+//! could mirror. One that reaches that limit *forgets* the streams with the lowest marks among those
+//! whose entries there are all dead, with their names. Their entries stay dead. It never forgets
+//! [`StreamId::NONE`], or the [streams of objects](super::object_streams).
+//!
+//! | A request that names one more stream | Once nothing can be forgotten |
+//! |---|---|
+//! | A proposal | It gets [`StreamLimit`] at the limit. Objects' streams have a quarter more. |
+//! | Any other write | The same at twice its own drive's limit, so that what a head has taken can be finished. |
+//! | A trim | At twice that limit the mark is forgotten at once. One that may not be gets [`StreamLimit`]. |
+//!
+//! What is left of those marks is the highest. A [`Page`] gives it as [`forgotten`](Page::forgotten),
+//! unless the shard has known the stream since before. That is no mark, since the stream may have
+//! live entries below it, here or on other units. It only says that the unit cannot rule one out.
+//! Trims go to every shard, so any one that can rule it out speaks for them all. That fails for a
+//! trim which reached only some units, if they forget it before it is repeated.
+//!
+//! # Counts and names
+//!
+//! A unit counts the entries of the chains that it is the last unit of, so a sum over units has each
+//! entry once. An entry counts for each of its streams that has not dropped it, and junk for none.
+//! A count reflects all that was acknowledged before it was asked for, and reads only indexes.
+//!
+//! A shard stores the name of a stream that it knows, and drops it with the stream. Names take at
+//! most a quarter of its journal, and are all dropped before that would be crowded. It keeps in
+//! memory the last 16,384 names of streams that it does not know, and stores one if its stream comes.
 //!
 //! [`Corrupt`]: Refusal::Corrupt
 //! [`Full`]: Refusal::Full
 //! [`InDoubt`]: Refusal::InDoubt
 //! [`OutOfService`]: Refusal::OutOfService
+//! [`StreamLimit`]: Refusal::StreamLimit
 //! [`WrongEpoch`]: Refusal::WrongEpoch
 
 use std::ops::Range;
@@ -108,8 +137,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{
-    Audit, Batch, Entry, Layout, Offset, Page, Piece, Refusal, Scan, ScrubNote, Stamp, StreamId,
-    Timestamp, Wait,
+    Audit, Batch, Entry, Layout, Measured, Offset, Page, Piece, Refusal, Scan, ScrubNote, Stamp,
+    StreamId, StreamRange, Timestamp, UsagePage, Wait,
 };
 
 /// What a unit can be asked. Any of these can be [refused](UnitAnswer::Refused).
@@ -181,6 +210,25 @@ pub enum UnitOp {
     /// Says that the log is short of space, so that for a few seconds the unit frees all that it
     /// can, however much it has left itself. Gives [`UnitAnswer::Confirmed`].
     Compact,
+    /// The first page of the streams that have entries to count. Gives [`UnitAnswer::Usage`] or
+    /// [`UnitAnswer::Counting`].
+    Usage(StreamRange),
+    /// Counts a stream's entries from the start of a range, as far as a few indexes go. Gives
+    /// [`UnitAnswer::Measured`].
+    Measure {
+        /// The stream, which may be [`StreamId::NONE`].
+        stream: StreamId,
+        /// Where to look.
+        range: Range<Offset>,
+    },
+    /// Tells the names of streams, within the [limits](super::limits::MAX_NAMES). Gives
+    /// [`UnitAck::Done`], or [`UnitAnswer::Confirmed`] if a shard had none to store.
+    Name(Vec<String>),
+    /// The first page of the names that it has stored. Gives [`UnitAnswer::Names`].
+    Names(StreamRange),
+    /// Says that any stream may have had a mark up to here which the unit was never given, since
+    /// its source had [forgotten](Marks::forgotten) it. Gives [`UnitAck::Done`].
+    MarksMissed(Offset),
 }
 
 impl UnitOp {
@@ -292,6 +340,14 @@ pub enum UnitAnswer {
     Marks(Marks),
     /// What an audit found.
     Audit(Audit),
+    /// A page of streams, with their entries.
+    Usage(UsagePage),
+    /// It is still reading the indexes that it needs, as after a restart. It goes on with that.
+    Counting,
+    /// A stream's entries in a range.
+    Measured(Measured),
+    /// In rising order. A page with fewer than [`MAX_NAMES`](super::limits::MAX_NAMES) is the last.
+    Names(Vec<(StreamId, String)>),
 }
 
 impl From<Refusal> for UnitAnswer {
@@ -309,6 +365,8 @@ pub struct Listing {
     pub end: Offset,
     /// The trim mark of the log or of the stream, whichever is higher.
     pub trimmed: Offset,
+    /// See [`Page::forgotten`].
+    pub forgotten: Offset,
 }
 
 /// A page of the offsets that a unit lacks.
@@ -332,6 +390,8 @@ impl Gaps {
 pub struct Marks {
     /// The mark of the whole log.
     pub log: Offset,
+    /// The highest mark of a stream that it has forgotten.
+    pub forgotten: Offset,
     /// In rising order of stream. A page that is not full is the last.
     pub streams: Vec<(StreamId, Offset)>,
 }

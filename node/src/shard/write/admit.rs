@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use milonga_protocol::wire::limits::{MAX_PAGE_TABLE, MAX_PART};
 use milonga_protocol::wire::{
-    Batch, Epoch, Layout, Offset, Refusal, Stamp, UnitAck, UnitId, Write, WriteMode,
+    Batch, Epoch, Layout, Offset, Refusal, Stamp, StreamId, UnitAck, UnitId, Write, WriteMode,
 };
 
 use crate::shard::durable::Durable;
@@ -34,6 +34,7 @@ impl CheckedWrite {
             (shape, end) =
                 (shape + FrameShape { stretches: 1, entries, index_len, bytes: 0 }, it.end());
             (it.header.stamp == stamp && shape.index_len <= MAX_PAGE_TABLE)
+                && !it.streams.contains(&StreamId::NONE.to_bytes())
                 && it.damaged(batch.bodies(it)).next().is_none()
         });
         is_sound.then_some(Self { stamp, offsets: first..end, shape })
@@ -45,8 +46,9 @@ pub(crate) fn check_limits(
     storage: &ShardStorage,
     batch: &Batch,
 ) -> Result<CheckedWrite, &'static str> {
-    let malformed = "an entry is malformed, past the end of the log, fails its checksum, or has \
-                     another stamp than the first; or the table is too long";
+    let malformed = "an entry is malformed, past the end of the log, fails its checksum, is on \
+                     the stream that stands for none, or has another stamp than the first; or the \
+                     table is too long";
     let checked = CheckedWrite::of(batch).ok_or(malformed)?;
     let (shape, geometry) = (checked.shape, storage.geometry());
     let fits = space_for(shape) <= geometry.zone_bytes as usize
@@ -65,7 +67,11 @@ pub(crate) fn check(
     let (CheckedWrite { stamp, offsets, shape }, geometry) = (&checked, storage.geometry());
     let is_dense = shape.entries == offsets.end.since(offsets.start);
     let is_token = *stamp == Stamp::Data(epoch) && offsets.start >= layout.base;
-    let has = |offsets| has_offsets(layout, storage.unit(), offsets);
+    let is_merged =
+        |offsets: &_| *mode == WriteMode::Copy && layout.is_merging_to(storage.unit(), offsets);
+    let has = |offsets: Range<Offset>| {
+        has_offsets(layout, storage.unit(), offsets.clone()) || is_merged(&offsets)
+    };
     if offsets.end > geometry.block_of(offsets.start).end.min(offsets.start.plus(MAX_PART)) {
         Err("the entries are too far apart for one write")
     } else if !has(offsets.clone()) && !batch.stretches().all(|stretch| has(stretch.offsets())) {

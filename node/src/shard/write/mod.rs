@@ -11,6 +11,7 @@ mod pending;
 mod segment;
 mod streams;
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::ops::Range;
 
@@ -19,24 +20,26 @@ use milonga_protocol::wire::{Offset, Refusal, Stamp, StreamId, UnitAck, Write, W
 use self::admit::CheckedWrite;
 use self::pending::{AcceptedWrite, PendingWrites};
 pub(super) use self::segment::SegmentWriter;
-use self::streams::StreamCount;
+pub(super) use self::streams::StreamCount;
 use super::context::ShardContext;
 use super::disk::CompletedWrite;
 use super::lookup::Lookup;
 use super::reply_to::ReplyTo;
 use super::request::ShardRequest;
 use super::storage::ShardStorage;
+use super::streams::Names;
 use crate::store::catalog::Catalog;
 
 pub(super) struct WritePath {
     pending: PendingWrites,
     pub(super) segment: SegmentWriter,
     pub(super) streams: StreamCount,
+    pub(super) names: Names,
 }
 
 /// The reserve is for finishing what a unit's own chains have begun. An append that is refused
 /// goes no further, so no more can need completing than were in flight. A copy to a joining unit
-/// that is refused goes to another.
+/// that is refused goes to another, and a merge of extents can wait.
 fn spares_reserve(storage: &ShardStorage, mode: WriteMode, write: &CheckedWrite) -> bool {
     match mode {
         WriteMode::Propose | WriteMode::Relay => write.stamp != Stamp::Junk,
@@ -44,7 +47,10 @@ fn spares_reserve(storage: &ShardStorage, mode: WriteMode, write: &CheckedWrite)
         WriteMode::Copy | WriteMode::Repair => {
             let layout = storage.catalog.layout.as_ref();
             let share = layout.and_then(|layout| layout.share_of(write.offsets.start));
+            let first = write.offsets.start..write.offsets.start.next();
+            let is_merged = layout.is_some_and(|it| it.is_merging_to(storage.unit(), &first));
             share.is_some_and(|it| it.chain.joining.contains(&storage.unit()))
+                || (mode == WriteMode::Copy && is_merged)
         }
     }
 }
@@ -53,31 +59,45 @@ fn streams_of(write: &Write) -> impl Iterator<Item = StreamId> {
     write.batch.stretches().flat_map(|stretch| stretch.stream_ids())
 }
 
+fn unlisted(pending: &PendingWrites, segment: &SegmentWriter) -> BTreeSet<StreamId> {
+    let queued = pending.queue().iter().flat_map(|it| streams_of(&it.write));
+    queued.chain(segment.index().into_iter().flat_map(|(_, index)| index.streams())).collect()
+}
+
 impl WritePath {
     pub(super) fn new(catalog: &Catalog) -> Self {
         let (pending, streams) = Default::default();
-        Self { pending, segment: SegmentWriter::new(catalog), streams }
+        Self { pending, segment: SegmentWriter::new(catalog), streams, names: Names::new() }
     }
 
-    /// Takes a write whose offsets are all to be stored, if there is room for it and its streams.
-    pub(super) fn accept(
+    /// Finds room for a write and its streams. Returns whether it must leave the reserve to others.
+    pub(super) fn find_room(
         &mut self,
-        cx: &mut impl ShardContext,
         storage: &mut ShardStorage,
-        (reply_to, ack): (ReplyTo, UnitAck),
-        write: Write,
-        checked: CheckedWrite,
-    ) {
-        let spares_reserve = spares_reserve(storage, write.mode, &checked);
+        write: &Write,
+        checked: &CheckedWrite,
+    ) -> Result<bool, Refusal> {
+        let spares_reserve = spares_reserve(storage, write.mode, checked);
         let is_copy = matches!(write.mode, WriteMode::Copy | WriteMode::Repair);
         if (spares_reserve && storage.is_full())
             || (is_copy && storage.catalog.zones.free.is_empty())
         {
-            return cx.answer(reply_to, Refusal::Full);
+            return Err(Refusal::Full);
         }
-        if !self.admit_streams(storage, || streams_of(&write), write.mode != WriteMode::Propose) {
-            return cx.answer(reply_to, Refusal::StreamLimit);
+        match self.admit_streams(storage, || streams_of(write), write.mode != WriteMode::Propose) {
+            true => Ok(spares_reserve),
+            false => Err(Refusal::StreamLimit),
         }
+    }
+
+    /// Takes a write that has found room, and whose offsets are all to be stored.
+    pub(super) fn accept(
+        &mut self,
+        (reply_to, ack): (ReplyTo, UnitAck),
+        write: Write,
+        checked: CheckedWrite,
+        spares_reserve: bool,
+    ) {
         let CheckedWrite { stamp, offsets, shape } = checked;
         let write = Write { says_taken: write.says_taken && ack == UnitAck::Held(stamp), ..write };
         self.pending.add(AcceptedWrite { reply_to, ack, write, offsets, shape, spares_reserve });
@@ -94,11 +114,19 @@ impl WritePath {
         let open = self.segment.index();
         let others =
             || streams().filter(|id| !open.is_some_and(|(_, index)| index.has_stream(*id)));
-        self.streams.admit(storage, others, owed, || {
-            let queued = self.pending.queue().iter().flat_map(|it| streams_of(&it.write));
-            let written = self.segment.index().into_iter().flat_map(|(_, index)| index.streams());
-            queued.chain(written).collect()
-        })
+        let new =
+            self.streams.admit(storage, others, owed, || unlisted(&self.pending, &self.segment));
+        new.map(|new| new.into_iter().for_each(|id| self.names.admitted(storage, id))).is_some()
+    }
+
+    /// The streams of the entries that are in no closed segment.
+    pub(super) fn unlisted_streams(&self) -> BTreeSet<StreamId> {
+        unlisted(&self.pending, &self.segment)
+    }
+
+    /// Makes the count of streams exact.
+    pub(super) fn recount_streams(&mut self, storage: &mut ShardStorage) {
+        self.streams.recount(storage, self.unlisted_streams());
     }
 
     /// Puts the queued writes in frames, closing and opening segments as they need. One that is

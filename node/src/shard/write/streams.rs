@@ -1,9 +1,8 @@
 //! Keeping a shard to as many streams as its catalog has room for.
 
 use std::collections::BTreeSet;
-use std::mem;
 
-use milonga_protocol::wire::StreamId;
+use milonga_protocol::wire::{StreamId, object_streams};
 
 use crate::shard::storage::ShardStorage;
 use crate::store::catalog::Catalog;
@@ -19,33 +18,45 @@ pub(crate) struct StreamCount {
 }
 
 impl StreamCount {
-    /// Makes room in the catalog for streams. What a head has already taken is `owed`, and may go
-    /// over the limit, since the head may know fewer streams or have a larger drive. `unlisted`
-    /// gives the streams of the entries that are in no closed segment.
+    pub(crate) fn len(&self, catalog: &Catalog) -> usize {
+        catalog.streams.len() + self.new.len()
+    }
+
+    /// Whether a stream is in the catalog, or on its way there.
+    pub(crate) fn has(&self, catalog: &Catalog, stream: StreamId) -> bool {
+        catalog.streams.contains_key(&stream) || self.new.contains(&stream)
+    }
+
+    /// Makes room in the catalog for streams, and returns those that are new. What a head has
+    /// already taken is `owed`, and may go over the limit, since the head may know other streams.
+    /// `unlisted` gives the streams of the entries that are in no closed segment.
     pub(super) fn admit<I: Iterator<Item = StreamId>>(
         &mut self,
         storage: &mut ShardStorage,
         streams: impl Fn() -> I,
         owed: bool,
         unlisted: impl Fn() -> BTreeSet<StreamId>,
-    ) -> bool {
-        let limit = storage.geometry().max_streams() * if owed { 2 } else { 1 };
+    ) -> Option<BTreeSet<StreamId>> {
         loop {
-            let (known, new) = (&storage.catalog.streams, &mut self.new);
-            let unknown: BTreeSet<_> =
-                streams().filter(|id| !known.contains_key(id) && !new.contains(id)).collect();
-            if unknown.is_empty() || known.len() + new.len() + unknown.len() <= limit {
-                new.extend(unknown);
-                return true;
+            let unknown =
+                BTreeSet::from_iter(streams().filter(|id| !self.has(&storage.catalog, *id)));
+            if unknown.is_empty()
+                || self.len(&storage.catalog) + unknown.len() <= limit(storage, &unknown, owed)
+            {
+                self.new.extend(&unknown);
+                return Some(unknown);
+            } else if self.exact {
+                return None;
             }
-            if mem::replace(&mut self.exact, true) {
-                return false;
-            }
-            storage.catalog.tidy();
-            self.new = unlisted();
-            self.new.extend(storage.commits.trimmed_streams());
-            self.forget_known(&storage.catalog);
+            self.recount(storage, unlisted());
         }
+    }
+
+    pub(super) fn recount(&mut self, storage: &mut ShardStorage, unlisted: BTreeSet<StreamId>) {
+        storage.catalog.tidy();
+        (self.new, self.exact) = (unlisted, true);
+        self.new.extend(storage.commits.trimmed_streams());
+        self.forget_known(&storage.catalog);
     }
 
     /// Notes that a stream may have gone, or may never come.
@@ -61,5 +72,17 @@ impl StreamCount {
     /// The same, for one stream that it is known to have.
     pub(crate) fn forget(&mut self, stream: StreamId) {
         self.new.remove(&stream);
+    }
+}
+
+/// The most streams that a shard may have with these. An object that could not begin the streams of
+/// its checkpoints could free no space.
+fn limit(storage: &ShardStorage, new: &BTreeSet<StreamId>, owed: bool) -> usize {
+    if owed {
+        2 * storage.geometry().max_streams()
+    } else if new.iter().copied().all(object_streams::contains) {
+        storage.stream_limit() / 4 * 5
+    } else {
+        storage.stream_limit()
     }
 }

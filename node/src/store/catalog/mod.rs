@@ -3,6 +3,7 @@
 //! The catalog changes only by [`CatalogChange`]s that are already durable in the journal, so
 //! whatever is answered from it survives a crash.
 
+mod forgetting;
 mod liveness;
 mod spans;
 mod stream;
@@ -16,6 +17,7 @@ use milonga_protocol::wire::{Doubt, Epoch, Layout, Offset, StreamId, Timestamp};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::forgetting::Forgetting;
 use self::spans::Spans;
 use self::stream::StreamInfo;
 pub(crate) use self::zones::Zones;
@@ -52,6 +54,11 @@ pub(crate) enum CatalogChange {
     Noop,
     /// The open segment has an entry of this time.
     Timed(Timestamp),
+    /// A stream has this name.
+    Named(Box<str>),
+    Forgotten(Box<Forgetting>),
+    /// Any stream may have had a mark up to here, that the shard does not have.
+    MarksMissed(Offset),
 }
 
 /// A complete segment, and its streams.
@@ -82,6 +89,8 @@ pub(crate) struct Catalog {
     pub(crate) layout: Option<Arc<Layout>>,
     /// No entry of a segment that was ever closed is later.
     pub(crate) latest: Timestamp,
+    /// The highest mark of a stream that it has forgotten, or was never given.
+    pub(crate) forgotten: Offset,
     pub(crate) sealed: Epoch,
     pub(crate) doubt: Doubt,
     /// Below this, an offset that is not in `written` may be one that the shard knows it lost.
@@ -102,6 +111,11 @@ pub(crate) struct Catalog {
     pub(crate) initialized: u32,
     #[serde(skip)]
     spans: Spans,
+    /// The bytes of the streams' names, and the most that they may have.
+    #[serde(skip)]
+    name_bytes: usize,
+    #[serde(skip)]
+    max_name_bytes: usize,
 }
 
 impl Catalog {
@@ -109,6 +123,7 @@ impl Catalog {
         Self {
             layout: None,
             latest: Timestamp(0),
+            forgotten: Offset(0),
             sealed: Epoch(0),
             doubt: Doubt::None,
             lost_below: Offset(0),
@@ -123,11 +138,15 @@ impl Catalog {
             zones: Zones::default(),
             initialized: 0,
             spans: Spans::default(),
+            name_bytes: 0,
+            max_name_bytes: 0,
         }
     }
 
     /// Works out what is not stored. Call it once, before any change.
     pub(crate) fn derive(&mut self, geometry: &Geometry) {
+        self.max_name_bytes = geometry.journal_bytes as usize / 4;
+        self.count_names();
         self.zones.free = (0..geometry.zones).collect();
         let places: Vec<_> =
             self.segments.values().map(|segment| segment.place).chain(self.open).collect();
@@ -176,6 +195,9 @@ impl Catalog {
                 ranges.into_iter().for_each(|range| self.discard(range))
             }
             CatalogChange::Covered(range) => self.mark_written(range),
+            CatalogChange::Named(name) => self.name(name),
+            CatalogChange::Forgotten(forgetting) => self.forget(*forgetting),
+            CatalogChange::MarksMissed(below) => self.miss_marks(below),
         }
     }
 
@@ -194,7 +216,8 @@ impl Catalog {
     fn add(&mut self, ListedSegment { mut segment, streams }: ListedSegment) {
         let id = segment.place.id;
         for stream in streams {
-            self.streams.entry(stream).or_default().add(id, &self.segments);
+            let new = || StreamInfo::new(self.forgotten);
+            self.streams.entry(stream).or_insert_with(new).add(id, &self.segments);
         }
         let highest_mark = self.trimmed.max(self.highest_stream_mark);
         segment.stale = segment.spans.first().is_some_and(|span| span.start < highest_mark);
@@ -230,7 +253,7 @@ impl Catalog {
     }
 
     fn trim_stream(&mut self, id: StreamId, below: Offset) {
-        let stream = self.streams.entry(id).or_default();
+        let stream = self.stream_mut(id);
         let passed = stream.trimmed..below;
         stream.trimmed = stream.trimmed.max(below);
         self.mark_stale(passed, Some(id));
@@ -254,8 +277,11 @@ impl Catalog {
     pub(crate) fn tidy(&mut self, coarse: bool) {
         self.streams.retain(|_, stream| {
             stream.tidy(&self.segments, coarse);
-            stream.is_in_any() || stream.trimmed > self.trimmed
+            stream.is_in_any()
+                || stream.trimmed > self.trimmed
+                || stream.awaits_entries(self.next_segment)
         });
+        self.count_names();
     }
 
     /// The changes that close `segment`, whose index is `index`.
@@ -284,7 +310,7 @@ impl Catalog {
         self.frontier(..SegmentId::FIRST_MOVED)
     }
 
-    /// The same for moved segments, which share no zone with the others.
+    /// The same for moved segments. Appends may have taken the rest of that zone.
     pub(crate) fn moved_frontier(&self) -> Option<(u32, u32)> {
         self.frontier(SegmentId::FIRST_MOVED..)
     }
@@ -312,7 +338,11 @@ impl Catalog {
     /// One past the highest offset that was trimmed, lost, or written outside the open segment.
     pub(crate) fn tail(&self) -> Offset {
         let written = self.written.last().map_or(Offset(0), |last| last.end);
-        written.max(self.trimmed).max(self.highest_stream_mark).max(self.lost_below)
+        written
+            .max(self.trimmed)
+            .max(self.highest_stream_mark)
+            .max(self.forgotten)
+            .max(self.lost_below)
     }
 
     /// Whether it knows that entries are lost, and not which.

@@ -18,9 +18,45 @@ pub(crate) struct StreamInfo {
     /// Rising runs of the segments that hold it, appended and moved. A busy stream has one run of
     /// each, and an idle one few.
     segments: [Runs; 2],
+    /// Before the shard learnt of it, it may have had a mark as high as this.
+    pub(super) forgotten: Offset,
+    pub(crate) name: Option<Box<str>>,
+    /// The segment that was to be opened next, when it was first found to be in none.
+    #[serde(skip)]
+    vacant_at: Option<SegmentId>,
 }
 
 impl StreamInfo {
+    pub(super) fn new(forgotten: Offset) -> Self {
+        Self { forgotten, ..Self::default() }
+    }
+
+    /// The greatest living segment below `before` that it may be in.
+    pub(crate) fn last_before<'a>(
+        &self,
+        before: SegmentId,
+        living: &'a Living,
+    ) -> Option<&'a Segment> {
+        let runs =
+            self.segments.iter().flatten().rev().filter(|run| run.start < run.end.min(before));
+        let mut lasts =
+            runs.filter_map(|run| living.range(run.start..run.end.min(before)).next_back());
+        lasts.next().map(|(_, segment)| segment)
+    }
+
+    /// Whether it is in a living segment from one of these on: an appended one, and a moved one.
+    pub(crate) fn is_in_any_since(&self, since: [SegmentId; 2], living: &Living) -> bool {
+        self.segments.iter().zip(since).any(|(runs, since)| {
+            runs.iter().any(|run| has_living(&(run.start.max(since)..run.end), living))
+        })
+    }
+
+    /// Whether its name must stay though it is in no closed segment. Its entries may be in the
+    /// open one, or on their way to the `next`.
+    pub(super) fn awaits_entries(&mut self, next: SegmentId) -> bool {
+        self.name.is_some() && next <= self.vacant_at.get_or_insert(next).next()
+    }
+
     pub(crate) fn is_in(&self, segment: SegmentId) -> bool {
         let runs = &self.segments[usize::from(segment.is_moved())];
         let run = runs.partition_point(|run| run.end <= segment);
@@ -35,6 +71,7 @@ impl StreamInfo {
     pub(super) fn add(&mut self, segment: SegmentId, living: &Living) {
         let runs = &mut self.segments[usize::from(segment.is_moved())];
         extend(runs, segment..segment.next(), living);
+        self.vacant_at = None;
     }
 
     /// Forgets freed segments. With `coarse`, what is left of each kind becomes one run.

@@ -1,12 +1,16 @@
 //! A journal's record of format 1, in which layouts and the catalog lack some fields.
 
+use std::ops::Range;
+
 use milonga_protocol::wire::{
-    Address, ClusterId, Epoch, Extent, Halt, Member, Offset, PartLimits, Sequencer, Timestamp,
-    UnitId, WriteOff, pack,
+    Address, ClusterId, Doubt, Epoch, Extent, Halt, Member, Merge, Offset, PartLimits, Sequencer,
+    StreamId, Timestamp, UnitId, WriteOff, pack,
 };
+use rangemap::RangeSet;
 use serde::de::DeserializeOwned;
 
 use crate::store::catalog::{Catalog, CatalogChange};
+use crate::store::segment::SegmentId;
 
 /// The fields of a layout, which today's begins with.
 type LayoutFields = (
@@ -14,6 +18,12 @@ type LayoutFields = (
     (Option<Sequencer>, Vec<Address>, usize, usize, Option<Halt>),
     (Vec<Member>, Vec<Extent>, Vec<WriteOff>, u32),
 );
+
+/// The fields of a catalog between its layout and its streams.
+type CatalogFields = (Epoch, Doubt, Offset, Offset, Offset, RangeSet<Offset>);
+
+/// A stream's id, and the fields that today's begins with.
+type StreamFields = (StreamId, Offset, [Vec<Range<SegmentId>>; 2]);
 
 /// The number of [`CatalogChange::Installed`].
 const INSTALLED: u8 = 8;
@@ -40,7 +50,16 @@ impl Upgrade {
 
     fn layout(&mut self) -> Option<()> {
         self.pass::<LayoutFields>()?;
-        self.insert(&(Timestamp(0), PartLimits::default()));
+        self.insert(&(Timestamp(0), PartLimits::default(), None::<Merge>, None::<u64>));
+        Some(())
+    }
+
+    /// They are many, so they are replaced at once.
+    fn streams(&mut self) -> Option<()> {
+        let (start, streams) = (self.at, self.pass::<Vec<StreamFields>>()?);
+        self.bytes.drain(start..self.at);
+        self.at = start;
+        self.insert(&Vec::from_iter(streams.into_iter().map(|it| (it, Offset(0), None::<&str>))));
         Some(())
     }
 }
@@ -54,7 +73,9 @@ pub(crate) fn upgrade(record: &[u8]) -> Option<Vec<u8>> {
         if has_layout {
             record.layout()?;
         }
-        record.insert(&Timestamp(0));
+        record.insert(&(Timestamp(0), Offset(0)));
+        record.pass::<CatalogFields>()?;
+        record.streams()?;
         record.at = start;
         record.pass::<Catalog>()?;
     }
