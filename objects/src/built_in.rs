@@ -5,6 +5,7 @@ use std::fmt;
 use futures_util::future::BoxFuture;
 use milonga_runtime::{Error, Handle, History, Object, ObjectInfo, Open, Runtime};
 
+use crate::streams::{PositionsView, RetentionView};
 use crate::{Columns, Counter, Ledger, Locks, LogMap, Map, Namespace, Queue, Register, Set};
 
 /// An object of any kind that this crate has, with the calls that do not depend on its kind or on
@@ -69,6 +70,8 @@ fn opener(kind: &str) -> Option<Opener> {
         of::<Queue<()>>(),
         of::<Register<()>>(),
         of::<Set<()>>(),
+        of::<Handle<PositionsView>>(),
+        of::<Handle<RetentionView>>(),
     ];
     kinds.into_iter().find_map(|(known, open)| (known == kind).then_some(open))
 }

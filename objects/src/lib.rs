@@ -30,6 +30,8 @@
 //! back equal is refused. Views keep both as bytes, so a process with an older type for them drops
 //! nothing from a checkpoint.
 //!
+//! [`Streams`] has the retention, the consumers and the sizes of the log's streams.
+//!
 //! These objects use only the public interface of `milonga-runtime`, which this crate re-exports.
 
 mod built_in;
@@ -51,6 +53,7 @@ mod register;
 mod run;
 mod scan;
 mod set;
+mod streams;
 mod swap;
 mod tree;
 mod value;
@@ -75,6 +78,9 @@ pub use self::queue::{
 pub use self::register::Register;
 pub use self::scan::{HasPrefix, Scan};
 pub use self::set::Set;
+pub use self::streams::{
+    Consumer, ConsumerInfo, ConsumerReader, Retention, StreamError, StreamInfo, StreamRef, Streams,
+};
 
 /// Gives a wrapper of a [`Handle`] what they all have, with no bounds on its parameters.
 macro_rules! wrapper {

@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::{error, fmt};
 
 use milonga_control::{ClusterFile, Controller};
+use milonga_keeper::{Keeper, LatestCensus};
 use milonga_local::SequencerServer;
 use milonga_node::{DriveOptions, StorageNode};
 use milonga_protocol::transport::{Dialer, Latest};
@@ -108,8 +109,10 @@ impl Server {
             None => {
                 let file = Arc::new(Latest::new(self.file.clone()));
                 let (store, dialer) = (self.file.store(None)?, control_dialer(&self.file));
+                let keeper =
+                    Keeper::new(self.address.clone(), dialer.clone(), LatestCensus::default());
                 let controller = Controller::new(self.address.clone(), file, store, dialer);
-                let sequencer = SequencerServer::start(controller, &listener)?;
+                let sequencer = SequencerServer::start(controller, keeper, &listener)?;
                 thread.spawn(move || Ok(sequencer.serve(listener, identity)?))
             }
         };

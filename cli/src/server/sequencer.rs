@@ -1,6 +1,7 @@
-//! `milonga sequencer`, with the controller that runs beside it.
+//! `milonga sequencer`, with the controller and the keeper that run beside it.
 
 use milonga_control::{Controller, SequencerSpec};
+use milonga_keeper::{Keeper, LatestCensus};
 use milonga_local::SequencerServer;
 use milonga_protocol::wire::Address;
 use milonga_server::shell::ServerIdentity;
@@ -31,7 +32,9 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     })?;
     let at =
         Addresses { listen: args.listen.as_ref().unwrap_or(own), own, metrics: metrics.as_ref() };
-    let listener = args.server.bind(&file, &at, ServerKind::Sequencer)?;
+    let census = LatestCensus::default();
+    let listener =
+        args.server.bind(&file, &at, |meters| ServerKind::Sequencer(meters, census.clone()))?;
     for endpoint in file.etcd().iter().filter(|endpoint| !endpoint.is_secure) {
         args.server.exposure.allow_plain("call etcd at", &endpoint.address)?;
     }
@@ -39,8 +42,9 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
     let store = file.store(dialer.tls.as_ref())?;
     let cannot_start = |error| Error::not_done(format!("cannot start the controller: {error}"));
     let latest_file = file.follow(args.server.file.path()?.into()).map_err(cannot_start)?;
+    let keeper = Keeper::new(own.clone(), dialer.clone(), census);
     let controller = Controller::new(own.clone(), latest_file, store, dialer);
-    let sequencer = SequencerServer::start(controller, &listener).map_err(cannot_start)?;
+    let sequencer = SequencerServer::start(controller, keeper, &listener).map_err(cannot_start)?;
     announce(format_args!("sequencer of cluster {}", file.name), &file, &listener)?;
     sequencer.serve(listener, ServerIdentity::new(file.id())).map_err(Error::not_done)
 }

@@ -2,7 +2,7 @@
 //!
 //! This crate is internal. It prints nothing. A [`LocalCluster`] starts its servers by running the
 //! binary, on loopback unless it is given a [`Placement`] on other machines. A [`SequencerServer`]
-//! is how that binary, and the test kit, run a sequencer with its controller.
+//! is how that binary, and the test kit, run a sequencer with its controller and its keeper.
 //!
 //! - No process, [`ScratchDir`] or [`PortRange`] outlives its handle or this process, even when
 //!   this process is killed. Each is tied to a descriptor that the kernel closes.

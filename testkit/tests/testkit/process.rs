@@ -156,15 +156,16 @@ fn no_thread_of_a_paused_server_runs() -> Result {
         let timeout = Duration::from_millis(500);
         let cluster = Cluster::start_with(Options::default().suspicion_timeout(timeout))?;
         let switches = || {
-            let is_server =
-                |it: &String| ["core-0", "controller"].iter().any(|name| it.contains(name));
+            let is_server = |it: &String| {
+                ["core-0", "controller", "keeper"].iter().any(|name| it.contains(name))
+            };
             let statuses = of_threads("status").into_values().filter(is_server);
             Vec::from_iter(statuses.map(|it| it.split_once("voluntary").unwrap().1.to_owned()))
         };
         let are_still = || {
             let before = switches();
             thread::sleep(timeout);
-            assert_eq!(before.len(), 7);
+            assert_eq!(before.len(), 9);
             before == switches()
         };
         assert!(!are_still());
