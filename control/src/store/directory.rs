@@ -1,7 +1,7 @@
 //! Slots as files, for sequencers that share one machine.
 //!
-//! Epoch 1234 is `1/1234.json`. With a thousand slots to a folder, finding the highest takes two
-//! short listings however old the cluster is, and needs no pointer that a crash could leave stale.
+//! Epoch 1234 is `1/1234.json`. Finding the highest takes two short listings, and needs no pointer
+//! that a crash could leave stale.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{LayoutStore, PATIENCE, StoreError, Tails, slot};
+use super::{KEPT_EPOCHS, LayoutStore, PATIENCE, StoreError, Tails, slot};
 
 const SLOTS_PER_FOLDER: u64 = 1000;
 const TAILS: &str = "tails";
@@ -68,7 +68,7 @@ impl LayoutStore for DirectoryStore {
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
         Box::pin(async move {
             let (epoch, bytes) = (layout.epoch, slot::encode(layout, self.cluster)?);
-            let winner = self.with_files(move |files| files.claim(epoch, &bytes)).await?;
+            let (epoch, winner) = self.with_files(move |files| files.claim(epoch, &bytes)).await?;
             self.decode(epoch, &winner)
         })
     }
@@ -106,34 +106,52 @@ struct SlotFiles {
 }
 
 impl SlotFiles {
+    /// A listing is no snapshot, and slots can be added and pruned while this process is paused in
+    /// one. So what it finds counts only if the next finds the same.
     fn highest(&mut self) -> io::Result<Option<(Epoch, Vec<u8>)>> {
-        let mut folders = numbered(&self.root, "")?;
-        folders.sort_unstable();
-        // A proposer that died may have left the last folder empty.
-        for folder in folders.into_iter().rev() {
-            let slots = numbered(&self.root.join(folder.to_string()), ".json")?;
-            if let Some(epoch) = slots.into_iter().max().map(Epoch) {
-                return Ok(Some((epoch, self.read(epoch)?)));
+        let mut found = list_highest(&self.root)?;
+        loop {
+            let slot = found.map(|epoch| Ok((epoch, self.read(epoch)?))).transpose();
+            if std::mem::replace(&mut found, list_highest(&self.root)?) == found {
+                return slot;
             }
         }
-        Ok(None)
+    }
+
+    /// Gives the slot of `epoch`, or else the highest.
+    ///
+    /// A proposer that is paused before it names its slot can find the name free because it has been
+    /// pruned. But a much later slot is then there for good, so that is looked for afterwards.
+    fn claim(&mut self, epoch: Epoch, bytes: &[u8]) -> io::Result<(Epoch, Vec<u8>)> {
+        if list_highest(&self.root)? < Some(epoch) {
+            self.link(epoch, bytes)?;
+        }
+        self.durable.take_if(|durable| *durable == epoch);
+        let own = match self.read(epoch) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            own => Some(own?),
+        };
+        let highest = self.highest()?.filter(|(highest, _)| *highest >= epoch);
+        let (highest, latest) = highest.ok_or(ErrorKind::NotFound)?;
+        if let Err(error) = prune(&self.root, highest) {
+            tracing::warn!("cannot prune old layouts in {}: {error}", self.root.display());
+        }
+        let own = own.filter(|_| highest.0 - epoch.0 < KEPT_EPOCHS);
+        Ok(own.map_or((highest, latest), |own| (epoch, own)))
     }
 
     /// The slot gets its name only once its bytes are durable, and only if the name is free.
-    fn claim(&mut self, epoch: Epoch, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    fn link(&mut self, epoch: Epoch, bytes: &[u8]) -> io::Result<()> {
         let folder = folder_of(&self.root, epoch);
         if !folder.is_dir() {
             // The store may have been lost, and with it all that was known to be durable.
             self.durable = None;
             fs::create_dir_all(&folder)?;
         }
-        let draft = draft(&folder, bytes)?;
-        match fs::hard_link(&draft, file_of(&self.root, epoch)) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-            _ => drop(draft),
-        }
-        self.durable.take_if(|durable| *durable == epoch);
-        self.read(epoch)
+        unless(
+            ErrorKind::AlreadyExists,
+            fs::hard_link(draft(&folder, bytes)?, file_of(&self.root, epoch)),
+        )
     }
 
     /// A slot's writer may have died before its name was durable. So whoever is about to act on
@@ -151,6 +169,36 @@ impl SlotFiles {
         }
         Ok(bytes)
     }
+}
+
+fn list_highest(root: &Path) -> io::Result<Option<Epoch>> {
+    let mut folders = numbered(root, "")?;
+    folders.sort_unstable();
+    // A proposer that died may have left the last folder empty.
+    for folder in folders.into_iter().rev() {
+        if let Some(epoch) = numbered(&root.join(folder.to_string()), ".json")?.into_iter().max() {
+            return Ok(Some(Epoch(epoch)));
+        }
+    }
+    Ok(None)
+}
+
+/// Removes old slots, given a durable one. A failover waits for this, so a store that has many loses
+/// one folder of them at a time. Another process may be doing the same.
+fn prune(root: &Path, highest: Epoch) -> io::Result<()> {
+    let Some(last) = highest.0.checked_sub(KEPT_EPOCHS) else { return Ok(()) };
+    let folders = numbered(root, "")?.into_iter();
+    if let Some(oldest) = folders.filter(|folder| *folder < last / SLOTS_PER_FOLDER).min() {
+        unless(ErrorKind::NotFound, fs::remove_dir_all(root.join(oldest.to_string())))?;
+    }
+    let slots = numbered(&folder_of(root, Epoch(last)), ".json")?.into_iter();
+    let remove = |slot| unless(ErrorKind::NotFound, fs::remove_file(file_of(root, Epoch(slot))));
+    slots.filter(|slot| *slot <= last).try_for_each(remove)
+}
+
+/// The result, with an error of one kind taken for success.
+fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
 
 /// A durable file that is removed unless it is given a name.

@@ -17,6 +17,8 @@ pub use tails::Tails;
 
 /// The longest that a call to a store takes.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A slot is pruned once there is one this many epochs later. Only people read any but the latest.
+const KEPT_EPOCHS: u64 = 16;
 
 /// The layouts of one cluster. This is the only consensus that Milonga needs.
 ///
@@ -27,7 +29,10 @@ pub trait LayoutStore: Send + Sync {
     /// Epochs may have gaps. An empty or missing store has none.
     fn latest(&self) -> BoxFuture<'_, Result<Option<Arc<Layout>>, StoreError>>;
 
-    /// Claims the slot of the layout's epoch if it is free, and returns whichever layout holds it.
+    /// Claims the slot of the layout's epoch, if neither that nor any later one is taken. Returns
+    /// whichever layout holds the slot, or else a later one.
+    ///
+    /// Old slots are pruned, and the latest never is. So an epoch cannot be won a second time.
     ///
     /// A proposal that fails or is dropped may still win, even later. Proposing again is safe.
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>>;

@@ -15,6 +15,8 @@ pub(crate) trait Backend {
     fn open(&self) -> Arc<dyn LayoutStore>;
     /// Changes the text in a slot behind the store's back.
     fn tamper(&self, epoch: u64, edit: impl Fn(&str) -> String);
+    /// How many slots it has.
+    fn slots(&self) -> usize;
 }
 
 /// Makes a test of each case, on a backend of its own.
@@ -24,6 +26,7 @@ macro_rules! suite {
             $backend;
             a_slot_is_written_once,
             the_latest_is_the_highest_whatever_the_gaps_and_the_order,
+            old_slots_are_pruned_and_cannot_be_won_again,
             racing_proposers_agree_on_one_winner,
             the_largest_layout_fits,
             a_probe_changes_nothing_and_saved_tails_are_no_slot,
@@ -56,10 +59,22 @@ pub(crate) async fn the_latest_is_the_highest_whatever_the_gaps_and_the_order(
     let (writer, reader) = (backend.open(), backend.open());
     let mut highest = 0;
     for epoch in [1, 9, 10, 2, 999, 1000, 9_000, 10_000, 1001, 1 << 40, u64::MAX] {
-        assert_eq!(*writer.propose(&layout(epoch, 0)).await.unwrap(), layout(epoch, 0));
         highest = epoch.max(highest);
+        assert_eq!(*writer.propose(&layout(epoch, 0)).await.unwrap(), layout(highest, 0));
         assert_eq!(reader.latest().await, Ok(Some(layout(highest, 0).into())));
     }
+}
+
+pub(crate) async fn old_slots_are_pruned_and_cannot_be_won_again(backend: impl Backend) {
+    let (store, sleeper) = (backend.open(), backend.open());
+    for epoch in 980..=1020 {
+        store.propose(&layout(epoch, 0)).await.unwrap();
+    }
+    assert_eq!(backend.slots(), 16);
+    for (epoch, answer) in [(1, 1020), (990, 1020), (1004, 1020), (1005, 1005), (1019, 1019)] {
+        assert_eq!(*sleeper.propose(&layout(epoch, 7)).await.unwrap(), layout(answer, 0));
+    }
+    assert_eq!(backend.slots(), 16);
 }
 
 pub(crate) async fn racing_proposers_agree_on_one_winner(backend: impl Backend) {

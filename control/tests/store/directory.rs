@@ -35,6 +35,11 @@ impl Backend for Directory {
     fn tamper(&self, epoch: u64, edit: impl Fn(&str) -> String) {
         fs::write(self.slot(epoch), edit(&fs::read_to_string(self.slot(epoch)).unwrap())).unwrap();
     }
+
+    fn slots(&self) -> usize {
+        let folders = fs::read_dir(self.root()).unwrap();
+        folders.map(|folder| fs::read_dir(folder.unwrap().path()).unwrap().count()).sum()
+    }
 }
 
 suite!(Directory::new());
@@ -48,6 +53,19 @@ async fn what_a_dead_proposer_left_is_passed_over() {
     fs::write(directory.root().join("1/.tmp123456"), "half a lay").unwrap();
     assert_eq!(store.latest().await, Ok(Some(layout(999, 0).into())));
     assert_eq!(store.propose(&layout(1000, 0)).await, Ok(layout(1000, 0).into()));
+}
+
+#[tokio::test]
+async fn a_pruned_slot_that_a_paused_proposer_has_named_again_is_not_its_win() {
+    let directory = Directory::new();
+    let store = directory.open();
+    store.propose(&layout(5, 7)).await.unwrap();
+    let late = fs::read(directory.slot(5)).unwrap();
+    store.propose(&layout(21, 0)).await.unwrap();
+    assert!(!directory.slot(5).exists());
+    fs::write(directory.slot(5), late).unwrap();
+    assert_eq!(directory.open().propose(&layout(5, 7)).await, Ok(layout(21, 0).into()));
+    assert_eq!(directory.slots(), 1);
 }
 
 #[tokio::test]

@@ -47,6 +47,12 @@ impl Backend for EtcdCluster {
         let value = String::from_utf8(self.ctl(0, &["get", "--print-value-only", key]).stdout);
         assert!(self.ctl(0, &["put", key, &edit(value.unwrap().trim_end())]).status.success());
     }
+
+    fn slots(&self) -> usize {
+        let folder = &format!("/milonga/{NAME}/layouts/");
+        let keys = self.ctl(0, &["get", "--prefix", "--keys-only", folder]).stdout;
+        String::from_utf8(keys).unwrap().split_whitespace().count()
+    }
 }
 
 suite!(EtcdCluster::start(1));
@@ -63,6 +69,23 @@ async fn clusters_share_an_etcd_without_meeting() {
         assert_eq!(*other.propose(&theirs).await.unwrap(), theirs);
     }
     assert_eq!(etcd.open().latest().await, Ok(Some(layout(1, 0).into())));
+}
+
+#[tokio::test]
+async fn pruning_takes_no_other_key_and_holds_once_etcd_has_forgotten_its_history() {
+    let etcd = EtcdCluster::start(1);
+    let others = ["/milonga/test/tails", "/milonga/test2/layouts/18446744073709551614"];
+    assert!(others.iter().all(|key| etcd.ctl(0, &["put", key, "kept"]).status.success()));
+    let store = etcd.open();
+    for epoch in 1..=20 {
+        store.propose(&layout(epoch, 0)).await.unwrap();
+    }
+    // An empty etcd is at revision 1, and each change adds one.
+    assert!(etcd.ctl(0, &["compact", "--physical", "23"]).status.success());
+    assert_eq!(store.propose(&layout(2, 7)).await, Ok(layout(20, 0).into()));
+    for key in others {
+        assert_eq!(etcd.ctl(0, &["get", "--print-value-only", key]).stdout, b"kept\n");
+    }
 }
 
 #[tokio::test]

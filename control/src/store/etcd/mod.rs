@@ -2,6 +2,9 @@
 //!
 //! A slot's key ends with the complement of its epoch, so the latest is the first. Asked for the
 //! last key of a range, etcd would load every value to sort them.
+//!
+//! etcd keeps what is deleted or replaced until its history is compacted. That is left to etcd's own
+//! setting, since it would also end the history of whoever shares the cluster.
 
 mod endpoint;
 mod expiry;
@@ -22,7 +25,15 @@ use serde_json::{Value, json};
 
 pub use self::endpoint::EtcdEndpoint;
 use self::gateway::JsonGateway;
-use super::{LayoutStore, StoreError, Tails, slot};
+use super::{KEPT_EPOCHS, LayoutStore, StoreError, Tails, slot};
+
+/// Names that sort around those of all slots. ':' is the byte after '9'.
+const BEFORE_SLOTS: &str = "0";
+const AFTER_SLOTS: &str = ":";
+
+fn slot_name(epoch: u64) -> String {
+    format!("{:020}", !epoch)
+}
 
 /// A [`LayoutStore`] in etcd 3.4 or later. Clusters with different names can share one etcd.
 pub struct EtcdStore {
@@ -48,10 +59,14 @@ impl EtcdStore {
         }
     }
 
-    /// The request for the latest slot. ':' is the byte after '9'.
+    /// A key in the folder, in base64.
+    fn key(&self, name: &str) -> String {
+        BASE64_STANDARD.encode(format!("{}/{name}", self.folder))
+    }
+
+    /// The request for the latest slot.
     fn first_slot(&self) -> Value {
-        let [key, end] = ["/0", "/:"].map(|end| BASE64_STANDARD.encode(self.folder.clone() + end));
-        json!({ "key": key, "range_end": end, "limit": "1" })
+        json!({ "key": self.key(BEFORE_SLOTS), "range_end": self.key(AFTER_SLOTS), "limit": "1" })
     }
 
     /// Two clusters could each give an epoch to another layout. So this fails unless the members
@@ -101,23 +116,33 @@ impl LayoutStore for EtcdStore {
 
     fn propose<'a>(&'a self, layout: &'a Layout) -> BoxFuture<'a, Result<Arc<Layout>, StoreError>> {
         Box::pin(async move {
-            let key = BASE64_STANDARD.encode(format!("{}/{:020}", self.folder, !layout.epoch.0));
+            let name = slot_name(layout.epoch.0);
+            let (key, just_after) = (self.key(&name), self.key(&format!("{name}\0")));
             let value = BASE64_STANDARD.encode(slot::encode(layout, self.cluster)?);
+            let put = json!({ "request_put": { "key": key, "value": value } });
+            let prune = layout.epoch.0.checked_sub(KEPT_EPOCHS).map(|old| {
+                let (key, end) = (self.key(&slot_name(old)), self.key(AFTER_SLOTS));
+                json!({ "request_delete_range": { "key": key, "range_end": end } })
+            });
+            // A comparison of a range holds if it does for every key there, or for an absent key if
+            // there is none. So this one says that no slot of this epoch or a later one is taken.
+            //
             // The gateway ignores a misspelled field, and a transaction that compares nothing
             // overwrites the slot. Only the tests against a real etcd can check these names.
             let request = json!({
-                "compare": [
-                    { "key": key, "target": "CREATE", "result": "EQUAL", "create_revision": "0" }
-                ],
-                "success": [{ "request_put": { "key": key, "value": value } }],
-                "failure": [{ "request_range": { "key": key } }],
+                "compare": [{
+                    "key": self.key(BEFORE_SLOTS), "range_end": just_after,
+                    "target": "CREATE", "result": "EQUAL", "create_revision": "0",
+                }],
+                "success": Vec::from_iter([put].into_iter().chain(prune)),
+                "failure": [{ "request_range": { "key": key } }, { "request_range": self.first_slot() }],
             });
             let reply: TxnReply = self.gateway.call("/v3/kv/txn", &request).await?;
             if reply.succeeded {
                 return Ok(Arc::new(layout.clone()));
             }
-            let [Response { response_range }] = reply.responses;
-            match response_range.as_ref().and_then(|range| range.kvs.first()) {
+            let ranges = reply.responses.iter().flat_map(|response| &response.response_range);
+            match ranges.flat_map(|range| &range.kvs).next() {
                 Some(winner) => self.decode(winner),
                 None => Err(StoreError::Unavailable("etcd did not say what holds the slot".into())),
             }
@@ -186,7 +211,7 @@ struct ReplyHeader {
 struct TxnReply {
     #[serde(default)]
     succeeded: bool,
-    responses: [Response; 1],
+    responses: Vec<Response>,
 }
 
 #[derive(Deserialize)]

@@ -18,6 +18,8 @@ use crate::cluster::{Coverage, Milestone, SUSPICION, TICK};
 
 /// A late proposal arrives in any one tick with odds of one in this many.
 const LATENESS: u32 = 40;
+/// The slots that are not pruned.
+const KEPT: usize = 2;
 
 /// What becomes of a proposal whose proposer gets no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +130,7 @@ impl State {
     }
 
     fn claim(&mut self, layout: Arc<Layout>) -> Arc<Layout> {
-        if let Some(holder) = self.slots.get(&layout.epoch) {
+        if let Some((_, holder)) = self.slots.range(layout.epoch..).next() {
             if *holder != layout {
                 self.coverage.note(Milestone::LostRace);
             }
@@ -142,6 +144,9 @@ impl State {
         }
         self.agreed.push(layout.clone());
         self.slots.insert(layout.epoch, layout.clone());
+        if self.slots.len() > KEPT {
+            self.slots.pop_first();
+        }
         layout
     }
 
