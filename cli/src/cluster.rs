@@ -8,7 +8,7 @@ use milonga_protocol::wire::{Address, FORMAT, Member};
 
 use crate::error::Error;
 use crate::target::{self, FileArg};
-use crate::{output, runtime};
+use crate::{output, parse, runtime, status};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -60,11 +60,17 @@ enum Command {
         #[arg(long, value_name = "HOST:PORT")]
         with: Option<Address>,
     },
-    /// Allow, or stop allowing, appends with fewer copies when no full chain can be formed
+    /// Change the fewest copies that an append may have, or the rate of rebuilds
+    ///
+    /// Both are kept in the layout, so they outlast failovers and restarts.
     Set {
-        /// The fewest copies that an append may have
-        #[arg(long, value_name = "N")]
-        min_copies: usize,
+        /// The fewest copies that an append may have, when no full chain can be formed
+        #[arg(long, value_name = "N", required_unless_present = "rebuild_rate")]
+        min_copies: Option<usize>,
+        /// The most that rebuilds and drains together copy in a second; 0 pauses them, and max
+        /// lifts the limit
+        #[arg(long, value_name = "SIZE|max", value_parser = rebuild_rate)]
+        rebuild_rate: Option<RebuildRate>,
     },
     /// Wait until the cluster has this release's stored format
     ///
@@ -87,6 +93,18 @@ enum Command {
         #[arg(long)]
         accept_loss: bool,
     },
+}
+
+/// Bytes a second, or no limit.
+#[derive(Clone, Copy)]
+struct RebuildRate(Option<u64>);
+
+fn rebuild_rate(text: &str) -> Result<RebuildRate, String> {
+    if text == "max" {
+        return Ok(RebuildRate(None));
+    }
+    let rate = parse::size(text.strip_suffix("/s").unwrap_or(text));
+    rate.map(|rate| RebuildRate(Some(rate))).map_err(|why| format!("{why}; or max, for no limit"))
 }
 
 #[derive(clap::Args)]
@@ -133,12 +151,8 @@ pub(crate) fn run(args: Args) -> Result<(), Error> {
                 let replaced = operator.replace(&drives.into(), node, show_progress).await?;
                 print_gone("replaced", &replaced, &file)
             }
-            Command::Set { min_copies } => {
-                let layout = operator.set_min_copies(min_copies).await?;
-                output::line(format_args!(
-                    "appends need {} of {} copies",
-                    layout.min_copies, layout.copies
-                ))
+            Command::Set { min_copies, rebuild_rate } => {
+                set(&mut operator, min_copies, rebuild_rate).await
             }
             Command::Upgrade { format } => {
                 let layout = operator.await_format(format).await?;
@@ -184,6 +198,22 @@ async fn add(
             output::note(format_args!("every drive of {address} is a member already"));
         }
         print_each("added", &added)?;
+    }
+    Ok(())
+}
+
+async fn set(
+    operator: &mut Operator,
+    min_copies: Option<usize>,
+    rebuild_rate: Option<RebuildRate>,
+) -> Result<(), Error> {
+    if let Some(min_copies) = min_copies {
+        let copies = operator.set_min_copies(min_copies).await?.copies;
+        output::line(format_args!("appends need {min_copies} of {copies} copies"))?;
+    }
+    if let Some(RebuildRate(rate)) = rebuild_rate {
+        operator.set_rebuild_rate(rate).await?;
+        output::line(format_args!("rebuilds {}", status::rebuild_rate(rate)))?;
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ pub(crate) fn status(process: u8, units: Vec<UnitStatus>) -> Status {
 pub(crate) fn sound(id: UnitId) -> UnitStatus {
     UnitStatus {
         reads: 0,
-        capacity_bytes: 0,
+        capacity_bytes: 1 << 30,
         id,
         path: "drive".into(),
         origin: None,
@@ -79,7 +79,9 @@ pub(crate) fn sound(id: UnitId) -> UnitStatus {
         stalled: Duration::ZERO,
         full: false,
         free_bytes: 1 << 30,
-        least_free_percent: 100,
+        usable_bytes: 1 << 30,
+        streams: 0,
+        stream_limit: 100,
         trimmed: Offset(0),
         tail: Offset(0),
         written_bytes: 0,

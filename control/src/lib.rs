@@ -40,7 +40,7 @@ pub use error::{ControlError, Offsets};
 pub use operate::{Acceptance, Operator, Recovery, Risk, Selection, init, scrub};
 pub use repair::scrub::ScrubReport;
 pub use status::{
-    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
-    StatusError, StoreVerdict,
+    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, SpaceStatus,
+    State, StatusError, StoreVerdict,
 };
 pub use store::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore, StoreError, Tails};

@@ -105,7 +105,7 @@ fn starting_time(
 
 /// Stops the process before it can propose a layout that could lose an entry. `sealed` is the units
 /// that answered the seal, each with its tail.
-fn assert_follows(
+pub(crate) fn assert_follows(
     current: &Layout,
     next: &Layout,
     facts: &Facts,
@@ -130,7 +130,9 @@ fn assert_follows(
         let (extent, chain) = current.locate(first).expect("the start of the log never falls");
         let held = &current.extents[extent].chains[chain].units;
         let has_it = |&unit| {
-            held.contains(&unit) || facts.copied.contains(&RangeCopy { extent, chain, unit })
+            held.contains(&unit)
+                || facts.copied.contains(&RangeCopy { extent, chain, unit })
+                || (facts.merged && current.is_merging_to(unit, &(first..first.next())))
         };
         assert!(
             share.chain.units.iter().all(has_it),

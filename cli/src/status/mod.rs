@@ -11,6 +11,7 @@ use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use self::rates::Rates;
+pub(crate) use self::text::rebuild_rate;
 use crate::error::Error;
 use crate::target::{Target, TargetArg};
 use crate::{output, parse, runtime, zk};

@@ -3,22 +3,50 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
-use comfy_table::{Table, presets};
-use milonga_control::{ClusterStatus, DriveStatus, Offsets, State};
-use milonga_protocol::wire::{Offset, UnitId};
+use comfy_table::Table;
+use milonga_control::{ClusterStatus, DriveStatus, Offsets, SpaceStatus, State};
+use milonga_protocol::wire::{Fullness, Offset, UnitId};
 
 use super::rates::{DriveRates, Rates};
+use crate::output::table;
 
 pub(super) fn describe(status: &ClusterStatus, rates: Option<&Rates>) -> String {
     let ClusterStatus { epoch, tail, format, why, .. } = status;
     let health = if status.healthy { "healthy" } else { "degraded" };
     let appends = if status.writable { "writable" } else { "not writable" };
     let rate = rates.map(|it| format!(", {:.0} appends/s", it.offsets_per_s)).unwrap_or_default();
+    let space = status.space.map(|it| format!("\nspace: {}", space(it))).unwrap_or_default();
+    let rebuilds = match status.rebuild_rate {
+        None => String::new(),
+        rate => format!("\nrebuilds {}", rebuild_rate(rate)),
+    };
     format!(
-        "epoch {epoch}, tail {tail}, {health}, {appends}, format {format}{rate}\nwhy this epoch began: {why}\n\n{}\n\n{}",
+        "epoch {epoch}, tail {tail}, {health}, {appends}, format {format}{rate}\nwhy this epoch began: {why}{space}{rebuilds}\n\n{}\n\n{}",
         members(status, rates).trim_fmt(),
         chains(status).trim_fmt()
     )
+}
+
+fn space(space: SpaceStatus) -> String {
+    let fullness = match space.fullness {
+        Fullness::Ample => "ample",
+        Fullness::Short => "short",
+        Fullness::Full => "full",
+        Fullness::Critical => "critical",
+    };
+    let [available, capacity, reserved] =
+        [space.available_bytes, space.capacity_bytes, space.reserved_bytes].map(ByteSize);
+    let held = if space.held { ", held by a backup" } else { "" };
+    format!("{fullness}, {available} of {capacity} available, {reserved} reserved{held}")
+}
+
+/// What follows "rebuilds".
+pub(crate) fn rebuild_rate(rate: Option<u64>) -> String {
+    match rate {
+        None => "have no limit".into(),
+        Some(0) => "are paused".into(),
+        Some(rate) => format!("are limited to {}/s", ByteSize(rate)),
+    }
 }
 
 /// One row for each drive, and for each server that has none.
@@ -68,15 +96,6 @@ fn chains(status: &ClusterStatus) -> Table {
             let racks = if chain.racks.is_empty() { "-".into() } else { chain.racks.join(", ") };
             table.add_row([offsets.to_string(), racks, drives.join(", ")]);
         }
-    }
-    table
-}
-
-fn table<'a>(header: impl IntoIterator<Item = &'a str>) -> Table {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(Vec::from_iter(header));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 1));
     }
     table
 }

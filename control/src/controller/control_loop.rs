@@ -1,8 +1,7 @@
 //! A controller that has a layout: from what it hears to the next one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -18,7 +17,6 @@ use super::error_log::ErrorLog;
 use super::monitor::Monitor;
 use super::scheduler::RepairScheduler;
 use super::store_check::{latest_since, save_tails};
-use super::task::RepairContext;
 use crate::locate::{Clones, follow_drives, follow_sequencers};
 use crate::plan::{Facts, name, plan};
 use crate::reconfigure::{is_serving, reconfigure};
@@ -27,6 +25,8 @@ use crate::{ClusterFile, ControlError, LayoutStore, Tails};
 
 /// How often to ask the other controllers while a new suspicion waits for their word.
 const HURRY: Duration = Duration::from_millis(5);
+/// In suspicion timeouts: how long an extent whose merge has failed gives way to others.
+const MERGE_REST: u32 = 300;
 
 pub(super) struct ControlLoop {
     settings: ControllerSettings,
@@ -41,7 +41,8 @@ pub(super) struct ControlLoop {
     layout: Arc<Layout>,
     /// The epoch's tasks, while this controller is on duty.
     repairs: Option<RepairScheduler>,
-    context: Arc<RepairContext>,
+    /// The starts of the extents whose merges have failed, and when.
+    failed_merges: BTreeMap<Offset, Instant>,
     absences: Absences,
     clones: Clones,
     errors: ErrorLog,
@@ -69,17 +70,15 @@ impl ControlLoop {
         let file = latest_file.get();
         let mut peers =
             Peers::new(Dialer { patience: settings.suspicion_timeout, ..dialer.clone() });
-        let mut monitor = Monitor::new(settings.clone(), layout.clone(), store.clone());
+        let mut monitor =
+            Monitor::new(settings.clone(), layout.clone(), store.clone(), dialer.clone());
         if saved.fits(&layout) {
             monitor.detector().tails.merge(saved);
         }
         monitor.watch(&layout, &file.servers(), &mut peers);
         let now = Instant::now();
         Self {
-            context: Arc::new(RepairContext {
-                scrub_interval: settings.scrub_interval,
-                ..RepairContext::default()
-            }),
+            failed_merges: BTreeMap::new(),
             bulk_peers: Peers::new(dialer),
             repairs: None,
             absences: Absences::default(),
@@ -205,6 +204,7 @@ impl ControlLoop {
             units: working_units(&layout, &detector.tails, self.settings.long_timeout(), status),
             outdated: detector.outdated(&layout).collect(),
             listed_as_spare: listed.collect(),
+            space: status(address)?.sequencer.map(|it| it.space).unwrap_or_default(),
             ..Facts::default()
         };
         if let Some(mirror) = awaited_mirror(&layout, &facts, |node| detector.may_be_booting(node))
@@ -230,21 +230,24 @@ impl ControlLoop {
         if tail != self.tail.0 {
             self.tail = (tail, now);
         }
-        self.context.busy.store(now - self.tail.1 < settings.heartbeat() * 2, Relaxed);
 
         let new_repairs = || {
             RepairScheduler::new(
                 Routes::new(layout.clone(), &mut self.bulk_peers),
-                self.context.clone(),
+                settings.scrub_interval,
             )
         };
         let repairs = self.repairs.get_or_insert_with(new_repairs);
+        repairs.throttle(&facts, now - self.tail.1 < settings.heartbeat() * 2);
         let run_of = |unit| {
             let node = &current.member(unit)?.node;
             Some(self.monitor.detector().status(node, layout.epoch)?.process)
         };
         repairs.start(&facts, &self.absences.returned(settings, layout, now), run_of);
         repairs.add_results(&mut facts);
+        self.failed_merges.retain(|_, at| now - *at < settings.suspicion_timeout * MERGE_REST);
+        self.failed_merges.extend(facts.unmergeable.iter().map(|start| (*start, now)));
+        facts.unmergeable.extend(self.failed_merges.keys());
         let mut causes = repairs.evict_damaged(&mut facts);
         facts.are_returning =
             self.absences.are_returning(settings, now) || !facts.reconciled.is_empty();

@@ -6,6 +6,7 @@ mod detector;
 mod error_log;
 mod monitor;
 mod observations;
+mod room;
 mod scheduler;
 mod settings;
 mod start;

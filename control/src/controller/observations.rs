@@ -45,6 +45,11 @@ impl Observations {
         detector
     }
 
+    /// Sends a round of heartbeats now.
+    pub(super) fn hurry(&self) {
+        self.round.update(|round| round.number += 1);
+    }
+
     /// Takes a layout if it is later than the latest known.
     pub(super) fn offer(&self, layout: Arc<Layout>) {
         self.round.update(|round| {

@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::task::{RepairContext, RepairTask, TaskResult, diagnose, perform};
-use crate::plan::{Facts, Overflow, RangeCopy, name};
+use crate::plan::{Facts, Overflow, RangeCopy, floors, name};
+use crate::repair::throttle::Throttle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -30,8 +31,8 @@ pub(super) struct RepairScheduler {
     routes: Arc<Routes>,
     context: Arc<RepairContext>,
     progress: BTreeMap<RepairTask, TaskState>,
-    /// For a task that proves a unit current, the run of its node in which it began.
-    runs: BTreeMap<RepairTask, Option<ProcessId>>,
+    /// For a task that proves units current, the runs of their nodes in which it began.
+    runs: BTreeMap<RepairTask, Vec<Option<ProcessId>>>,
     overflows: Vec<Overflow>,
     unreadable: Vec<Range<Offset>>,
     to_evict: BTreeSet<UnitId>,
@@ -39,10 +40,11 @@ pub(super) struct RepairScheduler {
 }
 
 impl RepairScheduler {
-    pub(super) fn new(routes: Routes, context: Arc<RepairContext>) -> Self {
+    pub(super) fn new(routes: Routes, scrub_interval: Duration) -> Self {
+        let throttle = Throttle::new(routes.layout.rebuild_rate);
         Self {
             routes: Arc::new(routes),
-            context,
+            context: Arc::new(RepairContext { throttle, scrub_interval }),
             progress: BTreeMap::new(),
             runs: BTreeMap::new(),
             overflows: Vec::new(),
@@ -50,6 +52,11 @@ impl RepairScheduler {
             to_evict: BTreeSet::new(),
             tasks: JoinSet::new(),
         }
+    }
+
+    /// Tells copies whether clients are appending, and how much room they must leave.
+    pub(super) fn throttle(&self, facts: &Facts, is_busy: bool) {
+        self.context.throttle.update(is_busy, floors(&self.routes.layout, facts));
     }
 
     /// Starts those that are due and have not been started. `returned` is the evicted units that
@@ -60,9 +67,9 @@ impl RepairScheduler {
         returned: &BTreeSet<UnitId>,
         run_of: impl Fn(UnitId) -> Option<ProcessId>,
     ) {
-        let layout = &self.routes.layout;
+        let layout = &self.routes.layout.clone();
         // A unit that has restarted since may be an older copy, without the task's work.
-        let run = |task: &RepairTask| task.proves().and_then(&run_of);
+        let run = |task: &RepairTask| Vec::from_iter(task.proves(layout).into_iter().map(&run_of));
         self.progress.retain(|task, it| *it != TaskState::Done || self.runs[task] == run(task));
         // Each would take the offsets that are not loaded yet for holes.
         if layout.is_restoring() {
@@ -107,6 +114,7 @@ impl RepairScheduler {
                 );
             }
         }
+        due.extend(layout.merge.map(|_| RepairTask::Merge));
         // The others would take the lost offsets for holes.
         if !layout.write_offs.is_empty() {
             due.retain(|task| {
@@ -185,15 +193,26 @@ impl RepairScheduler {
     }
 
     /// Adds what has been achieved to `facts`. A new epoch starts every copy again by comparing
-    /// indexes, so those that are whole wait for those that are running.
+    /// indexes, so those that are whole wait for those that are running, unless they are paused.
     pub(super) fn add_results(&self, facts: &mut Facts) {
         facts.overflows.clone_from(&self.overflows);
-        let is_copying =
-            self.progress.iter().any(|it| matches!(it, (RepairTask::Copy(_), TaskState::Running)));
+        let layout = &self.routes.layout;
+        let is_copying = layout.rebuild_rate != Some(0)
+            && self
+                .progress
+                .iter()
+                .any(|it| matches!(it, (RepairTask::Copy(_), TaskState::Running)));
         if !is_copying {
             facts.unreadable.clone_from(&self.unreadable);
         }
         facts.written_off = self.progress.get(&RepairTask::WriteOff) == Some(&TaskState::Done);
+        match self.progress.get(&RepairTask::Merge).zip(layout.merge) {
+            Some((TaskState::Done, _)) => facts.merged = true,
+            Some((TaskState::Stuck, it)) => {
+                facts.unmergeable.extend([layout.extents[it.from].start])
+            }
+            _ => {}
+        }
         for (&task, progress) in &self.progress {
             match (task, progress) {
                 (RepairTask::Reconcile(unit), TaskState::Done) => facts.reconciled.insert(unit),

@@ -1,15 +1,15 @@
 //! Each piece of repair that a controller does, and what can come of it.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use milonga_protocol::transport::{CallError, Routes};
 use milonga_protocol::wire::{Layout, Offset, Refusal, UnitId};
 use tokio::time::sleep;
 
-use crate::plan::{Overflow, RangeCopy, name};
+use crate::plan::{Overflow, RangeCopy, name, receivers};
 use crate::repair::damage::Damage;
+use crate::repair::throttle::Throttle;
 use crate::{Offsets, repair};
 
 /// Long enough for a heartbeat to replace the status that a task was started on.
@@ -26,6 +26,7 @@ pub(super) enum RepairTask {
     FillHoles,
     Reconcile(UnitId),
     Copy(RangeCopy),
+    Merge,
     /// For a full unit that is in no chain, and so hears of no trim.
     Trim(UnitId),
     Release(UnitId),
@@ -36,11 +37,12 @@ pub(super) enum RepairTask {
 }
 
 impl RepairTask {
-    /// The unit that the next layout would trust on the strength of it.
-    pub(super) fn proves(self) -> Option<UnitId> {
-        match self {
-            Self::Reconcile(unit) | Self::Copy(RangeCopy { unit, .. }) => Some(unit),
-            _ => None,
+    /// The units that the next layout would trust on the strength of it.
+    pub(super) fn proves(self, layout: &Layout) -> Vec<UnitId> {
+        match (self, layout.merge) {
+            (Self::Reconcile(unit) | Self::Copy(RangeCopy { unit, .. }), _) => vec![unit],
+            (Self::Merge, Some(merge)) => receivers(layout, merge).map(|(_, unit)| unit).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -58,6 +60,7 @@ impl RepairTask {
                 let offsets = Offsets(layout.extents[extent].start..end);
                 format!("the copy of offsets {offsets} to {}", name(unit))
             }
+            Self::Merge => "merging two extents".into(),
             Self::Trim(unit) => format!("trimming {}", name(unit)),
             Self::Release(unit) => format!("freeing needless copies on {}", name(unit)),
             Self::Scrub => "the scrub".into(),
@@ -81,11 +84,9 @@ pub(super) enum TaskResult {
     Overflowed(Vec<Overflow>),
 }
 
-/// What tasks share with the controller, from one epoch to the next.
-#[derive(Default)]
+/// What the tasks of an epoch share with the controller.
 pub(super) struct RepairContext {
-    /// Whether clients are appending.
-    pub(super) busy: AtomicBool,
+    pub(super) throttle: Throttle,
     pub(super) scrub_interval: Duration,
 }
 
@@ -111,8 +112,11 @@ pub(super) async fn perform(
         RepairTask::FillRequests => repair::fill_requests::serve(routes).await?,
         RepairTask::Reconcile(unit) => repair::reconcile::reconcile(routes, unit).await?,
         RepairTask::Copy(copy) => {
-            return repair::copy::copy(routes, copy, &context.busy).await.map(TaskResult::Copied);
+            return repair::copy::copy(routes, copy, &context.throttle)
+                .await
+                .map(TaskResult::Copied);
         }
+        RepairTask::Merge => repair::merge::merge(routes, &context.throttle).await?,
         RepairTask::Trim(unit) => {
             for chain in routes.open_chains() {
                 routes.unit(unit).take_marks(chain.last()).await?;

@@ -79,6 +79,8 @@ pub async fn init(
         // It has no sequencer, and so grants nothing.
         time: Timestamp(0),
         parts: parts_taken_by(statuses.values().flatten().flat_map(|status| &status.units)),
+        merge: None,
+        rebuild_rate: None,
         members,
         extents: vec![Extent { start: Offset(0), stripe: file.stripe, chains }],
     };

@@ -59,6 +59,24 @@ impl Operator {
         .await
     }
 
+    /// Limits the bytes a second of all rebuilds, drains and merges together. Zero pauses them, and
+    /// none lifts the limit.
+    pub async fn set_rebuild_rate(
+        &mut self,
+        rate: Option<u64>,
+    ) -> Result<Arc<Layout>, ControlError> {
+        let action = match rate {
+            None => "lifted the limit on rebuilds".into(),
+            Some(0) => "paused rebuilds".into(),
+            Some(rate) => format!("limited rebuilds to {rate} bytes a second"),
+        };
+        self.change(&action, &|layout, _| {
+            layout.rebuild_rate = rate;
+            Ok(())
+        })
+        .await
+    }
+
     pub(crate) async fn follow(&self) -> Result<EpochTracker, ControlError> {
         Ok(EpochTracker::new(&self.dialer, self.layout().await?))
     }

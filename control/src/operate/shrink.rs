@@ -71,7 +71,7 @@ fn check_replaceable(layout: &Layout, facts: &Facts, units: &[UnitId]) -> Result
     if stops_appends || dependants(&next, units).any(|chain| chain.joining.is_empty()) {
         let copies = layout.copies;
         return Err(ControlError::Refused(format!(
-            "the other drives cannot keep {copies} copies on {copies} nodes; add a drive first, or use `milonga cluster replace`"
+            "the other drives cannot keep {copies} copies on {copies} nodes, with room left for appends; add a drive first, or use `milonga cluster replace`"
         )));
     }
     Ok(())

@@ -1,7 +1,13 @@
 //! The next layout, as a pure function of this one and of what is known.
 
+mod headroom;
+mod merge;
+mod open;
 mod placement;
 mod rebuild;
+mod room;
+mod size;
+mod spares;
 mod split;
 mod spread;
 mod target;
@@ -11,13 +17,18 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use milonga_protocol::wire::limits::MAX_WHY;
+use milonga_protocol::wire::limits::{MAX_LAYOUT, MAX_WHY};
 use milonga_protocol::wire::{
-    Chain, Doubt, Extent, FORMAT, Halt, Layout, Member, MemberState, Offset, PartLimits, Sequencer,
+    Chain, Doubt, FORMAT, Layout, Member, MemberState, Offset, PartLimits, Sequencer, Space,
     UnitId, UnitStatus,
 };
 
+pub(crate) use self::headroom::{GRACE_SHARE, floors};
+pub(crate) use self::merge::receivers;
 pub(crate) use self::placement::form_chains;
+pub(crate) use self::rebuild::{Rebuild, rebuilds};
+pub(crate) use self::room::room;
+pub(crate) use self::size::is_near_limit;
 pub(crate) use self::split::Overflow;
 pub(crate) use self::spread::unneeded_ranges;
 use crate::{ControlError, Offsets};
@@ -59,6 +70,12 @@ pub(crate) struct Facts {
     pub(crate) unreadable: Vec<Range<Offset>>,
     /// Whether the layout's write-offs have been done.
     pub(crate) written_off: bool,
+    /// Whether the layout's merge has been done.
+    pub(crate) merged: bool,
+    /// The starts of extents whose merge has lately kept failing.
+    pub(crate) unmergeable: BTreeSet<Offset>,
+    /// The log's space, as a sequencer sees it.
+    pub(crate) space: Space,
 }
 
 impl Facts {
@@ -95,6 +112,7 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     let layout = Layout { epoch: current.epoch.next(), base, ..current.clone() };
     let mut plan = Plan { layout, reasons: facts.causes.clone() };
     plan.promote(facts);
+    plan.finish_merge(facts);
     plan.hold_back(current, facts);
     plan.shed(facts);
     plan.drop_trimmed(facts);
@@ -102,11 +120,13 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
     plan.readmit(facts);
     plan.call_up_spares(facts);
     plan.recall_displaced(facts);
+    plan.grow_onto_spares(facts);
     plan.open_chains(facts);
     plan.drop_surplus_copies(facts);
     plan.start_copies(facts);
-    plan.merge_extents();
+    plan.merge_equal_extents();
     plan.carry_write_offs(facts);
+    plan.start_merge(current, facts);
     // Every unit that is in a chain, or joins one, works.
     plan.layout.parts = parts_taken_by(facts.units.values());
     if current.format < FORMAT {
@@ -128,6 +148,9 @@ pub(crate) fn plan(current: &Layout, facts: &Facts, base: Offset) -> Result<Plan
         plan.layout.sequencers.push(active.address.clone());
     }
     plan.layout.why = summarize(&plan.reasons);
+    if plan.layout.encoded_len() > MAX_LAYOUT {
+        plan.layout.why.clear();
+    }
     plan.layout.validate()?;
     Ok(plan)
 }
@@ -152,7 +175,7 @@ fn summarize(reasons: &[String]) -> String {
 }
 
 /// Fails if no layout could follow a seal. The base is not known until then, and one that has risen
-/// can take another extent.
+/// takes more bytes.
 pub(crate) fn rehearse(current: &Layout, facts: &Facts) -> Result<(), ControlError> {
     plan(current, facts, Offset(Offset::END.0 - 1)).map(drop)
 }
@@ -190,10 +213,9 @@ impl Plan {
             // A partial copy is the last resort of a recovery, so it goes first.
             chain.lost.splice(..0, joined);
             chain.lost.extend(served);
-            // A chain of full strength waits for nobody.
-            if chain.units.len() >= copies {
-                chain.lost.clear();
-            }
+            // A chain of full strength waits for nobody, and no other for more than the latest few.
+            let awaited = if chain.units.len() >= copies { 0 } else { 2 * copies };
+            chain.lost.drain(..chain.lost.len().saturating_sub(awaited));
         }
         for member in &mut self.layout.members {
             if member.state == MemberState::Current && is_down(&member.id) {
@@ -218,70 +240,6 @@ impl Plan {
         }
     }
 
-    /// A spare trades places with each unit that is lost or leaving. It never stands in for a
-    /// full one, so that it is still there when it is needed.
-    fn call_up_spares(&mut self, facts: &Facts) {
-        let members = &mut self.layout.members;
-        for gone in 0..members.len() {
-            if members[gone].spare || is_staying(&members[gone]) {
-                continue;
-            }
-            let spares =
-                (0..members.len()).filter(|&it| members[it].spare && has_room(&members[it], facts));
-            let distance = |it: &usize| {
-                (members[*it].rack != members[gone].rack, members[*it].node != members[gone].node)
-            };
-            if let Some(spare) = spares.min_by_key(distance) {
-                (members[spare].spare, members[gone].spare) = (false, true);
-                self.reasons.push(format!("the spare {} is called up", name(&members[spare])));
-            }
-        }
-    }
-
-    /// Chooses the chains for new entries. Nothing moves: they get an extent of their own.
-    fn open_chains(&mut self, facts: &Facts) {
-        let layout = &mut self.layout;
-        let last = &layout.extents[layout.extents.len() - 1];
-        let form = |eligible: &dyn Fn(&Member) -> bool| {
-            // One that is draining has become a spare only by trading places with one.
-            let in_use = layout.members.iter().filter(|member| !member.spare || member.draining);
-            let units: Vec<_> = in_use.filter(|member| eligible(member)).collect();
-            let mut formed = (layout.min_copies..=layout.copies)
-                .rev()
-                .map(|copies| form_chains(&units, copies, &last.chains));
-            formed.find(|chains| !chains.is_empty())
-        };
-        // Draining units take new entries only if there would be too few without them.
-        let chains = form(&|member| has_room(member, facts)).or_else(|| {
-            form(&is_staying).is_none().then(|| form(&|member| can_take_entries(member, facts)))?
-        });
-        let halt = chains
-            .is_none()
-            .then(|| if form(&is_staying).is_some() { Halt::Full } else { Halt::TooFewUnits });
-        if halt != layout.halt && !layout.is_restoring() {
-            self.reasons.push(match halt {
-                None => "appends can go on".into(),
-                Some(Halt::Full) => "every chain is full".into(),
-                Some(_) => "too few units are left for a chain".into(),
-            });
-            layout.halt = halt;
-        }
-        let Some(chains) = chains else { return };
-        let unchanged = chains
-            .iter()
-            .map(|chain| &chain.units)
-            .eq(last.chains.iter().map(|chain| &chain.units));
-        if !unchanged || last.chains.iter().any(|chain| !chain.joining.is_empty()) {
-            self.reasons.push(match chains.len() {
-                1 => "new entries go to another chain".into(),
-                count => format!("new entries go to another set of {count} chains"),
-            });
-            let extent = Extent { start: layout.base, stripe: last.stripe, chains };
-            layout.extents.pop_if(|last| last.start == extent.start);
-            layout.extents.push(extent);
-        }
-    }
-
     /// A new one ends at the base, and any is void once its unit has been lost in turn.
     fn carry_write_offs(&mut self, facts: &Facts) {
         let Layout { write_offs, base, .. } = &mut self.layout;
@@ -291,12 +249,6 @@ impl Plan {
         }
         write_offs.retain(|it| facts.units.contains_key(&it.unit));
         write_offs.iter_mut().for_each(|it| it.offsets.end = it.offsets.end.min(*base));
-    }
-
-    fn merge_extents(&mut self) {
-        self.layout.extents.dedup_by(|later, earlier| {
-            (later.stripe, &later.chains) == (earlier.stripe, &earlier.chains)
-        });
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::{self, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 
-use milonga_protocol::wire::{Chain, Member};
+use milonga_protocol::wire::{Chain, Layout, Member, UnitId};
 
 /// The largest failure that a chain survives.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,10 @@ impl Spread {
             Self::Node
         }
     }
+}
+
+pub(super) fn members<'a>(layout: &'a Layout, units: &[UnitId]) -> Vec<&'a Member> {
+    units.iter().filter_map(|unit| layout.member(*unit)).collect()
 }
 
 /// How many nodes these units are on. Drives that have moved can share one.

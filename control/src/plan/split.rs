@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use milonga_protocol::wire::{Extent, Layout, Offset, UnitId};
 
-use super::{Facts, Plan, name};
+use super::{Facts, Plan, is_near_limit, name};
 
 /// Offsets below the base, in one extent, of which a unit lacks some that it cannot take.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,9 @@ impl Plan {
         let mut relieved = BTreeSet::new();
         for Overflow { offsets, unit } in &facts.overflows {
             let Some((_, index)) = self.layout.locate(offsets.start) else { continue };
+            if is_near_limit(&self.layout) {
+                break;
+            }
             for piece in carve(&mut self.layout, offsets) {
                 let chain = &mut piece.chains[index];
                 if let Some(place @ 1..) = chain.units.iter().position(|it| it == unit)

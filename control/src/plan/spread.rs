@@ -3,12 +3,12 @@
 //! A crowded chain is given one more copy, elsewhere, and then gives up the one that it needs least.
 //! So it is never weaker on the way.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use milonga_protocol::wire::{Chain, Layout, Member, MemberState, Offset, UnitId};
 
-use super::placement::{Spread, nodes};
+use super::headroom::Headroom;
+use super::placement::{Spread, members, nodes};
 use super::target::{best_target, open_chains};
 use super::{Facts, Plan, has_room, is_staying, name};
 
@@ -21,15 +21,14 @@ fn strength(chain: &[&Member]) -> (usize, Spread) {
     (nodes(chain), Spread::of(chain))
 }
 
-fn members<'a>(layout: &'a Layout, units: &[UnitId]) -> Vec<&'a Member> {
-    units.iter().filter_map(|unit| layout.member(*unit)).collect()
+/// The least spread of the chains that new entries go to.
+pub(super) fn open_spread(layout: &Layout) -> Option<Spread> {
+    open_chains(layout).iter().map(|open| Spread::of(&members(layout, &open.units))).min()
 }
 
 /// Whether a chain has all its copies, and they are closer together than those of new entries.
-fn is_crowded(layout: &Layout, chain: &[&Member]) -> bool {
-    let open = open_chains(layout).iter().map(|open| Spread::of(&members(layout, &open.units)));
-    chain.len() == layout.copies
-        && (nodes(chain) < chain.len() || Some(Spread::of(chain)) < open.min())
+fn is_crowded(layout: &Layout, open: Option<Spread>, chain: &[&Member]) -> bool {
+    chain.len() == layout.copies && (nodes(chain) < chain.len() || Some(Spread::of(chain)) < open)
 }
 
 /// Each way to leave one unit out of a chain.
@@ -39,49 +38,54 @@ fn less_one<'a>(chain: &[&'a Member]) -> impl Iterator<Item = Vec<&'a Member>> {
 
 /// The unit that is to join a chain because it is crowded, if one is.
 pub(super) fn spreading_target<'a>(
-    layout: &'a Layout,
-    facts: &Facts,
-    chain: &Chain,
+    headroom: &Headroom<'a>,
+    open: Option<Spread>,
+    (extent, chain): (usize, &Chain),
 ) -> Option<&'a Member> {
+    let Headroom { layout, facts, .. } = *headroom;
     let holders = members(layout, &chain.units);
     let is_settled = layout.halt.is_none() && holders.iter().all(|unit| is_staying(unit));
-    if !is_settled || !is_crowded(layout, &holders) {
+    if !is_settled || !is_crowded(layout, open, &holders) {
         return None;
     }
     let fits = |unit: &Member, share: u64| {
         let has_margin = |unit: &UnitId| {
-            facts.units.get(unit).is_some_and(|it| it.free_bytes >= it.capacity_bytes / share)
+            facts.units.get(unit).is_some_and(|it| it.usable_bytes >= it.capacity_bytes / share)
         };
         let with_it = [&holders[..], &[unit]].concat();
         has_room(unit, facts)
             && has_margin(&unit.id)
             && less_one(&with_it).any(|rest| strength(&rest) > strength(&holders))
     };
-    let joining =
-        members(layout, &chain.joining).into_iter().find(|unit| fits(unit, 2 * FREE_SHARE));
+    let joining = members(layout, &chain.joining)
+        .into_iter()
+        .find(|unit| fits(unit, 2 * FREE_SHARE) && headroom.can_finish(extent, chain, unit.id));
     // Otherwise the first drive of a rack to come back would get every chain.
     let may_start =
         !facts.are_returning || layout.members.iter().all(|it| it.state == MemberState::Current);
     let is_wanted = |unit: &Member| may_start && !unit.spare && fits(unit, FREE_SHARE);
-    joining.or_else(|| best_target(layout, facts, &holders, chain, is_wanted))
+    joining.or_else(|| best_target(headroom, (extent, chain), &holders, is_wanted))
 }
 
 /// The ranges of which a unit may have a copy that no chain needs or will need.
 ///
 /// A copy that was called off stays. Dropping it would make room to start it again, without end.
 pub(crate) fn unneeded_ranges(layout: &Layout, unit: UnitId) -> Vec<Range<Offset>> {
-    let does_without = |chain: &Chain| {
+    let open = open_spread(layout);
+    let has_it = |chain: &Chain| chain.units.contains(&unit) || chain.lost.contains(&unit);
+    let is_settled = |chain: &Chain| {
         let holders = members(layout, &chain.units);
         holders.len() == layout.copies
-            && !is_crowded(layout, &holders)
+            && !is_crowded(layout, open, &holders)
             && chain.joining.is_empty()
-            && !(chain.units.contains(&unit) || chain.lost.contains(&unit))
     };
+    let merging = layout.merge.map(|merge| layout.extents[merge.from].start);
     let mut ranges = Vec::<Range<Offset>>::new();
     let ends = layout.extents.iter().skip(1).map(|next| next.start).chain([layout.base]);
     for (extent, end) in layout.extents.iter().zip(ends).filter(|(it, end)| it.start < *end) {
         match ranges.last_mut() {
-            _ if !extent.chains.iter().all(does_without) => {}
+            _ if merging == Some(extent.start) || extent.chains.iter().any(has_it) => {}
+            _ if !extent.chains.iter().all(is_settled) => {}
             Some(last) if last.end == extent.start => last.end = end,
             _ => ranges.push(extent.start..end),
         }
@@ -90,43 +94,11 @@ pub(crate) fn unneeded_ranges(layout: &Layout, unit: UnitId) -> Vec<Range<Offset
 }
 
 impl Plan {
-    /// A unit that a spare stood in for becomes the spare. But if that leaves too many of those in
-    /// use in one place for every chain to reach out of it, they trade back.
-    pub(super) fn recall_displaced(&mut self, facts: &Facts) {
-        let (members, copies) = (&mut self.layout.members, self.layout.copies);
-        let is_listed_as_spare = |member: &Member| facts.listed_as_spare.get(&member.id).copied();
-        for back in 0..members.len() {
-            let unit = &members[back];
-            if copies == 1
-                || !unit.spare
-                || is_listed_as_spare(unit) != Some(false)
-                || !has_room(unit, facts)
-            {
-                continue;
-            }
-            let in_use = members.iter().filter(|it| !it.spare && has_room(it, facts));
-            let in_use = Vec::from_iter(in_use);
-            let place: fn(&Member) -> &str = match Spread::of(&[&in_use[..], &[unit]].concat()) {
-                Spread::Rack => |it| &it.rack,
-                Spread::Host | Spread::Node => |it| it.node.host(),
-            };
-            let mut places = BTreeMap::<_, Vec<_>>::new();
-            in_use.iter().for_each(|it| places.entry(place(it)).or_default().push(*it));
-            let crowd = places.into_iter().find(|(crowded, there)| {
-                *crowded != place(unit) && in_use.len() - there.len() < in_use.len() / copies
-            });
-            let leaver = crowd
-                .and_then(|(_, there)| there.into_iter().max_by_key(|it| is_listed_as_spare(it)));
-            if let Some(leaver) = leaver.map(|it| it.id) {
-                self.reasons.push(format!("{} is put to use again", name(unit)));
-                members.iter_mut().filter(|it| it.id == leaver).for_each(|it| it.spare = true);
-                members[back].spare = false;
-            }
-        }
-    }
-
     /// Takes a chain that has a unit too many down to its best spread, once all of them are sound.
     pub(super) fn drop_surplus_copies(&mut self, facts: &Facts) {
+        if self.layout.shares().all(|share| share.chain.units.len() <= self.layout.copies) {
+            return;
+        }
         let (before, mut reasons) = (self.layout.clone(), Vec::new());
         let is_fit = |unit: &&Member| is_staying(unit) && facts.is_sound(&unit.id);
         // Equal chains let extents merge.

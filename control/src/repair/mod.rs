@@ -7,10 +7,12 @@ pub(crate) mod copy;
 pub(crate) mod damage;
 pub(crate) mod doubt;
 pub(crate) mod fill_requests;
+pub(crate) mod merge;
 pub(crate) mod overflow;
 pub(crate) mod reconcile;
 pub(crate) mod release;
 pub(crate) mod scrub;
+pub(crate) mod throttle;
 pub(crate) mod write_off;
 
 use std::cmp::Reverse;
@@ -21,7 +23,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use milonga_protocol::transport::{CallError, ChainClient, Failure, Routes, UnitClient};
 use milonga_protocol::wire::limits::PAGE;
-use milonga_protocol::wire::{Listing, Offset, Refusal, Share, Stamp, UnitStatus};
+use milonga_protocol::wire::{Doubt, Listing, Offset, Refusal, Share, Stamp, UnitOp, UnitStatus};
 
 /// Small calls that are made at once.
 const IN_FLIGHT: usize = 128;
@@ -46,6 +48,29 @@ pub(crate) async fn fill_holes(routes: &Routes) -> Result<(), CallError> {
             result.and(chain.fill_holes(&share, Offset(0)..routes.layout.base).await.map(drop));
     }
     result
+}
+
+/// Readies a unit to be given entries of another chain in `range`, which is within one extent.
+///
+/// A unit counts the offsets between its own as settled. So before it takes on a second chain of an
+/// extent, its first must have no hole, and nothing in an open segment.
+async fn settle_own(
+    routes: &Routes,
+    unit: &UnitClient,
+    range: &Range<Offset>,
+) -> Result<(), CallError> {
+    for (share, chain) in routes.shares() {
+        if !share.range.contains(&range.start) || !share.chain.units.contains(&unit.id) {
+            continue;
+        }
+        chain.fill_holes(&share, range.clone()).await?;
+        unit.perform(UnitOp::Cover(range.start..range.start)).await?;
+        // A cover would pass off as trimmed what it has lost there and not been given again.
+        if status(unit).await?.doubt != Doubt::None {
+            return Err(unit.peer.error(Failure::Refused(Refusal::InDoubt)));
+        }
+    }
+    Ok(())
 }
 
 /// What a unit says of itself now.

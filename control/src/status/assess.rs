@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
+use milonga_protocol::wire::limits::MAX_LAYOUT;
 use milonga_protocol::wire::{
-    Address, Chain, Doubt, Member, MemberState, Offset, Report, UnitId, UnitStatus,
+    Address, Chain, Doubt, Fullness, Halt, Member, MemberState, Offset, Report, Space, UnitId,
+    UnitStatus,
 };
 
 use super::survey::{ServerAnswer, Survey};
 use super::{
-    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, State,
-    StoreVerdict,
+    ChainStatus, ClusterStatus, DriveStatus, ExtentStatus, MemberRole, MemberStatus, SpaceStatus,
+    State, StoreVerdict,
 };
+use crate::plan::{Facts, Rebuild, is_near_limit, rebuilds};
 use crate::survey::missed_a_seal;
 
 impl Survey {
@@ -21,9 +24,14 @@ impl Survey {
         let sequencers = layout.sequencers.iter().map(|address| self.sequencer(address));
         let replicated = self.unrepaired().is_empty()
             && layout.shares().all(|share| self.sound_copies(share.chain) >= layout.copies);
-        let writable =
-            layout.halt.is_none() && self.granting().is_some() && self.open_chains_serve();
-        let can_fail_over = !self.stores().any(|(_, it)| matches!(it, StoreVerdict::Unfit(_)));
+        let writable = layout.halt.is_none()
+            && self.granting().is_some()
+            && self.open_chains_serve()
+            && self.fullness() < Fullness::Full
+            && self.at_stream_limit().is_none();
+        let can_fail_over = !is_near_limit(layout)
+            && !self.stores().any(|(_, it)| matches!(it, StoreVerdict::Unfit(_)));
+        let rebuilds = self.rebuilds();
         let bookmarks = layout.members.iter().filter_map(|it| Some(self.unit(it)?.scrub.bookmark));
         ClusterStatus {
             epoch: layout.epoch,
@@ -33,11 +41,51 @@ impl Survey {
             healthy: replicated && writable && can_fail_over,
             replicated,
             writable,
-            warnings: self.warnings(),
+            warnings: self.warnings(&rebuilds),
             members: sequencers.chain(nodes.into_iter().map(|node| self.node(node))).collect(),
             extents: (0..layout.extents.len()).map(|index| self.extent(index)).collect(),
             scrubbed: bookmarks.max_by_key(|it| it.steps).unwrap_or_default().offset,
+            space: self.space().map(|space| SpaceStatus {
+                fullness: self.fullness(),
+                capacity_bytes: space.capacity,
+                free_bytes: space.free,
+                reserved_bytes: space.reserved.min(space.free),
+                available_bytes: space.available(),
+                held: space.is_held,
+            }),
+            layout_bytes: layout.encoded_len() as u64,
+            layout_limit_bytes: MAX_LAYOUT as u64,
+            rebuild_rate: layout.rebuild_rate,
+            rebuild_lacks_room: rebuilds.contains(&Some(Rebuild::NoRoom)),
         }
+    }
+
+    pub(super) fn space(&self) -> Option<Space> {
+        Some(self.granting()?.1.status.sequencer?.space).filter(|space| space.capacity > 0)
+    }
+
+    /// A log whose chains are all full is so, whatever its sequencer has been told.
+    pub(super) fn fullness(&self) -> Fullness {
+        let told = self.space().unwrap_or_default().fullness;
+        if self.layout.halt == Some(Halt::Full) { told.max(Fullness::Full) } else { told }
+    }
+
+    /// A unit that new entries go to, and that can know of no more streams.
+    pub(super) fn at_stream_limit(&self) -> Option<(&Member, &UnitStatus)> {
+        let mut units = self.open_members().filter_map(|it| Some((it, self.unit(it)?)));
+        units.find(|(_, unit)| unit.streams >= unit.stream_limit)
+    }
+
+    fn rebuilds(&self) -> Vec<Option<Rebuild>> {
+        let units = self.layout.members.iter().filter_map(|member| self.unit(member));
+        let units = units.filter(|unit| !unit.failed).map(|unit| (unit.id, unit.clone())).collect();
+        let space = self.space().unwrap_or_default();
+        rebuilds(&self.layout, &Facts { units, space, ..Facts::default() })
+    }
+
+    fn open_members(&self) -> impl Iterator<Item = &Member> {
+        let open = self.layout.extents.last().into_iter().flat_map(|extent| &extent.chains);
+        open.flat_map(|chain| self.members_of(chain))
     }
 
     fn extent(&self, index: usize) -> ExtentStatus {
@@ -83,9 +131,7 @@ impl Survey {
                 && unit.epoch == epoch
                 && unit.sealed < epoch
         };
-        let open = self.layout.shares().filter(|share| share.range.end == Offset::END);
-        let mut members = open.flat_map(|share| self.members_of(share.chain));
-        members.all(|member| self.unit(member).is_some_and(serves))
+        self.open_members().all(|member| self.unit(member).is_some_and(serves))
     }
 
     /// The layout's sequencer, if that very process has started the epoch.
@@ -203,8 +249,13 @@ impl Survey {
             state,
             free_bytes: unit.map_or(0, |unit| unit.free_bytes),
             capacity_bytes: unit.map_or(0, |unit| unit.capacity_bytes),
-            fullest_shard_percent: unit
-                .map_or(0, |it| 100_u8.saturating_sub(it.least_free_percent)),
+            fullest_shard_percent: unit.map_or(0, |it| {
+                let free = u128::from(it.usable_bytes) * 100 / u128::from(it.capacity_bytes.max(1));
+                100 - free.min(100) as u8
+            }),
+            usable_bytes: unit.map_or(0, |unit| unit.usable_bytes),
+            streams: unit.map_or(0, |unit| unit.streams),
+            stream_limit: unit.map_or(0, |unit| unit.stream_limit),
             rebuilt_percent: self
                 .answer(&member.node)
                 .and_then(|it| it.rebuilt.get(&member.id).copied()),

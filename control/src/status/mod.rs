@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use milonga_protocol::transport::Dialer;
-use milonga_protocol::wire::{Address, Epoch, Layout, Offset, UnitId};
+use milonga_protocol::wire::{Address, Epoch, Fullness, Layout, Offset, UnitId};
 use serde::{Deserialize, Serialize};
 
 pub use self::store::StoreVerdict;
@@ -30,12 +30,14 @@ pub struct ClusterStatus {
     pub format: u16,
     /// The next offset, from the sequencer, or from the units if it is down.
     pub tail: Offset,
-    /// Whether it is replicated and writable, and every sequencer could carry out a failover.
+    /// Whether it is replicated and writable, every sequencer could carry out a failover, and the
+    /// layout is not near its limit.
     pub healthy: bool,
     /// Whether every range has all its copies, each on a sound unit of its own node that serves this
     /// epoch, and no scrub has left an entry damaged.
     pub replicated: bool,
-    /// Whether the sequencer is granting this epoch's offsets, and appends are not halted.
+    /// Whether the sequencer is granting this epoch's offsets, appends are not halted, the log is
+    /// not full, and new streams are taken.
     pub writable: bool,
     /// What an operator should know, a sentence each.
     pub warnings: Vec<String>,
@@ -45,6 +47,33 @@ pub struct ClusterStatus {
     pub extents: Vec<ExtentStatus>,
     /// The offset that the background scrub has reached.
     pub scrubbed: Offset,
+    /// The log's space, once the active sequencer has been told it.
+    pub space: Option<SpaceStatus>,
+    /// The size of the layout.
+    pub layout_bytes: u64,
+    /// The most that it can be.
+    pub layout_limit_bytes: u64,
+    /// The bytes a second that an operator allows rebuilds, if there is a limit. Zero pauses them.
+    pub rebuild_rate: Option<u64>,
+    /// Whether a range lacks a copy that no drive has room for, beside what appends need.
+    pub rebuild_lacks_room: bool,
+}
+
+/// The log's space, in bytes of one copy. Spares count if the log may grow onto them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpaceStatus {
+    /// How full it is.
+    pub fullness: Fullness,
+    /// What its drives hold when empty.
+    pub capacity_bytes: u64,
+    /// What they have left.
+    pub free_bytes: u64,
+    /// The part of that which is kept for deletes, renewals and the largest object's checkpoint.
+    pub reserved_bytes: u64,
+    /// The rest, which appends can add.
+    pub available_bytes: u64,
+    /// Whether a backup has asked that no history be dropped.
+    pub held: bool,
 }
 
 /// A range of offsets, which is dealt in stripes to chains.
@@ -104,6 +133,12 @@ pub struct DriveStatus {
     pub capacity_bytes: u64,
     /// How full its fullest shard is. The drive is full when one is.
     pub fullest_shard_percent: u8,
+    /// The room until then, if its shards fill evenly.
+    pub usable_bytes: u64,
+    /// The streams that its fullest shard knows of, some of which it may be able to forget.
+    pub streams: u32,
+    /// With this many, new streams are refused.
+    pub stream_limit: u32,
     /// While it is rebuilding, how much of the offsets that it is to hold it has been through.
     pub rebuilt_percent: Option<u8>,
     /// Entries read from it since its node started.

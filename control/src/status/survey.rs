@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use milonga_protocol::transport::{CallError, Dialer, Failure, Peer, UnitClient};
-use milonga_protocol::wire::{Address, Epoch, Layout, Offset, Report, Status, UnitId, Wait};
+use milonga_protocol::wire::{
+    Address, Epoch, Fullness, Halt, Layout, Offset, Report, SpaceOp, Status, UnitId, Wait,
+};
 use tokio::time::timeout;
 
 /// How long a server has to answer before it counts as down.
@@ -43,6 +45,8 @@ pub(super) struct ServerAnswer {
     pub(super) tail: Option<Offset>,
     /// How far each joining unit's copy has come, in percent.
     pub(super) rebuilt: BTreeMap<UnitId, u8>,
+    /// From the sequencer of a log that is short of space, if the caller may read: what holds it.
+    pub(super) holders: Option<String>,
 }
 
 pub(super) struct Survey {
@@ -132,7 +136,14 @@ async fn ask(peer: &Peer) -> Result<ServerAnswer, CallError> {
         let unit = UnitClient { peer: peer.clone(), id: unit.id, epoch: layout.epoch };
         rebuilt.extend(progress(&unit, layout).await.map(|percent| (unit.id, percent)));
     }
-    Ok(ServerAnswer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt })
+    let is_halted = layout.as_ref().is_some_and(|layout| layout.halt == Some(Halt::Full));
+    let holders = match status.sequencer {
+        Some(it) if it.active && (is_halted || it.space.fullness > Fullness::Ample) => {
+            peer.space(SpaceOp::Ask).await.ok().map(|(_, holders)| holders)
+        }
+        _ => None,
+    };
+    Ok(ServerAnswer { status, layout, report, tail: tail.map(|(tail, _)| tail), rebuilt, holders })
 }
 
 /// A copy goes in log order, so a joining unit's first gap is how far it has come.

@@ -38,6 +38,8 @@ struct Mock {
     paused: Vec<Address>,
     /// These have only the layout of an earlier epoch.
     behind: Vec<Address>,
+    /// What holds the space, if the caller may know.
+    holders: Option<&'static str>,
 }
 
 impl Mock {
@@ -55,14 +57,16 @@ impl Mock {
             }),
             units: Vec::from_iter((server >= HEAD).then(|| UnitStatus {
                 reads: 0,
-                capacity_bytes: 0,
+                capacity_bytes: 2000,
                 id: id(server),
                 path: "drive".into(),
                 origin: None,
                 epoch: EPOCH,
                 sealed: Epoch(4),
                 answered_seal: Epoch(4),
-                least_free_percent: 40,
+                usable_bytes: 800,
+                streams: 3,
+                stream_limit: 8,
                 scrub: Default::default(),
                 doubt: Doubt::None,
                 damaged: false,
@@ -101,7 +105,7 @@ impl Mock {
             ..Layout::of_one(ClusterId::named("test"), UnitId::from_bytes([0; 16]), at(1))
         };
         let servers = (1..=SPARE).map(|server| (at(server), status(server))).collect();
-        Self { layout, servers, paused: Vec::new(), behind: Vec::new() }
+        Self { layout, servers, paused: Vec::new(), behind: Vec::new(), holders: None }
     }
 
     fn server(&mut self, server: u8) -> &mut Status {
@@ -139,6 +143,13 @@ impl Mock {
                 }
                 Request::Tail { .. } => Reply::Tail { tail: Offset(99), last: None },
                 Request::Reports => Reply::Reports(Vec::new()),
+                Request::Unit { op: UnitOp::Gaps(range), .. } => {
+                    Reply::Gaps(Gaps { end: range.end, ranges: vec![range] })
+                }
+                Request::Space(SpaceOp::Ask) => match self.holders {
+                    Some(holders) => Reply::Space(Box::new((Space::default(), holders.into()))),
+                    None => Reply::Refused(Refusal::Forbidden),
+                },
                 other => panic!("a status must change nothing, and it sent {other:?}"),
             };
             let mut output = Vec::new();
@@ -176,9 +187,17 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
     let mut json = serde_json::to_value(&status).unwrap();
     assert_eq!(serde_json::from_value::<ClusterStatus>(json.clone()).unwrap(), status);
     json["members"] = [json["members"][1].clone(), json["members"][2].clone()].into();
+    let drive = serde_json::json!({
+        "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
+        "free_bytes": 1000, "full": false, "written_bytes": 20, "moved_bytes": 7,
+        "corruptions": 1, "capacity_bytes": 2000, "rebuilt_percent": null, "reads": 0,
+        "fullest_shard_percent": 60, "usable_bytes": 800, "streams": 3, "stream_limit": 8,
+    });
     let expected = serde_json::json!({
         "epoch": 5, "tail": 99, "healthy": true, "writable": true, "warnings": [],
         "format": milonga_protocol::wire::FORMAT, "why": "", "replicated": true, "scrubbed": 0,
+        "space": null, "layout_bytes": Mock::new().layout.encoded_len(), "layout_limit_bytes": 262144,
+        "rebuild_rate": null, "rebuild_lacks_room": false,
         "extents": [{ "start": 0, "end": null, "chains": [{
             "drives": ["03030303-0303-0303-0303-030303030303", "04040404-0404-0404-0404-040404040404"],
             "joining": [], "racks": [],
@@ -187,13 +206,7 @@ async fn one_seed_finds_the_whole_cluster_and_the_json_is_as_scripts_expect() {
             { "role": "sequencer", "address": "host2:1", "pid": 2, "state": "standby",
               "version": "1", "rack": null },
             { "role": "node", "address": "host3:1", "pid": 3, "state": "active", "version": "1",
-              "rack": null,
-              "drives": [{
-                "path": "drive", "id": "03030303-0303-0303-0303-030303030303", "state": "active",
-                "free_bytes": 1000, "full": false, "written_bytes": 20, "moved_bytes": 7,
-                "corruptions": 1, "capacity_bytes": 0, "rebuilt_percent": null, "reads": 0,
-                "fullest_shard_percent": 60,
-            }] },
+              "rack": null, "drives": [drive] },
         ],
     });
     assert_eq!(json, expected);
@@ -244,6 +257,45 @@ async fn a_restarted_sequencer_or_a_halt_is_not_writable() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_log_is_not_writable_and_says_what_holds_the_space() {
+    let mut mock = Mock::new();
+    let space = Space { capacity: 900, free: 300, reserved: 100, ..Space::default() };
+    mock.server(1).sequencer.as_mut().unwrap().space = Space { fullness: Fullness::Short, ..space };
+    let status = mock.status().await;
+    assert!(status.healthy && status.warnings[0].starts_with("space is short"));
+    let expected = serde_json::json!({
+        "fullness": "short", "capacity_bytes": 900, "free_bytes": 300, "reserved_bytes": 100,
+        "available_bytes": 200, "held": false,
+    });
+    assert_eq!(serde_json::to_value(status.space).unwrap(), expected);
+
+    mock.server(1).sequencer.as_mut().unwrap().space.fullness = Fullness::Full;
+    let status = mock.status().await;
+    assert!(!status.writable && !status.healthy && status.replicated);
+    assert_warns(&status, "the log is full");
+    assert_warns(&status, "`milonga object list` show what holds the space");
+    mock.holders = Some("events\x1b[2J");
+    assert_warns(&mock.status().await, "what holds the space: events [2J; trim");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limits_on_streams_and_on_the_layout_cost_the_cluster_its_health() {
+    let mut mock = Mock::new();
+    mock.server(SPARE).units[0].streams = 8;
+    assert!(mock.status().await.healthy);
+    mock.server(HEAD).units[0].streams = 8;
+    let status = mock.status().await;
+    assert!(!status.writable && !status.healthy);
+    assert_warns(&status, "host3:1 is at its limit of 8 streams");
+
+    let mut mock = Mock::new();
+    mock.layout.members[2].path = "a".repeat(200 << 10);
+    let status = mock.status().await;
+    assert!(status.writable && !status.healthy);
+    assert_warns(&status, "the layout has 200 of its 256 KiB");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sealed_or_silent_open_chain_is_not_writable() {
     let mut mock = Mock::new();
     mock.server(MIRROR).units[0].sealed = EPOCH;
@@ -289,7 +341,20 @@ async fn an_old_range_is_weak_until_its_copy_is_whole() {
     assert_eq!((status.healthy, status.writable, states(&status)[4]), (false, true, Rebuilding));
     assert_eq!(
         status.warnings,
-        ["offsets 0 to 24 have as few as 1 of 2 copies in service, and survive no further loss"]
+        ["offsets 0 to 24 have as few as 1 of 2 copies in service, and survive no further loss; \
+          they are being copied"]
+    );
+    mock.layout.rebuild_rate = Some(0);
+    assert_warns(&mock.status().await, "their rebuild is paused");
+
+    mock.layout.extents.iter_mut().for_each(|extent| extent.chains[0].joining.clear());
+    assert_warns(&mock.status().await, "once rebuild_delay has passed");
+    [MIRROR, SPARE].into_iter().for_each(|node| mock.server(node).units[0].usable_bytes = 100);
+    let status = mock.status().await;
+    assert!(status.rebuild_lacks_room && status.writable);
+    assert_warns(
+        &status,
+        "0 to 24 have as few as 1 of 2 copies in service, and survive no further loss; no drive has room",
     );
 }
 

@@ -3,19 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use milonga_protocol::wire::{Address, Halt, Member, MemberState, Offset, Status};
+use milonga_protocol::wire::limits::MAX_LAYOUT;
+use milonga_protocol::wire::{Address, Fullness, Halt, Member, MemberState, Offset, Status};
 
 use super::StoreVerdict;
 use super::survey::Survey;
 use crate::Offsets;
-use crate::plan::name;
+use crate::plan::{Rebuild, is_near_limit, name};
+
+const MAKE_ROOM: &str = "trim streams or set `milonga log retain`, delete keys or objects, \
+                         acknowledge messages, or add drives";
 
 impl Survey {
-    pub(super) fn warnings(&self) -> Vec<String> {
+    /// `rebuilds` has what is being done for each extent.
+    pub(super) fn warnings(&self, rebuilds: &[Option<Rebuild>]) -> Vec<String> {
         let mut warnings =
             Vec::from_iter(self.deadlock().into_iter().chain(self.stoppage()).map(String::from));
+        warnings.extend(self.shortage());
+        warnings.extend(self.stream_limit());
         warnings.extend(self.store_troubles());
-        warnings.extend(self.weak_ranges());
+        warnings.extend(self.large_layout());
+        warnings.extend(self.weak_ranges(rebuilds));
+        warnings.extend(self.pause().map(String::from));
         warnings.extend(self.damage());
         warnings.extend(self.silent_servers());
         warnings.extend(self.layout.members.iter().filter_map(|member| self.trouble(member)));
@@ -35,7 +44,6 @@ impl Survey {
 
     fn stoppage(&self) -> Option<&'static str> {
         match self.layout.halt {
-            Some(Halt::Full) => Some("appends are halted: the log is full; trim it or add drives"),
             Some(Halt::TooFewUnits) => Some(
                 "appends are halted: too few drives are alive to form a chain; bring a node back, \
                  add one, or lower min_copies",
@@ -44,11 +52,63 @@ impl Survey {
                 "nothing is served: a backup is being loaded; if that was cut short, run `milonga \
                  restore` again",
             ),
-            None if self.granting().is_none() => Some(
+            None | Some(Halt::Full) if self.granting().is_none() => Some(
                 "appends wait: no sequencer is active; start one, or see the log of one that runs",
             ),
-            None => None,
+            None | Some(Halt::Full) => None,
         }
+    }
+
+    fn shortage(&self) -> Option<String> {
+        let (state, remedy) = match self.fullness() {
+            Fullness::Ample => return None,
+            _ if self.layout.halt == Some(Halt::Full) => (
+                "appends are halted: the log is full, with its reserve",
+                "trim a stream or the log, or add drives",
+            ),
+            Fullness::Short => ("space is short", MAKE_ROOM),
+            Fullness::Full | Fullness::Critical => {
+                ("the log is full, and takes only updates that add no data", MAKE_ROOM)
+            }
+        };
+        let holders = self.granting().and_then(|(_, answer)| answer.holders.as_ref());
+        let holders = match holders.filter(|holders| !holders.is_empty()) {
+            Some(it) => format!("what holds the space: {}", it.replace(char::is_control, " ")),
+            None => {
+                "`milonga log streams` and `milonga object list` show what holds the space".into()
+            }
+        };
+        let is_held = self.space().is_some_and(|space| space.is_held);
+        let hold = if is_held { "; a backup is keeping objects' history" } else { "" };
+        Some(format!("{state}; {holders}{hold}; {remedy}"))
+    }
+
+    fn stream_limit(&self) -> Option<String> {
+        let (member, unit) = self.at_stream_limit()?;
+        Some(format!(
+            "new streams are refused: the drive {} is at its limit of {} streams; see `milonga log \
+             streams`, and trim streams to their end, delete objects, or replace the smallest drives",
+            name(member),
+            unit.stream_limit
+        ))
+    }
+
+    fn large_layout(&self) -> Option<String> {
+        is_near_limit(&self.layout).then(|| {
+            format!(
+                "the layout has {} of its {} KiB, and near that limit a failure halts appends; it \
+                 shrinks by itself while every range has its copies, the drives have room and \
+                 rebuilds are not paused, or when the log is trimmed",
+                self.layout.encoded_len() >> 10,
+                MAX_LAYOUT >> 10
+            )
+        })
+    }
+
+    fn pause(&self) -> Option<&'static str> {
+        (self.layout.rebuild_rate == Some(0)).then_some(
+            "rebuilds and drains are paused; `milonga cluster set --rebuild-rate max` lets them go on",
+        )
     }
 
     /// Sequencers that find the same are told together.
@@ -72,24 +132,43 @@ impl Survey {
         ))
     }
 
-    /// Neighbouring extents that are equally weak are told as one range.
-    fn weak_ranges(&self) -> impl Iterator<Item = String> {
+    /// Neighbouring extents that are equally weak, for the same reason, are told as one range.
+    fn weak_ranges(&self, rebuilds: &[Option<Rebuild>]) -> impl Iterator<Item = String> {
         let (extents, copies) = (&self.layout.extents, self.layout.copies);
-        let mut ranges = Vec::<(Range<Offset>, usize)>::new();
-        for (index, extent) in extents.iter().enumerate() {
+        let mut ranges = Vec::<(Range<Offset>, (usize, &str))>::new();
+        for (index, (extent, rebuild)) in extents.iter().zip(rebuilds).enumerate() {
             let end = extents.get(index + 1).map_or(Offset::END, |next| next.start);
             let counts = extent.chains.iter().map(|chain| self.sound_copies(chain));
-            let fewest = counts.fold(copies, usize::min);
+            let weakness = (counts.fold(copies, usize::min), self.outlook(*rebuild));
             match ranges.last_mut() {
-                Some((range, count)) if *count == fewest => range.end = end,
-                _ => ranges.push((extent.start..end, fewest)),
+                Some((range, last)) if *last == weakness => range.end = end,
+                _ => ranges.push((extent.start..end, weakness)),
             }
         }
-        ranges.into_iter().filter(move |(_, count)| *count < copies).map(move |(range, count)| {
+        ranges.retain(|(_, (count, _))| *count < copies);
+        ranges.into_iter().map(move |(range, (count, outlook))| {
             let offsets = Offsets(range);
             let risk = if count == 1 { ", and survive no further loss" } else { "" };
-            format!("offsets {offsets} have as few as {count} of {copies} copies in service{risk}")
+            format!(
+                "offsets {offsets} have as few as {count} of {copies} copies in service{risk}{outlook}"
+            )
         })
+    }
+
+    fn outlook(&self, rebuild: Option<Rebuild>) -> &'static str {
+        match rebuild {
+            None => "",
+            Some(Rebuild::Copying) if self.pause().is_some() => "; their rebuild is paused",
+            Some(Rebuild::Copying) => "; they are being copied",
+            Some(Rebuild::Waiting) => "; they are copied once rebuild_delay has passed",
+            Some(Rebuild::NoRoom) => {
+                "; no drive has room for another copy beside what appends need, so the rebuild \
+                 waits for a trim or for more drives"
+            }
+            Some(Rebuild::NoDrive) => {
+                "; no other node can take a copy, so bring one back or add one"
+            }
+        }
     }
 
     fn silent_servers(&self) -> impl Iterator<Item = String> {

@@ -105,8 +105,11 @@ mod tests {
         let (first, second) = (include_bytes!("format-1.slot"), include_bytes!("format-2.slot"));
         let layout = read(second).unwrap();
         assert_eq!(encode(&layout, CLUSTER).unwrap(), second);
-        let (time, parts) = (Timestamp(0), PartLimits { block: 64, bytes: 1 << 20 });
-        assert_eq!(*read(first).unwrap(), Layout { format: 1, time, parts, ..(*layout).clone() });
+        let (time, parts) =
+            (Timestamp(0), PartLimits { block: 64, bytes: 1 << 20, ..PartLimits::WIDEST });
+        let (merge, rebuild_rate) = (None, None);
+        let old = Layout { format: 1, time, parts, merge, rebuild_rate, ..(*layout).clone() };
+        assert_eq!(*read(first).unwrap(), old);
         let halts = serde_json::from_str::<[Halt; 2]>(r#"["Full", "TooFewUnits"]"#).unwrap();
         assert_eq!(halts, [Halt::Full, Halt::TooFewUnits]);
     }

@@ -51,6 +51,21 @@ pub struct Layout {
     /// What every member takes in one write.
     #[serde(default)]
     pub parts: PartLimits,
+    /// The extent whose entries are being copied to where a neighbour would have them.
+    #[serde(default)]
+    pub merge: Option<Merge>,
+    /// The most bytes a second that an operator allows all copies together. Zero pauses them.
+    #[serde(default)]
+    pub rebuild_rate: Option<u64>,
+}
+
+/// Two neighbouring extents that are to become one, by their indexes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Merge {
+    /// The one whose entries are copied. It is not the last, and its own chains go on serving it.
+    pub from: usize,
+    /// The one whose stripe and chains it is to have.
+    pub into: usize,
 }
 
 /// Where runs are cut, so that each part is one write to one shard.
@@ -60,6 +75,10 @@ pub struct PartLimits {
     pub block: u32,
     /// The most bytes in a part of several entries, with its table.
     pub bytes: u32,
+    /// The streams that a shard can know of.
+    pub streams: u32,
+    /// Those that all the shards of a drive can. One shard may mirror several of another drive.
+    pub drive_streams: u32,
 }
 
 impl Default for PartLimits {
@@ -71,12 +90,18 @@ impl Default for PartLimits {
 
 impl PartLimits {
     /// What a drive with one shard takes.
-    pub const WIDEST: Self = Self { block: 1 << 31, bytes: MAX_PART_BYTES };
+    pub const WIDEST: Self =
+        Self { block: 1 << 31, bytes: MAX_PART_BYTES, streams: u32::MAX, drive_streams: u32::MAX };
 
     /// What both take.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
-        Self { block: self.block.min(other.block), bytes: self.bytes.min(other.bytes) }
+        Self {
+            block: self.block.min(other.block),
+            bytes: self.bytes.min(other.bytes),
+            streams: self.streams.min(other.streams),
+            drive_streams: self.drive_streams.min(other.drive_streams),
+        }
     }
 
     /// The most offsets that a part which starts at `first` can have.
@@ -254,6 +279,11 @@ impl Share<'_> {
         Some(Offset(last)).filter(|last| *last >= self.range.start)
     }
 
+    /// False if it is sure to have no offset of another share of the same range.
+    pub fn may_meet(&self, other: &Self) -> bool {
+        (self.stripe, self.width) != (other.stripe, other.width) || self.index == other.index
+    }
+
     /// The part of `range` in this extent, if the chain has an offset there.
     pub fn clip(&self, range: &Range<Offset>) -> Option<Range<Offset>> {
         let clipped = range.start.max(self.range.start)..range.end.min(self.range.end);
@@ -288,6 +318,8 @@ impl Layout {
             losses: 0,
             time: Timestamp(0),
             parts: PartLimits::default(),
+            merge: None,
+            rebuild_rate: None,
         }
     }
 
@@ -341,6 +373,23 @@ impl Layout {
         }
     }
 
+    /// The shares that the extent which is being merged will have afterwards.
+    pub fn merged_shares(&self) -> impl Iterator<Item = Share<'_>> {
+        self.merge.into_iter().flat_map(move |Merge { from, into }| {
+            let range = self.share(from, 0).range;
+            let chains = 0..self.extents[into].chains.len();
+            chains.map(move |chain| Share { range: range.clone(), ..self.share(into, chain) })
+        })
+    }
+
+    /// Whether a merge is to give `unit` each of these offsets.
+    pub fn is_merging_to(&self, unit: UnitId, offsets: &Range<Offset>) -> bool {
+        self.merged_shares().any(|share| {
+            share.chain.units.contains(&unit)
+                && share.within(offsets.clone()).next().as_ref() == Some(offsets)
+        })
+    }
+
     /// The address of every server.
     pub fn servers(&self) -> BTreeSet<&Address> {
         self.sequencers.iter().chain(self.members.iter().map(|member| &member.node)).collect()
@@ -354,7 +403,9 @@ impl Layout {
     /// Checks what the other methods assume. Call it on any layout from a socket or a file.
     pub fn validate(&self) -> Result<(), InvalidLayout> {
         let require = |holds: bool, rule| if holds { Ok(()) } else { Err(InvalidLayout(rule)) };
-        require(self.encoded_len() <= MAX_LAYOUT, "it is larger than 256 KiB")?;
+        // One of format 1 was stored without the later fields.
+        let most = MAX_LAYOUT + if self.format == 1 { 64 } else { 0 };
+        require(self.encoded_len() <= most, "it is larger than 256 KiB")?;
         require(self.format > 0, "its format is zero")?;
         require(self.parts.block.is_power_of_two(), "its block is not a power of two")?;
         require((1..=MAX_PART_BYTES).contains(&self.parts.bytes), "its parts are out of range")?;
@@ -366,6 +417,9 @@ impl Layout {
             self.extents.last().is_some_and(|last| last.start <= self.base),
             "no extent holds its base",
         )?;
+        let count = self.extents.len();
+        let is_pair = |it: Merge| it.from < count - 1 && it.from.abs_diff(it.into) == 1;
+        require(self.merge.is_none_or(is_pair), "its merge is not of a closed extent's neighbour")?;
         let members: BTreeSet<_> = self.members.iter().map(|member| member.id).collect();
         require(members.len() == self.members.len(), "a unit is listed twice")?;
         for WriteOff { unit, offsets } in &self.write_offs {

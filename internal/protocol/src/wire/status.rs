@@ -84,8 +84,9 @@ pub struct UnitStatus {
     pub full: bool,
     /// The room for appends.
     pub free_bytes: u64,
-    /// The least share of its room that any one shard has left, in percent.
-    pub least_free_percent: u8,
+    /// What it takes until it is full, which is when one shard is: the room of its fullest shard,
+    /// times the number of shards.
+    pub usable_bytes: u64,
     /// The trim mark of the whole log.
     pub trimmed: Offset,
     /// One past the highest offset durably written, filled or trimmed.
@@ -102,6 +103,11 @@ pub struct UnitStatus {
     pub corruptions: u64,
     /// What it takes in one write.
     pub parts: PartLimits,
+    /// The streams that its fullest shard knows of, with those that are trimmed away and that it
+    /// will forget when it needs the room.
+    pub streams: u32,
+    /// With this many, a shard that heads a chain refuses new streams.
+    pub stream_limit: u32,
     /// What it keeps for the scrub.
     pub scrub: ScrubState,
 }

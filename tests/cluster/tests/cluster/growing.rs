@@ -111,6 +111,21 @@ async fn a_lone_copy_takes_appends_only_once_that_is_allowed() {
 }
 
 #[tokio::test]
+async fn the_rate_of_rebuilds_is_set_and_shown() {
+    let (site, _) = Site::with_nodes::<2>().await;
+    site.cli.run("cluster set").await.fails(2, "--min-copies");
+    site.cli.run("cluster set --rebuild-rate fast").await.fails(2, "or max");
+    for (rate, told) in [("50MiB", "are limited to 50.0 MiB/s"), ("0", "are paused")] {
+        let set = site.cli.run(&format!("cluster set --rebuild-rate {rate}")).await.ok();
+        assert_eq!(set, format!("rebuilds {told}\n"));
+        assert!(site.cli.run("status").await.ok().contains(&set));
+    }
+    site.cli.run("cluster set --rebuild-rate max").await.ok();
+    site.cli.until(|status| status.rebuild_rate.is_none() && status.space.is_some()).await;
+    assert!(site.cli.run("status").await.ok().contains("\nspace: ample, "));
+}
+
+#[tokio::test]
 async fn a_drive_of_an_impossible_shape_is_wrong_usage() {
     let mut site = Site::empty();
     site.list_sequencer();

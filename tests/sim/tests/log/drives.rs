@@ -7,10 +7,12 @@ use milonga_client::Error;
 use milonga_control::Selection;
 use milonga_node::{Geometry, Superblock, format_medium};
 use milonga_protocol::transport::Found;
-use milonga_protocol::wire::{ClusterId, Halt, Layout, Offset, Refusal, UnitId, UnitOp, Wait};
+use milonga_protocol::wire::{
+    Class, ClusterId, Halt, Layout, Offset, Refusal, UnitId, UnitOp, Wait,
+};
 use milonga_sim::SimDrive;
 use milonga_sim::cluster::{
-    Cluster, Content, Damage, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK, stream,
+    Cluster, Content, Damage, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK, User, stream,
 };
 use tokio::time::{sleep, timeout};
 
@@ -211,11 +213,16 @@ fn a_foreign_drive_never_serves_as_an_empty_member_even_with_its_id() {
     });
 }
 
+/// A user whose appends no sequencer refuses, so that drives do fill.
+async fn unrefused(cluster: &Cluster) -> User {
+    cluster.user().await.with_class(Class::Checkpoint)
+}
+
 #[test]
 fn a_full_drives_chain_leaves_the_layout_and_a_full_log_still_reads_seals_fills_and_trims() {
     let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(2).geometry };
     run(Shape { geometry, stripe: 64, ..Shape::mirrored(2) }, async |cluster| {
-        let (user, first) = (cluster.user().await, first_chain::<2>(cluster));
+        let (user, first) = (unrefused(cluster).await, first_chain::<2>(cluster));
         let (hole, mut offsets) = (leave_holes(cluster, &[], 1).await, Vec::new());
         let error = loop {
             match user.append_sized(&[], 20_000).await {
@@ -240,7 +247,7 @@ fn a_reader_passes_the_holes_of_a_head_that_has_used_up_its_reserve() {
     let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(1).geometry };
     run(Shape { geometry, ..Shape::mirrored(1) }, async |cluster| {
         // With no store nothing halts the log, so junk goes on into the reserve.
-        let (user, mut offsets) = (cluster.user().await, Vec::new());
+        let (user, mut offsets) = (unrefused(cluster).await, Vec::new());
         let outage = cluster.cut(&cluster.sequencers(), &[Machine::Store]);
         while let Ok(offset) = user.append_sized(&[], 20_000).await {
             offsets.push(offset);
@@ -262,7 +269,7 @@ fn a_reader_passes_the_holes_of_a_head_that_has_used_up_its_reserve() {
 fn a_full_unit_that_is_in_no_chain_gets_its_room_back_by_a_trim() {
     let geometry = Geometry { shards: 1, zones: 6, ..Shape::mirrored(1).geometry };
     run(Shape { geometry, ..Shape::mirrored(1).with_spare() }, async |cluster| {
-        let (user, [left, _]) = (cluster.user().await, first_chain(cluster));
+        let (user, [left, _]) = (unrefused(cluster).await, first_chain(cluster));
         let is_full = async || unit(cluster, left).peer.status().await.unwrap().units[0].full;
         while user.append_sized(&[], 20_000).await.is_ok() {}
         cluster.operator().drain(&Selection { node: left.address(), drive: None }).await.unwrap();
@@ -295,7 +302,7 @@ fn a_mirror_that_fills_with_more_in_flight_than_its_reserve_holds_leaves_only_th
             cluster.operator().replace(&old, &cluster.spec(last), |_| ()).await.unwrap();
             cluster.healed().await;
 
-            let user = cluster.user().await;
+            let user = unrefused(cluster).await;
             let kept = append_many(&user, &[], 3).await;
             let ended = join_all((0..40).map(|_| user.append_sized(&[], 20_000))).await;
             if is_in_doubt {
@@ -353,13 +360,13 @@ fn a_copy_that_does_not_fit_leaves_the_reserve_alone() {
     let geometry = Geometry { shards: 1, zones: 10, ..Shape::mirrored(2).geometry };
     let shape = Shape { geometry, rebuild_delay: Duration::ZERO, ..Shape::mirrored(2) };
     run_unaudited(shape, async |cluster| {
-        let (user, [head, _]) = (cluster.user().await, first_chain(cluster));
+        let (user, [head, _]) = (unrefused(cluster).await, first_chain(cluster));
         for _ in 0..80 {
             user.append_sized(&[], 7000).await.unwrap();
         }
         cluster.kill(&[head]).await;
         sleep(SUSPICION * 4).await;
-        assert!(cluster.coverage().of(Milestone::FullDrive) > 0, "the copy ran out of room");
+        assert!(cluster.status().await.rebuild_lacks_room);
 
         // A repair, like a fill, has only the reserve to go to.
         for (node, offset) in cluster.chain(Offset(1)).into_iter().zip([Offset(1), Offset(3)]) {

@@ -2,9 +2,11 @@
 
 mod availability;
 mod bugs;
+mod counting;
 mod drives;
 mod holes;
 mod identity;
+mod merging;
 mod operating;
 mod order;
 mod parts;
@@ -12,6 +14,7 @@ mod programs;
 mod reading;
 mod rebuilding;
 mod recovering;
+mod room;
 mod scrubbing;
 mod sealing;
 mod seeds;

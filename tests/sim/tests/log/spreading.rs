@@ -3,21 +3,10 @@
 use std::time::Duration;
 
 use milonga_protocol::wire::Offset;
-use milonga_sim::cluster::{Cluster, Machine, NodeShape, SUSPICION, Shape};
+use milonga_sim::cluster::{Cluster, SUSPICION, Shape};
 use tokio::time::sleep;
 
-use crate::support::{append_many, eviction, run, unit, whole_log};
-
-/// Each word is a node's rack, and `?` if it is a spare.
-fn racks(nodes: &str) -> Shape {
-    let node =
-        |word: &str| NodeShape { rack: word[..1].into(), spare: word.ends_with('?'), drives: 1 };
-    Shape { nodes: nodes.split(' ').map(node).collect(), ..Shape::mirrored(1) }
-}
-
-fn rack(cluster: &Cluster, name: &str) -> Vec<Machine> {
-    Vec::from_iter(cluster.nodes().into_iter().filter(|node| cluster.spec(*node).rack == name))
-}
+use crate::support::{append_many, eviction, rack, racks, run, unit, whole_log};
 
 /// Appends before, while and after the rack `b` is away, and returns the log.
 async fn outage(cluster: &Cluster) -> Vec<Offset> {

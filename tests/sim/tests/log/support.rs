@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use milonga_protocol::transport::UnitClient;
-use milonga_protocol::wire::{Layout, MemberState, Offset, StreamId};
+use milonga_protocol::wire::{Class, Layout, Load, MemberState, Offset, StreamId};
 use milonga_sim::cluster::{Cluster, Machine, NodeShape, Shape, Simulation, TICK, User};
 use tokio::time::{sleep, timeout};
 
@@ -37,6 +37,17 @@ pub(crate) fn run_unaudited(shape: Shape, script: impl AsyncFnOnce(&Cluster) + C
 pub(crate) fn chain_of(copies: usize) -> Shape {
     let nodes = vec![NodeShape::default(); copies];
     Shape { copies, min_copies: 1, nodes, ..Shape::mirrored(1) }
+}
+
+/// Each word is a node's rack, and `?` if it is a spare.
+pub(crate) fn racks(nodes: &str) -> Shape {
+    let node =
+        |word: &str| NodeShape { rack: word[..1].into(), spare: word.ends_with('?'), drives: 1 };
+    Shape { nodes: nodes.split(' ').map(node).collect(), ..Shape::mirrored(1) }
+}
+
+pub(crate) fn rack(cluster: &Cluster, name: &str) -> Vec<Machine> {
+    Vec::from_iter(cluster.nodes().into_iter().filter(|node| cluster.spec(*node).rack == name))
 }
 
 /// The nodes of the first chain, head first.
@@ -101,7 +112,9 @@ pub(crate) async fn whole_log(cluster: &Cluster) -> Vec<Offset> {
 pub(crate) async fn leave_holes(cluster: &Cluster, streams: &[StreamId], count: u32) -> Offset {
     let (view, streams) =
         (cluster.routes(), Vec::from_iter(streams.iter().map(|it| (*it, count - 1))));
-    view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, &streams).await.unwrap().first
+    // A full log grants this class too.
+    let (load, epoch) = (Load { class: Class::Checkpoint, bytes: 0 }, view.layout.epoch_id());
+    view.sequencer.unwrap().tokens_for(load, epoch, count, &streams).await.unwrap().first
 }
 
 /// Has a client die when the head of the first chain has its entry, and no other unit does.

@@ -1,3 +1,8 @@
+mod size;
+mod space;
+
+use milonga_protocol::wire::{Extent, Halt};
+
 use super::*;
 use crate::fixtures::{layout, sound, unit};
 
@@ -11,20 +16,25 @@ fn next(layout: &Layout, facts: &Facts, base: u64) -> Layout {
     let planned = plan(layout, facts, Offset(base)).unwrap();
     assert!(!planned.reasons.is_empty());
     // Whatever it decides, the same facts must not call for yet another epoch.
-    let settled = Facts { copied: BTreeSet::new(), unreadable: Vec::new(), ..facts.clone() };
+    let (copied, unreadable, merged) = Default::default();
+    let settled = Facts { copied, unreadable, merged, ..facts.clone() };
     assert_eq!(plan(&planned.layout, &settled, Offset(base)).unwrap().reasons, [""; 0]);
     planned.layout
 }
 
-/// The layout after every copy in it has become whole.
-fn finish_copies(layout: &Layout, down: &str) -> Layout {
-    let mut facts = facts(layout, down);
+fn all_copies(layout: &Layout) -> BTreeSet<RangeCopy> {
+    let mut copies = BTreeSet::new();
     for (extent, chains) in layout.extents.iter().map(|extent| &extent.chains).enumerate() {
         for (chain, joining) in chains.iter().map(|chain| &chain.joining).enumerate() {
-            facts.copied.extend(joining.iter().map(|&unit| RangeCopy { extent, chain, unit }));
+            copies.extend(joining.iter().map(|&unit| RangeCopy { extent, chain, unit }));
         }
     }
-    next(layout, &facts, layout.base.0 + 10)
+    copies
+}
+
+/// The layout after every copy in it has become whole.
+fn finish_copies(layout: &Layout, down: &str) -> Layout {
+    next(layout, &Facts { copied: all_copies(layout), ..facts(layout, down) }, layout.base.0 + 10)
 }
 
 /// Each extent's start and chains, with `+` before joining units and `-` before lost ones.
@@ -62,7 +72,7 @@ fn parts_are_what_every_unit_that_works_takes() {
         facts.units.entry(unit('s')).and_modify(|it| it.parts.block = 64);
         plan(&first, &facts, Offset(9)).unwrap().layout.parts
     };
-    assert_eq!(parts(""), PartLimits { block: 64, bytes: 4096 });
+    assert_eq!(parts(""), PartLimits { block: 64, bytes: 4096, ..PartLimits::WIDEST });
     assert_eq!(parts("s"), PartLimits { bytes: 4096, ..PartLimits::WIDEST });
 }
 
@@ -237,14 +247,15 @@ fn unreadable_ranges_of_two_chains_may_overlap() {
 }
 
 #[test]
-fn a_layout_with_no_room_for_another_extent_is_found_out_before_the_seal() {
+fn a_layout_that_a_higher_base_would_make_too_large_is_found_out_before_the_seal() {
     let mut crowded = layout("a1 b2 s3?");
-    crowded.members[0].rack = "a".repeat(milonga_protocol::wire::limits::MAX_LAYOUT - 1000);
+    crowded.members[0].rack = "a".repeat(MAX_LAYOUT - 1000);
     let facts = facts(&crowded, "a");
-    let len = plan(&crowded, &facts, crowded.base).unwrap().layout.encoded_len();
-    crowded.members[0].rack += &"a".repeat(milonga_protocol::wire::limits::MAX_LAYOUT - len);
+    let planned = plan(&crowded, &facts, crowded.base).unwrap().layout;
+    let len = Layout { why: String::new(), ..planned }.encoded_len();
+    crowded.members[0].rack += &"a".repeat(MAX_LAYOUT - len);
     assert!(plan(&crowded, &facts, crowded.base).is_ok());
-    assert!(plan(&crowded, &facts, crowded.base.next()).is_err());
+    assert!(plan(&crowded, &facts, Offset(1000)).is_err());
     assert!(rehearse(&crowded, &facts).is_err());
 }
 
@@ -255,7 +266,7 @@ fn a_chain_is_spread_again_only_onto_a_drive_with_room_to_spare() {
     let mut back = Facts { reconciled: [unit('b')].into(), ..facts(&outage, "") };
     let with_free = |facts: &mut Facts, percent| {
         let b = facts.units.get_mut(&unit('b')).unwrap();
-        (b.free_bytes, b.capacity_bytes) = (percent, 100);
+        (b.free_bytes, b.usable_bytes, b.capacity_bytes) = (percent, percent, 100);
     };
     with_free(&mut back, 24);
     assert_eq!(sketch(&next(&outage, &back, 20)), "0: a+b | 10: ac | 20: ab");
