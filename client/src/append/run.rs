@@ -191,7 +191,14 @@ impl Run {
                     self.outcomes.push((entries, Outcome::NotDone(Error::StreamLimit)));
                 }
                 PartState::Settled(stamps) => {
-                    let fates = part.fates(stamps);
+                    let mut fates = part.fates(stamps);
+                    // A trim may have taken only the first of them. A producer's caller must not hear
+                    // that an entry is done when one before it may not be.
+                    if let ([(_, Some(unknown @ Outcome::Unknown(..))), ..], Order::Given) =
+                        (&fates[..], self.order)
+                    {
+                        fates = vec![(entries, Some(unknown.clone()))];
+                    }
                     // Only damage to the sole copy of an entry can divide a part.
                     let may_repeat = self.order == Order::Any || fates.len() == 1;
                     for (entries, outcome) in fates {

@@ -40,6 +40,29 @@ fn a_fill_or_a_failover_in_the_middle_of_a_producers_pipeline_keeps_its_order() 
     }
 }
 
+#[test]
+fn a_producers_part_that_is_cut_short_and_half_trimmed_is_unknown_as_a_whole() {
+    run(Shape::mirrored(1), async |cluster| {
+        let (slow, other, [_, last]) =
+            (cluster.user().await, cluster.user().await, first_chain(cluster));
+        let produce = async {
+            let mut producer = slow.producer(&[]);
+            join(producer.send(0).await, producer.send(0).await).await
+        };
+        let meanwhile = async {
+            other.trim(None, Offset(1)).await.unwrap();
+            fail_over(cluster).await;
+        };
+        let outcomes = interrupt(cluster, (&slow, last), produce, meanwhile).await;
+        let (Err(Error::OutcomeUnknown { .. }), Err(Error::OutcomeUnknown { id: Some(id), .. })) =
+            outcomes
+        else {
+            panic!("{outcomes:?}")
+        };
+        assert_eq!(other.settle(id).await, Ok(Some(Offset(1))));
+    });
+}
+
 async fn hasty_user(cluster: &Cluster) -> User {
     let user = cluster.user_with(|config| config.timeout(SUSPICION)).await.unwrap();
     user.check().await.unwrap();
