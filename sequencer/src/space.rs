@@ -40,8 +40,8 @@ struct Reservation {
     id: u64,
     bytes: u64,
     until: Instant,
-    /// The bytes of checkpoints that had been granted when it began.
-    after: u64,
+    /// [`Told::free_but_for_the_rest`] when it began.
+    before: i64,
 }
 
 /// All that the sequencer has been told.
@@ -68,15 +68,17 @@ impl Told {
         self.reservations(now).fold(0, |sum, it| it.bytes.saturating_add(sum))
     }
 
-    /// What is to be kept for checkpoints. Those that are being written have had some of it.
+    /// What is to be kept for checkpoints. Those that are being written have some of it, until
+    /// their trims give it back.
     fn need(&self, granted: Granted, now: Instant) -> i64 {
         if let Some((bytes, _)) = self.assumed.filter(|_| self.is_assumed(now)) {
             return signed(bytes.saturating_add(granted.records));
         }
         let is_fresh = self.need_told.is_some_and(|at| now < at + KEEPER_SILENCE);
         let grown = granted.records.saturating_sub(self.need.after.records);
-        let first = self.reservations(now).map(|it| it.after).min();
-        let written = first.map_or(0, |after| granted.checkpoints.saturating_sub(after));
+        let before = self.reservations(now).map(|it| it.before).max();
+        let written =
+            before.map_or(0, |it| (it - self.free_but_for_the_rest(granted)).max(0) as u64);
         let need = self.need.bytes.saturating_add(if is_fresh { grown } else { 0 });
         signed(need.saturating_sub(written.min(self.reserved(now))))
     }
@@ -85,6 +87,12 @@ impl Told {
     fn free(&self, granted: Granted) -> Option<i64> {
         let room = self.room?;
         Some(signed(room.free) - signed(granted.all.saturating_sub(room.after.all)))
+    }
+
+    /// What they would have left if only checkpoints had been granted. Those lower it, and trims
+    /// raise it.
+    fn free_but_for_the_rest(&self, granted: Granted) -> i64 {
+        self.free(granted).unwrap_or(0) + signed(granted.all.saturating_sub(granted.checkpoints))
     }
 
     /// How far the log is from its second line, and how far that is from the first.
@@ -207,8 +215,12 @@ impl Ledger {
                 self.change(now, |told| told.held_until = told.held_until.max(Some(until(wait))));
             }
             &SpaceOp::Reserve { id, bytes, ref wait } => self.change(now, |told| {
-                let asked =
-                    Reservation { id, bytes, until: until(wait), after: granted.checkpoints };
+                let asked = Reservation {
+                    id,
+                    bytes,
+                    until: until(wait),
+                    before: told.free_but_for_the_rest(granted),
+                };
                 is_done = told.reserve(asked, granted, now);
             }),
         }
@@ -342,6 +354,15 @@ mod tests {
         assert!(log.reserve(1, 100, 3));
         (0..100).for_each(|_| log.append(Class::Checkpoint, true).unwrap());
         assert_eq!(log.fill(Class::Frees, true), 8);
+    }
+
+    #[test]
+    fn the_room_that_a_checkpoint_gives_back_is_kept_for_the_next() {
+        let log = Log::with(116, 100);
+        assert!(log.reserve(1, 100, 3));
+        (0..100).for_each(|_| log.append(Class::Checkpoint, true).unwrap());
+        log.count(116);
+        assert_eq!(log.fill(Class::Adds, false), 0);
     }
 
     #[test]

@@ -16,12 +16,12 @@ const RENEWAL: Duration = Duration::from_secs(1);
 /// It outlasts its checkpoint by about as long as drives take to free what that has trimmed.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// Does `work`, which appends at most `bytes`, once there is room for it.
-pub(super) async fn with_room<T>(
+/// Does `work` once there is room for it. It appends at most `bytes`, and says whether it did.
+pub(super) async fn with_room(
     core: &RuntimeCore,
     bytes: u64,
-    work: BoxFuture<'_, Result<T, Error>>,
-) -> Result<T, Error> {
+    work: BoxFuture<'_, Result<bool, Error>>,
+) -> Result<bool, Error> {
     if bytes <= NEGLIGIBLE {
         return work.await;
     }
@@ -40,6 +40,7 @@ pub(super) async fn with_room<T>(
         result = work => result,
         never = renew => never,
     };
-    let _ = timeout(LINGER, reserve(LINGER)).await;
+    let linger = if result == Ok(false) { Duration::ZERO } else { LINGER };
+    let _ = timeout(LINGER, reserve(linger)).await;
     result
 }
