@@ -2,15 +2,23 @@
 
 use std::num::NonZeroUsize;
 use std::str::FromStr;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use milonga_client::{AppendId, Client, Error as LogError, MAX_PAYLOAD, Offset, StreamId};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use super::stream::NamedStream;
 use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::input::pipeline::{self, MAX_LINES_IN_FLIGHT, Miss};
 use crate::output::{self, Results};
+
+/// How long the end of the command may wait for the units to hear the streams' names.
+const NAMING_TIMEOUT: Duration = Duration::from_secs(1);
+/// A stream's name goes with its last entry, so a writer that goes on for long tells it again.
+const NAMING_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -52,10 +60,10 @@ impl FromStr for LastEntry {
 }
 
 pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), Error> {
-    let streams = Vec::from_iter(args.streams.iter().map(NamedStream::id));
     if args.lines {
-        return lines(client, &streams, args.in_flight, json).await;
+        return lines(client, &args.streams, args.in_flight, json).await;
     }
+    let streams = ids(&args.streams);
     let payload = input::whole(MAX_PAYLOAD, "split it, or use --lines").await?;
     let appended = match args.after {
         Some(LastEntry(last)) => {
@@ -63,7 +71,21 @@ pub(super) async fn run(client: &Client, args: Args, json: bool) -> Result<(), E
         }
         None => client.multiappend(&streams, payload).await,
     };
-    print_offset(appended.map_err(|error| failure(error, &args.streams))?, json)
+    let printed = print_offset(appended.map_err(|error| failure(error, &args.streams))?, json);
+    tell_names(client, &args.streams).await;
+    printed
+}
+
+fn ids(streams: &[NamedStream]) -> Vec<StreamId> {
+    streams.iter().map(NamedStream::id).collect()
+}
+
+/// An append that was done stays done, so a failure here only leaves a name out of `log streams`.
+async fn tell_names(client: &Client, streams: &[NamedStream]) {
+    if !streams.is_empty() {
+        let names = Vec::from_iter(streams.iter().map(NamedStream::name));
+        let _ = timeout(NAMING_TIMEOUT, client.name_streams(&names)).await;
+    }
 }
 
 fn failure(error: LogError, streams: &[NamedStream]) -> Error {
@@ -86,18 +108,37 @@ fn failure(error: LogError, streams: &[NamedStream]) -> Error {
 
 async fn lines(
     client: &Client,
-    streams: &[StreamId],
+    streams: &[NamedStream],
     in_flight: NonZeroUsize,
     json: bool,
 ) -> Result<(), Error> {
-    let (mut producer, mut out) = (client.producer(streams), Results::new());
+    let (mut producer, mut out) = (client.producer(&ids(streams)), Results::new());
     let send = async |line| match producer.send(line).await {
         Ok(receipt) => Ok(receipt.map(|appended| appended.map(|offset| offset.0).map_err(miss))),
         Err(error) => Err(reason(error)),
     };
-    let print = |lines: &[_]| out.receipts(json, "offset", lines);
+    let (landed, mut has_landed) = (Notify::new(), false);
+    let print = |lines: &[_]| {
+        has_landed |= !lines.is_empty();
+        landed.notify_one();
+        out.receipts(json, "offset", lines)
+    };
+    let keep_names = async {
+        loop {
+            landed.notified().await;
+            tell_names(client, streams).await;
+            sleep(NAMING_PERIOD).await;
+        }
+    };
     let place = |offset| format!("at offset {offset}");
-    pipeline::run(input::lines(MAX_PAYLOAD), in_flight, send, print, place).await
+    let result = tokio::select! {
+        result = pipeline::run(input::lines(MAX_PAYLOAD), in_flight, send, print, place) => result,
+        never = keep_names => never,
+    };
+    if has_landed {
+        tell_names(client, streams).await;
+    }
+    result
 }
 
 fn miss(error: LogError) -> Miss {

@@ -1,12 +1,16 @@
 //! `milonga log`.
 
 mod append;
+mod consumer;
+mod list;
 mod read;
+mod retain;
 mod stream;
 mod time;
 mod trim;
 
-use milonga_client::{AppendId, Offset};
+use milonga_client::{AppendId, Client, Offset};
+use milonga_objects::{Config, Runtime, Streams};
 use serde_json::json;
 
 use crate::error::Error;
@@ -46,7 +50,7 @@ enum Command {
     /// Print each entry and a newline, up to the tail
     ///
     /// Junk is skipped, and holes that dead writers left are filled. The exit status is 1 if
-    /// entries that were to be printed have been trimmed.
+    /// entries that were to be printed have been trimmed. A consumer is told so, and goes on first.
     Cat(read::CatArgs),
     /// Print the next offset
     Check,
@@ -62,6 +66,18 @@ enum Command {
     /// A trim of the whole log that would drop an object's live state is refused with status 3. A
     /// trim of a stream that has no entries says so, and succeeds.
     Trim(trim::Args),
+    /// List the streams, the largest first, with their retention and their consumers
+    ///
+    /// Bytes are those of payloads, in one copy. No entry is read.
+    Streams(list::Args),
+    /// Set what a stream keeps, or with no limit given only print that
+    ///
+    /// The cluster drops the entries that are past either limit, whatever consumers have read. A new
+    /// setting replaces both limits.
+    Retain(retain::Args),
+    /// Reset or delete a consumer, which `log cat --consumer` makes and `log streams` lists
+    #[command(subcommand)]
+    Consumer(consumer::Command),
 }
 
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
@@ -79,6 +95,27 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 if json { output::json(&json!({ "tail": tail })) } else { output::line(tail) }
             }
             Command::Trim(args) => trim::run(&client, &target, args, json).await,
+            Command::Streams(args) => {
+                with_streams(&client, async |streams| list::run(streams, args, json).await).await
+            }
+            Command::Retain(args) => {
+                with_streams(&client, async |streams| retain::run(streams, args, json).await).await
+            }
+            Command::Consumer(command) => {
+                let run = async |streams: &_| consumer::run(&client, streams, command, json).await;
+                with_streams(&client, run).await
+            }
         }
     })
+}
+
+/// Runs a command that needs a runtime, and closes that however it ends.
+async fn with_streams(
+    client: &Client,
+    command: impl AsyncFnOnce(&Streams) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let runtime = Runtime::new(client.clone(), Config::default());
+    let result = command(&Streams::new(&runtime)).await;
+    runtime.close().await;
+    result
 }

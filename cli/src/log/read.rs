@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::stream::NamedStream;
 use super::time::{self, Rfc3339};
+use super::{consumer, with_streams};
 use crate::error::{Error, ExitReason};
 use crate::output::{self, Exact, Results};
 
@@ -23,6 +24,12 @@ pub(super) struct CatArgs {
     /// A time with no offset is in UTC. The seconds can be left out, or the whole time of day.
     #[arg(long, value_name = "TIME", value_parser = time::parse, conflicts_with = "from")]
     since: Option<SystemTime>,
+    /// Start after this consumer's position, and move that past what is written out
+    ///
+    /// A new consumer starts at the oldest entry that is kept. If the command is cut short, the next
+    /// prints again what came since the position last moved.
+    #[arg(long, value_name = "NAME", requires = "stream", conflicts_with_all = ["from", "since"])]
+    consumer: Option<String>,
     /// At the tail, wait for more
     #[arg(long, short)]
     follow: bool,
@@ -88,6 +95,11 @@ pub(super) async fn fill(client: &Client, offset: Offset, json: bool) -> Result<
 }
 
 pub(super) async fn cat(client: &Client, args: CatArgs, json: bool) -> Result<(), Error> {
+    if let Some(named) = args.stream.clone().zip(args.consumer.clone()) {
+        let cat =
+            async |streams: &_| consumer::cat(client, streams, named, args.follow, json).await;
+        return with_streams(client, cat).await;
+    }
     tokio::select! {
         result = print_all(client, args, json) => result,
         closed = output::closed() => Err(closed),
@@ -95,7 +107,7 @@ pub(super) async fn cat(client: &Client, args: CatArgs, json: bool) -> Result<()
 }
 
 async fn print_all(client: &Client, args: CatArgs, json: bool) -> Result<(), Error> {
-    let CatArgs { stream, from, since, follow } = args;
+    let CatArgs { stream, from, since, follow, .. } = args;
     let read_from = |from| match &stream {
         Some(stream) => client.read_stream(stream.id(), from),
         None => client.read_log(from),
@@ -132,7 +144,7 @@ async fn print_all(client: &Client, args: CatArgs, json: bool) -> Result<(), Err
     out.flush()
 }
 
-fn print_entry(out: &mut Results, entry: &Entry, json: bool) -> Result<(), Error> {
+pub(super) fn print_entry(out: &mut Results, entry: &Entry, json: bool) -> Result<(), Error> {
     let Entry { offset, payload, time, .. } = entry;
     if !json {
         return out.bytes(payload).and_then(|()| out.bytes(b"\n"));

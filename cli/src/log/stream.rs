@@ -28,6 +28,10 @@ impl fmt::Display for NamedStream {
 }
 
 impl NamedStream {
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(super) fn id(&self) -> StreamId {
         StreamId::named(&self.name)
     }

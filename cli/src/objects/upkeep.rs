@@ -1,7 +1,7 @@
 //! `milonga object`.
 
 use bytesize::ByteSize;
-use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, Runtime};
+use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, ObjectSize, Runtime};
 use serde_json::json;
 
 use crate::error::Error;
@@ -20,7 +20,14 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Print NAME<tab>KIND lines, in name order
-    List,
+    ///
+    /// With --json, each object also has the `bytes`, `entries`, `first` and `last` that it has in
+    /// the log, its history included.
+    List {
+        /// Add a third column, of the bytes that each has in the log
+        #[arg(long)]
+        bytes: bool,
+    },
     /// Delete an object of any kind, with its history, and free its space
     ///
     /// If it has locks, claims or sessions, this waits until their holders must have stopped.
@@ -57,7 +64,7 @@ enum Command {
 pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     let json = options.json;
     super::host(&options, async |runtime| match command {
-        Command::List => list(runtime, json).await,
+        Command::List { bytes } => list(runtime, bytes, json).await,
         Command::Delete { name } => Ok(runtime.delete(&name).await?),
         Command::Checkpoint { name } => Ok(built_in(runtime, &name).await?.checkpoint().await?),
         Command::Settle { id } => output::settled("commit", runtime.settle(id).await, json),
@@ -71,13 +78,24 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     })
 }
 
-async fn list(runtime: &Runtime, json: bool) -> Result<(), Error> {
+async fn list(runtime: &Runtime, with_bytes: bool, json: bool) -> Result<(), Error> {
     let mut out = Results::new();
-    for ObjectInfo { name, kind, created, .. } in runtime.list().await? {
-        if json {
-            out.json(&json!({ "name": name, "kind": kind, "created": created }))?;
-        } else {
+    if !with_bytes && !json {
+        for ObjectInfo { name, kind, .. } in runtime.list().await? {
             out.line(format_args!("{name}\t{kind}"))?;
+        }
+        return out.flush();
+    }
+    for object in runtime.sizes().await?.iter().filter(|object| !object.info.is_internal()) {
+        let ObjectSize { info, entries, bytes, first, last, .. } = object;
+        let ObjectInfo { name, kind, created, .. } = info;
+        if json {
+            out.json(&json!({
+                "name": name, "kind": kind, "created": created,
+                "bytes": bytes, "entries": entries, "first": first, "last": last,
+            }))?;
+        } else {
+            out.line(format_args!("{name}\t{kind}\t{bytes}"))?;
         }
     }
     out.flush()
@@ -108,13 +126,17 @@ fn parse_history(text: &str) -> Result<History, String> {
     }
 }
 
+/// As short as it can be and still be parsed to the same.
+pub(crate) fn size_text(bytes: u64) -> String {
+    let forms = [ByteSize(bytes).display().iec(), ByteSize(bytes).display().si()];
+    let mut forms = forms.iter().map(|form| form.to_string().replace(".0", "").replace(' ', ""));
+    forms.find(|form| parse::size(form) == Ok(bytes)).unwrap_or_else(|| bytes.to_string())
+}
+
 /// In a form that sets the same again.
 fn history_text(history: History) -> String {
     match history {
-        History::Bytes(bytes) => {
-            let short = ByteSize(bytes).to_string().replace(".0", "").replace(' ', "");
-            if parse::size(&short) == Ok(bytes) { short } else { bytes.to_string() }
-        }
+        History::Bytes(bytes) => size_text(bytes),
         History::For(duration) => humantime::format_duration(duration).to_string(),
         History::All => "all".into(),
         _ => format!("{history:?}"),
@@ -146,6 +168,7 @@ mod tests {
             ("0B", History::Bytes(0)),
             ("8MiB", History::Bytes(8 << 20)),
             ("1.5GiB", History::Bytes(3 << 29)),
+            ("500MB", History::Bytes(500_000_000)),
             ("1234567", History::Bytes(1_234_567)),
             ("5m", History::For(Duration::from_secs(300))),
             ("7days", History::For(Duration::from_secs(7 * 86_400))),

@@ -25,6 +25,8 @@ mod manual {
     mod objects {}
     #[doc = include_str!("../../../docs/queues.md")]
     mod queues {}
+    #[doc = include_str!("../../../docs/space.md")]
+    mod space {}
     #[doc = include_str!("../../../docs/testkit.md")]
     mod testkit {}
     #[doc = include_str!("../../../docs/types.md")]

@@ -275,7 +275,11 @@ async fn every_built_in_kind_has_its_history_managed(world: &mut World) -> Resul
     let listed = cli.run("object list").await.ok();
     assert_eq!(listed, "a\tcounter\nb\tmap\nc\tregister\nd\tset\ne\tlog map\n");
     let listed = cli.run("object list --json").await.ok();
-    assert_eq!(listed.lines().next(), Some(r#"{"created":0,"kind":"counter","name":"a"}"#));
+    let first: serde_json::Value = serde_json::from_str(listed.lines().next().unwrap()).unwrap();
+    let fields = ["name", "kind", "created", "entries", "first", "last"].map(|name| &first[name]);
+    assert_eq!(json!(fields), json!(["a", "counter", 0, 1, 1, 1]));
+    let line = format!("a\tcounter\t{}\n", first["bytes"]);
+    assert!(first["bytes"] != 0 && cli.run("object list --bytes").await.ok().starts_with(&line));
 
     assert_eq!(cli.run("object history a").await.ok(), "8MiB\n");
     for (name, setting) in [("a", "all"), ("b", "1h"), ("c", "4KiB"), ("d", "0B"), ("e", "5m")] {
