@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use milonga_sim::{cluster, constraints, leases, objects};
+use milonga_sim::{cluster, constraints, leases, objects, space};
 use strum::VariantArray;
 
 fn main() -> ExitCode {
@@ -29,6 +29,11 @@ fn main() -> ExitCode {
                 tally(constraints::survey(seeds, bug, announce))
             })
         }
+        Some((subject, rest)) if subject == "space" => {
+            simulate(rest, space::Bug::VARIANTS, " --space", |seeds, bug| {
+                tally(space::survey(seeds, bug, announce))
+            })
+        }
         Some((subject, rest)) if subject == "log" => {
             simulate(rest, cluster::Bug::VARIANTS, "", |seeds, bug| {
                 let survey = cluster::survey(seeds, bug, announce);
@@ -41,11 +46,12 @@ fn main() -> ExitCode {
 }
 
 fn usage() -> ExitCode {
-    eprintln!("usage: simulate log|objects|leases|constraints FIRST COUNT [BUG]");
+    eprintln!("usage: simulate log|objects|leases|constraints|space FIRST COUNT [BUG]");
     eprintln!("bugs of the log: {:?}", cluster::Bug::VARIANTS);
     eprintln!("bugs of objects: {:?}", objects::Bug::VARIANTS);
     eprintln!("bugs of leases: {:?}", leases::Bug::VARIANTS);
     eprintln!("bugs of constraints: {:?}", constraints::Bug::VARIANTS);
+    eprintln!("bugs of space: {:?}", space::Bug::VARIANTS);
     ExitCode::from(2)
 }
 

@@ -11,6 +11,7 @@ pub mod leases;
 mod media;
 pub mod objects;
 mod rig;
+pub mod space;
 mod spread;
 
 pub use drive::{Counters, InFlight, SimDrive};

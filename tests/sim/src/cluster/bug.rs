@@ -8,6 +8,15 @@ use milonga_protocol::wire::{
 
 use super::world::YEAR;
 
+/// Changes to the messages of every server, for a bug that the log's own checks cannot see.
+pub trait Tampering {
+    /// Changes what a server is asked.
+    fn request(&self, request: &mut Request);
+
+    /// Changes what it answers.
+    fn reply(&self, reply: &mut Reply);
+}
+
 /// A way to break every server of a cluster, or every client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Bug {

@@ -7,7 +7,7 @@ use milonga_server::reactor::BLOCK;
 
 use super::history::{EntryId, marker};
 use super::world::{Power, boot};
-use super::{Cluster, Machine, Milestone, WrongClock};
+use super::{Cluster, Machine, Milestone, Tampering, WrongClock};
 use crate::SimDrive;
 
 /// What to damage of a stored entry.
@@ -112,6 +112,16 @@ impl Cluster {
         let Machine::Sequencer(number) = sequencer else { panic!("{sequencer} has no controller") };
         tracing::info!("the clock of {sequencer} leaps");
         self.world.signals[number].leap.notify_waiters();
+    }
+
+    /// How far those clocks have leapt, all told.
+    pub fn leaps(&self) -> Duration {
+        self.world.leaps.get()
+    }
+
+    /// Has every server's messages changed from now on, or no longer.
+    pub fn tamper(&self, tampering: Option<impl Tampering + 'static>) {
+        self.world.tampering.replace(tampering.map(|it| Box::new(it) as _));
     }
 
     /// Puts one machine's wall clock a year out, and sets every other right.

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use milonga_client::{Config, Error};
 use milonga_control::{ClusterFile, ClusterStatus, NodeSpec, Operator, ScrubReport};
 use milonga_protocol::transport::{Peer, Peers, Routes};
-use milonga_protocol::wire::{Address, Layout, Offset, UnitId};
-use tokio::time::{Instant, sleep};
+use milonga_protocol::wire::{Address, Layout, Offset, Space, SpaceOp, UnitId};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::world::{Chassis, World};
 use super::{Bug, Coverage, DriveBay, Machine, NodeShape, SUSPICION, Shape, SimStore, TICK, User};
@@ -64,6 +64,11 @@ impl Cluster {
     /// What it started as.
     pub fn shape(&self) -> &Shape {
         &self.world.shape
+    }
+
+    /// What decides all that is random in it.
+    pub fn seed(&self) -> u64 {
+        self.world.seed.0
     }
 
     /// Every node that was assembled.
@@ -155,6 +160,16 @@ impl Cluster {
     pub async fn status(&self) -> ClusterStatus {
         let dialer = self.world.dialer(Machine::Operator);
         ClusterStatus::gather(&dialer, &self.addresses()).await.expect("a server answers")
+    }
+
+    /// What the active sequencer says of the log's space, once it answers.
+    pub async fn space(&self) -> Space {
+        loop {
+            match timeout(SUSPICION, self.peer(self.active()).space(SpaceOp::Ask)).await {
+                Ok(Ok((space, _))) => return space,
+                _ => sleep(TICK).await,
+            }
+        }
     }
 
     /// Checks and repairs every copy.

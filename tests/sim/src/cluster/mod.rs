@@ -27,7 +27,7 @@ mod world;
 
 use std::time::Duration;
 
-pub use self::bug::Bug;
+pub use self::bug::{Bug, Tampering};
 pub use self::check::Check;
 pub use self::coverage::{Coverage, Milestone};
 pub use self::faults::Damage;
@@ -38,6 +38,7 @@ pub use self::seeded::{Survey, explore, survey};
 pub use self::shape::{NodeShape, Shape};
 pub use self::simulation::{Failure, Report, Simulation};
 pub use self::user::{User, UserProducer, UserReader, stream};
+pub(crate) use self::world::YEAR;
 pub use self::world::{DriveBay, Fate, Machine, SimStore, WrongClock};
 
 /// How far every machine runs before the next one does, and so about what a message takes. A run

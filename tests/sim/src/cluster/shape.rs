@@ -17,6 +17,8 @@ pub struct Shape {
     pub stripe: u32,
     /// Sequencers, each with its controller.
     pub sequencers: usize,
+    /// Whether each has a keeper too.
+    pub has_keepers: bool,
     /// The streams that a sequencer has room for in one epoch.
     pub streams_per_epoch: usize,
     /// The nodes.
@@ -62,6 +64,7 @@ impl Shape {
             min_copies: 2,
             stripe: 1,
             sequencers: 2,
+            has_keepers: false,
             streams_per_epoch: 64,
             nodes: vec![NodeShape::default(); 2 * chains],
             cores: 2,

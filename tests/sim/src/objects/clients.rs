@@ -15,7 +15,7 @@ use crate::cluster::seeded::storm::{Storm, span};
 use crate::cluster::{Cluster, Machine, SUSPICION, TICK};
 
 /// After the faults, what takes longer than this hangs.
-const PATIENCE: Duration = SUSPICION.saturating_mul(100);
+pub(crate) const PATIENCE: Duration = SUSPICION.saturating_mul(100);
 
 /// Runs two to four lines of clients through storms that begin before `end`, and waits for the
 /// cluster to heal. Gives what each line ended with.

@@ -28,6 +28,7 @@ pub(crate) fn draw(rng: &mut Rng, is_cramped: bool) -> Shape {
         min_copies: pick(rng, &[copies, copies, copies - 1]),
         stripe: pick(rng, &[1, 3, 8, 64]),
         sequencers: pick(rng, &[1, 2, 2, 2, 3]),
+        has_keepers: false,
         streams_per_epoch: pick(rng, &[64, 64, 64, 64, 64, 64, 64, 3]),
         nodes: (0..members + pick(rng, &[0, 0, 1, 1, 2])).map(node).collect(),
         cores: rng.usize(1..=3),

@@ -30,10 +30,11 @@ pub use self::machine::{DriveBay, Machine};
 pub(super) use self::software::boot;
 pub use self::store::{Fate, SimStore};
 pub use self::wall_clock::WrongClock;
-pub(super) use self::wall_clock::{YEAR, first_date};
+pub(crate) use self::wall_clock::YEAR;
+pub(super) use self::wall_clock::first_date;
 use super::history::History;
 use super::seed::Seed;
-use super::{Bug, Coverage, Milestone, NodeShape, SUSPICION, Shape};
+use super::{Bug, Coverage, Milestone, NodeShape, SUSPICION, Shape, Tampering};
 use crate::SimDrive;
 
 const CLUSTER: &str = "simulated";
@@ -62,6 +63,7 @@ pub(super) struct World {
     pub(super) seed: Seed,
     pub(super) shape: Shape,
     pub(super) bug: Option<Bug>,
+    pub(super) tampering: RefCell<Option<Box<dyn Tampering>>>,
     pub(super) fabric: Fabric,
     pub(super) store: SimStore,
     pub(super) nodes: RefCell<Vec<Chassis>>,
@@ -72,6 +74,8 @@ pub(super) struct World {
     /// When the current tick began.
     pub(super) now: Cell<Duration>,
     pub(super) wrong_clock: Cell<Option<WrongClock>>,
+    /// How far the monotonic clocks of sequencers have leapt, all told.
+    pub(super) leaps: Cell<Duration>,
     /// For each sequencer.
     pub(super) signals: Vec<Signals>,
     /// The cluster file that controllers read.
@@ -93,6 +97,8 @@ impl World {
             trace: RefCell::default(),
             now: Cell::default(),
             wrong_clock: Cell::default(),
+            leaps: Cell::default(),
+            tampering: RefCell::default(),
             orders: RefCell::default(),
             serial: Cell::default(),
             seed,

@@ -2,11 +2,14 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use milonga_control::Controller;
+use milonga_keeper::Keeper;
 use milonga_node::RecoveredUnit;
 use milonga_protocol::wire::ProcessId;
+use milonga_runtime::Config;
 use milonga_server::shell::{ServerCore, ServerIdentity};
 use tokio::task::spawn_local;
 
@@ -14,6 +17,8 @@ use super::host::SimHost;
 use super::process::serve;
 use super::{Machine, World};
 use crate::cluster::SUSPICION;
+
+const LEAP: Duration = SUSPICION.saturating_mul(4);
 
 /// One run of the server on `machine`.
 pub(in crate::cluster) async fn boot(world: Rc<World>, machine: Machine) -> turmoil::Result {
@@ -61,6 +66,9 @@ async fn sequencer(
         signals.stopped.notify_waiters();
     });
     spawn_local(leap(world.clone(), number));
+    if world.shape.has_keepers {
+        spawn_local(keeper(world.clone(), machine));
+    }
 
     let mut cores =
         milonga_sequencer::cores(identity, world.shape.cores, world.shape.streams_per_epoch);
@@ -68,10 +76,19 @@ async fn sequencer(
     serve(world.clone(), machine, cores, SimHost::new(world, machine, Vec::new(), rng)).await
 }
 
+async fn keeper(world: Rc<World>, machine: Machine) -> Infallible {
+    let keeper = Keeper::new(world.address(machine), world.dialer(machine), Default::default());
+    // A client's seed is from the same series.
+    let host = world.clone();
+    let config = move || Config::default().simulation_seed(host.serial() as u64);
+    world.fabric.while_awake(machine, keeper.run_with(config)).await
+}
+
 /// Moves this machine's clock alone, so that all its timers run out at once.
 async fn leap(world: Rc<World>, sequencer: usize) {
     loop {
         world.signals[sequencer].leap.notified().await;
-        tokio::time::advance(SUSPICION * 4).await;
+        world.leaps.update(|leaps| leaps + LEAP);
+        tokio::time::advance(LEAP).await;
     }
 }

@@ -81,7 +81,8 @@ impl Tap {
         self.trace(id, bytes);
         let line = self.lines.get_mut(&id).expect("the connection is open");
         let mut passed = line.requests.feed(bytes);
-        while let Some((call, request)) = line.requests.next::<Request>() {
+        while let Some((call, mut request)) = line.requests.next::<Request>() {
+            self.world.tampering.borrow().iter().for_each(|it| it.request(&mut request));
             line.unanswered.insert(call, request.clone());
             if let Request::Unit { op: UnitOp::Write(write), .. } = &request
                 && write.mode == WriteMode::Propose
@@ -114,6 +115,7 @@ impl Tap {
             if let Some(bug) = self.world.bug {
                 reply = bug.distort(&request, reply);
             }
+            self.world.tampering.borrow().iter().for_each(|it| it.reply(&mut reply));
             self.log(line.peer, &request, &reply);
             self.count(&request, &reply);
             frame::encode(call, &reply, &mut passed);

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Machine, World};
 
-pub(in crate::cluster) const YEAR: Duration = Duration::from_hours(365 * 24);
+pub(crate) const YEAR: Duration = Duration::from_hours(365 * 24);
 
 /// The true date at which every run begins.
 pub(in crate::cluster) fn first_date() -> SystemTime {
