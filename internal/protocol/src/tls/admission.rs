@@ -9,7 +9,8 @@ use rustls::{CommonState, ServerConfig};
 use crate::tls::loaded::Cluster;
 use crate::tls::peers::{Direction, PeerCertificate};
 use crate::tls::trust::Usage;
-use crate::tls::{Credentials, Role};
+use crate::tls::{Credentials, Role, Serial, certificate};
+use crate::wire::ClientCertificate;
 
 /// The credentials as they were when a handshake began.
 pub struct Handshake {
@@ -65,6 +66,14 @@ impl Admission {
     /// The role that the other end's certificate names.
     pub fn role(&self) -> Option<Role> {
         Role::of(&self.peer.certificate)
+    }
+
+    /// The other end's certificate, for a list of clients.
+    pub fn certificate(&self) -> Option<ClientCertificate> {
+        let parsed = certificate::parse(&self.peer.certificate)?;
+        let name = parsed.subject().iter_common_name().find_map(|name| name.as_str().ok());
+        let (role, serial) = (self.role().map(Role::name), Serial::new(parsed.raw_serial()));
+        Some(ClientCertificate::new(name.unwrap_or_default(), role, &serial.to_string()))
     }
 
     /// Fails once it has been withdrawn. It costs one atomic load.

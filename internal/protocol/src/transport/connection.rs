@@ -5,23 +5,25 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, mem};
 
-use crate::wire::frame::{self, FrameError, Message};
-use crate::wire::{Address, Epoch, Reply, Request};
+use crate::wire::frame::{self, CallId, FrameError, Message};
+use crate::wire::{Address, Epoch, Introduction, Reply, Request};
 use bytes::BytesMut;
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use crate::transport::calls::{Call, Calls};
-use crate::transport::dialer::hung_up;
+use crate::transport::dialer::{failed, hung_up};
 use crate::transport::output::Output;
 use crate::transport::{Dialer, Failure, Socket, answer, gather};
 
 /// The room offered to a read follows the traffic, so that an idle connection costs little.
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 256 << 10;
+/// No call has this id, so a reply to it is dropped.
+const UNAWAITED: CallId = CallId::MAX;
 
 /// A request that a [`Channel`] can carry.
 pub trait Rpc: Message + 'static {
@@ -37,6 +39,11 @@ pub trait Rpc: Message + 'static {
     fn is_interim(_: &Self::Reply) -> bool {
         false
     }
+
+    /// The request that tells the other end which process this is, if there is one.
+    fn introduction() -> Option<Self> {
+        None
+    }
 }
 
 impl Rpc for Request {
@@ -48,6 +55,10 @@ impl Rpc for Request {
 
     fn is_interim(reply: &Reply) -> bool {
         matches!(reply, Reply::Taken)
+    }
+
+    fn introduction() -> Option<Self> {
+        Some(Self::Introduce(Introduction::own().clone()))
     }
 }
 
@@ -168,7 +179,7 @@ impl<Q: Rpc> Connection<Q> {
     async fn run(self: Arc<Self>) {
         loop {
             self.wait_for_output().await;
-            let failure = match self.dialer.open(&self.address).await {
+            let failure = match self.open().await {
                 Ok(socket) => Failure::Lost(Arc::new(self.serve(socket).await)),
                 Err(failure) => failure,
             };
@@ -176,6 +187,16 @@ impl<Q: Rpc> Connection<Q> {
             (state.output, state.is_idle) = (Output::default(), true);
             state.calls.fail(&failure, |_| true);
         }
+    }
+
+    /// The introduction costs no round trip, since nothing waits for its reply.
+    async fn open(&self) -> Result<Box<dyn Socket>, Failure> {
+        let (mut socket, mut bytes) = (self.dialer.open(&self.address).await?, Vec::new());
+        if let Some(request) = self.dialer.network.introduces().then(Q::introduction).flatten() {
+            frame::encode(UNAWAITED, &request, &mut bytes);
+        }
+        socket.write_all(&bytes).await.map_err(failed)?;
+        Ok(socket)
     }
 
     async fn wait_for_output(&self) {

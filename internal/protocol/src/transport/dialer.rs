@@ -79,7 +79,7 @@ impl Dialer {
     }
 }
 
-fn failed(error: io::Error) -> Failure {
+pub(crate) fn failed(error: io::Error) -> Failure {
     crate::tls::explain(&error).map_or_else(|| Failure::Connect(Arc::new(error)), Failure::Tls)
 }
 

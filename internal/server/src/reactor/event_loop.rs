@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::mem;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
@@ -51,6 +51,10 @@ struct CoreHost<M> {
 impl<M> ServiceHost<M> for CoreHost<M> {
     fn now(&self) -> Instant {
         self.now
+    }
+
+    fn peer(&self, id: ConnectionId) -> Option<SocketAddr> {
+        self.connections.get(&id)?.socket().peer_addr().ok()
     }
 
     fn output(&mut self, id: ConnectionId) -> Option<&mut Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The contract between a server's logic and whatever runs it.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Instant, SystemTime};
 
 use bytes::BytesMut;
@@ -45,6 +46,10 @@ pub trait ServiceHost<M> {
     /// What the machine's wall clock says, which may be anything.
     fn wall_clock(&self) -> SystemTime {
         SystemTime::now()
+    }
+    /// Where a connection comes from, if that is known.
+    fn peer(&self, _connection: ConnectionId) -> Option<SocketAddr> {
+        None
     }
     /// Where to add bytes for a connection, or none if it has closed.
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>>;

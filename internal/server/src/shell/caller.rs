@@ -18,6 +18,8 @@ pub struct Caller {
     /// Zero for a request that is counted as waiting.
     pub(crate) charge: usize,
     pub(crate) kind: RequestKind,
+    /// The offsets that the request asks for.
+    pub(crate) tokens: u32,
     pub(crate) since: Instant,
 }
 

@@ -7,7 +7,7 @@ use crate::reactor::{ConnectionId, DriveIo, ServiceHost};
 use bytes::Bytes;
 use foldhash::HashMap;
 use milonga_protocol::wire::frame::{self, CallId};
-use milonga_protocol::wire::{Entry, Layout, Reply, Request};
+use milonga_protocol::wire::{Clients, Entry, Layout, Reply, Request};
 
 use crate::shell::Caller;
 use crate::shell::meter::Meter;
@@ -29,6 +29,8 @@ pub enum ShellMessage<M> {
     SoftState(Caller, Request),
     /// A layout, for that core too.
     Publish(Arc<Layout>),
+    /// A list of clients, for the next core to add its own to.
+    Clients(Caller, Box<Clients>),
     /// For the core's handler.
     Handler(M),
 }
@@ -89,28 +91,36 @@ impl<M> Context<'_, M> {
         if caller.core != self.sessions.core {
             return self.host.post(caller.core, ShellMessage::Reply(caller, reply));
         }
-        if let Reply::Refused(refusal) = &reply {
-            self.sessions.meter.refused(refusal);
-        }
-        if let Some(output) = self.output(&caller) {
-            frame::encode(caller.id, &reply, output);
-        }
+        self.answer(&caller, &reply, |output| frame::encode(caller.id, &reply, output));
     }
 
     /// Answers with an entry whose body is `body`. On the caller's own core that is copied once.
     pub fn reply_entry(&mut self, caller: Caller, entry: Entry, body: &[u8]) {
         if caller.core != self.sessions.core {
             self.reply(caller, Reply::Entry(Entry { body: Bytes::copy_from_slice(body), ..entry }));
-        } else if let Some(output) = self.output(&caller) {
-            frame::encode_with_body(caller.id, &Reply::Entry(entry), body, output);
+        } else {
+            let reply = &Reply::Entry(entry);
+            self.answer(&caller, reply, |to| frame::encode_with_body(caller.id, reply, body, to));
         }
     }
 
-    /// Ends a request of this core, and returns where its reply goes, unless its caller has gone.
-    fn output(&mut self, caller: &Caller) -> Option<&mut Vec<u8>> {
+    /// Ends a request of this core, and has `encode` write its reply, unless its caller has gone.
+    fn answer(&mut self, caller: &Caller, reply: &Reply, encode: impl FnOnce(&mut Vec<u8>)) {
         self.sessions.meter.answered(caller.kind, self.now() - caller.since);
-        self.sessions.of(caller)?.release(caller);
-        self.host.output(caller.connection)
+        if let Reply::Refused(refusal) = reply {
+            self.sessions.meter.refused(refusal);
+        }
+        let Some(session) = self.sessions.of(caller) else { return };
+        session.release(caller);
+        match reply {
+            Reply::Refused(_) => session.traffic.refusals += 1,
+            _ => session.traffic.tokens += u64::from(caller.tokens),
+        }
+        if let Some(output) = self.host.output(caller.connection) {
+            let before = output.len();
+            encode(output);
+            session.traffic.bytes_out += (output.len() - before) as u64;
+        }
     }
 
     /// Gives a request back, to be handled afresh once its connection has room for `bytes`.

@@ -48,7 +48,15 @@ impl RequestKind {
             Request::Unit {
                 op: UnitOp::Read { .. } | UnitOp::Scan(_) | UnitOp::Verify(_), ..
             } => Self::Read,
-            Request::Unit { op: UnitOp::List { .. } | UnitOp::Gaps(_), .. } => Self::List,
+            Request::Unit {
+                op:
+                    UnitOp::List { .. }
+                    | UnitOp::Gaps(_)
+                    | UnitOp::Usage(_)
+                    | UnitOp::Measure { .. }
+                    | UnitOp::Names(_),
+                ..
+            } => Self::List,
             Request::Unit { op: UnitOp::Trim { .. }, .. } => Self::Trim,
             _ => Self::Other,
         }

@@ -1,13 +1,14 @@
 //! What the node and the sequencer both do with a connection.
 //!
 //! [`ServerCore`] shakes hands, decodes requests, holds each connection to its rights and a
-//! budget, hands out the layout and passes on controllers' reports. Every other request goes to a
-//! [`Handler`], which must answer each exactly once, from any core.
+//! budget, lists the clients, hands out the layout and passes on controllers' reports. Every other
+//! request goes to a [`Handler`], which must answer each exactly once, from any core.
 //!
 //! A connection's memory is bounded by [`limits`]: a request is admitted only while the requests
 //! in progress, the room set aside for their replies and the unsent output are within the budget.
 
 mod caller;
+mod clients;
 mod context;
 mod identity;
 pub mod limits;

@@ -3,12 +3,13 @@
 
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::mem;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
 use foldhash::HashMap;
-use milonga_protocol::tls::{Admission, Credentials, Handshake, Role};
+use milonga_protocol::tls::{Admission, Credentials, Handshake};
 use rustls::ServerConnection;
 
 use crate::shell::{Handler, ServerCore, ShellMessage};
@@ -101,6 +102,10 @@ impl<M, H: ServiceHost<M>> ServiceHost<M> for Plain<'_, H> {
         self.host.wall_clock()
     }
 
+    fn peer(&self, connection: ConnectionId) -> Option<SocketAddr> {
+        self.host.peer(connection)
+    }
+
     fn output(&mut self, connection: ConnectionId) -> Option<&mut Vec<u8>> {
         let secured = self.connections.open.get_mut(&connection)?;
         if !mem::replace(&mut secured.is_listed, true) {
@@ -171,7 +176,7 @@ impl<H: Handler> Secure<H> {
             TlsStage::Handshake(_) if secured.tls.is_handshaking() => return Ok(Flow::Read),
             TlsStage::Handshake(handshake) => {
                 let admission = handshake.admit_client(&secured.tls)?;
-                self.server.grant(connection, admission.role().and_then(Role::rights));
+                self.server.admit(connection, &admission);
                 secured.stage = TlsStage::Admitted(admission);
             }
             TlsStage::Admitted(admission) => admission.check()?,

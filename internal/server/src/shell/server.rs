@@ -6,9 +6,13 @@ use std::time::Instant;
 
 use crate::reactor::{ConnectionId, DriveIo, Flow, Service, ServiceHost};
 use bytes::{Buf, BytesMut};
+use milonga_protocol::tls::{Admission, Role};
 use milonga_protocol::wire::handshake::{ConnectionRole, Greeting, HandshakeError};
-use milonga_protocol::wire::{FORMAT, Refusal, Reply, Request, Rights, frame};
+use milonga_protocol::wire::{
+    Clients, FORMAT, Introduction, Refusal, Reply, Request, Rights, frame,
+};
 
+use crate::shell::clients::Roster;
 use crate::shell::context::{SOFT_STATE_CORE, Sessions};
 use crate::shell::limits::{HANDSHAKE_TIMEOUT, MAX_CONNECTIONS, MAX_ORPHANED};
 use crate::shell::session::ClientSession;
@@ -49,23 +53,24 @@ pub trait Handler {
 pub struct ServerCore<H> {
     handler: H,
     greeting: Greeting,
-    max_connections: usize,
+    cores: usize,
     /// What a connection is granted for merely connecting.
     public_rights: Option<Rights>,
     pub(crate) sessions: Sessions,
     /// New connections, by when they must have sent their greeting.
     handshakes: VecDeque<(Instant, ConnectionId)>,
     soft_state: SoftState,
+    roster: Roster,
 }
 
 impl<H: Handler> ServerCore<H> {
     /// The cores of a server, one for each handler.
     pub fn cores(identity: ServerIdentity, handlers: Vec<H>) -> Vec<Self> {
-        let max_connections = MAX_CONNECTIONS / handlers.len().max(1);
+        let cores = handlers.len();
         let core = |(core, handler)| Self {
             handler,
             greeting: Greeting::new(ConnectionRole::Server, Some(identity.cluster)),
-            max_connections,
+            cores,
             public_rights: None,
             sessions: Sessions {
                 core,
@@ -75,6 +80,7 @@ impl<H: Handler> ServerCore<H> {
             },
             handshakes: VecDeque::new(),
             soft_state: SoftState::default(),
+            roster: Roster::default(),
         };
         handlers.into_iter().enumerate().map(core).collect()
     }
@@ -84,8 +90,12 @@ impl<H: Handler> ServerCore<H> {
         self.public_rights = Some(Rights::Admin);
     }
 
-    pub(crate) fn grant(&mut self, connection: ConnectionId, rights: Option<Rights>) {
-        self.sessions.open.entry(connection).and_modify(|session| session.rights = rights);
+    /// Grants a connection the rights of its certificate.
+    pub(crate) fn admit(&mut self, connection: ConnectionId, admission: &Admission) {
+        if let Some(session) = self.sessions.open.get_mut(&connection) {
+            session.rights = admission.role().and_then(Role::rights);
+            session.record.certificate = admission.certificate();
+        }
     }
 
     pub(crate) fn hang_up(&self, why: &dyn std::fmt::Display) -> Flow {
@@ -168,7 +178,37 @@ impl<H: Handler> ServerCore<H> {
             Request::EpochAge(epoch) => {
                 cx.reply(caller, self.soft_state.epoch_age(cx.now(), epoch))
             }
+            Request::Introduce(it) if it.program.len() > Clients::MAX_NAME => {
+                cx.reply(caller, Reply::invalid("the program's name is too long"));
+            }
+            Request::Introduce(introduction) => {
+                if let Some(session) = cx.sessions.open.get_mut(&caller.connection) {
+                    session.record.introduction = Some(introduction);
+                }
+                cx.reply(caller, Reply::Done);
+            }
+            Request::Clients => {
+                let server = Introduction::own().process;
+                let clients = Clients { server, busiest: Vec::new(), left_out: 0 };
+                self.list_clients(host, caller, Box::new(clients));
+            }
             request => self.handler.request(cx, caller, request),
+        }
+    }
+
+    /// Adds this core's clients, and passes the list on until it has been to every core.
+    fn list_clients(
+        &mut self,
+        host: &mut impl ServiceHost<ShellMessage<H::Message>>,
+        caller: Caller,
+        mut clients: Box<Clients>,
+    ) {
+        self.roster.list(&mut self.sessions.open, host.now(), &mut clients);
+        let next = (self.sessions.core + 1) % self.cores;
+        if next == caller.core {
+            Context { host, sessions: &mut self.sessions }.reply(caller, Reply::Clients(*clients));
+        } else {
+            host.post(next, ShellMessage::Clients(caller, clients));
         }
     }
 
@@ -189,9 +229,9 @@ impl<H: Handler> Service for ServerCore<H> {
     type Message = ShellMessage<H::Message>;
 
     fn opened(&mut self, host: &mut impl ServiceHost<Self::Message>, connection: ConnectionId) {
-        if self.sessions.open.len() < self.max_connections {
-            self.sessions.open.insert(connection, ClientSession::default());
-            self.grant(connection, self.public_rights);
+        if self.sessions.open.len() < MAX_CONNECTIONS / self.cores {
+            let record = self.roster.enter(host.peer(connection), host.now());
+            self.sessions.open.insert(connection, ClientSession::new(self.public_rights, record));
             self.sessions.meter.opened.add(1);
             self.handshakes.push_back((host.now() + HANDSHAKE_TIMEOUT, connection));
         } else {
@@ -226,11 +266,14 @@ impl<H: Handler> Service for ServerCore<H> {
             if !session.has_room(host.unsent(connection)) {
                 return Flow::Pause;
             }
+            let unread = input.len();
             let (id, mut request) = match frame::decode(input) {
                 Ok(Some(call)) => call,
                 Ok(None) => return Flow::Read,
                 Err(error) => return self.hang_up(&error),
             };
+            session.traffic.requests += 1;
+            session.traffic.bytes_in += (unread - input.len()) as u64;
             let caller =
                 session.admit(self.sessions.core, connection, id, host.now(), &mut request);
             let rights = session.rights;
@@ -261,6 +304,7 @@ impl<H: Handler> Service for ServerCore<H> {
             ShellMessage::Publish(layout) => self.soft_state.publish(cx, layout),
             ShellMessage::Handler(message) => self.handler.message(cx, message),
             ShellMessage::SoftState(caller, request) => self.dispatch(host, caller, request),
+            ShellMessage::Clients(caller, clients) => self.list_clients(host, caller, clients),
             ShellMessage::Defer(caller, request, bytes) => {
                 let connection = caller.connection;
                 if let Some(session) = self.sessions.of(&caller) {

@@ -1,4 +1,4 @@
-//! One connection's role, rights and budget.
+//! One connection's role, rights, budget and traffic.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -6,10 +6,11 @@ use std::time::Instant;
 use crate::reactor::ConnectionId;
 use milonga_protocol::wire::frame::CallId;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_protocol::wire::limits::{MAX_LAYOUT, MAX_PAGE_BYTES};
-use milonga_protocol::wire::{Need, Request, Rights, Scan, UnitOp, Wait};
+use milonga_protocol::wire::limits::{MAX_LAYOUT, MAX_MESSAGE, MAX_PAGE_BYTES};
+use milonga_protocol::wire::{Need, Request, Rights, Scan, Traffic, UnitOp, Wait};
 
 use crate::shell::Caller;
+use crate::shell::clients::ClientRecord;
 use crate::shell::limits::{ALLOWANCE, BUDGET, MAX_UNSENT, TAIL_ALLOWANCE, WAITING_BUDGET};
 use crate::shell::meter::RequestKind;
 
@@ -22,6 +23,9 @@ pub(crate) struct ClientSession {
     pub(crate) role: Option<ConnectionRole>,
     /// None until some are granted.
     pub(crate) rights: Option<Rights>,
+    pub(crate) traffic: Traffic,
+    /// Boxed, since no ordinary request touches it.
+    pub(crate) record: Box<ClientRecord>,
     charged: usize,
     /// The allowances of the long polls.
     waiting: usize,
@@ -32,6 +36,10 @@ pub(crate) struct ClientSession {
 }
 
 impl ClientSession {
+    pub(crate) fn new(rights: Option<Rights>, record: ClientRecord) -> Self {
+        Self { rights, record: Box::new(record), ..Self::default() }
+    }
+
     /// Whether another request can be admitted.
     pub(crate) fn has_room(&self, unsent: usize) -> bool {
         self.deferred.is_empty() && unsent < MAX_UNSENT && self.charged + unsent < BUDGET
@@ -53,6 +61,7 @@ impl ClientSession {
             allowance: if let Request::Tail { .. } = request { TAIL_ALLOWANCE } else { ALLOWANCE },
             charge: 0,
             kind: RequestKind::Wait,
+            tokens: if let Request::Tokens { count, .. } = request { *count } else { 0 },
             since,
         };
         match request.wait_mut().filter(|wait| **wait != Wait::NONE) {
@@ -109,7 +118,7 @@ pub fn scan_cost(scan: &Scan) -> usize {
 fn cost(request: &Request) -> usize {
     match request {
         Request::Tokens { streams, .. } => streams.len() * 64,
-        Request::RequestFill(_) | Request::EpochAge(_) => 0,
+        Request::RequestFill(_) | Request::EpochAge(_) | Request::Introduce(_) => 0,
         Request::Space(_) => 2 * Need::MAX_HOLDERS,
         Request::Tail { .. } | Request::Unit { op: UnitOp::Confirm | UnitOp::Trim { .. }, .. } => 0,
         Request::Unit { op: UnitOp::Write(write), .. } => {
@@ -118,6 +127,8 @@ fn cost(request: &Request) -> usize {
         Request::Unit { op: UnitOp::Scan(scan), .. } => scan_cost(scan),
         Request::Layout { .. }
         | Request::Unit { op: UnitOp::Read { .. } | UnitOp::Verify(_), .. } => ALLOWANCE,
+        Request::Unit { op: UnitOp::Measure { .. }, .. } => 0,
+        Request::Unit { op: UnitOp::Name(_) | UnitOp::Names(_), .. } => MAX_MESSAGE,
         _ => MAX_LAYOUT,
     }
 }

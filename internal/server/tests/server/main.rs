@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod budget;
+mod clients;
 mod peer;
 mod soft_state;
 mod stage;

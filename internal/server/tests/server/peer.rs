@@ -32,6 +32,11 @@ impl Peer {
         Self { socket: self.socket.try_clone().unwrap(), input: BytesMut::new(), calls: self.calls }
     }
 
+    /// Where the server sees it come from.
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.socket.local_addr().unwrap()
+    }
+
     /// Gives the server's greeting.
     pub(crate) fn greet(&mut self, greeting: Greeting) -> Greeting {
         self.write(&greeting.encode());
