@@ -6,11 +6,13 @@
 mod backup;
 mod bench;
 mod certs;
+mod clients;
 mod cluster;
 mod dev;
 mod doctor;
 mod error;
 mod format;
+mod full;
 mod help;
 mod input;
 mod inspect;
@@ -30,6 +32,7 @@ mod zk;
 use std::process::ExitCode;
 
 use clap::{FromArgMatches, Parser};
+use milonga_protocol::wire::Introduction;
 use milonga_server::process::stderr;
 
 /// A durable shared log for bare-metal clusters.
@@ -74,6 +77,10 @@ enum Command {
     ///
     /// The exit status is 0 whenever there is a state to show, healthy or not.
     Status(status::Args),
+    /// List the connected clients with their load, the busiest first
+    ///
+    /// The rates are those of about a second, for which it waits.
+    Clients(clients::Args),
     /// Check every copy of every entry, and repair the damaged ones from their mirrors
     ///
     /// The exit status is 3 if any damage is left.
@@ -127,8 +134,18 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), error::Error> {
-    let command = Command::from_arg_matches(&help::command().get_matches());
-    match command.unwrap_or_else(|error| error.exit()) {
+    let arguments = help::command().get_matches();
+    let command = Command::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    let (mut name, mut last) = (String::from("milonga"), &arguments);
+    while let Some((word, arguments)) = last.subcommand() {
+        (name, last) = (format!("{name} {word}"), arguments);
+    }
+    Introduction::name_own(&name);
+    dispatch(command).map_err(|error| full::explain_failure(error, last))
+}
+
+fn dispatch(command: Command) -> Result<(), error::Error> {
+    match command {
         Command::Dev(args) => dev::run(args),
         Command::Certs(args) => certs::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -138,6 +155,7 @@ fn run() -> Result<(), error::Error> {
         Command::Zk(args) => zk::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
+        Command::Clients(args) => clients::run(args),
         Command::Scrub(args) => scrub::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Backup(args) => backup::backup(args),

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::pin::pin;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use comfy_table::{Table, presets};
 use futures_util::FutureExt;
 use milonga_client::Offset;
 use milonga_server::process::stderr::Stderr;
@@ -64,6 +65,16 @@ pub(crate) fn some_of(items: &[impl Display], total: u64) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// A table for people, with no lines.
+pub(crate) fn table<'a>(header: impl IntoIterator<Item = &'a str>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(Vec::from_iter(header));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 1));
+    }
+    table
 }
 
 /// Waits until standard output is a pipe with no reader, for a command that may have nothing to

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use comfy_table::{Table, presets};
+use comfy_table::Table;
 use milonga_protocol::tls::{Authority, Issued, Role};
 use serde::Serialize;
 
@@ -59,17 +59,12 @@ pub(super) fn run(Args { authority, json }: Args) -> Result<(), Error> {
 }
 
 fn table(rows: Vec<Listed>) -> Table {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
-    table.set_header(["SERIAL", "ROLE", "HOSTS", "EXPIRES", "REVOKED", "FOLDER"]);
+    let mut table = output::table(["SERIAL", "ROLE", "HOSTS", "EXPIRES", "REVOKED", "FOLDER"]);
     let day = |date: Option<String>| Some(date?.split_once('T')?.0.to_owned());
     for Listed { serial, role, hosts, expires, revoked, folder } in rows {
         let hosts = Some(hosts.join(",")).filter(|it| !it.is_empty());
         let cells = [Some(serial), role.map(Into::into), hosts, day(expires), day(revoked), folder];
         table.add_row(cells.map(|cell| cell.unwrap_or("-".into())));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 1));
     }
     table
 }

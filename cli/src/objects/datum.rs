@@ -82,7 +82,7 @@ impl Datum {
 }
 
 /// Text between tabs: quoted and escaped if it could be misread, and otherwise unchanged.
-pub(super) fn field(text: &str) -> Cow<'_, str> {
+pub(crate) fn field(text: &str) -> Cow<'_, str> {
     let is_plain = !text.starts_with('"') && !text.contains(char::is_control);
     if is_plain { text.into() } else { quote(text.as_bytes()).into() }
 }

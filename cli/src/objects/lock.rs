@@ -1,5 +1,6 @@
 //! `milonga lock`.
 
+use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::command_line::{CommandLine, supervise};
 use super::datum::field;
+use super::obstacle;
 use crate::error::{Error, ExitReason};
 use crate::options::DataOptions;
 use crate::output::{self, Results};
@@ -71,7 +73,11 @@ struct RunArgs {
 
 pub(crate) fn run(Args { command, table, options }: Args) -> Result<(), Error> {
     super::host(&options, async |runtime| match command {
-        Command::Run(args) => run_locked(&runtime.open(&table).await?, &args).await,
+        Command::Run(args) => {
+            let locks = runtime.open(&table).await?;
+            let calls = "taking and renewing the lock";
+            obstacle::report_during(runtime, calls, run_locked(&locks, &args)).await
+        }
         Command::List => list(runtime, &table, options.json).await,
     })
 }
@@ -107,11 +113,14 @@ async fn run_locked(locks: &Locks, args: &RunArgs) -> Result<(), Error> {
         guard.ok_or_else(|| Error::new(BUSY_OR_LOST, "the lock is busy; see `lock list`"))?;
     let ended = match run_command(&guard, &args.line, signals).await {
         // The cluster does not answer, and a release would only wait for it.
-        Ok(Err(lapse @ Lapse::Unconfirmed)) => return Err(lost(&lapse)),
+        Ok(Err(lapse @ Lapse::Unconfirmed)) => {
+            let why = obstacle::find(locks.handle().runtime().client()).await;
+            return Err(lost(why.map_or(lapse.to_string(), |why| format!("{lapse}: {why}"))));
+        }
         ended => ended,
     };
     let released = guard.release().await;
-    let status = ended?.map_err(|lapse| lost(&lapse))?;
+    let status = ended?.map_err(lost)?;
     match released {
         Ok(()) => {}
         Err(LockError::Lost) => {
@@ -134,7 +143,7 @@ async fn run_command(
     Ok(supervise(job, guard.lapsed(), deadline, Some(signals)).await?)
 }
 
-fn lost(lapse: &Lapse) -> Error {
+fn lost(lapse: impl Display) -> Error {
     Error::new(BUSY_OR_LOST, format!("the command was killed, because the lock {lapse}"))
 }
 

@@ -7,12 +7,14 @@ mod datum;
 pub(crate) mod ledger;
 pub(crate) mod lock;
 pub(crate) mod map;
+mod obstacle;
 pub(crate) mod queue;
 pub(crate) mod upkeep;
 
 use futures_util::future::LocalBoxFuture;
 use milonga_objects::{Config, Runtime};
 
+pub(crate) use self::datum::field;
 use crate::error::Error;
 use crate::options::DataOptions;
 use crate::runtime::block_on;

@@ -2,24 +2,29 @@
 
 use std::time::Duration;
 
+use milonga_client::{Client, Error as LogError};
+use milonga_objects::{Config, Error as ObjectError, Runtime};
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_zookeeper::{ClientPort, GatewayServer, GatewaySettings};
-use tracing::info;
+use milonga_zookeeper::{ClientPort, GatewayServer, GatewaySettings, registry};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
 
 use crate::error::Error;
-use crate::parse;
 use crate::server::exposure::Exposure;
 use crate::server::metrics::{ServerKind, Watched};
 use crate::server::process::{self, ProcessArgs};
 use crate::target::{Target, TargetArg};
+use crate::{full, parse};
 use milonga_job::Interrupts;
 
 /// A call to the log keeps trying for at least this long, before the clients that wait for it are
 /// dropped.
 const CALL_TIME: Duration = Duration::from_secs(10);
+/// The pause before a gateway that a full log has kept off the list asks again.
+const REGISTER_RETRY: Duration = Duration::from_secs(5);
 const PERIODS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
@@ -107,10 +112,15 @@ pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Erro
                 _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.process.stop_with_stdin => {}
             }
         });
-        let server = tokio::select! {
+        let (server, registering) = tokio::select! {
             started = start(&args, target, name) => started?,
             () = &mut stop => return Ok(()),
         };
+        // It must not be listed after it has left the list.
+        let stop = Box::pin(async {
+            stop.await;
+            drop(registering);
+        });
         server.run(settings, stop).await.map_err(Error::not_done)
     });
     // A read of standard input cannot be cancelled.
@@ -118,12 +128,17 @@ pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Erro
     result
 }
 
-async fn start(args: &Args, target: &Target, name: &str) -> Result<GatewayServer, Error> {
+/// Gives the server, and the task that registers it if that is still to be done.
+async fn start(
+    args: &Args,
+    target: &Target,
+    name: &str,
+) -> Result<(GatewayServer, Option<AbortOnDropHandle<()>>), Error> {
     let unusable = |error| Error::not_done(format!("cannot listen on {}: {error}", args.listen));
     let port = ClientPort::bind(&args.listen, args.advertise.clone()).await.map_err(unusable)?;
-    let (bound, address) = (port.bound, port.local.clone());
+    let (bound, address, advertised) = (port.bound, port.local.clone(), port.advertised.clone());
     let log = target.connect(CALL_TIME.max(args.log_timeout.unwrap_or_default())).await?;
-    let server = GatewayServer::open(port, log, name).await?;
+    let server = GatewayServer::open(port, log.clone(), name).await?;
     let dialer = Dialer::new(ConnectionRole::Client, None).with_tls(args.tls(target));
     let security = if dialer.tls.is_some() { "mutual TLS" } else { "no TLS" };
     args.exposure.export(
@@ -131,9 +146,27 @@ async fn start(args: &Args, target: &Target, name: &str) -> Result<GatewayServer
         target.tls.as_ref(),
         Watched { address, dialer, kind: ServerKind::Gateway },
     )?;
-    server.register().await?;
+    let registering = match server.register().await {
+        // Its clients may be the only ones who can make room.
+        Err(full @ ObjectError::Log(LogError::Full)) => {
+            let warning = format!("`status` may not list this gateway until there is room: {full}");
+            warn!("{}", full::explain(warning, &log).await);
+            let task = tokio::spawn(register_later(log, advertised, name.into()));
+            Some(AbortOnDropHandle::new(task))
+        }
+        registered => registered.map(|()| None)?,
+    };
     process::announce(format_args!(
         "ZooKeeper gateway to namespace {name:?}, with {security}, at {bound}"
     ));
-    Ok(server)
+    Ok((server, registering))
+}
+
+async fn register_later(log: Client, address: Address, namespace: String) {
+    let runtime = Runtime::new(log, Config::default());
+    while registry::register(&runtime, address.as_str(), &namespace).await.is_err() {
+        tokio::time::sleep(REGISTER_RETRY).await;
+    }
+    info!("the log has room again, and `status` lists this gateway");
+    runtime.close().await;
 }

@@ -90,7 +90,11 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
         let open = async |name: &str| runtime.open_existing::<Queue>(name).await;
         match command {
             Command::Push(args) => push::run(&runtime.open(&args.name).await?, &args, json).await,
-            Command::Work(args) => work::run(&runtime.open(&args.name).await?, &args).await,
+            Command::Work(args) => {
+                let queue = runtime.open(&args.name).await?;
+                let calls = "claims, renewals and acknowledgements";
+                super::obstacle::report_during(runtime, calls, work::run(&queue, &args)).await
+            }
             Command::Status(QueueName { name }) => {
                 print_status(open(&name).await?.status().await?, json)
             }
