@@ -74,13 +74,101 @@ groups:
           summary: '{{ $labels.drive }} on {{ $labels.member }} is out of service.'
           description: 'Read the node''s log, and see `milonga cluster replace`.'
 
-      - alert: MilongaDriveFilling
-        expr: milonga_drive_free_bytes / milonga_drive_capacity_bytes < 0.15
+      - alert: MilongaLogFull
+        expr: max by (job) (milonga_space_fullness) >= 2
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: 'The log is full, and takes only what lets go of data.'
+          description: '`milonga log streams` and `milonga object list` say what holds it. Trim, delete, or add drives.'
+
+      - alert: MilongaLogNearlyFull
+        expr: max by (job) (milonga_space_fullness) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.drive }} on {{ $labels.instance }} has under 15% free.'
-          description: 'Trim the log, or add drives.'
+          summary: 'The log is nearly full.'
+          description: '`milonga log streams` and `milonga object list` say what holds it. See `milonga log retain`.'
+
+      - record: job:milonga_space_available_bytes:min
+        expr: min by (job) (milonga_space_available_bytes)
+
+      # At the pace of the last hour. It has no value while the room is not shrinking.
+      - record: job:milonga_space_until_full_seconds:deriv1h
+        expr: job:milonga_space_available_bytes:min / (-deriv(job:milonga_space_available_bytes:min[1h]) > 0)
+
+      - alert: MilongaLogFilling
+        expr: job:milonga_space_until_full_seconds:deriv1h < 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'At this pace the log is full in {{ $value | humanizeDuration }}.'
+          description: '`milonga log streams` and `milonga clients` say what is growing, and who writes.'
+
+      - alert: MilongaDriveFilling
+        expr: milonga_drive_fullest_shard_ratio > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A shard of {{ $labels.drive }} on {{ $labels.instance }} has under 15% free.'
+          description: 'A drive is full once any shard is. Trim the log, or add drives.'
+
+      # Streams that were trimmed away count too, until a shard is at seven eighths of its limit.
+      - alert: MilongaStreamsNearLimit
+        expr: milonga_drive_streams / milonga_drive_streams_limit > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.drive }} on {{ $labels.instance }} has over 90% of the streams that it can keep.'
+          description: 'Trim away the streams, and delete the objects, that are no longer used.'
+
+      - alert: MilongaKeeperStopped
+        expr: milonga_sequencer_active == 1 unless on (job, instance) milonga_keeper_census_age_seconds < 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The keeper beside {{ $labels.instance }} has stopped, so no retention is enforced.'
+          description: 'That sequencer''s log says why.'
+
+      - alert: MilongaKeeperFailing
+        expr: increase(milonga_keeper_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The keeper beside {{ $labels.instance }} keeps failing, so retention may be late.'
+          description: 'That sequencer''s log says why.'
+
+      - alert: MilongaConsumerFallingBehind
+        expr: min_over_time(milonga_consumer_lag_entries[10m]) > max_over_time(milonga_consumer_lag_entries[10m] offset 30m) + 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The consumer {{ $labels.consumer }} of {{ $labels.stream }} keeps falling behind.'
+          description: 'Retention does not wait for it. Check that it runs, or delete it if it is no longer used.'
+
+      - alert: MilongaLayoutNearLimit
+        expr: max by (job) (milonga_cluster_layout_bytes / milonga_cluster_layout_limit_bytes) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The layout is over half its limit, at which failover stops.'
+          description: '`milonga status` lists its ranges. Trimming the log drops old ones, and rebuilding lost copies merges them.'
+
+      - alert: MilongaRebuildPaused
+        expr: max by (job) (milonga_cluster_rebuild_paused) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Rebuilds are paused, so no lost copy is made again.'
+          description: '`milonga status` says how to resume them.'
+
+      - alert: MilongaRebuildShortOfRoom
+        expr: max by (job) (milonga_cluster_rebuild_short_of_room) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Lost copies cannot be made again, for want of room.'
+          description: '`milonga status` says which ranges are weak. Trim the log, or add drives.'
 
       - alert: MilongaDriveCorrupting
         expr: increase(milonga_drive_corruptions_total[1h]) > 0

@@ -1,10 +1,14 @@
 //! What each kind of server shows at `/metrics` and `/health`.
 
+mod census;
+mod clients;
 mod cluster;
 mod gateway;
+mod label;
 mod store;
 
 use futures_util::future::BoxFuture;
+use milonga_keeper::LatestCensus;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
 use milonga_server::metrics::{Health, MetricsPage, Subject, describe_requests, examine_server};
@@ -19,8 +23,8 @@ pub(crate) struct Watched {
 
 pub(crate) enum ServerKind {
     Node(Meters),
-    /// It also tells of the whole cluster, and of its layout store.
-    Sequencer(Meters),
+    /// It also tells of the whole cluster, of its layout store, and of what its keeper counts.
+    Sequencer(Meters, LatestCensus),
     Gateway,
 }
 
@@ -28,7 +32,7 @@ impl Subject for Watched {
     fn role(&self) -> &'static str {
         match self.kind {
             ServerKind::Node(_) => "node",
-            ServerKind::Sequencer(_) => "sequencer",
+            ServerKind::Sequencer(..) => "sequencer",
             ServerKind::Gateway => "zk",
         }
     }
@@ -38,7 +42,7 @@ impl Subject for Watched {
         Box::pin(async move {
             match self.kind {
                 ServerKind::Node(_) => examine_server(&peer(), page).await.map(|()| None),
-                ServerKind::Sequencer(_) => {
+                ServerKind::Sequencer(..) => {
                     examine_server(&peer(), page).await?;
                     store::examine(self, page).await
                 }
@@ -47,13 +51,28 @@ impl Subject for Watched {
         })
     }
 
+    fn examine_cluster<'a>(
+        &'a self,
+        page: &'a mut MetricsPage,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            match self.kind {
+                ServerKind::Sequencer(..) => cluster::examine(self, page).await,
+                ServerKind::Node(_) | ServerKind::Gateway => Ok(()),
+            }
+        })
+    }
+
     fn describe<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            if let ServerKind::Node(meters) | ServerKind::Sequencer(meters) = &self.kind {
+            if let ServerKind::Node(meters) | ServerKind::Sequencer(meters, _) = &self.kind {
                 describe_requests(meters, page);
+                clients::describe(self, page).await;
             }
-            if let ServerKind::Sequencer(_) = self.kind {
-                cluster::describe(self, page).await;
+            if let ServerKind::Sequencer(_, census) = &self.kind
+                && let Some(census) = census.get()
+            {
+                census::describe(&census, page);
             }
         })
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use milonga_protocol::transport::Peer;
-use milonga_protocol::wire::UnitStatus;
+use milonga_protocol::wire::{Space, UnitStatus};
 
 use crate::metrics::MetricsPage;
 use crate::shell::Meters;
@@ -39,6 +39,7 @@ pub async fn examine_server(server: &Peer, page: &mut MetricsPage) -> Result<(),
     if let Some(sequencer) = status.sequencer {
         page.gauge("milonga_sequencer_active", "Whether this sequencer grants offsets.")
             .flag(sequencer.active);
+        describe_space(&sequencer.space, page);
     }
     status.units.iter().for_each(|unit| describe(unit, page));
     status.units.iter().try_for_each(|UnitStatus { path, failed, stalled, .. }| match failed {
@@ -48,6 +49,31 @@ pub async fn examine_server(server: &Peer, page: &mut MetricsPage) -> Result<(),
         }
         false => Ok(()),
     })
+}
+
+fn describe_space(space: &Space, page: &mut MetricsPage) {
+    // Until the drives have been counted, zeros would look like a full log.
+    if space.capacity == 0 {
+        return;
+    }
+    for (name, help, value) in [
+        ("milonga_space_capacity_bytes", "What the empty log holds, in one copy.", space.capacity),
+        ("milonga_space_free_bytes", "What it has left.", space.free),
+        (
+            "milonga_space_reserved_bytes",
+            "What is kept for deletes and checkpoints.",
+            space.reserved,
+        ),
+        ("milonga_space_available_bytes", "What appends can still add.", space.available()),
+        (
+            "milonga_space_fullness",
+            "0 if there is ample room, 1 if it is short, 2 if the log is full, 3 if half its reserve has gone too.",
+            space.fullness as u64,
+        ),
+        ("milonga_space_held", "Whether a backup keeps objects' history.", space.is_held.into()),
+    ] {
+        page.gauge(name, help).set(value);
+    }
 }
 
 fn describe(unit: &UnitStatus, page: &mut MetricsPage) {
@@ -60,6 +86,8 @@ fn describe(unit: &UnitStatus, page: &mut MetricsPage) {
             unit.capacity_bytes,
         ),
         ("milonga_drive_failed", "Whether a write or a flush has failed.", unit.failed.into()),
+        ("milonga_drive_streams", "Streams that its fullest shard knows of.", unit.streams.into()),
+        ("milonga_drive_streams_limit", "The most that a shard keeps.", unit.stream_limit.into()),
     ] {
         page.gauge(name, help).labelled(drive, value);
     }
@@ -71,6 +99,8 @@ fn describe(unit: &UnitStatus, page: &mut MetricsPage) {
     ] {
         page.counter(name, help).labelled(drive, value);
     }
+    page.gauge("milonga_drive_fullest_shard_ratio", "How full its fullest shard is.")
+        .real(drive, 1.0 - unit.usable_bytes as f64 / unit.capacity_bytes.max(1) as f64);
     page.gauge("milonga_drive_stalled_seconds", "The age of the oldest unfinished I/O.")
         .real(drive, unit.stalled.as_secs_f64());
 }

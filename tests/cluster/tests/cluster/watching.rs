@@ -40,7 +40,8 @@ pub(crate) async fn unhealthy(metrics: &Address, why: &str) {
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    // A name with a colon is a rule's own.
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c));
     words.filter(|word| word.starts_with("milonga_") || word.starts_with("process_")).collect()
 }
 
@@ -69,6 +70,18 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         ledger.append(1).await;
     }
 
+    // A stream's name, and a consumer's, must stay text too.
+    let name = format!("{}\"}}\\", "long".repeat(30));
+    for _ in 0..2 {
+        site.cli.feed(&format!("log append --stream {name}"), "entry").await.ok();
+    }
+    site.cli.run(&format!("log cat --stream {name} --consumer \"reader")).await.ok();
+    eventually(async || match get(&sequencer, "/metrics").await.1 {
+        page if page.contains("milonga_consumer_lag_entries{") => Ok(()),
+        page => Err(page),
+    })
+    .await;
+
     let mut pages = Vec::new();
     for server in [&sequencer, &node, &gateway] {
         eventually(async || {
@@ -84,6 +97,13 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         sample(&pages[1], "milonga_request_duration_seconds_count{kind=\"write\"}") > Some(500.0)
     );
     assert_eq!(sample(&pages[2], "milonga_zk_sessions"), Some(0.0));
+    let [capacity, free, reserved, available] = ["capacity", "free", "reserved", "available"]
+        .map(|part| sample(&pages[0], &format!("milonga_space_{part}_bytes")).unwrap());
+    assert!(capacity >= free && reserved > 0.0 && available == free - reserved, "{}", pages[0]);
+    let stream = format!("milonga_largest_entries{{kind=\"stream\",name=\"{}…", "long".repeat(20));
+    let is_stream = |line: &str| line.starts_with(&stream) && line.ends_with("\"} 2");
+    assert!(pages[0].lines().any(is_stream), "{}", pages[0]);
+    assert!(pages[0].contains("milonga_client_requests_per_second{program=\"milonga zk\",host="));
 
     let (pages, read) =
         (pages.concat(), |name| fs::read_to_string(Path::new(DEPLOY).join(name)).unwrap());
@@ -113,6 +133,7 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         [&is_up, "milonga_cluster_replicated"].map(|name| sample(&page, name)),
         [Some(0.0); 2]
     );
+    unhealthy(&sequencer, "the cluster is not healthy").await;
 }
 
 #[tokio::test]
