@@ -176,6 +176,7 @@ impl Ledger {
         // A record takes room itself, and as much again in its object's next checkpoint.
         let records = if is_of_objects && class != Class::Checkpoint { bytes } else { 0 };
         let cost = bytes + records;
+        let leaves = |least| told.free(*granted) >= Some(signed(cost) + least);
         match (class, told.margin(*granted, now)) {
             (Class::Adds, Some((margin, reserve))) if margin - signed(cost) < reserve => {
                 self.refused.store(cost, Relaxed);
@@ -183,12 +184,18 @@ impl Ledger {
                 let may_pass = is_new || told.is_assumed(now) || told.reserved(now) > 0;
                 return Err(Refusal::NoRoom { may_pass });
             }
-            (Class::Frees, Some((margin, reserve))) if margin < signed(cost) => {
+            (Class::Frees, Some((margin, reserve))) if margin - signed(cost) < reserve / 8 => {
                 // Room for a checkpoint that does not come is better spent on deletes.
                 let is_idle = told.is_critical(now) && told.reserved(now) == 0;
-                if !is_idle || told.free(*granted) < Some(signed(cost) + reserve / 4) {
+                if !is_idle || !leaves(reserve / 4) {
                     return Err(Refusal::NoRoom { may_pass: true });
                 }
+            }
+            // A claim must always fit, since only its holder can drop the chunks of a host that died.
+            (Class::Checkpoint, Some((_, reserve)))
+                if signed(bytes) > LEAST_USEFUL && !leaves(reserve / 8) =>
+            {
+                return Err(Refusal::NoRoom { may_pass: false });
             }
             _ => {}
         }
@@ -336,8 +343,8 @@ mod tests {
         assert_eq!(log.ledger.space(log.now).fullness, Fullness::Ample);
         assert_eq!(log.fill(Class::Adds, false), 184);
         assert_eq!(log.ledger.space(log.now).fullness, Fullness::Full);
-        assert_eq!(log.fill(Class::Frees, true), 8);
-        assert_eq!(log.fill(Class::Checkpoint, true), 1000);
+        assert_eq!(log.fill(Class::Frees, true), 7);
+        assert_eq!(log.fill(Class::Checkpoint, true), 107);
     }
 
     #[test]
@@ -353,7 +360,7 @@ mod tests {
         let log = Log::with(116, 100);
         assert!(log.reserve(1, 100, 3));
         (0..100).for_each(|_| log.append(Class::Checkpoint, true).unwrap());
-        assert_eq!(log.fill(Class::Frees, true), 8);
+        assert_eq!(log.fill(Class::Frees, true), 7);
     }
 
     #[test]

@@ -144,6 +144,11 @@ pub(super) fn due(replica: &Replica, closing: bool) -> Due {
                 Due::No
             };
         }
+        // An attempt that cannot fit would only hold up the deletes that it waits for.
+        let least_size = footprint.weights.map_or(0, |(_, now)| now.min(footprint.bound()));
+        if space.capacity > 0 && least_size > space.free {
+            return Due::Later;
+        }
         let burst = footprint.usual_history(least).max(least * BURST);
         let (pause, burst) = match state.turn.holder {
             Some(holder) if holder != core.origin => {
