@@ -41,6 +41,8 @@ pub(crate) async fn copy(
         filled => drop(filled?),
     }
     settle_own(routes, target, &whole).await?;
+    // A unit that has been away holds entries whose marks the chain may forget during a long copy.
+    target.take_marks(source.last()).await?;
 
     let read = |range| read_lacking(share, source, target, range).boxed();
     let mut pages = ReadAhead::new(whole.clone(), &read);

@@ -1,6 +1,6 @@
 //! Making an evicted unit safe to take back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -18,6 +18,7 @@ pub(crate) async fn reconcile(routes: &Routes, id: UnitId) -> Result<(), CallErr
         return Ok(());
     };
     let unit = routes.unit(id);
+    take_marks(routes, unit).await?;
     let mut unwanted = vec![Range { start: base, end: Offset::END }];
     let ends = routes.layout.extents.iter().skip(1).map(|next| next.start).chain([Offset::END]);
     for (extent, end) in
@@ -31,6 +32,21 @@ pub(crate) async fn reconcile(routes: &Routes, id: UnitId) -> Result<(), CallErr
         }
     }
     unit.perform(UnitOp::Discard(unwanted)).await
+}
+
+/// A chain may forget a mark before the unit has rejoined it, which would bring the unit's entries
+/// of that stream back. Those of a mark that it has forgotten already are differences.
+async fn take_marks(routes: &Routes, unit: &UnitClient) -> Result<(), CallError> {
+    let chains = routes.layout.shares().filter(|share| share.chain.lost.contains(&unit.id));
+    let sources = BTreeSet::from_iter(chains.filter_map(|share| share.chain.units.last()));
+    for source in sources {
+        match unit.take_marks(routes.unit(*source)).await {
+            // It has restarted in this epoch, and takes no trim until it has rejoined.
+            Err(error) if error.is(&Refusal::InDoubt) => break,
+            taken => taken?,
+        }
+    }
+    Ok(())
 }
 
 /// An evicted unit is among a chain's own only while an operator recovers the chain from it.

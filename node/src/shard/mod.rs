@@ -314,6 +314,9 @@ impl Shard {
     ) {
         let UnitOp::Write(whole) = &request.op else { return };
         assert!(self.serves(request.epoch), "no write is taken in an epoch that has ended");
+        if admit::is_overtaken(&self.storage.catalog, whole, &checked) {
+            return cx.answer(request.reply_to, UnitAnswer::Trimmed);
+        }
         match self.writes.find_room(&mut self.storage, rest.as_ref().unwrap_or(whole), &checked) {
             Ok(spares_reserve) => {
                 let UnitOp::Write(whole) = request.op else { return };

@@ -73,6 +73,7 @@ fn crashed() -> SimDrive {
     ask(rig, UnitOp::Install(Arc::new(layout)));
     (0..PARTS).for_each(|part| ask(rig, write(part)));
     ask(rig, UnitOp::Trim { stream: Some(STREAM), below: Offset(10) });
+    ask(rig, UnitOp::MarksMissed(Offset(12)));
     assert!(rig.take_replies().values().all(|reply| !matches!(reply, Reply::Refused(_))));
     drive.kill();
     drive
@@ -98,10 +99,14 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u16, &[u8])>| {
     ask(rig, UnitOp::List { range: everything.clone(), stream: Some(STREAM) });
     ask(rig, UnitOp::Gaps(everything));
     ask(rig, UnitOp::EndDoubt { complete: true });
+    ask(rig, UnitOp::Usage(StreamRange::new(..)));
+    ask(rig, UnitOp::Names(StreamRange::new(..)));
+    ask(rig, UnitOp::Measure { stream: STREAM, range: Offset(0)..END });
     ask(rig, write(PARTS + 1));
     let repair = Entry::data(Offset(5), EPOCH, Timestamp(1), &[], vec![0; BLOCK / 4].into());
     ask(rig, UnitOp::write(Offset(5), WriteMode::Repair, &repair));
     ask(rig, UnitOp::Trim { stream: Some(STREAM), below: END });
+    ask(rig, UnitOp::Usage(StreamRange::new(..)));
     rig.advance(Duration::from_secs(1));
     rig.settle();
     rig.begin_stop();

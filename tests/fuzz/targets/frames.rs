@@ -23,7 +23,10 @@ fn messages<M: Message + PartialEq + Debug>(bytes: &[u8], examine: impl Fn(&M)) 
 /// What is cut from any batch is well formed, and from a well formed one has all of its entries.
 fn batch(batch: &Batch) {
     let (entries, damaged) = (Vec::from_iter(batch.entries()), Vec::from_iter(batch.damaged()));
-    let writes = batch.writes(&(Offset(0)..Offset::END), PartLimits { block: 4, bytes: 200 });
+    let writes = batch.writes(
+        &(Offset(0)..Offset::END),
+        PartLimits { block: 4, bytes: 200, ..PartLimits::WIDEST },
+    );
     let intact = batch.filter(|offset| !damaged.contains(&offset));
     assert!(writes.iter().chain([&intact]).all(Batch::is_well_formed));
     if batch.is_well_formed() {

@@ -111,7 +111,8 @@
 //! unless the shard has known the stream since before. That is no mark, since the stream may have
 //! live entries below it, here or on other units. It only says that the unit cannot rule one out.
 //! Trims go to every shard, so any one that can rule it out speaks for them all. That fails for a
-//! trim which reached only some units, if they forget it before it is repeated.
+//! trim which reached only some units, if they forget it before it is repeated. A proposal that is
+//! below there gets "trimmed", and leaves its offsets to be filled.
 //!
 //! # Counts and names
 //!

@@ -20,8 +20,11 @@ pub(crate) fn contents(batch: &Batch) -> Vec<Placed> {
 
 fn limits() -> impl Strategy<Value = PartLimits> {
     let block = prop_oneof![0..5u32, 5..32u32].prop_map(|bits| 1 << bits);
-    (block, prop_oneof![1..600u32, Just(MAX_PART_BYTES)])
-        .prop_map(|(block, bytes)| PartLimits { block, bytes })
+    (block, prop_oneof![1..600u32, Just(MAX_PART_BYTES)]).prop_map(|(block, bytes)| PartLimits {
+        block,
+        bytes,
+        ..PartLimits::WIDEST
+    })
 }
 
 /// Uses a batch in every way, which must be safe whatever its bytes are.

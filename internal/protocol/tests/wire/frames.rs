@@ -137,17 +137,29 @@ fn the_largest_messages_fit_their_frames() {
 
     let (entries, ranges) = (vec![(offset, stamp); PAGE], |count| vec![offset..offset; count]);
     let [gaps, omitted, clear] = [MAX_RANGES; 3].map(ranges);
-    let (batch, [unsure_below, end, trimmed]) = (batch(MAX_PAGE_TABLE), [offset; 3]);
+    let (batch, [unsure_below, end, trimmed, forgotten]) = (batch(MAX_PAGE_TABLE), [offset; 4]);
     let (form, streams) = (Form::Timed(time), vec![[7; 16]; MAX_STREAMS]);
     let previous = vec![Some(offset); MAX_RUN_STREAMS];
+    let usage = Usage { entries: u64::MAX, bytes: u64::MAX, first: offset, last: offset };
     let replies = [
         Reply::Entry(Entry { stamp, form, streams, checksum: u32::MAX, body }),
-        Reply::Page(Box::new(Page { batch, gaps, unsure_below, omitted, clear, end, trimmed })),
+        Reply::Page(Box::new(Page {
+            batch,
+            gaps,
+            unsure_below,
+            omitted,
+            clear,
+            end,
+            trimmed,
+            forgotten,
+        })),
         Reply::Granted(Tokens { first: offset, time, previous }),
         Reply::Gaps(Gaps { ranges: ranges(PAGE), end }),
         Reply::FillRequests(ranges(PAGE)),
-        Reply::Listing(Listing { entries, end: offset, trimmed: offset }),
-        Reply::Marks(Marks { log: offset, streams: vec![(stream, offset); PAGE] }),
+        Reply::Listing(Listing { entries, end, trimmed, forgotten }),
+        Reply::Marks(Marks { log: offset, forgotten, streams: vec![(stream, offset); PAGE] }),
+        Reply::Usage(UsagePage { streams: vec![(stream, usage); PAGE], is_damaged: true }),
+        Reply::Names(vec![(stream, "n".repeat(MAX_NAME)); MAX_NAMES]),
     ];
     survives_chunks(&replies.map(|reply| (CallId::MAX, reply)), usize::MAX);
 }

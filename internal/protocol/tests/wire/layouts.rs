@@ -44,6 +44,8 @@ pub(crate) fn layout(extents: &[(u64, u32, u8)]) -> Layout {
         losses: 0,
         time: Timestamp(0),
         parts: PartLimits::default(),
+        merge: None,
+        rebuild_rate: None,
         write_offs: Vec::new(),
         members: (0..UNITS).map(member).collect(),
         extents: extents.iter().map(extent).collect(),
@@ -133,16 +135,17 @@ proptest! {
 
 #[test]
 fn the_limits_of_two_drives_are_the_lesser_of_each() {
-    let (narrow, small) =
-        (PartLimits { block: 8, bytes: 900 }, PartLimits { block: 64, bytes: 500 });
-    assert_eq!([narrow.and(small), small.and(narrow)], [PartLimits { block: 8, bytes: 500 }; 2]);
+    let narrow = PartLimits { block: 8, bytes: 900, streams: 10, drive_streams: 80 };
+    let small = PartLimits { block: 64, bytes: 500, streams: 20, drive_streams: 20 };
+    let both = PartLimits { block: 8, bytes: 500, streams: 10, drive_streams: 20 };
+    assert_eq!([narrow.and(small), small.and(narrow)], [both; 2]);
     assert_eq!(PartLimits::WIDEST.and(narrow), narrow);
 }
 
 #[test]
 fn each_broken_rule_is_named() {
     type Breakage = fn(&mut Layout);
-    let cases: [(&str, Breakage); 21] = [
+    let cases: [(&str, Breakage); 23] = [
         ("larger", |layout| layout.members[0].path = "x".repeat(MAX_LAYOUT)),
         ("power of two", |layout| layout.parts.block = 0),
         ("power of two", |layout| layout.parts.block = 48),
@@ -157,6 +160,11 @@ fn each_broken_rule_is_named() {
         ("out of order", |layout| layout.extents[0].start = layout.extents[1].start),
         ("holds its base", |layout| layout.extents.clear()),
         ("holds its base", |layout| layout.base = Offset(9)),
+        ("its merge", |layout| layout.merge = Some(Merge { from: 0, into: 0 })),
+        ("its merge", |layout| {
+            let into = layout.extents.len();
+            layout.merge = Some(Merge { from: into - 1, into });
+        }),
         ("listed twice", |layout| layout.members[7].id = unit(6)),
         ("extent is empty", |layout| layout.extents[0].stripe = 0),
         ("extent is empty", |layout| layout.extents[1].chains.clear()),

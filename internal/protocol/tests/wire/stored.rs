@@ -20,7 +20,7 @@ const EPOCH: Epoch = Epoch(2);
 const AT: Offset = Offset(300);
 const END: Offset = Offset(400);
 const TIME: Timestamp = Timestamp(500);
-const PARTS: PartLimits = PartLimits { block: 512, bytes: 600 };
+const PARTS: PartLimits = PartLimits { block: 512, bytes: 600, streams: 700, drive_streams: 800 };
 
 fn address() -> Address {
     "a:1".parse().unwrap()
@@ -42,6 +42,7 @@ fn layout(halt: Halt) -> Arc<Layout> {
         losses: 4,
         time: TIME,
         parts: PARTS,
+        rebuild_rate: Some(66),
         ..layout
     })
 }
@@ -56,6 +57,25 @@ fn space() -> Space {
         is_held: true,
         granted,
     }
+}
+
+fn introduction() -> Introduction {
+    Introduction { process: ProcessId::from_bytes([40; 16]), pid: 41, program: "program".into() }
+}
+
+fn clients() -> Clients {
+    let traffic = Traffic { requests: 42, refusals: 43, tokens: 44, bytes_in: 45, bytes_out: 46 };
+    let (name, role, serial) = ("name".into(), Some("role".into()), "2f".into());
+    let connection = ClientConnection {
+        peer: Some(([10, 0, 0, 48], 49).into()),
+        introduction: Some(introduction()),
+        certificate: Some(ClientCertificate { name, role, serial }),
+        age: Duration::new(50, 51),
+        total: traffic,
+        recent: Traffic { requests: 52, ..traffic },
+        period: Duration::new(53, 54),
+    };
+    Clients { server: ProcessId::from_bytes([55; 16]), busiest: vec![connection], left_out: 56 }
 }
 
 fn report() -> Report {
@@ -94,7 +114,7 @@ fn status() -> Status {
         stalled: Duration::new(3, 4),
         full: flag == 2,
         free_bytes: 5,
-        least_free_percent: 24,
+        usable_bytes: 24,
         trimmed: AT,
         tail: END,
         written_bytes: 6,
@@ -103,6 +123,8 @@ fn status() -> Status {
         capacity_bytes: 9,
         corruptions: 10,
         parts: PARTS,
+        streams: 57,
+        stream_limit: 58,
         scrub: ScrubState { bookmark: bookmark(), unrepaired: vec![AT] },
     };
     let doubts = [Doubt::None, Doubt::Below(AT), Doubt::Everywhere];
@@ -137,7 +159,16 @@ fn batch() -> Batch {
 
 fn page() -> Page {
     let [gaps, omitted, clear] = [1, 2, 3].map(|count| vec![AT..END; count]);
-    Page { batch: batch(), gaps, unsure_below: Offset(31), omitted, clear, end: END, trimmed: AT }
+    Page {
+        batch: batch(),
+        gaps,
+        unsure_below: Offset(31),
+        omitted,
+        clear,
+        end: END,
+        trimmed: AT,
+        forgotten: Offset(59),
+    }
 }
 
 fn requests() -> impl Iterator<Item = Request> {
@@ -173,6 +204,11 @@ fn requests() -> impl Iterator<Item = Request> {
         UnitOp::Cover(AT..END),
         UnitOp::Audit(Piece::default()),
         UnitOp::Compact,
+        UnitOp::Usage(StreamRange::new(STREAM..)),
+        UnitOp::Measure { stream: STREAM, range: AT..END },
+        UnitOp::Name(vec!["name".into()]),
+        UnitOp::Names(StreamRange::new(..STREAM)),
+        UnitOp::MarksMissed(AT),
         UnitOp::Note(ScrubNote::Bookmark(bookmark())),
         UnitOp::Note(ScrubNote::Checked { range: AT..END, unrepaired: vec![AT] }),
     ]);
@@ -202,6 +238,7 @@ fn requests() -> impl Iterator<Item = Request> {
         Request::Space(SpaceOp::Hold(wait)),
         Request::Space(SpaceOp::Reserve { id: 38, bytes: 39, wait }),
         Request::Clients,
+        Request::Introduce(introduction()),
         Request::Reports,
         Request::EpochAge(EPOCH),
     ])
@@ -234,13 +271,26 @@ fn replies() -> impl Iterator<Item = Reply> {
         Reply::Page(Box::new(page())),
         Reply::Unwritten,
         Reply::Trimmed,
-        Reply::Listing(Listing { entries: vec![(AT, Stamp::Junk)], end: END, trimmed: AT }),
+        Reply::Listing(Listing {
+            entries: vec![(AT, Stamp::Junk)],
+            end: END,
+            trimmed: AT,
+            forgotten: Offset(60),
+        }),
         Reply::Gaps(Gaps { ranges: vec![AT..END; 2], end: END }),
-        Reply::Marks(Marks { log: AT, streams: vec![(STREAM, END)] }),
+        Reply::Marks(Marks { log: AT, forgotten: Offset(61), streams: vec![(STREAM, END)] }),
         Reply::Sealed(Sealed { tail: END, latest: TIME, clock: Timestamp(33) }),
         Reply::FillRequests(vec![AT..END; 2]),
         Reply::Space(Box::new((space(), "holders".into()))),
         Reply::Confirmed,
+        Reply::Usage(UsagePage {
+            streams: vec![(STREAM, Usage { entries: 62, bytes: 63, first: AT, last: END })],
+            is_damaged: true,
+        }),
+        Reply::Counting,
+        Reply::Measured(Measured { end: END, usage: None, is_uneven: true }),
+        Reply::Names(vec![(STREAM, "name".into())]),
+        Reply::Clients(clients()),
         Reply::Intact(Stamp::Junk, 25),
         Reply::Audit(Audit {
             piece: Piece { shard: 26, structure: Structure::Journal(true) },

@@ -115,8 +115,8 @@ fn entry() -> impl Strategy<Value = Entry> {
 
 fn page() -> impl Strategy<Value = Page> {
     let ranges = || vec(range(), 0..3);
-    (batch(), [ranges(), ranges(), ranges()], [offset(), offset(), offset()]).prop_map(
-        |(batch, [gaps, omitted, clear], [unsure_below, end, trimmed])| Page {
+    (batch(), [ranges(), ranges(), ranges()], [offset(), offset(), offset(), offset()]).prop_map(
+        |(batch, [gaps, omitted, clear], [unsure_below, end, trimmed, forgotten])| Page {
             batch,
             gaps,
             unsure_below,
@@ -124,6 +124,7 @@ fn page() -> impl Strategy<Value = Page> {
             clear,
             end,
             trimmed,
+            forgotten,
         },
     )
 }
@@ -158,6 +159,8 @@ fn unit_op() -> impl Strategy<Value = UnitOp> {
         1 => (option::of(stream()), offset())
             .prop_map(|(stream, below)| UnitOp::Trim { stream, below }),
         1 => vec(range(), 0..3).prop_map(UnitOp::Discard),
+        1 => (stream(), stream()).prop_map(|(from, to)| UnitOp::Usage(StreamRange::new(from..=to))),
+        1 => vec(any::<String>(), 0..3).prop_map(UnitOp::Name),
         1 => Just(UnitOp::Seal),
     ]
 }
@@ -189,7 +192,14 @@ pub(crate) fn reply() -> impl Strategy<Value = Reply> {
         vec((report(), number().prop_map(Duration::from_nanos)), 0..3).prop_map(Reply::Reports),
         (offset(), time(), vec(option::of(offset()), 0..4))
             .prop_map(|(first, time, previous)| Reply::Granted(Tokens { first, time, previous })),
-        (vec((offset(), stamp()), 0..4), offset(), offset())
-            .prop_map(|(entries, end, trimmed)| Reply::Listing(Listing { entries, end, trimmed })),
+        (vec((offset(), stamp()), 0..4), [offset(), offset(), offset()]).prop_map(
+            |(entries, [end, trimmed, forgotten])| Reply::Listing(Listing {
+                entries,
+                end,
+                trimmed,
+                forgotten
+            })
+        ),
+        vec((stream(), any::<String>()), 0..3).prop_map(Reply::Names),
     ]
 }

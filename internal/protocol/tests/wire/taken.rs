@@ -53,6 +53,7 @@ impl Node {
         let greeting = Greeting::new(ConnectionRole::Server, Some(CLUSTER));
         socket.write_all(&greeting.encode()).await.unwrap();
         let mut node = Self { socket, input: BytesMut::new(), routes, append, proposal: 0 };
+        assert!(matches!(node.receive().await, (_, Request::Introduce(_))));
         node.proposal = node.expect_write(HEAD, WriteMode::Propose, true).await;
         node
     }

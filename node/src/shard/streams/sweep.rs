@@ -168,7 +168,9 @@ impl Sweep {
         let Some(segment) = stream.last_before(before, &catalog.segments) else {
             return self.dead.push(id);
         };
-        if segment.spans.first().is_some_and(|span| span.start < catalog.mark(Some(id))) {
+        let may_be_trimmed =
+            segment.spans.first().is_some_and(|it| it.start < catalog.mark(Some(id)));
+        if may_be_trimmed || !segment.void.is_empty() {
             self.undecided.entry(segment.place.id).or_default().push(id);
         }
     }

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use milonga_protocol::wire::limits::{MAX_PAGE_TABLE, MAX_PART};
 use milonga_protocol::wire::{
-    Batch, Epoch, Layout, Offset, Refusal, Stamp, StreamId, UnitAck, UnitId, Write, WriteMode,
+    Batch, Epoch, Layout, Offset, Refusal, Stamp, StreamId, Stretch, UnitAck, UnitId, Write,
+    WriteMode,
 };
 
 use crate::shard::durable::Durable;
 use crate::shard::lookup::Lookup;
 use crate::shard::storage::ShardStorage;
+use crate::store::catalog::Catalog;
 use crate::store::frame::FrameShape;
 use crate::store::packer::space_for;
 use crate::store::segment::{EntryLocation, SegmentId};
@@ -99,6 +101,16 @@ fn has_offsets(layout: &Layout, unit: UnitId, mut offsets: Range<Offset>) -> boo
         offsets.start = own.end;
     }
     true
+}
+
+/// Whether a proposal may be below a mark that the shard has forgotten, and so would outlive the
+/// later entries of its stream. Its writer takes new offsets.
+pub(crate) fn is_overtaken(catalog: &Catalog, write: &Write, checked: &CheckedWrite) -> bool {
+    let is_below =
+        |it: Stretch| it.stream_ids().any(|id| it.first < catalog.forgotten_of(Some(id)));
+    checked.offsets.start < catalog.forgotten
+        && write.mode == WriteMode::Propose
+        && write.batch.stretches().any(is_below)
 }
 
 /// What to do about a write of which the shard may already have something.

@@ -1,14 +1,15 @@
 //! Arbitrary requests and arbitrary damage.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::time::Duration;
 
 use fastrand::Rng;
 use milonga_node::{RecoveredUnit, UnitError, inspect};
 use milonga_protocol::wire::limits::MAX_WAIT;
 use milonga_protocol::wire::{
-    Batch, Entry, Epoch, Offset, Refusal, Reply, Scan, StreamId, UnitOp, Write, WriteMode,
+    Batch, Entry, Epoch, Offset, Refusal, Reply, Scan, StreamId, StreamRange, UnitOp, Write,
+    WriteMode,
 };
 use milonga_server::reactor::BLOCK;
 use milonga_sim::RigConfig;
@@ -37,6 +38,11 @@ impl Nonsense {
 
     fn stream(&mut self) -> Option<StreamId> {
         self.pick(&[None, Some(stream(0)), Some(StreamId::from_bytes([0xff; 16]))])
+    }
+
+    fn ids(&mut self) -> StreamRange {
+        let start = self.stream().map_or(Bound::Unbounded, Bound::Excluded);
+        StreamRange { start, end: self.stream().map_or(Bound::Unbounded, Bound::Excluded) }
     }
 
     fn entry(&mut self, offset: Offset, epoch: Option<Epoch>) -> Entry {
@@ -82,7 +88,15 @@ impl Nonsense {
 
     fn op(&mut self, epoch: Epoch) -> UnitOp {
         let wait = self.pick(&[Duration::ZERO, Duration::MAX]).into();
-        match self.0.u32(..56) {
+        match self.0.u32(..61) {
+            56 => UnitOp::Usage(self.ids()),
+            57 => UnitOp::Names(self.ids()),
+            58 => UnitOp::Name(vec!["n".repeat(self.pick(&[0, 1, 255, 256]))]),
+            59 => UnitOp::MarksMissed(self.offset().min(self.offset())),
+            60 => {
+                let stream = self.stream().unwrap_or(StreamId::NONE);
+                UnitOp::Measure { stream, range: self.range() }
+            }
             0..15 | 48.. => self.write(epoch),
             15..22 => UnitOp::Read { offset: self.offset(), wait },
             40..48 => {

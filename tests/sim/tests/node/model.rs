@@ -543,8 +543,8 @@ fn is_below_marks(
     entry: &Entry,
     mark: impl Fn(Option<StreamId>) -> Offset,
 ) -> bool {
-    offset < mark(None)
-        || (!entry.streams.is_empty() && entry.streams().all(|id| offset < mark(Some(id))))
+    let none = entry.streams.is_empty().then_some(StreamId::NONE);
+    entry.streams().chain(none).all(|id| offset < mark(Some(id)))
 }
 
 /// The part of `range` that a page speaks for.

@@ -101,7 +101,8 @@ impl Workload {
                 let end = recent.min(self.layout.base);
                 UnitOp::Cover(self.shortly_before(end, 8)..end)
             }
-            91..97 => UnitOp::Trim { stream: Some(self.pick(&STREAMS)), below: recent },
+            91 => UnitOp::Trim { stream: Some(StreamId::NONE), below: recent },
+            92..97 => UnitOp::Trim { stream: Some(self.pick(&STREAMS)), below: recent },
             _ if self.hoards => {
                 UnitOp::Trim { stream: Some(self.pick(&STREAMS)), below: self.next }
             }
