@@ -172,4 +172,33 @@ mod tests {
     fn an_entry_of_a_stretch_takes_8_bytes_of_memory() {
         assert_eq!(index(0, 0, 2000).bytes() - index(0, 0, 1000).bytes(), 1000 * 8);
     }
+
+    /// Entries that came one at a time, on one stream.
+    fn lone(headers: &[PartHeader]) -> SegmentIndex {
+        let rows = [row(100, 0)];
+        let stretch = |(at, header): (u32, &PartHeader)| {
+            Stretch::new(*header, Offset(at.into()), &[[7; 16]], at * 4096, &rows)
+        };
+        SegmentIndex::new((0..).zip(headers).map(stretch).collect())
+    }
+
+    fn timed(epoch: u64, time: u64) -> PartHeader {
+        PartHeader::apart(Stamp::Data(Epoch(epoch)), Form::Timed(Timestamp(time)))
+    }
+
+    #[test]
+    fn an_entry_that_came_alone_takes_56_bytes_of_memory() {
+        let headers = Vec::from_iter((0..2000).map(|second| timed(1, second * 1_000_000)));
+        assert_eq!(lone(&headers).bytes() - lone(&headers[..1000]).bytes(), 1000 * 56);
+    }
+
+    #[test]
+    fn each_entry_keeps_its_header_however_little_that_differs_from_the_last() {
+        let times = [0, 9, 8, 8 + u64::from(u32::MAX), 9 + u64::from(u32::MAX), 3, u64::MAX];
+        let mut headers = Vec::from(times.map(|time| timed(1, time)));
+        let whole = PartHeader { whole: Some((Offset(9), 2)), ..timed(2, 6) };
+        let bare = PartHeader::apart(Stamp::Data(Epoch(2)), Form::Bare);
+        headers.extend([timed(1, 4), timed(2, 5), whole, timed(2, 0), bare, timed(2, 1)]);
+        assert_eq!(Vec::from_iter(lone(&headers).iter().map(|it| it.header)), headers);
+    }
 }

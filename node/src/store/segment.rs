@@ -56,8 +56,24 @@ pub(crate) struct EntryLocation {
 /// Only a trim that passes the pin makes it worth loading the index to look for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Pin {
+    /// None if the entry is on no stream.
     pub(crate) stream: Option<StreamId>,
     pub(crate) offset: Offset,
+}
+
+/// The bytes that entries take once they are moved: their bodies, and their table both in the
+/// copy's frames and as its index. The padding of the frames that they came in is left behind.
+pub(crate) fn copy_len(bodies: usize, table_len: usize) -> u32 {
+    u32::try_from(bodies + 2 * table_len).unwrap_or(u32::MAX)
+}
+
+/// What is alive of some entries.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Weight {
+    /// The [bytes](copy_len) of a copy of those that survive.
+    pub(crate) live: u32,
+    pub(crate) survivors: usize,
+    pub(crate) dead: usize,
 }
 
 /// A closed segment.
@@ -77,7 +93,7 @@ pub(crate) struct Segment {
     pub(crate) void: RangeSet<Offset>,
     /// None until its index has been examined.
     pub(crate) pin: Option<Pin>,
-    /// The bytes of its live entries when it was last weighed, or at first its whole size.
+    /// The bytes that a copy of its live entries would take, when it was made or last weighed.
     pub(crate) live: u32,
     /// Whether entries may have died since.
     pub(crate) stale: bool,
@@ -99,6 +115,7 @@ impl Segment {
         gaps.sort_by_key(|gap| Reverse(gap.end.0 - gap.start.0));
         let mut spans = RangeSet::from([first..end]);
         gaps.into_iter().take(MAX_SPANS - 1).for_each(|gap| spans.remove(gap));
+        let bodies = index.iter().map(|stretch| stretch.bytes().len()).sum();
         Some(Self {
             place,
             rank: place.id,
@@ -108,7 +125,7 @@ impl Segment {
             spans: spans.into_iter().collect(),
             void: RangeSet::new(),
             pin: None,
-            live: index_at - place.start + encoded.len() as u32,
+            live: copy_len(bodies, encoded.len()),
             stale: false,
             partial: false,
         })

@@ -1,18 +1,36 @@
-//! Stretches in memory, each at its number: 8 bytes an entry, 24 a stretch, 16 for each of a
-//! stretch's streams, and 56 a part.
+//! Stretches in memory, each at its number: 8 bytes an entry, 28 a stretch, 16 for each of a
+//! stretch's streams, and 56 a part. Parts of one entry share those 56, since only their times
+//! differ.
 
 use std::ops::Range;
 
-use milonga_protocol::wire::{Offset, PartHeader, Row, Stretch, row};
+use milonga_protocol::wire::{Form, Offset, PartHeader, Row, Stretch, Timestamp, row};
 
 #[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 struct Stored {
     first: Offset,
     position: u32,
     header: u32,
+    /// How much later its time is than that header's.
+    delay: u32,
     /// Each starts where that of the stretch before ends.
     rows_end: u32,
     links_end: u32,
+}
+
+#[inline]
+fn delayed(mut header: PartHeader, delay: u32) -> PartHeader {
+    if let Form::Timed(Timestamp(time)) = &mut header.form {
+        *time += u64::from(delay);
+    }
+    header
+}
+
+/// The delay that makes one header the other, if any does.
+fn delay_between(first: PartHeader, second: PartHeader) -> Option<u32> {
+    let [from, to] = [first, second].map(|header| header.form.time().unwrap_or_default().0);
+    u32::try_from(to.checked_sub(from)?).ok().filter(|delay| delayed(first, *delay) == second)
 }
 
 #[derive(Clone, Default)]
@@ -38,7 +56,8 @@ impl<'a> FromIterator<Stretch<'a>> for StretchList {
 
 impl StretchList {
     pub(crate) fn push(&mut self, stretch: &Stretch) {
-        if self.headers.last() != Some(&stretch.header) {
+        let delay = self.headers.last().and_then(|last| delay_between(*last, stretch.header));
+        if delay.is_none() {
             self.headers.push(stretch.header);
         }
         self.rows.extend(stretch.rows().map(|(body, checksum)| row(body.end as u32, checksum)));
@@ -47,6 +66,7 @@ impl StretchList {
             first: stretch.first,
             position: stretch.position,
             header: self.headers.len() as u32 - 1,
+            delay: delay.unwrap_or(0),
             rows_end: self.rows.len() as u32,
             links_end: self.links.len() as u32,
         });
@@ -66,7 +86,8 @@ impl StretchList {
         let it = self.stretches[number as usize];
         let streams = &self.links[links as usize..it.links_end as usize];
         let rows = &self.rows[rows as usize..it.rows_end as usize];
-        Stretch::new(self.headers[it.header as usize], it.first, streams, it.position, rows)
+        let header = delayed(self.headers[it.header as usize], it.delay);
+        Stretch::new(header, it.first, streams, it.position, rows)
     }
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Stretch<'_>> {
@@ -87,7 +108,8 @@ impl StretchList {
     /// The first of some stretches whose offsets rise that may have `offset` or a later one.
     pub(crate) fn first_to_reach(&self, numbers: Range<u32>, offset: Offset) -> u32 {
         let rising = &self.stretches[numbers.start as usize..numbers.end as usize];
-        numbers.start + rising.partition_point(|it| it.first <= offset).saturating_sub(1) as u32
+        let starts_by = |&Stored { first, .. }: &Stored| first <= offset;
+        numbers.start + rising.partition_point(starts_by).saturating_sub(1) as u32
     }
 
     /// The streams of each stretch in turn.

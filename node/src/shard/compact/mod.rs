@@ -2,9 +2,11 @@
 //!
 //! This file decides when and how fast, `victims` decides which zones, and `mover` does it.
 //! Survivors go to zones of their own, where new entries that die young do not dilute them again.
+//! Appends get the rest of such a zone only when they have nothing else.
 //!
 //! The later a zone is compacted the less of it is alive, so the shard does only as much as its
-//! [`Pressure`] calls for. With nothing trimmed, it does nothing.
+//! [`Pressure`] calls for, unless it is [hurried](Compactor::hurry). A frame's padding counts as
+//! dead. With little of that, and nothing trimmed, it does nothing.
 
 mod batch;
 mod mover;
@@ -15,25 +17,31 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use milonga_protocol::wire::Offset;
+
 use self::mover::Move;
-use self::victims::MovePlanner;
+use self::victims::{MovePlanner, most_worth_moving};
 use self::workspace::MoveWorkspace;
+use super::durable::Durable;
 use super::indexes::Indexes;
 use super::reclaim::Reclaimer;
 use super::storage::ShardStorage;
+use super::write::SegmentWriter;
 use crate::store::Geometry;
-use crate::store::catalog::Zones;
+use crate::store::catalog::Catalog;
 use crate::store::index::SegmentIndex;
-use crate::store::segment::{Segment, SegmentId};
+use crate::store::segment::{Segment, SegmentId, Weight};
 
 /// Segments that are weighed before victims are chosen, if as many are stale.
 const SURVEY: usize = 32;
 /// Beside clients, compaction rests for this many times as long as its last I/O took.
 const REST: u32 = 2;
 const MAX_REST: Duration = Duration::from_millis(100);
+/// How long a shard hurries after each word that the log is short of space.
+const HURRY: Duration = Duration::from_secs(3);
 
 /// How short of free zones a shard is.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pressure {
     /// Half are in use.
     Low,
@@ -63,6 +71,14 @@ impl Pressure {
     }
 }
 
+/// The two zones that are still being added to.
+#[derive(Clone, Copy)]
+enum PartFilled {
+    /// The one that copies go to.
+    Frontier,
+    Appends,
+}
+
 #[derive(Default)]
 pub(super) struct Compactor {
     /// Whether there may be something to weigh or to move.
@@ -75,18 +91,27 @@ pub(super) struct Compactor {
     next_to_weigh: SegmentId,
     /// How many have been since victims were last sought.
     weighed: usize,
+    /// How many have been in this hurry, since it last took all that it could get.
+    lap: usize,
     /// The bytes of indexes that may be weighed. Appends earn them.
     credit: u32,
     /// Whether a client has been served since the last rest.
     pub(super) contended: bool,
     resting_until: Option<Instant>,
+    hurried_until: Option<Instant>,
+    /// Whether the zone that appends are going to may be weighed. Trims can come far more often
+    /// than that is worth, so each word to hurry allows it once.
+    may_weigh_open: bool,
 }
 
 impl Compactor {
-    pub(super) fn new(zones: &mut Zones) -> Self {
-        let mut compactor = Self { due: true, ..Self::default() };
-        compactor.take_spare(zones);
-        compactor
+    pub(super) fn new(catalog: &mut Durable<Catalog>) -> Self {
+        let frontier = catalog.moved_frontier();
+        if let Some((zone, end)) = frontier.filter(|(zone, end)| catalog.is_vacant(*zone, *end)) {
+            catalog.zones_mut().set_frontier(zone, end);
+        }
+        catalog.zones_mut().take_spare();
+        Self { due: true, ..Self::default() }
     }
 
     /// Takes compaction one step further. Returns when the next is due, unless an I/O will say.
@@ -96,7 +121,7 @@ impl Compactor {
         storage: &mut ShardStorage,
         indexes: &mut Indexes,
         reclaimer: &mut Reclaimer,
-        append_zone: Option<u32>,
+        writer: &mut SegmentWriter,
     ) -> Option<Instant> {
         let is_ready = self.moving.as_ref().map_or(self.due, |moving| !moving.is_waiting());
         if !is_ready || self.workspace.awaited.is_some() {
@@ -112,19 +137,16 @@ impl Compactor {
         if self.moving.is_none() {
             self.moving = self.plan_rewrite(storage, reclaimer);
         }
-        match (&mut self.moving, pressure) {
-            (Some(moving), _) => {
-                if moving.advance(now, storage, indexes, &mut self.workspace).is_break() {
-                    self.end_move(storage, reclaimer);
-                }
+        self.hurried_until.take_if(|until| *until <= now);
+        if let Some(moving) = &mut self.moving {
+            if moving.advance(now, storage, indexes, &mut self.workspace).is_break() {
+                self.end_move(storage, reclaimer);
             }
-            (None, Some(pressure)) => {
-                self.survey(storage, indexes, reclaimer, append_zone, pressure)
-            }
-            (None, None) => {
-                self.due = false;
-                return None;
-            }
+        } else if let Some(pressure) = pressure.max(self.hurried_until.map(|_| Pressure::High)) {
+            self.survey(storage, indexes, reclaimer, writer, pressure);
+        } else {
+            self.due = false;
+            return None;
         }
         // One step a turn, since each may go through a whole index.
         Some(now)
@@ -136,29 +158,68 @@ impl Compactor {
         storage: &mut ShardStorage,
         indexes: &mut Indexes,
         reclaimer: &Reclaimer,
-        append_zone: Option<u32>,
+        writer: &mut SegmentWriter,
         pressure: Pressure,
     ) {
         let (zone_bytes, catalog) = (storage.geometry().zone_bytes, &mut storage.catalog);
+        let is_hurried = self.hurried_until.is_some();
         let mut in_turn = catalog.segments.range(self.next_to_weigh..).chain(&catalog.segments);
         let stale = in_turn
             .find(|(_, segment)| segment.stale)
             .map(|(id, segment)| (*id, segment.index_len))
-            .filter(|(_, cost)| *cost <= self.credit || pressure == Pressure::Urgent);
+            .filter(|(_, cost)| *cost <= self.credit || pressure == Pressure::Urgent || is_hurried);
         if let Some((id, cost)) = stale.filter(|_| self.weighed < SURVEY) {
             self.next_to_weigh = id;
             let Some(index) = self.workspace.await_index(indexes, id) else { return };
             catalog.weigh(id, &index);
             (self.next_to_weigh, self.weighed) = (id.next(), self.weighed + 1);
+            self.lap = if is_hurried { self.lap + 1 } else { 0 };
             self.credit = self.credit.saturating_sub(cost);
         } else {
-            let has_spare = self.workspace.spare.is_some();
-            let planner = MovePlanner { catalog, reclaimer, zone_bytes, append_zone, has_spare };
-            self.moving = planner.plan(pressure.most_live(zone_bytes));
+            // Moves that gain little wait until every stale segment has had its turn, since any of
+            // those may be nearly empty.
+            let takes_all = is_hurried && (stale.is_none() || self.lap >= catalog.segments.len());
+            let most_live = match takes_all {
+                true => most_worth_moving(zone_bytes),
+                false => pressure.most_live(zone_bytes),
+            };
+            let append_zone = writer.zone();
+            let planner = MovePlanner { catalog, reclaimer, zone_bytes, append_zone, is_hurried };
+            self.moving = planner.plan(most_live);
             self.due = self.moving.is_none() && stale.is_some();
-            self.weighed = 0;
+            (self.weighed, self.lap) = (0, if takes_all { 0 } else { self.lap });
+            if takes_all && self.moving.is_none() {
+                let left = self.zone_to_leave(&planner, writer);
+                match left {
+                    Some(PartFilled::Frontier) => catalog.zones_mut().leave_frontier(),
+                    Some(PartFilled::Appends) => writer.leave_zone(catalog.zones_mut()),
+                    None => {}
+                }
+                self.due |= left.is_some();
+            }
         }
         self.workspace.held.clear();
+    }
+
+    /// A part-filled zone that is worth emptying. On a small drive, these two are most of it.
+    fn zone_to_leave(
+        &mut self,
+        planner: &MovePlanner,
+        writer: &SegmentWriter,
+    ) -> Option<PartFilled> {
+        let (catalog, zones) = (planner.catalog, &planner.catalog.zones);
+        let frontier = zones.frontier().filter(|_| zones.has_spare());
+        if frontier.is_some_and(|it| planner.is_worth_leaving(it, Weight::default())) {
+            return Some(PartFilled::Frontier);
+        }
+        let cursor = writer.durable_cursor().filter(|_| mem::take(&mut self.may_weigh_open))?;
+        let open = writer.index().map(|(_, index)| index.stretches(Offset(0)..Offset::END, None));
+        let open = catalog.weight_of(open.into_iter().flatten());
+        // However little a zone of the reserve holds, the shard is full until it has that back.
+        let is_in_reserve = zones.free.len() < Geometry::RESERVED_ZONES;
+        (planner.is_worth_leaving(cursor, open)
+            || (is_in_reserve && planner.fits_at_frontier(cursor.0, open)))
+        .then_some(PartFilled::Appends)
     }
 
     /// Has a damaged segment moved, and says whether it can be.
@@ -201,7 +262,7 @@ impl Compactor {
         reclaimer: &mut Reclaimer,
     ) {
         if let Some(moving) = &mut self.moving {
-            moving.committed(storage, indexes, &mut self.workspace);
+            moving.committed(storage, indexes);
         }
         self.end_move(storage, reclaimer);
         self.review();
@@ -220,17 +281,14 @@ impl Compactor {
         self.moving.iter_mut().for_each(|moving| moving.spoiled = true);
     }
 
-    /// The log is short of space.
-    pub(super) fn hurry(&mut self, _now: Instant) {
-        self.due = true;
+    /// The log is short of space, though this shard may not be. For a while it gets back all that
+    /// it can.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        (self.hurried_until, self.may_weigh_open, self.due) = (Some(now + HURRY), true, true);
     }
 
     pub(super) fn review(&mut self) {
         self.due = true;
-    }
-
-    pub(super) fn take_spare(&mut self, zones: &mut Zones) {
-        self.workspace.take_spare(zones);
     }
 
     /// A segment of appends pays for two reads of its index, and a sixteenth of its size more.

@@ -175,8 +175,7 @@ impl Move {
             };
             if let Some(body) = body {
                 if self.packer.is_none() {
-                    let place =
-                        place_copy(storage, workspace, space_for(shape_alone(record, &body)));
+                    let place = place_copy(storage, space_for(shape_alone(record, &body)));
                     self.packer = place.map(|place| Packer::new(storage.config.superblock, place));
                 }
                 if !self.packer.as_mut().is_some_and(|packer| packer.add(record, &body)) {
@@ -226,18 +225,11 @@ impl Move {
     }
 
     /// The catalog has the copy, and no longer the victims.
-    pub(super) fn committed(
-        &mut self,
-        storage: &mut ShardStorage,
-        indexes: &mut Indexes,
-        workspace: &mut MoveWorkspace,
-    ) {
-        if let Some((Segment { place, .. }, index)) = self.copy.take() {
-            storage.catalog.weigh(place.id, &index);
-            indexes.cache.insert(place.id, index);
-            if workspace.spare.take_if(|spare| *spare == place.zone).is_some() {
-                storage.catalog.zones_mut().vacate(place.zone);
-            }
+    pub(super) fn committed(&mut self, storage: &mut ShardStorage, indexes: &mut Indexes) {
+        if let Some((segment, index)) = self.copy.take() {
+            storage.catalog.weigh(segment.place.id, &index);
+            indexes.cache.insert(segment.place.id, index);
+            storage.catalog.zones_mut().set_frontier(segment.place.zone, segment.end());
         }
         self.cut.into_iter().for_each(|(victim, _)| indexes.cache.remove(victim));
     }
@@ -245,25 +237,16 @@ impl Move {
     /// Lets go of what it held, whether or not it was committed.
     pub(super) fn end(self, storage: &mut ShardStorage, workspace: &mut MoveWorkspace) {
         if let Some(packer) = self.packer {
-            storage.catalog.zones_mut().vacate(packer.place.zone);
+            storage.catalog.zones_mut().end_copy(packer.place.zone);
         }
         workspace.held.clear();
     }
 }
 
-/// Occupies a place of at least `len` bytes: after the last copy, or else in the spare.
-fn place_copy(
-    storage: &mut ShardStorage,
-    workspace: &mut MoveWorkspace,
-    len: usize,
-) -> Option<SegmentPlace> {
+/// Occupies a place of at least `len` bytes.
+fn place_copy(storage: &mut ShardStorage, len: usize) -> Option<SegmentPlace> {
     let (zone_bytes, catalog) = (storage.geometry().zone_bytes, &mut storage.catalog);
-    let frontier = catalog.moved_frontier().filter(|(_, end)| len <= (zone_bytes - end) as usize);
-    let (zone, start) = frontier.or_else(|| {
-        workspace.take_spare(catalog.zones_mut());
-        Some((workspace.spare?, 0))
-    })?;
+    let (zone, start) = catalog.zones_mut().begin_copy(len, zone_bytes)?;
     assert!(catalog.is_vacant(zone, start), "a copy overwrites no segment that lives");
-    catalog.zones_mut().occupy(zone);
     Some(SegmentPlace { id: catalog.next_moved, zone, start })
 }

@@ -18,7 +18,7 @@ use crate::shard::purpose::WritePurpose;
 use crate::shard::reply_to::ReplyTo;
 use crate::shard::storage::ShardStorage;
 use crate::store::Geometry;
-use crate::store::catalog::{Catalog, CatalogChange};
+use crate::store::catalog::{Catalog, CatalogChange, Zones};
 use crate::store::frame::{self, DurableMark, FrameShape, Origin};
 use crate::store::index::SegmentIndex;
 use crate::store::open_index::OpenIndex;
@@ -80,6 +80,9 @@ pub(crate) struct SegmentWriter {
     stalled_until: Option<Instant>,
     /// The zone in use, and its first unused byte.
     cursor: Option<(u32, u32)>,
+    /// Whether compaction may empty that zone. The next segment then goes there only rather than
+    /// into the reserve.
+    is_leaving: bool,
     frames: WriteQueue<(FrameExtent, Vec<FramedWrite>)>,
     /// Changes that must find every entry in a closed segment.
     after_close: Vec<(CatalogChange, ReplyTo)>,
@@ -92,14 +95,14 @@ impl SegmentWriter {
             opening: false,
             stalled_until: None,
             cursor: catalog.appended_frontier(),
+            is_leaving: false,
             frames: WriteQueue::new(),
             after_close: Vec::new(),
         }
     }
 
-    /// Unless a segment is open, opens one for the first queued write: in the rest of the zone in
-    /// use if that will do, so that restarts waste no space, and else in the lowest free zone,
-    /// which is the most likely to have been written before. Returns the writes that fit nowhere.
+    /// Unless a segment is open, opens one for the first queued write. Returns the writes that fit
+    /// nowhere.
     pub(super) fn open_next(
         &mut self,
         now: Instant,
@@ -119,16 +122,15 @@ impl SegmentWriter {
         while storage.background_writes == 0
             && let Some(write) = pending.queue().front()
         {
-            let fits = space_for(write.shape) <= self.room(storage.geometry()) as usize;
-            if !fits && may_stall && now < deadline {
-                self.stalled_until = Some(deadline);
+            let (len, geometry) = (space_for(write.shape), storage.geometry());
+            if may_stall && now < deadline && (self.is_leaving || !self.has_room(len, geometry)) {
+                (self.stalled_until, self.is_leaving) = (Some(deadline), true);
                 break;
             }
             let catalog = &mut storage.catalog;
-            let free = catalog.zones.free.first().map(|zone| (*zone, 0));
-            if let Some((zone, start)) = self.cursor.filter(|_| fits).or(free) {
+            if let Some((zone, start)) = self.choose_place(len, geometry, catalog.zones_mut()) {
                 assert!(catalog.is_vacant(zone, start), "a new segment overwrites none that lives");
-                self.cursor = Some((zone, start));
+                (self.cursor, self.is_leaving) = (Some((zone, start)), false);
                 self.opening = true;
                 // Until the catalog has the segment, this keeps compaction out of the zone.
                 catalog.zones_mut().occupy(zone);
@@ -139,6 +141,27 @@ impl SegmentWriter {
             refused.extend(pending.dequeue());
         }
         refused
+    }
+
+    /// Where a segment of at least `len` bytes goes: in the rest of the zone in use, so that
+    /// restarts waste no space, or else in the lowest free zone, which is the most likely to have
+    /// been written before. Any other room comes before the reserve, which ends appends.
+    fn choose_place(
+        &self,
+        len: usize,
+        geometry: Geometry,
+        zones: &mut Zones,
+    ) -> Option<(u32, u32)> {
+        let own = self.cursor.filter(|_| self.has_room(len, geometry));
+        let free = zones.free.first().map(|zone| (*zone, 0));
+        match zones.free.len() > Geometry::RESERVED_ZONES {
+            true => own.filter(|_| !self.is_leaving).or(free),
+            false => own.or_else(|| zones.yield_frontier(len, geometry.zone_bytes)).or(free),
+        }
+    }
+
+    fn has_room(&self, len: usize, geometry: Geometry) -> bool {
+        len <= self.room(geometry) as usize
     }
 
     /// The catalog has the new segment.
@@ -202,7 +225,7 @@ impl SegmentWriter {
     /// Whether the open segment has room for a frame, and then for its index.
     fn fits(&self, geometry: Geometry, shape: FrameShape) -> bool {
         let index_len = self.filling().and_then(|open| open.index.stored_len_with(shape, geometry));
-        index_len.is_some_and(|index_len| shape.len() + index_len <= self.room(geometry) as usize)
+        index_len.is_some_and(|index_len| self.has_room(shape.len() + index_len, geometry))
     }
 
     fn write_frame(&mut self, storage: &mut ShardStorage, writes: Vec<AcceptedWrite>) {
@@ -300,6 +323,13 @@ impl SegmentWriter {
         self.open.iter_mut().for_each(|open| open.ends_early = true);
     }
 
+    /// Closes it, and makes the zone in use one that compaction can empty.
+    pub(crate) fn leave_zone(&mut self, zones: &mut Zones) {
+        self.close_early();
+        zones.thinned.extend(self.zone());
+        self.is_leaving = true;
+    }
+
     /// Closes it, and then commits `change`.
     pub(crate) fn commit_after_close(&mut self, change: CatalogChange, to: ReplyTo) {
         self.after_close.push((change, to));
@@ -344,9 +374,15 @@ impl SegmentWriter {
         last.map_or(Offset(0), |last| last.end)
     }
 
-    /// The zone in use.
+    /// The zone in use, unless it is being left.
     pub(crate) fn zone(&self) -> Option<u32> {
-        self.cursor.map(|(zone, _)| zone)
+        self.cursor.filter(|_| !self.is_leaving).map(|(zone, _)| zone)
+    }
+
+    /// The same, and where its durable bytes end. None while a segment is being opened.
+    pub(crate) fn durable_cursor(&self) -> Option<(u32, u32)> {
+        let (zone, next) = self.cursor.filter(|_| !self.is_leaving && !self.opening)?;
+        Some((zone, self.open.as_ref().map_or(next, OpenSegment::durable_end)))
     }
 
     /// Its unused bytes.

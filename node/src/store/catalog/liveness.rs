@@ -6,19 +6,30 @@ use milonga_protocol::wire::{Offset, Stamp, StreamId, Stretch, TableWriter};
 
 use super::Catalog;
 use crate::store::index::SegmentIndex;
-use crate::store::segment::{Pin, Segment, SegmentId};
+use crate::store::segment::{Pin, Segment, SegmentId, Weight, copy_len};
 
 impl Catalog {
+    /// Whether a segment's pin still holds.
+    pub(crate) fn is_pinned(&self, segment: &Segment) -> bool {
+        // What a partial one has lost may be on any stream.
+        let holds = |pin: Pin| match segment.partial {
+            true => pin.offset >= self.trimmed,
+            false => self.holds(pin),
+        };
+        segment.pin.is_some_and(holds)
+    }
+
     pub(crate) fn holds(&self, pin: Pin) -> bool {
-        pin.offset >= self.mark(pin.stream)
+        pin.offset >= self.mark(pin.stream.or(Some(StreamId::NONE)))
     }
 
     /// A reason for a segment to live, if it has one.
     pub(crate) fn pin(&self, segment: &Segment, index: &SegmentIndex) -> Option<Pin> {
-        let held = |stream, offset| Some(Pin { stream, offset }).filter(|pin| self.holds(*pin));
         if index.partial {
-            return held(None, Offset(segment.spans.last()?.end.0.saturating_sub(1)));
+            let offset = Offset(segment.spans.last()?.end.0.saturating_sub(1));
+            return (offset >= self.trimmed).then_some(Pin { stream: None, offset });
         }
+        let held = |stream, offset| Some(Pin { stream, offset }).filter(|pin| self.holds(*pin));
         // Junk goes with the last stream entries around it. It must not keep them for ever.
         let junk_counts = index.streams().next().is_none();
         let loose = index
@@ -26,7 +37,7 @@ impl Catalog {
             .rfind(|it| it.streams.is_empty() && (junk_counts || it.header.stamp != Stamp::Junk));
         // The stream that was trimmed longest ago is the likeliest to be the last to go.
         let streams = index.streams().filter_map(|(stream, offset)| held(Some(stream), offset));
-        let loose = loose.and_then(|it| held(Some(StreamId::NONE), Offset(it.end().0 - 1)));
+        let loose = loose.and_then(|it| held(None, Offset(it.end().0 - 1)));
         loose.or_else(|| streams.min_by_key(|pin| self.mark(pin.stream)))
     }
 
@@ -56,48 +67,56 @@ impl Catalog {
         }
     }
 
-    /// The entries from an offset on that must be moved before a segment is freed, in order. Junk
-    /// that some stream has been trimmed past is left behind, or a log that is never trimmed as a
-    /// whole would keep it for ever.
+    /// The entries of a stretch that must be moved before its segment is freed. Junk that some
+    /// stream has been trimmed past is left behind, or a log that is never trimmed as a whole would
+    /// keep it for ever.
+    fn surviving<'a>(&self, stretch: Stretch<'a>) -> Option<Stretch<'a>> {
+        let live = self.live(stretch)?;
+        match live.header.stamp {
+            Stamp::Junk => live.clip(&(self.highest_stream_mark..Offset::END)),
+            Stamp::Data(_) => Some(live),
+        }
+    }
+
+    /// Those of a whole segment, from an offset on, in order.
     pub(crate) fn survivors<'a>(
         &'a self,
         index: &'a SegmentIndex,
         from: Offset,
     ) -> impl Iterator<Item = Stretch<'a>> {
-        let live = index.stretches(from..Offset::END, None).filter_map(|it| self.live(it));
-        live.filter_map(|stretch| match stretch.header.stamp {
-            Stamp::Junk => stretch.clip(&(self.highest_stream_mark..Offset::END)),
-            Stamp::Data(_) => Some(stretch),
-        })
+        index.stretches(from..Offset::END, None).filter_map(|it| self.surviving(it))
+    }
+
+    /// What survives of stretches that are in order of offset.
+    pub(crate) fn weight_of<'a>(&self, stretches: impl Iterator<Item = Stretch<'a>>) -> Weight {
+        let (mut entries, mut survivors, mut bodies) = (0, 0, 0);
+        let mut table = TableWriter::default();
+        let stretches = stretches.inspect(|stretch| entries += stretch.count());
+        for stretch in stretches.filter_map(|stretch| self.surviving(stretch)) {
+            table.push(&stretch.at(bodies as u32));
+            (survivors, bodies) = (survivors + stretch.count(), bodies + stretch.bytes().len());
+        }
+        let live = copy_len(bodies, table.as_bytes().len());
+        Weight { live, survivors, dead: entries - survivors }
     }
 
     /// Brings [`Segment::live`] up to date. Like a pin, that needs no record.
     pub(crate) fn weigh(&mut self, id: SegmentId, index: &SegmentIndex) {
-        // A copy takes their bodies, their table in its frames, and room for them in its index.
-        let (mut entries, mut size, mut table) = (0, 0, TableWriter::default());
-        for stretch in self.survivors(index, Offset(0)) {
-            (entries, size) = (entries + stretch.count(), size + stretch.size());
-            table.push(&stretch);
-        }
-        let bytes = u32::try_from(size + table.as_bytes().len()).unwrap_or(u32::MAX);
+        let Weight { live, survivors, .. } = self.weight_of(index.iter());
         let Some(segment) = self.segments.get_mut(&id) else { return };
         // What a partial index hides cannot be moved, and must go on reading as corrupt.
-        (segment.live, segment.stale) = (if index.partial { u32::MAX } else { bytes }, false);
-        if entries < index.len() {
+        (segment.live, segment.stale) = (if index.partial { u32::MAX } else { live }, false);
+        if survivors < index.len() {
             self.zones.thinned.insert(segment.place.zone);
         }
     }
 
     /// Notes that the entries in `range`, of one stream or of all, may have died.
     pub(super) fn mark_stale(&mut self, range: Range<Offset>, stream: Option<StreamId>) {
-        // Format 1 did not note which segments have entries on no stream, and pinned those by the
-        // log's mark.
-        let is_loose = stream == Some(StreamId::NONE);
-        let stream = stream.filter(|_| !is_loose).and_then(|stream| self.streams.get(&stream));
+        // The catalog does not note which segments have entries on no stream.
+        let stream = stream.filter(|id| *id != StreamId::NONE).and_then(|id| self.streams.get(&id));
         for id in self.spans.meeting(range).filter(|id| stream.is_none_or(|it| it.is_in(*id))) {
-            let Some(segment) = self.segments.get_mut(&id) else { continue };
-            segment.pin.take_if(|pin| is_loose && pin.stream.is_none() && !segment.partial);
-            segment.stale = true;
+            self.segments.entry(id).and_modify(|segment| segment.stale = true);
         }
     }
 }
