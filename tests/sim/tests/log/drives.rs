@@ -1,5 +1,6 @@
 //! What a cluster does about a drive that fails. The `node` tests have what a node does alone.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
@@ -252,8 +253,17 @@ fn a_reader_passes_the_holes_of_a_head_that_has_used_up_its_reserve() {
         while let Ok(offset) = user.append_sized(&[], 20_000).await {
             offsets.push(offset);
         }
-        let hole = leave_holes(cluster, &[], 200).await;
-        let mut last = Offset(hole.0 + 199);
+        // Compaction packs junk tightly, so it takes a great deal.
+        let (hole, routes) = (leave_holes(cluster, &[], 20_000).await, cluster.routes());
+        let (chain, mut last) = (&routes.open_chains()[0], hole.plus(19_999));
+        while chain
+            .fill_ranges(vec![Range { start: Offset(last.0 - 499), end: last.next() }])
+            .await
+            .is_ok()
+        {
+            last.0 -= 500;
+        }
+        last.0 -= 500;
         while user.fill(last).await.is_ok() {
             last.0 -= 1;
         }

@@ -4,7 +4,7 @@ use milonga_client::Error;
 use milonga_control::{Acceptance, ControlError};
 use milonga_protocol::wire::Offset;
 use milonga_sim::SimDrive;
-use milonga_sim::cluster::{Cluster, Content, Machine, NodeShape, SUSPICION, Shape, stream};
+use milonga_sim::cluster::{Cluster, Content, Machine, NodeShape, SUSPICION, Shape, TICK, stream};
 use tokio::time::sleep;
 
 use crate::support::{append_many, eviction, first_chain, freeze, run, run_unaudited, whole_log};
@@ -223,6 +223,7 @@ fn an_edited_cluster_file_is_enough_when_every_address_changes_even_with_the_sto
             }
             cluster.start(&cluster.servers()).await;
             if loses_store {
+                sleep(TICK * 2).await;
                 let recovery =
                     cluster.operator().recover(&cluster.file(), Acceptance::Nothing).await.unwrap();
                 assert_eq!((recovery.moves.len(), recovery.risks.len()), (5, 0));

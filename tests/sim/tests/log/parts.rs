@@ -137,8 +137,12 @@ pub(crate) async fn read_while_only_the_middle_has_a_part(cluster: &Cluster) {
     assert!(holds(cluster, middle, first.next()).await);
 
     let epoch = cluster.layout().epoch;
+    // A heartbeat that came before it listens again would have it evicted.
+    let frozen = freeze(cluster);
     lose_what_was_taken(cluster, head, &[]).await;
     cluster.start(&[head]).await;
+    sleep(MOMENT).await;
+    drop(frozen);
     cluster.until("the head's restart is noticed", |layout| layout.epoch > epoch).await;
     // The head stays in doubt until a controller hears from the middle.
     let unheard = cluster.cut_one_way(&[middle], &cluster.sequencers());
