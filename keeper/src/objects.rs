@@ -22,6 +22,8 @@ const LOOKUPS: usize = 64;
 /// While the log has room, an object is left to its hosts until it has this many bytes of records
 /// since its checkpoint, and as many as that has. They would have written one long before.
 const NEGLECTED: u64 = 16 << 20;
+/// A host that is busy writes a checkpoint about this fast.
+const CHECKPOINT_BYTES_PER_MILLI: u64 = 20_000;
 /// An object with fewer bytes than this is not worth a look, however full the log is.
 const NEGLIGIBLE: u64 = 64 << 10;
 /// The views are in the sequencer's process, so together they may come from no more checkpoint and
@@ -58,11 +60,11 @@ impl Finding {
         let Coverage { checkpoint, records, has_changed, .. } = self.coverage;
         let (is_due, millis) = match fullness {
             Fullness::Ample => (records >= NEGLECTED.max(checkpoint), 10_000),
-            Fullness::Short => (records >= NEGLIGIBLE.max(checkpoint / 8), 1500),
+            Fullness::Short => (records >= NEGLIGIBLE.max(checkpoint / 2), 1500),
             // Only a view can tell what a few deletes have freed.
             Fullness::Full | Fullness::Critical => (has_changed, 300),
         };
-        is_due.then(|| Duration::from_millis(millis))
+        is_due.then(|| Duration::from_millis(millis + checkpoint / CHECKPOINT_BYTES_PER_MILLI))
     }
 }
 

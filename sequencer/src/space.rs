@@ -101,11 +101,11 @@ impl Told {
     }
 
     fn count(&mut self, room: Room, now: Instant) {
-        // Objects may need all that a log which is over half full has left, so until a keeper has
-        // spoken, appends take little of it.
-        if self.room.is_none() && room.free < room.capacity / 2 {
-            let bytes = room.free.saturating_sub(reserve(room.capacity) as u64 / 16 * 17);
-            self.assumed = Some((bytes, now + KEEPER_SILENCE));
+        // Until a keeper has spoken, all that is stored may be one object. Appends still get a little.
+        if self.room.is_none() {
+            let used = room.capacity.saturating_sub(room.free);
+            let most = room.free.saturating_sub(reserve(room.capacity) as u64 / 16 * 17);
+            self.assumed = Some((most.min(used.saturating_add(used / 16)), now + KEEPER_SILENCE));
         }
         self.room = Some(room);
     }
@@ -412,7 +412,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_sequencer_spares_a_log_that_is_over_half_full_until_the_keeper_speaks() {
+    fn a_new_sequencer_takes_all_that_is_stored_for_one_object_until_the_keeper_speaks() {
         let log = Log { ledger: Ledger::default(), now: Instant::now() };
         log.count(400);
         assert_eq!(log.fill(Class::Adds, false), 1);
