@@ -825,14 +825,12 @@ impl Shard {
     pub(crate) fn status(&self, now: Instant) -> UnitStatus {
         let ShardStorage { config, catalog, disk, corruptions, .. } = &self.storage;
         let (geometry, full) = (self.storage.geometry(), self.storage.is_full());
-        let room_in = |zones: usize| {
-            zones.saturating_sub(Geometry::RESERVED_ZONES) as u64 * u64::from(geometry.zone_bytes)
-        };
+        let free_zones = catalog.zones.free.len().saturating_sub(Geometry::RESERVED_ZONES) as u64;
         let part_filled =
             self.writes.segment.room(geometry) + catalog.zones.frontier_room(geometry.zone_bytes);
-        let room = room_in(catalog.zones.free.len()) + u64::from(part_filled);
-        let (free_bytes, capacity_bytes) =
-            (if full { 0 } else { room }, room_in(geometry.zones as usize));
+        let room = free_zones * u64::from(geometry.zone_bytes) + u64::from(part_filled);
+        let capacity_bytes = geometry.capacity() / u64::from(geometry.shards);
+        let free_bytes = if full { 0 } else { room.min(capacity_bytes) };
         UnitStatus {
             id: config.superblock.unit,
             path: config.path.clone(),

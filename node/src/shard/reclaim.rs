@@ -49,7 +49,7 @@ impl Reclaimer {
         if mem::take(&mut self.due) {
             let (catalog, mut dead) = (&storage.catalog, Vec::new());
             for (&id, segment) in &catalog.segments {
-                if segment.pin.is_some_and(|pin| catalog.holds(pin)) {
+                if catalog.is_pinned(segment) {
                     continue;
                 }
                 if catalog.is_surely_dead(segment) {

@@ -74,8 +74,8 @@ async fn a_million_streams_come_and_go_beside_an_old_one() {
             let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
             let memory = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
             println!(
-                "{}00,000 streams in {:.1?}; a node has {memory}",
-                round / 100 + 1,
+                "{} streams in {:.1?}; a node has {memory}",
+                (round + 1) * 1000,
                 began.elapsed()
             );
         }
