@@ -19,7 +19,7 @@ impl Catalog {
         segment.pin.is_some_and(holds)
     }
 
-    pub(crate) fn holds(&self, pin: Pin) -> bool {
+    fn holds(&self, pin: Pin) -> bool {
         pin.offset >= self.mark(pin.stream.or(Some(StreamId::NONE)))
     }
 

@@ -378,10 +378,34 @@ fn junk_is_left_behind_once_any_stream_is_trimmed_past_it() {
 }
 
 #[test]
+fn the_mark_of_no_stream_frees_and_thins_the_segments_of_entries_that_are_on_none() {
+    let mut node = Node::new(tiny(1, 8), config(1), 0);
+    let doomed = node.append_many(21, &[]);
+    node.restart();
+    let free = node.status().free_bytes;
+    node.trim(Some(StreamId::NONE), Offset(20));
+    assert!(node.status().free_bytes >= free + 2 * u64::from(node.geometry.zone_bytes));
+    assert_eq!(node.read(doomed[19].0), Reply::Trimmed);
+    node.assert_scans(None, &doomed[20..]);
+
+    // Four times the drive, with something that lasts in every zone.
+    let mut kept = Vec::new();
+    for _ in 0..40 {
+        kept.push(node.append(100, &[IDLE]));
+        node.append_many(4, &[]);
+        node.trim(Some(StreamId::NONE), node.next);
+    }
+    kept.push(node.append(100, &[]));
+    node.crash();
+    assert_eq!(node.read(doomed[20].0), Reply::Trimmed);
+    node.assert_scans(None, &kept);
+}
+
+#[test]
 fn with_nothing_trimmed_a_drive_fills_up_without_a_read() {
     let mut node = Node::small();
     let before = node.drive.counters().reads;
-    while node.try_append(100, &[HOT]).is_ok() {}
+    while node.try_append(BLOCK, &[HOT]).is_ok() {}
     node.idle();
     assert_eq!((node.drive.counters().reads, node.status().moved_bytes), (before, 0));
 }

@@ -1,10 +1,12 @@
-//! A drive of fixed size under objects that checkpoint and trim, while the log is never trimmed.
+//! A drive of fixed size under objects that checkpoint and streams under retention, while the log
+//! is never trimmed.
 
 use std::collections::VecDeque;
 
+use bytes::Buf;
 use fastrand::Rng;
 use milonga_node::{Geometry, RecoveredUnit, inspect};
-use milonga_protocol::wire::{Offset, Reply, Stamp, StreamId};
+use milonga_protocol::wire::{Offset, Reply, Stamp, StreamId, UnitOp};
 use milonga_server::reactor::BLOCK;
 
 use crate::fixture::{Appended, CLUSTER, Node, config, fill, stream, tiny};
@@ -18,6 +20,8 @@ const BURST: usize = 24;
 struct Object {
     stream: StreamId,
     size: usize,
+    /// How many entries it has when it trims.
+    limit: usize,
     /// Its last checkpoint, and all since.
     entries: VecDeque<Appended>,
 }
@@ -29,19 +33,30 @@ struct Run {
     /// Raw entries and those of idle objects.
     cold: Vec<Appended>,
     appended_bytes: u64,
+    /// Whether the log is always short of space.
+    is_hurried: bool,
 }
 
 impl Run {
     /// `shares` is each object's size, in thousandths of the capacity.
     fn new(shares: &[u64]) -> Self {
-        let object = |(number, share)| Object {
-            stream: stream(100 + number as u64),
-            size: (GEOMETRY.capacity() * share / 1000) as usize / BLOCK,
-            entries: VecDeque::new(),
+        let object = |(number, share)| {
+            let size = (GEOMETRY.capacity() * share / 1000) as usize / BLOCK;
+            // At its largest, it has the old checkpoint, the updates and the new checkpoint.
+            let (stream, limit) = (stream(100 + number as u64), 3 * size);
+            Object { stream, size, limit, entries: VecDeque::new() }
         };
         let objects = shares.iter().copied().enumerate().map(object).collect();
         let node = Node::new(GEOMETRY, config(1), 0);
-        Self { node, rng: Rng::with_seed(0), objects, cold: Vec::new(), appended_bytes: 0 }
+        let (rng, cold) = (Rng::with_seed(0), Vec::new());
+        Self { node, rng, objects, cold, appended_bytes: 0, is_hurried: false }
+    }
+
+    /// Streams that each keep their last entries, and are trimmed every few appends.
+    fn retaining(shares: &[u64]) -> Self {
+        let mut run = Self::new(shares);
+        run.objects.iter_mut().for_each(|object| object.limit = object.size + 16);
+        run
     }
 
     /// Writes the capacity so many times over. Later objects are written less often.
@@ -65,7 +80,10 @@ impl Run {
             assert_eq!(node.rig.unanswered(), 0);
             node.rig.take_replies().into_values().for_each(|it| assert_eq!(it, node.held()));
             assert!(!node.status().full);
-            self.objects.iter_mut().for_each(|object| object.trim_if_checkpointed(node));
+            self.objects.iter_mut().for_each(|object| object.trim_if_due(node));
+            if self.is_hurried {
+                assert_eq!(node.call(UnitOp::Compact), Reply::Confirmed);
+            }
         }
     }
 
@@ -83,14 +101,12 @@ impl Run {
         self.node.status().moved_bytes as f64 / self.appended_bytes as f64
     }
 
-    /// What a start with no segment open writes: two copies of a snapshot of the catalog.
-    fn catalog_bytes(&self) -> u64 {
+    /// The length of the snapshot that a start writes, which ends the header of its record.
+    fn catalog_bytes(&self) -> usize {
         let drive = self.node.drive.deep_copy(0);
-        let [before, after] = [0; 2].map(|_| {
-            RecoveredUnit::recover(&drive, "", CLUSTER).unwrap();
-            drive.counters().bytes_written
-        });
-        (after - before) / 2
+        // The first closes the open segment, and the other two fill both halves of the journal.
+        (0..3).for_each(|_| drop(RecoveredUnit::recover(&drive, "", CLUSTER).unwrap()));
+        (&drive.peek(GEOMETRY.journal_at(0, 0, 0))[28..]).get_u32_le() as usize
     }
 
     fn segments(&self) -> usize {
@@ -99,29 +115,41 @@ impl Run {
 }
 
 impl Object {
-    /// At its largest, it has the old checkpoint, the updates and the new checkpoint.
-    fn trim_if_checkpointed(&mut self, node: &mut Node) {
-        if self.entries.len() >= 3 * self.size {
-            self.entries.drain(..2 * self.size);
+    fn trim_if_due(&mut self, node: &mut Node) {
+        if self.entries.len() >= self.limit {
+            self.entries.drain(..self.limit - self.size);
             node.trim(Some(self.stream), self.entries[0].0);
         }
     }
 }
 
-/// Returns the amplification.
-fn endures(shares: &[u64], cold_len: usize) -> f64 {
-    let mut run = Run::new(shares);
-    for _ in 0..5 {
+/// What a run cost.
+struct Endured {
+    amplification: f64,
+    /// The segments, and the bytes of the catalog, after each fifth of it.
+    sizes: [(usize, usize); 5],
+}
+
+/// Writes the capacity ten times over.
+fn endure(mut run: Run, cold_len: usize) -> Endured {
+    let sizes = [(); 5].map(|()| {
         run.write(2, cold_len);
-        let segments = run.segments();
-        assert!(segments <= 2 * GEOMETRY.zones as usize, "the catalog has {segments} segments");
-        let bytes = run.catalog_bytes();
-        assert!(bytes <= 2 * BLOCK as u64, "the catalog has {bytes} bytes");
-    }
+        (run.segments(), run.catalog_bytes())
+    });
     let amplification = run.amplification();
-    println!("compaction wrote {amplification:.3} bytes for each that was appended");
+    println!("compaction wrote {amplification:.3} bytes for each that was appended; {sizes:?}");
     run.node.restart();
     run.assert_intact();
+    Endured { amplification, sizes }
+}
+
+/// Returns the amplification.
+fn endures(shares: &[u64], cold_len: usize) -> f64 {
+    let Endured { amplification, sizes } = endure(Run::new(shares), cold_len);
+    for (segments, bytes) in sizes {
+        assert!(segments <= 2 * GEOMETRY.zones as usize, "the catalog has {segments} segments");
+        assert!(bytes <= 2 * BLOCK, "the catalog has {bytes} bytes");
+    }
     amplification
 }
 
@@ -135,6 +163,28 @@ fn a_map_of_a_quarter_of_the_drive_is_overwritten_ten_times_its_capacity() {
 fn objects_that_checkpoint_at_different_rates_share_a_drive() {
     let amplification = endures(&[25; 10], 300);
     assert!(amplification < 0.5, "{amplification}");
+}
+
+/// Has streams fill 60% of the drive, of which the last keeps its entries over a hundred times as
+/// long as the first. Returns the amplification.
+fn retains(is_hurried: bool) -> f64 {
+    let run = Run { is_hurried, ..Run::retaining(&[20, 40, 80, 120, 160, 180]) };
+    let Endured { amplification, sizes: [_, _, (segments, bytes), later @ ..] } = endure(run, 100);
+    // The drive has settled by the third fifth. The catalog includes the written offsets.
+    assert!(later.iter().all(|it| it.0 < segments * 5 / 4 && it.1 < bytes * 5 / 4), "{later:?}");
+    amplification
+}
+
+#[test]
+fn streams_under_retention_at_different_ages_keep_the_catalog_flat() {
+    let amplification = retains(false);
+    assert!(amplification < 1.0, "{amplification}");
+}
+
+#[test]
+fn a_log_that_is_always_short_of_space_moves_at_most_seven_bytes_for_each_that_dies() {
+    let amplification = retains(true);
+    assert!(amplification < 7.0, "{amplification}");
 }
 
 #[test]
