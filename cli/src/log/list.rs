@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use bytesize::ByteSize;
-use milonga_client::{Offset, StreamId};
-use milonga_objects::{ConsumerInfo, StreamInfo, Streams};
+use milonga_client::{Client, Offset, StreamId};
+use milonga_objects::{Config, ConsumerInfo, Runtime, StreamInfo, Streams};
 use serde::Serialize;
 
 use super::retain::{self, Limits};
@@ -38,8 +38,10 @@ struct DescribedConsumer<'a> {
     lag: u64,
 }
 
-pub(super) async fn run(streams: &Streams, Args { all }: Args, json: bool) -> Result<(), Error> {
-    let mut streams = streams.list().await?;
+pub(super) async fn run(client: &Client, Args { all }: Args, json: bool) -> Result<(), Error> {
+    // It only looks, so it leaves checkpoints to the keeper.
+    let runtime = Runtime::new(client.clone(), Config::default().checkpoint_after(u64::MAX));
+    let mut streams = Streams::new(&runtime).list().await?;
     let none = streams.iter().position(|stream| stream.id == StreamId::NONE);
     let left_out = none.filter(|_| !all).map(|at| streams.remove(at));
     let mut out = Results::new();

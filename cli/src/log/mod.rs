@@ -95,9 +95,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 if json { output::json(&json!({ "tail": tail })) } else { output::line(tail) }
             }
             Command::Trim(args) => trim::run(&client, &target, args, json).await,
-            Command::Streams(args) => {
-                with_streams(&client, async |streams| list::run(streams, args, json).await).await
-            }
+            Command::Streams(args) => list::run(&client, args, json).await,
             Command::Retain(args) => {
                 with_streams(&client, async |streams| retain::run(streams, args, json).await).await
             }

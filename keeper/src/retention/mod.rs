@@ -50,7 +50,8 @@ struct Enforcer<'a> {
     backlog: Vec<Excess>,
     /// When the last sweep began, or once its backlog is done, when it ended.
     swept: Option<Instant>,
-    cost: Cost,
+    /// None while there are few streams. The time of their sweep is then mostly waiting for replies.
+    cost: Option<Cost>,
     watchlist: Watchlist,
     /// The streams that are over their sizes by less than their first entries: the offset of that
     /// entry, and the bytes that they were over by. An idle one stays so for good.
@@ -93,20 +94,23 @@ impl<'a> Enforcer<'a> {
                 return Ok(Duration::ZERO);
             }
             let began = self.swept.replace(Instant::now());
-            self.cost.note(began.map_or(Duration::ZERO, |began| began.elapsed()));
+            if let Some((cost, began)) = self.cost.as_mut().zip(began) {
+                cost.note(began.elapsed());
+            }
         }
         Ok(self.until_sweep(space).min(self.watchlist.pause(space)).min(SWEEP_PERIOD))
     }
 
     fn until_sweep(&self, space: Space) -> Duration {
         let period = self.tick.map_or(SWEEP_PERIOD, |tick| tick.min(SWEEP_PERIOD));
-        let rest = period.max(self.cost.rest(space.fullness));
+        let rest = self.cost.as_ref().map_or(period, |cost| period.max(cost.rest(space.fullness)));
         self.swept.map_or(Duration::ZERO, |ended| rest.saturating_sub(ended.elapsed()))
     }
 
     async fn sweep(&mut self, space: Space) -> Result<(), Error> {
         let retentions = self.streams.retentions().await?;
         let usages = count(self.runtime.client(), &retentions).await?;
+        self.cost = (retentions.len() > MAX_WATCHED).then(|| self.cost.take().unwrap_or_default());
         self.watchlist.choose(&retentions, &usages, space);
         self.within_an_entry.retain(|id, _| usages.contains_key(id));
 

@@ -3,6 +3,7 @@
 mod faults;
 mod process;
 mod starting;
+mod streams;
 
 use milonga_client::Client;
 
