@@ -196,7 +196,7 @@ fn appends_can_have_all_that_a_drive_calls_free_beside_its_moved_entries() {
         assert!(free > 2 * ZONE - ZONE / 8, "{free}");
         while let Ok(appended) = node.try_append(32_000, &[KEPT]) {
             kept.push(appended);
-            if restarts && kept.len() % 8 == 0 {
+            if restarts && kept.len().is_multiple_of(8) {
                 node.crash();
             }
         }
