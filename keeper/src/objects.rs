@@ -17,6 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 const ROUND: Duration = Duration::from_secs(1);
 const SHORTEST_ROUND: Duration = Duration::from_millis(50);
+/// How long a sequencer has to answer, and the drives to count the objects' streams.
+const PATIENCE: Duration = Duration::from_millis(250);
+const COUNTING: Duration = Duration::from_secs(3);
 /// How many objects' checkpoints are looked up in a round.
 const LOOKUPS: usize = 64;
 /// While the log has room, an object is left to its hosts until it has this many bytes of records
@@ -86,31 +89,44 @@ pub(crate) async fn keep_objects(
     sequencers: impl Fn() -> Vec<Peer>,
     holders: impl Fn() -> String,
 ) -> Result<Infallible, Error> {
-    let (mut keeper, mut last) = (ObjectKeeper::default(), None);
+    let (mut keeper, mut last, mut has_told) = (ObjectKeeper::default(), None, false);
     loop {
         let began = Instant::now();
-        let sequencers = sequencers();
-        let ask =
-            async |it: &Peer| timeout(SHORTEST_ROUND, it.space(SpaceOp::Ask)).await.ok()?.ok();
-        let (space, spaces) =
-            join(runtime.client().space(), join_all(sequencers.iter().map(ask))).await;
-        let (space, sizes) = (space?, runtime.sizes().await?);
-        let bytes = keeper.look_up(runtime, &sizes, space.fullness).await?;
-
-        let mut holders = holders();
-        holders.truncate(holders.floor_char_boundary(Need::MAX_HOLDERS));
-        let tell = |(sequencer, space): (&Peer, Option<(Space, _)>)| {
-            let need = Need { bytes, after: space?.0.granted, holders: holders.clone() };
-            let sequencer = sequencer.clone();
-            Some(timeout(SHORTEST_ROUND, async move { sequencer.space(SpaceOp::Need(need)).await }))
+        let (space, listeners) = join(runtime.client().space(), listeners(sequencers())).await;
+        let space = space?;
+        let Ok(sizes) = timeout(COUNTING, runtime.sizes()).await else {
+            // Drives that have restarted count for long. A checkpoint's size is in its anchor.
+            if !std::mem::replace(&mut has_told, true) {
+                tell(&listeners, runtime.largest_checkpoint().await? / 2 * 3, holders()).await;
+            }
+            continue;
         };
-        join_all(sequencers.iter().zip(spaces).filter_map(tell)).await;
-
+        let sizes = sizes?;
+        tell(&listeners, keeper.look_up(runtime, &sizes, space.fullness).await?, holders()).await;
+        has_told = true;
         keeper.host_overdue(runtime, space.fullness);
         keeper.forget(runtime, space, sizes);
         let rest = rest(space, last.replace((began, space.granted)), began);
         keeper.work_for(rest.max(began.elapsed().min(ROUND))).await;
     }
+}
+
+/// The sequencers that answer, each with what it has granted.
+async fn listeners(sequencers: Vec<Peer>) -> Vec<(Peer, Granted)> {
+    let ask = async |sequencer: Peer| {
+        let (space, _) = timeout(PATIENCE, sequencer.space(SpaceOp::Ask)).await.ok()?.ok()?;
+        Some((sequencer, space.granted))
+    };
+    join_all(sequencers.into_iter().map(ask)).await.into_iter().flatten().collect()
+}
+
+async fn tell(listeners: &[(Peer, Granted)], bytes: u64, mut holders: String) {
+    holders.truncate(holders.floor_char_boundary(Need::MAX_HOLDERS));
+    let tells = listeners.iter().map(|(sequencer, after)| {
+        let need = Need { bytes, after: *after, holders: holders.clone() };
+        timeout(PATIENCE, sequencer.space(SpaceOp::Need(need)))
+    });
+    join_all(tells).await;
 }
 
 /// A sequencer takes all records since the keeper's word for the largest object's. So the next word
@@ -183,12 +199,8 @@ impl<'a> ObjectKeeper<'a> {
         neglected.sort_by_key(|(_, it)| it.overdue_since);
         for (key, finding) in neglected {
             let bytes = finding.state_bytes();
-            // Records that only overwrite make no view larger, and it may be long since any checkpoint.
-            let is_alone = self.hosted_bytes.is_empty()
-                && finding.coverage.checkpoint <= MAX_HOSTED
-                && bytes <= 4 * MAX_HOSTED;
             if !self.hosted_bytes.contains_key(key)
-                && (is_alone || self.hosted_bytes.values().sum::<u64>() + bytes <= MAX_HOSTED)
+                && self.hosted_bytes.values().sum::<u64>() + bytes <= MAX_HOSTED
             {
                 finding.overdue_since = None;
                 self.hosted_bytes.insert(key.clone(), bytes);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use milonga_client::Offset;
 use milonga_protocol::wire::object_streams;
 
 use crate::checkpoint::{self, Ages};
 use crate::ids::{ObjectId, Position};
+use crate::trim::LOOKUPS_IN_FLIGHT;
 use crate::{Error, ObjectInfo, Runtime, delete};
 
 /// An object's updates, checkpoints and history, as [`Runtime::sizes`] gives them.
@@ -50,6 +51,12 @@ impl Runtime {
     /// checkpoint takes.
     pub async fn coverage(&self, object: &ObjectSize) -> Result<Coverage, Error> {
         coverage(self, object.id).await
+    }
+
+    /// The bytes of the largest last checkpoint of any object. Unlike [`Runtime::sizes`], it waits for
+    /// no drive to count, and makes a call for each object.
+    pub async fn largest_checkpoint(&self) -> Result<u64, Error> {
+        largest_checkpoint(self).await
     }
 
     /// Drops the history that an object of any kind does not keep, without hosting it. Hosts do this
@@ -108,6 +115,16 @@ fn coverage(runtime: &Runtime, id: ObjectId) -> BoxFuture<'_, Result<Coverage, E
         let (entries, records) =
             runtime.client().measure(id.slot.records(), from..Offset::END).await?;
         Ok(Coverage { checkpoint, records, has_changed: entries > u64::from(anchor.is_some()) })
+    }
+    .boxed()
+}
+
+fn largest_checkpoint(runtime: &Runtime) -> BoxFuture<'_, Result<u64, Error>> {
+    async move {
+        let ids = runtime.core().look_up(|all| Vec::from_iter(all.live().map(|it| it.id))).await?;
+        let last = |id| checkpoint::last_anchor(runtime.client(), id, Position::END);
+        let anchors = stream::iter(ids).map(last).buffer_unordered(LOOKUPS_IN_FLIGHT);
+        anchors.try_fold(0, async |most, it| Ok(it.map_or(most, |it| it.size.max(most)))).await
     }
     .boxed()
 }

@@ -14,7 +14,7 @@ use crate::replica::ReplicaRole;
 use crate::{Endangered, Error, Runtime, checkpoint, delete, internal};
 
 /// How many objects' anchors are read at once.
-const LOOKUPS_IN_FLIGHT: usize = 64;
+pub(crate) const LOOKUPS_IN_FLIGHT: usize = 64;
 
 impl Runtime {
     /// Drops every entry of the log below an offset, or fails with [`Error::Endangered`] if that

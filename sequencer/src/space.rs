@@ -9,20 +9,26 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use milonga_protocol::wire::limits::MAX_FRAME;
 use milonga_protocol::wire::{
     Class, Fullness, Granted, Load, Need, Refusal, Room, Space, SpaceOp, Wait,
 };
 
-/// After this long with no word from a keeper, the last need stands, and no longer grows.
+/// After this long with no word from a keeper, the need grows only as the log does.
 const KEEPER_SILENCE: Duration = Duration::from_secs(5);
 /// How long a log that has just filled may take to free space by itself, and one that is critical
 /// to recover before anything is given up.
 const SETTLING: Duration = Duration::from_secs(2);
 /// Long enough for history to be dropped, and for the backup to hear of it.
 const BROKEN_HOLD: Duration = Duration::from_secs(5);
+/// How long drives may be all but full before history goes, though nothing is being spent. Until then
+/// a node may only be restarting.
+const LAST_RESORT: Duration = Duration::from_secs(60);
 const MAX_RESERVATIONS: usize = 1024;
 /// With less than this left for them, even the smallest appends are refused.
 const LEAST_USEFUL: i64 = 16 << 10;
+/// No run costs more.
+const MAX_COST: u64 = 2 * MAX_FRAME as u64;
 /// Any more is nonsense, and could overflow.
 const MAX_BYTES: u64 = 1 << 58;
 
@@ -50,13 +56,16 @@ struct Told {
     room: Option<Room>,
     need: Need,
     need_told: Option<Instant>,
+    /// What the drives held then, or when they were first counted.
+    used_then: u64,
     /// What stands for the need until then, if no keeper has spoken.
     assumed: Option<(u64, Instant)>,
     held_until: Option<Instant>,
     hold_broken_until: Option<Instant>,
     reservations: Vec<Reservation>,
     full_since: Option<Instant>,
-    critical_since: Option<Instant>,
+    /// Since when half the reserve has been gone, and the bytes of records that had been granted.
+    low_since: Option<(Instant, u64)>,
 }
 
 impl Told {
@@ -79,7 +88,12 @@ impl Told {
         let before = self.reservations(now).map(|it| it.before).max();
         let written =
             before.map_or(0, |it| (it - self.free_but_for_the_rest(granted)).max(0) as u64);
-        let need = self.need.bytes.saturating_add(if is_fresh { grown } else { 0 });
+        let grown = if is_fresh {
+            grown
+        } else {
+            grown.min(self.used(granted).saturating_sub(self.used_then))
+        };
+        let need = self.need.bytes.saturating_add(grown);
         signed(need.saturating_sub(written.min(self.reserved(now))))
     }
 
@@ -87,6 +101,11 @@ impl Told {
     fn free(&self, granted: Granted) -> Option<i64> {
         let room = self.room?;
         Some(signed(room.free) - signed(granted.all.saturating_sub(room.after.all)))
+    }
+
+    fn used(&self, granted: Granted) -> u64 {
+        let used = self.room.zip(self.free(granted)).map(|(it, free)| signed(it.capacity) - free);
+        used.unwrap_or(0).max(0) as u64
     }
 
     /// What they would have left if only checkpoints had been granted. Those lower it, and trims
@@ -105,6 +124,7 @@ impl Told {
         if self.room.is_none() {
             let used = room.capacity.saturating_sub(room.free);
             let most = room.free.saturating_sub(reserve(room.capacity) as u64 / 16 * 17);
+            self.used_then = used;
             self.assumed = Some((most.min(used.saturating_add(used / 16)), now + KEEPER_SILENCE));
         }
         self.room = Some(room);
@@ -129,8 +149,20 @@ impl Told {
         self.need_told.is_none() && self.assumed.is_some_and(|(_, until)| now < until)
     }
 
-    fn is_critical(&self, now: Instant) -> bool {
-        self.critical_since.is_some_and(|since| now >= since + SETTLING)
+    fn is_low(&self, now: Instant) -> bool {
+        self.low_since.is_some_and(|(since, _)| now >= since + SETTLING)
+    }
+
+    /// Whether renewals are using up what is left. A log that is low only because it has lost a node
+    /// must not lose history for that.
+    fn is_critical(&self, granted: Granted, now: Instant) -> bool {
+        let (Some((since, records)), Some(room)) = (self.low_since, self.room) else {
+            return false;
+        };
+        let reserve = reserve(room.capacity);
+        let is_spent = signed(granted.records.saturating_sub(records)) >= reserve / 16;
+        (is_spent && self.is_low(now))
+            || (self.free(granted) < Some(reserve / 2) && now >= since + LAST_RESORT)
     }
 }
 
@@ -179,14 +211,14 @@ impl Ledger {
         let leaves = |least| told.free(*granted) >= Some(signed(cost) + least);
         match (class, told.margin(*granted, now)) {
             (Class::Adds, Some((margin, reserve))) if margin - signed(cost) < reserve => {
-                self.refused.store(cost, Relaxed);
+                self.refused.store(cost.min(MAX_COST), Relaxed);
                 let is_new = told.full_since.is_none_or(|since| now < since + SETTLING);
                 let may_pass = is_new || told.is_assumed(now) || told.reserved(now) > 0;
                 return Err(Refusal::NoRoom { may_pass });
             }
             (Class::Frees, Some((margin, reserve))) if margin - signed(cost) < reserve / 8 => {
                 // Room for a checkpoint that does not come is better spent on deletes.
-                let is_idle = told.is_critical(now) && told.reserved(now) == 0;
+                let is_idle = told.is_low(now) && told.reserved(now) == 0;
                 if !is_idle || !leaves(reserve / 4) {
                     return Err(Refusal::NoRoom { may_pass: true });
                 }
@@ -216,7 +248,10 @@ impl Ledger {
             }
             SpaceOp::Room(room) => self.change(now, |told| told.count(*room, now)),
             SpaceOp::Need(need) => {
-                self.change(now, |told| (told.need, told.need_told) = (need.clone(), Some(now)));
+                self.change(now, |told| {
+                    (told.need, told.need_told) = (need.clone(), Some(now));
+                    told.used_then = told.used(granted);
+                });
             }
             SpaceOp::Hold(wait) => {
                 self.change(now, |told| told.held_until = told.held_until.max(Some(until(wait))));
@@ -241,12 +276,13 @@ impl Ledger {
         self.told.rcu(|told| {
             let mut told = Told::clone(told);
             change(&mut told);
-            let margin = told.margin(self.granted(), now);
+            let granted = self.granted();
+            let margin = told.margin(granted, now).filter(|_| !told.is_assumed(now));
             let is_full = margin.is_some_and(|(margin, reserve)| self.is_full(margin - reserve));
-            let is_critical = margin.is_some_and(|(margin, reserve)| margin < reserve / 2);
+            let is_low = margin.is_some_and(|(margin, reserve)| margin < reserve / 2);
             told.full_since = is_full.then(|| told.full_since.unwrap_or(now));
-            told.critical_since = is_critical.then(|| told.critical_since.unwrap_or(now));
-            if told.is_critical(now) {
+            told.low_since = is_low.then(|| told.low_since.unwrap_or((now, granted.records)));
+            if told.is_critical(granted, now) {
                 told.hold_broken_until = Some(now + BROKEN_HOLD);
             }
             told
@@ -265,7 +301,9 @@ impl Ledger {
         let capacity = told.room.map_or(0, |room| room.capacity);
         let fullness = match told.margin(granted, now) {
             None => Fullness::Ample,
-            Some(_) if told.is_critical(now) => Fullness::Critical,
+            // Nothing is given up for a guess.
+            Some(_) if told.is_assumed(now) => Fullness::Ample,
+            Some(_) if told.is_critical(granted, now) => Fullness::Critical,
             Some((margin, reserve)) if self.is_full(margin - reserve) => Fullness::Full,
             Some((margin, reserve)) if margin < reserve + signed(capacity / 8) => Fullness::Short,
             Some(_) => Fullness::Ample,
@@ -348,11 +386,12 @@ mod tests {
     }
 
     #[test]
-    fn records_count_twice_until_the_keeper_falls_silent() {
+    fn records_count_twice_and_with_no_keeper_for_as_long_as_they_stay() {
         let mut log = Log::with(300, 100);
         assert_eq!(log.fill(Class::Adds, true), 92);
         log.now += KEEPER_SILENCE;
-        assert_eq!(log.fill(Class::Adds, true), 91);
+        assert_eq!(log.fill(Class::Adds, true), 0);
+        assert_eq!(log.count(300).available(), 184 * MIB);
     }
 
     #[test]
@@ -400,12 +439,14 @@ mod tests {
     }
 
     #[test]
-    fn a_hold_is_broken_once_half_the_reserve_has_stayed_gone() {
+    fn a_hold_is_broken_only_once_renewals_spend_the_second_half_of_the_reserve() {
         let mut log = Log::with(7, 0);
         assert!(log.tell(SpaceOp::Hold(Duration::from_secs(30).into())).unwrap().is_held);
         log.now += SETTLING;
-        let space = log.count(7);
-        assert_eq!((space.fullness, space.is_held), (Fullness::Critical, false));
+        let state = |space: Space| (space.fullness, space.is_held);
+        assert_eq!(state(log.count(7)), (Fullness::Full, true));
+        log.append(Class::Frees, true).unwrap();
+        assert_eq!(state(log.count(6)), (Fullness::Critical, false));
         assert!(!log.count(500).is_held);
         log.now += BROKEN_HOLD;
         assert!(log.count(500).is_held);

@@ -1,13 +1,20 @@
 //! `milonga object`.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use bytesize::ByteSize;
-use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, ObjectSize, Runtime};
+use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, Runtime};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::error::Error;
 use crate::options::DataOptions;
 use crate::output::{self, Results};
 use crate::parse;
+
+/// How long a list waits for sizes that were not asked for.
+const COUNTING: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -80,22 +87,27 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
 
 async fn list(runtime: &Runtime, with_bytes: bool, json: bool) -> Result<(), Error> {
     let mut out = Results::new();
-    if !with_bytes && !json {
-        for ObjectInfo { name, kind, .. } in runtime.list().await? {
-            out.line(format_args!("{name}\t{kind}"))?;
+    // Drives that have restarted count for long, and a list needs only the directory.
+    let sizes = match (with_bytes, json) {
+        (true, _) => runtime.sizes().await?,
+        (false, true) => {
+            timeout(COUNTING, runtime.sizes()).await.ok().and_then(Result::ok).unwrap_or_default()
         }
-        return out.flush();
-    }
-    for object in runtime.sizes().await?.iter().filter(|object| !object.info.is_internal()) {
-        let ObjectSize { info, entries, bytes, first, last, .. } = object;
-        let ObjectInfo { name, kind, created, .. } = info;
+        (false, false) => Vec::new(),
+    };
+    let sizes = BTreeMap::from_iter(sizes.iter().map(|size| (&size.info.name, size)));
+    for ObjectInfo { name, kind, created, .. } in runtime.list().await? {
+        let size = sizes.get(&name);
         if json {
             out.json(&json!({
                 "name": name, "kind": kind, "created": created,
-                "bytes": bytes, "entries": entries, "first": first, "last": last,
+                "bytes": size.map(|it| it.bytes), "entries": size.map(|it| it.entries),
+                "first": size.and_then(|it| it.first), "last": size.and_then(|it| it.last),
             }))?;
+        } else if with_bytes {
+            out.line(format_args!("{name}\t{kind}\t{}", size.map_or(0, |it| it.bytes)))?;
         } else {
-            out.line(format_args!("{name}\t{kind}\t{bytes}"))?;
+            out.line(format_args!("{name}\t{kind}"))?;
         }
     }
     out.flush()

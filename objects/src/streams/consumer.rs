@@ -169,7 +169,7 @@ impl Consumer {
     }
 
     /// Has it read from an offset, which can be at most the tail, or else from the oldest entry that
-    /// is kept. A reader that was made before this can no longer commit.
+    /// is kept. If that moves it, a reader that was made before can no longer commit.
     pub async fn reset(&self, from: Option<Offset>) -> Result<(), StreamError> {
         let next = match from {
             Some(from) => self.client().pin(from).await.map(|()| from)?,
@@ -201,7 +201,7 @@ impl Consumer {
         self.take(transaction, limit).await
     }
 
-    /// Moves past an entry of its stream, and all before it, if the transaction commits. Fails with
+    /// Moves past an entry, which must be of its stream, and all before it, if the transaction commits. Fails with
     /// [`StreamError::Moved`] if it is past that entry already, so that no work is done twice.
     pub async fn advance_in(
         &self,

@@ -146,7 +146,7 @@ pub(super) fn due(replica: &Replica, closing: bool) -> Due {
         }
         // An attempt that cannot fit would only hold up the deletes that it waits for.
         let least_size = footprint.weights.map_or(0, |(_, now)| now.min(footprint.bound()));
-        if space.capacity > 0 && least_size > space.free {
+        if space.capacity > 0 && least_size + least_size / 16 > space.free {
             return Due::Later;
         }
         let burst = footprint.usual_history(least).max(least * BURST);

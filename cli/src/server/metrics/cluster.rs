@@ -1,11 +1,11 @@
-//! The health and the metrics of a whole cluster, which every sequencer gives.
+//! The metrics of a whole cluster, which every sequencer gives.
 
 use milonga_control::{ClusterStatus, State};
 use milonga_server::metrics::MetricsPage;
 
 use super::Watched;
 
-pub(super) async fn examine(subject: &Watched, page: &mut MetricsPage) -> Result<(), String> {
+pub(super) async fn describe(subject: &Watched, page: &mut MetricsPage) {
     let status =
         ClusterStatus::gather(&subject.dialer, std::slice::from_ref(&subject.address)).await;
     let holds = |test: fn(&ClusterStatus) -> bool| status.as_ref().is_ok_and(test);
@@ -15,15 +15,10 @@ pub(super) async fn examine(subject: &Watched, page: &mut MetricsPage) -> Result
         .flag(holds(|it| it.replicated));
     page.gauge("milonga_cluster_writable", "Whether appends are taken.")
         .flag(holds(|it| it.writable));
-    let status = status.map_err(|error| error.to_string())?;
-    describe(&status, page);
-    match status.healthy {
-        true => Ok(()),
-        false => Err(format!("the cluster is not healthy: {}", status.warnings.join("; "))),
-    }
+    status.iter().for_each(|status| describe_status(status, page));
 }
 
-fn describe(status: &ClusterStatus, page: &mut MetricsPage) {
+fn describe_status(status: &ClusterStatus, page: &mut MetricsPage) {
     page.gauge("milonga_cluster_epoch", "The latest epoch.").set(status.epoch.0);
     page.gauge("milonga_cluster_tail", "The next offset.").set(status.tail.0);
     page.gauge("milonga_cluster_scrubbed", "The offset that the background scrub has reached.")

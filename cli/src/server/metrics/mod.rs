@@ -51,28 +51,15 @@ impl Subject for Watched {
         })
     }
 
-    fn examine_cluster<'a>(
-        &'a self,
-        page: &'a mut MetricsPage,
-    ) -> BoxFuture<'a, Result<(), String>> {
-        Box::pin(async move {
-            match self.kind {
-                ServerKind::Sequencer(..) => cluster::examine(self, page).await,
-                ServerKind::Node(_) | ServerKind::Gateway => Ok(()),
-            }
-        })
-    }
-
     fn describe<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             if let ServerKind::Node(meters) | ServerKind::Sequencer(meters, _) = &self.kind {
                 describe_requests(meters, page);
                 clients::describe(self, page).await;
             }
-            if let ServerKind::Sequencer(_, census) = &self.kind
-                && let Some(census) = census.get()
-            {
-                census::describe(&census, page);
+            if let ServerKind::Sequencer(_, census) = &self.kind {
+                cluster::describe(self, page).await;
+                census.get().inspect(|census| census::describe(census, page));
             }
         })
     }

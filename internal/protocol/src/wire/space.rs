@@ -45,7 +45,7 @@ pub enum Fullness {
     Short,
     /// Appends that add are refused.
     Full,
-    /// Half the reserve has gone too. No backup holds history any longer, and no object with leases
+    /// Renewals have spent over half the reserve too. No backup holds history any longer, and no object with leases
     /// keeps any.
     Critical,
 }

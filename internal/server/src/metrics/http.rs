@@ -34,8 +34,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 struct Exporter {
     subject: Box<dyn Subject>,
     tls: Option<Credentials>,
-    /// A check of the cluster calls every server, so only one runs at a time.
-    examining_cluster: Mutex<()>,
+    /// A scrape of a sequencer calls every server, so only one runs at a time.
+    scraping: Mutex<()>,
 }
 
 /// Serves at `address` for the rest of the process's life. With credentials, it takes only the
@@ -49,7 +49,7 @@ pub fn export(
     let listener = std::net::TcpListener::bind(address.as_str())?;
     listener.set_nonblocking(true)?;
     let listener = (runtime.enter(), TcpListener::from_std(listener)?).1;
-    let exporter = Arc::new(Exporter { subject, tls, examining_cluster: Mutex::default() });
+    let exporter = Arc::new(Exporter { subject, tls, scraping: Mutex::default() });
     let serve = move || runtime.block_on(exporter.accept(listener));
     thread::Builder::new().name("metrics".into()).spawn(serve).map(drop)
 }
@@ -118,14 +118,11 @@ impl Exporter {
 
     async fn examine(&self, page: &mut MetricsPage) -> Health {
         let health = timeout(PATIENCE, self.subject.examine(page)).await;
-        let health = health.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")));
-        let _alone = self.examining_cluster.lock().await;
-        let cluster = self.subject.examine_cluster(page).await;
-        health.and_then(|warning| cluster.map(|()| warning))
+        health.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")))
     }
 
     async fn scrape(&self) -> prometheus::Result<String> {
-        let mut page = MetricsPage::default();
+        let (_alone, mut page) = (self.scraping.lock().await, MetricsPage::default());
         let about = [("role", self.subject.role()), ("version", env!("CARGO_PKG_VERSION"))];
         page.gauge("milonga_build_info", "The server's role and release.").labelled(&about, 1);
         let is_healthy = self.examine(&mut page).await.is_ok();

@@ -26,13 +26,6 @@ pub trait Subject: Send + Sync {
     /// Checks its health, and adds what it learns to `page`.
     fn examine<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, Health>;
 
-    /// Checks the health of the whole cluster, if it answers for that, and adds what it learns to
-    /// `page`. It may call every server, and must bound its own time.
-    fn examine_cluster<'a>(
-        &'a self,
-        page: &'a mut MetricsPage,
-    ) -> BoxFuture<'a, Result<(), String>>;
-
     /// Adds the metrics that its health does not depend on.
     fn describe<'a>(&'a self, page: &'a mut MetricsPage) -> BoxFuture<'a, ()>;
 }

@@ -133,7 +133,11 @@ async fn every_server_gives_sound_metrics_and_among_them_all_that_the_rules_and_
         [&is_up, "milonga_cluster_replicated"].map(|name| sample(&page, name)),
         [Some(0.0); 2]
     );
-    unhealthy(&sequencer, "the cluster is not healthy").await;
+    // A supervisor must not restart a sequencer for what ails another server.
+    eventually(async || {
+        Some(get(&sequencer, "/health").await).filter(|it| it.0 != 200).map_or(Ok(()), Err)
+    })
+    .await;
 }
 
 #[tokio::test]
