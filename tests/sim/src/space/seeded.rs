@@ -26,6 +26,7 @@ use crate::spread::spread;
 const TTL: Duration = Duration::from_secs(3);
 /// The longest that a tenant's process lives while it writes.
 const LONGEST_LIFE: Duration = Duration::from_secs(12);
+const MAX_USES: usize = 3;
 
 /// A run that kept the rule.
 pub type Report = objects::Report<Milestone>;
@@ -125,14 +126,31 @@ fn draw_shape(rng: &mut Rng) -> Shape {
     if rng.u8(..4) == 0 { shape.with_spare() } else { shape }
 }
 
+struct Mix {
+    uses: Vec<Use>,
+    /// Whether each lets go of half. If not, the first ones let go of enough for all.
+    is_even: bool,
+}
+
+impl Mix {
+    /// The first seeds share out the uses, so that a short run has every one.
+    fn draw(seed: u64, rng: &mut Rng) -> Self {
+        if let Some(uses) = Use::VARIANTS.chunks(MAX_USES).nth(seed as usize) {
+            return Self { uses: uses.into(), is_even: true };
+        }
+        let mut uses = Use::VARIANTS.to_vec();
+        rng.shuffle(&mut uses);
+        uses.truncate(rng.usize(1..=MAX_USES));
+        // Overwrites alone do not fill a log whose hold gives way.
+        uses.extend((uses == [Use::BackedUp]).then_some(Use::Trimmed));
+        Self { uses, is_even: rng.bool() }
+    }
+}
+
 impl Scene {
     async fn play(&self, mut rng: Rng) {
         let cluster = &self.cluster;
-        let mut uses = rng.choose_multiple(Use::VARIANTS.iter().copied(), 3);
-        rng.shuffle(&mut uses);
-        uses.truncate(rng.usize(1..=3));
-        // Overwrites alone do not fill a log whose hold gives way.
-        uses.extend((uses == [Use::BackedUp]).then_some(Use::Trimmed));
+        let Mix { uses, is_even } = Mix::draw(cluster.seed(), &mut rng);
         tracing::info!("{uses:?} on {:?}", cluster.shape());
         if rng.bool() {
             let wrong = pick(&mut rng, &[WrongClock::Ahead, WrongClock::Ahead, WrongClock::Behind]);
@@ -150,7 +168,7 @@ impl Scene {
             biased;
             never = self.keep_leases() => match never {},
             never = self.watch_retention(expiring) => match never {},
-            _ = self.fill_and_empty(&mut tenants, rng) => {}
+            _ = self.fill_and_empty(&mut tenants, is_even, rng) => {}
         }
         for tenant in &tenants {
             let check =
@@ -160,7 +178,12 @@ impl Scene {
     }
 
     /// It ends early if a check fails.
-    async fn fill_and_empty(&self, tenants: &mut [Tenant], mut rng: Rng) -> Option<()> {
+    async fn fill_and_empty(
+        &self,
+        tenants: &mut [Tenant],
+        is_even: bool,
+        mut rng: Rng,
+    ) -> Option<()> {
         let cluster = &self.cluster;
         let hold =
             tenants.iter().any(|it| it.usage() == Use::BackedUp).then(|| Hold::start(cluster));
@@ -176,7 +199,7 @@ impl Scene {
                 self.storm(&mut luck).await;
             }
         };
-        let (have_let_go, ()) = join(self.let_go(tenants, &mut rng), storm).await;
+        let (have_let_go, ()) = join(self.let_go(tenants, is_even, &mut rng), storm).await;
         tracing::info!("the faults are over");
         let have_let_go = have_let_go?;
         if !writes_come_back(cluster).await {
@@ -252,17 +275,24 @@ impl Scene {
         leases.outlast(reads).await.map_err(|why| self.fail(Check::Renewals, why)).ok()?.0
     }
 
-    /// Has tenants let go, in any order, until half their data and all kept history has gone.
-    async fn let_go(&self, tenants: &mut [Tenant], rng: &mut Rng) -> Option<Vec<Use>> {
+    /// Has tenants let go until half their data and all kept history has gone.
+    async fn let_go(
+        &self,
+        tenants: &mut [Tenant],
+        is_even: bool,
+        rng: &mut Rng,
+    ) -> Option<Vec<Use>> {
         let mut wanted = tenants.iter().map(Tenant::bytes).sum::<u64>().div_ceil(2);
         let mut have_let_go = Vec::new();
         for tenant in tenants {
             let (usage, bytes) = (tenant.usage(), tenant.bytes());
-            if wanted == 0 && !matches!(usage, Use::Archive | Use::BackedUp) {
-                continue;
-            }
-            let kept =
-                if usage.is_indivisible() || rng.bool() { 0 } else { bytes.saturating_sub(wanted) };
+            let kept = match is_even {
+                false if wanted == 0 && !matches!(usage, Use::Archive | Use::BackedUp) => continue,
+                _ if usage.is_indivisible() => 0,
+                true => bytes / 2,
+                false if rng.bool() => 0,
+                false => bytes.saturating_sub(wanted),
+            };
             let count = (tenant.count() as u64 * kept / bytes.max(1)) as usize;
             let what = format!("letting go of {usage:?}");
             self.persist(Check::LettingGo, &what, async || tenant.let_go(count).await).await?;
