@@ -46,6 +46,9 @@ pub enum Error {
     /// A call on a queue failed.
     #[error(transparent)]
     Queue(#[from] milonga_objects::QueueError),
+    /// A call on streams failed.
+    #[error(transparent)]
+    Stream(#[from] milonga_objects::StreamError),
     /// A call to one server failed.
     #[error(transparent)]
     Call(#[from] CallError),

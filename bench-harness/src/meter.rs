@@ -76,12 +76,19 @@ impl ClusterCounters {
         })
     }
 
+    /// How far a counter has risen, over all units.
+    fn rise(&self, before: &Self, counter: fn(&UnitStatus) -> u64) -> u64 {
+        let rise = |(id, now)| counter(now).checked_sub(counter(before.units.get(id)?));
+        self.units.iter().filter_map(rise).sum()
+    }
+
+    /// The entries that the units have given to readers.
+    pub(crate) fn reads_since(&self, before: &Self) -> u64 {
+        self.rise(before, |unit| unit.reads)
+    }
+
     pub(crate) fn since(&self, before: &Self, ops: u64) -> Cost {
         let per_op = |time: Duration| ratio(time.as_secs_f64() * 1e6, ops as f64);
-        let sum = |counter: fn(&UnitStatus) -> u64| {
-            let rise = |(id, now)| counter(now).checked_sub(counter(before.units.get(id)?));
-            self.units.iter().filter_map(rise).sum()
-        };
         let servers = self.servers.iter().filter_map(|now| {
             Some((now, before.servers.iter().find(|then| then.address == now.address)?))
         });
@@ -95,8 +102,8 @@ impl ClusterCounters {
         });
         Cost {
             epoch_changes: self.epoch.0.saturating_sub(before.epoch.0),
-            drive_bytes: sum(|unit| unit.written_bytes),
-            compaction_bytes: sum(|unit| unit.moved_bytes),
+            drive_bytes: self.rise(before, |unit| unit.written_bytes),
+            compaction_bytes: self.rise(before, |unit| unit.moved_bytes),
             kernel_drive_bytes: kernel.filter(|all| !all.is_empty()).map(|all| all.iter().sum()),
             generator_cpu_us_per_op: per_op(self.generator_cpu - before.generator_cpu),
             server_cpu: server_cpu.collect(),
@@ -161,13 +168,13 @@ impl HostTime {
     }
 }
 
-/// The bytes of memory that the largest node of a temporary cluster holds.
-pub(crate) fn largest_node_bytes(testbed: &Testbed) -> Result<u64> {
+/// The bytes of memory that the largest server with this role in a temporary cluster holds.
+pub(crate) fn largest_server_bytes(testbed: &Testbed, role: ServerRole) -> Result<u64> {
     let servers = testbed.owned.iter().flat_map(|cluster| cluster.servers());
-    let nodes = servers.filter(|server| server.role == ServerRole::Node);
-    let largest = nodes.map(ServerProcess::resident_bytes).collect::<Option<Vec<_>>>();
+    let servers = servers.filter(|server| server.role == role);
+    let largest = servers.map(ServerProcess::resident_bytes).collect::<Option<Vec<_>>>();
     let largest = largest.and_then(|sizes| sizes.into_iter().max());
-    largest.ok_or_else(|| Error::Spoiled("a node's memory cannot be read from /proc".into()))
+    largest.ok_or_else(|| Error::Spoiled(format!("a {role}'s memory cannot be read from /proc")))
 }
 
 /// The bytes of memory that this process holds.

@@ -9,8 +9,10 @@ use crate::paper::PaperFlags;
 use crate::peers::PeersFlags;
 use crate::probe::command::ProbeFlags;
 use crate::saved::command::{Compare, Merge};
-use crate::workload::objects::{churn, ledger, lock, open, put, queue, register, select, tx};
-use crate::workload::{append, failover, lines, read, restart, sequencer, soak};
+use crate::workload::objects::{
+    churn, ledger, lock, open, put, queue, reclaim, register, select, tx,
+};
+use crate::workload::{append, failover, lines, read, restart, sequencer, soak, streams};
 
 macro_rules! subcommands {
     ($($(#[$($help:tt)*])* $name:ident($benchmark:ty),)*) => {
@@ -74,6 +76,10 @@ subcommands! {
     Select(Standalone<select::SelectWorkload>),
     /// Overwrite a map that fills a quarter of the drives, and watch space and memory
     Churn(Standalone<churn::ChurnWorkload>),
+    /// Time the return of space after deletes, the drain of a queue, and the end of a backup
+    Reclaim(Standalone<reclaim::ReclaimWorkload>),
+    /// Name, write and trim away many streams in turn, or keep them and time `log streams`
+    Streams(Standalone<streams::StreamsWorkload>),
     /// Measure this machine's drive, network loop and CPU, and print them as a profile for `plan`
     Probe(ProbeFlags),
     /// Rerun the experiments of the Tango paper, and say which shapes were reproduced

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::{LocalBoxFuture, join_all};
 use milonga_local::{ClusterOptions, Endpoint, LocalCluster, Machine, wait_for};
 use milonga_protocol::transport::Socket;
-use milonga_protocol::wire::{Layout, UnitId, UnitStatus};
+use milonga_protocol::wire::{Layout, Space, SpaceOp, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, ExtraConnections, Platform, Result};
@@ -115,13 +115,28 @@ impl Testbed {
         })
     }
 
-    /// The bytes of entries that the log has room for before its fullest open chain is full.
+    /// What the sequencer says of the log's space, once the drives have been counted.
+    pub(crate) fn space(&self) -> LocalBoxFuture<'_, Result<Space>> {
+        let ask = async || {
+            let layout = self.endpoint.serving().await?;
+            let sequencer = layout.sequencer.as_ref().ok_or("no sequencer has started")?;
+            let peer = self.endpoint.dialer().peer(sequencer.address.clone());
+            let (space, _) = peer.space(SpaceOp::Ask).await.map_err(|it| it.to_string())?;
+            if space.capacity > 0 { Ok(space) } else { Err("its capacity is zero".to_owned()) }
+        };
+        Box::pin(
+            async move { Ok(wait_for("the drives were not counted", EPOCH_PATIENCE, ask).await?) },
+        )
+    }
+
+    /// The bytes of entries that the log has room for before its fullest open chain is full, less
+    /// what the sequencer keeps in reserve.
     pub(crate) async fn free_bytes(&self) -> Result<u64> {
         let layout = self.layout().await?;
         let units = self.units(&layout).await;
         let open = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
         let open_units = open.iter().flat_map(|chain| &chain.units);
         let least = open_units.filter_map(|id| Some(units.get(id)?.free_bytes)).min();
-        Ok(least.unwrap_or(0) * open.len() as u64)
+        Ok((least.unwrap_or(0) * open.len() as u64).saturating_sub(self.space().await?.reserved))
     }
 }

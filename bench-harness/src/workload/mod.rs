@@ -16,5 +16,6 @@ pub(crate) mod read;
 pub(crate) mod restart;
 pub(crate) mod sequencer;
 pub(crate) mod soak;
+pub(crate) mod streams;
 
 pub(crate) use self::entries::EntrySpec;

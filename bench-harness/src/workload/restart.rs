@@ -4,13 +4,14 @@
 use std::time::Instant;
 
 use bytesize::{ByteSize, GIB};
+use milonga_local::ServerRole;
 use serde_json::json;
 
 use super::appender::{CheckedAppender, WhenSpent};
 use super::entries::{EntrySpec, room_for};
 use crate::arithmetic::millis;
 use crate::command::{BenchContext, LoadFlags, StandaloneWorkload, TemporaryFlags};
-use crate::meter::largest_node_bytes;
+use crate::meter::largest_server_bytes;
 use crate::report::Interval;
 use crate::report::text::milliseconds;
 use crate::{BenchReport, Result, parse};
@@ -45,7 +46,7 @@ impl StandaloneWorkload for RestartWorkload {
         let appender = CheckedAppender::new(&testbed, entries, WhenSpent::Stop).await?;
         let count = entries.holding(data, testbed.free_bytes().await?, ROOM)?;
         let summary = appender.store(&testbed, &load, count).await?;
-        let loaded = ByteSize(largest_node_bytes(&testbed)?);
+        let loaded = ByteSize(largest_server_bytes(&testbed, ServerRole::Node)?);
 
         // From the death of every server until a new client has appended, and has read the oldest
         // entry and the newest.
@@ -62,7 +63,7 @@ impl StandaloneWorkload for RestartWorkload {
             times.push(killed.elapsed());
         }
         let verified = appender.check_sample(&appender.client, SAMPLE).await?;
-        let restarted = ByteSize(largest_node_bytes(&testbed)?);
+        let restarted = ByteSize(largest_server_bytes(&testbed, ServerRole::Node)?);
 
         let each = Vec::from_iter(times.iter().copied().map(millis));
         times.sort();

@@ -11,6 +11,7 @@ pub(crate) mod open;
 pub(crate) mod put;
 mod puts;
 pub(crate) mod queue;
+pub(crate) mod reclaim;
 pub(crate) mod register;
 pub(crate) mod reopen;
 mod scope;

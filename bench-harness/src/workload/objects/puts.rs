@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::LocalBoxFuture;
+use milonga_client::StreamId;
 use serde::Serialize;
 
 use super::items::{self, FixedKey, MapContents, Table};
@@ -31,6 +32,8 @@ pub(super) enum Ending {
 pub(super) struct Puts {
     keys: u64,
     values: Arc<Payloads>,
+    /// If there are any, each value is also appended to one of these, in turn.
+    streams: Vec<StreamId>,
     next: AtomicU64,
     end: u64,
 }
@@ -41,23 +44,41 @@ impl Operation<Table> for Puts {
         if number >= self.end {
             return Ok(Outcome::Exhausted);
         }
-        let key = FixedKey::numbered(number % self.keys);
-        Ok(Outcome::of(map.put(&key, &self.values.get(number)).await))
+        let (key, value) = (FixedKey::numbered(number % self.keys), self.values.get(number));
+        if let Some(nth) = (number as usize).checked_rem(self.streams.len()) {
+            let (client, stream) = (map.handle().runtime().client(), &self.streams[nth..=nth]);
+            // Boxed, so that it does not enlarge the future of a plain write.
+            if let Err(error) = Box::pin(client.multiappend(stream, value.clone())).await {
+                return Ok(Outcome::failure(error));
+            }
+        }
+        Ok(Outcome::of(map.put(&key, &value).await))
     }
 }
 
 impl Puts {
     pub(super) fn new(keys: u64, size: usize, numbers: Range<u64>) -> Result<Arc<Self>> {
+        Self::beside(Vec::new(), keys, size, numbers)
+    }
+
+    /// Writes that each go to one of `streams` too.
+    pub(super) fn beside(
+        streams: Vec<StreamId>,
+        keys: u64,
+        size: usize,
+        numbers: Range<u64>,
+    ) -> Result<Arc<Self>> {
         if keys == 0 {
             return Err(Error::Settings("a map needs at least 1 key".into()));
         }
         let (values, next) = (Arc::new(items::values(size)?), numbers.start.into());
-        Ok(Arc::new(Self { keys, values, next, end: numbers.end }))
+        Ok(Arc::new(Self { keys, values, streams, next, end: numbers.end }))
     }
 
     /// The writes that are left, to be made again elsewhere.
     pub(super) fn fork(&self) -> Arc<Self> {
-        Arc::new(Self { values: self.values.clone(), next: self.reached().into(), ..*self })
+        let (values, streams) = (self.values.clone(), self.streams.clone());
+        Arc::new(Self { values, streams, next: self.reached().into(), ..*self })
     }
 
     /// The number of the next write.

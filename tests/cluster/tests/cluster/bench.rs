@@ -258,12 +258,22 @@ async fn a_reader_of_one_map_fetches_its_entries_and_not_the_others() {
 }
 
 #[tokio::test]
+async fn streams_are_trimmed_away_or_else_listed() {
+    for (flag, listed) in [("", 0), ("--keep", 300)] {
+        let report =
+            to_its_end(&format!("streams --count 300 {flag} --drive-size 64MiB --json")).await;
+        assert_eq!(json!([report["ops"], report["listed"]]), json!([300, listed]));
+    }
+}
+
+#[tokio::test]
 async fn overwriting_a_map_writes_more_than_the_drives_hold() {
     // A fast writer gets 64 MiB between checkpoints, which smaller drives have no room for.
-    let flags = "--times 1 --size 16KiB --in-flight 8 --drive-size 512MiB";
+    let flags = "--times 1 --streams 2 --size 16KiB --in-flight 8 --drive-size 512MiB";
     let report = to_its_end(&format!("churn {flags} --json")).await;
     let [written, room] =
         ["payload_bytes", "capacity_bytes"].map(|it| report[it].as_u64().unwrap());
     assert!(written >= room && report["was_full"] == false, "{report}");
     assert!(report["write_amplification"].as_f64() > Some(1.0), "{report}");
+    assert!(report["rate_kept"].as_f64() > Some(0.0), "{report}");
 }
