@@ -9,11 +9,12 @@ use milonga_control::Selection;
 use milonga_node::{Geometry, Superblock, format_medium};
 use milonga_protocol::transport::Found;
 use milonga_protocol::wire::{
-    Class, ClusterId, Halt, Layout, Offset, Refusal, UnitId, UnitOp, Wait,
+    Class, ClusterId, Halt, Layout, Load, Offset, Refusal, Reply, Request, UnitId, UnitOp, Wait,
 };
 use milonga_sim::SimDrive;
 use milonga_sim::cluster::{
-    Cluster, Content, Damage, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK, User, stream,
+    Cluster, Content, Damage, Machine, Milestone, NodeShape, SUSPICION, Shape, TICK, Tampering,
+    User, stream,
 };
 use tokio::time::{sleep, timeout};
 
@@ -214,9 +215,23 @@ fn a_foreign_drive_never_serves_as_an_empty_member_even_with_its_id() {
     });
 }
 
+/// Hides from the sequencer what appends take.
+struct Weightless;
+
+impl Tampering for Weightless {
+    fn request(&self, request: &mut Request) {
+        if let Request::Tokens { load, .. } = request {
+            *load = Load { class: Class::Checkpoint, bytes: 0 };
+        }
+    }
+
+    fn reply(&self, _: &mut Reply) {}
+}
+
 /// A user whose appends no sequencer refuses, so that drives do fill.
 async fn unrefused(cluster: &Cluster) -> User {
-    cluster.user().await.with_class(Class::Checkpoint)
+    cluster.tamper(Some(Weightless));
+    cluster.user().await
 }
 
 #[test]

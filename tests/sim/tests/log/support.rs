@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use milonga_protocol::transport::UnitClient;
-use milonga_protocol::wire::{Class, Layout, Load, MemberState, Offset, StreamId};
+use milonga_protocol::wire::{Layout, MemberState, Offset, StreamId};
 use milonga_sim::cluster::{Cluster, Machine, NodeShape, Shape, Simulation, TICK, User};
 use tokio::time::{sleep, timeout};
 
@@ -112,9 +112,7 @@ pub(crate) async fn whole_log(cluster: &Cluster) -> Vec<Offset> {
 pub(crate) async fn leave_holes(cluster: &Cluster, streams: &[StreamId], count: u32) -> Offset {
     let (view, streams) =
         (cluster.routes(), Vec::from_iter(streams.iter().map(|it| (*it, count - 1))));
-    // A full log grants this class too.
-    let (load, epoch) = (Load { class: Class::Checkpoint, bytes: 0 }, view.layout.epoch_id());
-    view.sequencer.unwrap().tokens_for(load, epoch, count, &streams).await.unwrap().first
+    view.sequencer.unwrap().tokens(view.layout.epoch_id(), count, &streams).await.unwrap().first
 }
 
 /// Has a client die when the head of the first chain has its entry, and no other unit does.

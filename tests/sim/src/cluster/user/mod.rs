@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use milonga_client::{Client, Config, Error, Slot};
-use milonga_protocol::wire::{Class, Offset, StreamId};
+use milonga_protocol::wire::{Offset, StreamId};
 
 pub use self::append::UserProducer;
 pub use self::reader::UserReader;
@@ -51,12 +51,6 @@ impl User {
         config: Config,
     ) -> Result<Self, Error> {
         Ok(Self { machine, client: Client::connect_with(config).await?, world })
-    }
-
-    /// The same user, whose appends are of this class.
-    #[must_use]
-    pub fn with_class(self, class: Class) -> Self {
-        Self { client: self.client.with_class(class), ..self }
     }
 
     fn has(&self, bug: Bug) -> bool {
