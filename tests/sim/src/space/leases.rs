@@ -26,7 +26,7 @@ impl Leases {
     }
 
     /// Ends when either can no longer be counted on, and says why.
-    pub async fn lapsed(&self) -> String {
+    async fn lapsed(&self) -> String {
         tokio::select! {
             biased;
             lapse = self.lock.lapsed() => format!("a lock {lapse}"),

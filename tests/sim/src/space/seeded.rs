@@ -314,12 +314,15 @@ impl Scene {
         Some(())
     }
 
-    /// Holds a short lock and session, and takes new ones when faults have cost it those.
+    /// Holds a short lock and session, and takes new ones after a while or a lapse.
     async fn keep_leases(&self) -> Infallible {
         let process = start(&self.cluster).await.expect("a new cluster takes clients");
         loop {
             match Leases::take(&process, "always", SUSPICION * 3).await {
-                Ok(leases) => tracing::info!("{}", leases.lapsed().await),
+                Ok(leases) => {
+                    let held = leases.outlast(sleep(SUSPICION * 8)).await;
+                    tracing::info!("the leases are dropped: {held:?}");
+                }
                 Err(error) => tracing::info!("no leases: {error}"),
             }
             sleep(SUSPICION).await;

@@ -6,7 +6,7 @@ use futures_util::future::{join, join_all};
 use milonga_client::{Error as LogError, Fullness};
 use milonga_objects::{LockMode, LockRequest, Locks};
 use milonga_runtime::{Error, History};
-use milonga_sim::cluster::{Cluster, Milestone, SUSPICION, Simulation};
+use milonga_sim::cluster::{Cluster, Milestone, SUSPICION, Simulation, TICK};
 use milonga_sim::objects::Process;
 use milonga_sim::space::{Bug, Hold, Leases, Tenant, Use, cramped, start, writes_come_back};
 use tokio::time::{Instant, sleep, timeout};
@@ -180,6 +180,25 @@ fn a_log_map_gives_back_the_space_of_its_newest_values() {
         for key in count * 2 / 3..count {
             tenant.delete(key).await.unwrap();
         }
+        assert_recovers(cluster, &mut [tenant]).await;
+    });
+}
+
+#[test]
+fn the_chunks_of_a_host_that_died_do_not_keep_the_next_checkpoint_from_fitting() {
+    run(async |cluster| {
+        let mut tenant = filled(cluster, Use::Map).await;
+        let before = cluster.space().await.granted.checkpoints;
+        let most_of_it = tenant.bytes() * 2 / 3;
+        // The first few make a checkpoint worthwhile.
+        for key in 0..4 {
+            tenant.delete(key).await.unwrap();
+        }
+        while cluster.space().await.granted.checkpoints < before + most_of_it {
+            sleep(TICK).await;
+        }
+        tenant.die();
+        tenant.let_go(tenant.count() * 2 / 3).await.unwrap();
         assert_recovers(cluster, &mut [tenant]).await;
     });
 }
