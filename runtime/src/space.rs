@@ -43,7 +43,8 @@ impl SpaceWatch {
     }
 
     pub(crate) async fn refresh(&self, client: &Client) {
-        let Ok(space) = client.space().await else { return };
+        // A sequencer that has just started knows nothing yet.
+        let Ok(space @ Space { capacity: 1.., .. }) = client.space().await else { return };
         self.space.send_if_modified(|last| {
             let last = std::mem::replace(last, space);
             (last.fullness, last.is_held) != (space.fullness, space.is_held)

@@ -139,7 +139,7 @@ impl Told {
         }
         let wanted = signed(self.reserved(now).saturating_add(asked.bytes));
         let spare = self.free(granted).zip(self.room).map(|(free, it)| free - reserve(it.capacity));
-        let fits = self.reservations.is_empty() || spare.is_none_or(|spare| wanted <= spare);
+        let fits = self.reservations.is_empty() || spare.is_some_and(|spare| wanted <= spare);
         let is_granted = fits && self.reservations.len() < MAX_RESERVATIONS;
         self.reservations.extend(is_granted.then_some(asked));
         is_granted

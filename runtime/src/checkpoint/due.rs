@@ -144,14 +144,16 @@ pub(super) fn due(replica: &Replica, closing: bool) -> Due {
                 Due::No
             };
         }
-        // An attempt that cannot fit would only hold up the deletes that it waits for.
+        // An attempt that cannot fit would only hold up the deletes that it waits for. But the chunks
+        // of an unfinished one may be what is in the way, and only a new claim drops those.
         let least_size = footprint.weights.map_or(0, |(_, now)| now.min(footprint.bound()));
-        if space.capacity > 0 && least_size + least_size / 16 > space.free {
+        let fits = space.capacity == 0 || least_size + least_size / 16 <= space.free;
+        if !fits && state.turn.holder.is_none() {
             return Due::Later;
         }
         let burst = footprint.usual_history(least).max(least * BURST);
         let (pause, burst) = match state.turn.holder {
-            Some(holder) if holder != core.origin => {
+            Some(holder) if holder != core.origin || !fits => {
                 let claim = if space.fullness >= Fullness::Full { CLAIM_WHEN_FULL } else { CLAIM };
                 (claim + Duration::from_millis(footprint.size / SLOW_BYTES_PER_MILLI), 2 * burst)
             }

@@ -120,7 +120,8 @@ pub(super) fn forget_unfinished(
         })?;
         let Some(last) = last else { return Ok(()) };
         if Anchors::new(client, replica.id).next().await?.is_none_or(|(_, it)| it.number >= last)
-            && !client.is_history_held().await?
+            // To a backup they are only worth the round that their trim costs it.
+            && client.space().await.map(|it| !it.is_held || it.fullness >= Fullness::Full)?
         {
             client.trim_stream_unchecked(replica.id.slot.chunks_of(last + 1), tail).await?;
         }
