@@ -16,9 +16,11 @@ use super::observations::Observations;
 use crate::plan::room;
 
 /// How often the drives are counted when appends are about to reach their line.
-const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
+/// How long nodes take to answer a heartbeat.
+const ANSWERS: Duration = Duration::from_millis(2);
 /// Enough to reach back to the last answer of a node that is not yet suspected.
-const MAX_SAMPLES: usize = 256;
+const MAX_SAMPLES: usize = 512;
 
 /// What the sequencer had granted by each of some recent moments, the oldest first.
 #[derive(Default)]
@@ -39,15 +41,16 @@ impl Samples {
         self.0.get(before.saturating_sub(2)).map(|(_, granted)| *granted).unwrap_or_default()
     }
 
-    /// How long to wait, so that appends at their latest rate use little of what is available.
+    /// How long to wait, so that appends at their latest rate use little of what is available. It
+    /// only doubles at a time, since appends that have stopped may be waiting for the next count.
     fn period(&self, space: Space, longest: Duration) -> Duration {
         let mut latest = self.0.iter().rev();
         let (Some((now, granted)), Some((then, before))) = (latest.next(), latest.next()) else {
             return SHORTEST_PERIOD;
         };
         let used = granted.all.saturating_sub(before.all);
-        let periods_left = (space.available() / 16).checked_div(used).unwrap_or(u64::MAX);
-        let period = (*now - *then).saturating_mul(periods_left.try_into().unwrap_or(u32::MAX));
+        let periods_left = (space.available() / 16).checked_div(used).map_or(2, |it| it.min(2));
+        let period = (*now - *then) * periods_left as u32;
         let longest = if space.fullness >= Fullness::Full { longest / 4 } else { longest };
         period.max(SHORTEST_PERIOD).min(longest)
     }
@@ -81,10 +84,11 @@ pub(super) async fn watch_room(observed: Arc<Observations>, dialer: Dialer) {
             0 => heartbeat / 8,
             _ => samples.period(space, heartbeat),
         };
+        sleep(period.saturating_sub(ANSWERS)).await;
         if is_active && space.capacity > 0 && period < heartbeat {
             observed.hurry();
         }
-        sleep(period).await;
+        sleep(ANSWERS).await;
     }
 }
 
