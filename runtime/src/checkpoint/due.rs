@@ -161,7 +161,9 @@ pub(super) fn due(replica: &Replica, closing: bool) -> Due {
             _ => (pause(space), burst),
         };
         // A takeover voids the displaced checkpoint, so slow hosts must not go on displacing each other.
-        let patience = 1 << state.turn.takeovers.min(MAX_DOUBLINGS);
+        // On a full log they wait for each other's room, and a dead one's chunks are in the way.
+        let doublings = if space.fullness >= Fullness::Full { 1 } else { MAX_DOUBLINGS };
+        let patience = 1 << state.turn.takeovers.min(doublings);
         let (pause, burst) = (pause * patience, burst.saturating_mul(patience.into()));
         let waited = Duration::from_millis(core.clock().abs_diff(state.turn.clock));
         let played = playback.applied().played.saturating_sub(state.turn.played);

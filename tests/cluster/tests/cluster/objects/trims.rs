@@ -146,10 +146,10 @@ async fn a_full_log_is_trimmed_up_to_its_first_object(world: &mut World) -> Resu
     }
     cli.run("map put m k v").await.ok();
     while client.append(entry.clone()).await.is_ok() {}
-    cli.run("map put m k w").await.fails(3, "the log is full");
+    cli.feed("map put m k -", &entry).await.fails(3, "the log is full");
     assert_eq!(cli.run("map get m k").await.ok(), "v\n");
 
-    cli.run("log trim 30").await.fails(3, "\"m\"; 20 is safe");
+    cli.run("log trim 24").await.fails(3, "\"m\"; 20 is safe");
     cli.run("log trim 20").await.ok();
     eventually(async || client.append("room").await).await;
     cli.run("map move m n k").await.ok();
