@@ -208,7 +208,7 @@ impl Playback {
 
     fn prefetch(&self, records: &[LogRecord<'_>]) {
         let (Some(view), [_, _, ..]) = (&self.view, records) else { return };
-        let mut keys = SmallVec::<[&[u8]; 3 * LOOK_AHEAD]>::new();
+        let mut keys = SmallVec::<[&[u8]; 4 * LOOK_AHEAD]>::new();
         for record in records {
             let Body::Commit(commit) = &record.body else { continue };
             for span in commit.writes_to(self.id).flat_map(|write| write.keys) {
