@@ -141,7 +141,7 @@ impl Ledger {
             let is_low = margin.is_some_and(|(margin, reserve)| margin < reserve / 2);
             told.full_since = is_full.then(|| told.full_since.unwrap_or(now));
             told.low_since = is_low.then(|| told.low_since.unwrap_or((now, granted.records)));
-            if told.is_critical(granted, now) {
+            if told.breaks_holds(granted, now) {
                 told.hold_broken_until = Some(now + BROKEN_HOLD);
             }
             told

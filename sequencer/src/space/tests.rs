@@ -126,6 +126,17 @@ fn a_hold_is_broken_only_once_renewals_spend_the_second_half_of_the_reserve() {
 }
 
 #[test]
+fn with_no_room_for_renewals_a_hold_goes_soon_and_history_only_much_later() {
+    let mut log = Log::with(0, 0);
+    log.tell(SpaceOp::Hold(Duration::from_secs(30).into()));
+    log.now += SETTLING;
+    let space = log.count(0);
+    assert_eq!((space.fullness, space.is_held), (Fullness::Full, false));
+    log.now += Duration::from_secs(60);
+    assert_eq!(log.count(0).fullness, Fullness::Critical);
+}
+
+#[test]
 fn a_new_sequencer_takes_all_that_is_stored_for_one_object_until_the_keeper_speaks() {
     let log = Log { ledger: Ledger::default(), now: Instant::now() };
     log.count(400);

@@ -145,7 +145,16 @@ impl Told {
         };
         let reserve = reserve(room.capacity);
         let is_spent = signed(granted.records.saturating_sub(records)) >= reserve / 16;
-        (is_spent && self.is_low(now))
-            || (self.free(granted) < Some(reserve / 2) && now >= since + LAST_RESORT)
+        (is_spent && self.is_low(now)) || (self.is_exhausted(granted) && now >= since + LAST_RESORT)
+    }
+
+    /// A broken hold only costs its backup another round, so it goes before any history does.
+    pub(super) fn breaks_holds(&self, granted: Granted, now: Instant) -> bool {
+        self.is_critical(granted, now) || (self.is_exhausted(granted) && self.is_low(now))
+    }
+
+    /// Whether renewals have no room at all.
+    fn is_exhausted(&self, granted: Granted) -> bool {
+        self.room.is_some_and(|room| self.free(granted) < Some(reserve(room.capacity) / 3))
     }
 }
