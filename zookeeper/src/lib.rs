@@ -15,8 +15,10 @@
 //! - A gateway that has lost the log serves nobody, and says so, as a ZooKeeper without a quorum.
 //! - A connection holds bounded memory whatever its client does, and harms no other.
 
+pub mod auth;
 pub mod client;
 mod connection;
+pub mod data_dir;
 mod disconnect;
 mod four_letter;
 #[cfg(fuzzing)]

@@ -27,6 +27,7 @@ mod reading;
 mod recovering;
 mod refusals;
 mod repair;
+mod reports;
 mod restart;
 mod revoking;
 mod security;

@@ -3,12 +3,14 @@
 mod abuse;
 mod calls;
 mod clients;
+mod data_dir;
 mod differential;
 mod health;
 mod import;
 mod library;
 mod replies;
 mod requests;
+mod secured;
 mod sessions;
 
 use std::time::Duration;

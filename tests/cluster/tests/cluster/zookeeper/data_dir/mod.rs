@@ -1,0 +1,1 @@
+//! ZooKeeper's own files, to and from a real ZooKeeper.

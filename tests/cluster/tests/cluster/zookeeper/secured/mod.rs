@@ -1,0 +1,1 @@
+//! SASL and x509, with real clients and a real KDC.
