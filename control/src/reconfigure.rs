@@ -81,7 +81,9 @@ async fn reckon_time(routes: &Routes, units: &[UnitId]) -> Option<Timestamp> {
     let layout = &routes.layout;
     let peers = units.iter().map(|unit| &routes.unit(*unit).peer);
     let peers = BTreeMap::from_iter(peers.map(|peer| (peer.address(), peer)));
-    if peers.len() > 2 || layout.members.iter().all(|it| it.node == layout.members[0].node) {
+    // A drive that is away may be in another node, wherever it was last seen.
+    let is_one_node = peers.len() == 1 && units.len() == layout.members.len();
+    if peers.len() > 2 || is_one_node {
         return None;
     }
     let ages = Vec::from_iter(peers.values().map(|peer| peer.epoch_age(layout.epoch)));

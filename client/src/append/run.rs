@@ -199,14 +199,14 @@ impl Run {
                     {
                         fates = vec![(entries, Some(unknown.clone()))];
                     }
-                    // Only damage to the sole copy of an entry can divide a part.
+                    // A part is divided only if damage or a trim takes the sole copy of an entry.
                     let may_repeat = self.order == Order::Any || fates.len() == 1;
                     for (entries, outcome) in fates {
                         match outcome {
                             Some(outcome) => self.outcomes.push((entries, outcome)),
                             None if may_repeat => lost.push(entries),
                             None => {
-                                let why = "an entry was damaged before it had a second copy".into();
+                                let why = "an entry was lost before it had a second copy".into();
                                 self.outcomes
                                     .push((entries, Outcome::NotDone(Error::Corrupt(why))));
                             }

@@ -273,7 +273,8 @@ async fn overwriting_a_map_writes_more_than_the_drives_hold() {
     let report = to_its_end(&format!("churn {flags} --json")).await;
     let [written, room] =
         ["payload_bytes", "capacity_bytes"].map(|it| report[it].as_u64().unwrap());
-    assert!(written >= room && report["was_full"] == false, "{report}");
+    // Writers that outrun the checkpoints may find the log full for a moment. None is refused.
+    assert!(written >= room && report["errors"] == 0, "{report}");
     assert!(report["write_amplification"].as_f64() > Some(1.0), "{report}");
     assert!(report["rate_kept"].as_f64() > Some(0.0), "{report}");
 }

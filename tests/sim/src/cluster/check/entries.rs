@@ -6,9 +6,9 @@ use milonga_client::Error;
 use milonga_protocol::wire::Offset;
 
 use super::evidence::{Verdict, ensure, observations};
-use super::trims::{Counting, Trims};
+use super::trims::{Counting, Trims, streams_of};
 use crate::cluster::Content;
-use crate::cluster::history::{Answer, Call, EntryId, History};
+use crate::cluster::history::{Answer, Call, EntryId, History, Moment, Part};
 
 /// The data or junk of every offset where anyone saw either.
 pub(super) type Contents = BTreeMap<Offset, Content>;
@@ -51,14 +51,19 @@ pub(super) fn places(contents: &Contents) -> BTreeMap<EntryId, Offset> {
     contents.iter().filter_map(place).collect()
 }
 
-/// An entry can be proposed at one offset in two epochs, so any part that is whole explains it.
-pub(super) fn parts_are_whole(history: &History, contents: &Contents) -> Verdict {
+/// An entry can be proposed at one offset in two epochs, so any part that is whole explains it. One
+/// that a trim has dropped at the head is not copied with the rest, and is lost with the head.
+pub(super) fn parts_are_whole(history: &History, contents: &Contents, trims: &Trims) -> Verdict {
     let is_kept = |(offset, entry): &(Offset, EntryId)| {
         contents.get(offset).map(|content| *content == Content::Data(*entry))
     };
-    let (whole, broken): (Vec<_>, Vec<_>) = history.parts.iter().partition(|part| {
-        part.may_be_damaged || part.entries.iter().all(|entry| is_kept(entry) != Some(false))
-    });
+    let is_missing = |entry @ &(offset, id): &(Offset, EntryId)| {
+        let streams = streams_of(history, Content::Data(id));
+        is_kept(entry) == Some(false)
+            && !trims.drop_entry(offset, streams, Counting::Begun(Moment::MAX))
+    };
+    let is_whole = |part: &&Part| part.may_be_damaged || !part.entries.iter().any(is_missing);
+    let (whole, broken): (Vec<_>, Vec<_>) = history.parts.iter().partition(is_whole);
     let explained = BTreeSet::from_iter(whole.into_iter().flat_map(|part| &part.entries));
     for part in broken {
         let kept = part.entries.iter().filter(|entry| is_kept(entry) == Some(true));

@@ -68,7 +68,7 @@ pub(super) fn violations(history: &History, layouts: &[Arc<Layout>]) -> BTreeMap
         Ok(contents) => {
             let trims = Trims::of(history);
             verdicts.extend([
-                (Check::Parts, entries::parts_are_whole(history, &contents)),
+                (Check::Parts, entries::parts_are_whole(history, &contents, &trims)),
                 (Check::Settlements, entries::agree_with_settlements(history, &contents, &trims)),
                 (Check::Producers, order::producers_keep_it(history, &contents)),
                 (Check::Conditions, order::conditions_hold(history, &contents, &trims)),
