@@ -93,6 +93,13 @@ impl<O: Object> Handle<O> {
         &self.raw.runtime
     }
 
+    /// The name and the shape of the [`KeyType`] that the object has recorded, as far as this
+    /// runtime has heard.
+    pub fn recorded_key_type(&self) -> Result<Option<(String, Vec<u8>)>, Error> {
+        let keys = self.raw.runtime.known(self.raw.id, |object| object.keys.clone())?.flatten();
+        Ok(keys.map(|keys| (keys.name, keys.shape)))
+    }
+
     /// Applies an update, and returns what [`Object::apply`] made of it. It never conflicts.
     ///
     /// Updates that are in flight together may apply in any order; see [`Handle::ordered`].

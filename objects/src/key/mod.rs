@@ -20,6 +20,7 @@
 //! | `34` | a tuple, struct or sequence | the values, then `00` |
 //! | `35` | a variant | its index as an integer, then its value |
 
+mod any;
 mod de;
 mod order;
 mod sample;
@@ -33,6 +34,7 @@ use milonga_runtime::limits::MAX_DEPTH;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Error as _};
 
+pub use self::any::{AnyKey, KeySchema};
 pub(crate) use self::order::{ByteOrder, agrees};
 pub(crate) use self::sample::KeySamples;
 pub(crate) use self::shape::KeyShape;

@@ -31,7 +31,7 @@ impl ByteOrder {
     }
 
     fn find<K: Serialize + DeserializeOwned + PartialOrd>() -> Self {
-        if is_standard(type_name::<K>()) {
+        if is_standard(type_name::<K>()) || type_name::<K>() == type_name::<super::AnyKey>() {
             return Self::Certain;
         }
         let KeySamples { samples, is_thorough, .. } = KeySamples::<K>::with_neighbours();

@@ -279,8 +279,12 @@ impl<'de> Deserializer<'de> for &mut Sampler {
         variants: &[&str],
         visitor: V,
     ) -> Result<V::Value, KeyError> {
+        // That is how a type asks for any key.
+        if variants.is_empty() {
+            return self.deserialize_any(visitor);
+        }
         self.note(KeyPart::Enum);
-        let index = self.below(variants.len().max(1)) as u32;
+        let index = self.below(variants.len()) as u32;
         self.inside(index, |sampler| visitor.visit_enum(Variant(sampler, index)))
     }
 }

@@ -57,6 +57,10 @@ impl KeyShape {
         self.0.is_empty()
     }
 
+    pub(super) fn part(&self, path: &[u32]) -> Option<KeyPart> {
+        self.0.get(path).copied()
+    }
+
     pub(super) fn note(&mut self, path: &[u32], part: KeyPart) {
         if let Some(noted) = self.0.get_mut(path) {
             // Some text passes by chance.
