@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use milonga_client::Client;
-use milonga_control::{ClusterFile, ControlError, Operator, StatusError};
+use milonga_control::{
+    ClusterFile, ClusterLocation, ControlError, LocationError, Operator, StatusError,
+};
 use milonga_local::Endpoint;
 use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
@@ -14,10 +16,9 @@ use milonga_protocol::wire::handshake::ConnectionRole;
 
 use crate::error::Error;
 
-/// Where `dev` starts by default, and so where a client looks if it is told nothing.
-pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
-const VARIABLE: &str = "MILONGA_CLUSTER";
-pub(crate) const TLS_VARIABLE: &str = "MILONGA_TLS";
+pub(crate) const DEFAULT_ADDRESS: &str = ClusterLocation::DEFAULT;
+const VARIABLE: &str = ClusterLocation::VARIABLE;
+pub(crate) const TLS_VARIABLE: &str = ClusterLocation::TLS_VARIABLE;
 /// Lets the client's own error, which names the silent servers, come before a bare timeout.
 const CONNECT_GRACE: Duration = Duration::from_millis(250);
 
@@ -119,22 +120,21 @@ impl Deref for Target {
 impl Target {
     /// From the path of a cluster file, or from `HOST:PORT,…`.
     pub(crate) fn parse(text: &str, tls: Option<PathBuf>) -> Result<Self, Error> {
-        if Path::new(text).exists() {
-            return Ok(Self(Endpoint::try_from(&load(text.as_ref(), tls)?)?));
-        }
-        let addresses = text.split(',').filter(|address| !address.trim().is_empty());
-        match addresses.map(str::parse).collect::<Result<Vec<_>, _>>() {
-            Ok(servers) if !servers.is_empty() => Ok(Self(Endpoint {
+        match ClusterLocation::parse(text) {
+            Ok(ClusterLocation::File(file)) => {
+                Ok(Self(Endpoint::try_from(&ClusterFile { tls: tls.or(file.tls), ..*file })?))
+            }
+            Ok(ClusterLocation::Servers(servers)) => Ok(Self(Endpoint {
                 servers,
                 name: None,
                 tls: tls.map(Credentials::load).transpose()?,
             })),
-            Ok(_) => Err(Error::usage(format!("--cluster or {VARIABLE} is empty"))),
-            Err(why) => {
-                let is_path = text.contains('/') || text.ends_with(".toml");
-                let error = if is_path { Error::absent } else { Error::usage };
-                Err(error(format!("there is no cluster file {text:?}, and {why}")))
+            Err(LocationError::File(error)) => Err(error.into()),
+            Err(LocationError::Empty) => {
+                Err(Error::usage(format!("--cluster or {VARIABLE} is empty")))
             }
+            Err(why) if text.contains('/') || text.ends_with(".toml") => Err(Error::absent(why)),
+            Err(why) => Err(Error::usage(why)),
         }
     }
 

@@ -33,7 +33,8 @@ pub use backup::{
     Restored, backup,
 };
 pub use cluster_file::{
-    ClusterFile, ClusterFileError, Layouts, NodeSpec, NotHere, SequencerSpec, local_ip,
+    ClusterFile, ClusterFileError, ClusterLocation, Layouts, LocationError, NodeSpec, NotHere,
+    SequencerSpec, local_ip,
 };
 pub use controller::Controller;
 pub use error::{ControlError, Offsets};

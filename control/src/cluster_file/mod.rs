@@ -2,6 +2,7 @@
 
 mod follow;
 mod here;
+mod location;
 mod parse;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use milonga_protocol::wire::{Address, ClusterId};
 use serde::{Deserialize, Serialize};
 
 pub use self::here::{NotHere, local_ip};
+pub use self::location::{ClusterLocation, LocationError};
 use crate::{DirectoryStore, EtcdEndpoint, EtcdStore, LayoutStore};
 
 /// A cluster file, with its defaults filled in and its paths made absolute.
