@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::ops::{AddAssign, Sub};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::wire::ProcessId;
 
-static OWN: OnceLock<Introduction> = OnceLock::new();
+static OWN: Mutex<Option<&Introduction>> = Mutex::new(None);
 
 /// Who a process says that it is, so that its connections can be added up. Nothing checks it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Introduction {
 impl Introduction {
     /// That of this process. It has the name of the program's file, and none of its arguments.
     pub fn own() -> &'static Self {
-        OWN.get_or_init(|| {
+        Self::own_or(|| {
             let path = std::env::args_os().next().unwrap_or_default();
             Self::new(&Path::new(&path).file_name().unwrap_or_default().to_string_lossy())
         })
@@ -34,7 +34,14 @@ impl Introduction {
 
     /// Gives this process another name, unless it has been introduced already.
     pub fn name_own(program: &str) {
-        OWN.get_or_init(|| Self::new(program));
+        Self::own_or(|| Self::new(program));
+    }
+
+    /// The child of a fork is another process than the one that it finds here.
+    fn own_or(new: impl FnOnce() -> Self) -> &'static Self {
+        let mut own = OWN.lock().unwrap_or_else(PoisonError::into_inner);
+        own.take_if(|own| own.pid != std::process::id());
+        own.get_or_insert_with(|| Box::leak(Box::new(new())))
     }
 
     fn new(program: &str) -> Self {
