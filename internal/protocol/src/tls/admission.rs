@@ -68,6 +68,10 @@ impl Admission {
         Role::of(&self.peer.certificate)
     }
 
+    pub(crate) fn required_role(&self) -> io::Result<Role> {
+        self.role().ok_or_else(|| io::Error::other("its certificate names no role"))
+    }
+
     /// The other end's certificate, for a list of clients.
     pub fn certificate(&self) -> Option<ClientCertificate> {
         let parsed = certificate::parse(&self.peer.certificate)?;

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
-use std::{fmt, thread};
+use std::{fmt, process, thread};
 
 use arc_swap::ArcSwap;
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
 
-use crate::tls::files::{CredentialsError, Folder, unusable};
+use crate::tls::files::{CredentialsError, Folder, Purpose, unusable};
 use crate::tls::loaded::Loaded;
 use crate::tls::peers::PeerCertificates;
 use crate::tls::{Role, lock};
@@ -34,6 +34,9 @@ pub struct Credentials(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     path: PathBuf,
+    purpose: Purpose,
+    /// The process whose thread follows the folder. The child of a fork needs its own.
+    pid: u32,
     pub(crate) loaded: ArcSwap<Loaded>,
     pub(crate) peers: PeerCertificates,
     /// Held for the whole of a reload, and for nothing else.
@@ -44,20 +47,27 @@ impl Credentials {
     /// Reads a folder, and checks that its certificate is its authority's, valid now, and not
     /// revoked.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self, CredentialsError> {
-        let path = folder.as_ref();
+        Self::follow(folder.as_ref(), Purpose::Cluster)
+    }
+
+    pub(crate) fn follow(path: &Path, purpose: Purpose) -> Result<Self, CredentialsError> {
         let path = std::path::absolute(path).map_err(|error| unusable(path, error))?;
-        let loaded = Loaded::new(&path, Folder::read(&path))?;
+        let loaded = Loaded::new(&path, Folder::read(&path, purpose))?;
 
         let mut in_use = lock(&IN_USE);
         in_use.retain(|shared| shared.strong_count() > 0);
-        let is_same = |it: &Arc<Shared>| it.path == path && it.loaded.load().acts_as(&loaded);
+        let pid = process::id();
+        let is_same = |it: &Arc<Shared>| {
+            (it.pid, &it.path, it.purpose) == (pid, &path, purpose)
+                && it.loaded.load().acts_as(&loaded)
+        };
         if let Some(shared) = in_use.iter().filter_map(Weak::upgrade).find(is_same) {
             return Ok(Self(shared));
         }
         loaded.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
         let (loaded, peers, reloading) =
             (ArcSwap::from_pointee(loaded), PeerCertificates::default(), Mutex::new(()));
-        let shared = Arc::new(Shared { path, loaded, peers, reloading });
+        let shared = Arc::new(Shared { path, purpose, pid, loaded, peers, reloading });
         let weak = Arc::downgrade(&shared);
         thread::Builder::new().name("credentials".into()).spawn(move || follow(&weak)).map_err(
             |error| unusable(&shared.path, format!("cannot start a thread to watch it: {error}")),
@@ -68,13 +78,13 @@ impl Credentials {
 
     /// Reads the folder now, as its thread does every second. This blocks.
     pub fn reload(&self) {
-        let Shared { path, loaded, peers, reloading } = &*self.0;
+        let Shared { path, purpose, loaded, peers, reloading, .. } = &*self.0;
         let _alone = lock(reloading);
-        let (earlier, folder) = (loaded.load_full(), Folder::read(path));
+        let (earlier, folder) = (loaded.load_full(), Folder::read(path, *purpose));
         let has_changed = folder != earlier.folder;
         if has_changed {
             thread::sleep(SETTLING);
-            if Folder::read(path) != folder {
+            if Folder::read(path, *purpose) != folder {
                 return;
             }
         } else if earlier.problems.is_empty() {

@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use rustls::pki_types::pem::PemObject;
 
+use crate::tls::ClientAuth;
+
 /// The names of the files that go with one authority.
 pub(crate) struct Names {
     pub(crate) authority: &'static str,
@@ -23,6 +25,14 @@ pub(crate) const ETCD: Names = Names {
     key: "etcd-key.pem",
     revocations: "etcd-crl.der",
 };
+
+/// Whose authority a folder's first files are of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Cluster,
+    /// A site's, for a gateway's clients.
+    Site(ClientAuth),
+}
 
 /// Why a folder of credentials cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,6 +90,7 @@ impl File {
 /// The files that go with one authority.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Files {
+    pub(crate) purpose: Purpose,
     pub(crate) authority: File,
     pub(crate) certificate: File,
     pub(crate) key: File,
@@ -94,14 +105,20 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    pub(crate) fn read(folder: &Path) -> Self {
+    pub(crate) fn read(folder: &Path, purpose: Purpose) -> Self {
         let file = |name| File::read(folder.join(name));
-        let files = |names: Names| Files {
+        let files = |names: Names, purpose| Files {
+            purpose,
             authority: file(names.authority),
             certificate: file(names.certificate),
             key: file(names.key),
             revocations: file(names.revocations),
         };
-        Self { cluster: files(CLUSTER), etcd: files(ETCD) }
+        let names = match purpose {
+            // Nobody is checked against the authority, so there need be none.
+            Purpose::Site(ClientAuth::None) => Names { authority: CLUSTER.certificate, ..CLUSTER },
+            _ => CLUSTER,
+        };
+        Self { cluster: files(names, purpose), etcd: files(ETCD, Purpose::Cluster) }
     }
 }

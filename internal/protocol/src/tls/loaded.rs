@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use rustls::{ClientConfig, ServerConfig};
 
-use crate::tls::Role;
-use crate::tls::files::{CredentialsError, ETCD, Folder, unusable};
+use crate::tls::files::{CredentialsError, ETCD, Folder, Purpose, unusable};
 use crate::tls::role::URI_PREFIX;
 use crate::tls::trust::{Problems, Trust};
 use crate::tls::verify::{self, Callee};
+use crate::tls::{ClientAuth, Role};
 
 /// For connections within the cluster.
 pub(crate) struct Cluster {
@@ -20,11 +20,15 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    fn new(trust: Trust) -> Arc<Self> {
+    fn new(trust: Trust, purpose: Purpose) -> Arc<Self> {
+        let client_auth = match purpose {
+            Purpose::Cluster => ClientAuth::Need,
+            Purpose::Site(client_auth) => client_auth,
+        };
         Arc::new(Self {
             to_servers: verify::dialling(&trust, Callee::Server),
             to_hosts: verify::dialling(&trust, Callee::Host),
-            accepting: verify::accepting(&trust),
+            accepting: verify::accepting(&trust, client_auth),
             trust,
         })
     }
@@ -76,12 +80,18 @@ impl Loaded {
         let mut problems = Problems::new();
         let trust = Trust::new(&folder.cluster, &mut problems)?;
         trust.material.validity.clone()?;
-        let role = trust.material.role().ok_or_else(|| {
+        let role = match folder.cluster.purpose {
+            Purpose::Cluster => trust.material.role(),
+            // The one that has no rights on the log, whatever the certificate says.
+            Purpose::Site(_) => Some(Role::ZkClient),
+        };
+        let role = role.ok_or_else(|| {
             let problem = format!("it needs one URI of the form {URI_PREFIX}ROLE");
             folder.cluster.certificate.unusable(problem)
         })?;
         let etcd = Etcd::first(path, &folder, role, &mut problems);
-        Ok(Self { folder, problems, role, cluster: Cluster::new(trust), etcd })
+        let cluster = Cluster::new(trust, folder.cluster.purpose);
+        Ok(Self { folder, problems, role, cluster, etcd })
     }
 
     /// Takes what is good of `folder`. A part that has not changed keeps its very settings.
@@ -89,7 +99,7 @@ impl Loaded {
         let mut problems = Problems::new();
         let cluster = match self.cluster.trust.update(&folder.cluster, &mut problems) {
             trust if trust == self.cluster.trust => self.cluster.clone(),
-            trust => Cluster::new(trust),
+            trust => Cluster::new(trust, folder.cluster.purpose),
         };
         let etcd = match &self.etcd {
             Err(_) => Etcd::first(path, &folder, self.role, &mut problems),

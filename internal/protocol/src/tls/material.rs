@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{CipherSuite, Error, InconsistentKeys, RootCertStore};
 use webpki::EndEntityCert;
 
-use crate::tls::files::{CredentialsError, Files};
+use crate::tls::files::{CredentialsError, Files, Purpose};
 use crate::tls::revocation::Signer;
 use crate::tls::{Role, certificate};
 
@@ -57,10 +57,17 @@ impl Material {
         }
         let expiry = chain.iter().map(|it| certificate::expiry(it)).min().flatten();
         let expiry = expiry.ok_or_else(|| files.certificate.unusable("it is not X.509"))?;
-        let validity = members.verify_client_cert(&chain[0], &chain[1..], UnixTime::now());
-        let validity = validity.map(drop).map_err(|error| {
-            files.certificate.unusable(format!("{error}; {}", crate::tls::ISSUE_ADVICE))
-        });
+        let problem = match files.purpose {
+            Purpose::Cluster => members
+                .verify_client_cert(&chain[0], &chain[1..], UnixTime::now())
+                .err()
+                .map(|error| format!("{error}; {}", crate::tls::ISSUE_ADVICE)),
+            // A site's servers need not be of the authority of its clients.
+            Purpose::Site(_) => certificate::parse(&chain[0])
+                .filter(|own| !own.validity().is_valid())
+                .map(|_| "it has expired, or is not valid yet".into()),
+        };
+        let validity = problem.map_or(Ok(()), |problem| Err(files.certificate.unusable(problem)));
         let own = CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
             Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
                 files.key.unusable("it is not the key of the certificate beside it")

@@ -9,6 +9,8 @@
 //! - A change to the folder takes effect with no restart. A file that cannot be used changes
 //!   nothing, and no file takes back a revocation.
 //! - A connection stays open only while the other end's certificate is trusted: see [`Admission`].
+//!
+//! A gateway can also have [`SiteCredentials`], for clients under an authority that knows no roles.
 
 mod admission;
 #[cfg(feature = "authority")]
@@ -22,6 +24,7 @@ mod material;
 mod peers;
 mod revocation;
 mod role;
+mod site;
 mod stream;
 mod trust;
 mod verify;
@@ -37,6 +40,7 @@ pub use explain::explain;
 pub use files::CredentialsError;
 pub use role::Role;
 pub use rustls::ClientConfig;
+pub use site::{Caller, ClientAuth, SiteCredentials};
 pub use stream::Admitted;
 pub use verify::trusting_nobody;
 

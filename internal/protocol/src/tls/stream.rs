@@ -49,8 +49,7 @@ impl Credentials {
         let handshake = self.handshake();
         let stream = TlsAcceptor::from(handshake.accepting()).accept(socket).await?;
         let admission = handshake.admit_client(stream.get_ref().1)?;
-        let role =
-            admission.role().ok_or_else(|| io::Error::other("its certificate names no role"))?;
+        let role = admission.required_role()?;
         Ok((Admitted { stream, admission }, role))
     }
 
@@ -76,8 +75,8 @@ impl Credentials {
 
 /// A stream whose reads and writes fail once its [`Admission`] is withdrawn, even those that wait.
 pub struct Admitted<S> {
-    stream: S,
-    admission: Admission,
+    pub(crate) stream: S,
+    pub(crate) admission: Admission,
 }
 
 impl<S: Unpin> Admitted<S> {

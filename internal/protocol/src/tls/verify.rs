@@ -14,10 +14,13 @@ use rustls::{
     ServerConfig, SignatureScheme,
 };
 
-use crate::tls::Role;
 use crate::tls::material::provider;
 use crate::tls::trust::{Trust, Usage};
+use crate::tls::{ClientAuth, Role};
 
+/// What a client of the cluster's servers calls its protocol. No server agrees on one, but a
+/// gateway tells by it which authority the client trusts.
+pub(crate) const ALPN: &[u8] = b"milonga";
 const HAS_SUITES: &str = "ring has suites for the default versions";
 
 /// Who is dialled.
@@ -51,14 +54,17 @@ pub(crate) fn dialling(trust: &Trust, callee: Callee) -> Arc<ClientConfig> {
         .with_custom_certificate_verifier(Arc::new(OfCallees(trust.clone(), callee)))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(trust.material.own.clone())));
     config.resumption = Resumption::disabled();
+    if let Callee::Server = callee {
+        config.alpn_protocols = vec![ALPN.into()];
+    }
     Arc::new(config)
 }
 
-pub(crate) fn accepting(trust: &Trust) -> Arc<ServerConfig> {
+pub(crate) fn accepting(trust: &Trust, client_auth: ClientAuth) -> Arc<ServerConfig> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(HAS_SUITES)
-        .with_client_cert_verifier(Arc::new(OfCallers(trust.clone())))
+        .with_client_cert_verifier(Arc::new(OfCallers(trust.clone(), client_auth)))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(trust.material.own.clone())));
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -127,9 +133,17 @@ impl ServerCertVerifier for OfCallees {
 }
 
 #[derive(Debug)]
-struct OfCallers(Trust);
+struct OfCallers(Trust, ClientAuth);
 
 impl ClientCertVerifier for OfCallers {
+    fn offer_client_auth(&self) -> bool {
+        self.1 != ClientAuth::None
+    }
+
+    fn client_auth_mandatory(&self) -> bool {
+        self.1 == ClientAuth::Need
+    }
+
     fn verify_client_cert(
         &self,
         certificate: &CertificateDer<'_>,
