@@ -1,11 +1,11 @@
-//! The digest identities of each attachment, held once for all the ACLs that name them as `auth`.
+//! The authenticated identities of each attachment, held once for all the ACLs that say `auth`.
 //!
 //! Spelt out in each node, they would let a create of 50 bytes store 16 KiB. An attachment's list
 //! only grows, so a node needs no more than the length that it had when the ACL was set.
 
 use serde::{Deserialize, Serialize};
 
-use super::acl::{Acl, Identity, digest_ids};
+use super::acl::{Acl, Identity, listed};
 use super::attachment::Attachment;
 use crate::tree::Tree;
 use crate::value::Key;
@@ -19,7 +19,7 @@ pub(super) struct Creator {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Digests {
-    /// Each attachment's ids, in postcard, one after another.
+    /// Each attachment's identities, written `scheme:id`, in postcard, one after another.
     lists: Tree,
     /// How many nodes refer to each list, and one more while its attachment stands.
     references: Tree,
@@ -61,7 +61,7 @@ impl Digests {
     }
 
     pub(super) fn identities(&self, creator: Creator) -> impl Iterator<Item = Identity> {
-        digest_ids(self.list(creator)).map(|id| Identity::new("digest", id))
+        listed(self.list(creator)).map(|(scheme, id)| Identity::new(scheme, id))
     }
 
     /// Counts a node that has come to refer to an attachment's list.

@@ -1,5 +1,7 @@
 //! Turning one client's requests into updates.
 
+use smallvec::SmallVec;
+
 use super::acl::Identity;
 use super::attachment::Attachment;
 use super::op::{Op, overgrown_step};
@@ -8,13 +10,13 @@ use super::txn::{Txn, TxnKind};
 /// One client of a server: its session, if it has one, and its identities.
 ///
 /// Its updates must all be applied, in the order made, as an
-/// [`OrderedWriter`](crate::OrderedWriter) does. Those of a session give the namespace each digest
-/// once, and later ones refer to that.
+/// [`OrderedWriter`](crate::OrderedWriter) does. Those of a session give the namespace each
+/// authenticated identity once, and later ones refer to that.
 #[derive(Debug)]
 pub struct Requester {
     attachment: Option<Attachment>,
     identities: Vec<Identity>,
-    /// How many of them there were when the digests among them last went to the log.
+    /// How many of them there were when the authenticated ones last went to the log.
     recorded: usize,
 }
 
@@ -43,7 +45,7 @@ impl Requester {
 
     /// Adds to `txns` the updates of one request, which takes all its steps or none.
     pub fn request(&mut self, steps: impl IntoIterator<Item = Op>, txns: &mut Vec<Txn>) {
-        txns.extend(self.record_digests());
+        txns.extend(self.record_identities());
         txns.push(Txn::request(
             self.attachment,
             self.carried().cloned().collect(),
@@ -59,7 +61,9 @@ impl Requester {
             Some(Txn(TxnKind::Batch(batch)))
                 if batch.by.is_some() && batch.by == self.attachment =>
             {
-                batch.requests.push(steps.into_iter().collect());
+                let steps = SmallVec::from_iter(steps);
+                batch.principals |= steps.iter().any(Op::names_principal);
+                batch.requests.push(steps);
             }
             _ => self.request(steps, txns),
         }
@@ -68,15 +72,15 @@ impl Requester {
     /// The identities that the namespace does not hold, which each update therefore carries.
     pub fn carried(&self) -> impl Iterator<Item = &Identity> {
         let (earlier, later) = self.identities.split_at(self.recorded);
-        earlier.iter().filter(|identity| !identity.is_digest()).chain(later)
+        earlier.iter().filter(|identity| !identity.is_authenticated()).chain(later)
     }
 
-    /// The update that gives the namespace those of the digests that it lacks, if there are any.
-    fn record_digests(&mut self) -> Option<Txn> {
+    /// The update that gives the namespace the authenticated identities that it lacks, if any.
+    fn record_identities(&mut self) -> Option<Txn> {
         let attachment = self.attachment?;
         let recorded = std::mem::replace(&mut self.recorded, self.identities.len());
-        let digests = self.identities[recorded..].iter().filter(|identity| identity.is_digest());
-        let ids = Vec::from_iter(digests.map(|identity| identity.id.clone()));
+        let new = self.identities[recorded..].iter().filter(|it| it.is_authenticated());
+        let ids = Vec::from_iter(new.map(|Identity { scheme, id }| format!("{scheme}:{id}")));
         (!ids.is_empty()).then_some(Txn(TxnKind::Identify(attachment, ids)))
     }
 }

@@ -1,6 +1,7 @@
 //! Who may do what to a node.
 
 use std::collections::BTreeSet;
+use std::hint::black_box;
 use std::net::IpAddr;
 use std::ops::BitOr;
 
@@ -8,6 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::error::Refusal;
+
+mod names;
 
 /// The bytes of a node's ACL, once `auth` entries are spelt out.
 pub(super) const MAX_ACL: usize = 16 << 10;
@@ -44,9 +47,10 @@ impl BitOr for Rights {
 /// Who a caller is, or whom an ACL names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
-    /// `world`, `auth`, `digest`, `ip` or `super`.
+    /// `world`, `auth`, `digest`, `sasl`, `x509`, `ip` or `super`.
     pub scheme: String,
-    /// `anyone`; nothing; a user and a hash; an address, which in an ACL can have a prefix length.
+    /// `anyone`; nothing; a user and a hash; a user or a Kerberos principal; a certificate's
+    /// subject; an address, which in an ACL can have a prefix length.
     pub id: String,
 }
 
@@ -60,7 +64,7 @@ impl Identity {
         Self::new("world", "anyone")
     }
 
-    /// In an ACL, each digest identity of the caller who sets it.
+    /// In an ACL, each `digest`, `sasl` and `x509` identity of the caller who sets it.
     pub fn creator() -> Self {
         Self::new("auth", "")
     }
@@ -70,6 +74,16 @@ impl Identity {
         let user = credentials.split_once(':').map_or(credentials, |(user, _)| user);
         let hash = BASE64_STANDARD.encode(sha1_smol::Sha1::from(credentials).digest().bytes());
         Self::new("digest", format!("{user}:{hash}"))
+    }
+
+    /// Whoever has logged in by SASL under this name.
+    pub fn sasl(name: impl Into<String>) -> Self {
+        Self::new("sasl", name)
+    }
+
+    /// Whoever has shown a certificate with this subject.
+    pub fn x509(subject: impl Into<String>) -> Self {
+        Self::new("x509", subject)
     }
 
     /// Whoever calls from this address.
@@ -86,8 +100,14 @@ impl Identity {
         self.scheme == "super"
     }
 
-    pub(super) fn is_digest(&self) -> bool {
-        self.scheme == "digest"
+    /// Whether it is a name that a server vouches for.
+    pub(super) fn is_principal(&self) -> bool {
+        matches!(self.scheme.as_str(), "sasl" | "x509")
+    }
+
+    /// Whether `auth` stands for it.
+    pub(super) fn is_authenticated(&self) -> bool {
+        self.scheme == "digest" || self.is_principal()
     }
 
     pub(super) fn is_creator(&self) -> bool {
@@ -102,6 +122,8 @@ impl Identity {
         match self.scheme.as_str() {
             "world" => self.id == "anyone",
             "digest" => self.id.trim_end_matches(':').split(':').count() == 2,
+            "sasl" => names::is_principal(&self.id),
+            "x509" => names::is_distinguished(&self.id),
             "ip" => network(&self.id).is_some(),
             _ => false,
         }
@@ -115,9 +137,18 @@ impl Identity {
                 let shared = (left_aligned(base) ^ left_aligned(address)).leading_zeros();
                 base.is_ipv4() == address.is_ipv4() && shared >= length
             }),
+            "digest" => are_same_secret(id, &self.id),
+            // ZooKeeper lets this one name pass for every other of its scheme.
+            "sasl" if self.id == "super" => true,
             _ => id == self.id,
         }
     }
+}
+
+/// The time that this takes does not tell how much of a hash was guessed.
+fn are_same_secret(one: &str, other: &str) -> bool {
+    let difference = one.bytes().zip(other.bytes()).fold(0, |bits, (a, b)| bits | (a ^ b));
+    one.len() == other.len() && black_box(difference) == 0
 }
 
 /// An address and the length of its prefix.
@@ -161,12 +192,12 @@ impl Grant {
 pub struct Acl<'a> {
     /// Grants in postcard, one after another. The open ACL takes no bytes.
     pub(super) packed: &'a [u8],
-    /// The list of digests that its `auth` entries stand for, unless they were spelt out.
+    /// The list of identities that its `auth` entries stand for, unless they were spelt out.
     pub(super) creator: &'a [u8],
 }
 
 impl<'a> Acl<'a> {
-    /// An ACL that refers to no list of digests.
+    /// An ACL that refers to no list of identities.
     pub(super) fn plain(packed: &'a [u8]) -> Self {
         Self { packed, creator: &[] }
     }
@@ -180,8 +211,8 @@ impl<'a> Acl<'a> {
         for Grant { rights, to } in asked.iter().filter(|grant| seen.insert(*grant)) {
             let before = packed.len();
             if to.is_creator() {
-                let digests = caller.iter().filter(|identity| identity.is_digest());
-                digests.for_each(|to| pack(*rights, to, &mut packed));
+                let own = caller.iter().filter(|identity| identity.is_authenticated());
+                own.for_each(|to| pack(*rights, to, &mut packed));
             } else if to.can_be_granted() {
                 pack(*rights, to, &mut packed);
             }
@@ -219,8 +250,8 @@ impl<'a> Acl<'a> {
         });
         stored.flat_map(move |entry @ (rights, scheme, _)| {
             let list = if scheme == "auth" { self.creator } else { &[] };
-            let digests = digest_ids(list).map(move |id| (rights, "digest", id));
-            digests.chain(list.is_empty().then_some(entry))
+            let spelt_out = listed(list).map(move |(scheme, id)| (rights, scheme, id));
+            spelt_out.chain(list.is_empty().then_some(entry))
         })
     }
 
@@ -242,12 +273,12 @@ impl<'a> Acl<'a> {
     }
 }
 
-/// The ids in a list of digests.
-pub(super) fn digest_ids(mut list: &[u8]) -> impl Iterator<Item = &str> {
+/// The scheme and the id of each identity in a list.
+pub(super) fn listed(mut list: &[u8]) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
-        let id;
-        (id, list) = postcard::take_from_bytes(list).ok()?;
-        Some(id)
+        let identity: &str;
+        (identity, list) = postcard::take_from_bytes(list).ok()?;
+        identity.split_once(':')
     })
 }
 
