@@ -91,6 +91,11 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<(), String> {
     }
 }
 
+/// The time to live that is allowed, and closest to this one.
+pub(crate) fn nearest_ttl(ttl: Duration) -> Duration {
+    ttl.clamp(MIN_TTL, MAX_TTL)
+}
+
 impl LeaseId {
     /// What an update that may end the lease must name, for [`LeaseId::stands_in`].
     pub(crate) fn key(self) -> Keys {

@@ -1,6 +1,6 @@
 //! The replicated part: which leases stand, and how often each was renewed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,11 +45,14 @@ struct Lease<T> {
 pub struct Leases<T> {
     granted: u64,
     standing: Arc<BTreeMap<LeaseId, Lease<T>>>,
+    /// From format 2: every id that has been [adopted](Self::adopt).
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    adopted: Arc<BTreeSet<LeaseId>>,
 }
 
 impl<T> Default for Leases<T> {
     fn default() -> Self {
-        Self { granted: 0, standing: Arc::default() }
+        Self { granted: 0, standing: Arc::default(), adopted: Arc::default() }
     }
 }
 
@@ -74,7 +77,7 @@ impl<T> Leases<T> {
         self.standing.is_empty()
     }
 
-    /// Every lease, oldest first.
+    /// Every lease, in the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = (LeaseId, &T)> {
         self.standing.iter().map(|(id, lease)| (*id, &lease.holding))
     }
@@ -115,9 +118,28 @@ impl<T: Clone> Leases<T> {
     /// Starts a lease that lasts for `ttl` after each renewal.
     pub fn grant(&mut self, ttl: Duration, holding: T) -> LeaseId {
         self.granted += 1;
+        while self.adopted.contains(&LeaseId(self.granted)) {
+            self.granted += 1;
+        }
         let id = LeaseId(self.granted);
         Arc::make_mut(&mut self.standing).insert(id, Lease { ttl, renewals: 0, holding });
         id
+    }
+
+    /// Starts a lease under the id that it had elsewhere, or renews it if it stands already. Says
+    /// whether it could: not if that id may have been granted here.
+    ///
+    /// Later grants pass over the id, and do not rise above it. They could then no longer follow
+    /// from their places, which is what keeps them from repeating after a restore.
+    pub(crate) fn adopt(&mut self, id: LeaseId, ttl: Duration, holding: T) -> bool {
+        if id.0 <= self.granted && !self.adopted.contains(&id) {
+            return false;
+        }
+        Arc::make_mut(&mut self.adopted).insert(id);
+        // Ids rise faster than renewals, so no expiry from an earlier adoption has this count.
+        let lease = Lease { ttl, renewals: self.granted, holding };
+        Arc::make_mut(&mut self.standing).entry(id).or_insert(lease).renewals += 1;
+        true
     }
 
     /// What the lease holds, to be changed without a renewal.

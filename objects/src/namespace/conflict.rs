@@ -7,6 +7,7 @@
 use milonga_runtime::{Keys, Span};
 
 use super::attachment::Attachment;
+use super::import::Step;
 use super::txn::TxnKind;
 use super::{Op, path};
 
@@ -58,7 +59,9 @@ pub(super) fn written_by(update: &TxnKind) -> Keys {
         }
         TxnKind::Attach(session, _) | TxnKind::Close(Attachment(session, _)) => session.key(),
         TxnKind::Expire(expiries) => expiries.iter().map(|it| it.lease().key()).collect(),
-        TxnKind::Open(..)
+        TxnKind::Import(Step::Commit(..)) => Keys::all(),
+        TxnKind::Import(_)
+        | TxnKind::Open(..)
         | TxnKind::OpenPlaced(..)
         | TxnKind::Renew(_)
         | TxnKind::Surpass(_)

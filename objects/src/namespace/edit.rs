@@ -23,7 +23,7 @@ pub(super) struct Edit<'a> {
     pub(super) nodes: &'a mut Nodes,
     pub(super) session: Option<LeaseId>,
     pub(super) caller: &'a [Identity],
-    /// The caller's digests, if the nodes hold them all.
+    /// The caller's authenticated identities, if the nodes hold them all.
     pub(super) creator: Option<Creator>,
     pub(super) zxid: i64,
     pub(super) time: i64,
@@ -64,6 +64,17 @@ impl Acls {
         let [packed, creator] = [packed, creator].map(|it| (!it.is_empty()).then(|| share(it)));
         SharedAcl { packed, creator }
     }
+
+    pub(super) fn effect(
+        &self,
+        action: Action,
+        path: String,
+        node: &Node<'_>,
+        parent: Option<&Node<'_>>,
+    ) -> Effect {
+        let parent_acl = parent.map_or_else(SharedAcl::default, |parent| self.share(parent.acl));
+        Effect { action, path, stat: node.stat(), acl: self.share(node.acl), parent_acl }
+    }
 }
 
 impl Edit<'_> {
@@ -79,7 +90,8 @@ impl Edit<'_> {
                 node.head.version = next_version(old.version);
                 node.head.to_mzxid = self.zxid - old.czxid;
                 node.head.to_mtime = self.time.wrapping_sub(old.ctime);
-                let (effect, node) = (self.effect(Action::DataSet, path, &node, None), node.into());
+                let (effect, node) =
+                    (self.acls.effect(Action::DataSet, path, &node, None), node.into());
                 self.nodes.put(&effect.path, Some(old), node);
                 self.nodes.put_data(&effect.path, data.as_deref());
                 Ok(effect)
@@ -92,14 +104,15 @@ impl Edit<'_> {
                 check_version(old.aversion, version)?;
                 (node.acl, node.head.creator) = (self.nodes.digests.acl(&acl, creator), creator);
                 node.head.aversion = next_version(old.aversion);
-                let (effect, node) = (self.effect(Action::AclSet, path, &node, None), node.into());
+                let (effect, node) =
+                    (self.acls.effect(Action::AclSet, path, &node, None), node.into());
                 self.nodes.put(&effect.path, Some(old), node);
                 Ok(effect)
             }
             Op::Check { path, version } => {
                 let node = self.existing(&path, Rights::READ)?;
                 check_version(node.head.version, version)?;
-                Ok(self.effect(Action::Checked, path, &node, None))
+                Ok(self.acls.effect(Action::Checked, path, &node, None))
             }
             Op::Adopt { path, image } => self.adopt(path, &image, false),
             Op::Restore { path, image } => self.adopt(path, &image, true),
@@ -111,18 +124,6 @@ impl Edit<'_> {
         let spelt_out = Acl::admit(asked, self.caller)?;
         let creator = self.creator.filter(|_| asked.iter().any(|grant| grant.to.is_creator()));
         Ok((if creator.is_some() { Acl::abridge(asked) } else { spelt_out }, creator))
-    }
-
-    fn effect(
-        &self,
-        action: Action,
-        path: String,
-        node: &Node<'_>,
-        parent: Option<&Node<'_>>,
-    ) -> Effect {
-        let parent_acl =
-            parent.map_or_else(SharedAcl::default, |parent| self.acls.share(parent.acl));
-        Effect { action, path, stat: node.stat(), acl: self.acls.share(node.acl), parent_acl }
     }
 
     fn existing(&self, path: &str, wanted: Rights) -> Result<Node<'_>, Refusal> {
@@ -189,7 +190,7 @@ impl Edit<'_> {
         (node.head.creates, node.head.children) = (creates.max(old.creates), old.children);
         self.nodes.put(&path, Some(old), node.into());
         self.nodes.put_data(&path, node.data);
-        Ok(self.effect(Action::DataSet, path, &node, None))
+        Ok(self.acls.effect(Action::DataSet, path, &node, None))
     }
 
     /// Adds a node to its parent, whose count of creates rises by `creates`.
@@ -209,7 +210,7 @@ impl Edit<'_> {
         require(old.owner.is_none(), Refusal::NoChildrenForEphemerals)?;
         parent.head.creates = old.creates.saturating_add(creates);
         (parent.head.children, parent.head.to_pzxid) = (old.children + 1, self.zxid - old.czxid);
-        let effect = self.effect(Action::Created, path, &node, Some(&parent));
+        let effect = self.acls.effect(Action::Created, path, &node, Some(&parent));
         let (parent, node) = (EncodedNode::from(parent), EncodedNode::from(node));
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.put(&effect.path, None, node);
@@ -225,7 +226,7 @@ impl Edit<'_> {
         check_version(head.version, version)?;
         require(head.children == 0, Refusal::NotEmpty)?;
         (parent.head.children, parent.head.to_pzxid) = (old.children - 1, self.zxid - old.czxid);
-        let effect = self.effect(Action::Deleted, path, &node, Some(&parent));
+        let effect = self.acls.effect(Action::Deleted, path, &node, Some(&parent));
         let parent = EncodedNode::from(parent);
         self.nodes.put(path::parent(&effect.path), Some(old), parent);
         self.nodes.remove(&effect.path, head);

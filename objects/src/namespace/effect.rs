@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::acl::Acl;
 use super::attachment::Attachment;
 use super::error::Refusal;
+use super::import::{ImportError, Imported};
 use super::node::Stat;
 use crate::lease::LeaseId;
 
@@ -24,15 +25,19 @@ pub enum TxnResult {
     Answered(Option<Attachment>, Vec<RequestResult>),
     /// These sessions have ended, if any, and these nodes are deleted.
     Ended(Vec<LeaseId>, Vec<Effect>),
+    /// An import has taken effect. It has [effects](Imported::effects) of its own.
+    Imported(Arc<Imported>),
+    /// An import has ended, and changed nothing.
+    NotImported(ImportError),
 }
 
 impl TxnResult {
-    /// Every step that took effect, in order.
+    /// Every step that took effect, in order, but those of an import.
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
         let (results, effects) = match self {
             Self::Answered(_, results) => (&results[..], &[][..]),
             Self::Ended(_, effects) => (&[][..], &effects[..]),
-            Self::Nothing | Self::Attached(..) => (&[][..], &[][..]),
+            _ => (&[][..], &[][..]),
         };
         results.iter().flat_map(|result| result.steps.iter().flatten()).chain(effects)
     }

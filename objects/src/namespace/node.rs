@@ -161,6 +161,16 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// When it is deleted unasked.
+    pub fn lifetime(&self) -> Lifetime {
+        self.head.lifetime
+    }
+
+    /// How many children were ever created, which is the next sequential suffix.
+    pub fn creates(&self) -> u64 {
+        self.head.creates
+    }
+
     /// A copy of it, for [`Op::Adopt`](super::Op::Adopt) or [`Op::Restore`](super::Op::Restore).
     pub fn image(&self) -> Image {
         let StatPersisted { ctime, version, aversion, creates, lifetime, .. } = self.head;

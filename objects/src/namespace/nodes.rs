@@ -8,8 +8,10 @@ use super::{Acl, Grant, Identity, Refusal, Rights, path};
 use crate::lease::LeaseId;
 use crate::tree::Tree;
 
+/// Where ZooKeeper describes itself.
+pub(super) const SYSTEM: &str = "/zookeeper";
 /// The nodes that every namespace has, and that cannot be deleted.
-pub(super) const RESERVED: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+pub(super) const RESERVED: [&str; 4] = ["/", SYSTEM, "/zookeeper/config", "/zookeeper/quota"];
 
 /// All the nodes of a namespace. A clone costs nothing, and stays as it is.
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,6 +82,19 @@ impl Nodes {
         after(&self.tree, children).map(text)
     }
 
+    /// A node and all below it, with their paths. Each comes after its parent, and beside its
+    /// siblings. This checks no ACL.
+    pub fn subtree(&self, top: &str) -> impl Iterator<Item = (String, Node<'_>)> + use<'_> {
+        let below = path::prefixes(top).into_iter().flat_map(|prefix| {
+            let entries = self.tree.iter_from(prefix.as_ref());
+            entries.take_while(move |(key, _)| key.starts_with(prefix.as_ref()))
+        });
+        let below = below.map(|(key, bytes)| {
+            (path::of_key(key), Node::decode(bytes, &self.digests, || self.bulk.get(&key.into())))
+        });
+        self.get(top).ok().map(|node| (top.into(), node)).into_iter().chain(below)
+    }
+
     /// How many nodes lie below this one.
     pub fn descendants(&self, path: &str) -> usize {
         match path {
@@ -108,15 +123,37 @@ impl Nodes {
         entries.map_while(move |(due, path)| (u64::from_be_bytes(*due) <= time).then(|| text(path)))
     }
 
-    /// Stores a node, in place of the one that had the `old` head.
+    /// Stores a node, in place of the one that had the `old` head. Says whether its path is new.
     pub(super) fn put(
         &mut self,
         path: &str,
         old: Option<StatPersisted>,
         EncodedNode(head, bytes): EncodedNode,
-    ) {
-        self.tree.insert(path::key(path).as_ref(), &bytes);
+    ) -> bool {
         self.reindex(path, old, Some(head));
+        self.tree.insert(path::key(path).as_ref(), &bytes)
+    }
+
+    /// Changes the head of a node, if there is one.
+    pub(super) fn edit_head(&mut self, path: &str, edit: impl FnOnce(&mut StatPersisted)) {
+        let Ok(mut node) = self.get(path) else { return };
+        let old = node.head;
+        edit(&mut node.head);
+        self.put(path, Some(old), node.into());
+    }
+
+    /// Takes in nodes that have other paths, and that refer to no digests. It copies whichever are
+    /// fewer, so a large import into a small namespace holds playback up for no time.
+    pub(super) fn absorb(&mut self, other: Self) {
+        let own = [&mut self.tree, &mut self.bulk, &mut self.owned, &mut self.due];
+        for (own, mut other) in
+            own.into_iter().zip([other.tree, other.bulk, other.owned, other.due])
+        {
+            if own.len() < other.len() {
+                std::mem::swap(own, &mut other);
+            }
+            other.iter_from(&[]).for_each(|(key, value)| _ = own.insert(key, value));
+        }
     }
 
     /// Completes the [`put`](Self::put) of a node whose data is new.

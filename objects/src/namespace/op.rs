@@ -112,6 +112,11 @@ impl Op {
         path
     }
 
+    /// Whether it asks for an ACL that format 1 refused.
+    pub(super) fn names_principal(&self) -> bool {
+        self.acl().iter().any(|grant| grant.to.is_principal())
+    }
+
     /// The ACL that its caller asks for, if that is not the open one of a create.
     fn acl(&self) -> &[Grant] {
         match self {
@@ -146,11 +151,12 @@ pub struct Image {
 }
 
 /// The step, if any, at which a request would store too much for its size, if each `auth` in it
-/// were spelt out as this caller's digests. A writer checks this, since a view must play all that
-/// the log has.
+/// were spelt out as this caller's authenticated identities. A writer checks this, since a view
+/// must play all that the log has.
 pub(super) fn overgrown_step(steps: &[Op], caller: &[Identity]) -> Option<usize> {
-    let digests: usize = caller.iter().filter(|it| it.is_digest()).map(Identity::entry_bytes).sum();
-    if digests == 0 {
+    let identities = caller.iter().filter(|identity| identity.is_authenticated());
+    let spelt_out: usize = identities.map(Identity::entry_bytes).sum();
+    if spelt_out == 0 {
         return None;
     }
     let size = |op: &Op| {
@@ -162,7 +168,7 @@ pub(super) fn overgrown_step(steps: &[Op], caller: &[Identity]) -> Option<usize>
     steps.iter().position(|op| {
         // A longer ACL is refused for itself.
         let auths = op.acl().iter().filter(|grant| grant.to.is_creator()).count();
-        growth += MAX_ACL.min(auths * digests);
+        growth += MAX_ACL.min(auths * spelt_out);
         growth > room
     })
 }

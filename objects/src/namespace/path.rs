@@ -21,7 +21,7 @@ pub fn parent(path: &str) -> &str {
 }
 
 /// Whether `path` is `top` or lies below it.
-pub(super) fn is_within(path: &str, top: &str) -> bool {
+pub fn is_within(path: &str, top: &str) -> bool {
     let rest = path.strip_prefix(top.trim_end_matches('/'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
@@ -36,6 +36,12 @@ pub(super) fn key(path: &str) -> Key {
         None => key.0.insert(0, u8::MAX),
     }
     key
+}
+
+/// The path that has this key, unless that is the root's.
+pub(super) fn of_key(key: &[u8]) -> String {
+    let path = key.iter().map(|byte| if *byte == 0 { b'/' } else { *byte }).collect();
+    String::from_utf8(path).expect("keys are made of paths")
 }
 
 /// What the keys of a node's children start with, and what those of its other descendants do.

@@ -20,7 +20,8 @@ fn ask(
     op: Op,
 ) -> Result<Effect, Refusal> {
     let requests = vec![vec![op].into()];
-    let batch = RequestBatch { by, ids: vec![Identity::superuser()], time, requests };
+    let batch =
+        RequestBatch { by, ids: vec![Identity::superuser()], time, requests, principals: false };
     let effects = apply(view, &TxnKind::Batch(batch)).into_only_request();
     effects.map(|mut effects| effects.remove(0)).map_err(|(_, why)| why)
 }
@@ -101,6 +102,15 @@ fn a_sweep_takes_only_what_is_still_due() {
 }
 
 #[test]
+fn a_principal_that_format_1_refused_is_refused_again() {
+    let view = &mut NamespaceView::default();
+    let acl = vec![Grant { rights: Rights::ALL, to: Identity::sasl("kafka") }];
+    let op = create("/a", Mode::default().acl(acl));
+    assert_eq!(ask(view, None, 0, op.clone()).unwrap_err(), Refusal::InvalidAcl);
+    apply(view, &Txn::request(None, Vec::new(), [op].into()).0).into_only_request().unwrap();
+}
+
+#[test]
 fn an_address_is_matched_by_its_prefix_within_its_family() {
     for (network, address, is_named) in [
         ("10.1.0.0/16", "10.1.255.3", true),
@@ -151,12 +161,12 @@ fn auth_means_the_digests_of_that_moment_and_they_go_with_their_last_node() {
     let private = |path| create(path, Mode::default().acl(vec![all(&Identity::creator())]));
     let first = open(&mut view);
     for (identity, path) in [(&ana, "/a"), (&bo, "/b")] {
-        apply(&mut view, &TxnKind::Identify(first, vec![identity.id.clone()]));
+        apply(&mut view, &TxnKind::Identify(first, vec![format!("digest:{}", identity.id)]));
         ask(&mut view, Some(first), 0, private(path)).unwrap();
     }
     // A new connection has not logged in, and the old one no longer can.
     let second = attached(apply(&mut view, &TxnKind::Attach(first.0, [7; 16])));
-    apply(&mut view, &TxnKind::Identify(first, vec![ana.id.clone()]));
+    apply(&mut view, &TxnKind::Identify(first, vec![format!("digest:{}", ana.id)]));
     assert_eq!(ask(&mut view, second, 0, private("/c")).unwrap_err(), Refusal::InvalidAcl);
 
     let view = &mut encoding::decode::<NamespaceView>(&encoding::encode(&view).unwrap()).unwrap();
@@ -171,7 +181,7 @@ fn auth_means_the_digests_of_that_moment_and_they_go_with_their_last_node() {
 
     let other = open(view);
     for by in [second.unwrap(), other] {
-        apply(view, &TxnKind::Identify(by, vec![ana.id.clone()]));
+        apply(view, &TxnKind::Identify(by, vec![format!("digest:{}", ana.id)]));
     }
     let expiry: Expiry = encoding::decode(&encoding::encode(&(other.0, 0)).unwrap()).unwrap();
     apply(view, &TxnKind::Expire(vec![expiry]));

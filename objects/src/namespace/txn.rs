@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::acl::Identity;
 use super::attachment::{Attachment, Password};
 use super::error::Error;
+use super::import::Step;
 use super::op::Op;
 use crate::environment;
 use crate::lease::{Expiry, LeaseId, check_ttl};
@@ -38,9 +39,11 @@ pub(super) enum TxnKind {
     Surpass(i64),
     /// Starts a session whose id follows from its place in the log. Format 1 lacks this.
     OpenPlaced(Password, Duration),
-    /// From format 2: gives an attachment the digest identities that have these ids, for all its
-    /// later batches.
+    /// From format 2: gives an attachment these authenticated identities, each `scheme:id`, for all
+    /// its later batches.
     Identify(Attachment, Vec<String>),
+    /// From format 2: a step of an import.
+    Import(Step),
 }
 
 /// Requests of one caller, which take effect in order, each one whole or not at all.
@@ -54,6 +57,10 @@ pub(super) struct RequestBatch {
     pub(super) time: i64,
     /// The steps of each.
     pub(super) requests: Vec<SmallVec<[Op; 1]>>,
+    /// Set if an ACL in it names a `sasl` or `x509` identity. Format 1 lacks this and refused those,
+    /// so its requests must be refused again when they are replayed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) principals: bool,
 }
 
 /// Milliseconds since 1970. They stamp nodes and end TTL nodes, and decide nothing else.
@@ -96,6 +103,7 @@ impl Txn {
         ids: Vec<Identity>,
         steps: SmallVec<[Op; 1]>,
     ) -> Self {
-        Self(TxnKind::Batch(RequestBatch { by, ids, time: wall_clock(), requests: vec![steps] }))
+        let (time, principals) = (wall_clock(), steps.iter().any(Op::names_principal));
+        Self(TxnKind::Batch(RequestBatch { by, ids, time, requests: vec![steps], principals }))
     }
 }

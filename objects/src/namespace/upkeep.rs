@@ -11,7 +11,7 @@ use super::txn::{Txn, TxnKind, wall_clock};
 use super::{Error, Namespace, NamespaceView, Nodes};
 use crate::lease::{LeaseId, expire_after, is_transient};
 
-/// A sweep takes no more paths once they have this many bytes. The rest follow at once.
+/// The bytes of a sweep's paths, unless it has only one. The rest follow at once.
 const SWEEP_BYTES: usize = 64 << 10;
 
 type HeardWithin<'a> = &'a (dyn Fn(&NamespaceView, LeaseId) -> Option<Duration> + Sync);
@@ -88,11 +88,11 @@ impl Namespace {
 fn first_due(nodes: &Nodes, time: i64) -> Vec<String> {
     let (mut paths, mut bytes) = (Vec::new(), 0);
     for path in nodes.due_at(time.cast_unsigned()) {
-        paths.push(path.to_owned());
         bytes += path.len();
-        if bytes >= SWEEP_BYTES {
+        if bytes > SWEEP_BYTES && !paths.is_empty() {
             break;
         }
+        paths.push(path.to_owned());
     }
     paths
 }

@@ -9,12 +9,13 @@ use smallvec::SmallVec;
 use super::attachment::{Attachment, Password, grace};
 use super::edit::{Acls, Edit};
 use super::effect::{Effect, RequestResult, TxnResult};
+use super::import::{Staged, Step};
 use super::txn::{RequestBatch, Txn, TxnKind};
 use super::{Identity, Nodes, Op, Refusal, conflict};
 use crate::lease::{Expiry, LeaseId, Leased, Leases};
 
 /// Leaves room for more changes than any log will hold.
-const HIGHEST_START: i64 = 1 << 62;
+pub(super) const HIGHEST_START: i64 = 1 << 62;
 /// A restore leaves a gap in the offsets that is wider than this, and than the number of changes
 /// that were lost. The zxid leaps with it, so that none is given twice.
 const LEAP: u64 = 1 << 32;
@@ -22,20 +23,42 @@ const LEAP: u64 = 1 << 32;
 /// What a namespace knows of a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionRecord {
-    password: Password,
-    timeout: Duration,
+    pub(super) password: Password,
+    pub(super) timeout: Duration,
     /// The number of its latest attachment.
-    attachment: u64,
+    pub(super) attachment: u64,
+    /// From format 2: the zxid of the last import that replaced nodes while it stood.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) replaced_at: Option<i64>,
+}
+
+impl SessionRecord {
+    pub(super) fn new(password: Password, timeout: Duration) -> Self {
+        Self { password, timeout, attachment: 0, replaced_at: None }
+    }
+
+    /// The timeout that it was opened with.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Whether this lets it be attached.
+    pub fn has_password(&self, password: &Password) -> bool {
+        self.password == *password
+    }
 }
 
 /// The view of a [`Namespace`](super::Namespace): its nodes, its sessions and its zxid.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NamespaceView {
-    nodes: Nodes,
-    sessions: Leases<SessionRecord>,
-    zxid: i64,
+    pub(super) nodes: Nodes,
+    pub(super) sessions: Leases<SessionRecord>,
+    pub(super) zxid: i64,
     /// The offset of the last update.
     offset: u64,
+    /// From format 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) staged: Option<Box<Staged>>,
 }
 
 impl NamespaceView {
@@ -55,15 +78,19 @@ impl NamespaceView {
         if record.attachment == number { Ok(()) } else { Err(Refusal::SessionMoved) }
     }
 
-    fn answer(&mut self, RequestBatch { by, mut ids, time, requests }: RequestBatch) -> TxnResult {
+    fn answer(&mut self, batch: RequestBatch) -> TxnResult {
+        let RequestBatch { by, mut ids, time, requests, principals } = batch;
         let admitted = by.map_or(Ok(()), |by| self.admits(by)).map_err(|why| (0, why));
         let session = by.map(|Attachment(session, _)| session);
         let listed = by.and_then(|by| self.nodes.digests.creator(by));
-        let creator = listed.filter(|_| !ids.iter().any(Identity::is_digest));
+        let creator = listed.filter(|_| !ids.iter().any(Identity::is_authenticated));
         ids.extend(listed.into_iter().flat_map(|listed| self.nodes.digests.identities(listed)));
         let acls = &Acls::default();
         let answer = |steps: SmallVec<[Op; 1]>| {
             let result = admitted.and_then(|()| {
+                if !principals && let Some(step) = steps.iter().position(Op::names_principal) {
+                    return Err((step, Refusal::InvalidAcl));
+                }
                 let before = (steps.len() > 1).then(|| self.nodes.clone());
                 let (nodes, zxid) = (&mut self.nodes, self.zxid + 1);
                 let mut edit = Edit { nodes, session, caller: &ids, creator, zxid, time, acls };
@@ -83,15 +110,16 @@ impl NamespaceView {
     }
 
     fn attach(&mut self, session: LeaseId, password: Password) -> Option<TxnResult> {
-        self.sessions.get(session).filter(|record| record.password == password)?;
+        self.sessions.get(session).filter(|record| record.has_password(&password))?;
         let record = self.sessions.renew(session)?;
         self.nodes.digests.release(Attachment(session, record.attachment));
         record.attachment += 1;
         Some(TxnResult::Attached(Attachment(session, record.attachment), record.timeout))
     }
 
-    /// Deletes, in one change, the nodes of sessions that have just ended.
+    /// Deletes, in one change, the nodes of sessions that have just ended, and what one has staged.
     fn delete_ephemerals(&mut self, sessions: Vec<LeaseId>) -> TxnResult {
+        self.staged.take_if(|staged| sessions.contains(&staged.session));
         let owned = sessions.iter().flat_map(|session| self.nodes.owned_by(*session));
         let effects = self.delete(owned.map(String::from).collect());
         TxnResult::Ended(sessions, effects)
@@ -108,6 +136,7 @@ impl NamespaceView {
 
 impl Object for NamespaceView {
     const KIND: &str = "namespace";
+    const READS_BACK: bool = true;
     const CREATION: Class = Class::Frees;
     type Update = Txn;
     type Output = TxnResult;
@@ -125,9 +154,7 @@ impl Object for NamespaceView {
             }
             TxnKind::Open(password, timeout) => {
                 self.zxid += 1;
-                let session = self
-                    .sessions
-                    .grant(timeout, SessionRecord { password, timeout, attachment: 0 });
+                let session = self.sessions.grant(timeout, SessionRecord::new(password, timeout));
                 TxnResult::Attached(Attachment(session, 0), timeout)
             }
             TxnKind::Attach(session, password) => {
@@ -168,6 +195,7 @@ impl Object for NamespaceView {
                 }
                 TxnResult::Nothing
             }
+            TxnKind::Import(step) => self.import(step, place),
         }
     }
 
@@ -180,12 +208,14 @@ impl Object for NamespaceView {
         let adds = |op: &Op| !matches!(op, Op::Delete { .. } | Op::Check { .. });
         match update {
             TxnKind::Batch(batch) if batch.requests.iter().flatten().any(adds) => Class::Adds,
+            TxnKind::Import(Step::Stage(..)) => Class::Adds,
             _ => Class::Frees,
         }
     }
 
     fn weight(&self) -> Option<u64> {
-        Some(self.nodes.weight() + self.sessions.weight())
+        let staged = self.staged.as_deref().map_or(0, Staged::weight);
+        Some(self.nodes.weight() + self.sessions.weight() + staged)
     }
 }
 

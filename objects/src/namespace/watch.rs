@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use milonga_runtime::Subscription;
 
+use super::effect::TxnResult;
 use super::{Action, Effect, Error, Namespace, NamespaceView, Nodes, Rights, path};
 
 /// How far below its path a [`Watch`] reaches.
@@ -54,8 +55,12 @@ impl Watch {
             if let Some(effect) = self.ready.pop_front() {
                 return Ok(effect);
             }
-            let output = self.updates.next().await?.output;
-            self.ready = output.effects().filter(|effect| self.covers(effect)).cloned().collect();
+            self.ready = match self.updates.next().await?.output {
+                TxnResult::Imported(import) => {
+                    import.effects().filter(|it| self.covers(it)).collect()
+                }
+                output => output.effects().filter(|it| self.covers(it)).cloned().collect(),
+            };
         }
     }
 
