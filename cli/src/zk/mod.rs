@@ -1,6 +1,9 @@
 //! `milonga zk`.
 
+mod export;
 mod import;
+mod moving;
+mod security;
 mod serve;
 
 use std::sync::Once;
@@ -36,15 +39,19 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Copy a subtree from a running ZooKeeper, with its data, ACLs, versions and sequence counters
+    /// Bring a tree in from a ZooKeeper server's files, or from a running ensemble, all or nothing
     ///
-    /// Ephemeral nodes are left out. Stop the subtree's writers first: the copy is not a snapshot.
+    /// The files have everything, sessions too, so clients carry on. A running ensemble shows neither
+    /// its sessions nor which nodes are containers or have a TTL, and its copy is not a snapshot.
     Import(import::Args),
+    /// Write the namespace as a snapshot from which ZooKeeper starts
+    Export(export::Args),
 }
 
 pub(crate) fn run(Args { command, target, namespace, serve }: Args) -> Result<(), Error> {
     match command {
         Some(Command::Import(args)) => import::run(args, &target.resolve()?, &namespace),
+        Some(Command::Export(args)) => export::run(args, &target.resolve()?, &namespace),
         None => serve::run(serve, &target, &namespace).map_err(Error::of_server),
     }
 }
