@@ -52,8 +52,8 @@ pub use load::{
 pub use meter::{Cost, ServerCpu};
 pub use platform::{Platform, PlatformKind, PlatformSetup, PrivateNetwork, install_over_ssh};
 pub use profile::Profile;
-pub use report::{BenchReport, ClusterSetup, HostInfo, RunSetup, ServerSetup};
-pub use saved::{Comparison, Difference, Measure, Run};
+pub use report::{BenchReport, ClusterSetup, GivenCluster, HostInfo, RunSetup, ServerSetup};
+pub use saved::{Comparison, Difference, Measure, Run, RunOutcome};
 pub use search::{Attained, Search, SearchResults, Slo, SweepRun};
 pub use subcommands::BenchArgs;
 pub use testbed::Testbed;

@@ -1,16 +1,16 @@
 //! The cluster that a workload runs against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
 use milonga_local::{ClusterOptions, Endpoint, LocalCluster, Machine, wait_for};
 use milonga_protocol::transport::Socket;
-use milonga_protocol::wire::{Layout, Space, SpaceOp, UnitId, UnitStatus};
+use milonga_protocol::wire::{Layout, Space, SpaceOp, Status, UnitId, UnitStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, ExtraConnections, Platform, Result};
+use crate::{Error, ExtraConnections, GivenCluster, Platform, Result};
 
 /// Long enough for a failover, so that a run can span one.
 const EPOCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -20,6 +20,7 @@ pub struct Testbed {
     pub(crate) endpoint: Endpoint,
     pub(crate) owned: Option<LocalCluster>,
     platform: Option<Platform>,
+    pub(crate) given: Option<GivenCluster>,
     pub(crate) stop: CancellationToken,
     pub(crate) extra_connections: ExtraConnections,
     /// They are only held. The lock lets threads share the testbed.
@@ -46,10 +47,29 @@ impl Testbed {
             endpoint,
             owned: None,
             platform: None,
+            given: None,
             stop,
             extra_connections: ExtraConnections::default(),
             _extra_sockets: Mutex::default(),
         }
+    }
+
+    /// This testbed, with what its reports say of a cluster that was given.
+    pub(crate) async fn surveyed(self) -> Result<Self> {
+        let layout = self.layout().await?;
+        let open = layout.extents.last().map_or(&[][..], |extent| &extent.chains);
+        let units = open.iter().flat_map(|chain| &chain.units);
+        let nodes = BTreeSet::from_iter(units.filter_map(|id| Some(&layout.member(*id)?.node)));
+        let versions = self.node_statuses(&layout).await.into_iter().map(|status| status.version);
+        let given = GivenCluster {
+            name: self.endpoint.name.clone(),
+            sequencer: layout.sequencer.as_ref().map(|sequencer| sequencer.address.to_string()),
+            nodes: nodes.len(),
+            chains: open.len(),
+            copies: open.iter().map(|chain| chain.units.len()).min().unwrap_or(0),
+            versions: BTreeSet::from_iter(versions).into_iter().collect(),
+        };
+        Ok(Self { given: Some(given), ..self })
     }
 
     /// This testbed, with extra connections to each of its servers for as long as it lasts.
@@ -98,10 +118,13 @@ impl Testbed {
     }
 
     /// The state of each unit that is in a chain of `layout` and answers.
-    pub(crate) fn units<'a>(
-        &'a self,
-        layout: &'a Layout,
-    ) -> LocalBoxFuture<'a, BTreeMap<UnitId, UnitStatus>> {
+    pub(crate) async fn units(&self, layout: &Layout) -> BTreeMap<UnitId, UnitStatus> {
+        let statuses = self.node_statuses(layout).await.into_iter();
+        statuses.flat_map(|status| status.units).map(|unit| (unit.id, unit)).collect()
+    }
+
+    /// The same for their nodes.
+    fn node_statuses<'a>(&'a self, layout: &'a Layout) -> LocalBoxFuture<'a, Vec<Status>> {
         Box::pin(async move {
             let holders = layout.shares().flat_map(|share| share.chain.holders());
             let mut nodes: Vec<_> =
@@ -110,8 +133,7 @@ impl Testbed {
             nodes.dedup();
             let dialer = self.endpoint.dialer();
             let ask = async |node: &_| dialer.peer(Clone::clone(node)).status().await;
-            let statuses = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten();
-            statuses.flat_map(|status| status.units).map(|unit| (unit.id, unit)).collect()
+            join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().collect()
         })
     }
 

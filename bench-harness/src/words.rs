@@ -1,8 +1,11 @@
 //! Numbers, as reports print them.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use indicatif::HumanCount;
+
+/// Later than any clock says, in seconds since 1970.
+pub(crate) const END_OF_TIME: f64 = 1e11;
 
 /// As in "1,234,567".
 pub fn grouped(number: u64) -> String {
@@ -45,6 +48,22 @@ pub fn seconds(seconds: f64) -> String {
         micros @ ..999_500.0 => three_digits(micros / 1e3) + " ms",
         _ => three_digits(seconds) + " s",
     }
+}
+
+/// With its control characters spelt out, so that it cannot steer a terminal or break an SVG.
+pub(crate) fn printable(text: &str) -> String {
+    let spell = |letter: char| match letter.is_control() {
+        true => letter.escape_default().to_string(),
+        false => letter.to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// As in "2026-03-01 14:05:09 UTC", from seconds since 1970. Zero stands for an unknown time.
+pub(crate) fn date(seconds: f64) -> Option<String> {
+    let time = (1.0..END_OF_TIME).contains(&seconds).then(|| Duration::from_secs_f64(seconds))?;
+    let text = humantime::format_rfc3339_seconds(UNIX_EPOCH + time).to_string();
+    Some(text.replace('T', " ").replace('Z', " UTC"))
 }
 
 fn three_digits(value: f64) -> String {

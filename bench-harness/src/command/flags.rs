@@ -173,6 +173,6 @@ impl ClusterFlags {
     pub(crate) async fn testbed(&self, context: &BenchContext, room: u64) -> Result<Testbed> {
         let Some(cluster) = &self.cluster else { return self.temporary.start(context, room).await };
         let endpoint = context.frontend.connect(cluster, self.tls.clone()).await?;
-        Ok(Testbed::given(endpoint, context.stop.clone()))
+        Testbed::given(endpoint, context.stop.clone()).surveyed().await
     }
 }

@@ -7,7 +7,8 @@ use milonga_local::Doing;
 use serde::Serialize;
 
 use crate::report::text;
-use crate::{BenchReport, Result, Run, SearchResults};
+use crate::words::printable;
+use crate::{BenchReport, Result, Run, RunOutcome, SearchResults};
 
 /// What a benchmark has to say at its end. It is printed even if it could not be saved.
 pub struct Printout {
@@ -33,6 +34,7 @@ pub enum Conclusion {
 
 impl Printout {
     pub(crate) fn new(results: Option<String>, warnings: Vec<String>) -> Self {
+        let warnings = warnings.iter().map(|warning| printable(warning)).collect();
         Self { results, warnings, saved: Ok(()), conclusion: Conclusion::Done }
     }
 
@@ -68,12 +70,13 @@ impl PrintFlags {
 
     /// Saves a workload's report, and the search that it came from.
     pub(crate) fn publish(&self, report: BenchReport, findings: SearchResults) -> Printout {
-        let (text, run) = (text::render(&report, &findings), Run::new(&report, findings));
-        let conclusion = match (report.failure, &run.findings.slo) {
+        let run = Run::new(&report, findings);
+        let conclusion = match (report.failure, run.outcome) {
             (Some(why), _) => Conclusion::Failed(why),
-            (None, Some(slo)) if slo.rate.is_none() => Conclusion::TargetMissed,
+            (None, RunOutcome::TargetMissed) => Conclusion::TargetMissed,
             (None, _) => Conclusion::Done,
         };
+        let text = text::render(&run);
         Printout { conclusion, ..self.emit(&run, text, &run.warnings, |out| run.save(out)) }
     }
 
@@ -88,7 +91,11 @@ impl PrintFlags {
         Printout { saved: self.save(save), ..Printout::of(self.json, json, text, warnings.into()) }
     }
 
-    pub(crate) fn save(&self, save: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        self.out.as_deref().map_or(Ok(()), save)
+    pub(crate) fn directory(&self) -> Option<&Path> {
+        self.out.as_deref()
+    }
+
+    fn save(&self, save: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        self.directory().map_or(Ok(()), save)
     }
 }

@@ -1,10 +1,11 @@
 //! Where a value goes along one side of a chart, and which values are marked.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::words;
 
@@ -12,9 +13,11 @@ use crate::words;
 const MAX_TICKS: usize = 8;
 /// Keeps the outermost point off the edge.
 const MARGIN: f64 = 1.08;
+/// No count of calls has more digits.
+const MAX_NINES: f64 = 20.0;
 
 /// What an axis's numbers are.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum AxisUnit {
     Count,
@@ -25,7 +28,7 @@ pub(crate) enum AxisUnit {
     Nines,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scale {
     /// From zero.
@@ -35,9 +38,9 @@ pub(crate) enum Scale {
     Steps,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Axis {
-    pub(crate) label: &'static str,
+    pub(crate) label: Cow<'static, str>,
     pub(crate) unit: AxisUnit,
     pub(crate) scale: Scale,
 }
@@ -67,15 +70,15 @@ impl AxisUnit {
 
 impl Axis {
     pub(crate) const fn linear(label: &'static str, unit: AxisUnit) -> Self {
-        Self { label, unit, scale: Scale::Linear }
+        Self { label: Cow::Borrowed(label), unit, scale: Scale::Linear }
     }
 
     pub(crate) const fn log(label: &'static str, unit: AxisUnit) -> Self {
-        Self { label, unit, scale: Scale::Log }
+        Self { label: Cow::Borrowed(label), unit, scale: Scale::Log }
     }
 
     pub(crate) const fn steps(label: &'static str, unit: AxisUnit) -> Self {
-        Self { label, unit, scale: Scale::Steps }
+        Self { label: Cow::Borrowed(label), unit, scale: Scale::Steps }
     }
 
     pub(super) fn can_show(&self, value: f64) -> bool {
@@ -90,7 +93,8 @@ impl Axis {
             .map(|end| end.copied().filter(|it| *it >= 1e-12).unwrap_or(1.0));
         let (ticks, range) = match (self.scale, self.unit) {
             (Scale::Linear, AxisUnit::Nines) => {
-                ((0..=most.ceil() as u32).map(f64::from).collect(), 0.0..most.ceil())
+                let most = most.ceil().min(MAX_NINES);
+                ((0..=most as u32).map(f64::from).collect(), 0.0..most)
             }
             (Scale::Linear, _) => {
                 let range = 0.0..most * MARGIN;
@@ -100,8 +104,9 @@ impl Axis {
                 let ticks = Some(round_numbers(&[1.0, 2.0, 5.0], least, most))
                     .filter(|it| it.len() <= MAX_TICKS)
                     .unwrap_or_else(|| round_numbers(&[1.0], least, most));
-                let range = ticks[0] / MARGIN..ticks[ticks.len() - 1] * MARGIN;
-                (ticks, range)
+                let (first, last) = (ticks[0], ticks[ticks.len() - 1]);
+                let margin = (last / first).powf((MARGIN - 1.0) / 2.0);
+                (ticks, first / margin..last * margin)
             }
             (Scale::Steps, _) => {
                 if values.len() < 2 {
@@ -110,7 +115,7 @@ impl Axis {
                 (values, 0.0..most)
             }
         };
-        FittedAxis { axis: *self, range, ticks }
+        FittedAxis { axis: self.clone(), range, ticks }
     }
 }
 
@@ -202,7 +207,7 @@ mod tests {
                 &[f64::NAN, -1.0, f64::INFINITY],
                 &[1e-12, 9e17],
             ] {
-                assert!(marks(axis, values).len() >= 2, "{axis:?} of {values:?}");
+                assert!(marks(axis.clone(), values).len() >= 2, "{axis:?} of {values:?}");
             }
         }
     }

@@ -5,9 +5,10 @@ use std::io;
 use plotters::coord::Shift;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::axis::Axis;
+use crate::words::printable;
 
 const WIDTH: i32 = 560;
 const PLOT_HEIGHT: i32 = 336;
@@ -29,13 +30,16 @@ const GRID: RGBColor = RGBColor(0xe4, 0xe4, 0xe4);
 const DASHES: [(i32, i32); 3] = [(7, 4), (2, 3), (14, 4)];
 /// A line with more points than this gets no dots.
 const MAX_DOTS: usize = 24;
+/// The letters that fit across a chart, and in one column of its legend.
+const LABEL_LETTERS: usize = 84;
+const LEGEND_LETTERS: usize = 36;
 
 pub(crate) type Point = (f64, f64);
 type Pixel = (i32, i32);
 type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Chart {
     pub(crate) title: String,
     /// What it ran on. It is drawn, so that a copy of the picture still says so.
@@ -47,14 +51,21 @@ pub(crate) struct Chart {
 }
 
 /// Measurements, joined in order. A point that cannot be shown breaks the line.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Series {
     name: String,
+    #[serde(deserialize_with = "points")]
     points: Vec<Point>,
 }
 
+/// JSON has null for a number that is not finite.
+fn points<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Point>, D::Error> {
+    let points = Vec::<[Option<f64>; 2]>::deserialize(from)?.into_iter();
+    Ok(points.map(|point| point.map(|it| it.unwrap_or(f64::NAN)).into()).collect())
+}
+
 /// Something to hold them against: a point, or with one coordinate a line across the chart.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Reference {
     name: String,
     x: Option<f64>,
@@ -116,11 +127,11 @@ impl Chart {
         let font = (FONT, 15).into_font().color(&INK);
         canvas.fill(&WHITE)?;
         canvas.draw_text(
-            &self.title,
+            &printable(&self.title),
             &(FONT, 17, FontStyle::Bold, &INK).into_text_style(&canvas),
             (12, 10),
         )?;
-        canvas.draw_text(&self.label, &font.color(&GREY), (12, 28))?;
+        canvas.draw_text(&fitted(&self.label, LABEL_LETTERS), &font.color(&GREY), (12, 28))?;
 
         let points = self.series.iter().flat_map(|it| &it.points).filter(|it| self.can_show(**it));
         let references = self.references.iter();
@@ -135,8 +146,8 @@ impl Chart {
             .y_label_area_size(70)
             .build_cartesian_2d(x, y)?;
         plot.configure_mesh()
-            .x_desc(self.x.label)
-            .y_desc(self.y.label)
+            .x_desc(printable(&self.x.label))
+            .y_desc(printable(&self.y.label))
             .label_style(font.clone())
             .axis_style(GREY)
             .bold_line_style(GRID)
@@ -150,7 +161,9 @@ impl Chart {
             let (x, y) =
                 (20 + entries % 2 * WIDTH / 2, PLOT_HEIGHT + LEGEND_ROW * (1 + entries / 2));
             entries += 1;
-            canvas.draw_text(name, &font, (x + 29, y - 5)).map(|()| [(x, y), (x + 22, y)])
+            canvas
+                .draw_text(&fitted(name, LEGEND_LETTERS), &font, (x + 29, y - 5))
+                .map(|()| [(x, y), (x + 22, y)])
         };
         for (Series { name, points }, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
             canvas.draw(&PathElement::new(legend(name)?, colour.stroke_width(4)))?;
@@ -185,6 +198,15 @@ impl Chart {
     }
 }
 
+/// Without its middle if it is too long, since paths differ at either end.
+fn fitted(text: &str, room: usize) -> String {
+    let mut letters = Vec::from_iter(printable(text).chars());
+    if letters.len() > room {
+        letters.splice(room / 3..letters.len() + room / 3 + 1 - room, ['…']);
+    }
+    String::from_iter(letters)
+}
+
 fn marker(canvas: &Canvas, at: Pixel, nth: usize) -> Drawn {
     match nth % 3 {
         0 => canvas.draw(&Circle::new(at, 6, INK.stroke_width(2))),
@@ -212,9 +234,18 @@ mod tests {
     }
 
     #[test]
+    fn a_long_name_keeps_both_its_ends() {
+        assert_eq!(
+            [9, 12].map(|room| fitted("runs/é\tlast", room)),
+            [r"run…tlast", r"runs/é\tlast"]
+        );
+    }
+
+    #[test]
     fn a_point_that_cannot_be_shown_breaks_its_line() {
         let lines = |middle| {
-            let svg = chart("").line("", [(1.0, 1.0), (2.0, middle), (3.0, 1.0)]).svg();
+            let drawn = chart("").line("", [(1.0, 1.0), (2.0, middle), (3.0, 1.0)]);
+            let svg = Chart::deserialize(serde_json::json!(drawn)).unwrap().svg();
             svg.matches(r##"stroke="#0072B2" stroke-width="2""##).count()
         };
         assert_eq!([1.0, 0.0, f64::NAN].map(lines), [1, 2, 2]);

@@ -1,7 +1,6 @@
 //! The points of the charts that any run has.
 
 use super::{Axis, AxisUnit, Point};
-use crate::latency::Percentiles;
 use crate::{Latency, Summary, SweepRun};
 
 pub(crate) const TIME: Axis = Axis::linear("time since the warm-up", AxisUnit::Seconds);
@@ -30,8 +29,13 @@ pub(crate) fn over_time(summary: &Summary, figure: impl Fn(&Latency, f64) -> f64
     summary.timeline.slices().filter_map(point).collect()
 }
 
-/// One percentile against throughput, in the open loops of a sweep.
-pub(super) fn curve(sweep: &[SweepRun], percentile: impl Fn(&Percentiles) -> f64) -> Vec<Point> {
+/// For [`over_time`].
+pub(crate) fn rate(slice: &Latency, seconds: f64) -> f64 {
+    slice.count() as f64 / seconds
+}
+
+/// A latency in microseconds against throughput, in the open loops of a sweep.
+pub(super) fn curve(sweep: &[SweepRun], micros: impl Fn(&SweepRun) -> Option<f64>) -> Vec<Point> {
     let open = sweep.iter().filter(|trial| trial.rate.is_some());
-    open.map(|trial| (trial.ops_per_s, percentile(&trial.latency_us) / 1e6)).collect()
+    open.filter_map(|trial| Some((trial.ops_per_s, micros(trial)? / 1e6))).collect()
 }

@@ -1,7 +1,7 @@
 //! The calls of a measured interval. The field names are the JSON's.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,16 @@ impl CallStep {
     /// Its name, as in JSON.
     pub fn name(self) -> &'static str {
         ["queue", "token", "head", "tail"][self as usize]
+    }
+
+    /// What it times, for a report's reader.
+    pub(crate) fn meaning(self) -> &'static str {
+        match self {
+            Self::Queue => "the wait from when it was due until it was made",
+            Self::Token => "the wait for its offset",
+            Self::Head => "the write to the first unit of its chain",
+            Self::Tail => "the rest, until every copy is durable",
+        }
     }
 }
 
@@ -85,6 +95,21 @@ pub struct GeneratorSummary {
 }
 
 impl Summary {
+    /// Of an interval that was one call.
+    pub(crate) fn of_one_call(start: SystemTime, took: Duration) -> Self {
+        let (mut timeline, duration_s) = (Timeline::default(), took.as_secs_f64());
+        timeline.record(took, took, 1);
+        Self {
+            ops: 1,
+            ops_per_s: ratio(1.0, duration_s).unwrap_or(0.0),
+            duration_s,
+            started_at_s: start.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
+            latency_us: timeline.total(),
+            timeline,
+            ..Self::default()
+        }
+    }
+
     /// Whether an open loop sent its calls. A few are always just falling due when a run ends.
     pub fn kept_up(&self) -> bool {
         self.backlog <= 1 + self.ops / 100

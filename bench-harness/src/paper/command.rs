@@ -1,18 +1,23 @@
 //! `milonga bench paper`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use super::experiments::{self, Procedure};
-use super::{Study, page};
+use super::runner::Runner;
+use super::{Study, files};
 use crate::command::{BenchContext, Benchmark, PlatformFlags, PrintFlags};
 use crate::distributed::JobKind;
-use crate::saved::{pretty, write};
+use crate::words::printable;
 use crate::{Conclusion, Printout, Progress, Result};
+
+/// What an entry of four transactions costs the host, in plain appends.
+const CPU_PER_ENTRY: f64 = 2.0;
 
 #[derive(clap::Args)]
 #[command(after_help = list())]
 #[command(mut_arg("out", |out| out.default_value("report")
-    .help("Write report.html, results.json and each chart's SVG to this directory")))]
+    .help("Write report.html, results.json, each chart's SVG and each run's .hlog to this directory")))]
 pub(crate) struct PaperFlags {
     /// The figures to measure; 8 and 10 stand for all their parts [default: all]
     #[arg(value_name = "FIGURE", value_delimiter = ',')]
@@ -20,6 +25,9 @@ pub(crate) struct PaperFlags {
     /// Make fewer and shorter runs
     #[arg(long)]
     quick: bool,
+    /// Keep the figures that --out already has, and add those that it lacks [default: start afresh]
+    #[arg(long)]
+    resume: bool,
     /// Put the clusters under this directory, which is on the disk to be measured
     /// [default: the first of $TMPDIR, /var/tmp and . that is not a tmpfs]
     #[arg(long)]
@@ -43,20 +51,39 @@ impl Benchmark for PaperFlags {
     async fn run(&self, context: &BenchContext) -> Result<Printout> {
         let (chosen, platform) = (experiments::select(&self.figures)?, self.platform.open()?);
         self.print.prepare()?;
+        let out = self.print.directory().expect("it has a default");
         let options = self.platform.options(context, self.dir.clone());
-        let (mut study, progress) =
-            (Study::new(&platform, options, self.quick), Progress::default());
-        for (number, procedure) in (1..).zip(&chosen) {
-            let title = format!("[{number}/{}] {}", chosen.len(), procedure.experiment.id);
-            let figure =
-                context.showing(&title, &progress, Box::pin(study.run(procedure, &progress))).await;
+        let (platform, progress) = (platform.for_heavier_load(CPU_PER_ENTRY), Progress::default());
+        let study = Study::new(&platform, self.quick);
+        let mut study = if self.resume { study.resume(out)? } else { study };
+        study.begin(chosen.iter().map(|procedure| procedure.experiment));
+        for (number, Procedure { experiment, run }) in (1..).zip(chosen.iter().copied()) {
+            let title = format!("[{number}/{}] {}", chosen.len(), experiment.id);
+            if let Some(figure) = study.figure(experiment) {
+                context.note(&format!("{title}: {figure}, as measured before"));
+                continue;
+            }
+            let start = Instant::now();
+            let mut runner = Runner::new(
+                experiment,
+                platform.clone(),
+                options.clone(),
+                self.quick,
+                progress.clone(),
+            );
+            // If it cannot be measured, its verdict says so, and the others can still be.
+            let ended = context.showing(&title, &progress, run(&mut runner)).await;
+            let warnings = std::mem::take(&mut runner.warnings);
+            let figure = runner.conclude(ended, start.elapsed());
             context.note(&format!("{title}: {figure}, in {:.0} s", figure.took_s));
             // So that an interrupted study leaves what it has.
-            self.print.save(|out| save(&study, out))?;
+            figure.save(out)?;
+            study.add(figure, warnings);
+            study.save(out)?;
         }
         let printout = self.print.emit(&study, text(&study), &study.warnings, |out| {
-            context.note(&format!("the report is {}", out.join("report.html").display()));
-            Ok(())
+            context.note(&format!("the report is {}", out.join(files::REPORT).display()));
+            study.save(out)
         });
         let failure = study.figures.iter().find_map(|figure| {
             let (id, why) = (figure.experiment.id, figure.error.as_ref()?);
@@ -69,22 +96,11 @@ impl Benchmark for PaperFlags {
     }
 }
 
-/// Writes `report.html`, `results.json` and each chart's SVG into a directory that exists.
-fn save(study: &Study, directory: &Path) -> Result<()> {
-    for figure in &study.figures {
-        for (number, chart) in (1..).zip(&figure.charts) {
-            let name = format!("{}.{number}.svg", figure.experiment.id);
-            write(directory, &name, chart.svg().as_bytes())?;
-        }
-    }
-    write(directory, "results.json", pretty(study).as_bytes())?;
-    write(directory, "report.html", page::render(study).as_bytes())
-}
-
 fn text(study: &Study) -> String {
     let mut lines = Vec::new();
     for figure in &study.figures {
-        lines.push(format!("\n{}  {}: {figure}", figure.experiment.id, figure.experiment.title));
+        lines.push(String::new());
+        lines.push(format!("{}  {}: {figure}", figure.experiment.id, figure.experiment.title));
         lines.extend((!figure.label.is_empty()).then(|| format!("  on {}", figure.label)));
         lines.extend(figure.error.iter().chain(&figure.caveat).map(|note| format!("  {note}")));
         for claim in &figure.claims {
@@ -97,5 +113,6 @@ fn text(study: &Study) -> String {
             );
         }
     }
-    lines.join("\n").trim_start().into()
+    let figures = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n");
+    format!("{}\n\n{}\n{figures}", study.answer(), study.description())
 }

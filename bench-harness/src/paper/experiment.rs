@@ -16,6 +16,11 @@ pub(super) struct Experiment {
 }
 
 impl Experiment {
+    /// The folder of its runs' histograms.
+    pub(super) fn folder(&self) -> String {
+        format!("{}.runs", self.id)
+    }
+
     /// Whether `name` stands for it, as `8` does for `8-left` and the rest.
     pub(super) fn answers_to(&self, name: &str) -> bool {
         let plain =

@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Experiment;
+use super::{Experiment, experiments};
 use crate::html::Chart;
+use crate::latency::hlog::NamedLog;
 use crate::{Limit, Percentiles};
 
 /// What an experiment found.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Figure {
     /// The experiment.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "experiments::by_id")]
     pub(super) experiment: &'static Experiment,
     /// What it ran on, and how the figures of its charts and claims are scaled.
     pub(super) label: String,
@@ -28,10 +29,13 @@ pub(super) struct Figure {
     pub(super) took_s: f64,
     pub(super) charts: Vec<Chart>,
     pub(super) runs: Vec<Sample>,
+    /// Each run's histograms, until they are saved.
+    #[serde(skip)]
+    pub(super) logs: Vec<NamedLog>,
 }
 
 /// Whether a figure has the shape that it should.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Verdict {
     /// Every claim holds.
@@ -45,7 +49,7 @@ pub(super) enum Verdict {
 }
 
 /// One statement about a figure's shape, and its test.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Claim {
     /// The statement, with the threshold that tests it.
     pub(super) claim: String,
@@ -58,7 +62,7 @@ pub(super) struct Claim {
 }
 
 /// One run, as it was measured: nothing in it is multiplied by the scale.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Sample {
     pub(super) series: String,
     pub(super) x: f64,
@@ -69,6 +73,8 @@ pub(super) struct Sample {
     pub(super) goodput: f64,
     pub(super) latency_us: Percentiles,
     pub(super) limit: Option<Limit>,
+    /// Its histograms' file, from the study's folder.
+    pub(super) hlog: String,
 }
 
 impl Sample {
@@ -190,6 +196,7 @@ mod tests {
                 goodput: 1.0,
                 latency_us,
                 limit: None,
+                hlog: String::new(),
             }
         };
         let curve = |rates: [f64; 4]| Curve {

@@ -7,6 +7,7 @@ mod command;
 mod experiment;
 mod experiments;
 mod figure;
+mod files;
 mod page;
 mod runner;
 mod study;

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::figure::Sample;
 use super::{Claim, Figure, Study, Verdict};
-use crate::html::{charts, folded, page, table};
+use crate::html::{charts, folded, labelled, page, table};
 use crate::saved::flatten;
 use crate::words::{compact, grouped, percent, seconds};
 
@@ -18,9 +18,13 @@ pub(super) fn render(study: &Study) -> String {
             html! { a href={ "#" (experiment.id) } { (experiment.id) } },
             html! { (experiment.title) },
             verdict(figure),
+            html! { (figure.error.as_deref().or(figure.caveat.as_deref()).unwrap_or("")) },
         ]
     });
     let body = html! {
+        (table(&["figure", "shows", "verdict", "to bear in mind"], overview))
+        h2 { "What was run" }
+        (labelled(&study.description()))
         p {
             "Milonga, in the experiments of " cite { "Tango: Distributed Data Structures over a Shared Log" }
             " (Balakrishnan et al., SOSP 2013). Black marks are the paper's figures. Each verdict comes from testing "
@@ -34,17 +38,20 @@ pub(super) fn render(study: &Study) -> String {
                 "chart shows what the links and drives allow. Each table of runs has the figures as measured."
             }
         }
-        @if study.quick { p { "This was a quick study, of few and short runs." } }
-        (table(&["figure", "shows", "verdict"], overview))
         @for figure in &study.figures { (section(figure)) }
         h2 { "Set-up" }
         (folded("The testbed, the profile and the host", table(&["field", "value"], facts.into_iter().map(<[_; 2]>::from))))
     };
-    page("milonga bench paper", &study.testbed.label, &study.warnings, body)
+    page("milonga bench paper", &study.testbed.label, &study.answer(), &study.warnings, body)
 }
 
 fn verdict(figure: &Figure) -> Markup {
-    html! { span class=(if figure.verdict == Verdict::Reproduced { "good" } else { "bad" }) { (figure) } }
+    let class = match figure.verdict {
+        Verdict::Reproduced => "good",
+        Verdict::Partly => "doubtful",
+        Verdict::NotReproduced | Verdict::Failed => "bad",
+    };
+    html! { span class=(class) { (figure) } }
 }
 
 fn section(figure: &Figure) -> Markup {
@@ -58,7 +65,7 @@ fn section(figure: &Figure) -> Markup {
             [run.latency_us.p50, run.latency_us.p99].map(|micros| seconds(micros / 1e6));
         let limit = run.limit.map_or(String::new(), |limit| limit.to_string());
         let [x, scale, rate] = [run.x, run.scale, run.ops_per_s].map(compact);
-        [
+        let cells = [
             run.series.clone(),
             x,
             scale,
@@ -68,10 +75,12 @@ fn section(figure: &Figure) -> Markup {
             percent(run.goodput),
             grouped(run.errors),
             limit,
-        ]
+        ];
+        let log = html! { a href={ "./" (run.hlog) } { ".hlog" } };
+        cells.map(|cell| html! { (cell) }).into_iter().chain([log])
     };
     let header =
-        ["series", "at", "scale", "calls/s", "p50", "p99", "goodput", "errors", "limited by"];
+        ["series", "at", "scale", "calls/s", "p50", "p99", "goodput", "errors", "limited by", ""];
     html! {
         h2 id=(experiment.id) { (experiment.id) ": " (experiment.title) }
         p { (experiment.method) }

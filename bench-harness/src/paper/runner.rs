@@ -10,6 +10,7 @@ use super::{Claim, Experiment, Figure, Verdict};
 use crate::command::SteadyWorkload;
 use crate::distributed::Driver;
 use crate::html::Chart;
+use crate::latency::hlog::{self, NamedLog};
 use crate::report::testbed_warnings;
 use crate::{Load, Platform, PlatformKind, Progress, Result, Summary, Testbed, Timing};
 
@@ -34,6 +35,7 @@ pub(super) enum Speed {
 }
 
 pub(super) struct Runner {
+    experiment: &'static Experiment,
     options: ClusterOptions,
     quick: bool,
     progress: Progress,
@@ -44,18 +46,21 @@ pub(super) struct Runner {
     charts: Vec<Chart>,
     claims: Vec<Claim>,
     runs: Vec<Sample>,
+    logs: Vec<NamedLog>,
     pub(super) warnings: Vec<String>,
 }
 
 impl Runner {
     pub(super) fn new(
+        experiment: &'static Experiment,
         scaled: Platform,
         options: ClusterOptions,
         quick: bool,
         progress: Progress,
     ) -> Self {
-        let (charts, claims, runs, warnings) = Default::default();
+        let (charts, claims, runs, logs, warnings) = Default::default();
         Self {
+            experiment,
             platform: scaled.clone(),
             scaled,
             options,
@@ -64,6 +69,7 @@ impl Runner {
             charts,
             claims,
             runs,
+            logs,
             warnings,
         }
     }
@@ -162,8 +168,15 @@ impl Runner {
         let (goodput, latency_us) =
             (summary.goodput().unwrap_or(0.0), (&summary.latency_us).into());
         let (series, scale) = (curve.name.clone(), self.scale());
+        let words = series.split(|letter: char| !letter.is_ascii_alphanumeric());
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+        let name = format!("{words}-at-{x}.hlog");
+        let (id, label) = (self.experiment.id, self.platform.label());
+        let title = format!("The calls of figure {id}, {series}, at {x}, as measured on {label}");
+        let hlog = format!("{}/{name}", self.experiment.folder());
+        self.logs.push(NamedLog { name, bytes: hlog::of_calls(&title, summary) });
         let sample =
-            Sample { series, x, scale, ops, ops_per_s, errors, goodput, latency_us, limit };
+            Sample { series, x, scale, ops, ops_per_s, errors, goodput, latency_us, limit, hlog };
         self.runs.push(sample.clone());
         curve.samples.push(sample);
     }
@@ -194,13 +207,10 @@ impl Runner {
         self.claims.push_mut(Claim { claim: claim.into(), holds, measured, why_not: Vec::new() })
     }
 
-    pub(super) fn conclude(
-        mut self,
-        experiment: &'static Experiment,
-        ended: Result<()>,
-        took: Duration,
-    ) -> Figure {
-        let (circumstances, caveat) = (self.circumstances(), self.cpu_bound());
+    pub(super) fn conclude(mut self, ended: Result<()>, took: Duration) -> Figure {
+        let (experiment, circumstances) = (self.experiment, self.circumstances());
+        let caveats = [self.cpu_bound(), self.failed_calls()].into_iter().flatten();
+        let caveat = caveats.reduce(|all, next| format!("{all} {next}"));
         for claim in self.claims.iter_mut().filter(|claim| !claim.holds) {
             claim.why_not.extend_from_slice(&circumstances);
             if claim.why_not.is_empty() {
@@ -212,7 +222,7 @@ impl Runner {
         let mut labels = Vec::from_iter(self.charts.iter().map(|chart| chart.label.clone()));
         labels.dedup();
         let label = labels.join(", then ");
-        let Self { charts, claims, runs, .. } = self;
+        let Self { charts, claims, runs, logs, .. } = self;
         let error = ended.err().map(|error| error.to_string());
         let verdict = if error.is_some() { Verdict::Failed } else { Verdict::of(&claims) };
         Figure {
@@ -225,6 +235,7 @@ impl Runner {
             took_s: took.as_secs_f64(),
             charts,
             runs,
+            logs,
         }
     }
 
@@ -239,6 +250,10 @@ impl Runner {
         Some(some + " the limit was a generator's CPU or its host's, not the cluster.")
     }
 
+    fn failed_calls(&self) -> Option<String> {
+        Some(self.among_runs(|run| run.errors > 0)? + " some calls failed.")
+    }
+
     /// What the runs themselves show to have been unlike the paper's.
     fn circumstances(&self) -> Vec<String> {
         let local = "On the local testbed all servers share one machine, and no link or drive is \
@@ -246,7 +261,7 @@ impl Runner {
         let all = [
             (self.platform.kind() == PlatformKind::Local).then(|| local.into()),
             self.cpu_bound(),
-            self.among_runs(|run| run.errors > 0).map(|some| some + " some calls failed."),
+            self.failed_calls(),
             self.among_runs(|run| run.ops < 1000)
                 .map(|some| some + " there were under 1,000 calls."),
         ];

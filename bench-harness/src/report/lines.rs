@@ -2,27 +2,39 @@
 
 use std::fmt;
 
-use crate::words::{counted, grouped, rounded, time};
+use crate::words::{counted, grouped, printable, rounded, time};
 use crate::{Latency, Summary};
 
 const BAR_WIDTH: u64 = 40;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct LabelledLines(Vec<String>);
+pub(crate) struct LabelledLines(Vec<Line>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Line {
+    Heading(String),
+    Labelled { label: String, text: String },
+}
 
 impl LabelledLines {
     pub(crate) fn add(&mut self, label: &str, text: impl AsRef<str>) {
-        self.0.push(format!("{label:<14}{}", text.as_ref()).trim_end().into());
+        self.0.push(Line::Labelled { label: label.into(), text: printable(text.as_ref()) });
     }
 
-    /// Adds a heading, after an empty line unless it is the first.
     pub(crate) fn add_heading(&mut self, heading: String) {
-        self.0.extend((!self.0.is_empty()).then(String::new));
-        self.0.push(heading);
+        self.0.push(Line::Heading(printable(&heading)));
     }
 
-    pub(super) fn append(&mut self, more: &Self) {
-        self.0.extend_from_slice(&more.0);
+    pub(crate) fn lines(&self) -> &[Line] {
+        &self.0
+    }
+
+    /// Each label, and its text.
+    pub(crate) fn labelled(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|line| match line {
+            Line::Labelled { label, text } => Some((&**label, &**text)),
+            Line::Heading(_) => None,
+        })
     }
 
     pub(crate) fn add_throughput(
@@ -37,6 +49,12 @@ impl LabelledLines {
         errors.extend(
             (summary.timeouts > 0).then(|| format!(" ({} timed out)", grouped(summary.timeouts))),
         );
+        errors.extend(
+            (summary.aborts > 0).then(|| format!(", {}", counted(summary.aborts, "abort"))),
+        );
+        errors.extend(
+            (summary.unsent > 0).then(|| format!(", {} never sent", grouped(summary.unsent))),
+        );
         self.add("calls", format!("{ops} in {:.2} s, {errors}", summary.duration_s));
     }
 
@@ -49,7 +67,6 @@ impl LabelledLines {
             let named = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
             named.map(|(name, share)| format!("{name} {}", time(of.quantile(share)))).join(", ")
         };
-        self.add("", "");
         self.add("latency", percentiles(latency));
         for (step, latency) in steps_us {
             self.add(&format!("  {}", step.name()), percentiles(latency));
@@ -68,6 +85,10 @@ impl LabelledLines {
 
 impl fmt::Display for LabelledLines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
+        let lines = self.0.iter().map(|line| match line {
+            Line::Heading(heading) => format!("\n{heading}"),
+            Line::Labelled { label, text } => format!("{label:<14}{text}").trim_end().into(),
+        });
+        f.write_str(Vec::from_iter(lines).join("\n").trim_start_matches('\n'))
     }
 }

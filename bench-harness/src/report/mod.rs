@@ -1,5 +1,8 @@
 //! What a run found, and all that is needed to judge it. The field names are the JSON's.
 
+mod answer;
+mod describe;
+mod invocation;
 mod lines;
 mod setup;
 pub(crate) mod text;
@@ -9,8 +12,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub(crate) use self::lines::LabelledLines;
-pub use self::setup::{ClusterSetup, HostInfo, RunSetup, ServerSetup};
+pub(crate) use self::answer::{Answer, Tone};
+pub(crate) use self::invocation::command_line;
+pub(crate) use self::lines::{LabelledLines, Line};
+pub use self::setup::{ClusterSetup, GivenCluster, HostInfo, RunSetup, ServerSetup};
 pub(crate) use self::setup::{debug_build_warning, testbed_warnings};
 use crate::meter::ClusterCounters;
 use crate::words::grouped;
@@ -52,6 +57,9 @@ pub struct BenchReport {
     /// What every workload reports.
     #[serde(flatten)]
     pub summary: Summary,
+    /// What its `ops` are, as in "appends".
+    #[serde(skip)]
+    pub(crate) counted: String,
     /// What this one adds to the JSON.
     #[serde(flatten)]
     pub(crate) fields: Map<String, Value>,
@@ -88,11 +96,12 @@ impl BenchReport {
             extra_connections: testbed.extra_connections,
             tls: testbed.endpoint.tls.is_some(),
             temporary: temporary.map(|(platform, cluster)| ClusterSetup::new(platform, cluster)),
+            given: testbed.given.clone(),
             host: HostInfo::current(),
         };
         let (fields, lines, failure) = Default::default();
-        let testbed_warnings = testbed_warnings(testbed);
-        Self { workload, summary, fields, lines, cost, setup, failure, testbed_warnings }
+        let (counted, testbed_warnings) = ("calls".into(), testbed_warnings(testbed));
+        Self { workload, summary, counted, fields, lines, cost, setup, failure, testbed_warnings }
     }
 
     /// Adds the fields of a JSON object to the JSON.
@@ -108,6 +117,7 @@ impl BenchReport {
 
     /// Adds the rate and the count of the run's `calls` to the text.
     pub(crate) fn add_throughput(&mut self, calls: &str, remark: Option<String>) {
+        self.counted = calls.into();
         self.lines.add_throughput(&self.summary, calls, remark);
     }
 

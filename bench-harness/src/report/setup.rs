@@ -4,12 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use milonga_local::{ClusterShape, LocalCluster, ServerProcess};
-use serde::Serialize;
+use procfs::{CpuInfo, Current, Meminfo};
+use serde::{Deserialize, Serialize};
 
 use crate::{ExtraConnections, Load, Platform, PlatformSetup, Testbed};
 
 /// What was run, and on what.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunSetup {
     /// The load.
     #[serde(flatten)]
@@ -27,7 +28,9 @@ pub struct RunSetup {
     pub tls: bool,
     /// The cluster, if it was started for the run.
     pub temporary: Option<ClusterSetup>,
-    /// The generator's machine.
+    /// The cluster, if the run was a guest on it.
+    pub given: Option<GivenCluster>,
+    /// The machine that the command was run on.
     pub host: HostInfo,
 }
 
@@ -46,7 +49,7 @@ pub(crate) fn debug_build_warning() -> Option<String> {
 }
 
 /// A temporary cluster.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterSetup {
     /// Where it ran.
     #[serde(rename = "bed")]
@@ -68,8 +71,25 @@ pub struct ClusterSetup {
     pub servers: Vec<ServerSetup>,
 }
 
+/// A cluster that was given, as it was before the run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GivenCluster {
+    /// Its name, if a cluster file gave one.
+    pub name: Option<String>,
+    /// The address of its active sequencer.
+    pub sequencer: Option<String>,
+    /// The nodes that new entries went to.
+    pub nodes: usize,
+    /// The chains that they were striped over.
+    pub chains: usize,
+    /// The units in the shortest of those.
+    pub copies: usize,
+    /// Each version of Milonga among the nodes that answered.
+    pub versions: Vec<String>,
+}
+
 /// One process of a temporary cluster.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerSetup {
     /// What it was.
     pub role: String,
@@ -109,14 +129,20 @@ impl ClusterSetup {
 }
 
 /// A machine, and the build that ran on it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostInfo {
+    /// Its host name.
+    pub name: Option<String>,
     /// The CPUs that the run could use.
     pub cpus: usize,
+    /// Their model.
+    pub cpu: Option<String>,
+    /// All its memory.
+    pub memory_bytes: Option<u64>,
     /// The kernel's release.
     pub kernel: Option<String>,
     /// Milonga's version.
-    pub version: &'static str,
+    pub version: String,
     /// Whether the build was a debug one, which is several times slower.
     pub debug_build: bool,
 }
@@ -124,11 +150,16 @@ pub struct HostInfo {
 impl HostInfo {
     /// This one.
     pub fn current() -> Self {
-        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok();
+        let of_kernel = |name| {
+            Some(std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().into())
+        };
         Self {
+            name: of_kernel("hostname"),
             cpus: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
-            kernel: kernel.map(|release| release.trim().into()),
-            version: env!("CARGO_PKG_VERSION"),
+            cpu: CpuInfo::current().ok().and_then(|all| all.model_name(0).map(Into::into)),
+            memory_bytes: Meminfo::current().ok().map(|memory| memory.mem_total),
+            kernel: of_kernel("osrelease"),
+            version: env!("CARGO_PKG_VERSION").into(),
             debug_build: cfg!(debug_assertions),
         }
     }

@@ -3,27 +3,31 @@
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 
-use super::{BenchReport, LabelledLines, RunSetup};
-use crate::words::{counted, percent, seconds};
-use crate::{Arrivals, Cost, SearchResults, Summary, SweepRun};
+use super::{BenchReport, LabelledLines};
+use crate::words::{percent, printable, seconds};
+use crate::{Cost, Run, Summary, SweepRun};
 
-/// A report, and the search that it came from.
-pub(crate) fn render(report: &BenchReport, findings: &SearchResults) -> String {
-    let mut lines = LabelledLines::default();
-    setup(&report.setup, &mut lines);
-    lines.add("", "");
-    lines.append(&report.lines);
+pub(crate) fn render(run: &Run) -> String {
+    let mut parts = vec![run.answer().to_string(), run.description().to_string()];
+    if let Some(which) = run.reported_part() {
+        parts.push(table(SweepRun::HEADER, run.findings.sweep.iter().map(SweepRun::cells)));
+        parts.push(format!("What follows is of {which}."));
+    }
+    let mut latency = LabelledLines::default();
+    latency.add_latency(&run.summary);
+    parts.extend([&run.lines, &latency].map(ToString::to_string));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// What a workload says of its run, and what that cost.
+pub(crate) fn findings(report: &BenchReport) -> LabelledLines {
+    let mut lines = report.lines.clone();
     if let Some(cost) = &report.cost {
         self::cost(cost, &mut lines);
     }
     generators(&report.summary, &mut lines);
-    lines.add_latency(&report.summary);
-    if !findings.sweep.is_empty() {
-        lines.add_heading("That was the best of these runs:".into());
-        lines.add_heading(table(SweepRun::HEADER, findings.sweep.iter().map(SweepRun::cells)));
-        findings.slo.iter().for_each(|slo| lines.add_heading(slo.sentence()));
-    }
-    lines.to_string()
+    lines
 }
 
 fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut LabelledLines) {
@@ -39,42 +43,6 @@ fn generators(Summary { generators, limit, .. }: &Summary, lines: &mut LabelledL
             format!("{}; busiest thread {thread}, busiest host {host}{limit}", generators.len()),
         );
     }
-}
-
-fn setup(
-    RunSetup { load, size, streams, temporary, extra_connections, tls, .. }: &RunSetup,
-    lines: &mut LabelledLines,
-) {
-    let cluster = temporary.as_ref().map_or("given".into(), |cluster| {
-        format!(
-            "temporary, {} of {} on drives of {}{}{}, {}",
-            counted(cluster.shape.chains as u64, "chain"),
-            counted(cluster.shape.copies as u64, "node"),
-            ByteSize(cluster.shape.drive_size),
-            cluster.backing.as_ref().map(|backing| format!(" on {backing}")).unwrap_or_default(),
-            if cluster.in_memory { " IN MEMORY" } else { "" },
-            if cluster.pinned { "pinned" } else { "not pinned" },
-        )
-    });
-    lines.add("cluster", cluster);
-    if let Some(cluster) = temporary {
-        lines.add("testbed", &cluster.platform.label);
-    }
-    let clients = counted(load.clients as u64, "client");
-    let mut parts = vec![format!("{clients} × {} in flight", load.in_flight)];
-    parts.extend((load.ops_per_call > 1).then(|| format!("batches of {}", load.ops_per_call)));
-    parts.extend(load.multi_threaded.then(|| "multi-threaded".into()));
-    let open = if load.arrivals == Arrivals::Poisson { "Poisson open loop" } else { "open loop" };
-    parts.push(load.rate.map_or("closed loop".into(), |rate| format!("{open} at {rate}/s")));
-    parts.extend(size.map(|size| format!("{} each", ByteSize(size as u64))));
-    parts.extend((*streams > 0).then(|| counted(*streams as u64, "stream")));
-    parts.extend(tls.then(|| "over TLS".into()));
-    let beside = format!(
-        "beside {} idle and {} stalled connections",
-        extra_connections.idle, extra_connections.stalled
-    );
-    parts.extend((extra_connections.idle + extra_connections.stalled > 0).then_some(beside));
-    lines.add("load", parts.join(", "));
 }
 
 fn cost(cost: &Cost, lines: &mut LabelledLines) {
@@ -94,7 +62,8 @@ pub(crate) fn table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table.load_preset(presets::NOTHING).set_header(header.map(printable));
+    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     table.trim_fmt()
 }

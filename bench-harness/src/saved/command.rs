@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::{Comparison, Run};
 use crate::Result;
 use crate::command::{BenchContext, Benchmark, PrintFlags, Printout};
-use crate::report::LabelledLines;
-use crate::report::text::table;
+use crate::report::text::{self, table};
+use crate::words::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Merge {
@@ -22,12 +22,9 @@ impl Benchmark for Merge {
         let runs: Result<_, _> = self.runs.iter().map(|path| Run::load(path)).collect();
         let merged = Run::merge(runs?)?;
         self.print.prepare()?;
-        let (Run { workload, testbed, summary, warnings, .. }, mut lines) =
-            (&merged, LabelledLines::default());
-        lines.add("merged", format!("{} runs of {workload}, on {testbed}", self.runs.len()));
-        lines.add_throughput(summary, "calls", None);
-        lines.add_latency(summary);
-        Ok(self.print.emit(&merged, lines.to_string(), warnings, |out| merged.save(out)))
+        Ok(self
+            .print
+            .emit(&merged, text::render(&merged), &merged.warnings, |out| merged.save(out)))
     }
 }
 
@@ -53,16 +50,14 @@ impl Benchmark for Compare {
     }
 }
 
-fn side_by_side(
-    Comparison { names: [a, b], testbeds, measures, differences, .. }: &Comparison,
-) -> String {
+fn side_by_side(comparison: &Comparison) -> String {
+    let Comparison { names: [a, b], testbeds, measures, differences, .. } = comparison;
     let setups = match differences.is_empty() {
         true => "The set-ups are the same.".into(),
         false => table(["set-up", a, b], differences.iter().map(|it| it.cells())),
     };
-    let on = format!("{a}: on {}\n{b}: on {}", testbeds[0], testbeds[1]);
-    format!(
-        "{on}\n\n{}\n\n{setups}",
-        table(["", a, b, "ratio"], measures.iter().map(|it| it.cells()))
-    )
+    let on = [(a, &testbeds[0]), (b, &testbeds[1])]
+        .map(|(name, testbed)| printable(&format!("{name}: on {testbed}")));
+    let measures = table(["", a, b, "ratio"], measures.iter().map(|it| it.cells()));
+    [comparison.answer().to_string(), on.join("\n"), measures, setups].join("\n\n")
 }

@@ -1,11 +1,10 @@
 //! Two runs, side by side.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
-use super::{FORMAT, Run};
+use super::{Difference, FORMAT, Run, RunOutcome, key_figures};
 use crate::arithmetic::ratio;
+use crate::report::{Answer, Tone};
 use crate::{Summary, words};
 
 /// What two runs found, and how they were set up differently.
@@ -14,6 +13,12 @@ pub struct Comparison {
     format: u32,
     /// What the runs are called.
     pub names: [String; 2],
+    /// What the comparison comes to, in sentences.
+    answer: String,
+    /// What each run comes to.
+    pub outcomes: [RunOutcome; 2],
+    /// The command line of each, if it was recorded.
+    pub commands: [Option<String>; 2],
     /// What each ran on, and at what scale.
     pub testbeds: [String; 2],
     /// What they found.
@@ -37,37 +42,20 @@ pub struct Measure {
     pub ratio: Option<f64>,
 }
 
-/// One setting in which they differ.
-#[derive(Debug, Serialize)]
-pub struct Difference {
-    /// Its path in a run's JSON.
-    pub name: String,
-    /// In each run that has it.
-    pub values: [Option<String>; 2],
-}
-
 impl Measure {
     /// Its name, its values and their ratio, for people.
     pub fn cells(&self) -> [String; 4] {
-        let show = |value: f64| match self.name.contains("_us.") {
-            true => words::seconds(value / 1e6),
-            false => words::rounded(value),
-        };
+        let [a, b] = self.shown();
         let ratio = self.ratio.map_or(String::new(), |ratio| format!("{ratio:.2} ×"));
-        [
-            self.name.replace("_us.", " ").replace("steps ", "").replace('.', " "),
-            show(self.values[0]),
-            show(self.values[1]),
-            ratio,
-        ]
+        [self.name.replace("_us.", " ").replace("steps ", "").replace('.', " "), a, b, ratio]
     }
-}
 
-impl Difference {
-    /// Its name and its values, for people.
-    pub fn cells(&self) -> [String; 3] {
-        let [a, b] = self.values.clone().map(|value| value.unwrap_or("none".into()));
-        [self.name.clone(), a, b]
+    fn shown(&self) -> [String; 2] {
+        self.values.map(|value| match key_figures::show(&self.name, value) {
+            Some(shown) => shown,
+            None if self.name.contains("_us.") => words::seconds(value / 1e6),
+            None => words::rounded(value),
+        })
     }
 }
 
@@ -79,60 +67,67 @@ impl Comparison {
             let b = second.iter().find(|(other, _)| *other == name)?.1;
             Some(Measure { name, values: [a, b], ratio: ratio(b, a) })
         };
-        let mut settings = BTreeMap::<_, [Option<String>; 2]>::new();
-        for (nth, run) in runs.iter().enumerate() {
-            let generators = ("generators".into(), run.summary.generators.len().to_string());
-            let facts = run.facts().into_iter().filter(|(name, _)| is_setting(name));
-            for (name, value) in facts.chain([
-                ("workload".into(), run.workload.clone()),
-                ("testbed".into(), run.testbed.clone()),
-                generators,
-            ]) {
-                settings.entry(name).or_default()[nth] = Some(value);
-            }
-        }
-        let differing = settings.into_iter().filter(|(_, [a, b])| a != b);
         let warnings = names.iter().zip(&runs).flat_map(|(name, run)| {
             run.warnings.iter().map(move |warning| format!("{name}: {warning}"))
         });
-        Self {
+        let mut comparison = Self {
             format: FORMAT,
+            answer: String::new(),
+            outcomes: runs.each_ref().map(|run| run.outcome),
+            commands: runs.each_ref().map(|run| run.command.clone()),
             testbeds: runs.each_ref().map(|run| run.testbed.clone()),
             measures: first.into_iter().filter_map(measure).collect(),
-            differences: differing.map(|(name, values)| Difference { name, values }).collect(),
+            differences: Difference::between(runs.each_ref()),
             warnings: warnings.collect(),
             names,
             runs,
+        };
+        comparison.answer = comparison.answer().paragraph();
+        comparison
+    }
+
+    pub(crate) fn answer(&self) -> Answer {
+        let Self { names: [a, b], runs: [first, second], .. } = self;
+        let change = |subject: &str, name: &str, unit: &str| {
+            let measure = self.measures.iter().find(|measure| measure.name == name)?;
+            let ([from, to], ratio) = (measure.shown(), measure.ratio);
+            let ratio = ratio.map_or(String::new(), |ratio| format!(" ({ratio:.2} ×)"));
+            Some(format!("{subject} went from {from}{unit} to {to}{unit}{ratio}."))
+        };
+        let own = first.key_figures().map(|figure| change(figure.subject, figure.path, ""));
+        let shared = [
+            change("The highest rate that met the target", "slo.rate", "/s"),
+            change("The rate", "ops_per_s", "/s"),
+            change("The p99", "latency_us.p99", ""),
+        ];
+        let changes = Vec::from_iter(own.chain(shared).flatten().take(2)).join(" ");
+        let setbacks = [(a, first), (b, second)].into_iter();
+        let setbacks = setbacks.filter(|(_, run)| run.outcome >= RunOutcome::TargetMissed);
+        let setbacks = setbacks.map(|(name, run)| format!("{name}: {}", run.answer().headline));
+        let mut answer = match Vec::from_iter(setbacks).join(" ") {
+            setbacks if setbacks.is_empty() => Answer::new(Tone::Plain, changes),
+            setbacks => Answer::new(Tone::Bad, setbacks),
+        };
+        answer.details.push(format!(
+            "This compares {b} with {a}. It makes no test of significance, so a small change may be noise."
+        ));
+        if first.workload != second.workload {
+            answer.doubt(format!(
+                "They are of different workloads: {} and {}.",
+                first.workload, second.workload
+            ));
+        } else if first.testbed != second.testbed {
+            answer.doubt("They ran on different testbeds.".into());
+        } else if !self.differences.is_empty() {
+            let settings = words::counted(self.differences.len() as u64, "setting");
+            answer.details.push(format!("They differ in {settings}."));
         }
+        answer
     }
 }
 
-/// The settings that workloads report beside their findings, outside `setup`.
-const OWN_SETTINGS: [&str; 14] = [
-    "batch",
-    "common",
-    "copies",
-    "cross",
-    "distribution",
-    "keys",
-    "objects",
-    "pad_to",
-    "partitions",
-    "protocol",
-    "read_share",
-    "records_per_entry",
-    "remote_reads",
-    "request",
-];
-
-/// Two runs never have the same temporary directory or ports, or quite the same warm-up.
-pub(super) fn is_setting(path: &str) -> bool {
-    let is_incidental =
-        path.ends_with(".directory") || path.ends_with(".warmup_s") || path.contains(".servers[");
-    OWN_SETTINGS.contains(&path) || path.starts_with("setup.") && !is_incidental
-}
-
-fn figures(Run { summary, findings, .. }: &Run) -> Vec<(String, f64)> {
+fn figures(run: &Run) -> Vec<(String, f64)> {
+    let Run { summary, findings, .. } = run;
     let Summary { ops_per_s, errors, aborts, .. } = *summary;
     let mut figures = vec![
         ("ops_per_s".into(), ops_per_s),
@@ -140,6 +135,10 @@ fn figures(Run { summary, findings, .. }: &Run) -> Vec<(String, f64)> {
         ("aborts".into(), aborts as f64),
     ];
     figures.extend(findings.slo.as_ref().and_then(|slo| Some(("slo.rate".into(), slo.rate?))));
+    figures.extend(run.key_figures().map(|figure| (figure.path.into(), figure.value)));
+    if summary.latency_us.count() == 0 {
+        return figures;
+    }
     let micros = |latency: &crate::Latency, share| latency.seconds(share) * 1e6;
     for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)] {
         figures.push((format!("latency_us.{name}"), micros(&summary.latency_us, share)));

@@ -1,14 +1,16 @@
 //! Several runs as one.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::compare::is_setting;
-use super::{FORMAT, Run};
+use super::{Difference, FORMAT, Run, RunOutcome};
 use crate::latency::hlog::LONGEST_RUN;
-use crate::{Error, Result, SearchResults, Summary};
+use crate::report::{LabelledLines, command_line};
+use crate::{Error, Result, Summary};
+
+/// Runs that are merged often come from several hosts, each with its own generators.
+const EXPECTED_DIFFERENCES: [&str; 2] = ["generators", "setup.host.name"];
 
 impl Run {
     /// Adds up the histograms of runs of one workload.
@@ -48,12 +50,11 @@ impl Run {
             end = end.max(part.started_at_s + part.duration_s);
             warnings.extend(own.iter().cloned());
         }
-        let settings = |run: &Self| {
-            BTreeSet::from_iter(run.facts().into_iter().filter(|(name, _)| is_setting(name)))
-        };
-        for [a, b] in runs.array_windows() {
-            let differing = &settings(a) ^ &settings(b);
-            warnings.extend(differing.iter().map(|(name, _)| format!("the runs differ in {name}")));
+        let differences = runs.array_windows().flat_map(|[a, b]| Difference::between([a, b]));
+        let unexpected = differences.filter(|it| !EXPECTED_DIFFERENCES.contains(&&*it.name));
+        warnings.extend(unexpected.map(|it| format!("the runs differ in {}", it.name)));
+        if runs.iter().any(|run| !run.findings.sweep.is_empty()) {
+            warnings.push("of a sweep or a search, only the run that it reports is merged".into());
         }
         warnings.sort();
         warnings.dedup();
@@ -66,6 +67,8 @@ impl Run {
                     ("started_at_s", json!(started_at_s)),
                     ("duration_s", json!(duration_s)),
                     ("ops", json!(ops)),
+                    ("command", json!(run.command)),
+                    ("outcome", json!(run.outcome)),
                 ]
                 .map(|(name, value)| (name.into(), value)),
             );
@@ -74,16 +77,26 @@ impl Run {
         let mut rest = first.rest.clone();
         runs.iter().for_each(|run| keep_shared(&mut rest, &run.rest));
         rest.insert("merged".into(), runs.iter().map(part).collect());
-        let (workload, findings) = (first.workload.clone(), SearchResults::default());
-        Ok(Self {
+        // The first release did not say what its calls were.
+        let counted = runs.iter().map(|run| &run.counted).find(|counted| *counted != "calls");
+        let (counted, mut lines) = (counted.unwrap_or(&first.counted), LabelledLines::default());
+        lines.add_throughput(&summary, counted, None);
+        let merged = Self {
             format: FORMAT,
-            workload,
+            workload: first.workload.clone(),
+            // That each run met a target does not show that their sum would.
+            outcome: runs.iter().map(|run| run.outcome).fold(RunOutcome::Done, Ord::max),
+            failure: runs.iter().find_map(|run| run.failure.clone()),
+            command: Some(command_line()),
             testbed: first.testbed.clone(),
+            counted: counted.clone(),
             summary,
-            findings,
             warnings,
             rest,
-        })
+            lines,
+            ..Self::default()
+        };
+        Ok(merged.concluded())
     }
 }
 
@@ -109,16 +122,7 @@ mod tests {
             summary.timeline.record(Duration::ZERO, Duration::from_millis(millis), 1)
         });
         summary.latency_us = summary.timeline.total();
-        let (workload, findings) = ("append".into(), SearchResults::default());
-        Run {
-            format: FORMAT,
-            workload,
-            testbed: "local".into(),
-            summary,
-            findings,
-            warnings: Vec::new(),
-            rest: Map::new(),
-        }
+        Run { format: FORMAT, workload: "append".into(), summary, ..Run::default() }
     }
 
     #[test]

@@ -1,36 +1,52 @@
 //! Runs as files: `WORKLOAD.json`, `.hlog`, `.hgrm` and `.html`.
 
+mod answer;
 pub(crate) mod command;
 mod compare;
+mod description;
+mod key_figures;
+mod load;
 mod merge;
 mod save;
+mod settings;
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use milonga_local::Doing;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-pub use self::compare::{Comparison, Difference, Measure};
-use crate::document::read_text;
-use crate::latency::hlog::{self, LONGEST_RUN};
-use crate::{BenchReport, Error, Result, SearchResults, Summary};
+pub use self::compare::{Comparison, Measure};
+pub(crate) use self::load::read;
+pub(crate) use self::save::{pretty, write, write_logs};
+pub use self::settings::Difference;
+use crate::report::{LabelledLines, command_line, text};
+use crate::{BenchReport, RunSetup, SearchResults, Summary};
 
 /// The version of the JSON. Fields are added without changing it.
 pub(crate) const FORMAT: u32 = 1;
-const MAX_FILE_MIB: u64 = 64;
-/// Later than any clock says, in seconds since 1970.
-const END_OF_TIME: f64 = 1e11;
+/// The extension of the folder that has a log for each step of a run's calls.
+const STEPS: &str = "steps";
 
 /// A run of any workload, with its histograms.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     format: u32,
     /// The workload's name.
     pub workload: String,
+    /// What it comes to.
+    #[serde(default)]
+    pub outcome: RunOutcome,
+    /// The same, in sentences.
+    #[serde(default)]
+    answer: String,
+    /// Why its check failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
+    /// The command line that made it. The first release did not record that.
+    pub command: Option<String>,
     /// What it ran on, and at what scale.
     pub testbed: String,
+    /// What its `ops` are, as in "appends".
+    #[serde(default = "calls")]
+    pub counted: String,
     /// What every workload reports.
     #[serde(flatten)]
     pub summary: Summary,
@@ -41,65 +57,79 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// The workload's own findings, their cost, and the set-up.
     #[serde(flatten)]
-    rest: serde_json::Map<String, Value>,
+    rest: Map<String, Value>,
+    /// Those findings and their cost, for people. A run that was loaded has none.
+    #[serde(skip)]
+    pub(crate) lines: LabelledLines,
+}
+
+/// What a run comes to. The later is the worse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunOutcome {
+    /// Some rate met its target for latency.
+    TargetMet,
+    /// It had no target.
+    #[default]
+    Done,
+    /// No rate met its target, so its figures are not those of a load that would.
+    TargetMissed,
+    /// Its check failed.
+    Failed,
+}
+
+fn calls() -> String {
+    "calls".into()
 }
 
 impl Run {
-    /// A report, and the search that it came from.
+    /// A report of this process, and the search that it came from.
     pub fn new(report: &BenchReport, findings: SearchResults) -> Self {
-        let (workload, summary) = (report.workload.into(), report.summary.clone());
         let platform =
             report.setup.temporary.as_ref().map(|cluster| cluster.platform.label.clone());
-        let (testbed, rest) = (platform.unwrap_or("a given cluster".into()), object(report));
         Self {
             format: FORMAT,
-            workload,
-            testbed,
-            summary,
+            workload: report.workload.into(),
+            failure: report.failure.clone(),
+            command: Some(command_line()),
+            testbed: platform.unwrap_or("a given cluster".into()),
+            counted: report.counted.clone(),
+            summary: report.summary.clone(),
             findings,
             warnings: report.warnings(),
-            rest,
+            rest: object(report),
+            lines: text::findings(report),
+            ..Self::default()
         }
-        .tidied()
+        .concluded()
     }
 
-    /// Drops from the rest what the summary has.
-    fn tidied(mut self) -> Self {
+    /// Drops from the rest what the summary has, and works out what the whole comes to.
+    fn concluded(mut self) -> Self {
         let known = object(&self.summary);
         self.rest.retain(|name, _| name != "workload" && !known.contains_key(name));
+        self.outcome = match &self.findings.slo {
+            _ if self.failure.is_some() => RunOutcome::Failed,
+            Some(slo) if slo.rate.is_some() => RunOutcome::TargetMet,
+            Some(_) => RunOutcome::TargetMissed,
+            None => self.outcome,
+        };
+        if let Some(slo) = self.findings.slo.as_ref().filter(|slo| slo.rate.is_none()) {
+            let warning = format!(
+                "{} was never met, so the rate and the histograms are of a closed loop, which was \
+                 held to no target",
+                slo.target
+            );
+            self.warnings.retain(|other| *other != warning);
+            self.warnings.insert(0, warning);
+        }
+        self.answer = self.answer().paragraph();
         self
     }
 
-    /// Reads a run's JSON, or the only one in a directory, and the `.hlog` beside it.
-    pub fn load(path: &Path) -> Result<Self> {
-        let path = &find(path)?;
-        let wrong = |path: &Path, why: &dyn std::fmt::Display| {
-            Error::Settings(format!("{} is not from `milonga bench --out`: {why}", path.display()))
-        };
-        let value: Value = serde_json::from_str(&read(path)?).map_err(|why| wrong(path, &why))?;
-        match value["format"].as_u64() {
-            Some(format) if format != u64::from(FORMAT) => {
-                return Err(wrong(
-                    path,
-                    &format!("it has format {format}, and this build reads {FORMAT}"),
-                ));
-            }
-            _ => {}
-        }
-        let mut run = Self::deserialize(value).map_err(|why| wrong(path, &why))?.tidied();
-        // The name becomes a file's.
-        let is_a_name =
-            run.workload.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if !is_a_name
-            || run.workload.is_empty()
-            || !(0.0..=LONGEST_RUN.as_secs_f64()).contains(&run.summary.duration_s)
-            || !(0.0..END_OF_TIME).contains(&run.summary.started_at_s)
-        {
-            return Err(wrong(path, &"its workload, duration or start cannot be"));
-        }
-        let log = &path.with_extension("hlog");
-        hlog::read(&read(log)?, &mut run.summary).map_err(|why| wrong(log, &why))?;
-        Ok(run)
+    /// What was run, and on what. A merge has only what its runs share, which may not be enough.
+    pub fn setup(&self) -> Option<RunSetup> {
+        RunSetup::deserialize(self.rest.get("setup")?).ok()
     }
 
     /// Each value that is not in the summary, by its path.
@@ -132,44 +162,9 @@ pub(crate) fn flatten(path: String, value: &Value, facts: &mut Vec<(String, Stri
     }
 }
 
-fn object(value: &impl Serialize) -> serde_json::Map<String, Value> {
+fn object(value: &impl Serialize) -> Map<String, Value> {
     match serde_json::to_value(value) {
         Ok(Value::Object(fields)) => fields,
         other => panic!("a report is a plain struct, not {other:?}"),
-    }
-}
-
-pub(crate) fn pretty(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("a report is plain data") + "\n"
-}
-
-pub(crate) fn write(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-    let path = directory.join(name);
-    Ok(fs::write(&path, bytes).doing_to("write", &path)?)
-}
-
-/// The JSON that `path` stands for.
-fn find(path: &Path) -> Result<PathBuf> {
-    if !path.is_dir() {
-        let is_sibling =
-            path.extension().is_some_and(|it| it == "hlog" || it == "hgrm" || it == "html");
-        return Ok(if is_sibling { path.with_extension("json") } else { path.into() });
-    }
-    let entries = fs::read_dir(path).doing_to("list", path)?.flatten().map(|entry| entry.path());
-    match &Vec::from_iter(entries.filter(|path| path.extension().is_some_and(|it| it == "hlog")))[..]
-    {
-        [log] => Ok(log.with_extension("json")),
-        logs => Err(Error::Settings(format!(
-            "{} holds {} saved runs; name a directory with one, or a run's .json file",
-            path.display(),
-            logs.len()
-        ))),
-    }
-}
-
-fn read(path: &Path) -> Result<String> {
-    match read_text(path, MAX_FILE_MIB) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
-        Err(why) => Err(Error::Settings(format!("cannot read {}: {why}", path.display()))),
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::slo::Slo;
 use crate::latency::Percentiles;
+use crate::latency::hlog::{self, NamedLog};
 use crate::load::RATES;
 use crate::{BenchReport, Limit, Result, Summary, words};
 
@@ -33,6 +34,8 @@ pub struct SweepRun {
     pub rate: Option<f64>,
     /// The rate that was acknowledged.
     pub ops_per_s: f64,
+    /// The calls that were acknowledged. The first release did not record them.
+    pub ops: Option<u64>,
     /// Calls that failed.
     pub errors: u64,
     /// Whether the calls that fell due were sent.
@@ -43,14 +46,19 @@ pub struct SweepRun {
     pub limit: Option<Limit>,
     /// Whether it met the target, if there was one.
     pub met: Option<bool>,
+    /// Its latency at the target's percentile, unless failed or unsent calls reach down to that.
+    pub target_us: Option<f64>,
+    /// Its histograms' file, from the folder of `--out`.
+    pub hlog: Option<String>,
 }
 
 impl SweepRun {
     /// What its [`cells`](Self::cells) are.
-    pub const HEADER: [&str; 7] = ["offered/s", "done/s", "p50", "p99", "p99.9", "max", "notes"];
+    pub const HEADER: [&str; 8] =
+        ["offered/s", "done/s", "p50", "p99", "p99.9", "max", "calls", "notes"];
 
     /// Its row in a table.
-    pub fn cells(&self) -> [String; 7] {
+    pub fn cells(&self) -> [String; 8] {
         let Percentiles { p50, p99, p999, max } = self.latency_us;
         let [p50, p99, p999, max] =
             [p50, p99, p999, max].map(|micros| words::seconds(micros / 1e6));
@@ -62,7 +70,14 @@ impl SweepRun {
         ];
         let notes = Vec::from_iter(notes.into_iter().flatten()).join("; ");
         let offered = self.rate.map_or("closed loop".into(), words::rounded);
-        [offered, words::rounded(self.ops_per_s), p50, p99, p999, max, notes]
+        let calls = self.ops.map(words::grouped).unwrap_or_default();
+        [offered, words::rounded(self.ops_per_s), p50, p99, p999, max, calls, notes]
+    }
+
+    /// As in "the run at 5,000/s".
+    pub(crate) fn name(&self) -> String {
+        let open = |rate| format!("the run at {}/s", words::rounded(rate));
+        self.rate.map_or("the closed loop".into(), open)
     }
 }
 
@@ -78,12 +93,9 @@ pub struct Attained {
 }
 
 impl Attained {
-    /// The answer, for people.
-    pub fn sentence(&self) -> String {
-        match self.rate.map(words::rounded) {
-            Some(rate) => format!("The highest rate that met {} was {rate}/s.", self.target),
-            None => format!("No rate that was tried met {}.", self.target),
-        }
+    /// The target's percentile, as in `p99`.
+    pub(crate) fn percentile(&self) -> &str {
+        self.target.split_once('<').map_or(&self.target, |(percentile, _)| percentile)
     }
 }
 
@@ -96,11 +108,21 @@ pub struct SearchResults {
     /// The answer, if there was a target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slo: Option<Attained>,
+    /// Each run's histograms, until they are saved.
+    #[serde(skip)]
+    pub(crate) logs: Vec<NamedLog>,
+}
+
+impl SearchResults {
+    /// The folder of a workload's [`logs`](Self::logs).
+    pub(crate) fn folder(workload: &str) -> String {
+        format!("{workload}.sweep")
+    }
 }
 
 impl Search {
     /// Calls `run` with each rate. The report is of the highest rate that met the target, or else
-    /// of the run that did the most.
+    /// of the run that did the most, which is the closed loop if there was a target.
     pub(crate) async fn run<'a>(
         &self,
         run: &dyn Fn(Option<f64>) -> LocalBoxFuture<'a, Result<BenchReport>>,
@@ -108,7 +130,12 @@ impl Search {
         let (mut findings, mut best) = (SearchResults::default(), None::<BenchReport>);
         while let Some(rate) = self.next(&findings.sweep) {
             let report = run(rate).await?;
-            let trial = self.judge(rate, &report.summary);
+            let mut trial = self.judge(rate, &report.summary);
+            let load = rate.map_or("closed".into(), |rate| format!("{rate:.0}"));
+            let name = format!("{}-{load}.hlog", findings.sweep.len() + 1);
+            let title = format!("The calls of {} of {}", trial.name(), report.workload);
+            trial.hlog = Some(format!("{}/{name}", SearchResults::folder(report.workload)));
+            findings.logs.push(NamedLog { name, bytes: hlog::of_calls(&title, &report.summary) });
             let is_best = match (&best, trial.met) {
                 (None, _) => true,
                 (_, Some(met)) => met,
@@ -128,13 +155,23 @@ impl Search {
     }
 
     fn judge(&self, rate: Option<f64>, summary: &Summary) -> SweepRun {
-        let Summary { ops_per_s, errors, limit, .. } = *summary;
-        let met = match self {
-            Self::Highest(slo) => rate.map(|_| slo.is_met_by(summary)),
-            Self::Sweep(_) => None,
+        let Summary { ops, ops_per_s, errors, limit, .. } = *summary;
+        let slo = match self {
+            Self::Highest(slo) if rate.is_some() => Some(slo),
+            _ => None,
         };
-        let latency_us = (&summary.latency_us).into();
-        SweepRun { rate, ops_per_s, errors, kept_up: summary.kept_up(), latency_us, limit, met }
+        SweepRun {
+            rate,
+            ops_per_s,
+            ops: Some(ops),
+            errors,
+            kept_up: summary.kept_up(),
+            latency_us: (&summary.latency_us).into(),
+            limit,
+            met: slo.map(|slo| slo.is_met_by(summary)),
+            target_us: slo.and_then(|slo| slo.latency_of(summary)).map(|it| it.as_secs_f64() * 1e6),
+            hlog: None,
+        }
     }
 
     /// The rate to try after these, if the search is not over.

@@ -38,11 +38,21 @@ impl FromStr for Slo {
 }
 
 impl Slo {
-    /// A call that failed or was never sent has no latency, so it counts as slower than any.
-    pub(super) fn is_met_by(&self, summary: &Summary) -> bool {
+    /// A run's latency at the percentile. A call that failed or was never sent counts as slower
+    /// than any, so there is none if such calls reach down to it.
+    pub(super) fn latency_of(&self, summary: &Summary) -> Option<Duration> {
         let calls = summary.ops + summary.errors + summary.unsent;
         let share = self.share * calls as f64 / summary.ops as f64;
-        summary.kept_up() && share <= 1.0 && summary.latency_us.quantile(share) <= self.bound
+        (share <= 1.0).then(|| summary.latency_us.quantile(share))
+    }
+
+    pub(super) fn is_met_by(&self, summary: &Summary) -> bool {
+        summary.kept_up() && self.latency_of(summary).is_some_and(|it| it <= self.bound)
+    }
+
+    /// The fewest calls among which one lies beyond the percentile. The maximum needs only one.
+    pub(crate) fn fewest_calls(&self) -> u64 {
+        if self.share < 1.0 { (1.0 / (1.0 - self.share)).round() as u64 } else { 1 }
     }
 }
 

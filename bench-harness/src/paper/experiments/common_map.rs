@@ -26,7 +26,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     }
     let sharing = Axis::steps("transactions that use the shared map", AxisUnit::Share);
     runner.draw(
-        Chart::new("Figure 10, right: a shared map", sharing, COMMITS)
+        Chart::new("Figure 10, right: a shared map", sharing.clone(), COMMITS)
             .curves([&curve], Sample::rate)
             .event("paper: a sharp drop by 1%", 0.01),
     );

@@ -30,7 +30,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     }
     let crossing = Axis::steps("transactions that cross partitions", AxisUnit::Share);
     runner.draw(
-        Chart::new("Figure 10, middle: across partitions", crossing, COMMITS)
+        Chart::new("Figure 10, middle: across partitions", crossing.clone(), COMMITS)
             .curves(&curves, Sample::rate)
             .point("paper: 200K", (0.0, 200e3))
             .point("paper: over 100K at 16%", (0.16, 100e3)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::shared::{COMMITS, local, transactions};
-use crate::html::{Chart, TIME, over_time};
+use crate::html::{Chart, TIME, over_time, rate};
 use crate::paper::Experiment;
 use crate::paper::figure::Curve;
 use crate::paper::runner::{PAIRS, Runner, Speed};
@@ -35,8 +35,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
             workload.measure(&driver, Load::closed(4, 16), timing, Some(death)).await?;
         let summary = &interval.summary;
         runner.record(&mut Curve::new(name), 0.0, summary, summary.ops_per_s);
-        chart =
-            chart.line(name, over_time(summary, |slice, seconds| slice.count() as f64 / seconds));
+        chart = chart.line(name, over_time(summary, rate));
 
         let kept =
             summary.timeline.rate(end - SECOND..end) / summary.timeline.rate(Duration::ZERO..death);

@@ -18,6 +18,7 @@ mod two_views;
 mod zookeeper;
 
 use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Deserializer, de};
 
 use super::Experiment;
 use super::runner::Runner;
@@ -72,6 +73,17 @@ pub(super) fn select(names: &[String]) -> Result<Vec<&'static Procedure>> {
         names.is_empty() || names.iter().any(|name| it.experiment.answers_to(name))
     };
     Ok(ALL.iter().filter(is_wanted).collect())
+}
+
+/// For `#[serde(deserialize_with)]`.
+pub(super) fn by_id<'de, D: Deserializer<'de>>(from: D) -> Result<&'static Experiment, D::Error> {
+    #[derive(Deserialize)]
+    struct Named {
+        id: String,
+    }
+    let Named { id } = Named::deserialize(from)?;
+    let found = ALL.iter().map(|it| it.experiment).find(|experiment| experiment.id == id);
+    found.ok_or_else(|| de::Error::custom(format!("there is no figure {id:?}")))
 }
 
 #[cfg(test)]

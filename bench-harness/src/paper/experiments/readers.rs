@@ -36,7 +36,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     runner.draw(
         Chart::new(
             "Figure 8, right: readers",
-            readers,
+            readers.clone(),
             Axis::linear("reads a second", AxisUnit::Count),
         )
         .curves(&curves, Sample::rate)

@@ -35,7 +35,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
     runner.draw(
         Chart::new(
             "Figure 8, middle: two views",
-            offered,
+            offered.clone(),
             Axis::log("calls a second", AxisUnit::Count),
         )
         .curves([&reads, &writes], Sample::rate)
