@@ -18,7 +18,7 @@ Seconds: TypeAlias = float | timedelta
 class Absent(enum.Enum):
     """The type of `ABSENT`."""
 
-    ABSENT = enum.auto()
+    ABSENT = "absent"
 
 
 ABSENT: Final = Absent.ABSENT

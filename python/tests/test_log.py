@@ -55,6 +55,8 @@ def test_bad_arguments_are_refused_by_name(client: Client, name: str) -> None:
         client.reader(start=-1)
     with pytest.raises(ValueError, match="not both"):
         client.reader(start=0, since=timedelta(0))
+    with pytest.raises(TypeError, match="not float"):
+        client.offset_at(1.5)  # type: ignore[arg-type]
     with pytest.raises(ValueError, match="duration"):
         client.reader().next_many(timeout=float("nan"))
     with pytest.raises(ValueError, match="not the id"):

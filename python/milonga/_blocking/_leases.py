@@ -63,7 +63,9 @@ class Queue(Generic[T]):
         return f"<milonga.Queue {self.name!r}>"
 
     @overload
-    def push(self, body: T, *, group: str | None = None, key: str | None = None) -> int: ...
+    def push(
+        self, body: T, *, group: str | None = None, key: str | None = None, tx: None = None
+    ) -> int: ...
     @overload
     def push(
         self, body: T, *, group: str | None = None, key: str | None = None, tx: Transaction

@@ -50,6 +50,8 @@ async def connect(
 def _moment(time: datetime | timedelta) -> datetime:
     if isinstance(time, timedelta):
         time = datetime.now(timezone.utc) - time
+    elif not isinstance(time, datetime):
+        raise TypeError(f"a time must be a datetime or a timedelta, not {type(time).__name__}")
     return max(time.astimezone(timezone.utc), _EPOCH)
 
 

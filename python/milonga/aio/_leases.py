@@ -62,7 +62,9 @@ class Queue(Generic[T]):
         return f"<milonga.Queue {self.name!r}>"
 
     @overload
-    async def push(self, body: T, *, group: str | None = None, key: str | None = None) -> int: ...
+    async def push(
+        self, body: T, *, group: str | None = None, key: str | None = None, tx: None = None
+    ) -> int: ...
     @overload
     async def push(
         self, body: T, *, group: str | None = None, key: str | None = None, tx: Transaction
