@@ -1,63 +1,19 @@
-//! What a steady load takes of each resource. All of it is in proportion to the load.
+//! What a steady load takes of each resource.
 
 use std::fmt;
 
-use milonga_server::reactor::BLOCK;
 use serde::Serialize;
 
+use super::cluster::LoadedCluster;
+use super::objects::HostedLoad;
+use super::runs::{ROW, message, on_a_link};
+use super::{CallRates, Machines, Mix, Requirements};
 use crate::Profile;
 
-/// An entry's rows in its frame's table and in its segment's index, which have 8 bytes each, and
-/// its share of the headers of a part of a few entries.
-const STORED_OVERHEAD: f64 = 32.0;
-/// A message, less the entry that it may carry.
-const MESSAGE: f64 = 40.0;
-/// A request for a token, or its answer.
-const TOKEN_MESSAGE: f64 = 16.0;
-/// Ethernet, IP and TCP headers, on packets of 1,500 bytes.
-const HEADERS: f64 = 1514.0 / 1448.0;
-
-/// Calls a second.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct CallRates {
-    /// Appends.
-    #[serde(rename = "appends_per_s")]
-    pub appends: f64,
-    /// Reads of one entry.
-    #[serde(rename = "reads_per_s")]
-    pub reads: f64,
-    /// Bytes in an entry.
-    pub size: usize,
-}
-
-impl CallRates {
-    pub(super) fn times(&self, factor: f64) -> Self {
-        Self { appends: self.appends * factor, reads: self.reads * factor, ..*self }
-    }
-
-    /// The bytes of a drive that an entry takes, beside others.
-    pub(super) fn stored(&self) -> f64 {
-        self.size as f64 + STORED_OVERHEAD
-    }
-
-    /// The bytes of the blocks that an entry lies in, on average.
-    pub(super) fn fetched(&self) -> f64 {
-        (if self.size.is_multiple_of(BLOCK) { self.size } else { self.size + BLOCK }) as f64
-    }
-
-    /// The bytes on a link of a message with an entry.
-    pub(super) fn sent(&self) -> f64 {
-        (self.size as f64 + MESSAGE) * HEADERS
-    }
-}
-
-/// Machines of a profile.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct MachineCounts {
-    pub(crate) nodes: usize,
-    pub(crate) clients: usize,
-    pub(crate) copies: usize,
-}
+/// The halvings that find a ceiling, which is then exact to nine digits.
+const BISECTIONS: usize = 48;
+/// No resource's cost of a call falls by more than this as runs grow.
+const MOST_SAVING: f64 = 8192.0;
 
 /// What can run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,9 +36,17 @@ pub enum Resource {
     NodeCpu,
     /// A client machine's cores.
     ClientCpu,
+    /// The thread that hosts a view of a map, and makes its transactions.
+    ViewCpu,
+    /// The busier direction of its machine's link.
+    ViewLink,
+    /// A ZooKeeper gateway's thread.
+    GatewayCpu,
+    /// The busier direction of its machine's link.
+    GatewayLink,
     /// The cores of a machine that runs every role.
     SharedCpu,
-    /// A drive's room.
+    /// A drive's room, less its part of the log's reserve.
     Space,
     /// A drive's rated writes.
     Endurance,
@@ -92,7 +56,8 @@ pub enum Resource {
 
 impl Resource {
     pub(super) fn is_cpu(self) -> bool {
-        matches!(self, Self::SequencerCpu | Self::NodeCpu | Self::ClientCpu | Self::SharedCpu)
+        use Resource::*;
+        matches!(self, SequencerCpu | NodeCpu | ClientCpu | ViewCpu | GatewayCpu | SharedCpu)
     }
 }
 
@@ -107,6 +72,10 @@ impl fmt::Display for Resource {
             Self::SequencerCpu => "sequencer CPU",
             Self::NodeCpu => "node CPU",
             Self::ClientCpu => "client CPU",
+            Self::ViewCpu => "view CPU",
+            Self::ViewLink => "view link",
+            Self::GatewayCpu => "gateway CPU",
+            Self::GatewayLink => "gateway link",
             Self::SharedCpu => "shared CPU",
             Self::Space => "drive space",
             Self::Endurance => "drive endurance",
@@ -115,118 +84,107 @@ impl fmt::Display for Resource {
     }
 }
 
-/// A load on a cluster.
-#[derive(Clone, Copy)]
-pub(super) struct LoadedCluster<'a> {
-    pub(super) profile: &'a Profile,
-    pub(super) cluster: MachineCounts,
-    pub(super) mix: CallRates,
-    /// Whether a node of the smallest rack is gone, which is the worst that one loss can do.
-    pub(super) has_lost_a_node: bool,
+/// The cores that a load keeps busy, over all machines.
+pub(super) struct BusyCores {
+    /// In nodes: with one copy of all that is appended, and with reads.
+    pub(super) storing: f64,
+    pub(super) serving: f64,
+    /// In the log's clients.
+    pub(super) calling: f64,
+    /// In views and gateways.
+    pub(super) hosting: f64,
 }
 
 impl LoadedCluster<'_> {
-    /// The chains that take appends. Each must span racks, if any can.
-    pub(super) fn chains(&self) -> f64 {
-        let (MachineCounts { nodes, copies, .. }, storage) = (self.cluster, self.profile.storage);
-        let living = nodes - usize::from(self.has_lost_a_node);
-        let outside_largest_rack = living.saturating_sub(nodes.div_ceil(storage.racks));
-        let most = if living < copies { 0 } else { living * storage.drives / copies };
-        match copies > 1 && outside_largest_rack > 0 {
-            true => most.min(outside_largest_rack * storage.drives) as f64,
-            false => most as f64,
+    pub(super) fn busy_cores(&self) -> BusyCores {
+        let (CallRates { appends, reads, .. }, size) = (self.mix.log, self.size());
+        let (cpu, [recorded, followed]) = (&self.profile.cpu, self.objects_traffic());
+        BusyCores {
+            storing: appends * cpu.node_write.of(size) + recorded / 1024.0 * cpu.node_write.per_kib,
+            serving: reads * cpu.node_read.of(size) + followed / 1024.0 * cpu.node_read.per_kib,
+            calling: appends * cpu.of_an_append(size, self.wanted.copies)
+                + reads * cpu.client_read.of(size),
+            hosting: self.hosted().map(|it| it.cores()).sum(),
         }
     }
 
-    /// The calls that reach one drive. Only the last of a chain gets the reads.
-    pub(super) fn of_a_drive(&self) -> CallRates {
-        self.mix.times(1.0 / self.chains())
+    /// The share of one resource that is used, which is none if the cluster lacks it.
+    pub(super) fn use_of(&self, resource: Resource) -> f64 {
+        self.uses().iter().find(|it| it.0 == resource).map_or(0.0, |it| it.1)
     }
 
-    /// The same for the device under it, which on one machine holds every copy.
-    pub(super) fn of_a_device(&self) -> CallRates {
-        match self.profile.one_machine {
-            true => {
-                CallRates { appends: self.mix.appends * self.cluster.copies as f64, ..self.mix }
-            }
-            false => self.of_a_drive(),
-        }
+    /// Bytes a second that objects append, and that their hosts fetch from the nodes' memory.
+    pub(super) fn objects_traffic(&self) -> [f64; 2] {
+        [HostedLoad::appended, HostedLoad::fetched].map(|of| self.hosted().map(|it| of(&it)).sum())
     }
 
-    /// The calls that reach the busiest node, every drive of which may end a chain.
-    pub(super) fn of_a_node(&self) -> CallRates {
-        self.of_a_drive().times(self.profile.storage.drives as f64)
-    }
-
-    pub(super) fn of_a_client(&self) -> CallRates {
-        self.mix.times(1.0 / self.cluster.clients as f64)
-    }
-
-    /// A client's next run takes the appends that come while it waits for a token.
-    pub(super) fn entries_in_a_part(&self) -> f64 {
-        let Profile { storage, network, .. } = self.profile;
-        (self.of_a_client().appends * network.round_trip).clamp(1.0, storage.stripe as f64)
-    }
-
-    /// The cores that a node has, and a client machine.
-    pub(super) fn cores(&self) -> [f64; 2] {
-        let Profile { one_machine, storage, clients, .. } = self.profile;
-        [storage.cores, clients.cores].map(|cores| if *one_machine { 1.0 } else { cores as f64 })
-    }
-
-    /// The share of a drive's time that goes to writes, and to reads.
-    pub(super) fn drive_time(&self) -> [f64; 2] {
-        let (pace, CallRates { appends, reads, .. }) =
-            (self.profile.drive.pace(), self.of_a_device());
-        let (stored, fetched) = (self.mix.stored(), self.mix.fetched());
-        [appends * pace.occupancy(true, stored), reads * pace.occupancy(false, fetched)]
-    }
-
-    /// The share of each resource that bounds the rate. It is infinite if no chain is left.
+    /// The share of each resource that bounds the rate. Some chain must be left.
     pub(super) fn uses(&self) -> Vec<(Resource, f64)> {
-        let Profile { one_machine, storage, network, cpu, .. } = self.profile;
-        let (all, node, client) = (self.mix, self.of_a_node(), self.of_a_client());
-        let (copies, size) = (self.cluster.copies as f64, all.size as f64);
-        let on_nodes = |it: CallRates, copies: f64| {
-            it.appends * copies * cpu.node_write.of(size) + it.reads * cpu.node_read.of(size)
-        };
-        let on_clients = |it: CallRates| {
-            it.appends * (cpu.client_token + copies * cpu.client_write.of(size))
-                + it.reads * cpu.client_read.of(size)
-        };
-        let busier_way = |writes: f64, reads: f64| {
-            writes.max(reads) * all.sent() + writes.min(reads) * MESSAGE * HEADERS
-        };
-        let ([node_cores, client_cores], [writing, reading]) = (self.cores(), self.drive_time());
-        let sequencer = all.appends * cpu.sequencer_token;
+        let Profile { one_machine, storage, drive, network, cpu, .. } = self.profile;
+        let (CallRates { appends, reads, .. }, size) = (self.mix.log, self.size());
+        let (copies, clients) = (self.wanted.copies as f64, self.clients() as f64);
+        let ([recorded, followed], run) = (self.objects_traffic(), self.entries_in_a_run());
+        let (part, node) = (self.entries_in_a_part(run), self.share_of_a_node());
+
+        let (pace, device) = (drive.pace(), self.share_of_a_device());
+        let writing = pace.occupancy(true, appends * self.stored(part) + recorded) * device;
+        let reading = reads * pace.occupancy(false, self.fetched()) * device.min(1.0);
+        let BusyCores { storing, serving, calling, hosting } = self.busy_cores();
+        // Its cores take turns at one pointer, so only one is counted on.
+        let granting = appends / run * cpu.sequencer_token;
+        let [node_cores, client_cores] = self.cores();
 
         let mut uses = vec![
             (Resource::Drive, writing + reading),
-            (Resource::NodeCpu, on_nodes(node, 1.0) / node_cores),
-            (Resource::ClientCpu, on_clients(client) / client_cores),
-            // Its cores take turns at one pointer, so only one is counted on.
-            (Resource::SequencerCpu, sequencer),
+            (Resource::NodeCpu, (storing + serving) * node / node_cores),
+            (Resource::ClientCpu, calling / clients / client_cores),
+            (Resource::SequencerCpu, granting),
         ];
+        uses.extend(self.hosted().map(|it| it.cpu_use()));
         if *one_machine {
-            let busy = on_nodes(all, copies) + on_clients(all) + sequencer;
-            uses.push((Resource::SharedCpu, busy / storage.cores as f64));
-        } else {
-            // Clients are in every rack, and the ends of chains may be in only a few.
-            let racks = storage.racks as f64;
-            let crossing = (all.appends * copies + all.reads * copies.min(racks)) / racks;
-            let links = [
-                (Resource::NodeLink, busier_way(node.appends, node.reads)),
-                (Resource::ClientLink, busier_way(client.appends * copies, client.reads)),
-                (Resource::SequencerLink, all.appends * TOKEN_MESSAGE * HEADERS),
-            ];
-            uses.extend(links.map(|(link, bytes)| (link, bytes / network.link)));
-            let uplink = crossing * all.sent() * (racks - 1.0) / racks;
-            uses.push((Resource::RackUplink, uplink / network.between_racks));
+            let busy = storing * copies + serving + calling + granting + hosting;
+            let cores = storage.cores as f64 * (1.0 - self.profile.lost_to_sharing);
+            uses.push((Resource::SharedCpu, busy / cores));
+            return uses;
         }
-        if self.chains() == 0.0 {
-            uses.iter_mut().for_each(|(_, share)| *share = f64::INFINITY);
-        }
+
+        // One copy's bytes on a link, towards the nodes and from them, less the short messages.
+        let (written, read) = (appends / part * self.sent(part), reads * message(size + ROW));
+        let (acknowledged, asked) = (appends / part * message(0.0), reads * message(0.0));
+        let (all_written, all_read) = (written + on_a_link(recorded), read + on_a_link(followed));
+        let of_a_node = f64::max(all_written + asked, all_read + acknowledged) * node;
+        let of_a_client =
+            f64::max(written * copies + asked, read + acknowledged * copies) / clients;
+        uses.extend([
+            (Resource::NodeLink, of_a_node / network.link),
+            (Resource::ClientLink, of_a_client / network.link),
+            (Resource::SequencerLink, appends / run * message(0.0) / network.link),
+        ]);
+        uses.extend(self.hosted().map(|it| it.link_use(copies, network.link)));
+        // Clients are in every rack, and the ends of chains may be in only a few.
+        let racks = self.racks() as f64;
+        let crossing = (all_written * copies + all_read * copies.min(racks)) / racks;
+        uses.push((Resource::RackUplink, crossing * (racks - 1.0) / racks / network.between_racks));
         uses
+    }
+
+    /// The multiple of the load at which the first of some resources runs out, and which that is.
+    pub(super) fn limit(&self, among: impl Fn(Resource) -> bool) -> (Resource, f64) {
+        let at = |times: f64| {
+            let uses = Self { mix: self.mix.times(times), ..*self }.uses();
+            busiest(uses.into_iter().filter(|(resource, _)| among(*resource)))
+        };
+        let (first, share) = at(1.0);
+        if share == 0.0 {
+            return (first, f64::INFINITY);
+        }
+        let in_proportion = 1.0 / share;
+        let (mut low, mut high) = (in_proportion / MOST_SAVING, in_proportion * MOST_SAVING);
+        for _ in 0..BISECTIONS {
+            let middle = (low * high).sqrt();
+            if at(middle).1 < 1.0 { low = middle } else { high = middle }
+        }
+        (at(high).0, high)
     }
 }
 
@@ -236,9 +194,23 @@ pub(super) fn busiest(uses: impl IntoIterator<Item = (Resource, f64)>) -> (Resou
     uses.into_iter().fold((Resource::Drive, 0.0), busier)
 }
 
+/// The machines of a testbed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MachineCounts {
+    pub(crate) nodes: usize,
+    pub(crate) clients: usize,
+    pub(crate) copies: usize,
+}
+
 /// How many times `mix` the drives and the links allow.
 pub(crate) fn hardware_ceiling(profile: &Profile, cluster: &MachineCounts, mix: &CallRates) -> f64 {
-    let uses =
-        LoadedCluster { profile, cluster: *cluster, mix: *mix, has_lost_a_node: false }.uses();
-    1.0 / busiest(uses.into_iter().filter(|(resource, _)| !resource.is_cpu())).1
+    let MachineCounts { nodes, clients, copies } = *cluster;
+    let case = LoadedCluster {
+        profile,
+        wanted: &Requirements { copies, ..Requirements::default() },
+        machines: Machines { nodes, spares: 0, clients, maps: 0, gateways: 0 },
+        mix: Mix { log: *mix, ..Mix::default() },
+        lost: None,
+    };
+    if case.chains() == 0 { 0.0 } else { case.limit(|resource| !resource.is_cpu()).1 }
 }

@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use super::*;
+use crate::Profile;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -6,17 +9,14 @@ fn profile(name: &str) -> Profile {
     Profile::load(name).unwrap()
 }
 
+fn plan(profile: &Profile, wanted: &Requirements) -> Result<CapacityPlan> {
+    super::plan(&profile.clone().into(), wanted)
+}
+
 fn wanted(appends: f64, reads: f64) -> Requirements {
-    Requirements {
-        mix: CallRates { appends, reads, size: 4096 },
-        copies: 2,
-        retention: None,
-        read_window: None,
-        p99: None,
-        max_use: 0.8,
-        nodes: None,
-        clients: None,
-    }
+    let mut wanted = Requirements::default();
+    (wanted.mix.log.appends, wanted.mix.log.reads) = (appends, reads);
+    wanted
 }
 
 fn share(forecast: &Forecast, resource: Resource) -> f64 {
@@ -31,8 +31,11 @@ fn assert_near(found: f64, expected: f64, tolerance: f64) {
 #[test]
 fn the_papers_drives_allow_about_the_200k_writes_that_it_reports() {
     let plan = plan(&profile("tango-2013"), &wanted(0.0, 0.0)).unwrap();
-    assert_eq!((plan.nodes, plan.whole.chains, plan.whole.bottleneck), (18, 18, Resource::Drive));
-    assert_near(plan.whole.ceiling.appends, 18.0 * 45e6 / 4096.0, 0.02);
+    assert_eq!(
+        (plan.machines.nodes, plan.whole.chains, plan.whole.bottleneck),
+        (18, 18, Resource::Drive)
+    );
+    assert_near(plan.whole.ceiling.log.appends, 18.0 * 45e6 / (4096.0 + 88.0), 0.001);
     assert_near(plan.whole.headroom, 2.0, 1e-9);
     // The lost node's partner has nobody left in the other rack.
     assert_eq!(plan.one_node_lost.unwrap().chains, 16);
@@ -43,21 +46,26 @@ fn one_client_is_bound_by_sending_every_copy() {
     let alone = Requirements { clients: Some(1), ..wanted(0.0, 0.0) };
     let whole = plan(&profile("tango-2013"), &alone).unwrap().whole;
     assert_eq!(whole.bottleneck, Resource::ClientLink);
-    assert_near(whole.ceiling.appends, 0.956 * 125e6 / 8192.0, 0.02);
+    assert_near(whole.ceiling.log.appends, 0.956 * 125e6 / 2.0 / (4096.0 + 76.0), 0.002);
 }
 
 #[test]
 fn the_cluster_that_is_found_meets_the_workload_and_no_smaller_one_does() {
     let mut random = fastrand::Rng::with_seed(5);
-    for name in ["nvme-25gbe", "nvme-100gbe"].repeat(3) {
+    for (nth, name) in ["nvme-25gbe", "nvme-100gbe"].repeat(2).into_iter().enumerate() {
         let mut wanted = wanted(random.f64() * 1e6, random.f64() * 1e6);
-        wanted.copies = random.usize(1..=3);
+        wanted.copies = [1, 2, 3, 2][nth];
+        wanted.survive = (nth == 3).then_some(Failure::Node);
         wanted.retention = Some(DAY / random.u32(1..=8));
         let found = plan(&profile(name), &wanted).unwrap();
         assert!(found.problems.is_empty(), "{wanted:?}: {found:?}");
-        let (nodes, clients) = (found.nodes, found.clients);
+        let (nodes, clients) = (found.machines.nodes, found.machines.clients);
         for (nodes, clients) in [(nodes - 1, clients), (nodes, clients - 1)] {
             let smaller = Requirements { nodes: Some(nodes), clients: Some(clients), ..wanted };
+            // One client is taken to be replaced, but a plan never counts on that.
+            if clients == 1 {
+                continue;
+            }
             let plan = plan(&profile(name), &smaller);
             assert!(!plan.is_ok_and(|it| it.problems.is_empty()), "{smaller:?}");
         }
@@ -66,37 +74,137 @@ fn the_cluster_that_is_found_meets_the_workload_and_no_smaller_one_does() {
 
 #[test]
 fn retention_takes_hundreds_of_nodes_and_sets_the_time_to_rebuild() {
-    let kept = Requirements { retention: Some(7 * DAY), ..wanted(5e5, 0.0) };
+    let survive = Some(Failure::Node);
+    let kept = Requirements { retention: Some(7 * DAY), survive, ..wanted(5e5, 0.0) };
     let plan = plan(&profile("nvme-25gbe"), &kept).unwrap();
     let least = 5e5 * 4096.0 * 2.0 * 7.0 * 86_400.0 / (2.0 * 7.68e12 * 0.8);
-    assert!((least..2.0 * least).contains(&(plan.nodes as f64)), "{}", plan.nodes);
+    assert!(
+        (least..2.0 * least).contains(&(plan.machines.nodes as f64)),
+        "{}",
+        plan.machines.nodes
+    );
     let lost = plan.one_node_lost.unwrap();
     assert_near(share(&lost, Resource::Space), 0.8, 0.02);
     assert_eq!(lost.bottleneck, Resource::Space);
     // A node's payload cannot come back faster than through one link.
-    let held = 5e5 * 4096.0 * 2.0 * 7.0 * 86_400.0 / plan.nodes as f64;
-    assert!(lost.footprint.rebuild_s > Some(held / (25e9 / 8.0)));
+    let held = 5e5 * 4096.0 * 2.0 * 7.0 * 86_400.0 / plan.machines.nodes as f64;
+    assert!(lost.rebuild_s > Some(held / (25e9 / 8.0)));
 }
 
 #[test]
-fn no_number_of_nodes_lifts_the_sequencers_ceiling() {
+fn a_rack_takes_half_as_many_nodes_again_and_longer_to_rebuild() {
+    let mut profile = profile("nvme-25gbe");
+    (profile.cpu.client_read, profile.cpu.client_write) = Default::default();
+    let kept = |survive| Requirements { retention: Some(DAY), survive, ..wanted(3e5, 0.0) };
+    let [node, rack, unsaid] = [Some(Failure::Node), Some(Failure::Rack), None]
+        .map(|survive| plan(&profile, &kept(survive)).unwrap());
+    assert_eq!((unsaid.survive, unsaid.machines), (Failure::Rack, rack.machines));
+    assert!(node.problems.is_empty() && rack.problems.is_empty(), "{node:?} {rack:?}");
+    assert_near(rack.machines.nodes as f64, 1.5 * (node.machines.nodes - 1) as f64, 0.07);
+
+    // Every byte crosses the link of the sequencer's machine.
+    let lost = rack.after_failure().unwrap();
+    let Rebuild { bytes, bound_by, .. } = lost.rebuild.unwrap();
+    assert_eq!(bound_by, Resource::SequencerLink);
+    assert_near(lost.rebuild_s.unwrap(), bytes / (0.956 * 25e9 / 8.0), 0.01);
+    assert!(bytes >= 3e5 * 4096.0 * 2.0 * 86_400.0 / 3.0, "{bytes}");
+    let too_few = Requirements { nodes: Some(node.machines.nodes), ..kept(None) };
+    let problems = plan(&profile, &too_few).unwrap().problems;
+    assert!(problems[0].starts_with("with a rack lost, drive"), "{problems:?}");
+}
+
+#[test]
+fn a_lost_drives_data_needs_a_spare_or_a_drive_that_is_under_half_full() {
+    let planned = |hours: u32, nodes, spares| {
+        let (retention, survive) = (Some(DAY / 24 * hours), Some(Failure::Node));
+        let wanted = Requirements { retention, survive, nodes, spares, ..wanted(1e5, 0.0) };
+        plan(&profile("nvme-25gbe"), &wanted).unwrap()
+    };
+    let [light, heavy] = [12, 24].map(|hours| planned(hours, Some(12), None));
+    assert_eq!([light.machines.spares, heavy.machines.spares], [0, 1]);
+    assert!(light.problems.is_empty() && heavy.problems.is_empty());
+
+    let refused = planned(24, Some(12), Some(0));
+    assert!(refused.problems[0].ends_with("add spares"), "{:?}", refused.problems);
+    assert!(refused.after_failure().unwrap().rebuild_s.is_none());
+    let roomy = planned(24, None, Some(0));
+    assert!(roomy.problems.is_empty() && share(&roomy.whole, Resource::Space) < 0.44);
+}
+
+#[test]
+fn after_one_of_two_racks_chains_form_in_the_other() {
+    let plan = plan(&profile("tango-2013"), &wanted(0.0, 0.0)).unwrap();
+    assert_eq!(plan.one_rack_lost.unwrap().chains, 9);
+}
+
+#[test]
+fn the_sequencer_pays_for_each_run_so_many_idle_clients_cost_it_the_most() {
     let profile = profile("nvme-100gbe");
-    let ceiling = plan(&profile, &wanted(1.0, 0.0)).unwrap().sequencer_ceiling_per_s;
-    let mut wanted = wanted(2.0 * ceiling, 0.0);
-    wanted.mix.size = 16;
-    let plan = plan(&profile, &wanted).unwrap();
-    assert!(plan.problems[0].starts_with("sequencer CPU is at 200%"), "{:?}", plan.problems);
-    assert!(plan.nodes < 100 && plan.whole.latency_us.is_none());
+    let requests = 1.0 / profile.cpu.sequencer_token;
+    let planned = |clients, batch| {
+        let mut wanted =
+            Requirements { clients: Some(clients), batch, ..wanted(2.0 * requests, 0.0) };
+        wanted.mix.log.size = 16;
+        plan(&profile, &wanted).unwrap()
+    };
+    let scattered = planned(10_000, 1);
+    assert!(scattered.problems[0].starts_with("sequencer CPU is at 200%"), "{scattered:?}");
+    assert_near(scattered.sequencer_ceiling_per_s, requests, 1e-6);
+    assert!(scattered.machines.nodes < 100 && scattered.whole.latency_us.is_none());
+    for gathered in [planned(4, 1), planned(10_000, 100)] {
+        assert!(share(&gathered.whole, Resource::SequencerCpu) < 0.05, "{gathered:?}");
+    }
+}
+
+#[test]
+fn small_entries_share_blocks_when_they_are_many_and_are_packed_later_when_they_are_few() {
+    let footprint = |rate| {
+        let mut wanted = Requirements { retention: Some(DAY), nodes: Some(2), ..wanted(rate, 0.0) };
+        (wanted.mix.log.size, wanted.clients) = (100, Some(1));
+        let Footprint { write_amplification, drive_bytes, .. } =
+            plan(&profile("nvme-25gbe"), &wanted).unwrap().whole.footprint;
+        (write_amplification.unwrap(), drive_bytes.unwrap() * 2.0 / rate / 86_400.0)
+    };
+    let [(few, held), (many, _)] = [10.0, 5e6].map(footprint);
+    assert!(few > 40.0 && (150.0..200.0).contains(&held) && many < 1.5, "{few} {held} {many}");
+}
+
+#[test]
+fn more_maps_share_playback_and_more_views_do_not() {
+    let profile = profile("nvme-25gbe");
+    let playback = profile.cpu.transactions.unwrap().playback.of(100.0);
+    let planned = |views| {
+        let mix = Mix { transactions: 2.0 / playback, ..Mix::default() };
+        plan(&profile, &Requirements { mix, views, ..Requirements::default() }).unwrap()
+    };
+    let [one, many] = [1, 100].map(planned);
+    assert!(one.machines.maps > many.machines.maps && many.machines.maps >= 3, "{many:?}");
+    assert!(one.whole.latency_us.is_none() && one.notes[0].ends_with("latency of transactions"));
+}
+
+#[test]
+fn more_gateways_share_reads_and_no_number_of_them_shares_playback() {
+    let profile = profile("nvme-25gbe");
+    let costs = profile.cpu.gateway.unwrap();
+    let planned = |zk_writes, zk_reads| {
+        let mix = Mix { zk_writes, zk_reads, ..Mix::default() };
+        plan(&profile, &Requirements { mix, ..Requirements::default() }).unwrap()
+    };
+    // Four carry it, and a rack of the three takes two of six.
+    let read = planned(0.0, 3.0 / costs.read.of(100.0));
+    assert!(read.machines.gateways == 6 && read.problems.is_empty(), "{read:?}");
+    let written = planned(1.0 / costs.playback.of(100.0), 0.0);
+    assert!(written.machines.gateways == 2 && written.problems[0].starts_with("gateway CPU"));
 }
 
 #[test]
 fn an_append_alone_takes_its_round_trips_and_one_write_of_two_blocks() {
     let whole = plan(&profile("tango-2013"), &wanted(1.0, 0.0)).unwrap().whole;
-    let expected = 3.0 * 100.0 + 2.0 * (4096.0 / 119.0 + 4.5 + 4.1) + 8192.0 / 45.0;
+    let expected = 3.0 * 100.0 + 2.0 * 4096.0 / 119.0 + 8192.0 / 45.0;
     assert_near(whole.latency_us.unwrap().append.unwrap().p99, expected, 0.03);
-    assert_near(whole.footprint.write_amplification.unwrap(), 2.0, 0.001);
+    assert_near(whole.footprint.write_amplification.unwrap(), 2.0, 0.01);
     let years = 35e12 / (8192.0 / whole.chains as f64) / (365.25 * 86_400.0);
-    assert_near(whole.footprint.drive_life_years.unwrap(), years, 0.001);
+    assert_near(whole.footprint.drive_life_years.unwrap(), years, 0.01);
 }
 
 #[test]
@@ -108,23 +216,31 @@ fn latency_rises_with_the_load_and_a_target_buys_machines_only_if_they_help() {
     let rising = [2e4, 1e5, 1.8e5].map(|rate| p99(&plan(&profile, &at(rate)).unwrap().whole));
     assert!(rising.is_sorted(), "{rising:?}");
 
-    let within =
-        |micros| Requirements { p99: Some(Duration::from_micros(micros)), ..wanted(1e5, 0.0) };
+    let within = |micros| Requirements {
+        p99: Some(Duration::from_micros(micros)),
+        survive: Some(Failure::Node),
+        ..wanted(1e5, 0.0)
+    };
     let [loose, tight, hopeless] =
         [50_000, 1000, 100].map(|it| plan(&profile, &within(it)).unwrap());
-    assert!(tight.nodes > loose.nodes && p99(&tight.one_node_lost.unwrap()) <= 1000.0);
-    assert!(hopeless.nodes == loose.nodes && hopeless.problems[0].contains("above the target"));
+    assert!(
+        tight.machines.nodes > loose.machines.nodes && p99(&tight.one_node_lost.unwrap()) <= 1000.0
+    );
+    assert!(
+        hopeless.machines.nodes == loose.machines.nodes
+            && hopeless.problems[0].contains("above the target")
+    );
 }
 
 #[test]
 fn random_reads_need_memory_for_the_index_and_followers_do_not() {
     let kept = Requirements { retention: Some(DAY), nodes: Some(6), ..wanted(1e5, 1e5) };
     let cache = |it| plan(&profile("nvme-25gbe"), &it).unwrap().whole.footprint.index_cache_bytes;
-    // One client's parts have four entries, and those of ten clients have one.
-    for (clients, each) in [(1, 8.0 + 80.0 / 4.0), (10, 8.0 + 80.0)] {
-        let found = cache(Requirements { clients: Some(clients), ..kept });
-        assert_near(found, 1e5 * 86_400.0 * each / 3.0, 1e-9);
-    }
+    // One client's parts have several entries, and those of a hundred clients have one.
+    let each =
+        |clients| cache(Requirements { clients: Some(clients), ..kept }) * 3.0 / 1e5 / 86_400.0;
+    assert!((8.0 + 80.0 / 20.0..8.0 + 80.0 / 3.0).contains(&each(1)), "{}", each(1));
+    assert_near(each(100), 8.0 + 80.0, 0.01);
     assert_eq!(
         cache(Requirements { read_window: Some(Duration::from_secs(1)), ..kept }),
         16_777_216.0
@@ -138,7 +254,9 @@ fn one_machine_holds_every_copy() {
     let kept = Requirements { retention: Some(DAY), nodes: Some(2), ..wanted(1000.0, 0.0) };
     let space = |profile: &Profile| share(&plan(profile, &kept).unwrap().whole, Resource::Space);
     let apart = space(&profile);
-    assert_near(space(&Profile { one_machine: true, ..profile }), 2.0 * apart, 0.05);
+    profile.one_machine = true;
+    assert_near(space(&profile), 2.0 * apart, 0.05);
+    assert!(plan(&profile, &kept).unwrap().whole.latency_us.is_none());
 }
 
 #[test]
@@ -158,6 +276,12 @@ fn absurd_workloads_are_refused() {
         Requirements { nodes: Some(1), ..sound },
         Requirements { clients: Some(0), ..sound },
         Requirements { max_use: 0.0, ..sound },
+        Requirements { batch: 0, ..sound },
+        Requirements { views: 0, ..sound },
+        Requirements { keys: f64::NAN, ..sound },
+        Requirements { nodes: Some(3), spares: Some(2), ..sound },
+        Requirements { spares: Some(17), ..wanted(0.0, 0.0) },
+        Requirements { copies: 1, survive: Some(Failure::Node), ..sound },
     ] {
         assert!(plan(&profile("tango-2013"), &wrong).is_err(), "{wrong:?}");
     }

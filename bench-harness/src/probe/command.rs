@@ -9,11 +9,11 @@ use crate::{Error, Result, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct ProbeFlags {
-    /// A directory on the disk to be measured, with 1 GiB free
+    /// A directory on the disk to be measured, with 2 GiB free
     /// [default: the first of $TMPDIR, /var/tmp and . that is not a tmpfs]
     #[arg(long)]
     dir: Option<PathBuf>,
-    /// How long each of about 14 measurements lasts
+    /// How long each of about 25 measurements lasts
     #[arg(long, default_value = "1s", value_parser = parse::duration)]
     duration: Duration,
     /// Print the findings as JSON, in bytes and seconds

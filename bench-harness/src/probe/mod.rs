@@ -4,6 +4,7 @@ mod calls;
 pub(crate) mod command;
 mod drive;
 mod echo;
+mod gateway;
 #[cfg(feature = "reference-loops")]
 mod reference;
 mod text;

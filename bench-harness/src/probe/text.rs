@@ -2,7 +2,7 @@
 
 use super::echo::{CONNECTIONS, Loop, SMALL};
 use crate::HostInfo;
-use crate::profile::{CallCost, Cpu, DriveProfile, NetworkProfile};
+use crate::profile::{CallCost, Cpu, DriveProfile, HostCosts, NetworkProfile};
 
 pub(super) fn profile(
     host: &HostInfo,
@@ -18,6 +18,15 @@ pub(super) fn profile(
     let rate = |bytes: f64| format!("\"{:.1} MB/s\"", bytes / 1e6);
     let cost =
         |it: CallCost| format!("{{ each = {}, per_kib = {} }}", time(it.each), time(it.per_kib));
+    let host = |table: &str, costs: Option<HostCosts>| {
+        let HostCosts { write, playback, read } = costs?;
+        let costs = [("write", write), ("playback", playback), ("read", read)].into_iter();
+        let measured = costs.filter(|it| it.0 != "read" || it.1 != CallCost::default());
+        let lines = measured.map(|(key, it)| format!("{key} = {}\n", cost(it)));
+        Some(format!("\n[cpu.{table}]\n{}", String::from_iter(lines)))
+    };
+    let hosts = [host("transactions", cpu.transactions), host("gateway", cpu.gateway)];
+    let hosts = String::from_iter(hosts.into_iter().flatten());
     let loops = loops.iter().map(|Loop { name, round_trip_us, requests_per_s, cpu_us_per_request }| {
         format!(
             "# {name:<12}{cpu_us_per_request:6.2} us of CPU each, {requests_per_s:7.0} a second; \
@@ -43,7 +52,7 @@ memory = "{} MiB"
 machines = 1
 cores = {cpus}
 
-# Through a file. Add `endurance` from the drive's data sheet.
+# Through a file. Add `endurance` from the drive's data sheet, in TBW or DWPD.
 [drive]
 capacity = "{:.0} MB"
 write_bandwidth = {}
@@ -62,11 +71,12 @@ round_trip = {}
 [cpu]
 sequencer_token = {}
 client_token = {}
+client_checksum = {}
 client_write = {}
 client_read = {}
 node_write = {}
 node_read = {}
-"#,
+{hosts}"#,
         memory >> 20,
         drive.capacity / 1e6,
         rate(drive.write_bandwidth),
@@ -80,6 +90,7 @@ node_read = {}
         time(network.round_trip),
         time(cpu.sequencer_token),
         time(cpu.client_token),
+        time(cpu.client_checksum),
         cost(cpu.client_write),
         cost(cpu.client_read),
         cost(cpu.node_write),

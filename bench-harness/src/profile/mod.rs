@@ -2,6 +2,8 @@
 //!
 //! Sizes are in bytes, times in seconds, and rates in either a second.
 
+mod cpu;
+mod number;
 #[cfg(test)]
 mod tests;
 pub(crate) mod units;
@@ -11,14 +13,24 @@ use std::path::Path;
 use milonga_server::reactor::Pace;
 use serde::{Deserialize, Serialize};
 
+pub use self::cpu::{CallCost, Cpu, HostCosts};
 use crate::document::Document;
 use crate::{Error, Result};
 
-const BUILT_IN: [(&str, &str); 3] = [
-    ("tango-2013", include_str!("../../hw-profiles/tango-2013.toml")),
-    ("nvme-25gbe", include_str!("../../hw-profiles/nvme-25gbe.toml")),
-    ("nvme-100gbe", include_str!("../../hw-profiles/nvme-100gbe.toml")),
-];
+/// A built-in profile's name, and its text, which ends with the costs that they all share.
+macro_rules! built_in {
+    ($name:literal) => {{
+        let text = concat!(
+            include_str!(concat!("../../hw-profiles/", $name, ".toml")),
+            "\n",
+            include_str!("../../hw-profiles/common/cpu.toml"),
+        );
+        ($name, text)
+    }};
+}
+
+const BUILT_IN: [(&str, &str); 3] =
+    [built_in!("tango-2013"), built_in!("nvme-25gbe"), built_in!("nvme-100gbe")];
 
 /// The most machines of one kind.
 pub(crate) const MAX_MACHINES: usize = 10_000;
@@ -40,6 +52,10 @@ pub struct Profile {
     /// its drive.
     #[serde(default)]
     pub one_machine: bool,
+    /// The share of that machine's cores which its processes leave idle, by waiting for each other.
+    /// Only a sweep shows it.
+    #[serde(skip)]
+    pub lost_to_sharing: f64,
     /// The machines that run nodes.
     pub storage: Storage,
     /// The machines that run applications.
@@ -48,7 +64,8 @@ pub struct Profile {
     pub drive: DriveProfile,
     /// What joins the machines.
     pub network: NetworkProfile,
-    /// What calls cost.
+    /// What calls cost. No data sheet has that, so it can be left out.
+    #[serde(default = "Cpu::built_in")]
     pub cpu: Cpu,
     /// The TOML that it was read from, which has each figure's source.
     #[serde(skip)]
@@ -103,8 +120,8 @@ pub struct DriveProfile {
     #[serde(deserialize_with = "units::size")]
     pub capacity: f64,
     /// What it is rated to have written to it in its life, if that is known.
-    #[serde(default, deserialize_with = "units::some_size")]
-    pub endurance: Option<f64>,
+    #[serde(default, deserialize_with = "units::endurance")]
+    pub endurance: Option<Endurance>,
     /// Of durable sequential writes, which is how a node writes.
     #[serde(deserialize_with = "units::bandwidth")]
     pub write_bandwidth: f64,
@@ -125,51 +142,29 @@ pub struct DriveProfile {
     pub read_latency: f64,
 }
 
+/// What a drive is rated to have written to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Endurance {
+    /// So many bytes.
+    Bytes(f64),
+    /// So many times its capacity. A profile that has been read has bytes in place of this.
+    DriveWrites(f64),
+}
+
 /// What joins the machines. Rates are for each direction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NetworkProfile {
     /// From a machine to its rack's switch.
-    #[serde(deserialize_with = "units::bandwidth")]
+    #[serde(deserialize_with = "units::link")]
     pub link: f64,
     /// From a rack's switch to the other racks.
-    #[serde(deserialize_with = "units::bandwidth")]
+    #[serde(deserialize_with = "units::link")]
     pub between_racks: f64,
     /// Of a small message and its answer, between two processes.
     #[serde(deserialize_with = "units::time")]
     pub round_trip: f64,
-}
-
-/// The time that one core spends on a call, at full load.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Cpu {
-    /// To grant a token.
-    #[serde(deserialize_with = "units::time")]
-    pub sequencer_token: f64,
-    /// To ask for one.
-    #[serde(deserialize_with = "units::time")]
-    pub client_token: f64,
-    /// To send one copy of an entry.
-    pub client_write: CallCost,
-    /// To ask for an entry, and check it.
-    pub client_read: CallCost,
-    /// To store one copy.
-    pub node_write: CallCost,
-    /// To fetch one.
-    pub node_read: CallCost,
-}
-
-/// A time that grows with the size of an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CallCost {
-    /// For an empty entry.
-    #[serde(deserialize_with = "units::time")]
-    pub each: f64,
-    /// For each KiB.
-    #[serde(deserialize_with = "units::time")]
-    pub per_kib: f64,
 }
 
 impl Profile {
@@ -193,7 +188,8 @@ impl Profile {
     }
 
     pub(crate) fn parse(name: String, document: Document) -> Result<Self> {
-        let figures = document.parse()?;
+        let mut figures: Self = document.parse()?;
+        figures.drive.endurance = figures.drive.rated_writes().map(Endurance::Bytes);
         Ok(Self { name, text: document.text, ..figures })
     }
 
@@ -216,17 +212,18 @@ impl Profile {
 }
 
 impl DriveProfile {
+    /// The bytes that it is rated to have written to it in its life, if that is known.
+    pub(crate) fn rated_writes(&self) -> Option<f64> {
+        self.endurance.map(|endurance| match endurance {
+            Endurance::Bytes(bytes) => bytes,
+            Endurance::DriveWrites(times) => times * self.capacity,
+        })
+    }
+
     pub(crate) fn pace(&self) -> Pace {
         let Self {
             write_bandwidth, read_bandwidth, read_iops, write_latency, read_latency, ..
         } = *self;
         Pace { write_bandwidth, read_bandwidth, read_iops, write_latency, read_latency }
-    }
-}
-
-impl CallCost {
-    /// For an entry of `bytes`.
-    pub fn of(&self, bytes: f64) -> f64 {
-        self.each + self.per_kib * bytes / 1024.0
     }
 }

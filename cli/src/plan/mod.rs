@@ -6,24 +6,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use milonga_bench_harness::Profile;
-use milonga_bench_harness::capacity::{self, CallRates, Requirements};
+use milonga_bench_harness::capacity::{self, Basis, CallRates, Failure, Mix, Requirements};
 
 use crate::error::Error;
 use crate::{output, parse};
 
 #[derive(clap::Args)]
-#[command(after_help = "With a rate, it finds the fewest machines that carry it after a node is \
-                        lost. With none, it gives the ceiling of the profile's machines. The exit \
-                        status is 0 whenever there is a plan to show, with problems or not.")]
+#[command(after_help = "With a rate, it finds the fewest machines that carry it after a failure. \
+                        With none, it gives the ceiling of the profile's machines, or the sweep's. \
+                        The exit status is 0 whenever there is a plan to show, with problems or \
+                        not.")]
 pub(crate) struct Args {
     /// The hardware: tango-2013, nvme-25gbe, nvme-100gbe, or a file such as `bench probe` prints
-    #[arg(long, value_name = "NAME|FILE")]
-    profile: PathBuf,
+    #[arg(long, value_name = "NAME|FILE", required_unless_present = "from")]
+    profile: Option<PathBuf>,
+    /// Fit the model to a run that `bench --sweep --out` saved, whose settings become the defaults
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["scale", "print_profile"])]
+    from: Option<PathBuf>,
     /// Plan for drives and links that are this many times slower, as on --testbed netns
     #[arg(long, value_name = "N")]
     scale: Option<f64>,
     /// Print the profile, with each figure's source, to start one of your own from
-    #[arg(long, conflicts_with_all = ["WorkloadFlags", "MachineFlags", "json", "scale"])]
+    #[arg(long, conflicts_with_all = ["WorkloadFlags", "ObjectFlags", "MachineFlags", "json", "scale"])]
     print_profile: bool,
     /// Print the plan as JSON
     #[arg(long)]
@@ -31,25 +35,30 @@ pub(crate) struct Args {
     #[command(flatten)]
     workload: WorkloadFlags,
     #[command(flatten)]
+    objects: ObjectFlags,
+    #[command(flatten)]
     machines: MachineFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Workload")]
 struct WorkloadFlags {
-    /// Appends a second, as in 250000, 250k or 1.5M
+    /// Entries appended a second, as in 250000, 250k or 1.5M
     #[arg(long, visible_alias = "rate", value_name = "RATE", default_value = "0")]
     #[arg(value_parser = rate)]
     appends: f64,
     /// Reads of one entry a second, by all readers together
     #[arg(long, value_name = "RATE", default_value = "0", value_parser = rate)]
     reads: f64,
-    /// The size of an entry
-    #[arg(long, default_value = "4KiB", value_parser = parse::size)]
-    size: u64,
-    /// The copies of each entry
-    #[arg(long, value_name = "N", default_value_t = 2)]
-    copies: usize,
+    /// The size of an entry [default: 4KiB]
+    #[arg(long, value_parser = parse::size)]
+    size: Option<u64>,
+    /// The entries that each call appends [default: 1]
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// The copies of each entry [default: 2]
+    #[arg(long, value_name = "N")]
+    copies: Option<usize>,
     /// How long an entry is kept before it is trimmed, as in 12h or 7d
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     retention: Option<Duration>,
@@ -62,37 +71,107 @@ struct WorkloadFlags {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Objects")]
+struct ObjectFlags {
+    /// Commits a second, each of which reads three keys of a map and writes three
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = rate)]
+    transactions: f64,
+    /// The keys that they choose from [default: 100k]
+    #[arg(long, value_name = "N", value_parser = rate)]
+    keys: Option<f64>,
+    /// The processes that host each map, and share its transactions [default: 1]
+    #[arg(long, value_name = "N")]
+    views: Option<usize>,
+    /// Writes a second by ZooKeeper's clients
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = rate)]
+    zk_writes: f64,
+    /// Their reads a second
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = rate)]
+    zk_reads: f64,
+    /// The znodes in their namespace [default: 100k]
+    #[arg(long, value_name = "N", value_parser = rate)]
+    znodes: Option<f64>,
+    /// The size of a map's value, or of a znode's data [default: 100]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    value_size: Option<u64>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Machines")]
 struct MachineFlags {
-    /// Storage machines [default: as many as are needed]
+    /// What the cluster must outlast [default: a rack, if the profile has several]
+    #[arg(long, value_name = "FAILURE", ignore_case = true)]
+    survive: Option<Failure>,
+    /// Storage machines, spares included [default: as many as are needed]
     #[arg(long, value_name = "N")]
     nodes: Option<usize>,
+    /// How many of those stand empty [default: none, unless the rebuild needs their room]
+    #[arg(long, value_name = "N")]
+    spares: Option<usize>,
     /// Client machines [default: as many as are needed]
     #[arg(long, value_name = "N")]
     clients: Option<usize>,
-    /// The most of any resource that may be used once a node is lost
+    /// ZooKeeper gateways [default: as many as are needed]
+    #[arg(long, value_name = "N")]
+    gateways: Option<usize>,
+    /// The most of any resource that may be used after the failure
     #[arg(long, value_name = "PERCENT", default_value = "80%", value_parser = percent)]
     max_use: f64,
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
-    let mut profile = Profile::load(&args.profile)?;
-    if args.print_profile {
-        return output::line(profile.text.trim_end());
-    }
-    if let Some(scale) = args.scale {
-        profile = profile.slowed(scale)?;
-        profile.name += &format!(" at 1/{scale} speed");
-    }
-    let WorkloadFlags { appends, reads, size, copies, retention, read_window, slo } = args.workload;
-    let MachineFlags { nodes, clients, max_use } = args.machines;
-    let mix = CallRates { appends, reads, size: size.try_into().unwrap_or(usize::MAX) };
-    let wanted =
-        Requirements { mix, copies, retention, read_window, p99: slo, max_use, nodes, clients };
-    let plan = capacity::plan(&profile, &wanted)?;
+    let profile = args.profile.as_ref().map(Profile::load).transpose()?;
+    let basis = match (&args.from, profile, args.scale) {
+        (Some(run), profile, _) => Basis::from_sweep(run, profile)?,
+        (None, Some(profile), _) if args.print_profile => {
+            return output::line(profile.text.trim_end());
+        }
+        (None, Some(profile), None) => profile.into(),
+        (None, Some(profile), Some(scale)) => {
+            let name = format!("{} at 1/{scale} speed", profile.name);
+            Profile { name, ..profile.slowed(scale)? }.into()
+        }
+        (None, None, _) => unreachable!("one of them is required"),
+    };
+    let wanted = args.requirements(basis.requirements())?;
+    let plan = capacity::plan(&basis, &wanted)?;
     match args.json {
         true => output::json(&plan),
-        false => output::line(text::render(&profile, &wanted, &plan)),
+        false => output::line(text::render(basis.profile(), &wanted, &plan)),
+    }
+}
+
+impl Args {
+    fn requirements(&self, usual: Requirements) -> Result<Requirements, Error> {
+        let WorkloadFlags { appends, reads, size, batch, copies, retention, read_window, slo } =
+            self.workload;
+        let ObjectFlags { transactions, keys, views, zk_writes, zk_reads, znodes, value_size } =
+            self.objects;
+        let MachineFlags { survive, nodes, spares, clients, gateways, max_use } = self.machines;
+        if size.is_some() && appends + reads == 0.0 && transactions + zk_writes + zk_reads > 0.0 {
+            let why = "--size is that of --appends and --reads; for objects, give --value-size";
+            return Err(milonga_bench_harness::Error::Settings(why.into()).into());
+        }
+        let length = |bytes: u64| bytes.try_into().unwrap_or(usize::MAX);
+        let log = CallRates { appends, reads, size: size.map_or(usual.mix.log.size, length) };
+        Ok(Requirements {
+            mix: Mix { log, transactions, zk_writes, zk_reads },
+            batch: batch.unwrap_or(usual.batch),
+            copies: copies.unwrap_or(usual.copies),
+            value_size: value_size.map_or(usual.value_size, length),
+            keys: keys.unwrap_or(usual.keys),
+            znodes: znodes.unwrap_or(usual.znodes),
+            views: views.unwrap_or(usual.views),
+            retention,
+            read_window,
+            p99: slo,
+            survive,
+            max_use,
+            nodes,
+            spares,
+            clients,
+            gateways,
+        })
     }
 }
 
