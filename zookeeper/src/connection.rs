@@ -1,17 +1,19 @@
 //! One connection's socket: the only I/O between a client and the processor.
 
+use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::pin::pin;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Fuse, FutureExt};
-use milonga_protocol::tls::{Credentials, Role};
 use milonga_protocol::transport::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
+use crate::auth::{Answer, Authenticator, LINGER};
 use crate::disconnect::DisconnectReason;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, SharedProcessor, lock};
 use crate::limits::{GREETING_TIME, MAX_GREETING};
 use crate::log_health::LogCall;
 use crate::processor::{Buffers, CnxnId, ServerCnxn, packet_length};
@@ -22,32 +24,21 @@ const READ_BYTES: usize = 64 << 10;
 /// An empty buffer that has grown past this is freed.
 const KEPT_BYTES: usize = 256 << 10;
 
-/// What a client may do at a gateway.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ClientAccess {
-    /// Send four-letter words.
-    FourLetterWords,
-    /// Also have a session, in which ACLs decide.
-    Sessions,
-}
-
-impl ClientAccess {
-    /// No arm is a wildcard, so that a new role gets nothing by oversight.
-    fn of(role: Role) -> Option<Self> {
-        match role {
-            Role::Server | Role::Admin | Role::Client | Role::ZkClient => Some(Self::Sessions),
-            // Even a session is a write.
-            Role::Reader => Some(Self::FourLetterWords),
-            Role::Monitor => None,
-        }
+/// Serves one connection, on the thread that has this processor.
+pub(crate) async fn serve(
+    gateway: &Gateway,
+    processor: &SharedProcessor,
+    socket: Box<dyn Socket>,
+    peer: SocketAddr,
+) {
+    let ended = async {
+        let accepted = timeout(GREETING_TIME, gateway.settings.security.accept(socket, peer.ip()));
+        let too_slow = |_| DisconnectReason::Over("the time for a TLS handshake");
+        let (socket, authenticator) = accepted.await.map_err(too_slow)??;
+        let ((source, sink), buffers) = (tokio::io::split(socket), Buffers::default());
+        ClientSocket { gateway, processor, source, sink, buffers }.run(peer, authenticator).await
     }
-}
-
-pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, peer: SocketAddr) {
-    let ended = match secure(gateway.settings.tls.as_ref(), socket).await {
-        Ok((socket, access)) => ClientSocket::new(gateway.clone(), socket).run(peer, access).await,
-        Err(why) => Err(why),
-    };
+    .await;
     if let Err(DisconnectReason::Runtime(_)) = ended {
         gateway.log_health().failed(LogCall::Write);
     }
@@ -65,32 +56,27 @@ pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, peer: Socke
     }
 }
 
-/// Makes the TLS handshake, if the gateway has credentials.
-async fn secure(
-    tls: Option<&Credentials>,
-    socket: Box<dyn Socket>,
-) -> Result<(Box<dyn Socket>, ClientAccess), DisconnectReason> {
-    let Some(tls) = tls else { return Ok((socket, ClientAccess::Sessions)) };
-    let accepted = timeout(GREETING_TIME, Box::pin(tls.accept(socket))).await;
-    let accepted = accepted.map_err(|_| DisconnectReason::Over("the time for a TLS handshake"))?;
-    let (socket, role) = accepted.map_err(|error| DisconnectReason::Tls(error.to_string()))?;
-    Ok((Box::new(socket), ClientAccess::of(role).ok_or(DisconnectReason::Role(role))?))
-}
-
-struct ClientSocket {
-    gateway: Gateway,
+struct ClientSocket<'a> {
+    gateway: &'a Gateway,
+    processor: &'a SharedProcessor,
     source: ReadHalf<Box<dyn Socket>>,
     sink: WriteHalf<Box<dyn Socket>>,
     buffers: Buffers,
 }
 
 /// Takes a connection out of the processor, however its task ends.
-struct CnxnGuard(Gateway, CnxnId);
+struct CnxnGuard<'a>(&'a SharedProcessor, CnxnId);
 
-impl Drop for CnxnGuard {
+impl Drop for CnxnGuard<'_> {
     fn drop(&mut self) {
-        self.0.processor().leave(self.1);
+        lock(self.0).leave(self.1);
     }
+}
+
+/// It owns the authenticator meanwhile, so that the connection can go on sending events.
+async fn log_in(mut authenticator: Authenticator, packet: Box<[u8]>) -> (Authenticator, Answer) {
+    let answer = authenticator.answer(&packet).await;
+    (authenticator, answer)
 }
 
 async fn receive(
@@ -122,29 +108,33 @@ async fn send(
     sink.flush().await
 }
 
-impl ClientSocket {
-    fn new(gateway: Gateway, socket: Box<dyn Socket>) -> Self {
-        let (source, sink) = tokio::io::split(socket);
-        Self { gateway, source, sink, buffers: Buffers::default() }
-    }
-
-    async fn run(mut self, peer: SocketAddr, access: ClientAccess) -> Result<(), DisconnectReason> {
+impl ClientSocket<'_> {
+    async fn run(
+        mut self,
+        peer: SocketAddr,
+        authenticator: Authenticator,
+    ) -> Result<(), DisconnectReason> {
         let too_slow = |_| DisconnectReason::Over("the time to ask for a session");
         if let Some(length) =
             timeout(GREETING_TIME, self.first_packet()).await.map_err(too_slow)??
         {
-            if access != ClientAccess::Sessions {
-                return Err(DisconnectReason::ReadOnly);
-            }
+            authenticator.may_have_session()?;
             // With no answer, the client tries the next gateway, and keeps its session.
             if self.gateway.log_health().is_lost() {
                 return Err(DisconnectReason::NoLog);
             }
             let Buffers { input, output, .. } = &mut self.buffers;
-            let cnxn = handshake::greet(&self.gateway, peer, &input[4..length], output).await?;
+            let cnxn = handshake::greet(self.gateway, peer, &input[4..length], output).await?;
             input.advance(length);
             if let Some(cnxn) = cnxn {
-                return self.exchange_packets(cnxn).await;
+                let Err(why) = self.exchange_packets(cnxn, authenticator).await;
+                if let DisconnectReason::Auth(_) = why {
+                    // A client that sees the stream end before it has acted on its refusal takes
+                    // that for a lost connection, and tries again for ever.
+                    let (source, nowhere) = (&mut self.source, &mut tokio::io::sink());
+                    let _ = timeout(LINGER, tokio::io::copy(source, nowhere)).await;
+                }
+                return Err(why);
             }
         }
         timeout(GREETING_TIME, self.sink.write_all(&self.buffers.output))
@@ -161,7 +151,7 @@ impl ClientSocket {
             if let Some(word) =
                 input.first_chunk::<4>().filter(|word| word.iter().all(u8::is_ascii_lowercase))
             {
-                *output = four_letter::answer(&self.gateway, word)?.into();
+                *output = four_letter::answer(self.gateway, &String::from_utf8_lossy(word))?.into();
                 return Ok(None);
             }
             if let Some(length) =
@@ -172,18 +162,30 @@ impl ClientSocket {
         }
     }
 
-    async fn exchange_packets(self, cnxn: ServerCnxn) -> Result<(), DisconnectReason> {
-        let Self { gateway, mut source, mut sink, mut buffers } = self;
+    async fn exchange_packets(
+        &mut self,
+        mut cnxn: ServerCnxn,
+        authenticator: Authenticator,
+    ) -> Result<Infallible, DisconnectReason> {
+        let Self { gateway, processor, source, sink, buffers } = self;
+        cnxn.authorize(authenticator.identities(), authenticator.gate());
         let (namespace, wake) = (gateway.namespace.handle(), cnxn.wake.clone());
-        let id = namespace.read_stale(|view| gateway.processor().join(view, cnxn))??;
-        let _guard = CnxnGuard(gateway.clone(), id);
+        let id = namespace.read_stale(|view| lock(processor).join(view, cnxn))??;
+        let _guard = CnxnGuard(processor, id);
         let (mut writer, mut sent) = (None, 0);
         // The processor answers writes as they are played. If one is not, the last one fails.
-        let mut last_write = std::pin::pin!(Fuse::terminated());
+        let mut last_write = pin!(Fuse::terminated());
+        let (mut idle_authenticator, mut logging_in) =
+            (Some(authenticator), pin!(Fuse::terminated()));
         loop {
-            let wants_input = namespace
-                .read_stale(|view| gateway.processor().exchange(id, view, &mut buffers))??;
-            let Buffers { input, output, txns } = &mut buffers;
+            let wants_input =
+                namespace.read_stale(|view| lock(processor).exchange(id, view, buffers))??;
+            let Buffers { input, output, txns, login } = buffers;
+            if let Some(packet) = login.take() {
+                let authenticator =
+                    idle_authenticator.take().expect("one packet is answered at a time");
+                logging_in.set(log_in(authenticator, packet).fuse());
+            }
             for txn in txns.drain(..) {
                 let writer = match &mut writer {
                     Some(writer) => writer,
@@ -199,7 +201,7 @@ impl ClientSocket {
             }
             tokio::select! {
                 biased;
-                written = send(&mut sink, output, &mut sent), if !output.is_empty() => {
+                written = send(sink, output, &mut sent), if !output.is_empty() => {
                     written?;
                     sent = 0;
                     output.clear();
@@ -207,7 +209,11 @@ impl ClientSocket {
                 }
                 () = wake.notified() => {}
                 Err(error) = &mut last_write => return Err(error.into()),
-                received = receive(&mut source, input, READ_BYTES), if wants_input => received?,
+                (authenticator, answer) = &mut logging_in => {
+                    lock(processor).authenticated(id, answer, authenticator.gate());
+                    idle_authenticator = Some(authenticator);
+                }
+                received = receive(source, input, READ_BYTES), if wants_input => received?,
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Why a connection ends.
 
+use crate::auth::AuthError;
 use crate::protocol::Malformed;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,22 +21,28 @@ pub(crate) enum DisconnectReason {
     Ahead(i64),
     #[error("the gateway is stopping")]
     Stopping,
-    #[error("its TLS handshake failed: {0}")]
-    Tls(String),
-    #[error("a reader's certificate may send only four-letter words")]
-    ReadOnly,
-    #[error("a {0}'s certificate may not use a gateway")]
-    Role(milonga_protocol::tls::Role),
-    #[error("its credentials are refused")]
-    AuthFailed,
+    #[error(transparent)]
+    Auth(#[from] AuthError),
     #[error(transparent)]
     Malformed(#[from] Malformed),
+    #[error("it has announced a packet of {length} bytes, and the limit is {limit}")]
+    PacketSize { length: u32, limit: usize },
     #[error("it has passed the limit on {0}")]
     Over(&'static str),
     #[error(transparent)]
-    Runtime(#[from] milonga_objects::Error),
+    Runtime(milonga_objects::Error),
     #[error("its socket has closed: {0}")]
     Socket(std::io::ErrorKind),
+}
+
+impl From<milonga_objects::Error> for DisconnectReason {
+    fn from(error: milonga_objects::Error) -> Self {
+        match error {
+            // The steps of a `multi` can take more bytes in the log than they did in the packet.
+            milonga_objects::Error::TooLarge(_) => Self::Over("the size of a record in the log"),
+            _ => Self::Runtime(error),
+        }
+    }
 }
 
 impl From<std::io::Error> for DisconnectReason {

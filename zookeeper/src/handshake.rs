@@ -8,6 +8,7 @@ use milonga_objects::namespace::server::{NamespaceView, Password, Txn, TxnResult
 
 use crate::disconnect::DisconnectReason;
 use crate::gateway::Gateway;
+use crate::limits::SizeLimits;
 use crate::processor::ServerCnxn;
 use crate::protocol::{JuteReader, Put};
 
@@ -59,7 +60,8 @@ pub(crate) async fn greet(
         return Ok(None);
     };
     answer(out, attachment.0, &password, timeout, knows_read_only);
-    Ok(Some(ServerCnxn::new(peer, attachment, timeout, asked)))
+    let limits = SizeLimits::new(gateway.settings.max_request);
+    Ok(Some(ServerCnxn::new(peer, attachment, timeout, asked, limits)))
 }
 
 fn answer(

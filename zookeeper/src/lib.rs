@@ -14,12 +14,15 @@
 //!   failure that every client knows how to handle.
 //! - A gateway that has lost the log serves nobody, and says so, as a ZooKeeper without a quorum.
 //! - A connection holds bounded memory whatever its client does, and harms no other.
+//! - Each thread has its own connections and watches, and they share only the view. So reads on
+//!   different threads do not wait for one another.
 
 pub mod auth;
 pub mod client;
 mod connection;
 pub mod data_dir;
 mod disconnect;
+mod ensemble;
 mod four_letter;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -34,8 +37,12 @@ pub mod registry;
 mod server;
 mod settings;
 mod tasks;
+mod threads;
 
-pub use self::four_letter::NOT_SERVING;
+pub use self::ensemble::Ensemble;
+pub use self::four_letter::{NOT_SERVING, Whitelist};
+pub use self::limits::REQUEST_LIMITS;
 pub use self::server::{ClientPort, GatewayServer};
 pub use self::settings::GatewaySettings;
 pub use self::tasks::{Incoming, serve};
+pub use self::threads::ServingThreads;

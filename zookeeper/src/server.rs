@@ -8,14 +8,14 @@ use futures_util::future::{BoxFuture, LocalBoxFuture};
 use futures_util::{StreamExt, stream};
 use milonga_objects::client::Client;
 use milonga_objects::{Config, Error, Namespace, Runtime, namespace};
-use milonga_protocol::transport::Socket;
 use milonga_protocol::wire::Address;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::registry;
 use crate::settings::GatewaySettings;
-use crate::tasks::serve;
+use crate::tasks::{OpenSocket, serve_on};
+use crate::threads::ServingThreads;
 
 /// How long a stopping gateway spends on leaving the registry, and then on a last checkpoint.
 const STOP_TIME: Duration = Duration::from_secs(3);
@@ -71,19 +71,21 @@ impl GatewayServer {
         Box::pin(registry::register(namespace.runtime(), address, namespace.name()))
     }
 
-    /// Serves as [`serve`] does until `stop` ends, and then leaves the registry and closes.
+    /// Serves as [`serve`](crate::serve) does until `stop` ends, and then leaves the registry and closes.
     pub fn run(
         self,
+        threads: ServingThreads,
         settings: GatewaySettings,
         stop: LocalBoxFuture<'_, ()>,
     ) -> LocalBoxFuture<'_, Result<(), namespace::Error>> {
-        let Self { port: ClientPort { listener, advertised, .. }, namespace } = self;
+        let Self { port: ClientPort { listener, bound, advertised, .. }, namespace } = self;
         let runtime = namespace.handle().runtime().clone();
         let incoming = stream::poll_fn(move |context| {
-            listener.poll_accept(context).map(|accepted| Some(accepted.and_then(without_delay)))
+            listener.poll_accept(context).map(|accepted| Some(accepted.and_then(detach)))
         });
         Box::pin(async move {
-            serve(namespace, settings, incoming.take_until(stop).boxed_local()).await?;
+            let incoming = incoming.take_until(stop).boxed_local();
+            serve_on(threads, namespace, settings, bound.port(), incoming).await?;
             let left =
                 timeout(STOP_TIME, registry::deregister(&runtime, advertised.as_str())).await;
             if !matches!(left, Ok(Ok(()))) {
@@ -97,9 +99,9 @@ impl GatewayServer {
     }
 }
 
-fn without_delay(
-    (socket, peer): (TcpStream, SocketAddr),
-) -> io::Result<(Box<dyn Socket>, SocketAddr)> {
+/// Takes a socket from this thread's executor, for the one that is to serve it.
+fn detach((socket, peer): (TcpStream, SocketAddr)) -> io::Result<(OpenSocket, SocketAddr)> {
     socket.set_nodelay(true)?;
-    Ok((Box::new(socket), peer))
+    let socket = socket.into_std()?;
+    Ok((Box::new(|| Ok(Box::new(TcpStream::from_std(socket)?) as _)), peer))
 }

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Quota;
+
+use crate::auth::Security;
+use crate::ensemble::Ensemble;
+use crate::four_letter::Whitelist;
+use crate::limits::USUAL_REQUEST;
 
 /// The settings of one gateway.
 #[derive(Clone, Debug)]
@@ -16,10 +20,14 @@ pub struct GatewaySettings {
     pub log_timeout: Duration,
     /// How often container and TTL nodes are swept.
     pub sweep_interval: Duration,
-    /// The digest identity, written `user:hash`, that no ACL binds.
-    pub superuser: Option<String>,
-    /// With these, every client must speak TLS and show a certificate.
-    pub tls: Option<Credentials>,
+    /// How clients show who they are.
+    pub security: Security,
+    /// The bytes of a request, within [`REQUEST_LIMITS`](crate::REQUEST_LIMITS).
+    pub max_request: usize,
+    /// The four-letter words that are answered.
+    pub whitelist: Whitelist,
+    /// Without one, a gateway calls itself a follower.
+    pub ensemble: Option<Ensemble>,
     /// The connections that one host may have.
     pub connections_per_host: usize,
 }
@@ -32,8 +40,10 @@ impl Default for GatewaySettings {
             max_session_timeout: Duration::from_secs(40),
             log_timeout: Duration::from_secs(10),
             sweep_interval: Duration::from_secs(5),
-            superuser: None,
-            tls: None,
+            security: Security::default(),
+            max_request: USUAL_REQUEST,
+            whitelist: Whitelist::default(),
+            ensemble: None,
             connections_per_host: Quota::USUAL,
         }
     }

@@ -3,26 +3,29 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{StreamExt, TryStreamExt};
 use milonga_objects::client::Error as LogError;
 use milonga_objects::lease::Moment;
 use milonga_objects::namespace::Error;
 use milonga_objects::namespace::server::Txn;
 use milonga_objects::{Error as RuntimeError, Namespace};
 use milonga_protocol::transport::{Quota, Socket};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::connection;
 use crate::disconnect::DisconnectReason;
-use crate::gateway::{Gateway, lock};
+use crate::gateway::{Gateway, play};
 use crate::limits::MAX_CONNECTIONS;
 use crate::log_health::{LogCall, PROBES_PER_TIMEOUT};
 use crate::settings::GatewaySettings;
+use crate::threads::ServingThreads;
 
 /// Sessions are looked at this many times in the shortest timeout.
 const TICKS_PER_TIMEOUT: u32 = 20;
@@ -36,7 +39,11 @@ const DRAIN_TIME: Duration = Duration::from_secs(3);
 /// Clients' sockets as they are accepted, each with its address.
 pub type Incoming<'a> = LocalBoxStream<'a, io::Result<(Box<dyn Socket>, SocketAddr)>>;
 
-/// Serves these connections until the namespace can no longer be used. It outlasts failures of the
+/// Registers an accepted socket with the executor of the thread that calls it.
+pub(crate) type OpenSocket = Box<dyn FnOnce() -> io::Result<Box<dyn Socket>> + Send>;
+type Accepted<'a> = LocalBoxStream<'a, io::Result<(OpenSocket, SocketAddr)>>;
+
+/// Serves these connections, on this thread, until the namespace can no longer be used. It outlasts failures of the
 /// log. Dropping it drops the connections, and leaves their sessions.
 ///
 /// When `connections` ends, it takes no more requests, answers those that it has, and returns.
@@ -45,13 +52,28 @@ pub fn serve(
     settings: GatewaySettings,
     connections: Incoming<'_>,
 ) -> LocalBoxFuture<'_, Result<(), Error>> {
+    let connections = connections.map_ok(|(socket, peer)| (Box::new(|| Ok(socket)) as _, peer));
+    Box::pin(async move {
+        serve_on(ServingThreads::current(), namespace, settings, 0, connections.boxed_local()).await
+    })
+}
+
+/// [`serve`], on several threads, for the connections to a port.
+pub(crate) fn serve_on(
+    threads: ServingThreads,
+    namespace: Namespace,
+    settings: GatewaySettings,
+    port: u16,
+    connections: Accepted<'_>,
+) -> LocalBoxFuture<'_, Result<(), Error>> {
     // It is boxed so that the gateway is compiled in this crate, and not in its caller's.
     Box::pin(async move {
-        let gateway = Gateway::new(namespace, settings);
+        let executors = threads.executors();
+        let gateway = Arc::new(Gateway::new(namespace, settings, port, executors.len()));
         let upkeep = gateway
             .namespace
             .upkeep_for_clients(gateway.settings.sweep_interval, |view, session| {
-                gateway.processor().heard_within(view, session)
+                gateway.each_processor().find_map(|it| it.heard_within(view, session))
             });
         tokio::select! {
             biased;
@@ -60,7 +82,8 @@ pub fn serve(
             never = gateway.renew() => match never {},
             never = gateway.supervise() => match never {},
             never = gateway.explain_refusals() => match never {},
-            () = gateway.accept(connections) => Ok(()),
+            never = gateway.watch_ensemble() => match never {},
+            () = gateway.accept(connections, executors) => Ok(()),
         }
     })
 }
@@ -68,10 +91,10 @@ pub fn serve(
 impl Gateway {
     async fn follow(&self) -> Result<Infallible, RuntimeError> {
         loop {
-            let processor = self.processor.clone();
+            let processors = self.processors.clone();
             let observed = self.namespace.handle().observe(
-                |view| self.processor().restart(view),
-                move |view, output| lock(&processor).played(view, output),
+                |view| self.each_processor().for_each(|mut it| it.restart(view)),
+                move |view, output| play(&processors, view, output),
             );
             match observed?.await {
                 RuntimeError::Lagged(_) => {
@@ -83,22 +106,22 @@ impl Gateway {
     }
 
     async fn tick(&self) {
-        let GatewaySettings { min_session_timeout, log_timeout, .. } = *self.settings;
+        let GatewaySettings { min_session_timeout, log_timeout, .. } = self.settings;
         sleep((min_session_timeout / TICKS_PER_TIMEOUT).min(log_timeout / PROBES_PER_TIMEOUT)).await
     }
 
     /// Renews the sessions that have been heard from, in one update for all. With none to renew, it
     /// sees that the log still answers.
     async fn renew(&self) -> Infallible {
-        let (namespace, renew_now) = (self.namespace.handle(), self.processor().renew_now.clone());
+        let namespace = self.namespace.handle();
         loop {
             tokio::select! {
                 biased;
                 () = self.tick() => {}
-                () = renew_now.notified() => {}
+                () = self.renew_now.notified() => {}
             }
             let now = Moment::now();
-            let sessions = self.processor().renewals(now);
+            let sessions = Vec::from_iter(self.each_processor().flat_map(|it| it.renewals(now)));
             let call = if sessions.is_empty() {
                 self.log_health().probe(now)
             } else {
@@ -111,7 +134,7 @@ impl Gateway {
             };
             match result {
                 Ok(()) => {
-                    self.processor().renewed(&sessions, now);
+                    self.each_processor().for_each(|mut it| it.renewed(&sessions, now));
                     self.log_health().answered(call, Moment::now());
                 }
                 Err(error) => {
@@ -130,10 +153,13 @@ impl Gateway {
             self.tick().await;
             let now = Moment::now();
             self.log_health().expire(now);
-            if self.log_health().is_lost() {
-                self.processor().end_all(&DisconnectReason::NoLog);
+            let is_lost = self.log_health().is_lost();
+            for mut processor in self.each_processor() {
+                if is_lost {
+                    processor.end_all(&DisconnectReason::NoLog);
+                }
+                processor.drop_unconfirmed(now);
             }
-            self.processor().drop_unconfirmed(now);
         }
     }
 
@@ -149,17 +175,30 @@ impl Gateway {
         }
     }
 
-    async fn accept(&self, mut connections: Incoming<'_>) {
+    /// Gives each connection to the thread that has the fewest.
+    async fn accept(self: &Arc<Self>, mut connections: Accepted<'_>, executors: &[Handle]) {
         let mut tasks = JoinSet::new();
         let quota = Quota::new(self.settings.connections_per_host);
         while let Some(accepted) = connections.next().await {
             while tasks.try_join_next().is_some() {}
             match accepted {
-                Ok((socket, peer)) if tasks.len() < MAX_CONNECTIONS => {
+                Ok((open, peer)) if tasks.len() < MAX_CONNECTIONS => {
                     let Some(permit) = quota.admit(peer.ip()) else { continue };
-                    tasks.spawn(
-                        connection::serve(self.clone(), socket, peer).map(|()| drop(permit)),
-                    );
+                    // Each connection's task holds a reference to its processor.
+                    let threads = self.processors.iter().zip(executors);
+                    let least_busy = threads.min_by_key(|(it, _)| Arc::strong_count(it));
+                    let (processor, executor) = least_busy.expect("there is always this thread");
+                    let (gateway, processor) = (self.clone(), processor.clone());
+                    let serve = async move {
+                        match open() {
+                            Ok(socket) => {
+                                connection::serve(&gateway, &processor, socket, peer).await
+                            }
+                            Err(error) => tracing::warn!("cannot serve {peer}: {error}"),
+                        }
+                        drop(permit);
+                    };
+                    tasks.spawn_on(serve, executor);
                 }
                 Ok((_, peer)) => {
                     tracing::warn!("{peer} is refused: there are {MAX_CONNECTIONS} connections")
@@ -170,7 +209,7 @@ impl Gateway {
                 }
             }
         }
-        self.processor().stop();
+        self.each_processor().for_each(|mut it| it.stop());
         let _ = timeout(DRAIN_TIME, async { while tasks.join_next().await.is_some() {} }).await;
     }
 }

@@ -26,12 +26,28 @@ use crate::target::FileArg;
 const MAX_THREADS: i64 = 1024;
 
 #[derive(clap::Args)]
-struct ServerArgs {
-    #[command(flatten)]
-    file: FileArg,
+pub(crate) struct ThreadsArg {
     /// How many threads serve [default: one for each CPU that the process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_THREADS))]
     threads: Option<u16>,
+}
+
+impl ThreadsArg {
+    /// How many there are to be, and the CPUs that they may use.
+    pub(crate) fn resolve(&self) -> Result<Threads, Error> {
+        let cpus = allowed_cpus()
+            .map_err(|error| Error::not_done(format!("cannot list the allowed CPUs: {error}")))?;
+        let count = NonZeroUsize::new(self.threads.map_or(cpus.len(), usize::from));
+        Ok(Threads { count: count.unwrap_or(NonZeroUsize::MIN), cpus })
+    }
+}
+
+#[derive(clap::Args)]
+struct ServerArgs {
+    #[command(flatten)]
+    file: FileArg,
+    #[command(flatten)]
+    threads: ThreadsArg,
     /// Let threads move between CPUs, which is faster when other processes share them
     #[arg(long)]
     no_pin: bool,
@@ -73,11 +89,8 @@ impl ServerArgs {
     }
 
     fn threads(&self) -> Result<Threads, Error> {
-        let cpus = allowed_cpus()
-            .map_err(|error| Error::not_done(format!("cannot list the allowed CPUs: {error}")))?;
-        let count = NonZeroUsize::new(self.threads.map_or(cpus.len(), usize::from));
-        let cpus = if self.no_pin { Vec::new() } else { cpus };
-        Ok(Threads { count: count.unwrap_or(NonZeroUsize::MIN), cpus })
+        let threads = self.threads.resolve()?;
+        Ok(if self.no_pin { Threads { cpus: Vec::new(), ..threads } } else { threads })
     }
 }
 

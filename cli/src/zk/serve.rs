@@ -4,15 +4,19 @@ use std::time::Duration;
 
 use milonga_client::{Client, Error as LogError};
 use milonga_objects::{Config, Error as ObjectError, Runtime};
-use milonga_protocol::tls::Credentials;
 use milonga_protocol::transport::Dialer;
 use milonga_protocol::wire::Address;
 use milonga_protocol::wire::handshake::ConnectionRole;
-use milonga_zookeeper::{ClientPort, GatewayServer, GatewaySettings, registry};
+use milonga_zookeeper::{
+    ClientPort, Ensemble, GatewayServer, GatewaySettings, REQUEST_LIMITS, ServingThreads,
+    Whitelist, registry,
+};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use super::security::SecurityArgs;
 use crate::error::Error;
+use crate::server::ThreadsArg;
 use crate::server::exposure::Exposure;
 use crate::server::metrics::{ServerKind, Watched};
 use crate::server::process::{self, ProcessArgs};
@@ -51,12 +55,22 @@ pub(super) struct Args {
     /// How often emptied containers and overdue TTL nodes are deleted [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     sweep_interval: Option<Duration>,
-    /// The digest identity that no ACL binds, as in ZooKeeper's `superDigest`
-    #[arg(long, env = "MILONGA_SUPER_DIGEST", hide_env_values = true, value_name = "USER:HASH")]
-    super_digest: Option<String>,
-    /// Leave the clients' port without TLS, though the cluster has it
-    #[arg(long)]
-    plain: bool,
+    /// The largest request, as ZooKeeper's `jute.maxbuffer`; at most 4064KiB [default: a byte under
+    /// 1MiB]
+    #[arg(long, value_name = "SIZE", value_parser = request_size)]
+    max_request_size: Option<usize>,
+    /// The four-letter words to answer, or * for all; `envi`, `mntr` and `srvr` always are [default:
+    /// all but `cons` and `dump`, which show sessions and paths]
+    #[arg(long, value_name = "WORD,...")]
+    four_letter_words: Option<Whitelist>,
+    /// Every gateway's --advertise, this one's too; one of them then calls itself the leader, as
+    /// Solr's status page and some alerts require
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    ensemble: Vec<Address>,
+    #[command(flatten)]
+    threads: ThreadsArg,
+    #[command(flatten)]
+    security: SecurityArgs,
     #[command(flatten)]
     exposure: Exposure,
     #[command(flatten)]
@@ -68,10 +82,24 @@ fn period(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "it must be from 100ms to a day".into())
 }
 
+fn request_size(text: &str) -> Result<usize, String> {
+    let size = usize::try_from(parse::size(text)?).ok().filter(|it| REQUEST_LIMITS.contains(it));
+    let (least, most) = (REQUEST_LIMITS.start() >> 10, REQUEST_LIMITS.end() >> 10);
+    size.ok_or_else(|| {
+        format!("it must be from {least}KiB to {most}KiB, which is what an entry of the log holds")
+    })
+}
+
 impl Args {
-    /// The credentials of the clients' port.
-    fn tls(&self, target: &Target) -> Option<Credentials> {
-        target.tls.clone().filter(|_| !self.plain)
+    fn ensemble(&self, own: &Address) -> Result<Option<Ensemble>, Error> {
+        if self.ensemble.is_empty() {
+            return Ok(None);
+        }
+        Ensemble::new(self.ensemble.clone(), own).map(Some).ok_or_else(|| {
+            Error::usage(format!(
+                "--ensemble lacks this gateway, {own}; give --advertise the address that it has there"
+            ))
+        })
     }
 
     fn settings(&self, target: &Target) -> Result<GatewaySettings, Error> {
@@ -87,22 +115,23 @@ impl Args {
             max_session_timeout: max,
             log_timeout: self.log_timeout.unwrap_or(usual.log_timeout),
             sweep_interval: self.sweep_interval.unwrap_or(usual.sweep_interval),
-            superuser: self.super_digest.clone(),
-            tls: self.tls(target),
+            security: self.security.load(target, &self.exposure, &self.listen)?,
+            max_request: self.max_request_size.unwrap_or(usual.max_request),
+            whitelist: self.four_letter_words.clone().unwrap_or_default(),
+            ensemble: None,
             connections_per_host: self.exposure.connections_per_host(),
         })
     }
 }
 
-/// Everything runs on this thread, where connections make the largest batches. To use more cores,
-/// run more gateways.
+/// This thread plays the log, and takes its share of the connections.
 pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Error> {
     args.process.prepare()?;
     let target = &target.resolve()?;
-    let settings = args.settings(target)?;
-    args.exposure.allow(&args.listen, settings.tls.as_ref())?;
+    let mut settings = args.settings(target)?;
+    let cannot_start = |error| Error::not_done(format!("cannot start: {error}"));
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let executor = executor.map_err(|error| Error::not_done(format!("cannot start: {error}")))?;
+    let executor = executor.map_err(cannot_start)?;
     let result = executor.block_on(async {
         let mut interrupts = Interrupts::catch()?;
         let mut stop = Box::pin(async {
@@ -112,8 +141,10 @@ pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Erro
                 _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.process.stop_with_stdin => {}
             }
         });
+        // They are not pinned, since a gateway often shares its machine with its clients.
+        let threads = ServingThreads::start(args.threads.resolve()?.count).map_err(cannot_start)?;
         let (server, registering) = tokio::select! {
-            started = start(&args, target, name) => started?,
+            started = start(&args, target, name, &mut settings) => started?,
             () = &mut stop => return Ok(()),
         };
         // It must not be listed after it has left the list.
@@ -121,26 +152,29 @@ pub(super) fn run(args: Args, target: &TargetArg, name: &str) -> Result<(), Erro
             stop.await;
             drop(registering);
         });
-        server.run(settings, stop).await.map_err(Error::not_done)
+        server.run(threads, settings, stop).await.map_err(Error::not_done)
     });
     // A read of standard input cannot be cancelled.
     executor.shutdown_background();
     result
 }
 
-/// Gives the server, and the task that registers it if that is still to be done.
+/// Gives the server, and the task that registers it if that is still to be done. It adds to the
+/// settings what depends on the port.
 async fn start(
     args: &Args,
     target: &Target,
     name: &str,
+    settings: &mut GatewaySettings,
 ) -> Result<(GatewayServer, Option<AbortOnDropHandle<()>>), Error> {
     let unusable = |error| Error::not_done(format!("cannot listen on {}: {error}", args.listen));
     let port = ClientPort::bind(&args.listen, args.advertise.clone()).await.map_err(unusable)?;
     let (bound, address, advertised) = (port.bound, port.local.clone(), port.advertised.clone());
+    settings.ensemble = args.ensemble(&advertised)?;
     let log = target.connect(CALL_TIME.max(args.log_timeout.unwrap_or_default())).await?;
     let server = GatewayServer::open(port, log.clone(), name).await?;
-    let dialer = Dialer::new(ConnectionRole::Client, None).with_tls(args.tls(target));
-    let security = if dialer.tls.is_some() { "mutual TLS" } else { "no TLS" };
+    let security = &settings.security;
+    let dialer = Dialer::new(ConnectionRole::Client, None).with_tls(security.cluster_tls());
     args.exposure.export(
         None,
         target.tls.as_ref(),

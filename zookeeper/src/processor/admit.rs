@@ -8,12 +8,12 @@ use milonga_objects::namespace::Identity;
 use milonga_objects::namespace::server::{NamespaceView, Txn};
 
 use super::RequestProcessor;
-use super::cnxn::{CnxnId, CnxnPhase, PendingKind, ServerCnxn};
+use super::cnxn::{CnxnId, CnxnPhase, PendingKind};
 use super::reads::{ReadContext, weight};
+use crate::auth::{Answer, Gate};
 use crate::disconnect::DisconnectReason;
-use crate::limits::{MAX_IDENTITY_BYTES, MAX_PACKET};
+use crate::protocol::op;
 use crate::protocol::request::{self, ReadRequest, ZkRequest};
-use crate::protocol::{Code, JuteReader, op, reply};
 
 /// Writes that follow one another share an update, until it has this many bytes.
 const BATCH_BYTES: usize = 60 << 10;
@@ -26,13 +26,18 @@ pub(crate) struct Buffers {
     pub(crate) output: Vec<u8>,
     /// What must go to the log, in order, before the next exchange.
     pub(crate) txns: Vec<Txn>,
+    /// A packet that the authenticator must answer, before any more are taken.
+    pub(crate) login: Option<Box<[u8]>>,
 }
 
 /// The length of the packet that `input` starts with, its own four bytes included, if it says yet.
 pub(crate) fn packet_length(input: &[u8], limit: usize) -> Result<Option<usize>, DisconnectReason> {
-    let Ok(length) = JuteReader(input).int() else { return Ok(None) };
-    let length = usize::try_from(length).ok().filter(|length| *length <= limit);
-    Ok(Some(4 + length.ok_or(DisconnectReason::Over("the size of a packet"))?))
+    match input.first_chunk().copied().map(u32::from_be_bytes) {
+        Some(length) if length as usize > limit => {
+            Err(DisconnectReason::PacketSize { length, limit })
+        }
+        length => Ok(length.map(|length| 4 + length as usize)),
+    }
 }
 
 impl RequestProcessor {
@@ -57,6 +62,20 @@ impl RequestProcessor {
         Ok(wants_input)
     }
 
+    /// Takes the answer to [`Buffers::login`], and the gate that follows from it.
+    pub(crate) fn authenticated(&mut self, id: CnxnId, answer: Answer, gate: Gate) {
+        let cnxn = &mut self.cnxns[id];
+        if cnxn.phase != CnxnPhase::Authenticating {
+            return;
+        }
+        cnxn.authorize(&answer.identities, gate);
+        cnxn.outbox.extend(answer.reply);
+        // A wrong password's delay is no part of the gateway's latency.
+        cnxn.stats.answered(self.zxid, Moment::now(), Duration::ZERO);
+        let refused = |why| CnxnPhase::Draining(DisconnectReason::Auth(why));
+        cnxn.phase = answer.refusal.map_or(CnxnPhase::Serving, refused);
+    }
+
     fn hand_over(
         &mut self,
         id: CnxnId,
@@ -65,6 +84,7 @@ impl RequestProcessor {
         let cnxn = &mut self.cnxns[id];
         if output.is_empty() {
             std::mem::swap(output, &mut cnxn.outbox);
+            cnxn.stats.traffic.sent_bytes += output.len() as u64;
         }
         match &cnxn.phase {
             CnxnPhase::Ended(why) => Err(why.clone()),
@@ -79,18 +99,27 @@ impl RequestProcessor {
         view: &NamespaceView,
         buffers: &mut Buffers,
     ) -> Result<bool, DisconnectReason> {
-        let (Buffers { input, txns, .. }, cnxn) = (buffers, &mut self.cnxns[id]);
+        let (Buffers { input, txns, login, .. }, cnxn) = (buffers, &mut self.cnxns[id]);
         // The bytes of the last update, while it can take more writes.
         let mut open = None;
         let mut now = None;
         while cnxn.takes_requests() {
-            let length = packet_length(input, MAX_PACKET)?;
+            let length = packet_length(input, cnxn.limits.request)?;
             let Some(packet) = length.and_then(|length| input.get(4..length)) else {
                 return Ok(true);
             };
             cnxn.liveness.heard = *now.get_or_insert_with(Moment::now);
             if !cnxn.liveness.is_covered() {
                 self.renew_now.notify_one();
+                break;
+            }
+            if cnxn.gate.intercepts(packet) {
+                // It must not lend its rights to the reads before it.
+                if cnxn.queue.is_empty() {
+                    cnxn.stats.received(packet);
+                    (*login, cnxn.phase) = (Some(packet.into()), CnxnPhase::Authenticating);
+                    input.advance(4 + packet.len());
+                }
                 break;
             }
             let (xid, request) = request::parse(packet)?;
@@ -114,7 +143,7 @@ impl RequestProcessor {
                 }
                 ZkRequest::Read(read) if cnxn.queue.is_empty() => {
                     ReadContext { view, id, cnxn, watches: &mut self.watches }.answer(xid, read);
-                    self.stats.answered(Duration::ZERO);
+                    cnxn.stats.answered(view.zxid(), cnxn.liveness.heard, Duration::ZERO);
                 }
                 ZkRequest::Read(read) => {
                     // Playback stops only between updates, and this must be answered there.
@@ -122,21 +151,13 @@ impl RequestProcessor {
                     let bytes = packet.len() + weight(&read, view.nodes(), cnxn.largest_write);
                     cnxn.wait(xid, PendingKind::Read(packet.into()), bytes);
                 }
-                // It must not lend its rights to the reads before it.
-                ZkRequest::Auth(..) if !cnxn.queue.is_empty() => break,
-                ZkRequest::Auth(scheme, credentials) => {
-                    let result =
-                        authenticate(cnxn, &scheme, &credentials, self.superuser.as_deref());
-                    reply::reply(&mut cnxn.outbox, xid, 0, |_| result);
-                    self.stats.answered(Duration::ZERO);
-                }
                 ZkRequest::Close => {
                     txns.push(Txn::close_session(cnxn.attachment));
                     cnxn.wait(xid, PendingKind::Close, 0);
                     cnxn.phase = CnxnPhase::Closing;
                 }
             }
-            self.stats.received += 1;
+            cnxn.stats.received(packet);
             input.advance(4 + packet.len());
             // It walks a subtree for a short reply, so the window would let thousands through.
             if is_slow {
@@ -149,30 +170,4 @@ impl RequestProcessor {
 
 fn identity_bytes<'a>(ids: impl IntoIterator<Item = &'a Identity>) -> usize {
     ids.into_iter().map(|identity| size_of::<Identity>() + identity.id.len()).sum()
-}
-
-fn authenticate(
-    cnxn: &mut ServerCnxn,
-    scheme: &str,
-    credentials: &str,
-    superuser: Option<&str>,
-) -> Result<(), Code> {
-    let identity = match scheme {
-        "ip" => return Ok(()),
-        "digest" => Some(Identity::digest(credentials)),
-        _ => None,
-    };
-    if identity.as_ref().is_some_and(|identity| cnxn.requester.identities().contains(identity)) {
-        return Ok(());
-    }
-    let held = identity_bytes(cnxn.requester.identities());
-    let Some(identity) = identity.filter(|it| held + it.id.len() <= MAX_IDENTITY_BYTES) else {
-        cnxn.phase = CnxnPhase::Draining(DisconnectReason::AuthFailed);
-        return Err(Code::AUTH_FAILED);
-    };
-    if superuser == Some(&identity.id) {
-        cnxn.requester.add_identity(Identity::superuser());
-    }
-    cnxn.requester.add_identity(identity);
-    Ok(())
 }

@@ -14,7 +14,7 @@ use milonga_objects::namespace::server::grace;
 /// What a gateway knows of the time of a session that is attached to it.
 #[derive(Clone, Copy)]
 pub(super) struct Liveness {
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// When a request was last there to be taken.
     pub(super) heard: Moment,
     /// When the last renewal that took effect was sent.

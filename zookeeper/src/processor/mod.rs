@@ -1,8 +1,8 @@
-//! All that a gateway knows of its connections: a state machine with no I/O.
+//! All that one thread of a gateway knows of its connections: a state machine with no I/O.
 //!
-//! Connections call it while they read the view, and playback calls it after each update. The
-//! runtime lets neither overlap the other, so a reply, a watch and an event each have one place in
-//! the order of the log.
+//! Connections call their own thread's while they read the view, and playback calls every thread's
+//! after each update. The runtime lets no reader overlap playback, so a reply, a watch and an event
+//! each have one place in the order of the log, on whichever thread they are made.
 
 mod admit;
 mod cnxn;
@@ -10,12 +10,12 @@ mod liveness;
 mod played;
 mod reads;
 mod sessions;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod watches;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use milonga_objects::lease::LeaseId;
@@ -27,27 +27,9 @@ use tokio::sync::Notify;
 pub(crate) use self::admit::{Buffers, packet_length};
 pub(crate) use self::cnxn::{CnxnId, ServerCnxn};
 use self::liveness::Liveness;
+pub(crate) use self::stats::{CnxnStats, Traffic};
 use self::watches::WatchManager;
 use crate::disconnect::DisconnectReason;
-
-/// Counts for the four-letter words.
-#[derive(Default)]
-pub(crate) struct ServerStats {
-    pub(crate) received: u64,
-    pub(crate) sent: u64,
-    pub(crate) least_wait: Option<Duration>,
-    pub(crate) longest_wait: Duration,
-    pub(crate) total_wait: Duration,
-}
-
-impl ServerStats {
-    fn answered(&mut self, wait: Duration) {
-        self.sent += 1;
-        self.least_wait = Some(self.least_wait.map_or(wait, |least| least.min(wait)));
-        self.longest_wait = self.longest_wait.max(wait);
-        self.total_wait += wait;
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct RequestProcessor {
@@ -57,19 +39,18 @@ pub(crate) struct RequestProcessor {
     /// The sessions that are still attached here, and whose connections have left.
     disconnected: HashMap<LeaseId, (Attachment, Liveness)>,
     /// Tells the task that renews sessions that a request waits for it.
-    pub(crate) renew_now: Arc<Notify>,
+    renew_now: Arc<Notify>,
     pub(crate) watches: WatchManager,
-    pub(crate) stats: ServerStats,
+    /// That of the connections that have left.
+    pub(crate) departed: Traffic,
     /// As of the last update that was seen. If the view's differs, some were not.
     zxid: i64,
-    /// The digest identity that no ACL binds.
-    superuser: Option<String>,
     is_stopping: bool,
 }
 
 impl RequestProcessor {
-    pub(crate) fn new(superuser: Option<String>) -> Self {
-        Self { superuser, ..Self::default() }
+    pub(crate) fn new(renew_now: Arc<Notify>) -> Self {
+        Self { renew_now, ..Self::default() }
     }
 
     /// Starts from this view. Any connection may have missed an event, and its client catches up by
@@ -112,7 +93,8 @@ impl RequestProcessor {
 
     /// Forgets a connection and its watches. Its session stands, and may come back.
     pub(crate) fn leave(&mut self, id: CnxnId) {
-        let ServerCnxn { attachment, liveness, .. } = self.cnxns.remove(id);
+        let ServerCnxn { attachment, liveness, stats, .. } = self.cnxns.remove(id);
+        self.departed.add(&stats.traffic);
         if self.by_session.get(&attachment.0) == Some(&id) {
             self.by_session.remove(&attachment.0);
             self.disconnected.insert(attachment.0, (attachment, liveness));

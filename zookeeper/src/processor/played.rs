@@ -31,6 +31,7 @@ impl RequestProcessor {
                 });
                 match id {
                     Some(id) => self.answer(id, view, results),
+                    None if self.watches.is_empty() => {}
                     None => output.effects().for_each(|effect| self.trigger_watches(effect)),
                 }
             }
@@ -52,7 +53,7 @@ impl RequestProcessor {
                 cnxn.next_if(|_| true)
             {
                 reply::written(&mut cnxn.outbox, xid, &shape, result);
-                self.stats.answered(now - since);
+                cnxn.stats.answered(result.zxid, now, now - since);
             }
         }
         let cnxn = &mut self.cnxns[id];
@@ -62,7 +63,7 @@ impl RequestProcessor {
             && let Ok((_, ZkRequest::Read(read))) = request::parse(&packet)
         {
             ReadContext { view, id, cnxn, watches: &mut self.watches }.answer(xid, read);
-            self.stats.answered(now - since);
+            cnxn.stats.answered(view.zxid(), now, now - since);
         }
         cnxn.wake.notify_one();
     }
@@ -76,12 +77,13 @@ impl RequestProcessor {
             return cnxn.end(DisconnectReason::Expired);
         };
         reply::reply(&mut cnxn.outbox, xid, self.zxid, |_| Ok(()));
-        self.stats.answered(Moment::now() - since);
+        let now = Moment::now();
+        cnxn.stats.answered(self.zxid, now, now - since);
         cnxn.phase = CnxnPhase::Draining(DisconnectReason::Closed);
         cnxn.wake.notify_one();
     }
 
-    fn trigger_watches(&mut self, effect: &Effect) {
+    pub(crate) fn trigger_watches(&mut self, effect: &Effect) {
         let event = match effect.action {
             Action::Created => Event::Created,
             Action::Deleted => Event::Deleted,

@@ -7,8 +7,8 @@ use milonga_objects::namespace::{Grant, Identity, Node, Nodes, Refusal, Rights, 
 
 use super::cnxn::{CnxnId, ServerCnxn};
 use super::watches::{WatchManager, WatcherModes};
+use crate::auth::user_name;
 use crate::disconnect::DisconnectReason;
-use crate::limits::MAX_BACKLOG;
 use crate::protocol::request::{NodeRead, ReadRequest};
 use crate::protocol::{Code, Event, Put, op, reply};
 
@@ -60,7 +60,7 @@ impl ReadContext<'_> {
             ReadRequest::Node(code, target) => self.node(code, &target, out)?,
             ReadRequest::Many(reads) => {
                 for (code, target) in reads {
-                    if out.len() > MAX_BACKLOG {
+                    if out.len() > self.cnxn.limits.backlog {
                         self.cnxn.end(DisconnectReason::Over("the size of a reply"));
                         break;
                     }
@@ -74,7 +74,7 @@ impl ReadContext<'_> {
             }
             ReadRequest::WhoAmI => {
                 out.list(self.cnxn.requester.identities(), |out, who| {
-                    out.text(&who.scheme).text(user(who))
+                    out.text(&who.scheme).text(user_name(who))
                 });
             }
             ReadRequest::AddWatch { path, mode } => {
@@ -152,7 +152,7 @@ impl ReadContext<'_> {
     /// Sets again the watches of a client that has seen `zxid`, and fires those that it missed.
     fn set_watches(&mut self, zxid: i64, lists: &[Vec<Cow<'_, str>>; 5]) {
         let [data, absent, children, persistent, recursive] = lists;
-        let nodes = self.view.nodes();
+        let (nodes, zxid) = (self.view.nodes(), self.view.watched_until(self.cnxn.session(), zxid));
         let stat = |path| nodes.get(path).ok().map(|node| node.stat());
         let mut resume = |path: &str, kind, missed| match missed {
             Some(event) => self.cnxn.tell(event, path),
@@ -174,17 +174,12 @@ impl ReadContext<'_> {
     }
 }
 
-/// An identity's id, without the hash of its password.
-fn user(Identity { scheme, id }: &Identity) -> &str {
-    id.split_once(':').filter(|_| scheme == "digest").map_or(id, |(user, _)| user)
-}
-
 /// Only those who may set an ACL see its hashes.
 fn acl_as_shown(node: Node<'_>, caller: &[Identity]) -> Vec<Grant> {
     let mut acl = node.acl.grants();
     if !node.acl.permits(caller, Rights::ADMIN) {
         for Grant { to, .. } in acl.iter_mut().filter(|grant| grant.to.scheme == "digest") {
-            to.id = format!("{}:x", user(to));
+            to.id = format!("{}:x", user_name(to));
         }
     }
     acl

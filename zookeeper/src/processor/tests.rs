@@ -1,11 +1,15 @@
 //! What requests store, in the log and in the view.
 
+use std::time::Duration;
+
 use milonga_objects::lease::Moment;
 use milonga_objects::namespace::server::{Requester, Txn, TxnResult};
 use milonga_objects::namespace::{Grant, Identity, Mode, Op, Rights};
 use milonga_objects::{Object, Place, encoding};
 
 use super::*;
+use crate::auth::Gate;
+use crate::limits::{SizeLimits, USUAL_REQUEST};
 use crate::protocol::{Code, JuteReader, Put, op};
 
 const MOST_GROWTH: usize = 5;
@@ -28,7 +32,8 @@ impl Rig {
         let opened = view.apply(Txn::create_session(timeout).unwrap().0, Place::PENDING);
         let TxnResult::Attached(attachment, _) = opened else { panic!("{opened:?}") };
         processor.restart(&view);
-        let cnxn = ServerCnxn::new(([127, 0, 0, 1], 0).into(), attachment, timeout, Moment::now());
+        let (peer, limits) = (([127, 0, 0, 1], 0).into(), SizeLimits::new(USUAL_REQUEST));
+        let cnxn = ServerCnxn::new(peer, attachment, timeout, Moment::now(), limits);
         Self { id: processor.join(&view, cnxn).unwrap(), processor, view, sent: 0, logged: 0 }
     }
 
@@ -49,10 +54,10 @@ impl Rig {
 
     fn log_in(&mut self, user: usize) {
         let credentials = format!("{user}:secret");
-        assert_eq!(
-            self.call(op::AUTH, |out| out.int(0).text("digest").text(&credentials)),
-            Code::OK
-        );
+        let mut packet = Vec::new();
+        packet.packet(|out| _ = out.int(1).int(op::AUTH).int(0).text("digest").text(&credentials));
+        self.sent += packet.len();
+        self.processor.cnxns[self.id].authorize(&[Identity::digest(&credentials)], Gate::default());
     }
 
     /// A multi of sequential creates, each with an `auth` ACL unlike the others'.

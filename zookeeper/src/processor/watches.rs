@@ -62,6 +62,19 @@ impl WatchManager {
         self.by_cnxn.values().map(|watcher| watcher.paths.len()).sum()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_path.is_empty()
+    }
+
+    /// How many connections have a watch.
+    pub(crate) fn watchers(&self) -> usize {
+        self.by_cnxn.values().filter(|watcher| !watcher.paths.is_empty()).count()
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.by_path.keys()
+    }
+
     /// Says whether the connection is still within its limit.
     pub(super) fn add(&mut self, cnxn: CnxnId, path: &str, kind: WatcherModes) -> bool {
         let path =
@@ -107,7 +120,7 @@ impl WatchManager {
 
     /// The connections that are to hear of an event, each once. It uses up their one-time watches.
     pub(super) fn fire(&mut self, event: Event, path: &str) -> Vec<CnxnId> {
-        if self.by_path.is_empty() {
+        if self.is_empty() {
             return Vec::new();
         }
         let once = match event {

@@ -32,6 +32,7 @@ pub mod op {
     pub const MULTI_READ: i32 = 22;
     pub const AUTH: i32 = 100;
     pub const SET_WATCHES: i32 = 101;
+    pub const SASL: i32 = 102;
     pub const GET_EPHEMERALS: i32 = 103;
     pub const GET_ALL_CHILDREN_NUMBER: i32 = 104;
     pub const SET_WATCHES2: i32 = 105;
@@ -58,6 +59,7 @@ impl Code {
     pub const UNIMPLEMENTED: Self = Self(-6);
     pub const AUTH_FAILED: Self = Self(-115);
     pub const NO_WATCHER: Self = Self(-121);
+    pub const AUTH_REQUIRED: Self = Self(-124);
 }
 
 impl From<Refusal> for Code {

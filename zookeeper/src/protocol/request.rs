@@ -12,8 +12,6 @@ pub(crate) enum ZkRequest<'a> {
     Write(ReplyShape, SmallVec<[Op; 1]>),
     /// It is answered from the view.
     Read(ReadRequest<'a>),
-    /// A scheme, and credentials.
-    Auth(Cow<'a, str>, Cow<'a, str>),
     Close,
 }
 
@@ -68,10 +66,6 @@ pub(crate) fn parse(packet: &[u8]) -> Result<(i32, ZkRequest<'_>), Malformed> {
             ZkRequest::Write(ReplyShape::Multi(codes), steps)
         }
         op::SYNC => ZkRequest::Write(ReplyShape::Sync(input.text()?.into()), SmallVec::new()),
-        op::AUTH => {
-            input.int()?;
-            ZkRequest::Auth(input.text()?, input.text()?)
-        }
         op::CLOSE_SESSION => ZkRequest::Close,
         _ => ZkRequest::Read(read(code, input)?),
     };

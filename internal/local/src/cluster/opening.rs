@@ -103,8 +103,8 @@ impl LocalCluster {
                     usize::from(first) + servers.len()
                 ));
             }
+            flags.push(format!("--threads={}", options.threads));
             if role != ServerRole::Zk {
-                flags.push(format!("--threads={}", options.threads));
                 flags.extend((!pinned).then(|| "--no-pin".into()));
             }
             if role == ServerRole::Node {

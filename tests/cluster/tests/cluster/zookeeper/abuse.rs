@@ -75,11 +75,9 @@ async fn a_bad_packet_closes_its_own_connection_alone() {
     }
     assert!((100..900).contains(&closed), "{closed} were malformed");
 
-    // SASL and `reconfig` are only refused.
-    for code in [102, 16] {
-        bystander.send(code, |out| out);
-        assert_eq!(bystander.reply().await.code, Code::UNIMPLEMENTED);
-    }
+    // `reconfig` is only refused.
+    bystander.send(16, |out| out);
+    assert_eq!(bystander.reply().await.code, Code::UNIMPLEMENTED);
     assert_eq!(first(&bystander.read(op::GET_DATA, "/big", false).ok().await), noise(0, MIB - 100));
 }
 

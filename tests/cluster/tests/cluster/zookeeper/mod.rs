@@ -7,11 +7,14 @@ mod data_dir;
 mod differential;
 mod health;
 mod import;
+mod large;
 mod library;
 mod replies;
 mod requests;
 mod secured;
 mod sessions;
+mod threads;
+mod words;
 
 use std::time::Duration;
 
@@ -46,11 +49,16 @@ impl Site {
     }
 
     async fn gateway(&self, flags: &str) -> Server {
-        let zk =
-            format!("zk --listen 127.0.0.1:0 --stop-with-stdin --max-session-timeout 10m {flags}");
-        let mut process = Process::spawn(self.cli.command(&zk).env("RUST_LOG", "error"));
-        let ready = process.line().await.expect("the gateway starts");
-        Server { address: ready.rsplit(' ').next().unwrap().into(), process, _data: None }
+        Server::gateway(&mut self.gateway_command(flags)).await
+    }
+
+    /// It listens on a free port, unless the flags say where.
+    fn gateway_command(&self, flags: &str) -> Command {
+        let listen = if flags.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
+        let zk = format!("zk --stop-with-stdin --max-session-timeout 10m {listen} {flags}");
+        let mut command = self.cli.command(&zk);
+        command.env("RUST_LOG", "error");
+        command
     }
 
     async fn runtime(&self) -> Runtime {
@@ -65,22 +73,38 @@ struct Server {
     _data: Option<TempDir>,
 }
 
+fn zookeeper_classes() -> String {
+    std::env::var("MILONGA_ZK_CLASSPATH").unwrap_or(ZOOKEEPER_JAR.into())
+}
+
 impl Server {
+    async fn gateway(command: &mut Command) -> Self {
+        let mut process = Process::spawn(command);
+        let ready = process.line().await.expect("the gateway starts");
+        Self { address: ready.rsplit(' ').next().unwrap().into(), process, _data: None }
+    }
+
     /// One real server, with TTL nodes, which never sweeps and does not wait for its disk.
     async fn zookeeper() -> Self {
+        Self::zookeeper_with(&[]).await
+    }
+
+    async fn zookeeper_with(java_flags: &[String]) -> Self {
         let data = tempfile::tempdir_in(SCRATCH).unwrap();
         // Nothing else that a test starts listens on this address, so the port stays free.
         let free = std::net::TcpListener::bind("127.0.0.21:0").unwrap().local_addr().unwrap();
         let (directory, host, port) = (data.path().display(), free.ip(), free.port());
         let settings = format!(
             "dataDir={directory}\nclientPortAddress={host}\nclientPort={port}\nmaxSessionTimeout=600000\n\
-             admin.enableServer=false\nforceSync=no\npreAllocSize=1024\nextendedTypesEnabled=true\n"
+             admin.enableServer=false\nforceSync=no\npreAllocSize=1024\nextendedTypesEnabled=true\n\
+             4lw.commands.whitelist=*\n"
         );
         std::fs::write(data.path().join("zoo.cfg"), settings).unwrap();
-        let classes = std::env::var("MILONGA_ZK_CLASSPATH").unwrap_or(ZOOKEEPER_JAR.into());
+        let classes = zookeeper_classes();
         let mut java = Command::new("java");
         java.args(QUICK_JVM).args(["-Dznode.container.checkIntervalMs=3600000", "-cp", &classes]);
-        java.arg("org.apache.zookeeper.server.ZooKeeperServerMain")
+        java.args(java_flags)
+            .arg("org.apache.zookeeper.server.ZooKeeperServerMain")
             .arg(data.path().join("zoo.cfg"));
         assert!(std::fs::exists(ZOOKEEPER_JAR).unwrap(), "scripts/test installs ZooKeeper");
         let process = Process::spawn(java.stderr(std::process::Stdio::null()));
