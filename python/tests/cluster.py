@@ -110,7 +110,9 @@ def next_line(process: "subprocess.Popen[str]") -> str:
 @contextmanager
 def start(directory: Path, *flags: str, binary: Path = BUILD / "milonga") -> Iterator[Cluster]:
     """Two sequencers, a chain of two nodes and a spare, unless the flags say otherwise."""
-    command = [str(binary), "dev", "--dir", str(directory), "--port", str(free_ports(5)), *flags]
+    # It ends with this process, however that ends.
+    command = ["setpriv", "--pdeathsig", "TERM", str(binary), "dev", "--dir", str(directory)]
+    command += ["--port", str(free_ports(6)), *flags]
     if "--drive-size" not in flags:
         command += ["--drive-size", "256MiB"]
     log = directory / "dev.log"

@@ -19,7 +19,8 @@ def cluster() -> Iterator[Cluster]:
 
 @pytest.fixture
 def own_cluster() -> Iterator[Cluster]:
-    with TemporaryDirectory() as directory, start(Path(directory)) as cluster:
+    """One to harm. Its second spare is for a node that a slow machine has evicted."""
+    with TemporaryDirectory() as directory, start(Path(directory), "--spares", "2") as cluster:
         yield cluster
 
 

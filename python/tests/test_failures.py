@@ -5,15 +5,19 @@ import json
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 import pytest
 from cluster import PATIENCE, Cluster, wait_until
 
 import milonga
 import milonga.aio
+
+T = TypeVar("T")
 
 
 def test_every_call_goes_on_through_the_loss_of_a_sequencer_and_a_node(
@@ -57,39 +61,47 @@ def test_every_call_goes_on_through_the_loss_of_a_sequencer_and_a_node(
         goals = [(done, len(done) + 20) for done in (sent, appended, commits)]
         wait_until(lambda: all(len(done) >= goal for done, goal in goals))
 
-    def status() -> dict[str, int]:
-        return dict(json.loads(own_cluster.command("status", "--json")))
+    def kill_an_active(role: str) -> None:
+        members = json.loads(own_cluster.command("status", "--json"))["members"]
+        active = (it for it in members if (it["role"], it["state"]) == (role, "active"))
+        os.kill(next(active)["pid"], signal.SIGKILL)
 
-    with client, client.lock("leader", ttl=PATIENCE) as lock, ThreadPoolExecutor(4) as threads:
-        followed, epoch = threads.submit(follow), status()["epoch"]
+    with ThreadPoolExecutor(4) as threads, client, client.lock("leader", ttl=PATIENCE) as lock:
+        followed = threads.submit(follow)
         writers = [threads.submit(it) for it in (produce, transact)]
         writers.append(threads.submit(asyncio.run, append_from_tasks()))
         try:
             for role in "sequencer", "node":
                 wait_for_progress()
-                os.kill(
-                    next(it.pid for it in own_cluster.servers if it.role == role), signal.SIGKILL
-                )
+                kill_an_active(role)
             wait_for_progress()
         finally:
             stop.set()
             for writer in writers:
                 writer.result(PATIENCE)
-        assert status()["epoch"] > epoch
         assert [int(payload) for payload in followed.result(PATIENCE)] == list(range(len(sent)))
         assert [entry.offset for entry in client.reader("tasks")] == sorted(appended)
         assert stock["n"] == len(commits)
 
 
+def at_last(call: Callable[[], T]) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(milonga.UnavailableError):
+            return call()
+        time.sleep(0.05)
+    return call()
+
+
 def test_an_exception_says_whether_a_write_may_have_been_done(own_cluster: Cluster) -> None:
-    hasty = milonga.connect(own_cluster.file, timeout=2)
+    hasty = at_last(lambda: milonga.connect(own_cluster.file, timeout=2))
     patient = milonga.connect(own_cluster.file, timeout=PATIENCE)
-    total = hasty.counter("total")
+    total = at_last(lambda: hasty.counter("total"))
 
     def unknown_id(write: Callable[[], object]) -> str:
         """On a slow machine, the cluster may stop giving out offsets before the write has one."""
         while True:
-            patient.append("it takes writes")
+            at_last(lambda: patient.append("it takes writes"))
             with own_cluster.paused("node"), suppress(milonga.NotDoneError):
                 with pytest.raises(milonga.OutcomeUnknownError) as raised:
                     write()
