@@ -32,7 +32,7 @@ const DASHES: [(i32, i32); 3] = [(7, 4), (2, 3), (14, 4)];
 const MAX_DOTS: usize = 24;
 /// The letters that fit across a chart, and in one column of its legend.
 const LABEL_LETTERS: usize = 84;
-const LEGEND_LETTERS: usize = 36;
+const LEGEND_LETTERS: usize = 34;
 
 pub(crate) type Point = (f64, f64);
 type Pixel = (i32, i32);
@@ -165,8 +165,12 @@ impl Chart {
                 .draw_text(&fitted(name, LEGEND_LETTERS), &font, (x + 29, y - 5))
                 .map(|()| [(x, y), (x + 22, y)])
         };
-        for (Series { name, points }, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
+        let coloured = Vec::from_iter(self.series.iter().zip(COLOURS.iter().cycle()));
+        for (Series { name, .. }, colour) in &coloured {
             canvas.draw(&PathElement::new(legend(name)?, colour.stroke_width(4)))?;
+        }
+        // The first matters most, so it is drawn over the others.
+        for (Series { points, .. }, colour) in coloured.into_iter().rev() {
             for unbroken in points.split(|point| !self.can_show(*point)) {
                 let pixels = Vec::from_iter(unbroken.iter().map(|it| plot.backend_coord(it)));
                 for pixel in pixels.iter().filter(|_| points.len() <= MAX_DOTS || pixels.len() == 1)

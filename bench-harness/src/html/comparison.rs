@@ -45,9 +45,6 @@ pub(crate) fn of_comparison(comparison: &Comparison) -> String {
     };
     let body = html! {
         h2 { "Results" }
-        @for (name, run) in [a, b].into_iter().zip(runs) {
-            @if let Some(which) = run.reported_part() { p { "The figures of " (name) " are of " (which) "." } }
-        }
         (table(&["", a, b, "ratio"], measures.iter().map(measure)))
         (charts(&all))
         h2 { "What differs" }

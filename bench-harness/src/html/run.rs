@@ -67,11 +67,12 @@ fn search(Run { findings, testbed, .. }: &Run) -> Markup {
     };
     html! {
         (charts([&chart]))
-        (table(&[&SweepRun::HEADER[..], &[""]].concat(), sweep.iter().map(row)))
+        div.figures { (table(&[&SweepRun::HEADER[..], &[""]].concat(), sweep.iter().map(row))) }
     }
 }
 
-fn latency(Run { summary, testbed, .. }: &Run) -> Markup {
+fn latency(run: &Run) -> Markup {
+    let Run { summary, testbed, .. } = run;
     let steps = summary.steps_us.iter().map(|(step, latency)| (step.name(), latency));
     let latencies = [("whole call", &summary.latency_us)].into_iter().chain(steps);
     let row = |(name, latency): (&str, &Latency)| {
@@ -91,10 +92,11 @@ fn latency(Run { summary, testbed, .. }: &Run) -> Markup {
     ];
     all.iter_mut().for_each(|chart| chart.label.clone_from(testbed));
     html! {
-        (table(&["latency", "p50", "p99", "p99.9", "max", "timed"], latencies.map(row)))
+        div.figures { (table(&["latency", "p50", "p99", "p99.9", "max", "timed"], latencies.map(row))) }
+        @if let Some(parts) = run.joined_parts() { p.label { "The latencies and the charts are of " (parts) "." } }
         @if !summary.steps_us.is_empty() {
             p.label {
-                "The other rows are steps of a call, whose percentiles do not add up: "
+                "The rows after the first are steps of a call, whose percentiles do not add up: "
                 @for (nth, step) in summary.steps_us.keys().enumerate() {
                     @if nth > 0 { "; " }
                     em { (step.name()) } " is " (step.meaning())

@@ -5,9 +5,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CpuUse, Limit};
+use super::{Arrivals, CpuUse, Limit, Load};
 use crate::arithmetic::ratio;
 use crate::{Error, Latency, Result, Timeline};
+
+/// An open loop that ends a smaller share of its rate than this was not sustained.
+const LEAST_SUSTAINED: f64 = 0.95;
 
 /// A part of a call's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -113,6 +116,20 @@ impl Summary {
     /// Whether an open loop sent its calls. A few are always just falling due when a run ends.
     pub fn kept_up(&self) -> bool {
         self.backlog <= 1 + self.ops / 100
+    }
+
+    /// Whether the calls also ended at the rate of `load`. With room for many in flight, a cluster
+    /// can fall behind for a whole run while every call is sent on time.
+    pub(crate) fn sustained(&self, load: &Load) -> bool {
+        let due = load.rate.unwrap_or(0.0) * self.duration_s;
+        let each = load.ops_per_call as f64;
+        let chance = match load.arrivals {
+            Arrivals::Fixed => 0.0,
+            Arrivals::Poisson => 3.0 * (due * each).sqrt(),
+        };
+        let ended = self.ops as f64 + self.aborts as f64 + self.errors as f64;
+        // Each client's next call may have been about to fall due.
+        self.kept_up() && ended + load.clients as f64 * each + chance >= due * LEAST_SUSTAINED
     }
 
     /// The share of attempts that were acknowledged.

@@ -52,6 +52,17 @@ impl Run {
         })
     }
 
+    /// What its time is made of, if that is not one run.
+    pub(crate) fn joined_parts(&self) -> Option<&'static str> {
+        let scenarios = self.rest.get("scenarios").and_then(|all| all.as_array());
+        match self.rest.contains_key("merged") {
+            true => Some("the runs that were merged, less any time in which none ran"),
+            false => {
+                scenarios.filter(|all| all.len() > 1).map(|_| "the faults above, one after another")
+            }
+        }
+    }
+
     fn reported(&self) -> Option<&SweepRun> {
         self.findings.sweep.iter().find(|trial| trial.ops_per_s == self.summary.ops_per_s)
     }
@@ -80,6 +91,15 @@ impl Run {
                 "That is too few to show a {percentile}; give a longer --duration."
             ));
         }
+        let next = self.findings.sweep.iter().find(|trial| trial.rate > Some(rate));
+        answer.details.extend(next.map(|next| {
+            let why = match next.target_us {
+                _ if !next.kept_up => "was not kept up".into(),
+                Some(latency) => format!("had a {percentile} of {}", micros(latency)),
+                None => "had too many calls that failed".into(),
+            };
+            format!("The next, {}, {why}.", next.name())
+        }));
         answer.details.extend(self.closed_loop());
         answer
     }
@@ -113,7 +133,7 @@ impl Run {
         };
         answer.details.extend(whole.next().map(|it| format!("The lowest was {}.", self.trial(it))));
         if sweep.last().is_some_and(|trial| is_whole(&trial)) {
-            answer.details.push("No higher rate was tried, so that is not the ceiling.".into());
+            answer.details.push("No higher rate was tried, so the ceiling was not found.".into());
         }
         answer.details.extend(self.closed_loop());
         answer
@@ -134,11 +154,14 @@ impl Run {
             return Answer { details: figures.collect(), ..Answer::new(Tone::Plain, headline) };
         }
         let mut answer = Answer::new(Tone::Plain, rate + ".");
-        if !self.summary.kept_up() {
+        let load = self.setup().filter(|_| latency.count() > 0).map(|setup| setup.load);
+        // The duration of a merge, or of a run with no generators, is not that of one steady load.
+        let is_steady = !self.summary.generators.is_empty() && !self.rest.contains_key("merged");
+        let steady = load.as_ref().filter(|_| is_steady);
+        if !steady.map_or(self.summary.kept_up(), |load| self.summary.sustained(load)) {
             answer.tone = Tone::Doubtful;
             answer.headline = format!("The offered rate was not kept up: {}", answer.headline);
         }
-        let load = self.setup().filter(|_| latency.count() > 0).map(|setup| setup.load);
         let how = match load.map(|load| (load.rate, load.clients.saturating_mul(load.in_flight))) {
             Some((Some(rate), _)) => {
                 format!(", offered at {}/s and each timed from when it was due", rounded(rate))
@@ -149,7 +172,8 @@ impl Run {
             ),
             None => String::new(),
         };
-        answer.details.push(format!("That is {} in {}{how}.", grouped(*ops), seconds(*duration_s)));
+        let (ops, duration) = (grouped(*ops), seconds(*duration_s));
+        answer.details.push(format!("That is {ops} {} in {duration}{how}.", self.counted));
         answer
     }
 }

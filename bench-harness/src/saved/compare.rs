@@ -46,7 +46,7 @@ impl Measure {
     /// Its name, its values and their ratio, for people.
     pub fn cells(&self) -> [String; 4] {
         let [a, b] = self.shown();
-        let ratio = self.ratio.map_or(String::new(), |ratio| format!("{ratio:.2} ×"));
+        let ratio = self.ratio.map_or(String::new(), times);
         [self.name.replace("_us.", " ").replace("steps ", "").replace('.', " "), a, b, ratio]
     }
 
@@ -91,7 +91,7 @@ impl Comparison {
         let change = |subject: &str, name: &str, unit: &str| {
             let measure = self.measures.iter().find(|measure| measure.name == name)?;
             let ([from, to], ratio) = (measure.shown(), measure.ratio);
-            let ratio = ratio.map_or(String::new(), |ratio| format!(" ({ratio:.2} ×)"));
+            let ratio = ratio.map_or(String::new(), |ratio| format!(" ({})", times(ratio)));
             Some(format!("{subject} went from {from}{unit} to {to}{unit}{ratio}."))
         };
         let own = first.key_figures().map(|figure| change(figure.subject, figure.path, ""));
@@ -108,9 +108,10 @@ impl Comparison {
             setbacks if setbacks.is_empty() => Answer::new(Tone::Plain, changes),
             setbacks => Answer::new(Tone::Bad, setbacks),
         };
-        answer.details.push(format!(
-            "This compares {b} with {a}. It makes no test of significance, so a small change may be noise."
-        ));
+        for (order, name, run) in [("first", a, first), ("second", b, second)] {
+            let part = run.reported_part().map(|which| format!(", whose figures are of {which}"));
+            answer.details.push(format!("The {order} run is {name}{}.", part.unwrap_or_default()));
+        }
         if first.workload != second.workload {
             answer.doubt(format!(
                 "They are of different workloads: {} and {}.",
@@ -123,7 +124,16 @@ impl Comparison {
             answer.details.push(format!("They differ in {settings}."));
         }
         answer
+            .details
+            .push("No test of significance is made, so a small change may be noise.".into());
+        answer
     }
+}
+
+/// With two digits that are not zeros, at least.
+fn times(ratio: f64) -> String {
+    let decimals = if ratio > 0.0 { (1.0 - ratio.log10().floor()).clamp(2.0, 9.0) } else { 0.0 };
+    format!("{ratio:.*} ×", decimals as usize)
 }
 
 fn figures(run: &Run) -> Vec<(String, f64)> {

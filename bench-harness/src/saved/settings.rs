@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Run;
+use crate::words::counted;
 
 /// The settings that workloads report beside their findings, outside `setup`.
 const OWN_SETTINGS: [&str; 17] = [
@@ -70,7 +71,13 @@ impl Difference {
 
     /// Its name and its values, for people.
     pub fn cells(&self) -> [String; 3] {
-        let [a, b] = self.values.clone().map(|value| value.unwrap_or("none".into()));
+        let [a, b] = self.values.each_ref().map(|value| match value {
+            Some(text) if text.contains('\n') => {
+                format!("a text of {}", counted(text.len() as u64, "byte"))
+            }
+            Some(text) => text.clone(),
+            None => "none".into(),
+        });
         [self.name.clone(), a, b]
     }
 }

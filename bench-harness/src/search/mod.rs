@@ -9,7 +9,7 @@ pub use self::slo::Slo;
 use crate::latency::Percentiles;
 use crate::latency::hlog::{self, NamedLog};
 use crate::load::RATES;
-use crate::{BenchReport, Limit, Result, Summary, words};
+use crate::{BenchReport, Limit, Load, Result, Summary, words};
 
 /// The rates of a sweep, as shares of the closed loop's. They are closest where the curve bends.
 const SHARES: [f64; 8] = [0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0];
@@ -38,7 +38,7 @@ pub struct SweepRun {
     pub ops: Option<u64>,
     /// Calls that failed.
     pub errors: u64,
-    /// Whether the calls that fell due were sent.
+    /// Whether the calls that fell due were sent, and ended at that rate.
     pub kept_up: bool,
     /// How long they took.
     pub latency_us: Percentiles,
@@ -130,7 +130,7 @@ impl Search {
         let (mut findings, mut best) = (SearchResults::default(), None::<BenchReport>);
         while let Some(rate) = self.next(&findings.sweep) {
             let report = run(rate).await?;
-            let mut trial = self.judge(rate, &report.summary);
+            let mut trial = self.judge(&report.setup.load, &report.summary);
             let load = rate.map_or("closed".into(), |rate| format!("{rate:.0}"));
             let name = format!("{}-{load}.hlog", findings.sweep.len() + 1);
             let title = format!("The calls of {} of {}", trial.name(), report.workload);
@@ -154,7 +154,8 @@ impl Search {
         Ok((best.expect("every search makes a run"), findings))
     }
 
-    fn judge(&self, rate: Option<f64>, summary: &Summary) -> SweepRun {
+    fn judge(&self, load: &Load, summary: &Summary) -> SweepRun {
+        let (rate, kept_up) = (load.rate, summary.sustained(load));
         let Summary { ops, ops_per_s, errors, limit, .. } = *summary;
         let slo = match self {
             Self::Highest(slo) if rate.is_some() => Some(slo),
@@ -165,10 +166,10 @@ impl Search {
             ops_per_s,
             ops: Some(ops),
             errors,
-            kept_up: summary.kept_up(),
+            kept_up,
             latency_us: (&summary.latency_us).into(),
             limit,
-            met: slo.map(|slo| slo.is_met_by(summary)),
+            met: slo.map(|slo| kept_up && slo.is_met_by(summary)),
             target_us: slo.and_then(|slo| slo.latency_of(summary)).map(|it| it.as_secs_f64() * 1e6),
             hlog: None,
         }
@@ -207,6 +208,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::Arrivals;
 
     /// The rates tried on a queue that serves 10,000 calls a second.
     fn on_a_queue(search: &Search) -> Vec<SweepRun> {
@@ -215,7 +217,7 @@ mod tests {
             let ops_per_s = rate.unwrap_or(f64::MAX).min(10_000.0);
             let mut summary = Summary { ops: 1, ops_per_s, ..Summary::default() };
             summary.latency_us.record(Duration::from_secs_f64(1.0 / (10_001.0 - ops_per_s)));
-            trials.push(search.judge(rate, &summary));
+            trials.push(search.judge(&Load { rate, ..Load::closed(1, 1) }, &summary));
         }
         trials
     }
@@ -233,6 +235,19 @@ mod tests {
     fn a_search_for_the_impossible_ends_with_no_rate() {
         let trials = on_a_queue(&Search::Highest("p50<10us".parse().unwrap()));
         assert!(last_rate(&trials, true).is_none() && trials.len() < 12, "{trials:?}");
+    }
+
+    #[test]
+    fn a_rate_at_which_calls_were_sent_and_did_not_end_meets_no_target() {
+        let met = |ops, aborts, arrivals| {
+            let mut summary = Summary { ops, aborts, duration_s: 2.0, ..Summary::default() };
+            summary.latency_us.record(Duration::from_millis(300));
+            let load = Load { rate: Some(250.0), arrivals, ..Load::closed(2, 512) };
+            Search::Highest("p99<1s".parse().unwrap()).judge(&load, &summary).met.unwrap()
+        };
+        assert!(met(490, 0, Arrivals::Fixed) && met(300, 190, Arrivals::Fixed));
+        assert!(!met(450, 0, Arrivals::Fixed) && met(450, 0, Arrivals::Poisson));
+        assert!(!met(400, 0, Arrivals::Poisson));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use milonga_local::{Doing, Machine, ScratchDir};
 use serde_json::json;
@@ -47,6 +47,7 @@ impl StandaloneWorkload for LinesWorkload {
             .command(words.into_iter().chain([cluster_file.as_os_str()]));
         command.stdin(input).stdout(Stdio::null()).stderr(Stdio::piped());
         let (before, spent) = (ClusterCounters::take(&testbed).await?, children_cpu_time()?);
+        let started_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let (host, start) = (CpuCounters::now(), Instant::now());
         let child = command.spawn().doing_to("run", &context.binary)?;
         let ended = child.wait_with_output().await.doing_to("run", &context.binary)?;
@@ -71,6 +72,7 @@ impl StandaloneWorkload for LinesWorkload {
             ops,
             ops_per_s: ops as f64 / duration_s,
             duration_s,
+            started_at_s: started_at.as_secs_f64(),
             generators: vec![GeneratorSummary { host: "local".into(), clients: 1, ops, cpu_use }],
             ..Summary::default()
         };

@@ -145,10 +145,12 @@ async fn saved_runs_are_merged_compared_and_read_by_hdrhistograms_own_tool() {
     assert!(merged["warnings"].to_string().contains("differ in setup.in_flight"), "{merged}");
     assert_eq!(json!([merged["setup"]["size"], merged["setup"]["in_flight"]]), json!([4096, null]));
 
-    for (tag, ours) in [(&[][..], "append.hgrm"), (&["-tag", "head"], "append.head.hgrm")] {
+    for (log, ours) in
+        [("append.hlog", "append.hgrm"), ("append.steps/head.hlog", "append.head.hgrm")]
+    {
         let mut java = Command::new("java");
         java.args(["-cp", JAVA_TOOLS, "org.HdrHistogram.HistogramLogProcessor", "-i"]);
-        let theirs = run(java.arg(folder.join("both/append.hlog")).args(tag), b"").await.ok();
+        let theirs = run(java.arg(folder.join("both").join(log)), b"").await.ok();
         let ours = fs::read_to_string(folder.join("both").join(ours)).unwrap();
         let totals =
             |table: &str| table.lines().find(|line| line.starts_with("#[Max")).unwrap().to_owned();
