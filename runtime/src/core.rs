@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::appender::RecordAppender;
-use crate::ids::{Origin, Position, Ticket};
+use crate::ids::{Origin, Position};
+use crate::pipeline::Pipeline;
 use crate::remote::Connections;
 use crate::replica::{KeptViews, Registry};
 use crate::signal::Signal;
@@ -28,7 +28,7 @@ pub(crate) struct RuntimeCore {
     pub(crate) space: SpaceWatch,
     pub(crate) config: Config,
     pub(crate) origin: Origin,
-    pub(crate) appender: RecordAppender,
+    pub(crate) pipeline: Pipeline,
     pub(crate) registry: Registry,
     pub(crate) kept: KeptViews,
     pub(crate) turns: Turns,
@@ -44,7 +44,7 @@ pub(crate) struct RuntimeCore {
     pub(crate) hosts: TaskTracker,
     pub(crate) stopped: CancellationToken,
     pub(crate) closed: CancellationToken,
-    tickets: AtomicU64,
+    serials: AtomicU64,
     settled: AtomicU64,
     random: Mutex<fastrand::Rng>,
     started: Instant,
@@ -63,7 +63,7 @@ impl RuntimeCore {
             connections: Connections::new(&client),
             client,
             origin,
-            appender: RecordAppender::new(origin, &config),
+            pipeline: Pipeline::new(origin, &config),
             kept: KeptViews::new(config.keep_views_for),
             turns: Turns::default(),
             config,
@@ -76,7 +76,7 @@ impl RuntimeCore {
             hosts: TaskTracker::new(),
             stopped: CancellationToken::new(),
             closed: CancellationToken::new(),
-            tickets: AtomicU64::new(0),
+            serials: AtomicU64::new(0),
             settled: AtomicU64::new(0),
             random: Mutex::new(random),
             started: Instant::now(),
@@ -97,7 +97,7 @@ impl RuntimeCore {
             self.stopped.cancel();
             self.connections.close();
         };
-        let append = self.appender.run(&self.caching, &self.stopped);
+        let append = self.pipeline.run(&self.caching, &self.stopped);
         let watch = self.retiring.run_until_cancelled(self.space.run(&self.client));
         futures_util::future::join3(append, stop, watch).await;
     }
@@ -106,8 +106,9 @@ impl RuntimeCore {
         self.config.seed.is_some()
     }
 
-    pub(crate) fn ticket(&self) -> Ticket {
-        self.tickets.fetch_add(1, Ordering::Relaxed)
+    /// A number that is higher than any before.
+    pub(crate) fn serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed)
     }
 
     /// One past the highest offset that is known to be settled. A pass that begins after this

@@ -42,7 +42,6 @@
 // a public call is a thin shell over code that knows no object's type, and unless it is on the way
 // of a read, an update or a commit, that code returns a boxed future.
 
-mod appender;
 mod checkpoint;
 mod config;
 mod core;
@@ -66,12 +65,12 @@ mod lookup;
 mod object;
 mod open;
 mod ordered;
+mod pipeline;
 mod placeholder;
 mod playback;
 mod raw_handle;
 mod record;
 mod remote;
-mod reorder;
 mod replay;
 mod replica;
 mod runtime;
@@ -85,7 +84,6 @@ mod transaction;
 mod trim;
 mod values_version;
 mod view;
-mod waiters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

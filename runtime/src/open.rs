@@ -14,7 +14,7 @@ use crate::key_type::DynKeyType;
 use crate::raw_handle::{HandleMode, RawHandle};
 use crate::replica::{ReplicaHandle, ReplicaRole};
 use crate::view::ViewType;
-use crate::{Error, Handle, Open, Runtime, delete, placeholder};
+use crate::{Error, Handle, Open, Runtime, delete, placeholder, remote};
 
 /// Which of the calls below it is.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ enum OpenMode {
     HostExisting,
     ChangeKeyType,
     Remote,
+    Offered,
     At(Offset),
 }
 
@@ -52,6 +53,12 @@ impl Runtime {
     /// object. Only a host writes checkpoints, so an object needs one now and then.
     pub async fn open_remote<T: Open>(&self, name: &str) -> Result<T, Error> {
         self.open_as::<T>(name, OpenMode::Remote).await.map(wrap)
+    }
+
+    /// [`Runtime::open_remote`], for an object that exists and that some process has offered. It
+    /// fails with [`Error::NotFound`] or [`Error::NotOffered`] otherwise, and writes nothing.
+    pub async fn open_offered<T: Open>(&self, name: &str) -> Result<T, Error> {
+        self.open_as::<T>(name, OpenMode::Offered).await.map(wrap)
     }
 
     /// A read-only view of an object as it was when `offset` was the log's next.
@@ -89,13 +96,16 @@ fn open<'a>(
         };
         let id = match found.filter(|object| object.kind != PLACEHOLDER) {
             None => return Err(Error::NotFound(name.into())),
-            Some(object) if object.kind == kind => object.id,
-            Some(ObjectMetadata { name, kind: stored, .. }) => {
+            Some(ObjectMetadata { name, kind: stored, .. }) if stored != kind => {
                 return Err(Error::WrongKind { name, kind: stored, wanted: kind.into() });
             }
+            Some(object) if matches!(mode, OpenMode::Offered) && object.offers.is_empty() => {
+                return Err(remote::not_offered(name, &[]));
+            }
+            Some(object) => object.id,
         };
         let handle_mode = match mode {
-            OpenMode::Remote => HandleMode::Remote(Default::default()),
+            OpenMode::Remote | OpenMode::Offered => HandleMode::Remote(Default::default()),
             OpenMode::At(offset) => {
                 core.client.pin(offset).await?;
                 if offset <= id.born {

@@ -11,15 +11,17 @@ use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use milonga_protocol::transport::answer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::limits::MAX_QUEUED;
+use crate::pipeline::Receipt;
 use crate::playback::Played;
 use crate::raw_handle::RawHandle;
 use crate::record::{Commit, Encoded, WriterOrder};
 use crate::replica::ReplicaHandle;
-use crate::waiters::outcome;
 use crate::{Error, Object, Runtime};
 
 /// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
@@ -61,8 +63,10 @@ impl<O: Object> OrderedWriter<O> {
         &mut self,
         update: O::Update,
     ) -> impl Future<Output = Result<O::Output, Error>> + Send + use<O> {
+        let told = enqueue(&self.raw, &mut self.queue, &self.room, self.raw.encode::<O>(&update));
+        // Its sender is dropped only with the executor.
         let played =
-            outcome(enqueue(&self.raw, &mut self.queue, &self.room, self.raw.encode::<O>(&update)));
+            answer(told.map(|told| told.unwrap_or_else(|_| Err(Error::Closed.unknown(None)))));
         let raw = self.raw.clone();
         async move {
             let replica = raw.hosted()?;
@@ -112,7 +116,7 @@ struct OrderedPipeline {
     replica: Arc<ReplicaHandle>,
     /// The next update's.
     order: WriterOrder,
-    sent: VecDeque<(Queued, BoxFuture<'static, Result<Played, Error>>)>,
+    sent: VecDeque<(Queued, Receipt<Played>)>,
     bytes: usize,
 }
 
@@ -169,10 +173,10 @@ impl OrderedPipeline {
         }
         let order = Some(self.order);
         let commit = Commit { order, ..Commit::of(queued.update.write(self.replica.id)) };
-        let played = self.replica.commit(commit);
+        let played = self.replica.commit(commit).unwrap_or_else(Receipt::failed);
         (self.order.number, self.order.starts_run) = (self.order.number + 1, false);
         self.bytes += queued.update.bytes.len();
-        self.sent.push_back((queued, Box::pin(async { played?.await })));
+        self.sent.push_back((queued, played));
     }
 
     fn answer(&mut self, played: Result<Played, Error>) {

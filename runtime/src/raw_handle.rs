@@ -83,7 +83,7 @@ impl RawHandle {
 
     /// Waits until there is room for an update of this object alone.
     pub(crate) fn room(&self, class: Class) -> impl Future<Output = ()> {
-        self.runtime.core().appender.room(move || (class, smallvec![self.id.slot.records()]))
+        self.runtime.core().pipeline.room(move || (class, smallvec![self.id.slot.records()]))
     }
 
     /// Fails if the object is known to take no writes through this handle.
@@ -112,7 +112,7 @@ impl RawHandle {
         self: &Arc<Self>,
         commit: Commit<'_>,
     ) -> Result<impl Future<Output = Result<Offset, Error>> + Send + use<>, Error> {
-        let (raw, appended) = (self.clone(), self.runtime.core().appender.commit(commit)?);
+        let (raw, appended) = (self.clone(), self.runtime.core().pipeline.commit(commit)?);
         Ok(async move {
             let directory = raw.runtime.directory();
             let (position, synced) = try_join(appended, directory.sync().map(Ok)).await?;

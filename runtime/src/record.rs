@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use milonga_client::{Class, Offset};
 use milonga_protocol::wire::Streams;
+use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use crate::appender::Lane;
 use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
 use crate::keys::PackedKeys;
 use crate::limits::MAX_RECORD;
+use crate::pipeline::Lane;
 use crate::{Error, Keys, Object, encoding};
 
 const FORMAT: u8 = 1;
@@ -184,10 +185,31 @@ impl Default for History {
     }
 }
 
-impl CommitVerdict {
-    /// The bytes of its record.
-    pub(crate) fn encode(self) -> Vec<u8> {
-        LogRecord { ticket: None, body: Body::Verdict(self) }.encode().expect("a verdict is small")
+impl Body<'_> {
+    /// At least the bytes of its record.
+    pub(crate) fn size_bound(&self) -> usize {
+        // A number takes up to ten bytes.
+        match self {
+            Self::Commit(Commit { reads, writes, .. }) => {
+                let reads = reads.iter().map(|read| read.keys.size());
+                let writes =
+                    writes.iter().map(|it| it.keys.size() + it.update.map_or(0, <[_]>::len));
+                reads.chain(writes).fold(64, |sum, size| sum + size + 40)
+            }
+            Self::Checkpoint(_, CheckpointStep::Anchor(Anchor { state, view, .. })) => {
+                160 + 10 * (state.len() + view.len())
+            }
+            Self::Checkpoint(..) | Self::Verdict(_) => 80,
+        }
+    }
+
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        if self.size_bound() <= MAX_RECORD {
+            return Ok(());
+        }
+        let size = postcard::serialize_with_flavor(self, Size::default());
+        let size: usize = size.expect("it only counts");
+        if size > MAX_RECORD { Err(Error::TooLarge(size)) } else { Ok(()) }
     }
 }
 
@@ -230,27 +252,21 @@ impl<'a> Commit<'a> {
 }
 
 impl<'a> LogRecord<'a> {
-    /// Its bytes, with their length.
-    pub(crate) fn encode(&self) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::with_capacity(self.size_hint());
-        bytes.extend_from_slice(&[0; LENGTH]);
-        milonga_protocol::wire::pack(self, &mut bytes);
-        let length = bytes.len() - LENGTH;
-        if length > MAX_RECORD {
-            return Err(Error::TooLarge(length));
-        }
-        bytes[..LENGTH].copy_from_slice(&(length as u32).to_le_bytes());
-        Ok(bytes)
+    /// Adds it to an entry.
+    pub(crate) fn encode_into(&self, entry: &mut Vec<u8>) {
+        entry.extend_from_slice(&[0; LENGTH]);
+        let start = entry.len();
+        milonga_protocol::wire::pack(self, entry);
+        let length = (entry.len() - start) as u32;
+        entry[start - LENGTH..start].copy_from_slice(&length.to_le_bytes());
     }
 
-    fn size_hint(&self) -> usize {
-        let Body::Commit(commit) = &self.body else { return 64 };
-        let reads = commit.reads.iter().map(|read| read.keys.size());
-        let writes = commit
-            .writes
-            .iter()
-            .map(|write| write.keys.size() + write.update.map_or(0, <[_]>::len));
-        reads.chain(writes).fold(48, |sum, size| sum + size + 24)
+    #[cfg(test)]
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.encode_into(&mut bytes);
+        assert!(bytes.len() <= self.body.size_bound());
+        bytes
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, String> {
@@ -347,8 +363,8 @@ mod tests {
 
     #[test]
     fn padding_hides_no_record_and_adds_none() {
-        let record =
-            CommitVerdict { commit: Position::default(), object: None, holds: true }.encode();
+        let verdict = CommitVerdict { commit: Position::default(), object: None, holds: true };
+        let record = LogRecord { ticket: None, body: Body::Verdict(verdict) }.encode();
         let bare = [begin_entry(7, 0), record.clone(), record].concat();
         for (size, expected) in [(0, bare.len()), (bare.len() + 3, bare.len()), (4096, 4096)] {
             let mut padded = bare.clone();

@@ -107,7 +107,7 @@ impl Runtime {
     /// Ends with the error of the next update that the log does not take. Claims and renewals of
     /// leases are tried again for as long as that lasts, so this is how a program can say why they wait.
     pub async fn next_failure(&self) -> Error {
-        self.core().appender.next_failure().await
+        self.core().pipeline.next_failure().await
     }
 
     /// Writes the checkpoints that are due, finishes the appends and ordered updates in flight, and

@@ -48,6 +48,6 @@ async fn raise(raw: &RawHandle, values: u32) -> Result<(), Error> {
     core.change_directory(DirectoryUpdate::RaiseValues(raw.id, values)).await?;
     let version = Version { object: 0, values };
     let nothing = Encoded { keys: Keys::none(), version, class: Class::Frees, bytes: Vec::new() };
-    let appended = core.appender.commit(Commit::of(nothing.write(raw.id)))?;
+    let appended = core.pipeline.commit(Commit::of(nothing.write(raw.id)))?;
     appended.await.map(drop)
 }

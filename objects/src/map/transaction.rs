@@ -16,13 +16,22 @@ pub(super) async fn value_in(
     map: &Handle<MapView>,
     key: &Key,
 ) -> Result<Option<Value>, Error> {
+    read_in(transaction, map, key, |value| value.map(Value::from)).await
+}
+
+async fn read_in<R>(
+    transaction: &mut Transaction,
+    map: &Handle<MapView>,
+    key: &Key,
+    read: impl FnOnce(Option<&[u8]>) -> R,
+) -> Result<R, Error> {
     let keys = Keys::one(key);
     // What the transaction has overwritten is no read of the map, and cannot conflict.
     let last = transaction.pending(map, &keys)?.next_back().transpose()?;
     match last.as_ref().map(|MapUpdate(write)| write.effect()) {
-        Some(Effect::Put(_, value)) => Ok(Some(value.clone())),
-        Some(Effect::Remove(_) | Effect::Clear) => Ok(None),
-        _ => transaction.read(map, &keys, |view| view.entries.get(key).map(Value::from)).await,
+        Some(Effect::Put(_, value)) => Ok(read(Some(value.as_ref()))),
+        Some(Effect::Remove(_) | Effect::Clear) => Ok(read(None)),
+        _ => transaction.read(map, &keys, |view| read(view.entries.get(key))).await,
     }
 }
 
@@ -36,7 +45,8 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     where
         K: Like<Q>,
     {
-        Value::decode_some(value_in(transaction, &self.handle, &Key::encode(key)?).await?.as_ref())
+        let key = Key::encode(key)?;
+        read_in(transaction, &self.handle, &key, |value| Value::decode_some(value)).await?
     }
 
     /// How many keys there are, in a transaction. It conflicts with any write to the map.

@@ -80,7 +80,7 @@ async fn renew_entry(
     {
         if let Some(renewed) = renewer(update, *place)? {
             let write = ObjectWrite { class: Class::Checkpoint, ..renewed.write(replica.id) };
-            appends.push(replica.core.appender.commit(Commit::of(write))?);
+            appends.push(replica.core.pipeline.commit(Commit::of(write))?);
         }
     }
     try_join_all(appends).await.map(|it| it.len())

@@ -29,6 +29,10 @@ impl Object for Applied {
     }
 }
 
+fn record_of(verdict: CommitVerdict) -> Vec<u8> {
+    LogRecord { ticket: None, body: Body::Verdict(verdict) }.encode()
+}
+
 fn id(object: u32) -> ObjectId {
     ObjectId { slot: ObjectSlot(object), born: Offset(0) }
 }
@@ -92,7 +96,7 @@ impl Oracle {
         // A horizon may also drop an idle writer, so its next update starts a run.
         self.writers.remove(&object);
         let claim = CheckpointStep::Claim { after: Position::default(), clock: 0, horizon };
-        LogRecord { ticket: None, body: Body::Checkpoint(id(object), claim) }.encode().unwrap()
+        LogRecord { ticket: None, body: Body::Checkpoint(id(object), claim) }.encode()
     }
 
     fn commit(&mut self, rng: &mut Rng, position: Position) -> Vec<u8> {
@@ -142,7 +146,7 @@ impl Oracle {
                 class: Default::default(),
             });
         let commit = Commit { order, snapshot, reads: reads.collect(), writes: writes.collect() };
-        LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
+        LogRecord { ticket: None, body: Body::Commit(commit) }.encode()
     }
 }
 
@@ -172,14 +176,14 @@ impl Host {
         for (commit, owed) in self.playback.owed().clone() {
             let verdict =
                 CommitVerdict { commit, object: Some(id(self.object)), holds: owed.holds };
-            log.append(owed.streams, &[verdict.encode()]);
+            log.append(owed.streams, &[record_of(verdict)]);
             self.playback.recorded(commit);
         }
     }
 
     fn decide(&mut self, log: &mut Oracle) {
         for decision in self.playback.take_decisions() {
-            log.append(decision.streams, &[decision.verdict.encode()]);
+            log.append(decision.streams, &[record_of(decision.verdict)]);
         }
     }
 
@@ -263,7 +267,7 @@ fn a_verdict_does_not_wait_for_an_undecided_commit_on_other_keys() {
         };
         let mut commit = Commit::of(write);
         commit.reads.push(ObjectRead { object: id(from), remote: false, keys: read.packed() });
-        LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
+        LogRecord { ticket: None, body: Body::Commit(commit) }.encode()
     };
     let mut log = Oracle::default();
     let records = [crossing(1, 0, &key), crossing(0, 1, &other), crossing(0, 1, &key)];

@@ -9,5 +9,5 @@ mod server;
 
 pub(crate) use self::connection::Connections;
 pub(crate) use self::protocol::ReadStatus;
-pub(crate) use self::read::{check, fetch};
+pub(crate) use self::read::{check, fetch, not_offered};
 pub use self::server::Server;

@@ -105,8 +105,13 @@ async fn ask(
         untried.retain(|offer| failures.iter().all(|(failed, _)| failed != offer));
     }
     *lock(last_host) = None;
+    Err(not_offered(&raw.name, &failures))
+}
+
+/// The error for an object whose hosts have each failed for this cause.
+pub(crate) fn not_offered(name: &str, failures: &[(Address, String)]) -> Error {
     let causes: Vec<_> =
         failures.iter().map(|(address, why)| format!("{address}: {why}")).collect();
     let cause = if causes.is_empty() { "there is none".into() } else { causes.join("; ") };
-    Err(Error::NotOffered { name: raw.name.clone(), cause })
+    Error::NotOffered { name: name.into(), cause }
 }

@@ -106,8 +106,8 @@ impl Runtime {
             }
             if !may_be_public && !bound.ip().to_canonical().is_loopback() {
                 return Err(Error::Listen(format!(
-                    "anyone who reaches {asked} could read the objects; use TLS, or \
-                     `listen_insecure`"
+                    "anyone who reaches {asked} could read the objects; use TLS, or accept \
+                     that with `listen_insecure` or --insecure"
                 )));
             }
             let address =

@@ -19,15 +19,14 @@ use smallvec::smallvec;
 use self::commits::CommitQueue;
 pub(crate) use self::kept::KeptViews;
 pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
-use crate::appender::{AppendListener, Handling, Lane};
 use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
+use crate::pipeline::{Handling, PlaybackWaiters, Receipt};
 use crate::playback::{Decision, Fork, OwedVerdict, Playback, Played};
-use crate::record::{Body, CheckpointStep, Commit, CommitVerdict, Encoded, LogRecord};
+use crate::record::{Body, CheckpointStep, Commit, CommitVerdict, Encoded};
 use crate::remote::ReadStatus;
 use crate::signal::{Changes, Signal};
 use crate::view::{DynView, ViewType};
-use crate::waiters::{PlaybackWaiters, outcome};
 use crate::{Error, Keys, Object};
 
 pub(crate) struct Replica {
@@ -184,39 +183,18 @@ impl Replica {
         if self.shared()?.frontier() < position { self.sync().await } else { Ok(()) }
     }
 
-    /// Queues a record now, and gives what playback makes of it.
-    fn call(
-        &self,
-        lane: &Lane,
-        body: Body<'_>,
-    ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
-        let ticket = self.core.ticket();
+    /// Queues a commit now, and gives what playback makes of it.
+    pub(crate) fn commit(&self, commit: Commit<'_>) -> Result<Receipt<Played>, Error> {
         let is_contended = || self.inspect(|playback| playback.contention.is_high());
-        let handling = match &body {
-            Body::Commit(commit) if commit.order.is_some() => Handling::Ordered,
-            Body::Commit(commit) if !commit.reads.is_empty() && is_contended()? => {
-                Handling::Contended
-            }
-            _ => Handling::Plain,
+        let handling = match commit.order {
+            Some(_) => Handling::Ordered,
+            None if !commit.reads.is_empty() && is_contended()? => Handling::Contended,
+            None => Handling::Plain,
         };
-        let record = LogRecord { ticket: Some(ticket), body }.encode()?;
-        let played = self.waiters.expect(ticket)?;
-        let listener = AppendListener::Ticket(self.waiters.clone(), ticket);
-        self.core.appender.submit(lane, &record, listener, handling);
-        Ok(outcome(played))
+        self.core.pipeline.play(&commit.lane(), Body::Commit(commit), handling, &self.waiters)
     }
 
-    pub(crate) fn commit(
-        &self,
-        commit: Commit<'_>,
-    ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
-        self.call(&commit.lane(), Body::Commit(commit))
-    }
-
-    pub(crate) fn checkpoint_step(
-        &self,
-        step: CheckpointStep,
-    ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
+    pub(crate) fn checkpoint_step(&self, step: CheckpointStep) -> Result<Receipt<Played>, Error> {
         let slot = self.id.slot;
         let streams = match step {
             CheckpointStep::Claim { .. } | CheckpointStep::Anchor(_) => {
@@ -224,14 +202,12 @@ impl Replica {
             }
             CheckpointStep::Keep(_) => smallvec![slot.records()],
         };
-        self.call(&(Class::Checkpoint, streams), Body::Checkpoint(self.id, step))
+        let (lane, body) = ((Class::Checkpoint, streams), Body::Checkpoint(self.id, step));
+        self.core.pipeline.play(&lane, body, Handling::Plain, &self.waiters)
     }
 
     /// [`Replica::commit`], for a plain update.
-    pub(crate) fn update(
-        &self,
-        update: &Encoded,
-    ) -> Result<impl Future<Output = Result<Played, Error>> + use<>, Error> {
+    pub(crate) fn update(&self, update: &Encoded) -> Result<Receipt<Played>, Error> {
         self.commit(Commit::of(update.write(self.id)))
     }
 
@@ -257,8 +233,8 @@ impl Replica {
                         CommitVerdict { commit, object: Some(self.id), holds: owed.holds };
                     // No checkpoint and no deletion can do without it.
                     let lane = (Class::Checkpoint, owed.streams.clone());
-                    let appended = self.core.appender.append(&lane, &verdict.encode());
-                    async move { appended.await.map(|_| commit) }
+                    let appended = self.core.pipeline.append(&lane, Body::Verdict(verdict));
+                    async move { appended?.await.map(|_| commit) }
                 };
                 chosen.map(append).collect::<Vec<_>>()
             })?;
@@ -306,12 +282,11 @@ impl Replica {
             let is_ours = ticket.is_some_and(|ticket| self.waiters.has(ticket));
             let is_due = is_ours || verdict.commit < overdue;
             if streams.len() > 1 && is_due && !self.core.client.is_read_only() {
-                self.core.appender.submit(
-                    &(Class::Checkpoint, streams),
-                    &verdict.encode(),
-                    AppendListener::Nobody,
-                    Handling::Plain,
-                );
+                // If this is lost, the verdicts are recorded when they are overdue.
+                _ = self
+                    .core
+                    .pipeline
+                    .append(&(Class::Checkpoint, streams), Body::Verdict(verdict));
             }
         }
         let reached = if result.is_ok() { applied.position } else { Position::default() };

@@ -47,7 +47,7 @@ impl Transaction {
         if self.written().next().is_none() {
             return Ok(None);
         }
-        self.runtime.core().appender.room(|| self.record().lane()).await;
+        self.runtime.core().pipeline.room(|| self.record().lane()).await;
         let lead = self.prepare()?;
         if lead.is_none() && self.written().count() == 1 {
             let only = self.written().next().expect("there is one");
@@ -61,7 +61,7 @@ impl Transaction {
             self.written().try_for_each(|part| part.raw.check_listed())?;
         }
         let Some(lead) = lead else {
-            let appended = self.runtime.core().appender.commit(self.record())?;
+            let appended = self.runtime.core().pipeline.commit(self.record())?;
             return Ok(Some(appended.await?.offset));
         };
         let played = lead.commit(self.record())?;

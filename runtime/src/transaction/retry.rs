@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::turns::{Age, Turn};
 use super::{Conflict, Participant, Transaction};
-use crate::ids::{Position, Ticket};
+use crate::ids::Position;
 use crate::raw_handle::RawHandle;
 use crate::replica::ReplicaHandle;
 use crate::{Error, Keys, Offset, Runtime};
@@ -82,7 +82,7 @@ struct Retries<'a> {
 impl<'a> Retries<'a> {
     fn new(runtime: &'a Runtime) -> Self {
         let began = Instant::now();
-        let (age, only_read) = ((began, Ticket::MAX), Some(Vec::new()));
+        let (age, only_read) = ((began, u64::MAX), Some(Vec::new()));
         Self { runtime, age, began, conflicts: 0, only_read, turn: None }
     }
 
@@ -143,7 +143,7 @@ impl<'a> Retries<'a> {
         async move {
             let (runtime, core) = (self.runtime, self.runtime.core());
             self.note_objects(&std::mem::replace(transaction, runtime.begin()));
-            (self.age.1, self.conflicts) = (self.age.1.min(core.ticket()), self.conflicts + 1);
+            (self.age.1, self.conflicts) = (self.age.1.min(core.serial()), self.conflicts + 1);
             let deadline = self.age.0 + core.config.retry_for;
             if Instant::now() >= deadline {
                 return false;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::ids::{ObjectId, Ticket};
+use crate::ids::ObjectId;
 use crate::keys::KeyBytes;
 use crate::{Span, lock};
 
@@ -18,7 +18,7 @@ use crate::{Span, lock};
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// When a transaction was first tried, and a number that breaks a tie.
-pub(super) type Age = (Instant, Ticket);
+pub(super) type Age = (Instant, u64);
 
 /// A range has the queue of its first key.
 type HotKey = (ObjectId, KeyBytes);

@@ -17,8 +17,8 @@ fn hashes(object: ObjectId, keys: PackedKeys<'_>) -> impl Iterator<Item = u64> {
     keys.map(move |span| FixedState::default().hash_one((object.slot, span.first())))
 }
 
-/// Sorts the records of an entry that this runtime has made, and `each` record's companion with it.
-pub(crate) fn reads_first<T>(entry: &mut Vec<u8>, each: &mut Vec<T>) {
+/// Sorts the records of an entry that this runtime has made, and gives each one's new index.
+pub(super) fn reads_first(entry: &mut Vec<u8>) -> Vec<u32> {
     let (origin, records) = record::split_entry(entry).expect("the entry was made here");
     let commit = |record| match LogRecord::decode(record).ok()?.body {
         Body::Commit(commit) if !commit.reads.is_empty() => Some(commit),
@@ -34,15 +34,16 @@ pub(crate) fn reads_first<T>(entry: &mut Vec<u8>, each: &mut Vec<T>) {
         written.filter_map(|key| readers.get(&key)).map(|count| u64::from(*count)).sum()
     };
     let harms = commits.into_iter().map(|commit| commit.map_or(u64::MAX, harm));
-    let mut sorted = Vec::from_iter(harms.zip(records.into_iter().zip(each.drain(..))));
+    let mut sorted = Vec::from_iter(harms.zip(records.into_iter().enumerate()));
     sorted.sort_by_key(|(harm, _)| *harm);
 
-    let mut new = record::begin_entry(origin, entry.len());
-    for (_, (record, companion)) in sorted {
+    let (mut new, mut moved_to) = (record::begin_entry(origin, entry.len()), vec![0; sorted.len()]);
+    for ((_, (old, record)), index) in sorted.into_iter().zip(0..) {
         record::push_record(&mut new, record);
-        each.push(companion);
+        moved_to[old] = index;
     }
     *entry = new;
+    moved_to
 }
 
 #[cfg(test)]
@@ -61,7 +62,7 @@ mod tests {
             remote: false,
             keys: it.packed(),
         }));
-        LogRecord { ticket: None, body: Body::Commit(commit) }.encode().unwrap()
+        LogRecord { ticket: None, body: Body::Commit(commit) }.encode()
     }
 
     #[test]
@@ -77,10 +78,8 @@ mod tests {
             let records = order.iter().flat_map(|at| &records[*at]);
             Vec::from_iter(record::begin_entry(7, 0).iter().chain(records).copied())
         };
-        let mut order = vec![0, 1, 2, 3, 4];
-        let mut entry = entry_of(&order);
-        reads_first(&mut entry, &mut order);
-        assert_eq!(order, [3, 4, 1, 0, 2]);
-        assert_eq!(entry, entry_of(&order));
+        let mut entry = entry_of(&[0, 1, 2, 3, 4]);
+        assert_eq!(reads_first(&mut entry), [3, 2, 4, 0, 1]);
+        assert_eq!(entry, entry_of(&[3, 4, 1, 0, 2]));
     }
 }

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
-use futures_util::FutureExt;
 use milonga_client::Offset;
-use milonga_protocol::transport::answer;
-use tokio::sync::{Notify, SetOnce, oneshot};
+use tokio::sync::{Notify, SetOnce};
 
+use super::batch::Batch;
 use crate::directory::Deletion;
 use crate::ids::{Position, Ticket};
 use crate::playback::Played;
 use crate::{CommitId, Error, lock};
 
-/// What a call that has queued a record is told. Its sender is dropped only with the executor.
-pub(crate) fn outcome<T>(
-    receiver: oneshot::Receiver<Result<T, Error>>,
-) -> impl Future<Output = Result<T, Error>> {
-    answer(receiver.map(|told| told.unwrap_or_else(|_| Err(Error::Closed.unknown(None)))))
+/// A batch has this many tickets, from a multiple of it, so a ticket tells its batch and its place.
+pub(super) const CALLS_IN_BATCH: Ticket = 1024;
+
+fn first_of_batch(ticket: Ticket) -> Ticket {
+    ticket - ticket % CALLS_IN_BATCH
 }
 
 /// One check of the tail, shared by all who asked for it before it was sent.
@@ -39,21 +39,22 @@ impl SyncRound {
     }
 }
 
-struct Waiter {
-    reply: oneshot::Sender<Result<Played, Error>>,
-    /// Where its record is, once the append has returned.
-    position: Option<Position>,
+struct WaitingBatch {
+    calls: Arc<Batch<Played>>,
+    /// Where its entry is, once the append has returned.
+    offset: Option<Offset>,
 }
 
 #[derive(Default)]
 struct WaiterTable {
-    tickets: BTreeMap<Ticket, Waiter>,
+    /// By their first tickets.
+    batches: BTreeMap<Ticket, WaitingBatch>,
     next_round: Option<Arc<SyncRound>>,
     /// The rounds of the pass that is under way.
     reading: Vec<Arc<SyncRound>>,
     /// Rounds that wait for playback to get to a position.
     applying: VecDeque<(Position, Arc<SyncRound>)>,
-    /// Rounds that wait for the calls up to a ticket.
+    /// Rounds that wait for the batches up to a ticket.
     calming: VecDeque<(Ticket, Arc<SyncRound>)>,
     /// One past the last offset that is known to hold a waiter's record.
     expected: Offset,
@@ -112,62 +113,76 @@ impl PlaybackWaiters {
         }
     }
 
-    /// Registers a call, before its record is queued.
-    pub(crate) fn expect(
-        &self,
-        ticket: Ticket,
-    ) -> Result<oneshot::Receiver<Result<Played, Error>>, Error> {
-        let (reply, receiver) = oneshot::channel();
-        let mut waiting = lock(&self.waiting);
+    /// Begins the batch whose tickets start at `first`.
+    pub(super) fn expect(&self, first: Ticket) -> Result<Arc<Batch<Played>>, Error> {
+        let (calls, mut waiting) = (Arc::<Batch<_>>::default(), lock(&self.waiting));
         waiting.ended.clone().map_or(Ok(()), Err)?;
-        waiting.tickets.insert(ticket, Waiter { reply, position: None });
-        Ok(receiver)
+        waiting.batches.insert(first, WaitingBatch { calls: calls.clone(), offset: None });
+        Ok(calls)
     }
 
+    /// Whether it is this playback that the ticket's call waits for.
     pub(crate) fn has(&self, ticket: Ticket) -> bool {
-        lock(&self.waiting).tickets.contains_key(&ticket)
+        lock(&self.waiting).batches.contains_key(&first_of_batch(ticket))
     }
 
-    /// Takes the result of a call's append. Its record may have been played already.
-    pub(crate) fn appended(&self, ticket: Ticket, result: Result<Position, Error>) {
+    /// Takes the offset of a batch's entry, which may have been played already.
+    pub(super) fn appended(&self, first: Ticket, calls: &Batch<Played>, offset: Offset) {
         let mut waiting = lock(&self.waiting);
-        if waiting.ended.is_some() {
-            self.wake.notify_one();
-        }
-        let error = match result {
-            Ok(position) if position < waiting.skipped => overtaken(position),
-            Ok(position) => {
-                let Some(waiter) = waiting.tickets.get_mut(&ticket) else { return };
-                waiter.position = Some(position);
-                if waiting.expected <= position.offset {
-                    waiting.expected = position.offset.next();
-                    self.wake.notify_one();
-                }
+        let WaiterTable { batches, expected, skipped, ended, .. } = &mut *waiting;
+        match (batches.get_mut(&first), &*ended) {
+            (Some(batch), _) => batch.offset = Some(offset),
+            (None, None) => return,
+            // Some of them may have joined it after the end.
+            (None, Some(error)) => {
+                fail(calls, offset, |at| Some(error.unknown(Some(CommitId::at(at)))));
                 return;
             }
-            Err(error) => error,
-        };
-        if let Some(waiter) = waiting.tickets.remove(&ticket) {
-            let _ = waiter.reply.send(Err(error));
-            waiting.end_calm_rounds();
+        }
+        if *expected <= offset || ended.is_some() {
+            *expected = offset.next().max(*expected);
+            self.wake.notify_one();
+        }
+        if Position::first_at(offset) < *skipped {
+            waiting.fail_skipped();
+        }
+    }
+
+    /// Drops a batch whose append has failed.
+    pub(super) fn forget(&self, first: Ticket) {
+        let mut waiting = lock(&self.waiting);
+        waiting.batches.remove(&first);
+        waiting.end_calm_rounds();
+        if waiting.ended.is_some() {
+            self.wake.notify_one();
         }
     }
 
     /// Answers the calls that playback has reached.
     pub(crate) fn played(&self, replies: Vec<(Ticket, Played)>, applied: Position) {
-        let mut waiting = lock(&self.waiting);
-        let find = |(ticket, played)| Some((waiting.tickets.remove(&ticket)?, played));
-        let answered: Vec<_> = replies.into_iter().filter_map(find).collect();
+        let mut wakers = Vec::with_capacity(replies.len());
+        let (mut replies, mut waiting) = (replies.into_iter().peekable(), lock(&self.waiting));
+        while let Some(first) = replies.peek().map(|(ticket, _)| first_of_batch(*ticket)) {
+            let answers = std::iter::from_fn(|| {
+                let (ticket, played) = replies.next_if(|(it, _)| first_of_batch(*it) == first)?;
+                Some(((ticket - first) as usize, played))
+            });
+            let Some(batch) = waiting.batches.get(&first) else {
+                // They wait for another of the replicas that play the entry.
+                answers.for_each(drop);
+                continue;
+            };
+            if batch.calls.answer(answers, &mut wakers) {
+                waiting.batches.remove(&first);
+            }
+        }
         let count = waiting.applying.partition_point(|(goal, _)| *goal <= applied);
         let rounds: Vec<_> = waiting.applying.drain(..count).collect();
-        let last = waiting.tickets.last_key_value().map(|(last, _)| *last);
+        let last = waiting.batches.last_key_value().map(|(last, _)| *last);
         waiting.calming.extend(rounds.iter().map(|(_, round)| (last.unwrap_or(0), round.clone())));
         waiting.end_calm_rounds();
-        // Callers are woken outside the lock, since their next step is to take it.
         drop(waiting);
-        for (waiter, played) in answered {
-            let _ = waiter.reply.send(Ok(played));
-        }
+        wakers.into_iter().for_each(Waker::wake);
         for (_, round) in rounds {
             let _ = round.applied.set(Ok(()));
         }
@@ -177,7 +192,7 @@ impl PlaybackWaiters {
     pub(crate) fn skip_to(&self, start: Position) {
         let mut waiting = lock(&self.waiting);
         waiting.skipped = start;
-        waiting.fail_appended(|position| (position < start).then(|| overtaken(position)));
+        waiting.fail_skipped();
     }
 
     /// Fails every call that waits only for playback. Those still being appended hear from that.
@@ -208,7 +223,7 @@ impl PlaybackWaiters {
                 waiting.ended.get_or_insert_with(|| error.clone());
                 waiting.fail_rounds(error);
                 waiting.fail_appended(error_at);
-                if waiting.tickets.is_empty() {
+                if waiting.batches.is_empty() {
                     return;
                 }
             }
@@ -221,8 +236,9 @@ impl PlaybackWaiters {
         let mut waiting = lock(&self.waiting);
         waiting.ended.get_or_insert_with(|| error.clone());
         waiting.fail_rounds(error);
-        for waiter in std::mem::take(&mut waiting.tickets).into_values() {
-            let _ = waiter.reply.send(Err(error.unknown(waiter.position.map(CommitId::at))));
+        for WaitingBatch { calls, offset } in std::mem::take(&mut waiting.batches).into_values() {
+            let id = |index| offset.map(|offset| CommitId::at(Position { offset, index }));
+            calls.answer_rest(|index| Some(Err(error.unknown(id(index)))));
         }
     }
 }
@@ -237,21 +253,32 @@ impl WaiterTable {
     }
 
     fn end_calm_rounds(&mut self) {
-        let first = self.tickets.keys().next().copied().unwrap_or(Ticket::MAX);
+        let first = self.batches.keys().next().copied().unwrap_or(Ticket::MAX);
         while let Some((_, round)) = self.calming.pop_front_if(|(last, _)| *last < first) {
             let _ = round.calm.set(Ok(()));
         }
     }
 
+    fn fail_skipped(&mut self) {
+        let start = self.skipped;
+        self.fail_appended(|position| (position < start).then(|| overtaken(position)));
+    }
+
     fn fail_appended(&mut self, error_at: impl Fn(Position) -> Option<Error>) {
-        for (ticket, waiter) in std::mem::take(&mut self.tickets) {
-            match waiter.position.and_then(&error_at) {
-                Some(error) => drop(waiter.reply.send(Err(error))),
-                None => drop(self.tickets.insert(ticket, waiter)),
-            }
-        }
+        self.batches.retain(|_, WaitingBatch { calls, offset }| {
+            !offset.is_some_and(|offset| fail(calls, offset, &error_at))
+        });
         self.end_calm_rounds();
     }
+}
+
+/// Fails those calls of an entry that there is an error for, and says whether none is left.
+fn fail(
+    calls: &Batch<Played>,
+    offset: Offset,
+    error_at: impl Fn(Position) -> Option<Error>,
+) -> bool {
+    calls.answer_rest(|index| error_at(Position { offset, index }).map(Err))
 }
 
 fn overtaken(position: Position) -> Error {
