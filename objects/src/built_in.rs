@@ -3,7 +3,7 @@
 use std::fmt;
 
 use futures_util::future::BoxFuture;
-use milonga_runtime::{Error, Handle, History, Object, ObjectInfo, Open, Runtime};
+use milonga_runtime::{Error, Handle, History, Object, ObjectInfo, Open, Runtime, Server};
 
 use crate::streams::{PositionsView, RetentionView};
 use crate::{Columns, Counter, Ledger, Locks, LogMap, Map, Namespace, Queue, Register, Set};
@@ -37,6 +37,11 @@ impl BuiltIn {
     /// See [`Handle::checkpoint`].
     pub async fn checkpoint(&self) -> Result<(), Error> {
         self.0.checkpoint().await
+    }
+
+    /// See [`Server::offer`].
+    pub async fn offer(&self, server: &Server) -> Result<(), Error> {
+        self.0.offer(server).await
     }
 
     /// See [`Handle::history`].
@@ -85,6 +90,7 @@ fn open<'a, O: Object>(
 
 trait Upkeep: fmt::Debug + Send + Sync {
     fn checkpoint(&self) -> BoxFuture<'_, Result<(), Error>>;
+    fn offer<'a>(&'a self, server: &'a Server) -> BoxFuture<'a, Result<(), Error>>;
     fn history(&self) -> BoxFuture<'_, Result<History, Error>>;
     fn keep_history(&self, history: History) -> BoxFuture<'_, Result<(), Error>>;
 }
@@ -92,6 +98,10 @@ trait Upkeep: fmt::Debug + Send + Sync {
 impl<O: Object> Upkeep for Handle<O> {
     fn checkpoint(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(Handle::checkpoint(self))
+    }
+
+    fn offer<'a>(&'a self, server: &'a Server) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(server.offer(self))
     }
 
     fn history(&self) -> BoxFuture<'_, Result<History, Error>> {

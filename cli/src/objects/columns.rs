@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use milonga_objects::limits::MAX_RECORD;
-use milonga_objects::{Column, ColumnBatch, ColumnScope, Columns};
+use milonga_objects::{Column, ColumnBatch, ColumnScope, Columns, Runtime};
 use serde_json::json;
 
 use super::datum::{Datum, field};
+use super::offered;
 use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::options::DataOptions;
@@ -129,9 +130,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
                 };
                 (row, batch)
             }
-            Command::Get(row) => {
-                return get(&runtime.open_existing(&row.table).await?, &row, json).await;
-            }
+            Command::Get(row) => return get(runtime, &row, json).await,
             Command::Horizon { table, horizon } => {
                 let table: Columns = runtime.open_existing(&table).await?;
                 if let Some(horizon) = horizon {
@@ -180,8 +179,9 @@ async fn write(table: &Columns, batch: ColumnBatch, json: bool) -> Result<(), Er
     Ok(())
 }
 
-async fn get(table: &Columns, row: &RowArgs, json: bool) -> Result<(), Error> {
-    let columns = table.get(row.scope()).await?;
+async fn get(runtime: &Runtime, row: &RowArgs, json: bool) -> Result<(), Error> {
+    let get = async |table: Columns| table.get(row.scope()).await;
+    let columns = offered::read(runtime, &row.table, get).await?;
     if columns.is_empty() {
         return Err(Error::new(
             ExitReason::NotFound,

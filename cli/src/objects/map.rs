@@ -7,6 +7,7 @@ use milonga_objects::{FeedPosition, MapChange, MapCommit, Offset, Runtime, Scan}
 use serde_json::json;
 
 use super::datum::Datum;
+use super::offered;
 use crate::error::{Error, ExitReason};
 use crate::input;
 use crate::options::DataOptions;
@@ -16,6 +17,9 @@ use crate::output::{self, Results};
 type Map = milonga_objects::Map<Datum, Datum>;
 /// One that a key from the command line can be added to.
 type TextMap = milonga_objects::Map<String, Datum>;
+
+/// The most entries that a list asks of a host, whose playback waits while it copies them.
+const FETCHED: usize = 10_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -133,9 +137,13 @@ impl PrefixArg {
     async fn scan(self, runtime: &Runtime, name: &str) -> Result<Scan<Datum>, Error> {
         let Some(prefix) = self.prefix else { return Ok(Scan::all()) };
         // In a map with other keys, finding nothing would hide the mistake.
-        runtime.open_existing::<TextMap>(name).await?;
+        check_text_keys(runtime, name).await?;
         Ok(Scan::prefix(&Datum::Text(prefix)))
     }
+}
+
+async fn check_text_keys(runtime: &Runtime, name: &str) -> Result<(), milonga_objects::Error> {
+    offered::read(runtime, name, async |_: TextMap| Ok(())).await
 }
 
 impl KeyArgs {
@@ -152,7 +160,7 @@ impl KeyArgs {
 
     /// A string is not missing from a map of numbers, but is the wrong thing to ask for.
     async fn explain_miss(&self, runtime: &Runtime) -> Error {
-        match runtime.open_existing::<TextMap>(&self.name).await {
+        match check_text_keys(runtime, &self.name).await {
             Err(wrong @ milonga_objects::Error::WrongKeyType { .. }) => wrong.into(),
             _ => self.missing(),
         }
@@ -177,26 +185,30 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     super::host(&options, async |runtime| match command {
         Command::Put { entry, value } => {
             let value = Datum::from(input::value(value, MAX_RECORD).await?);
-            let map: TextMap = runtime.open(&entry.name).await?;
-            written(map.put(&entry.key, &value).await?)
+            // With no view here, only a transaction can find out about a unique index.
+            let put = async |map: TextMap| map.indexed().put(&entry.key, &value).await;
+            written(match offered::try_host(runtime, &entry.name, put).await? {
+                Some(offset) => offset,
+                None => runtime.open::<TextMap>(&entry.name).await?.put(&entry.key, &value).await?,
+            })
         }
         Command::Get { entry, as_of, raw } => {
-            let value = as_of.open(runtime, &entry.name).await?.get(&entry.key()).await?;
+            let get = async |map: Map| map.get(&entry.key()).await;
+            let value = match as_of.at {
+                Some(_) => get(as_of.open(runtime, &entry.name).await?).await?,
+                None => offered::read(runtime, &entry.name, get).await?,
+            };
             let Some(value) = value else { return Err(entry.explain_miss(runtime).await) };
             if json { output::json(&value.describe(entry.key())) } else { print(&value, raw) }
         }
-        Command::Delete(entry) => {
-            let map: Map = runtime.open_existing(&entry.name).await?;
-            // This puts nothing back, so it can drop no field.
-            let map = map.with_version(map.handle().values_version().await?).await?;
-            match map.remove(&entry.key()).await? {
-                Some(offset) => written(offset),
-                None => Err(entry.explain_miss(runtime).await),
-            }
-        }
+        Command::Delete(entry) => match delete(runtime, &entry).await? {
+            Some(offset) => written(offset),
+            None => Err(entry.explain_miss(runtime).await),
+        },
         Command::List { name, as_of, keys, reverse, limit } => {
-            let (map, scan) = (as_of.open(runtime, &name).await?, keys.scan(runtime, &name).await?);
-            list(&map, if reverse { scan.rev() } else { scan }, limit, json).await
+            let scan = keys.scan(runtime, &name).await?;
+            let scan = if reverse { scan.rev() } else { scan };
+            list(runtime, (&name, as_of), scan, limit.unwrap_or(usize::MAX), json).await
         }
         Command::Watch { name, from, keys } => tokio::select! {
             result = watch(runtime, &name, from, keys, json) => result,
@@ -215,9 +227,43 @@ fn print(value: &Datum, raw: bool) -> Result<(), Error> {
     out.flush()
 }
 
-async fn list(map: &Map, scan: Scan<Datum>, limit: Option<usize>, json: bool) -> Result<(), Error> {
+async fn delete(runtime: &Runtime, entry: &KeyArgs) -> Result<Option<Offset>, Error> {
+    // This puts nothing back, so it can drop no field.
+    let current = async |map: Map| map.with_version(map.handle().values_version().await?).await;
+    let remove = async |map| current(map).await?.indexed().remove(&entry.key()).await;
+    Ok(match offered::try_host(runtime, &entry.name, remove).await? {
+        Some(removed) => removed,
+        None => {
+            current(runtime.open_existing(&entry.name).await?).await?.remove(&entry.key()).await?
+        }
+    })
+}
+
+async fn list(
+    runtime: &Runtime,
+    (name, as_of): (&str, AsOfArg),
+    scan: Scan<Datum>,
+    limit: usize,
+    json: bool,
+) -> Result<(), Error> {
+    let page = async |map: Map| map.page(&mut scan.clone(), limit.min(FETCHED)).await;
+    let fetched = match as_of.at {
+        Some(_) => None,
+        None => offered::try_host(runtime, name, page).await?,
+    };
+    // A second page would be of another moment.
+    match fetched.filter(|page| limit <= FETCHED || page.len() < FETCHED) {
+        Some(page) => print_entries(page.into_iter().map(Ok), json),
+        None => print_entries(as_of.open(runtime, name).await?.walk(scan).await?.take(limit), json),
+    }
+}
+
+fn print_entries(
+    entries: impl Iterator<Item = Result<(Datum, Datum), milonga_objects::Error>>,
+    json: bool,
+) -> Result<(), Error> {
     let mut out = Results::new();
-    for entry in map.walk(scan).await?.take(limit.unwrap_or(usize::MAX)) {
+    for entry in entries {
         let (key, value) = entry?;
         if json {
             out.json(&value.describe(key))?;
@@ -240,7 +286,7 @@ async fn watch(
         Some(position) => position,
         None => runtime.now().await?.into(),
     };
-    let map: Map = runtime.open_existing(name).await?;
+    let map = offered::read(runtime, name, async |map: Map| Ok(map)).await?;
     let (mut feed, mut out) = (map.feed(resume, keys.scan(runtime, name).await?)?, Results::new());
     loop {
         let commit = out.flushing(feed.next()).await?;

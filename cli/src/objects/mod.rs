@@ -8,6 +8,7 @@ pub(crate) mod ledger;
 pub(crate) mod lock;
 pub(crate) mod map;
 mod obstacle;
+mod offered;
 pub(crate) mod queue;
 pub(crate) mod upkeep;
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::future::try_join_all;
+use milonga_job::Interrupts;
 use milonga_objects::{BuiltIn, CommitId, History, ObjectInfo, Runtime};
 use serde_json::json;
 use tokio::time::timeout;
@@ -43,6 +45,21 @@ enum Command {
         /// The object
         name: String,
     },
+    /// Keep objects open, and answer other processes' reads of them, until stopped
+    ///
+    /// `map get`, `put`, `delete` and `list`, and `columns get`, then take no longer on a large
+    /// object than on a small one. It prints a line that starts with "ready" once it answers.
+    Host {
+        /// Objects of built-in kinds
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+        /// Where others can reach this process; port 0 takes a free one
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: String,
+        /// Listen beyond loopback without TLS, where anyone can read the objects
+        #[arg(long)]
+        insecure: bool,
+    },
     /// Write a checkpoint now, so that the log can be trimmed up to it
     Checkpoint {
         /// An object of a built-in kind
@@ -73,6 +90,9 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
     super::host(&options, async |runtime| match command {
         Command::List { bytes } => list(runtime, bytes, json).await,
         Command::Delete { name } => Ok(runtime.delete(&name).await?),
+        Command::Host { names, listen, insecure } => {
+            host(runtime, &names, &listen, insecure, json).await
+        }
         Command::Checkpoint { name } => Ok(built_in(runtime, &name).await?.checkpoint().await?),
         Command::Settle { id } => output::settled("commit", runtime.settle(id).await, json),
         Command::History { name, setting } => {
@@ -111,6 +131,31 @@ async fn list(runtime: &Runtime, with_bytes: bool, json: bool) -> Result<(), Err
         }
     }
     out.flush()
+}
+
+async fn host(
+    runtime: &Runtime,
+    names: &[String],
+    listen: &str,
+    insecure: bool,
+    json: bool,
+) -> Result<(), Error> {
+    let server = match insecure {
+        true => runtime.listen_insecure(listen).await?,
+        false => runtime.listen(listen).await?,
+    };
+    let objects = try_join_all(names.iter().map(|name| built_in(runtime, name))).await?;
+    let mut interrupts = Interrupts::catch()?;
+    try_join_all(objects.iter().map(|object| object.offer(&server))).await?;
+    let ready = match json {
+        true => output::json(&json!({ "address": server.address() })),
+        false => output::line(format_args!("ready at {}", server.address())),
+    };
+    if ready.is_ok() {
+        interrupts.next().await;
+    }
+    server.close().await?;
+    ready
 }
 
 async fn built_in(runtime: &Runtime, name: &str) -> Result<BuiltIn, Error> {

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use futures_util::future::join_all;
 use milonga_objects::limits::MAX_RECORD;
 use milonga_objects::{Error, LogMap, Map, Offset, Register, Set};
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -25,6 +26,7 @@ in_a_world!(
     one_of_several_racing_moves_gets_the_key,
     every_built_in_kind_has_its_history_managed,
     short_lived_commands_leave_checkpoints,
+    commands_ask_a_host_and_do_without_one,
 );
 
 /// Runs a command that writes, and gives the offset.
@@ -308,5 +310,50 @@ async fn short_lived_commands_leave_checkpoints(world: &mut World) -> Result<(),
     let unhosted = remote.put("k", &"x".repeat(100 << 10)).await?;
     assert_eq!(cli.run("map get m first").await.ok(), "kept\n");
     assert!(world.is_trimmed(unhosted).await);
+    Ok(())
+}
+
+async fn commands_ask_a_host_and_do_without_one(world: &mut World) -> Result<(), Error> {
+    let (cli, runtime) = (&world.cli, world.runtime().await);
+    let large: Map<String, String> = runtime.open("large").await?;
+    let mut transaction = runtime.begin();
+    for number in 0..10_001 {
+        large.put_in(&mut transaction, &format!("k{number:05}"), "v")?;
+    }
+    transaction.commit().await?;
+    let unique: Map<String, String> = runtime.open("unique").await?;
+    unique.indexed().unique_index("value", |value: &String| [value.clone()]).await?;
+    cli.run("columns put wide row a=1 --timestamp 7").await.ok();
+    let offered = async || runtime.open_offered::<Map<String, String>>("large").await;
+    assert!(matches!(offered().await, Err(Error::NotOffered { .. })));
+
+    let use_all = async || {
+        cli.run("map put large new 1").await.ok();
+        assert_eq!(cli.run("map get large new").await.ok(), "1\n");
+        assert_eq!(cli.run("map list large --reverse --limit 2").await.ok(), "new\t1\nk10000\tv\n");
+        cli.run("map delete large new").await.ok();
+        cli.run("map delete large new").await.fails(1, "no key");
+        assert_eq!(cli.run("map list large --prefix k0999").await.ok().lines().count(), 10);
+        assert_eq!(cli.run("map list large").await.ok().lines().count(), 10_001);
+        cli.run("map put unique k v").await.fails(3, "is unique");
+        assert_eq!(cli.run("columns get wide row").await.ok(), "a\t1\t7\n");
+    };
+    let start = async || {
+        let arguments = "object host large unique wide --listen 127.0.0.1:0";
+        let mut host = Process::spawn(&mut cli.command(arguments));
+        assert!(host.line().await.unwrap().starts_with("ready at 127.0.0.1:"));
+        host
+    };
+    cli.run("object host large absent --listen 127.0.0.1:0").await.fails(1, "absent");
+    let host = start().await;
+    assert_eq!(offered().await?.get("k00007").await?.as_deref(), Some("v"));
+    use_all().await;
+    host.signal(Signal::SIGTERM);
+    assert!(host.wait().await.success());
+    assert!(matches!(offered().await, Err(Error::NotOffered { .. })), "the offer is withdrawn");
+
+    // One that is killed leaves its offer.
+    drop(start().await);
+    use_all().await;
     Ok(())
 }
