@@ -41,13 +41,15 @@ pub(super) struct Part {
     write: Write,
 }
 
-/// Cuts entries that have been granted offsets into parts. `streams` is what was asked for.
+/// Cuts entries that have been granted offsets into parts. `streams` is what was asked for. If the
+/// run `is_divided`, the entries of a part are all on the same streams.
 pub(super) fn cut(
     (entries, payloads): &(Entries, Payloads),
     mut rest: Range<usize>,
     streams: &[(StreamId, u32)],
     Tokens { mut first, time, previous }: Tokens,
     layout: &Layout,
+    is_divided: bool,
 ) -> Vec<Part> {
     let (stamp, form) = (Stamp::Data(layout.epoch), Form::Timed(time));
     let mut clear_from =
@@ -57,6 +59,8 @@ pub(super) fn cut(
         let room = layout.parts.part_from(first);
         let own = layout.share_of(first).and_then(|share| share.within(room.clone()).next());
         let most = rest.end.min(rest.start + own.unwrap_or(room).end.since(first));
+        let group = is_divided.then(|| entries.groups(rest.start..most).next()).flatten();
+        let most = group.map_or(most, |(group, _)| group.end);
         let part = entries.part(rest.start..most, layout.parts.bytes as usize);
         let whole = (part.len() > 1).then_some((first, part.len() as u16));
         let (bytes, offset_of) =

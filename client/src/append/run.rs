@@ -42,6 +42,8 @@ pub(super) struct Run {
     /// The entries that need offsets, that have them, and that have ended.
     waiting: VecDeque<Range<usize>>,
     parts: Vec<Part>,
+    /// Whether entries on different streams go in different parts, as they do at a limit on streams.
+    is_divided: bool,
     outcomes: Vec<(Range<usize>, Outcome)>,
     granted: Option<Instant>,
     taken: OnceLock<Instant>,
@@ -56,8 +58,19 @@ impl Run {
         completion: Arc<Completion>,
     ) -> Self {
         let waiting = VecDeque::from_iter(Some(0..entries.0.len()));
-        let (parts, outcomes, granted, taken) = Default::default();
-        Self { entries, order, condition, waiting, parts, outcomes, granted, taken, completion }
+        let (parts, is_divided, outcomes, granted, taken) = Default::default();
+        Self {
+            entries,
+            order,
+            condition,
+            waiting,
+            parts,
+            is_divided,
+            outcomes,
+            granted,
+            taken,
+            completion,
+        }
     }
 
     /// Appends the entries, and gives the error of the first that is not known to be done.
@@ -134,7 +147,7 @@ impl Run {
         self.waiting[0].start = entries.end;
         self.waiting.pop_front_if(|rest| Range::is_empty(rest));
         (self.granted, self.taken) = (Some(Instant::now()), OnceLock::new());
-        self.parts = part::cut(&self.entries, entries, &streams, tokens, layout);
+        self.parts = part::cut(&self.entries, entries, &streams, tokens, layout, self.is_divided);
         Ok(())
     }
 
@@ -176,6 +189,12 @@ impl Run {
                 part.state = PartState::Lost;
             }
             is_broken |= part.has_ended() && !matches!(part.state, PartState::Held);
+            // They all go again at once. Entries in order are halved, since one refusal ends them.
+            if let (PartState::OverStreamLimit, Order::Any) = (&part.state, self.order)
+                && self.is_mixed(&entries)
+            {
+                (part.state, self.is_divided) = (PartState::Lost, true);
+            }
             match &part.state {
                 PartState::Unsent | PartState::Exposed => self.parts.push(part),
                 PartState::Held => self.outcomes.push((entries, Outcome::Done(part.id.offset))),

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::future::{join, join_all};
 use milonga_client::{Client, Error, Offset, StreamId};
 use milonga_node::Geometry;
 use milonga_protocol::wire::StreamRange;
 use milonga_sim::cluster::{Cluster, Shape, Simulation};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -193,5 +195,27 @@ fn a_unit_that_was_away_while_streams_were_trimmed_and_forgotten_brings_none_bac
         assert_eq!(client.streams(..).await.unwrap(), expected);
         let log: Vec<_> = client.read_log(None).try_collect().await.unwrap();
         assert_eq!(log.len(), expected.len());
+    });
+}
+
+#[test]
+fn at_the_limit_on_streams_a_run_is_sorted_out_in_one_more_round() {
+    let geometry = Geometry { shards: 1, journal_bytes: 32 << 10, ..chain_of(2).geometry };
+    run_with_client(Shape { geometry, stripe: 64, ..chain_of(2) }, async |cluster, client| {
+        let limit = cluster.shape().geometry.max_streams();
+        let ids = Vec::from_iter((0..2 * limit).map(|number| StreamId::named(number.to_string())));
+        let (known, new) = ids.split_at(limit);
+        let append = async |id: &StreamId| client.multiappend(&[*id], "x").await;
+        assert!(join_all(known.iter().map(append)).await.iter().all(Result::is_ok));
+        let began = Instant::now();
+        append(&known[0]).await.unwrap();
+        let alone = began.elapsed();
+
+        let began = Instant::now();
+        let pairs = known.iter().zip(new).take(32);
+        for (known, new) in join_all(pairs.map(|(a, b)| join(append(a), append(b)))).await {
+            assert!(known.is_ok() && new == Err(Error::StreamLimit), "{known:?}, {new:?}");
+        }
+        assert!(began.elapsed() < alone * 12, "{:?} against {alone:?}", began.elapsed());
     });
 }

@@ -56,19 +56,23 @@ fn a_wall_clock_that_is_a_year_ahead_is_not_believed_when_its_node_is_the_only_o
 #[test]
 fn a_node_is_not_taken_for_the_whole_cluster_when_every_drive_was_last_seen_in_it() {
     run(chain_of(2), async |cluster| {
-        let (user, [wrong, other]) = (cluster.user().await, first_chain(cluster));
+        let (user, [head, wrong]) = (cluster.user().await, first_chain(cluster));
         cluster.set_wrong_clock(WrongClock::Ahead(wrong));
         let first = user.append(&[]).await.unwrap();
-        cluster.power_cut(&[wrong, other]).await;
-        let moved = cluster.insert_drive(other, 0, cluster.snapshot(wrong, 0));
-        cluster.insert_drive(wrong, 0, moved);
-        cluster.start(&[wrong]).await;
+        cluster.power_cut(&[wrong]).await;
+        eviction(cluster, wrong).await;
+        cluster.power_cut(&[head]).await;
+        let evicted = cluster.insert_drive(wrong, 0, cluster.snapshot(head, 0));
+        cluster.swap_drive(head, 0);
+        cluster.start(&[head, wrong]).await;
         let is_alone = |it: &Layout| it.members.iter().all(|it| it.node == wrong.address());
-        let alone = cluster.until("one node has had both drives", is_alone).await;
-        reboot(cluster, &[wrong]).await;
-        cluster.until("another epoch has begun", |it| it.epoch > alone.epoch).await;
+        cluster.until("one node has had both drives", is_alone).await;
         let second = user.append(&[]).await.unwrap();
         assert_eq!(whole_log(cluster).await, [first, second]);
+
+        cluster.power_cut(&[head]).await;
+        cluster.insert_drive(head, 0, evicted);
+        cluster.start(&[head]).await;
     });
 }
 
