@@ -85,6 +85,8 @@ pub(super) fn store(view: &NamespaceView, folder: &Path) -> Result<ExportReport,
     // client a zxid that a lone server would refuse, or give again.
     let zxid = ((view.zxid() >> 32) + 1) << 32;
     let path = folder.join(Kind::Snapshot.name(zxid));
+    let folder = &std::path::absolute(folder).map_err(Error::io(folder))?;
+    let created = folder.ancestors().take_while(|directory| !directory.exists()).count();
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     // These are from exports that were killed. One that still runs now fails.
     for partial in paths(folder)?.iter().filter(|path| is_partial(path)) {
@@ -100,7 +102,7 @@ pub(super) fn store(view: &NamespaceView, folder: &Path) -> Result<ExportReport,
         let report = write(view, file.as_file_mut())?;
         file.as_file().sync_all()?;
         file.persist_noclobber(&path)?;
-        for directory in folder.canonicalize()?.ancestors().take(3) {
+        for directory in folder.ancestors().take(created + 1) {
             File::open(directory)?.sync_all()?;
         }
         Ok(report)

@@ -34,7 +34,7 @@ pub fn fuzz(snapshot: &[u8], log: &[u8]) {
     let with_header = |kind: Kind, body: &[u8]| {
         let mut file = Vec::new();
         kind.put_header(&mut file);
-        [&file, body].concat()
+        [&file[..], body].concat()
     };
     let mut snapshot = with_header(Kind::Snapshot, snapshot);
     seal(snapshot.text("/"));

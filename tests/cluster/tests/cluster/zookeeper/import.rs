@@ -7,9 +7,6 @@ use super::calls::{Calls, EPHEMERAL, PERSISTENT, SEQUENTIAL, first};
 use super::{Server, Site};
 use crate::support::noise;
 
-/// The bytes of a stat.
-const STAT: usize = 68;
-
 #[tokio::test]
 async fn a_subtree_arrives_with_its_data_acls_and_counters() {
     let (site, zookeeper) = tokio::join!(Site::start(), Server::zookeeper());
@@ -37,6 +34,12 @@ async fn a_subtree_arrives_with_its_data_acls_and_counters() {
         .await
         .fails(3, "/org/app/secret; give others with --auth");
     let import = format!("zk import {from}/org/app/ --auth ana:secret --json");
+    // The copy that failed has left nothing in the way.
+    source.create("/org/app/brief", b"", PERSISTENT).ok().await;
+    let first_copy = cli.run(&import).await;
+    first_copy.fails(0, "any container and TTL nodes are now persistent");
+    assert_eq!(first_copy.json()["nodes"], 605);
+    source.delete("/org/app/brief").ok().await;
     cli.run(&import).await.fails(3, "already has /org/app; to replace it, add --overwrite");
     let report = cli.run(&format!("{import} --overwrite")).await.json();
     assert_eq!((&report["nodes"], &report["ephemerals"]), (&603.into(), &1.into()));
@@ -47,10 +50,9 @@ async fn a_subtree_arrives_with_its_data_acls_and_counters() {
         copy.read(op::GET_DATA, "/org/app/secret", false).reply().await.code,
         Refusal::NoAuth.into()
     );
-    assert_eq!(
-        copy.read(op::EXISTS, "/org/other", false).reply().await.code,
-        Refusal::NoNode.into()
-    );
+    for path in ["/org/other", "/org/app/brief"] {
+        assert_eq!(copy.read(op::EXISTS, path, false).reply().await.code, Refusal::NoNode.into());
+    }
     assert!(copy.session.zxid > source.session.zxid);
     source.delete("/org/app/queue/worker").ok().await;
     let mut found = Vec::new();
@@ -60,10 +62,11 @@ async fn a_subtree_arrives_with_its_data_acls_and_counters() {
         for path in paths[1..4].iter().chain(&["/org/app/secret", "/org/app/queue/n-0000000007"]) {
             client.read(op::GET_DATA, path, false).send(op::GET_ACL, |out| out.text(path));
             for _ in 0..2 {
-                // All but the zxids, which are the first two numbers of a stat and its last.
+                // A stat ends in its pzxid, and the copy never saw the queue's worker go.
                 let body = client.ok().await;
-                let (front, stat) = body.split_at(body.len() - STAT);
-                said.push([front, &stat[16..STAT - 8]].concat());
+                said.push(
+                    body[..body.len() - if path.ends_with("queue") { 8 } else { 0 }].to_vec(),
+                );
             }
         }
         said.push(first(&client.create("/org/app/queue/n-", b"", SEQUENTIAL).ok().await).into());
@@ -74,4 +77,43 @@ async fn a_subtree_arrives_with_its_data_acls_and_counters() {
 
     let all = format!("zk import {from} --auth ana:secret --namespace all");
     assert!(cli.run(&all).await.ok().starts_with("copied 607 nodes"));
+}
+
+#[tokio::test]
+async fn a_node_that_is_larger_than_an_entry_arrives_and_one_over_the_limit_stops_all() {
+    let flags = ["-Djute.maxbuffer=20000000".into()];
+    let (site, zookeeper) = tokio::join!(Site::start(), Server::zookeeper_with(&flags));
+    let (mut source, large) = (zookeeper.client().await, noise(1, 5 << 20));
+    for (path, data) in [("/a", &large[..]), ("/a/b", &vec![7; 16 << 20])] {
+        source.create(path, data, PERSISTENT).ok().await;
+    }
+    let import = format!("zk import {}/a", zookeeper.address);
+    site.cli.run(&import).await.fails(3, r#"cannot import "/a/b": it has 16777220 bytes"#);
+    source.delete("/a/b").ok().await;
+    site.cli.run(&import).await.ok();
+    let gateway = site.gateway("").await;
+    assert!(first(&gateway.client().await.read(op::GET_DATA, "/a", false).ok().await) == large);
+    site.cli.run("zk export --data-dir out").await.fails(0, "-Djute.maxbuffer");
+}
+
+#[tokio::test]
+async fn a_server_that_requires_sasl_is_copied_with_a_password() {
+    let site = Site::start().await;
+    let jaas = site.cli.0.with_file_name("jaas.conf");
+    let module = "org.apache.zookeeper.server.auth.DigestLoginModule required";
+    std::fs::write(&jaas, format!(r#"Server {{ {module} user_kafka="a:b"; }};"#)).unwrap();
+    let zookeeper = Server::zookeeper_with(&[
+        format!("-Djava.security.auth.login.config={}", jaas.display()),
+        "-Dzookeeper.authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider"
+            .into(),
+        "-Dzookeeper.sessionRequireClientSASLAuth=true".into(),
+        "-Dzookeeper.fips-mode=false".into(),
+    ])
+    .await;
+    let (cli, import) = (&site.cli, format!("zk import {}", zookeeper.address));
+    cli.run(&import).await.fails(3, "give others with --auth or --sasl");
+    cli.run(&format!("{import} --sasl kafka:wrong")).await.fails(3, "nothing was imported");
+    assert!(
+        cli.run(&format!("{import} --sasl kafka:a:b")).await.ok().starts_with("copied 1 node ")
+    );
 }
