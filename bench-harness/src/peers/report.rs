@@ -80,6 +80,8 @@ pub(super) struct RunFigures {
     pub(super) p99_us: Option<f64>,
     /// The CPU time of the load and of every server, for each call.
     pub(super) cpu_us_per_op: Option<f64>,
+    /// That of the servers alone, where they are processes apart from the load.
+    pub(super) server_cpu_us_per_op: Option<f64>,
     /// The share of the time that the machine's CPUs were idle.
     pub(super) idle_share: Option<f64>,
     /// What one server holds.
@@ -122,6 +124,7 @@ impl RunFigures {
             p50_us: of(|run| run.p50_us),
             p99_us: of(|run| run.p99_us),
             cpu_us_per_op: of(|run| run.cpu_us_per_op),
+            server_cpu_us_per_op: of(|run| run.server_cpu_us_per_op),
             idle_share: of(|run| run.idle_share),
             memory_bytes: of(|run| run.memory_bytes),
             generator_bound: runs.iter().any(|run| run.generator_bound),

@@ -317,14 +317,21 @@ pub(super) const ROWS: &[PeerRow] = &[
         milonga: Bench(1, "register --read-share 1"),
         against: &[ZooKeeper(SyncAndGetData)],
     },
-    gateway("zk-set-100", "setData of 100 B", &[ZooKeeper(SetData(100))]),
+    PeerRow {
+        in_flight: &[256, 1024, 4096],
+        ..gateway("zk-set-100", "setData of 100 B", &[ZooKeeper(SetData(100))])
+    },
     gateway("zk-set-4k", "setData of 4 KiB", &[ZooKeeper(SetData(4096))]),
     gateway("zk-get", "getData of 100 B", &[ZooKeeper(GetData)]),
     PeerRow {
         criterion: Criterion::P50Us,
         in_flight: &[1],
         connections: 1,
-        ..gateway("zk-set-one", "One setData of 100 B at a time", &[ZooKeeper(SetData(100))])
+        ..gateway(
+            "zk-set-one",
+            "One setData of 100 B at a time; Milonga's drives have been written before",
+            &[ZooKeeper(SetData(100))],
+        )
     },
     PeerRow {
         criterion: Criterion::MemoryBytes,

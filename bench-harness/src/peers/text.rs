@@ -9,7 +9,18 @@ use crate::words::{compact, counted, percent, seconds};
 
 pub(super) fn render(report: &PeerReport) -> String {
     let PeerReport { host, backing, rounds, duration_s, .. } = report;
-    let header = ["row", "side", "in flight", "figure", "ratio", "p99", "CPU each", "idle", ""];
+    let header = [
+        "row",
+        "side",
+        "in flight",
+        "figure",
+        "ratio",
+        "p99",
+        "CPU each",
+        "in servers",
+        "idle",
+        "",
+    ];
     let mut lines = vec![
         table(header, report.sides().map(|(row, side)| cells(row, side))),
         format!(
@@ -32,7 +43,7 @@ pub(super) fn render(report: &PeerReport) -> String {
     lines.join("\n")
 }
 
-fn cells(row: &RowReport, side: &SideReport) -> [String; 9] {
+fn cells(row: &RowReport, side: &SideReport) -> [String; 10] {
     let is_milonga = std::ptr::eq(side, &row.sides[0]);
     let time = |micros: f64| seconds(micros / 1e6);
     let figure = match (side.value, row.criterion.of_side(usize::from(!is_milonga))) {
@@ -56,6 +67,7 @@ fn cells(row: &RowReport, side: &SideReport) -> [String; 9] {
         side.ratio.map(compact).unwrap_or_default(),
         side.median.p99_us.map(time).unwrap_or_default(),
         side.median.cpu_us_per_op.map(time).unwrap_or_default(),
+        side.median.server_cpu_us_per_op.map(time).unwrap_or_default(),
         side.median.idle_share.map(percent).unwrap_or_default(),
         Vec::from_iter(notes.into_iter().flatten()).join("; "),
     ]

@@ -48,8 +48,8 @@ pub(super) async fn drive<C: PeerClient>(
         let client = C::connect(ports[worker.index() % ports.len()]);
         async move { worker.repeat_through(Arc::new(client.await?), Arc::new(call)).await }
     };
-    let processes = [pids, &[std::process::id()]].concat();
-    let cpu = || processes.iter().copied().filter_map(cpu_time).sum::<Duration>();
+    let cpu_of = |pids: &[u32]| pids.iter().copied().filter_map(cpu_time).sum::<Duration>();
+    let cpu = || [cpu_of(pids), cpu_of(&[std::process::id()])];
 
     let mut generator = Generator::connect(&load, &CancellationToken::new(), connect).await?;
     generator.warm_up();
@@ -57,7 +57,9 @@ pub(super) async fn drive<C: PeerClient>(
     let (start, before) = (HostTime::now(), cpu());
     generator.measure_for(timing.duration).await?;
     let stolen = start.has_lost_over(MAX_STEAL);
-    let cpu_us = cpu().saturating_sub(before).as_secs_f64() * 1e6;
+    let after = cpu();
+    let [servers_us, load_us] =
+        [0, 1].map(|nth| after[nth].saturating_sub(before[nth]).as_secs_f64() * 1e6);
     let stats = generator.stats().await?;
     let idle_share = stats.cpu_uses.first().and_then(CpuUse::idle_share);
     let summary = stats.summary();
@@ -67,7 +69,8 @@ pub(super) async fn drive<C: PeerClient>(
         goodput: summary.goodput().filter(|_| matches!(call, PeerCall::Transact)),
         p50_us: micros(0.5),
         p99_us: micros(0.99),
-        cpu_us_per_op: ratio(cpu_us, summary.ops as f64),
+        cpu_us_per_op: ratio(servers_us + load_us, summary.ops as f64),
+        server_cpu_us_per_op: ratio(servers_us, summary.ops as f64),
         idle_share,
         generator_bound: summary.limit == Some(Limit::Generator),
         stolen,

@@ -6,11 +6,13 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytesize::GIB;
+use bytesize::{GIB, MIB};
 use futures_util::future::{join, try_join_all};
 use milonga_local::{ClusterOptions, ClusterShape, DataDir, Doing, LocalCluster, ServerRole};
+use procfs::process::Process;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::sleep;
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error as ZkError};
 
 use super::calls::{PeerClient, VALUE_SIZE, drive, refused, unsupported, value};
@@ -25,6 +27,8 @@ const JVM: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC -XX:-UsePerfData \
 const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
 /// The znodes that a load chooses from, and that a fill puts under each parent.
 const ZNODES: usize = 1000;
+/// A node that has been idle for this long has begun to write its drive ahead, or has finished.
+const QUIET: Duration = Duration::from_millis(500);
 
 static PATHS: LazyLock<Vec<String>> =
     LazyLock::new(|| (0..ZNODES).map(|number| format!("/{number:015}")).collect());
@@ -114,7 +118,28 @@ pub(super) async fn load_gateway(
 ) -> Result<RunFigures> {
     let cluster = start_gateway(binary, processes).await?;
     let pids = Vec::from_iter(cluster.servers().iter().filter_map(|server| server.pid()));
+    if !matches!(call, PeerCall::GetData) {
+        write_drives_ahead(processes.port(0), &pids).await?;
+    }
     load_znodes(&[processes.port(0)], &pids, call, load, timing).await
+}
+
+/// Uses up the zones that were opened on new blocks, and lets the idle nodes prepare the next. The
+/// load then writes over blocks that were written before, as for all but the start of a node's life.
+async fn write_drives_ahead(port: u16, pids: &[u32]) -> Result<()> {
+    let (ZnodeClient(client), filler) = (ZnodeClient::connect(port).await?, value(512 << 10));
+    for data in std::iter::repeat_n(&filler[..], 48).chain([&[][..]]) {
+        client.set_data("/", data, None).await.map_err(refused)?;
+    }
+    let bytes = |pid: &u32| Some(Process::new(pid.cast_signed()).ok()?.io().ok()?.write_bytes);
+    let mut before = None;
+    loop {
+        let written: u64 = pids.iter().filter_map(bytes).sum();
+        if before.replace(written).is_some_and(|before| written.saturating_sub(before) < MIB) {
+            return Ok(());
+        }
+        sleep(QUIET).await;
+    }
 }
 
 pub(super) async fn gateway_memory(
