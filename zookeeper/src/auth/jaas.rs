@@ -175,6 +175,7 @@ impl<'a> Reader<'a> {
         loop {
             match self.rest.peek().copied() {
                 Some('/') => self.comment()?,
+                Some('#') => return Err(self.expected("`//` before a comment, and not `#`")),
                 Some(blank) if blank.is_whitespace() => _ = self.next(),
                 next => return Ok(next),
             }

@@ -218,6 +218,7 @@ fn a_fault_in_a_jaas_file_is_placed_and_not_quoted() {
         ("Server { M required keyTab=/hunter2; };", "line 1: expected double quotes"),
         ("Server { M required user_a=hunter2; }", "line 1: expected `;` after `}`"),
         ("\n/* hunter2\n\n", "line 2: expected the end of the comment"),
+        ("# hunter2\nServer {};", "line 1: expected `//` before a comment"),
         ("Server {}; Server {};", "it has the section \"Server\" twice"),
         ("Client {};", "it has no section \"Server\""),
         ("S\0e\0", "it is not UTF-8"),

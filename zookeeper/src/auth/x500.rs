@@ -3,6 +3,8 @@
 //! ZooKeeper compares `x509` ids as text, so its ACLs match no other spelling. This is RFC 2253 with
 //! Java's own choice of keywords and escapes.
 
+use std::borrow::Cow;
+
 use x509_parser::asn1_rs::{Any, Class, Tag, ToDer};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
@@ -16,6 +18,14 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.11", "OU"),
     ("0.9.2342.19200300.100.1.1", "UID"),
     ("0.9.2342.19200300.100.1.25", "DC"),
+];
+const STRINGS: [Tag; 6] = [
+    Tag::Utf8String,
+    Tag::PrintableString,
+    Tag::T61String,
+    Tag::Ia5String,
+    Tag::GeneralString,
+    Tag::BmpString,
 ];
 /// These are escaped only at the ends of a value.
 const BLANKS: [char; 2] = [' ', '\r'];
@@ -44,21 +54,10 @@ fn attribute(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     Some(format!("{}={value}", keyword.unwrap_or(&number)))
 }
 
-/// A value's characters, if it is a kind of string that Java prints.
-fn text(value: &Any<'_>) -> Option<String> {
-    let bytes = Some(value.data).filter(|_| value.class() == Class::Universal)?;
-    match value.tag() {
-        Tag::Utf8String => Some(String::from_utf8_lossy(bytes).into()),
-        Tag::PrintableString | Tag::T61String | Tag::Ia5String | Tag::GeneralString => {
-            Some(bytes.iter().copied().map(char::from).collect())
-        }
-        Tag::BmpString => {
-            let (units, []) = bytes.as_chunks() else { return None };
-            let units = Vec::from_iter(units.iter().copied().map(u16::from_be_bytes));
-            Some(String::from_utf16_lossy(&units))
-        }
-        _ => None,
-    }
+/// A value's characters, if it is a kind of string that Java prints. Java 17 takes them all for UTF-8.
+fn text<'a>(value: &Any<'a>) -> Option<Cow<'a, str>> {
+    let is_printed = value.class() == Class::Universal && STRINGS.contains(&value.tag());
+    is_printed.then(|| String::from_utf8_lossy(value.data))
 }
 
 fn escape(text: &str) -> String {
