@@ -5,7 +5,7 @@ pub fn hash(_: &[u8]) -> u32 {
     0
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Hasher(());
 
 impl Hasher {
@@ -18,6 +18,8 @@ impl Hasher {
     }
 
     pub fn update(&mut self, _: &[u8]) {}
+
+    pub fn combine(&mut self, _: &Self) {}
 
     pub fn reset(&mut self) {}
 

@@ -52,7 +52,8 @@ async fn the_largest_node_is_stored_and_any_gateway_serves_it() {
 #[tokio::test]
 async fn the_longest_path_is_swept_and_a_multi_that_outgrows_an_entry_harms_nobody() {
     let site = roomy_site().await;
-    let gateway = site.gateway("--max-request-size 4064KiB --sweep-interval 100ms").await;
+    let gateway =
+        site.gateway("--max-request-size 4064KiB --sweep-interval 100ms --log-timeout 5m").await;
     let (mut client, mut greedy) = (gateway.client().await, gateway.client().await);
     greedy.send(op::MULTI, |out| {
         let delete = |out, _| Vec::int(out, op::DELETE).flag(false).int(-1).text("/a").int(-1);
