@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use milonga_objects::limits::MAX_RECORD;
-use milonga_objects::{FeedPosition, MapChange, MapCommit, Offset, Runtime, Scan};
+use milonga_objects::{
+    Error as ObjectError, FeedPosition, MapChange, MapCommit, Offset, Runtime, Scan,
+};
 use serde_json::json;
 
 use super::datum::Datum;
@@ -64,20 +66,7 @@ enum Command {
     /// A key or value that has a control character, is not UTF-8 or starts with a double quote is
     /// put in double quotes, with the escapes \t, \n, \r, \", \\ and \xNN. One that is neither a
     /// string nor bytes is printed as JSON. The exit status is 1 if there is no such map.
-    List {
-        /// The map
-        name: String,
-        #[command(flatten)]
-        as_of: AsOfArg,
-        #[command(flatten)]
-        keys: PrefixArg,
-        /// Start from the last key
-        #[arg(long)]
-        reverse: bool,
-        /// Print at most this many entries
-        #[arg(long, value_name = "N")]
-        limit: Option<usize>,
-    },
+    List(ListArgs),
     /// Print each change to a map, until stopped
     ///
     /// A line is POSITION<tab>MARK<tab>CHANGE, where CHANGE is put<tab>KEY<tab>VALUE,
@@ -117,6 +106,22 @@ struct KeyArgs {
 }
 
 #[derive(clap::Args)]
+struct ListArgs {
+    /// The map
+    name: String,
+    #[command(flatten)]
+    as_of: AsOfArg,
+    #[command(flatten)]
+    keys: PrefixArg,
+    /// Start from the last key
+    #[arg(long)]
+    reverse: bool,
+    /// Print at most this many entries
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
 struct AsOfArg {
     /// Read the map as it was when `milonga log check` printed this offset
     ///
@@ -142,7 +147,7 @@ impl PrefixArg {
     }
 }
 
-async fn check_text_keys(runtime: &Runtime, name: &str) -> Result<(), milonga_objects::Error> {
+async fn check_text_keys(runtime: &Runtime, name: &str) -> Result<(), ObjectError> {
     offered::read(runtime, name, async |_: TextMap| Ok(())).await
 }
 
@@ -161,7 +166,7 @@ impl KeyArgs {
     /// A string is not missing from a map of numbers, but is the wrong thing to ask for.
     async fn explain_miss(&self, runtime: &Runtime) -> Error {
         match check_text_keys(runtime, &self.name).await {
-            Err(wrong @ milonga_objects::Error::WrongKeyType { .. }) => wrong.into(),
+            Err(wrong @ ObjectError::WrongKeyType { .. }) => wrong.into(),
             _ => self.missing(),
         }
     }
@@ -205,11 +210,7 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
             Some(offset) => written(offset),
             None => Err(entry.explain_miss(runtime).await),
         },
-        Command::List { name, as_of, keys, reverse, limit } => {
-            let scan = keys.scan(runtime, &name).await?;
-            let scan = if reverse { scan.rev() } else { scan };
-            list(runtime, (&name, as_of), scan, limit.unwrap_or(usize::MAX), json).await
-        }
+        Command::List(args) => list(runtime, args, json).await,
         Command::Watch { name, from, keys } => tokio::select! {
             result = watch(runtime, &name, from, keys, json) => result,
             closed = output::closed() => Err(closed),
@@ -239,27 +240,31 @@ async fn delete(runtime: &Runtime, entry: &KeyArgs) -> Result<Option<Offset>, Er
     })
 }
 
-async fn list(
-    runtime: &Runtime,
-    (name, as_of): (&str, AsOfArg),
-    scan: Scan<Datum>,
-    limit: usize,
-    json: bool,
-) -> Result<(), Error> {
-    let page = async |map: Map| map.page(&mut scan.clone(), limit.min(FETCHED)).await;
+async fn list(runtime: &Runtime, args: ListArgs, json: bool) -> Result<(), Error> {
+    let ListArgs { name, as_of, keys, reverse, limit } = args;
+    let limit = limit.unwrap_or(usize::MAX);
+    // A host can cut a page only from keys of a known order.
+    let page = async |map: TextMap| {
+        let scan = keys.prefix.as_ref().map_or(Scan::all(), Scan::prefix);
+        map.page(&mut if reverse { scan.rev() } else { scan }, limit.min(FETCHED)).await
+    };
     let fetched = match as_of.at {
         Some(_) => None,
-        None => offered::try_host(runtime, name, page).await?,
+        None => match offered::try_host(runtime, &name, page).await {
+            Err(ObjectError::WrongKeyType { .. } | ObjectError::Decode(_)) => None,
+            fetched => fetched?,
+        },
     };
     // A second page would be of another moment.
-    match fetched.filter(|page| limit <= FETCHED || page.len() < FETCHED) {
-        Some(page) => print_entries(page.into_iter().map(Ok), json),
-        None => print_entries(as_of.open(runtime, name).await?.walk(scan).await?.take(limit), json),
+    if let Some(page) = fetched.filter(|page| limit <= FETCHED || page.len() < FETCHED) {
+        return print_entries(page.into_iter().map(|(key, it)| Ok((Datum::Text(key), it))), json);
     }
+    let (map, scan) = (as_of.open(runtime, &name).await?, keys.scan(runtime, &name).await?);
+    print_entries(map.walk(if reverse { scan.rev() } else { scan }).await?.take(limit), json)
 }
 
 fn print_entries(
-    entries: impl Iterator<Item = Result<(Datum, Datum), milonga_objects::Error>>,
+    entries: impl Iterator<Item = Result<(Datum, Datum), ObjectError>>,
     json: bool,
 ) -> Result<(), Error> {
     let mut out = Results::new();
@@ -341,7 +346,7 @@ async fn transfer(runtime: &Runtime, entry: &KeyArgs, to: &str) -> Result<Offset
     let from = from.with_version(version).await?;
     // Raising the version of a map that is in use would lock its application out.
     let to = match runtime.open_existing::<TextMap>(to).await {
-        Err(milonga_objects::Error::NotFound(_)) => runtime.open::<TextMap>(to).await?,
+        Err(ObjectError::NotFound(_)) => runtime.open::<TextMap>(to).await?,
         existing => {
             let existing = existing?;
             let its = existing.handle().values_version().await?;
