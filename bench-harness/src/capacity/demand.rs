@@ -141,6 +141,9 @@ impl LoadedCluster<'_> {
             (Resource::SequencerCpu, granting),
         ];
         uses.extend(self.hosted().map(|it| it.cpu_use()));
+        if self.machines.clients == 0 {
+            uses.retain(|(resource, _)| *resource != Resource::ClientCpu);
+        }
         if *one_machine {
             let busy = storing * copies + serving + calling + granting + hosting;
             let cores = storage.cores as f64 * (1.0 - self.profile.lost_to_sharing);
@@ -155,11 +158,10 @@ impl LoadedCluster<'_> {
         let of_a_node = f64::max(all_written + asked, all_read + acknowledged) * node;
         let of_a_client =
             f64::max(written * copies + asked, read + acknowledged * copies) / clients;
-        uses.extend([
-            (Resource::NodeLink, of_a_node / network.link),
-            (Resource::ClientLink, of_a_client / network.link),
-            (Resource::SequencerLink, appends / run * message(0.0) / network.link),
-        ]);
+        uses.push((Resource::NodeLink, of_a_node / network.link));
+        let has_clients = self.machines.clients > 0;
+        uses.extend(has_clients.then_some((Resource::ClientLink, of_a_client / network.link)));
+        uses.push((Resource::SequencerLink, appends / run * message(0.0) / network.link));
         uses.extend(self.hosted().map(|it| it.link_use(copies, network.link)));
         // Clients are in every rack, and the ends of chains may be in only a few.
         let racks = self.racks() as f64;

@@ -7,7 +7,7 @@ use super::cluster::LoadedCluster;
 use super::demand::busiest;
 use super::latency::{self, Quantiles};
 use super::sweep::CallKind;
-use super::{Basis, Footprint, Mix, PredictedLatencies, Rebuild, Resource};
+use super::{Basis, Footprint, Machines, Mix, PredictedLatencies, Rebuild, Resource};
 use crate::words::seconds;
 
 /// How a cluster does under a load.
@@ -72,7 +72,14 @@ impl Forecast {
             transaction: predict(CallKind::Transaction, None),
         };
 
-        let mut footprint = Footprint::of(case, appends.as_ref());
+        // What the drives hold was written by all the clients, in shorter runs than fewer make.
+        let spares = case.machines.nodes - case.working_nodes();
+        let machines = Machines { spares, ..case.machines };
+        let earlier = (appends.is_some() && case.clients() < machines.clients).then(|| {
+            let earlier = LoadedCluster { machines, ..simulated.after(None) };
+            latency::appends::simulate(&earlier, basis.arrivals())
+        });
+        let mut footprint = Footprint::of(case, earlier.or(appends).as_ref());
         footprint.write_amplification.take_if(|_| !knows_hardware);
         let can_rebuild = knows_hardware && case.wanted.copies > 1;
         let rebuild = footprint.drive_bytes.filter(|_| can_rebuild).map(|it| Rebuild::of(case, it));

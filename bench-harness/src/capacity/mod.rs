@@ -169,6 +169,8 @@ fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
         mix.rates().into_iter().zip(figures).filter(|(kind, it)| kind.0 > 0.0 && it.is_none());
     let unknown = Vec::from_iter(unknown.map(|((_, name), _)| name));
     let is_served = plan.whole.ceiling.total() > mix.total();
+    let rebuild_s = plan.after_failure().and_then(|forecast| forecast.rebuild_s);
+    let is_outlived = case.wanted.retention.is_some_and(|it| rebuild_s == Some(it.as_secs_f64()));
     let notes = [
         has_floor.then(|| {
             "a latency with > is only a floor; for a prediction, plan --from a sweep".into()
@@ -180,6 +182,8 @@ fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
             .then(|| "so this plan does not show that the target for p99 is met".into()),
         (plan.whole.footprint.drive_bytes.is_none())
             .then(|| "give --retention for drive space, spares and the rebuild".into()),
+        is_outlived
+            .then(|| "the lost entries reach their retention before they are all copied".into()),
         (plan.copies == 1).then(|| "with one copy, the entries of a lost node are gone".into()),
     ];
     notes.into_iter().flatten().collect()

@@ -95,7 +95,12 @@ fn retention_takes_hundreds_of_nodes_and_sets_the_time_to_rebuild() {
 fn a_rack_takes_half_as_many_nodes_again_and_longer_to_rebuild() {
     let mut profile = profile("nvme-25gbe");
     (profile.cpu.client_read, profile.cpu.client_write) = Default::default();
-    let kept = |survive| Requirements { retention: Some(DAY), survive, ..wanted(3e5, 0.0) };
+    let kept = |survive| Requirements {
+        retention: Some(DAY),
+        survive,
+        clients: Some(3),
+        ..wanted(3e5, 0.0)
+    };
     let [node, rack, unsaid] = [Some(Failure::Node), Some(Failure::Rack), None]
         .map(|survive| plan(&profile, &kept(survive)).unwrap());
     assert_eq!((unsaid.survive, unsaid.machines), (Failure::Rack, rack.machines));

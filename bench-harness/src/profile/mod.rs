@@ -209,6 +209,12 @@ impl Profile {
         network.between_racks /= scale;
         Ok(Self { drive, network, ..self.clone() })
     }
+
+    /// The same, with any scale in its name.
+    pub fn at_scale(&self, scale: f64) -> Result<Self> {
+        let speed = if scale == 1.0 { String::new() } else { format!(" at 1/{scale} speed") };
+        Ok(Self { name: format!("{}{speed}", self.name), ..self.slowed(scale)? })
+    }
 }
 
 impl DriveProfile {

@@ -121,17 +121,13 @@ struct MachineFlags {
 
 pub(crate) fn run(args: Args) -> Result<(), Error> {
     let profile = args.profile.as_ref().map(Profile::load).transpose()?;
-    let basis = match (&args.from, profile, args.scale) {
-        (Some(run), profile, _) => Basis::from_sweep(run, profile)?,
-        (None, Some(profile), _) if args.print_profile => {
+    let basis = match (&args.from, profile) {
+        (Some(run), profile) => Basis::from_sweep(run, profile)?,
+        (None, Some(profile)) if args.print_profile => {
             return output::line(profile.text.trim_end());
         }
-        (None, Some(profile), None) => profile.into(),
-        (None, Some(profile), Some(scale)) => {
-            let name = format!("{} at 1/{scale} speed", profile.name);
-            Profile { name, ..profile.slowed(scale)? }.into()
-        }
-        (None, None, _) => unreachable!("one of them is required"),
+        (None, Some(profile)) => profile.at_scale(args.scale.unwrap_or(1.0))?.into(),
+        (None, None) => unreachable!("one of them is required"),
     };
     let wanted = args.requirements(basis.requirements())?;
     let plan = capacity::plan(&basis, &wanted)?;

@@ -81,7 +81,12 @@ fn failure(profile: &Profile, wanted: &Requirements, plan: &CapacityPlan) -> Str
         Failure::Node => "a node".into(),
         Failure::Rack => format!("one of {} racks", profile.storage.racks),
     };
-    format!("the loss of {lost}, with no resource over {:.0}%", wanted.max_use * 100.0)
+    match wanted.is_open() {
+        true => format!("the loss of {lost}"),
+        false => {
+            format!("the loss of {lost}, with no resource over {:.0}%", wanted.max_use * 100.0)
+        }
+    }
 }
 
 fn ceiling(Forecast { ceiling, ceiling_range, ceiling_bound_by, .. }: &Forecast) -> String {

@@ -6,6 +6,7 @@ use super::curve::{Curve, Point};
 use super::{CallKind, Sweep, scaled};
 use crate::Profile;
 use crate::capacity::cluster::LoadedCluster;
+use crate::capacity::demand::busiest;
 use crate::capacity::latency::{self, LatencyBasis, PredictedPercentiles, Quantiles};
 use crate::capacity::{Requirements, Resource};
 
@@ -41,11 +42,10 @@ impl Fit {
     /// Also gives the hardware as the sweep shows it.
     pub(in crate::capacity) fn of(sweep: &Sweep) -> (Profile, Self) {
         let stated = Profile { cpu: sweep.costs(&sweep.profile.cpu), ..sweep.profile.clone() };
-        let at_the_ceiling = sweep.case(&stated, sweep.ceiling);
-        let (bottleneck, most) = at_the_ceiling.limit(|_| true);
-        let efficiency = 1.0 / most;
+        let uses = sweep.case(&stated, sweep.ceiling).uses();
+        let (bottleneck, efficiency) = busiest(uses.iter().copied());
         // How fast each part had to be, against the profile.
-        let needed = |part| 1.0 / at_the_ceiling.limit(|it| Part::of(it) == part).1;
+        let needed = |part| busiest(uses.iter().copied().filter(|it| Part::of(it.0) == part)).1;
         let (slow, others) = match stated.one_machine && efficiency < EXPLAINED {
             true => (Part::SharedCores, 1.0),
             false => (Part::of(bottleneck), (efficiency / EXPLAINED).min(1.0)),

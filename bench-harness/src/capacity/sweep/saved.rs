@@ -11,14 +11,17 @@ use crate::capacity::{Machines, Requirements};
 use crate::document::Document;
 use crate::profile::{Clients, Cpu, DriveProfile, NetworkProfile, Storage};
 use crate::{
-    Arrivals, Error, GeneratorSummary, GivenCluster, Limit, PlatformKind, PlatformSetup, Profile,
-    Result, Run, SweepRun,
+    Arrivals, Error, GeneratorSummary, GivenCluster, PlatformKind, PlatformSetup, Profile, Result,
+    Run, SweepRun,
 };
 
 /// Each is simulated, and more would say no more.
 const MOST_RUNS: usize = 16;
 /// Below this share of the ceiling, batches are too small for a call's cost to be that at full load.
 const NEAR_THE_CEILING: f64 = 0.8;
+/// A run counts the calls that were in flight when it began. That tells once a call takes this share
+/// of the run.
+const LONG_CALL: f64 = 0.1;
 const MOST_DRIVES: usize = 128;
 
 /// What is needed of a run's JSON.
@@ -27,6 +30,7 @@ struct SavedRun {
     workload: String,
     testbed: String,
     ops_per_s: f64,
+    duration_s: f64,
     generators: Vec<GeneratorSummary>,
     #[serde(default)]
     sweep: Vec<SweepRun>,
@@ -110,10 +114,9 @@ fn refusal<T>(why: &str) -> Result<T> {
 
 impl SavedRun {
     fn sweep(&self, origin: String, given: Option<&Profile>) -> Result<Sweep> {
-        let (kind, (ceiling, limit), runs) = (self.kind()?, self.ceiling()?, self.runs());
-        let Some((_, Quantiles([lightest, _]))) = runs.first() else {
-            return refusal("it kept up none of its rates; run `bench` with --sweep");
-        };
+        let (kind, fullest, runs) = (self.kind()?, self.fullest()?, self.runs());
+        let ceiling = fullest.ops_per_s;
+        let lightest = runs.first().map_or(fullest.latency_us.p50, |(_, latency)| latency.0[0]);
         let (mut profile, knows_hardware) = match self.hardware(given)? {
             Some(profile) => (profile, true),
             None => (bare_machine(self.setup.host.cpus, lightest / 1e6), false),
@@ -136,7 +139,7 @@ impl SavedRun {
             origin,
             testbed: self.testbed.clone(),
             kind,
-            doubts: self.doubts(limit.filter(|_| !profile.one_machine)),
+            doubts: self.doubts(fullest, profile.one_machine),
             profile,
             knows_hardware,
             settings,
@@ -167,13 +170,13 @@ impl SavedRun {
         }
     }
 
-    /// The closed loop's rate, or else the most that an overloaded run did, and what limited that.
-    fn ceiling(&self) -> Result<(f64, Option<Limit>)> {
+    /// The closed loop, or else the overloaded run that did the most.
+    fn fullest(&self) -> Result<&SweepRun> {
         let runs = || self.sweep.iter().filter(|run| run.ops_per_s > 0.0);
         let overloaded = runs().filter(|run| !run.kept_up);
         let overloaded = overloaded.max_by(|one, other| one.ops_per_s.total_cmp(&other.ops_per_s));
         match runs().find(|run| run.rate.is_none()).or(overloaded) {
-            Some(run) => Ok((run.ops_per_s, run.limit)),
+            Some(run) => Ok(run),
             None if self.sweep.is_empty() => refusal("it has one rate; run `bench` with --sweep"),
             None => refusal("it never reached its ceiling; give --sweep no rates, or higher ones"),
         }
@@ -218,7 +221,7 @@ impl SavedRun {
                 None => return refusal("it does not describe its machines; add their --profile"),
             },
         };
-        profile.slowed(cluster.map_or(1.0, |cluster| cluster.bed.scale)).map(Some)
+        profile.at_scale(cluster.map_or(1.0, |cluster| cluster.bed.scale)).map(Some)
     }
 
     /// The first release did not record a cluster that it was a guest on, so that is the profile's.
@@ -247,11 +250,14 @@ impl SavedRun {
         (settings, machines)
     }
 
-    fn doubts(&self, limit: Option<Limit>) -> Vec<String> {
+    fn doubts(&self, fullest: &SweepRun, is_one_machine: bool) -> Vec<String> {
+        let limit = fullest.limit.filter(|_| !is_one_machine);
+        let is_short = fullest.latency_us.p50 / 1e6 > LONG_CALL * self.duration_s;
         let in_memory = self.setup.temporary.as_ref().is_some_and(|cluster| cluster.in_memory);
         let doubts = [
             self.setup.host.debug_build.then(|| "the sweep was made by a debug build".into()),
             in_memory.then(|| "the sweep's drives were in memory".into()),
+            is_short.then(|| "the sweep's runs were short for such slow calls, so its ceiling may be too high; raise --duration".into()),
             limit.map(|limit| format!("the {limit} limited the sweep, so the cluster may do more")),
         ];
         doubts.into_iter().flatten().collect()

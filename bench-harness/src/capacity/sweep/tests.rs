@@ -23,7 +23,7 @@ fn saved(testbed: &str, ceiling: f64) -> Value {
     let (is_emulated, tango) = (testbed == "netns", Profile::load("tango-2013").unwrap());
     let runs = [Some(0.1), Some(0.3), Some(0.5), Some(0.7), None].map(run);
     json!({
-        "workload": "append", "testbed": testbed, "ops_per_s": ceiling, "sweep": runs,
+        "workload": "append", "testbed": testbed, "ops_per_s": ceiling, "duration_s": 3, "sweep": runs,
         "generators": if is_emulated { vec![generator("a"), generator("b")] } else { vec![generator("a")] },
         "generator_cpu_us_per_op": 3.0,
         "server_cpu": [{ "role": "node", "us_per_op": 1.0 }, { "role": "node", "us_per_op": 1.0 }],
@@ -68,6 +68,7 @@ fn the_swept_cluster_gets_its_own_figures_back_and_is_told_so() {
             "{plan:?}"
         );
         assert!(plan.from.unwrap().same_cluster && plan.notes[0].contains("no prediction"));
+        assert!(plan.notes.iter().any(|note| note.ends_with("raise --duration")));
     }
 }
 
@@ -126,6 +127,14 @@ fn one_machine_has_a_latency_for_other_copies_and_none_for_other_calls() {
     assert!(is_near(tripled.latency_us.unwrap().append.unwrap().p99, 1.5e5 * 4.0 / 3.0));
     assert!(planned(&basis, |wanted| wanted.mix.log.size = 100).whole.latency_us.is_none());
     assert!(planned(&basis, |wanted| wanted.mix.log.reads = 1e3).whole.latency_us.is_none());
+}
+
+#[test]
+fn a_sweep_that_kept_up_no_rate_still_gives_its_ceiling() {
+    let mut saved = saved("local", 2e5);
+    saved["sweep"].as_array_mut().unwrap().drain(..4);
+    let whole = planned(&basis(saved, None).unwrap(), |_| {}).whole;
+    assert!(is_near(whole.ceiling.total(), 2e5) && whole.latency_us.is_none(), "{whole:?}");
 }
 
 #[test]

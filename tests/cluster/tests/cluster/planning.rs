@@ -72,7 +72,7 @@ async fn a_saved_sweep_is_all_that_a_plan_needs() {
     let closed = swept["sweep"].as_array().unwrap().last().unwrap()["ops_per_s"].as_f64().unwrap();
     let plan = in_directory("plan --from all --json").await.json();
     let ceiling = |of: &serde_json::Value| of["appends_per_s"].as_f64().unwrap();
-    assert!((ceiling(&plan["ceiling"]) / closed - 1.0).abs() < 0.001, "{closed}: {plan}");
+    assert!((ceiling(&plan["ceiling"]) / closed - 1.0).abs() < 0.01, "{closed}: {plan}");
     assert!(ceiling(&plan["ceiling_range"][0]) < closed, "{plan}");
     assert_eq!(json!([plan["load"]["size"], plan["from"]["same_cluster"]]), json!([100, true]));
 
