@@ -1,14 +1,10 @@
 //! Starting on what the first release left, and restarting a cluster server by server.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
 
-use bytesize::MIB;
 use milonga_client::{Client, StreamId};
 use milonga_objects::{Config, Error, LogMap, Map, Runtime};
 use milonga_protocol::wire::{Address, FORMAT};
-use tokio::process::Command;
 
 use crate::stored::{self, Outcome};
 use crate::support::{Cli, LIMIT, Site, bounded, connect, one_thread, read_all, run, start};
@@ -17,28 +13,7 @@ use crate::support::{Cli, LIMIT, Site, bounded, connect, one_thread, read_all, r
 /// of drives, one with two shards. It had restored `format-1.backup`, put the key `stray` in
 /// `played-map`, and appended the numbers below 200 to `later`, taking the backup halfway.
 async fn first_releases_cluster() -> (Site, [Address; 2]) {
-    let (mut site, folder) = (Site::empty(), stored::path("format-1-cluster"));
-    let mut copy = Command::new("cp");
-    run(copy.arg("-r").arg(folder.join(".")).arg(site.path("")), b"").await.ok();
-    let nodes = [("a", 64 * MIB), ("b", 96 * MIB)].map(|(name, size)| {
-        let drive = File::create(site.path(name)).unwrap();
-        drive.set_len(size).unwrap();
-        // Each block that is not all zeros: a `u32` position, a `u16` length and its bytes.
-        let mut rest = &fs::read(site.path(format!("{name}.blocks"))).unwrap()[..];
-        while let Some((position, block)) = rest.split_first_chunk() {
-            let (len, block) = block.split_first_chunk().unwrap();
-            let (block, later) = block.split_at(u16::from_le_bytes(*len).into());
-            drive.write_all_at(block, u32::from_le_bytes(*position).into()).unwrap();
-            rest = later;
-        }
-        site.list_node(&[name])
-    });
-    site.list_sequencer();
-    for server in site.file.servers() {
-        site.start(&server).await;
-    }
-    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
-    (site, nodes)
+    stored::start_stored(1).await
 }
 
 /// It holds what the first release wrote, but for the stray key, and one entry of this release.

@@ -1,4 +1,4 @@
-//! What a stored backup holds.
+//! What the samples of every format hold.
 
 use std::time::Duration;
 

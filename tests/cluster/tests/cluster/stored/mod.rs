@@ -1,12 +1,16 @@
-//! The backups that releases have stored, which every later one must restore whole.
+//! What each release has stored, which every later one must open whole: a backup, and the drives
+//! and layouts of a cluster. Each object is there twice: as records alone, and from a checkpoint.
 //!
-//! Each object is there twice: as records alone, and from a checkpoint. For a new format, add to
-//! [`history`] and run this with `MILONGA_STORE` set to a new file's path.
+//! `scripts/store-samples` makes those of the format that is not released yet. Add what is new in
+//! it to a module like [`format_2`] first.
 
+mod blocks;
+mod cluster;
+mod format_2;
 mod history;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use milonga_client::{Client, Slot, StreamId};
 use milonga_objects::{
@@ -14,6 +18,7 @@ use milonga_objects::{
 };
 use milonga_protocol::wire::FORMAT;
 
+pub(crate) use self::cluster::start_stored;
 use crate::support::{Cli, bounded, one_thread, read_all, run, start};
 
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -95,8 +100,12 @@ pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/stored").join(name)
 }
 
-/// Checks all that [`history`] wrote.
+/// Checks all that [`history`] wrote, which is all that format 1 has.
 pub(crate) async fn assert_whole(client: &Client) -> Outcome {
+    assert_whole_as_of(1, client).await
+}
+
+async fn assert_whole_as_of(format: u16, client: &Client) -> Outcome {
     let plain = read_all(client.read_stream(StreamId::named("plain"), None)).await;
     let [(offset, payload)] = &plain[..] else { panic!("{plain:?}") };
     assert_eq!((offset.0, &payload[..]), (2, &b"kept"[..]));
@@ -104,7 +113,8 @@ pub(crate) async fn assert_whole(client: &Client) -> Outcome {
         assert_eq!(client.read(milonga_client::Offset(offset)).await?, slot);
     }
     let runtime = Runtime::new(client.clone(), Config::default());
-    assert_eq!(runtime.list().await?.len(), 10 * TWINS.len() + 4);
+    let added = if format >= 2 { format_2::OBJECTS } else { 0 };
+    assert_eq!(runtime.list().await?.len(), 10 * TWINS.len() + 4 + added);
     for (name, is_closed) in [("idle", false), ("owned", false), ("closed", true)] {
         assert_eq!(runtime.open::<Ledger>(name).await?.status().await?.is_closed, is_closed);
     }
@@ -113,16 +123,14 @@ pub(crate) async fn assert_whole(client: &Client) -> Outcome {
     for twin in TWINS {
         Objects::open(&runtime, twin).await?.assert_whole().await?;
     }
+    if format >= 2 {
+        format_2::assert_whole(&runtime).await?;
+    }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_backup_of_each_format_restores_whole() {
-    if let Some(path) = env::var_os("MILONGA_STORE") {
-        let (cluster, client) = start(one_thread()).await;
-        Box::pin(history::write(&cluster.endpoint(), &client)).await.unwrap();
-        run(Cli(cluster.cluster_file_path()).command("backup").arg(path), b"").await.ok();
-    }
     for format in 1..=FORMAT {
         let stored = path(&format!("format-{format}.backup"));
         let bytes = fs::read(&stored).unwrap();
@@ -130,7 +138,7 @@ async fn a_backup_of_each_format_restores_whole() {
             let (cluster, client) = start(one_thread()).await;
             let cli = Cli(cluster.cluster_file_path());
             run(cli.command("restore").arg(path), input).await.ok();
-            bounded("the objects", Box::pin(assert_whole(&client))).await.unwrap();
+            bounded("the objects", Box::pin(assert_whole_as_of(format, &client))).await.unwrap();
             let first = client.read_log(None).next().await.unwrap().unwrap();
             assert_eq!(first.time.is_some(), format > 1);
             // It is read as the earlier backup, and only then found to be another cluster's.
