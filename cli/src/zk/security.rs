@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
+use clap::builder::NonEmptyStringValueParser;
 use milonga_objects::namespace::Identity;
 use milonga_protocol::tls::{self, SiteCredentials};
 use milonga_protocol::wire::Address;
@@ -49,9 +51,10 @@ pub(super) struct SecurityArgs {
     super_digest: Option<String>,
     /// A `sasl` identity that no ACL binds; it can be repeated
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     super_sasl: Vec<String>,
     /// An `x509` identity that no ACL binds; it can be repeated
-    #[arg(long, value_name = "SUBJECT", help_heading = HEADING)]
+    #[arg(long, value_name = "SUBJECT", value_parser = subject, help_heading = HEADING)]
     super_x509: Vec<String>,
     /// Meet clients under your own authority: a folder with cert.pem and key.pem to show them, and
     /// ca.pem to check theirs, which give `x509` identities and no rights on the log
@@ -68,6 +71,7 @@ pub(super) struct SecurityArgs {
 }
 
 const HEADING: &str = "Authentication";
+const SHA1_BYTES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scheme {
@@ -101,7 +105,8 @@ impl SecurityArgs {
             Scheme::X509 => auth::Scheme::X509,
             Scheme::Digest => auth::Scheme::Digest,
         });
-        let digest = self.super_digest.clone().map(|id| Identity { scheme: "digest".into(), id });
+        let digest = self.super_digest.as_deref().filter(|id| !id.is_empty());
+        let digest = digest.map(digest_identity).transpose()?;
         let sasl = self.super_sasl.iter().map(Identity::sasl);
         let x509 = self.super_x509.iter().map(Identity::x509);
         Ok(Security::new(SecuritySettings {
@@ -169,6 +174,29 @@ impl SecurityArgs {
         };
         let site = SiteCredentials::load(folder, client_auth)?;
         Ok(Port::Site { site, cluster, allows_plain: self.plain })
+    }
+}
+
+/// It is no parser of clap's, whose error would quote what may be a password.
+fn digest_identity(id: &str) -> Result<Identity, Error> {
+    let hash = id.split_once(':').and_then(|(_, hash)| BASE64_STANDARD.decode(hash).ok());
+    match hash.is_some_and(|hash| hash.len() == SHA1_BYTES) {
+        true => Ok(Identity { scheme: "digest".into(), id: id.into() }),
+        false => Err(Error::usage(
+            "--super-digest is not USER:HASH; `printf %s USER:PASSWORD | openssl sha1 -binary | \
+             base64` gives the hash",
+        )),
+    }
+}
+
+fn subject(text: &str) -> Result<String, &'static str> {
+    // It would be every certificate that has only alternative names.
+    if text.is_empty() {
+        return Err("it is empty");
+    }
+    match text.replace(r"\\", "_").replace(r"\,", "_").contains(", ") {
+        true => Err("no identity has a space after a comma; write it as CN=admin,O=Example"),
+        false => Ok(text.into()),
     }
 }
 

@@ -13,7 +13,7 @@ use super::super::calls::{Calls, PERSISTENT};
 use super::super::{Server, Site};
 use super::clients::{GUARDED, Java, Kazoo, REFUSED};
 use super::{Files, check_ids, create_for, property, sasl_flags};
-use crate::support::{bounded, eventually};
+use crate::support::{bounded, eventually, run};
 
 const MODULE: &str = "org.apache.zookeeper.server.auth.DigestLoginModule required";
 const RULES: &str = r"RULE:[2:$1%$2@$0](.*%nn\d@AWAY)s/(.*)%(.*)@.*/$2_$1x\$/ RULE:[1:$1@$0](.*@AWAY)s/[aW@]//g
@@ -98,7 +98,8 @@ async fn users_log_in_as_at_zookeeper() {
 async fn a_client_that_is_refused_gives_up_and_its_password_is_not_logged() {
     let (site, files) = (Site::start().await, Files::new());
     let (mut java, mut kazoo) = (java(&files), Kazoo::start(&mut Kazoo::command()));
-    let mut strict = site.gateway_command("--require-auth sasl --super-digest root:hash");
+    let mut strict = site.gateway_command("--require-auth sasl");
+    strict.args(["--super-digest", &Identity::digest("root:toor").id]);
     strict.arg("--jaas").arg(files.path("jaas.conf"));
     strict.env("RUST_LOG", "debug").stderr(File::create(files.path("log")).unwrap());
     let (strict, open) = tokio::join!(Server::gateway(&mut strict), site.gateway(""));
@@ -180,5 +181,15 @@ async fn a_gateway_does_not_start_with_settings_that_cannot_work() {
         ("--client-tls missing", 3, "ca.pem"),
     ] {
         site.cli.run(&format!("zk --listen 127.0.0.1:0 {flags}")).await.fails(status, complaint);
+    }
+    for (flag, value, complaint) in [
+        ("--super-digest", "root:hunter2", "is not USER:HASH"),
+        ("--super-x509", "CN=root, O=Example", "space after a comma"),
+        ("--super-x509", "", "it is empty"),
+        ("--super-sasl", "", "a value is required"),
+    ] {
+        let ran = run(site.gateway_command("").args([flag, value]), b"").await;
+        ran.fails(2, complaint);
+        assert!(!ran.stderr.contains("hunter2"));
     }
 }
