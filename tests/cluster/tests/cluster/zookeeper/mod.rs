@@ -74,7 +74,10 @@ struct Server {
 }
 
 fn zookeeper_classes() -> String {
-    std::env::var("MILONGA_ZK_CLASSPATH").unwrap_or(ZOOKEEPER_JAR.into())
+    // Debian's jar does not name all of Netty that its TLS needs.
+    let netty = ["codec", "resolver", "transport-native-unix-common"];
+    let netty = netty.map(|part| format!(":/usr/share/java/netty-{part}.jar")).concat();
+    std::env::var("MILONGA_ZK_CLASSPATH").unwrap_or(format!("{ZOOKEEPER_JAR}{netty}"))
 }
 
 impl Server {
