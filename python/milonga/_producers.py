@@ -10,10 +10,10 @@ unclosed: dict[_native.Producer, _native.Client] = {}
 
 
 @atexit.register
-def _close_all() -> None:
+def _drain_all() -> None:
     for producer in list(unclosed):
         try:
-            producer.flush(True).wait()
+            producer.drain().wait()
         except ForkError:
             pass  # Its entries are the parent's to send.
         except Error as error:

@@ -4,10 +4,13 @@
 //! caller that blocks runs the runtime itself, with its sockets and tasks. A *standby* thread runs
 //! it the rest of the time: for `asyncio`, and for renewals and playback while Python computes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{io, iter, mem, process, thread};
+use std::{iter, mem, process, thread};
 
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyCFunction};
 use tokio::runtime::{Builder, EnterGuard, Runtime};
 use tokio::sync::Notify;
 
@@ -24,6 +27,7 @@ static FIRST: OnceLock<&Driver> = OnceLock::new();
 /// It is never dropped, since its thread needs nothing of Python's and ends with the process.
 pub(crate) struct Driver {
     pid: u32,
+    is_known_inherited: AtomicBool,
     runtime: Runtime,
     turns: Mutex<Turns>,
     standby_wanted: Condvar,
@@ -48,7 +52,7 @@ impl Driver {
     }
 
     /// This process's, which is started if need be. The GIL keeps two threads from doing that.
-    pub(crate) fn start(_: pyo3::Python<'_>) -> io::Result<&'static Self> {
+    pub(crate) fn start(py: Python<'_>) -> PyResult<&'static Self> {
         let place = match Self::latest() {
             Some(driver) if !driver.is_inherited() => return Ok(driver),
             Some(inherited) => &inherited.next,
@@ -56,6 +60,7 @@ impl Driver {
         };
         let driver: &Self = Box::leak(Box::new(Self {
             pid: process::id(),
+            is_known_inherited: AtomicBool::new(false),
             runtime: Builder::new_current_thread().enable_all().build()?,
             turns: Mutex::default(),
             standby_wanted: Condvar::new(),
@@ -63,12 +68,24 @@ impl Driver {
             next: OnceLock::new(),
         }));
         thread::Builder::new().name("milonga".into()).spawn(|| driver.stand_by())?;
-        Ok(*place.get_or_init(|| driver))
+        place.get_or_init(|| driver);
+        let in_child = PyCFunction::new_closure(py, None, None, move |_, _| {
+            driver.is_known_inherited.store(true, Relaxed);
+        })?;
+        let hooks = [("after_in_child", in_child)].into_py_dict(py)?;
+        py.import("os")?.call_method("register_at_fork", (), Some(&hooks))?;
+        Ok(driver)
     }
 
     /// Whether it came through a fork, without its threads and with its parent's sockets.
     pub(crate) fn is_inherited(&self) -> bool {
         self.pid != process::id()
+    }
+
+    /// The same with no system call, for a step that takes less time than one. It misses a fork that
+    /// Python was not told of.
+    pub(crate) fn is_known_inherited(&self) -> bool {
+        self.is_known_inherited.load(Relaxed)
     }
 
     /// Lets this thread spawn tasks and make timers.

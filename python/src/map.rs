@@ -3,7 +3,8 @@
 use std::sync::Mutex;
 
 use milonga_objects::key::AnyKey;
-use milonga_objects::{Error, FeedPosition, History, MapChange, MapFeed};
+use milonga_objects::{Error, FeedPosition, History, MapChange, MapCommit, MapFeed};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::args::Seconds;
@@ -138,7 +139,7 @@ impl Map {
                 None => it.map.handle().runtime().now().await?.into(),
             };
             let feed = it.map.feed(start, it.keys.scan(keys)?)?;
-            Ok(Feed(hold(feed.into())))
+            Ok(Feed(hold(Following { feed: feed.into(), fetched: Mutex::default() })))
         })
     }
 
@@ -166,30 +167,58 @@ impl Items {
     }
 }
 
+/// A commit waits here, and not in a call's result, so that one which is interrupted skips none.
 #[pyclass(frozen, module = "milonga._native")]
-pub(crate) struct Feed(Held<tokio::sync::Mutex<MapFeed<AnyKey, Value>>>);
+pub(crate) struct Feed(Held<Following>);
+
+struct Following {
+    feed: tokio::sync::Mutex<MapFeed<AnyKey, Value>>,
+    /// With a position from which it is the next.
+    fetched: Mutex<Option<(FeedPosition, MapCommit<AnyKey, Value>)>>,
+}
+
+/// `(changes, offset, resume)`, where a change is `(kind, key, value)`.
+fn describe(py: Python<'_>, commit: MapCommit<AnyKey, Value>) -> PyResult<Py<PyAny>> {
+    let changes = commit.changes.into_iter().map(|change| {
+        Ok(match change {
+            MapChange::Put(key, value) => ("put", key.try_into()?, value),
+            MapChange::Removed(key) => ("delete", key.try_into()?, Value::None),
+            MapChange::Cleared => ("clear", Key(Value::None), Value::None),
+            _ => return Err(Error::Decode("a change is of an unknown kind".into())),
+        })
+    });
+    let changes = changes.collect::<Result<Vec<_>, Error>>().map_err(Failure::from)?;
+    (changes, commit.offset.0, commit.resume.to_string()).into_py_any(py)
+}
 
 #[pymethods]
 impl Feed {
-    /// Gives `(changes, offset, resume)`, where a change is `(kind, key, value)`.
-    fn next(&self) -> Call {
-        let describe = |change: MapChange<AnyKey, Value>| {
-            Ok(match change {
-                MapChange::Put(key, value) => ("put", key.try_into()?, value),
-                MapChange::Removed(key) => ("delete", key.try_into()?, Value::None),
-                MapChange::Cleared => ("clear", Key(Value::None), Value::None),
-                _ => return Err(Error::Decode("a change is of an unknown kind".into())),
-            })
-        };
-        Call::on(&self.0, |feed| async move {
-            let commit = feed.lock().await.next().await?;
-            let changes = commit.changes.into_iter().map(describe);
-            let changes: Vec<_> = changes.collect::<Result<_, Error>>()?;
-            Ok((changes, commit.offset.0, commit.resume.to_string()))
+    /// Has a commit wait to be taken.
+    fn fetch(&self) -> Call {
+        Call::on(&self.0, |it| async move {
+            let mut feed = it.feed.lock().await;
+            if lock(&it.fetched).is_none() {
+                let fetched = (feed.position(), feed.next().await?);
+                *lock(&it.fetched) = Some(fetched);
+            }
+            Ok(())
         })
     }
 
+    /// One that has no form in Python stays.
+    fn take(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+        let Some((position, commit)) = self.0.with(|it| lock(&it.fetched).clone())? else {
+            return Ok(None);
+        };
+        let described = describe(py, commit)?;
+        // Making it can run finalizers, and so let another thread take it first.
+        Ok(lock(&self.0.fetched).take_if(|(now, _)| *now == position).map(|_| described))
+    }
+
     fn position(&self) -> Call {
-        Call::on(&self.0, |feed| async move { Ok(feed.lock().await.position().to_string()) })
+        Call::on(&self.0, |it| async move {
+            let position = it.feed.lock().await.position();
+            Ok(lock(&it.fetched).as_ref().map_or(position, |fetched| fetched.0).to_string())
+        })
     }
 }

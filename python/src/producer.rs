@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use futures_util::future::OptionFuture;
 use milonga_objects::client;
 use pyo3::prelude::*;
 use tokio::sync::Mutex;
@@ -10,10 +11,16 @@ use crate::args::{Payload, Stream, Streams};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::held::{Held, hold};
+use crate::lock;
 use crate::session::Session;
 
 #[pyclass(frozen, module = "milonga._native")]
-pub(crate) struct Producer(Held<Mutex<Option<Open>>>);
+pub(crate) struct Producer(Held<Shared>);
+
+struct Shared {
+    open: Mutex<Option<Open>>,
+    last: std::sync::Mutex<Option<client::Receipt>>,
+}
 
 struct Open {
     session: Held<Session>,
@@ -25,7 +32,8 @@ struct Open {
 impl Producer {
     pub(crate) fn new(session: Held<Session>, streams: Streams) -> Result<Self, Failure> {
         let producer = session.log()?.producer(&streams.ids());
-        Ok(Self(hold(Mutex::new(Some(Open { session, producer, unnamed: streams.0 })))))
+        let open = Mutex::new(Some(Open { session, producer, unnamed: streams.0 }));
+        Ok(Self(hold(Shared { open, last: Default::default() })))
     }
 }
 
@@ -33,24 +41,35 @@ impl Producer {
 impl Producer {
     /// The lock is fair, so tasks' entries keep the order of their calls.
     fn send(&self, payload: Payload) -> Call {
-        Call::on(&self.0, |producer| async move {
-            let mut open = producer.lock().await;
+        Call::on(&self.0, |shared| async move {
+            let mut open = shared.open.lock().await;
             let Open { session, producer, unnamed } =
                 open.as_mut().ok_or_else(|| Failure::closed("producer"))?;
             if !unnamed.is_empty() {
                 session.tell_names(&session.log()?, &Streams(mem::take(unnamed))).await;
             }
-            Ok(Receipt(hold(producer.send(payload.0).await?)))
+            let receipt = producer.send(payload.0).await?;
+            *lock(&shared.last) = Some(receipt.clone());
+            Ok(Receipt(hold(receipt)))
         })
     }
 
     fn flush(&self, and_close: bool) -> Call {
-        Call::on(&self.0, |producer| async move {
-            let mut open = producer.lock().await;
+        Call::on(&self.0, |shared| async move {
+            let mut open = shared.open.lock().await;
             let Some(Open { producer, .. }) = &mut *open else { return Ok(()) };
             let flushed = producer.flush().await;
             open.take_if(|_| and_close);
             Ok(flushed?)
+        })
+    }
+
+    /// Waits for what was sent, and not for its turn, which a task of an ended loop may never yield.
+    fn drain(&self) -> Call {
+        Call::on(&self.0, |shared| async move {
+            let last = lock(&shared.last).clone();
+            OptionFuture::from(last).await.transpose()?;
+            Ok(())
         })
     }
 }

@@ -159,21 +159,24 @@ impl Reader {
         })
     }
 
-    fn __iter__(this: Bound<'_, Self>) -> Result<Bound<'_, Self>, Failure> {
-        this.get().0.own_driver().map(|_| this)
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
     }
 
     /// A loop that blocks runs none of the package's Python for each entry.
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Entry>> {
+        if self.0.driver().is_known_inherited() {
+            self.0.own_driver()?;
+        }
         loop {
             if let Some(entry) = self.pop_front() {
                 return Ok(Some(entry));
             }
-            // A loop in C, such as `list`'s, would not.
-            py.check_signals()?;
             if !self.fetch(false).wait(py)?.is_truthy(py)? {
                 return Ok(None);
             }
+            // A signal that came meanwhile must not strike once an entry has been taken.
+            py.check_signals()?;
         }
     }
 }

@@ -35,6 +35,31 @@ def test_ctrl_c_ends_a_call_that_waits_for_ever(client: Client, name: str) -> No
     assert next(reader).payload == b"still usable"
 
 
+def test_ctrl_c_skips_nothing_that_comes_with_it(client: Client, name: str) -> None:
+    stock = client.map(name)
+    feed, reader = stock.feed(), iter(client.reader(name, follow=True))
+
+    def interrupted(read: Callable[[], object], write: Callable[[], object]) -> None:
+        def signal_and_write() -> None:
+            os.kill(os.getpid(), signal.SIGINT)
+            write()
+
+        timer = threading.Timer(0.21, signal_and_write)
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            read()
+        timer.join()
+
+    interrupted(feed.next, lambda: stock.put("k", "first"))
+    stock["k"] = "second"
+    assert next(stock.feed(feed.position())).changes[0].value == "first"
+    assert next(feed).changes[0].value == "first"
+
+    interrupted(lambda: next(reader), lambda: client.append("first", name))
+    client.append("second", name)
+    assert next(reader).payload == b"first"
+
+
 def test_a_child_must_connect_for_itself(cluster: Cluster, name: str) -> None:
     script = """
         import gc, multiprocessing, sys, warnings
@@ -43,7 +68,9 @@ def test_a_child_must_connect_for_itself(cluster: Cluster, name: str) -> None:
         name, fork = sys.argv[1], multiprocessing.get_context("fork")
         client = milonga.connect(timeout=120)
         total, together, sums = client.counter(name), fork.Barrier(2), fork.SimpleQueue()
-        reader = client.reader(name)
+        client.append_many(["read", "fetched"], name)
+        reader = iter(client.reader(name))
+        next(reader)
 
         def child():
             global client, total, reader
@@ -78,7 +105,7 @@ def test_a_program_ends_cleanly_with_everything_open(
     cluster: Cluster, client: Client, name: str
 ) -> None:
     script = """
-        import asyncio, sys, threading
+        import asyncio, contextlib, sys, threading
         import milonga, milonga.aio
         name, client = sys.argv[1], milonga.connect(timeout=120)
         total = client.counter(name)
@@ -97,9 +124,20 @@ def test_a_program_ends_cleanly_with_everything_open(
         for n in range(20_000):
             producer.send(str(n))
         del producer
+
+        async def leave_a_flush_pending():
+            producer = (await milonga.aio.connect(timeout=120)).producer(name + "async")
+            await producer.send("sent")
+            flush = producer.flush()
+            with contextlib.suppress(StopIteration):
+                flush.send(None)
+            return flush
+
+        pending = asyncio.new_event_loop().run_until_complete(leave_a_flush_pending())
     """
     assert cluster.run_python(script, name) == ""
     assert [int(entry.payload) for entry in client.reader(name)] == list(range(20_000))
+    assert [entry.payload for entry in client.reader(name + "async")] == [b"sent"]
 
 
 def test_closing_a_client_flushes_its_producers(

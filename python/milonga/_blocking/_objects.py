@@ -131,7 +131,9 @@ class Feed:
 
     def next(self, *, timeout: Seconds | None = None) -> Commit:
         """Waits for the next commit, or raises `TimedOutError`."""
-        changes, offset, resume = wait(self._native.next().within(timeout))
+        while (taken := self._native.take()) is None:
+            wait(self._native.fetch().within(timeout))
+        changes, offset, resume = taken
         return Commit([Change(*change) for change in changes], offset, resume)
 
     def position(self) -> str:

@@ -130,7 +130,9 @@ class Feed:
 
     async def next(self, *, timeout: Seconds | None = None) -> Commit:
         """Waits for the next commit, or raises `TimedOutError`."""
-        changes, offset, resume = await wait(self._native.next().within(timeout))
+        while (taken := self._native.take()) is None:
+            await wait(self._native.fetch().within(timeout))
+        changes, offset, resume = taken
         return Commit([Change(*change) for change in changes], offset, resume)
 
     async def position(self) -> str:
