@@ -257,6 +257,12 @@ impl Lanes {
         }
         unsent
     }
+
+    /// Closes, and gives up the entries that were not sent.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = OpenEntry> + use<> {
+        self.is_closed = true;
+        std::mem::take(&mut self.queues).into_values().flat_map(|queue| queue.waiting)
+    }
 }
 
 #[cfg(test)]

@@ -135,6 +135,7 @@ impl Pipeline {
 
     /// Appends until `stop`, and then until all that was queued has been answered.
     pub(crate) async fn run(&self, client: &Client, stop: &CancellationToken) {
+        let _closing = Closing(self);
         let [frees, checkpoints] =
             &[Class::Frees, Class::Checkpoint].map(|it| client.with_class(it));
         let append = |lane: Lane, mut entry: OpenEntry| async move {
@@ -180,5 +181,17 @@ impl Pipeline {
             unsent.iter().for_each(|entry| entry.fail(&|_| error.clone()));
         }
         entry.tell(&appended);
+    }
+}
+
+/// Refuses what is queued and all that follows, even if the executor stops first.
+struct Closing<'a>(&'a Pipeline);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        let unsent = lock(&self.0.lanes).abandon();
+        self.0.queued.store(0, Relaxed);
+        self.0.has_room.notify_one();
+        unsent.for_each(|entry| entry.fail(&|_| Error::Closed));
     }
 }
