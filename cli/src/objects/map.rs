@@ -191,7 +191,11 @@ pub(crate) fn run(Args { command, options }: Args) -> Result<(), Error> {
         Command::Put { entry, value } => {
             let value = Datum::from(input::value(value, MAX_RECORD).await?);
             // With no view here, only a transaction can find out about a unique index.
-            let put = async |map: TextMap| map.indexed().put(&entry.key, &value).await;
+            let put = async |_: Map| {
+                // Opened so, the map also records the type of its keys.
+                let map: TextMap = runtime.open_remote(&entry.name).await?;
+                map.indexed().put(&entry.key, &value).await
+            };
             written(match offered::try_host(runtime, &entry.name, put).await? {
                 Some(offset) => offset,
                 None => runtime.open::<TextMap>(&entry.name).await?.put(&entry.key, &value).await?,
