@@ -43,6 +43,9 @@ pub(super) struct Args {
     /// Take the files' tree even if it does not match ZooKeeper's own digest of it
     #[arg(long, conflicts_with = "ensemble")]
     ignore_digest: bool,
+    /// Take a snapshot that has no transaction log beside it, and so lacks any later writes
+    #[arg(long, conflicts_with = "ensemble")]
+    allow_no_logs: bool,
     /// Replace the subtree if the namespace has it, and delete the nodes that the source lacks
     #[arg(long)]
     overwrite: bool,
@@ -94,7 +97,8 @@ pub(super) fn run(args: Args, target: &Target, namespace: &str) -> Result<(), Er
         (None, data) => {
             let data = data.expect("one source is required");
             let directories = Directories { data, logs: args.data_log_dir };
-            let source = Source::DataDir { directories, check_digest: !args.ignore_digest };
+            let (check_digest, allow_no_logs) = (!args.ignore_digest, args.allow_no_logs);
+            let source = Source::DataDir { directories, check_digest, allow_no_logs };
             (source, args.path.unwrap_or("/".into()))
         }
     };
@@ -149,8 +153,8 @@ fn warn(report: &ImportReport, is_live: bool) {
     }
     if report.lost_sessions > 0 {
         output::note(format_args!(
-            "warning: {} cannot go on, since the namespace may have used their ids; their \
-             ephemeral nodes last for one timeout",
+            "warning: {} cannot go on, for having ephemeral nodes outside the subtree too, or an id \
+             that the namespace may have used; their nodes last for one timeout",
             count(report.lost_sessions, "session")
         ));
     }

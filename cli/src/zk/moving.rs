@@ -39,7 +39,11 @@ impl From<data_dir::Error> for Error {
             Io(_, ref cause) if cause.kind() == std::io::ErrorKind::NotFound => Self::absent(error),
             NoSnapshot(_) => Self::absent(error),
             Io(..) | Occupied(_) => Self::not_done(error),
-            Empty(_) | Short { .. } => Self::not_done(format!(
+            NoLogs(_) => Self::not_done(format!(
+                "{error}; name the server's dataLogDir with --data-log-dir, or accept the snapshot \
+                 alone with --allow-no-logs"
+            )),
+            Short { .. } => Self::not_done(format!(
                 "{error}; name the server's dataLogDir with --data-log-dir, or {ELSEWHERE}"
             )),
             Digest(_) => Self::not_done(format!(

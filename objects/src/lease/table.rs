@@ -12,6 +12,9 @@ const IDS_PER_OFFSET: u64 = 1 << 12;
 /// From here ids only count up, so that they stay positive as ZooKeeper's signed session ids.
 const HIGHEST_SKIP: u64 = 7 << 60;
 
+/// A restore makes ids leap by more than this.
+const LEAP: u64 = IDS_PER_OFFSET << 32;
+
 /// With its field names, and a holding of the usual size.
 const LEASE_WEIGHT: u64 = 128;
 
@@ -48,11 +51,15 @@ pub struct Leases<T> {
     /// From format 2: every id that has been [adopted](Self::adopt).
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     adopted: Arc<BTreeSet<LeaseId>>,
+    /// From format 2: the first and the last of some ids below `granted` that never were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    passed_over: Vec<(u64, u64)>,
 }
 
 impl<T> Default for Leases<T> {
     fn default() -> Self {
-        Self { granted: 0, standing: Arc::default(), adopted: Arc::default() }
+        let (granted, standing, adopted, passed_over) = Default::default();
+        Self { granted, standing, adopted, passed_over }
     }
 }
 
@@ -98,6 +105,16 @@ impl<T> Leases<T> {
         self.granted = self.granted.max(least);
     }
 
+    /// [`skip_to`](Self::skip_to), for a table that [adopts](Self::adopt). It notes the ids before
+    /// its first, and those that a restore leaps over, which reach those of ZooKeeper's servers.
+    pub(crate) fn skip_and_note(&mut self, place: Place) {
+        let last = self.granted;
+        self.skip_to(place);
+        if self.granted - last >= if last == 0 { 1 } else { LEAP } {
+            self.passed_over.push((last + 1, self.granted));
+        }
+    }
+
     /// What would end the lease now, and the time that must pass first.
     pub(super) fn term(&self, id: LeaseId) -> Option<(Expiry, Duration)> {
         self.standing.get(&id).map(|lease| lease.term(id))
@@ -132,7 +149,9 @@ impl<T: Clone> Leases<T> {
     /// Later grants pass over the id, and do not rise above it. They could then no longer follow
     /// from their places, which is what keeps them from repeating after a restore.
     pub(crate) fn adopt(&mut self, id: LeaseId, ttl: Duration, holding: T) -> bool {
-        if id.0 <= self.granted && !self.adopted.contains(&id) {
+        let was_passed_over =
+            self.passed_over.iter().any(|(from, to)| (*from..=*to).contains(&id.0));
+        if id.0 <= self.granted && !was_passed_over && !self.adopted.contains(&id) {
             return false;
         }
         Arc::make_mut(&mut self.adopted).insert(id);

@@ -149,7 +149,7 @@ impl Object for NamespaceView {
         match update {
             TxnKind::Batch(batch) => self.answer(batch),
             TxnKind::OpenPlaced(password, timeout) => {
-                self.sessions.skip_to(place);
+                self.sessions.skip_and_note(place);
                 self.apply(Txn(TxnKind::Open(password, timeout)), place)
             }
             TxnKind::Open(password, timeout) => {

@@ -25,9 +25,9 @@ pub enum Error {
     #[error("{} needs the logs up to zxid {needed:#x}, and they end at {last:#x}", .path.display())]
     #[expect(missing_docs, reason = "the message says it")]
     Short { path: PathBuf, needed: i64, last: i64 },
-    /// There is only the empty snapshot with which every server starts.
-    #[error("{} has an empty snapshot, and no transaction log", .0.display())]
-    Empty(PathBuf),
+    /// All after the snapshot may be missing.
+    #[error("{} has no transaction log", .0.display())]
+    NoLogs(PathBuf),
     /// A node's ACL is in neither its snapshot nor the logs.
     #[error("{} gives the node {:?} an ACL that it does not list", .0.display(), .1)]
     NoAcl(PathBuf, String),
@@ -74,12 +74,6 @@ pub enum Warning {
     Unfinished(PathBuf),
     #[error("{} ends in a torn record at byte {}, which is left out", .0.display(), .1)]
     Torn(PathBuf, usize),
-    #[error(
-        "{} has no transaction log, so all after its snapshot is missing if the server has a \
-         dataLogDir; name that with --data-log-dir",
-        .0.display()
-    )]
-    NoLogs(PathBuf),
     #[error("{0} ephemeral nodes have no session, and are deleted as ZooKeeper would delete them")]
     Orphans(usize),
 }

@@ -43,10 +43,9 @@ pub fn fuzz(snapshot: &[u8], log: &[u8]) {
     let entry = Entry { path: "fuzz".into(), zxid: 0, compression: Compression::None };
     for log in [with_header(Kind::Log, log), self::log(&txns)] {
         let (snapshot, logs) = ((entry.clone(), snapshot.clone()), vec![(entry.clone(), log)]);
-        let files =
-            super::Files { snapshot, unfinished: None, logs, log_folder: "".into(), epoch: 0 };
+        let files = super::Files { snapshot, unfinished: None, logs, epoch: 0 };
         if let Ok(database) = files.replay(true) {
-            std::hint::black_box((database.sessions(), database.nodes().count()));
+            std::hint::black_box((database.sessions("/"), database.nodes().count()));
         }
     }
 }

@@ -5,9 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use milonga_objects::lease::LeaseId;
-use milonga_objects::namespace::Lifetime;
 use milonga_objects::namespace::import::{ImportedNode, ImportedSession};
+use milonga_objects::namespace::{Lifetime, is_within};
 
 use super::error::{Damage, Error, Warning};
 use super::files::{Directories, Entry, Kind, folder};
@@ -25,7 +26,6 @@ pub(crate) struct Files {
     /// The newest snapshot, if that is another.
     pub(super) unfinished: Option<Entry>,
     pub(super) logs: Vec<(Entry, Vec<u8>)>,
-    pub(super) log_folder: PathBuf,
     /// That of the server's last leader, if it is one of an ensemble.
     pub(super) epoch: u32,
 }
@@ -64,7 +64,11 @@ fn follows(last: i64, next: i64) -> bool {
 }
 
 impl Files {
-    pub(crate) fn read(Directories { data, logs }: &Directories) -> Result<Self, Error> {
+    /// It fails if there is no log, unless the snapshot `may_be_alone` or is an export.
+    pub(crate) fn read(
+        Directories { data, logs }: &Directories,
+        may_be_alone: bool,
+    ) -> Result<Self, Error> {
         let data = existing_folder(data);
         let (mut snapshots, mut unfinished) = (Kind::Snapshot.list(&data)?, None);
         let snapshot = loop {
@@ -76,14 +80,19 @@ impl Files {
         };
 
         let log_folder = logs.as_deref().map_or_else(|| data.clone(), existing_folder);
-        let mut logs = Kind::Log.list(&log_folder)?;
+        let (mut logs, epoch) = (Kind::Log.list(&log_folder)?, current_epoch(&data)?);
+        // Only an ensemble starts epochs otherwise, and each of its servers records that.
+        let is_export = snapshot.0.zxid > 0 && snapshot.0.zxid as u32 == 0 && epoch == 0;
+        if logs.is_empty() && !is_export && !may_be_alone {
+            return Err(Error::NoLogs(log_folder));
+        }
         let first_needed = logs.iter().rposition(|log| log.zxid - 1 <= snapshot.0.zxid);
         let read = |log: Entry| match contents(&log)? {
             Some(file) => Ok((log, txn_log::trim(file))),
             None => Err(Error::io(&log.path)(ErrorKind::UnexpectedEof.into())),
         };
         let logs = logs.drain(first_needed.unwrap_or(0)..).map(read).collect::<Result<_, _>>()?;
-        Ok(Self { snapshot, unfinished, logs, log_folder, epoch: current_epoch(&data)? })
+        Ok(Self { snapshot, unfinished, logs, epoch })
     }
 
     /// Plays the logs over the snapshot.
@@ -118,13 +127,6 @@ impl Files {
             }
         }
         warnings.extend(self.unfinished.iter().map(|it| Warning::Unfinished(it.path.clone())));
-        match self.logs[..] {
-            [] if last == 0 && tree.nodes().all(|node| node.stat.czxid <= 0) => {
-                return Err(Error::Empty(self.log_folder.clone()));
-            }
-            [] => warnings.push(Warning::NoLogs(self.log_folder.clone())),
-            _ => {}
-        }
         // Nothing else shows that the end of an epoch is missing.
         if check_digest && expected.is_some_and(|sum| !digest::matches(&tree, sum)) {
             return Err(Error::Digest(last));
@@ -147,13 +149,20 @@ impl Database<'_> {
         self.tree.contains(path)
     }
 
-    pub(crate) fn sessions(&self) -> Vec<ImportedSession> {
+    /// The sessions to import with a subtree. None may go on without an ephemeral node of its own,
+    /// or its client would think that it still held a lock.
+    pub(crate) fn sessions(&self, top: &str) -> Vec<ImportedSession> {
+        let (mut inside, mut outside) = (HashSet::default(), HashSet::default());
+        for DataNode { path, stat, .. } in self.tree.nodes().filter(|node| node.stat.owner != 0) {
+            if is_within(path, top) { &mut inside } else { &mut outside }.insert(stat.owner);
+        }
         let session = |(id, millis): (&i64, &i32)| ImportedSession {
             id: LeaseId(id.cast_unsigned()),
-            password: owner::password(*id),
+            password: (!outside.contains(id)).then(|| owner::password(*id)),
             timeout: Duration::from_millis(u64::try_from(*millis).unwrap_or(0)),
         };
-        self.tree.sessions.iter().map(session).collect()
+        let all = self.tree.sessions.iter();
+        all.filter(|(id, _)| inside.contains(*id) || !outside.contains(*id)).map(session).collect()
     }
 
     /// Every node, after its parent.

@@ -63,7 +63,7 @@ fn in_memory(zxid: i64, snapshot: Vec<u8>, log: Vec<u8>) -> Files {
         |name: &str, zxid| Entry { path: name.into(), zxid, compression: Compression::None };
     let (snapshot, log) = ((entry("snapshot", zxid), snapshot), txn_log::trim(log));
     let logs = vec![(entry("log", 1), log)];
-    Files { snapshot, unfinished: None, logs, log_folder: "logs".into(), epoch: 0 }
+    Files { snapshot, unfinished: None, logs, epoch: 0 }
 }
 
 /// The last zxid and the warnings of a directory with these files, or why it is refused.
@@ -71,7 +71,7 @@ fn outcome(files: &[(&str, &[u8])]) -> String {
     let directory = TempDir::new().unwrap();
     files.iter().for_each(|(name, file)| fs::write(directory.path().join(name), file).unwrap());
     let replay = || {
-        let files = Files::read(&Directories { data: directory.path().into(), logs: None })?;
+        let files = Files::read(&Directories { data: directory.path().into(), logs: None }, false)?;
         let database = files.replay(true)?;
         let warnings = String::from_iter(database.warnings.iter().map(|it| format!("; {it}")));
         Ok(format!("{:#x}{warnings}", database.zxid))
@@ -252,8 +252,12 @@ fn the_logs_must_have_every_zxid_from_the_snapshot_on() {
     let said = with_logs("snapshot.0", &[("log.1", &[1]), ("log.300000002", &next[1..])]);
     assert!(said.ends_with("which does not follow 0x1"), "{said}");
     assert!(with_logs("snapshot.0", &[("log.1", &[1, 2, 1])]).ends_with("does not follow 0x2"));
-    assert!(with_logs("snapshot.0", &[]).ends_with("an empty snapshot, and no transaction log"));
-    assert!(with_logs("snapshot.7", &[]).contains("has no transaction log"));
+    for snapshot in ["snapshot.0", "snapshot.100000007"] {
+        assert!(with_logs(snapshot, &[]).ends_with("has no transaction log"));
+    }
+    assert_eq!(with_logs("snapshot.100000000", &[]), "0x100000000");
+    let elected = outcome(&[("snapshot.100000000", &empty()), ("currentEpoch", b"1")]);
+    assert!(elected.ends_with("has no transaction log"));
     assert!(with_logs("other", &logs).contains("has no whole snapshot"));
 
     let (mut fuzzy, log) = (empty(), log(&creations(1..=2)));
@@ -299,9 +303,18 @@ fn a_close_takes_its_nodes_along_in_each_of_its_forms() {
         let files = in_memory(0, snapshot.clone(), log(&[txn(1, 5, op::CLOSE_SESSION, form)]));
         let database = files.replay(false).unwrap();
         assert_eq!(Vec::from_iter(database.nodes().map(|node| node.path)), ["/", "/other"]);
-        assert_eq!((database.sessions().len(), database.warnings), (1, vec![]));
+        assert_eq!((database.sessions("/").len(), database.warnings), (1, vec![]));
         assert_eq!(matches!(files.replay(true), Err(Error::Digest(1))), form.ends_with(&digest));
     }
+}
+
+#[test]
+fn no_session_goes_on_without_one_of_its_nodes() {
+    let owners = [("/a", 0), ("/a/5", 5), ("/a/6", 6), ("/6", 6), ("/7", 7)];
+    let files = in_memory(0, snapshot_of(&[5, 6, 7, 8], &owners), Vec::new());
+    let sessions = files.replay(true).unwrap().sessions("/a");
+    let go_on = Vec::from_iter(sessions.iter().map(|it| (it.id.0, it.password.is_some())));
+    assert_eq!(go_on, [(5, true), (6, false), (8, true)]);
 }
 
 #[test]

@@ -39,6 +39,8 @@ pub enum Source {
         directories: Directories,
         /// Whether the tree must match ZooKeeper's digest of it, if there is one.
         check_digest: bool,
+        /// Whether a snapshot is taken though there is no log.
+        allow_no_logs: bool,
     },
 }
 
@@ -95,13 +97,13 @@ impl Import {
                     let report = self.install(runtime, name, zxid, Vec::new(), nodes).await?;
                     Ok(ImportReport { ephemerals, source_changed: has_changed, ..report })
                 }
-                Source::DataDir { directories, check_digest } => {
-                    let files = Files::read(directories)?;
+                Source::DataDir { directories, check_digest, allow_no_logs } => {
+                    let files = Files::read(directories, *allow_no_logs)?;
                     let database = files.replay(*check_digest)?;
                     if !database.contains(&self.top) {
                         return Err(Error::Missing(self.top.clone()));
                     }
-                    let (zxid, sessions) = (database.zxid, database.sessions());
+                    let (zxid, sessions) = (database.zxid, database.sessions(&self.top));
                     let nodes: Nodes<'_> = Box::new(database.nodes());
                     let report = self.install(runtime, name, zxid, sessions, nodes).await?;
                     Ok(ImportReport { warnings: database.warnings, ..report })

@@ -57,8 +57,8 @@ pub struct ImportedSession {
     /// Its id. If this namespace may ever have given that to another, the session gets a new one
     /// that no client can attach, and its nodes last until it expires.
     pub id: LeaseId,
-    /// What its client will show.
-    pub password: Password,
+    /// What its client will show. With none, it too gets a new id.
+    pub password: Option<Password>,
     /// It is brought within the bounds of any session's.
     pub timeout: Duration,
 }

@@ -29,7 +29,7 @@ pub(in crate::namespace) struct Staged {
     overwrite: bool,
     /// Whether it has brought [`SYSTEM`] or a node below that, and so replaces them all.
     has_system: bool,
-    sessions: BTreeMap<LeaseId, (Password, Duration)>,
+    sessions: BTreeMap<LeaseId, (Option<Password>, Duration)>,
     nodes: Nodes,
     /// The highest that a node has.
     zxid: i64,
@@ -190,7 +190,7 @@ impl NamespaceView {
         if let Some(earlier) = self.importer() {
             self.sessions.release(earlier);
         }
-        self.sessions.skip_to(place);
+        self.sessions.skip_and_note(place);
         let timeout = record.timeout;
         let session = self.sessions.grant(timeout, record);
         let (has_system, sessions, nodes, zxid, unfinished) = Default::default();
@@ -245,8 +245,7 @@ impl NamespaceView {
     /// Says how many could not keep their ids.
     fn adopt_sessions(&mut self, staged: &mut Staged, secret: Password, replaces: bool) -> usize {
         if replaces {
-            let ids = self.sessions.iter().map(|(id, _)| id);
-            for id in Vec::from_iter(ids.filter(|id| !staged.sessions.contains_key(id))) {
+            for id in Vec::from_iter(self.sessions.iter().map(|(id, _)| id)) {
                 if let Some(record) = self.sessions.get_mut(id) {
                     record.replaced_at = Some(self.zxid);
                 }
@@ -256,6 +255,7 @@ impl NamespaceView {
         // than its attachments, so it gets none of their numbers again, nor their identities.
         let attachment = staged.session.0;
         staged.sessions.retain(|id, (password, timeout)| {
+            let Some(password) = password else { return true };
             let record = SessionRecord { attachment, ..SessionRecord::new(*password, *timeout) };
             !self.sessions.adopt(*id, *timeout, record)
         });

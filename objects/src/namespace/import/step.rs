@@ -24,7 +24,7 @@ pub(in crate::namespace) enum Step {
 /// These are staged in postcard, one after another. The sessions come first.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record<'a> {
-    Session(LeaseId, Password, Duration),
+    Session(LeaseId, Option<Password>, Duration),
     /// The view counts its children, whatever the head says.
     Node {
         path: &'a str,

@@ -31,7 +31,8 @@ fn open(view: &mut NamespaceView) -> Attachment {
 }
 
 fn plan(top: &str, sessions: &[LeaseId]) -> Import {
-    let session = |id: &LeaseId| ImportedSession { id: *id, password: [1; 16], timeout: TIMEOUT };
+    let session =
+        |id: &LeaseId| ImportedSession { id: *id, password: Some([1; 16]), timeout: TIMEOUT };
     let sessions = sessions.iter().map(session).collect();
     Import { top: top.into(), overwrite: true, zxid: 500, sessions, timeout: TIMEOUT }
 }
@@ -175,6 +176,20 @@ fn an_import_that_does_not_finish_leaves_nothing() {
     let overtaken = stage(view, careful, &[node("/a")]).unwrap();
     create(view, None, "/a", Lifetime::Persistent);
     assert_eq!(commit(view, overtaken).unwrap_err(), ImportError::Occupied("/a".into()));
+}
+
+#[test]
+fn ids_that_the_namespace_has_leapt_over_are_adopted() {
+    // This place is as far on as those of a cluster that has been restored.
+    let view = &mut NamespaceView::default();
+    assert!(open(view).0 > FOREIGN);
+    assert_eq!(import(view, &plan("/a", &[FOREIGN]), &[node("/a")]).unwrap().renumbered(), 0);
+    assert!(matches!(apply(view, Txn::attach(FOREIGN, [1; 16])), TxnResult::Attached(..)));
+
+    let seen = view.zxid();
+    assert_eq!(view.watched_until(FOREIGN, seen), seen);
+    import(view, &plan("/a", &[FOREIGN]), &[node("/a")]).unwrap();
+    assert!(view.watched_until(FOREIGN, seen) < 7);
 }
 
 #[test]

@@ -184,7 +184,7 @@ async fn an_ensemble_starts_from_an_export_and_its_files_come_back() {
     let namespace: Namespace = site.runtime().await.open("zookeeper").await.unwrap();
     // As from a server whose id is 255. One with TTL nodes enabled cannot start with such an owner.
     let (id, timeout) = (LeaseId(0xff12_3456_789a_0000), LONG);
-    let sessions = vec![ImportedSession { id, password: [0; 16], timeout }];
+    let sessions = vec![ImportedSession { id, password: Some([0; 16]), timeout }];
     let import =
         Import { top: "/odd".into(), overwrite: false, zxid: 0x7_ffff_fff0, sessions, timeout };
     let (lifetime, owner) = (Lifetime::Ephemeral, Some(id));
@@ -259,6 +259,8 @@ async fn damaged_files_are_refused_and_whole_ones_replace_a_subtree_under_its_wa
     cli.run("zk export --data-dir out --namespace none").await.fails(1, "none");
     let forgetful = format!("zk import --data-dir {}", home.data().display());
     cli.run(&forgetful).await.fails(3, "name the server's dataLogDir with --data-log-dir");
+    let alone = cli.run(&format!("{forgetful} --allow-no-logs --namespace alone")).await.ok();
+    assert!(alone.ends_with("0 sessions, up to zxid 0x0\n"), "{alone}");
     let (import, log) = (format!("{import} --overwrite"), &home.files("log")[0]);
     let mut bytes = std::fs::read(log).unwrap();
     let find = |path: &str| bytes.windows(path.len()).position(|it| it == path.as_bytes()).unwrap();
