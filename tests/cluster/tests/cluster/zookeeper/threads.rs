@@ -20,11 +20,14 @@ fn number(reply: &ZkReply) -> u32 {
 /// Keeps a watch on the counter until its last value, and reads it as fast as it can meanwhile.
 async fn follow(client: &mut ZkClient) {
     let mut last = None;
-    while last != Some(WRITES) {
+    loop {
         let watched = number(&client.read(op::GET_DATA, "/n", true).reply().await);
         assert!(Some(watched) > last, "an event came, and {watched} is no change");
+        if watched == WRITES {
+            return;
+        }
         last = Some(watched);
-        while watched < WRITES {
+        loop {
             let reply = client.read(op::GET_DATA, "/n", false).reply().await;
             if reply.xid == EVENT_XID {
                 client.ok().await;
