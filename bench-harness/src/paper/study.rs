@@ -132,11 +132,11 @@ impl Study {
 
     pub(super) fn description(&self) -> LabelledLines {
         let mut lines = LabelledLines::default();
-        for Piece { command, started_at_s, host } in &self.pieces {
+        for (nth, Piece { command, started_at_s, host }) in self.pieces.iter().enumerate() {
             let host = host.as_ref().filter(|_| *host != self.host.name);
             let host = host.map_or(String::new(), |name| format!(", from {name}"));
-            lines.add("command", command);
-            lines.add("started at", date(*started_at_s).unwrap_or_default() + &host);
+            let when = date(*started_at_s).unwrap_or_default();
+            lines.add(if nth == 0 { "command" } else { "" }, format!("{command}  # {when}{host}"));
         }
         self.host.describe(&mut lines);
         lines.add("testbed", &self.testbed.label);

@@ -67,7 +67,7 @@ pub(super) async fn run(runner: &mut Runner) -> Result<()> {
                 seconds(worst)
             ));
         }
-        chart = chart.event("the fault", TIMING.duration.as_secs_f64());
+        chart = chart.event("the fault, roughly", TIMING.duration.as_secs_f64());
         if fault == ServerFault::Kill {
             chart = chart.level("paper: a new sequencer in 10 ms", 0.01);
         }
