@@ -2,12 +2,10 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
-use std::thread;
 use std::time::Duration;
 
 use milonga_objects::client::{Client, StreamId};
 use milonga_objects::{Config, Runtime};
-use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -46,7 +44,7 @@ impl Session {
     pub(crate) fn objects(&self) -> Result<Runtime, Failure> {
         let mut open = lock(&self.open);
         let Open { log, objects } = open.as_mut().ok_or_else(|| Failure::closed("client"))?;
-        Ok(objects.get_or_insert_with(|| start_runtime(log.clone(), self.config.clone())).clone())
+        Ok(objects.get_or_insert_with(|| Runtime::new(log.clone(), self.config.clone())).clone())
     }
 
     /// Tells the cluster the names that this has not told it yet, so that `log streams` has them.
@@ -78,15 +76,4 @@ impl Session {
             objects.close().await;
         }
     }
-}
-
-/// A runtime's id comes from its thread's random keys, which the children of a fork all inherit, and
-/// runtimes with one id take each other's updates for their own. A new thread gets new keys.
-fn start_runtime(log: Client, config: Config) -> Runtime {
-    let executor = Handle::current();
-    let start = move || {
-        let _entered = executor.enter();
-        Runtime::new(log, config)
-    };
-    thread::spawn(start).join().expect("a runtime starts within tokio")
 }

@@ -1,6 +1,5 @@
 //! What all the replicas of one runtime share.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -9,6 +8,7 @@ use milonga_client::{Class, Client, Offset};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 use crate::ids::{Origin, Position};
 use crate::pipeline::Pipeline;
@@ -52,8 +52,9 @@ pub(crate) struct RuntimeCore {
 
 impl RuntimeCore {
     pub(crate) fn new(client: Client, config: Config) -> Arc<Self> {
-        // An origin must be unique, and fastrand seeds itself from no more than the time.
-        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        // An origin must be unique, even among the children of a fork, so it comes from the kernel.
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let seed = config.seed.unwrap_or(high ^ low);
         let mut random = fastrand::Rng::with_seed(seed);
         let origin = random.u64(..);
         let core = Arc::new(Self {
