@@ -26,6 +26,8 @@ use crate::{Error, Object, Runtime};
 
 /// Updates past this many bytes in flight wait their turn, which bounds what one loss resends.
 const WINDOW: usize = 16 << 20;
+/// About the memory that an update takes beside its bytes, in the queue and in its reply's channel.
+const OVERHEAD: usize = 512;
 
 struct Queued {
     update: Encoded,
@@ -93,7 +95,7 @@ fn enqueue(
 ) -> oneshot::Receiver<Result<Played, Error>> {
     let (reply, played) = oneshot::channel();
     let update = update.and_then(|update| {
-        let room = room.clone().try_acquire_many_owned(update.bytes.len() as u32);
+        let room = room.clone().try_acquire_many_owned((update.bytes.len() + OVERHEAD) as u32);
         Ok((update, room.map_err(|_| Error::overrun())?))
     });
     let (reply, refusal) = match (update, &queue) {

@@ -107,7 +107,7 @@ fn calls_that_cannot_wait_are_refused_past_the_limit() {
                 error.is_some_and(|error| error.to_string().contains("wait to be sent"))
             };
             let accepted = (0..=MAX_QUEUED / SIZE).position(is_refused).expect("one is refused");
-            assert!(accepted + 1 >= MAX_QUEUED / SIZE, "only {accepted} were taken");
+            assert!(accepted >= MAX_QUEUED / (SIZE + 1024), "only {accepted} were taken");
         });
     }
 }
