@@ -182,6 +182,9 @@ fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
             .then(|| "so this plan does not show that the target for p99 is met".into()),
         (plan.whole.footprint.drive_bytes.is_none())
             .then(|| "give --retention for drive space, spares and the rebuild".into()),
+        (case.wanted.is_open() && case.wanted.retention.is_some()).then(|| {
+            "with no rate, space and endurance are shown and not judged; give --appends".into()
+        }),
         is_outlived
             .then(|| "the lost entries reach their retention before they are all copied".into()),
         (plan.copies == 1).then(|| "with one copy, the entries of a lost node are gone".into()),

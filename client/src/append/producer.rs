@@ -13,8 +13,9 @@ use crate::context::CallContext;
 /// [`Client::producer`](crate::Client::producer).
 ///
 /// When an entry fails, the producer stops: those after it fail too, with [`Error::Abandoned`] or
-/// the same error, so that none lands after a gap. What was sent is appended even if the producer
-/// is dropped, as long as the tokio runtime runs.
+/// the same error, so that none lands after a gap. The exception is one that fails with
+/// [`Error::Corrupt`], since its only copy was lost: those just after it may have landed. What was
+/// sent is appended even if the producer is dropped, as long as the tokio runtime runs.
 pub struct Producer {
     appender: Appender,
     /// Or why nothing can be sent.

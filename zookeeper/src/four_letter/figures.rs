@@ -52,11 +52,16 @@ impl Figures {
         Ok(figures)
     }
 
-    /// The least, mean and longest time that a request waited, in milliseconds.
+    /// The least, mean and longest time that a request waited, in milliseconds. The whole ones are
+    /// rounded outwards, so that the mean lies between them.
     fn latency(&self) -> (u128, String, u128) {
         let Traffic { least_wait, longest_wait, .. } = self.traffic;
         let mean = format!("{:.4}", self.traffic.mean_wait().as_secs_f64() * 1e3);
-        (least_wait.unwrap_or_default().as_millis(), mean, longest_wait.as_millis())
+        (
+            least_wait.unwrap_or_default().as_millis(),
+            mean,
+            longest_wait.as_nanos().div_ceil(1_000_000),
+        )
     }
 }
 
