@@ -70,7 +70,7 @@ enum Command {
     ///
     /// It prints a line that starts with `ready` once it can serve, logs to standard error as
     /// RUST_LOG directs, and stops cleanly on SIGTERM or SIGINT.
-    Zk(zk::Args),
+    Zk(Box<zk::Args>),
     /// Make a cluster, or change it
     Cluster(cluster::Args),
     /// Show the epoch, the tail, and the state of every server and drive
@@ -152,7 +152,7 @@ fn dispatch(command: Command) -> Result<(), error::Error> {
         Command::Format(args) => format::run(args),
         Command::Node(args) => server::node::run(args).map_err(error::Error::of_server),
         Command::Sequencer(args) => server::sequencer::run(args).map_err(error::Error::of_server),
-        Command::Zk(args) => zk::run(args),
+        Command::Zk(args) => zk::run(*args),
         Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
         Command::Clients(args) => clients::run(args),
