@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use milonga_protocol::wire::limits::{
-    MAX_PART, MAX_PART_TABLE, MAX_PAYLOAD, MAX_RUN_STREAMS, MAX_STREAMS,
+    MAX_PART, MAX_PART_BYTES, MAX_PART_TABLE, MAX_PAYLOAD, MAX_RUN_STREAMS, MAX_STREAMS, MIN_ZONE,
 };
-use milonga_protocol::wire::{Row, StreamId, Stretch};
+use milonga_protocol::wire::{Class, Row, StreamId, Stretch};
 use smallvec::SmallVec;
 
 use super::payloads::{OpenPayloads, Payloads};
@@ -120,13 +120,22 @@ impl Entries {
     }
 
     /// About what some entries take on a drive: each is in a frame's table and in an index, and a
-    /// frame ends with its block.
-    pub(super) fn stored_bytes(&self, entries: Range<usize>) -> u32 {
+    /// frame ends with its block. Those that add must not outrun their line between two counts of
+    /// the drives, so they also answer for the ends of zones, which a part may not fit in.
+    pub(super) fn stored_bytes(&self, entries: Range<usize>, class: Class) -> u32 {
         let tables = |(group, streams): (Range<usize>, &[_])| {
             2 * Stretch::max_table_len(streams.len(), group.len())
         };
         let tables: usize = self.groups(entries.clone()).map(tables).sum();
-        u32::try_from(self.bytes(entries).len() + tables + DRIVE_BLOCK).unwrap_or(u32::MAX)
+        let stored = self.bytes(entries.clone()).len() + tables + DRIVE_BLOCK;
+        let part = match class {
+            Class::Adds if stored <= MAX_PART_BYTES as usize => stored,
+            Class::Adds => entries
+                .map(|entry| self.bytes(entry..entry + 1).len())
+                .fold(MAX_PART_BYTES as usize, usize::max),
+            Class::Frees | Class::Checkpoint => 0,
+        };
+        u32::try_from(stored + stored * part / (MIN_ZONE - part)).unwrap_or(u32::MAX)
     }
 
     fn group(&self, number: usize) -> (Range<usize>, &[[u8; 16]]) {

@@ -133,7 +133,7 @@ impl Run {
         }
         let (streams, tokens) = loop {
             let streams = self.entries.0.streams(entries.clone());
-            let load = Load { class, bytes: self.entries.0.stored_bytes(entries.clone()) };
+            let load = Load { class, bytes: self.entries.0.stored_bytes(entries.clone(), class) };
             match sequencer
                 .tokens_for(load, layout.epoch_id(), entries.len() as u32, &streams)
                 .await

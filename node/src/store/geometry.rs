@@ -1,6 +1,7 @@
 //! Where things are on a drive.
 
 use milonga_protocol::wire::PartLimits;
+use milonga_protocol::wire::limits::MIN_ZONE;
 use milonga_server::reactor::BLOCK;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +45,7 @@ impl Geometry {
     pub fn for_drive(size: u64, shards: u32) -> Option<Self> {
         let share =
             size.checked_div(shards.into()).filter(|share| *share >= Self::MIN_SHARD_BYTES)?;
-        let smallest = if share < 256 * MIB { 8 * MIB } else { 16 * MIB };
+        let smallest = MIN_ZONE as u64 * if share < 256 * MIB { 1 } else { 2 };
         let zone_bytes = (1 << (share / 4096).ilog2()).clamp(smallest, 128 * MIB);
         let journal_bytes = (1 << (share / 256).ilog2()).clamp(MIB, 64 * MIB);
         let zones = u32::try_from((share - HEAD - 4 * journal_bytes) / zone_bytes).ok()?;

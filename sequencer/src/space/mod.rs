@@ -8,8 +8,8 @@
 mod tests;
 mod told;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -22,8 +22,12 @@ use self::told::{Reservation, SETTLING, Told, reserve, signed};
 const BROKEN_HOLD: Duration = Duration::from_secs(5);
 /// With less than this left for them, even the smallest appends are refused.
 const LEAST_USEFUL: i64 = 16 << 10;
+/// Until the drives have been counted, appends get only this much, which any reserve can spare. A
+/// sequencer that hears of no count for this long has no controller.
+const UNCOUNTED: u64 = 2 << 20;
+const UNCOUNTED_FOR: Duration = Duration::from_secs(1);
 /// No run costs more.
-const MAX_COST: u64 = 2 * MAX_FRAME as u64;
+const MAX_COST: u64 = 4 * MAX_FRAME as u64;
 
 /// What the cores of one process share. It outlasts epochs.
 #[derive(Default)]
@@ -34,6 +38,8 @@ pub(crate) struct Ledger {
     checkpoints: AtomicU64,
     /// The cost of the last append that was refused. The log is full until that would fit.
     refused: AtomicU64,
+    /// Since when appends have waited for the first count.
+    uncounted_since: OnceLock<Instant>,
 }
 
 impl Ledger {
@@ -75,6 +81,12 @@ impl Ledger {
                 let is_new = told.full_since.is_none_or(|since| now < since + SETTLING);
                 let may_pass = is_new || told.is_assumed(now) || told.reserved(now) > 0;
                 return Err(Refusal::NoRoom { may_pass });
+            }
+            (Class::Adds, None)
+                if granted.all + cost > UNCOUNTED
+                    && now < *self.uncounted_since.get_or_init(|| now) + UNCOUNTED_FOR =>
+            {
+                return Err(Refusal::NoRoom { may_pass: true });
             }
             (Class::Frees, Some((margin, reserve))) if margin - signed(cost) < reserve / 8 => {
                 // Room for a checkpoint that does not come is better spent on deletes. A renewal

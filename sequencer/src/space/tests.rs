@@ -146,6 +146,16 @@ fn a_new_sequencer_takes_all_that_is_stored_for_one_object_until_the_keeper_spea
 }
 
 #[test]
+fn appends_wait_for_the_first_count_of_the_drives_but_not_for_ever() {
+    let mut log = Log { ledger: Ledger::default(), now: Instant::now() };
+    assert_eq!(log.fill(Class::Adds, false), 2);
+    assert_eq!(log.append(Class::Adds, false), Err(Refusal::NoRoom { may_pass: true }));
+    assert_eq!(log.append(Class::Frees, true), Ok(()));
+    log.now += UNCOUNTED_FOR;
+    assert_eq!(log.fill(Class::Adds, false), 1000);
+}
+
+#[test]
 fn no_word_however_wild_overflows() {
     let log = Log::with(0, 0);
     let after = Granted { all: u64::MAX, records: u64::MAX, checkpoints: u64::MAX };

@@ -18,6 +18,8 @@ pub const MAX_PART: usize = 4096;
 pub const MAX_PART_BYTES: u32 = 1 << 20;
 /// Bytes in that table. A page has room for twice either, so that it can give a whole part.
 pub const MAX_PART_TABLE: usize = 128 << 10;
+/// Bytes in the zones of the smallest drive. A part lies in one zone.
+pub const MIN_ZONE: usize = 8 << 20;
 /// Bytes in a page's batch.
 pub const MAX_PAGE_BYTES: u32 = 2 * MAX_PART_BYTES;
 /// Bytes in its table.
