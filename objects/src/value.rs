@@ -7,12 +7,14 @@ use milonga_runtime::{Error, encoding};
 use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::key::Inline;
+
 /// Bytes that serde treats as one string of bytes, whatever holds them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Blob<B>(pub(crate) B);
 
-/// An encoded key, which needs no allocation at the usual sizes.
-pub(crate) type Key = Blob<smallvec::SmallVec<[u8; 24]>>;
+/// An encoded key.
+pub(crate) type Key = Blob<Inline>;
 
 /// An encoded value.
 pub(crate) type Value = Blob<Vec<u8>>;
@@ -27,7 +29,10 @@ impl Key {
         key: &(impl Serialize + ?Sized),
     ) -> Result<Self, Error> {
         let encoded = Self::encode(key)?;
-        encoding::check_copy(key, encoded.decode::<K>()).map(|()| encoded)
+        if !encoding::is_plain::<K, _>(key) {
+            encoding::check_copy(key, encoded.decode::<K>())?;
+        }
+        Ok(encoded)
     }
 
     pub(crate) fn decode<K: DeserializeOwned>(&self) -> Result<K, Error> {
@@ -83,9 +88,10 @@ impl Holder for Vec<u8> {
     }
 }
 
-impl Holder for smallvec::SmallVec<[u8; 24]> {
+impl Holder for Inline {
+    #[inline]
     fn copy_of(bytes: &[u8]) -> Self {
-        Self::from_slice(bytes)
+        bytes.into()
     }
 }
 

@@ -1,11 +1,14 @@
 //! What an update may write and what a transaction has read.
 
 use std::fmt;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
+use tinyvec::TinyVec;
+
+use crate::packed::{Pack, Unpack};
 
 /// A set of keys and ranges of keys, within one object.
 ///
@@ -13,7 +16,7 @@ use smallvec::SmallVec;
 /// object can give them any meaning.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[must_use]
-pub struct Keys(SmallVec<[u8; 64]>);
+pub struct Keys(TinyVec<[u8; 64]>);
 
 /// One member of [`Keys`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,10 +50,24 @@ impl Span<'_> {
         let (Self::Key(first) | Self::Range(first, _)) = self;
         first
     }
+
+    fn is_empty(self) -> bool {
+        matches!(self, Self::Range(start, Some(end)) if start >= end)
+    }
+
+    #[inline]
+    fn pack(self, output: &mut impl Pack) {
+        output.byte(matches!(self, Self::Range(..)).into());
+        output.bytes(self.first());
+        if let Self::Range(_, end) = self {
+            output.option(end, Pack::bytes);
+        }
+    }
 }
 
 impl Keys {
     /// No key. An update that writes none conflicts with nothing.
+    #[inline]
     pub fn none() -> Self {
         Self::default()
     }
@@ -61,8 +78,11 @@ impl Keys {
     }
 
     /// One key.
+    #[inline]
     pub fn one(key: impl AsRef<[u8]>) -> Self {
-        Self::none().with(Span::Key(key.as_ref()))
+        let mut keys = Self::none();
+        Span::Key(key.as_ref()).pack(&mut keys.0);
+        keys
     }
 
     /// The keys in a range.
@@ -83,13 +103,14 @@ impl Keys {
 
     /// These keys and those of `span`.
     pub fn with(mut self, span: Span<'_>) -> Self {
-        if span.contains(span.first()) {
-            postcard::to_io(&span, &mut self.0).expect("a vector takes every write");
+        if !span.is_empty() {
+            span.pack(&mut self.0);
         }
         self
     }
 
     /// Adds the keys of `other`.
+    #[inline]
     pub fn extend(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);
     }
@@ -99,8 +120,14 @@ impl Keys {
         self.packed()
     }
 
+    #[inline]
     pub(crate) fn packed(&self) -> PackedKeys<'_> {
         PackedKeys(&self.0)
+    }
+
+    /// The members that were added while its packed size went from one number to another.
+    pub(crate) fn added(&self, sizes: Range<usize>) -> PackedKeys<'_> {
+        PackedKeys(&self.0[sizes])
     }
 
     /// Drops repeated members.
@@ -126,20 +153,22 @@ impl fmt::Debug for Keys {
 
 impl From<PackedKeys<'_>> for Keys {
     fn from(packed: PackedKeys<'_>) -> Self {
-        Self(SmallVec::from_slice(packed.0))
+        Self(packed.0.into())
     }
 }
 
 impl Serialize for Keys {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.packed().serialize(serializer)
+        serializer.serialize_bytes(&self.0)
     }
 }
 
 impl<'de> Deserialize<'de> for Keys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?;
-        PackedKeys::checked(&bytes).map(Self::from).map_err(D::Error::custom)
+        PackedKeys::checked(&bytes)
+            .map(Self::from)
+            .ok_or_else(|| D::Error::custom("malformed keys"))
     }
 }
 
@@ -148,12 +177,17 @@ impl<'de> Deserialize<'de> for Keys {
 pub(crate) struct PackedKeys<'a>(&'a [u8]);
 
 impl<'a> PackedKeys<'a> {
-    fn checked(bytes: &'a [u8]) -> Result<Self, &'static str> {
+    #[inline]
+    pub(crate) fn checked(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = Self(bytes);
         while !rest.is_empty() {
-            rest.next().filter(|span| span.contains(span.first())).ok_or("malformed keys")?;
+            rest.next().filter(|span| !span.is_empty())?;
         }
-        Ok(Self(bytes))
+        Some(Self(bytes))
+    }
+
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        self.0
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -172,22 +206,16 @@ impl<'a> PackedKeys<'a> {
 impl<'a> Iterator for PackedKeys<'a> {
     type Item = Span<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Span<'a>> {
-        let span;
-        (span, self.0) = postcard::take_from_bytes(self.0).ok()?;
+        let mut input = Unpack(self.0);
+        let (is_range, first) = (input.flag()?, input.bytes()?);
+        let span = match is_range {
+            true => Span::Range(first, input.option(Unpack::bytes)?),
+            false => Span::Key(first),
+        };
+        self.0 = input.0;
         Some(span)
-    }
-}
-
-impl Serialize for PackedKeys<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for PackedKeys<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::checked(<&[u8]>::deserialize(deserializer)?).map_err(D::Error::custom)
     }
 }
 

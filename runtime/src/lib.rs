@@ -65,6 +65,7 @@ mod lookup;
 mod object;
 mod open;
 mod ordered;
+mod packed;
 mod pipeline;
 mod placeholder;
 mod playback;

@@ -135,7 +135,7 @@ impl RawHandle {
     }
 
     /// Fails if the object's values are known to have a later version than this handle's.
-    fn check_values_version(&self) -> Result<(), Error> {
+    pub(crate) fn check_values_version(&self) -> Result<(), Error> {
         let newest = match &self.mode {
             HandleMode::Hosted(replica) => {
                 replica.inspect(|playback| playback.state.values_version)?

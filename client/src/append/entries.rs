@@ -185,3 +185,19 @@ impl Entries {
         entries
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_appends_that_fill_a_zone_have_answered_for_all_of_it() {
+        for size in [100, 300_000, 1 << 20, 2_800_000, MAX_PAYLOAD] {
+            let (entries, _) = Entries::of_one(&StreamSet::new(&[]).unwrap(), vec![0; size].into());
+            let [adds, bare] =
+                [Class::Adds, Class::Frees].map(|it| entries.stored_bytes(0..1, it) as usize);
+            // Each rounds down by less than a byte.
+            assert!((adds + 1) * (MIN_ZONE / bare) >= MIN_ZONE, "{size}");
+        }
+    }
+}

@@ -1,5 +1,8 @@
 //! Keys into values.
 
+use std::borrow::Cow;
+
+use memchr::memchr;
 use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Visitor};
 use serde::forward_to_deserialize_any;
 
@@ -17,8 +20,9 @@ fn malformed() -> KeyError {
     KeyError::custom("it is malformed")
 }
 
-impl KeyDecoder<'_> {
-    fn take(&mut self, count: usize) -> Result<&[u8], KeyError> {
+impl<'a> KeyDecoder<'a> {
+    #[inline]
+    fn take(&mut self, count: usize) -> Result<&'a [u8], KeyError> {
         self.input.split_off(..count).ok_or_else(malformed)
     }
 
@@ -34,16 +38,19 @@ impl KeyDecoder<'_> {
         Ok(u128::from_be_bytes(bytes))
     }
 
-    fn text(&mut self) -> Result<Vec<u8>, KeyError> {
-        let mut text = Vec::new();
-        loop {
-            let run = self.input.iter().position(|byte| *byte == END).ok_or_else(malformed)?;
-            text.extend_from_slice(self.take(run + 1)?);
-            if !self.eat(ESCAPE) {
-                text.pop();
-                return Ok(text);
-            }
+    /// The bytes before the next zero, which is taken too.
+    fn run(&mut self) -> Result<&'a [u8], KeyError> {
+        let length = memchr(END, self.input).ok_or_else(malformed)?;
+        Ok(&self.take(length + 1)?[..length])
+    }
+
+    fn text(&mut self) -> Result<Cow<'a, [u8]>, KeyError> {
+        let mut text = Cow::from(self.run()?);
+        while self.eat(ESCAPE) {
+            text.to_mut().push(END);
+            text.to_mut().extend_from_slice(self.run()?);
         }
+        Ok(text)
     }
 
     fn nested<T>(
@@ -89,10 +96,8 @@ impl<'de> Deserializer<'de> for &mut KeyDecoder<'_> {
                     bits ^ if bits >> 63 == 0 { u64::MAX } else { 1 << 63 },
                 ))
             }
-            STRING => {
-                visitor.visit_string(String::from_utf8(self.text()?).map_err(|_| malformed())?)
-            }
-            BYTES => visitor.visit_byte_buf(self.text()?),
+            STRING => visitor.visit_str(str::from_utf8(&self.text()?).map_err(|_| malformed())?),
+            BYTES => visitor.visit_bytes(&self.text()?),
             SEQUENCE => {
                 let value = visitor.visit_seq(&mut *self)?;
                 if self.eat(END) { Ok(value) } else { Err(KeyError::custom("it has more fields")) }

@@ -55,11 +55,12 @@ const ESCAPE: u8 = 0xFF;
 /// Every key starts with a lower byte.
 pub(crate) const CEILING: u8 = 0x80;
 
-type Inline = smallvec::SmallVec<[u8; 24]>;
+/// The bytes of a key, which need no allocation at the usual sizes.
+pub(crate) type Inline = tinyvec::TinyVec<[u8; 28]>;
 
 /// The bytes of a key. An object of your own can use them for its [`Keys`](crate::Keys).
 pub fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>, Error> {
-    Ok(to_inline(key)?.into_vec())
+    Ok(to_inline(key)?.to_vec())
 }
 
 pub(crate) fn to_inline<K: Serialize + ?Sized>(key: &K) -> Result<Inline, Error> {

@@ -1,5 +1,6 @@
 //! Values into keys.
 
+use memchr::memchr;
 use milonga_runtime::encoding::is_hash_set;
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
@@ -29,14 +30,14 @@ impl KeyEncoder {
         Ok(())
     }
 
-    fn text(&mut self, tag: u8, bytes: &[u8]) -> Done {
+    fn text(&mut self, tag: u8, mut bytes: &[u8]) -> Done {
         self.output.push(tag);
-        for run in bytes.split_inclusive(|byte| *byte == END) {
-            self.output.extend_from_slice(run);
-            if run.ends_with(&[END]) {
-                self.output.push(ESCAPE);
-            }
+        while let Some(zero) = memchr(END, bytes) {
+            self.output.extend_from_slice(&bytes[..=zero]);
+            self.output.push(ESCAPE);
+            bytes = &bytes[zero + 1..];
         }
+        self.output.extend_from_slice(bytes);
         self.tag(END)
     }
 

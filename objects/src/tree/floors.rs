@@ -8,6 +8,8 @@ pub(super) struct Floors {
     keys: Vec<Key>,
     /// How many bytes they all start with.
     shared: usize,
+    /// If those are few, their mask in a key's head, and their bits.
+    start: Option<(u64, u64)>,
     /// The eight bytes of each after those.
     heads: Vec<u64>,
 }
@@ -28,13 +30,19 @@ impl Floors {
     /// How many are at or below `key`.
     pub(super) fn rank(&self, key: &[u8]) -> usize {
         let Some(first) = self.keys.first() else { return 0 };
-        let prefix = &first.as_ref()[..self.shared];
-        let Some(rest) = key.strip_prefix(prefix) else {
-            return if key < prefix { 0 } else { self.keys.len() };
+        let rest = key.get(self.shared..).filter(|_| match self.start {
+            Some((mask, start)) => head(key) & mask == start,
+            None => key.starts_with(&first.as_ref()[..self.shared]),
+        });
+        let Some(rest) = rest else {
+            return if key < first.as_ref() { 0 } else { self.keys.len() };
         };
         let head = head(rest);
         let below = self.heads.partition_point(|other| *other < head);
         let ties = self.heads[below..].iter().take_while(|other| **other == head).count();
+        if ties == 0 {
+            return below;
+        }
         below + self.keys[below..below + ties].partition_point(|floor| floor.as_ref() <= key)
     }
 
@@ -49,6 +57,9 @@ impl Floors {
         self.shared = self.keys.first().zip(self.keys.last()).map_or(0, |(first, last)| {
             first.as_ref().iter().zip(last.as_ref()).take_while(|(a, b)| a == b).count()
         });
+        let mask = (self.shared < 8).then(|| !(u64::MAX >> (8 * self.shared)));
+        self.start =
+            mask.zip(self.keys.first()).map(|(mask, key)| (mask, head(key.as_ref()) & mask));
         self.heads.clear();
         self.heads.extend(self.keys.iter().map(|key| head(&key.as_ref()[self.shared..])));
     }

@@ -1,6 +1,6 @@
 //! A few neighbouring entries, packed into one buffer.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 
 use super::order_cache::OrderCache;
@@ -25,7 +25,18 @@ pub(super) struct Leaf {
 }
 
 fn tag(key: &[u8]) -> u8 {
-    foldhash::fast::FixedState::default().hash_one(key) as u8
+    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+    hasher.write(key);
+    hasher.finish() as u8
+}
+
+/// A bit for each of the tags that equals this one.
+fn matches(tags: [u8; 8], tag: u8) -> u64 {
+    const LOW: u64 = u64::from_le_bytes([0x7f; 8]);
+    let differences = u64::from_le_bytes(tags) ^ u64::from_le_bytes([tag; 8]);
+    // Only a zero byte keeps its top bit, and the product gathers those bits in its highest byte.
+    let zeros = !(((differences & LOW) + LOW) | differences | LOW);
+    (zeros >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
 }
 
 impl Leaf {
@@ -51,9 +62,9 @@ impl Leaf {
 
     /// The entries that have the key's tag. All tags are compared at once, with no branch to guess.
     fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<> {
-        let tag = tag(key);
-        let all = (0..ENTRIES).fold(0_u32, |all, at| all | u32::from(self.tags[at] == tag) << at);
-        let mut left = u64::from(all) & ((1 << self.len) - 1);
+        let (tag, eights) = (tag(key), self.tags.as_chunks().0.iter());
+        let all = eights.rfold(0, |all, eight| all << 8 | matches(*eight, tag));
+        let mut left = all & ((1 << self.len) - 1);
         std::iter::from_fn(move || {
             let index = (left != 0).then(|| left.trailing_zeros() as usize)?;
             left &= left - 1;

@@ -49,6 +49,8 @@ impl Tree {
 
     pub(crate) fn get(&self, key: &Key) -> Option<&[u8]> {
         let leaf = self.root.leaf_of(key.as_ref());
+        // The leaf's lines are then fetched together, and not one by one as they are needed.
+        std::hint::black_box(leaf.touch());
         leaf.find(key.as_ref()).map(|index| leaf.value(index))
     }
 

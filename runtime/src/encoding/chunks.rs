@@ -61,6 +61,15 @@ impl io::Write for ChunkWriter {
         Ok(count)
     }
 
+    #[inline]
+    fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while bytes.len() > self.limit - self.chunk.len() {
+            bytes = &bytes[self.write(bytes)?..];
+        }
+        self.chunk.extend_from_slice(bytes);
+        Ok(())
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }

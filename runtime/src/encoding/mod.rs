@@ -2,7 +2,7 @@
 //!
 //! MessagePack has one nil, so it cannot tell `Some(None)` from `None`. What it would change is
 //! stored in the *tagged* encoding, which has a tag for each kind of value in serde's data model.
-//! Nothing is stored in either before it has been read back and found equal.
+//! Only a [plain](is_plain) value is stored before it has been read back and found equal.
 //!
 //! A type's serde code is large. rustc compiles a generic function that is never inlined only in the
 //! first crate that needs it, so those that hold such code are marked so.
@@ -19,8 +19,10 @@ use std::any::type_name;
 use std::hash::RandomState;
 use std::io;
 
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 
 pub(crate) use self::chunks::{ChunkReader, ChunkWriter};
 use self::digest::{Sequences, digest};
@@ -28,6 +30,9 @@ pub use self::ser::is_hash_set;
 use self::tags::TAGGED;
 use crate::Error;
 use crate::limits::{MAX_DEPTH, MAX_VIEW_DEPTH};
+
+/// Room for a small value, and the update that carries it.
+pub(crate) const USUAL_SIZE: usize = 192;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Encoding {
@@ -39,11 +44,14 @@ impl Encoding {
     pub(crate) fn write<T: Serialize + ?Sized>(
         self,
         value: &T,
-        output: &mut impl io::Write,
+        mut output: impl io::Write,
     ) -> Result<(), Error> {
         match self {
-            Self::MessagePack => rmp_serde::encode::write_named(output, value).map_err(unwritable),
-            Self::Tagged => ser::write(value, output).map_err(unwritable),
+            Self::MessagePack => {
+                let mut encoder = rmp_serde::Serializer::new(output).with_struct_map();
+                value.serialize(&mut encoder).map_err(unwritable)
+            }
+            Self::Tagged => ser::write(value, &mut output).map_err(unwritable),
         }
     }
 
@@ -56,27 +64,76 @@ impl Encoding {
     }
 }
 
+/// A vector as a writer, with no call to `memcpy` for a marker or a length.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl io::Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The MessagePack of a value that is known to read back from it. For any other there is
 /// [`encode_checked`].
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::with_capacity(192);
-    Encoding::MessagePack.write(value, &mut bytes)?;
-    Ok(bytes)
+    let mut bytes = Vec::with_capacity(USUAL_SIZE);
+    append(value, &mut bytes).map(|()| bytes)
 }
 
-/// Bytes from which a `T` that equals `value` has been read back.
+/// [`encode`], onto the end of `bytes`.
 #[inline(never)]
+pub(crate) fn append<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) -> Result<(), Error> {
+    Encoding::MessagePack.write(value, Appender(bytes))
+}
+
+/// Bytes from which a `T` that equals `value` can be read back.
 pub fn encode_checked<T: Serialize + DeserializeOwned>(
     value: &(impl Serialize + ?Sized),
 ) -> Result<Vec<u8>, Error> {
+    if is_plain::<T, _>(value) {
+        return encode(value);
+    }
+    let mut bytes = Vec::with_capacity(USUAL_SIZE);
+    append_checked::<T>(value, &mut bytes).map(|()| bytes)
+}
+
+/// [`encode_checked`], onto the end of `bytes`.
+#[inline(never)]
+pub(crate) fn append_checked<T: Serialize + DeserializeOwned>(
+    value: &(impl Serialize + ?Sized),
+    bytes: &mut Vec<u8>,
+) -> Result<(), Error> {
     // This comes first, because it alone stops at a depth that the stack can take.
-    let original = Original::new(value, MAX_DEPTH)?;
-    let attempt = |encoding: Encoding| {
-        let mut bytes = Vec::with_capacity(192);
-        encoding.write(value, &mut bytes)?;
-        original.compare(decode::<T>(&bytes)).map(|()| bytes)
+    let (original, start) = (Original::new(value, MAX_DEPTH)?, bytes.len());
+    let mut attempt = |encoding: Encoding| {
+        bytes.truncate(start);
+        encoding.write(value, Appender(bytes))?;
+        original.compare(decode::<T>(&bytes[start..]))
     };
     attempt(Encoding::MessagePack).or_else(|cause| attempt(Encoding::fallback(cause)?))
+}
+
+/// Whether `value` is text, bytes or an integer that always reads back as an equal `T`, in a key too.
+#[inline]
+pub fn is_plain<T, V: ?Sized>(_value: &V) -> bool {
+    macro_rules! any_of {
+        ($($given:ty),+) => { [$(typeid::of::<$given>()),+].contains(&typeid::of::<V>()) };
+    }
+    let stored = typeid::of::<T>();
+    (stored == typeid::of::<String>() && any_of!(str, &str))
+        || (stored == typeid::of::<Vec<u8>>() && any_of!([u8]))
+        || (stored == typeid::of::<V>()
+            && any_of!(String, Vec<u8>, Bytes, ByteBuf, bool, u8, u16, u32, u64, i32, i64))
 }
 
 /// The value that has these bytes. Fields that `T` lacks are ignored.

@@ -256,3 +256,30 @@ fn the_tagged_form_is_fixed() {
     Encoding::Tagged.write(&value, &mut written).unwrap();
     assert_eq!(written, bytes);
 }
+
+#[test]
+fn what_is_plain_would_have_passed_the_check() {
+    fn check<T: Serialize + DeserializeOwned>(value: &(impl Serialize + ?Sized)) {
+        assert!(is_plain::<T, _>(value));
+        let mut checked = Vec::new();
+        append_checked::<T>(value, &mut checked).unwrap();
+        assert_eq!(encode_checked::<T>(value).unwrap(), checked);
+    }
+    for length in [0, 1, 31, 32, 255, 256, 65_536] {
+        let (text, bytes) = ("\0é".repeat(length), vec![TAGGED; length]);
+        check::<String>(&text);
+        check::<String>(&*text);
+        check::<String>(&&*text);
+        check::<Vec<u8>>(&bytes);
+        check::<Vec<u8>>(&*bytes);
+        check::<Bytes>(&Bytes::from(bytes.clone()));
+        check::<ByteBuf>(&ByteBuf::from(bytes));
+    }
+    macro_rules! check_ends {
+        ($($kind:ty),+) => { $([<$kind>::MIN, <$kind>::MAX].iter().for_each(check::<$kind>);)+ };
+    }
+    check_ends!(u8, u16, u32, u64, i32, i64);
+    check::<bool>(&true);
+    assert!(encode_checked::<u8>(&256_u64).is_err());
+    assert!(encode_checked::<u64>("text").is_err());
+}

@@ -16,7 +16,7 @@ use super::reorder;
 use super::waiters::{CALLS_IN_BATCH, PlaybackWaiters};
 use crate::ids::{Origin, Position, Ticket};
 use crate::playback::Played;
-use crate::record::{self, Body, LogRecord};
+use crate::record::{self, Body};
 use crate::{CommitId, Error};
 
 /// An entry takes no record that could bring it past this size.
@@ -61,9 +61,9 @@ pub(super) struct OpenEntry {
 
 impl OpenEntry {
     /// Gives the room that the record takes.
-    fn push(&mut self, record: &LogRecord<'_>, handling: Handling) -> usize {
+    fn push(&mut self, ticket: Option<Ticket>, body: &Body<'_>, handling: Handling) -> usize {
         let before = self.payload.len();
-        record.encode_into(&mut self.payload);
+        body.encode_into(ticket, &mut self.payload);
         let bytes = if handling == Handling::Ordered { 0 } else { self.payload.len() - before };
         (self.records, self.bytes) = (self.records + 1, self.bytes + bytes);
         self.is_contended |= handling == Handling::Contended;
@@ -161,10 +161,10 @@ impl Lanes {
     }
 
     /// Adds a record whose call waits until it is durable.
-    pub(super) fn push(&mut self, lane: &Lane, body: Body<'_>) -> Receipt<Position> {
-        let entry = self.entry_for(lane, &body, Handling::Plain);
+    pub(super) fn push(&mut self, lane: &Lane, body: &Body<'_>) -> Receipt<Position> {
+        let entry = self.entry_for(lane, body, Handling::Plain);
         let receipt = entry.durable.get_or_insert_default().add(entry.records);
-        self.bytes += entry.push(&LogRecord { ticket: None, body }, Handling::Plain);
+        self.bytes += entry.push(None, body, Handling::Plain);
         receipt
     }
 
@@ -172,12 +172,12 @@ impl Lanes {
     pub(super) fn push_awaited(
         &mut self,
         lane: &Lane,
-        body: Body<'_>,
+        body: &Body<'_>,
         handling: Handling,
         waiters: &Arc<PlaybackWaiters>,
     ) -> Result<Receipt<Played>, Error> {
         let first = self.next_ticket;
-        let entry = self.entry_for(lane, &body, handling);
+        let entry = self.entry_for(lane, body, handling);
         let has_room = |it: &Awaited| {
             Arc::ptr_eq(&it.waiters, waiters) && it.tickets.end < it.tickets.start + CALLS_IN_BATCH
         };
@@ -190,7 +190,7 @@ impl Lanes {
         let Awaited { batch, tickets, .. } = &mut entry.awaited[nth];
         let (receipt, ticket) = (batch.add(entry.records), Some(tickets.end));
         tickets.end += 1;
-        self.bytes += entry.push(&LogRecord { ticket, body }, handling);
+        self.bytes += entry.push(ticket, body, handling);
         self.next_ticket += if found.is_none() { CALLS_IN_BATCH } else { 0 };
         Ok(receipt)
     }
@@ -270,7 +270,7 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::record::CommitVerdict;
+    use crate::record::{CommitVerdict, LogRecord};
 
     const LANE: Lane = (Class::Adds, Streams::new_const());
 
@@ -289,9 +289,9 @@ mod tests {
         let (mut lanes, replicas) = (Lanes::new(7, usize::MAX), [Arc::default(), Arc::default()]);
         // The first replica has more calls than a batch takes.
         let replica_of = |nth: u64| &replicas[usize::from(nth % 100 == 99)];
-        let call = |nth| lanes.push_awaited(&LANE, body(), Handling::Plain, replica_of(nth));
+        let call = |nth| lanes.push_awaited(&LANE, &body(), Handling::Plain, replica_of(nth));
         let receipts = Vec::from_iter((0..1500).map(call));
-        let durable = lanes.push(&LANE, body());
+        let durable = lanes.push(&LANE, &body());
         let (_, mut entry) = lanes.poll_entry().unwrap();
         let tickets = tickets_in(&mut entry);
         entry.tell(&Ok(Offset(3)));
@@ -312,7 +312,8 @@ mod tests {
     #[test]
     fn a_call_that_meets_the_end_of_playback_is_refused_or_told_that_its_outcome_is_unknown() {
         let (mut lanes, replica) = (Lanes::new(7, usize::MAX), Arc::<PlaybackWaiters>::default());
-        let call = |lanes: &mut Lanes| lanes.push_awaited(&LANE, body(), Handling::Plain, &replica);
+        let call =
+            |lanes: &mut Lanes| lanes.push_awaited(&LANE, &body(), Handling::Plain, &replica);
         let before = call(&mut lanes).unwrap();
         replica.end(&Error::Closed);
         let after = call(&mut lanes).unwrap();

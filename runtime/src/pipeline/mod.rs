@@ -87,16 +87,16 @@ impl Pipeline {
     pub(crate) fn play(
         &self,
         lane: &Lane,
-        body: Body<'_>,
+        body: &Body<'_>,
         handling: Handling,
         waiters: &Arc<PlaybackWaiters>,
     ) -> Result<Receipt<Played>, Error> {
-        self.queue(body, |lanes, body| lanes.push_awaited(lane, body, handling, waiters))
+        self.queue(body, |lanes| lanes.push_awaited(lane, body, handling, waiters))
     }
 
     /// Queues a record now, and says where it is once it is durable.
     pub(crate) fn append(&self, lane: &Lane, body: Body<'_>) -> Result<Receipt<Position>, Error> {
-        self.queue(body, |lanes, body| Ok(lanes.push(lane, body)))
+        self.queue(&body, |lanes| Ok(lanes.push(lane, &body)))
     }
 
     /// [`Pipeline::append`], for a commit.
@@ -104,10 +104,10 @@ impl Pipeline {
         self.append(&commit.lane(), Body::Commit(commit))
     }
 
-    fn queue<'a, T>(
+    fn queue<T>(
         &self,
-        body: Body<'a>,
-        push: impl FnOnce(&mut Lanes, Body<'a>) -> Result<Receipt<T>, Error>,
+        body: &Body<'_>,
+        push: impl FnOnce(&mut Lanes) -> Result<Receipt<T>, Error>,
     ) -> Result<Receipt<T>, Error> {
         body.check_size()?;
         let mut lanes = lock(&self.lanes);
@@ -116,7 +116,7 @@ impl Pipeline {
             return Ok(Receipt::failed(refusal));
         }
         let was_ready = lanes.is_ready();
-        let receipt = push(&mut lanes, body);
+        let receipt = push(&mut lanes);
         self.queued.store(lanes.bytes(), Relaxed);
         let is_ready = lanes.is_ready();
         drop(lanes);

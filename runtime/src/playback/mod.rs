@@ -117,11 +117,13 @@ impl Playback {
     }
 
     /// The next record to be applied.
+    #[inline]
     pub(crate) fn applied(&self) -> PlaybackCursor {
         self.queue.front().map_or(self.fed, |queued| queued.cursor)
     }
 
     /// Whether an undecided commit holds playback up.
+    #[inline]
     pub(crate) fn is_blocked(&self) -> bool {
         self.queue.front().is_some()
     }
@@ -181,11 +183,11 @@ impl Playback {
         let malformed = |why| Error::Decode(format!("offset {offset}: {why}"));
         let (origin, records) = record::split_entry(entry).map_err(malformed)?;
         let mut position = Position::first_at(offset);
-        let mut decoded = Vec::with_capacity(records.len().min(LOOK_AHEAD));
+        let mut decoded = Vec::new();
         for group in records.chunks(LOOK_AHEAD) {
-            decoded.clear();
-            for bytes in group {
-                decoded.push(LogRecord::decode(bytes).map_err(malformed)?);
+            decoded.resize_with(group.len(), LogRecord::default);
+            for (record, bytes) in decoded.iter_mut().zip(group) {
+                record.decode_from(bytes).map_err(malformed)?;
             }
             self.prefetch(&decoded);
             for (bytes, record) in group.iter().zip(&decoded) {

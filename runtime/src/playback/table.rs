@@ -6,7 +6,7 @@
 //! and while a checkpoint shares it the small ones wait.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -66,6 +66,13 @@ impl Write {
     }
 }
 
+#[inline]
+fn hash(hasher: &impl BuildHasher, key: &[u8]) -> u32 {
+    let mut hasher = hasher.build_hasher();
+    hasher.write(key);
+    hasher.finish() as u32
+}
+
 /// A table takes its highest and its lowest bits. The shard has those between.
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
@@ -120,13 +127,9 @@ pub(super) struct VersionTable {
 }
 
 impl VersionTable {
-    fn hash(&self, key: &[u8]) -> u32 {
-        self.hasher.hash_one(key) as u32
-    }
-
     /// Positions do not fall from call to call.
     pub(super) fn insert(&mut self, key: &[u8], position: Position) {
-        self.latest.insert(Write::new(key, self.hash(key), position));
+        self.latest.insert(Write::new(key, hash(&self.hasher, key), position));
         if self.latest.table.len() == GENERATION {
             self.rotate();
         }
@@ -178,7 +181,7 @@ impl VersionTable {
     }
 
     pub(super) fn has_since(&self, key: &[u8], since: Position) -> bool {
-        let hash = self.hash(key);
+        let hash = hash(&self.hasher, key);
         let has = |writes: &Writes| writes.has_since(key, hash, since);
         let shards = self.shards.as_ref().filter(|_| since < self.shards_end);
         has(&self.latest)
@@ -234,11 +237,7 @@ impl<'de> Deserialize<'de> for VersionTable {
             (Vec::<(KeyBytes, u64, u32)>::deserialize(deserializer)?, Self::default());
         let hasher = table.hasher.clone();
         let write = |(key, offset, index): (KeyBytes, _, _)| {
-            Write::new(
-                &key,
-                hasher.hash_one(&*key) as u32,
-                Position { offset: Offset(offset), index },
-            )
+            Write::new(&key, hash(&hasher, &key), Position { offset: Offset(offset), index })
         };
         if !rows.is_empty() {
             table.store(rows.into_iter().map(write));

@@ -44,8 +44,9 @@ impl Versions {
     }
 
     /// Whether any of the keys has been written at `since` or later, or may have been.
+    #[inline]
     pub(crate) fn changed(&self, keys: PackedKeys<'_>, since: Position) -> bool {
-        self.first_changed(keys, since).is_some()
+        since < self.ceiling.max(self.floor) && self.first_changed(keys, since).is_some()
     }
 
     /// The first of the keys that has.

@@ -65,6 +65,7 @@ pub(crate) struct ReplicaState {
 impl ReplicaState {
     /// The view is the object as it stood just before this, which is at most one past a settled
     /// offset.
+    #[inline]
     pub(crate) fn frontier(&self) -> Position {
         let applied = self.playback.applied().position;
         if self.playback.is_blocked() {
@@ -75,6 +76,7 @@ impl ReplicaState {
     }
 
     /// What the view says of `keys`, to a reader whose snapshot is at `since`.
+    #[inline]
     pub(crate) fn status(&self, keys: &Keys, since: Position) -> ReadStatus {
         let state = &self.playback.state;
         ReadStatus {
@@ -88,15 +90,24 @@ impl ReplicaState {
 
 impl Replica {
     /// Fails if playback has ended.
+    #[inline]
     pub(crate) fn shared(&self) -> Result<RwLockReadGuard<'_, ReplicaState>, Error> {
-        let shared = self.shared.read().map_err(|_| self.panicked())?;
-        shared.ended.clone().map_or(Ok(shared), Err)
+        match self.shared.read() {
+            Ok(shared) if shared.ended.is_none() => Ok(shared),
+            ended => Err(self.cause_of_end(ended.ok().as_deref())),
+        }
+    }
+
+    #[cold]
+    fn cause_of_end(&self, shared: Option<&ReplicaState>) -> Error {
+        shared.and_then(|shared| shared.ended.clone()).unwrap_or_else(|| self.panicked())
     }
 
     pub(crate) fn inspect<R>(&self, look: impl FnOnce(&Playback) -> R) -> Result<R, Error> {
         Ok(look(&self.shared()?.playback))
     }
 
+    #[inline]
     pub(crate) fn view<'a>(&self, shared: &'a ReplicaState) -> Result<&'a dyn DynView, Error> {
         shared.playback.view.as_deref().ok_or_else(|| self.deleted())
     }
@@ -184,6 +195,7 @@ impl Replica {
     }
 
     /// Queues a commit now, and gives what playback makes of it.
+    #[inline]
     pub(crate) fn commit(&self, commit: Commit<'_>) -> Result<Receipt<Played>, Error> {
         let is_contended = || self.inspect(|playback| playback.contention.is_high());
         let handling = match commit.order {
@@ -191,7 +203,7 @@ impl Replica {
             None if !commit.reads.is_empty() && is_contended()? => Handling::Contended,
             None => Handling::Plain,
         };
-        self.core.pipeline.play(&commit.lane(), Body::Commit(commit), handling, &self.waiters)
+        self.core.pipeline.play(&commit.lane(), &Body::Commit(commit), handling, &self.waiters)
     }
 
     pub(crate) fn checkpoint_step(&self, step: CheckpointStep) -> Result<Receipt<Played>, Error> {
@@ -203,7 +215,7 @@ impl Replica {
             CheckpointStep::Keep(_) => smallvec![slot.records()],
         };
         let (lane, body) = ((Class::Checkpoint, streams), Body::Checkpoint(self.id, step));
-        self.core.pipeline.play(&lane, body, Handling::Plain, &self.waiters)
+        self.core.pipeline.play(&lane, &body, Handling::Plain, &self.waiters)
     }
 
     /// [`Replica::commit`], for a plain update.

@@ -66,7 +66,7 @@ impl Transaction {
         };
         let played = lead.commit(self.record())?;
         // Freed now, their memory serves the next caller while it is still in the cache.
-        self.parts.iter_mut().for_each(|part| part.pending.updates = Vec::new());
+        self.parts.iter_mut().for_each(|part| part.pending.release());
         match played.await? {
             Played::Applied(offset, _) => Ok(Some(offset)),
             Played::Rejected | Played::Void | Played::Outdated => Err(self.cause_of_abort()),
@@ -113,12 +113,10 @@ impl Transaction {
             Commit { snapshot: self.snapshot.unwrap_or_default(), ..Commit::default() };
         for part in &self.parts {
             let (object, remote) = (part.raw.id, matches!(part.raw.mode, HandleMode::Remote(_)));
-            commit.reads.extend(part.reads.as_ref().map(|keys| ObjectRead {
-                object,
-                remote,
-                keys: keys.packed(),
-            }));
-            commit.writes.extend(part.pending.updates.iter().map(|update| update.write(object)));
+            if let Some(keys) = &part.reads {
+                commit.reads.push(ObjectRead { object, remote, keys: keys.packed() });
+            }
+            part.pending.writes(object).for_each(|write| commit.writes.push(write));
         }
         commit
     }

@@ -123,13 +123,9 @@ impl Transaction {
     /// Adds an update, which is applied if the transaction commits. The object need not be hosted.
     pub fn write<O: Object>(&mut self, object: &Handle<O>, update: O::Update) -> Result<(), Error> {
         let result = self.part(&object.raw).and_then(|part| {
-            let update = object.raw.encode::<O>(&update)?;
-            self.size += update.bytes.len() + update.keys.packed().size();
-            if self.size > MAX_RECORD {
-                return Err(Error::TooLarge(self.size));
-            }
-            self.parts[part].pending.push(update);
-            Ok(())
+            object.raw.check_values_version()?;
+            self.size += self.parts[part].pending.push::<O>(&update, object.raw.values_version)?;
+            if self.size > MAX_RECORD { Err(Error::TooLarge(self.size)) } else { Ok(()) }
         });
         result.map_err(|error| self.abort(error))
     }
@@ -142,7 +138,13 @@ impl Transaction {
         Error::clone(self.failure.get_or_insert_with(|| Box::new(error)))
     }
 
+    #[inline]
     fn part(&mut self, raw: &Arc<RawHandle>) -> Result<usize, Error> {
+        let known = self.parts.iter().position(|part| Arc::ptr_eq(&part.raw, raw));
+        known.filter(|_| self.failure.is_none()).map_or_else(|| self.admit(raw), Ok)
+    }
+
+    fn admit(&mut self, raw: &Arc<RawHandle>) -> Result<usize, Error> {
         if let Some(failure) = &self.failure {
             return Err(Error::clone(failure));
         }
@@ -155,9 +157,7 @@ impl Transaction {
         if let Some(at) = self.parts.iter().position(|part| part.raw.id == raw.id) {
             let part = &mut self.parts[at];
             // Two handles of one object may have different views, each of its own type.
-            if !Arc::ptr_eq(&part.raw, raw) {
-                (part.raw, part.is_synced) = (raw.clone(), false);
-            }
+            (part.raw, part.is_synced) = (raw.clone(), false);
             return Ok(at);
         }
         if self.parts.len() == MAX_OBJECTS_IN_COMMIT {

@@ -26,7 +26,9 @@ impl Transaction {
         let (status, result) = if let HandleMode::Hosted(replica) = &raw.mode {
             if !*is_synced {
                 replica.sync_to_read().await?;
-                replica.catch_up(self.snapshot.unwrap_or_default()).await?;
+                if self.snapshot.is_some() {
+                    replica.catch_up(since).await?;
+                }
                 *is_synced = true;
             }
             let shared = replica.shared()?;

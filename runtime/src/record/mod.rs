@@ -1,83 +1,77 @@
-//! The records on an object's stream, and their bytes.
-//!
-//! An entry is a format version, the little-endian `u64` origin of its writer, and records. A
-//! record is a little-endian `u32` length and that much postcard, so the order of fields and
-//! variants here *is* the format. A length of zero starts padding, which runs to the entry's end.
+//! The records on an object's stream.
+
+mod bytes;
+mod entry;
 
 use std::time::Duration;
 
 use milonga_client::{Class, Offset};
 use milonga_protocol::wire::Streams;
-use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use crate::ids::{ObjectId, Origin, PlaybackCursor, Position, Ticket};
+pub(crate) use self::entry::{begin_entry, is_from, pad_entry, push_record, split_entry};
+use crate::ids::{ObjectId, PlaybackCursor, Position, Ticket};
 use crate::keys::PackedKeys;
 use crate::limits::MAX_RECORD;
 use crate::pipeline::Lane;
 use crate::{Error, Keys, Object, encoding};
 
-const FORMAT: u8 = 1;
-const LENGTH: usize = size_of::<u32>();
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct LogRecord<'a> {
     /// Set if a call of the entry's origin waits for the record to be played.
     pub(crate) ticket: Option<Ticket>,
-    #[serde(borrow)]
     pub(crate) body: Body<'a>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "commits are the usual case, and live on the stack")]
 pub(crate) enum Body<'a> {
-    Commit(#[serde(borrow)] Commit<'a>),
+    Commit(Commit<'a>),
     Verdict(CommitVerdict),
     Checkpoint(ObjectId, CheckpointStep),
 }
 
+impl Default for Body<'_> {
+    fn default() -> Self {
+        Self::Commit(Commit::default())
+    }
+}
+
 /// Writes that take effect together, if nothing that was read has changed. A plain update is a
 /// commit with one write and no reads.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Commit<'a> {
     pub(crate) order: Option<WriterOrder>,
     /// The reads saw every record before this one, and no other.
     pub(crate) snapshot: Position,
     /// At most one for each object.
-    #[serde(borrow)]
     pub(crate) reads: SmallVec<[ObjectRead<'a>; 2]>,
-    #[serde(borrow)]
     pub(crate) writes: SmallVec<[ObjectWrite<'a>; 4]>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct ObjectRead<'a> {
     pub(crate) object: ObjectId,
     /// Whether the writer does not host the object, and so waits for a host's verdict.
     pub(crate) remote: bool,
     /// With none, only the object's deletion is a conflict.
-    #[serde(borrow)]
     pub(crate) keys: PackedKeys<'a>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct ObjectWrite<'a> {
     pub(crate) object: ObjectId,
-    #[serde(borrow)]
     pub(crate) keys: PackedKeys<'a>,
     pub(crate) version: Version,
     /// None deletes the object. An empty one only raises the version of its values.
-    #[serde(borrow, with = "serde_bytes")]
     pub(crate) update: Option<&'a [u8]>,
     /// Only its writer knows this.
-    #[serde(skip)]
     pub(crate) class: Class,
 }
 
-/// Which build made a write. It is stored as one number, whose upper half is zero in format 1.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "u64", into = "u64")]
+/// Which build made a write.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Version {
     /// Its [`Object::VERSION`].
     pub(crate) object: u32,
@@ -85,20 +79,8 @@ pub(crate) struct Version {
     pub(crate) values: u32,
 }
 
-impl From<u64> for Version {
-    fn from(both: u64) -> Self {
-        Self { object: both as u32, values: (both >> 32) as u32 }
-    }
-}
-
-impl From<Version> for u64 {
-    fn from(Version { object, values }: Version) -> Self {
-        Self::from(values) << 32 | Self::from(object)
-    }
-}
-
 /// An update's place in its ordered writer's run.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct WriterOrder {
     pub(crate) writer: u64,
     pub(crate) number: u64,
@@ -185,34 +167,6 @@ impl Default for History {
     }
 }
 
-impl Body<'_> {
-    /// At least the bytes of its record.
-    pub(crate) fn size_bound(&self) -> usize {
-        // A number takes up to ten bytes.
-        match self {
-            Self::Commit(Commit { reads, writes, .. }) => {
-                let reads = reads.iter().map(|read| read.keys.size());
-                let writes =
-                    writes.iter().map(|it| it.keys.size() + it.update.map_or(0, <[_]>::len));
-                reads.chain(writes).fold(64, |sum, size| sum + size + 40)
-            }
-            Self::Checkpoint(_, CheckpointStep::Anchor(Anchor { state, view, .. })) => {
-                160 + 10 * (state.len() + view.len())
-            }
-            Self::Checkpoint(..) | Self::Verdict(_) => 80,
-        }
-    }
-
-    pub(crate) fn check_size(&self) -> Result<(), Error> {
-        if self.size_bound() <= MAX_RECORD {
-            return Ok(());
-        }
-        let size = postcard::serialize_with_flavor(self, Size::default());
-        let size: usize = size.expect("it only counts");
-        if size > MAX_RECORD { Err(Error::TooLarge(size)) } else { Ok(()) }
-    }
-}
-
 impl<'a> Commit<'a> {
     pub(crate) fn of(write: ObjectWrite<'a>) -> Self {
         Self { writes: smallvec![write], ..Self::default() }
@@ -251,77 +205,6 @@ impl<'a> Commit<'a> {
     }
 }
 
-impl<'a> LogRecord<'a> {
-    /// Adds it to an entry.
-    pub(crate) fn encode_into(&self, entry: &mut Vec<u8>) {
-        entry.extend_from_slice(&[0; LENGTH]);
-        let start = entry.len();
-        milonga_protocol::wire::pack(self, entry);
-        let length = (entry.len() - start) as u32;
-        entry[start - LENGTH..start].copy_from_slice(&length.to_le_bytes());
-    }
-
-    #[cfg(test)]
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.encode_into(&mut bytes);
-        assert!(bytes.len() <= self.body.size_bound());
-        bytes
-    }
-
-    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, String> {
-        match postcard::take_from_bytes(bytes) {
-            Ok((record, [])) => Ok(record),
-            _ => Err("a record is malformed, or from a later release".into()),
-        }
-    }
-}
-
-/// An entry with no records yet.
-pub(crate) fn begin_entry(origin: Origin, room: usize) -> Vec<u8> {
-    let mut entry = Vec::with_capacity(1 + size_of::<Origin>() + room);
-    entry.push(FORMAT);
-    entry.extend_from_slice(&origin.to_le_bytes());
-    entry
-}
-
-/// Adds a record that [`split_entry`] gave.
-pub(crate) fn push_record(entry: &mut Vec<u8>, record: &[u8]) {
-    entry.extend_from_slice(&(record.len() as u32).to_le_bytes());
-    entry.extend_from_slice(record);
-}
-
-/// Brings an entry that is well short of `size` up to it.
-pub(crate) fn pad_entry(entry: &mut Vec<u8>, size: usize) {
-    if entry.len() + LENGTH <= size {
-        entry.resize(size, 0);
-    }
-}
-
-/// Whether that runtime made the entry.
-pub(crate) fn is_from(entry: &[u8], origin: Origin) -> bool {
-    entry.get(1..).is_some_and(|rest| rest.starts_with(&origin.to_le_bytes()))
-}
-
-/// The origin of an entry, and the bytes of each of its records.
-pub(crate) fn split_entry(entry: &[u8]) -> Result<(Origin, Vec<&[u8]>), String> {
-    let truncated = || "the entry is cut short".to_owned();
-    let (&[format, origin @ ..], mut rest) =
-        entry.split_first_chunk::<9>().ok_or_else(truncated)?;
-    if format != FORMAT {
-        return Err(format!("the entry has format {format}, and this build reads {FORMAT}"));
-    }
-    let mut records = Vec::new();
-    while !rest.is_empty() && !rest.starts_with(&[0; LENGTH]) {
-        let (length, body) = rest.split_first_chunk().ok_or_else(truncated)?;
-        let record;
-        (record, rest) =
-            body.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or_else(truncated)?;
-        records.push(record);
-    }
-    Ok((Origin::from_le_bytes(origin), records))
-}
-
 /// An update as it goes into a commit.
 #[derive(Clone, Debug)]
 pub(crate) struct Encoded {
@@ -334,11 +217,8 @@ pub(crate) struct Encoded {
 impl Encoded {
     #[inline(never)]
     pub(crate) fn new<O: Object>(update: &O::Update) -> Result<Self, Error> {
-        // No view may skip an update, so one that cannot be read back would stop them all for good.
-        let bytes = match O::READS_BACK {
-            true => encoding::encode(update)?,
-            false => encoding::encode_checked::<O::Update>(update)?,
-        };
+        let mut bytes = Vec::with_capacity(encoding::USUAL_SIZE);
+        append_update::<O>(update, &mut bytes)?;
         if bytes.len() > MAX_RECORD {
             return Err(Error::TooLarge(bytes.len()));
         }
@@ -357,20 +237,13 @@ impl Encoded {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn padding_hides_no_record_and_adds_none() {
-        let verdict = CommitVerdict { commit: Position::default(), object: None, holds: true };
-        let record = LogRecord { ticket: None, body: Body::Verdict(verdict) }.encode();
-        let bare = [begin_entry(7, 0), record.clone(), record].concat();
-        for (size, expected) in [(0, bare.len()), (bare.len() + 3, bare.len()), (4096, 4096)] {
-            let mut padded = bare.clone();
-            pad_entry(&mut padded, size);
-            assert_eq!(padded.len(), expected);
-            assert_eq!(split_entry(&padded), split_entry(&bare));
-        }
+/// No view may skip an update, so one that cannot be read back would stop them all for good.
+pub(crate) fn append_update<O: Object>(
+    update: &O::Update,
+    bytes: &mut Vec<u8>,
+) -> Result<(), Error> {
+    match O::READS_BACK {
+        true => encoding::append(update, bytes),
+        false => encoding::append_checked::<O::Update>(update, bytes),
     }
 }
