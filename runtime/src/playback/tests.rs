@@ -141,7 +141,7 @@ impl Oracle {
             writes.iter().zip(&payloads).map(|((object, (keys, _), _), update)| ObjectWrite {
                 object: id(*object),
                 keys: keys.packed(),
-                version: 0.into(),
+                version: Default::default(),
                 update: Some(update),
                 class: Default::default(),
             });
@@ -261,7 +261,7 @@ fn a_verdict_does_not_wait_for_an_undecided_commit_on_other_keys() {
         let write = ObjectWrite {
             object: id(to),
             keys: key.packed(),
-            version: 0.into(),
+            version: Default::default(),
             update: Some(&update),
             class: Default::default(),
         };
