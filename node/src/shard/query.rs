@@ -85,9 +85,8 @@ impl<'a> PageIndexes<'a> {
         let (range, stream) = (|| self.range.clone(), self.stream);
         let closed = self.closed.iter().map(|(place, it)| (*place, it.stretches(range(), stream)));
         let open = self.open.map(|(place, it)| (place, it.stretches(range(), stream)));
-        let segments = closed.chain(open);
-        let found =
-            Vec::from_iter(segments.flat_map(|(place, all)| all.map(move |it| (place, it))));
+        let mut found = Vec::new();
+        closed.chain(open).for_each(|(place, all)| found.extend(all.map(|it| (place, it))));
         if found.is_sorted_by(|(_, a), (_, b)| a.end() <= b.first) {
             return found;
         }

@@ -145,6 +145,12 @@ impl<'a> Stretch<'a> {
         Some(Self { first, position, origin, rows, ..*self })
     }
 
+    /// Whether all its offsets are in `range`.
+    #[inline]
+    pub fn is_within(&self, range: &Range<Offset>) -> bool {
+        range.start <= self.first && self.end() <= range.end
+    }
+
     /// The same entries, with their bodies at `position`.
     #[must_use]
     #[inline]

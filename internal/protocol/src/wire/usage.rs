@@ -52,6 +52,7 @@ pub struct Usage {
 
 impl Usage {
     /// That of a stretch.
+    #[inline]
     pub fn of(stretch: &Stretch) -> Self {
         let (entries, bytes) = (stretch.count() as u64, stretch.bytes().len() as u64);
         Self { entries, bytes, first: stretch.first, last: Offset(stretch.end().0 - 1) }

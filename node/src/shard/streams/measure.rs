@@ -45,16 +45,28 @@ pub(super) fn counted_ranges(
     })
 }
 
-/// The entries of a page that a unit counts, dead or not.
-pub(super) fn counted_stretches<'a>(
-    layout: &'a Layout,
+/// Shows `visit` the entries of a page that a unit counts, dead or not.
+pub(super) fn visit_counted(
+    layout: &Layout,
     unit: UnitId,
-    page: &'a PageIndexes,
-) -> impl Iterator<Item = Stretch<'a>> {
-    let data = page.stretches().into_iter().filter(|(_, it)| it.header.stamp != Stamp::Junk);
-    data.flat_map(move |(_, stretch)| {
-        counted_ranges(layout, unit, stretch.offsets()).filter_map(move |it| stretch.clip(&it))
-    })
+    page: &PageIndexes,
+    mut visit: impl FnMut(&Stretch),
+) {
+    // On many streams each entry is a stretch, and nearly all lie where the last one did.
+    let mut counted = Offset(0)..Offset(0);
+    for (_, stretch) in page.stretches().iter().filter(|(_, it)| it.header.stamp != Stamp::Junk) {
+        if stretch.is_within(&counted) {
+            visit(stretch);
+            continue;
+        }
+        for part in counted_ranges(layout, unit, stretch.offsets()) {
+            stretch.clip(&part).inspect(|part| visit(part));
+            let rest = layout
+                .share_of(part.start)
+                .and_then(|it| it.within(part.start..Offset::END).next());
+            counted = rest.unwrap_or(part);
+        }
+    }
 }
 
 /// A stream's live entries from the start of a range, or else the segment whose index must be
@@ -72,9 +84,11 @@ pub(crate) fn measure(
         // No index lists the entries that are on no stream.
         let listed = Some(stream).filter(|id| *id != StreamId::NONE);
         let page = PageIndexes::find(catalog, writes, indexes, kept, listed, step_share)?;
-        let counted = counted_stretches(layout, storage.unit(), &page);
-        let own = counted.filter(|stretch| listed.is_some() || stretch.streams.is_empty());
-        usage = Usage::sum(own.map(|stretch| Usage::of(&stretch)));
+        visit_counted(layout, storage.unit(), &page, |stretch| {
+            if listed.is_some() || stretch.streams.is_empty() {
+                usage = Usage::sum(usage.into_iter().chain([Usage::of(stretch)]));
+            }
+        });
         end = page.range.end;
     }
     Ok(UnitAnswer::Measured(Measured { end, usage, is_uneven: false }))

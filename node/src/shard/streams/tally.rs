@@ -16,13 +16,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use milonga_protocol::wire::limits::PAGE;
 use milonga_protocol::wire::{
     Layout, Offset, StreamId, StreamRange, Stretch, UnitAnswer, UnitId, Usage, UsagePage,
 };
 use rangemap::RangeSet;
 
-use super::measure::{counted_ranges, counted_stretches, counts, step_share};
+use super::measure::{counted_ranges, counts, step_share, visit_counted};
 use super::totals::Totals;
 use crate::shard::context::ShardContext;
 use crate::shard::indexes::{BackgroundIndexes, Indexes};
@@ -208,10 +209,11 @@ impl Tally {
         if round.may_need(catalog, writes, &range) {
             let loaded = (&mut indexes.cache, &mut self.indexes.held);
             let found = PageIndexes::find(catalog, writes, loaded, range, None, step_share)?;
-            let mut sums = BTreeMap::new();
-            for stretch in counted_stretches(layout, storage.unit(), &found) {
-                round.count(catalog, stretch, &mut sums);
-            }
+            let mut sums = HashMap::default();
+            let new = round.new.overlapping(&found.range).next().cloned().unwrap_or_default();
+            visit_counted(layout, storage.unit(), &found, |stretch| {
+                round.count(catalog, stretch, &new, &mut sums);
+            });
             let most = (SUMS / self.streams.len().max(1)).clamp(SUMS_EACH.0, SUMS_EACH.1);
             sums.into_iter()
                 .for_each(|(id, sum)| self.streams.entry(id).or_default().add(sum, most));
@@ -242,15 +244,25 @@ impl Round {
             || catalog.holders(range.clone()).any(|(_, segment)| has_recount(segment))
     }
 
-    /// Adds to `sums` what it must count of a stretch.
-    fn count(&self, catalog: &Catalog, stretch: Stretch, sums: &mut BTreeMap<StreamId, Usage>) {
+    /// Adds to `sums` what it must count of a stretch, which is likely to be in the `new` offsets.
+    fn count(
+        &self,
+        catalog: &Catalog,
+        stretch: &Stretch,
+        new: &Range<Offset>,
+        sums: &mut HashMap<StreamId, Usage>,
+    ) {
         let none = stretch.streams.is_empty().then_some(StreamId::NONE);
         for id in stretch.stream_ids().chain(none) {
-            let Some(live) = stretch.clip(&(catalog.mark(Some(id))..Offset::END)) else { continue };
-            let again = self.recounts.get(&id).and_then(|range| live.clip(range));
-            let old = again.into_iter().flat_map(|again| parts_in(again, &self.old));
-            for usage in parts_in(live, &self.new).chain(old) {
-                sums.entry(id).and_modify(|sum| sum.add(usage)).or_insert(usage);
+            let mut add =
+                |usage| _ = sums.entry(id).and_modify(|sum| sum.add(usage)).or_insert(usage);
+            let mark = catalog.mark(Some(id));
+            if mark <= stretch.first && stretch.is_within(new) {
+                add(Usage::of(stretch));
+            } else if let Some(live) = stretch.clip(&(mark..Offset::END)) {
+                let again = self.recounts.get(&id).and_then(|range| live.clip(range));
+                let old = again.into_iter().flat_map(|again| parts_in(again, &self.old));
+                parts_in(live, &self.new).chain(old).for_each(add);
             }
         }
     }
