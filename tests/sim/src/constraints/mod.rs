@@ -1,11 +1,14 @@
-//! Indexes, and transactions that require a session, on a simulated cluster under its storms.
+//! Indexes, scans, hot keys, and transactions that require a session, on a simulated cluster under
+//! its storms.
 //!
 //! [`explore`] runs the clients that a seed makes up. Each checks what it is told as it goes. A
 //! [`Bug`] misuses the objects on purpose, to show that the checks can fail.
 
 mod indexes;
+mod scans;
 mod scene;
 mod sessions;
+mod turns;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -60,17 +63,20 @@ pub fn survey(
 
 async fn play(cluster: &Cluster, scene: &Scene, mut rng: Rng) {
     let founder = clients::start(cluster, &mut rng).await.expect("a healthy cluster takes clients");
-    let is_founded =
-        clients::persist("the founding", async || indexes::found(&founder).await).await;
+    let host = clients::start(cluster, &mut rng).await.expect("a healthy cluster takes clients");
+    let server = host.server().await;
+    let found = async || indexes::found(&founder).await.and(scans::found(&host, &server).await);
+    let is_founded = clients::persist("the founding", found).await;
     scene.require(Check::Liveness, is_founded, || "the founding did not end".into());
     founder.kill();
 
     let end = Instant::now() + DURATION;
     let work = async |runtime: &Runtime, mut rng: Rng| {
-        let (ours, theirs) = (rng.fork(), rng.fork());
         tokio::try_join!(
-            indexes::work(scene, runtime, ours),
-            sessions::work(scene, runtime, theirs)
+            indexes::work(scene, runtime, rng.fork()),
+            sessions::work(scene, runtime, rng.fork()),
+            scans::work(scene, runtime, rng.fork()),
+            turns::work(scene, runtime, rng.fork()),
         )
         .map(drop)
     };

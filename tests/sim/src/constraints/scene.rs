@@ -16,6 +16,14 @@ pub enum Bug {
     GuardOutside,
     /// A transaction that requires a session also reads all the others.
     GuardTooWide,
+    /// A scan goes on from the number of entries that it has given, and not from the last key.
+    ResumedByCount,
+    /// A scan's pages are read outside its transaction.
+    PagesOutside,
+    /// A writer that met a conflict tries again at once.
+    NoTurns,
+    /// A reader that met a conflict tries again without a snapshot.
+    NoSnapshot,
 }
 
 /// A guarantee.
@@ -29,6 +37,14 @@ pub enum Check {
     Guard,
     /// Nothing else about sessions aborts it.
     GuardAlone,
+    /// A scan gives each key that lasts once, in order, and none from beyond its bounds.
+    Pages,
+    /// The pages of one transaction are of one moment, even if it will abort.
+    OneMoment,
+    /// A caller that races its runtime's others for a key wins by its third attempt.
+    Turns,
+    /// One that only reads ends by its second.
+    Readers,
     /// After the faults, the indexes can be declared and read.
     Liveness,
 }
@@ -52,6 +68,14 @@ pub enum Milestone {
     GuardHeld,
     /// One was aborted by its own session's end.
     GuardBroken,
+    /// A scan of a hosted map was checked.
+    Scan,
+    /// One of a remote map was.
+    RemoteScan,
+    /// Callers raced for a key, and no storm held them up.
+    Race,
+    /// A reader met a conflict, likewise.
+    ReaderRetried,
 }
 
 /// What the clients of a run share.

@@ -1,4 +1,4 @@
-//! The runs that seeds make up for indexes, and for transactions that require a session.
+//! The runs that seeds make up for indexes, scans, hot keys, and transactions that require a session.
 
 use milonga_sim::constraints::{Bug, Check, Failure, Milestone, explore, survey};
 use strum::VariantArray;
@@ -30,6 +30,10 @@ fn every_deliberate_bug_is_caught_by_its_check() {
             Bug::UniqueUnchecked => Check::Unique,
             Bug::GuardOutside => Check::Guard,
             Bug::GuardTooWide => Check::GuardAlone,
+            Bug::ResumedByCount => Check::Pages,
+            Bug::PagesOutside => Check::OneMoment,
+            Bug::NoTurns => Check::Turns,
+            Bug::NoSnapshot => Check::Readers,
         };
         let catches = |seed| match explore(seed, Some(bug)) {
             Err(Failure::Violations(found)) => found.contains_key(&check),
