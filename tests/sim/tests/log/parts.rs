@@ -1,6 +1,6 @@
 //! Entries that are appended together, and copies that are written at the same time.
 
-use futures_util::future::{join, try_join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use milonga_client::Error;
 use milonga_protocol::transport::Found;
 use milonga_protocol::wire::{Entry, Offset, Wait};
@@ -119,6 +119,36 @@ fn an_entry_that_the_head_lost_and_the_mirror_has_damaged_becomes_junk_and_its_p
     for finder in [Finder::Fill, Finder::Settle, Finder::Reader] {
         run(chain_of(2), async move |it| damage_a_part_that_the_head_has_lost(it, finder).await);
     }
+}
+
+#[test]
+fn a_producer_whose_entry_is_damaged_in_its_only_copy_says_so_and_sends_no_more() {
+    run(chain_of(2), async |cluster| {
+        let (writer, [head, last]) = (cluster.user().await, first_chain(cluster));
+        let mut kept = consecutive(writer.append(&[]).await.unwrap(), 1 + COUNT);
+        let (frozen, damaged) = (freeze(cluster), kept.remove(3));
+        cluster.bays(head)[0].lag.set(SUSPICION * 2);
+        let (mut producer, mut receipts) = (writer.producer(&[stream(1)]), Vec::new());
+        for _ in 0..COUNT {
+            receipts.push(producer.send(0).await);
+        }
+        sleep(MOMENT).await;
+        receipts.push(producer.send(0).await);
+        assert!(cluster.damage_proposed(last, damaged, Damage::Body));
+        cluster.set_paused(writer.machine, true);
+        lose_what_was_taken(cluster, head, &[]).await;
+        cluster.start(&[head]).await;
+        sleep(MOMENT).await;
+        drop(frozen);
+        assert_eq!(whole_log(cluster).await, kept);
+        cluster.set_paused(writer.machine, false);
+
+        let mut outcomes = join_all(receipts).await;
+        assert_eq!(outcomes.pop(), Some(Err(Error::Abandoned)));
+        assert!(matches!(outcomes.remove(2), Err(Error::Corrupt(_))));
+        assert_eq!(outcomes, Vec::from_iter(kept[1..].iter().copied().map(Ok)));
+        assert_eq!(whole_log(cluster).await, kept);
+    });
 }
 
 /// Both ends of a chain lack a part below the base, as they would one that can only become junk.
