@@ -1,10 +1,11 @@
-//! What a real node asks of the heap. It is alone in its process, so that the count is its own.
+//! What a real node asks of the heap. Each test has the process to itself, so that the count is its own.
 
 use std::alloc::System;
 use std::io::{Read, Write as _};
 use std::net::TcpStream;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use bytes::BytesMut;
@@ -54,20 +55,22 @@ fn allocations(socket: &mut TcpStream, unit: UnitId, ops: impl Iterator<Item = U
     region.change().allocations + region.change().reallocations
 }
 
-#[test]
-fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
+/// Runs a test beside a node that may cache this many bytes of indexes, and gives what it gives.
+fn beside_a_node<T>(index_cache: usize, test: impl FnOnce(&mut TcpStream, UnitId) -> T) -> T {
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let paths = [folder.path().join("drive")];
     let options = FormatOptions {
         cluster: CLUSTER,
-        size: Some(128 << 20),
+        size: Some(192 << 20),
         shards: 1,
         force: false,
         allow_volatile: false,
     };
     let unit = format(&paths[0], &options).unwrap().id;
     let node =
-        StorageNode::open(ServerIdentity::new(CLUSTER), &paths, 1, 16 << 20, Default::default())
+        StorageNode::open(ServerIdentity::new(CLUSTER), &paths, 1, index_cache, Default::default())
             .unwrap();
     let threads = Threads { count: NonZeroUsize::MIN, cpus: Vec::new() };
     let reactor = Reactor::bind("127.0.0.1:0", threads).unwrap();
@@ -81,18 +84,22 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
     let layout = Layout::of_one(CLUSTER, unit, address.into());
     allocations(socket, unit, [UnitOp::Install(Arc::new(layout))].into_iter());
 
-    let offsets = (0..ENTRIES).map(Offset);
-    let entry = |offset: Offset, len| {
-        let streams = [StreamId::named((offset.0 % STREAMS).to_string())];
-        let streams = &streams[..offset.0 as usize % 2];
-        Entry::data(offset, EPOCH, Timestamp(1), streams, vec![1; len].into())
-    };
-    let write = |offset| UnitOp::write(offset, WriteMode::Propose, &entry(offset, 500));
-    let writes = allocations(socket, unit, offsets.clone().map(write));
-    let reads = offsets.map(|offset| UnitOp::Read { offset, wait: Wait::NONE });
-    let reads = allocations(socket, unit, reads);
+    let result = test(socket, unit);
+    stopper.stop();
+    serving.join().unwrap().unwrap();
+    result
+}
 
-    let firsts = (ENTRIES..2 * ENTRIES).step_by(PART).map(Offset);
+/// Every other one is on a stream.
+fn entry(offset: Offset, len: usize) -> Entry {
+    let streams = [StreamId::named((offset.0 % STREAMS).to_string())];
+    let streams = &streams[..offset.0 as usize % 2];
+    Entry::data(offset, EPOCH, Timestamp(1), streams, vec![1; len].into())
+}
+
+/// Writes some offsets in parts, and scans those. Gives the allocations of each.
+fn write_and_scan(socket: &mut TcpStream, unit: UnitId, offsets: Range<u64>) -> [usize; 2] {
+    let firsts = offsets.step_by(PART).map(Offset);
     let write = |first: Offset| {
         let mut batch = BatchBuilder::default();
         (0..PART).map(|nth| first.plus(nth)).for_each(|at| batch.push_entry(at, &entry(at, 100)));
@@ -100,9 +107,36 @@ fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
     };
     let parts = allocations(socket, unit, firsts.clone().map(write));
     let scans = firsts.map(|first| UnitOp::Scan(Scan::new(first..first.plus(PART), 1 << 20)));
-    let scans = allocations(socket, unit, scans);
-    stopper.stop();
-    serving.join().unwrap().unwrap();
+    [parts, allocations(socket, unit, scans)]
+}
+
+#[test]
+fn its_memory_does_not_grow_with_what_it_stores() {
+    const ROUNDS: usize = 24;
+    let held = beside_a_node(1 << 20, |socket, unit| {
+        Vec::from_iter((0..ROUNDS as u64).map(|round| {
+            write_and_scan(socket, unit, round * ENTRIES..(round + 1) * ENTRIES);
+            let stats = HEAP.stats();
+            stats.bytes_allocated - stats.bytes_deallocated
+        }))
+    });
+    // An open segment's index comes and goes, so each third counts by its least.
+    let [_, middle, last] =
+        [0, 1, 2].map(|it| *held.chunks(ROUNDS / 3).nth(it).unwrap().iter().min().unwrap());
+    let entries = ENTRIES as usize * ROUNDS / 3;
+    assert!(last < middle + 4 * entries, "an index has over 20 bytes an entry: {held:?}");
+}
+
+#[test]
+fn writes_and_reads_allocate_for_batches_and_segments_and_not_for_entries() {
+    let (writes, reads, [parts, scans]) = beside_a_node(16 << 20, |socket, unit| {
+        let offsets = (0..ENTRIES).map(Offset);
+        let write = |offset| UnitOp::write(offset, WriteMode::Propose, &entry(offset, 500));
+        let writes = allocations(socket, unit, offsets.clone().map(write));
+        let reads = offsets.map(|offset| UnitOp::Read { offset, wait: Wait::NONE });
+        let reads = allocations(socket, unit, reads);
+        (writes, reads, write_and_scan(socket, unit, ENTRIES..2 * ENTRIES))
+    });
     println!("{writes} allocations for {ENTRIES} writes, and {reads} for as many reads");
     println!("{parts} for as many in parts of {PART}, and {scans} for scans of those");
     let entries = ENTRIES as usize;

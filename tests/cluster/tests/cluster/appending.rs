@@ -1,5 +1,7 @@
 //! Appending many entries, in order or on a condition, and settling an unknown outcome.
 
+use std::cell::Cell;
+use std::pin::pin;
 use std::thread;
 use std::time::Duration;
 
@@ -173,7 +175,7 @@ async fn callers_that_outrun_a_paused_log_wait_and_lose_nothing() {
     const ROOM: usize = (16 << 20) / ENTRY;
     let shape = ClusterShape { drive_size: 128 * MIB, ..patient().shape };
     let (cluster, client) = start(ClusterOptions { shape, ..patient() }).await;
-    let [ordered, loose] = ["ordered", "loose"].map(StreamId::named);
+    let [ordered, many, loose] = ["ordered", "many", "loose"].map(StreamId::named);
     let payload = |number: usize| noise(number as u64, ENTRY);
     cluster.pause_all().unwrap();
 
@@ -188,10 +190,20 @@ async fn callers_that_outrun_a_paused_log_wait_and_lose_nothing() {
         assert!(receipts.len() < ROOM + ROOM / 4, "the producer has no bound");
     }
     assert!(receipts.len() > ROOM / 2, "it had room for only {} entries", receipts.len());
-    let mut appends = tokio::spawn(join_all((0..ROOM + ROOM / 2).map(append)));
+    let taken = Cell::new(0);
+    let payloads = (0..ROOM + ROOM / 2).map(payload).inspect(|_| taken.update(|it| it + 1));
+    let streams = [many];
+    let mut all_at_once = pin!(client.append_many(&streams, payloads));
+    assert!(timeout(brief, &mut all_at_once).await.is_err());
+    assert!((ROOM / 2..=ROOM + 1).contains(&taken.get()), "it took {} entries", taken.get());
+    let mut appends = tokio::spawn(join_all((0..ROOM / 2).map(append)));
     assert!(timeout(brief, &mut appends).await.is_err());
 
     cluster.resume_all().unwrap();
+    let offsets = all_at_once.await.into_iter().map(Result::unwrap);
+    let mut appended = Vec::from_iter(offsets.zip((0..).map(payload)));
+    appended.sort();
+    assert_stream(&client, many, &appended).await;
     // The send that was dropped queued nothing.
     receipts.push(producer.send(payload(receipts.len())).await.unwrap());
     let offsets = try_join_all(receipts).await.unwrap();

@@ -1,10 +1,12 @@
 //! Starting on what the first release left, and restarting a cluster server by server.
 
 use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
 
 use milonga_client::{Client, StreamId};
 use milonga_objects::{Config, Error, LogMap, Map, Runtime};
 use milonga_protocol::wire::{Address, FORMAT};
+use tokio::time::sleep;
 
 use crate::stored::{self, Outcome};
 use crate::support::{Cli, LIMIT, Site, bounded, connect, one_thread, read_all, run, start};
@@ -50,6 +52,33 @@ async fn a_cluster_of_format_1_comes_up_whole_and_is_backed_up_and_rebuilt() -> 
         site.kill(&node);
     }
     site.cli.run("scrub").await.ok();
+    assert_whole(&connect(&site.endpoint()).await).await
+}
+
+/// Each kill comes later than the last, until two have followed the first layout of this format.
+#[tokio::test]
+async fn a_cluster_of_format_1_comes_up_whole_though_it_is_killed_all_through_its_upgrade()
+-> Outcome {
+    let (mut site, nodes) = stored::unpack_stored(1).await;
+    let servers = [&nodes[..], &[site.sequencer()]].concat();
+    let (mut life, mut kills_left) = (Duration::ZERO, 2);
+    while kills_left > 0 {
+        assert!(life < LIMIT, "no layout was stored");
+        for server in &servers {
+            site.start(server).await;
+        }
+        sleep(life).await;
+        servers.iter().for_each(|server| site.kill(server));
+        life = life * 2 + Duration::from_millis(1);
+        kills_left -= u8::from(site.path("layouts/0/6.json").exists());
+    }
+    for server in &servers {
+        site.start(server).await;
+    }
+    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
+    site.cli.run("map delete played-map stray").await.ok();
+    site.cli.feed("log append --lines --stream later", "200\n").await.ok();
+    assert_eq!(site.cli.run("scrub --json").await.json()["repaired"], 0);
     assert_whole(&connect(&site.endpoint()).await).await
 }
 

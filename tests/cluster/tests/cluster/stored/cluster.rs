@@ -23,6 +23,16 @@ const LATER: usize = 600;
 
 /// Starts today's servers on a copy of what the cluster of a format left. Gives its nodes too.
 pub(crate) async fn start_stored(format: u16) -> (Site, [Address; 2]) {
+    let (mut site, nodes) = unpack_stored(format).await;
+    for server in site.file.servers() {
+        site.start(&server).await;
+    }
+    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
+    (site, nodes)
+}
+
+/// That copy, with no server running.
+pub(crate) async fn unpack_stored(format: u16) -> (Site, [Address; 2]) {
     let (mut site, folder) = (Site::empty(), path(&format!("format-{format}-cluster")));
     copy(&folder.join("."), &site.path("")).await;
     let nodes = DRIVES.map(|(name, size, _)| {
@@ -30,10 +40,6 @@ pub(crate) async fn start_stored(format: u16) -> (Site, [Address; 2]) {
         site.list_node(&[name])
     });
     site.list_sequencer();
-    for server in site.file.servers() {
-        site.start(&server).await;
-    }
-    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
     (site, nodes)
 }
 
