@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use crate::ids::{ObjectId, Position};
 use crate::playback::{ObjectSnapshot, Playback, PlaybackState};
+pub use crate::remote::fuzzing::read_remotely;
 use crate::view::TypedView;
 use crate::{Object, Offset, record};
 

@@ -3,6 +3,8 @@
 //! Only reads travel this way. Verdicts go through the log, so no outcome depends on a host.
 
 mod connection;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod protocol;
 mod read;
 mod server;

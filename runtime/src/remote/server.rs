@@ -264,7 +264,7 @@ async fn answer(offers: &Offers, request: RemoteRead) -> Result<RemoteSlice, Str
 }
 
 /// Bytes that read back as this slice, or none if they are too many.
-fn pack(slice: &dyn DynView) -> Result<Option<Bytes>, Error> {
+pub(super) fn pack(slice: &dyn DynView) -> Result<Option<Bytes>, Error> {
     let attempt = |encoding| {
         let bytes = ChunkWriter::bounded(MAX_REMOTE_READ, |output| slice.save(encoding, output))?;
         let bytes = bytes.map(Bytes::from);

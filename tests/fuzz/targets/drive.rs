@@ -1,7 +1,9 @@
-//! A drive that a crash left, with some of its bytes changed: inspected, recovered and served.
+//! A drive that a crash left, in this format or the first, with some of its bytes changed: inspected,
+//! recovered and served.
 
 #![no_main]
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -10,37 +12,51 @@ use milonga_protocol::wire::*;
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
 use milonga_sim::{Rig, RigConfig, SimDrive};
 
+// These are as on the stored drive of format 1.
 const CONFIG: RigConfig =
-    RigConfig { cluster: ClusterId::from_bytes([1; 16]), cores: 1, index_cache_bytes: 1 << 20 };
-const UNIT: UnitId = UnitId::from_bytes([2; 16]);
-const STREAM: StreamId = StreamId::from_bytes([3; 16]);
+    RigConfig { cluster: ClusterId::from_bytes([0xc1; 16]), cores: 1, index_cache_bytes: 1 << 20 };
+const UNIT: UnitId = UnitId::from_bytes([0; 16]);
+const STREAM: StreamId = StreamId::from_bytes(2_u128.to_be_bytes());
+
 const EPOCH: Epoch = Epoch(1);
 const PARTS: u64 = 20;
 /// Entries in each.
 const PART: u16 = 4;
 const END: Offset = Offset(PARTS * PART as u64);
-/// Its payloads are zeros, so the bytes that are not, and their neighbours, are the structure.
-static BASE: LazyLock<(SimDrive, Vec<u64>)> = LazyLock::new(|| {
-    let drive = crashed();
-    let mut structure = Vec::new();
-    for block in drive.written_blocks() {
-        let end = drive
-            .peek(block)
-            .iter()
-            .rposition(|byte| *byte != 0)
-            .map_or(0, |last| BLOCK.min(last + 8));
-        structure.extend(block..block + end as u64);
-    }
-    (drive, structure)
-});
 
-fn ask(rig: &mut Rig, op: UnitOp) {
-    rig.send(&Request::Unit { unit: UNIT, epoch: EPOCH, op });
+static BASES: LazyLock<[Base; 2]> = LazyLock::new(|| [crashed(), of_format_1()].map(Base::new));
+
+/// A drive whose bytes are to be changed.
+struct Base {
+    drive: SimDrive,
+    epoch: Epoch,
+    /// The positions of the bytes that are not of payloads, and of their neighbours.
+    structure: Vec<u64>,
+}
+
+impl Base {
+    fn new(drive: SimDrive) -> Self {
+        assert!(!inspect(&drive).unwrap().is_damaged());
+        let is_structure = |byte: &u8| !b"\0<>0123456789".contains(byte);
+        let mut structure = Vec::new();
+        for block in drive.written_blocks() {
+            let last = drive.peek(block).iter().rposition(is_structure);
+            structure.extend(block..block + last.map_or(0, |last| BLOCK.min(last + 8)) as u64);
+        }
+        let mut rig = Rig::start(&[drive.deep_copy(0)], CONFIG, 0).unwrap();
+        let reply = rig.call(&Request::Layout { after: Epoch(0), wait: Wait::NONE });
+        let Reply::Layout(Some(layout)) = reply else { panic!("{reply:?}") };
+        Self { drive, epoch: layout.epoch, structure }
+    }
+}
+
+fn ask_in(epoch: Epoch, rig: &mut Rig, op: UnitOp) {
+    rig.send(&Request::Unit { unit: UNIT, epoch, op });
     rig.settle();
 }
 
 /// The write of one part: junk, large entries on no stream, or small ones of which most are on one.
-fn write(part: u64) -> UnitOp {
+fn write(epoch: Epoch, part: u64) -> UnitOp {
     let (first, time) = (Offset(part * u64::from(PART)), Timestamp(part));
     let offsets = first..first.plus(PART.into());
     if part.is_multiple_of(4) {
@@ -53,7 +69,7 @@ fn write(part: u64) -> UnitOp {
             _ if offset.next() == offsets.end => (&[][..], 0),
             _ => (&[STREAM][..], 9),
         };
-        let entry = Entry::data(offset, EPOCH, time, streams, vec![0; len].into());
+        let entry = Entry::data(offset, epoch, time, streams, vec![0; len].into());
         let header =
             PartHeader { stamp: entry.stamp, form: entry.form, whole: Some((first, PART)) };
         let rows = [row(len as u32, entry.checksum)];
@@ -70,8 +86,9 @@ fn crashed() -> SimDrive {
         .unwrap();
     let layout = Layout::of_one(CONFIG.cluster, UNIT, "a:1".parse().unwrap());
     let rig = &mut Rig::start(std::slice::from_ref(&drive), CONFIG, 0).unwrap();
+    let ask = |rig: &mut Rig, op| ask_in(EPOCH, rig, op);
     ask(rig, UnitOp::Install(Arc::new(layout)));
-    (0..PARTS).for_each(|part| ask(rig, write(part)));
+    (0..PARTS).for_each(|part| ask(rig, write(EPOCH, part)));
     ask(rig, UnitOp::Trim { stream: Some(STREAM), below: Offset(10) });
     ask(rig, UnitOp::MarksMissed(Offset(12)));
     assert!(rig.take_replies().values().all(|reply| !matches!(reply, Reply::Refused(_))));
@@ -79,8 +96,30 @@ fn crashed() -> SimDrive {
     drive
 }
 
-libfuzzer_sys::fuzz_target!(|changes: Vec<(u16, &[u8])>| {
-    let (drive, structure) = (BASE.0.deep_copy(0), &BASE.1);
+/// The stored one, with a zero for each checksum that inspecting and recovering it looks at.
+fn of_format_1() -> SimDrive {
+    let load = |image: &[u8]| {
+        let drive = SimDrive::new(image.len() as u64, 0);
+        drive.write(0, &Buffer::copy_of(image)).and(drive.flush()).unwrap();
+        drive
+    };
+    let mut image = include_bytes!("../../../node/tests/stored/format-1.drive").to_vec();
+    let checksums = crc32fast::record(|| {
+        inspect(&load(&image)).unwrap();
+        Rig::start(&[load(&image)], CONFIG, 0).unwrap().settle();
+    });
+    let checksums = BTreeSet::from_iter(checksums.into_iter().map(u32::to_le_bytes));
+    for at in 0..image.len() - 3 {
+        if checksums.contains(&image[at..at + 4]) {
+            image[at..at + 4].fill(0);
+        }
+    }
+    load(&image)
+}
+
+libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, &[u8])>)| {
+    let (Base { drive, epoch, structure }, changes) = (&BASES[usize::from(input.0)], input.1);
+    let (drive, ask) = (drive.deep_copy(0), |rig: &mut Rig, op| ask_in(*epoch, rig, op));
     for (place, bytes) in changes {
         let position = structure[usize::from(place) % structure.len()];
         let within = position as usize % BLOCK;
@@ -102,8 +141,8 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u16, &[u8])>| {
     ask(rig, UnitOp::Usage(StreamRange::new(..)));
     ask(rig, UnitOp::Names(StreamRange::new(..)));
     ask(rig, UnitOp::Measure { stream: STREAM, range: Offset(0)..END });
-    ask(rig, write(PARTS + 1));
-    let repair = Entry::data(Offset(5), EPOCH, Timestamp(1), &[], vec![0; BLOCK / 4].into());
+    ask(rig, write(*epoch, PARTS + 1));
+    let repair = Entry::data(Offset(5), *epoch, Timestamp(1), &[], vec![0; BLOCK / 4].into());
     ask(rig, UnitOp::write(Offset(5), WriteMode::Repair, &repair));
     ask(rig, UnitOp::Trim { stream: Some(STREAM), below: END });
     ask(rig, UnitOp::Usage(StreamRange::new(..)));
