@@ -80,7 +80,7 @@ pub(super) async fn load<T: Send + 'static>(
         }
         return read(&mut Bytes::from(whole).into()).map(Some);
     }
-    let (fetched, chunks) = mpsc::channel(READS_IN_FLIGHT);
+    let (fetched, chunks) = mpsc::channel(pace.map_or(READS_IN_FLIGHT, |_| IN_FLIGHT));
     let decoder = spawn_blocking(move || read(&mut chunks.into()));
     if feed(client, offsets.to_vec(), pace, fetched).await? {
         finish(decoder).await.map(Some)
@@ -89,7 +89,8 @@ pub(super) async fn load<T: Send + 'static>(
     }
 }
 
-/// Sends the chunks for as long as they are taken. Says false if one has been trimmed.
+/// Sends the chunks for as long as they are taken, and reads as many ahead as the channel holds. Says
+/// false if one has been trimmed.
 fn feed<'a>(
     client: &'a Client,
     offsets: Vec<Offset>,
@@ -98,7 +99,7 @@ fn feed<'a>(
 ) -> BoxFuture<'a, Result<bool, Error>> {
     async move {
         let fetches = stream::iter(offsets).map(|offset| fetch::entry(client, offset, WHAT));
-        let mut chunks = fetches.buffered(pace.map_or(READS_IN_FLIGHT, |_| IN_FLIGHT));
+        let mut chunks = fetches.buffered(fetched.max_capacity());
         while let Some(chunk) = chunks.try_next().await? {
             let Some(chunk) = chunk else { return Ok(false) };
             OptionFuture::from(pace.map(|pace| pace.after(chunk.len()))).await;
