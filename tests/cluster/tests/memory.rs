@@ -13,7 +13,7 @@ use tokio::time::sleep;
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const KEYS: usize = 300_000;
+const KEYS: usize = 150_000;
 const KEY: usize = 16;
 const VALUE: usize = 100;
 
@@ -50,19 +50,24 @@ async fn a_map_takes_little_more_than_its_data_and_a_checkpoint_holds_no_copy_of
     let config = Config::default().checkpoint_after(u64::MAX);
     let runtime = Runtime::new(cluster.endpoint().client().await?, config);
     let map: Map<String, String> = runtime.open("map").await?;
-    let (empty, mut keys, value) = (held(), fastrand::Rng::with_seed(1), "v".repeat(VALUE));
-
-    for _ in 0..KEYS / 1000 {
-        let mut tx = runtime.begin();
-        for _ in 0..1000 {
-            map.put_in(&mut tx, &format!("{:0KEY$x}", keys.u64(..)), &value)?;
+    let (mut keys, value) = (fastrand::Rng::with_seed(1), "v".repeat(VALUE));
+    let mut add_keys = async || {
+        for _ in 0..KEYS / 1000 {
+            let mut tx = runtime.begin();
+            for _ in 0..1000 {
+                map.put_in(&mut tx, &format!("{:0KEY$x}", keys.u64(..)), &value)?;
+            }
+            tx.commit().await?;
         }
-        tx.commit().await?;
-    }
-    let (full, peak) = (held(), peak_during(map.handle().checkpoint()).await?);
-    let each = (full - empty) / KEYS;
+        Ok::<_, Box<dyn Error>>(held())
+    };
+
+    // The first half also pays for what does not grow, such as buffers.
+    let (half, full) = (add_keys().await?, add_keys().await?);
+    let peak = peak_during(map.handle().checkpoint()).await?;
+    let each = (full - half) / KEYS;
     println!("{each} bytes a key, and {} KiB more during a checkpoint", (peak - full) >> 10);
-    assert!(each < 2 * (KEY + VALUE));
+    assert!(each < 2 * (KEY + VALUE), "that is with its version, which no checkpoint has dropped");
     assert!(peak - full < 8 * MIB as usize, "the checkpoint has over 30 MiB");
     Ok(())
 }
