@@ -182,6 +182,16 @@ impl History {
         self.parts.iter_mut().for_each(|part| part.may_be_damaged = true);
     }
 
+    /// Whether this entry of a producer was refused because damage divided its part. That is the one
+    /// gap that a producer may have.
+    pub(super) fn is_lost_to_damage(&self, entry: EntryId) -> bool {
+        let has_it = |part: &Part| part.entries.iter().any(|(_, other)| *other == entry);
+        let op = &self.ops[entry];
+        matches!(op.call, Call::Append { order: Order::Follows(_), .. })
+            && matches!(op.result, Some(Err(Error::Corrupt(_))))
+            && self.parts.iter().any(|part| part.may_be_damaged && has_it(part))
+    }
+
     /// The append that ended as unknown with this id.
     pub(super) fn entry_with(&self, id: AppendId) -> Option<EntryId> {
         self.ops.iter().position(|op| op.unknown_id() == Some(id))

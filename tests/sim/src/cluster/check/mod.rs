@@ -101,20 +101,23 @@ fn bases_never_fall(layouts: &[Arc<Layout>]) -> Verdict {
     Ok(())
 }
 
-/// No run damages the last good copy of anything, or goes past a limit.
+/// No run damages the last good copy of an acknowledged entry, or goes past a limit.
 fn errors_are_honest(history: &History) -> Verdict {
-    for op in &history.ops {
+    for (index, op) in history.ops.iter().enumerate() {
         let is_conditional = matches!(op.call, Call::Append { order: Order::Expects(..), .. });
         let is_excused = match &op.result {
             None | Some(Ok(_)) => true,
             Some(Err(Error::Trimmed { .. })) => is_conditional || matches!(op.call, Call::Next(_)),
             Some(Err(Error::ConditionFailed { .. })) => is_conditional,
-            Some(Err(Error::Abandoned)) => match op.call {
-                Call::Append { order: Order::Follows(before), .. } => {
-                    history.ops[before].acknowledged().is_none()
-                }
-                _ => false,
-            },
+            Some(Err(Error::Corrupt(_))) => history.is_lost_to_damage(index),
+            Some(Err(Error::Abandoned)) => {
+                let before = |entry: &usize| match history.ops[*entry].call {
+                    Call::Append { order: Order::Follows(before), .. } => Some(before),
+                    _ => None,
+                };
+                let mut earlier = std::iter::successors(before(&index), before);
+                earlier.any(|entry| history.ops[entry].acknowledged().is_none())
+            }
             Some(Err(Error::OutcomeUnknown { id, offset, .. })) => {
                 !matches!(op.call, Call::Append { .. })
                     || id.is_some_and(|id| id.offset() == *offset)

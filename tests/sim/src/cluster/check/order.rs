@@ -16,8 +16,7 @@ pub(super) fn producers_keep_it(history: &History, contents: &Contents) -> Verdi
         let op = &history.ops[*entry];
         let Call::Append { order: Order::Follows(before), .. } = op.call else { continue };
         let earlier = &history.ops[before];
-        // Damage to its only copy leaves the one gap that a producer may have.
-        if matches!(earlier.result, Some(Err(Error::Corrupt(_)))) && !places.contains_key(&before) {
+        if history.is_lost_to_damage(before) && !places.contains_key(&before) {
             continue;
         }
         // An entry that nobody saw may be at an offset that was trimmed before anyone looked.
