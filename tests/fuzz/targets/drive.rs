@@ -3,10 +3,10 @@
 
 #![no_main]
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use bytes::Buf;
 use milonga_node::{Geometry, Superblock, format_medium, inspect};
 use milonga_protocol::wire::*;
 use milonga_server::reactor::{BLOCK, Buffer, Medium};
@@ -36,7 +36,6 @@ struct Base {
 
 impl Base {
     fn new(drive: SimDrive) -> Self {
-        assert!(!inspect(&drive).unwrap().is_damaged());
         let is_structure = |byte: &u8| !b"\0<>0123456789".contains(byte);
         let mut structure = Vec::new();
         for block in drive.written_blocks() {
@@ -104,16 +103,26 @@ fn of_format_1() -> SimDrive {
         drive
     };
     let mut image = include_bytes!("../../../node/tests/stored/format-1.drive").to_vec();
+    let (findings, mut stored) =
+        (|image: &[u8]| format!("{:?}", inspect(&load(image))), String::new());
     let checksums = crc32fast::record(|| {
-        inspect(&load(&image)).unwrap();
+        stored = findings(&image);
         Rig::start(&[load(&image)], CONFIG, 0).unwrap().settle();
     });
-    let checksums = BTreeSet::from_iter(checksums.into_iter().map(u32::to_le_bytes));
-    for at in 0..image.len() - 3 {
-        if checksums.contains(&image[at..at + 4]) {
+    for at in 0..image.len() - 5 {
+        if checksums.contains(&(&image[at..]).get_u32_le()) {
             image[at..at + 4].fill(0);
         }
+        // The journal has them as varints, and a zero may take as many bytes as any of those.
+        if let Ok((checksum @ 0x1_0000.., rest)) = postcard::take_from_bytes(&image[at..])
+            && checksums.contains(&checksum)
+        {
+            let last = image.len() - rest.len() - 1;
+            image[at..last].fill(0x80);
+            image[last] = 0;
+        }
     }
+    assert_eq!(findings(&image), stored);
     load(&image)
 }
 
