@@ -1,7 +1,6 @@
 //! What the catalog knows of one stream.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::ops::Range;
 
 use milonga_protocol::wire::Offset;
@@ -70,31 +69,32 @@ impl StreamInfo {
     /// Notes that the latest segment of its kind holds the stream.
     pub(super) fn add(&mut self, segment: SegmentId, living: &Living) {
         let runs = &mut self.segments[usize::from(segment.is_moved())];
-        extend(runs, segment..segment.next(), living);
+        match runs.last_mut() {
+            Some(last) if reaches(last, segment, living) => last.end = segment.next(),
+            _ => runs.push(segment..segment.next()),
+        }
         self.vacant_at = None;
     }
 
     /// Forgets freed segments. With `coarse`, what is left of each kind becomes one run.
     pub(super) fn tidy(&mut self, living: &Living, coarse: bool) {
         for runs in &mut self.segments {
-            for run in mem::take(runs).into_iter().filter(|run| has_living(run, living)) {
-                match runs.last_mut() {
-                    Some(last) if coarse => last.end = run.end,
-                    _ => extend(runs, run, living),
+            runs.retain(|run| has_living(run, living));
+            runs.dedup_by(|run, last| {
+                let joins = coarse || reaches(last, run.start, living);
+                if joins {
+                    last.end = run.end;
                 }
-            }
+                joins
+            });
+            runs.shrink_to(4 * runs.len());
         }
     }
 }
 
-/// Adds later segments, to the last run if no living segment is between.
-fn extend(runs: &mut Runs, run: Range<SegmentId>, living: &Living) {
-    match runs.last_mut() {
-        Some(last) if last.end == run.start || !has_living(&(last.end..run.start), living) => {
-            last.end = run.end
-        }
-        _ => runs.push(run),
-    }
+/// Whether no living segment is between a run and a later one.
+fn reaches(run: &Range<SegmentId>, later: SegmentId, living: &Living) -> bool {
+    run.end == later || !has_living(&(run.end..later), living)
 }
 
 fn has_living(run: &Range<SegmentId>, living: &Living) -> bool {
