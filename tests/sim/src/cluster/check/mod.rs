@@ -116,7 +116,8 @@ fn errors_are_honest(history: &History) -> Verdict {
                     _ => None,
                 };
                 let mut earlier = std::iter::successors(before(&index), before);
-                earlier.any(|entry| history.ops[entry].acknowledged().is_none())
+                before(&index).is_some_and(|entry| history.ops[entry].acknowledged().is_none())
+                    || earlier.any(|entry| history.is_lost_to_damage(entry))
             }
             Some(Err(Error::OutcomeUnknown { id, offset, .. })) => {
                 !matches!(op.call, Call::Append { .. })
