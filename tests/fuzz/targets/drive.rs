@@ -97,17 +97,12 @@ fn crashed() -> SimDrive {
 
 /// The stored one, with a zero for each checksum that inspecting and recovering it looks at.
 fn of_format_1() -> SimDrive {
-    let load = |image: &[u8]| {
-        let drive = SimDrive::new(image.len() as u64, 0);
-        drive.write(0, &Buffer::copy_of(image)).and(drive.flush()).unwrap();
-        drive
-    };
     let mut image = include_bytes!("../../../node/tests/stored/format-1.drive").to_vec();
     let (findings, mut stored) =
-        (|image: &[u8]| format!("{:?}", inspect(&load(image))), String::new());
+        (|image: &[u8]| format!("{:?}", inspect(&SimDrive::of_image(image))), String::new());
     let checksums = crc32fast::record(|| {
         stored = findings(&image);
-        Rig::start(&[load(&image)], CONFIG, 0).unwrap().settle();
+        Rig::start(&[SimDrive::of_image(&image)], CONFIG, 0).unwrap().settle();
     });
     for at in 0..image.len() - 5 {
         if checksums.contains(&(&image[at..]).get_u32_le()) {
@@ -123,7 +118,7 @@ fn of_format_1() -> SimDrive {
         }
     }
     assert_eq!(findings(&image), stored);
-    load(&image)
+    SimDrive::of_image(&image)
 }
 
 libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, &[u8])>)| {

@@ -125,6 +125,13 @@ impl SimDrive {
         })))
     }
 
+    /// A drive that durably holds these bytes, and is of their size.
+    pub fn of_image(image: &[u8]) -> Self {
+        let drive = Self::new(image.len() as u64, 0);
+        drive.write(0, &Buffer::copy_of(image)).and(drive.flush()).expect("it has no faults yet");
+        drive
+    }
+
     /// Another drive in the very same state, writes in flight included, with luck of its own.
     pub fn deep_copy(&self, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State { rng: Rng::with_seed(seed), ..self.state().clone() })))

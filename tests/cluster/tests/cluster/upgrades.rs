@@ -72,10 +72,7 @@ async fn a_cluster_of_format_1_comes_up_whole_though_it_is_killed_all_through_it
         life = life * 2 + Duration::from_millis(1);
         kills_left -= u8::from(site.path("layouts/0/6.json").exists());
     }
-    for server in &servers {
-        site.start(server).await;
-    }
-    site.cli.until(|status| status.healthy && status.format == FORMAT).await;
+    stored::bring_up(&mut site).await;
     site.cli.run("map delete played-map stray").await.ok();
     site.cli.feed("log append --lines --stream later", "200\n").await.ok();
     assert_eq!(site.cli.run("scrub --json").await.json()["repaired"], 0);

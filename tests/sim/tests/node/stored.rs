@@ -162,8 +162,7 @@ impl Stored {
     fn of_format_1() -> Self {
         let (todays, image) =
             (Self::made_for(1), fs::read(format!("{STORED}/format-1.drive")).unwrap());
-        let drive = SimDrive::new(image.len() as u64, 0);
-        drive.write(0, &Buffer::copy_of(&image)).and(drive.flush()).unwrap();
+        let drive = SimDrive::of_image(&image);
         Self { drive, kept: todays.kept.iter().map(in_format_1).collect(), ..todays }
     }
 

@@ -24,11 +24,16 @@ const LATER: usize = 600;
 /// Starts today's servers on a copy of what the cluster of a format left. Gives its nodes too.
 pub(crate) async fn start_stored(format: u16) -> (Site, [Address; 2]) {
     let (mut site, nodes) = unpack_stored(format).await;
+    bring_up(&mut site).await;
+    (site, nodes)
+}
+
+/// Starts every server, and waits until the cluster is healthy in today's format.
+pub(crate) async fn bring_up(site: &mut Site) {
     for server in site.file.servers() {
         site.start(&server).await;
     }
     site.cli.until(|status| status.healthy && status.format == FORMAT).await;
-    (site, nodes)
 }
 
 /// That copy, with no server running.

@@ -18,7 +18,7 @@ use milonga_objects::{
 };
 use milonga_protocol::wire::FORMAT;
 
-pub(crate) use self::cluster::{start_stored, unpack_stored};
+pub(crate) use self::cluster::{bring_up, start_stored, unpack_stored};
 use crate::support::{Cli, bounded, one_thread, read_all, run, start};
 
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
