@@ -16,7 +16,8 @@ use crate::tls::{Admission, Credentials, Role};
 /// rustls reads 4 KiB at a time, which would be a system call for each entry.
 const READ_BYTES: usize = 128 << 10;
 /// The most that is encrypted ahead of the socket, and so the most that one system call sends.
-const WRITE_BYTES: usize = 512 << 10;
+/// rustls allocates each record, and glibc would give 128 KiB of them back to the kernel each time.
+const WRITE_BYTES: usize = 96 << 10;
 
 type Dialled<S> = Admitted<client::TlsStream<BufReader<S>>>;
 
