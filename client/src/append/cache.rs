@@ -10,6 +10,9 @@ use tokio::sync::SetOnce;
 
 /// The oldest parts are dropped past this many bytes.
 const CAPACITY: usize = 8 << 20;
+/// Those that have been read go past this many, so that new ones are made in memory that the
+/// processor still has in its cache.
+const CAPACITY_ONCE_READ: usize = 512 << 10;
 /// What a part costs besides its batch.
 const OVERHEAD: usize = 256;
 
@@ -21,9 +24,36 @@ pub(crate) struct AppendCache(Mutex<Recent>);
 
 #[derive(Debug, Default)]
 struct Recent {
-    /// By their first offset, each with its end and its cost.
-    parts: BTreeMap<Offset, (Landing, Offset, usize)>,
+    /// By their first offset.
+    parts: BTreeMap<Offset, CachedPart>,
     bytes: usize,
+}
+
+#[derive(Debug)]
+struct CachedPart {
+    landing: Landing,
+    end: Offset,
+    cost: usize,
+    /// How many of its streams have yet to be read.
+    unread: usize,
+}
+
+impl Recent {
+    fn shrink(&mut self) {
+        while let Some(oldest) = self.parts.first_entry()
+            && self.bytes > if oldest.get().unread == 0 { CAPACITY_ONCE_READ } else { CAPACITY }
+        {
+            self.bytes -= oldest.remove().cost;
+        }
+    }
+
+    /// The part that has the offset before `end`, with its first offset.
+    fn read(&mut self, end: Offset) -> Option<(Offset, Landing)> {
+        let (first, part) =
+            self.parts.range_mut(..end).next_back().filter(|(_, it)| it.end >= end)?;
+        part.unread = part.unread.saturating_sub(1);
+        Some((*first, part.landing.clone()))
+    }
 }
 
 /// A write in flight. Dropping it sends those who wait for it to the units.
@@ -50,19 +80,17 @@ impl AppendCache {
     pub(super) fn expect(
         &self,
         offsets: Range<Offset>,
-        Write { batch, more_body, .. }: &Write,
+        Write { batch, more_body, backpointers, .. }: &Write,
     ) -> Expected {
         let more = more_body.iter().flat_map(|more| more.iter().map(Bytes::len)).sum::<usize>();
         let (landing, cost) =
             (Landing::default(), batch.table.len() + batch.body.len() + more + OVERHEAD);
         let mut recent = self.recent();
-        let replaced = recent.parts.insert(offsets.start, (landing.clone(), offsets.end, cost));
-        recent.bytes = recent.bytes + cost - replaced.map_or(0, |(.., cost)| cost);
-        while recent.bytes > CAPACITY
-            && let Some((_, (.., cost))) = recent.parts.pop_first()
-        {
-            recent.bytes -= cost;
-        }
+        let unread = backpointers.len().max(1);
+        let part = CachedPart { landing: landing.clone(), end: offsets.end, cost, unread };
+        let replaced = recent.parts.insert(offsets.start, part);
+        recent.bytes = recent.bytes + cost - replaced.map_or(0, |replaced| replaced.cost);
+        recent.shrink();
         Expected(landing)
     }
 
@@ -70,7 +98,7 @@ impl AppendCache {
     pub(crate) fn has_landed(&self, offset: Offset) -> bool {
         let recent = self.recent();
         let part = recent.parts.range(..=offset).next_back();
-        part.is_some_and(|(_, (landing, end, _))| {
+        part.is_some_and(|(_, CachedPart { landing, end, .. })| {
             offset < *end && matches!(landing.get(), Some(Some(_)))
         })
     }
@@ -85,13 +113,8 @@ impl AppendCache {
     ) -> Option<Vec<Batch>> {
         let mut batches = Vec::new();
         while !range.is_empty() {
-            let (first, (landing, end, _)) = self
-                .recent()
-                .parts
-                .range(..range.end)
-                .next_back()
-                .map(|(at, it)| (*at, it.clone()))?;
-            let part = if end >= range.end { landing.wait().await.as_ref()? } else { return None };
+            let (first, landing) = self.recent().read(range.end)?;
+            let part = landing.wait().await.as_ref()?;
             let (_, clear_from) = part.backpointers.iter().find(|(id, _)| *id == stream)?;
             (part.batch.stamp() == Some(Stamp::Data(epoch))).then_some(())?;
             range.end = first.min(*clear_from);
