@@ -52,6 +52,10 @@ impl Value {
         encoding::decode(&self.0)
     }
 
+    pub(crate) fn bytes(value: &Option<Self>) -> Option<&[u8]> {
+        value.as_ref().map(Self::as_ref)
+    }
+
     pub(crate) fn decode_some<V: DeserializeOwned>(
         value: Option<impl AsRef<[u8]>>,
     ) -> Result<Option<V>, Error> {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::ids::{Origin, Position};
 use crate::pipeline::Pipeline;
 use crate::remote::Connections;
-use crate::replica::{KeptViews, Registry};
+use crate::replica::{KeptViews, Registry, SideThread};
 use crate::signal::Signal;
 use crate::space::SpaceWatch;
 use crate::transaction::Turns;
@@ -36,6 +36,7 @@ pub(crate) struct RuntimeCore {
     /// Tells when a replica has a new verdict.
     pub(crate) verdicts: Signal,
     pub(crate) executor: tokio::runtime::Handle,
+    pub(crate) side_thread: SideThread,
     /// The runtime ends in steps: ordered writers finish what they were given, hosts finish their
     /// checkpoints, everything else stops, and the last appends return.
     pub(crate) closing: CancellationToken,
@@ -71,6 +72,7 @@ impl RuntimeCore {
             registry: Registry::default(),
             verdicts: Signal::default(),
             executor: tokio::runtime::Handle::current(),
+            side_thread: SideThread::default(),
             closing: CancellationToken::new(),
             writers: TaskTracker::new(),
             retiring: CancellationToken::new(),

@@ -106,7 +106,7 @@ impl<O: Object> Feed<O> {
         let AppliedCommit { next, updates } = self.raw.next().await?;
         let mut changes = Vec::with_capacity(updates.len());
         for (place, update, output) in updates {
-            let output = *output.downcast().expect("the view is of the handle's type");
+            let output = output.typed();
             changes.push(Change { place, update: encoding::decode(&update)?, output });
         }
         Ok(Committed { changes, resume: FeedPosition(next) })

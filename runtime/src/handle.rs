@@ -113,20 +113,18 @@ impl<O: Object> Handle<O> {
         update: O::Update,
     ) -> Result<(Offset, O::Output), Error> {
         self.raw.room(O::class(&update)).await;
-        self.raw.check_writable()?;
-        let replica = self.raw.hosted()?;
-        let played = replica.update(&self.raw.encode::<O>(&update)?)?;
-        drop(update);
+        let (replica, played) = self.raw.play::<O>(update)?;
         replica.output::<O>(played.await?)
     }
 
     /// Applies an update whose output is not needed, and returns its offset. This works without
     /// hosting the object.
     pub async fn write(&self, update: O::Update) -> Result<Offset, Error> {
-        if let HandleMode::Hosted(_) = self.raw.mode {
-            return Ok(self.update_with_offset(update).await?.0);
-        }
         self.raw.room(O::class(&update)).await;
+        if let HandleMode::Hosted(_) = self.raw.mode {
+            let (replica, played) = self.raw.play::<O>(update)?;
+            return Ok(replica.output::<O>(played.await?)?.0);
+        }
         // Boxed, so that it does not enlarge the future of a hosted write.
         Box::pin(self.post(update)?).await
     }
@@ -168,6 +166,15 @@ impl<O: Object> Handle<O> {
         match &self.raw.mode {
             HandleMode::Hosted(replica) | HandleMode::Past(replica) => replica.read(read),
             HandleMode::Remote(_) => Err(self.raw.not_hosted()),
+        }
+    }
+
+    /// The view's [`Object::flag`], as [`Handle::read_stale`] would give it.
+    #[doc(hidden)]
+    pub fn flag(&self) -> Option<bool> {
+        match &self.raw.mode {
+            HandleMode::Hosted(replica) | HandleMode::Past(replica) => Some(replica.gate.flag()),
+            HandleMode::Remote(_) => None,
         }
     }
 

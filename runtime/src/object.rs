@@ -4,8 +4,8 @@ use milonga_client::{Class, Offset};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Keys;
 use crate::ids::Position;
+use crate::{Error, Keys, encoding};
 
 /// The view of a replicated object, and the `apply` that alone changes it.
 ///
@@ -77,6 +77,28 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
     /// what it has for them all, so that it then waits for memory once. The default does nothing.
     fn prefetch(&self, keys: &[&[u8]]) {
         let _ = keys;
+    }
+
+    /// Adds an update to `bytes`, as it is stored. A type may write the same bytes by a quicker way.
+    #[doc(hidden)]
+    fn encode(update: &Self::Update, bytes: &mut Vec<u8>) -> Result<(), Error> {
+        match Self::READS_BACK {
+            true => encoding::append(update, bytes),
+            // No view may skip an update, so one that does not read back would stop them all.
+            false => encoding::append_checked::<Self::Update>(update, bytes),
+        }
+    }
+
+    /// [`Object::apply`], for a stored update. A type may apply it from where it lies.
+    #[doc(hidden)]
+    fn apply_encoded(&mut self, update: &[u8], place: Place) -> Result<Self::Output, Error> {
+        Ok(self.apply(encoding::decode(update)?, place))
+    }
+
+    /// One fact of the view that its writers [learn](crate::Handle::flag) without its lock.
+    #[doc(hidden)]
+    fn flag(&self) -> bool {
+        false
     }
 
     /// The updates that the view will [`recall`](crate::Handle::recall). They are not forgotten.

@@ -12,8 +12,10 @@ use smallvec::smallvec;
 
 use crate::directory::Deletion;
 use crate::ids::ObjectId;
+use crate::pipeline::Receipt;
+use crate::playback::Played;
 use crate::record::{Commit, Encoded};
-use crate::replica::ReplicaHandle;
+use crate::replica::{Replica, ReplicaHandle};
 use crate::view::ViewType;
 use crate::{Class, CommitId, Error, Object, Place, Runtime, fetch};
 
@@ -87,6 +89,7 @@ impl RawHandle {
     }
 
     /// Fails if the object is known to take no writes through this handle.
+    #[inline]
     pub(crate) fn check_writable(&self) -> Result<(), Error> {
         match &self.mode {
             HandleMode::Hosted(replica) => replica.check_live(),
@@ -126,6 +129,16 @@ impl RawHandle {
         })
     }
 
+    /// Queues a plain update, and gives the replica that will play it.
+    pub(crate) fn play<O: Object>(
+        &self,
+        update: O::Update,
+    ) -> Result<(&Replica, Receipt<Played>), Error> {
+        self.check_writable()?;
+        let replica = self.hosted()?;
+        Ok((replica, replica.update(&self.encode::<O>(&update)?)?))
+    }
+
     /// Encodes an update, unless this handle is known to be outdated.
     pub(crate) fn encode<O: Object>(&self, update: &O::Update) -> Result<Encoded, Error> {
         self.check_values_version()?;
@@ -135,11 +148,10 @@ impl RawHandle {
     }
 
     /// Fails if the object's values are known to have a later version than this handle's.
+    #[inline]
     pub(crate) fn check_values_version(&self) -> Result<(), Error> {
         let newest = match &self.mode {
-            HandleMode::Hosted(replica) => {
-                replica.inspect(|playback| playback.state.values_version)?
-            }
+            HandleMode::Hosted(replica) => replica.gate.values_version(),
             _ => self.known_values_version()?,
         };
         if newest > self.values_version { Err(Error::Outdated(self.name.clone())) } else { Ok(()) }

@@ -2,6 +2,8 @@
 //!
 //! Nothing that a tombstone hides is kept, so the same writes in any order leave the same bytes.
 
+use std::collections::BTreeSet;
+
 use milonga_runtime::{Class, Keys, Object, Place, Span};
 use serde::{Deserialize, Serialize};
 
@@ -133,7 +135,7 @@ impl Object for ColumnsView {
 
     fn slice(&self, keys: &Keys) -> Self {
         let mut slice = Self { horizon: self.horizon, ..Self::default() };
-        for span in keys.spans() {
+        for span in BTreeSet::from_iter(keys.spans()) {
             let Span::Key(row) = span else { return self.clone() };
             self.under(row).for_each(|(key, cell)| slice.set(key, cell));
         }

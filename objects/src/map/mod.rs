@@ -1,6 +1,8 @@
 //! An ordered map in memory.
 
 mod index;
+mod many;
+mod set_bytes;
 mod subscription;
 mod transaction;
 mod view;
@@ -74,6 +76,18 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         self.handle
             .read_keys(&Keys::one(&key), |view| Value::decode_some(view.entries.get(&key)))
             .await?
+    }
+
+    /// The value of each key, all at one moment. It is faster than a [`get`](Map::get) of each.
+    pub async fn get_many<'a, Q: Serialize + ?Sized + 'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> Result<Vec<Option<V>>, Error>
+    where
+        K: Like<Q>,
+    {
+        let many = many::ManyKeys::encode(keys)?;
+        self.handle.read_keys(&many.all, |view| many.values(view)).await?
     }
 
     /// The key's value, as far as this process has seen.

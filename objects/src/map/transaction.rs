@@ -6,6 +6,7 @@ use milonga_runtime::{Error, Handle, Keys, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::many::ManyKeys;
 use super::view::{Effect, MapOp, MapUpdate, MapView};
 use super::{Map, delete, put, undeclared};
 use crate::value::{Key, Value};
@@ -47,6 +48,29 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     {
         let key = Key::encode(key)?;
         read_in(transaction, &self.handle, &key, |value| Value::decode_some(value)).await?
+    }
+
+    /// The value of each key, in a transaction. It is faster than a [`get_in`](Map::get_in) of
+    /// each, and a remote map makes one call.
+    pub async fn get_many_in<'a, Q: Serialize + ?Sized + 'a>(
+        &self,
+        transaction: &mut Transaction,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> Result<Vec<Option<V>>, Error>
+    where
+        K: Like<Q>,
+    {
+        let many = ManyKeys::encode(keys)?;
+        if transaction.pending(&self.handle, &many.all)?.next().is_none() {
+            return transaction
+                .read_without_pending(&self.handle, &many.all, |view| many.values(view))
+                .await?;
+        }
+        let mut values = Vec::with_capacity(many.each.len());
+        for key in &many.each {
+            values.push(Box::pin(value_in(transaction, &self.handle, key)).await?);
+        }
+        values.into_iter().map(Value::decode_some).collect()
     }
 
     /// How many keys there are, in a transaction. It conflicts with any write to the map.

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use milonga_runtime::{Class, Keys, Object, Page, Place};
+use milonga_runtime::{Class, Error, Keys, Object, Page, Place, encoding};
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::index::conflict;
 use super::index::view::{IndexOp, IndexedWrite, Indexes};
+use super::set_bytes;
 use crate::run::Ordered;
 use crate::tree::Tree;
 use crate::value::{Blob, Key, Value};
@@ -72,10 +73,12 @@ impl MapOp {
 
 impl MapView {
     /// False for the removal of an absent key.
-    fn set(&mut self, key: &Key, value: Option<&Value>, place: Place) -> bool {
-        self.indexes.unindex(key, value.map(|_| place));
-        let Some(value) = value else { return self.entries.remove(key.as_ref()) };
-        self.entries.insert(key.as_ref(), value.as_ref());
+    fn set(&mut self, key: &[u8], value: Option<&[u8]>, place: Place) -> bool {
+        if !self.indexes.is_empty() {
+            self.indexes.unindex(&key.into(), value.map(|_| place));
+        }
+        let Some(value) = value else { return self.entries.remove(key) };
+        self.entries.insert(key, value);
         true
     }
 }
@@ -89,11 +92,11 @@ impl Object for MapView {
 
     fn apply(&mut self, MapUpdate(change): MapUpdate, place: Place) -> bool {
         match change {
-            MapOp::Set(key, value) => self.set(&key, value.as_ref(), place),
+            MapOp::Set(key, value) => self.set(key.as_ref(), Value::bytes(&value), place),
             MapOp::Swap(key, expected, value) => {
-                let is_expected = self.entries.get(&key) == expected.as_ref().map(Value::as_ref);
+                let is_expected = self.entries.get(&key) == Value::bytes(&expected);
                 if is_expected {
-                    self.set(&key, value.as_ref(), place);
+                    self.set(key.as_ref(), Value::bytes(&value), place);
                 }
                 is_expected
             }
@@ -103,7 +106,7 @@ impl Object for MapView {
                 true
             }
             MapOp::Indexed(write) => {
-                let took_effect = self.set(&write.key, write.value.as_ref(), place);
+                let took_effect = self.set(write.key.as_ref(), Value::bytes(&write.value), place);
                 self.indexes.index(&write);
                 took_effect
             }
@@ -112,10 +115,32 @@ impl Object for MapView {
         }
     }
 
+    #[inline]
+    fn encode(update: &MapUpdate, bytes: &mut Vec<u8>) -> Result<(), Error> {
+        let MapOp::Set(key, value) = &update.0 else { return encoding::append(update, bytes) };
+        set_bytes::write(key.as_ref(), Value::bytes(value), bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn apply_encoded(&mut self, update: &[u8], place: Place) -> Result<bool, Error> {
+        Ok(match set_bytes::read(update) {
+            Some((key, value)) => self.set(key, value, place),
+            None => self.apply(encoding::decode(update)?, place),
+        })
+    }
+
+    /// Whether it has an index.
+    fn flag(&self) -> bool {
+        !self.indexes.is_empty()
+    }
+
+    #[inline]
     fn keys(MapUpdate(change): &MapUpdate) -> Keys {
         change.keys()
     }
 
+    #[inline]
     fn class(MapUpdate(change): &MapUpdate) -> Class {
         match (change, change.effect()) {
             (MapOp::Index(_, change), _) => change.class(),

@@ -1,20 +1,29 @@
 //! The keys that part a branch's children.
 
+use super::node::FANOUT;
 use crate::value::Key;
 
-/// Rising keys. A search compares integers, and reads a key only to break a tie.
+/// The heads in one cache line.
+const GROUP: usize = 8;
+
+/// Rising keys. A search compares integers, and reads a key only to break a tie. All that it reads
+/// but one group comes first.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(super) struct Floors {
     keys: Vec<Key>,
     /// How many bytes they all start with.
     shared: usize,
     /// If those are few, their mask in a key's head, and their bits.
     start: Option<(u64, u64)>,
-    /// The eight bytes of each after those.
-    heads: Vec<u64>,
+    /// The last head of each group but the last.
+    pivots: [u64; FANOUT / GROUP - 1],
+    /// The eight bytes of each after those, and then the greatest number.
+    heads: [[u64; GROUP]; FANOUT / GROUP],
 }
 
 /// Padded with zeros, so that a lesser key never has a greater head.
+#[inline]
 fn head(rest: &[u8]) -> u64 {
     let padded = || std::array::from_fn(|nth| rest.get(nth).copied().unwrap_or(0));
     u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded))
@@ -27,8 +36,9 @@ impl Floors {
         floors
     }
 
-    /// How many are at or below `key`.
-    pub(super) fn rank(&self, key: &[u8]) -> usize {
+    /// How many are at or below `key`. `near` is first given a number that is seldom much less.
+    #[inline]
+    pub(super) fn rank(&self, key: &[u8], near: impl FnOnce(usize)) -> usize {
         let Some(first) = self.keys.first() else { return 0 };
         let rest = key.get(self.shared..).filter(|_| match self.start {
             Some((mask, start)) => head(key) & mask == start,
@@ -38,15 +48,17 @@ impl Floors {
             return if key < first.as_ref() { 0 } else { self.keys.len() };
         };
         let head = head(rest);
-        let below = self.heads.partition_point(|other| *other < head);
-        let ties = self.heads[below..].iter().take_while(|other| **other == head).count();
-        if ties == 0 {
-            return below;
+        let group = self.pivots.partition_point(|pivot| *pivot < head);
+        near(group * GROUP);
+        let below = group * GROUP + self.heads[group].partition_point(|other| *other < head);
+        let rest = self.heads.as_flattened()[..self.keys.len()][below..].iter();
+        match rest.take_while(|other| **other == head).count() {
+            0 => below,
+            ties => below + self.keys[below..][..ties].partition_point(|it| it.as_ref() <= key),
         }
-        below + self.keys[below..below + ties].partition_point(|floor| floor.as_ref() <= key)
     }
 
-    /// Changes the keys, which must go on rising.
+    /// Changes the keys, which must go on rising, and be no more than [`FANOUT`].
     pub(super) fn edit<R>(&mut self, edit: impl FnOnce(&mut Vec<Key>) -> R) -> R {
         let result = edit(&mut self.keys);
         self.index();
@@ -60,7 +72,8 @@ impl Floors {
         let mask = (self.shared < 8).then(|| !(u64::MAX >> (8 * self.shared)));
         self.start =
             mask.zip(self.keys.first()).map(|(mask, key)| (mask, head(key.as_ref()) & mask));
-        self.heads.clear();
-        self.heads.extend(self.keys.iter().map(|key| head(&key.as_ref()[self.shared..])));
+        let mut heads = self.keys.iter().map(|key| head(&key.as_ref()[self.shared..]));
+        self.heads.as_flattened_mut().fill_with(|| heads.next().unwrap_or(u64::MAX));
+        self.pivots = std::array::from_fn(|group| self.heads[group][GROUP - 1]);
     }
 }

@@ -3,7 +3,10 @@
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
 use super::order_cache::OrderCache;
+use super::prefetch::fetch;
 
 /// A leaf splits when it gets this many entries.
 const ENTRIES: usize = 32;
@@ -13,6 +16,7 @@ const BYTES: usize = 16 << 10;
 const SLACK: usize = 256;
 
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(super) struct Leaf {
     /// Each key and then its value, in order.
     data: Vec<u8>,
@@ -56,11 +60,19 @@ impl Leaf {
         &self.data[self.ends[index].0 as usize..self.ends[index].1 as usize]
     }
 
+    pub(super) fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        self.find(key).map(|index| self.value(index))
+    }
+
     pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
-        self.candidates(key).find(|&index| self.key(index) == key)
+        self.candidates(key).find(|&index| {
+            fetch(self.entry(index));
+            self.key(index) == key
+        })
     }
 
     /// The entries that have the key's tag. All tags are compared at once, with no branch to guess.
+    #[inline]
     fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> + use<> {
         let (tag, eights) = (tag(key), self.tags.as_chunks().0.iter());
         let all = eights.rfold(0, |all, eight| all << 8 | matches(*eight, tag));
@@ -72,16 +84,22 @@ impl Leaf {
         })
     }
 
-    /// Reads a little of each cache line that is not in `data`.
-    pub(super) fn touch(&self) -> usize {
-        let ends = self.ends.iter().step_by(8).fold(0, |sum, (key, _)| sum ^ *key as usize);
-        ends ^ self.len ^ self.data.len() ^ usize::from(self.tags[0])
+    /// Asks for the cache lines that are not in `data`.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        fetch(&self.ends);
+        prefetch_index(&self.ends[..], ENTRIES - 1);
+        prefetch_index(&self.tags[..], 0);
+        prefetch_index(std::slice::from_ref(&self.data), 0);
     }
 
-    /// The bytes of what is probably the key's entry, without reading them.
-    pub(super) fn likely_entry(&self, key: &[u8]) -> &[u8] {
-        let entry = |index| &self.data[self.start(index)..self.ends[index].1 as usize];
-        self.candidates(key).next().map_or(&[], entry)
+    /// Asks for those of what is probably the key's entry.
+    pub(super) fn prefetch_entry(&self, key: &[u8]) {
+        self.candidates(key).take(1).for_each(|index| fetch(self.entry(index)));
+    }
+
+    fn entry(&self, index: usize) -> &[u8] {
+        &self.data[self.start(index)..self.ends[index].1 as usize]
     }
 
     /// How many keys are below this one.
@@ -148,18 +166,19 @@ impl Leaf {
         self.data[range.start..end].copy_from_slice(bytes);
     }
 
-    /// Gives up its later half if it has grown too large.
-    pub(super) fn split(&mut self) -> Option<Self> {
-        if self.len < ENTRIES && (self.data.len() <= BYTES || self.len == 1) {
-            return None;
-        }
+    pub(super) fn is_overfull(&self) -> bool {
+        self.len == ENTRIES || (self.data.len() > BYTES && self.len > 1)
+    }
+
+    /// Gives up its later half.
+    pub(super) fn split(&mut self) -> Self {
         let keep = self.len / 2;
         let mut later = Self::default();
         later.extend(self, keep..self.len);
         self.data.truncate(self.start(keep));
         self.data.shrink_to_fit();
         self.len = keep;
-        Some(later)
+        later
     }
 
     /// Whether it and its neighbour would together fill no more than half a leaf.

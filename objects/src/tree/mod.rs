@@ -28,6 +28,7 @@ use crate::value::{Blob, Key, Value};
 
 /// What the lengths of a short key and its value take when they are stored.
 const ENTRY_OVERHEAD: usize = 4;
+const ALL: Span<'static> = Span::Range(&[], None);
 
 #[derive(Clone, Default)]
 pub(crate) struct Tree {
@@ -49,9 +50,8 @@ impl Tree {
 
     pub(crate) fn get(&self, key: &Key) -> Option<&[u8]> {
         let leaf = self.root.leaf_of(key.as_ref());
-        // The leaf's lines are then fetched together, and not one by one as they are needed.
-        std::hint::black_box(leaf.touch());
-        leaf.find(key.as_ref()).map(|index| leaf.value(index))
+        leaf.prefetch();
+        leaf.get(key.as_ref())
     }
 
     pub(crate) fn contains_key(&self, key: &Key) -> bool {
@@ -60,9 +60,10 @@ impl Tree {
 
     /// Says whether the key is new.
     pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let (old, split) = self.root.insert(key, value);
-        if let Some((floor, later)) = split {
-            self.root = Subtree::parent(std::mem::take(&mut self.root), floor, later);
+        let old = self.root.insert(key, value);
+        if self.root.is_overfull() {
+            let (floor, later) = self.root.split();
+            self.root = Subtree::branch(vec![floor], vec![std::mem::take(&mut self.root), later]);
         }
         self.len += usize::from(old.is_none());
         self.bytes = self.bytes + key.len() + value.len() - old.map_or(0, |old| key.len() + old);
@@ -112,18 +113,33 @@ impl Tree {
         self.page(keys, Page::WHOLE)
     }
 
-    /// A page of the entries of each span.
+    /// At least a page of the entries of each span.
     pub(crate) fn page(&self, keys: &Keys, page: Page) -> Self {
+        if page.limit >= self.len && keys.spans().any(|span| span == ALL) {
+            return self.clone();
+        }
         let mut part = Self::default();
-        for span in keys.spans() {
-            if span == Span::Range(&[], None) && page.limit >= self.len {
-                return self.clone();
+        self.visit_pages(keys.spans(), page, |key, value| _ = part.insert(key, value));
+        part
+    }
+
+    /// Visits a page of each span. If they overlap so much that it is quicker, it visits everything.
+    pub(crate) fn visit_pages<'a>(
+        &self,
+        spans: impl Iterator<Item = Span<'a>>,
+        page: Page,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) {
+        let mut visits = 0;
+        for span in spans {
+            if visits > 2 * self.len {
+                return self.iter_from(&[]).for_each(|(key, value)| visit(key, value));
             }
             for (key, value) in self.iter_in(span, page.reverse).take(page.limit) {
-                part.insert(key, value);
+                visit(key, value);
+                visits += 1;
             }
         }
-        part
     }
 }
 

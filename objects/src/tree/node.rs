@@ -1,5 +1,6 @@
 //! The levels of the tree. A write copies the nodes on its path that a clone still shares.
 
+use prefetch_index::prefetch_index;
 // It has no weak count, so finding that a node is not shared is a plain load.
 use triomphe::Arc;
 
@@ -9,7 +10,7 @@ use super::order_cache::OrderCache;
 use crate::value::Key;
 
 /// A branch splits past this many children.
-const FANOUT: usize = 64;
+pub(super) const FANOUT: usize = 64;
 
 #[derive(Clone)]
 pub(super) enum Subtree {
@@ -18,17 +19,21 @@ pub(super) enum Subtree {
 }
 
 #[derive(Clone)]
+#[repr(C)]
 pub(super) struct Branch {
+    pub(super) children: Vec<Subtree>,
     /// The least key that each child but the first can have.
     floors: Floors,
-    pub(super) children: Vec<Subtree>,
     pub(super) checked: OrderCache,
 }
 
 impl Branch {
     /// Which child has the key's place.
+    #[inline]
     pub(super) fn route(&self, key: &[u8]) -> usize {
-        self.floors.rank(key)
+        self.floors.rank(key, |first| {
+            [0, 4, 7].into_iter().for_each(|nth| prefetch_index(&self.children, first + nth));
+        })
     }
 
     /// Drops the child at `index` if it is empty, or joins it to a neighbour if both are small.
@@ -60,12 +65,9 @@ impl Default for Subtree {
 }
 
 impl Subtree {
-    pub(super) fn parent(first: Self, floor: Key, second: Self) -> Self {
-        Self::Branch(Arc::new(Branch {
-            floors: Floors::new(vec![floor]),
-            children: vec![first, second],
-            checked: OrderCache::default(),
-        }))
+    pub(super) fn branch(floors: Vec<Key>, children: Vec<Self>) -> Self {
+        let (floors, checked) = (Floors::new(floors), OrderCache::default());
+        Self::Branch(Arc::new(Branch { children, floors, checked }))
     }
 
     fn is_empty(&self) -> bool {
@@ -85,44 +87,46 @@ impl Subtree {
         }
     }
 
-    /// Gives the length of the value that the key had, and the node's later half if it split.
-    pub(super) fn insert(
-        &mut self,
-        key: &[u8],
-        value: &[u8],
-    ) -> (Option<usize>, Option<(Key, Self)>) {
+    /// Gives the length of the value that the key had. The node may then be overfull.
+    pub(super) fn insert(&mut self, key: &[u8], value: &[u8]) -> Option<usize> {
+        let branch = match self {
+            Self::Leaf(leaf) => return Arc::make_mut(leaf).insert(key, value),
+            Self::Branch(branch) => Arc::make_mut(branch),
+        };
+        let index = branch.route(key);
+        let old = branch.children[index].insert(key, value);
+        if old.is_none() {
+            branch.checked = OrderCache::default();
+        }
+        if branch.children[index].is_overfull() {
+            let (floor, later) = branch.children[index].split();
+            branch.floors.edit(|floors| floors.insert(index, floor));
+            branch.children.insert(index + 1, later);
+        }
+        old
+    }
+
+    #[inline]
+    pub(super) fn is_overfull(&self) -> bool {
+        match self {
+            Self::Leaf(leaf) => leaf.is_overfull(),
+            Self::Branch(branch) => branch.children.len() > FANOUT,
+        }
+    }
+
+    /// Gives up its later half, with the least key that this can have.
+    #[cold]
+    pub(super) fn split(&mut self) -> (Key, Self) {
         match self {
             Self::Leaf(leaf) => {
-                let leaf = Arc::make_mut(leaf);
-                let old = leaf.insert(key, value);
-                let later = leaf.split();
-                (old, later.map(|later| (later.key(0).into(), Self::Leaf(Arc::new(later)))))
+                let later = Arc::make_mut(leaf).split();
+                (later.key(0).into(), Self::Leaf(Arc::new(later)))
             }
             Self::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
-                let index = branch.route(key);
-                let (old, split) = branch.children[index].insert(key, value);
-                if old.is_none() {
-                    branch.checked = OrderCache::default();
-                }
-                if let Some((floor, child)) = split {
-                    branch.floors.edit(|floors| floors.insert(index, floor));
-                    branch.children.insert(index + 1, child);
-                }
-                let later = (branch.children.len() > FANOUT).then(|| {
-                    let children = branch.children.split_off(FANOUT / 2);
-                    let mut floors = branch.floors.edit(|floors| floors.split_off(FANOUT / 2 - 1));
-                    let (floor, floors) = (floors.remove(0), Floors::new(floors));
-                    (
-                        floor,
-                        Self::Branch(Arc::new(Branch {
-                            floors,
-                            children,
-                            checked: OrderCache::default(),
-                        })),
-                    )
-                });
-                (old, later)
+                let children = branch.children.split_off(FANOUT / 2);
+                let mut floors = branch.floors.edit(|floors| floors.split_off(FANOUT / 2 - 1));
+                (floors.remove(0), Self::branch(floors, children))
             }
         }
     }

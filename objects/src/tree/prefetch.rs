@@ -1,28 +1,64 @@
-//! Bringing the entries of several keys into the processor's cache together.
+//! Bringing entries into the processor's cache ahead of their use.
 //!
-//! A lookup waits for its leaf, and then for its entry. Here each loop is short and its rounds do not
-//! depend on each other, so their cache misses overlap.
+//! A lookup waits for its leaf, and then for its entry. The lines of each are asked for together, and
+//! so are those of several keys, so that their cache misses overlap.
 
-use std::hint::black_box;
-
+use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use super::Tree;
+use super::leaf::Leaf;
+use crate::value::Key;
 
 /// A smaller tree stays in the cache.
 const LEAST_KEYS: usize = 4096;
+const AT_ONCE: usize = 64;
+const LINE: usize = 64;
+/// The processor fetches the rest of a longer entry by itself, as it is copied.
+const MOST_LINES: usize = 4;
+
+/// Asks for the first lines of `items`, and waits for none.
+#[inline]
+pub(super) fn fetch<T>(items: &[T]) {
+    let step = LINE / size_of::<T>();
+    for line in 0..MOST_LINES {
+        prefetch_index(items, (line * step).min(items.len().saturating_sub(1)));
+    }
+}
 
 impl Tree {
     pub(crate) fn prefetch(&self, keys: &[&[u8]]) {
-        if self.len < LEAST_KEYS {
-            return;
+        if self.len >= LEAST_KEYS {
+            self.leaves_of(keys, &mut SmallVec::new());
         }
-        let leaves = SmallVec::<[_; 64]>::from_iter(keys.iter().map(|key| self.root.leaf_of(key)));
-        black_box(leaves.iter().fold(0, |sum, leaf| sum ^ leaf.touch()));
-        let entries = leaves.iter().zip(keys).map(|(leaf, key)| leaf.likely_entry(key));
-        let entries = SmallVec::<[_; 64]>::from_iter(entries);
-        let lines =
-            |entry: &[u8]| [0, 64, entry.len().wrapping_sub(1)].map(|at| entry.get(at).copied());
-        black_box(entries.into_iter().flat_map(lines).flatten().fold(0, |sum, byte| sum ^ byte));
+    }
+
+    /// Gives `visit` the value of each key in turn.
+    pub(crate) fn get_each<E>(
+        &self,
+        keys: &[Key],
+        mut visit: impl FnMut(Option<&[u8]>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut leaves = SmallVec::new();
+        for keys in keys.chunks(AT_ONCE) {
+            self.leaves_of(keys, &mut leaves);
+            for (leaf, key) in leaves.iter().zip(keys) {
+                visit(leaf.get(key.as_ref()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the leaf of each key, and asks for its entry.
+    fn leaves_of<'a>(
+        &'a self,
+        keys: &[impl AsRef<[u8]>],
+        leaves: &mut SmallVec<[&'a Leaf; AT_ONCE]>,
+    ) {
+        leaves.clear();
+        leaves.extend(
+            keys.iter().map(|key| self.root.leaf_of(key.as_ref())).inspect(|it| it.prefetch()),
+        );
+        leaves.iter().zip(keys).for_each(|(leaf, key)| leaf.prefetch_entry(key.as_ref()));
     }
 }

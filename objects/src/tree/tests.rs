@@ -83,19 +83,20 @@ fn leaves_join_as_keys_go() {
 #[test]
 fn floors_rank_keys_that_differ_only_in_length_or_far_from_their_start() {
     let mut rng = Rng::with_seed(0);
-    for _ in 0..500 {
+    for count in (0..=node::FANOUT).cycle().take(500) {
         let prefix = vec![7; rng.usize(..12)];
         let mut key = || {
             let rest = Vec::from_iter((0..rng.usize(..14)).map(|_| u8::from(rng.u8(..8) == 0)));
             [&prefix[..prefix.len() - usize::from(!prefix.is_empty() && rng.u8(..20) == 0)], &rest]
                 .concat()
         };
-        let mut keys = Vec::from_iter((0..10).map(|_| key()));
+        let mut keys = Vec::from_iter((0..count).map(|_| key()));
         keys.sort();
         keys.dedup();
         let floors = floors::Floors::new(keys.iter().map(|key| key[..].into()).collect());
         for probe in (0..20).map(|_| key()).chain(keys.clone()).chain([vec![], vec![9]]) {
-            assert_eq!(floors.rank(&probe), keys.partition_point(|key| *key <= probe));
+            let rank = keys.partition_point(|key| *key <= probe);
+            assert_eq!(floors.rank(&probe, |near| assert!(near <= rank)), rank);
         }
     }
 }
@@ -125,4 +126,28 @@ fn a_check_of_order_that_is_remembered_misses_no_change() {
         }
     }
     assert_eq!((failed, tree.last_below(&[0, 0])), (600, None));
+}
+
+#[test]
+fn spans_that_overlap_cost_no_more_than_the_whole() {
+    let mut tree = Tree::default();
+    (0..1000_u32).for_each(|key| _ = tree.insert(&key.to_be_bytes(), &[]));
+    let half = Keys::range(500_u32.to_be_bytes()..);
+    let page = |spans| tree.page(&Keys::from_iter(vec![half.clone(); spans]), Page::WHOLE);
+    assert_eq!(page(3).len(), 500);
+    assert_eq!(page(100_000).len(), 1000);
+}
+
+#[test]
+fn many_keys_at_once_give_what_each_does() {
+    let (mut rng, mut tree) = (Rng::with_seed(0), Tree::default());
+    (0..10_000_u32).for_each(|step| _ = tree.insert(&key(&mut rng, 20_000), &step.to_be_bytes()));
+    for count in [0, 1, 64, 65, 1000] {
+        let keys = Vec::from_iter((0..count).map(|_| Key::from(&key(&mut rng, 20_000)[..])));
+        let mut expected = keys.iter().map(|key| tree.get(key));
+        let is_next =
+            |value: Option<&[u8]>| (expected.next() == Some(value)).then_some(()).ok_or(());
+        assert_eq!(tree.get_each(&keys, is_next), Ok(()));
+        assert_eq!(expected.next(), None);
+    }
 }

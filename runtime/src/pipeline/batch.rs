@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::coop::poll_proceed;
 
+use super::Wakeups;
 use crate::{Error, lock};
 
 enum Stage<T> {
@@ -61,30 +62,32 @@ impl<T> Batch<T> {
         lock(&self.0).all.iter_mut().for_each(|call| call.index = moved_to[call.index as usize]);
     }
 
-    /// Answers the calls at some places, and says whether all have now been answered. Their callers
-    /// are left to be woken once no lock is held, since their next step is to take one.
+    /// Answers the calls at some places, and says whether all have now been answered.
     pub(super) fn answer(
         &self,
         answers: impl Iterator<Item = (usize, T)>,
-        wakers: &mut Vec<Waker>,
+        wakeups: &mut Wakeups,
     ) -> bool {
         let mut calls = lock(&self.0);
-        wakers.extend(answers.filter_map(|(place, answer)| calls.answer(place, Ok(answer))));
+        wakeups.extend(answers.filter_map(|(place, answer)| calls.answer(place, Ok(answer))));
         calls.waiting == 0
+    }
+
+    pub(super) fn len(&self) -> usize {
+        lock(&self.0).all.len()
     }
 
     /// Gives each call that waits any result for its record's index, and says whether all have now
     /// been answered.
     pub(super) fn answer_rest(&self, result_at: impl Fn(u32) -> Option<Result<T, Error>>) -> bool {
-        let (mut calls, mut wakers) = (lock(&self.0), Vec::new());
+        let (mut calls, mut wakeups) = (lock(&self.0), Wakeups::default());
         for place in 0..calls.all.len() {
             if let Call { index, stage: Stage::Waiting(_) } = calls.all[place] {
-                wakers.extend(result_at(index).and_then(|result| calls.answer(place, result)));
+                wakeups.extend(result_at(index).and_then(|result| calls.answer(place, result)));
             }
         }
         let is_answered = calls.waiting == 0;
         drop(calls);
-        wakers.into_iter().for_each(Waker::wake);
         is_answered
     }
 }

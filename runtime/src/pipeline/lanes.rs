@@ -299,7 +299,11 @@ mod tests {
 
         for (replica, base) in replicas.iter().zip([0, 10_000]) {
             let reply = |(ticket, nth): (&_, _)| (*ticket, Played::Applied(Offset(nth), None));
-            replica.played(tickets.iter().zip(base..).map(reply).collect(), Position::default());
+            replica.played(
+                tickets.iter().zip(base..).map(reply).collect(),
+                Position::default(),
+                &mut <_>::default(),
+            );
             assert!(!tickets.iter().any(|ticket| replica.has(*ticket)));
         }
         for (receipt, nth) in receipts.into_iter().zip(0..) {

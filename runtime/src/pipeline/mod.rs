@@ -15,6 +15,7 @@ mod batch;
 mod lanes;
 mod reorder;
 mod waiters;
+mod wakeups;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -31,6 +32,7 @@ pub(crate) use self::batch::Receipt;
 pub(crate) use self::lanes::{Handling, Lane};
 use self::lanes::{Lanes, OpenEntry};
 pub(crate) use self::waiters::PlaybackWaiters;
+pub(crate) use self::wakeups::Wakeups;
 use crate::ids::{Origin, Position};
 use crate::limits::MAX_QUEUED;
 use crate::playback::Played;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
 
 use milonga_client::Offset;
 use tokio::sync::{Notify, SetOnce};
 
-use super::batch::Batch;
+use super::Wakeups;
+use super::batch::{Batch, Receipt};
 use crate::directory::Deletion;
 use crate::ids::{Position, Ticket};
 use crate::playback::Played;
@@ -29,6 +29,8 @@ pub(crate) struct SyncRound {
     pub(crate) applied: SetOnce<Result<(), Error>>,
     /// Set once the calls that were then in flight have ended too.
     pub(crate) calm: SetOnce<Result<(), Error>>,
+    /// The transactions that wait until they are applied.
+    transactions: Arc<Batch<()>>,
 }
 
 impl SyncRound {
@@ -36,6 +38,7 @@ impl SyncRound {
         for step in [&self.fed, &self.applied, &self.calm] {
             let _ = step.set(Err(error.clone()));
         }
+        self.transactions.answer_rest(|_| Some(Err(error.clone())));
     }
 }
 
@@ -72,15 +75,24 @@ pub(crate) struct PlaybackWaiters {
 impl PlaybackWaiters {
     /// The next round, which has not been sent yet.
     pub(crate) fn round(&self) -> Result<Arc<SyncRound>, Error> {
+        self.join_round(Arc::clone)
+    }
+
+    /// Ends when the next round has been applied, and it is this transaction's turn to begin.
+    pub(crate) fn turn(&self) -> Result<Receipt<()>, Error> {
+        self.join_round(|round| round.transactions.add(0))
+    }
+
+    fn join_round<T>(&self, join: impl FnOnce(&Arc<SyncRound>) -> T) -> Result<T, Error> {
         let mut waiting = lock(&self.waiting);
         if let Some(round) = &waiting.next_round {
-            return Ok(round.clone());
+            return Ok(join(round));
         }
         waiting.ended.clone().map_or(Ok(()), Err)?;
-        let round = waiting.next_round.insert(Arc::default()).clone();
+        let joined = join(waiting.next_round.insert(Arc::default()));
         drop(waiting);
         self.wake.notify_one();
-        Ok(round)
+        Ok(joined)
     }
 
     /// Ends once someone needs more than the records before `fed`.
@@ -158,9 +170,13 @@ impl PlaybackWaiters {
         }
     }
 
-    /// Answers the calls that playback has reached.
-    pub(crate) fn played(&self, replies: Vec<(Ticket, Played)>, applied: Position) {
-        let mut wakers = Vec::with_capacity(replies.len());
+    /// Answers the calls that playback has reached, and gives the transactions that can now begin.
+    pub(crate) fn played(
+        &self,
+        replies: Vec<(Ticket, Played)>,
+        applied: Position,
+        wakeups: &mut Wakeups,
+    ) -> Wakeups {
         let (mut replies, mut waiting) = (replies.into_iter().peekable(), lock(&self.waiting));
         while let Some(first) = replies.peek().map(|(ticket, _)| first_of_batch(*ticket)) {
             let answers = std::iter::from_fn(|| {
@@ -172,7 +188,7 @@ impl PlaybackWaiters {
                 answers.for_each(drop);
                 continue;
             };
-            if batch.calls.answer(answers, &mut wakers) {
+            if batch.calls.answer(answers, wakeups) {
                 waiting.batches.remove(&first);
             }
         }
@@ -182,10 +198,14 @@ impl PlaybackWaiters {
         waiting.calming.extend(rounds.iter().map(|(_, round)| (last.unwrap_or(0), round.clone())));
         waiting.end_calm_rounds();
         drop(waiting);
-        wakers.into_iter().for_each(Waker::wake);
+        let mut beginning = Wakeups::default();
         for (_, round) in rounds {
             let _ = round.applied.set(Ok(()));
+            round
+                .transactions
+                .answer((0..round.transactions.len()).map(|at| (at, ())), &mut beginning);
         }
+        beginning
     }
 
     /// Notes that playback starts again at `start`, and will never see the records before it.

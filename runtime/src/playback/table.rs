@@ -12,6 +12,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use milonga_client::Offset;
+use prefetch_index::prefetch_index;
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::Bytes;
@@ -153,18 +154,19 @@ impl VersionTable {
     fn store(&mut self, mut writes: impl Iterator<Item = Write>) {
         let shards = self.shards.get_or_insert_with(|| vec![Writes::default(); SHARDS].into());
         let shards = Arc::make_mut(shards);
-        let mut group = Vec::new();
+        let mut group = Vec::<Write>::new();
         loop {
             group.extend(writes.by_ref().take(PREFETCHED));
             if group.is_empty() {
                 break;
             }
             // Nothing in this loop waits for the round before, so its cache misses overlap.
-            let touch = |write: &Write| {
+            for write in &group {
                 let last = shards[shard_of(write.hash)].table.find(widen(write.hash), |_| true);
-                last.map_or(0, |last| last.hash as usize ^ last.key().len())
-            };
-            std::hint::black_box(group.iter().map(touch).fold(0, |all, it| all ^ it));
+                // It may lie on two lines.
+                let last = last.map(std::slice::from_ref).unwrap_or_default();
+                [0, 1].into_iter().for_each(|nth| prefetch_index(last, nth));
+            }
             group.drain(..).for_each(|write| shards[shard_of(write.hash)].insert(write));
         }
         self.shards_end = shards.iter().map(|shard| shard.end).max().unwrap_or_default();

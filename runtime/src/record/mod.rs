@@ -218,7 +218,7 @@ impl Encoded {
     #[inline(never)]
     pub(crate) fn new<O: Object>(update: &O::Update) -> Result<Self, Error> {
         let mut bytes = Vec::with_capacity(encoding::USUAL_SIZE);
-        append_update::<O>(update, &mut bytes)?;
+        O::encode(update, &mut bytes)?;
         if bytes.len() > MAX_RECORD {
             return Err(Error::TooLarge(bytes.len()));
         }
@@ -234,16 +234,5 @@ impl Encoded {
             update: Some(&self.bytes),
             class: self.class,
         }
-    }
-}
-
-/// No view may skip an update, so one that cannot be read back would stop them all for good.
-pub(crate) fn append_update<O: Object>(
-    update: &O::Update,
-    bytes: &mut Vec<u8>,
-) -> Result<(), Error> {
-    match O::READS_BACK {
-        true => encoding::append(update, bytes),
-        false => encoding::append_checked::<O::Update>(update, bytes),
     }
 }

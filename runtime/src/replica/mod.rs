@@ -3,9 +3,11 @@
 //! No code holds one replica's lock while it takes another's.
 
 mod commits;
+mod gate;
 mod kept;
 mod player;
 mod registry;
+mod side_thread;
 mod verdicts;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -17,11 +19,13 @@ use milonga_client::{Class, Error as LogError, Offset};
 use smallvec::smallvec;
 
 use self::commits::CommitQueue;
+use self::gate::Gate;
 pub(crate) use self::kept::KeptViews;
 pub(crate) use self::registry::{Registry, ReplicaHandle, ReplicaRole};
+pub(crate) use self::side_thread::SideThread;
 use crate::core::RuntimeCore;
 use crate::ids::{ObjectId, Position};
-use crate::pipeline::{Handling, PlaybackWaiters, Receipt};
+use crate::pipeline::{Handling, PlaybackWaiters, Receipt, Wakeups};
 use crate::playback::{Decision, Fork, OwedVerdict, Playback, Played};
 use crate::record::{Body, CheckpointStep, Commit, CommitVerdict, Encoded};
 use crate::remote::ReadStatus;
@@ -45,6 +49,7 @@ pub(crate) struct Replica {
     size: AtomicU64,
     /// The bytes of old updates that it may yet renew, by further checkpoints, to free the rest.
     pub(crate) renewals_owed: AtomicU64,
+    pub(crate) gate: Gate,
     shared: RwLock<ReplicaState>,
     waiters: Arc<PlaybackWaiters>,
     progress: Signal,
@@ -109,6 +114,7 @@ impl Replica {
 
     #[inline]
     pub(crate) fn view<'a>(&self, shared: &'a ReplicaState) -> Result<&'a dyn DynView, Error> {
+        self.gate.note_reader();
         shared.playback.view.as_deref().ok_or_else(|| self.deleted())
     }
 
@@ -145,8 +151,9 @@ impl Replica {
     }
 
     /// Fails if playback has ended, or has come to the object's deletion.
+    #[inline]
     pub(crate) fn check_live(&self) -> Result<(), Error> {
-        if self.inspect(|playback| playback.state.deleted)? { Err(self.deleted()) } else { Ok(()) }
+        if self.gate.is_live() { Ok(()) } else { self.shared().and(Err(self.deleted())) }
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
@@ -165,9 +172,10 @@ impl Replica {
     /// The same for a transaction. If many commits abort, it also waits for those of this runtime
     /// that are in flight, since they would make much of what it reads stale.
     pub(crate) async fn sync_to_read(&self) -> Result<(), Error> {
-        let is_contended = self.inspect(|playback| playback.contention.is_high())?;
-        let round = self.waiters.round()?;
-        if is_contended { &round.calm } else { &round.applied }.wait().await.clone()
+        match self.gate.is_contended() {
+            true => self.waiters.round()?.calm.wait().await.clone(),
+            false => self.waiters.turn()?.await,
+        }
     }
 
     /// Promises a copy of the view at a settled position, unless playback is past that.
@@ -197,10 +205,9 @@ impl Replica {
     /// Queues a commit now, and gives what playback makes of it.
     #[inline]
     pub(crate) fn commit(&self, commit: Commit<'_>) -> Result<Receipt<Played>, Error> {
-        let is_contended = || self.inspect(|playback| playback.contention.is_high());
         let handling = match commit.order {
             Some(_) => Handling::Ordered,
-            None if !commit.reads.is_empty() && is_contended()? => Handling::Contended,
+            None if !commit.reads.is_empty() && self.gate.is_contended() => Handling::Contended,
             None => Handling::Plain,
         };
         self.core.pipeline.play(&commit.lane(), &Body::Commit(commit), handling, &self.waiters)
@@ -229,7 +236,7 @@ impl Replica {
             return Err(Error::Outdated(self.name.clone()));
         }
         let Played::Applied(offset, Some(output)) = played else { return Err(self.deleted()) };
-        Ok((offset, *output.downcast().expect("the view is of the handle's type")))
+        Ok((offset, output.typed()))
     }
 
     /// Appends the chosen ones of the verdicts that are owed.
@@ -264,11 +271,20 @@ impl Replica {
         &self,
         change: impl FnOnce(&mut ReplicaState) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        self.change_and_wake_later(change, &mut Wakeups::default())
+    }
+
+    /// The same, but the callers whose records it plays are left in `wakeups`.
+    fn change_and_wake_later(
+        &self,
+        change: impl FnOnce(&mut ReplicaState) -> Result<(), Error>,
+        wakeups: &mut Wakeups,
+    ) -> Result<(), Error> {
         let mut shared = self.shared.write().map_err(|_| self.panicked())?;
         shared.ended.clone().map_or(Ok(()), Err)?;
         let given = shared.playback.verdicts_given();
         let result = change(&mut shared);
-        self.publish(shared, given, result)
+        self.publish(shared, given, result, wakeups)
     }
 
     /// The rest of a change, before which playback had given this many verdicts.
@@ -277,8 +293,14 @@ impl Replica {
         mut shared: RwLockWriteGuard<'_, ReplicaState>,
         given: u64,
         result: Result<(), Error>,
+        wakeups: &mut Wakeups,
     ) -> Result<(), Error> {
         shared.ended = result.clone().err();
+        if result.is_ok() {
+            self.gate.follow(&shared.playback)
+        } else {
+            self.gate.end()
+        }
         let ReplicaState { playback, overdue, .. } = &mut *shared;
         let (decisions, overdue) = (playback.take_decisions(), *overdue);
         let (replies, applied) = (std::mem::take(&mut playback.replies), playback.applied());
@@ -302,7 +324,7 @@ impl Replica {
             }
         }
         let reached = if result.is_ok() { applied.position } else { Position::default() };
-        self.waiters.played(replies, reached);
+        self.waiters.played(replies, reached, wakeups).wake_in_turns(&self.core.executor);
         if has_given {
             self.core.verdicts.raise();
         }
@@ -313,6 +335,8 @@ impl Replica {
     /// Ends playback for good, if it has not ended already.
     fn end(&self, error: Error) {
         let _ = self.change(|_| Err(error));
+        // No change is made after a panic.
+        self.gate.end();
         let ended = self.shared().err().unwrap_or(Error::Closed);
         // Dropping the view ends its subscriptions.
         let view = self.shared.write().unwrap_or_else(|e| e.into_inner()).playback.view.take();

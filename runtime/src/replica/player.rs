@@ -1,14 +1,16 @@
 //! Reads a replica's stream into its playback.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use milonga_client::{Error as LogError, Offset, Reader};
+use milonga_client::{Entry, Error as LogError, Offset, Reader};
 use tokio::time::{sleep, timeout};
 
-use super::{Replica, ReplicaRole};
+use super::{Replica, ReplicaRole, ReplicaState};
 use crate::ids::Position;
+use crate::pipeline::Wakeups;
 use crate::playback::{ObjectSnapshot, Playback};
 use crate::{Error, checkpoint, record};
 
@@ -18,9 +20,21 @@ const RETRY: Duration = Duration::from_millis(200);
 /// then waits a moment for that, before it asks the sequencer to tell it of others'.
 const OWN_RUN: u32 = 8;
 const OWN_WAIT: Duration = Duration::from_millis(1);
+/// An entry of this size takes longer to play than to hand to another thread and back.
+const LARGE_ENTRY: usize = 16 << 10;
+/// After this many entries with no reader, none is expected. One would only stand at the view's
+/// lock while that thread had it, and then find the view in another core's cache.
+const UNREAD_RUN: u32 = 16;
+
+/// How many of the latest entries were this runtime's, and were played with no reader in between.
+#[derive(Default)]
+struct Streaks {
+    own: u32,
+    unread: u32,
+}
 
 /// Plays until that is impossible, and says why.
-pub(super) async fn play(replica: &Replica, role: ReplicaRole) -> Error {
+pub(super) async fn play(replica: &Arc<Replica>, role: ReplicaRole) -> Error {
     // The lowest offset to start again from, while that is needed.
     let mut restart = (!matches!(role, ReplicaRole::Listener)).then_some(Offset(0));
     loop {
@@ -85,13 +99,13 @@ async fn start(replica: &Replica, role: ReplicaRole, floor: Offset) -> Result<()
     })
 }
 
-async fn follow(replica: &Replica) -> Result<Infallible, Error> {
+async fn follow(replica: &Arc<Replica>) -> Result<Infallible, Error> {
     let from = replica.inspect(Playback::fed)?.offset;
     let mut reader = replica.core.caching.read_stream(replica.id.slot.records(), Some(from));
     // One long poll stays at the sequencer across passes, which cannot be called back.
-    let (mut readable, mut own_run) = (None, 0);
+    let (mut readable, mut streaks) = (None, Streaks::default());
     loop {
-        let fed = pass(replica, &mut reader, &mut own_run).await?;
+        let fed = pass(replica, &mut reader, &mut streaks).await?;
         if replica.stop < Position::END && !replica.inspect(Playback::is_blocked)? {
             // The view is complete, but its opener may have asked only after this pass began.
             replica.waiters.demand(fed).await;
@@ -99,7 +113,7 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
         }
         readable.take_if(|readable: &mut _| FutureExt::now_or_never(readable).is_some());
         if readable.is_none()
-            && own_run >= OWN_RUN
+            && streaks.own >= OWN_RUN
             && timeout(OWN_WAIT, replica.waiters.demand(fed)).await.is_ok()
         {
             continue;
@@ -115,9 +129,9 @@ async fn follow(replica: &Replica) -> Result<Infallible, Error> {
 /// Reads up to a tail that is checked now, and says how far that was. If calls wait only for their
 /// own records, it reads up to the last of those.
 async fn pass(
-    replica: &Replica,
+    replica: &Arc<Replica>,
     reader: &mut Reader,
-    own_run: &mut u32,
+    streaks: &mut Streaks,
 ) -> Result<Position, Error> {
     let mut through = replica.shared()?.through;
     let awaited = through.and(replica.waiters.last_awaited());
@@ -129,13 +143,14 @@ async fn pass(
     while !is_complete && let Some(entry) = reader.next().await? {
         replica.core.settle(entry.offset.next());
         let is_own = record::is_from(&entry.payload, replica.core.origin);
-        *own_run = if is_own { own_run.saturating_add(1) } else { 0 };
-        replica.change(|shared| {
-            let playback = &mut shared.playback;
-            playback.feed(entry.offset, &entry.payload)?;
-            is_complete = playback.fed() >= replica.stop && !playback.is_blocked();
-            Ok(())
-        })?;
+        streaks.own = if is_own { streaks.own.saturating_add(1) } else { 0 };
+        streaks.unread =
+            if replica.gate.take_reader() { 0 } else { streaks.unread.saturating_add(1) };
+        let is_only_written = is_own && streaks.unread >= UNREAD_RUN;
+        is_complete = match is_only_written && entry.payload.len() >= LARGE_ENTRY {
+            true => feed_aside(replica, entry).await?,
+            false => feed(replica, &entry).0?,
+        };
         if replica.stop == Position::END {
             replica.commits.room().await;
         }
@@ -149,4 +164,24 @@ async fn pass(
         Ok(())
     })?;
     Ok(fed)
+}
+
+/// [`feed`], while the executor goes on. Callers are woken here, where that costs no system call.
+async fn feed_aside(replica: &Arc<Replica>, entry: Entry) -> Result<bool, Error> {
+    let core = &replica.core;
+    let thread = (!core.is_simulated()).then(|| core.side_thread.get(&core.executor)).flatten();
+    let Some(thread) = thread else { return feed(replica, &entry).0 };
+    let played = replica.clone();
+    thread.run(move || feed(&played, &entry)).await.ok_or_else(|| replica.panicked())?.0
+}
+
+/// Plays an entry, and says whether the replica then has all that it is for.
+fn feed(replica: &Replica, entry: &Entry) -> (Result<bool, Error>, Wakeups) {
+    let (mut is_complete, mut wakeups) = (false, Wakeups::default());
+    let feed = |ReplicaState { playback, .. }: &mut ReplicaState| {
+        playback.feed(entry.offset, &entry.payload)?;
+        is_complete = playback.fed() >= replica.stop && !playback.is_blocked();
+        Ok(())
+    };
+    (replica.change_and_wake_later(feed, &mut wakeups).map(|()| is_complete), wakeups)
 }

@@ -126,6 +126,7 @@ impl RuntimeCore {
             commits: Default::default(),
             size: Default::default(),
             renewals_owed: Default::default(),
+            gate: Default::default(),
             shared: RwLock::new(shared),
             waiters: Arc::default(),
             progress: Default::default(),
@@ -163,18 +164,19 @@ impl Drop for Running {
 }
 
 async fn run(running: Running, role: ReplicaRole, retire: CancellationToken) {
-    let replica = &*running.replica;
+    let replica = &running.replica;
     let duties = async {
         match role {
             ReplicaRole::Host(..) => checkpoint::keep(replica, &retire).await,
             _ => retire.cancelled().await,
         }
     };
+    // Playback is last, so that the others look at one change before the side thread makes the next.
     let cause = tokio::select! {
         biased;
-        error = player::play(replica, role) => error,
         Err(error) = verdicts::serve(replica, role) => error,
         () = duties => Error::Closed,
+        error = player::play(replica, role) => error,
     };
     replica.end(cause);
 }

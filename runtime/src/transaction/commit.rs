@@ -21,8 +21,9 @@ impl Transaction {
     /// A transaction that only reads appends nothing. One that only writes cannot conflict, and
     /// returns as soon as it is durable. If an object that it writes has been deleted, it fails with
     /// [`Error::Deleted`], and writes to none.
-    pub async fn commit(mut self) -> Result<Option<Offset>, Error> {
-        self.finish().await
+    #[expect(clippy::manual_async_fn, reason = "that future would hold the transaction twice")]
+    pub fn commit(mut self) -> impl Future<Output = Result<Option<Offset>, Error>> + Send {
+        async move { self.finish().await }
     }
 
     /// [`Transaction::commit`], which says what a conflict was over.

@@ -7,7 +7,7 @@ use crate::encoding::USUAL_SIZE;
 use crate::ids::ObjectId;
 use crate::key_index::KeyIndex;
 use crate::keys::PackedKeys;
-use crate::record::{self, ObjectWrite, Version};
+use crate::record::{ObjectWrite, Version};
 use crate::{Class, Error, Keys, Object};
 
 /// Room is made at once for this many updates.
@@ -45,7 +45,7 @@ impl PendingUpdates {
             self.bytes = Vec::with_capacity(USUAL_COUNT * USUAL_SIZE);
         }
         let (keys, bytes) = (self.keys.packed().size(), self.bytes.len());
-        record::append_update::<O>(update, &mut self.bytes)?;
+        O::encode(update, &mut self.bytes)?;
         self.keys.extend(&O::keys(update));
         let (keys, bytes) = (keys..self.keys.packed().size(), bytes..self.bytes.len());
         let (size, version) = (keys.len() + bytes.len(), Version { object: O::VERSION, values });

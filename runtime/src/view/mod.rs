@@ -1,6 +1,7 @@
 //! An object's view, without its type.
 
 mod observers;
+mod output;
 mod subscribers;
 
 use std::any::{Any, TypeId};
@@ -9,15 +10,13 @@ use milonga_client::{Class, Offset};
 use serde::de::IgnoredAny;
 
 use self::observers::Observers;
+pub(crate) use self::output::Output;
 pub use self::subscribers::Change;
 pub(crate) use self::subscribers::ChangeReceiver;
 use self::subscribers::Subscribers;
 use crate::encoding::{ChunkReader, ChunkWriter, Encoding};
 use crate::record::Encoded;
 use crate::{Error, Keys, Object, Page, Place, encoding};
-
-/// What [`Object::apply`] returned.
-pub(crate) type Output = Box<dyn Any + Send + Sync>;
 
 /// [`Object`], in a form that the runtime can hold without being generic.
 pub(crate) trait DynView: Any + Send + Sync {
@@ -27,6 +26,7 @@ pub(crate) trait DynView: Any + Send + Sync {
     -> Result<Option<Output>, Error>;
     fn prefetch(&self, keys: &[&[u8]]);
     fn weight(&self) -> Option<u64>;
+    fn flag(&self) -> bool;
     /// A copy that has no subscribers.
     fn fork(&self) -> Box<dyn DynView>;
     fn page(&self, keys: &Keys, page: Page) -> Box<dyn DynView>;
@@ -119,14 +119,13 @@ impl<O: Object> DynView for TypedView<O> {
         place: Place,
         wanted: bool,
     ) -> Result<Option<Output>, Error> {
-        let update: O::Update = encoding::decode(update)?;
-        let published = self.subscribers.any().then(|| update.clone());
-        let output = self.object.apply(update, place);
+        let published = self.subscribers.any().then(|| encoding::decode(update)).transpose()?;
+        let output = self.object.apply_encoded(update, place)?;
         self.observers.notify(&self.object, &output);
         if let Some(update) = published {
             self.subscribers.publish(place, &update, &output);
         }
-        Ok(wanted.then(|| Box::new(output) as Output))
+        Ok(wanted.then(|| Output::new(output)))
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {
@@ -135,6 +134,10 @@ impl<O: Object> DynView for TypedView<O> {
 
     fn weight(&self) -> Option<u64> {
         self.object.weight()
+    }
+
+    fn flag(&self) -> bool {
+        self.object.flag()
     }
 
     fn fork(&self) -> Box<dyn DynView> {

@@ -232,15 +232,17 @@ impl Indexes {
         }
         let mut part_of = |name: &str, index: &IndexView| {
             let mut part = IndexView::empty(index.definition.clone());
-            for span in keys.spans().filter_map(|span| conflict::rows_in(name, span)) {
+            let mut spans =
+                keys.spans().filter_map(|span| conflict::rows_in(name, span)).peekable();
+            if spans.peek().is_some() {
                 part.unindexed = index.unindexed.clone();
-                for row in index.rows.iter_in(span, page.reverse).take(page.limit) {
-                    let key = entry_of(row);
-                    part.rows.insert(row.0, row.1);
-                    part.keys.insert(key, index.keys.get(&key.into()).unwrap_or_default());
-                    needs(key);
-                }
             }
+            index.rows.visit_pages(spans, page, |row, length| {
+                let key = entry_of((row, length));
+                part.rows.insert(row, length);
+                part.keys.insert(key, index.keys.get(&key.into()).unwrap_or_default());
+                needs(key);
+            });
             part.unindexed().for_each(|(key, _)| needs(key));
             part
         };

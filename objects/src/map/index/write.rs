@@ -18,7 +18,12 @@ fn must_be_declared(map: &Handle<MapView>, index: &str) -> Error {
 }
 
 /// The update for a writer that has declared no index, as far as its view can tell.
+#[inline]
 pub(in crate::map) fn undeclared(map: &Handle<MapView>, write: MapOp) -> Result<MapUpdate, Error> {
+    if map.flag() == Some(false) { Ok(MapUpdate(write)) } else { beside_indexes(map, write) }
+}
+
+fn beside_indexes(map: &Handle<MapView>, write: MapOp) -> Result<MapUpdate, Error> {
     let has_indexes = |view: &MapView| {
         let unique = view.indexes.0.iter().find(|(_, index)| index.definition.is_unique);
         match (unique, write.effect()) {

@@ -5,9 +5,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use milonga_runtime::{Error as Refusal, Runtime};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::address::own_address;
 use super::check::TxCheck;
@@ -181,9 +183,15 @@ impl OptimisticAttempts {
         writes: &[MapKey],
     ) -> Result<bool, Refusal> {
         let mut transaction = view.runtime.begin();
-        for MapKey { map, key } in reads {
-            let value = view.maps[*map].get_in(&mut transaction, &FixedKey::numbered(*key)).await?;
-            if !value.map_or(self.job.starts_empty, |value| value.len() == self.values.size()) {
+        let is_whole = |value: &Option<Bytes>| {
+            value.as_ref().map_or(self.job.starts_empty, |value| value.len() == self.values.size())
+        };
+        for of_one_map in reads.chunk_by(|a, b| a.map == b.map) {
+            let keys = SmallVec::<[_; READS]>::from_iter(
+                of_one_map.iter().map(|it| FixedKey::numbered(it.key)),
+            );
+            let values = view.maps[of_one_map[0].map].get_many_in(&mut transaction, &keys).await?;
+            if !values.iter().all(is_whole) {
                 return Ok(false);
             }
         }

@@ -1,5 +1,6 @@
 //! Objects and transactions, through the library and the binary.
 
+mod busy;
 mod columns;
 mod commands;
 mod examples;

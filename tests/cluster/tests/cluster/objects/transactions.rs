@@ -10,6 +10,7 @@ use super::{World, assert_fails, in_a_world};
 
 in_a_world!(
     a_transaction_conflicts_only_with_what_it_read,
+    many_keys_at_once_read_as_each_does,
     the_closure_form_retries_conflicts_and_nothing_else,
     records_share_entries_up_to_the_cap,
     spawned_transfers_outlast_kills,
@@ -22,6 +23,7 @@ async fn a_transaction_conflicts_only_with_what_it_read(world: &mut World) -> Re
     let read = async |what, tx: &mut Transaction| match what {
         "present key" => map.get_in(tx, &10).await.map(drop),
         "absent key" => map.get_in(tx, &15).await.map(drop),
+        "two keys" => map.get_many_in(tx, &[10, 15]).await.map(drop),
         "range" => map.range_in(tx, 10..20).await.map(drop),
         "first entry" => map.scan_in(tx, .., 1).await.map(drop),
         _ => map.len_in(tx).await.map(drop),
@@ -31,6 +33,9 @@ async fn a_transaction_conflicts_only_with_what_it_read(world: &mut World) -> Re
         ("present key", 10, true),
         ("present key", 11, false),
         ("absent key", 15, true),
+        ("two keys", 10, true),
+        ("two keys", 12, false),
+        ("two keys", 15, true),
         ("range", 19, true),
         ("range", 20, false),
         ("first entry", 5, true),
@@ -52,6 +57,30 @@ async fn a_transaction_conflicts_only_with_what_it_read(world: &mut World) -> Re
     let (mut reader, tail) = (runtime.begin(), runtime.now().await?);
     map.get_in(&mut reader, &10).await?;
     assert_eq!((reader.commit().await?, runtime.now().await?), (None, tail));
+    Ok(())
+}
+
+async fn many_keys_at_once_read_as_each_does(world: &mut World) -> Result<(), Error> {
+    let (host, other) = (world.runtime().await, world.runtime().await);
+    let (hosted, server): (Map<String, u8>, _) =
+        (host.open("m").await?, host.listen("127.0.0.1:0").await?);
+    server.offer(hosted.handle()).await?;
+    for (runtime, map) in [(&host, hosted.clone()), (&other, other.open_remote("m").await?)] {
+        try_join_all([hosted.put("a", &1), hosted.put("c", &3), hosted.put("d", &4)]).await?;
+        let keys = ["c", "b", "a", "c"];
+        assert_eq!(map.get_many(keys).await?, [Some(3), None, Some(1), Some(3)]);
+        assert_eq!(map.get_many(keys.into_iter().take(0)).await?, []);
+
+        let mut tx = runtime.begin();
+        assert_eq!(map.get_many_in(&mut tx, keys).await?, [Some(3), None, Some(1), Some(3)]);
+        map.delete_in(&mut tx, "c")?;
+        map.put_in(&mut tx, "d", &5)?;
+        assert_eq!(map.get_many_in(&mut tx, ["a", "c", "d"]).await?, [Some(1), None, Some(5)]);
+        // It has not read what it had overwritten.
+        hosted.put("d", &6).await?;
+        tx.commit().await?;
+        assert_eq!(map.get_many(["c", "d"]).await?, [None, Some(5)]);
+    }
     Ok(())
 }
 
