@@ -9,6 +9,9 @@ use crate::{Error, Load, Result, parse};
 
 const BLOCK: usize = 4096;
 const MAX_STREAMS: usize = 1 << 20;
+/// A shard takes a stream for each so many of its bytes, up to a number.
+const DRIVE_PER_STREAM: u64 = 32 << 10;
+const MOST_ON_A_SHARD: usize = 1 << 19;
 /// The calls in flight at which appends and reads of 4 KiB reach their best rate.
 const BEST_IN_FLIGHT: usize = 512;
 /// The same for small appends.
@@ -48,6 +51,11 @@ impl EntrySpec {
         } else {
             Ok(())
         }
+    }
+
+    /// The size of a drive whose limit on streams allows for these.
+    pub(super) fn room_for_streams(&self) -> u64 {
+        self.streams.next_power_of_two().min(MOST_ON_A_SHARD) as u64 * DRIVE_PER_STREAM
     }
 
     /// The calls in flight, over all clients, unless the user says otherwise.

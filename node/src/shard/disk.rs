@@ -7,6 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use milonga_protocol::wire::limits::MAX_PAYLOAD;
 use milonga_server::reactor::{BLOCK, Buffer, DriveIo};
 use slab::Slab;
 
@@ -18,6 +19,13 @@ const MAX_POOLED_BYTES: usize = 12 << 20;
 /// A write over this size gets a huge page, which the kernel can hand to the drive in one piece.
 const SMALL_WRITE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
+/// It holds the largest entry with its table. Of the next power of two, the pool could keep only one.
+const LARGEST_FRAME: usize = MAX_PAYLOAD + (256 << 10);
+
+/// The logarithm of a buffer's capacity, rounded up.
+fn class_of(capacity: usize) -> usize {
+    capacity.next_power_of_two().ilog2() as usize
+}
 
 /// One write of a shard. No other has the same id.
 pub(super) struct WriteId(u64);
@@ -100,7 +108,7 @@ pub(super) struct Disk<R, W> {
     reads: Slab<ReadInFlight<R>>,
     read_ios: usize,
     read_bytes: usize,
-    /// By the logarithm of their capacity.
+    /// By their [class](class_of).
     pool: [Vec<Buffer>; 32],
     pooled_bytes: usize,
     pub(super) written_bytes: u64,
@@ -125,9 +133,12 @@ impl<R, W> Disk<R, W> {
     }
 
     fn buffer(&mut self, len: usize, capacity: usize) -> Buffer {
-        let capacity = capacity.max(BLOCK).next_power_of_two();
-        let pooled =
-            self.pool[capacity.ilog2() as usize].pop().inspect(|_| self.pooled_bytes -= capacity);
+        let capacity = match capacity.max(BLOCK).next_power_of_two() {
+            rounded if capacity <= LARGEST_FRAME => rounded.min(LARGEST_FRAME),
+            rounded => rounded,
+        };
+        let pooled = self.pool[class_of(capacity)].pop_if(|it| it.capacity() >= capacity);
+        let pooled = pooled.inspect(|buffer| self.pooled_bytes -= buffer.capacity());
         let mut buffer = pooled.unwrap_or_else(|| Buffer::zeroed(capacity));
         buffer.resize(len);
         buffer
@@ -150,7 +161,7 @@ impl<R, W> Disk<R, W> {
     pub(super) fn recycle(&mut self, buffer: Buffer) {
         if self.pooled_bytes + buffer.capacity() <= MAX_POOLED_BYTES {
             self.pooled_bytes += buffer.capacity();
-            self.pool[buffer.capacity().ilog2() as usize].push(buffer);
+            self.pool[class_of(buffer.capacity())].push(buffer);
         }
     }
 

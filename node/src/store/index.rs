@@ -98,10 +98,19 @@ impl SegmentIndex {
         })
     }
 
+    /// The last link of each stream, in order of stream.
+    fn last_links(&self) -> impl Iterator<Item = u32> {
+        let streams = self.members().chunk_by(|a, b| self.stream_of(*a) == self.stream_of(*b));
+        streams.filter_map(|links| links.last().copied())
+    }
+
+    pub(crate) fn stream_ids(&self) -> impl Iterator<Item = StreamId> {
+        self.last_links().map(|link| self.stream_of(link))
+    }
+
     /// Each stream, with its last offset here.
     pub(crate) fn streams(&self) -> impl Iterator<Item = (StreamId, Offset)> {
-        let streams = self.members().chunk_by(|a, b| self.stream_of(*a) == self.stream_of(*b));
-        streams.filter_map(|links| links.last()).map(|&last| {
+        self.last_links().map(|last| {
             let end = self.list.get(self.list.owner_of(last)).end();
             (self.stream_of(last), Offset(end.0 - 1))
         })

@@ -77,7 +77,10 @@ impl SteadyWorkload for AppendWorkload {
         };
         let load = entries.full_load(flags, in_flight)?;
         let in_flight = if follow { 1 } else { load.in_flight };
-        Ok((Load { ops_per_call: batch.unwrap_or(1), in_flight, ..load }, GIB))
+        Ok((
+            Load { ops_per_call: batch.unwrap_or(1), in_flight, ..load },
+            GIB.max(entries.room_for_streams()),
+        ))
     }
 
     async fn run(&self, driver: &Driver, load: Load, timing: Timing) -> Result<BenchReport> {

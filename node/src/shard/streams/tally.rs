@@ -215,6 +215,9 @@ impl Tally {
                 round.count(catalog, stretch, &new, &mut sums);
             });
             let most = (SUMS / self.streams.len().max(1)).clamp(SUMS_EACH.0, SUMS_EACH.1);
+            // In order, each finds the tree's nodes in the cache.
+            let mut sums = Vec::from_iter(sums);
+            sums.sort_unstable_by_key(|(id, _)| *id);
             sums.into_iter()
                 .for_each(|(id, sum)| self.streams.entry(id).or_default().add(sum, most));
             // The next page is likely to be in the same segments.

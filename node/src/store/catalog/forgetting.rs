@@ -26,7 +26,7 @@ pub(crate) struct Forgetting {
 impl Catalog {
     /// What it knows of a stream, which may be new.
     pub(super) fn stream_mut(&mut self, id: StreamId) -> &mut StreamInfo {
-        self.streams.entry(id).or_insert_with(|| StreamInfo::new(self.forgotten))
+        self.streams.get_or_insert(id, self.forgotten)
     }
 
     /// The highest mark that a stream may have had, and that the shard does not have.

@@ -36,9 +36,12 @@ impl Catalog {
             .iter()
             .rfind(|it| it.streams.is_empty() && (junk_counts || it.header.stamp != Stamp::Junk));
         // The stream that was trimmed longest ago is the likeliest to be the last to go.
-        let streams = index.streams().filter_map(|(stream, offset)| held(Some(stream), offset));
+        let mut streams = index.streams().filter_map(|(stream, offset)| held(Some(stream), offset));
         let loose = loose.and_then(|it| held(None, Offset(it.end().0 - 1)));
-        loose.or_else(|| streams.min_by_key(|pin| self.mark(pin.stream)))
+        loose.or_else(|| match self.highest_stream_mark > self.trimmed {
+            true => streams.min_by_key(|pin| self.mark(pin.stream)),
+            false => streams.next(),
+        })
     }
 
     /// A pin can always be found again, so a new one needs no record of its own.

@@ -7,6 +7,7 @@ mod forgetting;
 mod liveness;
 mod spans;
 mod stream;
+mod stream_map;
 mod zones;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::forgetting::Forgetting;
 use self::spans::Spans;
-use self::stream::StreamInfo;
+use self::stream_map::StreamMap;
 pub(crate) use self::zones::Zones;
 use super::Geometry;
 use super::index::SegmentIndex;
@@ -101,7 +102,7 @@ pub(crate) struct Catalog {
     /// The offsets that closed segments hold or once held, and those of other chains and shards
     /// between them. It tells a dropped entry from a hole, in one range for each hole.
     pub(crate) written: RangeSet<Offset>,
-    pub(crate) streams: BTreeMap<StreamId, StreamInfo>,
+    pub(crate) streams: StreamMap,
     pub(crate) segments: BTreeMap<SegmentId, Segment>,
     pub(crate) open: Option<SegmentPlace>,
     pub(crate) next_segment: SegmentId,
@@ -130,7 +131,7 @@ impl Catalog {
             trimmed: Offset(0),
             highest_stream_mark: Offset(0),
             written: RangeSet::new(),
-            streams: BTreeMap::new(),
+            streams: StreamMap::default(),
             segments: BTreeMap::new(),
             open: None,
             next_segment: SegmentId(0),
@@ -216,8 +217,7 @@ impl Catalog {
     fn add(&mut self, ListedSegment { mut segment, streams }: ListedSegment) {
         let id = segment.place.id;
         for stream in streams {
-            let new = || StreamInfo::new(self.forgotten);
-            self.streams.entry(stream).or_insert_with(new).add(id, &self.segments);
+            self.streams.get_or_insert(stream, self.forgotten).add(id, &self.segments);
         }
         let highest_mark = self.trimmed.max(self.highest_stream_mark);
         segment.stale = segment.spans.first().is_some_and(|span| span.start < highest_mark);
@@ -275,7 +275,7 @@ impl Catalog {
     /// Drops what no longer matters, before a snapshot. With `coarse`, each stream is said to be
     /// in every segment from its first to its last, which costs index reads but no answers.
     pub(crate) fn tidy(&mut self, coarse: bool) {
-        self.streams.retain(|_, stream| {
+        self.streams.retain(|stream| {
             stream.tidy(&self.segments, coarse);
             stream.is_in_any()
                 || stream.trimmed > self.trimmed
@@ -301,7 +301,7 @@ impl Catalog {
     pub(crate) fn listing(&self, segment: Segment, index: &SegmentIndex) -> ListedSegment {
         ListedSegment {
             segment: Segment { pin: self.pin(&segment, index), ..segment },
-            streams: index.streams().map(|(stream, _)| stream).collect(),
+            streams: index.stream_ids().collect(),
         }
     }
 
