@@ -209,8 +209,8 @@ impl<O: Object> Handle<O> {
     /// view exactly as that left it and its output. No reader sees an update before `applied` has.
     ///
     /// This is for a server whose replies and notices must keep the order of playback. Both
-    /// closures hold playback up, and must not panic or call back into the runtime. A
-    /// [`Subscription`] asks less.
+    /// closures hold playback up, and must not panic or call back into the runtime. `applied` can be
+    /// called on any thread. A [`Subscription`] asks less.
     ///
     /// It goes on until the future is dropped or ends. That gives [`Error::Lagged`] if the view has
     /// started again from a checkpoint, and so has passed over some updates.

@@ -35,7 +35,8 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
     type Output: Clone + Send + Sync + 'static;
 
     /// Applies an update. Every view does this for itself, so it must depend on nothing but its
-    /// arguments: no clock, no randomness, no order of a hash map. It must not panic.
+    /// arguments: no clock, no randomness, no order of a hash map. It must not panic, and it can
+    /// be called on any thread.
     fn apply(&mut self, update: Self::Update, place: Place) -> Self::Output;
 
     /// The keys that an update may change, or that its effect depends on. A transaction aborts if
@@ -79,7 +80,8 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
         let _ = keys;
     }
 
-    /// Adds an update to `bytes`, as it is stored. A type may write the same bytes by a quicker way.
+    /// Adds an update to `bytes`, as it is stored. This and the next two are for the built-in types,
+    /// which may write the same bytes by a quicker way.
     #[doc(hidden)]
     fn encode(update: &Self::Update, bytes: &mut Vec<u8>) -> Result<(), Error> {
         match Self::READS_BACK {
@@ -95,7 +97,8 @@ pub trait Object: Default + Clone + Serialize + DeserializeOwned + Send + Sync +
         Ok(self.apply(encoding::decode(update)?, place))
     }
 
-    /// One fact of the view that its writers [learn](crate::Handle::flag) without its lock.
+    /// One fact of the view, of the type's own choice, that its writers [learn](crate::Handle::flag)
+    /// without its lock.
     #[doc(hidden)]
     fn flag(&self) -> bool {
         false

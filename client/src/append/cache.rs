@@ -34,7 +34,7 @@ struct CachedPart {
     landing: Landing,
     end: Offset,
     cost: usize,
-    /// How many of its streams have yet to be read.
+    /// The reads that it still expects, of one for each stream. A further one may have to ask units.
     unread: usize,
 }
 
@@ -121,5 +121,31 @@ impl AppendCache {
             batches.push(part.batch.clone());
         }
         Some(batches)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use milonga_protocol::wire::{Entry, Timestamp, WriteMode};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn parts_stay_until_they_are_read_or_the_cache_is_full() {
+        let (cache, stream, epoch) =
+            (AppendCache::default(), StreamId::from_bytes([1; 16]), Epoch(1));
+        let write = |offset: Offset| {
+            let entry =
+                Entry::data(offset, epoch, Timestamp(0), &[stream], vec![0; 1 << 20].into());
+            let write = Write::new(WriteMode::Propose, Batch::of(offset, &entry));
+            let write = Write { backpointers: vec![(stream, offset)], ..write };
+            cache.expect(offset..offset.next(), &write).landed(&write);
+        };
+        let kept = || Vec::from_iter((0..20).filter(|at| cache.has_landed(Offset(*at))));
+        (0..10).map(Offset).for_each(write);
+        assert_eq!(kept(), [3, 4, 5, 6, 7, 8, 9]);
+        assert_eq!(cache.batches(stream, Offset(3)..Offset(8), epoch).await.unwrap().len(), 5);
+        write(Offset(10));
+        assert_eq!(kept(), [8, 9, 10]);
     }
 }

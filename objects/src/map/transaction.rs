@@ -51,7 +51,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
     }
 
     /// The value of each key, in a transaction. It is faster than a [`get_in`](Map::get_in) of
-    /// each, and a remote map makes one call.
+    /// each. A remote map makes one call, unless the transaction has written one of the keys.
     pub async fn get_many_in<'a, Q: Serialize + ?Sized + 'a>(
         &self,
         transaction: &mut Transaction,

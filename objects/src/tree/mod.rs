@@ -119,27 +119,23 @@ impl Tree {
             return self.clone();
         }
         let mut part = Self::default();
-        self.visit_pages(keys.spans(), page, |key, value| _ = part.insert(key, value));
-        part
+        let is_done =
+            self.visit_pages(keys.spans(), page, |key, value| _ = part.insert(key, value));
+        if is_done { part } else { self.clone() }
     }
 
-    /// Visits a page of each span. If they overlap so much that it is quicker, it visits everything.
+    /// Visits a page of each span. It gives up, and says false, if they overlap so much that the
+    /// whole tree would be less.
+    #[must_use]
     pub(crate) fn visit_pages<'a>(
-        &self,
+        &'a self,
         spans: impl Iterator<Item = Span<'a>>,
         page: Page,
         mut visit: impl FnMut(&[u8], &[u8]),
-    ) {
-        let mut visits = 0;
-        for span in spans {
-            if visits > 2 * self.len {
-                return self.iter_from(&[]).for_each(|(key, value)| visit(key, value));
-            }
-            for (key, value) in self.iter_in(span, page.reverse).take(page.limit) {
-                visit(key, value);
-                visits += 1;
-            }
-        }
+    ) -> bool {
+        let mut entries = spans.flat_map(|span| self.iter_in(span, page.reverse).take(page.limit));
+        entries.by_ref().take(2 * self.len).for_each(|(key, value)| visit(key, value));
+        entries.next().is_none()
     }
 }
 

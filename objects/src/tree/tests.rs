@@ -84,15 +84,19 @@ fn leaves_join_as_keys_go() {
 fn floors_rank_keys_that_differ_only_in_length_or_far_from_their_start() {
     let mut rng = Rng::with_seed(0);
     for count in (0..=node::FANOUT).cycle().take(500) {
-        let prefix = vec![7; rng.usize(..12)];
+        let (prefix, usual) = (vec![7; rng.usize(..12)], rng.choice([0, u8::MAX]).unwrap());
         let mut key = || {
-            let rest = Vec::from_iter((0..rng.usize(..14)).map(|_| u8::from(rng.u8(..8) == 0)));
+            let rest = Vec::from_iter(
+                (0..rng.usize(..14)).map(|_| if rng.u8(..8) == 0 { 1 } else { usual }),
+            );
             [&prefix[..prefix.len() - usize::from(!prefix.is_empty() && rng.u8(..20) == 0)], &rest]
                 .concat()
         };
-        let mut keys = Vec::from_iter((0..count).map(|_| key()));
-        keys.sort();
-        keys.dedup();
+        let mut keys = std::collections::BTreeSet::new();
+        while keys.len() < count {
+            keys.insert(key());
+        }
+        let keys = Vec::from_iter(keys);
         let floors = floors::Floors::new(keys.iter().map(|key| key[..].into()).collect());
         for probe in (0..20).map(|_| key()).chain(keys.clone()).chain([vec![], vec![9]]) {
             let rank = keys.partition_point(|key| *key <= probe);
@@ -134,7 +138,7 @@ fn spans_that_overlap_cost_no_more_than_the_whole() {
     (0..1000_u32).for_each(|key| _ = tree.insert(&key.to_be_bytes(), &[]));
     let half = Keys::range(500_u32.to_be_bytes()..);
     let page = |spans| tree.page(&Keys::from_iter(vec![half.clone(); spans]), Page::WHOLE);
-    assert_eq!(page(3).len(), 500);
+    assert_eq!(page(4).len(), 500);
     assert_eq!(page(100_000).len(), 1000);
 }
 

@@ -15,6 +15,7 @@ mod versions;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -412,7 +413,10 @@ impl Playback {
             self.state.versions.write(write.keys, position);
             self.state.last_write = Some(position);
             self.state.version = self.state.version.max(write.version.object);
-            self.state.values_version = self.state.values_version.max(write.version.values);
+            if self.state.values_version < write.version.values {
+                self.state.values_version = write.version.values;
+                self.taps.values_version.fetch_max(write.version.values, Ordering::Release);
+            }
             if let Some(order) = commit.order {
                 self.state.count(order, position);
             }

@@ -1,5 +1,6 @@
 //! What others take from playback as it goes: views at a position, and the commits that it applies.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use crate::Place;
@@ -23,6 +24,8 @@ pub(crate) struct Taps {
     /// The commits from here on are wanted, and go into `commits`.
     pub(crate) commits_from: Option<Position>,
     pub(crate) commits: Vec<AppliedCommit>,
+    /// It is raised before the first value of a version is applied.
+    pub(crate) values_version: Arc<AtomicU32>,
 }
 
 impl Taps {

@@ -300,3 +300,21 @@ fn no_change_to_an_entry_can_panic_playback() {
     }
     assert!(refused > 10_000, "{refused}");
 }
+
+#[test]
+fn writers_can_learn_of_a_version_before_anyone_sees_a_value_of_it() {
+    let snapshot = ObjectSnapshot { view: Some(TypedView::<Applied>::blank()), ..<_>::default() };
+    let mut playback = Playback::new(id(0), 0, snapshot, Position::END);
+    let (version, (tell, told)) =
+        (playback.taps.values_version.clone(), std::sync::mpsc::channel());
+    let observe = move |_: &Applied, (): &()| tell.send(version.load(Ordering::Acquire)).unwrap();
+    let _observer = playback.view.as_deref().unwrap().typed().observers.add(Box::new(observe));
+    let records = [1, 3, 2].map(|values| {
+        let mut update = record::Encoded::new::<Applied>(&7).unwrap();
+        update.version.values = values;
+        LogRecord { ticket: None, body: Body::Commit(Commit::of(update.write(id(0)))) }.encode()
+    });
+    let entry = [record::begin_entry(1, 0), records.concat()].concat();
+    playback.feed(Offset(0), &entry.into()).unwrap();
+    assert_eq!(Vec::from_iter(told.try_iter()), [1, 3, 3]);
+}

@@ -140,7 +140,9 @@ impl Replica {
 
     /// Fails if the last pass did, for a cause that waiting for the cluster will not mend.
     pub(crate) fn check_readable(&self) -> Result<(), Error> {
-        match self.shared()?.trouble.clone() {
+        // The lock must be gone before it is taken again, since playback may wait in between.
+        let trouble = self.shared()?.trouble.clone();
+        match trouble {
             None | Some(Error::Log(LogError::Unavailable(_))) => self.check_live(),
             Some(trouble) => Err(trouble),
         }

@@ -93,6 +93,7 @@ async fn start(replica: &Replica, role: ReplicaRole, floor: Offset) -> Result<()
     replica.waiters.skip_to(position);
     let mut playback = Playback::new(replica.id, replica.core.origin, snapshot, replica.stop);
     playback.taps.commits_from = commits_from;
+    playback.taps.values_version = replica.gate.values_version.clone();
     replica.change(|shared| {
         std::mem::swap(&mut shared.playback, &mut playback);
         Ok(())

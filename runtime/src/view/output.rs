@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-/// Most are a flag or nothing. Thousands wait for their callers at once, so those have no box.
+/// Thousands wait for their callers at once. So the usual ones, a flag and `()`, allocate nothing.
 pub(crate) enum Output {
     Flag(bool),
     Boxed(Box<dyn Any + Send + Sync>),

@@ -237,12 +237,15 @@ impl Indexes {
             if spans.peek().is_some() {
                 part.unindexed = index.unindexed.clone();
             }
-            index.rows.visit_pages(spans, page, |row, length| {
+            let mut add = |row: &[u8], length: &[u8]| {
                 let key = entry_of((row, length));
                 part.rows.insert(row, length);
                 part.keys.insert(key, index.keys.get(&key.into()).unwrap_or_default());
                 needs(key);
-            });
+            };
+            if !index.rows.visit_pages(spans, page, &mut add) {
+                index.rows.iter_from(&[]).for_each(|(row, length)| add(row, length));
+            }
             part.unindexed().for_each(|(key, _)| needs(key));
             part
         };

@@ -1,11 +1,13 @@
 //! Many callers on a single-threaded executor, whose large entries another thread plays.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use futures_util::future::{join_all, try_join_all};
 use milonga_objects::{Error, Handle, Map, Object, Place};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use super::{World, assert_fails};
 
@@ -56,6 +58,41 @@ async fn writers_get_their_outputs_and_errors_from_the_thread_that_plays() -> Re
     assert_fails!(tally.update(large(false)).await, Error::OutcomeUnknown(_), "panicked");
     assert_fails!(tally.update(large(true)).await, Error::Panicked(_));
     write(&other, 1).await
+}
+
+#[tokio::test]
+async fn every_writer_is_answered_truly_when_its_object_or_its_runtime_goes() -> Result<(), Error> {
+    let world = World::start().await;
+    let other = world.runtime().await;
+    for name in ["deleted", "closed"] {
+        let runtime = world.runtime().await;
+        let tally: Handle<Tally> = runtime.open(name).await?;
+        let (is_busy, done) = (Notify::new(), Cell::new(0));
+        let write = async |_| loop {
+            match tally.update((true, "x".repeat(40 << 10))).await {
+                Ok(100) => is_busy.notify_one(),
+                Ok(_) => {}
+                Err(error) => return error,
+            }
+            done.set(done.get() + 1);
+        };
+        let end = async {
+            is_busy.notified().await;
+            match name {
+                "deleted" => other.delete(name).await.unwrap(),
+                _ => runtime.close().await,
+            }
+        };
+        let (errors, ()) = tokio::join!(join_all((0..20).map(write)), end);
+        let unknown = errors.iter().filter(|it| matches!(it, Error::OutcomeUnknown(_))).count();
+        let refused = errors.iter().filter(|it| matches!(it, Error::Deleted(_) | Error::Closed));
+        assert_eq!(unknown + refused.count(), 20, "{errors:?}");
+        if name == "closed" {
+            let applied = other.open::<Handle<Tally>>(name).await?.read(|it| it.0 as usize).await?;
+            assert!((done.get()..=done.get() + unknown).contains(&applied));
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -80,6 +80,12 @@ async fn many_keys_at_once_read_as_each_does(world: &mut World) -> Result<(), Er
         hosted.put("d", &6).await?;
         tx.commit().await?;
         assert_eq!(map.get_many(["c", "d"]).await?, [None, Some(5)]);
+
+        let mut tx = runtime.begin();
+        map.put_in(&mut tx, "d", &7)?;
+        map.get_many_in(&mut tx, ["a", "d"]).await?;
+        hosted.put("a", &2).await?;
+        assert_fails!(tx.commit().await, Error::Conflict);
     }
     Ok(())
 }
