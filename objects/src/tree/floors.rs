@@ -1,5 +1,7 @@
 //! The keys that part a branch's children.
 
+use prefetch_index::prefetch_index;
+
 use super::node::FANOUT;
 use crate::value::Key;
 
@@ -56,6 +58,11 @@ impl Floors {
             0 => below,
             ties => below + self.keys[below..][..ties].partition_point(|it| it.as_ref() <= key),
         }
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        [0, self.pivots.len() - 1].into_iter().for_each(|at| prefetch_index(&self.pivots[..], at));
     }
 
     /// Changes the keys, which must go on rising, and be no more than [`FANOUT`].

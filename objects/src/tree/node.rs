@@ -36,6 +36,13 @@ impl Branch {
         })
     }
 
+    /// Asks for what every search of it reads.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch_index(std::slice::from_ref(&self.children), 0);
+        self.floors.prefetch();
+    }
+
     /// Drops the child at `index` if it is empty, or joins it to a neighbour if both are small.
     fn tidy(&mut self, index: usize) {
         if self.children[index].is_empty() {

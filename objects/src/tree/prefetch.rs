@@ -7,7 +7,7 @@ use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use super::Tree;
-use super::leaf::Leaf;
+use super::node::Subtree;
 use crate::value::Key;
 
 /// A smaller tree stays in the cache.
@@ -43,22 +43,45 @@ impl Tree {
         for keys in keys.chunks(AT_ONCE) {
             self.leaves_of(keys, &mut leaves);
             for (leaf, key) in leaves.iter().zip(keys) {
-                visit(leaf.get(key.as_ref()))?;
+                visit(leaf.leaf_of(key.as_ref()).get(key.as_ref()))?;
             }
         }
         Ok(())
     }
 
-    /// Finds the leaf of each key, and asks for its entry.
+    /// Finds the leaf of each key, and asks for its entry. They go down together, a level at a time.
     fn leaves_of<'a>(
         &'a self,
         keys: &[impl AsRef<[u8]>],
-        leaves: &mut SmallVec<[&'a Leaf; AT_ONCE]>,
+        leaves: &mut SmallVec<[&'a Subtree; AT_ONCE]>,
     ) {
         leaves.clear();
-        leaves.extend(
-            keys.iter().map(|key| self.root.leaf_of(key.as_ref())).inspect(|it| it.prefetch()),
-        );
-        leaves.iter().zip(keys).for_each(|(leaf, key)| leaf.prefetch_entry(key.as_ref()));
+        leaves.resize(keys.len(), &self.root);
+        loop {
+            let mut has_descended = false;
+            for (node, key) in leaves.iter_mut().zip(keys) {
+                match node {
+                    Subtree::Leaf(leaf) => leaf.prefetch_entry(key.as_ref()),
+                    Subtree::Branch(branch) => {
+                        (*node, has_descended) =
+                            (&branch.children[branch.route(key.as_ref())], true);
+                        node.prefetch();
+                    }
+                }
+            }
+            if !has_descended {
+                return;
+            }
+        }
+    }
+}
+
+impl Subtree {
+    #[inline]
+    fn prefetch(&self) {
+        match self {
+            Self::Leaf(leaf) => leaf.prefetch(),
+            Self::Branch(branch) => branch.prefetch(),
+        }
     }
 }
