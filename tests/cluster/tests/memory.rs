@@ -59,6 +59,8 @@ async fn a_map_takes_little_more_than_its_data_and_a_checkpoint_holds_no_copy_of
             }
             tx.commit().await?;
         }
+        // A commit that reads nothing does not wait for the view.
+        map.len().await?;
         Ok::<_, Box<dyn Error>>(held())
     };
 
