@@ -7,8 +7,9 @@ use super::demand::Resource;
 use super::latency::SimulatedAppends;
 use crate::Profile;
 
+pub(super) const DAY_S: f64 = 24.0 * 3600.0;
 /// The seconds in a year.
-pub const YEAR_S: f64 = 365.25 * 24.0 * 3600.0;
+pub const YEAR_S: f64 = 365.25 * DAY_S;
 /// The share of the drives that the log keeps for deletes and checkpoints.
 pub(super) const RESERVE: f64 = 1.0 / 64.0;
 /// How long a drive's rated writes have to last, which is the usual warranty.
@@ -29,12 +30,16 @@ pub struct Footprint {
     pub write_amplification: Option<f64>,
     /// How long a drive takes to reach its rated writes.
     pub drive_life_years: Option<f64>,
-    /// What each drive holds. None if entries are appended, and kept for an unknown time.
+    /// Bytes written to a drive in a second.
+    #[serde(skip)]
+    pub(super) wear: f64,
+    /// What each drive holds. None if there are entries, and nothing says how many.
     pub drive_bytes: Option<f64>,
-    /// The `--index-cache` with which a read is one device I/O.
-    pub index_cache_bytes: f64,
+    /// The `--index-cache` with which a read is one device I/O. None if nothing says how many
+    /// entries are read.
+    pub index_cache_bytes: Option<f64>,
     /// A node's memory, that cache included.
-    pub node_memory_bytes: f64,
+    pub node_memory_bytes: Option<f64>,
     /// What a ZooKeeper gateway's namespace takes of its memory.
     pub gateway_memory_bytes: Option<f64>,
 }
@@ -55,14 +60,19 @@ impl Footprint {
 
         let kept = wanted.retention.map(|time| time.as_secs_f64());
         let objects = case.hosted().map(|it| it.held()).reduce(|one, other| one + other);
-        let entries = kept.map(|kept| rates.appends * held * kept);
-        let entries = entries.or(objects.filter(|_| rates.appends == 0.0).map(|_| 0.0));
+        let per_s = (rates.appends > 0.0).then_some(rates.appends);
+        let entries = match rates.appends + rates.reads > 0.0 {
+            true => per_s.zip(kept).map(|(per_s, kept)| per_s * held * kept),
+            false => Some(0.0),
+        };
 
         let window = [wanted.read_window, wanted.retention].into_iter().flatten().min();
-        let window = window.filter(|_| rates.reads > 0.0).map_or(0.0, |time| time.as_secs_f64());
-        let indexed = rates.appends * case.share_of_a_node() * window;
-        let index_cache_bytes =
-            LEAST_CACHE.max(indexed * (ENTRY_INDEX_BYTES + PART_INDEX_BYTES / part));
+        let read = match rates.reads > 0.0 {
+            true => per_s.zip(window).map(|(per_s, window)| per_s * window.as_secs_f64()),
+            false => Some(0.0),
+        };
+        let index = case.share_of_a_node() * (ENTRY_INDEX_BYTES + PART_INDEX_BYTES / part);
+        let index_cache_bytes = read.map(|entries| LEAST_CACHE.max(entries * index));
         let shards = case.cores()[0].max(storage.drives as f64);
         Self {
             write_amplification: (rates.size > 0 && rates.appends > 0.0)
@@ -70,8 +80,9 @@ impl Footprint {
             drive_life_years: (drive.rated_writes().filter(|_| wear > 0.0))
                 .map(|rated| rated / wear / YEAR_S),
             drive_bytes: entries.map(|entries| (entries + objects.unwrap_or(0.0)) * device),
+            wear,
             index_cache_bytes,
-            node_memory_bytes: index_cache_bytes + shards * SHARD_MEMORY,
+            node_memory_bytes: index_cache_bytes.map(|cache| cache + shards * SHARD_MEMORY),
             gateway_memory_bytes: case.gateway_memory(),
         }
     }
@@ -80,7 +91,7 @@ impl Footprint {
     /// objects' checkpoints.
     pub(super) fn grows(&self, resource: Resource, case: &LoadedCluster) -> bool {
         match resource {
-            Resource::Memory => self.index_cache_bytes > LEAST_CACHE,
+            Resource::Memory => self.index_cache_bytes > Some(LEAST_CACHE),
             Resource::Space => case.mix.log.appends > 0.0,
             _ => true,
         }
@@ -91,7 +102,7 @@ impl Footprint {
         let shares = [
             (Resource::Space, self.drive_bytes.map(|bytes| bytes / room)),
             (Resource::Endurance, self.drive_life_years.map(|years| LIFE_YEARS / years)),
-            (Resource::Memory, Some(self.node_memory_bytes / profile.storage.memory)),
+            (Resource::Memory, self.node_memory_bytes.map(|bytes| bytes / profile.storage.memory)),
         ];
         shares.into_iter().filter_map(|(resource, share)| Some((resource, share?)))
     }

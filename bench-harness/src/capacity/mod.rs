@@ -29,6 +29,7 @@ use self::cluster::LoadedCluster;
 pub use self::cluster::{Failure, Machines};
 pub use self::demand::Resource;
 pub(crate) use self::demand::{MachineCounts, hardware_ceiling};
+use self::footprint::DAY_S;
 pub use self::footprint::{Footprint, YEAR_S};
 pub use self::forecast::{Forecast, Utilisation};
 pub use self::latency::{LatencyBasis, PredictedLatencies, PredictedPercentiles};
@@ -105,10 +106,11 @@ pub fn plan(basis: &Basis, wanted: &Requirements) -> Result<CapacityPlan> {
 
     let mut plan = describe(&case, basis);
     let lacks_room = plan.after_failure().is_some_and(|it| it.lack_of_room().is_some());
-    if lacks_room && plan.problems.len() == 1 && wanted.spares.is_none() && !is_open {
+    if lacks_room && wanted.spares.is_none() && !is_open {
         // As many are left to work after the failure as without spares.
         case.machines.spares = case.after(Some(survive)).lost_of(case.machines.nodes);
-        plan = Some(describe(&case, basis)).filter(|it| it.problems.is_empty()).unwrap_or(plan);
+        let with_spares = (case.chains() > 0).then(|| describe(&case, basis));
+        plan = with_spares.filter(|it| it.problems.len() < plan.problems.len()).unwrap_or(plan);
     }
     Ok(plan)
 }
@@ -137,7 +139,7 @@ fn describe(case: &LoadedCluster, basis: &Basis) -> CapacityPlan {
         notes: Vec::new(),
     };
     plan.problems = problems(&plan, case, basis);
-    plan.notes = [basis.notes(case), notes(&plan, case)].concat();
+    plan.notes = [basis.notes(case), notes(&plan, case, basis)].concat();
     plan
 }
 
@@ -150,9 +152,11 @@ fn problems(plan: &CapacityPlan, case: &LoadedCluster, basis: &Basis) -> Vec<Str
         None => {
             problems.push(format!("appends stop when a {survive} is lost, since no chain is left"));
         }
-        Some(forecast) if problems.is_empty() && !is_open => {
-            let found = forecast.problems(&case.after(Some(survive)), basis, wanted.max_use);
-            let found = found.into_iter().chain(forecast.lack_of_room());
+        Some(forecast) if !is_open => {
+            // What is wrong with every node working is not said again.
+            let after = || forecast.problems(&case.after(Some(survive)), basis, wanted.max_use);
+            let found = problems.is_empty().then(after).into_iter().flatten();
+            let found = found.chain(forecast.lack_of_room());
             problems.extend(found.map(|problem| format!("with a {survive} lost, {problem}")));
         }
         Some(_) => {}
@@ -160,7 +164,7 @@ fn problems(plan: &CapacityPlan, case: &LoadedCluster, basis: &Basis) -> Vec<Str
     problems
 }
 
-fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
+fn notes(plan: &CapacityPlan, case: &LoadedCluster, basis: &Basis) -> Vec<String> {
     let (mix, latencies) = (plan.load, plan.whole.latency_us.unwrap_or_default().each());
     let is_floor = |it: PredictedPercentiles| it.basis == LatencyBasis::Floor;
     let has_floor = latencies.iter().any(|(_, it)| it.is_some_and(is_floor));
@@ -169,8 +173,13 @@ fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
         mix.rates().into_iter().zip(figures).filter(|(kind, it)| kind.0 > 0.0 && it.is_none());
     let unknown = Vec::from_iter(unknown.map(|((_, name), _)| name));
     let is_served = plan.whole.ceiling.total() > mix.total();
-    let rebuild_s = plan.after_failure().and_then(|forecast| forecast.rebuild_s);
-    let is_outlived = case.wanted.retention.is_some_and(|it| rebuild_s == Some(it.as_secs_f64()));
+    let (wanted, footprint) = (case.wanted, plan.whole.footprint);
+    let worst = plan.after_failure().unwrap_or(&plan.whole);
+    let is_outlived = worst.rebuild.is_some_and(|rebuild| rebuild.is_outlived);
+    let lacks_appends = mix.log.reads > 0.0 && mix.log.appends == 0.0;
+    let is_wear_open =
+        basis.knows_hardware() && !wanted.is_open() && footprint.drive_life_years.is_none();
+    let daily_writes = worst.footprint.wear * DAY_S / case.profile.drive.capacity;
     let notes = [
         has_floor.then(|| {
             "a latency with > is only a floor; for a prediction, plan --from a sweep".into()
@@ -180,8 +189,17 @@ fn notes(plan: &CapacityPlan, case: &LoadedCluster) -> Vec<String> {
         }),
         (case.wanted.p99.is_some() && (has_floor || !unknown.is_empty()))
             .then(|| "so this plan does not show that the target for p99 is met".into()),
-        (plan.whole.footprint.drive_bytes.is_none())
-            .then(|| "give --retention for drive space, spares and the rebuild".into()),
+        footprint.drive_bytes.is_none().then(|| {
+            let flags = if lacks_appends { "--appends and --retention" } else { "--retention" };
+            let memory = if footprint.node_memory_bytes.is_none() { "memory, " } else { "" };
+            format!("give {flags} for {memory}drive space, spares and the rebuild")
+        }),
+        (worst.bottleneck == Resource::Memory && wanted.read_window.is_none()).then(|| {
+            "the memory is for reads of any entry that is kept; if they are recent, give --read-window".into()
+        }),
+        (is_wear_open && daily_writes > 0.0).then(|| {
+            format!("the profile has no endurance, so wear is not judged; this needs {daily_writes:.2} DWPD")
+        }),
         (case.wanted.is_open() && case.wanted.retention.is_some()).then(|| {
             "with no rate, space and endurance are shown and not judged; give --appends".into()
         }),

@@ -33,6 +33,8 @@ pub struct Rebuild {
     pub fits: bool,
     /// What bounds their speed.
     pub bound_by: Resource,
+    /// Whether the lost entries reach their retention first, which then ends it.
+    pub is_outlived: bool,
     /// From the failure until every entry has all its copies, if they fit.
     #[serde(skip)]
     pub(super) seconds: Option<f64>,
@@ -60,9 +62,10 @@ impl Rebuild {
         let (bound_by, rate) = speed(case, nodes);
         // By the end of their retention the entries are gone, copied or not.
         let expiry = case.wanted.retention.filter(|_| case.hosted().next().is_none());
-        let seconds = expiry.map_or(f64::MAX, |it| it.as_secs_f64()).min(DELAY_S + bytes / rate);
-        let seconds = fits.then_some(seconds);
-        Self { bytes, fullest_drive_bytes, room_bytes, fits, bound_by, seconds }
+        let (expiry, copied) =
+            (expiry.map_or(f64::MAX, |it| it.as_secs_f64()), DELAY_S + bytes / rate);
+        let (seconds, is_outlived) = (fits.then_some(copied.min(expiry)), fits && expiry < copied);
+        Self { bytes, fullest_drive_bytes, room_bytes, fits, bound_by, is_outlived, seconds }
     }
 }
 

@@ -45,15 +45,16 @@ pub(super) fn least_machines(case: &LoadedCluster, basis: &Basis) -> Machines {
         case.chains() > 0
             && is_within(uses().filter(|it| it.0 != Resource::Memory).collect(), &OF_NODES)
     };
-    let is_enough = |nodes| {
-        Forecast::of(&with(Machines { nodes, ..found }), basis).is_some_and(|forecast| {
+    let is_enough = |nodes, clients| {
+        Forecast::of(&with(Machines { nodes, clients, ..found }), basis).is_some_and(|forecast| {
             let uses = forecast.resources.iter().map(|it| (it.resource, it.share)).collect();
             is_within(uses, &OF_NODES)
                 && (wanted.spares.is_none() || forecast.lack_of_room().is_none())
         })
     };
     let nodes = least(fewest_nodes, most_nodes, might_suffice);
-    found.nodes = nodes.and_then(|it| least(it, most_nodes, is_enough)).unwrap_or(most_nodes);
+    let nodes = nodes.and_then(|from| least(from, most_nodes, |it| is_enough(it, found.clients)));
+    let found = Machines { nodes: nodes.unwrap_or(most_nodes), ..found };
     if wanted.p99.is_none() {
         return found;
     }
@@ -70,7 +71,10 @@ pub(super) fn least_machines(case: &LoadedCluster, basis: &Basis) -> Machines {
     let nodes =
         least(found.nodes, most_nodes, |it| is_quick(it, most_clients)).unwrap_or(most_nodes);
     let clients = least(found.clients, most_clients, |it| is_quick(nodes, it));
-    Machines { nodes, clients: clients.unwrap_or(most_clients), ..found }
+    let clients = clients.unwrap_or(most_clients);
+    // More clients make shorter runs, which take more of the drives.
+    let enough = least(nodes, most_nodes, |it| is_enough(it, clients) && is_quick(it, clients));
+    Machines { nodes: enough.unwrap_or(nodes), clients, ..found }
 }
 
 const OF_NODES: [Resource; 6] = {

@@ -240,7 +240,8 @@ fn latency_rises_with_the_load_and_a_target_buys_machines_only_if_they_help() {
 #[test]
 fn random_reads_need_memory_for_the_index_and_followers_do_not() {
     let kept = Requirements { retention: Some(DAY), nodes: Some(6), ..wanted(1e5, 1e5) };
-    let cache = |it| plan(&profile("nvme-25gbe"), &it).unwrap().whole.footprint.index_cache_bytes;
+    let cache =
+        |it| plan(&profile("nvme-25gbe"), &it).unwrap().whole.footprint.index_cache_bytes.unwrap();
     // One client's parts have several entries, and those of a hundred clients have one.
     let each =
         |clients| cache(Requirements { clients: Some(clients), ..kept }) * 3.0 / 1e5 / 86_400.0;
@@ -290,4 +291,63 @@ fn absurd_workloads_are_refused() {
     ] {
         assert!(plan(&profile("tango-2013"), &wrong).is_err(), "{wrong:?}");
     }
+}
+
+#[test]
+fn a_target_for_latency_costs_neither_room_nor_spares() {
+    let planned = |micros: Option<u64>| {
+        let (retention, p99) = (Some(30 * DAY), micros.map(Duration::from_micros));
+        plan(&profile("nvme-25gbe"), &Requirements { retention, p99, ..wanted(5e4, 0.0) }).unwrap()
+    };
+    let [any, tight, hopeless] = [None, Some(340), Some(100)].map(planned);
+    assert!(
+        tight.problems.is_empty() && tight.machines.clients > any.machines.clients,
+        "{tight:?}"
+    );
+    assert!(any.machines.spares > 0 && hopeless.machines == any.machines, "{hopeless:?}");
+    assert!(matches!(&hopeless.problems[..], [only] if only.starts_with("p99")));
+
+    let (retention, p99) = (Some(30 * DAY), Some(Duration::from_micros(100)));
+    let given = Requirements {
+        retention,
+        p99,
+        nodes: Some(any.machines.nodes),
+        spares: Some(0),
+        ..wanted(5e4, 0.0)
+    };
+    let problems = plan(&profile("nvme-25gbe"), &given).unwrap().problems;
+    assert!(problems.last().unwrap().ends_with("add spares"), "{problems:?}");
+}
+
+#[test]
+fn what_nothing_says_is_left_out_and_asked_for() {
+    let mut profile = profile("nvme-25gbe");
+    let has = |plan: &CapacityPlan, words| plan.notes.iter().any(|note| note.contains(words));
+    for (appends, retention, flags) in
+        [(1e5, None, "give --retention"), (0.0, Some(DAY), "--appends")]
+    {
+        let plan = plan(&profile, &Requirements { retention, ..wanted(appends, 1e6) }).unwrap();
+        let Footprint { drive_bytes, index_cache_bytes, node_memory_bytes, .. } =
+            plan.whole.footprint;
+        assert_eq!([drive_bytes, index_cache_bytes, node_memory_bytes], [None; 3]);
+        assert!(has(&plan, flags) && !has(&plan, "DWPD"), "{:?}", plan.notes);
+    }
+    let kept = Requirements { retention: Some(30 * DAY), ..wanted(1e5, 1e6) };
+    assert!(has(&plan(&profile, &kept).unwrap(), "--read-window"));
+
+    // A pair is left, whose four drives get 4.1 GB a second.
+    profile.drive.endurance = None;
+    let worn = plan(&profile, &Requirements { nodes: Some(3), ..wanted(5e5, 0.0) }).unwrap();
+    assert!(has(&worn, "needs 11.") || has(&worn, "needs 12."), "{:?}", worn.notes);
+}
+
+#[test]
+fn a_rebuild_ends_when_its_entries_expire() {
+    let rebuild = |retention| {
+        let wanted = Requirements { retention: Some(retention), ..wanted(1e5, 0.0) };
+        let lost = plan(&profile("nvme-25gbe"), &wanted).unwrap().one_rack_lost.unwrap();
+        (lost.rebuild.unwrap().is_outlived, lost.rebuild_s.unwrap())
+    };
+    assert_eq!(rebuild(Duration::from_secs(30)), (true, 30.0));
+    assert!(!rebuild(DAY).0);
 }

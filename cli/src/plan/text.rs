@@ -82,6 +82,9 @@ fn failure(profile: &Profile, wanted: &Requirements, plan: &CapacityPlan) -> Str
         Failure::Rack => format!("one of {} racks", profile.storage.racks),
     };
     match wanted.is_open() {
+        _ if wanted.copies == 1 => {
+            format!("nothing, with one copy; it is sized for appends to go on without {lost}")
+        }
         true => format!("the loss of {lost}"),
         false => {
             format!("the loss of {lost}, with no resource over {:.0}%", wanted.max_use * 100.0)
@@ -125,13 +128,16 @@ fn table(plan: &CapacityPlan) -> String {
     add("written a byte", &|it| Some(format!("{:.2} bytes", it.footprint.write_amplification?)));
     add("drive life", &|it| Some(span(it.footprint.drive_life_years? * YEAR_S)));
     add("data a drive", &|it| it.footprint.drive_bytes.map(stored));
-    add("memory a node", &|it| Some(memory(it.footprint.node_memory_bytes)));
-    add("--index-cache", &|it| Some(memory(it.footprint.index_cache_bytes)));
+    add("memory a node", &|it| it.footprint.node_memory_bytes.map(memory));
+    add("--index-cache", &|it| it.footprint.index_cache_bytes.map(memory));
     add("memory a gateway", &|it| it.footprint.gateway_memory_bytes.map(memory));
     add("rebuild copies", &|it| Some(stored(it.rebuild?.bytes)));
     add("  fills a drive to", &|it| Some(stored(it.rebuild?.fullest_drive_bytes)));
     add("  takes", &|it| it.rebuild.map(|_| it.rebuild_s.map_or("no room".into(), span)));
-    add("  bound by", &|it| Some(it.rebuild.filter(|it| it.fits)?.bound_by.to_string()));
+    add("  bound by", &|it| {
+        let rebuild = it.rebuild.filter(|it| it.fits)?;
+        Some(if rebuild.is_outlived { "retention".into() } else { rebuild.bound_by.to_string() })
+    });
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 3));
         column.set_cell_alignment(if index == 0 {

@@ -22,6 +22,8 @@ const NEAR_THE_CEILING: f64 = 0.8;
 /// A run counts the calls that were in flight when it began. That tells once a call takes this share
 /// of the run.
 const LONG_CALL: f64 = 0.1;
+/// With fewer entries in flight, and fewer bytes, real drives and links are left waiting.
+const FULL_LOAD: (f64, f64) = (128.0, (4 << 20) as f64);
 const MOST_DRIVES: usize = 128;
 
 /// What is needed of a run's JSON.
@@ -254,7 +256,13 @@ impl SavedRun {
         let limit = fullest.limit.filter(|_| !is_one_machine);
         let is_short = fullest.latency_us.p50 / 1e6 > LONG_CALL * self.duration_s;
         let in_memory = self.setup.temporary.as_ref().is_some_and(|cluster| cluster.in_memory);
+        let in_flight = fullest.ops_per_s * fullest.latency_us.p50 / 1e6;
+        let bytes = in_flight * self.setup.size.unwrap_or(0) as f64;
+        let is_light = in_flight < FULL_LOAD.0
+            && bytes < FULL_LOAD.1
+            && self.platform() != Some(PlatformKind::Netns);
         let doubts = [
+            is_light.then(|| format!("the sweep had only about {in_flight:.0} calls in flight, so the cluster may do far more; raise --in-flight")),
             self.setup.host.debug_build.then(|| "the sweep was made by a debug build".into()),
             in_memory.then(|| "the sweep's drives were in memory".into()),
             is_short.then(|| "the sweep's runs were short for such slow calls, so its ceiling may be too high; raise --duration".into()),

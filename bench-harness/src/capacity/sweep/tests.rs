@@ -167,3 +167,14 @@ fn a_run_that_is_no_basis_is_refused_with_the_reason() {
         assert!(error.starts_with("cannot plan from run: ") && error.contains(told), "{error}");
     }
 }
+
+#[test]
+fn a_sweep_with_few_calls_in_flight_is_doubted() {
+    let is_doubted = |in_flight: f64| {
+        let mut saved = saved("local", 2e5);
+        saved["sweep"][4]["latency_us"]["p50"] = json!(in_flight / 2e5 * 1e6);
+        let notes = planned(&basis(saved, None).unwrap(), |_| {}).notes;
+        notes.iter().any(|note| note.ends_with("raise --in-flight"))
+    };
+    assert_eq!([16.0, 512.0].map(is_doubted), [true, false]);
+}
