@@ -105,8 +105,13 @@ pub fn plan(basis: &Basis, wanted: &Requirements) -> Result<CapacityPlan> {
     }
 
     let mut plan = describe(&case, basis);
-    let lacks_room = plan.after_failure().is_some_and(|it| it.lack_of_room().is_some());
-    if lacks_room && wanted.spares.is_none() && !is_open {
+    // Nodes that are too few for the load are not made fewer.
+    let lacks_only_room = plan.after_failure().is_some_and(|after| {
+        let mut overused = after.resources.iter().filter(|it| it.share > wanted.max_use);
+        after.lack_of_room().is_some()
+            && !overused.any(|it| sizing::OF_NODES.contains(&it.resource))
+    });
+    if lacks_only_room && wanted.spares.is_none() && !is_open {
         // As many are left to work after the failure as without spares.
         case.machines.spares = case.after(Some(survive)).lost_of(case.machines.nodes);
         let with_spares = (case.chains() > 0).then(|| describe(&case, basis));

@@ -77,7 +77,7 @@ pub(super) fn least_machines(case: &LoadedCluster, basis: &Basis) -> Machines {
     Machines { nodes: enough.unwrap_or(nodes), clients, ..found }
 }
 
-const OF_NODES: [Resource; 6] = {
+pub(super) const OF_NODES: [Resource; 6] = {
     use Resource::*;
     [Drive, NodeLink, NodeCpu, Space, Endurance, Memory]
 };
