@@ -52,7 +52,9 @@ impl Recent {
         let (first, part) =
             self.parts.range_mut(..end).next_back().filter(|(_, it)| it.end >= end)?;
         part.unread = part.unread.saturating_sub(1);
-        Some((*first, part.landing.clone()))
+        let found = (*first, part.landing.clone());
+        self.shrink();
+        Some(found)
     }
 }
 
@@ -145,7 +147,6 @@ mod tests {
         (0..10).map(Offset).for_each(write);
         assert_eq!(kept(), [3, 4, 5, 6, 7, 8, 9]);
         assert_eq!(cache.batches(stream, Offset(3)..Offset(8), epoch).await.unwrap().len(), 5);
-        write(Offset(10));
-        assert_eq!(kept(), [8, 9, 10]);
+        assert_eq!(kept(), [8, 9]);
     }
 }

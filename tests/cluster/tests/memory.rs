@@ -58,9 +58,9 @@ async fn a_map_takes_little_more_than_its_data_and_a_checkpoint_holds_no_copy_of
                 map.put_in(&mut tx, &format!("{:0KEY$x}", keys.u64(..)), &value)?;
             }
             tx.commit().await?;
+            // That does not wait for the view, and one that fell behind would need buffers to read.
+            map.len().await?;
         }
-        // A commit that reads nothing does not wait for the view.
-        map.len().await?;
         Ok::<_, Box<dyn Error>>(held())
     };
 
